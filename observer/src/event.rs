@@ -1,0 +1,156 @@
+//! The stream's types. Whatever consumes them never touches a process.
+//!
+//! Events arrive in time order, and every gap among them is a [`Loss`].
+
+use std::borrow::Cow;
+use std::fmt;
+use std::rc::Rc;
+
+/// A process id as jvmscope's own pid namespace sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Pid(pub u32);
+
+/// A thread id as jvmscope's own pid namespace sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tid(pub u32);
+
+impl fmt::Display for Pid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The position of a probe in the run's capture plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ProbeId(pub u16);
+
+impl ProbeId {
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Value {
+    Int(i64),
+    /// Decoded, but not escaped: it may hold any character.
+    Text(Rc<str>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Thread {
+    pub pid: Pid,
+    pub tid: Tid,
+    /// The JVM's own whole name for the thread, where it could be had.
+    pub java_name: Option<Rc<str>>,
+    /// The kernel's name, of at most 15 bytes.
+    pub kernel_name: Rc<str>,
+}
+
+impl Thread {
+    pub fn name(&self) -> &str {
+        self.java_name.as_ref().unwrap_or(&self.kernel_name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Time {
+    pub unix_ns: u64,
+    /// A monotonic clock that stands still while jvmscope has the JVM paused. Durations use it.
+    pub running_ns: u64,
+}
+
+/// How an event relates to what the JVM fired. Only method returns are ever not `Fired`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Fired,
+    /// Supplied by jvmscope, for a frame that ended with no return of its own.
+    Unwound,
+    /// Fired, by a frame whose entry fell into a gap.
+    EntryLost,
+    /// Fired, but by no frame that was seen to begin.
+    Unmatched,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Event<'a> {
+    pub time: Time,
+    pub thread: &'a Thread,
+    pub probe: ProbeId,
+    /// One value for each read that the plan lists for `probe`, in that order.
+    pub values: &'a [Value],
+    pub origin: Origin,
+    /// The number of shown frames around the event.
+    pub depth: u32,
+    /// Time since the thread's outermost shown call began.
+    pub in_call_ns: u64,
+    /// For an end event whose beginning was seen.
+    pub duration_ns: Option<u64>,
+}
+
+/// Events that fired and could not be delivered.
+#[derive(Clone, Copy, Debug)]
+pub struct Loss<'a> {
+    pub time: Time,
+    pub pid: Pid,
+    /// Unknown when the thread never got another record through.
+    pub thread: Option<&'a Thread>,
+    pub depth: u32,
+    pub in_call_ns: u64,
+    pub count: u64,
+}
+
+/// Whether a sink wants more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Continue,
+    Stop,
+}
+
+/// A consumer of the stream. It appends its output to `out`, which the caller writes in whole lines.
+pub trait Sink {
+    /// Called once, before any event. `target` is the launched command, or the first attached JVM.
+    fn begin(&mut self, _now: Time, _target: Option<Pid>, _out: &mut Vec<u8>) -> Flow {
+        Flow::Continue
+    }
+
+    fn event(&mut self, event: &Event<'_>, out: &mut Vec<u8>) -> Flow;
+
+    fn loss(&mut self, loss: &Loss<'_>, out: &mut Vec<u8>);
+
+    /// No more events will come from `thread`, and its id may be reused.
+    fn thread_ended(&mut self, _thread: &Thread) {}
+
+    /// Called once, last, also after `Flow::Stop`. An error makes the run fail.
+    fn end(&mut self, _now: Time, _out: &mut Vec<u8>) -> anyhow::Result<()> {
+        Ok(())
+    }
+}
+
+/// Makes text from a JVM safe for a terminal: controls, and characters that break or reorder a line, become escapes.
+pub fn escape_controls(text: &str) -> Cow<'_, str> {
+    // Without an early exit the check vectorises, and nearly every name passes it.
+    if text.bytes().fold(true, |plain, byte| plain & (b' '..=b'~').contains(&byte)) {
+        return Cow::Borrowed(text);
+    }
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            escaped.extend(c.escape_default());
+        } else {
+            escaped.push(c);
+        }
+    }
+    Cow::Owned(escaped)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn controls_are_escaped_and_letters_are_kept() {
+        assert_eq!(escape_controls("Café 𐐀"), "Café 𐐀");
+        assert_eq!(escape_controls("a\n\0\x1b[2J\u{9b}\u{202e}"), r"a\n\u{0}\u{1b}[2J\u{9b}\u{202e}");
+    }
+}

@@ -1,0 +1,4 @@
+//! jvmscope traces what a JVM really does, through eBPF.
+
+mod event;
+mod probe;

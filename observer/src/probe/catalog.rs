@@ -1,0 +1,70 @@
+//! The named probes, as the tapsets define them.
+
+use super::{Mark, Read};
+
+/// A tapset variable that is read straight from a mark's arguments.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Field {
+    pub name: String,
+    pub read: Read,
+}
+
+/// Ties an end event to its beginning, which gives it a duration.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pairing {
+    /// The full name of the alias that begins the span.
+    pub begin: String,
+    /// Fields that both events have, and that must be equal.
+    pub keys: Vec<String>,
+    /// The two events may come from different threads of one JVM.
+    pub any_thread: bool,
+}
+
+/// Part of an event's line in the text trace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Piece {
+    Literal(String),
+    /// A position in [`Alias::fields`].
+    Field {
+        index: usize,
+        hex: bool,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Alias {
+    /// Such as `hotspot.method_entry`.
+    pub name: String,
+    pub summary: String,
+    /// Its `--events` group.
+    pub group: String,
+    pub mark: Mark,
+    /// The JVM flag without which the mark never fires.
+    pub flag: Option<String>,
+    pub fields: Vec<Field>,
+    pub pairing: Option<Pairing>,
+    /// What the text trace shows after the probe's name.
+    pub text: Vec<Piece>,
+}
+
+impl Alias {
+    pub fn field(&self, name: &str) -> Option<&Field> {
+        self.fields.iter().find(|field| field.name == name)
+    }
+}
+
+/// One alias for each mark, in the tapsets' order.
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    pub aliases: Vec<Alias>,
+}
+
+impl Catalog {
+    pub fn named(&self, name: &str) -> Option<&Alias> {
+        self.aliases.iter().find(|alias| alias.name == name)
+    }
+
+    pub fn on_mark(&self, mark: &Mark) -> Option<&Alias> {
+        self.aliases.iter().find(|alias| alias.mark == *mark)
+    }
+}

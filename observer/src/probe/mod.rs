@@ -1,0 +1,7 @@
+//! What can be traced, and what one run asks for.
+
+mod catalog;
+mod plan;
+
+pub use catalog::{Alias, Catalog, Field, Pairing, Piece};
+pub use plan::{Demand, Mark, Plan, PlannedProbe, Read};
