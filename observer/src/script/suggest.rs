@@ -1,0 +1,46 @@
+//! "Did you mean": a suggestion is made only where a slip of the fingers could explain the difference.
+
+/// The candidate nearest to `word`, ignoring case; the first of equals.
+///
+/// A candidate is near when a third of the word's letters or fewer differ, or when the word is the
+/// candidate's last dotted component.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    candidates
+        .into_iter()
+        .filter_map(|candidate| Some((slips(&word, &candidate.to_lowercase())?, candidate)))
+        .min_by_key(|(slips, _)| *slips)
+        .map(|(_, candidate)| candidate)
+}
+
+fn slips(word: &str, candidate: &str) -> Option<usize> {
+    let within_a_third = |word: &str, candidate: &str| {
+        let distance = strsim::osa_distance(word, candidate);
+        (distance <= (word.chars().count() / 3).max(1)).then_some(distance)
+    };
+    match (word.rsplit_once('.'), candidate.rsplit_once('.')) {
+        // A shared prefix such as `hotspot.` must not make every name look near.
+        (Some((prefix, word)), Some((other, candidate))) if prefix == other => {
+            within_a_third(word, candidate)
+        }
+        (None, Some((_, last))) => within_a_third(word, last).or_else(|| within_a_third(word, candidate)),
+        _ => within_a_third(word, candidate),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_near_words_are_suggested() {
+        let names = ["gc", "method", "hotspot.gc_begin", "hotspot.gc_end", "hotspot.method_entry"];
+        assert_eq!(nearest("mehtod", names), Some("method"));
+        assert_eq!(nearest("GC", names), Some("gc"));
+        assert_eq!(nearest("hotspot.method_enter", names), Some("hotspot.method_entry"));
+        assert_eq!(nearest("hotpsot.gc_end", names), Some("hotspot.gc_end"));
+        assert_eq!(nearest("gc_begin", names), Some("hotspot.gc_begin"));
+        assert_eq!(nearest("hotspot.friend", names), None);
+        assert_eq!(nearest("banana", names), None);
+    }
+}
