@@ -1,1 +1,9 @@
+//! The layouts that the kernel programs and user space share.
+//!
+//! Both sides are built from one commit, so nothing here is a stable format.
+
 #![no_std]
+
+pub mod record;
+pub mod spec;
+pub mod state;

@@ -1,0 +1,26 @@
+//! The kernel programs. They know nothing of HotSpot: specs from user space drive them.
+
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch)]
+
+mod capture;
+mod hit;
+mod lifecycle;
+mod maps;
+mod methods;
+mod stop;
+mod sys;
+mod task;
+mod thread;
+
+/// Only programs with a GPL-compatible licence may read user memory.
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+/// The verifier refuses this loop, so an object that loads cannot panic.
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {}
+}

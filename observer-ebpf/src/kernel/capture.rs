@@ -1,0 +1,117 @@
+//! The uprobe behind every site. Each firing is sent, hidden by a filter, or counted as lost.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::uprobe;
+use aya_ebpf::programs::ProbeContext;
+use observer_ebpf::record::Header;
+use observer_ebpf::spec::{Cookie, Spec};
+use observer_ebpf::state::{JvmState, MAX_JVMS};
+
+use crate::maps::{CONTROL, SPECS, config};
+use crate::methods::{Cached, Key};
+use crate::sys::{self, SharedWord};
+use crate::task::Task;
+use crate::thread::ThreadState;
+use crate::{hit, stop};
+
+#[uprobe(sleepable)]
+pub fn capture(context: ProbeContext) -> u32 {
+    on_hit(&context);
+    0
+}
+
+#[inline(always)]
+fn on_hit(context: &ProbeContext) -> Option<()> {
+    let cookie = Cookie(sys::attach_cookie(context.as_ptr()));
+    let control = CONTROL.get(0)?;
+    let spec = SPECS.get(cookie.spec())?;
+    let jvm = &control.jvms[cookie.jvm_slot() % MAX_JVMS];
+    if control.stopped.get() | jvm.ended.get() | (jvm.instance.get() ^ u64::from(cookie.instance())) != 0 {
+        return None;
+    }
+    if spec.flags & Spec::FORGET_NAMES != 0 {
+        jvm.name_epoch.increment();
+    }
+    let Some(thread) = sys::thread_state(true) else {
+        if spec.flags & Spec::COUNTED != 0 {
+            jvm.lost_events.increment();
+        }
+        return None;
+    };
+    if thread.instance != cookie.instance() {
+        // A vforked child shares the JVM's memory, and so its perf events.
+        if u64::from(Task::current().pid()) != jvm.pid.get() {
+            return None;
+        }
+        thread.adopt(cookie.instance());
+    }
+    hit::save_registers(context.as_ptr(), thread);
+    if spec.flags & Spec::EMIT != 0 {
+        emit(spec, jvm, thread)?;
+    }
+    if spec.flags & Spec::RENAMES != 0 {
+        thread.owe(0);
+        jvm.renamed_at_ns.set(thread.header.time_ns);
+    }
+    if spec.flags & Spec::HOLD != 0 {
+        hit::evaluate(spec, thread, 0);
+        stop::hold(control, jvm.pid.get(), spec.probe, thread.operands[0]);
+    } else {
+        stop::pause_if_behind(control, jvm);
+    }
+    Some(())
+}
+
+/// `None` for a method that the filter hides.
+#[inline(always)]
+fn emit(spec: &Spec, jvm: &JvmState, thread: &mut ThreadState) -> Option<()> {
+    let caches = spec.flags & Spec::CACHE_NAMES != 0;
+    thread.header.flags = 0;
+    let key = Key::read(spec, jvm, thread);
+    let cached = if caches { key.find() } else { None };
+    if cached.is_some_and(Cached::is_hidden) {
+        return None;
+    }
+    thread.header = Header {
+        kind: Header::EVENT,
+        flags: thread.header.flags,
+        probe: spec.probe,
+        tid: thread.tid,
+        time_ns: sys::now_ns(),
+        stack_pointer: hit::register(thread, config!(abi.stack_pointer) as u8) as u32,
+        slot: Header::NO_SLOT,
+    };
+    if thread.settle(thread.header.time_ns) {
+        // The short record leaves out the Java thread id, which seldom changes.
+        if thread.java_id == thread.operands[0] && cached.is_some_and(|cached| cached.send(thread)) {
+            return Some(());
+        }
+        if key.define(spec, thread, caches && cached.is_none()) {
+            if spec.flags & (Spec::METHOD_ENTRY | Spec::METHOD_RETURN) != 0 {
+                thread.java_id = thread.operands[0];
+            }
+            return Some(());
+        }
+    }
+    lose(spec, jvm, thread, config!(filters_methods) == 0 || cached.is_some_and(Cached::is_known_shown));
+    Some(())
+}
+
+/// Counts a lost event, and follows the depth of shown frames through the gap.
+#[inline(never)]
+fn lose(spec: &Spec, jvm: &JvmState, thread: &mut ThreadState, shown: bool) {
+    thread.owe(Header::THREAD_GAP);
+    let gap = &mut thread.gap;
+    if spec.flags & Spec::COUNTED != 0 {
+        gap.events += 1;
+        jvm.lost_events.increment();
+    }
+    if shown && spec.flags & Spec::METHOD_ENTRY != 0 {
+        gap.frames_opened += 1;
+    } else if shown && spec.flags & Spec::METHOD_RETURN != 0 {
+        match gap.frames_opened {
+            0 => gap.frames_closed += 1,
+            _ => gap.frames_opened -= 1,
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! One firing of a probe: its operands, and the record made of them.
+
+use core::ffi::c_void;
+
+use observer_ebpf::record::{Header, MAX_RECORD_BYTES, MAX_TEXT_BYTES, TextHeader};
+use observer_ebpf::spec::{ARM64_REGISTERS, MAX_OPERANDS, MAX_TEXTS, Spec, TextSpec, ZERO_REGISTER};
+
+use crate::maps::config;
+use crate::sys::{self, opaque};
+use crate::thread::ThreadState;
+
+/// A string may begin no later than this in a record.
+const LAST_TEXT_START: usize = 1023;
+/// Room to see that a NUL-terminated string goes on past the limit.
+const TEXT_ROOM: usize = MAX_TEXT_BYTES + 2;
+const _: () = assert!(LAST_TEXT_START + size_of::<TextHeader>() + TEXT_ROOM + 7 <= MAX_RECORD_BYTES);
+
+/// The context can be read only at constant offsets, so it is copied to where an index works.
+#[inline(always)]
+pub fn save_registers(context: *mut c_void, thread: &mut ThreadState) {
+    macro_rules! save {
+        ($($word:literal)+) => { $(thread.registers[$word] = sys::context_word::<$word>(context);)+ };
+    }
+    save!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19);
+    if config!(abi.registers) == ARM64_REGISTERS {
+        save!(20 21 22 23 24 25 26 27 28 29 30 31 32);
+    }
+}
+
+pub fn register(thread: &ThreadState, number: u8) -> u64 {
+    thread.registers[usize::from(number & ZERO_REGISTER)]
+}
+
+/// Computes operand `position` into the thread's array.
+#[inline(always)]
+pub fn evaluate(spec: &Spec, thread: &mut ThreadState, position: usize) {
+    let operand = &spec.operands[position];
+    let mut value = register(thread, operand.base)
+        .wrapping_add(register(thread, operand.index) << (operand.scale & 3))
+        .wrapping_add_signed(operand.displacement);
+    if operand.load_bytes != 0 {
+        value = load(thread, value, &operand.load_bytes);
+    }
+    value <<= operand.shift_left & 63;
+    let unsigned = value >> (operand.shift_right & 63);
+    let signed = (value as i64 >> (operand.shift_right & 63)) as u64;
+    // Arithmetic, where a branch would double the verifier's work.
+    thread.operands[position] = unsigned | signed & 0u64.wrapping_sub(operand.signed.into());
+}
+
+#[inline(never)]
+fn load(thread: &mut ThreadState, address: u64, bytes: &u8) -> u64 {
+    let mut word = [0; 8];
+    if !sys::read_user(&mut word[..=usize::from(bytes.wrapping_sub(1) & 7)], address) {
+        thread.header.flags |= Header::FAULTED;
+    }
+    u64::from_le_bytes(word)
+}
+
+/// Sends the event with all its operands and strings, under the thread's prepared header.
+#[inline(never)]
+pub fn send_whole(spec: &Spec, thread: &mut ThreadState, slot_version: u64) -> bool {
+    let mut at = size_of::<Header>();
+    put(thread, at, slot_version);
+    for position in 0..MAX_OPERANDS {
+        if position >= opaque(&spec.operand_count).into() {
+            break;
+        }
+        evaluate(spec, thread, position);
+        at += 8;
+        put(thread, at, thread.operands[position]);
+    }
+    thread.record_bytes = at as u64 + 8;
+    for position in 0..MAX_TEXTS {
+        if position >= opaque(&spec.text_count).into() {
+            break;
+        }
+        if opaque(&thread.record_bytes) > LAST_TEXT_START as u64 && !send_part(thread, Header::MORE) {
+            return false;
+        }
+        append_text(thread, &spec.texts[position]);
+    }
+    send_part(thread, 0)
+}
+
+#[inline(always)]
+fn put<T: bytemuck::Pod>(thread: &mut ThreadState, at: usize, value: T) {
+    thread.record[at..at + size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
+}
+
+#[inline(never)]
+fn send_part(thread: &mut ThreadState, more: u8) -> bool {
+    put(thread, 0, Header { flags: thread.header.flags | more, ..thread.header });
+    let bytes = opaque(&thread.record_bytes) as usize;
+    let sent = thread.record.get(..bytes).is_some_and(|record| sys::send(record));
+    thread.header.flags |= Header::CONTINUES;
+    thread.record_bytes = size_of::<Header>() as u64;
+    sent
+}
+
+#[inline(never)]
+fn append_text(thread: &mut ThreadState, text: &TextSpec) {
+    let operand = |position: u8| thread.operands[usize::from(position) % thread.operands.len()];
+    let (address, length) = (operand(text.pointer), operand(text.length));
+    let at = opaque(&thread.record_bytes) as usize & LAST_TEXT_START;
+    let room = &mut thread.record[at + size_of::<TextHeader>()..][..TEXT_ROOM];
+    let length = if address == 0 {
+        0
+    } else if text.length == TextSpec::NUL_TERMINATED {
+        // The string helper cannot fault a page in, and this can.
+        sys::read_user(&mut room[..1], address);
+        match sys::read_user_string(room, address) {
+            ..=0 => TextHeader::UNREADABLE,
+            written if written as usize == TEXT_ROOM => TextHeader::UNBOUNDED,
+            written => written as u32 - 1,
+        }
+    } else {
+        thread.text_bytes = length.min(MAX_TEXT_BYTES as u64);
+        let wanted = room.get_mut(..opaque(&thread.text_bytes) as usize);
+        let read = wanted.is_some_and(|wanted| sys::read_user(wanted, address));
+        if read && length <= i32::MAX as u64 { length as u32 } else { TextHeader::UNREADABLE }
+    };
+    let copied = if length == TextHeader::UNREADABLE { 0 } else { length.min(MAX_TEXT_BYTES as u32) };
+    put(thread, at, TextHeader { length, copied });
+    thread.record_bytes = (at + size_of::<TextHeader>() + (copied as usize + 7 & !7)) as u64;
+}

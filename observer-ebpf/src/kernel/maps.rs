@@ -1,0 +1,69 @@
+//! The maps, and the constants that the loader fills in.
+
+use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE};
+use aya_ebpf::btf_maps::{Array, HashMap};
+use aya_ebpf::macros::{btf_map, map};
+use aya_ebpf::maps::RingBuf;
+use observer_ebpf::spec::{Config, MAX_SPECS, Spec};
+use observer_ebpf::state::{Control, MAX_JVMS, MAX_TREE_PROCESSES, METHOD_SLOTS, MethodSlot};
+
+use crate::thread::ThreadState;
+
+const MAPPED: usize = BPF_F_MMAPABLE as usize;
+
+#[unsafe(no_mangle)]
+// SAFETY: it is plain integers.
+pub static CONFIG: Config = unsafe { core::mem::zeroed() };
+
+/// Reads one field of [`CONFIG`].
+macro_rules! config {
+    ($($field:tt)+) => { $crate::sys::opaque(&$crate::maps::CONFIG.$($field)+) };
+}
+pub(crate) use config;
+
+/// The loader sets its size.
+#[map]
+pub static RING: RingBuf = RingBuf::with_byte_size(0, 0);
+
+#[btf_map]
+pub static CONTROL: Array<Control, 1, MAPPED> = Array::new();
+
+#[btf_map]
+pub static METHODS: Array<MethodSlot, METHOD_SLOTS, MAPPED> = Array::new();
+
+#[btf_map]
+pub static SPECS: Array<Spec, MAX_SPECS> = Array::new();
+
+/// From the pid of a traced JVM to its slot in [`Control::jvms`].
+#[btf_map]
+pub static JVM_SLOTS: HashMap<u32, u32, MAX_JVMS> = HashMap::new();
+
+/// The pids of a launched command and of its descendants.
+#[btf_map]
+pub static TREE: HashMap<u32, u32, MAX_TREE_PROCESSES> = HashMap::new();
+
+/// From a thread that is mapping libjvm to the descriptor that it maps.
+#[btf_map]
+pub static LOADING: HashMap<u64, u32, MAX_JVMS> = HashMap::new();
+
+#[btf_map]
+pub static THREADS: TaskStorage<ThreadState> = TaskStorage::new();
+
+/// aya has no such map. The loader reads its definition from these fields' types.
+#[repr(C)]
+pub struct TaskStorage<T> {
+    r#type: *const [i32; BPF_MAP_TYPE_TASK_STORAGE as usize],
+    map_flags: *const [i32; BPF_F_NO_PREALLOC as usize],
+    key: *const i32,
+    value: *const T,
+}
+
+// SAFETY: the pointers only carry types, and are never followed.
+unsafe impl<T> Sync for TaskStorage<T> {}
+
+impl<T> TaskStorage<T> {
+    const fn new() -> Self {
+        use core::ptr::null;
+        Self { r#type: null(), map_flags: null(), key: null(), value: null() }
+    }
+}

@@ -1,0 +1,49 @@
+//! Stops a launched process: held for set-up, or paused for lack of room.
+//!
+//! User space hears of a stop only after its signal is sent, so a SIGCONT always comes after it.
+//! The signal goes to the thread: sent to the process, it lets thousands more events through.
+
+use bytemuck::Zeroable;
+use observer_ebpf::record::{Header, HoldRecord};
+use observer_ebpf::state::{Control, JvmState};
+
+use crate::maps::{RING, config};
+use crate::sys::{self, SharedWord};
+
+const SIGCONT: u32 = 18;
+const SIGSTOP: u32 = 19;
+
+fn stop(control: &Control) -> bool {
+    if control.disarmed.get() != 0 || !sys::signal_this_thread(SIGSTOP) {
+        return false;
+    }
+    // The last SIGCONT of a dying jvmscope may have come between the check and the signal.
+    if control.disarmed.get() != 0 {
+        sys::signal_this_thread(SIGCONT);
+    }
+    true
+}
+
+#[inline(always)]
+pub fn pause_if_behind(control: &Control, jvm: &JvmState) {
+    let limit = config!(pause_above);
+    if limit != 0 && sys::unread_bytes() > limit.into() && stop(control) {
+        jvm.paused_at_ns.replace_if(0, sys::now_ns());
+    }
+}
+
+#[inline(never)]
+pub fn hold(control: &Control, pid: u64, probe: u16, argument: u64) {
+    let Some(mut place) = RING.reserve::<HoldRecord>(0) else {
+        control.missed_processes.increment();
+        return;
+    };
+    let header = Header { kind: Header::HOLD, probe, time_ns: sys::now_ns(), ..Header::zeroed() };
+    place.write(HoldRecord { header, argument, pid });
+    if stop(control) {
+        place.submit(sys::WAKEUP);
+    } else {
+        place.discard(sys::NO_WAKEUP);
+        control.missed_processes.increment();
+    }
+}

@@ -1,0 +1,138 @@
+//! Kernel helpers and atomics behind safe signatures. The verifier checks each use again at load.
+
+use core::arch::asm;
+use core::ffi::c_void;
+use core::ptr::{from_mut, from_ref, null_mut};
+use core::sync::atomic::AtomicU64;
+
+use aya_ebpf::bindings::{
+    BPF_LOCAL_STORAGE_GET_F_CREATE, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP,
+};
+use aya_ebpf::btf_maps::HashMap;
+use aya_ebpf::helpers::generated as helper;
+use bytemuck::Pod;
+
+use crate::maps::{RING, THREADS};
+use crate::thread::ThreadState;
+
+pub const NO_WAKEUP: u64 = BPF_RB_NO_WAKEUP as u64;
+pub const WAKEUP: u64 = BPF_RB_FORCE_WAKEUP as u64;
+
+fn handle<T>(map: &'static T) -> *mut c_void {
+    from_ref(map).cast_mut().cast()
+}
+
+/// Reads a value that the compiler must assume nothing about: a constant that the loader replaces,
+/// or an index whose bounds check has to stay beside its use for Linux 6.1 to follow it.
+pub fn opaque<T: Copy>(place: &T) -> T {
+    // SAFETY: it is a reference.
+    unsafe { from_ref(place).read_volatile() }
+}
+
+/// The BPF target lacks the atomic methods. Aligned words are read and written whole.
+pub trait SharedWord {
+    fn get(&self) -> u64;
+    fn set(&self, value: u64);
+    fn increment(&self);
+    fn replace_if(&self, expected: u64, new: u64) -> bool;
+}
+
+impl SharedWord for AtomicU64 {
+    fn get(&self) -> u64 {
+        // SAFETY: an aligned word in a map.
+        unsafe { self.as_ptr().read_volatile() }
+    }
+
+    fn set(&self, value: u64) {
+        // SAFETY: an aligned word in a map.
+        unsafe { self.as_ptr().write_volatile(value) }
+    }
+
+    fn increment(&self) {
+        // SAFETY: an aligned word in a map.
+        unsafe { asm!("lock *(u64 *)({} + 0) += {}", in(reg) self.as_ptr(), in(reg) 1u64) }
+    }
+
+    fn replace_if(&self, expected: u64, new: u64) -> bool {
+        let found: u64;
+        // SAFETY: an aligned word in a map. The instruction takes and returns the old value in r0.
+        unsafe {
+            asm!("r0 = cmpxchg_64({} + 0, r0, {})", in(reg) self.as_ptr(), in(reg) new, inout("r0") expected => found);
+        }
+        found == expected
+    }
+}
+
+pub fn now_ns() -> u64 {
+    // SAFETY: takes no pointer.
+    unsafe { helper::bpf_ktime_get_ns() }
+}
+
+pub fn current_task() -> u64 {
+    // SAFETY: takes no pointer.
+    unsafe { helper::bpf_get_current_task() }
+}
+
+pub fn signal_this_thread(signal: u32) -> bool {
+    // SAFETY: takes no pointer.
+    unsafe { helper::bpf_send_signal_thread(signal) == 0 }
+}
+
+pub fn attach_cookie(context: *mut c_void) -> u64 {
+    // SAFETY: the verifier accepts only the program's own context.
+    unsafe { helper::bpf_get_attach_cookie(context) }
+}
+
+/// Word `INDEX` of the program's context: a register for a uprobe, an argument for a tracepoint.
+#[inline(always)]
+pub fn context_word<const INDEX: usize>(context: *mut c_void) -> u64 {
+    // SAFETY: the verifier refuses a read past the context's end.
+    unsafe { context.cast::<u64>().add(INDEX).read_volatile() }
+}
+
+pub fn thread_state(create: bool) -> Option<&'static mut ThreadState> {
+    let flags = if create { BPF_LOCAL_STORAGE_GET_F_CREATE.into() } else { 0 };
+    // SAFETY: the storage starts zeroed and belongs to this thread, which runs one program at a time.
+    unsafe {
+        let task = helper::bpf_get_current_task_btf();
+        helper::bpf_task_storage_get(handle(&THREADS), task, null_mut(), flags).cast::<ThreadState>().as_mut()
+    }
+}
+
+/// A fault reads as zero.
+pub fn read_kernel<T: Pod>(address: u64) -> T {
+    let mut value = T::zeroed();
+    // SAFETY: the helper writes exactly the size given, and any bytes are a `T`.
+    unsafe { helper::bpf_probe_read_kernel(from_mut(&mut value).cast(), size_of::<T>() as u32, address as _) };
+    value
+}
+
+/// May sleep, to bring a page in.
+#[inline(always)]
+pub fn read_user(into: &mut [u8], address: u64) -> bool {
+    // SAFETY: the helper writes within the slice.
+    unsafe { helper::bpf_copy_from_user(into.as_mut_ptr().cast(), into.len() as u32, address as _) == 0 }
+}
+
+/// Returns the bytes written, the closing NUL included, or a negative error.
+#[inline(always)]
+pub fn read_user_string(into: &mut [u8], address: u64) -> i64 {
+    // SAFETY: the helper writes within the slice.
+    unsafe { helper::bpf_probe_read_user_str(into.as_mut_ptr().cast(), into.len() as u32, address as _) }
+}
+
+#[inline(always)]
+pub fn send(record: &[u8]) -> bool {
+    // SAFETY: the helper only reads the slice.
+    unsafe { helper::bpf_ringbuf_output(handle(&RING), record.as_ptr().cast_mut().cast(), record.len() as u64, NO_WAKEUP) == 0 }
+}
+
+pub fn unread_bytes() -> u64 {
+    // SAFETY: the pointer is the ring's.
+    unsafe { helper::bpf_ringbuf_query(handle(&RING), BPF_RB_AVAIL_DATA.into()) }
+}
+
+pub fn lookup<K, const ENTRIES: usize>(map: &HashMap<K, u32, ENTRIES>, key: K) -> Option<u32> {
+    // SAFETY: the value is copied at once, and a preallocated map never frees its memory.
+    map.get_ptr(key).map(|value| unsafe { *value })
+}

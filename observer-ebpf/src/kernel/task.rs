@@ -1,0 +1,74 @@
+//! Reads the kernel's structures by offset.
+//!
+//! The pid namespace helper answers only for a task in exactly that namespace, so ids are read here.
+
+use bytemuck::Pod;
+
+use crate::maps::config;
+use crate::sys::read_kernel;
+
+/// The kernel nests pid namespaces at most 32 deep.
+const NAMESPACE_LEVELS: u32 = 33;
+
+fn field<T: Pod>(object: u64, offset: u32) -> T {
+    read_kernel(object + u64::from(offset))
+}
+
+/// A `task_struct`.
+#[derive(Clone, Copy)]
+pub struct Task(pub u64);
+
+impl Task {
+    pub fn current() -> Self {
+        Self(crate::sys::current_task())
+    }
+
+    /// The process id in jvmscope's namespace, or 0 outside it.
+    pub fn pid(self) -> u32 {
+        Self(field(self.0, config!(kernel.task_leader))).tid()
+    }
+
+    /// The thread id in jvmscope's namespace, or 0 outside it.
+    #[inline(never)]
+    pub fn tid(self) -> u32 {
+        let (ids, innermost) = self.ids();
+        for level in 0..NAMESPACE_LEVELS {
+            if level > innermost {
+                break;
+            }
+            let id = ids + u64::from(level * config!(kernel.upid_size));
+            let namespace = field(id, config!(kernel.upid_namespace));
+            if field::<u32>(namespace, config!(kernel.namespace_inode)) == config!(pid_namespace) {
+                return field(id, config!(kernel.upid_number));
+            }
+        }
+        0
+    }
+
+    /// The thread id that the task itself sees.
+    pub fn inner_tid(self) -> u32 {
+        let (ids, innermost) = self.ids();
+        field(ids + u64::from(innermost * config!(kernel.upid_size)), config!(kernel.upid_number))
+    }
+
+    /// The task's array of ids, one a namespace, and the index of the last.
+    fn ids(self) -> (u64, u32) {
+        let pid: u64 = field(self.0, config!(kernel.task_pid));
+        (pid + u64::from(config!(kernel.pid_numbers)), field(pid, config!(kernel.pid_level)))
+    }
+
+    /// For an exiting task: whether no thread of its process remains.
+    pub fn is_last_thread(self) -> bool {
+        field::<u32>(field(self.0, config!(kernel.task_signal)), config!(kernel.signal_live)) == 0
+    }
+
+    /// Whether `descriptor` is open on a file named `libjvm.so`.
+    pub fn has_libjvm_open(self, descriptor: u32) -> bool {
+        let table = field(field(self.0, config!(kernel.task_files)), config!(kernel.files_table));
+        let files: u64 = field(table, config!(kernel.table_files));
+        let file = read_kernel(files + u64::from(descriptor) * 8);
+        let name = field(field(file, config!(kernel.file_dentry)), config!(kernel.dentry_name));
+        read_kernel::<u64>(name) == u64::from_le_bytes(*b"libjvm.s")
+            && field::<u16>(name, 8) == u16::from_le_bytes(*b"o\0")
+    }
+}

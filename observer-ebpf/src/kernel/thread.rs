@@ -1,0 +1,74 @@
+//! Per-thread state, and the account of what a thread has lost.
+//!
+//! No event reaches the ring ahead of the record that introduces its thread or reports the gap before it.
+
+use aya_ebpf::helpers::bpf_get_current_comm;
+use bytemuck::Zeroable;
+use observer_ebpf::record::{Gap, Header, MAX_RECORD_BYTES, ThreadRecord};
+use observer_ebpf::spec::{MAX_OPERANDS, ZERO_REGISTER};
+
+use crate::maps::config;
+use crate::sys;
+use crate::task::Task;
+
+/// Uprobes can be preempted, so scratch space is here and not per CPU. Linux 7.3 allocates no value of 8 KB.
+#[repr(C)]
+pub struct ThreadState {
+    pub instance: u32,
+    pub tid: u32,
+    /// Flags for the thread record that is owed, with [`ThreadState::OWED`], or 0.
+    pub owed: u64,
+    pub gap: Gap,
+    /// As user space last heard it.
+    pub java_id: u64,
+    pub registers: [u64; ZERO_REGISTER as usize + 1],
+    pub operands: [u64; MAX_OPERANDS.next_power_of_two()],
+    /// The bytes in use of `record`, and of the string being added to it.
+    pub record_bytes: u64,
+    pub text_bytes: u64,
+    pub header: Header,
+    pub record: [u8; MAX_RECORD_BYTES],
+}
+
+impl ThreadState {
+    const OWED: u64 = 1 << 8;
+
+    pub fn adopt(&mut self, instance: u32) {
+        self.instance = instance;
+        self.tid = Task::current().tid();
+        self.gap = Gap::zeroed();
+        self.java_id = u64::MAX;
+        self.owed = Self::OWED | u64::from(Header::THREAD_NEW);
+    }
+
+    pub fn owe(&mut self, flags: u8) {
+        self.owed |= Self::OWED | u64::from(flags);
+    }
+
+    /// Sends the thread record if one is owed, and says whether events may follow.
+    #[inline(always)]
+    pub fn settle(&mut self, time_ns: u64) -> bool {
+        if self.owed == 0 {
+            return true;
+        }
+        let in_gap = self.owed & u64::from(Header::THREAD_GAP) != 0;
+        !(in_gap && sys::unread_bytes() > config!(retry_below).into()) && self.report(time_ns)
+    }
+
+    #[inline(never)]
+    pub fn report(&mut self, time_ns: u64) -> bool {
+        let record = ThreadRecord {
+            header: Header { kind: Header::THREAD, flags: self.owed as u8, tid: self.tid, time_ns, ..Header::zeroed() },
+            instance: self.instance,
+            inner_tid: Task::current().inner_tid(),
+            gap: self.gap,
+            kernel_name: bpf_get_current_comm().unwrap_or_default(),
+        };
+        let sent = sys::send(bytemuck::bytes_of(&record));
+        if sent {
+            self.owed = 0;
+            self.gap = Gap::zeroed();
+        }
+        sent
+    }
+}

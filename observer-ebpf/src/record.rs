@@ -1,0 +1,97 @@
+//! The records in the ring. Each starts with a [`Header`].
+
+use bytemuck::{Pod, Zeroable};
+
+/// Longer strings are cut.
+pub const MAX_TEXT_BYTES: usize = 4096;
+/// No record is larger. An event that would be is sent in parts.
+pub const MAX_RECORD_BYTES: usize = 5376;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Header {
+    pub kind: u8,
+    pub flags: u8,
+    pub probe: u16,
+    pub tid: u32,
+    /// `CLOCK_MONOTONIC`.
+    pub time_ns: u64,
+    /// The low half is enough to compare frames of one stack.
+    pub stack_pointer: u32,
+    /// A slot of the method cache, or [`Header::NO_SLOT`].
+    pub slot: u32,
+}
+
+impl Header {
+    /// A method event, by its slot alone.
+    pub const CACHED_METHOD: u8 = 0;
+    /// Followed by the version of the slot that it defines, a word for each operand, and each string
+    /// as a [`TextHeader`] and bytes padded to a word.
+    pub const EVENT: u8 = 1;
+    pub const THREAD: u8 = 2;
+    pub const HOLD: u8 = 3;
+
+    /// This part of an event continues the thread's last.
+    pub const CONTINUES: u8 = 1;
+    /// Another part of this event follows.
+    pub const MORE: u8 = 1 << 1;
+    /// An operand's memory could not be read, and its word is 0.
+    pub const FAULTED: u8 = 1 << 2;
+
+    /// The thread's first record.
+    pub const THREAD_NEW: u8 = 1;
+    pub const THREAD_EXITED: u8 = 1 << 1;
+    /// Records were dropped since the thread's last, counted or not.
+    pub const THREAD_GAP: u8 = 1 << 2;
+
+    pub const NO_SLOT: u32 = u32::MAX;
+    /// The `probe` of the hold that follows the mapping of libjvm.
+    pub const LIBJVM_MAPPED: u16 = u16::MAX;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct TextHeader {
+    /// The string's length in the JVM, or one of the constants.
+    pub length: u32,
+    pub copied: u32,
+}
+
+impl TextHeader {
+    pub const UNREADABLE: u32 = u32::MAX;
+    /// Longer than what was copied, by an unknown amount.
+    pub const UNBOUNDED: u32 = u32::MAX - 1;
+}
+
+/// What a thread could not send.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Gap {
+    pub events: u64,
+    /// Shown frames from before the gap that returned in it.
+    pub frames_closed: u32,
+    /// Shown frames that began in the gap and outlast it.
+    pub frames_opened: u32,
+}
+
+/// Precedes a thread's first event, and its first after a gap or a rename, and marks its exit.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct ThreadRecord {
+    pub header: Header,
+    pub instance: u32,
+    /// The thread id in the JVM's own pid namespace.
+    pub inner_tid: u32,
+    pub gap: Gap,
+    pub kernel_name: [u8; 16],
+}
+
+/// A launched process has been stopped, and waits for user space.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct HoldRecord {
+    pub header: Header,
+    /// The site's first operand.
+    pub argument: u64,
+    pub pid: u64,
+}

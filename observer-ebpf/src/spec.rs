@@ -1,0 +1,142 @@
+//! What user space tells the kernel programs: the host's layout, and what to capture at each site.
+
+use bytemuck::{Pod, Zeroable};
+
+/// USDT allows twelve arguments.
+pub const MAX_OPERANDS: usize = 12;
+pub const MAX_TEXTS: usize = 8;
+pub const MAX_SPECS: usize = 1 << 13;
+/// The register number that always reads 0.
+pub const ZERO_REGISTER: u8 = 63;
+/// The words of `pt_regs` that hold general registers.
+pub const X86_64_REGISTERS: u32 = 20;
+pub const ARM64_REGISTERS: u32 = 33;
+
+/// Constant for a run, so that the verifier drops the branches that it rules out.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Config {
+    pub kernel: KernelOffsets,
+    pub abi: Abi,
+    /// The inode of jvmscope's pid namespace.
+    pub pid_namespace: u32,
+    pub tracer_pid: u32,
+    /// Past this many unread bytes a JVM is paused. 0 for attached JVMs, which never are.
+    pub pause_above: u32,
+    /// A thread that has lost events tries again only below this many, which keeps gaps few.
+    pub retry_below: u32,
+    /// Non-zero when a method is shown only once user space has judged it.
+    pub filters_methods: u32,
+}
+
+/// Byte offsets in kernel structures, from the running kernel's BTF.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct KernelOffsets {
+    pub task_pid: u32,
+    pub task_leader: u32,
+    pub task_signal: u32,
+    pub task_files: u32,
+    pub signal_live: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub upid_size: u32,
+    pub upid_number: u32,
+    pub upid_namespace: u32,
+    pub namespace_inode: u32,
+    pub files_table: u32,
+    pub table_files: u32,
+    pub file_dentry: u32,
+    pub dentry_name: u32,
+}
+
+/// Registers are numbered by their word in `pt_regs`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Abi {
+    pub registers: u32,
+    pub stack_pointer: u32,
+    pub syscall_arguments: [u32; 6],
+    pub mmap_syscall: u32,
+    pub close_syscall: u32,
+}
+
+/// `base + (index << scale) + displacement`, then loaded from memory if `load_bytes` is not 0, then
+/// shifted left and right to select and extend its bits.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct Operand {
+    pub displacement: i64,
+    pub base: u8,
+    pub index: u8,
+    pub scale: u8,
+    pub load_bytes: u8,
+    pub shift_left: u8,
+    pub shift_right: u8,
+    pub signed: u8,
+    pub padding: u8,
+}
+
+/// A string, by the positions of its operands.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct TextSpec {
+    pub pointer: u8,
+    pub length: u8,
+}
+
+impl TextSpec {
+    /// In place of `length`.
+    pub const NUL_TERMINATED: u8 = u8::MAX;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct Spec {
+    pub probe: u16,
+    pub flags: u16,
+    pub operand_count: u16,
+    pub text_count: u16,
+    pub texts: [TextSpec; MAX_TEXTS],
+    pub operands: [Operand; MAX_OPERANDS],
+}
+
+impl Spec {
+    /// Send an event.
+    pub const EMIT: u16 = 1;
+    /// The user asked for the event, so losing it counts.
+    pub const COUNTED: u16 = 1 << 1;
+    pub const METHOD_ENTRY: u16 = 1 << 2;
+    pub const METHOD_RETURN: u16 = 1 << 3;
+    /// The first operands are a Java thread id and the addresses of class, method and signature, and
+    /// nothing else is wanted: once the names have been sent, a slot number stands for them.
+    pub const CACHE_NAMES: u16 = 1 << 4;
+    /// Addresses of names may be reused after this.
+    pub const FORGET_NAMES: u16 = 1 << 5;
+    /// The kernel's name for the thread is about to change.
+    pub const RENAMES: u16 = 1 << 6;
+    /// Stop the process until user space continues it.
+    pub const HOLD: u16 = 1 << 7;
+}
+
+/// The attach cookie: which spec a site uses, and for which JVM.
+#[derive(Clone, Copy)]
+pub struct Cookie(pub u64);
+
+impl Cookie {
+    pub fn new(spec: u16, jvm_slot: u16, instance: u32) -> Self {
+        Self(u64::from(spec) | u64::from(jvm_slot) << 16 | u64::from(instance) << 32)
+    }
+
+    pub fn spec(self) -> u32 {
+        (self.0 as u16).into()
+    }
+
+    pub fn jvm_slot(self) -> usize {
+        ((self.0 >> 16) as u16).into()
+    }
+
+    pub fn instance(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+}
