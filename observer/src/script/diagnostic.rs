@@ -8,6 +8,9 @@ use super::source::{Sources, Span};
 use super::suggest::nearest;
 use crate::event::escape_controls;
 
+/// A huge expression is marked only at its start, so that its error still fits a screen.
+const MOST_MARKED_BYTES: usize = 200;
+
 pub type Result<T> = std::result::Result<T, Diagnostic>;
 
 /// Boxed, which keeps results small in the recursive stages and on the evaluator's hot path.
@@ -49,12 +52,18 @@ impl Diagnostic {
         ScriptError(self.render(Level::ERROR, sources))
     }
 
+    pub fn into_warning(self, sources: &Sources) -> String {
+        self.render(Level::WARNING, sources)
+    }
+
     fn render(&self, level: Level<'_>, sources: &Sources) -> String {
         let Details { span, message, help } = &*self.0;
         let source = sources.get(span.source);
+        let mut marked = span.range();
+        marked.end = marked.end.min(source.text.floor_char_boundary(marked.start + MOST_MARKED_BYTES));
         let snippet = Snippet::source(&*source.text)
             .path(escape_controls(&source.name))
-            .annotation(AnnotationKind::Primary.span(span.range()));
+            .annotation(AnnotationKind::Primary.span(marked));
         let report = level
             .primary_title(escape_controls(message))
             .element(snippet)

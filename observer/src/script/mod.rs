@@ -1,16 +1,26 @@
 //! SystemTap's script language, and the tapsets that are written in it.
 //!
-//! No script can cause a panic: every depth and size is bounded in [`limits`].
+//! [`syntax`] parses, [`compile()`] checks and plans what to capture, and [`Evaluator`] runs the resulting
+//! [`Program`] on the event stream. No script can cause a panic: every depth and size is bounded in [`limits`].
 
 mod catalog;
+mod compile;
 mod diagnostic;
+mod format;
 mod limits;
 mod marks;
+mod program;
+mod run;
 mod source;
 mod suggest;
 mod syntax;
 mod tapset;
+#[cfg(test)]
+mod tests;
 
 pub use catalog::catalog;
+pub use compile::compile;
 pub use diagnostic::ScriptError;
+pub use program::Program;
+pub use run::Evaluator;
 pub use suggest::nearest;

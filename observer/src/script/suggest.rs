@@ -1,6 +1,6 @@
 //! "Did you mean": a suggestion is made only where a slip of the fingers could explain the difference.
 
-/// The candidate nearest to `word`, ignoring case; the first of equals.
+/// The candidate nearest to `word`, ignoring case. Of equals, the one closest in length.
 ///
 /// A candidate is near when a third of the word's letters or fewer differ, or when the word is the
 /// candidate's last dotted component.
@@ -9,7 +9,7 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     candidates
         .into_iter()
         .filter_map(|candidate| Some((slips(&word, &candidate.to_lowercase())?, candidate)))
-        .min_by_key(|(slips, _)| *slips)
+        .min_by_key(|(slips, candidate)| (*slips, candidate.len().abs_diff(word.len())))
         .map(|(_, candidate)| candidate)
 }
 

@@ -35,16 +35,7 @@ fn infix(symbol: &str) -> Option<(Binary, u8)> {
 
 pub fn expression(cursor: &mut Cursor<'_>) -> Result<Expr> {
     let start = cursor.peek().span;
-    let left = binary(cursor, 0)?;
-    if cursor.eat("?") {
-        let then = Box::new(cursor.nested(expression)?);
-        cursor.expect(":")?;
-        let otherwise = Box::new(cursor.nested(expression)?);
-        return node(
-            ExprKind::Conditional { condition: Box::new(left), then, otherwise },
-            cursor.span_from(start),
-        );
-    }
+    let left = conditional(cursor)?;
     // `binary` has taken every comparison, so a symbol that ends in `=` assigns.
     let Some(operator) = cursor.peek_text().strip_suffix('=') else { return Ok(left) };
     let operator = infix(operator).map(|(operator, _)| operator);
@@ -52,6 +43,18 @@ pub fn expression(cursor: &mut Cursor<'_>) -> Result<Expr> {
     cursor.advance();
     let value = Box::new(cursor.nested(expression)?);
     node(ExprKind::Assign { target, operator, value }, cursor.span_from(start))
+}
+
+fn conditional(cursor: &mut Cursor<'_>) -> Result<Expr> {
+    let start = cursor.peek().span;
+    let condition = binary(cursor, 0)?;
+    if !cursor.eat("?") {
+        return Ok(condition);
+    }
+    let then = Box::new(cursor.nested(expression)?);
+    cursor.expect(":")?;
+    let otherwise = Box::new(cursor.nested(conditional)?);
+    node(ExprKind::Conditional { condition: Box::new(condition), then, otherwise }, cursor.span_from(start))
 }
 
 /// Takes operators that bind more tightly than `above`, from left to right.

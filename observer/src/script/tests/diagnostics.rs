@@ -1,0 +1,133 @@
+//! What a bad script is told, and where.
+
+use super::*;
+
+/// The error of a one-line script must hold `message`, and point where the script has its `»`.
+fn assert_refused(marked: &str, message: &str) {
+    let column = marked.chars().position(|c| c == '»').unwrap() + 1;
+    let error = error_of(&marked.replace('»', ""));
+    assert!(
+        error.contains(message) && error.contains(&format!("test.stp:1:{column}\n")),
+        "{marked}\n{error}"
+    );
+}
+
+#[test]
+fn an_error_shows_the_line_a_caret_and_a_suggestion() {
+    let expected = "\
+error: no probe matches `hotspot.method_entyr`
+ --> test.stp:2:7
+  |
+2 | probe hotspot.method_entyr { log(class) }
+  |       ^^^^^^^^^^^^^^^^^^^^
+  |
+  = help: did you mean `hotspot.method_entry`?";
+    assert_eq!(error_of("\u{feff}# calls\r\nprobe hotspot.method_entyr { log(class) }\r\n"), expected);
+}
+
+#[test]
+fn syntax_errors_are_located() {
+    for (script, message) in [
+        ("»prob begin {}", "did you mean `probe`?"),
+        ("probe begin »{ log(\"a\")", "never closed"),
+        ("probe begin »{ log(\"a\") probe end {}", "never closed"),
+        ("probe begin { log(»\"é) }", "no closing quote"),
+        ("probe begin { log(»'a') }", "double quotes"),
+        ("probe begin {} »/* é", "no closing `*/`"),
+        ("probe begin { x = »09 }", "base 8"),
+        ("probe begin { x = »18446744073709551616 }", "not a 64-bit number"),
+        ("probe begin { x = »}", "expected an expression, found `}`"),
+        ("probe begin { print(1 »2) }", "expected `,` or `)`"),
+        ("probe begin { »1 = 2 }", "only a variable"),
+        ("probe begin { print(»$2) }", "no argument `$2`"),
+        ("probe begin { »return }", "`next`"),
+        ("probe begin { »%{ C %} }", "embedded C"),
+        ("probe begin»", "found the end of the script"),
+    ] {
+        assert_refused(script, message);
+    }
+    assert!(error_of("").contains("the script has no probes"));
+}
+
+#[test]
+fn wrong_names_and_types_are_located() {
+    for (script, message) in [
+        ("probe begin { »prinft(\"a\") }", "did you mean `printf`?"),
+        ("probe hotspot.method_entry { println(»clas) }", "did you mean `class`?"),
+        ("probe begin { »log() }", "takes 1 argument, not 0"),
+        ("probe begin { log(»1) }", "expected a string, found a long"),
+        ("probe begin { x = »log(\"a\") }", "gives no value"),
+        ("probe begin { x = 1; »x = \"a\" }", "`x` is a long elsewhere"),
+        ("global g = \"\" probe begin { »g++ }", "the global `g` is a string"),
+        ("global g, »g probe begin {}", "declared twice"),
+        ("probe begin { log(»\"a\" + \"b\") }", "joined with `.`"),
+        ("probe begin { if (»\"a\") next }", "expected a long"),
+        ("probe begin { print(1 == »\"a\") }", "expected a long"),
+        ("probe hotspot.method_entry { printf(\"%d\", »class) }", "expected a long, found a string"),
+        ("probe begin { printf(»\"%d %s\", 1) }", "takes 2 arguments, not 1"),
+        ("probe begin { printf(»\"%f\", 1) }", "`%f` is not a conversion"),
+        ("probe begin { f = \"a\"; printf(»f) }", "string literal"),
+    ] {
+        assert_refused(script, message);
+    }
+}
+
+#[test]
+fn impossible_probes_and_reads_are_explained() {
+    for (script, message) in [
+        ("probe »gc_begin {}", "did you mean `hotspot.gc_begin`?"),
+        ("probe »hotspot.nothing* {}", "`jvmscope list`"),
+        ("probe »nothing? {}", "none of the script's probe points"),
+        ("probe »hotspot.gc_collect_g1_begin {}", "no JDK since 7"),
+        ("probe »process(\"libjvm.so\").mark(\"gc_begin\") {}", "mark(\"gc__begin\")"),
+        ("probe »process(\"/bin/ls\").mark(\"a\") {}", "libjvm.so only"),
+        ("probe a = b {} probe b = »a {} probe a {}", "in terms of itself"),
+        ("probe begin { print(»$arg1) }", "`begin` has 0 arguments"),
+        ("probe hotspot.gc_begin { print(»$arg2) }", "`hotspot.gc_begin` has 1 argument"),
+        ("probe hotspot.class_loaded { log(user_string(»$arg1 + 1)) }", "cannot be read"),
+        ("probe hotspot.class_loaded { p = $arg1; p++; log(user_string(»p)) }", "cannot be read"),
+        ("probe hotspot.class_loaded { if ($arg4) p = $arg1; log(user_string(»p)) }", "cannot be read"),
+    ] {
+        assert_refused(script, message);
+    }
+}
+
+#[test]
+fn missing_parts_of_the_language_say_so() {
+    for script in [
+        "»function f() {}",
+        "»private global g",
+        "probe begin { »%( 1 %? 2 %) }",
+        "global a»[10]",
+        "probe begin { a»[1] = 2 }",
+        "probe begin { if (1 »in a) next }",
+        "probe begin { s »<<< 1 }",
+        "probe begin { print(»@count(s)) }",
+        "probe begin { »while (1) next }",
+        "probe begin { »try {} catch {} }",
+        "probe begin { print(\"a\" »=~ \"b\") }",
+        "probe begin { print(»strlen(\"a\")) }",
+        "probe begin { print(»argc + 1) }",
+        "probe »timer.s(1) {}",
+        "probe »hotspot.jni.* {}",
+        "probe »begin(1) {}",
+        "probe a »+= begin {}",
+        "probe begin »if (1) {}",
+        "probe begin»!, end {}",
+    ] {
+        assert_refused(script, "jvmscope does not support");
+    }
+}
+
+#[test]
+fn likely_mistakes_are_warned_of_once() {
+    let warnings =
+        |script| compile("test.stp", script, &[], &mut Plan::default()).unwrap().warnings().join("\n");
+    let misspelt = warnings("probe hotspot.method_e*, hotspot.method_r* { log(clas . clas) }");
+    assert_eq!(misspelt.matches("warning: `clas` is never set in `hotspot.method_entry`").count(), 1);
+    assert_eq!(misspelt.matches("did you mean `class`?").count(), 1);
+    assert!(
+        warnings("global size probe hotspot.object_alloc { size += 1 }").contains("overwrites this global")
+    );
+    assert_eq!(warnings("global n probe hotspot.* { log(probestr); x = n + 1 }"), "");
+}

@@ -1,0 +1,185 @@
+//! Probe points, the capture plan, and what handlers see of events.
+
+use std::io::Read as _;
+
+use super::*;
+use crate::event::Loss;
+use crate::probe::{Demand, Mark};
+
+fn marks(script: &str) -> Vec<(String, Demand)> {
+    Run::start(script).plan.iter().map(|(_, probe)| (probe.mark.to_string(), probe.demand)).collect()
+}
+
+fn reads(script: &str) -> Vec<Read> {
+    Run::start(script).plan.iter().flat_map(|(_, probe)| probe.reads.clone()).collect()
+}
+
+#[test]
+fn thread_indent_nests_calls_for_each_thread() {
+    let mut run = Run::start(
+        r#"probe hotspot.method_entry {log(thread_indent(1) . "=> " . class . "." . method . sig)}
+           probe hotspot.method_return {log(thread_indent(-1) . "<= " . class . "." . method . sig)}"#,
+    );
+    for (us, tid, mark, name) in [
+        (100, 1, "method__entry", "main"),
+        (109, 1, "method__entry", "inner"),
+        (110, 2, "method__entry", "run"),
+        (212, 1, "method__return", "inner"),
+        (218, 1, "method__return", "main"),
+        (300, 1, "method__entry", "again"),
+    ] {
+        (run.time.running_ns, run.thread) = (us * 1000, thread(tid, "t"));
+        run.fire(mark, &method("a/B", name, "()V"));
+    }
+    run.evaluator.thread_ended(&thread(1, "t"));
+    run.time.running_ns += 5000;
+    run.fire("method__entry", &method("a/B", "reused", "()V"));
+    let expected = [
+        "     0 t(1):=> a/B.main()V",
+        "     9 t(1): => a/B.inner()V",
+        "     0 t(2):=> a/B.run()V",
+        "   112 t(1): <= a/B.inner()V",
+        "   118 t(1):<= a/B.main()V",
+        "     0 t(1):=> a/B.again()V",
+        "     0 t(1):=> a/B.reused()V",
+    ];
+    assert_eq!(run.output().lines().collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn every_alias_has_its_name_and_lists_its_fields_in_probestr() {
+    let mut run = Run::start(r#"probe hotspot.* { log(name . " " . probestr) }"#);
+    let mut expected = String::new();
+    for alias in catalog().aliases {
+        let (mut arguments, mut shown) = (Vec::new(), Vec::new());
+        for field in &alias.fields {
+            let (name, number) = (field.name.as_str(), arguments.len() as i64 + 20);
+            let is_hex = matches!(name, "classloader_id" | "code" | "parker")
+                || matches!((alias.group.as_str(), name), ("monitor", "id") | ("alloc", "size"));
+            if let Read::Text { .. } = field.read {
+                arguments.extend([Text(name), Int(name.len() as i64)]);
+                shown.push(format!("{name}='{name}'"));
+            } else {
+                arguments.push(Int(number));
+                let value = if is_hex { format!("{number:#x}") } else { number.to_string() };
+                shown.extend((name != "success").then(|| format!("{name}={value}")));
+            }
+        }
+        run.fire(&alias.mark.name, &arguments);
+        let name = alias.name.strip_prefix("hotspot.").unwrap();
+        let fields = if shown.is_empty() { String::new() } else { format!("({})", shown.join(",")) };
+        expected += &format!("{name} {name}{fields}\n");
+    }
+    assert!(expected.contains("object_alloc(thread_id=20,class='class',size=0x17)\n"));
+    assert_eq!(run.output(), expected);
+}
+
+#[test]
+fn only_what_a_handler_uses_is_captured() {
+    assert_eq!(reads("probe hotspot.method_entry { log(name) }"), []);
+    assert_eq!(reads("probe hotspot.method_entry { log(method) }"), [Read::Text { pointer: 4, length: 5 }]);
+    assert_eq!(reads("probe hotspot.method_entry { log(probestr) }").len(), 4);
+    assert_eq!(reads("probe hotspot.method_entry { print(thread_id, $arg1) }"), [Read::Int { arg: 1 }]);
+    let aliased = "probe mine = hotspot.method_entry { a = class; b = sig } probe mine { log(b) }";
+    assert_eq!(reads(aliased), [Read::Text { pointer: 6, length: 7 }]);
+}
+
+#[test]
+fn wildcards_and_optional_points_are_not_demanded() {
+    let named = |mark: &str| (mark.to_string(), Demand::Named);
+    let default = |mark: &str| (mark.to_string(), Demand::Default);
+    assert_eq!(
+        marks("probe hotspot.gc_*, hotspot.gc_end, hotspot.vm_shutdown?, nothing.such? {}"),
+        [default("hotspot:gc__begin"), named("hotspot:gc__end"), default("hotspot:vm__shutdown")]
+    );
+    assert_eq!(marks("probe a.b.c = hotspot.gc_end {} probe a.** {}"), [default("hotspot:gc__end")]);
+    assert_eq!(
+        marks("probe hotspot.vm_init_end17, hotspot_vm_init_end {}"),
+        [named("hotspot:vm__init__end")]
+    );
+    assert_eq!(
+        marks(
+            r#"probe process("/opt/jdk/lib/server/libjvm.so").mark("gc-end"), process("libjvm.so").mark("Throw__entry"),
+                     process("libjvm.so").mark("safepoint__end"), process("libjvm.so").mark("safe*begin"),
+                     process("libjvm.so").provider("hs_private").mark("cms__initmark__begin") {}"#
+        ),
+        [
+            named("hotspot:gc__end"),
+            named("hotspot_jni:Throw__entry"),
+            named("hs_private:safepoint__end"),
+            default("hs_private:safepoint__begin"),
+            named("hs_private:cms__initmark__begin"),
+        ]
+    );
+}
+
+#[test]
+fn prologues_run_innermost_first_and_handlers_in_source_order() {
+    let script = r#"
+        probe outer { log(label) }
+        probe inner = hotspot.gc_begin { if (!is_full) next; label = name; unused = thread_indent(1) }
+        probe outer, other = inner { label .= "!" }
+        probe hotspot.gc_* { log(thread_indent(1)) }"#;
+    let mut run = Run::start(script);
+    run.fire("gc__begin", &[Int(0)]);
+    run.fire("gc__begin", &[Int(1)]);
+    assert_eq!(run.output(), "     0 main(101):\ngc_begin!\n     0 main(101):  \n");
+}
+
+#[test]
+fn aliases_see_repaired_returns_and_raw_marks_the_jvms_own() {
+    let script = r#"
+        probe hotspot.method_return { print("a") }
+        probe process("libjvm.so").mark("method__return") { print("r") }"#;
+    let seen =
+        [(Origin::Fired, "ar"), (Origin::Unwound, "a"), (Origin::EntryLost, "r"), (Origin::Unmatched, "r")];
+    for (origin, output) in seen {
+        let mut run = Run { origin, ..Run::start(script) };
+        run.fire("method__return", &[]);
+        assert_eq!(run.output(), output, "{origin:?}");
+    }
+}
+
+#[test]
+fn strings_are_read_through_arguments_and_their_copies() {
+    let script = r#"probe process("libjvm.so").mark("class__loaded") {
+        p = $arg1; n = $arg2; q = p
+        log(user_string_n(q, n)); log(user_string($arg1)); log(user_string2(p, "?")); log(user_string_n(p, n - 1))
+    }"#;
+    let mut run = Run::start(script);
+    run.fire("class__loaded", &[Text("Caféjunk"), Int(5)]);
+    assert_eq!(run.output(), "Café\nCaféjunk\nCaféjunk\nCaf\n");
+}
+
+#[test]
+fn context_functions_answer_for_the_event_and_jvm_text_is_escaped() {
+    let script = r#"probe hotspot.method_entry { printf("%d %d %d %s %s", pid(), tid(), target(), execname(), class) }"#;
+    let mut run = Run { thread: thread(7, "a\nb"), ..Run::start(script) };
+    run.fire("method__entry", &method("\x1b[2J", "m", "()V"));
+    assert_eq!(run.output(), r"100 7 99 a\nb \u{1b}[2J");
+}
+
+#[test]
+fn a_script_shares_the_plan_with_other_consumers() {
+    let mut run = Run::start("probe hotspot.gc_end { print(1) }");
+    run.plan.subscribe(&Mark::new("hotspot", "gc__begin"), Demand::Default);
+    assert_eq!(run.fire("gc__begin", &[]), Flow::Continue);
+
+    assert!(compile("", "probe hotspot.vm_shutdown { print($arg1) }", &[], &mut run.plan).is_err());
+    assert_eq!(run.plan.iter().count(), 2);
+    assert_eq!(run.output(), "");
+}
+
+#[test]
+fn only_the_first_loss_is_warned_of() {
+    let mut run = Run::start("probe hotspot.gc_end {}");
+    let (mut reader, writer) = std::io::pipe().unwrap();
+    run.evaluator.loss_warning = Some(Box::new(writer));
+    let loss = Loss { time: run.time, pid: Pid(100), thread: None, depth: 0, in_call_ns: 0, count: 3 };
+    run.evaluator.loss(&loss, &mut run.out);
+    run.evaluator.loss(&loss, &mut run.out);
+    assert_eq!(run.output(), "");
+    let mut warnings = String::new();
+    reader.read_to_string(&mut warnings).unwrap();
+    assert_eq!(warnings.matches("events of process 100 were lost").count(), 1);
+}
