@@ -1,0 +1,69 @@
+//! What the tests are written in.
+
+mod jdk;
+mod json;
+mod process;
+mod scratch;
+mod text;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+pub use self::jdk::Jdk;
+pub use self::json::{Event, Trace};
+pub use self::process::{Finished, Launch, Process};
+pub use self::scratch::{NOBODY, Scratch};
+pub use self::text::Line;
+
+/// Far longer than any wait should take, on however busy a machine.
+const DEADLINE: Duration = Duration::from_secs(240);
+
+/// Makes a test of `fn $name(Jdk)` for each JDK with probes, or for those listed.
+macro_rules! on_jdks {
+    ($name:ident) => {
+        on_jdks!($name: jdk8, jdk11, jdk17, jdk21, jdk25);
+    };
+    ($name:ident: $($jdk:ident),+) => {
+        mod $name {
+            $(#[test]
+            fn $jdk() {
+                super::$name($crate::harness::Jdk::$jdk());
+            })+
+        }
+    };
+}
+
+fn setting(name: &str) -> PathBuf {
+    assert!(rustix::process::geteuid().is_root(), "these tests need root: run `cargo xtask test`");
+    env::var_os(name).unwrap_or_else(|| panic!("{name} is not set: run `cargo xtask test`")).into()
+}
+
+pub fn binary() -> PathBuf {
+    setting("JVMSCOPE_BINARY")
+}
+
+pub fn fixture_classes() -> PathBuf {
+    setting("JVMSCOPE_CLASSES")
+}
+
+pub fn wait_until(what: &str, mut happened: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !happened() {
+        assert!(started.elapsed() < DEADLINE, "gave up waiting until {what}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A command that attaches jvmscope to `jvm`.
+pub fn attach_to(jvm: &Process, options: &str) -> Command {
+    Jdk::jdk17().jvmscope(&format!("-p {} {options}", jvm.pid()))
+}
+
+/// Starts a fixture, attaches at its READY, and lets it run to its end. Returns the JVM, then jvmscope.
+pub fn run_attached(jdk: Jdk, java_arguments: &str, options: &str) -> (Finished, Finished) {
+    let jvm = jdk.java(java_arguments).start_ready();
+    let tracer = attach_to(&jvm, options).start_tracing();
+    (jvm.finish().succeeded(), tracer.finish().succeeded())
+}

@@ -1,0 +1,110 @@
+//! Threads go by their whole Java names. The kernel's 15 bytes are only a labelled fallback.
+
+use crate::harness::{Jdk, Launch, Trace, attach_to, run_attached, wait_until};
+
+const OLD_THREADS: [&str; 5] = [
+    "a-thread-from-before-the-attach-number-0",
+    "a-thread-from-before-the-attach-number-1",
+    "a-thread-from-before-the-attach-with-é-2",
+    "a-thread-from-before-the-attach-with-線-3",
+    "main",
+];
+
+fn assert_sleepers_are_named(trace: &Trace) {
+    let sleeps = trace.of("thread_sleep_begin");
+    let names: Vec<&str> = sleeps.iter().map(|sleep| sleep.text("thread")).collect();
+    assert_eq!(names, OLD_THREADS);
+    assert!(!sleeps.iter().any(|sleep| sleep.is("thread_fallback")));
+}
+
+/// The `wait` group alone has no event that carries a name, so each must be read from the heap.
+fn assert_old_threads_are_named(jdk: Jdk, flags: &str) {
+    let mut jvm = jdk.java(&format!("-Xmx128m {flags} OldThreads")).start_ready();
+    let tracer = attach_to(&jvm, "--json --events wait").start_tracing();
+    jvm.send_line("");
+    wait_until("every thread has slept", || {
+        tracer.has_ended() || tracer.stdout().matches("thread_sleep_end").count() >= OLD_THREADS.len()
+    });
+    jvm.finish().succeeded();
+    assert_sleepers_are_named(&tracer.wait().succeeded().trace());
+}
+
+on_jdks!(old_threads_under_g1);
+fn old_threads_under_g1(jdk: Jdk) {
+    assert_old_threads_are_named(jdk, "-XX:+UseG1GC");
+}
+
+on_jdks!(old_threads_under_zgc: jdk17, jdk21, jdk25);
+fn old_threads_under_zgc(jdk: Jdk) {
+    assert_old_threads_are_named(jdk, "-XX:+UseZGC");
+}
+
+on_jdks!(old_threads_under_generational_zgc: jdk21);
+fn old_threads_under_generational_zgc(jdk: Jdk) {
+    assert_old_threads_are_named(jdk, "-XX:+UseZGC -XX:+ZGenerational");
+}
+
+on_jdks!(old_threads_under_shenandoah: jdk11, jdk17, jdk21, jdk25);
+fn old_threads_under_shenandoah(jdk: Jdk) {
+    assert_old_threads_are_named(jdk, "-XX:+UseShenandoahGC");
+}
+
+on_jdks!(old_threads_under_serial_and_parallel: jdk8, jdk25);
+fn old_threads_under_serial_and_parallel(jdk: Jdk) {
+    assert_old_threads_are_named(jdk, "-XX:+UseSerialGC");
+    assert_old_threads_are_named(jdk, "-XX:+UseParallelGC");
+}
+
+on_jdks!(old_threads_with_compact_headers: jdk25);
+fn old_threads_with_compact_headers(jdk: Jdk) {
+    assert_old_threads_are_named(jdk, "-XX:+UseG1GC -XX:+UseCompactObjectHeaders");
+    assert_old_threads_are_named(jdk, "-XX:+UseZGC -XX:+UseCompactObjectHeaders");
+}
+
+on_jdks!(old_threads_with_uncompressed_oops);
+fn old_threads_with_uncompressed_oops(jdk: Jdk) {
+    assert_old_threads_are_named(jdk, "-XX:+UseG1GC -XX:-UseCompressedOops");
+}
+
+on_jdks!(old_threads_with_a_heap_base_and_a_shift: jdk8, jdk17, jdk25);
+fn old_threads_with_a_heap_base_and_a_shift(jdk: Jdk) {
+    assert_old_threads_are_named(jdk, "-XX:+UseG1GC -XX:HeapBaseMinAddress=40g");
+}
+
+on_jdks!(old_threads_that_end_straight_after_their_first_events: jdk8, jdk17, jdk25);
+fn old_threads_that_end_straight_after_their_first_events(jdk: Jdk) {
+    let (_, tracer) = run_attached(jdk, "-Xmx128m -XX:+UseG1GC OldThreads brief", "--json --events wait");
+    assert_sleepers_are_named(&tracer.trace());
+}
+
+on_jdks!(each_event_has_the_name_that_its_thread_had_then);
+fn each_event_has_the_name_that_its_thread_had_then(jdk: Jdk) {
+    let trace =
+        jdk.jvmscope("--json --events method --include Renames -- java Renames").run().succeeded().trace();
+    let names = ["first", "second", "third"]
+        .map(|method| trace.only("method_entry", "method", method).text("thread"));
+    assert_eq!(
+        names,
+        ["the-renamed-thread-at-first", "the-renamed-thread-by-itself", "the-renamed-thread-by-main"]
+    );
+}
+
+on_jdks!(the_thread_of_main_is_renamed_once_main_returns);
+fn the_thread_of_main_is_renamed_once_main_returns(jdk: Jdk) {
+    let options = "--json --events method --include Hello --include java.lang.Shutdown::shutdown";
+    let trace = jdk.jvmscope(&format!("{options} -- java Hello")).run().succeeded().trace();
+    let [main, shutdown] = ["main", "shutdown"].map(|method| trace.only("method_return", "method", method));
+    assert_eq!(main.int("tid"), shutdown.int("tid"));
+    assert_eq!((main.text("thread"), shutdown.text("thread")), ("main", "DestroyJavaVM"));
+}
+
+#[test]
+fn a_thread_with_no_java_name_is_labelled() {
+    let launch = |options| {
+        Jdk::jdk17().jvmscope(&format!("{options} --events gc -- java com.acme.Shop")).run().succeeded()
+    };
+    let trace = launch("--json").trace();
+    let collection = trace.of("gc_begin")[0];
+    assert_eq!((collection.text("thread"), collection.is("thread_fallback")), ("VM Thread", true));
+    assert_eq!(launch("").lines()[0].thread, "[VM Thread]");
+}

@@ -1,0 +1,128 @@
+//! The speed targets. Times differ between machines, so peers run in interleaved rounds and ratios are judged.
+
+mod attach;
+mod cost;
+mod memory;
+mod running;
+mod table;
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use xshell::Shell;
+
+use crate::jdk::Jdk;
+use crate::{packages, root, workspace};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    /// Cost per event, beside an empty uprobe and bpftrace
+    Cost,
+    /// Resident memory over 100 million events
+    Memory,
+    /// Time from starting jvmscope to its first printed event
+    Attach,
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// Measure only these
+    parts: Vec<Part>,
+    /// Do a small part of the work, to check the benchmark itself
+    #[arg(long)]
+    quick: bool,
+}
+
+impl Options {
+    fn parts(&self) -> &[Part] {
+        if self.parts.is_empty() { Part::value_variants() } else { &self.parts }
+    }
+}
+
+/// What the user built, for root to measure.
+#[derive(Args)]
+pub struct Setup {
+    #[arg(long)]
+    binary: PathBuf,
+    #[arg(long)]
+    jdk: PathBuf,
+    #[arg(long)]
+    classes: PathBuf,
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Setup {
+    fn jdk(&self) -> Jdk {
+        Jdk { home: self.jdk.clone() }
+    }
+
+    fn java(&self) -> Command {
+        let mut java = Command::new(self.jdk().tool("java"));
+        java.arg("-XX:+DTraceMethodProbes").arg("-cp").arg(&self.classes);
+        java
+    }
+
+    /// The full text trace of every method, with the default ring.
+    fn jvmscope(&self, pid: u32) -> Command {
+        let mut jvmscope = Command::new(&self.binary);
+        jvmscope.args(["--events", "method", "-p", &pid.to_string()]);
+        jvmscope
+    }
+
+    fn sized<T>(&self, full: T, quick: T) -> T {
+        if self.options.quick { quick } else { full }
+    }
+}
+
+pub fn run(sh: &Shell, options: &Options) -> Result<()> {
+    if options.parts().contains(&Part::Cost) {
+        packages::apt_install(sh, &["bpftrace"])?;
+    }
+    let paths = [
+        ("--binary", workspace::release_binary(sh)?),
+        ("--jdk", Jdk::debian_17(sh)?.home),
+        ("--classes", workspace::fixture_classes(sh)?),
+    ];
+    let mut measure = root::command(sh, "load eBPF programs", env::current_exe()?).arg("measure").quiet();
+    for (option, path) in paths {
+        measure = measure.arg(option).arg(path);
+    }
+    let parts =
+        options.parts.iter().filter_map(Part::to_possible_value).map(|part| part.get_name().to_owned());
+    Ok(measure.args(parts).args(options.quick.then_some("--quick")).run()?)
+}
+
+pub fn measure(setup: &Setup) -> Result<()> {
+    let mut rows = Vec::new();
+    for part in setup.options.parts() {
+        rows.extend(match part {
+            Part::Cost => cost::measure(setup)?,
+            Part::Memory => memory::measure(setup)?,
+            Part::Attach => attach::measure(setup)?,
+        });
+    }
+    print!("{}", table::markdown(&rows));
+    if setup.options.quick {
+        eprintln!("xtask: a quick run checks the benchmark; its figures say nothing about jvmscope");
+    }
+    Ok(())
+}
+
+fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
+    let mut sorted: Vec<f64> = samples.into_iter().collect();
+    sorted.sort_by(f64::total_cmp);
+    f64::midpoint(sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2])
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_median_ignores_order_and_outliers() {
+        assert_eq!(super::median([900.0, 1.0, 2.0]), 2.0);
+        assert_eq!(super::median([900.0, 1.0, 2.0, 3.0]), 2.5);
+    }
+}

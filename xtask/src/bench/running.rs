@@ -1,0 +1,112 @@
+//! The processes of a benchmark. Each is killed when dropped, so that a failed run leaves none behind.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::NamedTempFile;
+
+use super::Setup;
+
+const DEADLINE: Duration = Duration::from_secs(120);
+
+pub struct Running {
+    child: Child,
+    name: String,
+    /// Present when standard output is a pipe.
+    stdout: Option<BufReader<ChildStdout>>,
+    stderr: NamedTempFile,
+}
+
+impl Running {
+    pub fn start(command: &mut Command, stdout: impl Into<Stdio>) -> Result<Running> {
+        let name = command.get_program().display().to_string();
+        let stderr = NamedTempFile::new()?;
+        command.stdin(Stdio::piped()).stdout(stdout).stderr(File::create(&stderr)?);
+        let mut child = command.spawn().with_context(|| format!("cannot start {name}"))?;
+        Ok(Running { stdout: child.stdout.take().map(BufReader::new), child, name, stderr })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn messages(&self) -> Result<String> {
+        Ok(fs::read_to_string(&self.stderr)?)
+    }
+
+    pub fn read_line(&mut self) -> Result<String> {
+        let mut line = String::new();
+        self.stdout.as_mut().context("no pipe to read")?.read_line(&mut line)?;
+        ensure!(!line.is_empty(), "{} ended early:\n{}", self.name, self.messages()?);
+        Ok(line)
+    }
+
+    pub fn await_message(&mut self, text: &str) -> Result<()> {
+        let stderr = self.stderr.path().to_owned();
+        self.await_text(&stderr, text)
+    }
+
+    pub fn await_text(&mut self, file: &Path, text: &str) -> Result<()> {
+        let started = Instant::now();
+        while !String::from_utf8_lossy(&fs::read(file)?).contains(text) {
+            if self.child.try_wait()?.is_some() || started.elapsed() > DEADLINE {
+                bail!("{} never printed {text:?}:\n{}", self.name, self.messages()?);
+            }
+            sleep(Duration::from_millis(10));
+        }
+        Ok(())
+    }
+
+    /// Ends it as Ctrl-C would.
+    pub fn interrupt(&mut self) -> Result<()> {
+        // A full pipe would keep it from ending.
+        self.stdout = None;
+        kill_process(Pid::from_child(&self.child), Signal::INT)?;
+        let status = self.child.wait()?;
+        ensure!(status.success(), "{} ended with {status}:\n{}", self.name, self.messages()?);
+        Ok(())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // It may have ended already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// A warmed-up JVM whose one busy thread makes the same calls in every round.
+pub struct Calls {
+    jvm: Running,
+    pub events_per_round: u64,
+}
+
+impl Calls {
+    const EVENTS_PER_STEP: u64 = 20;
+
+    pub fn start(setup: &Setup, events_per_round: u64) -> Result<Calls> {
+        let steps = (events_per_round / Self::EVENTS_PER_STEP).to_string();
+        let mut jvm = Running::start(setup.java().args(["Calls", &steps, "1", "wait"]), Stdio::piped())?;
+        jvm.read_line()?;
+        Ok(Calls { jvm, events_per_round })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.jvm.pid()
+    }
+
+    /// Runs a round, and returns the time that it took by the JVM's clock.
+    pub fn round(&mut self) -> Result<Duration> {
+        self.jvm.child.stdin.as_mut().context("no pipe to write")?.write_all(b"\n")?;
+        let line = self.jvm.read_line()?;
+        let nanos = line.strip_prefix("ELAPSED_NS ").with_context(|| format!("Calls printed {line:?}"))?;
+        Ok(Duration::from_nanos(nanos.trim().parse()?))
+    }
+}

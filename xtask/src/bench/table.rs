@@ -1,0 +1,31 @@
+//! The benchmark's one table.
+
+pub struct Row {
+    measure: String,
+    result: String,
+    /// The target, and whether it was met.
+    verdict: Option<(&'static str, bool)>,
+}
+
+impl Row {
+    pub fn new(measure: impl Into<String>, result: String) -> Row {
+        Row { measure: measure.into(), result, verdict: None }
+    }
+
+    pub fn target(self, target: &'static str, met: bool) -> Row {
+        Row { verdict: Some((target, met)), ..self }
+    }
+}
+
+pub fn markdown(rows: &[Row]) -> String {
+    let mut table = String::from("| Measure | Result | Target | Verdict |\n|---|---|---|---|\n");
+    for Row { measure, result, verdict } in rows {
+        let (target, verdict) = match verdict {
+            Some((target, true)) => (*target, "met"),
+            Some((target, false)) => (*target, "**missed**"),
+            None => ("", ""),
+        };
+        table += &format!("| {measure} | {result} | {target} | {verdict} |\n");
+    }
+    table
+}

@@ -1,0 +1,66 @@
+#!/bin/busybox sh
+# The guest's only job. It reports what it saw on the second serial port, and the host judges that.
+
+/bin/busybox --install -s /bin
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+export PATH=/bin:/jdk/bin CLASSPATH=/classes
+cd /tmp || exit
+
+# Reports the losses of the run named $1, and shows its messages on the console.
+losses() {
+    cat "$1.err" >&2
+    echo "$1 losses: $(tail -n 1 "$1.err" | grep -o '[0-9]* lost')"
+}
+
+launch() {
+    jvmscope -o launch.txt -c 'java -XX:+ExtendedDTraceProbes Hello' >launch.out 2>launch.err
+    echo "launch status: $?"
+    echo "launch output: $(cat launch.out)"
+    losses launch
+    grep -E 'Hello\.main|PrintStream\.println' launch.txt |
+        sed -E 's/^ *[0-9]+ ([^(]*)\([0-9]+\)/launch trace: \1/'
+}
+
+# Waits until the file $2 holds the text $3, or process $1 has ended.
+await() {
+    until grep -qs "$3" "$2" || ! kill -0 "$1"; do sleep 0.2; done
+}
+
+attach() {
+    mkfifo rounds
+    java -XX:+DTraceMethodProbes Calls 100 2 wait <rounds >calls.out &
+    jvm=$!
+    exec 3>rounds
+    await $jvm calls.out READY
+    jvmscope -p $jvm --events method,gc,thread,class -o attach.txt 2>attach.err 3>&- &
+    tracer=$!
+    await $tracer attach.err 'tracing pid'
+    echo >&3
+    exec 3>&-
+    wait $tracer
+    echo "attach status: $?"
+    losses attach
+    for thread in calls-0 calls-1; do
+        echo "attach steps on $thread: $(grep -c " $thread(.*=> Calls.Work.step" attach.txt)"
+    done
+    echo "attach calls of round on main: $(grep -c ' main(.*=> Calls.round' attach.txt)"
+    wait $jvm
+}
+
+# A slow reader and a small ring make the kernel side pause the JVM.
+stall() {
+    steps=$(jvmscope --ring-size 256K --include 'Calls*' -c 'java Calls 2000 2' 2>stall.err |
+        (sleep 10 && grep -c '=> Calls.Work.step'))
+    losses stall
+    echo "stall steps: $steps"
+}
+
+{
+    echo "kernel: $(uname -r | cut -d . -f 1,2)"
+    launch
+    attach
+    stall
+} >/dev/ttyS1
+reboot -f

@@ -1,0 +1,79 @@
+//! Runs jvmscope on older kernels under QEMU, because their verifiers refuse much that a new one accepts.
+
+mod image;
+mod kernel;
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use xshell::{Shell, cmd};
+
+use self::kernel::Kernel;
+use crate::{packages, workspace};
+
+pub const PACKAGES: &[&str] = &["busybox-static", "qemu-system-x86"];
+
+const DEADLINE_SECONDS: &str = "600";
+
+/// What `init.sh` must report after the kernel's version.
+const EXPECTED: &str = "\
+launch status: 0
+launch output: Hello, world
+launch losses: 0 lost
+launch trace: main:=> Hello.main([Ljava/lang/String;)V
+launch trace: main: => java/io/PrintStream.println(Ljava/lang/String;)V
+launch trace: main: <= java/io/PrintStream.println(Ljava/lang/String;)V
+launch trace: main:<= Hello.main([Ljava/lang/String;)V
+attach status: 0
+attach losses: 0 lost
+attach steps on calls-0: 100
+attach steps on calls-1: 100
+attach calls of round on main: 1
+stall losses: 0 lost
+stall steps: 4000
+";
+
+pub fn test(sh: &Shell) -> Result<()> {
+    packages::apt_install(sh, PACKAGES)?;
+    let folder = workspace::fresh_folder(sh, "guest")?;
+    let initramfs = image::build(sh, &folder)?;
+    let mut failed = Vec::new();
+    for kernel in kernel::ALL {
+        if !passes(sh, kernel, &initramfs, &folder)? {
+            failed.push(kernel.series);
+        }
+    }
+    if !failed.is_empty() {
+        bail!("jvmscope failed on Linux {}; the logs are in {}", failed.join(" and "), folder.display());
+    }
+    Ok(())
+}
+
+fn passes(sh: &Shell, kernel: &Kernel, initramfs: &Path, folder: &Path) -> Result<bool> {
+    let (series, image) = (kernel.series, kernel.image(sh)?);
+    let console = folder.join(format!("console-{series}.log"));
+    let report = folder.join(format!("report-{series}.log"));
+    eprintln!("xtask: booting Linux {series}");
+    // Software emulation needs no privileges, and works where KVM does not nest.
+    let booted = cmd!(sh, "timeout --foreground {DEADLINE_SECONDS} qemu-system-x86_64 -accel tcg -cpu max")
+        .args(["-smp", "2", "-m", "2G", "-nodefaults", "-display", "none", "-no-reboot"])
+        .args(["-append", "console=ttyS0 quiet panic=-1"])
+        .args([Path::new("-kernel"), &image, Path::new("-initrd"), initramfs])
+        .args(["-serial", &format!("file:{}", console.display())])
+        .args(["-serial", &format!("file:{}", report.display())])
+        .quiet()
+        .run();
+
+    let read =
+        |path| Ok::<_, anyhow::Error>(String::from_utf8_lossy(&sh.read_binary_file(path)?).replace('\r', ""));
+    let (expected, reported) = (format!("kernel: {series}\n{EXPECTED}"), read(&report)?);
+    if booted.is_ok() && reported == expected {
+        eprintln!("xtask: Linux {series} passed");
+        return Ok(true);
+    }
+    eprintln!("--- console\n{}--- expected\n{expected}--- reported\n{reported}", read(&console)?);
+    if let Err(error) = booted {
+        eprintln!("--- QEMU failed, or ran for over {DEADLINE_SECONDS} s: {error}");
+    }
+    Ok(false)
+}

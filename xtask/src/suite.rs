@@ -1,0 +1,59 @@
+//! Every check, the quick ones first.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::jdk::Jdk;
+use crate::{ebpf, guest, packages, root, workspace};
+
+/// Programs that the JVM tests launch JVMs behind.
+const TEST_PACKAGES: &[&str] = &["bsdutils", "maven", "util-linux"];
+
+pub fn everything(sh: &Shell) -> Result<()> {
+    // Installing comes first, so that whoever must type a password is still there.
+    packages::apt_install(sh, &[TEST_PACKAGES, guest::PACKAGES].concat())?;
+    Jdk::test_set(sh)?;
+    let kernel_side = ebpf::Toolchain::get(sh)?;
+
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    kernel_side.clippy()?;
+    kernel_side.check_object()?;
+    cmd!(sh, "cargo test --locked --workspace --exclude jvm-tests").run()?;
+    jvm_tests(sh, &[])?;
+    guest::test(sh)?;
+    eprintln!("xtask: everything passed");
+    Ok(())
+}
+
+/// Builds the tests as the user, and runs them as root against the release binary.
+pub fn jvm_tests(sh: &Shell, filter: &[String]) -> Result<()> {
+    packages::apt_install(sh, TEST_PACKAGES)?;
+    let mut settings = vec![
+        setting("JVMSCOPE_BINARY", &workspace::release_binary(sh)?),
+        setting("JVMSCOPE_CLASSES", &workspace::fixture_classes(sh)?),
+    ];
+    for (name, jdk) in Jdk::test_set(sh)? {
+        settings.push(setting(&format!("JVMSCOPE_JDK_{name}"), &jdk.home));
+    }
+    settings.extend(sh.var("JVMSCOPE_SEED").map(|seed| format!("JVMSCOPE_SEED={seed}").into()));
+
+    // The tests parse millions of lines, which takes minutes unoptimised.
+    let build =
+        cmd!(sh, "cargo test --locked --package jvm-tests --no-run --config profile.test.opt-level=1");
+    let tests = workspace::executable(build, "jvm")?;
+    let names = cmd!(sh, "{tests} --list --format terse {filter...}").read()?;
+    ensure!(!names.is_empty(), "no JVM test has {filter:?} in its name");
+
+    let run = root::command(sh, "run tests that load eBPF programs", "env").args(settings);
+    run.arg(tests).args(filter).run().ok().context("the JVM tests did not pass")
+}
+
+fn setting(name: &str, path: &Path) -> OsString {
+    let mut setting = OsString::from(format!("{name}="));
+    setting.push(path);
+    setting
+}

@@ -1,0 +1,62 @@
+//! The checkout, and what is built from it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use xshell::{Cmd, Shell, cmd};
+
+use crate::jdk::Jdk;
+
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
+}
+
+/// An empty folder under `target`, for one task's files.
+pub fn fresh_folder(sh: &Shell, name: &str) -> Result<PathBuf> {
+    let folder = root().join("target/xtask").join(name);
+    sh.remove_path(&folder)?;
+    Ok(sh.create_dir(folder)?)
+}
+
+/// Runs a cargo build, and returns the executable of its target `name`, wherever cargo put it.
+pub fn executable(build: Cmd<'_>, name: &str) -> Result<PathBuf> {
+    eprintln!("$ {build}");
+    let messages = build.arg("--message-format=json-render-diagnostics").read()?;
+    messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .filter(|message| message["target"]["name"] == name)
+        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
+        .with_context(|| format!("cargo built no executable called {name}"))
+}
+
+pub fn release_binary(sh: &Shell) -> Result<PathBuf> {
+    executable(cmd!(sh, "cargo build --release --locked --package jvmscope"), "jvmscope")
+}
+
+/// Compiles the Java fixtures so that every JDK can run them, and returns their class path.
+pub fn fixture_classes(sh: &Shell) -> Result<PathBuf> {
+    let javac = Jdk::debian_17(sh)?.tool("javac");
+    let classes = fresh_folder(sh, "classes")?;
+    let sources = java_sources(&root().join("tests/fixtures"))?;
+    cmd!(sh, "{javac} --release 8 -encoding UTF-8 -Xlint:all -Werror -d {classes} {sources...}")
+        .quiet()
+        .run()
+        .context("cannot compile the fixtures")?;
+    Ok(classes)
+}
+
+fn java_sources(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut sources = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            sources.extend(java_sources(&path)?);
+        } else if path.extension().is_some_and(|extension| extension == "java") {
+            sources.push(path);
+        }
+    }
+    Ok(sources)
+}
