@@ -37,6 +37,15 @@ pub enum Value {
     Text(Rc<str>),
 }
 
+impl Value {
+    pub fn text(&self) -> Option<&Rc<str>> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Int(_) => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Thread {
     pub pid: Pid,

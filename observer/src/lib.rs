@@ -1,5 +1,15 @@
-//! jvmscope traces what a JVM really does, through eBPF.
+//! jvmscope traces what a JVM really does, through eBPF. Its interface is the `jvmscope` command.
 
+mod capture;
+mod cli;
 mod event;
+mod hotspot;
+mod notice;
+mod output;
 mod probe;
 mod script;
+mod session;
+mod stream;
+mod target;
+
+pub use cli::main;

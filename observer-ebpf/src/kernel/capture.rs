@@ -68,8 +68,8 @@ fn emit(spec: &Spec, jvm: &JvmState, thread: &mut ThreadState) -> Option<()> {
     let caches = spec.flags & Spec::CACHE_NAMES != 0;
     thread.header.flags = 0;
     let key = Key::read(spec, jvm, thread);
-    let cached = if caches { key.find() } else { None };
-    if cached.is_some_and(Cached::is_hidden) {
+    let cached = if caches { key.find() } else { Cached::NONE };
+    if cached.is_hidden() {
         return None;
     }
     thread.header = Header {
@@ -83,17 +83,19 @@ fn emit(spec: &Spec, jvm: &JvmState, thread: &mut ThreadState) -> Option<()> {
     };
     if thread.settle(thread.header.time_ns) {
         // The short record leaves out the Java thread id, which seldom changes.
-        if thread.java_id == thread.operands[0] && cached.is_some_and(|cached| cached.send(thread)) {
+        if thread.java_id == thread.operands[0] && cached.send(thread) {
             return Some(());
         }
-        if key.define(spec, thread, caches && cached.is_none()) {
+        let defines = caches && !cached.exists();
+        let sent = if defines { key.define(spec, thread) } else { hit::send_whole(spec, thread, 0) };
+        if sent {
             if spec.flags & (Spec::METHOD_ENTRY | Spec::METHOD_RETURN) != 0 {
                 thread.java_id = thread.operands[0];
             }
             return Some(());
         }
     }
-    lose(spec, jvm, thread, config!(filters_methods) == 0 || cached.is_some_and(Cached::is_known_shown));
+    lose(spec, jvm, thread, config!(filters_methods) == 0 || cached.is_known_shown());
     Some(())
 }
 

@@ -6,7 +6,7 @@
 
 use observer_ebpf::record::Header;
 use observer_ebpf::spec::Spec;
-use observer_ebpf::state::{JvmState, METHOD_SLOTS, MethodSlot};
+use observer_ebpf::state::{JvmState, METHOD_SLOTS};
 
 use crate::hit;
 use crate::maps::{METHODS, RING};
@@ -16,11 +16,12 @@ use crate::thread::ThreadState;
 #[derive(Clone, Copy)]
 pub struct Key([u64; 4]);
 
+/// Not an `Option`: LLVM spills a `None`'s unset payload, and the verifier refuses to read that register.
 #[derive(Clone, Copy)]
 pub struct Cached {
-    slot: &'static MethodSlot,
     index: u32,
     version: u64,
+    verdict: u64,
 }
 
 impl Key {
@@ -34,71 +35,73 @@ impl Key {
     }
 
     /// A key may sit in this slot or its neighbour, so that two hot methods rarely evict each other.
-    fn home(self) -> u32 {
+    fn home(&self) -> u32 {
         const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
         let [epoch, class, method, signature] = self.0;
-        let mixed = (class ^ method.rotate_left(21) ^ signature.rotate_left(42) ^ epoch >> 32).wrapping_mul(MIX);
-        (mixed >> (64 - METHOD_SLOTS.ilog2())) as u32
+        let mixed = class ^ method.rotate_left(21) ^ signature.rotate_left(42) ^ epoch >> 32;
+        (mixed.wrapping_mul(MIX) >> (64 - METHOD_SLOTS.ilog2())) as u32
     }
 
     #[inline(always)]
-    pub fn find(self) -> Option<Cached> {
-        self.at(self.home()).or_else(|| self.at(self.home() ^ 1))
+    pub fn find(&self) -> Cached {
+        let at_home = self.at(self.home());
+        if at_home.exists() { at_home } else { self.at(self.home() ^ 1) }
     }
 
     #[inline(always)]
-    fn at(self, index: u32) -> Option<Cached> {
-        let slot = METHODS.get(index)?;
-        let version = slot.version.get();
+    fn at(&self, index: u32) -> Cached {
+        let Some(slot) = METHODS.get(index) else { return Cached::NONE };
+        let (version, verdict) = (slot.version.get(), slot.verdict.get());
         let differs = |word: usize| slot.key[word].get() ^ self.0[word];
         let other_key = differs(0) | differs(1) | differs(2) | differs(3);
         let changing = version & 1 | (version ^ slot.version.get());
-        (other_key | changing == 0).then_some(Cached { slot, index, version })
+        if other_key | changing == 0 { Cached { index, version, verdict } } else { Cached::NONE }
     }
 
-    /// Sends the event whole, and makes it the definition of a slot unless another thread holds that.
-    #[inline(always)]
-    pub fn define(self, spec: &Spec, thread: &mut ThreadState, cacheable: bool) -> bool {
-        let claim = if cacheable { self.claim(thread.header.time_ns) } else { None };
-        thread.header.slot = claim.map_or(Header::NO_SLOT, |claim| claim.index);
-        let sent = hit::send_whole(spec, thread, claim.map_or(0, |claim| claim.version));
-        if let Some(Cached { slot, .. }) = claim {
-            slot.key[0].set(if sent { self.0[0] } else { 0 });
-            slot.key[1].set(self.0[1]);
-            slot.key[2].set(self.0[2]);
-            slot.key[3].set(self.0[3]);
-            slot.version.increment();
-        }
-        sent
-    }
-
-    /// Locks a slot, and returns the version that it will have.
-    #[inline(always)]
-    fn claim(self, time_ns: u64) -> Option<Cached> {
-        let home_is_live = METHODS.get(self.home())?.key[0].get() == self.0[0];
+    /// Sends the event whole. Unless another thread holds the slot, that also defines it.
+    #[inline(never)]
+    pub fn define(&self, spec: &Spec, thread: &mut ThreadState) -> bool {
+        let home_is_live = METHODS.get(self.home()).is_some_and(|slot| slot.key[0].get() == self.0[0]);
         // The clock is a coin, so that a crowded pair of slots settles.
-        let index = self.home() ^ (u32::from(home_is_live) & (time_ns >> 8) as u32);
-        let slot = METHODS.get(index)?;
+        let index = self.home() ^ (u32::from(home_is_live) & (thread.header.time_ns >> 8) as u32);
+        let Some(slot) = METHODS.get(index) else { return false };
         let version = slot.version.get() & !1;
-        slot.version.replace_if(version, version + 1).then_some(Cached { slot, index, version: version + 2 })
+        if !slot.version.replace_if(version, version + 1) {
+            return hit::send_whole(spec, thread, 0);
+        }
+        thread.header.slot = index;
+        let sent = hit::send_whole(spec, thread, version + 2);
+        slot.key[0].set(if sent { self.0[0] } else { 0 });
+        slot.key[1].set(self.0[1]);
+        slot.key[2].set(self.0[2]);
+        slot.key[3].set(self.0[3]);
+        slot.version.increment();
+        sent
     }
 }
 
 impl Cached {
+    pub const NONE: Self = Self { index: Header::NO_SLOT, version: 2, verdict: 0 };
+
+    pub fn exists(self) -> bool {
+        self.index != Header::NO_SLOT
+    }
+
     pub fn is_hidden(self) -> bool {
-        self.slot.verdict.get() == self.version
+        self.verdict == self.version
     }
 
     pub fn is_known_shown(self) -> bool {
-        self.slot.verdict.get() == self.version + 1
+        self.verdict == self.version + 1
     }
 
     /// False if the ring is full, or the slot has been redefined meanwhile.
     #[inline(always)]
     pub fn send(self, thread: &ThreadState) -> bool {
+        let Some(slot) = METHODS.get(self.index) else { return false };
         let Some(mut place) = RING.reserve::<Header>(0) else { return false };
         place.write(Header { kind: Header::CACHED_METHOD, slot: self.index, ..thread.header });
-        if self.slot.version.get() == self.version {
+        if slot.version.get() == self.version {
             place.submit(sys::NO_WAKEUP);
             true
         } else {

@@ -103,7 +103,9 @@ pub fn thread_state(create: bool) -> Option<&'static mut ThreadState> {
 pub fn read_kernel<T: Pod>(address: u64) -> T {
     let mut value = T::zeroed();
     // SAFETY: the helper writes exactly the size given, and any bytes are a `T`.
-    unsafe { helper::bpf_probe_read_kernel(from_mut(&mut value).cast(), size_of::<T>() as u32, address as _) };
+    unsafe {
+        helper::bpf_probe_read_kernel(from_mut(&mut value).cast(), size_of::<T>() as u32, address as _)
+    };
     value
 }
 
@@ -124,7 +126,14 @@ pub fn read_user_string(into: &mut [u8], address: u64) -> i64 {
 #[inline(always)]
 pub fn send(record: &[u8]) -> bool {
     // SAFETY: the helper only reads the slice.
-    unsafe { helper::bpf_ringbuf_output(handle(&RING), record.as_ptr().cast_mut().cast(), record.len() as u64, NO_WAKEUP) == 0 }
+    unsafe {
+        helper::bpf_ringbuf_output(
+            handle(&RING),
+            record.as_ptr().cast_mut().cast(),
+            record.len() as u64,
+            NO_WAKEUP,
+        ) == 0
+    }
 }
 
 pub fn unread_bytes() -> u64 {

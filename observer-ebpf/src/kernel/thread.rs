@@ -58,7 +58,13 @@ impl ThreadState {
     #[inline(never)]
     pub fn report(&mut self, time_ns: u64) -> bool {
         let record = ThreadRecord {
-            header: Header { kind: Header::THREAD, flags: self.owed as u8, tid: self.tid, time_ns, ..Header::zeroed() },
+            header: Header {
+                kind: Header::THREAD,
+                flags: self.owed as u8,
+                tid: self.tid,
+                time_ns,
+                ..Header::zeroed()
+            },
             instance: self.instance,
             inner_tid: Task::current().inner_tid(),
             gap: self.gap,

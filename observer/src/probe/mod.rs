@@ -4,4 +4,4 @@ mod catalog;
 mod plan;
 
 pub use catalog::{Alias, Catalog, Field, Pairing, Piece};
-pub use plan::{Demand, Mark, Plan, PlannedProbe, Read};
+pub use plan::{Demand, Mark, Plan, Read};

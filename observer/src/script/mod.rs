@@ -20,7 +20,5 @@ mod tests;
 
 pub use catalog::catalog;
 pub use compile::compile;
-pub use diagnostic::ScriptError;
-pub use program::Program;
 pub use run::Evaluator;
 pub use suggest::nearest;

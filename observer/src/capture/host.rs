@@ -1,0 +1,89 @@
+//! What tracing needs of the host: privileges and a kernel, checked before anything is loaded.
+
+use anyhow::{Context, Result, bail, ensure};
+use observer_ebpf::spec::KernelOffsets;
+
+use super::btf::Btf;
+
+const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
+const CAP_SYS_ADMIN: u32 = 21;
+const CAP_PERFMON: u32 = 38;
+const CAP_BPF: u32 = 39;
+
+pub fn check_privileges() -> Result<()> {
+    let status = procfs::process::Process::myself().and_then(|myself| myself.status());
+    let status = status.context("cannot read /proc/self/status; mount /proc")?;
+    let has = |capability: u32| status.capeff >> capability & 1 == 1;
+    let missing: Vec<_> = [(CAP_BPF, "CAP_BPF"), (CAP_PERFMON, "CAP_PERFMON")]
+        .into_iter()
+        .filter_map(|(capability, name)| (!has(capability) && !has(CAP_SYS_ADMIN)).then_some(name))
+        .collect();
+    match (missing.join(" and ").as_str(), status.euid) {
+        ("", _) => Ok(()),
+        (missing, 0) => {
+            bail!("tracing needs {missing}, which this root lacks; grant it to the container or service")
+        }
+        (missing, _) => bail!("tracing needs root, or {missing}; run it with sudo"),
+    }
+}
+
+pub struct Kernel {
+    pub offsets: KernelOffsets,
+    pub has_uprobe_multi: bool,
+}
+
+impl Kernel {
+    pub fn inspect() -> Result<Self> {
+        let release = nix::sys::utsname::uname()?.release().to_string_lossy().into_owned();
+        let data = std::fs::read(KERNEL_BTF).with_context(|| {
+            format!("jvmscope needs Linux 6.1 or later with CONFIG_DEBUG_INFO_BTF and /sys mounted, but on this {release} it cannot read {KERNEL_BTF}")
+        })?;
+        Self::from_btf(&data, &release)
+    }
+
+    fn from_btf(data: &[u8], release: &str) -> Result<Self> {
+        let unusable = || format!("cannot use {KERNEL_BTF} of Linux {release}; a newer jvmscope may");
+        let btf = Btf::parse(data).with_context(unusable)?;
+        // A helper of 6.1 stands for the version, since distributions backport BPF whole.
+        ensure!(
+            btf.has_enumerator("bpf_func_id", "BPF_FUNC_ktime_get_tai_ns"),
+            "Linux {release} is too old: jvmscope needs the sleepable uprobes of Linux 6.1 or later; upgrade the kernel"
+        );
+        Ok(Self {
+            offsets: offsets(&btf).with_context(unusable)?,
+            has_uprobe_multi: btf.has_enumerator("bpf_attach_type", "BPF_TRACE_UPROBE_MULTI"),
+        })
+    }
+}
+
+fn offsets(btf: &Btf<'_>) -> Result<KernelOffsets> {
+    Ok(KernelOffsets {
+        task_pid: btf.offset("task_struct.thread_pid")?,
+        task_leader: btf.offset("task_struct.group_leader")?,
+        task_signal: btf.offset("task_struct.signal")?,
+        task_files: btf.offset("task_struct.files")?,
+        signal_live: btf.offset("signal_struct.live")?,
+        pid_level: btf.offset("pid.level")?,
+        pid_numbers: btf.offset("pid.numbers")?,
+        upid_size: btf.size("upid")?,
+        upid_number: btf.offset("upid.nr")?,
+        upid_namespace: btf.offset("upid.ns")?,
+        namespace_inode: btf.offset("pid_namespace.ns.inum")?,
+        files_table: btf.offset("files_struct.fdt")?,
+        table_files: btf.offset("fdtable.fd")?,
+        file_dentry: btf.offset("file.f_path.dentry")?,
+        dentry_name: btf.offset("dentry.d_name.name")?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_kernel_is_refused_with_the_version_needed() {
+        let error =
+            Kernel::from_btf(&crate::capture::btf::tests::small_btf(), "5.17.0").err().unwrap().to_string();
+        assert!(error.starts_with("Linux 5.17.0 is too old") && error.contains("6.1 or later"), "{error}");
+    }
+}

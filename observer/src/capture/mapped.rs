@@ -1,0 +1,118 @@
+//! Kernel memory mapped into jvmscope: the shared state, and the ring.
+
+use std::io;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use aya::maps::MapData;
+use memmap2::{MmapOptions, MmapRaw};
+use observer_ebpf::record::MAX_RECORD_BYTES;
+use observer_ebpf::state::{Control, METHOD_SLOTS, MethodSlot};
+
+/// A type made only of atomics, which any bytes fit and the kernel may change at any time.
+pub trait AllAtomic: Sync {}
+impl AllAtomic for Control {}
+impl AllAtomic for [MethodSlot; METHOD_SLOTS] {}
+impl AllAtomic for AtomicU64 {}
+
+/// The start of a map, as a `T`.
+pub struct Mapped<T>(MmapRaw, PhantomData<T>);
+
+impl<T: AllAtomic> Mapped<T> {
+    pub fn new(map: &MapData) -> io::Result<Self> {
+        Ok(Self(MmapOptions::new().len(size_of::<T>()).map_raw(&map.fd().as_fd())?, PhantomData))
+    }
+}
+
+impl<T: AllAtomic> Deref for Mapped<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: the mapping is page-aligned, as long as a `T`, and lives as long as `self`.
+        unsafe { &*self.0.as_ptr().cast() }
+    }
+}
+
+const FRAME_BYTES: u64 = 8;
+const BUSY: u32 = 1 << 31;
+const DISCARDED: u32 = 1 << 30;
+/// Every producer reads the consumer's position, so each store to it costs them a cache miss.
+const RELEASE_EVERY_BYTES: u64 = 32 << 10;
+
+/// The reading end of the BPF ring.
+///
+/// aya's releases space after each record, and maps the data twice, which doubles resident memory.
+pub struct Ring {
+    map: MapData,
+    released: Mapped<AtomicU64>,
+    /// The producers' position on a page of its own, the data, then the data's start again.
+    producer_pages: MmapRaw,
+    page_bytes: usize,
+    bytes: u64,
+    position: u64,
+}
+
+impl Ring {
+    pub fn new(map: MapData, bytes: u32) -> io::Result<Self> {
+        let page_bytes = procfs::page_size() as usize;
+        let producer_pages = MmapOptions::new()
+            .offset(page_bytes as u64)
+            .len(page_bytes + bytes as usize + MAX_RECORD_BYTES)
+            .map_raw_read_only(&map.fd().as_fd())?;
+        Ok(Self {
+            released: Mapped::new(&map)?,
+            map,
+            producer_pages,
+            page_bytes,
+            bytes: bytes.into(),
+            position: 0,
+        })
+    }
+
+    /// The position after the last record that has been begun.
+    pub fn end(&self) -> u64 {
+        // SAFETY: the kernel keeps that word at the start of the mapping, and changes it atomically.
+        unsafe { &*self.producer_pages.as_ptr().cast::<AtomicU64>() }.load(Ordering::Acquire)
+    }
+
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// The next record before `end`, unless it is still being written. Earlier ones may be released.
+    pub fn next(&mut self, end: u64) -> Option<&[u8]> {
+        while self.position < end {
+            if self.position - self.released.load(Ordering::Relaxed) >= RELEASE_EVERY_BYTES {
+                self.release();
+            }
+            let offset = self.page_bytes + (self.position & (self.bytes - 1)) as usize;
+            let frame = self.producer_pages.as_ptr().wrapping_add(offset);
+            // SAFETY: each record starts with an aligned length word, which the kernel sets atomically.
+            let word = unsafe { &*frame.cast::<AtomicU32>() }.load(Ordering::Acquire);
+            if word & BUSY != 0 {
+                break;
+            }
+            let length = word & !DISCARDED;
+            self.position += FRAME_BYTES + u64::from(length).next_multiple_of(8);
+            if word & DISCARDED == 0 {
+                let length = (length as usize).min(MAX_RECORD_BYTES);
+                // SAFETY: the record is finished and mapped whole, and stays until a later call releases it.
+                return Some(unsafe { std::slice::from_raw_parts(frame.add(FRAME_BYTES as usize), length) });
+            }
+        }
+        self.release();
+        None
+    }
+
+    fn release(&self) {
+        self.released.store(self.position, Ordering::Release);
+    }
+}
+
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.map.fd().as_fd()
+    }
+}

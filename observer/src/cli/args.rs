@@ -1,0 +1,130 @@
+//! The command line. Its names are a released interface: add, but never rename.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::capture::Links;
+
+const MIN_RING_BYTES: u64 = 256 << 10;
+const MAX_RING_BYTES: u64 = 1 << 30;
+
+/// Trace what a JVM really does: calls, collections, locks, threads and more
+#[derive(Parser)]
+#[command(
+    name = "jvmscope",
+    version,
+    arg_required_else_help = true,
+    args_conflicts_with_subcommands = true,
+    disable_help_subcommand = true,
+    override_usage = "jvmscope (-c CMD | -p PID | -- CMD...) [OPTIONS] [-e SCRIPT | FILE.stp] [ARG]...\n       jvmscope list [PATTERN]",
+    after_help = "Examples:
+  sudo jvmscope -c 'java Hello' --include 'Hello'
+  sudo jvmscope -p 4242 --events gc,thread,class --json
+  sudo jvmscope -p 4242 -e 'probe hotspot.class_loaded { log(class) }'"
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub script: Script,
+    #[command(flatten)]
+    pub target: Target,
+    #[command(flatten)]
+    pub select: Select,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List probes and their variables
+    List {
+        /// Such as 'hotspot.gc_*', or the name of an event group
+        pattern: Option<String>,
+    },
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Scripts")]
+pub struct Script {
+    /// Run this SystemTap-language script
+    #[arg(short = 'e', value_name = "SCRIPT", allow_hyphen_values = true)]
+    pub text: Option<String>,
+    /// A script's file, unless -e is given, then its arguments
+    #[arg(value_name = "FILE.stp | ARG", allow_negative_numbers = true)]
+    pub words: Vec<OsString>,
+    /// List the probes that match
+    #[arg(short = 'l', value_name = "PATTERN")]
+    pub list_names: Option<String>,
+    /// List them with their variables
+    #[arg(short = 'L', value_name = "PATTERN")]
+    pub list_variables: Option<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Target")]
+pub struct Target {
+    /// Launch this command, split into words with no shell, and trace every JVM in it
+    #[arg(short = 'c', value_name = "CMD", conflicts_with_all = ["pids", "words_to_launch"])]
+    pub command_line: Option<String>,
+    /// Attach to a running JVM; may be repeated
+    #[arg(short = 'p', short_alias = 'x', value_name = "PID", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
+    pub pids: Vec<u32>,
+    /// Launch these words
+    #[arg(last = true, value_name = "CMD", conflicts_with = "pids")]
+    pub words_to_launch: Vec<OsString>,
+    /// Stop after this long: 500us, 10ms, 1.5s, 2m
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub duration: Option<Duration>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Selection")]
+pub struct Select {
+    /// Of method, gc, heap, monitor, thread, wait, class, init, jit, safepoint, vm, alloc [default: method,gc,monitor,thread]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub events: Vec<String>,
+    /// Only these method, class, jit and alloc events: com.acme.*, com/acme/Db, Db::query
+    #[arg(long, value_name = "PATTERN")]
+    pub include: Vec<String>,
+    /// Not these, even if included
+    #[arg(long, value_name = "PATTERN")]
+    pub exclude: Vec<String>,
+    /// Only monitor events on locks of this class
+    #[arg(long, value_name = "PATTERN")]
+    pub lock_class: Vec<String>,
+    /// Only threads whose whole Java name matches
+    #[arg(long, value_name = "PATTERN")]
+    pub thread: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct Output {
+    /// Write to this file, not to standard output
+    #[arg(short = 'o', value_name = "FILE")]
+    pub file: Option<PathBuf>,
+    /// One JSON object a line
+    #[arg(long)]
+    pub json: bool,
+    /// The kernel's buffer: a power of two from 256K to 1G
+    #[arg(long, value_name = "SIZE", default_value = "16M", value_parser = ring_size)]
+    pub ring_size: u32,
+    #[arg(long, env = "JVMSCOPE_LINKS", default_value = "auto", hide = true)]
+    pub links: Links,
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text)
+        .map_err(|error| format!("{error}; durations read 500us, 10ms, 1.5s or 2m"))
+}
+
+fn ring_size(text: &str) -> Result<u32, String> {
+    let bytes =
+        parse_size::Config::new().with_binary().parse_size(text).map_err(|error| error.to_string())?;
+    let fits = bytes.is_power_of_two() && (MIN_RING_BYTES..=MAX_RING_BYTES).contains(&bytes);
+    if fits { Ok(bytes as u32) } else { Err("give a power of two from 256K to 1G, such as 64M".into()) }
+}

@@ -1,0 +1,87 @@
+//! Finds where a Java class keeps one of its fields.
+
+use anyhow::{Context, Result, ensure};
+
+use super::Vm;
+use super::memory::{Address, Memory};
+
+const MAX_FIELD_TABLE_BYTES: usize = 1 << 20;
+const ACC_STATIC: u32 = 8;
+
+struct Field {
+    access: u32,
+    name_index: u32,
+    offset: u32,
+}
+
+/// The offset in an instance of a field that `class` itself declares.
+pub fn instance_offset(vm: &Vm, class: Address, name: &str) -> Result<Option<u64>> {
+    let fields = if vm.has("InstanceKlass::_fieldinfo_stream") {
+        parse_stream(&array(vm, vm.field(class, "InstanceKlass::_fieldinfo_stream")?, "Array<u1>::_data", 1)?)
+            .context("a class's field table is cut short")?
+    } else {
+        let count: u16 = vm.field(class, "InstanceKlass::_java_fields_count")?;
+        parse_rows(
+            &array(vm, vm.field(class, "InstanceKlass::_fields")?, "Array<u2>::_data", 2)?,
+            count.into(),
+        )
+    };
+    let constants = vm.field::<Address>(class, "InstanceKlass::_constants")?.plus(vm.size("ConstantPool")?);
+    for field in fields.iter().filter(|field| field.access & ACC_STATIC == 0) {
+        let symbol: Address = vm.memory.read(constants.element(field.name_index.into(), 8))?;
+        if usize::from(vm.field::<u16>(symbol, "Symbol::_length")?) == name.len()
+            && vm.memory.bytes(symbol.plus(vm.offset(&["Symbol::_body"])?), name.len())? == name.as_bytes()
+        {
+            return Ok(Some(field.offset.into()));
+        }
+    }
+    Ok(None)
+}
+
+fn array(vm: &Vm, array: Address, data: &str, element_bytes: usize) -> Result<Vec<u8>> {
+    let bytes = vm.field::<u32>(array, "Array<int>::_length")? as usize * element_bytes;
+    ensure!(bytes <= MAX_FIELD_TABLE_BYTES, "a class's field table claims {bytes} bytes");
+    vm.memory.bytes(array.plus(vm.offset(&[data])?), bytes)
+}
+
+/// Until JDK 20 a field is six 16-bit numbers. The last two hold its offset, above two tag bits.
+fn parse_rows(table: &[u8], count: usize) -> Vec<Field> {
+    let rows = table.as_chunks::<12>().0.iter().take(count);
+    rows.map(|row| bytemuck::cast::<_, [u16; 6]>(*row).map(u32::from))
+        .map(|[access, name_index, _, _, low, high]| Field {
+            access,
+            name_index,
+            offset: (high << 16 | low) >> 2,
+        })
+        .collect()
+}
+
+/// From JDK 21 the table is UNSIGNED5 numbers: two counts, then for each field its name, signature,
+/// offset, access flags and own flags, and one more for each of three of those flags.
+fn parse_stream(mut stream: &[u8]) -> Option<Vec<Field>> {
+    const OPTIONAL_ITEMS: u32 = 1 | 1 << 2 | 1 << 4;
+    let mut next = || unsigned5(&mut stream);
+    let (count, _injected) = (next()?, next()?);
+    let mut fields = Vec::new();
+    for _ in 0..count {
+        let (name_index, _signature, offset, access, flags) = (next()?, next()?, next()?, next()?, next()?);
+        for _ in 0..(flags & OPTIONAL_ITEMS).count_ones() {
+            next()?;
+        }
+        fields.push(Field { access, name_index, offset });
+    }
+    Some(fields)
+}
+
+/// Base 64, lowest digit first. No byte is 0, and one below 192 ends the number.
+fn unsigned5(stream: &mut &[u8]) -> Option<u32> {
+    let mut sum = 0u32;
+    for digit in 0..5 {
+        let byte = *stream.split_off_first()?;
+        sum = sum.wrapping_add(u32::from(byte.checked_sub(1)?) << (6 * digit));
+        if byte < 192 {
+            break;
+        }
+    }
+    Some(sum)
+}

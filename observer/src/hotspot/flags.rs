@@ -1,0 +1,57 @@
+//! The JVM's boolean `-XX` flags, as they really are, whatever set them.
+
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Context, Result, ensure};
+use rustc_hash::FxHashMap;
+
+use super::Vm;
+use super::memory::{Address, Memory, PageCache};
+
+/// A product build has about 1,300.
+const MAX_FLAGS: u64 = 20_000;
+const MAX_NAME_BYTES: usize = 128;
+
+/// Where each flag's value is.
+pub struct Flags(FxHashMap<String, Address>);
+
+impl Flags {
+    pub fn locate(vm: &Vm) -> Result<Self> {
+        let class = if vm.has("JVMFlag::flags") { "JVMFlag" } else { "Flag" };
+        let member = |name: &str| vm.offset(&[&format!("{class}::{name}")]);
+        let cache = PageCache::new(&vm.memory);
+        let table: Address = cache.read(Address(member("flags")?))?;
+        let count: u64 = cache.read(Address(member("numFlags")?))?;
+        ensure!(count <= MAX_FLAGS, "the VM claims to have {count} flags");
+        let (stride, name, value) = (vm.size(class)?, member("_name")?, member("_addr")?);
+        let mut flags = FxHashMap::default();
+        for flag in (0..count).map(|index| table.element(index, stride)) {
+            let name: Address = cache.read(flag.plus(name))?;
+            if !name.is_null() {
+                flags.insert(cache.c_string(name, MAX_NAME_BYTES)?, cache.read(flag.plus(value))?);
+            }
+        }
+        Ok(Self(flags))
+    }
+
+    pub fn exists(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    /// `None` if this JDK has no such flag.
+    pub fn get(&self, vm: &Vm, name: &str) -> Option<bool> {
+        self.0.get(name).and_then(|address| vm.memory.read::<u8>(*address).ok()).map(|value| value != 0)
+    }
+
+    pub fn is_on(&self, vm: &Vm, name: &str) -> bool {
+        self.get(vm, name) == Some(true)
+    }
+
+    /// Only for a launched JVM that has not begun to initialise.
+    pub fn set(&self, vm: &Vm, name: &str, value: bool) -> Result<()> {
+        let address = self.0.get(name).with_context(|| format!("this JDK has no flag {name}"))?;
+        vm.memory
+            .write_all_at(&[value.into()], address.0)
+            .with_context(|| format!("cannot set the flag {name}"))
+    }
+}

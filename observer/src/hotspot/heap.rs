@@ -1,0 +1,136 @@
+//! Reads Java objects, under any collector and any layout of references and headers.
+//!
+//! A collection may move an object during a read, so a string counts only if its class is String's.
+
+use anyhow::{Context, Result, ensure};
+use observer_ebpf::record::MAX_TEXT_BYTES;
+
+use super::memory::{Address, Memory};
+use super::zgc::Zgc;
+use super::{Flags, Vm, fields};
+
+/// With compact headers the class is the top of the mark word.
+const COMPACT_CLASS_SHIFT: u32 = 42;
+
+#[derive(Clone, Copy)]
+struct Compression {
+    base: Address,
+    shift: u32,
+}
+
+impl Compression {
+    /// `owner` is the class that holds the two numbers from JDK 13, and `group` their structure until JDK 22.
+    fn read(vm: &Vm, owner: &str, group: &str) -> Result<Self> {
+        let names = |field: &str| {
+            [
+                format!("{owner}::{field}"),
+                format!("{owner}::{group}.{field}"),
+                format!("Universe::{group}.{field}"),
+            ]
+        };
+        Ok(Self {
+            base: vm.static_value(&names("_base").each_ref().map(String::as_str))?,
+            shift: vm.static_value(&names("_shift").each_ref().map(String::as_str))?,
+        })
+    }
+
+    fn expand(self, narrow: u32) -> Address {
+        if narrow == 0 { Address(0) } else { self.base.plus(u64::from(narrow).wrapping_shl(self.shift)) }
+    }
+}
+
+pub struct Heap {
+    references: Option<Compression>,
+    classes: Option<Compression>,
+    compact_headers: bool,
+    zgc: Option<Zgc>,
+    array_length: u64,
+    array_elements: u64,
+    string_class: Address,
+    string_value: u64,
+    /// JDK 8's strings are always UTF-16, and have none.
+    string_coder: Option<u64>,
+}
+
+/// A class that the VM keeps by name, or null early in start-up.
+pub fn well_known_class(vm: &Vm, name: &str) -> Result<Address> {
+    vm.static_value(&[
+        &format!("vmClasses::_klasses[static_cast<int>(vmClassID::{name}_klass_knum)]"),
+        &format!("SystemDictionary::_well_known_klasses[SystemDictionary::{name}_klass_knum]"),
+    ])
+}
+
+impl Heap {
+    pub fn read(vm: &Vm, flags: &Flags) -> Result<Self> {
+        let string_class = well_known_class(vm, "String")?;
+        let compact_headers = flags.is_on(vm, "UseCompactObjectHeaders");
+        // The flag is going away, and pointers are then always compressed.
+        let compressed_classes = flags.get(vm, "UseCompressedClassPointers").unwrap_or(true);
+        let array_length: u64 = match (compact_headers, compressed_classes) {
+            (true, _) => 8,
+            (false, true) => 12,
+            (false, false) => 16,
+        };
+        Ok(Self {
+            references: (flags
+                .is_on(vm, "UseCompressedOops")
+                .then(|| Compression::read(vm, "CompressedOops", "_narrow_oop")))
+            .transpose()?,
+            classes: compressed_classes
+                .then(|| Compression::read(vm, "CompressedKlassPointers", "_narrow_klass"))
+                .transpose()?,
+            compact_headers,
+            zgc: flags.is_on(vm, "UseZGC").then(|| Zgc::read(vm, flags)).transpose()?,
+            array_length,
+            // JDK 23 stopped aligning small elements to a word.
+            array_elements: (array_length + 4).next_multiple_of(if vm.release()? >= 23 { 4 } else { 8 }),
+            string_class,
+            string_value: fields::instance_offset(vm, string_class, "value")?
+                .context("String has no field `value`")?,
+            string_coder: fields::instance_offset(vm, string_class, "coder")?,
+        })
+    }
+
+    /// The object that a root outside the heap refers to. Roots are never compressed.
+    pub fn root(&self, vm: &Vm, slot: Address) -> Result<Address> {
+        let reference = vm.memory.read(slot)?;
+        self.zgc.as_ref().map_or(Ok(Address(reference)), |zgc| zgc.resolve(vm, reference))
+    }
+
+    pub fn reference(&self, vm: &Vm, object: Address, offset: u64) -> Result<Address> {
+        match self.references {
+            Some(compression) => Ok(compression.expand(vm.memory.read(object.plus(offset))?)),
+            None => self.root(vm, object.plus(offset)),
+        }
+    }
+
+    fn class(&self, vm: &Vm, object: Address) -> Result<Address> {
+        let [mark, second]: [u64; 2] = vm.memory.read(object)?;
+        let narrow = if self.compact_headers { mark >> COMPACT_CLASS_SHIFT } else { second };
+        Ok(self.classes.map_or(Address(second), |compression| compression.expand(narrow as u32)))
+    }
+
+    /// Cut, visibly, past the limit that names have everywhere.
+    pub fn string(&self, vm: &Vm, string: Address) -> Result<String> {
+        ensure!(self.class(vm, string)? == self.string_class, "the object is not a String");
+        let array = self.reference(vm, string, self.string_value)?;
+        let length = vm.memory.read::<u32>(array.plus(self.array_length))? as usize;
+        let (wide, characters) = match self.string_coder {
+            None => (true, length),
+            Some(coder) if vm.memory.read::<u8>(string.plus(coder))? == 0 => (false, length),
+            Some(_) => (true, length / 2),
+        };
+        let bytes = vm
+            .memory
+            .bytes(array.plus(self.array_elements), characters.min(MAX_TEXT_BYTES) << u8::from(wide))?;
+        let mut text: String = if wide {
+            String::from_utf16_lossy(&bytemuck::pod_collect_to_vec(&bytes))
+        } else {
+            bytes.into_iter().map(char::from).collect()
+        };
+        if characters > MAX_TEXT_BYTES {
+            text += &format!("…[cut from {characters} characters]");
+        }
+        Ok(text)
+    }
+}

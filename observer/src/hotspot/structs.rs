@@ -1,0 +1,139 @@
+//! `gHotSpotVMStructs` and `gHotSpotVMTypes`: where each of the VM's fields is, and how large each type.
+
+use std::fs::File;
+
+use anyhow::{Context, Result, bail};
+use bytemuck::Pod;
+use rustc_hash::FxHashMap;
+
+use super::memory::{Address, Memory, PageCache};
+use crate::target::Library;
+
+/// JDK 25 has about 900 fields and 350 types.
+const MAX_ENTRIES: u64 = 20_000;
+const MAX_NAME_BYTES: usize = 256;
+
+pub struct Vm {
+    pub memory: File,
+    /// By `Type::field`: an offset, or the address of a static field.
+    fields: FxHashMap<String, u64>,
+    sizes: FxHashMap<String, u64>,
+    /// Where the VM thread's address is kept. Only the full symbol table says.
+    pub(super) vm_thread: Option<Address>,
+}
+
+/// The addresses of the symbols that lead to the tables, kept from when the library was read.
+pub struct Exports(FxHashMap<&'static str, Address>);
+
+const STRUCT_SYMBOLS: [&str; 7] = [
+    "gHotSpotVMStructs",
+    "gHotSpotVMStructEntryArrayStride",
+    "gHotSpotVMStructEntryTypeNameOffset",
+    "gHotSpotVMStructEntryFieldNameOffset",
+    "gHotSpotVMStructEntryIsStaticOffset",
+    "gHotSpotVMStructEntryOffsetOffset",
+    "gHotSpotVMStructEntryAddressOffset",
+];
+const TYPE_SYMBOLS: [&str; 4] = [
+    "gHotSpotVMTypes",
+    "gHotSpotVMTypeEntryArrayStride",
+    "gHotSpotVMTypeEntryTypeNameOffset",
+    "gHotSpotVMTypeEntrySizeOffset",
+];
+const VM_THREAD_SYMBOL: &str = "_ZN8VMThread10_vm_threadE";
+
+impl Exports {
+    pub fn of(library: &Library) -> Self {
+        let names = STRUCT_SYMBOLS.into_iter().chain(TYPE_SYMBOLS).chain([VM_THREAD_SYMBOL]);
+        Self(names.filter_map(|name| Some((name, Address(library.loaded_symbol(name)?)))).collect())
+    }
+
+    fn values<const N: usize>(&self, memory: &impl Memory, names: [&str; N]) -> Result<[u64; N]> {
+        let mut values = [0; N];
+        for (value, name) in values.iter_mut().zip(names) {
+            *value = memory.read(
+                *self
+                    .0
+                    .get(name)
+                    .with_context(|| format!("its libjvm has no {name}, so it is not HotSpot"))?,
+            )?;
+        }
+        Ok(values)
+    }
+}
+
+/// Calls `visit` with each entry and its type's name, up to the entry that has none.
+fn walk(
+    memory: &impl Memory,
+    [table, stride, type_name]: [u64; 3],
+    mut visit: impl FnMut(Address, String) -> Result<()>,
+) -> Result<()> {
+    for index in 0..MAX_ENTRIES {
+        let entry = Address(table).element(index, stride);
+        let name: Address = memory.read(entry.plus(type_name))?;
+        if name.is_null() {
+            return Ok(());
+        }
+        visit(entry, memory.c_string(name, MAX_NAME_BYTES)?)?;
+    }
+    bail!("a table of the VM has more than {MAX_ENTRIES} entries")
+}
+
+impl Vm {
+    /// The library's constructors must have run.
+    pub fn read(memory: File, exports: &Exports) -> Result<Self> {
+        let cache = PageCache::new(&memory);
+        let mut fields = FxHashMap::default();
+        let [table, stride, type_name, field_name, is_static, offset, address] =
+            exports.values(&cache, STRUCT_SYMBOLS)?;
+        walk(&cache, [table, stride, type_name], |entry, owner| {
+            let name = cache.c_string(cache.read(entry.plus(field_name))?, MAX_NAME_BYTES)?;
+            let place = if cache.read::<u32>(entry.plus(is_static))? == 0 { offset } else { address };
+            fields.insert(format!("{owner}::{name}"), cache.read(entry.plus(place))?);
+            Ok(())
+        })?;
+        let mut sizes = FxHashMap::default();
+        let [table, stride, type_name, size] = exports.values(&cache, TYPE_SYMBOLS)?;
+        walk(&cache, [table, stride, type_name], |entry, name| {
+            sizes.insert(name, cache.read(entry.plus(size))?);
+            Ok(())
+        })?;
+        Ok(Self { memory, fields, sizes, vm_thread: exports.0.get(VM_THREAD_SYMBOL).copied() })
+    }
+
+    pub(super) fn has(&self, field: &str) -> bool {
+        self.fields.contains_key(field)
+    }
+
+    /// The offset of a field, by the first of its names in the various JDKs that this one has.
+    pub(super) fn offset(&self, names: &[&str]) -> Result<u64> {
+        let found = names.iter().find_map(|name| self.fields.get(*name));
+        found.copied().with_context(|| format!("this JDK does not export {}", names.join(" or ")))
+    }
+
+    pub(super) fn static_value<T: Pod>(&self, names: &[&str]) -> Result<T> {
+        self.memory.read(Address(self.offset(names)?))
+    }
+
+    pub(super) fn field<T: Pod>(&self, object: Address, name: &str) -> Result<T> {
+        self.memory.read(object.plus(self.offset(&[name])?))
+    }
+
+    pub(super) fn size(&self, name: &str) -> Result<u64> {
+        self.sizes.get(name).copied().with_context(|| format!("this JDK does not export the type {name}"))
+    }
+
+    /// The JDK's feature release, such as 17.
+    pub fn release(&self) -> Result<u32> {
+        // JDK 8's VM calls itself 25. JDK 25 exports only the VM's number.
+        match self.offset(&["JDK_Version::_current"]) {
+            Ok(current) => Ok(self.field::<u8>(Address(current), "JDK_Version::_major")?.into()),
+            Err(_) => self.static_value(&["Abstract_VM_Version::_vm_major_version"]),
+        }
+    }
+
+    /// Whether start-up has come far enough for the flags to be final.
+    pub fn has_heap(&self) -> bool {
+        self.static_value::<Address>(&["Universe::_collectedHeap"]).is_ok_and(|heap| !heap.is_null())
+    }
+}

@@ -1,0 +1,88 @@
+//! The JVM's threads and their whole names, by the id that each has in the JVM's own pid namespace.
+
+use anyhow::{Context, Result, ensure};
+use rustc_hash::FxHashMap;
+
+use super::heap::{Heap, well_known_class};
+use super::memory::{Address, Memory};
+use super::{Flags, Vm, fields};
+
+const MAX_THREADS: usize = 1 << 17;
+/// A read that a collection disturbed differs from the next.
+const READ_ATTEMPTS: usize = 4;
+
+pub struct ThreadDirectory {
+    heap: Heap,
+    name_field: u64,
+    /// As last listed. Each is checked before use.
+    java_threads: FxHashMap<u32, Address>,
+}
+
+impl ThreadDirectory {
+    /// Fails early in start-up, before the VM has loaded `Thread`.
+    pub fn open(vm: &Vm, flags: &Flags) -> Result<Self> {
+        let name_field = fields::instance_offset(vm, well_known_class(vm, "Thread")?, "name")?;
+        let name_field = name_field.context("Thread has no field `name`")?;
+        Ok(Self { heap: Heap::read(vm, flags)?, name_field, java_threads: FxHashMap::default() })
+    }
+
+    /// Lists the threads anew.
+    pub fn refresh(&mut self, vm: &Vm) -> Result<()> {
+        let with_id = |thread| Some((thread_id(vm, thread).ok()?, thread));
+        self.java_threads = list(vm)?.into_iter().filter_map(with_id).collect();
+        Ok(())
+    }
+
+    pub fn listed(&self) -> impl Iterator<Item = u32> {
+        self.java_threads.keys().copied()
+    }
+
+    /// `None` for a thread that was not listed, has gone, or has no `Thread` object yet.
+    pub fn name(&self, vm: &Vm, id: u32) -> Option<String> {
+        let Some(&thread) = self.java_threads.get(&id) else {
+            let vm_thread = vm.memory.read(vm.vm_thread?).ok()?;
+            return (thread_id(vm, vm_thread).ok()? == id).then(|| "VM Thread".into());
+        };
+        let mut last = None;
+        for _ in 0..READ_ATTEMPTS {
+            let name = self.read_name(vm, thread).ok();
+            if name.is_some() && name == last {
+                return name.filter(|_| thread_id(vm, thread).ok() == Some(id));
+            }
+            last = name;
+        }
+        None
+    }
+
+    fn read_name(&self, vm: &Vm, thread: Address) -> Result<String> {
+        let mut slot = thread.plus(vm.offset(&["JavaThread::_threadObj"])?);
+        // From JDK 16 the field is a handle, and the reference is behind it.
+        if vm.release()? >= 16 {
+            slot = vm.memory.read(slot)?;
+        }
+        let object = self.heap.root(vm, slot)?;
+        self.heap.string(vm, self.heap.reference(vm, object, self.name_field)?)
+    }
+}
+
+fn thread_id(vm: &Vm, thread: Address) -> Result<u32> {
+    let os_thread =
+        vm.memory.read(thread.plus(vm.offset(&["Thread::_osthread", "JavaThread::_osthread"])?))?;
+    vm.field(os_thread, "OSThread::_thread_id")
+}
+
+fn list(vm: &Vm) -> Result<Vec<Address>> {
+    if let Ok(mut thread) = vm.static_value::<Address>(&["Threads::_thread_list"]) {
+        let mut threads = Vec::new();
+        while !thread.is_null() {
+            ensure!(threads.len() < MAX_THREADS, "the JVM lists more than {MAX_THREADS} threads");
+            threads.push(thread);
+            thread = vm.field(thread, "JavaThread::_next")?;
+        }
+        return Ok(threads);
+    }
+    let list: Address = vm.static_value(&["ThreadsSMRSupport::_java_thread_list"])?;
+    let count = vm.field::<u32>(list, "ThreadsList::_length")? as usize;
+    ensure!(count <= MAX_THREADS, "the JVM lists more than {MAX_THREADS} threads");
+    Ok(bytemuck::pod_collect_to_vec(&vm.memory.bytes(vm.field(list, "ThreadsList::_threads")?, count * 8)?))
+}

@@ -1,0 +1,150 @@
+//! Follows ZGC's references, which carry colour bits and may still name where an object used to be.
+//!
+//! ZGC mends a reference only when the program next loads it, so an idle thread's stay stale for as
+//! long as a whole cycle. The forwarding tables say where the object went.
+
+use anyhow::{Context, Result, ensure};
+
+use super::memory::{Address, Memory};
+use super::{Flags, Vm};
+
+const GRANULE_SHIFT: u32 = 21;
+const MAX_PROBES: u64 = 4096;
+const MAX_HEAP_STRUCT_BYTES: u64 = 1 << 20;
+/// A generational reference has one of four remap bits set: bit 0 of its number flips with each young
+/// relocation, and bit 1 with each old one.
+const REMAP_SHIFT: u32 = 12;
+const REMEMBERED_BITS: u64 = 0b11 << 4;
+
+pub struct Zgc {
+    /// The letter that its classes begin with: JDK 21 has the single-generation collector as X.
+    prefix: char,
+    globals: Address,
+    /// The arrays that map a granule of the heap to its forwarding, if it is being emptied.
+    tables: Tables,
+}
+
+enum Tables {
+    /// JDK 11's are not followed. A stale reference there finds the old copy, or fails the class check.
+    Unknown,
+    Single(Address),
+    Generational {
+        young: Address,
+        old: Address,
+    },
+}
+
+impl Zgc {
+    pub fn read(vm: &Vm, flags: &Flags) -> Result<Self> {
+        let prefix = if flags.get(vm, "ZGenerational") == Some(false) { 'X' } else { 'Z' };
+        let offset = |name: &str| vm.offset(&[&name.replace('Z', &prefix.to_string())]);
+        let globals = vm.memory.read(Address(offset("ZGlobalsForVMStructs::_instance_p")?))?;
+        let heap =
+            vm.static_value::<Address>(&["Universe::_collectedHeap"])?.plus(offset("ZCollectedHeap::_heap")?);
+        let array = |table: Address| vm.memory.read(table.plus(offset("ZGranuleMapForForwarding::_map")?));
+        let tables = if let Ok(table) = offset("ZHeap::_forwarding_table") {
+            Tables::Single(array(heap.plus(table))?)
+        } else if vm.has("ZGlobalsForVMStructs::_ZPointerLoadGoodMask") {
+            let (young, old) = generation_tables(vm, heap)?;
+            Tables::Generational { young: array(young)?, old: array(old)? }
+        } else {
+            Tables::Unknown
+        };
+        Ok(Self { prefix, globals, tables })
+    }
+
+    fn offset(&self, vm: &Vm, name: &str) -> Result<u64> {
+        vm.offset(&[&name.replace('Z', &self.prefix.to_string())])
+    }
+
+    fn global(&self, vm: &Vm, name: &str) -> Result<u64> {
+        let place = self.offset(vm, &format!("ZGlobalsForVMStructs::{name}"))?;
+        vm.memory.read(vm.memory.read(self.globals.plus(place))?)
+    }
+
+    pub fn resolve(&self, vm: &Vm, reference: u64) -> Result<Address> {
+        let (address, candidates) = match self.tables {
+            _ if reference == 0 => return Ok(Address(0)),
+            Tables::Unknown => return Ok(Address(reference)),
+            Tables::Single(table) => {
+                let stale = reference & self.global(vm, "_ZAddressWeakBadMask")? != 0;
+                (reference, if stale { vec![table] } else { vec![] })
+            }
+            Tables::Generational { young, old } => {
+                let remap = |bits: u64| (bits >> REMAP_SHIFT & 0xf).trailing_zeros();
+                let good = remap(self.global(vm, "_ZPointerLoadGoodMask")?);
+                // arm64 stores those bits inverted, under an address that does not move with them.
+                let (own, shift) = match cfg!(target_arch = "aarch64") {
+                    true => (remap(!reference), 16),
+                    false => (remap(reference), REMAP_SHIFT + 1 + remap(reference)),
+                };
+                let candidates = match own ^ good {
+                    0 => vec![],
+                    1 => vec![young],
+                    2 => vec![old],
+                    _ if reference & REMEMBERED_BITS == REMEMBERED_BITS => vec![old],
+                    _ => vec![young, old],
+                };
+                (reference.checked_shr(shift).unwrap_or(0), candidates)
+            }
+        };
+        let offset_mask = self.global(vm, "_ZAddressOffsetMask")?;
+        let from = address & offset_mask;
+        for table in candidates {
+            let forwarding: Address = vm.memory.read(table.element(from >> GRANULE_SHIFT, 8))?;
+            if !forwarding.is_null() {
+                // With no entry yet, the object is still where it was.
+                return Ok(Address(
+                    address & !offset_mask | self.forwarded(vm, forwarding, from)?.unwrap_or(from),
+                ));
+            }
+        }
+        Ok(Address(address))
+    }
+
+    /// Searches the open-addressed table that follows a forwarding. An entry is a used bit, 45 bits of
+    /// new offset, and the object's index in its old page.
+    fn forwarded(&self, vm: &Vm, forwarding: Address, from: u64) -> Result<Option<u64>> {
+        let field = |name: &str| vm.memory.read::<u64>(forwarding.plus(self.offset(vm, name)?));
+        let in_page = from.wrapping_sub(field("ZForwarding::_virtual")?);
+        let index = in_page.wrapping_shr(field("ZForwarding::_object_alignment_shift")? as u32);
+        let mask = field("ZForwarding::_entries")?.wrapping_sub(1);
+        let entries = forwarding.plus(vm.size(&format!("{}Forwarding", self.prefix))?);
+        for probe in 0..MAX_PROBES {
+            let entry: u64 =
+                vm.memory.read(entries.element((u64::from(wang_hash(index as u32)) + probe) & mask, 8))?;
+            if entry & 1 == 0 {
+                break;
+            }
+            if entry >> 46 == index {
+                return Ok(Some(entry >> 1 & ((1 << 45) - 1)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// The generations are not exported, but sit inside the heap's structure, and each starts alike: its
+/// number (0 for young), the addresses of the heap's allocator and page table, then its forwarding table.
+fn generation_tables(vm: &Vm, heap: Address) -> Result<(Address, Address)> {
+    let size = vm.size("ZHeap")?;
+    ensure!(size <= MAX_HEAP_STRUCT_BYTES, "ZHeap claims {size} bytes");
+    let words: Vec<u64> = bytemuck::pod_collect_to_vec(&vm.memory.bytes(heap, size as usize)?);
+    let links = [
+        heap.plus(vm.offset(&["ZHeap::_page_allocator"])?).0,
+        heap.plus(vm.offset(&["ZHeap::_page_table"])?).0,
+    ];
+    let table = |generation: u8| {
+        let at = words.windows(3).position(|start| start[0] as u8 == generation && start[1..] == links);
+        at.map(|at| heap.element(at as u64 + 3, 8)).context("ZGC's generations are not laid out as expected")
+    };
+    Ok((table(0)?, table(1)?))
+}
+
+/// Thomas Wang's 32-bit integer hash.
+fn wang_hash(key: u32) -> u32 {
+    let key = (!key).wrapping_add(key << 15);
+    let key = (key ^ key >> 12).wrapping_mul(5);
+    let key = (key ^ key >> 4).wrapping_mul(2057);
+    key ^ key >> 16
+}

@@ -1,0 +1,114 @@
+//! One JSON object a line. Field names are a released interface: add, but never rename.
+
+use super::push_number;
+use crate::event::{Event, Flow, Loss, Origin, Pid, Sink, Thread, Time, Value, escape_controls};
+use crate::probe::Alias;
+
+pub struct JsonSink {
+    /// By probe: its name, and the name of each of its values.
+    probes: Vec<(String, Vec<String>)>,
+}
+
+impl JsonSink {
+    pub fn new(aliases: &[&Alias]) -> Self {
+        let names = |alias: &&Alias| {
+            (alias.name.clone(), alias.fields.iter().map(|field| field.name.clone()).collect())
+        };
+        Self { probes: aliases.iter().map(names).collect() }
+    }
+}
+
+fn push_key(out: &mut Vec<u8>, key: &str) {
+    out.extend_from_slice(b",\"");
+    out.extend_from_slice(key.as_bytes());
+    out.extend_from_slice(b"\":");
+}
+
+fn push_integer(out: &mut Vec<u8>, key: &str, number: impl itoa::Integer) {
+    push_key(out, key);
+    push_number(out, number);
+}
+
+fn push_true(out: &mut Vec<u8>, key: &str) {
+    push_key(out, key);
+    out.extend_from_slice(b"true");
+}
+
+fn push_string(out: &mut Vec<u8>, key: &str, text: &str) {
+    push_key(out, key);
+    let start = out.len();
+    let _ = serde_json::to_writer(&mut *out, text);
+    // JSON allows DEL and the C1 controls as they are, but a terminal would act on them.
+    if out[start..].iter().any(|byte| *byte >= 0x7f) {
+        for c in String::from_utf8_lossy(&out.split_off(start)).chars() {
+            let mut bytes = [0; 4];
+            let plain = &*c.encode_utf8(&mut bytes);
+            match escape_controls(plain) == plain {
+                true => out.extend_from_slice(plain.as_bytes()),
+                false => out.extend_from_slice(format!("\\u{:04x}", u32::from(c)).as_bytes()),
+            }
+        }
+    }
+}
+
+fn open(out: &mut Vec<u8>, time: Time, pid: Pid, thread: Option<&Thread>, probe: &str, depth: u32) {
+    out.extend_from_slice(b"{\"time_ns\":");
+    push_number(out, time.unix_ns);
+    push_integer(out, "pid", pid.0);
+    if let Some(thread) = thread {
+        push_integer(out, "tid", thread.tid.0);
+        push_string(out, "thread", thread.name());
+        if thread.java_name.is_none() {
+            push_true(out, "thread_fallback");
+        }
+    }
+    push_string(out, "probe", probe);
+    push_integer(out, "depth", depth);
+}
+
+impl Sink for JsonSink {
+    fn event(&mut self, event: &Event<'_>, out: &mut Vec<u8>) -> Flow {
+        if event.origin == Origin::Unmatched {
+            return Flow::Continue;
+        }
+        let (probe, fields) = &self.probes[event.probe.index()];
+        open(out, event.time, event.thread.pid, Some(event.thread), probe, event.depth);
+        for (name, value) in fields.iter().zip(event.values) {
+            match value {
+                Value::Int(number) => push_integer(out, name, *number),
+                Value::Text(text) => push_string(out, name, text),
+            }
+        }
+        if let Some(duration) = event.duration_ns {
+            push_integer(out, "duration_ns", duration);
+        }
+        match event.origin {
+            Origin::Unwound => push_true(out, "unwound"),
+            Origin::EntryLost => push_true(out, "entry_lost"),
+            Origin::Fired | Origin::Unmatched => {}
+        }
+        out.extend_from_slice(b"}\n");
+        Flow::Continue
+    }
+
+    fn loss(&mut self, loss: &Loss<'_>, out: &mut Vec<u8>) {
+        open(out, loss.time, loss.pid, loss.thread, "jvmscope.lost", loss.depth);
+        push_integer(out, "count", loss.count);
+        out.extend_from_slice(b"}\n");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_text_survives_and_no_control_is_left_bare() {
+        let text = "q\"\\\n\x1b\x7f\u{9b}\u{2028}é𐐀";
+        let mut out = b"{\"a\":0".to_vec();
+        push_string(&mut out, "text", text);
+        let line = String::from_utf8(out).unwrap() + "}";
+        assert_eq!(escape_controls(&line), line);
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&line).unwrap()["text"], text);
+    }
+}

@@ -1,0 +1,120 @@
+//! Standard output or `-o FILE`, written in whole lines.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{FileTypeExt, fchown};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use crate::target::Invoker;
+
+/// An unfinished line waits for its end only up to this length.
+const MAX_HELD_BYTES: usize = 1 << 20;
+
+pub struct Writer {
+    file: File,
+    path: Option<PathBuf>,
+    /// Made by this run, and so to be removed if the run never starts.
+    created: bool,
+    /// The most that one write may hold.
+    write_limit: usize,
+    /// The reader has gone.
+    pub closed: bool,
+}
+
+impl Writer {
+    /// An existing file keeps its contents until [`Writer::start`].
+    pub fn open(path: Option<&Path>, launches: bool) -> Result<Self> {
+        let (file, created) = match path {
+            None => (io::stdout().as_fd().try_clone_to_owned()?.into(), false),
+            Some(path) => create(path).with_context(|| format!("cannot write to {}", path.display()))?,
+        };
+        let kind = File::metadata(&file)?.file_type();
+        // The command may write to the same pipe, and only writes up to this size are never interleaved.
+        let write_limit =
+            if launches && (kind.is_fifo() || kind.is_socket()) { libc::PIPE_BUF } else { usize::MAX };
+        Ok(Self { file, path: path.map(Path::to_owned), created, write_limit, closed: false })
+    }
+
+    pub fn wants_colour(&self) -> bool {
+        let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        self.file.is_terminal() && set("NO_COLOR").is_none() && set("TERM").is_none_or(|term| term != "dumb")
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        self.created = false;
+        if self.path.is_some() && self.file.metadata()?.is_file() {
+            self.file.set_len(0).with_context(|| self.failure())?;
+        }
+        Ok(())
+    }
+
+    /// Writes and removes the whole lines of `buffer`.
+    pub fn write_lines(&mut self, buffer: &mut Vec<u8>) -> Result<()> {
+        let whole = memchr::memrchr(b'\n', buffer).map_or(0, |last| last + 1);
+        let length = if buffer.len() - whole > MAX_HELD_BYTES { buffer.len() } else { whole };
+        let written = self.write_all(&buffer[..length]);
+        buffer.drain(..length);
+        written
+    }
+
+    pub fn write_all(&mut self, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() && !self.closed {
+            let length = match bytes.get(..self.write_limit) {
+                Some(most) => memchr::memrchr(b'\n', most).map_or(most.len(), |last| last + 1),
+                None => bytes.len(),
+            };
+            match self.file.write(&bytes[..length]) {
+                Ok(written) => bytes = &bytes[written..],
+                Err(error) => match error.kind() {
+                    ErrorKind::BrokenPipe => self.closed = true,
+                    ErrorKind::Interrupted => {}
+                    // Whatever shares the descriptor may have made it non-blocking.
+                    ErrorKind::WouldBlock => {
+                        let _ = poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLOUT)], PollTimeout::NONE);
+                    }
+                    _ => return Err(error).with_context(|| self.failure()),
+                },
+            }
+        }
+        Ok(())
+    }
+
+    fn failure(&self) -> String {
+        let place = self.path.as_ref().map_or("standard output".into(), |path| path.display().to_string());
+        format!("cannot write to {place}, so the trace ends there")
+    }
+}
+
+/// Only a file that is new is given to the user behind sudo, so that a link cannot hand them another.
+fn create(path: &Path) -> Result<(File, bool)> {
+    match File::create_new(path) {
+        Ok(file) => {
+            if let Some(invoker) = Invoker::from_environment()? {
+                fchown(&file, Some(invoker.uid.into()), Some(invoker.gid.into()))?;
+            }
+            Ok((file, true))
+        }
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            Ok((File::options().write(true).open(path)?, false))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+impl AsFd for Writer {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        if let Some(path) = self.path.as_ref().filter(|_| self.created) {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}

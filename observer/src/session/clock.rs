@@ -1,0 +1,74 @@
+//! The stream's clocks: one that never runs backwards, and one for each JVM that stands still while it is paused.
+
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+
+use crate::event::Time;
+
+fn read(clock: ClockId) -> u64 {
+    clock_gettime(clock).map_or(0, |time| Duration::from(time).as_nanos() as u64)
+}
+
+pub fn monotonic_ns() -> u64 {
+    read(ClockId::CLOCK_MONOTONIC)
+}
+
+pub struct Clock {
+    unix_offset_ns: u64,
+    latest_ns: u64,
+}
+
+impl Clock {
+    pub fn new() -> Self {
+        Self { unix_offset_ns: read(ClockId::CLOCK_REALTIME).wrapping_sub(monotonic_ns()), latest_ns: 0 }
+    }
+
+    /// A thread reads the time and then takes its place in the ring, so a record can follow one with a
+    /// later time. At that later time its thread was still inside the probe, so it is as true a time.
+    pub fn advance(&mut self, monotonic_ns: u64, pauses: &Pauses) -> Time {
+        self.latest_ns = self.latest_ns.max(monotonic_ns);
+        self.latest(pauses)
+    }
+
+    pub fn latest(&self, pauses: &Pauses) -> Time {
+        Time {
+            unix_ns: self.latest_ns.wrapping_add(self.unix_offset_ns),
+            running_ns: pauses.running_ns(self.latest_ns),
+        }
+    }
+}
+
+/// Only the last pause is kept apart: a JVM is continued only once the records before its pause are read.
+#[derive(Default)]
+pub struct Pauses {
+    earlier_ns: u64,
+    last: std::ops::Range<u64>,
+}
+
+impl Pauses {
+    pub fn add(&mut self, from_ns: u64, to_ns: u64) {
+        self.earlier_ns += self.last.end - self.last.start;
+        let from_ns = from_ns.max(self.last.end);
+        self.last = from_ns..to_ns.max(from_ns);
+    }
+
+    fn running_ns(&self, monotonic_ns: u64) -> u64 {
+        let in_last = monotonic_ns.clamp(self.last.start, self.last.end) - self.last.start;
+        monotonic_ns.saturating_sub(self.earlier_ns + in_last)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn running_time_stands_still_in_pauses() {
+        let mut pauses = Pauses::default();
+        pauses.add(100, 150);
+        assert_eq!([90, 120, 160].map(|time| pauses.running_ns(time)), [90, 100, 110]);
+        pauses.add(200, 300);
+        assert_eq!([190, 250, 310].map(|time| pauses.running_ns(time)), [140, 150, 160]);
+    }
+}

@@ -1,0 +1,104 @@
+//! Ends a run: signals and `--duration`, served on a thread of their own since the reader may be blocked on its output.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nix::sys::signal::Signal;
+use observer_ebpf::state::Control;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::capture::Mapped;
+use crate::notice;
+use crate::target::LaunchControl;
+
+/// `timeout` and the like send one request as two signals.
+const SAME_REQUEST: Duration = Duration::from_secs(1);
+
+pub struct Ending {
+    control: Arc<Mapped<Control>>,
+    pub launch: OnceLock<Arc<LaunchControl>>,
+    /// Tracing ended before the launched command did.
+    cut_short: AtomicBool,
+}
+
+impl Ending {
+    /// Catches signals from here on.
+    pub fn watch(control: Arc<Mapped<Control>>) -> Result<(Arc<Self>, tokio::runtime::Handle)> {
+        let ending = Arc::new(Self { control, launch: OnceLock::new(), cut_short: AtomicBool::new(false) });
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let ignored = procfs::process::Process::myself()?.status()?.sigign;
+        for kind in [
+            Signal::SIGINT,
+            Signal::SIGTERM,
+            Signal::SIGHUP,
+            Signal::SIGQUIT,
+            Signal::SIGUSR1,
+            Signal::SIGUSR2,
+        ] {
+            // Under nohup, the command must inherit that too.
+            if kind == Signal::SIGHUP && ignored >> (kind as u32 - 1) & 1 == 1 {
+                continue;
+            }
+            let mut arrivals = runtime.block_on(async { signal(SignalKind::from_raw(kind as i32)) })?;
+            let ending = ending.clone();
+            runtime.spawn(async move {
+                let mut first = None;
+                while arrivals.recv().await.is_some() {
+                    ending.on_signal(kind, first.get_or_insert_with(Instant::now).elapsed() > SAME_REQUEST);
+                }
+            });
+        }
+        let handle = runtime.handle().clone();
+        std::thread::Builder::new()
+            .name("signals".into())
+            .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+        Ok((ending, handle))
+    }
+
+    pub async fn after(self: Arc<Self>, duration: Duration) {
+        tokio::time::sleep(duration).await;
+        self.end_now();
+    }
+
+    fn on_signal(&self, kind: Signal, repeated: bool) {
+        if kind != Signal::SIGINT && self.launch.get().is_some_and(|launch| launch.signal(kind)) {
+            return;
+        }
+        if matches!(kind, Signal::SIGUSR1 | Signal::SIGUSR2) {
+            return;
+        }
+        if repeated && self.has_ended() {
+            notice::warn("interrupted again: leaving at once, without the events still unwritten");
+            std::process::exit(1);
+        }
+        self.end_now();
+    }
+
+    /// Stops the probes, and asks a launched command to end.
+    pub fn end_now(&self) {
+        if !self.stop_probes() {
+            self.cut_short.store(true, SeqCst);
+            if let Some(launch) = self.launch.get() {
+                launch.signal(Signal::SIGTERM);
+                launch.continue_all();
+            }
+        }
+    }
+
+    /// Returns whether they were stopped already.
+    pub fn stop_probes(&self) -> bool {
+        self.control.disarmed.store(1, SeqCst);
+        self.control.stopped.swap(1, SeqCst) != 0
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.control.stopped.load(SeqCst) != 0
+    }
+
+    pub fn was_cut_short(&self) -> bool {
+        self.cut_short.load(SeqCst)
+    }
+}

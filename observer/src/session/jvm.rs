@@ -1,0 +1,225 @@
+//! One traced JVM, from attaching to it, or holding it at start-up, until its probes are live.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::clock::Pauses;
+use super::coverage;
+use super::names::Names;
+use super::probes::{Hook, Probe};
+use crate::capture::{Attachment, Capture};
+use crate::event::Pid;
+use crate::hotspot::{self, Exports, Flags, Vm};
+use crate::notice;
+use crate::stream::Spans;
+use crate::target::{Library, Lifeline, Process};
+
+/// A process younger than this may be a JVM that has not come up yet, as after `java ... &`.
+const STARTING_UP: Duration = Duration::from_millis(1500);
+
+pub struct Jvm {
+    pub process: Arc<Process>,
+    pub attachment: Attachment,
+    pub stage: Stage,
+    /// `None` until a launched JVM's tables can be read.
+    pub names: Option<Names>,
+    pub pauses: Pauses,
+    pub spans: Spans,
+    /// The part of the kernel's count of losses that thread records have carried.
+    pub reported_losses: u64,
+    exports: Exports,
+    /// It was started with `-XX:+ExtendedDTraceProbes`, which it does not know.
+    wants_all_flags: bool,
+    _lifeline: Option<Lifeline>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// Launched, and its flags are not set yet.
+    Starting,
+    Traced,
+    /// Launched, and unable to serve. Only its options are translated.
+    Skipped,
+}
+
+/// A running JVM that has been read and not yet touched.
+pub struct Candidate {
+    process: Process,
+    library: Library,
+    exports: Exports,
+    vm: Vm,
+}
+
+impl Candidate {
+    pub fn examine(pid: Pid) -> Result<Self> {
+        let process = Process::open(pid)?;
+        loop {
+            let starting = process.age().is_some_and(|age| age < STARTING_UP) && !process.has_exited();
+            match Self::read(&process) {
+                Ok((library, ..)) if !library.has_hotspot_marks() => {
+                    return Err(coverage::no_probes(pid, &library));
+                }
+                Ok((library, exports, vm)) if vm.has_heap() || !starting => {
+                    return Ok(Self { process, library, exports, vm });
+                }
+                Err(error) if !starting => return Err(Process::open(pid).err().unwrap_or(error)),
+                _ => std::thread::sleep(Duration::from_millis(10)),
+            }
+        }
+    }
+
+    fn read(process: &Process) -> Result<(Library, Exports, Vm)> {
+        let (pid, program) = (process.pid, process.executable());
+        let library = Library::find(process)?.ok_or_else(|| {
+            anyhow!("pid {pid} is not a JVM: {} has no libjvm.so loaded; find the JVM's pid with `jps` or `pgrep -a java`", program.display())
+        })?;
+        let exports = Exports::of(&library);
+        let vm = Vm::read(process.memory(false)?, &exports)
+            .with_context(|| format!("cannot read the VM of pid {pid}"))?;
+        Ok((library, exports, vm))
+    }
+
+    pub fn attach(self, capture: &mut Capture, probes: &[Probe]) -> Result<Jvm> {
+        let Self { process, library, exports, vm } = self;
+        let pid = process.pid;
+        let flags = Flags::locate(&vm).with_context(|| format!("cannot read the flags of pid {pid}"))?;
+        let sites = coverage::choose_sites(pid, probes, &library, |flag| flags.is_on(&vm, flag))?;
+        coverage::warn_of_faults(pid, probes, &vm, &flags);
+        let description = describe(&process, &vm);
+        let attachment = capture.attach(pid, &library, &sites)?;
+        let mut jvm = Jvm::new(Arc::new(process), attachment, Stage::Traced, exports, None);
+        // The kernel reports only an end that comes after the attach.
+        if jvm.process.has_exited() {
+            jvm.attachment.state().ended.store(1, std::sync::atomic::Ordering::SeqCst);
+        } else if let Err(error) = jvm.names.insert(Names::new(vm, flags)).remember_all() {
+            notice::warn(format_args!(
+                "older threads of pid {pid} may show the kernel's names, in brackets: {error:#}"
+            ));
+        }
+        notice::say(description);
+        Ok(jvm)
+    }
+}
+
+fn describe(process: &Process, vm: &Vm) -> String {
+    let release = vm.release().map_or("an unknown JDK".into(), |release| format!("JDK {release}"));
+    format!("tracing pid {} ({release}, {})", process.pid, process.executable().display())
+}
+
+impl Jvm {
+    fn new(
+        process: Arc<Process>,
+        attachment: Attachment,
+        stage: Stage,
+        exports: Exports,
+        lifeline: Option<Lifeline>,
+    ) -> Self {
+        Self {
+            process,
+            attachment,
+            stage,
+            names: None,
+            pauses: Pauses::default(),
+            spans: Spans::default(),
+            reported_losses: 0,
+            exports,
+            wants_all_flags: false,
+            _lifeline: lifeline,
+        }
+    }
+
+    /// For a launched process that is held with libjvm mapped. The error is why it is skipped, if it is.
+    pub fn on_mapped(
+        process: Arc<Process>,
+        capture: &mut Capture,
+        probes: &[Probe],
+    ) -> Result<(Self, Option<anyhow::Error>)> {
+        let pid = process.pid;
+        let lifeline = Lifeline::to_process(pid)?;
+        let library =
+            Library::find(&process)?.with_context(|| format!("pid {pid} has unmapped its libjvm.so"))?;
+        let chosen = match library.has_hotspot_marks() {
+            true => coverage::choose_sites(pid, probes, &library, |_| true),
+            false => Err(coverage::no_probes(pid, &library)),
+        };
+        let (sites, stage, refusal) = match chosen {
+            Ok(sites) => (sites, Stage::Starting, None),
+            Err(refusal) => {
+                let create = probes.iter().find(|probe| probe.hook == Some(Hook::CreateVm));
+                (
+                    create.and_then(|probe| probe.specs(&library).ok()).unwrap_or_default(),
+                    Stage::Skipped,
+                    Some(refusal),
+                )
+            }
+        };
+        let attachment = capture.attach(pid, &library, &sites)?;
+        Ok((Self::new(process, attachment, stage, Exports::of(&library), Some(lifeline)), refusal))
+    }
+
+    fn read_tables(&mut self) -> Result<&Names> {
+        Ok(match &mut self.names {
+            Some(names) => names,
+            unread => {
+                let vm = Vm::read(self.process.memory(true)?, &self.exports)?;
+                let flags = Flags::locate(&vm)?;
+                unread.insert(Names::new(vm, flags))
+            }
+        })
+    }
+
+    /// Held at `JNI_CreateJavaVM`, whose third argument is `arguments`.
+    pub fn on_create(&mut self, arguments: u64) -> Result<()> {
+        let stat = self.process.proc.stat()?;
+        let skipped = self.stage == Stage::Skipped;
+        let Names { vm, flags, .. } = self.read_tables()?;
+        // A JDK without probes knows the flag, and refuses it too.
+        if skipped || !flags.exists(hotspot::EXTENDED_FLAG) {
+            let environment = stat.env_start.unwrap_or(0)..stat.env_end.unwrap_or(0);
+            self.wants_all_flags = hotspot::translate_extended_probes(vm, arguments, environment)?;
+        }
+        Ok(())
+    }
+
+    /// It is starting threads, and was never held at `vm__init__begin`.
+    pub fn missed_start(&mut self) {
+        let pid = self.process.pid;
+        notice::warn(format_args!(
+            "something else continued pid {pid} during set-up: its flags are not set, so events are missing"
+        ));
+        self.stage = Stage::Traced;
+    }
+
+    /// Held at `vm__init__begin`. Sets the flags that the probes need, and says so.
+    pub fn on_init(&mut self, probes: &[Probe]) -> Result<()> {
+        let (process, translated) = (self.process.clone(), self.wants_all_flags);
+        let Names { vm, flags, .. } = self.read_tables()?;
+        let needed = |flag: &str| probes.iter().any(|probe| probe.flag.as_deref() == Some(flag));
+        let mut wanted: Vec<_> = hotspot::PROBE_FLAGS
+            .into_iter()
+            .filter(|flag| translated || needed(flag))
+            .map(|flag| (flag, true))
+            .collect();
+        if needed("DTraceMethodProbes") {
+            wanted.push(("Inline", false));
+        }
+        let mut changed = String::new();
+        for (flag, value) in wanted.into_iter().filter(|(flag, value)| flags.get(vm, flag) != Some(*value)) {
+            flags.set(vm, flag, value)?;
+            changed += &format!(" -XX:{}{flag}", if value { '+' } else { '-' });
+        }
+        let mut line = describe(&process, vm);
+        if !changed.is_empty() {
+            line += &format!(", adding{changed}");
+        }
+        if translated {
+            line += &format!(", in place of -XX:+{}", hotspot::EXTENDED_FLAG);
+        }
+        notice::say(line);
+        coverage::warn_of_faults(process.pid, probes, vm, flags);
+        self.stage = Stage::Traced;
+        Ok(())
+    }
+}

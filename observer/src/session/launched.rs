@@ -1,0 +1,132 @@
+//! A launched command's part in a run: its JVMs' holds and pauses, and when it is over.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use observer_ebpf::record::{Header, HoldRecord};
+
+use super::clock::monotonic_ns;
+use super::jvm::{Jvm, Stage};
+use super::probes::Hook;
+use super::resolve::Resolver;
+use crate::capture::Capture;
+use crate::event::Pid;
+use crate::notice;
+use crate::target::{Launch, Process};
+
+/// How long processes that the command left behind get to become JVMs, as in `sh -c 'java Main &'`.
+const STRAGGLER_GRACE: Duration = Duration::from_secs(2);
+
+pub struct Launched {
+    pub launch: Launch,
+    pub traced_jvms: usize,
+    /// Why the last JVM that could not serve was skipped.
+    pub refusal: Option<anyhow::Error>,
+    pub paused_ns: u64,
+    last_needed: Instant,
+    said_following: bool,
+}
+
+impl Launched {
+    pub fn new(launch: Launch) -> Self {
+        Self {
+            launch,
+            traced_jvms: 0,
+            refusal: None,
+            paused_ns: 0,
+            last_needed: Instant::now(),
+            said_following: false,
+        }
+    }
+
+    /// Does what the hold is for. The process is continued whatever comes of that.
+    pub fn on_hold(
+        &mut self,
+        hold: &HoldRecord,
+        capture: &mut Capture,
+        resolver: &mut Resolver,
+    ) -> Result<()> {
+        let pid = Pid(hold.pid as u32);
+        if hold.header.probe == Header::LIBJVM_MAPPED {
+            let Ok(process) = Process::open(pid).map(Arc::new) else { return Ok(()) };
+            self.launch.adopt(&process);
+            match Jvm::on_mapped(process.clone(), capture, &resolver.probes) {
+                Ok((jvm, refusal)) => {
+                    refusal.into_iter().for_each(|refusal| self.skip(&process, refusal));
+                    resolver.jvms.insert(jvm.attachment.instance, jvm);
+                }
+                Err(error) => self.skip(&process, error),
+            }
+            return self.launch.resume(&process, true);
+        }
+
+        let live = |jvm: &&mut Jvm| jvm.process.pid == pid && jvm.attachment.state().ended.load(SeqCst) == 0;
+        let Some(jvm) = resolver.jvms.values_mut().find(live) else { return Ok(()) };
+        let creating = resolver
+            .probes
+            .get(usize::from(hold.header.probe))
+            .is_some_and(|probe| probe.hook == Some(Hook::CreateVm));
+        let prepared = match (creating, jvm.stage) {
+            (true, _) => jvm.on_create(hold.argument),
+            (false, Stage::Starting) => jvm.on_init(&resolver.probes).map(|()| self.traced_jvms += 1),
+            (false, _) => Ok(()),
+        };
+        if let Err(error) = prepared.with_context(|| format!("cannot prepare pid {pid}")) {
+            jvm.stage = Stage::Skipped;
+            jvm.attachment.state().ended.store(1, SeqCst);
+            self.skip(&jvm.process, error);
+        }
+        jvm.pauses.add(hold.header.time_ns, monotonic_ns());
+        self.launch.resume(&jvm.process, jvm.stage == Stage::Starting)
+    }
+
+    fn skip(&mut self, process: &Process, why: anyhow::Error) {
+        if !process.has_exited() {
+            notice::warn(format_args!("not tracing pid {}: {why:#}", process.pid));
+        }
+        self.refusal = Some(why);
+    }
+
+    /// Continues each JVM that was paused before `read_until_ns`, up to which the ring has been read.
+    pub fn resume_paused(&mut self, resolver: &mut Resolver, read_until_ns: u64) -> Result<()> {
+        for jvm in resolver.jvms.values_mut() {
+            let paused_at = &jvm.attachment.state().paused_at_ns;
+            if (1..read_until_ns).contains(&paused_at.load(SeqCst)) {
+                let (from, to) = (paused_at.swap(0, SeqCst), monotonic_ns());
+                jvm.pauses.add(from, to);
+                self.paused_ns += to.saturating_sub(from);
+                self.launch.resume(&jvm.process, false)?;
+            }
+        }
+        self.launch.continue_stopped_ancestors();
+        Ok(())
+    }
+
+    /// Whether the command has ended, and left no JVM behind.
+    pub fn is_over(&mut self) -> Result<bool> {
+        let running = self.launch.status()?.is_none();
+        if running || self.launch.control.has_jvms() {
+            self.last_needed = Instant::now();
+            if !running && !std::mem::replace(&mut self.said_following, true) {
+                notice::say(
+                    "the command has ended, but a JVM that it started runs on; Ctrl-C stops tracing it",
+                );
+            }
+            return Ok(false);
+        }
+        Ok(!self.launch.control.has_processes() || self.last_needed.elapsed() > STRAGGLER_GRACE)
+    }
+
+    /// Waits for the command after tracing has ended, and for the JVMs that were told to end with it.
+    pub fn wait(&mut self) -> Result<u8> {
+        loop {
+            match self.launch.status()? {
+                Some(status) if self.said_following || !self.launch.control.has_jvms() => return Ok(status),
+                _ => std::thread::sleep(Duration::from_millis(5)),
+            }
+            self.launch.continue_stopped_ancestors();
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! A live run: from the targets, through the ring, to the sink and the output.
+//!
+//! One thread does all of it. When the output blocks, the ring fills, and the kernel then pauses a
+//! launched JVM or counts an attached one's losses. There is no other queue.
+
+mod clock;
+mod coverage;
+mod ending;
+mod idle;
+mod jvm;
+mod launched;
+mod names;
+mod probes;
+mod resolve;
+mod summary;
+
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use self::ending::Ending;
+use self::idle::Idle;
+use self::jvm::Candidate;
+use self::launched::Launched;
+use self::resolve::Resolver;
+pub use self::summary::Summary;
+use crate::capture::{self, Capture, Links, Ring, Settings};
+use crate::event::{Flow, Pid, Sink, Time};
+use crate::notice;
+use crate::output::Writer;
+use crate::probe::{Catalog, Plan};
+use crate::stream::{Filter, Shaper};
+use crate::target::Launch;
+
+const WRITE_AT_BYTES: usize = 64 << 10;
+/// Waking the reader for each event would triple its cost, so the reader looks on a timer.
+const BUSY_WAIT_MS: u8 = 2;
+const IDLE_WAIT_MS: u8 = 10;
+
+pub enum Target {
+    Launch { words: Vec<OsString>, stdout_to_stderr: bool },
+    Attach(Vec<Pid>),
+}
+
+pub struct Request {
+    pub target: Target,
+    pub plan: Plan,
+    pub filter: Filter,
+    pub duration: Option<Duration>,
+    pub ring_bytes: u32,
+    pub links: Links,
+}
+
+/// How a run that did start came out.
+pub struct Outcome {
+    /// The exit status, or why the run failed.
+    pub status: Result<u8>,
+    pub summary: Summary,
+}
+
+struct Session {
+    capture: Capture,
+    ring: Ring,
+    resolver: Resolver,
+    writer: Writer,
+    launched: Option<Launched>,
+    ending: Arc<Ending>,
+}
+
+pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer: Writer) -> Result<Outcome> {
+    let Request { target, mut plan, filter, duration, ring_bytes, links } = request;
+    capture::check_privileges()?;
+    let launches = matches!(target, Target::Launch { .. });
+    let settings = Settings { ring_bytes, links, launches, filters_methods: filter.selects_classes() };
+    let shaper = Shaper::new(&mut plan, catalog, filter, sink);
+    let probes = probes::assemble(plan, catalog, &shaper, launches);
+    let mut resolver = Resolver::new(shaper, probes);
+
+    let (mut capture, ring, tree) = Capture::load(&settings)?;
+    let (ending, runtime) = Ending::watch(capture.control.clone())?;
+    let began = resolver.now();
+    let (launched, target) = match target {
+        Target::Attach(pids) => {
+            raise_descriptor_limit()?;
+            attach(&pids, &mut capture, &mut resolver)?;
+            (None, pids.first().copied())
+        }
+        Target::Launch { words, stdout_to_stderr } => {
+            let launch = Launch::start(&words, stdout_to_stderr, tree, &capture.control.disarmed)?;
+            // Only now, so that the command keeps the limit that it was given.
+            raise_descriptor_limit()?;
+            let pid = ending.launch.get_or_init(|| launch.control.clone()).pid;
+            (Some(Launched::new(launch)), Some(pid))
+        }
+    };
+    if let Some(duration) = duration {
+        runtime.spawn(ending.clone().after(duration));
+    }
+    let started = writer.start();
+    let mut session = Session { capture, ring, resolver, writer, launched, ending };
+    let traced = started.and_then(|()| session.trace(began, target));
+    Ok(session.finish(traced))
+}
+
+/// Perf links take a descriptor a site.
+fn raise_descriptor_limit() -> Result<()> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?)
+}
+
+/// Among several JVMs, one that cannot serve is named and skipped.
+fn attach(pids: &[Pid], capture: &mut Capture, resolver: &mut Resolver) -> Result<()> {
+    for pid in pids {
+        match Candidate::examine(*pid).and_then(|candidate| candidate.attach(capture, &resolver.probes)) {
+            Ok(jvm) => drop(resolver.jvms.insert(jvm.attachment.instance, jvm)),
+            Err(error) if pids.len() == 1 => return Err(error),
+            Err(error) => notice::warn(format_args!("not tracing pid {pid}: {error:#}")),
+        }
+    }
+    if resolver.jvms.is_empty() {
+        bail!("none of the {} processes can be traced", pids.len());
+    }
+    Ok(())
+}
+
+impl Session {
+    fn trace(&mut self, began: Time, target: Option<Pid>) -> Result<()> {
+        let idle = Idle::new(&self.ring, &self.writer)?;
+        self.resolver.shaper.begin(began, target);
+        loop {
+            // What is known to have ended before the ring is read has all its records in it.
+            let ended: Vec<_> = (self.resolver.jvms.iter())
+                .filter_map(|(instance, jvm)| {
+                    (jvm.attachment.state().ended.load(SeqCst) != 0).then_some(*instance)
+                })
+                .collect();
+            let over = match &mut self.launched {
+                Some(launched) => launched.is_over()?,
+                None => ended.len() == self.resolver.jvms.len(),
+            };
+            if over {
+                self.ending.stop_probes();
+            }
+            let last_round = self.ending.has_ended();
+            let (began_ns, start, end) = (clock::monotonic_ns(), self.ring.position(), self.ring.end());
+            self.read_until(end)?;
+            if self.wants_no_more() {
+                self.ending.end_now();
+                return Ok(());
+            }
+            if self.ring.position() < end {
+                // A record is still being written.
+                std::thread::sleep(Duration::from_micros(100));
+                continue;
+            }
+            if last_round {
+                return Ok(());
+            }
+            if let Some(launched) = &mut self.launched {
+                launched.resume_paused(&mut self.resolver, began_ns)?;
+            }
+            ended.into_iter().for_each(|instance| self.retire(instance));
+            self.capture.flush_log();
+            if self.ring.end() - end < WRITE_AT_BYTES as u64 {
+                self.writer.closed |= idle.sleep(if end > start { BUSY_WAIT_MS } else { IDLE_WAIT_MS });
+            }
+        }
+    }
+
+    fn wants_no_more(&self) -> bool {
+        self.writer.closed || self.resolver.shaper.flow == Flow::Stop
+    }
+
+    fn read_until(&mut self, end: u64) -> Result<()> {
+        while !self.wants_no_more()
+            && let Some(record) = self.ring.next(end)
+        {
+            if let Some(hold) = self.resolver.accept(record, &*self.capture.methods)
+                && let Some(launched) = &mut self.launched
+            {
+                launched.on_hold(&hold, &mut self.capture, &mut self.resolver)?;
+            }
+            if self.resolver.shaper.out.len() >= WRITE_AT_BYTES {
+                self.writer.write_lines(&mut self.resolver.shaper.out)?;
+            }
+        }
+        self.writer.write_lines(&mut self.resolver.shaper.out)
+    }
+
+    fn retire(&mut self, instance: u32) {
+        if let Some(jvm) = self.resolver.retire(instance) {
+            jvm.attachment.detach_in_background();
+        }
+    }
+
+    fn finish(mut self, traced: Result<()>) -> Outcome {
+        self.ending.end_now();
+        let instances: Vec<_> = self.resolver.jvms.keys().copied().collect();
+        instances.into_iter().for_each(|instance| self.retire(instance));
+        let now = self.resolver.now();
+        let ended = self.resolver.shaper.end(now);
+        let written = traced.and_then(|()| self.writer.write_all(&self.resolver.shaper.out));
+        let status = self.status();
+        Outcome {
+            status: written.and(ended).and(status),
+            summary: Summary {
+                totals: self.resolver.shaper.totals,
+                unreadable: self.resolver.unreadable,
+                paused: Duration::from_nanos(self.launched.as_ref().map_or(0, |launched| launched.paused_ns)),
+                output_closed: self.writer.closed,
+            },
+        }
+    }
+
+    fn status(&mut self) -> Result<u8> {
+        let Some(launched) = &mut self.launched else { return Ok(0) };
+        let status = launched.wait()?;
+        let missed = self.capture.control.missed_processes.load(SeqCst);
+        if self.ending.was_cut_short() {
+            return Ok(0);
+        }
+        if missed > 0 {
+            notice::warn(format_args!(
+                "{missed} times a process of the command could not be followed or held, so a JVM may be missing"
+            ));
+        }
+        let wants_jvm = self.resolver.probes.iter().any(|probe| probe.demand.is_some());
+        match launched.refusal.take() {
+            _ if launched.traced_jvms > 0 || !wants_jvm => Ok(status),
+            Some(refusal) => Err(refusal.context("no JVM could be traced")),
+            None if status == 0 => Err(anyhow!(
+                "the command started no JVM; if it hands work to a daemon or a container, attach to that with -p PID"
+            )),
+            None => {
+                notice::warn("the command failed before any JVM had started");
+                Ok(status)
+            }
+        }
+    }
+}

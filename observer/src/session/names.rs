@@ -1,0 +1,81 @@
+//! Finds out what one JVM's threads are called.
+//!
+//! A thread that starts or renames itself says its name in the stream, which is exact. Any other name
+//! is read from the JVM's heap, a little after the event.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::clock::monotonic_ns;
+use crate::hotspot::{Flags, ThreadDirectory, Vm};
+
+const FIRST_RETRY_NS: u64 = 1_000_000;
+/// A rename by another thread fires no probe, so an active thread's name is read again this often.
+pub const RECHECK_NS: u64 = 1_000_000_000;
+const LONGEST_RETRY_NS: u64 = 60 * RECHECK_NS;
+
+/// When to look at one thread's name next.
+#[derive(Default)]
+pub struct NameCheck {
+    pub due_ns: u64,
+    retry_ns: u64,
+}
+
+impl NameCheck {
+    pub fn confirmed(at_ns: u64) -> Self {
+        Self { due_ns: at_ns + RECHECK_NS, retry_ns: 0 }
+    }
+
+    pub fn failed(&mut self, at_ns: u64) {
+        self.retry_ns = (self.retry_ns * 2).clamp(FIRST_RETRY_NS, LONGEST_RETRY_NS);
+        self.due_ns = at_ns + self.retry_ns;
+    }
+}
+
+pub struct Names {
+    pub vm: Vm,
+    pub flags: Flags,
+    directory: Option<ThreadDirectory>,
+    listed_at_ns: u64,
+    /// From the time of attaching, for threads that are gone before their events are read.
+    at_attach: FxHashMap<u32, Rc<str>>,
+}
+
+impl Names {
+    pub fn new(vm: Vm, flags: Flags) -> Self {
+        Self { vm, flags, directory: None, listed_at_ns: 0, at_attach: FxHashMap::default() }
+    }
+
+    pub fn remember_all(&mut self) -> anyhow::Result<()> {
+        self.list()?;
+        if let Some(directory) = &self.directory {
+            self.at_attach = directory
+                .listed()
+                .filter_map(|id| Some((id, directory.name(&self.vm, id)?.into())))
+                .collect();
+        }
+        Ok(())
+    }
+
+    pub fn take_remembered(&mut self, inner_tid: u32) -> Option<Rc<str>> {
+        self.at_attach.remove(&inner_tid)
+    }
+
+    /// The name now, of a thread that existed at `alive_ns`.
+    pub fn read(&mut self, inner_tid: u32, alive_ns: u64) -> Option<Rc<str>> {
+        let name = |names: &Self| names.directory.as_ref()?.name(&names.vm, inner_tid);
+        let found = name(self)
+            .or_else(|| (self.listed_at_ns < alive_ns && self.list().is_ok()).then(|| name(self))?);
+        found.map(Rc::from)
+    }
+
+    fn list(&mut self) -> anyhow::Result<()> {
+        self.listed_at_ns = monotonic_ns();
+        let directory = match &mut self.directory {
+            Some(directory) => directory,
+            unopened => unopened.insert(ThreadDirectory::open(&self.vm, &self.flags)?),
+        };
+        directory.refresh(&self.vm)
+    }
+}

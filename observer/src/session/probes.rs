@@ -1,0 +1,129 @@
+//! Every probe of a run: those of the plan, and the hooks that jvmscope adds for its own use.
+
+use anyhow::Result;
+use observer_ebpf::spec::Spec;
+
+use crate::capture::Recipe;
+use crate::event::ProbeId;
+use crate::probe::{Catalog, Demand, Mark, Plan, Read};
+use crate::stream::{Role, Shaper};
+use crate::target::{Library, Site};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    /// A launched JVM's options have not been parsed yet.
+    CreateVm,
+    /// They have, and nothing has read the flags yet.
+    InitBegin,
+    /// The value at this position is the thread's name from here on.
+    Names(usize),
+    /// The launcher's thread has left `main`, and attaches again under a new name.
+    DestroyVm,
+    ClassUnloaded,
+}
+
+pub enum Source {
+    Mark(Mark),
+    Function(&'static str),
+}
+
+pub struct Probe {
+    pub source: Source,
+    pub recipe: Recipe,
+    pub hook: Option<Hook>,
+    /// `None` for a probe that is only a hook.
+    pub demand: Option<Demand>,
+    /// The tapsets' name, or else the mark's.
+    pub name: String,
+    pub group: Option<String>,
+    pub flag: Option<String>,
+}
+
+impl Probe {
+    pub fn specs(&self, library: &Library) -> Result<Vec<(Site, Spec)>> {
+        let sites = match &self.source {
+            Source::Mark(mark) => library.marks.get(mark).cloned().unwrap_or_default(),
+            Source::Function(name) => library.function(name).into_iter().collect(),
+        };
+        sites.into_iter().map(|site| self.recipe.spec(library, &site).map(|spec| (site, spec))).collect()
+    }
+}
+
+/// By [`ProbeId`]. The plan's probes keep their ids, and their reads keep their positions.
+pub fn assemble(mut plan: Plan, catalog: &Catalog, shaper: &Shaper, launches: bool) -> Vec<Probe> {
+    let planned = plan.iter().count();
+    let mut hooks = Vec::new();
+    let mut hook = |provider: &str, name: &str, make: &dyn Fn(&mut Plan, ProbeId) -> Hook| {
+        if let Some(id) = plan.subscribe(&Mark::new(provider, name), Demand::Default) {
+            hooks.push((id, make(&mut plan, id)));
+        }
+    };
+    if planned > 0 {
+        hook("hotspot", "thread__start", &|plan, id| {
+            Hook::Names(plan.capture(id, Read::Text { pointer: 1, length: 2 }))
+        });
+    }
+    if (0..planned as u16).any(|id| shaper.needs_only_names(ProbeId(id))) {
+        hook("hotspot", "class__unloaded", &|_, _| Hook::ClassUnloaded);
+    }
+    if launches {
+        hook("hotspot", "vm__init__begin", &|_, _| Hook::InitBegin);
+        hook("hotspot_jni", "DestroyJavaVM__entry", &|_, _| Hook::DestroyVm);
+    }
+
+    let mut probes = Vec::new();
+    for (id, probe) in plan.iter() {
+        let hook = hooks.iter().find(|(hooked, _)| *hooked == id).map(|(_, hook)| *hook);
+        let flags = [
+            (Spec::EMIT, id.index() < planned || hook != Some(Hook::ClassUnloaded)),
+            (Spec::COUNTED, shaper.wants(id)),
+            (Spec::METHOD_ENTRY, shaper.role(id) == Role::MethodEntry),
+            (Spec::METHOD_RETURN, shaper.role(id) == Role::MethodReturn),
+            (Spec::CACHE_NAMES, shaper.needs_only_names(id)),
+            (Spec::FORGET_NAMES, hook == Some(Hook::ClassUnloaded)),
+            (Spec::HOLD, hook == Some(Hook::InitBegin)),
+        ];
+        let alias = catalog.on_mark(&probe.mark);
+        probes.push(Probe {
+            source: Source::Mark(probe.mark.clone()),
+            recipe: Recipe::new(
+                id,
+                &probe.reads,
+                flags.iter().filter(|(_, on)| *on).map(|(flag, _)| flag).sum(),
+            ),
+            hook,
+            demand: shaper.wants(id).then_some(probe.demand),
+            name: alias.map_or_else(|| probe.mark.to_string(), |alias| alias.name.clone()),
+            group: alias.map(|alias| alias.group.clone()),
+            flag: alias.and_then(|alias| alias.flag.clone()),
+        });
+    }
+
+    let mut function = |name: &'static str, read: Read, flags: u16, hook: Hook| {
+        let recipe = Recipe::new(ProbeId(probes.len() as u16), &[read], flags);
+        let source = Source::Function(name);
+        probes.push(Probe {
+            source,
+            recipe,
+            hook: Some(hook),
+            demand: None,
+            name: name.into(),
+            group: None,
+            flag: None,
+        });
+    };
+    if planned > 0 {
+        // A thread that renames itself passes the whole name here, before the kernel cuts it.
+        let flags = Spec::EMIT | Spec::RENAMES;
+        function(
+            "_ZN2os22set_native_thread_nameEPKc",
+            Read::NulTerminated { pointer: 1 },
+            flags,
+            Hook::Names(0),
+        );
+    }
+    if launches {
+        function("JNI_CreateJavaVM", Read::Int { arg: 3 }, Spec::HOLD, Hook::CreateVm);
+    }
+    probes
+}

@@ -1,0 +1,120 @@
+//! `--include`, `--exclude`, `--lock-class` and `--thread`.
+
+use wildmatch::WildMatchPattern;
+
+/// Only `*` is special. An argument cannot hold the NUL that stands in for `?`.
+type Glob = WildMatchPattern<'*', '\0'>;
+
+fn class_glob(pattern: &str) -> Glob {
+    Glob::new(&pattern.trim().replace('.', "/"))
+}
+
+struct Pattern {
+    class: Option<Glob>,
+    method: Option<(Glob, Glob)>,
+}
+
+impl Pattern {
+    fn new(text: &str) -> Self {
+        let explicit = text.split_once("::");
+        let halves = explicit.or_else(|| text.rsplit_once('.'));
+        Self {
+            class: explicit.is_none().then(|| class_glob(text)),
+            method: halves.map(|(class, method)| (class_glob(class), Glob::new(method.trim()))),
+        }
+    }
+
+    fn matches(&self, class: &str, method: Option<&str>) -> bool {
+        self.class.as_ref().is_some_and(|glob| glob.matches(class))
+            || self
+                .method
+                .as_ref()
+                .zip(method)
+                .is_some_and(|((owner, name), method)| owner.matches(class) && name.matches(method))
+    }
+}
+
+#[derive(Default)]
+pub struct Filter {
+    include: Vec<Pattern>,
+    exclude: Vec<Pattern>,
+    locks: Vec<Glob>,
+    threads: Vec<Glob>,
+}
+
+impl Filter {
+    pub fn new(include: &[String], exclude: &[String], locks: &[String], threads: &[String]) -> Self {
+        Self {
+            include: include.iter().map(|text| Pattern::new(text)).collect(),
+            exclude: exclude.iter().map(|text| Pattern::new(text)).collect(),
+            locks: locks.iter().map(|text| class_glob(text)).collect(),
+            threads: threads.iter().map(|text| Glob::new(text)).collect(),
+        }
+    }
+
+    pub fn selects_classes(&self) -> bool {
+        !self.include.is_empty() || !self.exclude.is_empty()
+    }
+
+    pub fn has_patterns(&self) -> bool {
+        self.selects_classes() || self.selects_locks() || !self.threads.is_empty()
+    }
+
+    pub fn selects_locks(&self) -> bool {
+        !self.locks.is_empty()
+    }
+
+    pub fn shows(&self, class: &str, method: Option<&str>) -> bool {
+        let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(class, method));
+        (self.include.is_empty() || any(&self.include)) && !any(&self.exclude)
+    }
+
+    pub fn shows_lock(&self, class: &str) -> bool {
+        self.locks.iter().any(|glob| glob.matches(class))
+    }
+
+    pub fn shows_thread(&self, name: &str) -> bool {
+        self.threads.is_empty() || self.threads.iter().any(|glob| glob.matches(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn includes(pattern: &str, class: &str, method: Option<&str>) -> bool {
+        Filter::new(&[pattern.into()], &[], &[], &[]).shows(class, method)
+    }
+
+    #[test]
+    fn patterns_take_dots_slashes_and_methods() {
+        for pattern in [
+            "com.acme.*",
+            "com/acme/Db",
+            "*Db",
+            "com.acme.Db.query",
+            "com/acme/Db::q*",
+            "*::query",
+            "*.query",
+        ] {
+            assert!(includes(pattern, "com/acme/Db", Some("query")), "{pattern}");
+        }
+        for pattern in
+            ["com.acme", "Db", "com.acme.D?", "com.acme.Db::update", "com.acme.[D]b", "com.*.acme.Db"]
+        {
+            assert!(!includes(pattern, "com/acme/Db", Some("query")), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn a_method_pattern_does_not_select_a_class_event() {
+        assert!(includes("*.Db", "com/acme/Db", None));
+        assert!(!includes("*.Db", "com/acme/Other", None));
+    }
+
+    #[test]
+    fn exclude_wins() {
+        let filter = Filter::new(&["com.*".into()], &["*::toString".into()], &[], &[]);
+        assert!(filter.shows("com/A", Some("run")) && !filter.shows("com/A", Some("toString")));
+    }
+}

@@ -1,0 +1,344 @@
+//! Turns named firings into the stream: selected, nested, repaired and timed. It touches no process.
+
+mod filter;
+mod shadow;
+mod spans;
+
+use std::rc::Rc;
+
+pub use self::filter::Filter;
+use self::shadow::{Frame, Return, Shadow};
+use self::spans::SpanRule;
+pub use self::spans::Spans;
+use crate::event::{Event, Flow, Loss, Origin, Pid, ProbeId, Sink, Thread, Time, Value};
+use crate::probe::{Catalog, Demand, Plan};
+
+/// The reads of a method probe, as [`Shaper`] finds them in the plan.
+const METHOD_FIELDS: [&str; 4] = ["thread_id", "class", "method", "sig"];
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Method {
+    pub class: Rc<str>,
+    pub name: Rc<str>,
+    pub signature: Rc<str>,
+    pub shown: bool,
+}
+
+/// Where and when a probe fired.
+#[derive(Clone, Copy)]
+pub struct Firing {
+    pub probe: ProbeId,
+    pub time: Time,
+    pub stack_pointer: u32,
+}
+
+/// What a thread could not send.
+#[derive(Clone, Copy)]
+pub struct Gap {
+    pub events: u64,
+    pub frames_closed: u32,
+    pub frames_opened: u32,
+}
+
+/// All that the stream remembers of one thread.
+pub struct Track {
+    pub thread: Thread,
+    /// Whether `--thread` selects it. A hidden thread is still followed, since its name may change.
+    shown: bool,
+    pub java_id: i64,
+    shadow: Shadow,
+    spans: Spans,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    pub events: u64,
+    pub lost: u64,
+    pub unwound: u64,
+    pub unmatched: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    MethodEntry,
+    MethodReturn,
+    Other,
+}
+
+/// What the stream does with one probe's events. Positions are among its values.
+struct Rule {
+    role: Role,
+    /// False for a probe that only the stream itself needs.
+    wanted: bool,
+    reads: usize,
+    /// For a method probe: each of [`METHOD_FIELDS`].
+    method_fields: [usize; 4],
+    class: Option<usize>,
+    method: Option<usize>,
+    lock_class: Option<usize>,
+    span: SpanRule,
+}
+
+pub struct Shaper {
+    rules: Vec<Rule>,
+    filter: Filter,
+    method_return: Option<ProbeId>,
+    /// A method event's values, put together from its [`Method`].
+    values: Vec<Value>,
+    sink: Box<dyn Sink>,
+    pub out: Vec<u8>,
+    pub flow: Flow,
+    pub totals: Totals,
+}
+
+impl Shaper {
+    /// Adds to `plan` what shaping needs beyond what the sink asked for.
+    pub fn new(plan: &mut Plan, catalog: &Catalog, filter: Filter, sink: Box<dyn Sink>) -> Self {
+        let wanted = plan.iter().count();
+        let mark = |name: &str| catalog.named(name).map(|alias| &alias.mark);
+        let method_return = mark("hotspot.method_return").and_then(|mark| plan.find(mark));
+        // Returns cannot be repaired without their entries.
+        let method_entry = mark("hotspot.method_entry").and_then(|mark| match method_return {
+            Some(_) => plan.subscribe(mark, Demand::Default),
+            None => plan.find(mark),
+        });
+        let spans = spans::rules(plan, catalog);
+        let probes: Vec<_> = plan.iter().map(|(id, probe)| (id, catalog.on_mark(&probe.mark))).collect();
+        let mut rules = Vec::new();
+        for ((id, alias), span) in probes.into_iter().zip(spans) {
+            let role = match Some(id) {
+                id if id == method_entry => Role::MethodEntry,
+                id if id == method_return => Role::MethodReturn,
+                _ => Role::Other,
+            };
+            let group = alias.map_or("", |alias| alias.group.as_str());
+            let mut field = |needed: bool, name: &str| {
+                Some(plan.capture(id, alias?.field(name).filter(|_| needed)?.read))
+            };
+            let by_class = filter.selects_classes() && matches!(group, "class" | "jit" | "alloc");
+            rules.push(Rule {
+                role,
+                wanted: id.index() < wanted,
+                method_fields: METHOD_FIELDS.map(|name| field(role != Role::Other, name).unwrap_or(0)),
+                class: field(by_class, "class"),
+                method: field(by_class, "method"),
+                lock_class: field(filter.selects_locks() && group == "monitor", "class"),
+                reads: plan.iter().nth(id.index()).map_or(0, |(_, probe)| probe.reads.len()),
+                span,
+            });
+        }
+        let totals = Totals::default();
+        Self {
+            rules,
+            filter,
+            method_return,
+            values: Vec::new(),
+            sink,
+            out: Vec::new(),
+            flow: Flow::Continue,
+            totals,
+        }
+    }
+
+    pub fn role(&self, probe: ProbeId) -> Role {
+        self.rules.get(probe.index()).map_or(Role::Other, |rule| rule.role)
+    }
+
+    /// Whether the sink asked for the probe.
+    pub fn wants(&self, probe: ProbeId) -> bool {
+        self.rules.get(probe.index()).is_some_and(|rule| rule.wanted)
+    }
+
+    /// Whether a [`Method`] and a Java thread id are all of the probe's values.
+    pub fn needs_only_names(&self, probe: ProbeId) -> bool {
+        self.rules
+            .get(probe.index())
+            .is_some_and(|rule| rule.role != Role::Other && rule.reads == METHOD_FIELDS.len())
+    }
+
+    pub fn begin(&mut self, now: Time, target: Option<Pid>) {
+        self.flow = self.sink.begin(now, target, &mut self.out);
+    }
+
+    pub fn end(&mut self, now: Time) -> anyhow::Result<()> {
+        self.sink.end(now, &mut self.out)
+    }
+
+    pub fn track(&self, thread: Thread) -> Track {
+        let shown = self.filter.shows_thread(thread.name());
+        Track { thread, shown, java_id: 0, shadow: Shadow::default(), spans: Spans::default() }
+    }
+
+    pub fn rename(&self, track: &mut Track, java_name: Option<Rc<str>>) {
+        track.thread.java_name = java_name;
+        track.shown = self.filter.shows_thread(track.thread.name());
+    }
+
+    /// The Java thread id and the method in a method event's values.
+    pub fn method_of(&self, probe: ProbeId, values: &[Value]) -> Option<(i64, Method)> {
+        let [Value::Int(java_id), Value::Text(class), Value::Text(name), Value::Text(signature)] =
+            self.rules.get(probe.index())?.method_fields.map(|position| values[position].clone())
+        else {
+            return None;
+        };
+        let shown = self.filter.shows(&class, Some(&name));
+        Some((java_id, Method { class, name, signature, shown }))
+    }
+
+    /// `values` may be empty for a probe that [needs only names](Self::needs_only_names).
+    pub fn method_event(&mut self, track: &mut Track, firing: Firing, method: &Rc<Method>, values: &[Value]) {
+        let Firing { probe, time, stack_pointer } = firing;
+        if !method.shown {
+            return;
+        }
+        if self.role(probe) == Role::MethodEntry {
+            let ended = track.shadow.ended_before_entry(method, stack_pointer);
+            self.unwind(track, ended, time);
+            let depth = track.shadow.depth();
+            track.shadow.push(Frame::new(method, stack_pointer, time.running_ns));
+            self.emit_method(
+                track,
+                Shown { probe, time, origin: Origin::Fired, depth, duration_ns: None },
+                method,
+                values,
+            );
+            if self.method_return.is_none() {
+                track.shadow.pop();
+                track.shadow.forget_finished_call();
+            }
+        } else {
+            let (origin, began_ns) = match track.shadow.match_return(method, stack_pointer) {
+                Return::Unmatched => (Origin::Unmatched, None),
+                Return::Closes { above } => {
+                    self.unwind(track, above, time);
+                    match track.shadow.pop() {
+                        Some(frame) => (Origin::Fired, Some(frame.began_ns)),
+                        None => (Origin::EntryLost, None),
+                    }
+                }
+            };
+            let duration_ns = began_ns.map(|began| time.running_ns.saturating_sub(began));
+            self.emit_method(
+                track,
+                Shown { probe, time, origin, depth: track.shadow.depth(), duration_ns },
+                method,
+                values,
+            );
+            track.shadow.forget_finished_call();
+        }
+    }
+
+    /// `jvm_spans` holds the JVM's spans that may end on another thread.
+    pub fn event(&mut self, track: &mut Track, jvm_spans: &mut Spans, firing: Firing, values: &[Value]) {
+        let Firing { probe, time, .. } = firing;
+        let Some(rule) = self.rules.get(probe.index()) else { return };
+        let text = |position: Option<usize>| values.get(position?)?.text().map(|text| &**text);
+        if text(rule.class).is_some_and(|class| !self.filter.shows(class, text(rule.method)))
+            || text(rule.lock_class).is_some_and(|class| !self.filter.shows_lock(class))
+        {
+            return;
+        }
+        let spans = if rule.span.any_thread { jvm_spans } else { &mut track.spans };
+        let duration_ns = spans.follow(&rule.span, probe, values, time.running_ns);
+        self.emit(
+            track,
+            Shown { probe, time, origin: Origin::Fired, depth: track.shadow.depth(), duration_ns },
+            values,
+        );
+    }
+
+    pub fn gap(&mut self, track: &mut Track, jvm_spans: &mut Spans, time: Time, gap: Gap) {
+        if gap.events > 0 && track.shown {
+            let (depth, in_call_ns) = (track.shadow.depth(), track.shadow.in_call_ns(time.running_ns));
+            self.report(Loss {
+                time,
+                pid: track.thread.pid,
+                thread: Some(&track.thread),
+                depth,
+                in_call_ns,
+                count: gap.events,
+            });
+        }
+        // An end in the gap would leave its beginning to pair with a later one.
+        track.spans.clear();
+        jvm_spans.clear();
+        if self.method_return.is_some() {
+            self.unwind(track, gap.frames_closed as usize, time);
+            track.shadow.push_unseen(gap.frames_opened, time.running_ns);
+        }
+    }
+
+    /// For losses that no thread's record has carried.
+    pub fn unplaced_loss(&mut self, pid: Pid, time: Time, count: u64) {
+        self.report(Loss { time, pid, thread: None, depth: 0, in_call_ns: 0, count });
+    }
+
+    pub fn thread_ended(&mut self, mut track: Track, time: Time) {
+        let open = track.shadow.depth() as usize;
+        self.unwind(&mut track, open, time);
+        self.sink.thread_ended(&track.thread);
+    }
+
+    fn report(&mut self, loss: Loss<'_>) {
+        if self.flow == Flow::Continue {
+            self.totals.lost += loss.count;
+            self.sink.loss(&loss, &mut self.out);
+        }
+    }
+
+    /// Supplies returns for the top `frames`.
+    fn unwind(&mut self, track: &mut Track, frames: usize, time: Time) {
+        for _ in 0..frames.min(track.shadow.depth() as usize) {
+            if let (Some(frame), Some(probe)) = (track.shadow.pop(), self.method_return) {
+                let duration_ns = Some(time.running_ns.saturating_sub(frame.began_ns));
+                let shown =
+                    Shown { probe, time, origin: Origin::Unwound, depth: track.shadow.depth(), duration_ns };
+                self.emit_method(track, shown, &frame.method, &[]);
+            }
+            track.shadow.forget_finished_call();
+        }
+    }
+
+    fn emit_method(&mut self, track: &Track, shown: Shown, method: &Method, values: &[Value]) {
+        if !values.is_empty() {
+            return self.emit(track, shown, values);
+        }
+        let rule = &self.rules[shown.probe.index()];
+        let mut values = std::mem::take(&mut self.values);
+        values.resize(rule.reads, Value::Int(0));
+        let [java_id, class, name, signature] = rule.method_fields;
+        values[java_id] = Value::Int(track.java_id);
+        values[class] = Value::Text(method.class.clone());
+        values[name] = Value::Text(method.name.clone());
+        values[signature] = Value::Text(method.signature.clone());
+        self.emit(track, shown, &values);
+        values.clear();
+        self.values = values;
+    }
+
+    fn emit(&mut self, track: &Track, shown: Shown, values: &[Value]) {
+        let Shown { probe, time, origin, depth, duration_ns } = shown;
+        if self.flow == Flow::Stop || !self.wants(probe) || !track.shown {
+            return;
+        }
+        *match origin {
+            Origin::Fired | Origin::EntryLost => &mut self.totals.events,
+            Origin::Unwound => &mut self.totals.unwound,
+            Origin::Unmatched => &mut self.totals.unmatched,
+        } += 1;
+        let in_call_ns = track.shadow.in_call_ns(time.running_ns);
+        let event =
+            Event { time, thread: &track.thread, probe, values, origin, depth, in_call_ns, duration_ns };
+        self.flow = self.sink.event(&event, &mut self.out);
+    }
+}
+
+/// The parts of an [`Event`] that its thread does not supply.
+#[derive(Clone, Copy)]
+struct Shown {
+    probe: ProbeId,
+    time: Time,
+    origin: Origin,
+    depth: u32,
+    duration_ns: Option<u64>,
+}

@@ -1,0 +1,72 @@
+//! Pairs end events with their beginnings. An end whose beginning was not seen has no duration.
+
+use std::collections::VecDeque;
+
+use crate::event::{ProbeId, Value};
+use crate::probe::{Catalog, Plan};
+
+/// Past this many, the oldest open span is forgotten.
+const MAX_OPEN: usize = 1024;
+
+#[derive(Clone, Default)]
+pub struct SpanRule {
+    begins: bool,
+    /// The probe whose span this one ends.
+    ends: Option<ProbeId>,
+    /// The positions of the values that must agree.
+    keys: Vec<usize>,
+    pub any_thread: bool,
+}
+
+/// A rule for each probe of the plan. Pairs of which the plan has both halves get their keys captured.
+pub fn rules(plan: &mut Plan, catalog: &Catalog) -> Vec<SpanRule> {
+    let mut rules = vec![SpanRule::default(); plan.iter().count()];
+    for end in &catalog.aliases {
+        if let Some(pairing) = &end.pairing
+            && let Some(begin) = catalog.named(&pairing.begin)
+            && let (Some(begin_id), Some(end_id)) = (plan.find(&begin.mark), plan.find(&end.mark))
+        {
+            for (id, alias) in [(begin_id, begin), (end_id, end)] {
+                let keys = pairing.keys.iter().filter_map(|key| alias.field(key));
+                rules[id.index()] = SpanRule {
+                    begins: id == begin_id,
+                    ends: (id == end_id).then_some(begin_id),
+                    keys: keys.map(|key| plan.capture(id, key.read)).collect(),
+                    any_thread: pairing.any_thread,
+                };
+            }
+        }
+    }
+    rules
+}
+
+struct Open {
+    probe: ProbeId,
+    key: Vec<Value>,
+    began_ns: u64,
+}
+
+#[derive(Default)]
+pub struct Spans(VecDeque<Open>);
+
+impl Spans {
+    /// Notes a beginning, or returns an end's duration.
+    pub fn follow(&mut self, rule: &SpanRule, probe: ProbeId, values: &[Value], now_ns: u64) -> Option<u64> {
+        let key = rule.keys.iter().filter_map(|position| values.get(*position));
+        if rule.begins {
+            if self.0.len() == MAX_OPEN {
+                self.0.pop_front();
+            }
+            self.0.push_back(Open { probe, key: key.cloned().collect(), began_ns: now_ns });
+            return None;
+        }
+        let begin = rule.ends?;
+        let latest =
+            self.0.iter().rposition(|open| open.probe == begin && open.key.iter().eq(key.clone()))?;
+        self.0.remove(latest).map(|open| now_ns.saturating_sub(open.began_ns))
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+}

@@ -1,0 +1,175 @@
+//! A launched command: started, continued after each stop, signalled and waited for.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use nix::sys::signal::Signal;
+
+use super::guard::Watchdog;
+use super::{Invoker, Lifeline, Process, Tree};
+use crate::event::Pid;
+
+/// How long after a JVM is continued its ancestors are still checked.
+const ANCESTOR_WATCH: Duration = Duration::from_secs(5);
+/// The longest that a JVM takes from one start-up hold to the next.
+const BETWEEN_HOLDS: Duration = Duration::from_secs(2);
+const MAX_ANCESTORS: usize = 64;
+
+pub struct Launch {
+    child: Child,
+    pub control: Arc<LaunchControl>,
+    ancestors: Vec<Ancestors>,
+    _group_lifeline: Lifeline,
+    _watchdog: Watchdog,
+}
+
+/// `su`, `runuser` and `script` stop themselves when their child stops, and must be continued too.
+struct Ancestors {
+    of: Pid,
+    processes: Vec<Process>,
+    due: Instant,
+}
+
+/// What any thread may do to the command, also while the reader is blocked on its output.
+pub struct LaunchControl {
+    pub pid: Pid,
+    /// `None` if it was gone at once.
+    command: Option<Process>,
+    tree: Tree,
+    jvms: Mutex<Vec<Arc<Process>>>,
+}
+
+impl Launch {
+    pub fn start(
+        words: &[OsString],
+        stdout_to_stderr: bool,
+        mut tree: Tree,
+        disarmed: &AtomicU64,
+    ) -> Result<Self> {
+        let (program, arguments) = words.split_first().context("the command is empty")?;
+        let mut command = Command::new(program);
+        command.args(arguments);
+        if stdout_to_stderr {
+            command.stdout(std::io::stderr().as_fd().try_clone_to_owned()?);
+        }
+        let invoker = Invoker::from_environment()?;
+        if let Some(invoker) = &invoker {
+            invoker.run_as(&mut command)?;
+        }
+        let watchdog = Watchdog::start(&tree, disarmed).context("cannot start the watchdog process")?;
+        let group_lifeline = Lifeline::to_own_group()?;
+        let child = tree.plant(|| command.spawn())?.map_err(|error| {
+            let program = program.display();
+            match error.kind() {
+                ErrorKind::NotFound if invoker.is_some() => anyhow!(
+                    "command not found: {program}; sudo resets PATH, so give its full path, or use `sudo env PATH=\"$PATH\" jvmscope ...`"
+                ),
+                ErrorKind::NotFound => anyhow!("command not found: {program}; check PATH, or give its full path"),
+                _ => anyhow!("cannot run {program}: {error}"),
+            }
+        })?;
+        let pid = Pid(child.id());
+        let control =
+            Arc::new(LaunchControl { pid, command: Process::open(pid).ok(), tree, jvms: Mutex::default() });
+        Ok(Self {
+            child,
+            control,
+            ancestors: Vec::new(),
+            _group_lifeline: group_lifeline,
+            _watchdog: watchdog,
+        })
+    }
+
+    pub fn adopt(&mut self, jvm: &Arc<Process>) {
+        let mut jvms = self.control.jvms.lock().unwrap_or_else(PoisonError::into_inner);
+        jvms.retain(|known| !known.has_exited() && known.pid != jvm.pid);
+        jvms.push(jvm.clone());
+    }
+
+    /// `held_again` says that another start-up hold is coming. A continued `su` continues its child,
+    /// which would end that hold early, so the ancestors wait until it is over.
+    pub fn resume(&mut self, jvm: &Process, held_again: bool) -> Result<()> {
+        let due = Instant::now() + if held_again { BETWEEN_HOLDS } else { Duration::ZERO };
+        match self.ancestors.iter_mut().find(|ancestors| ancestors.of == jvm.pid) {
+            Some(ancestors) => ancestors.due = due,
+            None => {
+                self.ancestors.push(Ancestors { of: jvm.pid, processes: self.control.ancestors(jvm), due })
+            }
+        }
+        match jvm.signal(Signal::SIGCONT) {
+            Err(error) if !jvm.has_exited() => {
+                Err(error).with_context(|| format!("cannot continue pid {}", jvm.pid))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn continue_stopped_ancestors(&mut self) {
+        let now = Instant::now();
+        for ancestors in self.ancestors.iter().filter(|ancestors| ancestors.due <= now) {
+            for process in ancestors.processes.iter().filter(|process| process.is_stopped()) {
+                let _ = process.signal(Signal::SIGCONT);
+            }
+        }
+        self.ancestors.retain(|ancestors| now < ancestors.due + ANCESTOR_WATCH);
+    }
+
+    /// The command's status as a shell gives it, once it has ended.
+    pub fn status(&mut self) -> Result<Option<u8>> {
+        let status = self.child.try_wait().context("cannot wait for the command")?;
+        Ok(status
+            .map(|status| status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
+    }
+}
+
+impl LaunchControl {
+    pub fn has_processes(&self) -> bool {
+        self.tree.pids().next().is_some()
+    }
+
+    pub fn has_jvms(&self) -> bool {
+        self.jvms.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|jvm| !jvm.has_exited())
+    }
+
+    /// Returns false if the command has ended. A request to end also goes to its JVMs, since a shell
+    /// script would die and leave them behind.
+    pub fn signal(&self, signal: Signal) -> bool {
+        let Some(command) = self.command.as_ref().filter(|command| !command.has_exited()) else {
+            return false;
+        };
+        let _ = command.signal(signal);
+        if matches!(signal, Signal::SIGTERM | Signal::SIGHUP) {
+            let jvms = self.jvms.lock().unwrap_or_else(PoisonError::into_inner);
+            for jvm in jvms.iter().filter(|jvm| jvm.pid != self.pid) {
+                let _ = jvm.signal(signal);
+            }
+        }
+        true
+    }
+
+    pub fn continue_all(&self) {
+        for process in self.tree.pids().filter_map(|pid| Process::open(pid).ok()) {
+            let _ = process.signal(Signal::SIGCONT);
+        }
+    }
+
+    /// Parents are numbered as /proc sees them, which may not be as the tree does.
+    fn ancestors(&self, jvm: &Process) -> Vec<Process> {
+        let mut members: Vec<_> = self.tree.pids().filter_map(|pid| Process::open(pid).ok()).collect();
+        let mut ancestors: Vec<Process> = Vec::new();
+        while ancestors.len() < MAX_ANCESTORS
+            && let Ok(stat) = ancestors.last().unwrap_or(jvm).proc.stat()
+            && let Some(parent) = members.iter().position(|member| member.proc.pid == stat.ppid)
+        {
+            ancestors.push(members.swap_remove(parent));
+        }
+        ancestors
+    }
+}

@@ -1,0 +1,187 @@
+//! A process's libjvm: the very file that it has mapped, with its USDT notes and symbols.
+//!
+//! The file is read and never mapped, so cutting it short cannot crash jvmscope.
+
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use object::LittleEndian as LE;
+use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64, Sym64};
+use object::read::elf::{FileHeader, NoteIterator};
+use procfs::process::{MMapPath, MemoryMap};
+use rustc_hash::FxHashMap;
+
+use super::Process;
+use crate::probe::Mark;
+
+const MAX_SECTION_BYTES: u64 = 256 << 20;
+const MAX_SITES: usize = 1 << 16;
+const NT_STAPSDT: u32 = 3;
+
+/// A place where a uprobe can go.
+#[derive(Clone, Debug)]
+pub struct Site {
+    /// As linked.
+    pub address: u64,
+    pub file_offset: u64,
+    /// 0 for none.
+    pub semaphore_offset: u64,
+    /// The note's operands. A function's entry has the calling convention's.
+    pub arguments: Option<String>,
+}
+
+pub struct Library {
+    pub file: File,
+    /// In the target's own root.
+    pub path: PathBuf,
+    /// What loading added to each linked address.
+    pub bias: u64,
+    pub marks: FxHashMap<Mark, Vec<Site>>,
+    segments: Vec<ProgramHeader64<LE>>,
+    /// Each table's symbols and names, the small dynamic one first.
+    symbol_tables: Vec<(Vec<u8>, Vec<u8>)>,
+}
+
+impl Library {
+    /// `None` if the process has no libjvm.
+    pub fn find(process: &Process) -> Result<Option<Self>> {
+        let maps = process.proc.maps().with_context(|| process.no_access())?;
+        let found = maps.iter().find_map(|map| {
+            let MMapPath::Path(path) = &map.pathname else { return None };
+            let name = path.file_name()?.as_bytes();
+            (map.offset == 0 && matches!(name, b"libjvm.so" | b"libjvm.so (deleted)")).then_some((map, path))
+        });
+        let Some((map, path)) = found else { return Ok(None) };
+        let library = open_mapped(process, map, path).and_then(|file| Self::read(file, path, map.address.0));
+        library.map(Some).with_context(|| format!("cannot read {} of pid {}", path.display(), process.pid))
+    }
+
+    fn read(file: File, path: &Path, load_address: u64) -> Result<Self> {
+        let cache = object::ReadCache::new(&file);
+        let header = FileHeader64::<LE>::parse(&cache).context("it is not a 64-bit ELF file")?;
+        let mut segments = header.program_headers(LE, &cache)?.to_vec();
+        segments.retain(|segment| segment.p_type.get(LE) == elf::PT_LOAD);
+        let first = segments.first().context("it has no segments")?;
+        let bias = load_address.wrapping_sub(first.p_vaddr.get(LE)).wrapping_add(first.p_offset.get(LE));
+
+        let sections = header.sections(LE, &cache)?;
+        let contents = |section: &SectionHeader64<LE>| -> Result<Vec<u8>> {
+            ensure!(
+                section.sh_size.get(LE) <= MAX_SECTION_BYTES,
+                "a section is over {MAX_SECTION_BYTES} bytes"
+            );
+            let mut bytes = vec![0; section.sh_size.get(LE) as usize];
+            file.read_exact_at(&mut bytes, section.sh_offset.get(LE))?;
+            Ok(bytes)
+        };
+        let mut symbol_tables = Vec::new();
+        for kind in [elf::SHT_DYNSYM, elf::SHT_SYMTAB] {
+            if let Some(table) = sections.iter().find(|section| section.sh_type.get(LE) == kind) {
+                let names = sections.section(object::SectionIndex(table.sh_link.get(LE) as usize))?;
+                symbol_tables.push((contents(table)?, contents(names)?));
+            }
+        }
+        let named = |name: &[u8]| sections.section_by_name(LE, name).map(|(_, section)| section);
+        let notes = named(b".note.stapsdt").map(contents).transpose()?.unwrap_or_default();
+        let base = named(b".stapsdt.base").map(|section| section.sh_addr.get(LE));
+
+        let mut library =
+            Self { file, path: path.into(), bias, marks: FxHashMap::default(), segments, symbol_tables };
+        library.read_notes(&notes, base).context("its USDT notes are damaged")?;
+        Ok(library)
+    }
+
+    fn read_notes(&mut self, section: &[u8], base: Option<u64>) -> Result<()> {
+        for (count, note) in NoteIterator::<FileHeader64<LE>>::new(LE, 4, section)?.enumerate() {
+            ensure!(count < MAX_SITES, "there are more than {MAX_SITES}");
+            let note = note?;
+            if note.name() != b"stapsdt" || note.n_type(LE) != NT_STAPSDT {
+                continue;
+            }
+            let (addresses, strings) = note.desc().split_first_chunk::<24>().context("one is cut short")?;
+            let [address, noted_base, semaphore]: [u64; 3] = bytemuck::cast(*addresses);
+            // Prelinking moves the code and leaves the notes.
+            let moved = base.map_or(0, |base| base.wrapping_sub(noted_base));
+            let mut strings = strings.split(|byte| *byte == 0).map(String::from_utf8_lossy);
+            let mut next = || strings.next().context("one is cut short");
+            let (provider, name, arguments) = (next()?, next()?, next()?);
+            // The linker leaves the notes of functions that it discarded, with no address in the code.
+            let Some(mut site) = self.site(address.wrapping_add(moved)) else { continue };
+            site.arguments = Some(arguments.into_owned());
+            if semaphore != 0 {
+                let offset = self.file_offset(semaphore.wrapping_add(moved), elf::PF_W);
+                site.semaphore_offset = offset.context("a semaphore is outside the data")?;
+            }
+            self.marks.entry(Mark::new(&provider, &name)).or_default().push(site);
+        }
+        Ok(())
+    }
+
+    fn file_offset(&self, address: u64, permission: u32) -> Option<u64> {
+        self.segments.iter().filter(|segment| segment.p_flags.get(LE) & permission != 0).find_map(|segment| {
+            let inside = address.checked_sub(segment.p_vaddr.get(LE))?;
+            (inside < segment.p_filesz.get(LE)).then(|| inside.wrapping_add(segment.p_offset.get(LE)))
+        })
+    }
+
+    fn site(&self, address: u64) -> Option<Site> {
+        let file_offset = self
+            .file_offset(address, elf::PF_X)
+            .filter(|offset| *offset >= size_of::<FileHeader64<LE>>() as u64)?;
+        Some(Site { address, file_offset, semaphore_offset: 0, arguments: None })
+    }
+
+    pub fn function(&self, name: &str) -> Option<Site> {
+        self.site(self.symbol(name)?)
+    }
+
+    /// The linked address of a symbol that the library defines.
+    pub fn symbol(&self, name: &str) -> Option<u64> {
+        let wanted = [name.as_bytes(), b"\0"].concat();
+        self.symbol_tables.iter().find_map(|(symbols, names)| {
+            let starts: Vec<_> = memchr::memmem::find_iter(names, &wanted).take(64).collect();
+            let symbols: &[Sym64<LE>] = object::pod::slice_from_all_bytes(symbols).ok()?;
+            let defined = |symbol: &&Sym64<LE>| symbol.st_shndx.get(LE) != elf::SHN_UNDEF;
+            let symbol = symbols
+                .iter()
+                .filter(defined)
+                .find(|symbol| starts.contains(&(symbol.st_name.get(LE) as usize)))?;
+            Some(symbol.st_value.get(LE))
+        })
+    }
+
+    /// The address of a symbol in the process.
+    pub fn loaded_symbol(&self, name: &str) -> Option<u64> {
+        self.symbol(name).map(|address| address.wrapping_add(self.bias))
+    }
+
+    pub fn has_hotspot_marks(&self) -> bool {
+        self.marks.keys().any(|mark| mark.provider == "hotspot")
+    }
+}
+
+/// `map_files` is always the right file, but needs CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE. Without
+/// them the path is followed inside the target's root, and must lead to the same inode.
+fn open_mapped(process: &Process, map: &MemoryMap, path: &Path) -> Result<File> {
+    let exact = process.entry(&format!("map_files/{:x}-{:x}", map.address.0, map.address.1));
+    let found =
+        match nix::fcntl::open(&exact, OFlag::O_PATH | OFlag::O_CLOEXEC, nix::sys::stat::Mode::empty()) {
+            Ok(found) => File::from(found),
+            Err(_) => {
+                let how = OpenHow::new()
+                    .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+                    .resolve(ResolveFlag::RESOLVE_IN_ROOT);
+                let root = File::open(process.entry("root"))?;
+                let found = openat2(root, path, how).ok().map(File::from);
+                let same = found.filter(|found| found.metadata().is_ok_and(|found| found.ino() == map.inode));
+                same.context("it has been replaced, and reaching the old file needs CAP_CHECKPOINT_RESTORE")?
+            }
+        };
+    // Opening a device could have effects, so look first.
+    ensure!(found.metadata()?.is_file(), "it is not a regular file");
+    Ok(File::open(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&found)))?)
+}

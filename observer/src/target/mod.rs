@@ -1,0 +1,15 @@
+//! Finds, launches and follows processes. Nothing that a target controls is trusted.
+
+mod guard;
+mod invoker;
+mod launch;
+mod library;
+mod process;
+mod tree;
+
+pub use guard::Lifeline;
+pub use invoker::Invoker;
+pub use launch::{Launch, LaunchControl};
+pub use library::{Library, Site};
+pub use process::{Process, descriptor_info};
+pub use tree::Tree;
