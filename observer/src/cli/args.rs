@@ -56,6 +56,9 @@ pub struct Script {
     /// A script's file, unless -e is given, then its arguments
     #[arg(value_name = "FILE.stp | ARG", allow_negative_numbers = true)]
     pub words: Vec<OsString>,
+    /// Check the script, and run nothing; needs no root
+    #[arg(long)]
+    pub check: bool,
     /// List the probes that match
     #[arg(short = 'l', value_name = "PATTERN")]
     pub list_names: Option<String>,

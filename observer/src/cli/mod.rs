@@ -87,7 +87,10 @@ fn understand(catalog: &Catalog) -> Result<Job<'_>> {
     }
 
     let mut plan = Plan::default();
+    let only_check = script.check;
     let consumer = match compile(script, &mut plan)? {
+        Some(_) if only_check => return Ok(Job::Print(String::new())),
+        None if only_check => bail!("--check needs a script: -e 'SCRIPT', or a file"),
         Some(program) => {
             ensure!(
                 select.events.is_empty(),

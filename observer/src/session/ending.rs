@@ -19,7 +19,7 @@ const SAME_REQUEST: Duration = Duration::from_secs(1);
 
 pub struct Ending {
     control: Arc<Mapped<Control>>,
-    pub launch: OnceLock<Arc<LaunchControl>>,
+    launch: OnceLock<Arc<LaunchControl>>,
     /// Tracing ended before the launched command did.
     cut_short: AtomicBool,
 }
@@ -58,6 +58,14 @@ impl Ending {
         Ok((ending, handle))
     }
 
+    pub fn adopt(&self, launch: &Arc<LaunchControl>) {
+        self.launch.get_or_init(|| launch.clone());
+        // A signal may have come while the command was being started.
+        if self.has_ended() {
+            self.end_command();
+        }
+    }
+
     pub async fn after(self: Arc<Self>, duration: Duration) {
         tokio::time::sleep(duration).await;
         self.end_now();
@@ -81,10 +89,14 @@ impl Ending {
     pub fn end_now(&self) {
         if !self.stop_probes() {
             self.cut_short.store(true, SeqCst);
-            if let Some(launch) = self.launch.get() {
-                launch.signal(Signal::SIGTERM);
-                launch.continue_all();
-            }
+            self.end_command();
+        }
+    }
+
+    fn end_command(&self) {
+        if let Some(launch) = self.launch.get() {
+            launch.signal(Signal::SIGTERM);
+            launch.continue_all();
         }
     }
 

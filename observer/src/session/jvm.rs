@@ -13,7 +13,7 @@ use crate::capture::{Attachment, Capture};
 use crate::event::Pid;
 use crate::hotspot::{self, Exports, Flags, Vm};
 use crate::notice;
-use crate::stream::Spans;
+use crate::stream::{Method, Spans};
 use crate::target::{Library, Lifeline, Process};
 
 /// A process younger than this may be a JVM that has not come up yet, as after `java ... &`.
@@ -32,6 +32,7 @@ pub struct Jvm {
     exports: Exports,
     /// It was started with `-XX:+ExtendedDTraceProbes`, which it does not know.
     wants_all_flags: bool,
+    has_virtual_threads: bool,
     _lifeline: Option<Lifeline>,
 }
 
@@ -126,6 +127,7 @@ impl Jvm {
             reported_losses: 0,
             exports,
             wants_all_flags: false,
+            has_virtual_threads: false,
             _lifeline: lifeline,
         }
     }
@@ -181,6 +183,16 @@ impl Jvm {
             self.wants_all_flags = hotspot::translate_extended_probes(vm, arguments, environment)?;
         }
         Ok(())
+    }
+
+    pub fn notice_virtual_threads(&mut self, method: &Method) {
+        let mounts = &*method.class == "java/lang/VirtualThread" && &*method.name == "mount";
+        if mounts && !std::mem::replace(&mut self.has_virtual_threads, true) {
+            notice::warn(format_args!(
+                "pid {} runs virtual threads: they show under their carriers, and calls that outlast an unmount show as unwound there",
+                self.process.pid
+            ));
+        }
     }
 
     /// It is starting threads, and was never held at `vm__init__begin`.

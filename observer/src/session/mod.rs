@@ -93,7 +93,8 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
             let launch = Launch::start(&words, stdout_to_stderr, tree, &capture.control.disarmed)?;
             // Only now, so that the command keeps the limit that it was given.
             raise_descriptor_limit()?;
-            let pid = ending.launch.get_or_init(|| launch.control.clone()).pid;
+            ending.adopt(&launch.control);
+            let pid = launch.control.pid;
             (Some(Launched::new(launch)), Some(pid))
         }
     };

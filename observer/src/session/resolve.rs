@@ -125,6 +125,7 @@ impl Resolver {
         }
         thread.track.java_id = java_id;
         check_name(thread, jvm, &self.shaper, header.time_ns);
+        jvm.notice_virtual_threads(&method);
         let method = Rc::new(method);
         if let Some(slot) = slots.get(header.slot as usize) {
             slot.verdict.store(body.slot_version + u64::from(method.shown), Relaxed);
