@@ -36,7 +36,9 @@ fn assert_names_arrive(jdk: Jdk, names: &[&str]) {
             assert_shown_as(shown, name);
         }
         assert_shown_as(call.text("sig"), &format!("(L{name};)V"));
-        assert_shown_as(call.text("thread"), name);
+        if name.len() <= LIMIT {
+            assert_eq!(call.text("thread"), *name);
+        }
     }
 }
 
@@ -45,6 +47,13 @@ fn long_names_are_whole_to_the_limit_and_visibly_cut_beyond(jdk: Jdk) {
     let names = [63, 64, 255, 256, 257, 1000, LIMIT - 5, LIMIT, LIMIT + 1, 20_000]
         .map(|length| format!("Odd_{}!", "n".repeat(length - 5)));
     assert_names_arrive(jdk, &names.each_ref().map(String::as_str));
+}
+
+#[test]
+fn a_threads_label_is_cut_like_any_other_name() {
+    let name = format!("Odd_{}", "n".repeat(5000));
+    let trace = trace_names(Jdk::jdk17(), "--json", &[&name]).trace();
+    assert_shown_as(trace.only("method_entry", "depth", 1).text("thread"), &name);
 }
 
 #[test]

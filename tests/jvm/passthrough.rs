@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{Jdk, Launch, NOBODY, Process, Scratch, Trace};
+use crate::harness::{Jdk, Launch, NOBODY, Process, Scratch, Trace, binary};
 
 fn launch_ticker() -> Process {
     Jdk::jdk17().jvmscope("--events method --include Ticker::tick -- java Ticker").start_ready()
@@ -46,15 +46,30 @@ fn under_sudo_the_invoking_user_runs_the_command_and_owns_the_output() {
     run.assert_says_once(&["tracing pid", jdk.java_path().to_str().unwrap()]);
 }
 
+/// Asserts that a script sees the same process with jvmscope above it as without.
+fn assert_inherits_the_same(env_options: &str) {
+    // The C library keeps signals 32 and 33 to itself, so only those below them are compared.
+    let script = r"
+        sed -n 's/^Sig\(Blk\|Ign\):\t//p' /proc/self/status | while read mask; do
+            echo $((0x$mask & 0x7fffffff))
+        done
+        ls /proc/self/fd; ulimit -n; env | sort; java Hello";
+    let env = || Jdk::jdk17().command("env", &format!("--default-signal {env_options}"));
+    let plain = env().args(["sh", "-c", script]).run().succeeded();
+    let traced = env().arg(binary()).args(["--events", "gc", "--", "sh", "-c", script]).run().succeeded();
+    assert_eq!(traced.stdout, plain.stdout);
+}
+
 /// Rust ignores SIGPIPE and a tracer holds many descriptors. Neither may reach the command.
 #[test]
 fn the_command_inherits_nothing_of_jvmscopes() {
-    let jdk = Jdk::jdk17();
-    let script =
-        "grep -E '^Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd; ulimit -n; env | sort; java Hello";
-    let plain = jdk.command("sh", "-c").arg(script).run().succeeded();
-    let traced = jdk.jvmscope_sh("--events gc", script).run().succeeded();
-    assert_eq!(traced.stdout, plain.stdout);
+    assert_inherits_the_same("");
+}
+
+/// nohup ignores the first of these, and a script's `&` the others.
+#[test]
+fn signals_that_the_caller_ignores_stay_ignored() {
+    assert_inherits_the_same("--ignore-signal=HUP,INT,QUIT");
 }
 
 #[test]

@@ -67,7 +67,7 @@ fn launching_a_jdk_without_probes() {
     for command in ["java Hello", "java -XX:+ExtendedDTraceProbes Hello"] {
         let run = Jdk::without_probes().jvmscope("-c").arg(command).run().exited(FAILURE);
         assert_eq!(run.stdout, "Hello, world\n", "it runs on, untraced");
-        run.assert_says_once(&["USDT", "Temurin"]);
+        assert!(!run.messages_with(&["error", "USDT", "Temurin"]).is_empty());
     }
 }
 

@@ -77,16 +77,25 @@ fn old_threads_that_end_straight_after_their_first_events(jdk: Jdk) {
     assert_sleepers_are_named(&tracer.trace());
 }
 
-on_jdks!(each_event_has_the_name_that_its_thread_had_then);
-fn each_event_has_the_name_that_its_thread_had_then(jdk: Jdk) {
-    let trace =
-        jdk.jvmscope("--json --events method --include Renames -- java Renames").run().succeeded().trace();
-    let names = ["first", "second", "third"]
-        .map(|method| trace.only("method_entry", "method", method).text("thread"));
-    assert_eq!(
-        names,
-        ["the-renamed-thread-at-first", "the-renamed-thread-by-itself", "the-renamed-thread-by-main"]
-    );
+on_jdks!(renames_are_followed);
+fn renames_are_followed(jdk: Jdk) {
+    let tracer = jdk.jvmscope("--json --events method --include Renames -- java Renames").start_ready();
+    // A rename by another thread fires nothing, and is promised only after a delay.
+    tracer.await_output("the-renamed-thread-by-main");
+    let trace = tracer.finish().succeeded().trace();
+    let names = ["first", "second"].map(|method| trace.only("method_entry", "method", method).text("thread"));
+    assert_eq!(names, ["the-renamed-thread-at-first", "the-renamed-thread-by-itself"]);
+    assert_eq!(trace.calls("Renames.third").last().unwrap().text("thread"), "the-renamed-thread-by-main");
+}
+
+/// By the time that its event is read, the thread is already called DestroyJavaVM.
+#[test]
+fn an_attached_main_is_named_although_it_returns_at_once() {
+    for _ in 0..20 {
+        let options = "--json --events method --include Identity::marker";
+        let (_, tracer) = run_attached(Jdk::jdk17(), "-XX:+DTraceMethodProbes Identity", options);
+        assert_eq!(tracer.trace().only("method_entry", "method", "marker").text("thread"), "main");
+    }
 }
 
 on_jdks!(the_thread_of_main_is_renamed_once_main_returns);
@@ -98,13 +107,11 @@ fn the_thread_of_main_is_renamed_once_main_returns(jdk: Jdk) {
     assert_eq!((main.text("thread"), shutdown.text("thread")), ("main", "DestroyJavaVM"));
 }
 
+/// The collector's threads have no `Thread` object, and named themselves before the attach.
 #[test]
-fn a_thread_with_no_java_name_is_labelled() {
-    let launch = |options| {
-        Jdk::jdk17().jvmscope(&format!("{options} --events gc -- java com.acme.Shop")).run().succeeded()
-    };
-    let trace = launch("--json").trace();
-    let collection = trace.of("gc_begin")[0];
-    assert_eq!((collection.text("thread"), collection.is("thread_fallback")), ("VM Thread", true));
-    assert_eq!(launch("").lines()[0].thread, "[VM Thread]");
+fn a_thread_with_only_a_kernel_name_is_labelled() {
+    let attach = |options| run_attached(Jdk::jdk17(), "-XX:+UseZGC -Xmx256m Garbage", options).1;
+    let trace = attach("--events heap --json").trace();
+    assert!(trace.matching("mem_pool_gc_begin", "thread", "ZDriver")[0].is("thread_fallback"));
+    assert!(attach("--events heap").lines().iter().any(|line| line.thread == "[ZDriver]"));
 }

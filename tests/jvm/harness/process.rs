@@ -201,6 +201,8 @@ impl Finished {
     #[track_caller]
     pub fn summary(&self) -> (usize, usize) {
         let last = self.stderr.lines().last().unwrap_or_default();
+        // The command may have left a line unfinished, as Maven does.
+        let last = &last[last.find("jvmscope: ").unwrap_or(0)..];
         match last.split([' ', ',']).collect::<Vec<_>>()[..] {
             ["jvmscope:", events, "events", "", lost, "lost", ..] => {
                 (events.parse().unwrap(), lost.parse().unwrap())

@@ -14,18 +14,19 @@ use super::running::{Calls, Running};
 use super::table::Row;
 use super::{Setup, median};
 
-/// jvmscope's text, as nearly as bpftrace can print it: it cannot pad, so the depth is a number.
+/// jvmscope's text, as nearly as bpftrace 0.17 can print it. It cannot pad, so the depth is a number, and it
+/// cannot read a seventh argument, so the signature has no length.
 const BPFTRACE_ENTRY: &str = r#"
     $depth = @depth[tid];
     if ($depth == 0) { @began[tid] = nsecs; }
     @depth[tid] = $depth + 1;
     printf("%6d %s(%d):%d=> %s.%s%s\n", (nsecs - @began[tid]) / 1000, comm, tid, $depth,
-           str(arg1, arg2), str(arg3, arg4), str(arg5, arg6));"#;
+           str(arg1, arg2), str(arg3, arg4), str(arg5));"#;
 const BPFTRACE_RETURN: &str = r#"
     $depth = @depth[tid] - 1;
     @depth[tid] = $depth;
     printf("%6d %s(%d):%d<= %s.%s%s\n", (nsecs - @began[tid]) / 1000, comm, tid, $depth,
-           str(arg1, arg2), str(arg3, arg4), str(arg5, arg6));"#;
+           str(arg1, arg2), str(arg3, arg4), str(arg5));"#;
 
 #[derive(Clone, Copy)]
 enum Tracer {

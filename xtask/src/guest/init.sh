@@ -52,7 +52,7 @@ attach() {
 # A slow reader and a small ring make the kernel side pause the JVM.
 stall() {
     steps=$(jvmscope --ring-size 256K --include 'Calls*' -c 'java Calls 2000 2' 2>stall.err |
-        (sleep 10 && grep -c '=> Calls.Work.step'))
+        (read -r _ && sleep 5 && grep -c '=> Calls.Work.step'))
     losses stall
     echo "stall steps: $steps"
 }

@@ -24,7 +24,7 @@ impl Kernel {
         let folder = cache::entry(&format!("linux-{}", self.series), |folder| {
             packages::apt_update(sh);
             let package = self.package(sh)?;
-            let download = sh.create_temp_dir()?;
+            let download = tempfile::tempdir()?;
             let _in_download = sh.push_dir(download.path());
             cmd!(sh, "apt-get download -qq {package}").run()?;
             let archive = sh.read_dir(".")?.pop().context("apt-get downloaded nothing")?;
