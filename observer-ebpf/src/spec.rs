@@ -113,7 +113,7 @@ impl Spec {
     pub const CACHE_NAMES: u16 = 1 << 4;
     /// Addresses of names may be reused after this.
     pub const FORGET_NAMES: u16 = 1 << 5;
-    /// The kernel's name for the thread is about to change.
+    /// The thread's name is about to change.
     pub const RENAMES: u16 = 1 << 6;
     /// Stop the process until user space continues it.
     pub const HOLD: u16 = 1 << 7;

@@ -50,10 +50,11 @@ fn long_names_are_whole_to_the_limit_and_visibly_cut_beyond(jdk: Jdk) {
 }
 
 #[test]
-fn a_threads_label_is_cut_like_any_other_name() {
+fn a_threads_label_is_visibly_cut() {
     let name = format!("Odd_{}", "n".repeat(5000));
     let trace = trace_names(Jdk::jdk17(), "--json", &[&name]).trace();
-    assert_shown_as(trace.only("method_entry", "depth", 1).text("thread"), &name);
+    // The JVM hands this name over with no length.
+    assert_eq!(trace.only("method_entry", "depth", 1).text("thread"), format!("{}…[cut]", &name[..4096]));
 }
 
 #[test]

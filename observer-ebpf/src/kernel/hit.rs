@@ -92,7 +92,7 @@ fn put<T: bytemuck::Pod>(thread: &mut ThreadState, at: usize, value: T) {
 fn send_part(thread: &mut ThreadState, more: u8) -> bool {
     put(thread, 0, Header { flags: thread.header.flags | more, ..thread.header });
     let bytes = opaque(&thread.record_bytes) as usize;
-    let sent = thread.record.get(..bytes).is_some_and(|record| sys::send(record));
+    let sent = thread.record.get(..bytes).is_some_and(sys::send);
     thread.header.flags |= Header::CONTINUES;
     thread.record_bytes = size_of::<Header>() as u64;
     sent
@@ -122,5 +122,5 @@ fn append_text(thread: &mut ThreadState, text: &TextSpec) {
     };
     let copied = if length == TextHeader::UNREADABLE { 0 } else { length.min(MAX_TEXT_BYTES as u32) };
     put(thread, at, TextHeader { length, copied });
-    thread.record_bytes = (at + size_of::<TextHeader>() + (copied as usize + 7 & !7)) as u64;
+    thread.record_bytes = (at + size_of::<TextHeader>() + ((copied as usize + 7) & !7)) as u64;
 }

@@ -5,6 +5,7 @@
 use anyhow::{Context, Result, bail, ensure};
 
 const MAGIC_AND_VERSION: u32 = 0x0001_eb9f;
+const HEADER_WORDS: usize = 6;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const ENUM: u32 = 6;
@@ -32,6 +33,7 @@ impl<'a> Btf<'a> {
     pub fn parse(data: &'a [u8]) -> Result<Self> {
         let header = data.as_chunks().0;
         ensure!(word(header, 0) & 0x00ff_ffff == MAGIC_AND_VERSION, "it is not BTF");
+        ensure!(header.len() >= HEADER_WORDS, "it is cut short");
         let section = |at: usize| {
             let start = word(header, 1) as usize + word(header, at) as usize;
             data.get(start..start + word(header, at + 1) as usize).context("it is cut short")

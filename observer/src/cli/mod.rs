@@ -221,8 +221,9 @@ impl Trace<'_> {
         };
         let filtered = request.filter.has_patterns();
         let outcome = session::run(request, catalog, sink, writer)?;
+        let failed = outcome.status.is_err();
         let status = outcome.status.unwrap_or_else(|error| fail(&error, FAILURE));
-        outcome.summary.print(filtered);
+        outcome.summary.print(filtered, failed);
         Ok(status)
     }
 }

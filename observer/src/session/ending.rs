@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigSet, Signal};
 use observer_ebpf::state::Control;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -26,10 +26,12 @@ pub struct Ending {
 
 impl Ending {
     /// Catches signals from here on.
-    pub fn watch(control: Arc<Mapped<Control>>) -> Result<(Arc<Self>, tokio::runtime::Handle)> {
+    pub fn watch(
+        control: Arc<Mapped<Control>>,
+        ignored: SigSet,
+    ) -> Result<(Arc<Self>, tokio::runtime::Handle)> {
         let ending = Arc::new(Self { control, launch: OnceLock::new(), cut_short: AtomicBool::new(false) });
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let ignored = procfs::process::Process::myself()?.status()?.sigign;
         for kind in [
             Signal::SIGINT,
             Signal::SIGTERM,
@@ -38,8 +40,8 @@ impl Ending {
             Signal::SIGUSR1,
             Signal::SIGUSR2,
         ] {
-            // Under nohup, the command must inherit that too.
-            if kind == Signal::SIGHUP && ignored >> (kind as u32 - 1) & 1 == 1 {
+            // As under nohup.
+            if kind == Signal::SIGHUP && ignored.contains(kind) {
                 continue;
             }
             let mut arrivals = runtime.block_on(async { signal(SignalKind::from_raw(kind as i32)) })?;

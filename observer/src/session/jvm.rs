@@ -89,16 +89,21 @@ impl Candidate {
         let sites = coverage::choose_sites(pid, probes, &library, |flag| flags.is_on(&vm, flag))?;
         coverage::warn_of_faults(pid, probes, &vm, &flags);
         let description = describe(&process, &vm);
-        let attachment = capture.attach(pid, &library, &sites)?;
-        let mut jvm = Jvm::new(Arc::new(process), attachment, Stage::Traced, exports, None);
-        // The kernel reports only an end that comes after the attach.
-        if jvm.process.has_exited() {
-            jvm.attachment.state().ended.store(1, std::sync::atomic::Ordering::SeqCst);
-        } else if let Err(error) = jvm.names.insert(Names::new(vm, flags)).remember_all() {
+        let mut names = Names::new(vm, flags);
+        if let Err(error) = names.remember_all() {
             notice::warn(format_args!(
                 "older threads of pid {pid} may show the kernel's names, in brackets: {error:#}"
             ));
         }
+        let attachment = capture.attach(pid, &library, &sites)?;
+        // The kernel reports only an end that comes after the attach.
+        if process.has_exited() {
+            attachment.state().ended.store(1, std::sync::atomic::Ordering::SeqCst);
+        }
+        let jvm = Jvm {
+            names: Some(names),
+            ..Jvm::new(Arc::new(process), attachment, Stage::Traced, exports, None)
+        };
         notice::say(description);
         Ok(jvm)
     }

@@ -34,7 +34,7 @@ use crate::notice;
 use crate::output::Writer;
 use crate::probe::{Catalog, Plan};
 use crate::stream::{Filter, Shaper};
-use crate::target::Launch;
+use crate::target::{self, Launch};
 
 const WRITE_AT_BYTES: usize = 64 << 10;
 /// Waking the reader for each event would triple its cost, so the reader looks on a timer.
@@ -81,7 +81,8 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
     let mut resolver = Resolver::new(shaper, probes);
 
     let (mut capture, ring, tree) = Capture::load(&settings)?;
-    let (ending, runtime) = Ending::watch(capture.control.clone())?;
+    let ignored = target::ignored_signals()?;
+    let (ending, runtime) = Ending::watch(capture.control.clone(), ignored)?;
     let began = resolver.now();
     let (launched, target) = match target {
         Target::Attach(pids) => {
@@ -90,7 +91,7 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
             (None, pids.first().copied())
         }
         Target::Launch { words, stdout_to_stderr } => {
-            let launch = Launch::start(&words, stdout_to_stderr, tree, &capture.control.disarmed)?;
+            let launch = Launch::start(&words, stdout_to_stderr, ignored, tree, &capture.control.disarmed)?;
             // Only now, so that the command keeps the limit that it was given.
             raise_descriptor_limit()?;
             ending.adopt(&launch.control);

@@ -66,9 +66,9 @@ pub fn assemble(mut plan: Plan, catalog: &Catalog, shaper: &Shaper, launches: bo
     if (0..planned as u16).any(|id| shaper.needs_only_names(ProbeId(id))) {
         hook("hotspot", "class__unloaded", &|_, _| Hook::ClassUnloaded);
     }
+    hook("hotspot_jni", "DestroyJavaVM__entry", &|_, _| Hook::DestroyVm);
     if launches {
         hook("hotspot", "vm__init__begin", &|_, _| Hook::InitBegin);
-        hook("hotspot_jni", "DestroyJavaVM__entry", &|_, _| Hook::DestroyVm);
     }
 
     let mut probes = Vec::new();
@@ -81,6 +81,7 @@ pub fn assemble(mut plan: Plan, catalog: &Catalog, shaper: &Shaper, launches: bo
             (Spec::METHOD_RETURN, shaper.role(id) == Role::MethodReturn),
             (Spec::CACHE_NAMES, shaper.needs_only_names(id)),
             (Spec::FORGET_NAMES, hook == Some(Hook::ClassUnloaded)),
+            (Spec::RENAMES, hook == Some(Hook::DestroyVm)),
             (Spec::HOLD, hook == Some(Hook::InitBegin)),
         ];
         let alias = catalog.on_mark(&probe.mark);

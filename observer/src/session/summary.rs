@@ -14,8 +14,8 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// `filtered` says that the selection has patterns.
-    pub fn print(&self, filtered: bool) {
+    /// `filtered` says that the selection has patterns. A run that `failed` has said why it is empty.
+    pub fn print(&self, filtered: bool, failed: bool) {
         let Totals { events, lost, unwound, unmatched } = self.totals;
         if self.output_closed && lost == 0 {
             return;
@@ -27,9 +27,9 @@ impl Summary {
         }
         let mut line = format!("{events} events, {lost} lost");
         for (count, what) in [
-            (unwound, "returns supplied for unwound frames"),
-            (unmatched, "returns with no entry left out"),
-            (self.unreadable, "values unreadable"),
+            (unwound, "unwound"),
+            (unmatched, "left out for returning with no entry"),
+            (self.unreadable, "with an unreadable value"),
         ] {
             if count > 0 {
                 let _ = write!(line, ", {count} {what}");
@@ -38,7 +38,7 @@ impl Summary {
         if !self.paused.is_zero() {
             let _ = write!(line, ", paused for {:.3}s so as to lose none", self.paused.as_secs_f64());
         }
-        if events + lost == 0 {
+        if events + lost == 0 && !failed {
             line += if filtered {
                 ", as nothing that fired matched the patterns"
             } else {

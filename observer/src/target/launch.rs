@@ -3,14 +3,14 @@
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 
 use super::guard::Watchdog;
 use super::{Invoker, Lifeline, Process, Tree};
@@ -46,10 +46,20 @@ pub struct LaunchControl {
     jvms: Mutex<Vec<Arc<Process>>>,
 }
 
+/// The signals that jvmscope was started ignoring, which a command should go on ignoring. Ask before catching any.
+pub fn ignored_signals() -> Result<SigSet> {
+    let mask = procfs::process::Process::myself()?.status()?.sigign;
+    // Rust itself has ignored SIGPIPE.
+    Ok(Signal::iterator()
+        .filter(|signal| mask >> (*signal as u32 - 1) & 1 == 1 && *signal != Signal::SIGPIPE)
+        .collect())
+}
+
 impl Launch {
     pub fn start(
         words: &[OsString],
         stdout_to_stderr: bool,
+        ignored: SigSet,
         mut tree: Tree,
         disarmed: &AtomicU64,
     ) -> Result<Self> {
@@ -58,6 +68,12 @@ impl Launch {
         command.args(arguments);
         if stdout_to_stderr {
             command.stdout(std::io::stderr().as_fd().try_clone_to_owned()?);
+        }
+        // SAFETY: between fork and exec it makes only system calls, and installs no handler.
+        unsafe {
+            command.pre_exec(move || {
+                Ok(ignored.iter().try_for_each(|kind| signal(kind, SigHandler::SigIgn).map(drop))?)
+            });
         }
         let invoker = Invoker::from_environment()?;
         if let Some(invoker) = &invoker {

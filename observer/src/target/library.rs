@@ -175,7 +175,7 @@ fn open_mapped(process: &Process, map: &MemoryMap, path: &Path) -> Result<File> 
                 let how = OpenHow::new()
                     .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
                     .resolve(ResolveFlag::RESOLVE_IN_ROOT);
-                let root = File::open(process.entry("root"))?;
+                let root = File::open(process.entry("root")).with_context(|| process.no_access())?;
                 let found = openat2(root, path, how).ok().map(File::from);
                 let same = found.filter(|found| found.metadata().is_ok_and(|found| found.ino() == map.inode));
                 same.context("it has been replaced, and reaching the old file needs CAP_CHECKPOINT_RESTORE")?

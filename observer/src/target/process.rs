@@ -80,10 +80,7 @@ impl Process {
     }
 
     pub fn no_access(&self) -> String {
-        format!(
-            "cannot read the memory of pid {}; that needs root, or CAP_SYS_PTRACE and CAP_DAC_OVERRIDE",
-            self.pid
-        )
+        format!("no access to pid {}; that needs root, or CAP_SYS_PTRACE and CAP_DAC_OVERRIDE", self.pid)
     }
 
     pub fn signal(&self, signal: Signal) -> io::Result<()> {
