@@ -19,14 +19,15 @@ pub struct Header {
     /// The low half is enough to compare frames of one stack.
     pub stack_pointer: u32,
     /// A slot of the method cache, or [`Header::NO_SLOT`].
-    pub slot: u32,
+    pub slot: u16,
+    pub cpu: u16,
 }
 
 impl Header {
     /// A method event, by its slot alone.
     pub const CACHED_METHOD: u8 = 0;
-    /// Followed by the version of the slot that it defines, a word for each operand, and each string
-    /// as a [`TextHeader`] and bytes padded to a word.
+    /// Followed by the version of the slot that it defines, a mask of the operands that could not be
+    /// read, a word for each operand, and each string as a [`TextHeader`] and bytes padded to a word.
     pub const EVENT: u8 = 1;
     pub const THREAD: u8 = 2;
     pub const HOLD: u8 = 3;
@@ -35,8 +36,6 @@ impl Header {
     pub const CONTINUES: u8 = 1;
     /// Another part of this event follows.
     pub const MORE: u8 = 1 << 1;
-    /// An operand's memory could not be read, and its word is 0.
-    pub const FAULTED: u8 = 1 << 2;
 
     /// The thread's first record.
     pub const THREAD_NEW: u8 = 1;
@@ -44,7 +43,7 @@ impl Header {
     /// Records were dropped since the thread's last, counted or not.
     pub const THREAD_GAP: u8 = 1 << 2;
 
-    pub const NO_SLOT: u32 = u32::MAX;
+    pub const NO_SLOT: u16 = u16::MAX;
     /// The `probe` of the hold that follows the mapping of libjvm.
     pub const LIBJVM_MAPPED: u16 = u16::MAX;
 }
@@ -82,6 +81,8 @@ pub struct ThreadRecord {
     pub instance: u32,
     /// The thread id in the JVM's own pid namespace.
     pub inner_tid: u32,
+    pub uid: u32,
+    pub gid: u32,
     pub gap: Gap,
     pub kernel_name: [u8; 16],
 }

@@ -2,12 +2,14 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// USDT allows twelve arguments.
-pub const MAX_OPERANDS: usize = 12;
+/// USDT allows twelve arguments, and each step through memory takes one more.
+pub const MAX_OPERANDS: usize = 16;
 pub const MAX_TEXTS: usize = 8;
 pub const MAX_SPECS: usize = 1 << 13;
 /// The register number that always reads 0.
 pub const ZERO_REGISTER: u8 = 63;
+/// The register number of the first operand's value, so that later operands can build on earlier ones.
+pub const FIRST_OPERAND_REGISTER: u8 = 40;
 /// The words of `pt_regs` that hold general registers.
 pub const X86_64_REGISTERS: u32 = 20;
 pub const ARM64_REGISTERS: u32 = 33;

@@ -35,13 +35,18 @@ pub enum Value {
     Int(i64),
     /// Decoded, but not escaped: it may hold any character.
     Text(Rc<str>),
+    /// The address that it was to be read from was bad. A null string is empty instead.
+    Unreadable,
 }
+
+/// How [`Value::Unreadable`] is shown.
+pub const UNREADABLE: &str = "<unreadable>";
 
 impl Value {
     pub fn text(&self) -> Option<&Rc<str>> {
         match self {
             Self::Text(text) => Some(text),
-            Self::Int(_) => None,
+            Self::Int(_) | Self::Unreadable => None,
         }
     }
 }
@@ -50,6 +55,8 @@ impl Value {
 pub struct Thread {
     pub pid: Pid,
     pub tid: Tid,
+    pub uid: u32,
+    pub gid: u32,
     /// The JVM's own whole name for the thread, where it could be had.
     pub java_name: Option<Rc<str>>,
     /// The kernel's name, of at most 15 bytes.
@@ -85,6 +92,7 @@ pub enum Origin {
 pub struct Event<'a> {
     pub time: Time,
     pub thread: &'a Thread,
+    pub cpu: u16,
     pub probe: ProbeId,
     /// One value for each read that the plan lists for `probe`, in that order.
     pub values: &'a [Value],
@@ -126,6 +134,11 @@ pub trait Sink {
     fn event(&mut self, event: &Event<'_>, out: &mut Vec<u8>) -> Flow;
 
     fn loss(&mut self, loss: &Loss<'_>, out: &mut Vec<u8>);
+
+    /// Every event before `now` has been delivered. Called at least every few hundredths of a second.
+    fn tick(&mut self, _now: Time, _out: &mut Vec<u8>) -> Flow {
+        Flow::Continue
+    }
 
     /// No more events will come from `thread`, and its id may be reused.
     fn thread_ended(&mut self, _thread: &Thread) {}

@@ -55,7 +55,7 @@ fn on_hit(context: &ProbeContext) -> Option<()> {
     }
     if spec.flags & Spec::HOLD != 0 {
         hit::evaluate(spec, thread, 0);
-        stop::hold(control, jvm.pid.get(), spec.probe, thread.operands[0]);
+        stop::hold(control, jvm.pid.get(), spec.probe, thread.operand(0));
     } else {
         stop::pause_if_behind(control, jvm);
     }
@@ -66,7 +66,6 @@ fn on_hit(context: &ProbeContext) -> Option<()> {
 #[inline(always)]
 fn emit(spec: &Spec, jvm: &JvmState, thread: &mut ThreadState) -> Option<()> {
     let caches = spec.flags & Spec::CACHE_NAMES != 0;
-    thread.header.flags = 0;
     let key = Key::read(spec, jvm, thread);
     let cached = if caches { key.find() } else { Cached::NONE };
     if cached.is_hidden() {
@@ -74,23 +73,24 @@ fn emit(spec: &Spec, jvm: &JvmState, thread: &mut ThreadState) -> Option<()> {
     }
     thread.header = Header {
         kind: Header::EVENT,
-        flags: thread.header.flags,
+        flags: 0,
         probe: spec.probe,
         tid: thread.tid,
         time_ns: sys::now_ns(),
         stack_pointer: hit::register(thread, config!(abi.stack_pointer) as u8) as u32,
         slot: Header::NO_SLOT,
+        cpu: sys::cpu() as u16,
     };
     if thread.settle(thread.header.time_ns) {
         // The short record leaves out the Java thread id, which seldom changes.
-        if thread.java_id == thread.operands[0] && cached.send(thread) {
+        if thread.java_id == thread.operand(0) && cached.send(thread) {
             return Some(());
         }
         let defines = caches && !cached.exists();
         let sent = if defines { key.define(spec, thread) } else { hit::send_whole(spec, thread, 0) };
         if sent {
             if spec.flags & (Spec::METHOD_ENTRY | Spec::METHOD_RETURN) != 0 {
-                thread.java_id = thread.operands[0];
+                thread.java_id = thread.operand(0);
             }
             return Some(());
         }

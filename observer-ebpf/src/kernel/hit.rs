@@ -3,7 +3,9 @@
 use core::ffi::c_void;
 
 use observer_ebpf::record::{Header, MAX_RECORD_BYTES, MAX_TEXT_BYTES, TextHeader};
-use observer_ebpf::spec::{ARM64_REGISTERS, MAX_OPERANDS, MAX_TEXTS, Spec, TextSpec, ZERO_REGISTER};
+use observer_ebpf::spec::{
+    ARM64_REGISTERS, FIRST_OPERAND_REGISTER, MAX_OPERANDS, MAX_TEXTS, Spec, TextSpec, ZERO_REGISTER,
+};
 
 use crate::maps::config;
 use crate::sys::{self, opaque};
@@ -39,20 +41,21 @@ pub fn evaluate(spec: &Spec, thread: &mut ThreadState, position: usize) {
         .wrapping_add(register(thread, operand.index) << (operand.scale & 3))
         .wrapping_add_signed(operand.displacement);
     if operand.load_bytes != 0 {
-        value = load(thread, value, &operand.load_bytes);
+        value = load(thread, value, &operand.load_bytes, position);
     }
     value <<= operand.shift_left & 63;
     let unsigned = value >> (operand.shift_right & 63);
     let signed = (value as i64 >> (operand.shift_right & 63)) as u64;
     // Arithmetic, where a branch would double the verifier's work.
-    thread.operands[position] = unsigned | signed & 0u64.wrapping_sub(operand.signed.into());
+    thread.registers[usize::from(FIRST_OPERAND_REGISTER) + position] =
+        unsigned | signed & 0u64.wrapping_sub(operand.signed.into());
 }
 
 #[inline(never)]
-fn load(thread: &mut ThreadState, address: u64, bytes: &u8) -> u64 {
+fn load(thread: &mut ThreadState, address: u64, bytes: &u8, position: usize) -> u64 {
     let mut word = [0; 8];
     if !sys::read_user(&mut word[..=usize::from(bytes.wrapping_sub(1) & 7)], address) {
-        thread.header.flags |= Header::FAULTED;
+        thread.faults |= 1 << position;
     }
     u64::from_le_bytes(word)
 }
@@ -60,16 +63,18 @@ fn load(thread: &mut ThreadState, address: u64, bytes: &u8) -> u64 {
 /// Sends the event with all its operands and strings, under the thread's prepared header.
 #[inline(never)]
 pub fn send_whole(spec: &Spec, thread: &mut ThreadState, slot_version: u64) -> bool {
-    let mut at = size_of::<Header>();
-    put(thread, at, slot_version);
+    put(thread, size_of::<Header>(), slot_version);
+    let mut at = size_of::<Header>() + 8;
+    thread.faults = 0;
     for position in 0..MAX_OPERANDS {
         if position >= opaque(&spec.operand_count).into() {
             break;
         }
         evaluate(spec, thread, position);
         at += 8;
-        put(thread, at, thread.operands[position]);
+        put(thread, at, thread.operand(position));
     }
+    put(thread, size_of::<Header>() + 8, thread.faults);
     thread.record_bytes = at as u64 + 8;
     for position in 0..MAX_TEXTS {
         if position >= opaque(&spec.text_count).into() {
@@ -100,8 +105,7 @@ fn send_part(thread: &mut ThreadState, more: u8) -> bool {
 
 #[inline(never)]
 fn append_text(thread: &mut ThreadState, text: &TextSpec) {
-    let operand = |position: u8| thread.operands[usize::from(position) % thread.operands.len()];
-    let (address, length) = (operand(text.pointer), operand(text.length));
+    let (address, length) = (thread.operand(text.pointer.into()), thread.operand(text.length.into()));
     let at = opaque(&thread.record_bytes) as usize & LAST_TEXT_START;
     let room = &mut thread.record[at + size_of::<TextHeader>()..][..TEXT_ROOM];
     let length = if address == 0 {

@@ -31,7 +31,7 @@ impl Key {
         hit::evaluate(spec, thread, 1);
         hit::evaluate(spec, thread, 2);
         hit::evaluate(spec, thread, 3);
-        Self([jvm.name_epoch.get(), thread.operands[1], thread.operands[2], thread.operands[3]])
+        Self([jvm.name_epoch.get(), thread.operand(1), thread.operand(2), thread.operand(3)])
     }
 
     /// A key may sit in this slot or its neighbour, so that two hot methods rarely evict each other.
@@ -69,7 +69,7 @@ impl Key {
         if !slot.version.replace_if(version, version + 1) {
             return hit::send_whole(spec, thread, 0);
         }
-        thread.header.slot = index;
+        thread.header.slot = index as u16;
         let sent = hit::send_whole(spec, thread, version + 2);
         slot.key[0].set(if sent { self.0[0] } else { 0 });
         slot.key[1].set(self.0[1]);
@@ -81,10 +81,10 @@ impl Key {
 }
 
 impl Cached {
-    pub const NONE: Self = Self { index: Header::NO_SLOT, version: 2, verdict: 0 };
+    pub const NONE: Self = Self { index: u32::MAX, version: 2, verdict: 0 };
 
     pub fn exists(self) -> bool {
-        self.index != Header::NO_SLOT
+        self.index != Self::NONE.index
     }
 
     pub fn is_hidden(self) -> bool {
@@ -100,7 +100,7 @@ impl Cached {
     pub fn send(self, thread: &ThreadState) -> bool {
         let Some(slot) = METHODS.get(self.index) else { return false };
         let Some(mut place) = RING.reserve::<Header>(0) else { return false };
-        place.write(Header { kind: Header::CACHED_METHOD, slot: self.index, ..thread.header });
+        place.write(Header { kind: Header::CACHED_METHOD, slot: self.index as u16, ..thread.header });
         if slot.version.get() == self.version {
             place.submit(sys::NO_WAKEUP);
             true

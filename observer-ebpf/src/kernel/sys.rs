@@ -68,6 +68,11 @@ pub fn now_ns() -> u64 {
     unsafe { helper::bpf_ktime_get_ns() }
 }
 
+pub fn cpu() -> u32 {
+    // SAFETY: takes no pointer.
+    unsafe { helper::bpf_get_smp_processor_id() }
+}
+
 pub fn current_task() -> u64 {
     // SAFETY: takes no pointer.
     unsafe { helper::bpf_get_current_task() }

@@ -2,10 +2,10 @@
 //!
 //! No event reaches the ring ahead of the record that introduces its thread or reports the gap before it.
 
-use aya_ebpf::helpers::bpf_get_current_comm;
+use aya_ebpf::helpers::{bpf_get_current_comm, bpf_get_current_uid_gid};
 use bytemuck::Zeroable;
 use observer_ebpf::record::{Gap, Header, MAX_RECORD_BYTES, ThreadRecord};
-use observer_ebpf::spec::{MAX_OPERANDS, ZERO_REGISTER};
+use observer_ebpf::spec::{FIRST_OPERAND_REGISTER, MAX_OPERANDS, ZERO_REGISTER};
 
 use crate::maps::config;
 use crate::sys;
@@ -22,7 +22,8 @@ pub struct ThreadState {
     /// As user space last heard it.
     pub java_id: u64,
     pub registers: [u64; ZERO_REGISTER as usize + 1],
-    pub operands: [u64; MAX_OPERANDS.next_power_of_two()],
+    /// A bit for each operand whose memory could not be read.
+    pub faults: u64,
     /// The bytes in use of `record`, and of the string being added to it.
     pub record_bytes: u64,
     pub text_bytes: u64,
@@ -39,6 +40,10 @@ impl ThreadState {
         self.gap = Gap::zeroed();
         self.java_id = u64::MAX;
         self.owed = Self::OWED | u64::from(Header::THREAD_NEW);
+    }
+
+    pub fn operand(&self, position: usize) -> u64 {
+        self.registers[usize::from(FIRST_OPERAND_REGISTER) + position % MAX_OPERANDS]
     }
 
     pub fn owe(&mut self, flags: u8) {
@@ -67,6 +72,8 @@ impl ThreadState {
             },
             instance: self.instance,
             inner_tid: Task::current().inner_tid(),
+            uid: bpf_get_current_uid_gid() as u32,
+            gid: (bpf_get_current_uid_gid() >> 32) as u32,
             gap: self.gap,
             kernel_name: bpf_get_current_comm().unwrap_or_default(),
         };

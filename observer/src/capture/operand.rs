@@ -1,7 +1,7 @@
 //! Parses USDT operands, `SIZE@ASSEMBLY`, into the one form that the kernel evaluates.
 
 use anyhow::{Context, Result, bail, ensure};
-use observer_ebpf::spec::{Operand, ZERO_REGISTER};
+use observer_ebpf::spec::{FIRST_OPERAND_REGISTER, Operand, ZERO_REGISTER};
 
 use super::arch::{Arch, Register, X86_64_RIP};
 
@@ -51,6 +51,22 @@ pub fn parse(arch: Arch, text: &str, symbol: &dyn Fn(&str) -> Option<i64>) -> Re
         signed: size.starts_with('-').into(),
         padding: 0,
     })
+}
+
+/// An earlier operand's value plus `offset`, and the integer at that address unless `load_bytes` is 0.
+pub fn from_earlier(operand: usize, offset: i32, load_bytes: u8, signed: bool) -> Operand {
+    let unused_bits = (64 - 8 * load_bytes) % 64;
+    Operand {
+        displacement: offset.into(),
+        base: FIRST_OPERAND_REGISTER + operand as u8,
+        index: ZERO_REGISTER,
+        scale: 0,
+        load_bytes,
+        shift_left: unused_bits,
+        shift_right: unused_bits,
+        signed: signed.into(),
+        padding: 0,
+    }
 }
 
 enum Place {

@@ -1,6 +1,5 @@
 //! How one probe's reads become a kernel spec at each of its sites, and its records become values again.
 
-use std::borrow::Cow;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
@@ -11,72 +10,97 @@ use observer_ebpf::spec::{MAX_OPERANDS, MAX_TEXTS, Spec, TextSpec};
 use super::arch::Arch;
 use super::operand;
 use crate::event::{ProbeId, Value};
-use crate::probe::Read;
+use crate::probe::{Chain, Read};
 use crate::target::{Library, Site};
 
 /// The arguments of a method probe that the kernel's cache wants first, and all that it can stand for.
 const CACHED_ARGUMENTS: [u8; 4] = [1, 2, 4, 6];
 
+/// Where an operand's value comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Argument(u8),
+    /// An earlier operand plus an offset, and the integer at that address unless `bytes` is 0.
+    From {
+        operand: usize,
+        offset: i32,
+        bytes: u8,
+        signed: bool,
+    },
+}
+
 /// Where a read's value is in a record.
 #[derive(Clone, Copy)]
 enum Place {
     Operand(usize),
-    NextText,
+    /// With the operand that points at it.
+    NextText(usize),
+    /// Not in the record.
+    Derived,
 }
 
 pub struct Recipe {
     probe: ProbeId,
     flags: u16,
-    /// The argument behind each operand.
-    arguments: Vec<u8>,
+    steps: Vec<Step>,
     texts: Vec<TextSpec>,
     places: Vec<Place>,
-}
-
-/// The part of an event record after its header.
-pub struct Body {
-    /// The version of the method slot that the event defines.
-    pub slot_version: u64,
-    pub unreadable_texts: u64,
 }
 
 impl Recipe {
     /// `flags` are those of [`Spec`].
     pub fn new(probe: ProbeId, reads: &[Read], flags: u16) -> Self {
         let is_method = flags & (Spec::METHOD_ENTRY | Spec::METHOD_RETURN) != 0;
-        let mut arguments = if is_method { CACHED_ARGUMENTS.to_vec() } else { Vec::new() };
-        let mut operand = |argument: u8| {
-            arguments.iter().position(|known| *known == argument).unwrap_or_else(|| {
-                arguments.push(argument);
-                arguments.len() - 1
-            })
+        let steps = if is_method { CACHED_ARGUMENTS.map(Step::Argument).to_vec() } else { Vec::new() };
+        let mut recipe = Self { probe, flags, steps, texts: Vec::new(), places: Vec::new() };
+        recipe.places = reads.iter().map(|read| recipe.place(*read)).collect();
+        recipe
+    }
+
+    fn place(&mut self, read: Read) -> Place {
+        let (pointer, length) = match read {
+            Read::Pause(_) => return Place::Derived,
+            Read::Int { arg } => return Place::Operand(self.operand(Step::Argument(arg))),
+            Read::IntAt { address, bytes, signed } => {
+                return Place::Operand(self.follow(address, bytes, signed));
+            }
+            Read::Text { pointer, length } => {
+                (self.operand(Step::Argument(pointer)), self.operand(Step::Argument(length)) as u8)
+            }
+            Read::NulTerminated { pointer } => {
+                (self.operand(Step::Argument(pointer)), TextSpec::NUL_TERMINATED)
+            }
+            Read::TextAt { address } => (self.follow(address, 0, false), TextSpec::NUL_TERMINATED),
         };
-        let mut texts = Vec::new();
-        let mut places = Vec::new();
-        for read in reads {
-            let (pointer, length) = match *read {
-                Read::Int { arg } => {
-                    places.push(Place::Operand(operand(arg)));
-                    continue;
-                }
-                Read::Text { pointer, length } => (operand(pointer) as u8, operand(length) as u8),
-                Read::NulTerminated { pointer } => (operand(pointer) as u8, TextSpec::NUL_TERMINATED),
-            };
-            texts.push(TextSpec { pointer, length });
-            places.push(Place::NextText);
+        self.texts.push(TextSpec { pointer: pointer as u8, length });
+        Place::NextText(pointer)
+    }
+
+    fn operand(&mut self, step: Step) -> usize {
+        self.steps.iter().position(|known| *known == step).unwrap_or_else(|| {
+            self.steps.push(step);
+            self.steps.len() - 1
+        })
+    }
+
+    fn follow(&mut self, chain: Chain, bytes: u8, signed: bool) -> usize {
+        let mut operand = self.operand(Step::Argument(chain.arg));
+        let last = usize::from(chain.loads);
+        for offset in &chain.offsets[..last] {
+            operand = self.operand(Step::From { operand, offset: *offset, bytes: 8, signed: false });
         }
-        Self { probe, flags, arguments, texts, places }
+        self.operand(Step::From { operand, offset: chain.offsets[last], bytes, signed })
     }
 
     pub fn spec(&self, library: &Library, site: &Site) -> Result<Spec> {
         ensure!(
-            self.arguments.len() <= MAX_OPERANDS && self.texts.len() <= MAX_TEXTS,
-            "a probe can read at most {MAX_OPERANDS} arguments and {MAX_TEXTS} strings"
+            self.steps.len() <= MAX_OPERANDS && self.texts.len() <= MAX_TEXTS,
+            "a probe can read at most {MAX_OPERANDS} numbers and {MAX_TEXTS} strings"
         );
         let mut spec = Spec {
             probe: self.probe.0,
             flags: self.flags,
-            operand_count: self.arguments.len() as u16,
+            operand_count: self.steps.len() as u16,
             text_count: self.texts.len() as u16,
             ..Spec::zeroed()
         };
@@ -84,37 +108,57 @@ impl Recipe {
         let operands = operand::split(site.arguments.as_deref().unwrap_or(Arch::HOST.function_arguments()));
         let distance =
             |name: &str| library.symbol(name).map(|address| address.wrapping_sub(site.address) as i64);
-        for (place, argument) in spec.operands.iter_mut().zip(&self.arguments) {
-            let text = usize::from(*argument).checked_sub(1).and_then(|index| operands.get(index));
-            let text =
-                text.with_context(|| format!("it has {} arguments, and no $arg{argument}", operands.len()))?;
-            *place = operand::parse(Arch::HOST, text, &distance)
-                .with_context(|| format!("its argument {argument}, {text}, cannot be read"))?;
+        for (place, step) in spec.operands.iter_mut().zip(&self.steps) {
+            *place = match *step {
+                Step::From { operand, offset, bytes, signed } => {
+                    operand::from_earlier(operand, offset, bytes, signed)
+                }
+                Step::Argument(argument) => {
+                    let text = usize::from(argument).checked_sub(1).and_then(|index| operands.get(index));
+                    let text = text.with_context(|| {
+                        format!("it has {} arguments, and no $arg{argument}", operands.len())
+                    })?;
+                    operand::parse(Arch::HOST, text, &distance)
+                        .with_context(|| format!("its argument {argument}, {text}, cannot be read"))?
+                }
+            };
         }
         Ok(spec)
     }
 
-    /// Replaces `values` with one for each read. `None` if the record is not of this recipe's making.
-    pub fn decode(&self, body: &[u8], values: &mut Vec<Value>) -> Option<Body> {
-        let (words, mut texts) = body.split_at_checked(8 + 8 * self.arguments.len())?;
-        let word = |index: usize| i64::from_ne_bytes(words.as_chunks().0[index]);
-        let mut unreadable_texts = 0;
+    /// Replaces `values` with one for each read, from what follows an event's header, and returns the
+    /// version of the method slot that it defines. `None` if the record is not of this recipe's making.
+    pub fn decode(&self, body: &[u8], values: &mut Vec<Value>) -> Option<u64> {
+        let (words, mut texts) = body.split_at_checked(16 + 8 * self.steps.len())?;
+        let word = |index: usize| u64::from_ne_bytes(words.as_chunks().0[index]);
         values.clear();
         for place in &self.places {
             values.push(match *place {
-                Place::Operand(index) => Value::Int(word(1 + index)),
-                Place::NextText => {
+                Place::Derived => Value::Unreadable,
+                Place::Operand(operand) if self.faulted(operand, word(1)) => Value::Unreadable,
+                Place::Operand(operand) => Value::Int(word(2 + operand) as i64),
+                Place::NextText(pointer) => {
                     let (header, rest) = texts.split_at_checked(size_of::<TextHeader>())?;
                     let header: TextHeader = bytemuck::pod_read_unaligned(header);
                     let (bytes, rest) =
                         rest.split_at_checked((header.copied as usize).next_multiple_of(8))?;
                     texts = rest;
-                    unreadable_texts += u64::from(header.length == TextHeader::UNREADABLE);
-                    Value::Text(decode_text(&bytes[..header.copied as usize], header.length))
+                    if header.length == TextHeader::UNREADABLE || self.faulted(pointer, word(1)) {
+                        Value::Unreadable
+                    } else {
+                        Value::Text(decode_text(&bytes[..header.copied as usize], header.length))
+                    }
                 }
             });
         }
-        Some(Body { slot_version: word(0) as u64, unreadable_texts })
+        Some(word(0))
+    }
+
+    /// Whether the operand, or one that it was built on, could not be read.
+    fn faulted(&self, operand: usize, faults: u64) -> bool {
+        faults >> operand & 1 == 1
+            || faults != 0
+                && matches!(self.steps[operand], Step::From { operand, .. } if self.faulted(operand, faults))
     }
 }
 
@@ -123,14 +167,12 @@ fn decode_text(bytes: &[u8], length: u32) -> Rc<str> {
     // The cut may have split a character.
     let whole_characters = || text.trim_end_matches(char::REPLACEMENT_CHARACTER);
     match length {
-        TextHeader::UNREADABLE => Cow::Borrowed("<unreadable>"),
         TextHeader::UNBOUNDED => format!("{}…[cut]", whole_characters()).into(),
         _ if length as usize > bytes.len() => {
             format!("{}…[cut from {length} bytes]", whole_characters()).into()
         }
-        _ => text,
+        _ => text.into(),
     }
-    .into()
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use wildmatch::WildMatch;
 
 use super::did_you_mean;
-use crate::probe::{Alias, Catalog, Read};
+use crate::probe::{Alias, Catalog};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -26,12 +26,7 @@ pub fn render(catalog: &Catalog, pattern: &str, detail: Detail) -> Result<String
     for alias in catalog.aliases.iter().filter(matches) {
         text += &alias.name;
         for field in alias.fields.iter().filter(|_| detail != Detail::Names) {
-            write!(
-                text,
-                " {}:{}",
-                field.name,
-                if matches!(field.read, Read::Int { .. }) { "long" } else { "string" }
-            )?;
+            write!(text, " {}:{}", field.name, if field.read.is_text() { "string" } else { "long" })?;
         }
         if detail == Detail::Descriptions {
             let flag = alias.flag.as_ref().map(|flag| format!(", needs -XX:+{flag}")).unwrap_or_default();

@@ -76,6 +76,10 @@ impl Sink for JsonSink {
         for (name, value) in fields.iter().zip(event.values) {
             match value {
                 Value::Int(number) => push_integer(out, name, *number),
+                Value::Unreadable => {
+                    push_key(out, name);
+                    out.extend_from_slice(b"null");
+                }
                 Value::Text(text) => push_string(out, name, text),
             }
         }

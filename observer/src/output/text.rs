@@ -5,7 +5,7 @@ use std::io::Write;
 use anstyle::{AnsiColor, Style};
 
 use super::push_number;
-use crate::event::{Event, Flow, Loss, Origin, Pid, Sink, Thread, Value, escape_controls};
+use crate::event::{Event, Flow, Loss, Origin, Pid, Sink, Thread, UNREADABLE, Value, escape_controls};
 use crate::probe::{Alias, Piece};
 
 /// Deeper lines give their depth as a number, and stay short enough for a pipe to keep them whole.
@@ -91,6 +91,7 @@ fn push_text(out: &mut Vec<u8>, text: &str) {
 fn push_value(out: &mut Vec<u8>, value: &Value, hex: bool) {
     match value {
         Value::Text(text) => push_text(out, text),
+        Value::Unreadable => push_text(out, UNREADABLE),
         Value::Int(number) if hex => drop(write!(out, "{number:#x}")),
         Value::Int(number) => push_number(out, *number),
     }

@@ -6,16 +6,19 @@ use std::fmt;
 
 use crate::event::ProbeId;
 
-/// A USDT probe in the target's libjvm.
+/// A USDT probe in the target.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Mark {
+    /// `None` for its libjvm. Otherwise a path in its own root, or the bare name of a file that it has mapped.
+    pub library: Option<String>,
+    /// Outside libjvm, `*` stands for any.
     pub provider: String,
     pub name: String,
 }
 
 impl Mark {
     pub fn new(provider: &str, name: &str) -> Self {
-        Self { provider: provider.into(), name: name.into() }
+        Self { library: None, provider: provider.into(), name: name.into() }
     }
 }
 
@@ -28,9 +31,54 @@ impl fmt::Display for Mark {
 /// One value, taken while the probe fires. Arguments count from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Read {
-    Int { arg: u8 },
-    Text { pointer: u8, length: u8 },
-    NulTerminated { pointer: u8 },
+    Int {
+        arg: u8,
+    },
+    Text {
+        pointer: u8,
+        length: u8,
+    },
+    NulTerminated {
+        pointer: u8,
+    },
+    /// An integer of 1, 2, 4 or 8 bytes in memory.
+    IntAt {
+        address: Chain,
+        bytes: u8,
+        signed: bool,
+    },
+    /// A NUL-terminated string that no argument points straight at.
+    TextAt {
+        address: Chain,
+    },
+    /// Only for the marks `gc__begin` and `gc__end`. It is text.
+    Pause(PauseFact),
+}
+
+impl Read {
+    pub fn is_text(self) -> bool {
+        !matches!(self, Self::Int { .. } | Self::IntAt { .. })
+    }
+}
+
+/// An address: an argument plus the first offset, then for each load, the pointer there plus the next offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Chain {
+    pub arg: u8,
+    pub loads: u8,
+    pub offsets: [i32; Self::MAX_LOADS + 1],
+}
+
+impl Chain {
+    pub const MAX_LOADS: usize = 3;
+}
+
+/// What other probes reveal about a collection pause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PauseFact {
+    Collector,
+    Kind,
+    Cause,
 }
 
 /// How much it matters that a probe can fire.

@@ -150,6 +150,11 @@ impl Session {
             let last_round = self.ending.has_ended();
             let (began_ns, start, end) = (clock::monotonic_ns(), self.ring.position(), self.ring.end());
             self.read_until(end)?;
+            if self.ring.position() >= end && !last_round {
+                let now = self.resolver.watermark(began_ns);
+                self.resolver.shaper.tick(now);
+            }
+            self.writer.write_lines(&mut self.resolver.shaper.out)?;
             if self.wants_no_more() {
                 self.ending.end_now();
                 return Ok(());
@@ -190,7 +195,7 @@ impl Session {
                 self.writer.write_lines(&mut self.resolver.shaper.out)?;
             }
         }
-        self.writer.write_lines(&mut self.resolver.shaper.out)
+        Ok(())
     }
 
     fn retire(&mut self, instance: u32) {

@@ -11,7 +11,7 @@ use super::clock::{Clock, Pauses};
 use super::jvm::{Jvm, Stage};
 use super::names::NameCheck;
 use super::probes::{Hook, Probe};
-use crate::event::{ProbeId, Thread, Tid, Value};
+use crate::event::{ProbeId, Thread, Tid, Time, Value};
 use crate::stream::{Firing, Gap, Method, Role, Shaper, Track};
 
 struct LiveThread {
@@ -29,7 +29,7 @@ pub struct Resolver {
     /// By instance.
     pub jvms: FxHashMap<u32, Jvm>,
     clock: Clock,
-    /// Arguments and strings that could not be read from a JVM.
+    /// Events with a value that could not be read from the JVM.
     pub unreadable: u64,
     threads: FxHashMap<u32, LiveThread>,
     /// What each slot of the kernel's cache stands for, at this point of the ring.
@@ -70,7 +70,12 @@ impl Resolver {
         let thread = self.threads.get_mut(&header.tid)?;
         let jvm = self.jvms.get_mut(&thread.instance)?;
         let time = self.clock.advance(header.time_ns, &jvm.pauses);
-        let firing = Firing { probe: ProbeId(header.probe), time, stack_pointer: header.stack_pointer };
+        let firing = Firing {
+            probe: ProbeId(header.probe),
+            time,
+            cpu: header.cpu,
+            stack_pointer: header.stack_pointer,
+        };
         if header.kind == Header::CACHED_METHOD {
             check_name(thread, jvm, &self.shaper, header.time_ns);
             self.shaper.method_event(
@@ -90,8 +95,8 @@ impl Resolver {
             return None;
         }
         let probe = self.probes.get(firing.probe.index())?;
-        let body = probe.recipe.decode(&thread.parts, &mut self.values)?;
-        self.unreadable += body.unreadable_texts + u64::from(header.flags & Header::FAULTED != 0);
+        let slot_version = probe.recipe.decode(&thread.parts, &mut self.values)?;
+        self.unreadable += u64::from(probe.demand.is_some() && self.values.contains(&Value::Unreadable));
 
         let said_name = match probe.hook {
             Some(Hook::Names(position)) => self.values[position].text().cloned(),
@@ -128,7 +133,7 @@ impl Resolver {
         jvm.notice_virtual_threads(&method);
         let method = Rc::new(method);
         if let Some(slot) = slots.get(header.slot as usize) {
-            slot.verdict.store(body.slot_version + u64::from(method.shown), Relaxed);
+            slot.verdict.store(slot_version + u64::from(method.shown), Relaxed);
             self.methods[header.slot as usize] = Some(method.clone());
         }
         self.shaper.method_event(&mut thread.track, firing, &method, &self.values);
@@ -136,13 +141,14 @@ impl Resolver {
     }
 
     fn on_thread(&mut self, record: &ThreadRecord) -> Option<()> {
-        let ThreadRecord { header, instance, inner_tid, gap, kernel_name } = *record;
+        let ThreadRecord { header, instance, inner_tid, uid, gid, gap, kernel_name } = *record;
         let jvm = self.jvms.get_mut(&instance)?;
         let time = self.clock.advance(header.time_ns, &jvm.pauses);
         let kernel_name = String::from_utf8_lossy(kernel_name.split(|byte| *byte == 0).next()?).into();
         if header.flags & Header::THREAD_NEW != 0 {
             let java_name = jvm.names.as_mut().and_then(|names| names.take_remembered(inner_tid));
-            let thread = Thread { pid: jvm.process.pid, tid: Tid(header.tid), java_name, kernel_name };
+            let thread =
+                Thread { pid: jvm.process.pid, tid: Tid(header.tid), uid, gid, java_name, kernel_name };
             let track = self.shaper.track(thread);
             let new = LiveThread {
                 track,
@@ -195,8 +201,13 @@ impl Resolver {
         Some(jvm)
     }
 
-    pub fn now(&mut self) -> crate::event::Time {
-        self.clock.advance(super::clock::monotonic_ns(), &Pauses::default())
+    pub fn now(&mut self) -> Time {
+        self.watermark(super::clock::monotonic_ns())
+    }
+
+    /// Promises that no later event has an earlier time. It must be one at which the ring had been read to its end.
+    pub fn watermark(&mut self, monotonic_ns: u64) -> Time {
+        self.clock.advance(monotonic_ns, &Pauses::default())
     }
 }
 

@@ -10,7 +10,7 @@ pub use self::filter::Filter;
 use self::shadow::{Frame, Return, Shadow};
 use self::spans::SpanRule;
 pub use self::spans::Spans;
-use crate::event::{Event, Flow, Loss, Origin, Pid, ProbeId, Sink, Thread, Time, Value};
+use crate::event::{Event, Flow, Loss, Origin, Pid, ProbeId, Sink, Thread, Time, UNREADABLE, Value};
 use crate::probe::{Catalog, Demand, Plan};
 
 /// The reads of a method probe, as [`Shaper`] finds them in the plan.
@@ -29,6 +29,7 @@ pub struct Method {
 pub struct Firing {
     pub probe: ProbeId,
     pub time: Time,
+    pub cpu: u16,
     pub stack_pointer: u32,
 }
 
@@ -46,6 +47,8 @@ pub struct Track {
     /// Whether `--thread` selects it. A hidden thread is still followed, since its name may change.
     shown: bool,
     pub java_id: i64,
+    /// Where it last ran.
+    cpu: u16,
     shadow: Shadow,
     spans: Spans,
 }
@@ -160,13 +163,19 @@ impl Shaper {
         self.flow = self.sink.begin(now, target, &mut self.out);
     }
 
+    pub fn tick(&mut self, now: Time) {
+        if self.flow == Flow::Continue {
+            self.flow = self.sink.tick(now, &mut self.out);
+        }
+    }
+
     pub fn end(&mut self, now: Time) -> anyhow::Result<()> {
         self.sink.end(now, &mut self.out)
     }
 
     pub fn track(&self, thread: Thread) -> Track {
         let shown = self.filter.shows_thread(thread.name());
-        Track { thread, shown, java_id: 0, shadow: Shadow::default(), spans: Spans::default() }
+        Track { thread, shown, java_id: 0, cpu: 0, shadow: Shadow::default(), spans: Spans::default() }
     }
 
     pub fn rename(&self, track: &mut Track, java_name: Option<Rc<str>>) {
@@ -176,18 +185,19 @@ impl Shaper {
 
     /// The Java thread id and the method in a method event's values.
     pub fn method_of(&self, probe: ProbeId, values: &[Value]) -> Option<(i64, Method)> {
-        let [Value::Int(java_id), Value::Text(class), Value::Text(name), Value::Text(signature)] =
-            self.rules.get(probe.index())?.method_fields.map(|position| values[position].clone())
-        else {
-            return None;
-        };
+        let [java_id, names @ ..] =
+            self.rules.get(probe.index())?.method_fields.map(|position| &values[position]);
+        let java_id = if let Value::Int(id) = java_id { *id } else { 0 };
+        let [class, name, signature] =
+            names.map(|name| name.text().cloned().unwrap_or_else(|| UNREADABLE.into()));
         let shown = self.filter.shows(&class, Some(&name));
         Some((java_id, Method { class, name, signature, shown }))
     }
 
     /// `values` may be empty for a probe that [needs only names](Self::needs_only_names).
     pub fn method_event(&mut self, track: &mut Track, firing: Firing, method: &Rc<Method>, values: &[Value]) {
-        let Firing { probe, time, stack_pointer } = firing;
+        let Firing { probe, time, cpu, stack_pointer } = firing;
+        track.cpu = cpu;
         if !method.shown {
             return;
         }
@@ -230,7 +240,8 @@ impl Shaper {
 
     /// `jvm_spans` holds the JVM's spans that may end on another thread.
     pub fn event(&mut self, track: &mut Track, jvm_spans: &mut Spans, firing: Firing, values: &[Value]) {
-        let Firing { probe, time, .. } = firing;
+        let Firing { probe, time, cpu, .. } = firing;
+        track.cpu = cpu;
         let Some(rule) = self.rules.get(probe.index()) else { return };
         let text = |position: Option<usize>| values.get(position?)?.text().map(|text| &**text);
         if text(rule.class).is_some_and(|class| !self.filter.shows(class, text(rule.method)))
@@ -327,8 +338,17 @@ impl Shaper {
             Origin::Unmatched => &mut self.totals.unmatched,
         } += 1;
         let in_call_ns = track.shadow.in_call_ns(time.running_ns);
-        let event =
-            Event { time, thread: &track.thread, probe, values, origin, depth, in_call_ns, duration_ns };
+        let event = Event {
+            time,
+            thread: &track.thread,
+            cpu: track.cpu,
+            probe,
+            values,
+            origin,
+            depth,
+            in_call_ns,
+            duration_ns,
+        };
         self.flow = self.sink.event(&event, &mut self.out);
     }
 }

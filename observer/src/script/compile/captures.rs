@@ -97,5 +97,7 @@ pub fn last_argument(read: Read) -> u8 {
     match read {
         Read::Int { arg } | Read::NulTerminated { pointer: arg } => arg,
         Read::Text { pointer, length } => pointer.max(length),
+        Read::IntAt { address, .. } | Read::TextAt { address } => address.arg,
+        Read::Pause(_) => 0,
     }
 }

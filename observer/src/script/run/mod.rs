@@ -62,6 +62,8 @@ impl Evaluator {
             program,
             progress: Progress { state, error: None },
             own_thread: Thread {
+                uid: nix::unistd::getuid().into(),
+                gid: nix::unistd::getgid().into(),
                 pid: Pid(pid),
                 tid: Tid(pid),
                 java_name: None,

@@ -25,7 +25,14 @@ fn method<'a>(class: &'a str, name: &'a str, sig: &'a str) -> [Passed<'a>; 7] {
 }
 
 fn thread(tid: u32, name: &str) -> Thread {
-    Thread { pid: Pid(100), tid: Tid(tid), java_name: Some("the Java name".into()), kernel_name: name.into() }
+    Thread {
+        pid: Pid(100),
+        tid: Tid(tid),
+        uid: 1000,
+        gid: 1000,
+        java_name: Some("the Java name".into()),
+        kernel_name: name.into(),
+    }
 }
 
 struct Run {
@@ -67,6 +74,7 @@ impl Run {
                 }
                 _ => panic!("{read:?} is not a string and its length"),
             },
+            Read::IntAt { .. } | Read::TextAt { .. } | Read::Pause(_) => Value::Unreadable,
             Read::NulTerminated { pointer } => match passed(pointer) {
                 Text(text) => Value::Text(text.into()),
                 Int(_) => panic!("{read:?} is not a string"),
@@ -75,6 +83,7 @@ impl Run {
         let values: Vec<_> = planned.reads.iter().map(value).collect();
         let (thread, time, origin) = (&self.thread, self.time, self.origin);
         let event = Event {
+            cpu: 1,
             time,
             thread,
             probe,
