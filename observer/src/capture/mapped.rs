@@ -52,6 +52,7 @@ pub struct Ring {
     page_bytes: usize,
     bytes: u64,
     position: u64,
+    known_end: u64,
 }
 
 impl Ring {
@@ -68,6 +69,7 @@ impl Ring {
             page_bytes,
             bytes: bytes.into(),
             position: 0,
+            known_end: 0,
         })
     }
 
@@ -81,14 +83,56 @@ impl Ring {
         self.position
     }
 
-    /// The next record before `end`, unless it is still being written. Earlier ones may be released.
-    pub fn next(&mut self, end: u64) -> Option<&[u8]> {
-        while self.position < end {
-            if self.position - self.released.load(Ordering::Relaxed) >= RELEASE_EVERY_BYTES {
-                self.release();
-            }
-            let offset = self.page_bytes + (self.position & (self.bytes - 1)) as usize;
-            let frame = self.producer_pages.as_ptr().wrapping_add(offset);
+    pub fn unread(&self) -> Records<'_> {
+        Records { ring: self, position: self.position, end: self.known_end }
+    }
+
+    /// Lets [`Ring::unread`] reach the last record that has been begun, and returns the position after it.
+    pub fn catch_up(&mut self) -> u64 {
+        self.known_end = self.end();
+        self.known_end
+    }
+
+    /// Gives up the records that a [`Records`] has passed.
+    pub fn consume(&mut self, until: Position) {
+        self.position = until.0;
+        if self.position - self.released.load(Ordering::Relaxed) >= RELEASE_EVERY_BYTES
+            || self.position == self.known_end
+        {
+            self.released.store(self.position, Ordering::Release);
+        }
+    }
+}
+
+/// The start of a record, or the end of the last.
+pub struct Position(u64);
+
+/// Records in order, up to the first that is still being written.
+#[derive(Clone)]
+pub struct Records<'a> {
+    ring: &'a Ring,
+    position: u64,
+    end: u64,
+}
+
+impl Records<'_> {
+    pub fn position(&self) -> Position {
+        Position(self.position)
+    }
+
+    /// Whether the reader can afford to leave these unread a little longer.
+    pub fn leave_room(&self) -> bool {
+        self.end - self.position < self.ring.bytes / 4
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = &'a [u8];
+
+    fn next(&mut self) -> Option<&'a [u8]> {
+        while self.position < self.end {
+            let offset = self.ring.page_bytes + (self.position & (self.ring.bytes - 1)) as usize;
+            let frame = self.ring.producer_pages.as_ptr().wrapping_add(offset);
             // SAFETY: each record starts with an aligned length word, which the kernel sets atomically.
             let word = unsafe { &*frame.cast::<AtomicU32>() }.load(Ordering::Acquire);
             if word & BUSY != 0 {
@@ -98,16 +142,11 @@ impl Ring {
             self.position += FRAME_BYTES + u64::from(length).next_multiple_of(8);
             if word & DISCARDED == 0 {
                 let length = (length as usize).min(MAX_RECORD_BYTES);
-                // SAFETY: the record is finished and mapped whole, and stays until a later call releases it.
+                // SAFETY: the record is finished and mapped whole, and is not released while the ring is borrowed.
                 return Some(unsafe { std::slice::from_raw_parts(frame.add(FRAME_BYTES as usize), length) });
             }
         }
-        self.release();
         None
-    }
-
-    fn release(&self) {
-        self.released.store(self.position, Ordering::Release);
     }
 }
 

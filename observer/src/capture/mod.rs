@@ -26,7 +26,7 @@ use rustc_hash::FxHashMap;
 
 use self::arch::Arch;
 pub use self::host::check_privileges;
-pub use self::mapped::{Mapped, Ring};
+pub use self::mapped::{Mapped, Records, Ring};
 use self::object::Object;
 pub use self::recipe::Recipe;
 use self::sys::{ProgramKind, Uprobe};

@@ -47,6 +47,19 @@ impl Flags {
         self.get(vm, name) == Some(true)
     }
 
+    pub fn collector(&self, vm: &Vm) -> &'static str {
+        let collectors = [
+            ("UseG1GC", "G1"),
+            ("UseParallelGC", "Parallel"),
+            ("UseZGC", "ZGC"),
+            ("UseShenandoahGC", "Shenandoah"),
+            ("UseConcMarkSweepGC", "CMS"),
+            ("UseEpsilonGC", "Epsilon"),
+        ];
+        // JDK 8 falls back to Serial without setting its flag.
+        collectors.into_iter().find(|(flag, _)| self.is_on(vm, flag)).map_or("Serial", |(_, name)| name)
+    }
+
     /// Only for a launched JVM that has not begun to initialise.
     pub fn set(&self, vm: &Vm, name: &str, value: bool) -> Result<()> {
         let address = self.0.get(name).with_context(|| format!("this JDK has no flag {name}"))?;

@@ -2,6 +2,7 @@
 //!
 //! The JVM runs on meanwhile and may be hostile, so any read can fail and every loop is bounded.
 
+mod causes;
 mod fields;
 mod flags;
 mod heap;

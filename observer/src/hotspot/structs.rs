@@ -20,6 +20,8 @@ pub struct Vm {
     sizes: FxHashMap<String, u64>,
     /// Where the VM thread's address is kept. Only the full symbol table says.
     pub(super) vm_thread: Option<Address>,
+    /// The code of `GCCause::to_string`, likewise.
+    pub(super) gc_cause_names: Option<Address>,
 }
 
 /// The addresses of the symbols that lead to the tables, kept from when the library was read.
@@ -41,10 +43,11 @@ const TYPE_SYMBOLS: [&str; 4] = [
     "gHotSpotVMTypeEntrySizeOffset",
 ];
 const VM_THREAD_SYMBOL: &str = "_ZN8VMThread10_vm_threadE";
+const GC_CAUSE_SYMBOL: &str = "_ZN7GCCause9to_stringENS_5CauseE";
 
 impl Exports {
     pub fn of(library: &Library) -> Self {
-        let names = STRUCT_SYMBOLS.into_iter().chain(TYPE_SYMBOLS).chain([VM_THREAD_SYMBOL]);
+        let names = STRUCT_SYMBOLS.into_iter().chain(TYPE_SYMBOLS).chain([VM_THREAD_SYMBOL, GC_CAUSE_SYMBOL]);
         Self(names.filter_map(|name| Some((name, Address(library.loaded_symbol(name)?)))).collect())
     }
 
@@ -98,7 +101,9 @@ impl Vm {
             sizes.insert(name, cache.read(entry.plus(size))?);
             Ok(())
         })?;
-        Ok(Self { memory, fields, sizes, vm_thread: exports.0.get(VM_THREAD_SYMBOL).copied() })
+        let [vm_thread, gc_cause_names] =
+            [VM_THREAD_SYMBOL, GC_CAUSE_SYMBOL].map(|name| exports.0.get(name).copied());
+        Ok(Self { memory, fields, sizes, vm_thread, gc_cause_names })
     }
 
     pub(super) fn has(&self, field: &str) -> bool {

@@ -1,7 +1,7 @@
 //! Standard output or `-o FILE`, written in whole lines.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::io::{self, ErrorKind, IsTerminal, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileTypeExt, fchown};
 use std::path::{Path, PathBuf};
@@ -23,6 +23,9 @@ pub struct Writer {
     write_limit: usize,
     /// The reader has gone.
     pub closed: bool,
+    pub failed: bool,
+    /// Bytes written since the last line ended.
+    unfinished: u64,
 }
 
 impl Writer {
@@ -36,7 +39,15 @@ impl Writer {
         // The command may write to the same pipe, and only writes up to this size are never interleaved.
         let write_limit =
             if launches && (kind.is_fifo() || kind.is_socket()) { libc::PIPE_BUF } else { usize::MAX };
-        Ok(Self { file, path: path.map(Path::to_owned), created, write_limit, closed: false })
+        Ok(Self {
+            file,
+            path: path.map(Path::to_owned),
+            created,
+            write_limit,
+            closed: false,
+            failed: false,
+            unfinished: 0,
+        })
     }
 
     pub fn wants_colour(&self) -> bool {
@@ -68,7 +79,12 @@ impl Writer {
                 None => bytes.len(),
             };
             match self.file.write(&bytes[..length]) {
-                Ok(written) => bytes = &bytes[written..],
+                Ok(written) => {
+                    let (done, rest) = bytes.split_at(written);
+                    let line_ended = memchr::memrchr(b'\n', done).map(|last| (written - last - 1) as u64);
+                    self.unfinished = line_ended.unwrap_or(self.unfinished + written as u64);
+                    bytes = rest;
+                }
                 Err(error) => match error.kind() {
                     ErrorKind::BrokenPipe => self.closed = true,
                     ErrorKind::Interrupted => {}
@@ -76,11 +92,22 @@ impl Writer {
                     ErrorKind::WouldBlock => {
                         let _ = poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLOUT)], PollTimeout::NONE);
                     }
-                    _ => return Err(error).with_context(|| self.failure()),
+                    _ => {
+                        self.give_up();
+                        return Err(error).with_context(|| self.failure());
+                    }
                 },
             }
         }
         Ok(())
+    }
+
+    /// Leaves a file of our own ending in a whole line.
+    fn give_up(&mut self) {
+        self.failed = true;
+        if let (Some(_), Ok(end)) = (&self.path, self.file.stream_position()) {
+            let _ = self.file.set_len(end.saturating_sub(self.unfinished));
+        }
     }
 
     fn failure(&self) -> String {

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use observer_ebpf::spec::Spec;
 
+use super::collections::Clue;
 use super::probes::{Hook, Probe, Source};
 use crate::event::Pid;
 use crate::hotspot::{Flags, Vm};
@@ -48,6 +49,9 @@ pub fn choose_sites(
             (None, Some(Hook::ClassUnloaded | Hook::InitBegin), Obstacle::Unusable(why)) => {
                 bail!("pid {pid} cannot be traced correctly without {}: {why}", probe.name)
             }
+            (None, Some(Hook::Collection(Clue::Start)), _) => notice::warn(format_args!(
+                "the libjvm of pid {pid} has been stripped of its symbols, so collections' causes and some kinds are unknown"
+            )),
             _ => {}
         }
     }
@@ -103,14 +107,11 @@ pub fn warn_of_faults(pid: Pid, probes: &[Probe], vm: &Vm, flags: &Flags) {
             "JDK {release} (pid {pid}) gives wrong allocation sizes, except in code that C2 compiled; classes and counts are right"
         ));
     }
-    let collector = [("UseSerialGC", "Serial"), ("UseParallelGC", "Parallel")]
-        .into_iter()
-        .find(|(flag, _)| flags.is_on(vm, flag));
-    if let Some((_, collector)) =
-        collector.filter(|_| release < 25 && (fires("hotspot.gc_begin") || fires("hotspot.gc_end")))
-    {
+    let collector = flags.collector(vm);
+    let pauses = fires("hotspot.gc_begin") || fires("hotspot.gc_end");
+    if pauses && release < 25 && matches!(collector, "Serial" | "Parallel") {
         notice::warn(format_args!(
-            "on JDK {release} (pid {pid}) one gc event of the {collector} collector may hold several collections, and is_full misses most full ones"
+            "on JDK {release} (pid {pid}) one gc event of the {collector} collector may hold several collections, and is_full misses most full ones; kind does not"
         ));
     }
     let calls = fires("hotspot.method_entry") || fires("hotspot.method_return");

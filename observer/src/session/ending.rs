@@ -74,10 +74,10 @@ impl Ending {
     }
 
     fn on_signal(&self, kind: Signal, repeated: bool) {
-        if kind != Signal::SIGINT && self.launch.get().is_some_and(|launch| launch.signal(kind)) {
-            return;
-        }
-        if matches!(kind, Signal::SIGUSR1 | Signal::SIGUSR2) {
+        let passed_on = kind != Signal::SIGINT && self.launch.get().is_some_and(|launch| launch.signal(kind));
+        // A JVM that is paused behind a stalled output cannot act on SIGTERM, so a second one ends tracing.
+        let insists = repeated && kind == Signal::SIGTERM;
+        if passed_on && !insists || matches!(kind, Signal::SIGUSR1 | Signal::SIGUSR2) {
             return;
         }
         if repeated && self.has_ended() {
@@ -98,7 +98,7 @@ impl Ending {
     fn end_command(&self) {
         if let Some(launch) = self.launch.get() {
             launch.signal(Signal::SIGTERM);
-            launch.continue_all();
+            launch.signal_all(Signal::SIGCONT);
         }
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 
 use super::clock::Pauses;
+use super::collections::Collections;
 use super::coverage;
 use super::names::Names;
 use super::probes::{Hook, Probe};
@@ -13,7 +14,7 @@ use crate::capture::{Attachment, Capture};
 use crate::event::Pid;
 use crate::hotspot::{self, Exports, Flags, Vm};
 use crate::notice;
-use crate::stream::{Method, Spans};
+use crate::stream::Spans;
 use crate::target::{Library, Lifeline, Process};
 
 /// A process younger than this may be a JVM that has not come up yet, as after `java ... &`.
@@ -27,6 +28,7 @@ pub struct Jvm {
     pub names: Option<Names>,
     pub pauses: Pauses,
     pub spans: Spans,
+    pub collections: Collections,
     /// The part of the kernel's count of losses that thread records have carried.
     pub reported_losses: u64,
     exports: Exports,
@@ -65,7 +67,7 @@ impl Candidate {
                 Ok((library, exports, vm)) if vm.has_heap() || !starting => {
                     return Ok(Self { process, library, exports, vm });
                 }
-                Err(error) if !starting => return Err(Process::open(pid).err().unwrap_or(error)),
+                Err(error) if !starting => return Err(error),
                 _ => std::thread::sleep(Duration::from_millis(10)),
             }
         }
@@ -100,10 +102,14 @@ impl Candidate {
         if process.has_exited() {
             attachment.state().ended.store(1, std::sync::atomic::Ordering::SeqCst);
         }
-        let jvm = Jvm {
+        let virtual_threads = names.remembers(super::names::serves_virtual_threads);
+        let mut jvm = Jvm {
             names: Some(names),
             ..Jvm::new(Arc::new(process), attachment, Stage::Traced, exports, None)
         };
+        if virtual_threads {
+            jvm.warn_of_virtual_threads();
+        }
         notice::say(description);
         Ok(jvm)
     }
@@ -129,6 +135,7 @@ impl Jvm {
             names: None,
             pauses: Pauses::default(),
             spans: Spans::default(),
+            collections: Collections::default(),
             reported_losses: 0,
             exports,
             wants_all_flags: false,
@@ -190,11 +197,10 @@ impl Jvm {
         Ok(())
     }
 
-    pub fn notice_virtual_threads(&mut self, method: &Method) {
-        let mounts = &*method.class == "java/lang/VirtualThread" && &*method.name == "mount";
-        if mounts && !std::mem::replace(&mut self.has_virtual_threads, true) {
+    pub fn warn_of_virtual_threads(&mut self) {
+        if !std::mem::replace(&mut self.has_virtual_threads, true) {
             notice::warn(format_args!(
-                "pid {} runs virtual threads: they show under their carriers, and calls that outlast an unmount show as unwound there",
+                "pid {} runs virtual threads, which show under their carriers: a call ends as unwound when its thread unmounts, and some of their waits fire no event",
                 self.process.pid
             ));
         }

@@ -26,7 +26,8 @@ pub struct Launched {
     pub refusal: Option<anyhow::Error>,
     pub paused_ns: u64,
     last_needed: Instant,
-    said_following: bool,
+    /// The command has ended by itself, and left a JVM running.
+    pub outlived: bool,
 }
 
 impl Launched {
@@ -37,7 +38,7 @@ impl Launched {
             refusal: None,
             paused_ns: 0,
             last_needed: Instant::now(),
-            said_following: false,
+            outlived: false,
         }
     }
 
@@ -109,24 +110,34 @@ impl Launched {
         let running = self.launch.status()?.is_none();
         if running || self.launch.control.has_jvms() {
             self.last_needed = Instant::now();
-            if !running && !std::mem::replace(&mut self.said_following, true) {
+            if !running && !std::mem::replace(&mut self.outlived, true) {
                 notice::say(
                     "the command has ended, but a JVM that it started runs on; Ctrl-C stops tracing it",
                 );
             }
             return Ok(false);
         }
-        Ok(!self.launch.control.has_processes() || self.last_needed.elapsed() > STRAGGLER_GRACE)
+        Ok(self.launch.control.any_process().is_none() || self.last_needed.elapsed() > STRAGGLER_GRACE)
     }
 
     /// Waits for the command after tracing has ended, and for the JVMs that were told to end with it.
     pub fn wait(&mut self) -> Result<u8> {
-        loop {
+        let status = loop {
             match self.launch.status()? {
-                Some(status) if self.said_following || !self.launch.control.has_jvms() => return Ok(status),
+                Some(status) if !self.launch.control.was_told_to_end() || !self.launch.control.has_jvms() => {
+                    break status;
+                }
                 _ => std::thread::sleep(Duration::from_millis(5)),
             }
             self.launch.continue_stopped_ancestors();
+        };
+        if let Some(pid) =
+            self.launch.control.any_process().filter(|_| !self.launch.control.was_told_to_end())
+        {
+            notice::say(format_args!(
+                "the command left pid {pid} running; from here on, it and any JVM that it starts are not traced"
+            ));
         }
+        Ok(status)
     }
 }

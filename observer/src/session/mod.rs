@@ -4,6 +4,7 @@
 //! launched JVM or counts an attached one's losses. There is no other queue.
 
 mod clock;
+mod collections;
 mod coverage;
 mod ending;
 mod idle;
@@ -26,7 +27,7 @@ use self::ending::Ending;
 use self::idle::Idle;
 use self::jvm::Candidate;
 use self::launched::Launched;
-use self::resolve::Resolver;
+use self::resolve::{Accepted, Resolver};
 pub use self::summary::Summary;
 use crate::capture::{self, Capture, Links, Ring, Settings};
 use crate::event::{Flow, Pid, Sink, Time};
@@ -34,12 +35,13 @@ use crate::notice;
 use crate::output::Writer;
 use crate::probe::{Catalog, Plan};
 use crate::stream::{Filter, Shaper};
-use crate::target::{self, Launch};
+use crate::target::{self, Launch, Process};
 
 const WRITE_AT_BYTES: usize = 64 << 10;
 /// Waking the reader for each event would triple its cost, so the reader looks on a timer.
 const BUSY_WAIT_MS: u8 = 2;
 const IDLE_WAIT_MS: u8 = 10;
+const BLOCKED_WAIT: Duration = Duration::from_micros(500);
 
 pub enum Target {
     Launch { words: Vec<OsString>, stdout_to_stderr: bool },
@@ -117,7 +119,10 @@ fn raise_descriptor_limit() -> Result<()> {
 /// Among several JVMs, one that cannot serve is named and skipped.
 fn attach(pids: &[Pid], capture: &mut Capture, resolver: &mut Resolver) -> Result<()> {
     for pid in pids {
-        match Candidate::examine(*pid).and_then(|candidate| candidate.attach(capture, &resolver.probes)) {
+        let attached =
+            Candidate::examine(*pid).and_then(|candidate| candidate.attach(capture, &resolver.probes));
+        // A process that has gone makes anything fail, and that is the reason to give.
+        match attached.map_err(|error| Process::open(*pid).err().unwrap_or(error)) {
             Ok(jvm) => drop(resolver.jvms.insert(jvm.attachment.instance, jvm)),
             Err(error) if pids.len() == 1 => return Err(error),
             Err(error) => notice::warn(format_args!("not tracing pid {pid}: {error:#}")),
@@ -148,8 +153,8 @@ impl Session {
                 self.ending.stop_probes();
             }
             let last_round = self.ending.has_ended();
-            let (began_ns, start, end) = (clock::monotonic_ns(), self.ring.position(), self.ring.end());
-            self.read_until(end)?;
+            let (began_ns, start, end) = (clock::monotonic_ns(), self.ring.position(), self.ring.catch_up());
+            self.read(last_round)?;
             if self.ring.position() >= end && !last_round {
                 let now = self.resolver.watermark(began_ns);
                 self.resolver.shaper.tick(now);
@@ -159,16 +164,16 @@ impl Session {
                 self.ending.end_now();
                 return Ok(());
             }
+            if let Some(launched) = &mut self.launched {
+                launched.resume_paused(&mut self.resolver, began_ns)?;
+            }
             if self.ring.position() < end {
-                // A record is still being written.
-                std::thread::sleep(Duration::from_micros(100));
+                // A record is still being written, or waits for those after it.
+                std::thread::sleep(BLOCKED_WAIT);
                 continue;
             }
             if last_round {
                 return Ok(());
-            }
-            if let Some(launched) = &mut self.launched {
-                launched.resume_paused(&mut self.resolver, began_ns)?;
             }
             ended.into_iter().for_each(|instance| self.retire(instance));
             self.capture.flush_log();
@@ -182,14 +187,22 @@ impl Session {
         self.writer.closed || self.resolver.shaper.flow == Flow::Stop
     }
 
-    fn read_until(&mut self, end: u64) -> Result<()> {
-        while !self.wants_no_more()
-            && let Some(record) = self.ring.next(end)
-        {
-            if let Some(hold) = self.resolver.accept(record, &*self.capture.methods)
-                && let Some(launched) = &mut self.launched
-            {
-                launched.on_hold(&hold, &mut self.capture, &mut self.resolver)?;
+    fn read(&mut self, last_round: bool) -> Result<()> {
+        while !self.wants_no_more() {
+            let mut records = self.ring.unread();
+            let accepted = records
+                .next()
+                .map(|record| self.resolver.accept(record, &records, last_round, &*self.capture.methods));
+            match (&accepted, &mut self.launched) {
+                (Some(Accepted::NotYet), _) => break,
+                (Some(Accepted::Hold(hold)), Some(launched)) => {
+                    launched.on_hold(hold, &mut self.capture, &mut self.resolver)?
+                }
+                _ => {}
+            }
+            self.ring.consume(records.position());
+            if accepted.is_none() {
+                break;
             }
             if self.resolver.shaper.out.len() >= WRITE_AT_BYTES {
                 self.writer.write_lines(&mut self.resolver.shaper.out)?;
@@ -219,26 +232,35 @@ impl Session {
                 unreadable: self.resolver.unreadable,
                 paused: Duration::from_nanos(self.launched.as_ref().map_or(0, |launched| launched.paused_ns)),
                 output_closed: self.writer.closed,
+                output_failed: self.writer.failed,
+                traced_a_jvm: self.wants_jvm()
+                    && self.launched.as_ref().is_none_or(|launched| launched.traced_jvms > 0),
             },
         }
     }
 
+    fn wants_jvm(&self) -> bool {
+        self.resolver.probes.iter().any(|probe| probe.demand.is_some())
+    }
+
     fn status(&mut self) -> Result<u8> {
+        let (wants_jvm, cut_short) = (self.wants_jvm(), self.ending.was_cut_short());
         let Some(launched) = &mut self.launched else { return Ok(0) };
-        let status = launched.wait()?;
+        let ended_by_itself = !cut_short || launched.outlived;
+        let status = Some(launched.wait()?).filter(|_| ended_by_itself).unwrap_or(0);
         let missed = self.capture.control.missed_processes.load(SeqCst);
-        if self.ending.was_cut_short() {
-            return Ok(0);
-        }
         if missed > 0 {
             notice::warn(format_args!(
                 "{missed} times a process of the command could not be followed or held, so a JVM may be missing"
             ));
         }
-        let wants_jvm = self.resolver.probes.iter().any(|probe| probe.demand.is_some());
         match launched.refusal.take() {
             _ if launched.traced_jvms > 0 || !wants_jvm => Ok(status),
             Some(refusal) => Err(refusal.context("no JVM could be traced")),
+            None if cut_short => {
+                notice::warn("tracing ended before any JVM had started");
+                Ok(status)
+            }
             None if status == 0 => Err(anyhow!(
                 "the command started no JVM; if it hands work to a daemon or a container, attach to that with -p PID"
             )),

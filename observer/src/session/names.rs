@@ -15,6 +15,11 @@ const FIRST_RETRY_NS: u64 = 1_000_000;
 pub const RECHECK_NS: u64 = 1_000_000_000;
 const LONGEST_RETRY_NS: u64 = 60 * RECHECK_NS;
 
+/// The JDK starts threads so named along with the first virtual thread.
+pub fn serves_virtual_threads(name: &str) -> bool {
+    name.starts_with("VirtualThread-un")
+}
+
 /// When to look at one thread's name next.
 #[derive(Default)]
 pub struct NameCheck {
@@ -56,6 +61,10 @@ impl Names {
                 .collect();
         }
         Ok(())
+    }
+
+    pub fn remembers(&self, wanted: fn(&str) -> bool) -> bool {
+        self.at_attach.values().any(|name| wanted(name))
     }
 
     pub fn take_remembered(&mut self, inner_tid: u32) -> Option<Rc<str>> {

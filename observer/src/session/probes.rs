@@ -3,11 +3,14 @@
 use anyhow::Result;
 use observer_ebpf::spec::Spec;
 
+use super::collections::{self, Clue};
 use crate::capture::Recipe;
 use crate::event::ProbeId;
-use crate::probe::{Catalog, Demand, Mark, Plan, Read};
+use crate::probe::{Catalog, Demand, Mark, PauseFact, Plan, Read};
 use crate::stream::{Role, Shaper};
 use crate::target::{Library, Site};
+
+const FIRST_TEXT: Read = Read::Text { pointer: 1, length: 2 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
@@ -19,7 +22,10 @@ pub enum Hook {
     Names(usize),
     /// The launcher's thread has left `main`, and attaches again under a new name.
     DestroyVm,
+    /// The value at this position is the name that the thread ends with.
+    LastName(usize),
     ClassUnloaded,
+    Collection(Clue),
 }
 
 pub enum Source {
@@ -31,6 +37,8 @@ pub struct Probe {
     pub source: Source,
     pub recipe: Recipe,
     pub hook: Option<Hook>,
+    /// The positions of the values that are not in its records.
+    pub facts: Vec<(usize, PauseFact)>,
     /// `None` for a probe that is only a hook.
     pub demand: Option<Demand>,
     /// The tapsets' name, or else the mark's.
@@ -52,6 +60,7 @@ impl Probe {
 /// By [`ProbeId`]. The plan's probes keep their ids, and their reads keep their positions.
 pub fn assemble(mut plan: Plan, catalog: &Catalog, shaper: &Shaper, launches: bool) -> Vec<Probe> {
     let planned = plan.iter().count();
+    let explains_pauses = plan.iter().any(|(_, probe)| !facts(&probe.reads).is_empty());
     let mut hooks = Vec::new();
     let mut hook = |provider: &str, name: &str, make: &dyn Fn(&mut Plan, ProbeId) -> Hook| {
         if let Some(id) = plan.subscribe(&Mark::new(provider, name), Demand::Default) {
@@ -59,12 +68,25 @@ pub fn assemble(mut plan: Plan, catalog: &Catalog, shaper: &Shaper, launches: bo
         }
     };
     if planned > 0 {
-        hook("hotspot", "thread__start", &|plan, id| {
-            Hook::Names(plan.capture(id, Read::Text { pointer: 1, length: 2 }))
-        });
+        hook("hotspot", "thread__start", &|plan, id| Hook::Names(plan.capture(id, FIRST_TEXT)));
     }
     if (0..planned as u16).any(|id| shaper.needs_only_names(ProbeId(id))) {
         hook("hotspot", "class__unloaded", &|_, _| Hook::ClassUnloaded);
+    }
+    if shaper.selects_threads() {
+        hook("hotspot", "thread__stop", &|plan, id| Hook::LastName(plan.capture(id, FIRST_TEXT)));
+    }
+    if explains_pauses {
+        hook("hotspot", "gc__begin", &|_, _| Hook::Collection(Clue::Begin));
+        hook("hotspot", "gc__end", &|_, _| Hook::Collection(Clue::End));
+        let named: [(_, fn(usize) -> Clue); 3] = [
+            ("vmops__request", Clue::Request),
+            ("vmops__begin", Clue::Operation),
+            ("mem__pool__gc__begin", Clue::Manager),
+        ];
+        for (mark, clue) in named {
+            hook("hotspot", mark, &|plan, id| Hook::Collection(clue(plan.capture(id, FIRST_TEXT))));
+        }
     }
     hook("hotspot_jni", "DestroyJavaVM__entry", &|_, _| Hook::DestroyVm);
     if launches {
@@ -93,6 +115,7 @@ pub fn assemble(mut plan: Plan, catalog: &Catalog, shaper: &Shaper, launches: bo
                 flags.iter().filter(|(_, on)| *on).map(|(flag, _)| flag).sum(),
             ),
             hook,
+            facts: facts(&probe.reads),
             demand: shaper.wants(id).then_some(probe.demand),
             name: alias.map_or_else(|| probe.mark.to_string(), |alias| alias.name.clone()),
             group: alias.map(|alias| alias.group.clone()),
@@ -107,6 +130,7 @@ pub fn assemble(mut plan: Plan, catalog: &Catalog, shaper: &Shaper, launches: bo
             source,
             recipe,
             hook: Some(hook),
+            facts: Vec::new(),
             demand: None,
             name: name.into(),
             group: None,
@@ -123,8 +147,18 @@ pub fn assemble(mut plan: Plan, catalog: &Catalog, shaper: &Shaper, launches: bo
             Hook::Names(0),
         );
     }
+    for (name, arg, clue) in collections::FUNCTIONS.into_iter().filter(|_| explains_pauses) {
+        function(name, Read::Int { arg }, Spec::EMIT, Hook::Collection(clue));
+    }
     if launches {
         function("JNI_CreateJavaVM", Read::Int { arg: 3 }, Spec::HOLD, Hook::CreateVm);
     }
     probes
+}
+
+fn facts(reads: &[Read]) -> Vec<(usize, PauseFact)> {
+    let fact = |(position, read): (usize, &Read)| {
+        if let Read::Pause(fact) = read { Some((position, *fact)) } else { None }
+    };
+    reads.iter().enumerate().filter_map(fact).collect()
 }

@@ -8,19 +8,33 @@ use observer_ebpf::state::{METHOD_SLOTS, MethodSlot};
 use rustc_hash::FxHashMap;
 
 use super::clock::{Clock, Pauses};
+use super::collections::{Clue, Collections, Pause};
 use super::jvm::{Jvm, Stage};
-use super::names::NameCheck;
+use super::names::{self, NameCheck, Names};
 use super::probes::{Hook, Probe};
+use crate::capture::Records;
 use crate::event::{ProbeId, Thread, Tid, Time, Value};
 use crate::stream::{Firing, Gap, Method, Role, Shaper, Track};
+
+const LONGEST_WAIT_FOR_PAUSE_NS: u64 = 10_000_000_000;
 
 struct LiveThread {
     track: Track,
     instance: u32,
     inner_tid: u32,
     name_check: NameCheck,
+    /// It has had an event of the selection, shown or not.
+    has_fired: bool,
     /// The parts so far of an event too large for one record.
     parts: Vec<u8>,
+}
+
+pub enum Accepted {
+    Done,
+    /// The caller's to act on.
+    Hold(HoldRecord),
+    /// The record needs later ones, so offer it again.
+    NotYet,
 }
 
 pub struct Resolver {
@@ -35,6 +49,8 @@ pub struct Resolver {
     /// What each slot of the kernel's cache stands for, at this point of the ring.
     methods: Vec<Option<Rc<Method>>>,
     values: Vec<Value>,
+    /// For the `gc__begin` being accepted.
+    foreseen: Pause,
 }
 
 fn read<T: bytemuck::Pod>(record: &[u8]) -> Option<T> {
@@ -52,18 +68,68 @@ impl Resolver {
             threads: FxHashMap::default(),
             methods: vec![None; METHOD_SLOTS],
             values: Vec::new(),
+            foreseen: Pause::default(),
         }
     }
 
-    /// Returns a hold, which is the caller's to act on.
-    pub fn accept(&mut self, record: &[u8], slots: &[MethodSlot]) -> Option<HoldRecord> {
-        let header: Header = read(record)?;
+    /// `later` holds the records after this one. In the `last_round` no more will come.
+    pub fn accept(
+        &mut self,
+        record: &[u8],
+        later: &Records<'_>,
+        last_round: bool,
+        slots: &[MethodSlot],
+    ) -> Accepted {
+        let Some(header) = read::<Header>(record) else { return Accepted::Done };
+        if header.kind == Header::EVENT && self.clue(&header) == Some(Clue::Begin) {
+            let (pause, may_go_on) = self.foresee_pause(&header, later.clone()).unwrap_or_default();
+            let waited_ns = super::clock::monotonic_ns().saturating_sub(header.time_ns);
+            if may_go_on
+                && !pause.settled
+                && !last_round
+                && later.leave_room()
+                && waited_ns < LONGEST_WAIT_FOR_PAUSE_NS
+            {
+                return Accepted::NotYet;
+            }
+            self.foreseen = pause;
+        }
         match header.kind {
-            Header::HOLD => return read(record),
-            Header::THREAD => self.on_thread(&read(record)?),
+            Header::HOLD => return read(record).map_or(Accepted::Done, Accepted::Hold),
+            Header::THREAD => read(record).and_then(|record| self.on_thread(&record)),
             _ => self.on_event(&header, &record[size_of::<Header>()..], slots),
         };
-        None
+        Accepted::Done
+    }
+
+    fn clue(&self, header: &Header) -> Option<Clue> {
+        match self.probes.get(usize::from(header.probe))?.hook? {
+            Hook::Collection(clue) => Some(clue),
+            _ => None,
+        }
+    }
+
+    /// What the records so far say of the pause that `begin` begins, and whether more could come.
+    fn foresee_pause(&mut self, begin: &Header, later: Records<'_>) -> Option<(Pause, bool)> {
+        let jvm = self.jvms.get(&self.threads.get(&begin.tid)?.instance)?;
+        let (vm, mut pause) = (&jvm.names.as_ref()?.vm, jvm.collections.beginning());
+        for record in later {
+            let header: Header = read(record)?;
+            match header.kind {
+                _ if pause.settled => break,
+                _ if header.tid != begin.tid => {}
+                Header::THREAD if header.flags & Header::THREAD_GAP != 0 => return None,
+                Header::EVENT => {
+                    if let Some(clue) = self.clue(&header) {
+                        let recipe = &self.probes[usize::from(header.probe)].recipe;
+                        recipe.decode(&record[size_of::<Header>()..], &mut self.values)?;
+                        pause.observe(clue, &self.values, vm);
+                    }
+                }
+                _ => {}
+            }
+        }
+        Some((pause, jvm.attachment.state().ended.load(SeqCst) == 0))
     }
 
     fn on_event(&mut self, header: &Header, body: &[u8], slots: &[MethodSlot]) -> Option<()> {
@@ -77,7 +143,7 @@ impl Resolver {
             stack_pointer: header.stack_pointer,
         };
         if header.kind == Header::CACHED_METHOD {
-            check_name(thread, jvm, &self.shaper, header.time_ns);
+            check_name(thread, jvm, &mut self.shaper, header.time_ns);
             self.shaper.method_event(
                 &mut thread.track,
                 firing,
@@ -96,6 +162,12 @@ impl Resolver {
         }
         let probe = self.probes.get(firing.probe.index())?;
         let slot_version = probe.recipe.decode(&thread.parts, &mut self.values)?;
+        if let (Some(Hook::Collection(clue)), Some(Names { vm, flags, .. })) = (probe.hook, &jvm.names) {
+            let ended = jvm.collections.observe(Tid(header.tid), clue, &self.values, vm);
+            for (position, fact) in &probe.facts {
+                self.values[*position] = ended.as_ref().unwrap_or(&self.foreseen).fact(*fact, vm, flags);
+            }
+        }
         self.unreadable += u64::from(probe.demand.is_some() && self.values.contains(&Value::Unreadable));
 
         let said_name = match probe.hook {
@@ -108,6 +180,12 @@ impl Resolver {
         if jvm.stage == Stage::Starting && matches!(probe.hook, Some(Hook::Names(_))) {
             jvm.missed_start();
         }
+        if said_name.as_deref().is_some_and(names::serves_virtual_threads) {
+            jvm.warn_of_virtual_threads();
+        }
+        if let Some(Hook::LastName(position)) = probe.hook {
+            rename_late(thread, &mut self.shaper, self.values[position].text().cloned());
+        }
         if said_name.is_some() {
             self.shaper.rename(&mut thread.track, said_name);
             thread.name_check = NameCheck::confirmed(header.time_ns);
@@ -117,7 +195,7 @@ impl Resolver {
         }
         if self.shaper.role(firing.probe) == Role::Other {
             if probe.demand.is_some() {
-                check_name(thread, jvm, &self.shaper, header.time_ns);
+                check_name(thread, jvm, &mut self.shaper, header.time_ns);
                 self.shaper.event(&mut thread.track, &mut jvm.spans, firing, &self.values);
             }
             return Some(());
@@ -129,11 +207,16 @@ impl Resolver {
             thread.name_check = NameCheck::default();
         }
         thread.track.java_id = java_id;
-        check_name(thread, jvm, &self.shaper, header.time_ns);
-        jvm.notice_virtual_threads(&method);
+        check_name(thread, jvm, &mut self.shaper, header.time_ns);
+        if method.carries_virtual_thread() {
+            jvm.warn_of_virtual_threads();
+        }
         let method = Rc::new(method);
         if let Some(slot) = slots.get(header.slot as usize) {
-            slot.verdict.store(slot_version + u64::from(method.shown), Relaxed);
+            // With no verdict a hidden method still arrives.
+            if method.shown || !method.carries_virtual_thread() {
+                slot.verdict.store(slot_version + u64::from(method.shown), Relaxed);
+            }
             self.methods[header.slot as usize] = Some(method.clone());
         }
         self.shaper.method_event(&mut thread.track, firing, &method, &self.values);
@@ -155,6 +238,7 @@ impl Resolver {
                 instance,
                 inner_tid,
                 name_check: NameCheck::default(),
+                has_fired: false,
                 parts: Vec::new(),
             };
             // The id's last holder, whose exit fell into a gap.
@@ -169,8 +253,11 @@ impl Resolver {
         if header.flags & Header::THREAD_GAP != 0 {
             // A rename may have been among what was lost.
             thread.name_check = NameCheck::default();
-            check_name(thread, jvm, &self.shaper, header.time_ns);
+            check_name(thread, jvm, &mut self.shaper, header.time_ns);
             jvm.reported_losses += gap.events;
+            if thread.track.java_id == 0 {
+                jvm.collections = Collections::default();
+            }
             let gap = Gap {
                 events: gap.events,
                 frames_closed: gap.frames_closed,
@@ -212,14 +299,15 @@ impl Resolver {
 }
 
 #[inline]
-fn check_name(thread: &mut LiveThread, jvm: &mut Jvm, shaper: &Shaper, event_ns: u64) {
+fn check_name(thread: &mut LiveThread, jvm: &mut Jvm, shaper: &mut Shaper, event_ns: u64) {
     if event_ns >= thread.name_check.due_ns {
         read_name(thread, jvm, shaper, event_ns);
     }
+    thread.has_fired = true;
 }
 
 #[cold]
-fn read_name(thread: &mut LiveThread, jvm: &mut Jvm, shaper: &Shaper, event_ns: u64) {
+fn read_name(thread: &mut LiveThread, jvm: &mut Jvm, shaper: &mut Shaper, event_ns: u64) {
     let name = jvm.names.as_mut().and_then(|names| names.read(thread.inner_tid, event_ns));
     // If some thread has named itself since the event, the heap may be ahead of the stream.
     let maybe_early = jvm.attachment.state().renamed_at_ns.load(SeqCst) > event_ns;
@@ -227,7 +315,15 @@ fn read_name(thread: &mut LiveThread, jvm: &mut Jvm, shaper: &Shaper, event_ns: 
     if name.is_none() || maybe_early && known.is_some() && name != *known {
         thread.name_check.failed(event_ns);
     } else {
-        shaper.rename(&mut thread.track, name);
+        rename_late(thread, shaper, name);
         thread.name_check = NameCheck::confirmed(event_ns);
     }
+}
+
+/// For a name that was taken at some unknown earlier time.
+fn rename_late(thread: &mut LiveThread, shaper: &mut Shaper, name: Option<Rc<str>>) {
+    let (was_named, was_shown) = (thread.track.thread.java_name.is_some(), thread.track.is_shown());
+    shaper.rename(&mut thread.track, name);
+    shaper.totals.late_renames +=
+        u64::from(was_named && thread.has_fired && was_shown != thread.track.is_shown());
 }

@@ -11,12 +11,15 @@ pub struct Summary {
     pub unreadable: u64,
     pub paused: Duration,
     pub output_closed: bool,
+    pub output_failed: bool,
+    /// And asked it for events.
+    pub traced_a_jvm: bool,
 }
 
 impl Summary {
     /// `filtered` says that the selection has patterns. A run that `failed` has said why it is empty.
     pub fn print(&self, filtered: bool, failed: bool) {
-        let Totals { events, lost, unwound, unmatched } = self.totals;
+        let Totals { events, lost, unwound, unmatched, lost_unselected, late_renames } = self.totals;
         if self.output_closed && lost == 0 {
             return;
         }
@@ -25,8 +28,14 @@ impl Summary {
                 "events came faster than they could be written; select fewer, write to a file with -o, or raise --ring-size",
             );
         }
+        if late_renames > 0 {
+            notice::warn(format_args!(
+                "--thread went by an old name for a while in {late_renames} cases: no probe fires when one thread renames another"
+            ));
+        }
         let mut line = format!("{events} events, {lost} lost");
         for (count, what) in [
+            (lost_unselected, "lost in threads not selected"),
             (unwound, "unwound"),
             (unmatched, "left out for returning with no entry"),
             (self.unreadable, "with an unreadable value"),
@@ -36,9 +45,16 @@ impl Summary {
             }
         }
         if !self.paused.is_zero() {
-            let _ = write!(line, ", paused for {:.3}s so as to lose none", self.paused.as_secs_f64());
+            let _ = write!(
+                line,
+                ", paused for {:.3}s so as to lose none (durations leave that out)",
+                self.paused.as_secs_f64()
+            );
         }
-        if events + lost == 0 && !failed {
+        if self.output_failed {
+            line += ", and the last of them unwritten";
+        }
+        if events + lost == 0 && !failed && self.traced_a_jvm {
             line += if filtered {
                 ", as nothing that fired matched the patterns"
             } else {

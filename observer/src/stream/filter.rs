@@ -57,7 +57,11 @@ impl Filter {
     }
 
     pub fn has_patterns(&self) -> bool {
-        self.selects_classes() || self.selects_locks() || !self.threads.is_empty()
+        self.selects_classes() || self.selects_locks() || self.selects_threads()
+    }
+
+    pub fn selects_threads(&self) -> bool {
+        !self.threads.is_empty()
     }
 
     pub fn selects_locks(&self) -> bool {

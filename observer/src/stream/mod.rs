@@ -24,6 +24,13 @@ pub struct Method {
     pub shown: bool,
 }
 
+impl Method {
+    /// A virtual thread's frames leave its carrier, with no returns, when this returns.
+    pub fn carries_virtual_thread(&self) -> bool {
+        &*self.class == "jdk/internal/vm/Continuation" && &*self.name == "run"
+    }
+}
+
 /// Where and when a probe fired.
 #[derive(Clone, Copy)]
 pub struct Firing {
@@ -50,7 +57,15 @@ pub struct Track {
     /// Where it last ran.
     cpu: u16,
     shadow: Shadow,
+    /// The depth at which a virtual thread was mounted on it, when the frame that did so is hidden.
+    mounted_at: Option<u32>,
     spans: Spans,
+}
+
+impl Track {
+    pub fn is_shown(&self) -> bool {
+        self.shown
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -59,6 +74,10 @@ pub struct Totals {
     pub lost: u64,
     pub unwound: u64,
     pub unmatched: u64,
+    /// Lost by threads that `--thread` was hiding.
+    pub lost_unselected: u64,
+    /// Renames, noticed only afterwards, that moved a thread into or out of `--thread`.
+    pub late_renames: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -159,6 +178,10 @@ impl Shaper {
             .is_some_and(|rule| rule.role != Role::Other && rule.reads == METHOD_FIELDS.len())
     }
 
+    pub fn selects_threads(&self) -> bool {
+        self.filter.selects_threads()
+    }
+
     pub fn begin(&mut self, now: Time, target: Option<Pid>) {
         self.flow = self.sink.begin(now, target, &mut self.out);
     }
@@ -175,7 +198,15 @@ impl Shaper {
 
     pub fn track(&self, thread: Thread) -> Track {
         let shown = self.filter.shows_thread(thread.name());
-        Track { thread, shown, java_id: 0, cpu: 0, shadow: Shadow::default(), spans: Spans::default() }
+        Track {
+            thread,
+            shown,
+            java_id: 0,
+            cpu: 0,
+            mounted_at: None,
+            shadow: Shadow::default(),
+            spans: Spans::default(),
+        }
     }
 
     pub fn rename(&self, track: &mut Track, java_name: Option<Rc<str>>) {
@@ -199,6 +230,11 @@ impl Shaper {
         let Firing { probe, time, cpu, stack_pointer } = firing;
         track.cpu = cpu;
         if !method.shown {
+            if method.carries_virtual_thread() {
+                let mounted_at = track.mounted_at.take().unwrap_or(u32::MAX);
+                self.unwind(track, track.shadow.depth().saturating_sub(mounted_at) as usize, time);
+                track.mounted_at = (self.role(probe) == Role::MethodEntry).then(|| track.shadow.depth());
+            }
             return;
         }
         if self.role(probe) == Role::MethodEntry {
@@ -259,7 +295,9 @@ impl Shaper {
     }
 
     pub fn gap(&mut self, track: &mut Track, jvm_spans: &mut Spans, time: Time, gap: Gap) {
-        if gap.events > 0 && track.shown {
+        if !track.shown {
+            self.totals.lost_unselected += gap.events;
+        } else if gap.events > 0 {
             let (depth, in_call_ns) = (track.shadow.depth(), track.shadow.in_call_ns(time.running_ns));
             self.report(Loss {
                 time,
@@ -272,7 +310,10 @@ impl Shaper {
         }
         // An end in the gap would leave its beginning to pair with a later one.
         track.spans.clear();
-        jvm_spans.clear();
+        // Only threads that run no Java code begin these.
+        if track.java_id == 0 {
+            jvm_spans.clear();
+        }
         if self.method_return.is_some() {
             self.unwind(track, gap.frames_closed as usize, time);
             track.shadow.push_unseen(gap.frames_opened, time.running_ns);

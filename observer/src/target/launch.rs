@@ -1,11 +1,12 @@
 //! A launched command: started, continued after each stop, signalled and waited for.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command};
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -44,6 +45,7 @@ pub struct LaunchControl {
     command: Option<Process>,
     tree: Tree,
     jvms: Mutex<Vec<Arc<Process>>>,
+    told_to_end: AtomicBool,
 }
 
 /// The signals that jvmscope was started ignoring, which a command should go on ignoring. Ask before catching any.
@@ -92,8 +94,13 @@ impl Launch {
             }
         })?;
         let pid = Pid(child.id());
-        let control =
-            Arc::new(LaunchControl { pid, command: Process::open(pid).ok(), tree, jvms: Mutex::default() });
+        let control = Arc::new(LaunchControl {
+            pid,
+            command: Process::open(pid).ok(),
+            tree,
+            jvms: Mutex::default(),
+            told_to_end: AtomicBool::new(false),
+        });
         Ok(Self {
             child,
             control,
@@ -146,39 +153,47 @@ impl Launch {
 }
 
 impl LaunchControl {
-    pub fn has_processes(&self) -> bool {
-        self.tree.pids().next().is_some()
+    pub fn any_process(&self) -> Option<Pid> {
+        self.tree.pids().next()
+    }
+
+    pub fn was_told_to_end(&self) -> bool {
+        self.told_to_end.load(Ordering::SeqCst)
     }
 
     pub fn has_jvms(&self) -> bool {
         self.jvms.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|jvm| !jvm.has_exited())
     }
 
-    /// Returns false if the command has ended. A request to end also goes to its JVMs, since a shell
-    /// script would die and leave them behind.
+    /// Returns false if the command has ended. A request to end goes to its whole tree, since a shell
+    /// script would die and leave its JVM behind.
     pub fn signal(&self, signal: Signal) -> bool {
         let Some(command) = self.command.as_ref().filter(|command| !command.has_exited()) else {
             return false;
         };
-        let _ = command.signal(signal);
         if matches!(signal, Signal::SIGTERM | Signal::SIGHUP) {
-            let jvms = self.jvms.lock().unwrap_or_else(PoisonError::into_inner);
-            for jvm in jvms.iter().filter(|jvm| jvm.pid != self.pid) {
-                let _ = jvm.signal(signal);
-            }
+            self.told_to_end.fetch_or(signal == Signal::SIGTERM, Ordering::SeqCst);
+            self.signal_all(signal);
+        } else {
+            let _ = command.signal(signal);
         }
         true
     }
 
-    pub fn continue_all(&self) {
-        for process in self.tree.pids().filter_map(|pid| Process::open(pid).ok()) {
-            let _ = process.signal(Signal::SIGCONT);
+    pub fn signal_all(&self, signal: Signal) {
+        for process in self.members() {
+            let _ = process.signal(signal);
         }
+    }
+
+    fn members(&self) -> Vec<Process> {
+        let pids: BTreeSet<_> = self.tree.pids().collect();
+        pids.into_iter().filter_map(|pid| Process::open(pid).ok()).collect()
     }
 
     /// Parents are numbered as /proc sees them, which may not be as the tree does.
     fn ancestors(&self, jvm: &Process) -> Vec<Process> {
-        let mut members: Vec<_> = self.tree.pids().filter_map(|pid| Process::open(pid).ok()).collect();
+        let mut members = self.members();
         let mut ancestors: Vec<Process> = Vec::new();
         while ancestors.len() < MAX_ANCESTORS
             && let Ok(stat) = ancestors.last().unwrap_or(jvm).proc.stat()

@@ -1,0 +1,36 @@
+//! The JVM's own words for the causes of collections.
+//!
+//! Their numbers change with nearly every JDK and are not exported. So the table of `GCCause::to_string`
+//! is found from its x86-64 code, and trusted only if it gives cause 0 its well-known name.
+
+use super::Vm;
+use super::memory::{Address, Memory};
+
+const FIRST_CAUSE: &str = "System.gc()";
+const MAX_CAUSES: u32 = 64;
+const MAX_NAME_BYTES: usize = 64;
+
+impl Vm {
+    pub fn gc_cause(&self, number: u32) -> Option<String> {
+        let table = self.first_address_taken(self.gc_cause_names?, 48).filter(|_| number < MAX_CAUSES)?;
+        // A compiler makes of the switch either jumps, as distances from their table, or just the strings.
+        let by_jump = |number: u32| {
+            let distance: i32 = self.memory.read(table.element(number.into(), 4)).ok()?;
+            self.first_address_taken(table.plus(i64::from(distance) as u64), 12)
+        };
+        let by_pointer = |number: u32| self.memory.read(table.element(number.into(), 8)).ok();
+        let name = |address: Option<Address>| self.memory.c_string(address?, MAX_NAME_BYTES).ok();
+        let forms: [&dyn Fn(u32) -> Option<Address>; 2] = [&by_jump, &by_pointer];
+        let form = forms.into_iter().find(|form| name(form(0)).as_deref() == Some(FIRST_CAUSE))?;
+        name(form(number))
+    }
+
+    /// The operand of the first `lea distance(%rip)` in the `length` bytes at `code`.
+    fn first_address_taken(&self, code: Address, length: usize) -> Option<Address> {
+        self.memory.bytes(code, length).ok()?.windows(7).enumerate().find_map(|(at, instruction)| {
+            let [0x48 | 0x4c, 0x8d, operands, distance @ ..] = instruction else { return None };
+            let distance = i32::from_le_bytes(distance.try_into().ok()?);
+            (operands & 0xc7 == 0x05).then(|| code.plus(at as u64 + 7).plus(i64::from(distance) as u64))
+        })
+    }
+}

@@ -1,0 +1,191 @@
+//! What kind of collection a pause is, and why it happens. `gc__begin` says neither.
+//!
+//! The VM reveals both at other probes, mostly after `gc__begin`, so that event waits in the ring until
+//! they are known. Whatever was not seen is `unknown`, and never a guess.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use crate::event::{Tid, Value};
+use crate::hotspot::{Flags, Vm};
+use crate::probe::PauseFact;
+
+const UNKNOWN: &str = "unknown";
+/// A JVM has a handful of threads that drive collections, and of operations that they request.
+const MAX_REMEMBERED: usize = 64;
+
+/// What a probe tells about collections. Numbers are positions among its values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clue {
+    Begin,
+    End,
+    /// A thread asks the VM thread for an operation.
+    Request(usize),
+    /// The VM thread begins one.
+    Operation(usize),
+    /// A memory manager begins a collection.
+    Manager(usize),
+    /// A collection or a concurrent cycle starts, and the only value is its cause.
+    Start,
+    /// G1 ends a pause, and the only value is its type.
+    G1Type {
+        mixed: u32,
+    },
+    Kind(&'static str),
+}
+
+/// The VM's functions that give clues, in one JDK or another, and the argument to read.
+pub const FUNCTIONS: [(&str, u8, Clue); 7] = [
+    (
+        "_ZN8GCTracer15report_gc_startEN7GCCause5CauseERK11TimeInstantI30CompositeCounterRepresentation29CompositeElapsedCounterSourceE",
+        2,
+        Clue::Start,
+    ),
+    ("_ZN11G1NewTracer14report_yc_typeE8G1YCType", 2, Clue::G1Type { mixed: 3 }),
+    ("_ZN11G1NewTracer21report_young_gc_pauseE13G1GCPauseType", 2, Clue::G1Type { mixed: 6 }),
+    ("_ZN14ConcurrentMark20checkpointRootsFinalEb", 1, Clue::Kind("remark")),
+    ("_ZN14ConcurrentMark7cleanupEv", 1, Clue::Kind("cleanup")),
+    ("_ZN16G1ConcurrentMark6remarkEv", 1, Clue::Kind("remark")),
+    ("_ZN16G1ConcurrentMark7cleanupEv", 1, Clue::Kind("cleanup")),
+];
+
+/// The pauses of concurrent collectors, by a part of their VM operation's name.
+const OPERATIONS: [(&str, &str); 13] = [
+    ("CMS_Initial_Mark", "initial mark"),
+    ("CMS_Final_Remark", "final remark"),
+    ("ShenandoahInitMark", "init mark"),
+    ("ShenandoahFinalMark", "final mark"),
+    ("ShenandoahFinalEvac", "final evac"),
+    ("ShenandoahInitUpdateRefs", "init update refs"),
+    ("ShenandoahFinalUpdateRefs", "final update refs"),
+    ("ShenandoahFinalRoots", "final roots"),
+    ("ShenandoahDegenerated", "degenerated"),
+    ("ShenandoahFull", "full"),
+    ("MarkStart", "mark start"),
+    ("MarkEnd", "mark end"),
+    ("RelocateStart", "relocate start"),
+];
+
+const YOUNG_MANAGERS: [&str; 3] = ["Copy", "PS Scavenge", "ParNew"];
+const FULL_MANAGERS: [&str; 4] =
+    ["MarkSweepCompact", "PS MarkSweep", "ConcurrentMarkSweep", "G1 Old Generation"];
+const G1_UNTYPED: &str = "young or mixed";
+
+/// One pause. Before JDK 25 it may hold a young collection and then a full one, and then is the full one.
+#[derive(Clone, Default)]
+pub struct Pause {
+    kind: Option<&'static str>,
+    cause: Option<Rc<str>>,
+    collections: u32,
+    starts: u32,
+    /// Nothing later in the pause can change it.
+    pub settled: bool,
+}
+
+impl Pause {
+    pub fn observe(&mut self, clue: Clue, values: &[Value], vm: &Vm) {
+        match clue {
+            _ if self.settled => return,
+            Clue::Kind(kind) => {
+                *self = Self { kind: Some(kind), cause: Some("".into()), settled: true, ..Self::default() }
+            }
+            Clue::G1Type { mixed } => {
+                self.kind = Some(if number(values) == Some(mixed) { "mixed" } else { "young" })
+            }
+            Clue::Manager(position) => {
+                let kind = match text(values, position) {
+                    "G1 Young Generation" if self.kind.is_none() => G1_UNTYPED,
+                    name if YOUNG_MANAGERS.contains(&name) => "young",
+                    name if FULL_MANAGERS.contains(&name) => "full",
+                    _ => return,
+                };
+                // It fires once for each pool.
+                self.collections += u32::from(self.kind.replace(kind) != Some(kind));
+            }
+            Clue::Start => {
+                // G1 starts its concurrent cycle inside a young pause, with no cause.
+                if let Some(cause) = cause(values, vm).filter(|cause| &**cause != "No GC") {
+                    self.cause = Some(cause);
+                    self.starts += 1;
+                }
+            }
+            Clue::End => self.settled = true,
+            Clue::Begin | Clue::Request(_) | Clue::Operation(_) => {}
+        }
+        self.settled |= self.kind == Some("full") && self.starts >= self.collections;
+    }
+
+    pub fn fact(&self, fact: PauseFact, vm: &Vm, flags: &Flags) -> Value {
+        Value::Text(match fact {
+            PauseFact::Collector => flags.collector(vm).into(),
+            PauseFact::Kind => self.kind.filter(|_| self.settled).unwrap_or(UNKNOWN).into(),
+            PauseFact::Cause => self.cause.clone().filter(|_| self.settled).unwrap_or_else(|| UNKNOWN.into()),
+        })
+    }
+}
+
+/// One JVM's collections, as far as the stream has come.
+#[derive(Default)]
+pub struct Collections {
+    /// The cause of the cycle that each thread last started.
+    cycles: FxHashMap<Tid, Rc<str>>,
+    /// The cause behind each operation that was last requested by such a thread.
+    requested: FxHashMap<Rc<str>, Rc<str>>,
+    operation: Option<Rc<str>>,
+    /// With the thread that runs it.
+    pause: Option<(Tid, Pause)>,
+}
+
+impl Collections {
+    /// A pause that begins now.
+    pub fn beginning(&self) -> Pause {
+        let concurrent = self.operation.as_ref().and_then(|operation| {
+            let (_, kind) = OPERATIONS.iter().find(|(part, _)| operation.contains(part))?;
+            Some(Pause {
+                kind: Some(kind),
+                cause: self.requested.get(operation).cloned(),
+                settled: true,
+                ..Pause::default()
+            })
+        });
+        concurrent.unwrap_or_default()
+    }
+
+    /// Returns the pause that has ended, if one has.
+    pub fn observe(&mut self, tid: Tid, clue: Clue, values: &[Value], vm: &Vm) -> Option<Pause> {
+        if self.cycles.len() + self.requested.len() > MAX_REMEMBERED {
+            (self.cycles, self.requested) = Default::default();
+        }
+        match (clue, &mut self.pause) {
+            (Clue::Begin, _) => self.pause = Some((tid, self.beginning())),
+            (Clue::Operation(position), _) => {
+                self.operation = values.get(position).and_then(Value::text).cloned()
+            }
+            (Clue::Request(position), _) => {
+                if let Some(cause) = self.cycles.get(&tid) {
+                    self.requested.insert(text(values, position).into(), cause.clone());
+                }
+            }
+            (_, Some((runner, pause))) if *runner == tid => pause.observe(clue, values, vm),
+            (Clue::Start, _) => {
+                drop(self.cycles.insert(tid, cause(values, vm).unwrap_or_else(|| UNKNOWN.into())))
+            }
+            _ => {}
+        }
+        (clue == Clue::End).then(|| self.pause.take().map(|(_, pause)| pause).unwrap_or_default())
+    }
+}
+
+fn text(values: &[Value], position: usize) -> &str {
+    values.get(position).and_then(Value::text).map_or("", |text| text)
+}
+
+/// An enumeration fills only the low half of its register.
+fn number(values: &[Value]) -> Option<u32> {
+    if let [Value::Int(number)] = values { Some(*number as u32) } else { None }
+}
+
+fn cause(values: &[Value], vm: &Vm) -> Option<Rc<str>> {
+    number(values).map(|number| vm.gc_cause(number).unwrap_or_else(|| format!("cause {number}")).into())
+}
