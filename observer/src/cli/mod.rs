@@ -154,7 +154,8 @@ fn compile(script: args::Script, plan: &mut Plan) -> Result<Option<Box<dyn Sink>
     };
     let arguments: Vec<_> =
         arguments.iter().map(|argument| argument.to_string_lossy().into_owned()).collect();
-    let program = script::compile(&origin, &source, &arguments, plan)?;
+    let program =
+        script::compile(&origin, &source, &script::Options { arguments, ..Default::default() }, plan)?;
     program.warnings().iter().for_each(notice::say);
     Ok(Some(Box::new(script::Evaluator::new(program))))
 }

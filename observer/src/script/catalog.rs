@@ -6,7 +6,7 @@ use super::diagnostic::{Diagnostic, Result};
 use super::source::Sources;
 use super::syntax::ast::{AliasDefinition, Expr, ExprKind, Statement};
 use super::{marks, tapset};
-use crate::probe::{Alias, Catalog, Field, Pairing, Piece, Read};
+use crate::probe::{Alias, Catalog, Field, Pairing, PauseFact, Piece, Read};
 
 /// Every probe that the embedded tapsets define.
 pub fn catalog() -> Catalog {
@@ -77,6 +77,9 @@ fn field(statement: &Statement) -> Option<Field> {
             ("user_string_n", [pointer, length]) => {
                 Read::Text { pointer: argument(pointer)?, length: argument(length)? }
             }
+            ("gc_collector", []) => Read::Pause(PauseFact::Collector),
+            ("gc_kind", []) => Read::Pause(PauseFact::Kind),
+            ("gc_cause", []) => Read::Pause(PauseFact::Cause),
             _ => return None,
         },
         _ => Read::Int { arg: argument(value)? },

@@ -9,6 +9,7 @@ mod diagnostic;
 mod format;
 mod limits;
 mod marks;
+mod options;
 mod program;
 mod run;
 mod source;
@@ -20,5 +21,6 @@ mod tests;
 
 pub use catalog::catalog;
 pub use compile::compile;
+pub use options::Options;
 pub use run::Evaluator;
 pub use suggest::nearest;

@@ -1,6 +1,7 @@
 //! The library functions' names and signatures. A call that [`resolve`] accepts has a valid argument count.
 
 use super::types::Type::{self, Long, String};
+use crate::probe::PauseFact;
 use crate::script::diagnostic::{Diagnostic, Result};
 use crate::script::format::{self, Segment};
 use crate::script::syntax::ast::{Expr, ExprKind, Literal, Name};
@@ -19,6 +20,7 @@ pub enum Builtin {
     Exit,
     UserString,
     UserStringN,
+    Pause(PauseFact),
 }
 
 #[derive(Clone, Copy)]
@@ -62,6 +64,9 @@ const SIGNATURES: &[Signature] = {
         function("tid", Tid, Typed(&[]), 0, Some(Long)),
         function("execname", Execname, Typed(&[]), 0, Some(String)),
         function("target", Target, Typed(&[]), 0, Some(Long)),
+        function("gc_collector", Pause(PauseFact::Collector), Typed(&[]), 0, Some(String)),
+        function("gc_kind", Pause(PauseFact::Kind), Typed(&[]), 0, Some(String)),
+        function("gc_cause", Pause(PauseFact::Cause), Typed(&[]), 0, Some(String)),
         function("exit", Exit, Typed(&[]), 0, None),
         function("user_string", UserString, Typed(&[Long, String]), 1, Some(String)),
         function("user_string2", UserString, Typed(&[Long, String]), 2, Some(String)),

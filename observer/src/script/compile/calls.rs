@@ -43,6 +43,9 @@ impl<'a> Lowering<'a, '_> {
     pub(super) fn text_call(&mut self, function: &Name, arguments: &'a [Expr], span: Span) -> Result<Text> {
         match builtin::resolve(function, arguments)?.builtin {
             Builtin::Sprintf => self.formatted(arguments, span).map(Text::Joined),
+            Builtin::Pause(fact) => {
+                Ok(Text::Captured { capture: self.capture(Read::Pause(fact), span)?, most_bytes: None })
+            }
             Builtin::Execname => Ok(Text::Execname),
             Builtin::ThreadIndent => Ok(Text::ThreadIndent(self.long(&arguments[0])?.into(), span)),
             Builtin::UserString => self.user_string(&arguments[0], None, span),

@@ -79,6 +79,15 @@ impl<'a, 'p> Captures<'a, 'p> {
 
     /// Adds `read` to the plan. `place` names the handler's probe.
     pub fn capture(&mut self, read: Read, span: Span, place: &str) -> Result<Capture> {
+        let on_pause = self.mark.as_ref().is_some_and(|mark| {
+            mark.plan
+                .iter()
+                .any(|(id, probe)| id == mark.probe && matches!(&*probe.mark.name, "gc__begin" | "gc__end"))
+        });
+        if matches!(read, Read::Pause(_)) && !on_pause {
+            return Err(Diagnostic::new(span, format!("`{place}` is not a collection pause"))
+                .help("this is known only in `hotspot.gc_begin` and `hotspot.gc_end`"));
+        }
         let last = last_argument(read);
         let available = self.mark.as_ref().map_or(0, |mark| mark.arguments);
         match &mut self.mark {

@@ -23,24 +23,25 @@ use self::warnings::Warnings;
 use super::diagnostic::{Diagnostic, Result, ScriptError};
 use super::program::Program;
 use super::source::{SourceId, Span};
-use super::{catalog, syntax, tapset};
+use super::{Options, catalog, syntax, tapset};
 use crate::event::ProbeId;
 use crate::probe::Plan;
 
 /// Compiles `source`, and adds what it needs to `plan`. After an error the plan is as it was.
 ///
-/// `origin_name` is what diagnostics call the source, and `args` are the values of `$1`, `@1` and so on.
+/// `origin_name` is what diagnostics call the source.
 pub fn compile(
     origin_name: &str,
     source: &str,
-    args: &[String],
+    options: &Options,
     plan: &mut Plan,
 ) -> std::result::Result<Program, ScriptError> {
     let mut program = Program::default();
     let source = source.strip_prefix('\u{feff}').unwrap_or(source);
     let script = program.sources.add(origin_name, source.to_owned().into());
     let mut extended = plan.clone();
-    build(&mut program, script, args, &mut extended).map_err(|error| error.into_error(&program.sources))?;
+    build(&mut program, script, &options.arguments, &mut extended)
+        .map_err(|error| error.into_error(&program.sources))?;
     *plan = extended;
     Ok(program)
 }

@@ -160,7 +160,7 @@ impl<'a> Expansion<'a, '_> {
         let path = &point.path;
         let error = Diagnostic::new(point.span, format!("no probe matches `{path}`"));
         if path.starts_with("hotspot.gc_collect_") {
-            error.help("no JDK since 7 has its mark; use `hotspot.gc_begin` and `hotspot.gc_end`")
+            error.help("no JDK since 7 has its mark; use `hotspot.gc_begin` and `hotspot.gc_end`, which have `collector`, `kind` and `cause`")
         } else if point.has_arguments() {
             error.help("only `process(\"libjvm.so\").provider(\"...\").mark(\"...\")` takes arguments")
         } else {

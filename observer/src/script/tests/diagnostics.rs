@@ -121,8 +121,9 @@ fn missing_parts_of_the_language_say_so() {
 
 #[test]
 fn likely_mistakes_are_warned_of_once() {
-    let warnings =
-        |script| compile("test.stp", script, &[], &mut Plan::default()).unwrap().warnings().join("\n");
+    let warnings = |script| {
+        compile("test.stp", script, &Options::default(), &mut Plan::default()).unwrap().warnings().join("\n")
+    };
     let misspelt = warnings("probe hotspot.method_e*, hotspot.method_r* { log(clas . clas) }");
     assert_eq!(misspelt.matches("warning: `clas` is never set in `hotspot.method_entry`").count(), 1);
     assert_eq!(misspelt.matches("did you mean `class`?").count(), 1);

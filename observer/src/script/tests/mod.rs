@@ -6,7 +6,7 @@ mod limits;
 mod probes;
 mod random;
 
-use super::{Evaluator, catalog, compile};
+use super::{Evaluator, Options, catalog, compile};
 use crate::event::{Event, Flow, Origin, Pid, Sink, Thread, Tid, Time, Value};
 use crate::probe::{Plan, Read};
 
@@ -53,8 +53,8 @@ impl Run {
     fn with_arguments(script: &str, arguments: &[&str]) -> Result<Self, String> {
         let arguments: Vec<_> = arguments.iter().map(ToString::to_string).collect();
         let mut plan = Plan::default();
-        let program =
-            compile("test.stp", script, &arguments, &mut plan).map_err(|error| error.to_string())?;
+        let program = compile("test.stp", script, &Options { arguments, ..Options::default() }, &mut plan)
+            .map_err(|error| error.to_string())?;
         let (mut evaluator, mut out, time) = (Evaluator::new(program), Vec::new(), Time::default());
         evaluator.begin(time, Some(Pid(99)), &mut out);
         Ok(Self { plan, evaluator, out, thread: thread(101, "main"), time, origin: Origin::Fired })

@@ -52,7 +52,7 @@ fn every_alias_has_its_name_and_lists_its_fields_in_probestr() {
     let mut expected = String::new();
     for alias in catalog().aliases {
         let (mut arguments, mut shown) = (Vec::new(), Vec::new());
-        for field in &alias.fields {
+        for field in alias.fields.iter().filter(|field| !matches!(field.read, Read::Pause(_))) {
             let (name, number) = (field.name.as_str(), arguments.len() as i64 + 20);
             let is_hex = matches!(name, "classloader_id" | "code" | "parker")
                 || matches!((alias.group.as_str(), name), ("monitor", "id") | ("alloc", "size"));
@@ -165,7 +165,10 @@ fn a_script_shares_the_plan_with_other_consumers() {
     run.plan.subscribe(&Mark::new("hotspot", "gc__begin"), Demand::Default);
     assert_eq!(run.fire("gc__begin", &[]), Flow::Continue);
 
-    assert!(compile("", "probe hotspot.vm_shutdown { print($arg1) }", &[], &mut run.plan).is_err());
+    assert!(
+        compile("", "probe hotspot.vm_shutdown { print($arg1) }", &Options::default(), &mut run.plan)
+            .is_err()
+    );
     assert_eq!(run.plan.iter().count(), 2);
     assert_eq!(run.output(), "");
 }

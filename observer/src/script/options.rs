@@ -1,0 +1,13 @@
+//! What the command line adds to a script.
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The values of `$1`, `@1` and so on.
+    pub arguments: Vec<String>,
+    /// The name and source of each `*.stp` and `*.stpm` in the `-I` folders. Only what a script uses counts.
+    pub libraries: Vec<(String, String)>,
+    /// `-G`: the first values of globals.
+    pub globals: Vec<(String, String)>,
+    /// `-D`: limits, under SystemTap's names.
+    pub defines: Vec<(String, String)>,
+}
