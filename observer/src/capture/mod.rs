@@ -17,6 +17,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, HashMap, MapData};
@@ -31,8 +32,11 @@ use self::object::Object;
 pub use self::recipe::Recipe;
 use self::sys::{ProgramKind, Uprobe};
 use crate::event::Pid;
+use crate::notice;
 use crate::target::{Library, Site, Tree};
 
+const PERF_LINK_CLOSE: Duration = Duration::from_millis(70);
+const NOTICEABLE_WAIT: Duration = Duration::from_secs(3);
 const UPROBE_PMU: &str = "/sys/bus/event_source/devices/uprobe/type";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -145,19 +149,33 @@ impl Capture {
     }
 
     /// Puts each spec on its site, for the threads of `pid` alone. They stay silent until all are in place.
-    pub fn attach(&mut self, pid: Pid, library: &Library, sites: &[(Site, Spec)]) -> Result<Attachment> {
+    pub fn attach(&mut self, pid: Pid, libraries: &[(&Library, &[(Site, Spec)])]) -> Result<Attachment> {
         let slot = self.control.jvms.iter().position(|jvm| jvm.instance.load(SeqCst) == 0);
         let slot = slot.with_context(|| format!("at most {MAX_JVMS} JVMs can be traced at once"))?;
         self.last_instance += 1;
         let instance = self.last_instance;
-        let mut uprobes = Vec::new();
-        for (site, spec) in sites {
-            let cookie = Cookie::new(self.spec_id(spec)?, slot as u16, instance).0;
-            uprobes.push(Uprobe { offset: site.file_offset, semaphore: site.semaphore_offset, cookie });
+        let site_count: usize = libraries.iter().map(|(_, sites)| sites.len()).sum();
+        let wait = PERF_LINK_CLOSE * site_count as u32;
+        if self.uprobe_kind == ProgramKind::PerfUprobe && wait > NOTICEABLE_WAIT {
+            notice::warn(format_args!(
+                "without the uprobe_multi of Linux 6.10, removing {site_count} probes at the end will take about {} s",
+                wait.as_secs()
+            ));
         }
-        let links = self.link(pid, library, &uprobes).with_context(|| {
-            format!("cannot put uprobes in {}; this needs CONFIG_UPROBE_EVENTS and, for perf links, CAP_SYS_ADMIN", library.path.display())
-        })?;
+        let mut links = Vec::new();
+        for (library, sites) in libraries.iter().filter(|(_, sites)| !sites.is_empty()) {
+            let mut uprobes = Vec::new();
+            for (site, spec) in *sites {
+                let cookie = Cookie::new(self.spec_id(spec)?, slot as u16, instance).0;
+                uprobes.push(Uprobe { offset: site.file_offset, semaphore: site.semaphore_offset, cookie });
+            }
+            links.extend(self.link(pid, library, &uprobes).with_context(|| {
+                format!(
+                    "cannot put uprobes in {}; this needs CONFIG_UPROBE_EVENTS and, for perf links, CAP_SYS_ADMIN and a descriptor for each",
+                    library.path.display()
+                )
+            })?);
+        }
 
         let state = &self.control.jvms[slot];
         for word in [&state.paused_at_ns, &state.ended, &state.lost_events, &state.renamed_at_ns] {
@@ -167,7 +185,7 @@ impl Capture {
         state.name_epoch.store(u64::from(instance) << 32, SeqCst);
         self.jvm_slots.insert(pid.0, slot as u32, 0)?;
         state.instance.store(instance.into(), SeqCst);
-        tracing::debug!(%pid, sites = sites.len(), links = links.len(), "attached");
+        tracing::debug!(%pid, sites = site_count, links = links.len(), "attached");
         Ok(Attachment { instance, slot, control: self.control.clone(), links })
     }
 
@@ -190,7 +208,7 @@ impl Capture {
         // The open file, whatever its path means in the target's root or has come to mean since.
         let path = CString::new(format!("/proc/self/fd/{}", library.file.as_raw_fd()))?;
         let (program, pid) = (self.uprobe.as_fd(), pid.0 as i32);
-        if self.uprobe_kind == ProgramKind::MultiUprobe && !uprobes.is_empty() {
+        if self.uprobe_kind == ProgramKind::MultiUprobe {
             return Ok(vec![sys::link_uprobes(program, &path, pid, uprobes)?]);
         }
         let pmu = std::fs::read_to_string(UPROBE_PMU).context(UPROBE_PMU)?.trim().parse()?;

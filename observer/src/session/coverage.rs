@@ -1,15 +1,16 @@
 //! What one JVM can show of what was asked for. Whatever it cannot is refused or said.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use observer_ebpf::spec::Spec;
 
 use super::collections::Clue;
 use super::probes::{Hook, Probe, Source};
+use crate::capture::{Attachment, Capture};
 use crate::event::Pid;
 use crate::hotspot::{Flags, Vm};
 use crate::notice;
-use crate::probe::Demand;
-use crate::target::{Library, Site};
+use crate::probe::{Demand, Mark};
+use crate::target::{Library, Process, Site};
 
 pub fn no_probes(pid: Pid, library: &Library) -> anyhow::Error {
     anyhow::anyhow!(
@@ -24,25 +25,66 @@ enum Obstacle {
     Unusable(String),
 }
 
+#[derive(Default)]
+pub struct Sites {
+    pub in_libjvm: Vec<(Site, Spec)>,
+    pub elsewhere: Vec<OtherLibrary>,
+}
+
+pub struct OtherLibrary {
+    /// As the script gave it.
+    name: String,
+    library: Library,
+    sites: Vec<(Site, Spec)>,
+}
+
+impl Sites {
+    pub fn attach(&self, capture: &mut Capture, pid: Pid, libjvm: &Library) -> Result<Attachment> {
+        let others = self.elsewhere.iter().map(|other| (&other.library, &other.sites[..]));
+        capture.attach(pid, &Vec::from_iter(others.chain([(libjvm, &self.in_libjvm[..])])))
+    }
+
+    /// Adds every site of `probe`, or says why none can be.
+    fn add(&mut self, probe: &Probe, process: &Process, libjvm: &Library) -> Result<()> {
+        let (library, sites) = match &probe.source {
+            Source::Mark(Mark { library: Some(name), .. }) => {
+                let known = self.elsewhere.iter().position(|other| other.name == *name);
+                let position = known.unwrap_or(self.elsewhere.len());
+                if known.is_none() {
+                    let library = Library::named(process, name)?;
+                    self.elsewhere.push(OtherLibrary { name: name.clone(), library, sites: Vec::new() });
+                }
+                let other = &mut self.elsewhere[position];
+                (&other.library, &mut other.sites)
+            }
+            _ => (libjvm, &mut self.in_libjvm),
+        };
+        let specs = probe.specs(library)?;
+        ensure!(!specs.is_empty(), missing(probe, library));
+        sites.extend(specs);
+        Ok(())
+    }
+}
+
 /// The sites to attach. `flag_is_on` is asked only of flags that a probe needs.
 pub fn choose_sites(
-    pid: Pid,
+    process: &Process,
     probes: &[Probe],
     library: &Library,
     flag_is_on: impl Fn(&str) -> bool,
-) -> Result<Vec<(Site, Spec)>> {
-    let mut sites = Vec::new();
+) -> Result<Sites> {
+    let (pid, mut sites) = (process.pid, Sites::default());
     let (mut usable, mut blocked) = (Vec::new(), Vec::new());
     for probe in probes {
-        let obstacle = match (probe.specs(library), &probe.flag) {
-            (_, Some(flag)) if !flag_is_on(flag) => Obstacle::FlagOff(flag.clone()),
-            (Err(error), _) => Obstacle::Unusable(format!("{error:#}")),
-            (Ok(specs), _) if specs.is_empty() => Obstacle::Unusable(missing(probe, library)),
-            (Ok(specs), _) => {
-                sites.extend(specs);
-                usable.extend(probe.demand.map(|_| probe));
-                continue;
-            }
+        let obstacle = match &probe.flag {
+            Some(flag) if !flag_is_on(flag) => Obstacle::FlagOff(flag.clone()),
+            _ => match sites.add(probe, process, library) {
+                Err(error) => Obstacle::Unusable(format!("{error:#}")),
+                Ok(()) => {
+                    usable.extend(probe.demand.map(|_| probe));
+                    continue;
+                }
+            },
         };
         match (probe.demand, probe.hook, obstacle) {
             (Some(_), _, obstacle) => blocked.push((probe, obstacle)),
@@ -83,15 +125,16 @@ pub fn choose_sites(
 }
 
 fn missing(probe: &Probe, library: &Library) -> String {
+    let file = library.path.file_name().unwrap_or_default().display();
     let names = library.marks.keys().map(|mark| mark.name.as_str());
     match &probe.source {
         Source::Mark(mark) => {
             match crate::script::nearest(&mark.name, names).filter(|near| *near != mark.name) {
-                Some(near) => format!("its libjvm has no mark {mark}; did you mean {near}?"),
-                None => format!("its libjvm has no mark {mark}"),
+                Some(near) => format!("its {file} has no mark {mark}; did you mean {near}?"),
+                None => format!("its {file} has no mark {mark}"),
             }
         }
-        Source::Function(name) => format!("its libjvm has no function {name}"),
+        Source::Function(name) => format!("its {file} has no function {name}"),
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 
 use super::clock::Pauses;
 use super::collections::Collections;
-use super::coverage;
+use super::coverage::{self, Sites};
 use super::names::Names;
 use super::probes::{Hook, Probe};
 use crate::capture::{Attachment, Capture};
@@ -15,7 +15,7 @@ use crate::event::Pid;
 use crate::hotspot::{self, Exports, Flags, Vm};
 use crate::notice;
 use crate::stream::Spans;
-use crate::target::{Library, Lifeline, Process};
+use crate::target::{LIBJVM, Library, Lifeline, Process};
 
 /// A process younger than this may be a JVM that has not come up yet, as after `java ... &`.
 const STARTING_UP: Duration = Duration::from_millis(1500);
@@ -75,7 +75,7 @@ impl Candidate {
 
     fn read(process: &Process) -> Result<(Library, Exports, Vm)> {
         let (pid, program) = (process.pid, process.executable());
-        let library = Library::find(process)?.ok_or_else(|| {
+        let library = Library::mapped(process, LIBJVM)?.ok_or_else(|| {
             anyhow!("pid {pid} is not a JVM: {} has no libjvm.so loaded; find the JVM's pid with `jps` or `pgrep -a java`", program.display())
         })?;
         let exports = Exports::of(&library);
@@ -88,7 +88,7 @@ impl Candidate {
         let Self { process, library, exports, vm } = self;
         let pid = process.pid;
         let flags = Flags::locate(&vm).with_context(|| format!("cannot read the flags of pid {pid}"))?;
-        let sites = coverage::choose_sites(pid, probes, &library, |flag| flags.is_on(&vm, flag))?;
+        let sites = coverage::choose_sites(&process, probes, &library, |flag| flags.is_on(&vm, flag))?;
         coverage::warn_of_faults(pid, probes, &vm, &flags);
         let description = describe(&process, &vm);
         let mut names = Names::new(vm, flags);
@@ -97,7 +97,7 @@ impl Candidate {
                 "older threads of pid {pid} may show the kernel's names, in brackets: {error:#}"
             ));
         }
-        let attachment = capture.attach(pid, &library, &sites)?;
+        let attachment = sites.attach(capture, pid, &library)?;
         // The kernel reports only an end that comes after the attach.
         if process.has_exited() {
             attachment.state().ended.store(1, std::sync::atomic::Ordering::SeqCst);
@@ -152,24 +152,21 @@ impl Jvm {
     ) -> Result<(Self, Option<anyhow::Error>)> {
         let pid = process.pid;
         let lifeline = Lifeline::to_process(pid)?;
-        let library =
-            Library::find(&process)?.with_context(|| format!("pid {pid} has unmapped its libjvm.so"))?;
+        let library = Library::mapped(&process, LIBJVM)?
+            .with_context(|| format!("pid {pid} has unmapped its libjvm.so"))?;
         let chosen = match library.has_hotspot_marks() {
-            true => coverage::choose_sites(pid, probes, &library, |_| true),
+            true => coverage::choose_sites(&process, probes, &library, |_| true),
             false => Err(coverage::no_probes(pid, &library)),
         };
         let (sites, stage, refusal) = match chosen {
             Ok(sites) => (sites, Stage::Starting, None),
             Err(refusal) => {
                 let create = probes.iter().find(|probe| probe.hook == Some(Hook::CreateVm));
-                (
-                    create.and_then(|probe| probe.specs(&library).ok()).unwrap_or_default(),
-                    Stage::Skipped,
-                    Some(refusal),
-                )
+                let in_libjvm = create.and_then(|probe| probe.specs(&library).ok()).unwrap_or_default();
+                (Sites { in_libjvm, elsewhere: Vec::new() }, Stage::Skipped, Some(refusal))
             }
         };
-        let attachment = capture.attach(pid, &library, &sites)?;
+        let attachment = sites.attach(capture, pid, &library)?;
         Ok((Self::new(process, attachment, stage, Exports::of(&library), Some(lifeline)), refusal))
     }
 

@@ -3,6 +3,7 @@
 //! One thread does all of it. When the output blocks, the ring fills, and the kernel then pauses a
 //! launched JVM or counts an attached one's losses. There is no other queue.
 
+mod alone;
 mod clock;
 mod collections;
 mod coverage;
@@ -23,6 +24,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+pub use self::alone::run_alone;
 use self::ending::Ending;
 use self::idle::Idle;
 use self::jvm::Candidate;

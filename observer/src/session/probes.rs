@@ -50,7 +50,7 @@ pub struct Probe {
 impl Probe {
     pub fn specs(&self, library: &Library) -> Result<Vec<(Site, Spec)>> {
         let sites = match &self.source {
-            Source::Mark(mark) => library.marks.get(mark).cloned().unwrap_or_default(),
+            Source::Mark(mark) => library.sites(mark),
             Source::Function(name) => library.function(name).into_iter().collect(),
         };
         sites.into_iter().map(|site| self.recipe.spec(library, &site).map(|spec| (site, spec))).collect()

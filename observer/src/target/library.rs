@@ -1,8 +1,9 @@
-//! A process's libjvm: the very file that it has mapped, with its USDT notes and symbols.
+//! A process's libjvm, or another of its libraries, with its USDT notes and symbols.
 //!
 //! The file is read and never mapped, so cutting it short cannot crash jvmscope.
 
 use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -18,6 +19,7 @@ use rustc_hash::FxHashMap;
 use super::Process;
 use crate::probe::Mark;
 
+pub const LIBJVM: &str = "libjvm.so";
 const MAX_SECTION_BYTES: u64 = 256 << 20;
 const MAX_SITES: usize = 1 << 16;
 const NT_STAPSDT: u32 = 3;
@@ -47,17 +49,41 @@ pub struct Library {
 }
 
 impl Library {
-    /// `None` if the process has no libjvm.
-    pub fn find(process: &Process) -> Result<Option<Self>> {
+    /// The very file that the process has mapped under this file name, if it has.
+    pub fn mapped(process: &Process, file_name: &str) -> Result<Option<Self>> {
         let maps = process.proc.maps().with_context(|| process.no_access())?;
         let found = maps.iter().find_map(|map| {
             let MMapPath::Path(path) = &map.pathname else { return None };
             let name = path.file_name()?.as_bytes();
-            (map.offset == 0 && matches!(name, b"libjvm.so" | b"libjvm.so (deleted)")).then_some((map, path))
+            (map.offset == 0 && name.strip_suffix(b" (deleted)").unwrap_or(name) == file_name.as_bytes())
+                .then_some((map, path))
         });
         let Some((map, path)) = found else { return Ok(None) };
         let library = open_mapped(process, map, path).and_then(|file| Self::read(file, path, map.address.0));
         library.map(Some).with_context(|| format!("cannot read {} of pid {}", path.display(), process.pid))
+    }
+
+    /// By a path in the process's root, or else by the name of a file that it has mapped. Its `bias` means nothing.
+    pub fn named(process: &Process, name: &str) -> Result<Self> {
+        if !name.contains('/') {
+            let mapped = Self::mapped(process, name)?;
+            return mapped.with_context(|| format!("it has not loaded {name} yet; give the library's path"));
+        }
+        let path = std::path::absolute(name)?;
+        let library =
+            find_in_root(process, &path).and_then(open_found).and_then(|file| Self::read(file, &path, 0));
+        library.with_context(|| format!("cannot read {name}"))
+    }
+
+    /// In another library than libjvm, a mark's provider may be `*`.
+    pub fn sites(&self, mark: &Mark) -> Vec<Site> {
+        if mark.library.is_none() {
+            return self.marks.get(mark).cloned().unwrap_or_default();
+        }
+        let wanted = |known: &Mark| {
+            known.name == mark.name && ["*", &known.provider].contains(&mark.provider.as_str())
+        };
+        self.marks.iter().filter(|(known, _)| wanted(known)).flat_map(|(_, sites)| sites.clone()).collect()
     }
 
     fn read(file: File, path: &Path, load_address: u64) -> Result<Self> {
@@ -168,20 +194,28 @@ impl Library {
 /// them the path is followed inside the target's root, and must lead to the same inode.
 fn open_mapped(process: &Process, map: &MemoryMap, path: &Path) -> Result<File> {
     let exact = process.entry(&format!("map_files/{:x}-{:x}", map.address.0, map.address.1));
-    let found =
-        match nix::fcntl::open(&exact, OFlag::O_PATH | OFlag::O_CLOEXEC, nix::sys::stat::Mode::empty()) {
-            Ok(found) => File::from(found),
-            Err(_) => {
-                let how = OpenHow::new()
-                    .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
-                    .resolve(ResolveFlag::RESOLVE_IN_ROOT);
-                let root = File::open(process.entry("root")).with_context(|| process.no_access())?;
-                let found = openat2(root, path, how).ok().map(File::from);
-                let same = found.filter(|found| found.metadata().is_ok_and(|found| found.ino() == map.inode));
-                same.context("it has been replaced, and reaching the old file needs CAP_CHECKPOINT_RESTORE")?
-            }
-        };
-    // Opening a device could have effects, so look first.
+    if let Ok(found) =
+        nix::fcntl::open(&exact, OFlag::O_PATH | OFlag::O_CLOEXEC, nix::sys::stat::Mode::empty())
+    {
+        return open_found(found.into());
+    }
+    let found = find_in_root(process, path)?;
+    ensure!(
+        found.metadata()?.ino() == map.inode,
+        "it has been replaced, and reaching the old file needs CAP_CHECKPOINT_RESTORE"
+    );
+    open_found(found)
+}
+
+/// No link can lead out of the root. The file is found, but not opened.
+fn find_in_root(process: &Process, path: &Path) -> Result<File> {
+    let root = File::open(process.entry("root")).with_context(|| process.no_access())?;
+    let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_IN_ROOT);
+    Ok(openat2(root, path, how)?.into())
+}
+
+/// Opening a device could have effects, so this looks first.
+fn open_found(found: File) -> Result<File> {
     ensure!(found.metadata()?.is_file(), "it is not a regular file");
-    Ok(File::open(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&found)))?)
+    Ok(File::open(format!("/proc/self/fd/{}", found.as_raw_fd()))?)
 }

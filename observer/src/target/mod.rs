@@ -10,6 +10,6 @@ mod tree;
 pub use guard::Lifeline;
 pub use invoker::Invoker;
 pub use launch::{Launch, LaunchControl, ignored_signals};
-pub use library::{Library, Site};
+pub use library::{LIBJVM, Library, Site};
 pub use process::{Process, descriptor_info};
 pub use tree::Tree;
