@@ -1,7 +1,7 @@
 //! The command line. Its names are a released interface: add, but never rename.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
@@ -19,10 +19,11 @@ const MAX_RING_BYTES: u64 = 1 << 30;
     arg_required_else_help = true,
     args_conflicts_with_subcommands = true,
     disable_help_subcommand = true,
-    override_usage = "jvmscope (-c CMD | -p PID | -- CMD...) [OPTIONS] [-e SCRIPT | FILE.stp] [ARG]...\n       jvmscope list [PATTERN]",
+    override_usage = "jvmscope (-c CMD | -p PID | -- CMD...) [OPTIONS] [-e SCRIPT | FILE.stp] [ARG]...\n       jvmscope tool [NAME] (-c CMD | -p PID | -- CMD...) [OPTIONS]\n       jvmscope list [PATTERN]",
     after_help = "Examples:
   sudo jvmscope -c 'java Hello' --include 'Hello'
   sudo jvmscope -p 4242 --events gc,thread,class --json
+  sudo jvmscope tool gc -p 4242
   sudo jvmscope -p 4242 -e 'probe hotspot.class_loaded { log(class) }'"
 )]
 pub struct Cli {
@@ -30,6 +31,15 @@ pub struct Cli {
     pub command: Option<Command>,
     #[command(flatten)]
     pub script: Script,
+    #[command(flatten)]
+    pub run: Run,
+}
+
+/// What every command that traces takes.
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub settings: Settings,
     #[command(flatten)]
     pub target: Target,
     #[command(flatten)]
@@ -45,6 +55,19 @@ pub enum Command {
         /// Such as 'hotspot.gc_*', or the name of an event group
         pattern: Option<String>,
     },
+    /// Run a ready-made script: gc, locks, allocs, methods and more
+    #[command(
+        after_help = "Examples:\n  sudo jvmscope tool gc -p 4242 --duration 1m\n  sudo jvmscope tool methods -c 'java Hello' -G rows=10"
+    )]
+    Tool {
+        /// Leave it out to list them
+        name: Option<String>,
+        /// Print its script, to read or adapt
+        #[arg(long, requires = "name")]
+        source: bool,
+        #[command(flatten)]
+        run: Box<Run>,
+    },
 }
 
 #[derive(Args)]
@@ -53,7 +76,7 @@ pub struct Script {
     /// Run this SystemTap-language script
     #[arg(short = 'e', value_name = "SCRIPT", allow_hyphen_values = true)]
     pub text: Option<String>,
-    /// A script's file, unless -e is given, then its arguments
+    /// A script's file or -, unless -e is given, then its arguments
     #[arg(value_name = "FILE.stp | ARG", allow_negative_numbers = true)]
     pub words: Vec<OsString>,
     /// Check the script, and run nothing; needs no root
@@ -65,6 +88,23 @@ pub struct Script {
     /// List them with their variables
     #[arg(short = 'L', value_name = "PATTERN")]
     pub list_variables: Option<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Scripts")]
+pub struct Settings {
+    /// Look in this folder for more aliases, functions and macros
+    #[arg(short = 'I', value_name = "DIR")]
+    pub include_folders: Vec<PathBuf>,
+    /// Set a global
+    #[arg(short = 'G', value_name = "NAME=VALUE")]
+    pub globals: Vec<String>,
+    /// Change a limit, such as MAXMAPENTRIES
+    #[arg(short = 'D', value_name = "NAME=VALUE")]
+    pub defines: Vec<String>,
+    /// Leave out warnings about the script's text
+    #[arg(short = 'w')]
+    pub no_warnings: bool,
 }
 
 #[derive(Args)]
@@ -82,6 +122,9 @@ pub struct Target {
     /// Stop after this long: 500us, 10ms, 1.5s, 2m
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub duration: Option<Duration>,
+    /// The same, in seconds
+    #[arg(short = 'T', value_name = "SECONDS", value_parser = seconds, conflicts_with = "duration")]
+    pub seconds: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -109,13 +152,16 @@ pub struct Select {
 pub struct Output {
     /// Write to this file, not to standard output
     #[arg(short = 'o', value_name = "FILE")]
-    pub file: Option<PathBuf>,
+    file: Option<PathBuf>,
     /// One JSON object a line
     #[arg(long)]
     pub json: bool,
     /// The kernel's buffer: a power of two from 256K to 1G
     #[arg(long, value_name = "SIZE", default_value = "16M", value_parser = ring_size)]
     pub ring_size: u32,
+    /// Log the steps of starting up
+    #[arg(short = 'v', action = clap::ArgAction::Count)]
+    pub verbose: u8,
     #[arg(long, env = "JVMSCOPE_LINKS", default_value = "auto", hide = true)]
     pub links: Links,
 }
@@ -123,6 +169,17 @@ pub struct Output {
 fn duration(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text)
         .map_err(|error| format!("{error}; durations read 500us, 10ms, 1.5s or 2m"))
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    duration(&format!("{text}s")).map_err(|_| "give a number of seconds, such as 30".into())
+}
+
+impl Output {
+    /// `None` for standard output, however that is spelt.
+    pub fn file(&self) -> Option<&Path> {
+        self.file.as_deref().filter(|file| !["-", "/dev/stdout"].map(Path::new).contains(file))
+    }
 }
 
 fn ring_size(text: &str) -> Result<u32, String> {

@@ -3,19 +3,21 @@
 mod args;
 mod command_line;
 mod list;
+mod scripting;
+mod stap;
+mod tools;
 
-use std::ffi::OsString;
-use std::io::Read;
-use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use self::args::{Cli, Command};
+use self::args::{Cli, Command, Run};
 use self::list::Detail;
+use self::scripting::Source;
 use crate::event::{Pid, Sink};
 use crate::output::{JsonSink, TextSink, Writer};
 use crate::probe::{Alias, Catalog, Demand, Plan};
@@ -26,25 +28,16 @@ use crate::{notice, script};
 const DEFAULT_GROUPS: [&str; 4] = ["method", "gc", "monitor", "thread"];
 const FAILURE: u8 = 1;
 const WRONG_CALL: u8 = 2;
-/// Past the compiler's own limit, which then refuses the script.
-const MAX_SCRIPT_FILE_BYTES: u64 = 64 << 20;
-
 /// Runs the `jvmscope` command with this process's arguments.
 pub fn main() -> ExitCode {
-    if let Some(level) =
-        std::env::var("JVMSCOPE_LOG").ok().and_then(|level| level.parse::<tracing::Level>().ok())
-    {
-        let targets = Targets::new().with_target("jvmscope", level);
-        tracing_subscriber::registry()
-            .with(tracing_subscriber::fmt::layer().with_writer(std::io::stderr))
-            .with(targets)
-            .init();
-    }
     let catalog = script::catalog();
     let status = match understand(&catalog) {
         Err(error) => fail(&error, WRONG_CALL),
         Ok(Job::Print(text)) => Writer::open(None, false)
             .and_then(|mut writer| writer.write_all(text.as_bytes()))
+            .map_or_else(|error| fail(&error, FAILURE), |()| 0),
+        Ok(Job::Alone { script, duration, output }) => Writer::open(output.file(), false)
+            .and_then(|writer| session::run_alone(script, duration, writer))
             .map_or_else(|error| fail(&error, FAILURE), |()| 0),
         Ok(Job::Trace(trace)) => trace.run(&catalog).unwrap_or_else(|error| fail(&error, FAILURE)),
     };
@@ -58,6 +51,12 @@ fn fail(error: &anyhow::Error, status: u8) -> u8 {
 
 enum Job<'a> {
     Print(String),
+    /// A script that needs no JVM, and was given none.
+    Alone {
+        script: Box<dyn Sink>,
+        duration: Option<Duration>,
+        output: args::Output,
+    },
     Trace(Box<Trace<'a>>),
 }
 
@@ -74,8 +73,17 @@ enum Consumer<'a> {
 
 /// Everything that can be wrong with the call is found here, with no need of root.
 fn understand(catalog: &Catalog) -> Result<Job<'_>> {
-    refuse_stap_passes()?;
-    let Cli { command, script, target, select, output } = Cli::parse();
+    stap::refuse_unsupported(std::env::args_os())?;
+    let matches = stap::accept_module_options(Cli::command()).get_matches();
+    stap::note_module_options(&matches);
+    let Cli { command, script, run } = Cli::from_arg_matches(&matches)?;
+    if let Some(Command::Tool { name, source, run }) = command {
+        return match name.as_deref().map(tools::source).transpose()? {
+            None => Ok(Job::Print(tools::list())),
+            Some(tool) if source => Ok(Job::Print(tool.text)),
+            tool => plan_run(catalog, tool, *run),
+        };
+    }
     let listing = match (command, &script.list_names, &script.list_variables) {
         (Some(Command::List { pattern }), ..) => Some((pattern.unwrap_or("*".into()), Detail::Descriptions)),
         (_, Some(pattern), _) => Some((pattern.clone(), Detail::Names)),
@@ -86,50 +94,60 @@ fn understand(catalog: &Catalog) -> Result<Job<'_>> {
         return list::render(catalog, &pattern, detail).map(Job::Print);
     }
 
+    let source = scripting::source(&script, run.output.file())?;
+    if script.check {
+        let source = source.context("--check needs a script: -e 'SCRIPT', or a file")?;
+        return scripting::compile(&source, &run.settings, &mut Plan::default())
+            .map(|_| Job::Print(String::new()));
+    }
+    plan_run(catalog, source, run)
+}
+
+fn plan_run(catalog: &Catalog, source: Option<Source>, run: Run) -> Result<Job<'_>> {
+    let Run { settings, target, select, output } = run;
+    if output.verbose > 0 {
+        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+        tracing_subscriber::registry()
+            .with(lines)
+            .with(Targets::new().with_target("jvmscope", tracing::Level::DEBUG))
+            .init();
+    }
     let mut plan = Plan::default();
-    let only_check = script.check;
-    let consumer = match compile(script, &mut plan)? {
-        Some(_) if only_check => return Ok(Job::Print(String::new())),
-        None if only_check => bail!("--check needs a script: -e 'SCRIPT', or a file"),
-        Some(program) => {
+    let consumer = match source {
+        Some(source) => {
             ensure!(
                 select.events.is_empty(),
                 "--events does not go with a script, whose probes are its selection"
             );
             ensure!(!output.json, "--json does not go with a script, which formats its own output");
-            Consumer::Script(program)
+            Consumer::Script(scripting::compile(&source, &settings, &mut plan)?)
         }
-        None => Consumer::Stream(select_groups(catalog, &select.events, &mut plan)?),
+        None => {
+            ensure!(settings.globals.is_empty() && settings.defines.is_empty(), "-G and -D need a script");
+            Consumer::Stream(select_groups(catalog, &select.events, &mut plan)?)
+        }
     };
-    let stdout_to_stderr = output.json && output.file.is_none();
-    let request = Request {
-        duration: target.duration,
-        target: choose_target(target, stdout_to_stderr)?,
-        plan,
-        filter: Filter::new(&select.include, &select.exclude, &select.lock_class, &select.thread),
-        ring_bytes: output.ring_size,
-        links: output.links,
-    };
-    Ok(Job::Trace(Box::new(Trace { request, consumer, output })))
-}
-
-fn refuse_stap_passes() -> Result<()> {
-    let is_pass = |word: &OsString| matches!(word.as_encoded_bytes(), [b'-', b'p', b'1'..=b'5']);
-    match std::env::args_os().take_while(|word| word != "--").find(is_pass) {
-        Some(word) => bail!(
-            "{} is one of stap's passes, which jvmscope does not have; use --check to check a script, or -p 1, with a space, for a pid",
-            word.display()
-        ),
-        None => Ok(()),
+    let duration = target.duration.or(target.seconds);
+    match (choose_target(target, output.json && output.file().is_none())?, consumer) {
+        (None, Consumer::Script(script)) if plan.iter().next().is_none() => {
+            Ok(Job::Alone { script, duration, output })
+        }
+        (None, _) => {
+            bail!("there is nothing to trace; launch a JVM with -c 'java ...', or attach to one with -p PID")
+        }
+        (Some(target), consumer) => {
+            let filter = Filter::new(&select.include, &select.exclude, &select.lock_class, &select.thread);
+            let request =
+                Request { duration, target, plan, filter, ring_bytes: output.ring_size, links: output.links };
+            Ok(Job::Trace(Box::new(Trace { request, consumer, output })))
+        }
     }
 }
 
-fn choose_target(target: args::Target, stdout_to_stderr: bool) -> Result<Target> {
-    if let Some(line) = &target.command_line {
-        return Ok(Target::Launch { words: command_line::split(line)?, stdout_to_stderr });
-    }
-    if !target.words_to_launch.is_empty() {
-        return Ok(Target::Launch { words: target.words_to_launch, stdout_to_stderr });
+fn choose_target(target: args::Target, stdout_to_stderr: bool) -> Result<Option<Target>> {
+    let words = target.command_line.as_deref().map_or(Ok(target.words_to_launch), command_line::split)?;
+    if !words.is_empty() {
+        return Ok(Some(Target::Launch { words, stdout_to_stderr }));
     }
     let mut pids = Vec::new();
     for pid in target.pids.into_iter().map(Pid) {
@@ -137,40 +155,7 @@ fn choose_target(target: args::Target, stdout_to_stderr: bool) -> Result<Target>
             pids.push(pid);
         }
     }
-    ensure!(
-        !pids.is_empty(),
-        "there is nothing to trace; launch a JVM with -c 'java ...', or attach to one with -p PID"
-    );
-    Ok(Target::Attach(pids))
-}
-
-fn compile(script: args::Script, plan: &mut Plan) -> Result<Option<Box<dyn Sink>>> {
-    let (origin, source, arguments) = match (script.text, &script.words[..]) {
-        (Some(text), arguments) => ("<input>".into(), text, arguments),
-        (None, [file, arguments @ ..]) => {
-            (file.display().to_string(), read_script(file.as_ref())?, arguments)
-        }
-        (None, []) => return Ok(None),
-    };
-    let arguments: Vec<_> =
-        arguments.iter().map(|argument| argument.to_string_lossy().into_owned()).collect();
-    let program =
-        script::compile(&origin, &source, &script::Options { arguments, ..Default::default() }, plan)?;
-    program.warnings().iter().for_each(notice::say);
-    Ok(Some(Box::new(script::Evaluator::new(program))))
-}
-
-fn read_script(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_SCRIPT_FILE_BYTES).read_to_end(&mut bytes))
-        .with_context(|| {
-            format!(
-                "cannot read the script {} (a command to launch goes after -- or in -c, and a pid after -p)",
-                path.display()
-            )
-        })?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    Ok((!pids.is_empty()).then_some(Target::Attach(pids)))
 }
 
 /// Plans every field of every probe in the groups, and returns the aliases by probe id.
@@ -211,7 +196,7 @@ fn did_you_mean<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> St
 impl Trace<'_> {
     fn run(self, catalog: &Catalog) -> Result<u8> {
         let Self { request, consumer, output } = self;
-        let writer = Writer::open(output.file.as_deref(), matches!(request.target, Target::Launch { .. }))?;
+        let writer = Writer::open(output.file(), matches!(request.target, Target::Launch { .. }))?;
         let several_jvms = matches!(&request.target, Target::Attach(pids) if pids.len() > 1);
         let sink: Box<dyn Sink> = match consumer {
             Consumer::Script(program) => program,

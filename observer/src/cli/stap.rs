@@ -1,0 +1,78 @@
+//! stap's options that have no counterpart: ignored if they only concern a kernel module, else refused.
+
+use std::ffi::OsString;
+
+use anyhow::{Result, bail};
+use clap::{Arg, ArgAction, ArgMatches, Command};
+
+use crate::notice;
+
+/// Each with whether it takes a value.
+const MODULE_OPTIONS: [(&str, bool); 26] = [
+    ("-a", true),
+    ("-B", true),
+    ("-d", true),
+    ("-m", true),
+    ("-r", true),
+    ("-R", true),
+    ("-s", true),
+    ("--compatible", true),
+    ("--runtime", true),
+    ("--sysroot", true),
+    ("--tmpdir", true),
+    ("--vp", true),
+    ("-b", false),
+    ("-k", false),
+    ("-P", false),
+    ("-t", false),
+    ("-u", false),
+    ("--all-modules", false),
+    ("--bpf", false),
+    ("--clean-cache", false),
+    ("--disable-cache", false),
+    ("--dyninst", false),
+    ("--ldd", false),
+    ("--poison-cache", false),
+    ("--save-uprobes", false),
+    ("--suppress-time-limits", false),
+];
+
+pub fn accept_module_options(command: Command) -> Command {
+    command.args(MODULE_OPTIONS.map(|(spelling, takes_value)| {
+        let option = Arg::new(spelling).hide(true).action(if takes_value {
+            ArgAction::Append
+        } else {
+            ArgAction::Count
+        });
+        match spelling.strip_prefix("--") {
+            Some(long) => option.long(long),
+            None => option.short(spelling.chars().last()),
+        }
+    }))
+}
+
+pub fn note_module_options(matches: &ArgMatches) {
+    let given =
+        |spelling: &&str| matches.value_source(spelling) == Some(clap::parser::ValueSource::CommandLine);
+    let ignored: Vec<_> = MODULE_OPTIONS.into_iter().map(|(spelling, _)| spelling).filter(given).collect();
+    if !ignored.is_empty() {
+        notice::say(format_args!("ignoring {}: jvmscope builds no kernel module", ignored.join(" ")));
+    }
+}
+
+/// Comes before parsing, which would take `-p2` for a pid.
+pub fn refuse_unsupported(words: impl Iterator<Item = OsString>) -> Result<()> {
+    for word in words.take_while(|word| word != "--") {
+        match word.as_encoded_bytes() {
+            [b'-', b'p', b'1'..=b'5'] => bail!(
+                "{} is one of stap's passes, which jvmscope does not have; use --check to check a script, or -p 1, with a space, for a pid",
+                word.display()
+            ),
+            b"-g" => bail!(
+                "-g is stap's guru mode, and jvmscope neither runs embedded C nor changes a target; leave it out"
+            ),
+            _ => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,30 @@
+//! The ready-made scripts of `tapsets/tools`. The first line of each says what it shows.
+
+use anyhow::{Context, Result};
+
+use super::did_you_mean;
+use super::scripting::Source;
+
+macro_rules! embed {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../tapsets/tools/", $name, ".stp")))),*] };
+}
+
+const TOOLS: [(&str, &str); 9] =
+    embed!["gc", "safepoints", "locks", "allocs", "methods", "classes", "jit", "jni", "threads"];
+
+pub fn list() -> String {
+    let summary = |text: &'static str| text.lines().next().unwrap_or_default().trim_start_matches("// ");
+    TOOLS.map(|(name, text)| format!("{name:<11} {}\n", summary(text))).concat()
+}
+
+pub fn source(name: &str) -> Result<Source> {
+    let (_, text) = TOOLS.into_iter().find(|(known, _)| *known == name).with_context(|| {
+        let names = TOOLS.map(|(name, _)| name);
+        format!(
+            "there is no tool `{name}`; {}the tools are {}",
+            did_you_mean(name, names.into_iter()),
+            names.join(", ")
+        )
+    })?;
+    Ok(Source { origin: format!("tapsets/tools/{name}.stp"), text: text.into(), arguments: Vec::new() })
+}
