@@ -11,8 +11,11 @@ const MAX_CAUSES: u32 = 64;
 const MAX_NAME_BYTES: usize = 64;
 
 impl Vm {
-    pub fn gc_cause(&self, number: u32) -> Option<String> {
-        let table = self.first_address_taken(self.gc_cause_names?, 48).filter(|_| number < MAX_CAUSES)?;
+    /// By number. Empty if they cannot be found, and past the last real one they mean nothing.
+    pub fn gc_causes(&self) -> Vec<String> {
+        let Some(table) = self.gc_cause_names.and_then(|code| self.first_address_taken(code, 48)) else {
+            return Vec::new();
+        };
         // A compiler makes of the switch either jumps, as distances from their table, or just the strings.
         let by_jump = |number: u32| {
             let distance: i32 = self.memory.read(table.element(number.into(), 4)).ok()?;
@@ -21,8 +24,8 @@ impl Vm {
         let by_pointer = |number: u32| self.memory.read(table.element(number.into(), 8)).ok();
         let name = |address: Option<Address>| self.memory.c_string(address?, MAX_NAME_BYTES).ok();
         let forms: [&dyn Fn(u32) -> Option<Address>; 2] = [&by_jump, &by_pointer];
-        let form = forms.into_iter().find(|form| name(form(0)).as_deref() == Some(FIRST_CAUSE))?;
-        name(form(number))
+        let form = forms.into_iter().find(|form| name(form(0)).as_deref() == Some(FIRST_CAUSE));
+        form.map_or_else(Vec::new, |form| (0..MAX_CAUSES).map_while(|number| name(form(number))).collect())
     }
 
     /// The operand of the first `lea distance(%rip)` in the `length` bytes at `code`.

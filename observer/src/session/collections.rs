@@ -1,6 +1,6 @@
 //! What kind of collection a pause is, and why it happens. `gc__begin` says neither.
 //!
-//! The VM reveals both at other probes, mostly after `gc__begin`, so that event waits in the ring until
+//! The VM reveals both at other probes, many of them after `gc__begin`, so that event waits in the ring until
 //! they are known. Whatever was not seen is `unknown`, and never a guess.
 
 use std::rc::Rc;
@@ -36,7 +36,7 @@ pub enum Clue {
 }
 
 /// The VM's functions that give clues, in one JDK or another, and the argument to read.
-pub const FUNCTIONS: [(&str, u8, Clue); 7] = [
+pub const FUNCTIONS: [(&str, u8, Clue); 10] = [
     (
         "_ZN8GCTracer15report_gc_startEN7GCCause5CauseERK11TimeInstantI30CompositeCounterRepresentation29CompositeElapsedCounterSourceE",
         2,
@@ -48,17 +48,21 @@ pub const FUNCTIONS: [(&str, u8, Clue); 7] = [
     ("_ZN14ConcurrentMark7cleanupEv", 1, Clue::Kind("cleanup")),
     ("_ZN16G1ConcurrentMark6remarkEv", 1, Clue::Kind("remark")),
     ("_ZN16G1ConcurrentMark7cleanupEv", 1, Clue::Kind("cleanup")),
+    // JDK 11 calls all three operations ZOperation.
+    ("_ZN17ZMarkStartClosure12do_operationEv", 1, Clue::Kind("mark start")),
+    ("_ZN15ZMarkEndClosure12do_operationEv", 1, Clue::Kind("mark end")),
+    ("_ZN21ZRelocateStartClosure12do_operationEv", 1, Clue::Kind("relocate start")),
 ];
 
-/// The pauses of concurrent collectors, by a part of their VM operation's name.
+/// The pauses of concurrent collectors, by a part of their VM operation's name without its spaces.
 const OPERATIONS: [(&str, &str); 13] = [
     ("CMS_Initial_Mark", "initial mark"),
     ("CMS_Final_Remark", "final remark"),
     ("ShenandoahInitMark", "init mark"),
     ("ShenandoahFinalMark", "final mark"),
     ("ShenandoahFinalEvac", "final evac"),
-    ("ShenandoahInitUpdateRefs", "init update refs"),
-    ("ShenandoahFinalUpdateRefs", "final update refs"),
+    ("ShenandoahInitUpdateRef", "init update refs"),
+    ("ShenandoahFinalUpdateRef", "final update refs"),
     ("ShenandoahFinalRoots", "final roots"),
     ("ShenandoahDegenerated", "degenerated"),
     ("ShenandoahFull", "full"),
@@ -77,6 +81,8 @@ const G1_UNTYPED: &str = "young or mixed";
 pub struct Pause {
     kind: Option<&'static str>,
     cause: Option<Rc<str>>,
+    /// For a pause that is a step of a concurrent cycle.
+    cycle_cause: Option<Rc<str>>,
     collections: u32,
     starts: u32,
     /// Nothing later in the pause can change it.
@@ -84,11 +90,11 @@ pub struct Pause {
 }
 
 impl Pause {
-    pub fn observe(&mut self, clue: Clue, values: &[Value], vm: &Vm) {
+    pub fn observe(&mut self, clue: Clue, values: &[Value], causes: &Causes) {
         match clue {
             _ if self.settled => return,
             Clue::Kind(kind) => {
-                *self = Self { kind: Some(kind), cause: Some("".into()), settled: true, ..Self::default() }
+                (self.kind, self.cause, self.settled) = (Some(kind), self.cycle_cause.take(), true)
             }
             Clue::G1Type { mixed } => {
                 self.kind = Some(if number(values) == Some(mixed) { "mixed" } else { "young" })
@@ -105,7 +111,7 @@ impl Pause {
             }
             Clue::Start => {
                 // G1 starts its concurrent cycle inside a young pause, with no cause.
-                if let Some(cause) = cause(values, vm).filter(|cause| &**cause != "No GC") {
+                if let Some(cause) = causes.name(values).filter(|cause| &**cause != "No GC") {
                     self.cause = Some(cause);
                     self.starts += 1;
                 }
@@ -115,12 +121,16 @@ impl Pause {
         }
         self.settled |= self.kind == Some("full") && self.starts >= self.collections;
     }
+}
 
-    pub fn fact(&self, fact: PauseFact, vm: &Vm, flags: &Flags) -> Value {
-        Value::Text(match fact {
-            PauseFact::Collector => flags.collector(vm).into(),
-            PauseFact::Kind => self.kind.filter(|_| self.settled).unwrap_or(UNKNOWN).into(),
-            PauseFact::Cause => self.cause.clone().filter(|_| self.settled).unwrap_or_else(|| UNKNOWN.into()),
+/// The JVM's names for causes, read while it is still there.
+#[derive(Default)]
+pub struct Causes(Vec<Rc<str>>);
+
+impl Causes {
+    fn name(&self, values: &[Value]) -> Option<Rc<str>> {
+        number(values).map(|number| {
+            self.0.get(number as usize).cloned().unwrap_or_else(|| format!("cause {number}").into())
         })
     }
 }
@@ -128,52 +138,80 @@ impl Pause {
 /// One JVM's collections, as far as the stream has come.
 #[derive(Default)]
 pub struct Collections {
+    collector: &'static str,
+    pub causes: Causes,
     /// The cause of the cycle that each thread last started.
     cycles: FxHashMap<Tid, Rc<str>>,
     /// The cause behind each operation that was last requested by such a thread.
     requested: FxHashMap<Rc<str>, Rc<str>>,
-    operation: Option<Rc<str>>,
-    /// With the thread that runs it.
+    /// The pause under way or next to come, with the VM thread's id.
     pause: Option<(Tid, Pause)>,
 }
 
 impl Collections {
-    /// A pause that begins now.
+    pub fn of(vm: &Vm, flags: &Flags) -> Self {
+        let causes = Causes(vm.gc_causes().into_iter().map(Rc::from).collect());
+        Self { collector: flags.collector(vm), causes, ..Self::default() }
+    }
+
+    /// What is known so far of a pause that begins now.
     pub fn beginning(&self) -> Pause {
-        let concurrent = self.operation.as_ref().and_then(|operation| {
-            let (_, kind) = OPERATIONS.iter().find(|(part, _)| operation.contains(part))?;
-            Some(Pause {
-                kind: Some(kind),
-                cause: self.requested.get(operation).cloned(),
-                settled: true,
-                ..Pause::default()
-            })
-        });
-        concurrent.unwrap_or_default()
+        self.pause.as_ref().map(|(_, pause)| pause.clone()).unwrap_or_default()
     }
 
     /// Returns the pause that has ended, if one has.
-    pub fn observe(&mut self, tid: Tid, clue: Clue, values: &[Value], vm: &Vm) -> Option<Pause> {
+    pub fn observe(&mut self, tid: Tid, clue: Clue, values: &[Value]) -> Option<Pause> {
         if self.cycles.len() + self.requested.len() > MAX_REMEMBERED {
             (self.cycles, self.requested) = Default::default();
         }
         match (clue, &mut self.pause) {
-            (Clue::Begin, _) => self.pause = Some((tid, self.beginning())),
             (Clue::Operation(position), _) => {
-                self.operation = values.get(position).and_then(Value::text).cloned()
+                self.pause = Some((tid, self.pause_for(text(values, position))))
             }
             (Clue::Request(position), _) => {
                 if let Some(cause) = self.cycles.get(&tid) {
                     self.requested.insert(text(values, position).into(), cause.clone());
                 }
             }
-            (_, Some((runner, pause))) if *runner == tid => pause.observe(clue, values, vm),
-            (Clue::Start, _) => {
-                drop(self.cycles.insert(tid, cause(values, vm).unwrap_or_else(|| UNKNOWN.into())))
+            (_, Some((runner, pause))) if *runner == tid => {
+                pause.observe(clue, values, &self.causes);
+                // One operation may pause for several collections in turn.
+                return (clue == Clue::End).then(|| std::mem::take(pause));
             }
+            (Clue::End, _) => return Some(Pause::default()),
+            (Clue::Start, _) => self.cycles.extend(self.causes.name(values).map(|cause| (tid, cause))),
             _ => {}
         }
-        (clue == Clue::End).then(|| self.pause.take().map(|(_, pause)| pause).unwrap_or_default())
+        None
+    }
+
+    fn pause_for(&self, operation: &str) -> Pause {
+        // The steps of G1's and CMS's cycles have no cause of their own.
+        let cycle_cause = match self.collector {
+            "ZGC" | "Shenandoah" => self.requested.get(operation).cloned(),
+            _ => Some("".into()),
+        };
+        let mut pause = Pause { cycle_cause, ..Pause::default() };
+        let operation = operation.replace(' ', "");
+        if let Some((_, kind)) = OPERATIONS.iter().find(|(part, _)| operation.contains(part)) {
+            pause.observe(Clue::Kind(kind), &[], &self.causes);
+        }
+        pause
+    }
+
+    /// Clues may have been lost.
+    pub fn forget(&mut self) {
+        (self.cycles, self.requested, self.pause) = Default::default();
+    }
+
+    pub fn fact(&self, pause: &Pause, fact: PauseFact) -> Value {
+        Value::Text(match fact {
+            PauseFact::Collector => self.collector.into(),
+            PauseFact::Kind => pause.kind.filter(|_| pause.settled).unwrap_or(UNKNOWN).into(),
+            PauseFact::Cause => {
+                pause.cause.clone().filter(|_| pause.settled).unwrap_or_else(|| UNKNOWN.into())
+            }
+        })
     }
 }
 
@@ -184,8 +222,4 @@ fn text(values: &[Value], position: usize) -> &str {
 /// An enumeration fills only the low half of its register.
 fn number(values: &[Value]) -> Option<u32> {
     if let [Value::Int(number)] = values { Some(*number as u32) } else { None }
-}
-
-fn cause(values: &[Value], vm: &Vm) -> Option<Rc<str>> {
-    number(values).map(|number| vm.gc_cause(number).unwrap_or_else(|| format!("cause {number}")).into())
 }

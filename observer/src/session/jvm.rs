@@ -91,6 +91,7 @@ impl Candidate {
         let sites = coverage::choose_sites(&process, probes, &library, |flag| flags.is_on(&vm, flag))?;
         coverage::warn_of_faults(pid, probes, &vm, &flags);
         let description = describe(&process, &vm);
+        let collections = Collections::of(&vm, &flags);
         let mut names = Names::new(vm, flags);
         if let Err(error) = names.remember_all() {
             notice::warn(format_args!(
@@ -105,6 +106,7 @@ impl Candidate {
         let virtual_threads = names.remembers(super::names::serves_virtual_threads);
         let mut jvm = Jvm {
             names: Some(names),
+            collections,
             ..Jvm::new(Arc::new(process), attachment, Stage::Traced, exports, None)
         };
         if virtual_threads {
@@ -239,6 +241,7 @@ impl Jvm {
         }
         notice::say(line);
         coverage::warn_of_faults(process.pid, probes, vm, flags);
+        self.collections = Collections::of(vm, flags);
         self.stage = Stage::Traced;
         Ok(())
     }

@@ -8,9 +8,9 @@ use observer_ebpf::state::{METHOD_SLOTS, MethodSlot};
 use rustc_hash::FxHashMap;
 
 use super::clock::{Clock, Pauses};
-use super::collections::{Clue, Collections, Pause};
+use super::collections::{Clue, Pause};
 use super::jvm::{Jvm, Stage};
-use super::names::{self, NameCheck, Names};
+use super::names::{self, NameCheck};
 use super::probes::{Hook, Probe};
 use crate::capture::Records;
 use crate::event::{ProbeId, Thread, Tid, Time, Value};
@@ -112,7 +112,7 @@ impl Resolver {
     /// What the records so far say of the pause that `begin` begins, and whether more could come.
     fn foresee_pause(&mut self, begin: &Header, later: Records<'_>) -> Option<(Pause, bool)> {
         let jvm = self.jvms.get(&self.threads.get(&begin.tid)?.instance)?;
-        let (vm, mut pause) = (&jvm.names.as_ref()?.vm, jvm.collections.beginning());
+        let mut pause = jvm.collections.beginning();
         for record in later {
             let header: Header = read(record)?;
             match header.kind {
@@ -123,7 +123,7 @@ impl Resolver {
                     if let Some(clue) = self.clue(&header) {
                         let recipe = &self.probes[usize::from(header.probe)].recipe;
                         recipe.decode(&record[size_of::<Header>()..], &mut self.values)?;
-                        pause.observe(clue, &self.values, vm);
+                        pause.observe(clue, &self.values, &jvm.collections.causes);
                     }
                 }
                 _ => {}
@@ -162,10 +162,11 @@ impl Resolver {
         }
         let probe = self.probes.get(firing.probe.index())?;
         let slot_version = probe.recipe.decode(&thread.parts, &mut self.values)?;
-        if let (Some(Hook::Collection(clue)), Some(Names { vm, flags, .. })) = (probe.hook, &jvm.names) {
-            let ended = jvm.collections.observe(Tid(header.tid), clue, &self.values, vm);
+        if let Some(Hook::Collection(clue)) = probe.hook {
+            let ended = jvm.collections.observe(Tid(header.tid), clue, &self.values);
             for (position, fact) in &probe.facts {
-                self.values[*position] = ended.as_ref().unwrap_or(&self.foreseen).fact(*fact, vm, flags);
+                self.values[*position] =
+                    jvm.collections.fact(ended.as_ref().unwrap_or(&self.foreseen), *fact);
             }
         }
         self.unreadable += u64::from(probe.demand.is_some() && self.values.contains(&Value::Unreadable));
@@ -256,7 +257,7 @@ impl Resolver {
             check_name(thread, jvm, &mut self.shaper, header.time_ns);
             jvm.reported_losses += gap.events;
             if thread.track.java_id == 0 {
-                jvm.collections = Collections::default();
+                jvm.collections.forget();
             }
             let gap = Gap {
                 events: gap.events,
