@@ -130,7 +130,7 @@ pub struct Target {
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
 pub struct Select {
-    /// Of method, gc, heap, monitor, thread, wait, class, init, jit, safepoint, vm, alloc [default: method,gc,monitor,thread]
+    /// Of method, gc, heap, monitor, thread, wait, class, init, jit, safepoint, vm, alloc, jni [default: method,gc,monitor,thread]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub events: Vec<String>,
     /// Only these method, class, jit and alloc events: com.acme.*, com/acme/Db, Db::query

@@ -1,12 +1,12 @@
-//! `list`, `-l` and `-L`.
+//! `list`, `-l` and `-L`. Patterns are those of probe points, and the last two print as stap does.
 
 use std::fmt::Write;
 
 use anyhow::{Result, bail};
-use wildmatch::WildMatch;
 
 use super::did_you_mean;
 use crate::probe::{Alias, Catalog};
+use crate::script::wildcard_matches;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -16,30 +16,79 @@ pub enum Detail {
 }
 
 pub fn render(catalog: &Catalog, pattern: &str, detail: Detail) -> Result<String> {
-    let glob = WildMatch::new(pattern.trim());
-    let matches = |alias: &&Alias| {
-        [&alias.name, alias.name.trim_start_matches("hotspot."), &alias.group]
-            .iter()
-            .any(|name| glob.matches(name))
-    };
-    let mut text = String::new();
-    for alias in catalog.aliases.iter().filter(matches) {
-        text += &alias.name;
-        for field in alias.fields.iter().filter(|_| detail != Detail::Names) {
-            write!(text, " {}:{}", field.name, if field.read.is_text() { "string" } else { "long" })?;
-        }
-        if detail == Detail::Descriptions {
-            let flag = alias.flag.as_ref().map(|flag| format!(", needs -XX:+{flag}")).unwrap_or_default();
-            write!(text, "\n    {} (--events {}{flag})", alias.summary, alias.group)?;
-        }
-        text.push('\n');
-    }
-    if text.is_empty() {
-        let names = catalog
-            .aliases
-            .iter()
-            .flat_map(|alias| [alias.name.as_str(), alias.name.trim_start_matches("hotspot.")]);
+    let mut aliases = select(catalog, pattern.trim());
+    if aliases.is_empty() {
+        let names = catalog.aliases.iter().flat_map(|alias| [alias.name.as_str(), short_name(alias)]);
         bail!("no probe matches `{pattern}`; {}`jvmscope list` shows them all", did_you_mean(pattern, names));
     }
+    if detail != Detail::Descriptions {
+        aliases.sort_by_key(|alias| &alias.name);
+    }
+    let mut text = String::new();
+    for alias in aliases {
+        let (name, fields) = (&alias.name, fields(alias));
+        match detail {
+            Detail::Names => writeln!(text, "{name}")?,
+            Detail::Variables => {
+                let summary = if name.ends_with(".return") { "retstr" } else { "probestr" };
+                let arguments: String =
+                    (1..=alias.arguments()).map(|arg| format!(" $arg{arg}:long")).collect();
+                writeln!(text, "{name} name:string{fields} {summary}:string{arguments}")?;
+            }
+            Detail::Descriptions => {
+                let flag = alias.flag.as_ref().map(|flag| format!(", needs -XX:+{flag}")).unwrap_or_default();
+                let since = alias.since.map(|release| format!(", since JDK {release}")).unwrap_or_default();
+                writeln!(
+                    text,
+                    "{name}{fields}\n    {} (--events {}{flag}{since})",
+                    alias.summary, alias.group
+                )?;
+            }
+        }
+    }
     Ok(text)
+}
+
+/// What the pattern would match in a script. Failing that, it is a group, or it leaves out `hotspot.`.
+fn select<'a>(catalog: &'a Catalog, pattern: &str) -> Vec<&'a Alias> {
+    let all = catalog.aliases.iter();
+    let in_full: Vec<_> = all.clone().filter(|alias| wildcard_matches(pattern, &alias.name)).collect();
+    if !in_full.is_empty() {
+        return in_full;
+    }
+    all.filter(|alias| alias.group == pattern || wildcard_matches(pattern, short_name(alias))).collect()
+}
+
+fn short_name(alias: &Alias) -> &str {
+    alias.name.trim_start_matches("hotspot.")
+}
+
+fn fields(alias: &Alias) -> String {
+    let fields = alias.fields.iter();
+    fields
+        .map(|field| format!(" {}:{}", field.name, if field.read.is_text() { "string" } else { "long" }))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::script::catalog;
+
+    #[test]
+    fn one_star_stays_inside_a_component() {
+        let catalog = catalog();
+        let count = |pattern| render(&catalog, pattern, Detail::Names).unwrap().lines().count();
+        let patterns = ["hotspot.*", "*.*", "hotspot.jni.*", "hotspot.jni.**", "**", "jni", "gc_*"];
+        assert_eq!(patterns.map(count), [44, 44, 238, 475, 519, 475, 2]);
+    }
+
+    #[test]
+    fn variables_are_listed_as_stap_lists_them() {
+        assert_eq!(
+            render(&catalog(), "hotspot.jni.FindClass**", Detail::Variables).unwrap(),
+            "hotspot.jni.FindClass name:string env:long clazz:string probestr:string $arg1:long $arg2:long\n\
+             hotspot.jni.FindClass.return name:string ret:long retstr:string $arg1:long\n"
+        );
+    }
 }

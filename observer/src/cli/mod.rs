@@ -85,7 +85,7 @@ fn understand(catalog: &Catalog) -> Result<Job<'_>> {
         };
     }
     let listing = match (command, &script.list_names, &script.list_variables) {
-        (Some(Command::List { pattern }), ..) => Some((pattern.unwrap_or("*".into()), Detail::Descriptions)),
+        (Some(Command::List { pattern }), ..) => Some((pattern.unwrap_or("**".into()), Detail::Descriptions)),
         (_, Some(pattern), _) => Some((pattern.clone(), Detail::Names)),
         (_, _, Some(pattern)) => Some((pattern.clone(), Detail::Variables)),
         _ => None,
@@ -181,6 +181,8 @@ fn select_groups<'a>(catalog: &'a Catalog, named: &[String], plan: &mut Plan) ->
     let aliases: Vec<_> =
         catalog.aliases.iter().filter(|alias| groups.contains(&alias.group.as_str())).collect();
     for alias in &aliases {
+        // Naming a group does not ask for those of its probes that only later JDKs have.
+        let demand = if alias.since.is_some() { Demand::Default } else { demand };
         let probe = plan.subscribe(&alias.mark, demand).context("too many probes")?;
         for field in &alias.fields {
             plan.capture(probe, field.read);

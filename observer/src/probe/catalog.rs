@@ -41,6 +41,8 @@ pub struct Alias {
     pub mark: Mark,
     /// The JVM flag without which the mark never fires.
     pub flag: Option<String>,
+    /// The first JDK that has the mark, if some lack it.
+    pub since: Option<u32>,
     pub fields: Vec<Field>,
     pub pairing: Option<Pairing>,
     /// What the text trace shows after the probe's name.
@@ -50,6 +52,17 @@ pub struct Alias {
 impl Alias {
     pub fn field(&self, name: &str) -> Option<&Field> {
         self.fields.iter().find(|field| field.name == name)
+    }
+
+    /// How many its mark has: its fields cover them all.
+    pub fn arguments(&self) -> u8 {
+        let last = |field: &Field| match field.read {
+            Read::Int { arg } | Read::NulTerminated { pointer: arg } => arg,
+            Read::Text { pointer, length } => pointer.max(length),
+            Read::IntAt { address, .. } | Read::TextAt { address } => address.arg,
+            Read::Pause(_) => 0,
+        };
+        self.fields.iter().map(last).max().unwrap_or(0)
     }
 }
 

@@ -5,7 +5,7 @@
 use super::diagnostic::{Diagnostic, Result};
 use super::source::Sources;
 use super::syntax::ast::{AliasDefinition, Expr, ExprKind, Statement};
-use super::{marks, tapset};
+use super::{jni, marks, tapset};
 use crate::probe::{Alias, Catalog, Field, Pairing, PauseFact, Piece, Read};
 
 /// Every probe that the embedded tapsets define.
@@ -16,8 +16,11 @@ pub fn catalog() -> Catalog {
         .unwrap_or_else(|error| panic!("a built-in tapset is broken\n{}", error.into_error(&sources)))
 }
 
+/// The probes of the written tapsets, then those of the JNI table.
 pub fn derive(definitions: &[AliasDefinition]) -> Result<Catalog> {
-    Ok(Catalog { aliases: definitions.iter().map(alias).collect::<Result<_>>()? })
+    let mut aliases: Vec<_> = definitions.iter().map(alias).collect::<Result<_>>()?;
+    aliases.extend(jni::Table::embedded().aliases());
+    Ok(Catalog { aliases })
 }
 
 fn alias(definition: &AliasDefinition) -> Result<Alias> {
@@ -33,6 +36,7 @@ fn alias(definition: &AliasDefinition) -> Result<Alias> {
         group: String::new(),
         mark: mark.ok_or_else(|| invalid("a tapset's alias must sit on one mark"))?,
         flag: None,
+        since: None,
         fields: definition.prologue.statements.iter().filter_map(field).collect(),
         pairing: None,
         text: Vec::new(),
@@ -131,8 +135,9 @@ mod tests {
     #[test]
     fn every_alias_sits_on_the_mark_of_its_own_name() {
         let catalog = catalog();
-        assert_eq!(catalog.aliases.len(), 44);
-        for alias in &catalog.aliases {
+        let written: Vec<_> = catalog.aliases.iter().filter(|alias| alias.group != "jni").collect();
+        assert_eq!(written.len(), 44);
+        for alias in written {
             let name = alias.name.strip_prefix("hotspot.").unwrap();
             let provider = if name.starts_with("safepoint") { "hs_private" } else { "hotspot" };
             assert_eq!(alias.mark, Mark::new(provider, &name.replace('_', "__")));
@@ -144,7 +149,7 @@ mod tests {
         let catalog = catalog();
         let ends: Vec<_> =
             catalog.aliases.iter().filter_map(|end| Some((end, end.pairing.as_ref()?))).collect();
-        assert_eq!(ends.len(), 17);
+        assert_eq!(ends.len(), 17 + 237);
         for (end, pairing) in ends {
             let begin = catalog.named(&pairing.begin).unwrap();
             assert_eq!(begin.group, end.group);

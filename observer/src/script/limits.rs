@@ -33,7 +33,7 @@ pub const VARIABLES: usize = 2000;
 pub const ALIAS_DEPTH: usize = 32;
 
 /// Aliases and marks looked at, over all probe points. This also bounds expansions that match nothing.
-pub const EXPANSION_STEPS: usize = 1 << 20;
+pub const EXPANSION_STEPS: usize = 2 << 20;
 
 /// One for each probe point, once wildcards and aliases are expanded.
 pub const HANDLERS: usize = 10_000;

@@ -7,6 +7,7 @@ mod catalog;
 mod compile;
 mod diagnostic;
 mod format;
+mod jni;
 mod limits;
 mod marks;
 mod options;
@@ -21,6 +22,7 @@ mod tests;
 
 pub use catalog::catalog;
 pub use compile::compile;
+pub use compile::glob::matches as wildcard_matches;
 pub use options::Options;
 pub use run::Evaluator;
 pub use suggest::nearest;

@@ -22,6 +22,8 @@ pub fn no_probes(pid: Pid, library: &Library) -> anyhow::Error {
 
 enum Obstacle {
     FlagOff(String),
+    /// The mark came with this later JDK.
+    TooOld(u32),
     Unusable(String),
 }
 
@@ -79,7 +81,12 @@ pub fn choose_sites(
         let obstacle = match &probe.flag {
             Some(flag) if !flag_is_on(flag) => Obstacle::FlagOff(flag.clone()),
             _ => match sites.add(probe, process, library) {
-                Err(error) => Obstacle::Unusable(format!("{error:#}")),
+                Err(error) => match (probe.since, &probe.source) {
+                    (Some(release), Source::Mark(mark)) if !library.marks.contains_key(mark) => {
+                        Obstacle::TooOld(release)
+                    }
+                    _ => Obstacle::Unusable(format!("{error:#}")),
+                },
                 Ok(()) => {
                     usable.extend(probe.demand.map(|_| probe));
                     continue;
@@ -106,6 +113,12 @@ pub fn choose_sites(
                 let remedy = "restart the JVM with it, or launch it with jvmscope -c";
                 (format!("{group} events cannot fire: pid {pid} runs without -XX:+{flag}; {remedy}"), false)
             }
+            // A group or a wildcard means the probes that this JDK has.
+            Obstacle::TooOld(_) if probe.demand == Some(Demand::Default) && !usable.is_empty() => continue,
+            Obstacle::TooOld(release) => (
+                format!("{} needs JDK {release} or later, and pid {pid} runs an older one", probe.name),
+                false,
+            ),
             Obstacle::Unusable(why) => (
                 format!("{} is disabled for pid {pid}: {why}", probe.name),
                 usable.iter().any(|other| other.group.is_some() && other.group == probe.group),

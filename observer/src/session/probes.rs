@@ -45,6 +45,7 @@ pub struct Probe {
     pub name: String,
     pub group: Option<String>,
     pub flag: Option<String>,
+    pub since: Option<u32>,
 }
 
 impl Probe {
@@ -120,6 +121,7 @@ pub fn assemble(mut plan: Plan, catalog: &Catalog, shaper: &Shaper, launches: bo
             name: alias.map_or_else(|| probe.mark.to_string(), |alias| alias.name.clone()),
             group: alias.map(|alias| alias.group.clone()),
             flag: alias.and_then(|alias| alias.flag.clone()),
+            since: alias.and_then(|alias| alias.since),
         });
     }
 
@@ -135,6 +137,7 @@ pub fn assemble(mut plan: Plan, catalog: &Catalog, shaper: &Shaper, launches: bo
             name: name.into(),
             group: None,
             flag: None,
+            since: None,
         });
     };
     if planned > 0 {

@@ -23,8 +23,9 @@ pub fn rules(plan: &mut Plan, catalog: &Catalog) -> Vec<SpanRule> {
     let mut rules = vec![SpanRule::default(); plan.iter().count()];
     for end in &catalog.aliases {
         if let Some(pairing) = &end.pairing
+            && let Some(end_id) = plan.find(&end.mark)
             && let Some(begin) = catalog.named(&pairing.begin)
-            && let (Some(begin_id), Some(end_id)) = (plan.find(&begin.mark), plan.find(&end.mark))
+            && let Some(begin_id) = plan.find(&begin.mark)
         {
             for (id, alias) in [(begin_id, begin), (end_id, end)] {
                 let keys = pairing.keys.iter().filter_map(|key| alias.field(key));

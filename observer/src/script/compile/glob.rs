@@ -3,6 +3,9 @@
 //! Matching never backtracks, so its cost is at most the product of the two lengths.
 
 pub fn matches(pattern: &str, name: &str) -> bool {
+    if !pattern.contains('*') {
+        return pattern == name;
+    }
     let name = name.as_bytes();
     // Whether the pattern so far matches each prefix of the name.
     let mut matched = vec![false; name.len() + 1];

@@ -6,7 +6,7 @@
 mod builtin;
 mod calls;
 mod captures;
-mod glob;
+pub mod glob;
 mod lower;
 mod points;
 mod prune;
@@ -48,8 +48,10 @@ pub fn compile(
 
 fn build(program: &mut Program, script: SourceId, args: &[String], plan: &mut Plan) -> Result<()> {
     let file = syntax::parse(&program.sources, script, args)?;
-    let library = tapset::load(&mut program.sources)?;
-    let bindings = points::expand(&file, &library, &catalog::derive(&library)?)?;
+    let mut library = tapset::load(&mut program.sources)?;
+    let catalog = catalog::derive(&library)?;
+    library.extend(tapset::load_jni_for(&file, &mut program.sources)?);
+    let bindings = points::expand(&file, &library, &catalog)?;
     if bindings.is_empty() {
         return Err(match file.probes.first() {
             Some(probe) => Diagnostic::new(probe.points[0].span, "none of the script's probe points exists"),

@@ -261,7 +261,6 @@ fn usual_spelling(path: &str) -> Option<&'static str> {
 fn unsupported(point: &Point) -> Option<Diagnostic> {
     let construct = match point.path.split('.').collect::<Vec<_>>().as_slice() {
         ["timer", ..] => "timers".into(),
-        ["hotspot", "jni", ..] => "the JNI aliases".into(),
         ["begin" | "end"] => "sequence numbers on `begin` and `end`".into(),
         [name @ ("error" | "never" | "oneshot")] => format!("the probe `{name}`"),
         _ => return None,

@@ -109,7 +109,6 @@ fn missing_parts_of_the_language_say_so() {
         "probe begin { print(»strlen(\"a\")) }",
         "probe begin { print(»argc + 1) }",
         "probe »timer.s(1) {}",
-        "probe »hotspot.jni.* {}",
         "probe »begin(1) {}",
         "probe a »+= begin {}",
         "probe begin »if (1) {}",

@@ -1,6 +1,7 @@
 //! Scripts run on hand-made events. Each event carries exactly the values that the script's plan asks for.
 
 mod diagnostics;
+mod jni;
 mod language;
 mod limits;
 mod probes;
