@@ -7,18 +7,23 @@
 mod harness;
 
 mod attach;
+mod collections;
 mod counts;
 mod depth;
 mod filters;
 mod groups;
 mod hello;
+mod incomplete;
 mod launch;
 mod links;
 mod loss;
 mod names;
 mod namespaces;
+mod other_marks;
 mod output;
 mod passthrough;
 mod refusals;
 mod scripts;
+mod stap_options;
 mod thread_names;
+mod tools;
