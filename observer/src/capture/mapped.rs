@@ -120,6 +120,11 @@ impl Records<'_> {
         Position(self.position)
     }
 
+    /// Whether the ring has records beyond these.
+    pub fn is_behind(&self) -> bool {
+        self.ring.end() > self.end
+    }
+
     /// Whether the reader can afford to leave these unread a little longer.
     pub fn leave_room(&self) -> bool {
         self.end - self.position < self.ring.bytes / 4

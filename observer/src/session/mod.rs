@@ -11,10 +11,12 @@ mod ending;
 mod idle;
 mod jvm;
 mod launched;
+mod lookahead;
 mod names;
 mod probes;
 mod resolve;
 mod summary;
+mod thread;
 
 use std::ffi::OsString;
 use std::sync::Arc;

@@ -10,32 +10,9 @@ use rustc_hash::FxHashMap;
 use super::clock::monotonic_ns;
 use crate::hotspot::{Flags, ThreadDirectory, Vm};
 
-const FIRST_RETRY_NS: u64 = 1_000_000;
-/// A rename by another thread fires no probe, so an active thread's name is read again this often.
-pub const RECHECK_NS: u64 = 1_000_000_000;
-const LONGEST_RETRY_NS: u64 = 60 * RECHECK_NS;
-
 /// The JDK starts threads so named along with the first virtual thread.
 pub fn serves_virtual_threads(name: &str) -> bool {
     name.starts_with("VirtualThread-un")
-}
-
-/// When to look at one thread's name next.
-#[derive(Default)]
-pub struct NameCheck {
-    pub due_ns: u64,
-    retry_ns: u64,
-}
-
-impl NameCheck {
-    pub fn confirmed(at_ns: u64) -> Self {
-        Self { due_ns: at_ns + RECHECK_NS, retry_ns: 0 }
-    }
-
-    pub fn failed(&mut self, at_ns: u64) {
-        self.retry_ns = (self.retry_ns * 2).clamp(FIRST_RETRY_NS, LONGEST_RETRY_NS);
-        self.due_ns = at_ns + self.retry_ns;
-    }
 }
 
 pub struct Names {

@@ -10,24 +10,12 @@ use rustc_hash::FxHashMap;
 use super::clock::{Clock, Pauses};
 use super::collections::{Clue, Pause};
 use super::jvm::{Jvm, Stage};
-use super::names::{self, NameCheck};
+use super::lookahead;
 use super::probes::{Hook, Probe};
+use super::thread::LiveThread;
 use crate::capture::Records;
 use crate::event::{ProbeId, Thread, Tid, Time, Value};
-use crate::stream::{Firing, Gap, Method, Role, Shaper, Track};
-
-const LONGEST_WAIT_FOR_PAUSE_NS: u64 = 10_000_000_000;
-
-struct LiveThread {
-    track: Track,
-    instance: u32,
-    inner_tid: u32,
-    name_check: NameCheck,
-    /// It has had an event of the selection, shown or not.
-    has_fired: bool,
-    /// The parts so far of an event too large for one record.
-    parts: Vec<u8>,
-}
+use crate::stream::{Firing, Gap, Method, Role, Shaper};
 
 pub enum Accepted {
     Done,
@@ -53,7 +41,7 @@ pub struct Resolver {
     foreseen: Pause,
 }
 
-fn read<T: bytemuck::Pod>(record: &[u8]) -> Option<T> {
+pub fn read<T: bytemuck::Pod>(record: &[u8]) -> Option<T> {
     record.get(..size_of::<T>()).map(bytemuck::pod_read_unaligned)
 }
 
@@ -81,17 +69,17 @@ impl Resolver {
         slots: &[MethodSlot],
     ) -> Accepted {
         let Some(header) = read::<Header>(record) else { return Accepted::Done };
-        if header.kind == Header::EVENT && self.clue(&header) == Some(Clue::Begin) {
-            let (pause, may_go_on) = self.foresee_pause(&header, later.clone()).unwrap_or_default();
-            let waited_ns = super::clock::monotonic_ns().saturating_sub(header.time_ns);
-            if may_go_on
-                && !pause.settled
-                && !last_round
-                && later.leave_room()
-                && waited_ns < LONGEST_WAIT_FOR_PAUSE_NS
-            {
+        if header.kind == Header::EVENT
+            && self
+                .probes
+                .get(usize::from(header.probe))
+                .is_some_and(|probe| probe.hook == Some(Hook::Collection(Clue::Begin)))
+            && let Some(jvm) =
+                self.threads.get(&header.tid).and_then(|thread| self.jvms.get(&thread.instance))
+        {
+            let Some(pause) = lookahead::foresee(&header, later, jvm, &self.probes, last_round) else {
                 return Accepted::NotYet;
-            }
+            };
             self.foreseen = pause;
         }
         match header.kind {
@@ -100,36 +88,6 @@ impl Resolver {
             _ => self.on_event(&header, &record[size_of::<Header>()..], slots),
         };
         Accepted::Done
-    }
-
-    fn clue(&self, header: &Header) -> Option<Clue> {
-        match self.probes.get(usize::from(header.probe))?.hook? {
-            Hook::Collection(clue) => Some(clue),
-            _ => None,
-        }
-    }
-
-    /// What the records so far say of the pause that `begin` begins, and whether more could come.
-    fn foresee_pause(&mut self, begin: &Header, later: Records<'_>) -> Option<(Pause, bool)> {
-        let jvm = self.jvms.get(&self.threads.get(&begin.tid)?.instance)?;
-        let mut pause = jvm.collections.beginning();
-        for record in later {
-            let header: Header = read(record)?;
-            match header.kind {
-                _ if pause.settled => break,
-                _ if header.tid != begin.tid => {}
-                Header::THREAD if header.flags & Header::THREAD_GAP != 0 => return None,
-                Header::EVENT => {
-                    if let Some(clue) = self.clue(&header) {
-                        let recipe = &self.probes[usize::from(header.probe)].recipe;
-                        recipe.decode(&record[size_of::<Header>()..], &mut self.values)?;
-                        pause.observe(clue, &self.values, &jvm.collections.causes);
-                    }
-                }
-                _ => {}
-            }
-        }
-        Some((pause, jvm.attachment.state().ended.load(SeqCst) == 0))
     }
 
     fn on_event(&mut self, header: &Header, body: &[u8], slots: &[MethodSlot]) -> Option<()> {
@@ -143,7 +101,7 @@ impl Resolver {
             stack_pointer: header.stack_pointer,
         };
         if header.kind == Header::CACHED_METHOD {
-            check_name(thread, jvm, &mut self.shaper, header.time_ns);
+            thread.check_name(jvm, &mut self.shaper, header.time_ns);
             self.shaper.method_event(
                 &mut thread.track,
                 firing,
@@ -171,44 +129,23 @@ impl Resolver {
         }
         self.unreadable += u64::from(probe.demand.is_some() && self.values.contains(&Value::Unreadable));
 
-        let said_name = match probe.hook {
-            Some(Hook::Names(position)) => self.values[position].text().cloned(),
-            // HotSpot gives these two threads their names itself, and fires nothing when it does.
-            Some(Hook::InitBegin) => Some("main".into()),
-            Some(Hook::DestroyVm) => Some("DestroyJavaVM".into()),
-            _ => None,
-        };
-        if jvm.stage == Stage::Starting && matches!(probe.hook, Some(Hook::Names(_))) {
-            jvm.missed_start();
-        }
-        if said_name.as_deref().is_some_and(names::serves_virtual_threads) {
-            jvm.warn_of_virtual_threads();
-        }
-        if let Some(Hook::LastName(position)) = probe.hook {
-            rename_late(thread, &mut self.shaper, self.values[position].text().cloned());
-        }
-        if said_name.is_some() {
-            self.shaper.rename(&mut thread.track, said_name);
-            thread.name_check = NameCheck::confirmed(header.time_ns);
-            if probe.hook == Some(Hook::DestroyVm) {
-                thread.track.java_id = 0;
+        if let Some(hook) = probe.hook {
+            if jvm.stage == Stage::Starting && matches!(hook, Hook::Names(_)) {
+                jvm.missed_start();
             }
+            thread.on_hook(hook, &self.values, jvm, &mut self.shaper, header.time_ns);
         }
         if self.shaper.role(firing.probe) == Role::Other {
             if probe.demand.is_some() {
-                check_name(thread, jvm, &mut self.shaper, header.time_ns);
+                thread.check_name(jvm, &mut self.shaper, header.time_ns);
                 self.shaper.event(&mut thread.track, &mut jvm.spans, firing, &self.values);
             }
             return Some(());
         }
 
         let (java_id, method) = self.shaper.method_of(firing.probe, &self.values)?;
-        // The id is 0 until the Thread object has one. Any other change is a native thread attaching anew.
-        if thread.track.java_id != 0 && thread.track.java_id != java_id {
-            thread.name_check = NameCheck::default();
-        }
-        thread.track.java_id = java_id;
-        check_name(thread, jvm, &mut self.shaper, header.time_ns);
+        thread.set_java_id(java_id);
+        thread.check_name(jvm, &mut self.shaper, header.time_ns);
         if method.carries_virtual_thread() {
             jvm.warn_of_virtual_threads();
         }
@@ -233,15 +170,7 @@ impl Resolver {
             let java_name = jvm.names.as_mut().and_then(|names| names.take_remembered(inner_tid));
             let thread =
                 Thread { pid: jvm.process.pid, tid: Tid(header.tid), uid, gid, java_name, kernel_name };
-            let track = self.shaper.track(thread);
-            let new = LiveThread {
-                track,
-                instance,
-                inner_tid,
-                name_check: NameCheck::default(),
-                has_fired: false,
-                parts: Vec::new(),
-            };
+            let new = LiveThread::new(self.shaper.track(thread), instance, inner_tid);
             // The id's last holder, whose exit fell into a gap.
             if let Some(old) = self.threads.insert(header.tid, new) {
                 self.shaper.thread_ended(old.track, time);
@@ -253,8 +182,8 @@ impl Resolver {
         let thread = self.threads.get_mut(&header.tid)?;
         if header.flags & Header::THREAD_GAP != 0 {
             // A rename may have been among what was lost.
-            thread.name_check = NameCheck::default();
-            check_name(thread, jvm, &mut self.shaper, header.time_ns);
+            thread.doubt_name();
+            thread.check_name(jvm, &mut self.shaper, header.time_ns);
             jvm.reported_losses += gap.events;
             if thread.track.java_id == 0 {
                 jvm.collections.forget();
@@ -297,34 +226,4 @@ impl Resolver {
     pub fn watermark(&mut self, monotonic_ns: u64) -> Time {
         self.clock.advance(monotonic_ns, &Pauses::default())
     }
-}
-
-#[inline]
-fn check_name(thread: &mut LiveThread, jvm: &mut Jvm, shaper: &mut Shaper, event_ns: u64) {
-    if event_ns >= thread.name_check.due_ns {
-        read_name(thread, jvm, shaper, event_ns);
-    }
-    thread.has_fired = true;
-}
-
-#[cold]
-fn read_name(thread: &mut LiveThread, jvm: &mut Jvm, shaper: &mut Shaper, event_ns: u64) {
-    let name = jvm.names.as_mut().and_then(|names| names.read(thread.inner_tid, event_ns));
-    // If some thread has named itself since the event, the heap may be ahead of the stream.
-    let maybe_early = jvm.attachment.state().renamed_at_ns.load(SeqCst) > event_ns;
-    let known = &thread.track.thread.java_name;
-    if name.is_none() || maybe_early && known.is_some() && name != *known {
-        thread.name_check.failed(event_ns);
-    } else {
-        rename_late(thread, shaper, name);
-        thread.name_check = NameCheck::confirmed(event_ns);
-    }
-}
-
-/// For a name that was taken at some unknown earlier time.
-fn rename_late(thread: &mut LiveThread, shaper: &mut Shaper, name: Option<Rc<str>>) {
-    let (was_named, was_shown) = (thread.track.thread.java_name.is_some(), thread.track.is_shown());
-    shaper.rename(&mut thread.track, name);
-    shaper.totals.late_renames +=
-        u64::from(was_named && thread.has_fired && was_shown != thread.track.is_shown());
 }

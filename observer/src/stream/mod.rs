@@ -1,20 +1,20 @@
 //! Turns named firings into the stream: selected, nested, repaired and timed. It touches no process.
 
+mod calls;
 mod filter;
+mod rules;
 mod shadow;
 mod spans;
 
 use std::rc::Rc;
 
 pub use self::filter::Filter;
-use self::shadow::{Frame, Return, Shadow};
-use self::spans::SpanRule;
+pub use self::rules::Role;
+use self::rules::{METHOD_FIELDS, Rule};
+use self::shadow::Shadow;
 pub use self::spans::Spans;
-use crate::event::{Event, Flow, Loss, Origin, Pid, ProbeId, Sink, Thread, Time, UNREADABLE, Value};
-use crate::probe::{Catalog, Demand, Plan};
-
-/// The reads of a method probe, as [`Shaper`] finds them in the plan.
-const METHOD_FIELDS: [&str; 4] = ["thread_id", "class", "method", "sig"];
+use crate::event::{Event, Flow, Loss, Origin, Pid, ProbeId, Sink, Thread, Time, Value};
+use crate::probe::{Catalog, Plan};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Method {
@@ -80,27 +80,6 @@ pub struct Totals {
     pub late_renames: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    MethodEntry,
-    MethodReturn,
-    Other,
-}
-
-/// What the stream does with one probe's events. Positions are among its values.
-struct Rule {
-    role: Role,
-    /// False for a probe that only the stream itself needs.
-    wanted: bool,
-    reads: usize,
-    /// For a method probe: each of [`METHOD_FIELDS`].
-    method_fields: [usize; 4],
-    class: Option<usize>,
-    method: Option<usize>,
-    lock_class: Option<usize>,
-    span: SpanRule,
-}
-
 pub struct Shaper {
     rules: Vec<Rule>,
     filter: Filter,
@@ -116,39 +95,12 @@ pub struct Shaper {
 impl Shaper {
     /// Adds to `plan` what shaping needs beyond what the sink asked for.
     pub fn new(plan: &mut Plan, catalog: &Catalog, filter: Filter, sink: Box<dyn Sink>) -> Self {
-        let wanted = plan.iter().count();
-        let mark = |name: &str| catalog.named(name).map(|alias| &alias.mark);
-        let method_return = mark("hotspot.method_return").and_then(|mark| plan.find(mark));
-        // Returns cannot be repaired without their entries.
-        let method_entry = mark("hotspot.method_entry").and_then(|mark| match method_return {
-            Some(_) => plan.subscribe(mark, Demand::Default),
-            None => plan.find(mark),
-        });
-        let spans = spans::rules(plan, catalog);
-        let probes: Vec<_> = plan.iter().map(|(id, probe)| (id, catalog.on_mark(&probe.mark))).collect();
-        let mut rules = Vec::new();
-        for ((id, alias), span) in probes.into_iter().zip(spans) {
-            let role = match Some(id) {
-                id if id == method_entry => Role::MethodEntry,
-                id if id == method_return => Role::MethodReturn,
-                _ => Role::Other,
-            };
-            let group = alias.map_or("", |alias| alias.group.as_str());
-            let mut field = |needed: bool, name: &str| {
-                Some(plan.capture(id, alias?.field(name).filter(|_| needed)?.read))
-            };
-            let by_class = filter.selects_classes() && matches!(group, "class" | "jit" | "alloc");
-            rules.push(Rule {
-                role,
-                wanted: id.index() < wanted,
-                method_fields: METHOD_FIELDS.map(|name| field(role != Role::Other, name).unwrap_or(0)),
-                class: field(by_class, "class"),
-                method: field(by_class, "method"),
-                lock_class: field(filter.selects_locks() && group == "monitor", "class"),
-                reads: plan.iter().nth(id.index()).map_or(0, |(_, probe)| probe.reads.len()),
-                span,
-            });
-        }
+        let rules = rules::for_plan(plan, catalog, &filter);
+        let method_return = (0..)
+            .map(ProbeId)
+            .zip(&rules)
+            .find(|(_, rule)| rule.role == Role::MethodReturn)
+            .map(|(id, _)| id);
         let totals = Totals::default();
         Self {
             rules,
@@ -214,66 +166,6 @@ impl Shaper {
         track.shown = self.filter.shows_thread(track.thread.name());
     }
 
-    /// The Java thread id and the method in a method event's values.
-    pub fn method_of(&self, probe: ProbeId, values: &[Value]) -> Option<(i64, Method)> {
-        let [java_id, names @ ..] =
-            self.rules.get(probe.index())?.method_fields.map(|position| &values[position]);
-        let java_id = if let Value::Int(id) = java_id { *id } else { 0 };
-        let [class, name, signature] =
-            names.map(|name| name.text().cloned().unwrap_or_else(|| UNREADABLE.into()));
-        let shown = self.filter.shows(&class, Some(&name));
-        Some((java_id, Method { class, name, signature, shown }))
-    }
-
-    /// `values` may be empty for a probe that [needs only names](Self::needs_only_names).
-    pub fn method_event(&mut self, track: &mut Track, firing: Firing, method: &Rc<Method>, values: &[Value]) {
-        let Firing { probe, time, cpu, stack_pointer } = firing;
-        track.cpu = cpu;
-        if !method.shown {
-            if method.carries_virtual_thread() {
-                let mounted_at = track.mounted_at.take().unwrap_or(u32::MAX);
-                self.unwind(track, track.shadow.depth().saturating_sub(mounted_at) as usize, time);
-                track.mounted_at = (self.role(probe) == Role::MethodEntry).then(|| track.shadow.depth());
-            }
-            return;
-        }
-        if self.role(probe) == Role::MethodEntry {
-            let ended = track.shadow.ended_before_entry(method, stack_pointer);
-            self.unwind(track, ended, time);
-            let depth = track.shadow.depth();
-            track.shadow.push(Frame::new(method, stack_pointer, time.running_ns));
-            self.emit_method(
-                track,
-                Shown { probe, time, origin: Origin::Fired, depth, duration_ns: None },
-                method,
-                values,
-            );
-            if self.method_return.is_none() {
-                track.shadow.pop();
-                track.shadow.forget_finished_call();
-            }
-        } else {
-            let (origin, began_ns) = match track.shadow.match_return(method, stack_pointer) {
-                Return::Unmatched => (Origin::Unmatched, None),
-                Return::Closes { above } => {
-                    self.unwind(track, above, time);
-                    match track.shadow.pop() {
-                        Some(frame) => (Origin::Fired, Some(frame.began_ns)),
-                        None => (Origin::EntryLost, None),
-                    }
-                }
-            };
-            let duration_ns = began_ns.map(|began| time.running_ns.saturating_sub(began));
-            self.emit_method(
-                track,
-                Shown { probe, time, origin, depth: track.shadow.depth(), duration_ns },
-                method,
-                values,
-            );
-            track.shadow.forget_finished_call();
-        }
-    }
-
     /// `jvm_spans` holds the JVM's spans that may end on another thread.
     pub fn event(&mut self, track: &mut Track, jvm_spans: &mut Spans, firing: Firing, values: &[Value]) {
         let Firing { probe, time, cpu, .. } = firing;
@@ -336,36 +228,6 @@ impl Shaper {
             self.totals.lost += loss.count;
             self.sink.loss(&loss, &mut self.out);
         }
-    }
-
-    /// Supplies returns for the top `frames`.
-    fn unwind(&mut self, track: &mut Track, frames: usize, time: Time) {
-        for _ in 0..frames.min(track.shadow.depth() as usize) {
-            if let (Some(frame), Some(probe)) = (track.shadow.pop(), self.method_return) {
-                let duration_ns = Some(time.running_ns.saturating_sub(frame.began_ns));
-                let shown =
-                    Shown { probe, time, origin: Origin::Unwound, depth: track.shadow.depth(), duration_ns };
-                self.emit_method(track, shown, &frame.method, &[]);
-            }
-            track.shadow.forget_finished_call();
-        }
-    }
-
-    fn emit_method(&mut self, track: &Track, shown: Shown, method: &Method, values: &[Value]) {
-        if !values.is_empty() {
-            return self.emit(track, shown, values);
-        }
-        let rule = &self.rules[shown.probe.index()];
-        let mut values = std::mem::take(&mut self.values);
-        values.resize(rule.reads, Value::Int(0));
-        let [java_id, class, name, signature] = rule.method_fields;
-        values[java_id] = Value::Int(track.java_id);
-        values[class] = Value::Text(method.class.clone());
-        values[name] = Value::Text(method.name.clone());
-        values[signature] = Value::Text(method.signature.clone());
-        self.emit(track, shown, &values);
-        values.clear();
-        self.values = values;
     }
 
     fn emit(&mut self, track: &Track, shown: Shown, values: &[Value]) {

@@ -1,0 +1,66 @@
+//! What the stream does with each probe's events, worked out once from the plan.
+
+use super::Filter;
+use super::spans::{self, SpanRule};
+use crate::probe::{Catalog, Demand, Plan};
+
+/// The reads of a method probe.
+pub const METHOD_FIELDS: [&str; 4] = ["thread_id", "class", "method", "sig"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    MethodEntry,
+    MethodReturn,
+    Other,
+}
+
+/// What the stream does with one probe's events. Positions are among its values.
+pub struct Rule {
+    pub role: Role,
+    /// False for a probe that only the stream itself needs.
+    pub wanted: bool,
+    pub reads: usize,
+    /// For a method probe: each of [`METHOD_FIELDS`].
+    pub method_fields: [usize; 4],
+    pub class: Option<usize>,
+    pub method: Option<usize>,
+    pub lock_class: Option<usize>,
+    pub span: SpanRule,
+}
+
+/// By probe. Adds to `plan` what the rules need.
+pub fn for_plan(plan: &mut Plan, catalog: &Catalog, filter: &Filter) -> Vec<Rule> {
+    let wanted = plan.iter().count();
+    let mark = |name: &str| catalog.named(name).map(|alias| &alias.mark);
+    let method_return = mark("hotspot.method_return").and_then(|mark| plan.find(mark));
+    // Returns cannot be repaired without their entries.
+    let method_entry = mark("hotspot.method_entry").and_then(|mark| match method_return {
+        Some(_) => plan.subscribe(mark, Demand::Default),
+        None => plan.find(mark),
+    });
+    let spans = spans::rules(plan, catalog);
+    let probes: Vec<_> = plan.iter().map(|(id, probe)| (id, catalog.on_mark(&probe.mark))).collect();
+    let mut rules = Vec::new();
+    for ((id, alias), span) in probes.into_iter().zip(spans) {
+        let role = match Some(id) {
+            id if id == method_entry => Role::MethodEntry,
+            id if id == method_return => Role::MethodReturn,
+            _ => Role::Other,
+        };
+        let group = alias.map_or("", |alias| alias.group.as_str());
+        let mut field =
+            |needed: bool, name: &str| Some(plan.capture(id, alias?.field(name).filter(|_| needed)?.read));
+        let by_class = filter.selects_classes() && matches!(group, "class" | "jit" | "alloc");
+        rules.push(Rule {
+            role,
+            wanted: id.index() < wanted,
+            method_fields: METHOD_FIELDS.map(|name| field(role != Role::Other, name).unwrap_or(0)),
+            class: field(by_class, "class"),
+            method: field(by_class, "method"),
+            lock_class: field(filter.selects_locks() && group == "monitor", "class"),
+            reads: plan.iter().nth(id.index()).map_or(0, |(_, probe)| probe.reads.len()),
+            span,
+        });
+    }
+    rules
+}
