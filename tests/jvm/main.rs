@@ -19,6 +19,7 @@ mod links;
 mod loss;
 mod names;
 mod namespaces;
+mod one_liners;
 mod other_marks;
 mod output;
 mod passthrough;
