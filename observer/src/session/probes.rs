@@ -80,8 +80,8 @@ pub fn assemble(mut plan: Plan, catalog: &Catalog, shaper: &Shaper, launches: bo
     if explains_pauses {
         hook("hotspot", "gc__begin", &|_, _| Hook::Collection(Clue::Begin));
         hook("hotspot", "gc__end", &|_, _| Hook::Collection(Clue::End));
-        let named: [(_, fn(usize) -> Clue); 3] = [
-            ("vmops__request", Clue::Request),
+        let named = [
+            ("vmops__request", Clue::Request as fn(usize) -> Clue),
             ("vmops__begin", Clue::Operation),
             ("mem__pool__gc__begin", Clue::Manager),
         ];
