@@ -151,6 +151,17 @@ fn missing(probe: &Probe, library: &Library) -> String {
     }
 }
 
+/// With this flag, which is on by default, generated stubs that have no marks serve `Get<Primitive>Field`.
+pub const FAST_FIELD_READS: &str = "UseFastJNIAccessors";
+
+pub fn wants_field_reads(probes: &[Probe]) -> bool {
+    const PRIMITIVES: [&str; 8] = ["Boolean", "Byte", "Char", "Short", "Int", "Long", "Float", "Double"];
+    let wanted = probes.iter().filter(|probe| probe.demand.is_some());
+    let mut getters =
+        wanted.filter_map(|probe| probe.name.strip_prefix("hotspot.jni.Get")?.split_once("Field"));
+    getters.any(|(kind, _)| PRIMITIVES.contains(&kind))
+}
+
 /// Warns of what this JDK, with these flags, is known to report wrongly.
 pub fn warn_of_faults(pid: Pid, probes: &[Probe], vm: &Vm, flags: &Flags) {
     let release = vm.release().unwrap_or(0);
@@ -168,6 +179,11 @@ pub fn warn_of_faults(pid: Pid, probes: &[Probe], vm: &Vm, flags: &Flags) {
     if pauses && release < 25 && matches!(collector, "Serial" | "Parallel") {
         notice::warn(format_args!(
             "on JDK {release} (pid {pid}) one gc event of the {collector} collector may hold several collections, and is_full misses most full ones; kind does not"
+        ));
+    }
+    if wants_field_reads(probes) && flags.is_on(vm, FAST_FIELD_READS) {
+        notice::warn(format_args!(
+            "pid {pid} reads primitive fields through stubs that fire no probe, so jni.GetIntField and its like miss most calls; -XX:-{FAST_FIELD_READS} avoids it"
         ));
     }
     let calls = fires("hotspot.method_entry") || fires("hotspot.method_return");

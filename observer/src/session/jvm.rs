@@ -227,6 +227,9 @@ impl Jvm {
         if needed("DTraceMethodProbes") {
             wanted.push(("Inline", false));
         }
+        if coverage::wants_field_reads(probes) && flags.exists(coverage::FAST_FIELD_READS) {
+            wanted.push((coverage::FAST_FIELD_READS, false));
+        }
         let mut changed = String::new();
         for (flag, value) in wanted.into_iter().filter(|(flag, value)| flags.get(vm, flag) != Some(*value)) {
             flags.set(vm, flag, value)?;
