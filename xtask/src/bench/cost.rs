@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
@@ -12,7 +11,7 @@ use tempfile::NamedTempFile;
 
 use super::running::{Calls, Running};
 use super::table::Row;
-use super::{Setup, median};
+use super::{Setup, bpftrace, median};
 
 /// jvmscope's text, as nearly as bpftrace 0.17 can print it. It cannot pad, so the depth is a number, and it
 /// cannot read a seventh argument, so the signature has no length.
@@ -91,9 +90,13 @@ fn rows(rounds: &[Round], fired: u64) -> Vec<Row> {
 
 fn sample(setup: &Setup, calls: &mut Calls, tracer: Tracer) -> Result<Sample> {
     let trace = NamedTempFile::new()?;
+    let peer = |on_entry, on_return| {
+        let handlers = [("method__entry", on_entry), ("method__return", on_return)];
+        bpftrace::start(setup, calls.pid(), &handlers, trace.path())
+    };
     let mut running = match tracer {
-        Tracer::EmptyUprobe => bpftrace(setup, calls.pid(), ["", ""], trace.path())?,
-        Tracer::Bpftrace => bpftrace(setup, calls.pid(), [BPFTRACE_ENTRY, BPFTRACE_RETURN], trace.path())?,
+        Tracer::EmptyUprobe => peer("", "")?,
+        Tracer::Bpftrace => peer(BPFTRACE_ENTRY, BPFTRACE_RETURN)?,
         Tracer::Jvmscope => {
             let mut running = Running::start(&mut setup.jvmscope(calls.pid()), File::create(&trace)?)?;
             running.await_message("tracing pid")?;
@@ -111,21 +114,6 @@ fn sample(setup: &Setup, calls: &mut Calls, tracer: Tracer) -> Result<Sample> {
         ns_per_written: writing.as_nanos() as f64 / written as f64,
         lost: calls.events_per_round.saturating_sub(written),
     })
-}
-
-fn bpftrace(setup: &Setup, pid: u32, [on_entry, on_return]: [&str; 2], trace: &Path) -> Result<Running> {
-    let provider = format!("usdt:{}:hotspot", setup.jdk().libjvm()?.display());
-    // It prints nothing, not even BEGIN's line, until every probe is attached.
-    let program = format!(
-        r#"BEGIN {{ printf("attached\n"); }}
-        {provider}:method__entry {{ {on_entry} }}
-        {provider}:method__return {{ {on_return} }}"#
-    );
-    let mut command = Command::new("bpftrace");
-    let mut running =
-        Running::start(command.args(["-p", &pid.to_string(), "-e", &program]), File::create(trace)?)?;
-    running.await_text(trace, "attached")?;
-    Ok(running)
 }
 
 /// Waits until the tracer has emptied its buffers, and returns when that was.

@@ -1,9 +1,12 @@
 //! The speed targets. Times differ between machines, so peers run in interleaved rounds and ratios are judged.
 
 mod attach;
+mod bpftrace;
 mod cost;
 mod memory;
 mod running;
+mod script;
+mod sites;
 mod table;
 
 use std::env;
@@ -25,6 +28,10 @@ enum Part {
     Memory,
     /// Time from starting jvmscope to its first printed event
     Attach,
+    /// Cost and losses of a script that counts calls, beside an empty uprobe and bpftrace
+    Script,
+    /// Descriptors and time to exit, with every probe attached
+    Sites,
 }
 
 #[derive(Args)]
@@ -79,7 +86,7 @@ impl Setup {
 }
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
-    if options.parts().contains(&Part::Cost) {
+    if options.parts().iter().any(|part| matches!(part, Part::Cost | Part::Script)) {
         packages::apt_install(sh, &["bpftrace"])?;
     }
     let paths = [
@@ -103,6 +110,8 @@ pub fn measure(setup: &Setup) -> Result<()> {
             Part::Cost => cost::measure(setup)?,
             Part::Memory => memory::measure(setup)?,
             Part::Attach => attach::measure(setup)?,
+            Part::Script => script::measure(setup)?,
+            Part::Sites => sites::measure(setup)?,
         });
     }
     print!("{}", table::markdown(&rows));

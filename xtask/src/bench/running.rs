@@ -82,7 +82,7 @@ impl Drop for Running {
     }
 }
 
-/// A warmed-up JVM whose one busy thread makes the same calls in every round.
+/// A warmed-up JVM whose busy threads make the same calls in every round.
 pub struct Calls {
     jvm: Running,
     pub events_per_round: u64,
@@ -92,8 +92,15 @@ impl Calls {
     const EVENTS_PER_STEP: u64 = 20;
 
     pub fn start(setup: &Setup, events_per_round: u64) -> Result<Calls> {
-        let steps = (events_per_round / Self::EVENTS_PER_STEP).to_string();
-        let mut jvm = Running::start(setup.java().args(["Calls", &steps, "1", "wait"]), Stdio::piped())?;
+        Self::on_threads(setup, events_per_round, 1)
+    }
+
+    pub fn on_threads(setup: &Setup, events_per_round: u64, threads: u64) -> Result<Calls> {
+        let steps = (events_per_round / threads / Self::EVENTS_PER_STEP).to_string();
+        let mut jvm = Running::start(
+            setup.java().args(["Calls", &steps, &threads.to_string(), "wait"]),
+            Stdio::piped(),
+        )?;
         jvm.read_line()?;
         Ok(Calls { jvm, events_per_round })
     }
