@@ -16,6 +16,9 @@ pub enum Detail {
 }
 
 pub fn render(catalog: &Catalog, pattern: &str, detail: Detail) -> Result<String> {
+    if let Some(listing) = render_marks(catalog, pattern.trim(), detail) {
+        return Ok(listing);
+    }
     let mut aliases = select(catalog, pattern.trim());
     if aliases.is_empty() {
         let names = catalog.aliases.iter().flat_map(|alias| [alias.name.as_str(), short_name(alias)]);
@@ -31,9 +34,7 @@ pub fn render(catalog: &Catalog, pattern: &str, detail: Detail) -> Result<String
             Detail::Names => writeln!(text, "{name}")?,
             Detail::Variables => {
                 let summary = if name.ends_with(".return") { "retstr" } else { "probestr" };
-                let arguments: String =
-                    (1..=alias.arguments()).map(|arg| format!(" $arg{arg}:long")).collect();
-                writeln!(text, "{name} name:string{fields} {summary}:string{arguments}")?;
+                writeln!(text, "{name} name:string{fields} {summary}:string{}", arguments(alias))?;
             }
             Detail::Descriptions => {
                 let flag = alias.flag.as_ref().map(|flag| format!(", needs -XX:+{flag}")).unwrap_or_default();
@@ -47,6 +48,25 @@ pub fn render(catalog: &Catalog, pattern: &str, detail: Detail) -> Result<String
         }
     }
     Ok(text)
+}
+
+/// For `process("libjvm.so").mark("gc__*")`, with or without `.provider(...)`: the tapsets' marks that match.
+fn render_marks(catalog: &Catalog, pattern: &str, detail: Detail) -> Option<String> {
+    let (rest, name) = pattern.strip_suffix("\")")?.rsplit_once("\").mark(\"")?;
+    let (process, provider) = rest.split_once("\").provider(\"").unwrap_or((rest, "*"));
+    let library = process.strip_prefix("process(\"")?.rsplit('/').next()?;
+    let matches = |Alias { mark, .. }: &&Alias| {
+        library == "libjvm.so"
+            && wildcard_matches(provider, &mark.provider)
+            && wildcard_matches(name, &mark.name)
+    };
+    let line = |alias: &Alias| {
+        let arguments = if detail == Detail::Names { String::new() } else { arguments(alias) };
+        format!("{process}\").mark(\"{}\"){arguments}\n", alias.mark.name)
+    };
+    let mut lines: Vec<_> = catalog.aliases.iter().filter(matches).map(line).collect();
+    lines.sort();
+    (!lines.is_empty()).then(|| lines.concat())
 }
 
 /// What the pattern would match in a script. Failing that, it is a group, or it leaves out `hotspot.`.
@@ -70,6 +90,10 @@ fn fields(alias: &Alias) -> String {
         .collect()
 }
 
+fn arguments(alias: &Alias) -> String {
+    (1..=alias.arguments()).map(|arg| format!(" $arg{arg}:long")).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -90,5 +114,14 @@ mod tests {
             "hotspot.jni.FindClass name:string env:long clazz:string probestr:string $arg1:long $arg2:long\n\
              hotspot.jni.FindClass.return name:string ret:long retstr:string $arg1:long\n"
         );
+    }
+
+    #[test]
+    fn marks_are_listed_with_their_arguments() {
+        let list = |pattern| render(&catalog(), pattern, Detail::Variables).ok();
+        let expected = "process(\"libjvm.so\").mark(\"gc__begin\") $arg1:long\nprocess(\"libjvm.so\").mark(\"gc__end\")\n";
+        assert_eq!(list(r#"process("libjvm.so").mark("gc__*")"#).as_deref(), Some(expected));
+        assert_eq!(list(r#"process("libjvm.so").provider("hs_private").mark("gc__*")"#), None);
+        assert_eq!(list(r#"process("libc.so.6").mark("*")"#), None);
     }
 }
