@@ -6,6 +6,7 @@
 #[macro_use]
 mod harness;
 
+mod aliases;
 mod attach;
 mod collections;
 mod counts;

@@ -9,8 +9,8 @@ use xshell::{Shell, cmd};
 use crate::jdk::Jdk;
 use crate::{ebpf, guest, packages, root, workspace};
 
-/// Programs that the JVM tests launch JVMs behind.
-const TEST_PACKAGES: &[&str] = &["bsdutils", "maven", "util-linux"];
+/// Programs that the JVM tests launch JVMs behind, or build one with.
+const TEST_PACKAGES: &[&str] = &["bsdutils", "gcc", "maven", "util-linux"];
 
 pub fn everything(sh: &Shell) -> Result<()> {
     // Installing comes first, so that whoever must type a password is still there.
@@ -35,6 +35,7 @@ pub fn jvm_tests(sh: &Shell, filter: &[String]) -> Result<()> {
     let mut settings = vec![
         setting("JVMSCOPE_BINARY", &workspace::release_binary(sh)?),
         setting("JVMSCOPE_CLASSES", &workspace::fixture_classes(sh)?),
+        setting("JVMSCOPE_JNI_LAUNCHER", &workspace::jni_launcher(sh)?),
     ];
     for (name, jdk) in Jdk::test_set(sh)? {
         settings.push(setting(&format!("JVMSCOPE_JDK_{name}"), &jdk.home));

@@ -48,6 +48,21 @@ pub fn fixture_classes(sh: &Shell) -> Result<PathBuf> {
     Ok(classes)
 }
 
+/// Compiles the C fixture, which loads whichever libjvm it is given.
+pub fn jni_launcher(sh: &Shell) -> Result<PathBuf> {
+    let include = Jdk::debian_17(sh)?.home.join("include");
+    let launcher = fresh_folder(sh, "jni")?.join("every_function");
+    let source = root().join("tests/fixtures/jni/every_function.c");
+    cmd!(
+        sh,
+        "gcc -Wall -Wextra -Werror -pthread -I {include} -I {include}/linux -o {launcher} {source} -ldl"
+    )
+    .quiet()
+    .run()
+    .context("cannot compile the JNI fixture")?;
+    Ok(launcher)
+}
+
 fn java_sources(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut sources = Vec::new();
     for entry in fs::read_dir(folder)? {

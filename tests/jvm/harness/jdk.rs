@@ -42,6 +42,11 @@ impl Jdk {
         setting(self.variable).join("bin/java")
     }
 
+    pub fn libjvm_path(self) -> PathBuf {
+        let folder = if self.version == 8 { "jre/lib/amd64" } else { "lib" };
+        setting(self.variable).join(folder).join("server/libjvm.so")
+    }
+
     /// `arguments` are split at spaces, with no quoting. Add any that hold a space with `arg`.
     pub fn command(self, program: impl AsRef<OsStr>, arguments: &str) -> Command {
         let home = setting(self.variable);

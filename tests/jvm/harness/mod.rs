@@ -48,6 +48,11 @@ pub fn fixture_classes() -> PathBuf {
     setting("JVMSCOPE_CLASSES")
 }
 
+/// `tests/fixtures/jni/every_function.c`, built.
+pub fn jni_launcher() -> PathBuf {
+    setting("JVMSCOPE_JNI_LAUNCHER")
+}
+
 pub fn wait_until(what: &str, mut happened: impl FnMut() -> bool) {
     let started = Instant::now();
     while !happened() {

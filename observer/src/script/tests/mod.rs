@@ -6,6 +6,7 @@ mod language;
 mod limits;
 mod probes;
 mod random;
+mod reference;
 
 use super::{Evaluator, Options, catalog, compile};
 use crate::event::{Event, Flow, Origin, Pid, Sink, Thread, Tid, Time, Value};
