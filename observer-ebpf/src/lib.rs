@@ -7,3 +7,4 @@
 pub mod record;
 pub mod spec;
 pub mod state;
+pub mod walk;

@@ -31,11 +31,16 @@ impl Header {
     pub const EVENT: u8 = 1;
     pub const THREAD: u8 = 2;
     pub const HOLD: u8 = 3;
+    /// Followed by raw frames. In the last part, `slot` says how the walk ended.
+    pub const STACK: u8 = 4;
 
     /// This part of an event continues the thread's last.
     pub const CONTINUES: u8 = 1;
     /// Another part of this event follows.
     pub const MORE: u8 = 1 << 1;
+
+    /// The thread's last stack is this event's.
+    pub const AFTER_STACK: u8 = 1 << 2;
 
     /// The thread's first record.
     pub const THREAD_NEW: u8 = 1;

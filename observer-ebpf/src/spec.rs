@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::walk::SiteFrame;
+
 /// USDT allows twelve arguments, and each step through memory takes one more.
 pub const MAX_OPERANDS: usize = 16;
 pub const MAX_TEXTS: usize = 8;
@@ -13,6 +15,11 @@ pub const FIRST_OPERAND_REGISTER: u8 = 40;
 /// The words of `pt_regs` that hold general registers.
 pub const X86_64_REGISTERS: u32 = 20;
 pub const ARM64_REGISTERS: u32 = 33;
+pub const X86_64_R13: u8 = 2;
+pub const X86_64_RBP: u8 = 4;
+/// A site may compute this many values before its operands, into the registers from [`ARM64_REGISTERS`] on.
+/// They stay until another site of the same thread computes its own.
+pub const MAX_PRELUDE: usize = 7;
 
 /// Constant for a run, so that the verifier drops the branches that it rules out.
 #[repr(C)]
@@ -97,8 +104,14 @@ impl TextSpec {
 pub struct Spec {
     pub probe: u16,
     pub flags: u16,
+    pub prelude_count: u16,
     pub operand_count: u16,
     pub text_count: u16,
+    /// The most steps of a stack walk, or 0 for no stack.
+    pub stack_steps: u16,
+    pub padding: u32,
+    pub site_frame: SiteFrame,
+    pub prelude: [Operand; MAX_PRELUDE],
     pub texts: [TextSpec; MAX_TEXTS],
     pub operands: [Operand; MAX_OPERANDS],
 }
@@ -119,6 +132,8 @@ impl Spec {
     pub const RENAMES: u16 = 1 << 6;
     /// Stop the process until user space continues it.
     pub const HOLD: u16 = 1 << 7;
+    /// The same, but only while the JVM's layout is not known.
+    pub const HOLD_FOR_LAYOUT: u16 = 1 << 8;
 }
 
 /// The attach cookie: which spec a site uses, and for which JVM.

@@ -7,6 +7,7 @@ pub const MAX_JVMS: usize = 1 << 10;
 /// Live processes in a launched command's tree.
 pub const MAX_TREE_PROCESSES: usize = 1 << 14;
 pub const METHOD_SLOTS: usize = 1 << 15;
+pub const FINGERPRINT_SLOTS: usize = 1 << 16;
 
 #[repr(C)]
 pub struct Control {

@@ -7,12 +7,14 @@ use observer_ebpf::record::Header;
 use observer_ebpf::spec::{Cookie, Spec};
 use observer_ebpf::state::{JvmState, MAX_JVMS};
 
-use crate::maps::{CONTROL, SPECS, config};
+use observer_ebpf::walk::Layout;
+
+use crate::maps::{CONTROL, LAYOUTS, SPECS, config};
 use crate::methods::{Cached, Key};
 use crate::sys::{self, SharedWord};
 use crate::task::Task;
 use crate::thread::ThreadState;
-use crate::{hit, stop};
+use crate::{hit, stack, stop};
 
 #[uprobe(sleepable)]
 pub fn capture(context: ProbeContext) -> u32 {
@@ -46,14 +48,18 @@ fn on_hit(context: &ProbeContext) -> Option<()> {
         thread.adopt(cookie.instance());
     }
     hit::save_registers(context.as_ptr(), thread);
+    if spec.prelude_count != 0 {
+        hit::evaluate_prelude(spec, thread);
+    }
+    let layout = LAYOUTS.get(cookie.jvm_slot() as u32)?;
     if spec.flags & Spec::EMIT != 0 {
-        emit(spec, jvm, thread)?;
+        emit(spec, jvm, layout, thread)?;
     }
     if spec.flags & Spec::RENAMES != 0 {
         thread.owe(0);
         jvm.renamed_at_ns.set(thread.header.time_ns);
     }
-    if spec.flags & Spec::HOLD != 0 {
+    if spec.flags & Spec::HOLD != 0 || spec.flags & Spec::HOLD_FOR_LAYOUT != 0 && layout.state == 0 {
         hit::evaluate(spec, thread, 0);
         stop::hold(control, jvm.pid.get(), spec.probe, thread.operand(0));
     } else {
@@ -64,7 +70,7 @@ fn on_hit(context: &ProbeContext) -> Option<()> {
 
 /// `None` for a method that the filter hides.
 #[inline(always)]
-fn emit(spec: &Spec, jvm: &JvmState, thread: &mut ThreadState) -> Option<()> {
+fn emit(spec: &Spec, jvm: &JvmState, layout: &Layout, thread: &mut ThreadState) -> Option<()> {
     let caches = spec.flags & Spec::CACHE_NAMES != 0;
     let key = Key::read(spec, jvm, thread);
     let cached = if caches { key.find() } else { Cached::NONE };
@@ -81,7 +87,9 @@ fn emit(spec: &Spec, jvm: &JvmState, thread: &mut ThreadState) -> Option<()> {
         slot: Header::NO_SLOT,
         cpu: sys::cpu() as u16,
     };
-    if thread.settle(thread.header.time_ns) {
+    if thread.settle(thread.header.time_ns)
+        && (spec.stack_steps == 0 || stack::send(spec, jvm, layout, thread))
+    {
         // The short record leaves out the Java thread id, which seldom changes.
         if thread.java_id == thread.operand(0) && cached.send(thread) {
             return Some(());

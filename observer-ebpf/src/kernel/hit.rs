@@ -4,7 +4,8 @@ use core::ffi::c_void;
 
 use observer_ebpf::record::{Header, MAX_RECORD_BYTES, MAX_TEXT_BYTES, TextHeader};
 use observer_ebpf::spec::{
-    ARM64_REGISTERS, FIRST_OPERAND_REGISTER, MAX_OPERANDS, MAX_TEXTS, Spec, TextSpec, ZERO_REGISTER,
+    ARM64_REGISTERS, FIRST_OPERAND_REGISTER, MAX_OPERANDS, MAX_PRELUDE, MAX_TEXTS, Operand, Spec, TextSpec,
+    ZERO_REGISTER,
 };
 
 use crate::maps::config;
@@ -36,7 +37,23 @@ pub fn register(thread: &ThreadState, number: u8) -> u64 {
 /// Computes operand `position` into the thread's array.
 #[inline(always)]
 pub fn evaluate(spec: &Spec, thread: &mut ThreadState, position: usize) {
-    let operand = &spec.operands[position];
+    thread.registers[usize::from(FIRST_OPERAND_REGISTER) + position] =
+        value_of(&spec.operands[position], thread, position);
+}
+
+#[inline(never)]
+pub fn evaluate_prelude(spec: &Spec, thread: &mut ThreadState) {
+    for position in 0..MAX_PRELUDE {
+        if position >= opaque(&spec.prelude_count).into() {
+            break;
+        }
+        thread.registers[ARM64_REGISTERS as usize + position] =
+            value_of(&spec.prelude[position], thread, MAX_OPERANDS);
+    }
+}
+
+#[inline(always)]
+fn value_of(operand: &Operand, thread: &mut ThreadState, position: usize) -> u64 {
     let mut value = register(thread, operand.base)
         .wrapping_add(register(thread, operand.index) << (operand.scale & 3))
         .wrapping_add_signed(operand.displacement);
@@ -47,8 +64,7 @@ pub fn evaluate(spec: &Spec, thread: &mut ThreadState, position: usize) {
     let unsigned = value >> (operand.shift_right & 63);
     let signed = (value as i64 >> (operand.shift_right & 63)) as u64;
     // Arithmetic, where a branch would double the verifier's work.
-    thread.registers[usize::from(FIRST_OPERAND_REGISTER) + position] =
-        unsigned | signed & 0u64.wrapping_sub(operand.signed.into());
+    unsigned | signed & 0u64.wrapping_sub(operand.signed.into())
 }
 
 #[inline(never)]
@@ -89,12 +105,12 @@ pub fn send_whole(spec: &Spec, thread: &mut ThreadState, slot_version: u64) -> b
 }
 
 #[inline(always)]
-fn put<T: bytemuck::Pod>(thread: &mut ThreadState, at: usize, value: T) {
+pub fn put<T: bytemuck::Pod>(thread: &mut ThreadState, at: usize, value: T) {
     thread.record[at..at + size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
 }
 
 #[inline(never)]
-fn send_part(thread: &mut ThreadState, more: u8) -> bool {
+pub fn send_part(thread: &mut ThreadState, more: u8) -> bool {
     put(thread, 0, Header { flags: thread.header.flags | more, ..thread.header });
     let bytes = opaque(&thread.record_bytes) as usize;
     let sent = thread.record.get(..bytes).is_some_and(sys::send);

@@ -9,6 +9,7 @@ mod hit;
 mod lifecycle;
 mod maps;
 mod methods;
+mod stack;
 mod stop;
 mod sys;
 mod task;

@@ -1,11 +1,17 @@
 //! The maps, and the constants that the loader fills in.
 
+use core::sync::atomic::AtomicU64;
+
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE};
 use aya_ebpf::btf_maps::{Array, HashMap};
 use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::RingBuf;
 use observer_ebpf::spec::{Config, MAX_SPECS, Spec};
-use observer_ebpf::state::{Control, MAX_JVMS, MAX_TREE_PROCESSES, METHOD_SLOTS, MethodSlot};
+use observer_ebpf::state::{
+    Control, FINGERPRINT_SLOTS, MAX_JVMS, MAX_TREE_PROCESSES, METHOD_SLOTS, MethodSlot,
+};
+
+use observer_ebpf::walk::Layout;
 
 use crate::thread::ThreadState;
 
@@ -33,6 +39,13 @@ pub static METHODS: Array<MethodSlot, METHOD_SLOTS, MAPPED> = Array::new();
 
 #[btf_map]
 pub static SPECS: Array<Spec, MAX_SPECS> = Array::new();
+
+/// By slot in [`Control::jvms`].
+#[btf_map]
+pub static LAYOUTS: Array<Layout, MAX_JVMS> = Array::new();
+
+#[btf_map]
+pub static FINGERPRINTS: Array<AtomicU64, FINGERPRINT_SLOTS> = Array::new();
 
 /// From the pid of a traced JVM to its slot in [`Control::jvms`].
 #[btf_map]

@@ -150,3 +150,20 @@ pub fn lookup<K, const ENTRIES: usize>(map: &HashMap<K, u32, ENTRIES>, key: K) -
     // SAFETY: the value is copied at once, and a preallocated map never frees its memory.
     map.get_ptr(key).map(|value| unsafe { *value })
 }
+
+/// Fails on a page that is not resident, and then leaves zeroes.
+#[inline(always)]
+pub fn read_resident(into: &mut [u8], address: u64) -> bool {
+    // SAFETY: the helper writes within the slice.
+    unsafe { helper::bpf_probe_read_user(into.as_mut_ptr().cast(), into.len() as u32, address as _) == 0 }
+}
+
+pub const GO_ON: u64 = 0;
+pub const BREAK: u64 = 1;
+
+/// A loop that the verifier checks once, however often it runs. `state` must be on the stack.
+#[inline(always)]
+pub fn repeat<T>(times: u32, body: extern "C" fn(u64, &mut T) -> u64, state: &mut T) {
+    // SAFETY: the helper calls `body` with the pointer that it is given, and with no other.
+    unsafe { helper::bpf_loop(times, body as *mut c_void, from_mut(state).cast(), 0) };
+}

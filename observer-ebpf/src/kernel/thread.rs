@@ -7,6 +7,8 @@ use bytemuck::Zeroable;
 use observer_ebpf::record::{Gap, Header, MAX_RECORD_BYTES, ThreadRecord};
 use observer_ebpf::spec::{FIRST_OPERAND_REGISTER, MAX_OPERANDS, ZERO_REGISTER};
 
+use observer_ebpf::walk::Walker;
+
 use crate::maps::config;
 use crate::sys;
 use crate::task::Task;
@@ -27,6 +29,14 @@ pub struct ThreadState {
     /// The bytes in use of `record`, and of the string being added to it.
     pub record_bytes: u64,
     pub text_bytes: u64,
+    /// Its `JavaThread`, or 0, and the state of the search for that.
+    pub java_thread: u64,
+    pub searched_list: u64,
+    pub search_cursor: u64,
+    pub inner_tid: u32,
+    /// How the stack walk ended.
+    pub outcome: u32,
+    pub walker: Walker,
     pub header: Header,
     pub record: [u8; MAX_RECORD_BYTES],
 }
@@ -38,7 +48,7 @@ impl ThreadState {
         self.instance = instance;
         self.tid = Task::current().tid();
         self.gap = Gap::zeroed();
-        self.java_id = u64::MAX;
+        (self.java_id, self.java_thread, self.searched_list) = (u64::MAX, 0, 0);
         self.owed = Self::OWED | u64::from(Header::THREAD_NEW);
     }
 

@@ -1,0 +1,163 @@
+//! Sends the current thread's Java stack, as raw frames, ahead of its event.
+
+use observer_ebpf::record::{Header, MAX_RECORD_BYTES};
+use observer_ebpf::spec::{Spec, X86_64_R13, X86_64_RBP};
+use observer_ebpf::state::{FINGERPRINT_SLOTS, JvmState};
+use observer_ebpf::walk::{self, Layout, Memory, RawFrame, Registers, outcome};
+
+use crate::hit;
+use crate::maps::{FINGERPRINTS, config};
+use crate::sys::{self, SharedWord, opaque};
+use crate::task::Task;
+use crate::thread::ThreadState;
+
+const MAX_THREADS: u32 = 1 << 17;
+/// A frame may begin no later than this in a record.
+const LAST_FRAME_START: usize = 4095;
+const _: () = assert!(LAST_FRAME_START + size_of::<RawFrame>() <= MAX_RECORD_BYTES);
+
+/// The JVM's memory. A fingerprint is remembered only for one `epoch`.
+struct User {
+    epoch: u64,
+}
+
+impl Memory for User {
+    /// It never sleeps, so it also serves tracepoints. What a walk reads, the JVM has just used.
+    #[inline(always)]
+    fn read(&self, into: &mut [u8], address: u64) -> bool {
+        sys::read_resident(into, address)
+    }
+
+    /// A slot is one word, a tag and the fingerprint, so that it needs no lock.
+    #[inline(always)]
+    fn fingerprint(&self, layout: &Layout, method: u64, const_method: u64) -> u32 {
+        let key = walk::mix(walk::mix(walk::mix(self.epoch, method), const_method), 0);
+        let Some(slot) = FINGERPRINTS.get((key >> 12) as u32 % FINGERPRINT_SLOTS as u32) else { return 0 };
+        let known = slot.get();
+        if known >> 32 == key >> 32 {
+            return known as u32;
+        }
+        let fingerprint = walk::fingerprint(self, layout, const_method);
+        slot.set(key >> 32 << 32 | u64::from(fingerprint));
+        fingerprint
+    }
+}
+
+struct Walk<'a> {
+    thread: &'a mut ThreadState,
+    layout: &'a Layout,
+    memory: User,
+}
+
+/// False if the ring is full. The thread's header has been prepared for the event.
+#[inline(never)]
+pub fn send(spec: &Spec, jvm: &JvmState, layout: &Layout, thread: &mut ThreadState) -> bool {
+    // Redefining a class frees methods and fires no probe, so each second is an epoch too.
+    let memory = User { epoch: walk::mix(jvm.name_epoch.get(), thread.header.time_ns >> 30) };
+    thread.header.kind = Header::STACK;
+    thread.record_bytes = size_of::<Header>() as u64;
+    let mut walk = Walk { thread, layout, memory };
+    walk.thread.outcome = start(spec, &mut walk).into();
+    if opaque(&walk.thread.outcome) == outcome::NO_FRAME.into() {
+        walk.thread.outcome = outcome::TOO_DEEP.into();
+        sys::repeat(spec.stack_steps.into(), step, &mut walk);
+    }
+    let thread = walk.thread;
+    thread.header.slot = opaque(&thread.outcome) as u16;
+    let sent = thread.header.slot != outcome::FRAME && hit::send_part(thread, 0);
+    (thread.header.kind, thread.header.flags, thread.header.slot) =
+        (Header::EVENT, Header::AFTER_STACK, Header::NO_SLOT);
+    sent
+}
+
+#[inline(always)]
+fn start(spec: &Spec, walk: &mut Walk<'_>) -> u16 {
+    match walk.layout.state {
+        // No Java code runs before the layout can be known.
+        0 => return outcome::COMPLETE,
+        Layout::READY => {}
+        _ => return outcome::UNSUPPORTED,
+    }
+    if !is_current(walk, walk.thread.java_thread) {
+        find_java_thread(walk);
+    }
+    begin_walk(spec, walk)
+}
+
+#[inline(never)]
+fn begin_walk(spec: &Spec, walk: &mut Walk<'_>) -> u16 {
+    let Walk { thread, layout, memory } = walk;
+    if thread.java_thread == 0 {
+        return outcome::NOT_A_JAVA_THREAD;
+    }
+    let registers = Registers {
+        sp: hit::register(thread, config!(abi.stack_pointer) as u8),
+        fp: hit::register(thread, X86_64_RBP),
+        bytecode: hit::register(thread, X86_64_R13),
+    };
+    thread.walker.start(memory, layout, thread.java_thread, &spec.site_frame, registers)
+}
+
+/// Leaves [`outcome::FRAME`] as the outcome if a part could not be sent.
+extern "C" fn step(_: u64, walk: &mut Walk<'_>) -> u64 {
+    let Walk { thread, layout, memory } = walk;
+    let outcome = thread.walker.step(memory, layout);
+    if outcome == outcome::FRAME {
+        if opaque(&thread.record_bytes) <= LAST_FRAME_START as u64 || hit::send_part(thread, Header::MORE) {
+            let at = opaque(&thread.record_bytes) as usize & LAST_FRAME_START;
+            hit::put(thread, at, thread.walker.frame);
+            thread.record_bytes = (at + size_of::<RawFrame>()) as u64;
+            return sys::GO_ON;
+        }
+    } else if outcome == outcome::NO_FRAME {
+        return sys::GO_ON;
+    }
+    thread.outcome = outcome.into();
+    sys::BREAK
+}
+
+/// A `JavaThread` is freed when its thread detaches, and the thread may attach again.
+#[inline(always)]
+fn is_current(walk: &Walk<'_>, java_thread: u64) -> bool {
+    let Walk { thread, layout, memory } = walk;
+    java_thread != 0
+        && memory.get::<u32>(memory.get(java_thread, layout.thread_os), layout.os_thread_id)
+            == thread.inner_tid
+        && memory.get::<u64>(java_thread, layout.thread_stack_base) != 0
+}
+
+/// Searches the VM's list, newest thread first. For a thread that is not in it, only when it has changed.
+#[inline(always)]
+fn find_java_thread(walk: &mut Walk<'_>) {
+    let Walk { thread, layout, memory } = walk;
+    let list: u64 = memory.get(layout.threads, 0);
+    let (length, cursor) = match layout.thread_next {
+        0 => {
+            let length: u32 = memory.get(list, layout.list_length);
+            (length, memory.get::<u64>(list, layout.list_array).wrapping_add(8 * u64::from(length)))
+        }
+        _ => (MAX_THREADS, list),
+    };
+    let version = walk::mix(list, cursor);
+    if thread.java_thread != 0 || thread.searched_list != version {
+        thread.inner_tid = Task::current().inner_tid();
+        (thread.java_thread, thread.searched_list, thread.search_cursor) = (0, version, cursor);
+        sys::repeat(length.min(MAX_THREADS), try_next_thread, walk);
+    }
+}
+
+extern "C" fn try_next_thread(_: u64, walk: &mut Walk<'_>) -> u64 {
+    let cursor = walk.thread.search_cursor;
+    let candidate = if walk.layout.thread_next == 0 {
+        walk.thread.search_cursor = cursor.wrapping_sub(8);
+        walk.memory.get(cursor.wrapping_sub(8), 0)
+    } else {
+        walk.thread.search_cursor = walk.memory.get(cursor, walk.layout.thread_next);
+        cursor
+    };
+    if is_current(walk, candidate) {
+        walk.thread.java_thread = candidate;
+        return sys::BREAK;
+    }
+    if candidate == 0 { sys::BREAK } else { sys::GO_ON }
+}
