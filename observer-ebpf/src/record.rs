@@ -78,7 +78,7 @@ pub struct Gap {
     pub frames_opened: u32,
 }
 
-/// Precedes a thread's first event, and its first after a gap or a rename, and marks its exit.
+/// Precedes a thread's first event, and its first after a gap, a rename or a mount, and marks its exit.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct ThreadRecord {
@@ -88,6 +88,8 @@ pub struct ThreadRecord {
     pub inner_tid: u32,
     pub uid: u32,
     pub gid: u32,
+    /// The virtual thread that is mounted on it from here on, or 0.
+    pub virtual_id: u64,
     pub gap: Gap,
     pub kernel_name: [u8; 16],
 }

@@ -15,6 +15,8 @@ pub const FIRST_OPERAND_REGISTER: u8 = 40;
 /// The words of `pt_regs` that hold general registers.
 pub const X86_64_REGISTERS: u32 = 20;
 pub const ARM64_REGISTERS: u32 = 33;
+/// rdi, rsi, rdx and rcx.
+pub const X86_64_ARGUMENTS: [u8; 4] = [14, 13, 12, 11];
 pub const X86_64_R13: u8 = 2;
 pub const X86_64_RBP: u8 = 4;
 /// A site may compute this many values before its operands, into the registers from [`ARM64_REGISTERS`] on.

@@ -14,7 +14,7 @@ pub const BLOB_BYTES: usize = 512;
 const MAX_SEGMENT_HOPS: u32 = 24;
 const FREE_SEGMENT: u8 = 255;
 /// C frames between a leaf probe and the Java code that called it.
-const MAX_LEAF_FRAMES: u32 = 4;
+const MAX_LEAF_FRAMES: u32 = 8;
 /// The end of each name that goes into a method's fingerprint.
 const FINGERPRINT_WORDS: usize = 6;
 
@@ -90,6 +90,17 @@ pub struct Layout {
     pub list_length: u32,
     pub list_array: u32,
     pub thread_stack_base: u32,
+    /// 0 for a JDK without virtual threads. With `mounted_flag`, the field of a `JavaThread` that holds the
+    /// mounted one's id. Without it, the field that holds a handle to that thread's object.
+    pub mounted: u32,
+    /// A field that is 0 unless one is mounted.
+    pub mounted_flag: u32,
+    /// The handle to the carrier's own object, and the id's offset in either object.
+    pub carrier_handle: u32,
+    pub thread_object_id: u32,
+    /// The references behind those handles are generational ZGC's.
+    pub coloured: u32,
+    pub padding: u32,
 }
 
 impl Layout {
@@ -99,6 +110,25 @@ impl Layout {
     #[inline(always)]
     pub fn is_interpreter(&self, pc: u64) -> bool {
         pc.wrapping_sub(self.interpreter[0]) < self.interpreter[1].wrapping_sub(self.interpreter[0])
+    }
+
+    /// The id of the virtual thread that is mounted on a `JavaThread`, or 0.
+    #[inline(always)]
+    pub fn virtual_id(&self, memory: &impl Memory, thread: u64) -> u64 {
+        if self.mounted_flag != 0 {
+            return if memory.get::<u64>(thread, self.mounted_flag) == 0 {
+                0
+            } else {
+                memory.get(thread, self.mounted)
+            };
+        }
+        let object: u64 = memory.get(memory.get(thread, self.mounted), 0);
+        if object == memory.get(memory.get(thread, self.carrier_handle), 0) {
+            return 0;
+        }
+        // The address starts just above whichever of bits 12 to 15 is set.
+        let shift = 13 + u32::from(object & 0xa000 != 0) + 2 * u32::from(object & 0xc000 != 0);
+        memory.get(if self.coloured == 0 { object } else { object >> shift }, self.thread_object_id)
     }
 
     /// [`MAX_CODE_HEAPS`] if `pc` is in none.

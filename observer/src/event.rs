@@ -6,6 +6,8 @@ use std::borrow::Cow;
 use std::fmt;
 use std::rc::Rc;
 
+use crate::stack::Stack;
+
 /// A process id as jvmscope's own pid namespace sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Pid(pub u32);
@@ -57,6 +59,8 @@ pub struct Thread {
     pub tid: Tid,
     pub uid: u32,
     pub gid: u32,
+    /// The Java id of the virtual thread that is mounted on it. The other fields are then the carrier's.
+    pub virtual_id: Option<u64>,
     /// The JVM's own whole name for the thread, where it could be had.
     pub java_name: Option<Rc<str>>,
     /// The kernel's name, of at most 15 bytes.
@@ -96,6 +100,8 @@ pub struct Event<'a> {
     pub probe: ProbeId,
     /// One value for each read that the plan lists for `probe`, in that order.
     pub values: &'a [Value],
+    /// If the plan asks for one. A return that jvmscope supplied has none.
+    pub stack: Option<&'a Stack>,
     pub origin: Origin,
     /// The number of shown frames around the event.
     pub depth: u32,
@@ -149,6 +155,20 @@ pub trait Sink {
     }
 }
 
+/// Decodes the JVM's modified UTF-8. `bytes` may be only the start of a name, whose `length` may be unknown.
+pub fn decode_name(bytes: &[u8], length: Option<usize>) -> Rc<str> {
+    let text = simd_cesu8::mutf8::decode_lossy(bytes);
+    // The cut may have split a character.
+    let whole_characters = || text.trim_end_matches(char::REPLACEMENT_CHARACTER);
+    match length {
+        None => format!("{}…[cut]", whole_characters()).into(),
+        Some(length) if length > bytes.len() => {
+            format!("{}…[cut from {length} bytes]", whole_characters()).into()
+        }
+        Some(_) => text.into(),
+    }
+}
+
 /// Makes text from a JVM safe for a terminal: controls, and characters that break or reorder a line, become escapes.
 pub fn escape_controls(text: &str) -> Cow<'_, str> {
     // Without an early exit the check vectorises, and nearly every name passes it.
@@ -169,6 +189,13 @@ pub fn escape_controls(text: &str) -> Cow<'_, str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn modified_utf8_is_decoded() {
+        let bytes = b"a\xc0\x80\xc3\xa9\xed\xa0\x81\xed\xb0\x80";
+        assert_eq!(&*decode_name(bytes, Some(11)), "a\0é𐐀");
+        assert_eq!(&*decode_name(&bytes[..9], Some(11)), "a\0é…[cut from 11 bytes]");
+    }
 
     #[test]
     fn controls_are_escaped_and_letters_are_kept() {

@@ -9,6 +9,7 @@ mod output;
 mod probe;
 mod script;
 mod session;
+mod stack;
 mod stream;
 mod target;
 

@@ -87,6 +87,9 @@ fn emit(spec: &Spec, jvm: &JvmState, layout: &Layout, thread: &mut ThreadState) 
         slot: Header::NO_SLOT,
         cpu: sys::cpu() as u16,
     };
+    if layout.mounted != 0 {
+        stack::follow_mounts(layout, thread);
+    }
     if thread.settle(thread.header.time_ns)
         && (spec.stack_steps == 0 || stack::send(spec, jvm, layout, thread))
     {

@@ -1,4 +1,4 @@
-//! Sends the current thread's Java stack, as raw frames, ahead of its event.
+//! Reads the current thread's `JavaThread`: its stack, sent as raw frames ahead of the event, and what is mounted on it.
 
 use observer_ebpf::record::{Header, MAX_RECORD_BYTES};
 use observer_ebpf::spec::{Spec, X86_64_R13, X86_64_RBP};
@@ -47,6 +47,30 @@ struct Walk<'a> {
     thread: &'a mut ThreadState,
     layout: &'a Layout,
     memory: User,
+}
+
+/// Notes a change of the mounted virtual thread.
+#[inline(never)]
+pub fn follow_mounts(layout: &Layout, thread: &mut ThreadState) {
+    let mut walk = Walk { thread, layout, memory: User { epoch: 0 } };
+    let java_thread = walk.thread.java_thread;
+    if java_thread != 0 && layout.virtual_id(&walk.memory, java_thread) == walk.thread.virtual_id {
+        return;
+    }
+    if !is_current(&walk, java_thread) {
+        find_java_thread(&mut walk);
+    }
+    let id = if walk.thread.java_thread == 0 {
+        0
+    } else {
+        layout.virtual_id(&walk.memory, walk.thread.java_thread)
+    };
+    if id != walk.thread.virtual_id {
+        walk.thread.virtual_id = id;
+        walk.thread.owe(0);
+        // Frames counted in a gap so far were another thread's.
+        (walk.thread.gap.frames_closed, walk.thread.gap.frames_opened) = (0, 0);
+    }
 }
 
 /// False if the ring is full. The thread's header has been prepared for the event.

@@ -23,6 +23,7 @@ pub struct ThreadState {
     pub gap: Gap,
     /// As user space last heard it.
     pub java_id: u64,
+    pub virtual_id: u64,
     pub registers: [u64; ZERO_REGISTER as usize + 1],
     /// A bit for each operand whose memory could not be read.
     pub faults: u64,
@@ -48,7 +49,7 @@ impl ThreadState {
         self.instance = instance;
         self.tid = Task::current().tid();
         self.gap = Gap::zeroed();
-        (self.java_id, self.java_thread, self.searched_list) = (u64::MAX, 0, 0);
+        (self.java_id, self.java_thread, self.searched_list, self.virtual_id) = (u64::MAX, 0, 0, 0);
         self.owed = Self::OWED | u64::from(Header::THREAD_NEW);
     }
 
@@ -84,6 +85,7 @@ impl ThreadState {
             inner_tid: Task::current().inner_tid(),
             uid: bpf_get_current_uid_gid() as u32,
             gid: (bpf_get_current_uid_gid() >> 32) as u32,
+            virtual_id: self.virtual_id,
             gap: self.gap,
             kernel_name: bpf_get_current_comm().unwrap_or_default(),
         };

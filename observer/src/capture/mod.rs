@@ -23,6 +23,7 @@ use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, HashMap, MapData};
 use observer_ebpf::spec::{Config, Cookie, MAX_SPECS, Spec};
 use observer_ebpf::state::{Control, JvmState, MAX_JVMS, MAX_TREE_PROCESSES, METHOD_SLOTS, MethodSlot};
+use observer_ebpf::walk::Layout;
 use rustc_hash::FxHashMap;
 
 use self::arch::Arch;
@@ -63,6 +64,7 @@ pub struct Capture {
     _tracepoints: Vec<OwnedFd>,
     specs: Array<MapData, [u8; size_of::<Spec>()]>,
     spec_ids: FxHashMap<Spec, u16>,
+    layouts: Array<MapData, [u8; size_of::<Layout>()]>,
     jvm_slots: HashMap<MapData, u32, u32>,
     last_instance: u32,
     log: Option<aya_log::EbpfLogger<&'static dyn tracing_log::log::Log>>,
@@ -71,6 +73,7 @@ pub struct Capture {
 /// The probes in one JVM.
 pub struct Attachment {
     pub instance: u32,
+    pid: Pid,
     slot: usize,
     control: Arc<Mapped<Control>>,
     links: Vec<OwnedFd>,
@@ -137,6 +140,7 @@ impl Capture {
             _tracepoints: tracepoints,
             specs: object.take_typed("SPECS")?,
             spec_ids: FxHashMap::default(),
+            layouts: object.take_typed("LAYOUTS")?,
             jvm_slots: object.take_typed("JVM_SLOTS")?,
             last_instance: 0,
             log,
@@ -148,12 +152,38 @@ impl Capture {
         ))
     }
 
-    /// Puts each spec on its site, for the threads of `pid` alone. They stay silent until all are in place.
-    pub fn attach(&mut self, pid: Pid, libraries: &[(&Library, &[(Site, Spec)])]) -> Result<Attachment> {
+    /// Takes a slot for a JVM. Its probes stay silent until [`Capture::go_live`].
+    pub fn admit(&mut self, pid: Pid) -> Result<Attachment> {
         let slot = self.control.jvms.iter().position(|jvm| jvm.instance.load(SeqCst) == 0);
         let slot = slot.with_context(|| format!("at most {MAX_JVMS} JVMs can be traced at once"))?;
         self.last_instance += 1;
-        let instance = self.last_instance;
+        let attachment = Attachment {
+            instance: self.last_instance,
+            pid,
+            slot,
+            control: self.control.clone(),
+            links: Vec::new(),
+        };
+        self.set_layout(&attachment, &bytemuck::Zeroable::zeroed())?;
+        Ok(attachment)
+    }
+
+    /// Only while the JVM is held, or before it goes live.
+    pub fn set_layout(&mut self, attachment: &Attachment, layout: &Layout) -> Result<()> {
+        Ok(self.layouts.set(
+            attachment.slot as u32,
+            bytemuck::cast::<_, [u8; size_of::<Layout>()]>(*layout),
+            0,
+        )?)
+    }
+
+    /// Puts each spec on its site, for the threads of that JVM alone.
+    pub fn attach(
+        &mut self,
+        attachment: &mut Attachment,
+        libraries: &[(&Library, &[(Site, Spec)])],
+    ) -> Result<()> {
+        let Attachment { instance, pid, slot, ref mut links, .. } = *attachment;
         let site_count: usize = libraries.iter().map(|(_, sites)| sites.len()).sum();
         let wait = PERF_LINK_CLOSE * site_count as u32;
         if self.uprobe_kind == ProgramKind::PerfUprobe && wait > NOTICEABLE_WAIT {
@@ -162,7 +192,6 @@ impl Capture {
                 wait.as_secs()
             ));
         }
-        let mut links = Vec::new();
         for (library, sites) in libraries.iter().filter(|(_, sites)| !sites.is_empty()) {
             let mut uprobes = Vec::new();
             for (site, spec) in *sites {
@@ -177,7 +206,13 @@ impl Capture {
             })?);
         }
 
-        let state = &self.control.jvms[slot];
+        tracing::debug!(%pid, sites = site_count, links = links.len(), "attached");
+        Ok(())
+    }
+
+    pub fn go_live(&mut self, attachment: &Attachment) -> Result<()> {
+        let (Attachment { instance, pid, slot, .. }, state) = (attachment, attachment.state());
+        let (instance, slot) = (*instance, *slot);
         for word in [&state.paused_at_ns, &state.ended, &state.lost_events, &state.renamed_at_ns] {
             word.store(0, SeqCst);
         }
@@ -185,8 +220,7 @@ impl Capture {
         state.name_epoch.store(u64::from(instance) << 32, SeqCst);
         self.jvm_slots.insert(pid.0, slot as u32, 0)?;
         state.instance.store(instance.into(), SeqCst);
-        tracing::debug!(%pid, sites = site_count, links = links.len(), "attached");
-        Ok(Attachment { instance, slot, control: self.control.clone(), links })
+        Ok(())
     }
 
     fn spec_id(&mut self, spec: &Spec) -> Result<u16> {

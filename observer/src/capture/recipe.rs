@@ -1,7 +1,5 @@
 //! How one probe's reads become a kernel spec at each of its sites, and its records become values again.
 
-use std::rc::Rc;
-
 use anyhow::{Context, Result, ensure};
 use bytemuck::Zeroable;
 use observer_ebpf::record::TextHeader;
@@ -9,9 +7,9 @@ use observer_ebpf::spec::{MAX_OPERANDS, MAX_TEXTS, Spec, TextSpec};
 
 use super::arch::Arch;
 use super::operand;
-use crate::event::{ProbeId, Value};
+use crate::event::{ProbeId, Value, decode_name};
 use crate::probe::{Chain, Read};
-use crate::target::{Library, Site};
+use crate::target::{Arguments, Library, Site};
 
 /// The arguments of a method probe that the kernel's cache wants first, and all that it can stand for.
 const CACHED_ARGUMENTS: [u8; 4] = [1, 2, 4, 6];
@@ -42,6 +40,7 @@ enum Place {
 pub struct Recipe {
     probe: ProbeId,
     flags: u16,
+    stack_depth: u16,
     steps: Vec<Step>,
     texts: Vec<TextSpec>,
     places: Vec<Place>,
@@ -49,10 +48,10 @@ pub struct Recipe {
 
 impl Recipe {
     /// `flags` are those of [`Spec`].
-    pub fn new(probe: ProbeId, reads: &[Read], flags: u16) -> Self {
+    pub fn new(probe: ProbeId, reads: &[Read], flags: u16, stack_depth: u16) -> Self {
         let is_method = flags & (Spec::METHOD_ENTRY | Spec::METHOD_RETURN) != 0;
         let steps = if is_method { CACHED_ARGUMENTS.map(Step::Argument).to_vec() } else { Vec::new() };
-        let mut recipe = Self { probe, flags, steps, texts: Vec::new(), places: Vec::new() };
+        let mut recipe = Self { probe, flags, stack_depth, steps, texts: Vec::new(), places: Vec::new() };
         recipe.places = reads.iter().map(|read| recipe.place(*read)).collect();
         recipe
     }
@@ -105,7 +104,20 @@ impl Recipe {
             ..Spec::zeroed()
         };
         spec.texts[..self.texts.len()].copy_from_slice(&self.texts);
-        let operands = operand::split(site.arguments.as_deref().unwrap_or(Arch::HOST.function_arguments()));
+        if self.stack_depth > 0 {
+            // Stubs and hidden methods take steps, and are not shown.
+            spec.stack_steps = 2 * self.stack_depth + 16;
+            spec.site_frame = library.frame_at(site.address).unwrap_or_default();
+        }
+        let (operands, computed) = match &site.arguments {
+            Arguments::Noted(text) => (operand::split(text), &[][..]),
+            Arguments::OfFunction => (operand::split(Arch::HOST.function_arguments()), &[][..]),
+            Arguments::Computed { prelude, values } => {
+                spec.prelude[..prelude.len()].copy_from_slice(prelude);
+                spec.prelude_count = prelude.len() as u16;
+                (Vec::new(), &values[..])
+            }
+        };
         let distance =
             |name: &str| library.symbol(name).map(|address| address.wrapping_sub(site.address) as i64);
         for (place, step) in spec.operands.iter_mut().zip(&self.steps) {
@@ -113,10 +125,13 @@ impl Recipe {
                 Step::From { operand, offset, bytes, signed } => {
                     operand::from_earlier(operand, offset, bytes, signed)
                 }
+                Step::Argument(argument) if (1..=computed.len()).contains(&argument.into()) => {
+                    computed[usize::from(argument) - 1]
+                }
                 Step::Argument(argument) => {
                     let text = usize::from(argument).checked_sub(1).and_then(|index| operands.get(index));
                     let text = text.with_context(|| {
-                        format!("it has {} arguments, and no $arg{argument}", operands.len())
+                        format!("it has {} arguments, and no $arg{argument}", operands.len() + computed.len())
                     })?;
                     operand::parse(Arch::HOST, text, &distance)
                         .with_context(|| format!("its argument {argument}, {text}, cannot be read"))?
@@ -146,7 +161,9 @@ impl Recipe {
                     if header.length == TextHeader::UNREADABLE || self.faulted(pointer, word(1)) {
                         Value::Unreadable
                     } else {
-                        Value::Text(decode_text(&bytes[..header.copied as usize], header.length))
+                        let length =
+                            (header.length != TextHeader::UNBOUNDED).then_some(header.length as usize);
+                        Value::Text(decode_name(&bytes[..header.copied as usize], length))
                     }
                 }
             });
@@ -159,30 +176,5 @@ impl Recipe {
         faults >> operand & 1 == 1
             || faults != 0
                 && matches!(self.steps[operand], Step::From { operand, .. } if self.faulted(operand, faults))
-    }
-}
-
-fn decode_text(bytes: &[u8], length: u32) -> Rc<str> {
-    let text = simd_cesu8::mutf8::decode_lossy(bytes);
-    // The cut may have split a character.
-    let whole_characters = || text.trim_end_matches(char::REPLACEMENT_CHARACTER);
-    match length {
-        TextHeader::UNBOUNDED => format!("{}…[cut]", whole_characters()).into(),
-        _ if length as usize > bytes.len() => {
-            format!("{}…[cut from {length} bytes]", whole_characters()).into()
-        }
-        _ => text.into(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn modified_utf8_is_decoded() {
-        let bytes = b"a\xc0\x80\xc3\xa9\xed\xa0\x81\xed\xb0\x80";
-        assert_eq!(&*decode_text(bytes, 11), "a\0é𐐀");
-        assert_eq!(&*decode_text(&bytes[..9], 11), "a\0é…[cut from 11 bytes]");
     }
 }

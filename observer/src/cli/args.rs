@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 
 use crate::capture::Links;
+use crate::stack::Stack;
 
 const MIN_RING_BYTES: u64 = 256 << 10;
 const MAX_RING_BYTES: u64 = 1 << 30;
@@ -145,6 +146,12 @@ pub struct Select {
     /// Only threads whose whole Java name matches
     #[arg(long, value_name = "PATTERN")]
     pub thread: Vec<String>,
+    /// Add the Java stack to each event
+    #[arg(long)]
+    pub stack: bool,
+    /// The most frames of a stack, up to 2048; implies --stack [default: 256]
+    #[arg(long, value_name = "FRAMES", value_parser = clap::value_parser!(u16).range(1..=i64::from(Stack::MAX_DEPTH)))]
+    pub stack_depth: Option<u16>,
 }
 
 #[derive(Args)]

@@ -22,6 +22,7 @@ use crate::event::{Pid, Sink};
 use crate::output::{JsonSink, TextSink, Writer};
 use crate::probe::{Alias, Catalog, Demand, Plan};
 use crate::session::{self, Request, Target};
+use crate::stack::Stack;
 use crate::stream::Filter;
 use crate::{notice, script};
 
@@ -120,11 +121,16 @@ fn plan_run(catalog: &Catalog, source: Option<Source>, run: Run) -> Result<Job<'
                 "--events does not go with a script, whose probes are its selection"
             );
             ensure!(!output.json, "--json does not go with a script, which formats its own output");
+            ensure!(
+                !select.stack && select.stack_depth.is_none(),
+                "--stack does not go with a script; call print_jstack() or jstack() in it"
+            );
             Consumer::Script(scripting::compile(&source, &settings, &mut plan)?)
         }
         None => {
             ensure!(settings.globals.is_empty() && settings.defines.is_empty(), "-G and -D need a script");
-            Consumer::Stream(select_groups(catalog, &select.events, &mut plan)?)
+            let frames = select.stack_depth.or(select.stack.then_some(Stack::DEFAULT_DEPTH)).unwrap_or(0);
+            Consumer::Stream(select_groups(catalog, &select.events, frames, &mut plan)?)
         }
     };
     let duration = target.duration.or(target.seconds);
@@ -159,12 +165,17 @@ fn choose_target(target: args::Target, stdout_to_stderr: bool) -> Result<Option<
 }
 
 /// Plans every field of every probe in the groups, and returns the aliases by probe id.
-fn select_groups<'a>(catalog: &'a Catalog, named: &[String], plan: &mut Plan) -> Result<Vec<&'a Alias>> {
+fn select_groups<'a>(
+    catalog: &'a Catalog,
+    named: &[String],
+    frames: u16,
+    plan: &mut Plan,
+) -> Result<Vec<&'a Alias>> {
     let (groups, demand) = match named {
         [] => (DEFAULT_GROUPS.to_vec(), Demand::Default),
         _ => (
             named.iter().map(|group| group.trim()).filter(|group| !group.is_empty()).collect(),
-            Demand::Named,
+            Demand::Group,
         ),
     };
     let known: std::collections::BTreeSet<_> =
@@ -181,9 +192,8 @@ fn select_groups<'a>(catalog: &'a Catalog, named: &[String], plan: &mut Plan) ->
     let aliases: Vec<_> =
         catalog.aliases.iter().filter(|alias| groups.contains(&alias.group.as_str())).collect();
     for alias in &aliases {
-        // Naming a group does not ask for those of its probes that only later JDKs have.
-        let demand = if alias.since.is_some() { Demand::Default } else { demand };
         let probe = plan.subscribe(&alias.mark, demand).context("too many probes")?;
+        plan.capture_stack(probe, frames);
         for field in &alias.fields {
             plan.capture(probe, field.read);
         }

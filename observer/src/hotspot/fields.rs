@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Vm;
 use super::memory::{Address, Memory};
+use super::numbers::Numbers;
 
 const MAX_FIELD_TABLE_BYTES: usize = 1 << 20;
 const ACC_STATIC: u32 = 8;
@@ -29,9 +30,7 @@ pub fn instance_offset(vm: &Vm, class: Address, name: &str) -> Result<Option<u64
     let constants = vm.field::<Address>(class, "InstanceKlass::_constants")?.plus(vm.size("ConstantPool")?);
     for field in fields.iter().filter(|field| field.access & ACC_STATIC == 0) {
         let symbol: Address = vm.memory.read(constants.element(field.name_index.into(), 8))?;
-        if usize::from(vm.field::<u16>(symbol, "Symbol::_length")?) == name.len()
-            && vm.memory.bytes(symbol.plus(vm.offset(&["Symbol::_body"])?), name.len())? == name.as_bytes()
-        {
+        if *vm.symbol(symbol)? == *name {
             return Ok(Some(field.offset.into()));
         }
     }
@@ -58,9 +57,10 @@ fn parse_rows(table: &[u8], count: usize) -> Vec<Field> {
 
 /// From JDK 21 the table is UNSIGNED5 numbers: two counts, then for each field its name, signature,
 /// offset, access flags and own flags, and one more for each of three of those flags.
-fn parse_stream(mut stream: &[u8]) -> Option<Vec<Field>> {
+fn parse_stream(stream: &[u8]) -> Option<Vec<Field>> {
     const OPTIONAL_ITEMS: u32 = 1 | 1 << 2 | 1 << 4;
-    let mut next = || unsigned5(&mut stream);
+    let mut numbers = Numbers::new(stream, 21);
+    let mut next = || numbers.unsigned();
     let (count, _injected) = (next()?, next()?);
     let mut fields = Vec::new();
     for _ in 0..count {
@@ -71,17 +71,4 @@ fn parse_stream(mut stream: &[u8]) -> Option<Vec<Field>> {
         fields.push(Field { access, name_index, offset });
     }
     Some(fields)
-}
-
-/// Base 64, lowest digit first. No byte is 0, and one below 192 ends the number.
-fn unsigned5(stream: &mut &[u8]) -> Option<u32> {
-    let mut sum = 0u32;
-    for digit in 0..5 {
-        let byte = *stream.split_off_first()?;
-        sum = sum.wrapping_add(u32::from(byte.checked_sub(1)?) << (6 * digit));
-        if byte < 192 {
-            break;
-        }
-    }
-    Some(sum)
 }

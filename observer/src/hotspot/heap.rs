@@ -10,7 +10,7 @@ use super::zgc::Zgc;
 use super::{Flags, Vm, fields};
 
 /// With compact headers the class is the top of the mark word.
-const COMPACT_CLASS_SHIFT: u32 = 42;
+const COMPACT_CLASS_SHIFT: u8 = 42;
 
 #[derive(Clone, Copy)]
 struct Compression {
@@ -37,6 +37,15 @@ impl Compression {
     fn expand(self, narrow: u32) -> Address {
         if narrow == 0 { Address(0) } else { self.base.plus(u64::from(narrow).wrapping_shl(self.shift)) }
     }
+}
+
+/// Where an object's header keeps its class: `base + (word >> unused_low_bits << shift)`.
+pub struct ClassWord {
+    pub offset: u64,
+    pub bytes: u8,
+    pub unused_low_bits: u8,
+    pub shift: u8,
+    pub base: u64,
 }
 
 pub struct Heap {
@@ -92,7 +101,7 @@ impl Heap {
     }
 
     /// The object that a root outside the heap refers to. Roots are never compressed.
-    pub fn root(&self, vm: &Vm, slot: Address) -> Result<Address> {
+    fn root(&self, vm: &Vm, slot: Address) -> Result<Address> {
         let reference = vm.memory.read(slot)?;
         self.zgc.as_ref().map_or(Ok(Address(reference)), |zgc| zgc.resolve(vm, reference))
     }
@@ -104,10 +113,26 @@ impl Heap {
         }
     }
 
-    fn class(&self, vm: &Vm, object: Address) -> Result<Address> {
-        let [mark, second]: [u64; 2] = vm.memory.read(object)?;
-        let narrow = if self.compact_headers { mark >> COMPACT_CLASS_SHIFT } else { second };
-        Ok(self.classes.map_or(Address(second), |compression| compression.expand(narrow as u32)))
+    pub fn class_word(&self) -> ClassWord {
+        let Compression { base, shift } = self.classes.unwrap_or(Compression { base: Address(0), shift: 0 });
+        let (offset, bytes, unused_low_bits) = match (self.compact_headers, self.classes) {
+            (true, _) => (0, 8, COMPACT_CLASS_SHIFT),
+            (false, Some(_)) => (8, 4, 0),
+            (false, None) => (8, 8, 0),
+        };
+        ClassWord { offset, bytes, unused_low_bits, shift: shift as u8 % 64, base: base.0 }
+    }
+
+    pub fn class(&self, vm: &Vm, object: Address) -> Result<Address> {
+        let (word, mut bytes) = (self.class_word(), [0; 8]);
+        vm.memory.read_into(object.plus(word.offset), &mut bytes[..word.bytes.into()])?;
+        Ok(Address(word.base).plus(u64::from_le_bytes(bytes) >> word.unused_low_bits << word.shift))
+    }
+
+    /// The object that a field of one of the VM's own structures refers to.
+    pub fn held_by(&self, vm: &Vm, owner: Address, field: &str) -> Result<Address> {
+        let slot = owner.plus(vm.offset(&[field])?);
+        self.root(vm, if vm.holds_objects_by_handle()? { vm.memory.read(slot)? } else { slot })
     }
 
     /// Cut, visibly, past the limit that names have everywhere.

@@ -3,16 +3,24 @@
 //! The JVM runs on meanwhile and may be hostile, so any read can fail and every loop is bounded.
 
 mod causes;
+mod compiled;
 mod fields;
 mod flags;
+mod frames;
 mod heap;
+mod layout;
 mod memory;
+mod methods;
+mod numbers;
 mod options;
 mod structs;
+mod substitutes;
 mod threads;
 mod zgc;
 
 pub use flags::Flags;
+pub use frames::{FrameNames, end_of};
 pub use options::{EXTENDED_FLAG, PROBE_FLAGS, translate_extended_probes};
 pub use structs::{Exports, Vm};
+pub use substitutes::Substitute;
 pub use threads::ThreadDirectory;

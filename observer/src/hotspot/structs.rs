@@ -17,6 +17,8 @@ pub struct Vm {
     pub memory: File,
     /// By `Type::field`: an offset, or the address of a static field.
     fields: FxHashMap<String, u64>,
+    /// The name of each field's type, where the table gives one.
+    types: FxHashMap<String, String>,
     sizes: FxHashMap<String, u64>,
     /// Where the VM thread's address is kept. Only the full symbol table says.
     pub(super) vm_thread: Option<Address>,
@@ -27,11 +29,12 @@ pub struct Vm {
 /// The addresses of the symbols that lead to the tables, kept from when the library was read.
 pub struct Exports(FxHashMap<&'static str, Address>);
 
-const STRUCT_SYMBOLS: [&str; 7] = [
+const STRUCT_SYMBOLS: [&str; 8] = [
     "gHotSpotVMStructs",
     "gHotSpotVMStructEntryArrayStride",
     "gHotSpotVMStructEntryTypeNameOffset",
     "gHotSpotVMStructEntryFieldNameOffset",
+    "gHotSpotVMStructEntryTypeStringOffset",
     "gHotSpotVMStructEntryIsStaticOffset",
     "gHotSpotVMStructEntryOffsetOffset",
     "gHotSpotVMStructEntryAddressOffset",
@@ -86,12 +89,16 @@ impl Vm {
     /// The library's constructors must have run.
     pub fn read(memory: File, exports: &Exports) -> Result<Self> {
         let cache = PageCache::new(&memory);
-        let mut fields = FxHashMap::default();
-        let [table, stride, type_name, field_name, is_static, offset, address] =
+        let (mut fields, mut types) = (FxHashMap::default(), FxHashMap::default());
+        let [table, stride, type_name, field_name, field_type, is_static, offset, address] =
             exports.values(&cache, STRUCT_SYMBOLS)?;
         walk(&cache, [table, stride, type_name], |entry, owner| {
             let name = cache.c_string(cache.read(entry.plus(field_name))?, MAX_NAME_BYTES)?;
             let place = if cache.read::<u32>(entry.plus(is_static))? == 0 { offset } else { address };
+            let field_type: Address = cache.read(entry.plus(field_type))?;
+            if !field_type.is_null() {
+                types.insert(format!("{owner}::{name}"), cache.c_string(field_type, MAX_NAME_BYTES)?);
+            }
             fields.insert(format!("{owner}::{name}"), cache.read(entry.plus(place))?);
             Ok(())
         })?;
@@ -103,7 +110,7 @@ impl Vm {
         })?;
         let [vm_thread, gc_cause_names] =
             [VM_THREAD_SYMBOL, GC_CAUSE_SYMBOL].map(|name| exports.0.get(name).copied());
-        Ok(Self { memory, fields, sizes, vm_thread, gc_cause_names })
+        Ok(Self { memory, fields, types, sizes, vm_thread, gc_cause_names })
     }
 
     pub(super) fn has(&self, field: &str) -> bool {
@@ -122,6 +129,21 @@ impl Vm {
 
     pub(super) fn field<T: Pod>(&self, object: Address, name: &str) -> Result<T> {
         self.memory.read(object.plus(self.offset(&[name])?))
+    }
+
+    /// A number or an address, as wide as the tables say. Its sign is not extended.
+    pub(super) fn integer(&self, object: Address, names: &[&str]) -> Result<u64> {
+        let type_name =
+            names.iter().find_map(|name| self.types.get(*name)).map(|name| name.trim_start_matches("const "));
+        let width = type_name.and_then(|name| self.sizes.get(name)).map_or(8, |size| (*size).min(8));
+        let mut bytes = [0; 8];
+        self.memory.read_into(object.plus(self.offset(names)?), &mut bytes[..width as usize])?;
+        Ok(u64::from_le_bytes(bytes))
+    }
+
+    /// From JDK 16 the VM's own structures refer to an object through a handle.
+    pub(super) fn holds_objects_by_handle(&self) -> Result<bool> {
+        Ok(self.release()? >= 16)
     }
 
     pub(super) fn size(&self, name: &str) -> Result<u64> {

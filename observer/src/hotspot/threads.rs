@@ -14,6 +14,7 @@ const READ_ATTEMPTS: usize = 4;
 pub struct ThreadDirectory {
     heap: Heap,
     name_field: u64,
+    id_field: u64,
     /// As last listed. Each is checked before use.
     java_threads: FxHashMap<u32, Address>,
 }
@@ -21,9 +22,12 @@ pub struct ThreadDirectory {
 impl ThreadDirectory {
     /// Fails early in start-up, before the VM has loaded `Thread`.
     pub fn open(vm: &Vm, flags: &Flags) -> Result<Self> {
-        let name_field = fields::instance_offset(vm, well_known_class(vm, "Thread")?, "name")?;
-        let name_field = name_field.context("Thread has no field `name`")?;
-        Ok(Self { heap: Heap::read(vm, flags)?, name_field, java_threads: FxHashMap::default() })
+        let field = |name: &str| {
+            fields::instance_offset(vm, well_known_class(vm, "Thread")?, name)?
+                .with_context(|| format!("Thread has no field `{name}`"))
+        };
+        let (name_field, id_field) = (field("name")?, field("tid")?);
+        Ok(Self { heap: Heap::read(vm, flags)?, name_field, id_field, java_threads: FxHashMap::default() })
     }
 
     /// Lists the threads anew.
@@ -54,13 +58,21 @@ impl ThreadDirectory {
         None
     }
 
+    /// What `Thread.getId` gives.
+    pub fn java_id(&self, vm: &Vm, id: u32) -> Option<i64> {
+        let thread = *self.java_threads.get(&id)?;
+        let object = self.heap.held_by(vm, thread, "JavaThread::_threadObj").ok()?;
+        vm.memory.read(object.plus(self.id_field)).ok().filter(|_| thread_id(vm, thread).ok() == Some(id))
+    }
+
+    /// The class of the object that the `ObjectMonitor` at this address locks.
+    pub fn lock_class(&self, vm: &Vm, monitor: u64) -> Result<std::rc::Rc<str>> {
+        let object = self.heap.held_by(vm, Address(monitor), "ObjectMonitor::_object")?;
+        vm.symbol(vm.field(self.heap.class(vm, object)?, "Klass::_name")?)
+    }
+
     fn read_name(&self, vm: &Vm, thread: Address) -> Result<String> {
-        let mut slot = thread.plus(vm.offset(&["JavaThread::_threadObj"])?);
-        // From JDK 16 the field is a handle, and the reference is behind it.
-        if vm.release()? >= 16 {
-            slot = vm.memory.read(slot)?;
-        }
-        let object = self.heap.root(vm, slot)?;
+        let object = self.heap.held_by(vm, thread, "JavaThread::_threadObj")?;
         self.heap.string(vm, self.heap.reference(vm, object, self.name_field)?)
     }
 }

@@ -18,7 +18,7 @@ impl JsonSink {
     }
 }
 
-fn push_key(out: &mut Vec<u8>, key: &str) {
+pub(super) fn push_key(out: &mut Vec<u8>, key: &str) {
     out.extend_from_slice(b",\"");
     out.extend_from_slice(key.as_bytes());
     out.extend_from_slice(b"\":");
@@ -34,7 +34,7 @@ fn push_true(out: &mut Vec<u8>, key: &str) {
     out.extend_from_slice(b"true");
 }
 
-fn push_string(out: &mut Vec<u8>, key: &str, text: &str) {
+pub(super) fn push_string(out: &mut Vec<u8>, key: &str, text: &str) {
     push_key(out, key);
     let start = out.len();
     let _ = serde_json::to_writer(&mut *out, text);
@@ -58,6 +58,9 @@ fn open(out: &mut Vec<u8>, time: Time, pid: Pid, thread: Option<&Thread>, probe:
     if let Some(thread) = thread {
         push_integer(out, "tid", thread.tid.0);
         push_string(out, "thread", thread.name());
+        if let Some(id) = thread.virtual_id {
+            push_integer(out, "virtual_thread_id", id);
+        }
         if thread.java_name.is_none() {
             push_true(out, "thread_fallback");
         }
@@ -90,6 +93,9 @@ impl Sink for JsonSink {
             Origin::Unwound => push_true(out, "unwound"),
             Origin::EntryLost => push_true(out, "entry_lost"),
             Origin::Fired | Origin::Unmatched => {}
+        }
+        if let Some(stack) = event.stack {
+            super::stack::push_json(out, stack);
         }
         out.extend_from_slice(b"}\n");
         Flow::Continue

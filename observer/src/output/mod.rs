@@ -1,6 +1,7 @@
 //! The stream as text and as JSON, and the place that it is written to.
 
 mod json;
+mod stack;
 mod text;
 mod writer;
 

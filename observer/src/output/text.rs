@@ -57,6 +57,11 @@ impl TextSink {
             out.resize(out.len() + TIME_WIDTH.saturating_sub(micros.len()), b' ');
             out.extend_from_slice(micros.as_bytes());
             out.push(b' ');
+            if let Some(id) = thread.and_then(|thread| thread.virtual_id) {
+                out.push(b'#');
+                push_number(out, id);
+                out.push(b'@');
+            }
             match thread {
                 Some(Thread { java_name: Some(name), .. }) => push_text(out, name),
                 _ => {
@@ -141,6 +146,9 @@ impl Sink for TextSink {
             }),
         }
         out.push(b'\n');
+        if let Some(stack) = event.stack {
+            super::stack::push_text(out, stack);
+        }
         Flow::Continue
     }
 

@@ -5,6 +5,7 @@
 use std::fmt;
 
 use crate::event::ProbeId;
+use crate::stack::Stack;
 
 /// A USDT probe in the target.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -86,6 +87,8 @@ pub enum PauseFact {
 pub enum Demand {
     /// Part of a default, or of a wildcard: its absence is a warning.
     Default,
+    /// Part of a group that was asked for by name: it is an error if none of the group can fire.
+    Group,
     /// Asked for by name: its absence is an error.
     Named,
 }
@@ -95,6 +98,8 @@ pub struct PlannedProbe {
     pub mark: Mark,
     pub demand: Demand,
     pub reads: Vec<Read>,
+    /// The most frames that any consumer wants, or 0 for no stack.
+    pub stack_depth: u16,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -114,7 +119,7 @@ impl Plan {
             return Some(id);
         }
         (self.probes.len() < Self::MAX_PROBES).then(|| {
-            self.probes.push(PlannedProbe { mark: mark.clone(), demand, reads: Vec::new() });
+            self.probes.push(PlannedProbe { mark: mark.clone(), demand, reads: Vec::new(), stack_depth: 0 });
             ProbeId(self.probes.len() as u16 - 1)
         })
     }
@@ -126,6 +131,12 @@ impl Plan {
             reads.push(read);
             reads.len() - 1
         })
+    }
+
+    /// Asks for the Java stack at a probe, up to `depth` frames.
+    pub fn capture_stack(&mut self, probe: ProbeId, depth: u16) {
+        let planned = &mut self.probes[probe.index()].stack_depth;
+        *planned = depth.min(Stack::MAX_DEPTH).max(*planned);
     }
 
     pub fn find(&self, mark: &Mark) -> Option<ProbeId> {

@@ -10,10 +10,11 @@ use rustc_hash::FxHashMap;
 use crate::event::{Tid, Value};
 use crate::hotspot::{Flags, Vm};
 use crate::probe::PauseFact;
+use crate::stack::{End, Stack};
 
 const UNKNOWN: &str = "unknown";
 /// A JVM has a handful of threads that drive collections, and of operations that they request.
-const MAX_REMEMBERED: usize = 64;
+const MAX_REMEMBERED: usize = 256;
 
 /// What a probe tells about collections. Numbers are positions among its values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +34,8 @@ pub enum Clue {
         mixed: u32,
     },
     Kind(&'static str),
+    /// A thread calls `System.gc()`. Under a concurrent collector, another then requests the pauses.
+    SystemGc,
 }
 
 /// The VM's functions that give clues, in one JDK or another, and the argument to read.
@@ -83,6 +86,8 @@ pub struct Pause {
     cause: Option<Rc<str>>,
     /// For a pause that is a step of a concurrent cycle.
     cycle_cause: Option<Rc<str>>,
+    /// Of the Java thread that asked for it.
+    stack: Option<Rc<Stack>>,
     collections: u32,
     starts: u32,
     /// Nothing later in the pause can change it.
@@ -117,7 +122,7 @@ impl Pause {
                 }
             }
             Clue::End => self.settled = true,
-            Clue::Begin | Clue::Request(_) | Clue::Operation(_) => {}
+            Clue::Begin | Clue::SystemGc | Clue::Request(_) | Clue::Operation(_) => {}
         }
         self.settled |= self.kind == Some("full") && self.starts >= self.collections;
     }
@@ -144,6 +149,9 @@ pub struct Collections {
     cycles: FxHashMap<Tid, Rc<str>>,
     /// The cause behind each operation that was last requested by such a thread.
     requested: FxHashMap<Rc<str>, Rc<str>>,
+    /// Likewise the stack, for a Java thread's request.
+    requesters: FxHashMap<Rc<str>, Rc<Stack>>,
+    last_system_gc: Option<Rc<Stack>>,
     /// The pause under way or next to come, with the VM thread's id.
     pause: Option<(Tid, Pause)>,
 }
@@ -160,15 +168,23 @@ impl Collections {
     }
 
     /// Returns the pause that has ended, if one has.
-    pub fn observe(&mut self, tid: Tid, clue: Clue, values: &[Value]) -> Option<Pause> {
-        if self.cycles.len() + self.requested.len() > MAX_REMEMBERED {
-            (self.cycles, self.requested) = Default::default();
+    pub fn observe(
+        &mut self,
+        tid: Tid,
+        clue: Clue,
+        values: &[Value],
+        stack: Option<&Rc<Stack>>,
+    ) -> Option<Pause> {
+        if self.cycles.len() + self.requested.len() + self.requesters.len() > MAX_REMEMBERED {
+            (self.cycles, self.requested, self.requesters) = Default::default();
         }
         match (clue, &mut self.pause) {
             (Clue::Operation(position), _) => {
                 self.pause = Some((tid, self.pause_for(text(values, position))))
             }
+            (Clue::SystemGc, _) => self.last_system_gc = stack.cloned(),
             (Clue::Request(position), _) => {
+                self.requesters.extend(stack.map(|stack| (text(values, position).into(), stack.clone())));
                 if let Some(cause) = self.cycles.get(&tid) {
                     self.requested.insert(text(values, position).into(), cause.clone());
                 }
@@ -176,7 +192,8 @@ impl Collections {
             (_, Some((runner, pause))) if *runner == tid => {
                 pause.observe(clue, values, &self.causes);
                 // One operation may pause for several collections in turn.
-                return (clue == Clue::End).then(|| std::mem::take(pause));
+                let next = Pause { stack: pause.stack.clone(), ..Pause::default() };
+                return (clue == Clue::End).then(|| std::mem::replace(pause, next));
             }
             (Clue::End, _) => return Some(Pause::default()),
             (Clue::Start, _) => self.cycles.extend(self.causes.name(values).map(|cause| (tid, cause))),
@@ -191,7 +208,8 @@ impl Collections {
             "ZGC" | "Shenandoah" => self.requested.get(operation).cloned(),
             _ => Some("".into()),
         };
-        let mut pause = Pause { cycle_cause, ..Pause::default() };
+        let mut pause =
+            Pause { cycle_cause, stack: self.requesters.get(operation).cloned(), ..Pause::default() };
         let operation = operation.replace(' ', "");
         if let Some((_, kind)) = OPERATIONS.iter().find(|(part, _)| operation.contains(part)) {
             pause.observe(Clue::Kind(kind), &[], &self.causes);
@@ -201,7 +219,16 @@ impl Collections {
 
     /// Clues may have been lost.
     pub fn forget(&mut self) {
-        (self.cycles, self.requested, self.pause) = Default::default();
+        (self.cycles, self.requested, self.requesters, self.last_system_gc, self.pause) = Default::default();
+    }
+
+    pub fn stack(&self, pause: &Pause) -> Rc<Stack> {
+        let by_driver = pause.stack.as_ref().is_some_and(|stack| stack.frames.is_empty())
+            && pause.cause.as_deref() == Some("System.gc()");
+        let known = if by_driver { &self.last_system_gc } else { &pause.stack };
+        known.clone().unwrap_or_else(|| {
+            Rc::new(Stack { frames: Vec::new(), end: End::Broken("the request for this pause was not seen") })
+        })
     }
 
     pub fn fact(&self, pause: &Pause, fact: PauseFact) -> Value {

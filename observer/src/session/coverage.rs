@@ -7,7 +7,7 @@ use super::collections::Clue;
 use super::probes::{Hook, Probe, Source};
 use crate::capture::{Attachment, Capture};
 use crate::event::Pid;
-use crate::hotspot::{Flags, Vm};
+use crate::hotspot::{Flags, Substitute, Vm};
 use crate::notice;
 use crate::probe::{Demand, Mark};
 use crate::target::{Library, Process, Site};
@@ -31,6 +31,8 @@ enum Obstacle {
 pub struct Sites {
     pub in_libjvm: Vec<(Site, Spec)>,
     pub elsewhere: Vec<OtherLibrary>,
+    /// Monitor events come from the VM's functions.
+    pub substitutes_monitors: bool,
 }
 
 pub struct OtherLibrary {
@@ -41,9 +43,21 @@ pub struct OtherLibrary {
 }
 
 impl Sites {
-    pub fn attach(&self, capture: &mut Capture, pid: Pid, libjvm: &Library) -> Result<Attachment> {
+    pub fn attach(&self, capture: &mut Capture, attachment: &mut Attachment, libjvm: &Library) -> Result<()> {
         let others = self.elsewhere.iter().map(|other| (&other.library, &other.sites[..]));
-        capture.attach(pid, &Vec::from_iter(others.chain([(libjvm, &self.in_libjvm[..])])))
+        capture.attach(attachment, &Vec::from_iter(others.chain([(libjvm, &self.in_libjvm[..])])))
+    }
+
+    pub fn add_substitute(
+        &mut self,
+        probe: &Probe,
+        substitute: Substitute,
+        libjvm: &Library,
+        (vm, flags): (&Vm, &Flags),
+    ) -> Result<()> {
+        self.in_libjvm.extend(probe.specs_at(libjvm, substitute.sites(libjvm, vm, flags)?)?);
+        self.substitutes_monitors |= substitute != Substitute::AllocationSample;
+        Ok(())
     }
 
     /// Adds every site of `probe`, or says why none can be.
@@ -68,30 +82,50 @@ impl Sites {
     }
 }
 
-/// The sites to attach. `flag_is_on` is asked only of flags that a probe needs.
+/// Whether samples are wanted, and every allocation will not be traced instead.
+pub fn samples_allocations(probes: &[Probe], flag_is_on: impl Fn(&str) -> bool) -> Option<&Probe> {
+    let exact = probes
+        .iter()
+        .any(|probe| probe.name == "hotspot.object_alloc" && probe.flag.as_deref().is_some_and(&flag_is_on));
+    probes.iter().find(|probe| !exact && probe.substitute() == Some(Substitute::AllocationSample))
+}
+
+/// The sites to attach. A launched JVM has no `running` VM yet, and will get every flag that it needs.
 pub fn choose_sites(
     process: &Process,
     probes: &[Probe],
     library: &Library,
-    flag_is_on: impl Fn(&str) -> bool,
+    running: Option<(&Vm, &Flags)>,
 ) -> Result<Sites> {
     let (pid, mut sites) = (process.pid, Sites::default());
+    let flag_is_on = |flag: &str| running.is_none_or(|(vm, flags)| flags.is_on(vm, flag));
+    let samples = samples_allocations(probes, flag_is_on).is_some();
     let (mut usable, mut blocked) = (Vec::new(), Vec::new());
     for probe in probes {
-        let obstacle = match &probe.flag {
-            Some(flag) if !flag_is_on(flag) => Obstacle::FlagOff(flag.clone()),
-            _ => match sites.add(probe, process, library) {
-                Err(error) => match (probe.since, &probe.source) {
+        let flag_off = probe.flag.clone().filter(|flag| !flag_is_on(flag));
+        let added = match (probe.substitute(), flag_off, running) {
+            (Some(Substitute::AllocationSample), ..) if !samples => continue,
+            // Its sites depend on the VM's tables, so a launched JVM gets them later.
+            (Some(Substitute::AllocationSample), _, None) => Ok(()),
+            (Some(substitute @ Substitute::AllocationSample), _, Some(running)) => sites
+                .add_substitute(probe, substitute, library, running)
+                .map_err(|error| Obstacle::Unusable(format!("{error:#}"))),
+            (Some(substitute), Some(flag), Some(running)) => {
+                sites.add_substitute(probe, substitute, library, running).map_err(|_| Obstacle::FlagOff(flag))
+            }
+            (_, Some(flag), _) => Err(Obstacle::FlagOff(flag)),
+            (_, None, _) => {
+                sites.add(probe, process, library).map_err(|error| match (probe.since, &probe.source) {
                     (Some(release), Source::Mark(mark)) if !library.marks.contains_key(mark) => {
                         Obstacle::TooOld(release)
                     }
                     _ => Obstacle::Unusable(format!("{error:#}")),
-                },
-                Ok(()) => {
-                    usable.extend(probe.demand.map(|_| probe));
-                    continue;
-                }
-            },
+                })
+            }
+        };
+        let Err(obstacle) = added else {
+            usable.extend(probe.demand.map(|_| probe));
+            continue;
         };
         match (probe.demand, probe.hook, obstacle) {
             (Some(_), _, obstacle) => blocked.push((probe, obstacle)),
@@ -106,25 +140,38 @@ pub fn choose_sites(
     }
 
     let (mut errors, mut warnings) = (Vec::new(), Vec::new());
-    for (probe, obstacle) in blocked {
-        let (message, fires_in_part) = match obstacle {
+    for (probe, obstacle) in &blocked {
+        let group = probe.group.as_deref().unwrap_or("these");
+        let fires_in_part = usable.iter().any(|other| other.group.is_some() && other.group == probe.group);
+        let remedy = "restart the JVM with it, or launch it with jvmscope -c";
+        let message = match obstacle {
+            Obstacle::FlagOff(flag) if !fires_in_part => {
+                format!("{group} events cannot fire: pid {pid} runs without -XX:+{flag}; {remedy}")
+            }
+            Obstacle::FlagOff(flag) if samples && group == "alloc" && probe.demand < Some(Demand::Named) => {
+                format!(
+                    "pid {pid} runs without -XX:+{flag}, so allocations are sampled, and figures are estimates"
+                )
+            }
             Obstacle::FlagOff(flag) => {
-                let group = probe.group.as_deref().unwrap_or("these");
-                let remedy = "restart the JVM with it, or launch it with jvmscope -c";
-                (format!("{group} events cannot fire: pid {pid} runs without -XX:+{flag}; {remedy}"), false)
+                let alike = blocked.iter().filter(|(other, _)| other.flag == probe.flag);
+                let names: Vec<_> =
+                    alike.map(|(other, _)| other.name.trim_start_matches("hotspot.")).collect();
+                format!("{} cannot fire: pid {pid} runs without -XX:+{flag}; {remedy}", names.join(", "))
             }
             // A group or a wildcard means the probes that this JDK has.
-            Obstacle::TooOld(_) if probe.demand == Some(Demand::Default) && !usable.is_empty() => continue,
-            Obstacle::TooOld(release) => (
-                format!("{} needs JDK {release} or later, and pid {pid} runs an older one", probe.name),
-                false,
-            ),
-            Obstacle::Unusable(why) => (
-                format!("{} is disabled for pid {pid}: {why}", probe.name),
-                usable.iter().any(|other| other.group.is_some() && other.group == probe.group),
-            ),
+            Obstacle::TooOld(_) if probe.demand < Some(Demand::Named) && !usable.is_empty() => continue,
+            Obstacle::TooOld(release) => {
+                format!("{} needs JDK {release} or later, and pid {pid} runs an older one", probe.name)
+            }
+            Obstacle::Unusable(why) => format!("{} is disabled for pid {pid}: {why}", probe.name),
         };
-        let fatal = usable.is_empty() || probe.demand == Some(Demand::Named) && !fires_in_part;
+        let fatal = match probe.demand {
+            // An operand that cannot be read disables only its own probe.
+            Some(Demand::Named) => !(fires_in_part && matches!(obstacle, Obstacle::Unusable(_))),
+            Some(Demand::Group) => !fires_in_part,
+            _ => usable.is_empty(),
+        };
         let messages = if fatal { &mut errors } else { &mut warnings };
         if !messages.contains(&message) {
             messages.push(message);

@@ -5,14 +5,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
+use bytemuck::Zeroable;
+use observer_ebpf::walk::Layout;
+
 use super::clock::Pauses;
 use super::collections::Collections;
 use super::coverage::{self, Sites};
 use super::names::Names;
 use super::probes::{Hook, Probe};
+use super::strands::Unmounted;
 use crate::capture::{Attachment, Capture};
 use crate::event::Pid;
-use crate::hotspot::{self, Exports, Flags, Vm};
+use crate::hotspot::{self, Exports, Flags, FrameNames, Substitute, Vm};
 use crate::notice;
 use crate::stream::Spans;
 use crate::target::{LIBJVM, Library, Lifeline, Process};
@@ -29,6 +33,10 @@ pub struct Jvm {
     pub pauses: Pauses,
     pub spans: Spans,
     pub collections: Collections,
+    /// `None` if no stack is wanted, or none can be had.
+    pub frames: Option<FrameNames>,
+    pub unmounted: Unmounted,
+    pub substitutes_monitors: bool,
     /// The part of the kernel's count of losses that thread records have carried.
     pub reported_losses: u64,
     exports: Exports,
@@ -88,7 +96,7 @@ impl Candidate {
         let Self { process, library, exports, vm } = self;
         let pid = process.pid;
         let flags = Flags::locate(&vm).with_context(|| format!("cannot read the flags of pid {pid}"))?;
-        let sites = coverage::choose_sites(&process, probes, &library, |flag| flags.is_on(&vm, flag))?;
+        let sites = coverage::choose_sites(&process, probes, &library, Some((&vm, &flags)))?;
         coverage::warn_of_faults(pid, probes, &vm, &flags);
         let description = describe(&process, &vm);
         let collections = Collections::of(&vm, &flags);
@@ -98,19 +106,18 @@ impl Candidate {
                 "older threads of pid {pid} may show the kernel's names, in brackets: {error:#}"
             ));
         }
-        let attachment = sites.attach(capture, pid, &library)?;
-        // The kernel reports only an end that comes after the attach.
-        if process.has_exited() {
-            attachment.state().ended.store(1, std::sync::atomic::Ordering::SeqCst);
-        }
-        let virtual_threads = names.remembers(super::names::serves_virtual_threads);
         let mut jvm = Jvm {
             names: Some(names),
             collections,
-            ..Jvm::new(Arc::new(process), attachment, Stage::Traced, exports, None)
+            substitutes_monitors: sites.substitutes_monitors,
+            ..Jvm::new(Arc::new(process), capture.admit(pid)?, Stage::Traced, exports, None)
         };
-        if virtual_threads {
-            jvm.warn_of_virtual_threads();
+        jvm.lay_out(capture, probes)?;
+        sites.attach(capture, &mut jvm.attachment, &library)?;
+        capture.go_live(&jvm.attachment)?;
+        // The kernel reports only an end that comes after the attach.
+        if jvm.process.has_exited() {
+            jvm.attachment.state().ended.store(1, std::sync::atomic::Ordering::SeqCst);
         }
         notice::say(description);
         Ok(jvm)
@@ -138,6 +145,9 @@ impl Jvm {
             pauses: Pauses::default(),
             spans: Spans::default(),
             collections: Collections::default(),
+            frames: None,
+            unmounted: Unmounted::default(),
+            substitutes_monitors: false,
             reported_losses: 0,
             exports,
             wants_all_flags: false,
@@ -157,7 +167,7 @@ impl Jvm {
         let library = Library::mapped(&process, LIBJVM)?
             .with_context(|| format!("pid {pid} has unmapped its libjvm.so"))?;
         let chosen = match library.has_hotspot_marks() {
-            true => coverage::choose_sites(&process, probes, &library, |_| true),
+            true => coverage::choose_sites(&process, probes, &library, None),
             false => Err(coverage::no_probes(pid, &library)),
         };
         let (sites, stage, refusal) = match chosen {
@@ -165,10 +175,12 @@ impl Jvm {
             Err(refusal) => {
                 let create = probes.iter().find(|probe| probe.hook == Some(Hook::CreateVm));
                 let in_libjvm = create.and_then(|probe| probe.specs(&library).ok()).unwrap_or_default();
-                (Sites { in_libjvm, elsewhere: Vec::new() }, Stage::Skipped, Some(refusal))
+                (Sites { in_libjvm, ..Sites::default() }, Stage::Skipped, Some(refusal))
             }
         };
-        let attachment = sites.attach(capture, pid, &library)?;
+        let mut attachment = capture.admit(pid)?;
+        sites.attach(capture, &mut attachment, &library)?;
+        capture.go_live(&attachment)?;
         Ok((Self::new(process, attachment, stage, Exports::of(&library), Some(lifeline)), refusal))
     }
 
@@ -196,10 +208,52 @@ impl Jvm {
         Ok(())
     }
 
-    pub fn warn_of_virtual_threads(&mut self) {
-        if !std::mem::replace(&mut self.has_virtual_threads, true) {
+    /// Tells the kernel where the JVM keeps its threads and frames.
+    fn lay_out(&mut self, capture: &mut Capture, probes: &[Probe]) -> Result<()> {
+        let (pid, wants_stacks) = (self.process.pid, probes.iter().any(|probe| probe.captured_frames > 0));
+        let Names { vm, flags, .. } = self.read_tables()?;
+        let threads = vm.thread_layout(flags);
+        let mut layout =
+            *threads.as_ref().unwrap_or(&Layout { state: Layout::UNSUPPORTED, ..Layout::zeroed() });
+        match threads
+            .and_then(|threads| wants_stacks.then(|| FrameNames::new(vm, flags, threads)).transpose())
+        {
+            Ok(frames) => self.frames = frames.inspect(|frames| layout = frames.layout),
+            Err(error) if wants_stacks => {
+                notice::warn(format_args!("stacks are off for pid {pid}: {error:#}"))
+            }
+            Err(error) => notice::warn(format_args!(
+                "any virtual threads of pid {pid} will be mixed up on their carriers: {error:#}"
+            )),
+        }
+        capture.set_layout(&self.attachment, &layout)
+    }
+
+    /// Held before its first Java code runs.
+    pub fn on_laid_out(&mut self, capture: &mut Capture, probes: &[Probe]) -> Result<()> {
+        self.lay_out(capture, probes)?;
+        if let Some(probe) = coverage::samples_allocations(probes, |_| true) {
+            let library = Library::mapped(&self.process, LIBJVM)?.context("it has unmapped its libjvm.so")?;
+            let (Names { vm, flags, .. }, mut sites) = (self.read_tables()?, Sites::default());
+            sites
+                .add_substitute(probe, Substitute::AllocationSample, &library, (vm, flags))
+                .context("cannot sample allocations")?;
+            sites.attach(capture, &mut self.attachment, &library)?;
+        }
+        Ok(())
+    }
+
+    pub fn on_virtual_thread(&mut self, probes: &[Probe]) {
+        let unmounts_to_wait =
+            self.names.as_ref().is_some_and(|names| names.vm.release().is_ok_and(|release| release >= 24));
+        if !std::mem::replace(&mut self.has_virtual_threads, true)
+            && unmounts_to_wait
+            && probes
+                .iter()
+                .any(|probe| probe.demand.is_some() && probe.name == "hotspot.monitor_contended_entered")
+        {
             notice::warn(format_args!(
-                "pid {} runs virtual threads, which show under their carriers: a call ends as unwound when its thread unmounts, and some of their waits fire no event",
+                "pid {} runs virtual threads, whose waits for monitors fire no monitor_contended_entered, and so have no duration",
                 self.process.pid
             ));
         }

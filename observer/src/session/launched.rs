@@ -65,14 +65,15 @@ impl Launched {
 
         let live = |jvm: &&mut Jvm| jvm.process.pid == pid && jvm.attachment.state().ended.load(SeqCst) == 0;
         let Some(jvm) = resolver.jvms.values_mut().find(live) else { return Ok(()) };
-        let creating = resolver
-            .probes
-            .get(usize::from(hold.header.probe))
-            .is_some_and(|probe| probe.hook == Some(Hook::CreateVm));
-        let prepared = match (creating, jvm.stage) {
-            (true, _) => jvm.on_create(hold.argument),
-            (false, Stage::Starting) => jvm.on_init(&resolver.probes).map(|()| self.traced_jvms += 1),
-            (false, _) => Ok(()),
+        let hook = resolver.probes.get(usize::from(hold.header.probe)).and_then(|probe| probe.hook);
+        let prepared = match (hook, jvm.stage) {
+            (Some(Hook::CreateVm), _) => jvm.on_create(hold.argument),
+            (Some(Hook::InitBegin), Stage::Starting) => {
+                jvm.on_init(&resolver.probes).map(|()| self.traced_jvms += 1)
+            }
+            (Some(Hook::LaidOut), _) => jvm.on_laid_out(capture, &resolver.probes),
+            // At a shutdown, the events before it have now been named.
+            _ => Ok(()),
         };
         if let Err(error) = prepared.with_context(|| format!("cannot prepare pid {pid}")) {
             jvm.stage = Stage::Skipped;
@@ -80,7 +81,9 @@ impl Launched {
             self.skip(&jvm.process, error);
         }
         jvm.pauses.add(hold.header.time_ns, monotonic_ns());
-        self.launch.resume(&jvm.process, jvm.stage == Stage::Starting)
+        let held_again =
+            jvm.stage != Stage::Skipped && matches!(hook, Some(Hook::CreateVm | Hook::InitBegin));
+        self.launch.resume(&jvm.process, held_again)
     }
 
     fn skip(&mut self, process: &Process, why: anyhow::Error) {

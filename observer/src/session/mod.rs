@@ -15,6 +15,7 @@ mod lookahead;
 mod names;
 mod probes;
 mod resolve;
+mod strands;
 mod summary;
 mod thread;
 

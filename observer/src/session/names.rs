@@ -10,11 +10,6 @@ use rustc_hash::FxHashMap;
 use super::clock::monotonic_ns;
 use crate::hotspot::{Flags, ThreadDirectory, Vm};
 
-/// The JDK starts threads so named along with the first virtual thread.
-pub fn serves_virtual_threads(name: &str) -> bool {
-    name.starts_with("VirtualThread-un")
-}
-
 pub struct Names {
     pub vm: Vm,
     pub flags: Flags,
@@ -40,10 +35,6 @@ impl Names {
         Ok(())
     }
 
-    pub fn remembers(&self, wanted: fn(&str) -> bool) -> bool {
-        self.at_attach.values().any(|name| wanted(name))
-    }
-
     pub fn take_remembered(&mut self, inner_tid: u32) -> Option<Rc<str>> {
         self.at_attach.remove(&inner_tid)
     }
@@ -54,6 +45,14 @@ impl Names {
         let found = name(self)
             .or_else(|| (self.listed_at_ns < alive_ns && self.list().is_ok()).then(|| name(self))?);
         found.map(Rc::from)
+    }
+
+    pub fn java_id(&self, inner_tid: u32) -> Option<i64> {
+        self.directory.as_ref()?.java_id(&self.vm, inner_tid)
+    }
+
+    pub fn lock_class(&self, monitor: u64) -> Option<Rc<str>> {
+        self.directory.as_ref()?.lock_class(&self.vm, monitor).ok()
     }
 
     fn list(&mut self) -> anyhow::Result<()> {

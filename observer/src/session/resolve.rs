@@ -85,6 +85,10 @@ impl Resolver {
         match header.kind {
             Header::HOLD => return read(record).map_or(Accepted::Done, Accepted::Hold),
             Header::THREAD => read(record).and_then(|record| self.on_thread(&record)),
+            Header::STACK => self
+                .threads
+                .get_mut(&header.tid)
+                .map(|thread| thread.add_frames(&header, &record[size_of::<Header>()..])),
             _ => self.on_event(&header, &record[size_of::<Header>()..], slots),
         };
         Accepted::Done
@@ -100,14 +104,12 @@ impl Resolver {
             cpu: header.cpu,
             stack_pointer: header.stack_pointer,
         };
+        let probe = self.probes.get(firing.probe.index())?;
         if header.kind == Header::CACHED_METHOD {
+            let method = self.methods.get(header.slot as usize)?.as_ref()?;
             thread.check_name(jvm, &mut self.shaper, header.time_ns);
-            self.shaper.method_event(
-                &mut thread.track,
-                firing,
-                self.methods.get(header.slot as usize)?.as_ref()?,
-                &[],
-            );
+            thread.track.stack = thread.stack(header, probe, jvm, Some(method));
+            self.shaper.method_event(&mut thread.track, firing, method, &[]);
             return Some(());
         }
 
@@ -118,58 +120,76 @@ impl Resolver {
         if header.flags & Header::MORE != 0 {
             return None;
         }
-        let probe = self.probes.get(firing.probe.index())?;
         let slot_version = probe.recipe.decode(&thread.parts, &mut self.values)?;
-        if let Some(Hook::Collection(clue)) = probe.hook {
-            let ended = jvm.collections.observe(Tid(header.tid), clue, &self.values);
-            for (position, fact) in &probe.facts {
-                self.values[*position] =
-                    jvm.collections.fact(ended.as_ref().unwrap_or(&self.foreseen), *fact);
-            }
-        }
-        self.unreadable += u64::from(probe.demand.is_some() && self.values.contains(&Value::Unreadable));
-
-        if let Some(hook) = probe.hook {
-            if jvm.stage == Stage::Starting && matches!(hook, Hook::Names(_)) {
-                jvm.missed_start();
-            }
-            thread.on_hook(hook, &self.values, jvm, &mut self.shaper, header.time_ns);
-        }
         if self.shaper.role(firing.probe) == Role::Other {
-            if probe.demand.is_some() {
-                thread.check_name(jvm, &mut self.shaper, header.time_ns);
-                self.shaper.event(&mut thread.track, &mut jvm.spans, firing, &self.values);
-            }
-            return Some(());
+            return self.on_other_event(header, firing);
         }
 
         let (java_id, method) = self.shaper.method_of(firing.probe, &self.values)?;
+        self.unreadable += u64::from(self.values.contains(&Value::Unreadable));
         thread.set_java_id(java_id);
         thread.check_name(jvm, &mut self.shaper, header.time_ns);
-        if method.carries_virtual_thread() {
-            jvm.warn_of_virtual_threads();
-        }
+        thread.track.stack = thread.stack(header, probe, jvm, Some(&method));
         let method = Rc::new(method);
         if let Some(slot) = slots.get(header.slot as usize) {
-            // With no verdict a hidden method still arrives.
-            if method.shown || !method.carries_virtual_thread() {
-                slot.verdict.store(slot_version + u64::from(method.shown), Relaxed);
-            }
+            slot.verdict.store(slot_version + u64::from(method.shown), Relaxed);
             self.methods[header.slot as usize] = Some(method.clone());
         }
         self.shaper.method_event(&mut thread.track, firing, &method, &self.values);
         Some(())
     }
 
+    /// Its values have been decoded.
+    fn on_other_event(&mut self, header: &Header, firing: Firing) -> Option<()> {
+        let thread = self.threads.get_mut(&header.tid)?;
+        let (jvm, probe) = (self.jvms.get_mut(&thread.instance)?, self.probes.get(firing.probe.index())?);
+        let mut stack = thread.stack(header, probe, jvm, None);
+        match probe.hook {
+            Some(Hook::Collection(clue)) => {
+                let ended = jvm.collections.observe(Tid(header.tid), clue, &self.values, stack.as_ref());
+                if matches!(clue, Clue::Begin | Clue::End) {
+                    let pause = ended.as_ref().unwrap_or(&self.foreseen);
+                    stack = stack.map(|_| jvm.collections.stack(pause));
+                    for (position, fact) in &probe.facts {
+                        self.values[*position] = jvm.collections.fact(pause, *fact);
+                    }
+                }
+            }
+            Some(hook) => {
+                if jvm.stage == Stage::Starting && matches!(hook, Hook::Names(_)) {
+                    jvm.missed_start();
+                }
+                thread.on_hook(hook, &self.values, &mut self.shaper, header.time_ns);
+            }
+            None => {}
+        }
+        probe.demand?;
+        thread.check_name(jvm, &mut self.shaper, header.time_ns);
+        if let Some(Hook::Monitor(id_at)) = probe.hook.filter(|_| jvm.substitutes_monitors) {
+            thread.complete_monitor_event(probe, id_at, &mut self.values, jvm).then_some(())?;
+        }
+        self.unreadable += u64::from(self.values.contains(&Value::Unreadable));
+        thread.track.stack = stack.filter(|_| probe.shown_frames > 0);
+        self.shaper.event(&mut thread.track, &mut jvm.spans, firing, &self.values);
+        Some(())
+    }
+
     fn on_thread(&mut self, record: &ThreadRecord) -> Option<()> {
-        let ThreadRecord { header, instance, inner_tid, uid, gid, gap, kernel_name } = *record;
+        let ThreadRecord { header, instance, inner_tid, uid, gid, virtual_id, gap, kernel_name } = *record;
         let jvm = self.jvms.get_mut(&instance)?;
         let time = self.clock.advance(header.time_ns, &jvm.pauses);
         let kernel_name = String::from_utf8_lossy(kernel_name.split(|byte| *byte == 0).next()?).into();
         if header.flags & Header::THREAD_NEW != 0 {
             let java_name = jvm.names.as_mut().and_then(|names| names.take_remembered(inner_tid));
-            let thread =
-                Thread { pid: jvm.process.pid, tid: Tid(header.tid), uid, gid, java_name, kernel_name };
+            let thread = Thread {
+                pid: jvm.process.pid,
+                tid: Tid(header.tid),
+                uid,
+                gid,
+                virtual_id: None,
+                java_name,
+                kernel_name,
+            };
             let new = LiveThread::new(self.shaper.track(thread), instance, inner_tid);
             // The id's last holder, whose exit fell into a gap.
             if let Some(old) = self.threads.insert(header.tid, new) {
@@ -180,6 +200,10 @@ impl Resolver {
         }
 
         let thread = self.threads.get_mut(&header.tid)?;
+        thread.mount(virtual_id, jvm);
+        if thread.track.thread.virtual_id.is_some() {
+            jvm.on_virtual_thread(&self.probes);
+        }
         if header.flags & Header::THREAD_GAP != 0 {
             // A rename may have been among what was lost.
             thread.doubt_name();
@@ -196,7 +220,7 @@ impl Resolver {
             self.shaper.gap(&mut thread.track, &mut jvm.spans, time, gap);
         }
         if header.flags & Header::THREAD_EXITED != 0 {
-            self.shaper.thread_ended(self.threads.remove(&header.tid)?.track, time);
+            self.shaper.thread_ended(self.threads.remove(&header.tid)?.into_track(jvm), time);
         }
         Some(())
     }

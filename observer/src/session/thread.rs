@@ -1,13 +1,18 @@
-//! One thread of a traced JVM, and keeping its name right.
+//! One thread of a traced JVM: its name, its stack, and the virtual thread on it.
 
 use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use observer_ebpf::record::Header;
+use observer_ebpf::walk::RawFrame;
+
 use super::jvm::Jvm;
-use super::names;
-use super::probes::Hook;
+use super::probes::{Hook, Probe};
 use crate::event::Value;
-use crate::stream::{Shaper, Track};
+use crate::hotspot::{self, Substitute};
+use crate::probe::Read;
+use crate::stack::Stack;
+use crate::stream::{Method, Shaper, Strand, Track};
 
 /// A rename by another thread fires no probe, so an active thread's name is read again this often.
 const RECHECK_NS: u64 = 1_000_000_000;
@@ -19,6 +24,13 @@ pub struct LiveThread {
     pub instance: u32,
     /// The parts so far of an event too large for one record.
     pub parts: Vec<u8>,
+    /// The stack that its next event may claim, and how the walk of it ended.
+    raw_frames: Vec<RawFrame>,
+    walk_outcome: u16,
+    /// Its own frames and waits, while a virtual thread is mounted on it.
+    carrier: Option<Strand>,
+    /// The monitor that it last began to wait for, and that lock's class.
+    contended: Option<(i64, Value)>,
     inner_tid: u32,
     name_due_ns: u64,
     retry_ns: u64,
@@ -28,18 +40,23 @@ pub struct LiveThread {
 
 impl LiveThread {
     pub fn new(track: Track, instance: u32, inner_tid: u32) -> Self {
-        Self { track, instance, parts: Vec::new(), inner_tid, name_due_ns: 0, retry_ns: 0, has_fired: false }
+        Self {
+            track,
+            instance,
+            parts: Vec::new(),
+            raw_frames: Vec::new(),
+            walk_outcome: 0,
+            carrier: None,
+            contended: None,
+            inner_tid,
+            name_due_ns: 0,
+            retry_ns: 0,
+            has_fired: false,
+        }
     }
 
     /// Takes the name that a hook gives, if it gives one.
-    pub fn on_hook(
-        &mut self,
-        hook: Hook,
-        values: &[Value],
-        jvm: &mut Jvm,
-        shaper: &mut Shaper,
-        event_ns: u64,
-    ) {
+    pub fn on_hook(&mut self, hook: Hook, values: &[Value], shaper: &mut Shaper, event_ns: u64) {
         let name = match hook {
             Hook::Names(position) => values[position].text().cloned(),
             Hook::LastName(position) => return self.rename_late(shaper, values[position].text().cloned()),
@@ -49,14 +66,117 @@ impl LiveThread {
                 self.track.java_id = 0;
                 Some("DestroyJavaVM".into())
             }
-            Hook::CreateVm | Hook::ClassUnloaded | Hook::Collection(_) => None,
+            _ => None,
         };
         let Some(name) = name else { return };
-        if names::serves_virtual_threads(&name) {
-            jvm.warn_of_virtual_threads();
-        }
         shaper.rename(&mut self.track, Some(name));
         self.confirm_name(event_ns);
+    }
+
+    pub fn add_frames(&mut self, header: &Header, frames: &[u8]) {
+        if header.flags & Header::CONTINUES == 0 {
+            self.raw_frames.clear();
+        }
+        self.raw_frames
+            .extend(frames.chunks_exact(size_of::<RawFrame>()).map(bytemuck::pod_read_unaligned::<RawFrame>));
+        self.walk_outcome = header.slot;
+    }
+
+    /// Names the stack that came before the event, if one did. `method` is a method event's.
+    pub fn stack(
+        &self,
+        header: &Header,
+        probe: &Probe,
+        jvm: &mut Jvm,
+        method: Option<&Method>,
+    ) -> Option<Rc<Stack>> {
+        (header.flags & Header::AFTER_STACK != 0).then(|| {
+            Rc::new(match (&mut jvm.frames, &jvm.names) {
+                (Some(frames), Some(names)) => {
+                    let entered = method.map(|method| (&*method.class, &*method.name));
+                    frames.name(
+                        &names.vm,
+                        &self.raw_frames,
+                        self.walk_outcome,
+                        probe.captured_frames.into(),
+                        entered,
+                    )
+                }
+                _ => Stack { frames: Vec::new(), end: hotspot::end_of(self.walk_outcome) },
+            })
+        })
+    }
+
+    /// From here on its events are those of this virtual thread, or its own if that is 0.
+    pub fn mount(&mut self, id: u64, jvm: &mut Jvm) {
+        // On JDK 21 under ZGC, two references to the carrier itself can differ.
+        let next = Some(id).filter(|id| *id != 0 && *id as i64 != self.track.java_id && self.may_carry());
+        if next == self.track.thread.virtual_id {
+            return;
+        }
+        let incoming =
+            next.map_or_else(|| self.carrier.take().unwrap_or_default(), |id| jvm.unmounted.take(id));
+        let outgoing = std::mem::replace(&mut self.track.strand, incoming);
+        match std::mem::replace(&mut self.track.thread.virtual_id, next) {
+            Some(id) => jvm.unmounted.keep(id, outgoing),
+            None => self.carrier = Some(outgoing),
+        }
+    }
+
+    /// The JDK's scheduler names its carriers so, and they cannot be renamed by what they carry.
+    fn may_carry(&self) -> bool {
+        self.track.thread.java_name.as_ref().is_none_or(|name| name.starts_with("ForkJoinPool-"))
+    }
+
+    /// For a thread that has ended.
+    pub fn into_track(mut self, jvm: &mut Jvm) -> Track {
+        self.mount(0, jvm);
+        self.track
+    }
+
+    /// Fills in what a monitor probe's substitute leaves out. False for an event that the mark would not have fired.
+    pub fn complete_monitor_event(
+        &mut self,
+        probe: &Probe,
+        id_at: usize,
+        values: &mut [Value],
+        jvm: &Jvm,
+    ) -> bool {
+        let (Value::Int(id), Some(names)) = (&values[id_at], &jvm.names) else { return false };
+        let (id, kind) = (*id, probe.substitute());
+        let waited = self
+            .contended
+            .take_if(|_| kind == Some(Substitute::ContendedEntered))
+            .filter(|(monitor, _)| *monitor == id);
+        // The wait began before the attach, or a virtual thread is leaving to wait unmounted.
+        let unmounts =
+            self.track.thread.virtual_id.is_some() && names.vm.release().is_ok_and(|release| release >= 24);
+        if kind == Some(Substitute::ContendedEntered) && (id == 0 || unmounts) {
+            return false;
+        }
+        for (read, value) in probe.reads.iter().zip(values) {
+            match read {
+                Read::Int { arg: 1 } => {
+                    if self.track.java_id == 0 {
+                        self.track.java_id = names.java_id(self.inner_tid).unwrap_or(0);
+                    }
+                    *value = if self.track.java_id == 0 {
+                        Value::Unreadable
+                    } else {
+                        Value::Int(self.track.java_id)
+                    };
+                }
+                Read::Text { pointer: 3, .. } if value.text().is_some_and(|class| class.is_empty()) => {
+                    let now = || names.lock_class(id as u64).map_or(Value::Unreadable, Value::Text);
+                    *value = waited.clone().map_or_else(now, |(_, class)| class);
+                    if kind == Some(Substitute::ContendedEnter) {
+                        self.contended = Some((id, value.clone()));
+                    }
+                }
+                _ => {}
+            }
+        }
+        true
     }
 
     pub fn set_java_id(&mut self, java_id: i64) {

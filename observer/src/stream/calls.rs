@@ -23,18 +23,13 @@ impl Shaper {
         let Firing { probe, time, cpu, stack_pointer } = firing;
         track.cpu = cpu;
         if !method.shown {
-            if method.carries_virtual_thread() {
-                let mounted_at = track.mounted_at.take().unwrap_or(u32::MAX);
-                self.unwind(track, track.shadow.depth().saturating_sub(mounted_at) as usize, time);
-                track.mounted_at = (self.role(probe) == Role::MethodEntry).then(|| track.shadow.depth());
-            }
             return;
         }
         if self.role(probe) == Role::MethodEntry {
-            let ended = track.shadow.ended_before_entry(method, stack_pointer);
+            let ended = track.strand.shadow.ended_before_entry(method, stack_pointer);
             self.unwind(track, ended, time);
-            let depth = track.shadow.depth();
-            track.shadow.push(Frame::new(method, stack_pointer, time.running_ns));
+            let depth = track.strand.shadow.depth();
+            track.strand.shadow.push(Frame::new(method, stack_pointer, time.running_ns));
             self.emit_method(
                 track,
                 Shown { probe, time, origin: Origin::Fired, depth, duration_ns: None },
@@ -42,15 +37,15 @@ impl Shaper {
                 values,
             );
             if self.method_return.is_none() {
-                track.shadow.pop();
-                track.shadow.forget_finished_call();
+                track.strand.shadow.pop();
+                track.strand.shadow.forget_finished_call();
             }
         } else {
-            let (origin, began_ns) = match track.shadow.match_return(method, stack_pointer) {
+            let (origin, began_ns) = match track.strand.shadow.match_return(method, stack_pointer) {
                 Return::Unmatched => (Origin::Unmatched, None),
                 Return::Closes { above } => {
                     self.unwind(track, above, time);
-                    match track.shadow.pop() {
+                    match track.strand.shadow.pop() {
                         Some(frame) => (Origin::Fired, Some(frame.began_ns)),
                         None => (Origin::EntryLost, None),
                     }
@@ -59,24 +54,29 @@ impl Shaper {
             let duration_ns = began_ns.map(|began| time.running_ns.saturating_sub(began));
             self.emit_method(
                 track,
-                Shown { probe, time, origin, depth: track.shadow.depth(), duration_ns },
+                Shown { probe, time, origin, depth: track.strand.shadow.depth(), duration_ns },
                 method,
                 values,
             );
-            track.shadow.forget_finished_call();
+            track.strand.shadow.forget_finished_call();
         }
     }
 
     /// Supplies returns for the top `frames`.
     pub(super) fn unwind(&mut self, track: &mut Track, frames: usize, time: Time) {
-        for _ in 0..frames.min(track.shadow.depth() as usize) {
-            if let (Some(frame), Some(probe)) = (track.shadow.pop(), self.method_return) {
+        for _ in 0..frames.min(track.strand.shadow.depth() as usize) {
+            if let (Some(frame), Some(probe)) = (track.strand.shadow.pop(), self.method_return) {
                 let duration_ns = Some(time.running_ns.saturating_sub(frame.began_ns));
-                let shown =
-                    Shown { probe, time, origin: Origin::Unwound, depth: track.shadow.depth(), duration_ns };
+                let shown = Shown {
+                    probe,
+                    time,
+                    origin: Origin::Unwound,
+                    depth: track.strand.shadow.depth(),
+                    duration_ns,
+                };
                 self.emit_method(track, shown, &frame.method, &[]);
             }
-            track.shadow.forget_finished_call();
+            track.strand.shadow.forget_finished_call();
         }
     }
 

@@ -15,6 +15,7 @@ use self::shadow::Shadow;
 pub use self::spans::Spans;
 use crate::event::{Event, Flow, Loss, Origin, Pid, ProbeId, Sink, Thread, Time, Value};
 use crate::probe::{Catalog, Plan};
+use crate::stack::Stack;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Method {
@@ -22,13 +23,6 @@ pub struct Method {
     pub name: Rc<str>,
     pub signature: Rc<str>,
     pub shown: bool,
-}
-
-impl Method {
-    /// A virtual thread's frames leave its carrier, with no returns, when this returns.
-    pub fn carries_virtual_thread(&self) -> bool {
-        &*self.class == "jdk/internal/vm/Continuation" && &*self.name == "run"
-    }
 }
 
 /// Where and when a probe fired.
@@ -56,10 +50,27 @@ pub struct Track {
     pub java_id: i64,
     /// Where it last ran.
     cpu: u16,
+    /// That of the virtual thread that is mounted on it, if one is.
+    pub strand: Strand,
+    /// For its next event.
+    pub stack: Option<Rc<Stack>>,
+}
+
+/// The frames and open waits of one Java thread, platform or virtual.
+#[derive(Default)]
+pub struct Strand {
     shadow: Shadow,
-    /// The depth at which a virtual thread was mounted on it, when the frame that did so is hidden.
-    mounted_at: Option<u32>,
     spans: Spans,
+}
+
+impl Strand {
+    pub fn of_virtual_thread() -> Self {
+        Self { shadow: Shadow::moving(), spans: Spans::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.shadow.depth() == 0 && self.spans.is_empty()
+    }
 }
 
 impl Track {
@@ -150,15 +161,7 @@ impl Shaper {
 
     pub fn track(&self, thread: Thread) -> Track {
         let shown = self.filter.shows_thread(thread.name());
-        Track {
-            thread,
-            shown,
-            java_id: 0,
-            cpu: 0,
-            mounted_at: None,
-            shadow: Shadow::default(),
-            spans: Spans::default(),
-        }
+        Track { thread, shown, java_id: 0, cpu: 0, strand: Strand::default(), stack: None }
     }
 
     pub fn rename(&self, track: &mut Track, java_name: Option<Rc<str>>) {
@@ -177,11 +180,11 @@ impl Shaper {
         {
             return;
         }
-        let spans = if rule.span.any_thread { jvm_spans } else { &mut track.spans };
+        let spans = if rule.span.any_thread { jvm_spans } else { &mut track.strand.spans };
         let duration_ns = spans.follow(&rule.span, probe, values, time.running_ns);
         self.emit(
             track,
-            Shown { probe, time, origin: Origin::Fired, depth: track.shadow.depth(), duration_ns },
+            Shown { probe, time, origin: Origin::Fired, depth: track.strand.shadow.depth(), duration_ns },
             values,
         );
     }
@@ -190,7 +193,8 @@ impl Shaper {
         if !track.shown {
             self.totals.lost_unselected += gap.events;
         } else if gap.events > 0 {
-            let (depth, in_call_ns) = (track.shadow.depth(), track.shadow.in_call_ns(time.running_ns));
+            let (depth, in_call_ns) =
+                (track.strand.shadow.depth(), track.strand.shadow.in_call_ns(time.running_ns));
             self.report(Loss {
                 time,
                 pid: track.thread.pid,
@@ -201,14 +205,14 @@ impl Shaper {
             });
         }
         // An end in the gap would leave its beginning to pair with a later one.
-        track.spans.clear();
+        track.strand.spans.clear();
         // Only threads that run no Java code begin these.
         if track.java_id == 0 {
             jvm_spans.clear();
         }
         if self.method_return.is_some() {
             self.unwind(track, gap.frames_closed as usize, time);
-            track.shadow.push_unseen(gap.frames_opened, time.running_ns);
+            track.strand.shadow.push_unseen(gap.frames_opened, time.running_ns);
         }
     }
 
@@ -218,7 +222,7 @@ impl Shaper {
     }
 
     pub fn thread_ended(&mut self, mut track: Track, time: Time) {
-        let open = track.shadow.depth() as usize;
+        let open = track.strand.shadow.depth() as usize;
         self.unwind(&mut track, open, time);
         self.sink.thread_ended(&track.thread);
     }
@@ -240,11 +244,12 @@ impl Shaper {
             Origin::Unwound => &mut self.totals.unwound,
             Origin::Unmatched => &mut self.totals.unmatched,
         } += 1;
-        let in_call_ns = track.shadow.in_call_ns(time.running_ns);
+        let in_call_ns = track.strand.shadow.in_call_ns(time.running_ns);
         let event = Event {
             time,
             thread: &track.thread,
             cpu: track.cpu,
+            stack: track.stack.as_deref().filter(|_| origin != Origin::Unwound),
             probe,
             values,
             origin,

@@ -72,9 +72,15 @@ pub struct Shadow {
     depth: u32,
     call_began_ns: Option<u64>,
     last_was_entry: bool,
+    /// A virtual thread's frames move between stacks, so their stack pointers say nothing.
+    moves: bool,
 }
 
 impl Shadow {
+    pub fn moving() -> Self {
+        Self { moves: true, ..Self::default() }
+    }
+
     pub fn depth(&self) -> u32 {
         self.depth
     }
@@ -137,6 +143,9 @@ impl Shadow {
 
     /// How many of the top frames must have ended, given this entry.
     pub fn ended_before_entry(&self, method: &Rc<Method>, stack_pointer: u32) -> usize {
+        if self.moves {
+            return 0;
+        }
         let passed = |frame: &&Frame| match frame.below(stack_pointer) {
             ..0 => frame.inlined || frame.doubted,
             0 => frame.doubted,
@@ -160,6 +169,7 @@ impl Shadow {
         let Some(top) = self.frames.last() else {
             return if unseen_on_top { Return::Closes { above: 0 } } else { Return::Unmatched };
         };
+        let stack_pointer = if self.moves { top.stack_pointer } else { stack_pointer };
         let well_below_top = top.below(stack_pointer) >= SMALLEST_INTERPRETED_FRAME;
         if unseen_on_top && (!top.is(method) || top.below(stack_pointer) > 16) {
             return Return::Closes { above: 0 };
@@ -177,7 +187,7 @@ impl Shadow {
         let mut namesakes = self.frames.iter().enumerate().rev().filter(|(_, frame)| frame.is(method));
         let Some(mut best) = namesakes.next() else { return Return::Unmatched };
         let distance = |frame: &Frame| frame.below(stack_pointer).unsigned_abs();
-        while (best.1.inlined || best.1.doubted) && best.1.below(stack_pointer) < 0 {
+        while !self.moves && (best.1.inlined || best.1.doubted) && best.1.below(stack_pointer) < 0 {
             // Copies in one machine frame are equally far, and only the innermost can be returning.
             match namesakes.find(|(_, frame)| frame.stack_pointer != best.1.stack_pointer) {
                 Some(outer) if distance(outer.1) < distance(best.1) => best = outer,

@@ -67,6 +67,10 @@ impl Spans {
         self.0.remove(latest).map(|open| now_ns.saturating_sub(open.began_ns))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn clear(&mut self) {
         self.0.clear();
     }

@@ -2,6 +2,7 @@
 //!
 //! The file is read and never mapped, so cutting it short cannot crash jvmscope.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
@@ -13,6 +14,7 @@ use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader, NoteIterator};
+use observer_ebpf::spec::Operand;
 use procfs::process::{MMapPath, MemoryMap};
 use rustc_hash::FxHashMap;
 
@@ -21,6 +23,7 @@ use crate::probe::Mark;
 
 pub const LIBJVM: &str = "libjvm.so";
 const MAX_SECTION_BYTES: u64 = 256 << 20;
+const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 const MAX_SITES: usize = 1 << 16;
 const NT_STAPSDT: u32 = 3;
 
@@ -32,9 +35,21 @@ pub struct Site {
     pub file_offset: u64,
     /// 0 for none.
     pub semaphore_offset: u64,
-    /// The note's operands. A function's entry has the calling convention's.
-    pub arguments: Option<String>,
+    pub arguments: Arguments,
 }
+
+#[derive(Clone, Debug)]
+pub enum Arguments {
+    /// A note's operands.
+    Noted(String),
+    /// The calling convention's, at a function's entry.
+    OfFunction,
+    /// Each of `values` may use the results of `prelude`.
+    Computed { prelude: Vec<Operand>, values: Vec<Operand> },
+}
+
+/// A section's linked address and its bytes.
+type Contents = (u64, Vec<u8>);
 
 pub struct Library {
     pub file: File,
@@ -46,6 +61,9 @@ pub struct Library {
     segments: Vec<ProgramHeader64<LE>>,
     /// Each table's symbols and names, the small dynamic one first.
     symbol_tables: Vec<(Vec<u8>, Vec<u8>)>,
+    /// `.eh_frame_hdr` and `.eh_frame`, read only when a stack is wanted.
+    unwind_headers: Option<[SectionHeader64<LE>; 2]>,
+    unwind_sections: OnceCell<Option<[Contents; 2]>>,
 }
 
 impl Library {
@@ -95,15 +113,7 @@ impl Library {
         let bias = load_address.wrapping_sub(first.p_vaddr.get(LE)).wrapping_add(first.p_offset.get(LE));
 
         let sections = header.sections(LE, &cache)?;
-        let contents = |section: &SectionHeader64<LE>| -> Result<Vec<u8>> {
-            ensure!(
-                section.sh_size.get(LE) <= MAX_SECTION_BYTES,
-                "a section is over {MAX_SECTION_BYTES} bytes"
-            );
-            let mut bytes = vec![0; section.sh_size.get(LE) as usize];
-            file.read_exact_at(&mut bytes, section.sh_offset.get(LE))?;
-            Ok(bytes)
-        };
+        let contents = |section: &SectionHeader64<LE>| read_section(&file, section);
         let mut symbol_tables = Vec::new();
         for kind in [elf::SHT_DYNSYM, elf::SHT_SYMTAB] {
             if let Some(table) = sections.iter().find(|section| section.sh_type.get(LE) == kind) {
@@ -115,8 +125,19 @@ impl Library {
         let notes = named(b".note.stapsdt").map(contents).transpose()?.unwrap_or_default();
         let base = named(b".stapsdt.base").map(|section| section.sh_addr.get(LE));
 
-        let mut library =
-            Self { file, path: path.into(), bias, marks: FxHashMap::default(), segments, symbol_tables };
+        let unwind_headers =
+            named(b".eh_frame_hdr").zip(named(b".eh_frame")).map(|(index, frames)| [*index, *frames]);
+        let (marks, unwind_sections) = Default::default();
+        let mut library = Self {
+            file,
+            path: path.into(),
+            bias,
+            marks,
+            segments,
+            symbol_tables,
+            unwind_headers,
+            unwind_sections,
+        };
         library.read_notes(&notes, base).context("its USDT notes are damaged")?;
         Ok(library)
     }
@@ -137,7 +158,7 @@ impl Library {
             let (provider, name, arguments) = (next()?, next()?, next()?);
             // The linker leaves the notes of functions that it discarded, with no address in the code.
             let Some(mut site) = self.site(address.wrapping_add(moved)) else { continue };
-            site.arguments = Some(arguments.into_owned());
+            site.arguments = Arguments::Noted(arguments.into_owned());
             if semaphore != 0 {
                 let offset = self.file_offset(semaphore.wrapping_add(moved), elf::PF_W);
                 site.semaphore_offset = offset.context("a semaphore is outside the data")?;
@@ -154,11 +175,11 @@ impl Library {
         })
     }
 
-    fn site(&self, address: u64) -> Option<Site> {
+    pub(super) fn site(&self, address: u64) -> Option<Site> {
         let file_offset = self
             .file_offset(address, elf::PF_X)
             .filter(|offset| *offset >= size_of::<FileHeader64<LE>>() as u64)?;
-        Some(Site { address, file_offset, semaphore_offset: 0, arguments: None })
+        Some(Site { address, file_offset, semaphore_offset: 0, arguments: Arguments::OfFunction })
     }
 
     pub fn function(&self, name: &str) -> Option<Site> {
@@ -167,16 +188,32 @@ impl Library {
 
     /// The linked address of a symbol that the library defines.
     pub fn symbol(&self, name: &str) -> Option<u64> {
+        self.find_symbol(name).map(|symbol| symbol.st_value.get(LE))
+    }
+
+    pub(super) fn function_code(&self, name: &str) -> Option<Contents> {
+        let symbol = self.find_symbol(name).filter(|symbol| symbol.st_size.get(LE) <= MAX_FUNCTION_BYTES)?;
+        let (site, mut code) =
+            (self.site(symbol.st_value.get(LE))?, vec![0; symbol.st_size.get(LE) as usize]);
+        self.file.read_exact_at(&mut code, site.file_offset).ok().map(|()| (site.address, code))
+    }
+
+    pub(super) fn unwind_sections(&self) -> Option<&[Contents; 2]> {
+        let read = |section: &SectionHeader64<LE>| {
+            Some((section.sh_addr.get(LE), read_section(&self.file, section).ok()?))
+        };
+        let both =
+            || self.unwind_headers.as_ref().and_then(|[index, frames]| Some([read(index)?, read(frames)?]));
+        self.unwind_sections.get_or_init(both).as_ref()
+    }
+
+    fn find_symbol(&self, name: &str) -> Option<&Sym64<LE>> {
         let wanted = [name.as_bytes(), b"\0"].concat();
         self.symbol_tables.iter().find_map(|(symbols, names)| {
             let starts: Vec<_> = memchr::memmem::find_iter(names, &wanted).take(64).collect();
             let symbols: &[Sym64<LE>] = object::pod::slice_from_all_bytes(symbols).ok()?;
             let defined = |symbol: &&Sym64<LE>| symbol.st_shndx.get(LE) != elf::SHN_UNDEF;
-            let symbol = symbols
-                .iter()
-                .filter(defined)
-                .find(|symbol| starts.contains(&(symbol.st_name.get(LE) as usize)))?;
-            Some(symbol.st_value.get(LE))
+            symbols.iter().filter(defined).find(|symbol| starts.contains(&(symbol.st_name.get(LE) as usize)))
         })
     }
 
@@ -188,6 +225,13 @@ impl Library {
     pub fn has_hotspot_marks(&self) -> bool {
         self.marks.keys().any(|mark| mark.provider == "hotspot")
     }
+}
+
+fn read_section(file: &File, section: &SectionHeader64<LE>) -> Result<Vec<u8>> {
+    ensure!(section.sh_size.get(LE) <= MAX_SECTION_BYTES, "a section is over {MAX_SECTION_BYTES} bytes");
+    let mut bytes = vec![0; section.sh_size.get(LE) as usize];
+    file.read_exact_at(&mut bytes, section.sh_offset.get(LE))?;
+    Ok(bytes)
 }
 
 /// `map_files` is always the right file, but needs CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE. Without

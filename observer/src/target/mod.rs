@@ -1,5 +1,6 @@
 //! Finds, launches and follows processes. Nothing that a target controls is trusted.
 
+mod code;
 mod guard;
 mod invoker;
 mod launch;
@@ -10,6 +11,6 @@ mod tree;
 pub use guard::Lifeline;
 pub use invoker::Invoker;
 pub use launch::{Launch, LaunchControl, ignored_signals};
-pub use library::{LIBJVM, Library, Site};
+pub use library::{Arguments, LIBJVM, Library, Site};
 pub use process::{Process, descriptor_info};
 pub use tree::Tree;

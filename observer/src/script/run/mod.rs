@@ -66,6 +66,7 @@ impl Evaluator {
                 gid: nix::unistd::getgid().into(),
                 pid: Pid(pid),
                 tid: Tid(pid),
+                virtual_id: None,
                 java_name: None,
                 kernel_name: "jvmscope".into(),
             },

@@ -32,6 +32,7 @@ fn thread(tid: u32, name: &str) -> Thread {
         tid: Tid(tid),
         uid: 1000,
         gid: 1000,
+        virtual_id: None,
         java_name: Some("the Java name".into()),
         kernel_name: name.into(),
     }
@@ -86,6 +87,7 @@ impl Run {
         let (thread, time, origin) = (&self.thread, self.time, self.origin);
         let event = Event {
             cpu: 1,
+            stack: None,
             time,
             thread,
             probe,

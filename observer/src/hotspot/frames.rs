@@ -1,0 +1,163 @@
+//! Names the kernel's raw frames.
+//!
+//! Naming comes a little after the walk, and code can be freed meanwhile. So each frame is checked against
+//! its cookie after it has been read, and one that fails is shown as unknown.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use observer_ebpf::walk::{self, Layout, RawFrame, outcome};
+use rustc_hash::FxHashMap;
+
+use super::compiled::Code;
+use super::memory::{Address, Memory};
+use super::methods::Method;
+use super::{Flags, Vm};
+use crate::stack::{End, Frame, FrameKind, JavaFrame, Stack};
+
+/// A full cache starts again, so it holds a few megabytes at most.
+const MAX_CACHED: usize = 1 << 15;
+const REPLACED: &str = "its code was freed before it could be named";
+const GONE: &str = "the JVM exited before it could be named";
+const INLINING_UNKNOWN: &str = "any calls inlined into the next frame are not recorded at this probe";
+
+/// What one raw frame stands for.
+enum Named {
+    /// Innermost first, without hidden methods. `exact` is false if inlined frames may be missing.
+    Java {
+        frames: Vec<Rc<JavaFrame>>,
+        exact: bool,
+    },
+    Stub {
+        of_continuations: bool,
+    },
+    /// What is beyond it belongs to a virtual thread's carrier.
+    ContinuationBase,
+}
+
+pub struct FrameNames {
+    pub layout: Layout,
+    inlines: bool,
+    cache: FxHashMap<RawFrame, Rc<Named>>,
+}
+
+impl walk::Memory for Vm {
+    fn read(&self, into: &mut [u8], address: u64) -> bool {
+        self.memory.read_into(Address(address), into).is_ok()
+    }
+
+    fn fingerprint(&self, layout: &Layout, _: u64, const_method: u64) -> u32 {
+        walk::fingerprint(self, layout, const_method)
+    }
+}
+
+impl FrameNames {
+    pub fn new(vm: &Vm, flags: &Flags, threads: Layout) -> Result<Self> {
+        vm.check_code_tables()?;
+        Ok(Self {
+            layout: vm.stack_layout(threads)?,
+            inlines: flags.is_on(vm, "Inline"),
+            cache: FxHashMap::default(),
+        })
+    }
+
+    /// `ending` is the walk's outcome. `entered` is the class and method of a method probe, which are the top frame's.
+    pub fn name(
+        &mut self,
+        vm: &Vm,
+        raw: &[RawFrame],
+        ending: u16,
+        depth: usize,
+        entered: Option<(&str, &str)>,
+    ) -> Stack {
+        let mut stack = Stack { frames: Vec::with_capacity(raw.len()), end: end_of(ending) };
+        for frame in raw {
+            let (named, pc) = (self.lookup(vm, frame), frame.pc);
+            match named.as_deref() {
+                Ok(Named::Java { frames, exact }) => {
+                    let is_top = |frame: &Rc<JavaFrame>| {
+                        stack.frames.is_empty() && entered == Some((&frame.class, &frame.method))
+                    };
+                    if !exact && !frames.first().is_some_and(is_top) {
+                        stack.frames.push(Frame::Unknown { reason: INLINING_UNKNOWN, pc });
+                    }
+                    stack.frames.extend(frames.iter().map(|frame| Frame::Java { frame: frame.clone(), pc }));
+                }
+                Ok(Named::Stub { of_continuations: true }) if ending == outcome::UNSIZED_STUB => {
+                    stack.end = End::Frozen
+                }
+                Ok(Named::Stub { .. }) => {}
+                Ok(Named::ContinuationBase) => {
+                    stack.end = End::Continuation;
+                    break;
+                }
+                Err(reason) => stack.frames.push(Frame::Unknown { reason, pc }),
+            }
+            if stack.frames.len() > depth {
+                stack.frames.truncate(depth);
+                stack.end = End::Cut;
+                break;
+            }
+        }
+        stack
+    }
+
+    fn lookup(&mut self, vm: &Vm, frame: &RawFrame) -> Result<Rc<Named>, &'static str> {
+        let interpreted = self.layout.is_interpreter(frame.pc);
+        // Where in the interpreter a frame is says nothing about it.
+        let key = RawFrame { pc: if interpreted { 0 } else { frame.pc }, ..*frame };
+        if let Some(known) = self.cache.get(&key) {
+            return Ok(known.clone());
+        }
+        let named = if interpreted { self.interpreted(vm, frame) } else { self.compiled(vm, frame) };
+        let named = Rc::new(named.ok().flatten().ok_or_else(|| if vm.has_heap() { REPLACED } else { GONE })?);
+        if self.cache.len() == MAX_CACHED {
+            self.cache.clear();
+        }
+        self.cache.insert(key, named.clone());
+        Ok(named)
+    }
+
+    fn interpreted(&self, vm: &Vm, frame: &RawFrame) -> Result<Option<Named>> {
+        let method = Method::read(vm, Address(frame.address))?;
+        let unchanged = walk::fingerprint(vm, &self.layout, method.const_method.0) == frame.identity;
+        let shown =
+            (!method.is_hidden).then(|| method.frame(method.index_at(frame.detail), FrameKind::Interpreted));
+        Ok(unchanged.then(|| Named::Java { frames: shown.into_iter().map(Rc::new).collect(), exact: true }))
+    }
+
+    fn compiled(&self, vm: &Vm, frame: &RawFrame) -> Result<Option<Named>> {
+        let code = vm.code_at(frame)?;
+        let (scopes, recorded) = match &code {
+            Code::Java(scopes) => (scopes.clone(), true),
+            Code::Unrecorded(method) => (vec![(*method, None)], false),
+            Code::Stub(name) => {
+                let named = Named::Stub { of_continuations: name.to_lowercase().contains("continuation") };
+                return Ok(vm.still_holds(frame, &code)?.then_some(named));
+            }
+        };
+        let (mut frames, mut exact) = (Vec::new(), recorded || !self.inlines);
+        for (position, (method, index)) in scopes.iter().enumerate() {
+            let method = Method::read(vm, *method)?;
+            if (&*method.class, &*method.name) == ("jdk/internal/vm/Continuation", "enterSpecial") {
+                return Ok(Some(Named::ContinuationBase));
+            }
+            exact |= method.is_native;
+            let kind = if position + 1 == scopes.len() { FrameKind::Compiled } else { FrameKind::Inlined };
+            frames.extend((!method.is_hidden).then(|| Rc::new(method.frame(*index, kind))));
+        }
+        Ok(vm.still_holds(frame, &code)?.then_some(Named::Java { frames, exact }))
+    }
+}
+
+pub fn end_of(outcome: u16) -> End {
+    End::Broken(match outcome {
+        outcome::COMPLETE | outcome::NOT_A_JAVA_THREAD => return End::Complete,
+        outcome::TOO_DEEP => return End::Cut,
+        outcome::NO_ANCHOR => "the thread is in Java code, and has not recorded where",
+        outcome::OUTSIDE_CODE => "the next frame is not in the JVM's code",
+        outcome::UNSIZED_STUB => "the next frame is a stub of the VM's, whose size is not recorded",
+        outcome::UNSUPPORTED => "stacks are off for this JVM",
+        _ => "the next frame could not be read",
+    })
+}

@@ -1,0 +1,125 @@
+//! What the kernel's stack walker must know of one JVM, all of it from the VM's exported tables.
+
+use anyhow::{Context, Result, ensure};
+use bytemuck::Zeroable;
+use observer_ebpf::walk::{BLOB_BYTES, CodeHeap, Layout, MAX_CODE_HEAPS};
+
+use super::heap::well_known_class;
+use super::memory::{Address, Memory};
+use super::{Flags, Vm, fields};
+
+impl Vm {
+    /// What finding a thread, and the virtual thread on it, takes. Stacks are off in it.
+    pub fn thread_layout(&self, flags: &Flags) -> Result<Layout> {
+        let offset = |names: &[&str]| self.offset(names).map(|offset| offset as u32);
+        let mut layout = Layout {
+            state: Layout::UNSUPPORTED,
+            threads: self.offset(&["Threads::_thread_list", "ThreadsSMRSupport::_java_thread_list"])?,
+            thread_os: offset(&["Thread::_osthread", "JavaThread::_osthread"])?,
+            os_thread_id: offset(&["OSThread::_thread_id"])?,
+            thread_stack_base: offset(&["JavaThread::_stack_base"])?,
+            ..Layout::zeroed()
+        };
+        if self.has("Threads::_thread_list") {
+            layout.thread_next = offset(&["JavaThread::_next"])?;
+        } else {
+            (layout.list_length, layout.list_array) =
+                (offset(&["ThreadsList::_length"])?, offset(&["ThreadsList::_threads"])?);
+        }
+        if let (Ok(id), Ok(flag)) =
+            (offset(&["JavaThread::_monitor_owner_id"]), offset(&["JavaThread::_cont_entry"]))
+        {
+            (layout.mounted, layout.mounted_flag) = (id, flag);
+        } else if let Ok(handle) = offset(&["JavaThread::_vthread"]) {
+            let id = fields::instance_offset(self, well_known_class(self, "Thread")?, "tid")?;
+            layout.thread_object_id = id.context("Thread has no field `tid`")? as u32;
+            (layout.mounted, layout.carrier_handle) = (handle, offset(&["JavaThread::_threadObj"])?);
+            layout.coloured =
+                (flags.is_on(self, "UseZGC") && flags.get(self, "ZGenerational") != Some(false)).into();
+        }
+        Ok(layout)
+    }
+
+    /// Adds what a walk takes. The interpreter must have been generated. An error names what this JDK lacks.
+    pub fn stack_layout(&self, threads: Layout) -> Result<Layout> {
+        ensure!(cfg!(target_arch = "x86_64"), "stacks are walked on x86-64 only");
+        let offset = |names: &[&str]| self.offset(names).map(|offset| offset as u32);
+        let anchor = ["sp", "pc", "fp"]
+            .map(|register| offset(&[&format!("JavaFrameAnchor::_last_Java_{register}")]).ok());
+        ensure!(anchor == [0, 8, 16].map(Some), "this JDK's JavaFrameAnchor is not sp, pc and fp");
+
+        let code: Address = self.static_value(&["AbstractInterpreter::_code"])?;
+        let interpreter: u64 = self.field(code, "StubQueue::_stub_buffer")?;
+        let deopt_is_relative = !self.has("CompiledMethod::_deopt_handler_begin");
+        let mut layout = Layout {
+            state: Layout::READY,
+            interpreter: [
+                interpreter,
+                interpreter.wrapping_add(self.integer(code, &["StubQueue::_buffer_limit"])?),
+            ],
+            call_stub_return: self.static_value(&["StubRoutines::_call_stub_return_address"])?,
+            block_header: self.size("HeapBlock")? as u32,
+            blob_name: offset(&["CodeBlob::_name"])?,
+            blob_frame_words: offset(&["CodeBlob::_frame_size"])?,
+            compile_id: offset(&["nmethod::_compile_id"])?,
+            deopt_handlers: [
+                offset(&[
+                    "CompiledMethod::_deopt_handler_begin",
+                    "nmethod::_deoptimize_offset",
+                    "nmethod::_deopt_handler_offset",
+                ])?,
+                offset(&[
+                    "CompiledMethod::_deopt_mh_handler_begin",
+                    "nmethod::_deoptimize_mh_offset",
+                    "nmethod::_deopt_mh_handler_offset",
+                ])?,
+            ],
+            deopt_is_relative: deopt_is_relative.into(),
+            original_pc: offset(&["nmethod::_orig_pc_offset"])?,
+            const_method: offset(&["Method::_constMethod"])?,
+            constants: offset(&["ConstMethod::_constants"])?,
+            name_index: offset(&["ConstMethod::_name_index"])?,
+            signature_index: offset(&["ConstMethod::_signature_index"])?,
+            pool_holder: offset(&["ConstantPool::_pool_holder"])?,
+            pool_size: self.size("ConstantPool")? as u32,
+            class_name: offset(&["Klass::_name"])?,
+            symbol_length: offset(&["Symbol::_length"])?,
+            symbol_body: offset(&["Symbol::_body"])?,
+            // JDK 9 added a word, the class's mirror, above it.
+            bytecode_word: (self.release()? < 9).into(),
+            wrapper_anchor: offset(&["JavaCallWrapper::_anchor"])?,
+            thread_anchor: offset(&["JavaThread::_anchor"])?,
+            thread_state: offset(&["JavaThread::_thread_state"])?,
+            ..threads
+        };
+        let in_blob = [layout.blob_name, layout.blob_frame_words, layout.compile_id, layout.original_pc];
+        layout.blob_bytes =
+            in_blob.into_iter().chain(layout.deopt_handlers).max().unwrap_or(0).saturating_add(8);
+        ensure!(
+            (layout.blob_bytes as usize) < BLOB_BYTES,
+            "this JDK's nmethod is larger than {BLOB_BYTES} bytes"
+        );
+
+        for (place, heap) in layout.heaps.iter_mut().zip(self.code_heaps()?) {
+            let space = |space: &str, bound: &str| self.field(heap.plus(self.offset(&[space])?), bound);
+            *place = CodeHeap {
+                low: space("CodeHeap::_memory", "VirtualSpace::_low_boundary")?,
+                high: space("CodeHeap::_memory", "VirtualSpace::_high_boundary")?,
+                segment_map: space("CodeHeap::_segmap", "VirtualSpace::_low")?,
+            };
+            layout.log2_segment = self.field(heap, "CodeHeap::_log2_segment_size")?;
+        }
+        Ok(layout)
+    }
+
+    fn code_heaps(&self) -> Result<Vec<Address>> {
+        if let Ok(only) = self.static_value(&["CodeCache::_heap"]) {
+            return Ok(vec![only]);
+        }
+        let list: Address = self.static_value(&["CodeCache::_heaps"])?;
+        let count = self.integer(list, &["GrowableArrayBase::_len", "GenericGrowableArray::_len"])?;
+        ensure!(count <= MAX_CODE_HEAPS as u64, "this JVM has more than {MAX_CODE_HEAPS} code heaps");
+        let heaps: Address = self.field(list, "GrowableArray<int>::_data")?;
+        (0..count).map(|index| self.memory.read(heaps.element(index, 8))).collect()
+    }
+}

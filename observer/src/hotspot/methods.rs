@@ -1,0 +1,126 @@
+//! A `Method`'s names and line numbers.
+
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+use observer_ebpf::record::MAX_TEXT_BYTES;
+
+use super::Vm;
+use super::memory::{Address, Memory};
+use super::numbers::Numbers;
+use crate::stack::{FrameKind, JavaFrame};
+
+const ACC_NATIVE: u64 = 0x100;
+const HAS_LINE_NUMBERS: u64 = 1;
+const MAX_LINE_TABLE_BYTES: u64 = 1 << 19;
+const FLAGS: [&str; 2] = ["ConstMethod::_flags._flags", "ConstMethod::_flags"];
+
+pub struct Method {
+    pub class: Rc<str>,
+    pub name: Rc<str>,
+    signature: Rc<str>,
+    file: Option<Rc<str>>,
+    pub is_native: bool,
+    /// `Throwable` leaves it out.
+    pub is_hidden: bool,
+    pub const_method: Address,
+    /// Where its bytecodes are, from its `ConstMethod`.
+    code: std::ops::Range<u64>,
+    /// Each line's first bytecode index, and its number.
+    lines: Vec<(u32, u32)>,
+}
+
+impl Method {
+    pub fn read(vm: &Vm, method: Address) -> Result<Self> {
+        let const_method: Address = vm.field(method, "Method::_constMethod")?;
+        let pool: Address = vm.field(const_method, "ConstMethod::_constants")?;
+        let class: Address = vm.field(pool, "ConstantPool::_pool_holder")?;
+        let constant =
+            |index: u64| vm.symbol(vm.memory.read(pool.plus(vm.size("ConstantPool")?).element(index, 8))?);
+        let file = vm.integer(pool, &["ConstantPool::_source_file_name_index"]);
+        let file = file.or_else(|_| vm.integer(class, &["InstanceKlass::_source_file_name_index"]))?;
+        let flags = vm.integer(const_method, &FLAGS)?;
+        let header = vm.size("ConstMethod")?;
+        let code = header..header + vm.integer(const_method, &["ConstMethod::_code_size"])?;
+        let mut lines = Vec::new();
+        if flags & HAS_LINE_NUMBERS != 0 {
+            let after_code =
+                (8 * vm.integer(const_method, &["ConstMethod::_constMethod_size"])?).saturating_sub(code.end);
+            let table = vm
+                .memory
+                .bytes(const_method.plus(code.end), after_code.min(MAX_LINE_TABLE_BYTES) as usize)?;
+            ensure!(
+                parse_lines(Numbers::new(&table, vm.release()?), &mut lines).is_some(),
+                "a line table is cut short"
+            );
+        }
+        Ok(Self {
+            class: vm.symbol(vm.field(class, "Klass::_name")?)?,
+            name: constant(vm.integer(const_method, &["ConstMethod::_name_index"])?)?,
+            signature: constant(vm.integer(const_method, &["ConstMethod::_signature_index"])?)?,
+            file: (file != 0).then(|| constant(file)).transpose()?,
+            is_native: u64::from(vm.field::<u16>(method, "Method::_access_flags")?) & ACC_NATIVE != 0,
+            is_hidden: is_hidden(vm, method, flags)?,
+            const_method,
+            code,
+            lines,
+        })
+    }
+
+    /// The bytecode index at this distance from the `ConstMethod`, if that is within the code.
+    pub fn index_at(&self, distance: u32) -> Option<u32> {
+        self.code.contains(&distance.into()).then(|| distance - self.code.start as u32)
+    }
+
+    pub fn frame(&self, bytecode_index: Option<u32>, kind: FrameKind) -> JavaFrame {
+        let line = bytecode_index.and_then(|index| {
+            let exact = self.lines.iter().find(|(start, _)| *start == index);
+            exact.or_else(|| {
+                self.lines.iter().filter(|(start, _)| *start < index).max_by_key(|(start, _)| *start)
+            })
+        });
+        JavaFrame {
+            class: self.class.clone(),
+            method: self.name.clone(),
+            signature: self.signature.clone(),
+            file: self.file.clone(),
+            line: line.map(|(_, line)| *line),
+            kind: if self.is_native { FrameKind::Native } else { kind },
+        }
+    }
+}
+
+/// The bit has moved twice, and only JDK 9 to 20 export its value.
+fn is_hidden(vm: &Vm, method: Address, const_flags: u64) -> Result<bool> {
+    Ok(if vm.has(FLAGS[0]) {
+        const_flags & 1 << 12 != 0
+    } else if vm.has("Method::_flags") {
+        vm.integer(method, &["Method::_flags"])? & 1 << 3 != 0
+    } else {
+        // A bit field follows the intrinsic's id.
+        vm.field::<[u8; 2]>(method, "Method::_intrinsic_id")?[1] & 1 << 3 != 0
+    })
+}
+
+/// A byte holds five bits of step in bytecodes and three in lines. 255 escapes to two numbers, and 0 ends it.
+fn parse_lines(mut table: Numbers<'_>, lines: &mut Vec<(u32, u32)>) -> Option<()> {
+    let (mut index, mut line) = (0u32, 0u32);
+    loop {
+        let steps = match table.byte()? {
+            0 => return Some(()),
+            255 => (table.signed()?, table.signed()?),
+            packed => (i32::from(packed >> 3), i32::from(packed & 7)),
+        };
+        (index, line) = (index.wrapping_add_signed(steps.0), line.wrapping_add_signed(steps.1));
+        lines.push((index, line));
+    }
+}
+
+impl Vm {
+    pub(super) fn symbol(&self, symbol: Address) -> Result<Rc<str>> {
+        let length = usize::from(self.field::<u16>(symbol, "Symbol::_length")?);
+        let bytes =
+            self.memory.bytes(symbol.plus(self.offset(&["Symbol::_body"])?), length.min(MAX_TEXT_BYTES))?;
+        Ok(crate::event::decode_name(&bytes, Some(length)))
+    }
+}
