@@ -8,6 +8,10 @@ use crate::walk::SiteFrame;
 pub const MAX_OPERANDS: usize = 16;
 pub const MAX_TEXTS: usize = 8;
 pub const MAX_SPECS: usize = 1 << 13;
+pub const MAX_SYSCALLS: u32 = 1024;
+pub const TRACEPOINT_ARGUMENTS: usize = 12;
+/// The loader replaces this constant by a spec's id. Raw tracepoints have no attach cookie before Linux 6.10.
+pub const PATCHED_SPEC: i32 = 0x5bec_1d00;
 /// The register number that always reads 0.
 pub const ZERO_REGISTER: u8 = 63;
 /// The register number of the first operand's value, so that later operands can build on earlier ones.
@@ -17,6 +21,8 @@ pub const X86_64_REGISTERS: u32 = 20;
 pub const ARM64_REGISTERS: u32 = 33;
 /// rdi, rsi, rdx and rcx.
 pub const X86_64_ARGUMENTS: [u8; 4] = [14, 13, 12, 11];
+/// Where `pt_regs` keeps a system call's number.
+pub const X86_64_ORIGINAL_RAX: u64 = 15;
 pub const X86_64_R13: u8 = 2;
 pub const X86_64_RBP: u8 = 4;
 /// A site may compute this many values before its operands, into the registers from [`ARM64_REGISTERS`] on.

@@ -1,12 +1,11 @@
-//! The uprobe behind every site. Each firing is sent, hidden by a filter, or counted as lost.
+//! The uprobe behind every site, and what all probes do. Each firing is sent, hidden by a filter, or counted as lost.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use observer_ebpf::record::Header;
 use observer_ebpf::spec::{Cookie, Spec};
-use observer_ebpf::state::{JvmState, MAX_JVMS};
-
+use observer_ebpf::state::{Control, JvmState, MAX_JVMS};
 use observer_ebpf::walk::Layout;
 
 use crate::maps::{CONTROL, LAYOUTS, SPECS, config};
@@ -18,13 +17,14 @@ use crate::{hit, stack, stop};
 
 #[uprobe(sleepable)]
 pub fn capture(context: ProbeContext) -> u32 {
-    on_hit(&context);
+    on_hit(Cookie(sys::attach_cookie(context.as_ptr())), |thread| {
+        hit::save_registers(context.as_ptr(), thread)
+    });
     0
 }
 
 #[inline(always)]
-fn on_hit(context: &ProbeContext) -> Option<()> {
-    let cookie = Cookie(sys::attach_cookie(context.as_ptr()));
+pub fn on_hit(cookie: Cookie, save_registers: impl FnOnce(&mut ThreadState)) -> Option<()> {
     let control = CONTROL.get(0)?;
     let spec = SPECS.get(cookie.spec())?;
     let jvm = &control.jvms[cookie.jvm_slot() % MAX_JVMS];
@@ -34,12 +34,30 @@ fn on_hit(context: &ProbeContext) -> Option<()> {
     if spec.flags & Spec::FORGET_NAMES != 0 {
         jvm.name_epoch.increment();
     }
-    let Some(thread) = sys::thread_state(true) else {
-        if spec.flags & Spec::COUNTED != 0 {
+    let thread = sys::thread_state(true);
+    let activity = thread.as_ref().map_or(ThreadState::IN_PROBE, |thread| sys::opaque(&thread.activity));
+    let (Some(thread), ThreadState::IDLE) = (thread, activity) else {
+        // There is no memory for its state, or a tracepoint has fired inside another probe, which is using that.
+        if spec.flags & Spec::COUNTED != 0 && activity == ThreadState::IN_PROBE {
             jvm.lost_events.increment();
         }
         return None;
     };
+    thread.set_activity(ThreadState::IN_PROBE);
+    save_registers(thread);
+    on_own_hit(cookie, control, jvm, spec, thread);
+    thread.set_activity(ThreadState::IDLE);
+    Some(())
+}
+
+#[inline(always)]
+fn on_own_hit(
+    cookie: Cookie,
+    control: &Control,
+    jvm: &JvmState,
+    spec: &Spec,
+    thread: &mut ThreadState,
+) -> Option<()> {
     if thread.instance != cookie.instance() {
         // A vforked child shares the JVM's memory, and so its perf events.
         if u64::from(Task::current().pid()) != jvm.pid.get() {
@@ -47,7 +65,6 @@ fn on_hit(context: &ProbeContext) -> Option<()> {
         }
         thread.adopt(cookie.instance());
     }
-    hit::save_registers(context.as_ptr(), thread);
     if spec.prelude_count != 0 {
         hit::evaluate_prelude(spec, thread);
     }

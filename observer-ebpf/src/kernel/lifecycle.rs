@@ -12,6 +12,7 @@ use crate::maps::{CONTROL, JVM_SLOTS, LOADING, TREE, config};
 use crate::stop;
 use crate::sys::{self, SharedWord};
 use crate::task::Task;
+use crate::thread::ThreadState;
 
 const PROT_EXEC: u64 = 4;
 
@@ -84,6 +85,7 @@ pub fn sched_process_exit(_: RawTracePointContext) -> u32 {
         && thread.instance != 0
         && control.stopped.get() == 0
     {
+        thread.set_activity(ThreadState::EXITED);
         thread.owe(Header::THREAD_EXITED);
         thread.report(sys::now_ns());
     }

@@ -14,6 +14,7 @@ mod stop;
 mod sys;
 mod task;
 mod thread;
+mod tracepoints;
 
 /// Only programs with a GPL-compatible licence may read user memory.
 #[unsafe(link_section = "license")]

@@ -6,7 +6,7 @@ use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, bpf_map_type::BPF_MA
 use aya_ebpf::btf_maps::{Array, HashMap};
 use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::RingBuf;
-use observer_ebpf::spec::{Config, MAX_SPECS, Spec};
+use observer_ebpf::spec::{Config, MAX_SPECS, MAX_SYSCALLS, Spec};
 use observer_ebpf::state::{
     Control, FINGERPRINT_SLOTS, MAX_JVMS, MAX_TREE_PROCESSES, METHOD_SLOTS, MethodSlot,
 };
@@ -39,6 +39,10 @@ pub static METHODS: Array<MethodSlot, METHOD_SLOTS, MAPPED> = Array::new();
 
 #[btf_map]
 pub static SPECS: Array<Spec, MAX_SPECS> = Array::new();
+
+/// By number, entries and then returns: one more than the spec's id, or 0.
+#[btf_map]
+pub static SYSCALL_SPECS: Array<u32, { 2 * MAX_SYSCALLS as usize }> = Array::new();
 
 /// By slot in [`Control::jvms`].
 #[btf_map]

@@ -114,7 +114,22 @@ pub fn read_kernel<T: Pod>(address: u64) -> T {
     value
 }
 
-/// May sleep, to bring a page in.
+pub fn read_kernel_into(words: &mut [u64], address: u64) {
+    // SAFETY: the helper writes within the slice.
+    unsafe {
+        helper::bpf_probe_read_kernel(words.as_mut_ptr().cast(), size_of_val(words) as u32, address as _)
+    };
+}
+
+#[inline(always)]
+pub fn patched_spec() -> u16 {
+    let spec: u64;
+    // SAFETY: it only sets a register, in a way that the compiler cannot see through.
+    unsafe { asm!("{} = {}", out(reg) spec, const observer_ebpf::spec::PATCHED_SPEC) };
+    spec as u16
+}
+
+/// May sleep, to bring a page in. In a program that cannot sleep, the loader puts [`read_resident`]'s helper here.
 #[inline(always)]
 pub fn read_user(into: &mut [u8], address: u64) -> bool {
     // SAFETY: the helper writes within the slice.
@@ -166,4 +181,10 @@ pub const BREAK: u64 = 1;
 pub fn repeat<T>(times: u32, body: extern "C" fn(u64, &mut T) -> u64, state: &mut T) {
     // SAFETY: the helper calls `body` with the pointer that it is given, and with no other.
     unsafe { helper::bpf_loop(times, body as *mut c_void, from_mut(state).cast(), 0) };
+}
+
+#[inline(always)]
+pub fn store_in_order(place: &mut u64, value: u64) {
+    // SAFETY: it is a reference. Assembly is assumed to touch any memory, so no access moves across it.
+    unsafe { asm!("*(u64 *)({} + 0) = {}", in(reg) from_mut(place), in(reg) value) }
 }

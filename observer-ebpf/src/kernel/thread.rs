@@ -16,6 +16,7 @@ use crate::task::Task;
 /// Uprobes can be preempted, so scratch space is here and not per CPU. Linux 7.3 allocates no value of 8 KB.
 #[repr(C)]
 pub struct ThreadState {
+    pub activity: u64,
     pub instance: u32,
     pub tid: u32,
     /// Flags for the thread record that is owed, with [`ThreadState::OWED`], or 0.
@@ -44,6 +45,15 @@ pub struct ThreadState {
 
 impl ThreadState {
     const OWED: u64 = 1 << 8;
+    pub const IDLE: u64 = 0;
+    pub const IN_PROBE: u64 = 1;
+    /// Its exit has been reported. The kernel's own last steps for it are not traced.
+    pub const EXITED: u64 = 2;
+
+    /// A tracepoint may fire between any two instructions, so the compiler must keep this in its place.
+    pub fn set_activity(&mut self, activity: u64) {
+        sys::store_in_order(&mut self.activity, activity);
+    }
 
     pub fn adopt(&mut self, instance: u32) {
         self.instance = instance;

@@ -71,6 +71,22 @@ impl<'a> Btf<'a> {
             .is_some_and(|words| words[3..].chunks(2).any(|entry| self.is_named(entry, name)))
     }
 
+    /// Each has a type `btf_trace_NAME`.
+    pub fn tracepoints(&self) -> impl Iterator<Item = &'a str> {
+        let typedefs = self.types.iter().filter(|words| kind(words) == TYPEDEF);
+        let name = |words: &&[[u8; 4]]| {
+            std::ffi::CStr::from_bytes_until_nul(self.strings.get(word(words, 0) as usize..)?).ok()
+        };
+        typedefs.filter_map(name).filter_map(|name| name.to_str().ok()?.strip_prefix("btf_trace_"))
+    }
+
+    /// That type is a pointer to a function, which takes one argument more.
+    pub fn tracepoint_arguments(&self, name: &str) -> Option<usize> {
+        let target = |words: &[[u8; 4]]| self.types.get(word(words, 2) as usize).copied();
+        let function = target(target(self.find(TYPEDEF, &format!("btf_trace_{name}"))?)?)?;
+        ((word(function, 1) & 0xffff) as usize).checked_sub(1)
+    }
+
     pub fn size(&self, structure: &str) -> Result<u32> {
         Ok(word(self.find(STRUCT, structure).with_context(|| format!("it has no struct {structure}"))?, 2))
     }

@@ -30,6 +30,7 @@ pub fn check_privileges() -> Result<()> {
 pub struct Kernel {
     pub offsets: KernelOffsets,
     pub has_uprobe_multi: bool,
+    pub btf: Vec<u8>,
 }
 
 impl Kernel {
@@ -38,12 +39,12 @@ impl Kernel {
         let data = std::fs::read(KERNEL_BTF).with_context(|| {
             format!("jvmscope needs Linux 6.1 or later with CONFIG_DEBUG_INFO_BTF and /sys mounted, but on this {release} it cannot read {KERNEL_BTF}")
         })?;
-        Self::from_btf(&data, &release)
+        Self::from_btf(data, &release)
     }
 
-    fn from_btf(data: &[u8], release: &str) -> Result<Self> {
+    fn from_btf(data: Vec<u8>, release: &str) -> Result<Self> {
         let unusable = || format!("cannot use {KERNEL_BTF} of Linux {release}; a newer jvmscope may");
-        let btf = Btf::parse(data).with_context(unusable)?;
+        let btf = Btf::parse(&data).with_context(unusable)?;
         // A helper of 6.1 stands for the version, since distributions backport BPF whole.
         ensure!(
             btf.has_enumerator("bpf_func_id", "BPF_FUNC_ktime_get_tai_ns"),
@@ -52,6 +53,7 @@ impl Kernel {
         Ok(Self {
             offsets: offsets(&btf).with_context(unusable)?,
             has_uprobe_multi: btf.has_enumerator("bpf_attach_type", "BPF_TRACE_UPROBE_MULTI"),
+            btf: data,
         })
     }
 }
@@ -83,7 +85,7 @@ mod tests {
     #[test]
     fn an_old_kernel_is_refused_with_the_version_needed() {
         let error =
-            Kernel::from_btf(&crate::capture::btf::tests::small_btf(), "5.17.0").err().unwrap().to_string();
+            Kernel::from_btf(crate::capture::btf::tests::small_btf(), "5.17.0").err().unwrap().to_string();
         assert!(error.starts_with("Linux 5.17.0 is too old") && error.contains("6.1 or later"), "{error}");
     }
 }

@@ -10,6 +10,7 @@ mod object;
 mod operand;
 mod recipe;
 mod sys;
+mod tracepoints;
 
 use std::collections::hash_map::Entry;
 use std::ffi::{CStr, CString};
@@ -34,6 +35,7 @@ pub use self::recipe::Recipe;
 use self::sys::{ProgramKind, Uprobe};
 use crate::event::Pid;
 use crate::notice;
+use crate::probe::Mark;
 use crate::target::{Library, Site, Tree};
 
 const PERF_LINK_CLOSE: Duration = Duration::from_millis(70);
@@ -61,7 +63,7 @@ pub struct Capture {
     pub methods: Mapped<[MethodSlot; METHOD_SLOTS]>,
     uprobe: OwnedFd,
     uprobe_kind: ProgramKind,
-    _tracepoints: Vec<OwnedFd>,
+    kernel_links: Vec<OwnedFd>,
     specs: Array<MapData, [u8; size_of::<Spec>()]>,
     spec_ids: FxHashMap<Spec, u16>,
     layouts: Array<MapData, [u8; size_of::<Layout>()]>,
@@ -98,7 +100,8 @@ impl Drop for Attachment {
 }
 
 impl Capture {
-    pub fn load(settings: &Settings) -> Result<(Self, Ring, Tree)> {
+    /// `in_kernel` are the marks that are not in a JVM, each with its recipe.
+    pub fn load(settings: &Settings, in_kernel: &[(&Mark, &Recipe)]) -> Result<(Self, Ring, Tree)> {
         let kernel = host::Kernel::inspect()?;
         let config = Config {
             kernel: kernel.offsets,
@@ -111,7 +114,7 @@ impl Capture {
         };
         let tree_size = if settings.launches { MAX_TREE_PROCESSES as u32 } else { 1 };
         let logs = tracing::enabled!(tracing::Level::DEBUG);
-        let mut object = Object::load(&config, &[("RING", settings.ring_bytes), ("TREE", tree_size)], logs)?;
+        let object = Object::load(&config, &[("RING", settings.ring_bytes), ("TREE", tree_size)], logs)?;
         tracing::debug!("maps created");
 
         let (uprobe, uprobe_kind) =
@@ -120,35 +123,45 @@ impl Capture {
         if settings.launches {
             names.extend([c"sched_process_fork", c"sys_enter"]);
         }
-        let mut tracepoints = Vec::new();
+        let mut kernel_links = Vec::new();
         let mut log = None;
         for name in names {
             let program = object.program(name.to_str()?, ProgramKind::RawTracepoint)?;
             let link = sys::link_raw_tracepoint(program.as_fd(), name);
-            tracepoints.push(link.with_context(|| format!("cannot attach to the tracepoint {name:?}"))?);
+            kernel_links.push(link.with_context(|| format!("cannot attach to the tracepoint {name:?}"))?);
             if logs && name == c"sched_process_fork" {
                 log = Some(aya_log::EbpfLogger::init_from_id(program_id(&program)?)?);
             }
         }
         tracing::debug!(multi = uprobe_kind == ProgramKind::MultiUprobe, "programs loaded");
 
-        let capture = Self {
-            control: Arc::new(Mapped::new(&object.take_map("CONTROL")?)?),
-            methods: Mapped::new(&object.take_map("METHODS")?)?,
+        let mut capture = Self {
+            control: Arc::new(Mapped::new(&object.map("CONTROL")?)?),
+            methods: Mapped::new(&object.map("METHODS")?)?,
             uprobe,
             uprobe_kind,
-            _tracepoints: tracepoints,
-            specs: object.take_typed("SPECS")?,
+            kernel_links,
+            specs: object.typed_map("SPECS")?,
             spec_ids: FxHashMap::default(),
-            layouts: object.take_typed("LAYOUTS")?,
-            jvm_slots: object.take_typed("JVM_SLOTS")?,
+            layouts: object.typed_map("LAYOUTS")?,
+            jvm_slots: object.typed_map("JVM_SLOTS")?,
             last_instance: 0,
             log,
         };
+        if !in_kernel.is_empty() {
+            let btf = btf::Btf::parse(&kernel.btf)?;
+            let mut specs = Vec::new();
+            for (mark, recipe) in in_kernel {
+                let spec =
+                    tracepoints::spec(mark, recipe, &btf).with_context(|| format!("cannot trace {mark}"))?;
+                specs.push((*mark, capture.spec_id(&spec)?));
+            }
+            capture.kernel_links.extend(tracepoints::attach(&object, &specs)?);
+        }
         Ok((
             capture,
-            Ring::new(object.take_map("RING")?, settings.ring_bytes)?,
-            Tree::new(object.take_typed("TREE")?),
+            Ring::new(object.map("RING")?, settings.ring_bytes)?,
+            Tree::new(object.typed_map("TREE")?),
         ))
     }
 

@@ -8,6 +8,8 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{Map, MapData};
 use aya_obj::btf::BtfFeatures;
+use aya_obj::generated::bpf_func_id::{BPF_FUNC_copy_from_user, BPF_FUNC_probe_read_user};
+use aya_obj::generated::bpf_insn;
 use observer_ebpf::spec::Config;
 
 use super::sys::{self, ProgramKind};
@@ -58,10 +60,33 @@ impl Object {
     }
 
     pub fn program(&self, name: &str, kind: ProgramKind) -> Result<OwnedFd> {
+        self.load_program(name, kind, |_| {})
+    }
+
+    /// It cannot sleep, so its reads of user memory are made with the helper that does not, which takes
+    /// the same arguments. `constant` is one to replace, and its replacement.
+    pub fn tracepoint_program(&self, name: &str, constant: Option<(i32, i32)>) -> Result<OwnedFd> {
+        const CALL: u8 = 0x85;
+        self.load_program(name, ProgramKind::RawTracepoint, |instruction| {
+            if instruction.code == CALL
+                && instruction.src_reg() == 0
+                && instruction.imm == BPF_FUNC_copy_from_user as i32
+            {
+                instruction.imm = BPF_FUNC_probe_read_user as i32;
+            } else if let Some((_, replacement)) =
+                constant.filter(|(placeholder, _)| instruction.imm == *placeholder)
+            {
+                instruction.imm = replacement;
+            }
+        })
+    }
+
+    fn load_program(&self, name: &str, kind: ProgramKind, edit: impl Fn(&mut bpf_insn)) -> Result<OwnedFd> {
         let program = self.object.programs.get(name).with_context(|| format!("no eBPF program {name}"))?;
-        let function = &self.object.functions[&program.function_key()];
+        let mut function = self.object.functions[&program.function_key()].clone();
+        function.instructions.iter_mut().for_each(edit);
         let load =
-            |log: &mut [u8]| sys::load_program(function, kind, &program.license, self.btf.as_fd(), log);
+            |log: &mut [u8]| sys::load_program(&function, kind, &program.license, self.btf.as_fd(), log);
         load(&mut []).map_err(|error| {
             let mut log = vec![0; VERIFIER_LOG_BYTES];
             let _ = load(&mut log);
@@ -72,12 +97,13 @@ impl Object {
         })
     }
 
-    /// The programs name maps by descriptor, so keep this open until all of them are loaded.
-    pub fn take_map(&mut self, name: &str) -> Result<MapData> {
-        self.maps.remove(name).with_context(|| format!("no eBPF map {name}"))
+    /// A descriptor of its own, since the programs name maps by the object's.
+    pub fn map(&self, name: &str) -> Result<MapData> {
+        let map = self.maps.get(name).with_context(|| format!("no eBPF map {name}"))?;
+        Ok(MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?)
     }
 
-    pub fn take_typed<T: TryFrom<Map, Error = aya::maps::MapError>>(&mut self, name: &str) -> Result<T> {
-        Ok(Map::from_map_data(self.take_map(name)?)?.try_into()?)
+    pub fn typed_map<T: TryFrom<Map, Error = aya::maps::MapError>>(&self, name: &str) -> Result<T> {
+        Ok(Map::from_map_data(self.map(name)?)?.try_into()?)
     }
 }

@@ -53,6 +53,10 @@ pub fn parse(arch: Arch, text: &str, symbol: &dyn Fn(&str) -> Option<i64>) -> Re
     })
 }
 
+pub fn whole_register(word: u8) -> Operand {
+    Operand { base: word, index: ZERO_REGISTER, ..bytemuck::Zeroable::zeroed() }
+}
+
 /// An earlier operand's value plus `offset`, and the integer at that address unless `load_bytes` is 0.
 pub fn from_earlier(operand: usize, offset: i32, load_bytes: u8, signed: bool) -> Operand {
     let unused_bits = (64 - 8 * load_bytes) % 64;

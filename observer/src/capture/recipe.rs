@@ -91,7 +91,8 @@ impl Recipe {
         self.operand(Step::From { operand, offset: chain.offsets[last], bytes, signed })
     }
 
-    pub fn spec(&self, library: &Library, site: &Site) -> Result<Spec> {
+    /// A site in the kernel has no library.
+    pub fn spec(&self, library: Option<&Library>, site: &Site) -> Result<Spec> {
         ensure!(
             self.steps.len() <= MAX_OPERANDS && self.texts.len() <= MAX_TEXTS,
             "a probe can read at most {MAX_OPERANDS} numbers and {MAX_TEXTS} strings"
@@ -107,7 +108,7 @@ impl Recipe {
         if self.stack_depth > 0 {
             // Stubs and hidden methods take steps, and are not shown.
             spec.stack_steps = 2 * self.stack_depth + 16;
-            spec.site_frame = library.frame_at(site.address).unwrap_or_default();
+            spec.site_frame = library.and_then(|library| library.frame_at(site.address)).unwrap_or_default();
         }
         let (operands, computed) = match &site.arguments {
             Arguments::Noted(text) => (operand::split(text), &[][..]),
@@ -119,7 +120,7 @@ impl Recipe {
             }
         };
         let distance =
-            |name: &str| library.symbol(name).map(|address| address.wrapping_sub(site.address) as i64);
+            |name: &str| library?.symbol(name).map(|address| address.wrapping_sub(site.address) as i64);
         for (place, step) in spec.operands.iter_mut().zip(&self.steps) {
             *place = match *step {
                 Step::From { operand, offset, bytes, signed } => {

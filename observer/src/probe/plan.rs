@@ -7,9 +7,26 @@ use std::fmt;
 use crate::event::ProbeId;
 use crate::stack::Stack;
 
-/// A USDT probe in the target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MarkKind {
+    Usdt,
+    /// The entry of a native function.
+    Function,
+    Syscall,
+    SyscallReturn,
+    Tracepoint,
+}
+
+impl MarkKind {
+    pub fn is_in_kernel(self) -> bool {
+        !matches!(self, Self::Usdt | Self::Function)
+    }
+}
+
+/// A place where a probe can fire. Only a USDT probe has a provider.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Mark {
+    pub kind: MarkKind,
     /// `None` for its libjvm. Otherwise a path in its own root, or the bare name of a file that it has mapped.
     pub library: Option<String>,
     /// Outside libjvm, `*` stands for any.
@@ -19,13 +36,20 @@ pub struct Mark {
 
 impl Mark {
     pub fn new(provider: &str, name: &str) -> Self {
-        Self { library: None, provider: provider.into(), name: name.into() }
+        Self { kind: MarkKind::Usdt, library: None, provider: provider.into(), name: name.into() }
     }
 }
 
 impl fmt::Display for Mark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.provider, self.name)
+        let name = &self.name;
+        match self.kind {
+            MarkKind::Usdt => write!(f, "{}:{name}", self.provider),
+            MarkKind::Function => write!(f, "function({name:?})"),
+            MarkKind::Syscall => write!(f, "syscall.{name}"),
+            MarkKind::SyscallReturn => write!(f, "syscall.{name}.return"),
+            MarkKind::Tracepoint => write!(f, "kernel.trace({name:?})"),
+        }
     }
 }
 

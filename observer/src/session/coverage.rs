@@ -9,7 +9,7 @@ use crate::capture::{Attachment, Capture};
 use crate::event::Pid;
 use crate::hotspot::{Flags, Substitute, Vm};
 use crate::notice;
-use crate::probe::{Demand, Mark};
+use crate::probe::{Demand, Mark, MarkKind};
 use crate::target::{Library, Process, Site};
 
 pub fn no_probes(pid: Pid, library: &Library) -> anyhow::Error {
@@ -104,6 +104,7 @@ pub fn choose_sites(
     for probe in probes {
         let flag_off = probe.flag.clone().filter(|flag| !flag_is_on(flag));
         let added = match (probe.substitute(), flag_off, running) {
+            _ if probe.in_kernel().is_some() => Ok(()),
             (Some(Substitute::AllocationSample), ..) if !samples => continue,
             // Its sites depend on the VM's tables, so a launched JVM gets them later.
             (Some(Substitute::AllocationSample), _, None) => Ok(()),
@@ -188,6 +189,9 @@ fn missing(probe: &Probe, library: &Library) -> String {
     let file = library.path.file_name().unwrap_or_default().display();
     let names = library.marks.keys().map(|mark| mark.name.as_str());
     match &probe.source {
+        Source::Mark(Mark { kind: MarkKind::Function, name, .. }) => {
+            format!("its {file} has no function {name}, or only chooses one at run time")
+        }
         Source::Mark(mark) => {
             match crate::script::nearest(&mark.name, names).filter(|near| *near != mark.name) {
                 Some(near) => format!("its {file} has no mark {mark}; did you mean {near}?"),

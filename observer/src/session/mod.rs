@@ -32,6 +32,7 @@ use self::ending::Ending;
 use self::idle::Idle;
 use self::jvm::Candidate;
 use self::launched::Launched;
+use self::probes::Probe;
 use self::resolve::{Accepted, Resolver};
 pub use self::summary::Summary;
 use crate::capture::{self, Capture, Links, Ring, Settings};
@@ -87,7 +88,8 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
     let probes = probes::assemble(plan, catalog, &shaper, launches);
     let mut resolver = Resolver::new(shaper, probes);
 
-    let (mut capture, ring, tree) = Capture::load(&settings)?;
+    let (mut capture, ring, tree) =
+        Capture::load(&settings, &Vec::from_iter(resolver.probes.iter().filter_map(Probe::in_kernel)))?;
     let ignored = target::ignored_signals()?;
     let (ending, runtime) = Ending::watch(capture.control.clone(), ignored)?;
     let began = resolver.now();

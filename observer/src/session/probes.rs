@@ -68,6 +68,13 @@ impl Probe {
         self.specs_at(library, sites)
     }
 
+    pub fn in_kernel(&self) -> Option<(&Mark, &Recipe)> {
+        match &self.source {
+            Source::Mark(mark) if mark.kind.is_in_kernel() => Some((mark, &self.recipe)),
+            _ => None,
+        }
+    }
+
     pub fn substitute(&self) -> Option<Substitute> {
         match &self.source {
             Source::Mark(mark) => Substitute::of(mark),
@@ -76,7 +83,10 @@ impl Probe {
     }
 
     pub fn specs_at(&self, library: &Library, sites: Vec<Site>) -> Result<Vec<(Site, Spec)>> {
-        sites.into_iter().map(|site| self.recipe.spec(library, &site).map(|spec| (site, spec))).collect()
+        sites
+            .into_iter()
+            .map(|site| self.recipe.spec(Some(library), &site).map(|spec| (site, spec)))
+            .collect()
     }
 }
 

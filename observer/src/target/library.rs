@@ -3,6 +3,7 @@
 //! The file is read and never mapped, so cutting it short cannot crash jvmscope.
 
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
@@ -19,7 +20,7 @@ use procfs::process::{MMapPath, MemoryMap};
 use rustc_hash::FxHashMap;
 
 use super::Process;
-use crate::probe::Mark;
+use crate::probe::{Mark, MarkKind};
 
 pub const LIBJVM: &str = "libjvm.so";
 const MAX_SECTION_BYTES: u64 = 256 << 20;
@@ -95,6 +96,12 @@ impl Library {
 
     /// In another library than libjvm, a mark's provider may be `*`.
     pub fn sites(&self, mark: &Mark) -> Vec<Site> {
+        if mark.kind == MarkKind::Function {
+            // A name has an address for each of its versions. An indirect function's is only its chooser's.
+            let functions = self.symbols_named(&mark.name).filter(|symbol| symbol.st_type() == elf::STT_FUNC);
+            let addresses: BTreeSet<_> = functions.map(|symbol| symbol.st_value.get(LE)).collect();
+            return addresses.into_iter().filter_map(|address| self.site(address)).collect();
+        }
         if mark.library.is_none() {
             return self.marks.get(mark).cloned().unwrap_or_default();
         }
@@ -188,11 +195,12 @@ impl Library {
 
     /// The linked address of a symbol that the library defines.
     pub fn symbol(&self, name: &str) -> Option<u64> {
-        self.find_symbol(name).map(|symbol| symbol.st_value.get(LE))
+        self.symbols_named(name).next().map(|symbol| symbol.st_value.get(LE))
     }
 
     pub(super) fn function_code(&self, name: &str) -> Option<Contents> {
-        let symbol = self.find_symbol(name).filter(|symbol| symbol.st_size.get(LE) <= MAX_FUNCTION_BYTES)?;
+        let symbol =
+            self.symbols_named(name).next().filter(|symbol| symbol.st_size.get(LE) <= MAX_FUNCTION_BYTES)?;
         let (site, mut code) =
             (self.site(symbol.st_value.get(LE))?, vec![0; symbol.st_size.get(LE) as usize]);
         self.file.read_exact_at(&mut code, site.file_offset).ok().map(|()| (site.address, code))
@@ -207,13 +215,13 @@ impl Library {
         self.unwind_sections.get_or_init(both).as_ref()
     }
 
-    fn find_symbol(&self, name: &str) -> Option<&Sym64<LE>> {
+    fn symbols_named(&self, name: &str) -> impl Iterator<Item = &Sym64<LE>> {
         let wanted = [name.as_bytes(), b"\0"].concat();
-        self.symbol_tables.iter().find_map(|(symbols, names)| {
+        self.symbol_tables.iter().flat_map(move |(symbols, names)| {
             let starts: Vec<_> = memchr::memmem::find_iter(names, &wanted).take(64).collect();
-            let symbols: &[Sym64<LE>] = object::pod::slice_from_all_bytes(symbols).ok()?;
-            let defined = |symbol: &&Sym64<LE>| symbol.st_shndx.get(LE) != elf::SHN_UNDEF;
-            symbols.iter().filter(defined).find(|symbol| starts.contains(&(symbol.st_name.get(LE) as usize)))
+            let symbols: &[Sym64<LE>] = object::pod::slice_from_all_bytes(symbols).unwrap_or_default();
+            let defined = symbols.iter().filter(|symbol| symbol.st_shndx.get(LE) != elf::SHN_UNDEF);
+            defined.filter(move |symbol| starts.contains(&(symbol.st_name.get(LE) as usize)))
         })
     }
 

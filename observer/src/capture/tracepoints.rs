@@ -1,0 +1,71 @@
+//! System calls and kernel tracepoints as probes. Each is attached once, for all JVMs.
+
+use std::ffi::CString;
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::{Context, Result, ensure};
+use aya::maps::{Array, MapData};
+use observer_ebpf::spec::{MAX_SYSCALLS, PATCHED_SPEC, Spec, TRACEPOINT_ARGUMENTS};
+
+use super::btf::Btf;
+use super::object::Object;
+use super::recipe::Recipe;
+use super::sys;
+use crate::probe::{Mark, MarkKind};
+use crate::target::{Arguments, Site};
+
+/// A system call's six arguments, then its result.
+const SYSCALL_ARGUMENTS: &str = "-8@%rdi -8@%rsi -8@%rdx -8@%r10 -8@%r8 -8@%r9 -8@%rax";
+
+pub fn spec(mark: &Mark, recipe: &Recipe, btf: &Btf<'_>) -> Result<Spec> {
+    let arguments = if mark.kind == MarkKind::Tracepoint {
+        let count = btf.tracepoint_arguments(&mark.name).with_context(|| {
+            let near = crate::script::nearest(&mark.name, btf.tracepoints());
+            format!(
+                "this kernel has no such tracepoint{}",
+                near.map(|near| format!("; did you mean {near}?")).unwrap_or_default()
+            )
+        })?;
+        let values = (0..count.min(TRACEPOINT_ARGUMENTS))
+            .map(|word| super::operand::whole_register(word as u8))
+            .collect();
+        Arguments::Computed { prelude: Vec::new(), values }
+    } else {
+        ensure!(cfg!(target_arch = "x86_64"), "system calls are traced on x86-64 only");
+        Arguments::Noted(SYSCALL_ARGUMENTS.into())
+    };
+    recipe.spec(None, &Site { address: 0, file_offset: 0, semaphore_offset: 0, arguments })
+}
+
+/// `specs` holds each mark with the id of its spec.
+pub fn attach(object: &Object, specs: &[(&Mark, u16)]) -> Result<Vec<OwnedFd>> {
+    let mut links = Vec::new();
+    let mut link = |program: OwnedFd, name: &str| -> Result<()> {
+        let link = sys::link_raw_tracepoint(program.as_fd(), &CString::new(name)?);
+        links.push(link.with_context(|| format!("cannot attach to the tracepoint {name}"))?);
+        Ok(())
+    };
+    let mut syscalls: Array<MapData, u32> = object.typed_map("SYSCALL_SPECS")?;
+    for (mark, spec) in specs {
+        if mark.kind == MarkKind::Tracepoint {
+            link(object.tracepoint_program("tracepoint", Some((PATCHED_SPEC, (*spec).into())))?, &mark.name)?;
+        } else {
+            let number = mark
+                .name
+                .parse::<syscalls::Sysno>()
+                .ok()
+                .with_context(|| format!("there is no system call {}", mark.name))?;
+            let first = if mark.kind == MarkKind::SyscallReturn { MAX_SYSCALLS } else { 0 };
+            syscalls.set(first + number.id() as u32, u32::from(*spec) + 1, 0)?;
+        }
+    }
+    for (kind, program, name) in [
+        (MarkKind::Syscall, "syscall_entry", "sys_enter"),
+        (MarkKind::SyscallReturn, "syscall_return", "sys_exit"),
+    ] {
+        if specs.iter().any(|(mark, _)| mark.kind == kind) {
+            link(object.tracepoint_program(program, None)?, name)?;
+        }
+    }
+    Ok(links)
+}
