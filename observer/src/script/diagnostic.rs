@@ -13,11 +13,11 @@ const MOST_MARKED_BYTES: usize = 200;
 
 pub type Result<T> = std::result::Result<T, Diagnostic>;
 
-/// Boxed, which keeps results small in the recursive stages and on the evaluator's hot path.
-#[derive(Debug)]
+/// Boxed, which keeps results small in the recursive stages.
+#[derive(Clone, Debug)]
 pub struct Diagnostic(Box<Details>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Details {
     span: Span,
     message: String,
@@ -32,7 +32,11 @@ impl Diagnostic {
 
     /// For a part of SystemTap's language that jvmscope lacks.
     pub fn unsupported(span: Span, construct: impl fmt::Display) -> Self {
-        Self::new(span, format!("jvmscope does not support {construct} yet"))
+        Self::new(span, format!("jvmscope does not support {construct}"))
+    }
+
+    pub fn span(&self) -> Span {
+        self.0.span
     }
 
     pub fn help(mut self, help: impl Into<String>) -> Self {
@@ -75,6 +79,12 @@ impl Diagnostic {
 /// A rendered diagnostic of several lines. It starts with `error: ` and has no final newline.
 #[derive(Debug)]
 pub struct ScriptError(String);
+
+impl ScriptError {
+    pub fn followed_by(self, warnings: &[String]) -> Self {
+        Self([&[self.0], warnings].concat().join("\n"))
+    }
+}
 
 impl fmt::Display for ScriptError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -35,6 +35,12 @@ pub enum Notation {
     UpperHex,
     Character,
     String,
+    /// `%b`: the long's own bytes.
+    Binary,
+    /// `%m` and `%M`: the memory at an address, as it is or in hex.
+    Memory {
+        hex: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -87,7 +93,7 @@ fn conversion(rest: &mut &[u8], span: Span) -> Result<Conversion> {
     let width = size(rest, span)?;
     let precision = if eat(rest, b'.') { size(rest, span)?.or(Some(Size::Fixed(0))) } else { None };
     // Every long has 64 bits, so C's `l` changes nothing.
-    take_while(rest, |byte| *byte == b'l');
+    eat(rest, b'l');
     let notation = match rest.split_off_first() {
         Some(b'd' | b'i') => Notation::Signed,
         Some(b'u') => Notation::Unsigned,
@@ -98,18 +104,18 @@ fn conversion(rest: &mut &[u8], span: Span) -> Result<Conversion> {
             flags.alternate = true;
             Notation::LowerHex
         }
-        Some(b'c') if alternate => return Err(Diagnostic::unsupported(span, "`%#c`")),
         Some(b'c') => Notation::Character,
         Some(b's') => Notation::String,
-        Some(&letter @ (b'b' | b'm' | b'M')) => {
-            return Err(Diagnostic::unsupported(span, format!("`%{}`", char::from(letter))));
-        }
+        Some(b'b') => Notation::Binary,
+        Some(&letter @ (b'm' | b'M')) => Notation::Memory { hex: letter == b'M' },
         other => {
             let message = match other {
                 Some(letter) => format!("`%{}` is not a conversion", letter.escape_ascii()),
                 None => "this format ends in the middle of a conversion".into(),
             };
-            return Err(Diagnostic::new(span, message).help("use one of %d %i %u %x %X %o %c %s %p %%"));
+            return Err(
+                Diagnostic::new(span, message).help("use one of %d %i %u %x %X %o %c %s %p %b %m %M %%")
+            );
         }
     };
     Ok(Conversion { style: Style { notation, flags }, width, precision })
@@ -123,7 +129,7 @@ fn size(rest: &mut &[u8], span: Span) -> Result<Option<Size>> {
     let size = digits.iter().try_fold(0, |size, digit| {
         Some(size * 10 + usize::from(digit - b'0')).filter(|size| *size <= limits::FORMAT_WIDTH)
     });
-    let size = size.ok_or_else(|| limits::format_too_wide(span))?;
+    let size = size.ok_or_else(|| Diagnostic::new(span, limits::format_too_wide()))?;
     Ok((!digits.is_empty()).then_some(Size::Fixed(size)))
 }
 
@@ -138,6 +144,20 @@ fn take_while<'a>(rest: &mut &'a [u8], wanted: impl Fn(&u8) -> bool) -> &'a [u8]
 }
 
 impl Conversion {
+    /// `%p`.
+    pub fn pointer() -> Self {
+        let flags = Flags { alternate: true, ..Flags::default() };
+        Self { style: Style { notation: Notation::LowerHex, flags }, width: None, precision: None }
+    }
+
+    pub fn sized(notation: Notation, width: usize) -> Self {
+        Self {
+            style: Style { notation, flags: Flags::default() },
+            width: Some(Size::Fixed(width)),
+            precision: None,
+        }
+    }
+
     /// Whether this is a bare `%d` or `%s`.
     pub fn is_plain(&self) -> bool {
         matches!(self.style.notation, Notation::Signed | Notation::String)
@@ -146,10 +166,28 @@ impl Conversion {
 }
 
 impl Style {
+    /// Whether what it converts is on the stack of strings.
+    pub fn takes_text(self) -> bool {
+        matches!(self.notation, Notation::String | Notation::Memory { .. })
+    }
+
+    pub fn may_give_nul(self) -> bool {
+        matches!(self.notation, Notation::Character | Notation::Binary | Notation::Memory { hex: false })
+    }
+
     pub fn append_long(self, value: i64, sizes: Sizes, out: &mut Vec<u8>) {
         let start = out.len();
+        if self.notation == Notation::Binary {
+            let size = sizes.precision.unwrap_or(sizes.width.unsigned_abs());
+            return out
+                .extend_from_slice(&value.to_le_bytes()[..if matches!(size, 1 | 2 | 4) { size } else { 8 }]);
+        }
         if self.notation == Notation::Character {
-            out.push(value as u8);
+            if self.flags.alternate {
+                append_escaped(value as u8, out)
+            } else {
+                out.push(value as u8)
+            }
             return self.pad(start, sizes, out);
         }
         let prefix = self.prefix(value);
@@ -179,6 +217,11 @@ impl Style {
         if let Some(precision) = sizes.precision {
             out.truncate(start + precision);
         }
+        if self.notation == (Notation::Memory { hex: true }) {
+            for byte in out.split_off(start) {
+                _ = write!(out, "{byte:02x}");
+            }
+        }
         self.pad(start, sizes, out);
     }
 
@@ -205,6 +248,18 @@ impl Style {
     }
 }
 
+/// A printable ASCII character as it is, and any other byte as one of C's escapes.
+pub fn append_escaped(byte: u8, out: &mut Vec<u8>) {
+    match byte {
+        0x07..=0x0d => out.extend([b'\\', b"abtnvfr"[usize::from(byte - 0x07)]]),
+        b'\\' => out.extend(br"\\"),
+        b' '..=b'~' => out.push(byte),
+        _ => _ = write!(out, "\\{byte:03o}"),
+    }
+}
+
 fn insert(out: &mut Vec<u8>, at: usize, byte: u8, count: usize) {
-    out.splice(at..at, std::iter::repeat_n(byte, count));
+    if count > 0 {
+        out.splice(at..at, std::iter::repeat_n(byte, count));
+    }
 }

@@ -5,7 +5,7 @@ use super::source::Span;
 
 pub const SOURCE_BYTES: usize = 1 << 20;
 
-/// Counted after `$1` and its like are pasted in.
+/// Counted after arguments are pasted in and macros are expanded.
 pub const TOKENS: usize = 1 << 20;
 
 /// Of a variable, a function or a whole probe point.
@@ -23,8 +23,29 @@ pub const STRING_BYTES: usize = 128 << 10;
 /// The width or precision of one `printf` conversion.
 pub const FORMAT_WIDTH: usize = 4096;
 
-/// What one run of one handler may print.
-pub const HANDLER_OUTPUT_BYTES: usize = 16 << 20;
+/// What one `%m` or `%M` may read. Each eight bytes take one of the few reads that a probe can make.
+pub const MEMORY_DUMP_BYTES: usize = 64;
+
+pub const MACRO_PARAMETERS: usize = 64;
+
+/// The keys of one array.
+pub const KEYS: usize = 32;
+
+/// Of one histogram, with those for values out of range.
+pub const BUCKETS: usize = 128;
+
+/// Different regular expressions, and the compiled size of each.
+pub const PATTERNS: usize = 256;
+pub const PATTERN_BYTES: usize = 256 << 10;
+
+/// From the braces of one probe point.
+pub const BRACE_EXPANSIONS: usize = 1024;
+
+/// SystemTap's own least interval.
+pub const TIMER_INTERVAL_NS: u64 = 100_000;
+
+/// The size of a `%` array that states none. It is SystemTap's, since it decides what the array holds.
+pub const WRAPPING_ENTRIES: usize = 2048;
 
 /// Globals, or the locals of one handler.
 pub const VARIABLES: usize = 2000;
@@ -38,7 +59,7 @@ pub const EXPANSION_STEPS: usize = 2 << 20;
 /// One for each probe point, once wildcards and aliases are expanded.
 pub const HANDLERS: usize = 10_000;
 
-/// The tokens of all handlers, each with its prologues.
+/// The tokens of all handlers, each with its prologues, and of the functions that they call.
 pub const EXPANDED_TOKENS: usize = 2 << 20;
 
 /// Later warnings are dropped.
@@ -47,10 +68,64 @@ pub const WARNINGS: usize = 20;
 /// The most arguments that a USDT probe can have.
 pub const MARK_ARGUMENTS: u8 = 12;
 
-pub fn string_too_long(span: Span) -> Diagnostic {
-    Diagnostic::new(span, format!("this string is longer than the limit of {STRING_BYTES} bytes"))
+/// The bounds on a running script, which `-D` changes.
+#[derive(Clone, Copy, Debug)]
+pub struct RunLimits {
+    /// Loop turns and calls in one run of a handler.
+    pub actions: u64,
+    /// The same for `begin`, `end` and `error`.
+    pub session_actions: u64,
+    /// The size of an array that states none, if one was asked for.
+    pub map_entries: Option<usize>,
+    /// If one was asked for. As in SystemTap, a longer string is then cut, and is no error.
+    pub string_bytes: Option<usize>,
+    pub call_depth: usize,
+    /// The run-time errors that a script survives.
+    pub errors: u64,
+    /// What one run of a handler may print.
+    pub output_bytes: usize,
+    /// For all variables, calls and strings being built.
+    pub memory_bytes: usize,
 }
 
-pub fn format_too_wide(span: Span) -> Diagnostic {
-    Diagnostic::new(span, format!("a width or precision is over the limit of {FORMAT_WIDTH}"))
+impl RunLimits {
+    pub const ACTIONS: u64 = 10_000_000;
+    pub const MAP_ENTRIES: usize = 500_000;
+
+    pub const DEFAULT: Self = Self {
+        actions: Self::ACTIONS,
+        session_actions: Self::ACTIONS,
+        map_entries: None,
+        string_bytes: None,
+        call_depth: 10_000,
+        errors: 0,
+        output_bytes: 128 << 20,
+        memory_bytes: 512 << 20,
+    };
+}
+
+impl Default for RunLimits {
+    fn default() -> Self {
+        Self::DEFAULT
+    }
+}
+
+pub fn string_too_long() -> String {
+    format!("this string is longer than the limit of {STRING_BYTES} bytes")
+}
+
+pub fn nested_too_deep(span: Span) -> Diagnostic {
+    Diagnostic::new(span, format!("this is nested deeper than the limit of {NESTING} levels"))
+}
+
+pub fn expands_too_far(span: Span, limit: usize, unit: &str) -> Diagnostic {
+    Diagnostic::new(span, format!("the script expands past the limit of {limit} {unit}"))
+}
+
+pub fn format_too_wide() -> String {
+    format!("a width or precision is over the limit of {FORMAT_WIDTH}")
+}
+
+pub fn too_many_variables(span: Span) -> Diagnostic {
+    Diagnostic::new(span, format!("there are more variables than the limit of {VARIABLES}"))
 }

@@ -1,4 +1,4 @@
-//! Probe points of the form `process("libjvm.so").mark("x")`. They can only name the target's own libjvm.
+//! Probe points of the form `process("PATH").mark("x")`. Any `libjvm.so` means the target's own.
 
 use super::diagnostic::{Diagnostic, Result};
 use super::limits;
@@ -16,12 +16,17 @@ pub fn spelt_by(point: &Point) -> Result<Option<Mark>> {
     };
     let texts: Vec<_> = point.arguments.iter().map(text).collect();
     // `process.mark("x")`, with no path, means the target.
-    let is_libjvm = |path: &String| path.rsplit('/').next() == Some("libjvm.so");
-    if point.arguments[0].is_some() && !texts[0].as_ref().is_some_and(is_libjvm) {
-        return Err(Diagnostic::new(point.span, "jvmscope traces marks in libjvm.so only")
-            .help("write `process(\"libjvm.so\")`"));
-    }
+    let library = match (&point.arguments[0], &texts[0]) {
+        (None, _) => None,
+        (_, Some(path)) if path.rsplit('/').next() == Some("libjvm.so") => None,
+        (_, Some(path)) if !path.is_empty() && !path.contains('*') => Some(path.clone()),
+        _ => {
+            return Err(Diagnostic::new(point.span, "`process` takes the path or the name of one file")
+                .help("write `process(\"libjvm.so\")`, and choose the process with -p"));
+        }
+    };
     let (provider, name) = match &texts[1..] {
+        [Some(name)] if library.is_some() => ("*", name),
         [Some(name)] => (usual_provider(name), name),
         [Some(provider), Some(name)] => (provider.as_str(), name),
         _ => return Err(Diagnostic::new(point.span, "`provider` and `mark` each take a string")),
@@ -35,8 +40,11 @@ pub fn spelt_by(point: &Point) -> Result<Option<Mark>> {
             format!("a provider or mark is named by 1 to {} letters, digits, `_` or `*`", limits::NAME_BYTES);
         return Err(Diagnostic::new(point.span, message));
     }
+    if library.is_some() && (name.contains('*') || (provider.contains('*') && provider != "*")) {
+        return Err(Diagnostic::new(point.span, "outside libjvm.so, a mark must be named in full"));
+    }
     // DTrace's spelling, `gc-begin`, is accepted too.
-    Ok(Some(Mark::new(provider, &name.replace('-', "__"))))
+    Ok(Some(Mark { library, ..Mark::new(provider, &name.replace('-', "__")) }))
 }
 
 fn usual_provider(mark: &str) -> &'static str {

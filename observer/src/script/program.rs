@@ -1,18 +1,29 @@
-//! A compiled script. Its expressions are split by type and its variables are slots, so running it checks no
-//! types and looks up no names. A span is kept only where running can fail.
+//! A compiled script: code for a machine with one stack of longs and one of strings.
+//!
+//! Each operation is for one type, and variables are slots, so running checks no types and looks up no names.
+//! Calls take no native stack. An expression of type string appends its value to the topmost string, so joining
+//! strings costs nothing, and an array's keys are built the same way, into one string.
 
-use super::format::Style;
-use super::source::{Sources, Span};
-use super::syntax::ast::{Arithmetic, Bytes, Comparison, Unary};
+use regex::bytes::Regex;
+
+use super::format::Conversion;
+use super::limits::RunLimits;
+use super::source::{SourceId, Sources, Span};
+use super::syntax::ast::{Arithmetic, Buckets, Bytes, Comparison, Extractor, Sort, Type, Unary};
 
 #[derive(Debug, Default)]
 pub struct Program {
     pub(super) sources: Sources,
+    /// The functions that jvmscope defines in the language itself. Their errors are shown at the call.
+    pub(super) standard_library: Option<SourceId>,
     pub(super) warnings: Vec<String>,
-    /// With their initial values.
-    pub(super) globals: Variables,
+    pub(super) limits: RunLimits,
+    pub(super) code: Code,
+    pub(super) globals: Globals,
     pub(super) begin: Vec<Handler>,
     pub(super) end: Vec<Handler>,
+    pub(super) error: Vec<Handler>,
+    pub(super) timers: Vec<(Period, Handler)>,
     /// Indexed by `ProbeId`, and in source order for each probe.
     pub(super) on_probe: Vec<Vec<(View, Handler)>>,
 }
@@ -24,6 +35,33 @@ impl Program {
     }
 }
 
+#[derive(Debug, Default)]
+pub struct Code {
+    pub ops: Vec<Op>,
+    /// One for each operation.
+    pub spans: Vec<Span>,
+    pub routines: Vec<Entry>,
+    pub patterns: Vec<Regex>,
+}
+
+/// Where a handler or a function starts, and what it needs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Entry {
+    pub start: usize,
+    pub length: usize,
+    pub longs: usize,
+    pub strings: usize,
+}
+
+#[derive(Debug)]
+pub struct Handler {
+    pub routine: usize,
+    /// What `pn()` gives.
+    pub name: String,
+    /// What `pp()` gives.
+    pub point: String,
+}
+
 /// Which method returns a handler sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum View {
@@ -33,109 +71,195 @@ pub enum View {
     Raw,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Period {
+    pub interval_ns: u64,
+    /// Each interval is longer or shorter by up to this much.
+    pub jitter_ns: u64,
+}
+
 #[derive(Debug, Default)]
-pub struct Variables {
+pub struct Globals {
+    /// The first values, by slot.
     pub longs: Vec<i64>,
     pub strings: Vec<Bytes>,
+    pub arrays: Vec<ArrayShape>,
+    /// Those that are written and never read, with their names.
+    pub unread: Vec<(String, Type, Target)>,
+}
+
+/// A lone statistic is an array with no keys.
+#[derive(Clone, Debug)]
+pub struct ArrayShape {
+    pub name: String,
+    pub keys: Vec<Type>,
+    pub holds: Type,
+    pub capacity: usize,
+    /// The declaration states no size.
+    pub default_capacity: bool,
+    pub wraps: bool,
+    pub buckets: Option<Buckets>,
 }
 
 /// A position among the variables of one type.
 #[derive(Clone, Copy, Debug)]
 pub enum Slot {
-    Global(usize),
-    Local(usize),
+    Global(u32),
+    Local(u32),
 }
 
-#[derive(Debug, Default)]
-pub struct Handler {
-    pub local_longs: usize,
-    pub local_strings: usize,
-    pub actions: Vec<Action>,
-}
-
-#[derive(Debug)]
-pub enum Action {
-    /// Evaluates for the side effects.
-    Evaluate(Operand),
-    Print(Joined),
-    If {
-        branches: Vec<(Long, Vec<Action>)>,
-        otherwise: Vec<Action>,
-    },
-    Next,
-    Exit,
-}
-
-#[derive(Debug)]
-pub enum Operand {
-    Long(Long),
-    Text(Text),
-}
-
-/// A position among an event's values.
 #[derive(Clone, Copy, Debug)]
-pub struct Capture {
-    pub index: usize,
-    pub span: Span,
-}
-
-#[derive(Debug)]
-pub struct Choice<T> {
-    pub condition: Long,
-    pub then: T,
-    pub otherwise: T,
-}
-
-#[derive(Debug)]
-pub enum Long {
-    Literal(i64),
+pub enum Target {
     Variable(Slot),
-    Captured(Capture),
-    Unary(Unary, Box<Long>),
-    Arithmetic(Arithmetic, Box<[Long; 2]>, Span),
-    CompareLongs(Comparison, Box<[Long; 2]>),
-    CompareTexts(Comparison, Box<[Text; 2]>),
-    And(Box<[Long; 2]>),
-    Or(Box<[Long; 2]>),
-    Choose(Box<Choice<Long>>),
-    Assign(Slot, Box<Long>),
-    Update(Slot, Arithmetic, Box<Long>, Span),
-    Step { slot: Slot, by: i64, postfix: bool },
+    /// Of this array. Its key is on the stack of strings, under any value.
+    Element(u32),
+}
+
+/// What an assignment leaves on the stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Yield {
+    Nothing,
+    Before,
+    After,
+}
+
+/// The elements of an array whose keys match those on the stack.
+#[derive(Clone, Copy, Debug)]
+pub struct Slice {
+    pub array: u32,
+    /// A bit for each key that is given, and not `*`.
+    pub given: u32,
+}
+
+/// Operands are popped. "Append" means to the topmost string.
+#[derive(Debug)]
+pub enum Op {
+    Push(i64),
+    Pop,
+    Load(Slot),
+    /// A position among the event's values.
+    LoadCaptured(usize),
+    IsUnreadable(usize),
+    SetLong {
+        target: Target,
+        operator: Option<Arithmetic>,
+        yields: Yield,
+    },
+    Unary(Unary),
+    Arithmetic(Arithmetic),
+    CompareLongs(Comparison),
+
+    /// Pushes an empty string.
+    Open,
+    /// Holds the topmost string to the limit on length.
+    Fit,
+    /// Appends the topmost string, up to any NUL, to the one below.
+    CloseAtNul,
+    PopText,
+    AppendLiteral(Bytes),
+    AppendVariable(Slot),
+    AppendCaptured(usize),
+    /// The same, cut to a number of bytes.
+    AppendCapturedPrefix(usize),
+    AppendDecimal,
+    AppendConverted(Box<Conversion>),
+    /// With `joins`, adds to the old value. With `yields`, appends the new one.
+    SetText {
+        target: Target,
+        joins: bool,
+        yields: bool,
+    },
+    CompareTexts(Comparison),
+    Match(usize),
+    Print,
+
+    /// Adds a long to the key being built.
+    KeyLong,
+    /// Adds the topmost string to the key below it.
+    KeyText,
+    /// Pushes a long, or appends a string.
+    LoadElement(u32),
+    Contains(Slice),
+    Delete(Slice),
+    Accumulate {
+        array: u32,
+        yields: bool,
+    },
+    Extract(u32, Extractor),
+    AppendHistogram(u32),
+    LoadBucket(u32),
+
+    /// Begins a `foreach`, given its limit.
+    Select(Slice, Option<Sort>),
+    /// The same over the numbers of a histogram's buckets.
+    SelectBuckets(u32),
+    /// Moves to the next element, or jumps if there is none.
+    Advance(usize),
+    /// Pushes or appends a key of the current element.
+    CurrentKey {
+        array: u32,
+        position: u32,
+    },
+    CurrentValue(u32),
+    CurrentBucket,
+    EndSelection,
+
+    Jump(usize),
+    JumpIfZero(usize),
+    /// Jumps back to the top of a loop, which counts as an action.
+    Repeat(usize),
+    Call(usize),
+    Return,
+    /// Until `LeaveTry`, an error jumps here, with its message as the topmost string.
+    Try(usize),
+    LeaveTry,
+    Library(Function),
+}
+
+/// A library function that is neither a way to print nor a read of the JVM's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Function {
+    Fact(Fact),
+    Clock { unix: bool, unit_ns: u32 },
+    Indent { per_thread: bool, depth_only: bool },
+    Text(TextFunction),
+    Execname,
+    JavaThreadName,
+    ProbeName,
+    ProbePoint,
+    Random,
+    Matched,
+    GroupCount,
+    Exit,
+    Abort,
+    Warn,
+    Error,
+}
+
+/// A long that describes the event or the run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fact {
     Pid,
     Tid,
+    Uid,
+    Gid,
+    Cpu,
     Target,
+    OwnPid,
+    LostEvents,
 }
 
-#[derive(Debug)]
-pub enum Text {
-    Literal(Bytes),
-    Variable(Slot),
-    Captured { capture: Capture, most_bytes: Option<Box<Long>> },
-    Joined(Joined),
-    Choose(Box<Choice<Text>>),
-    Assign(Slot, Box<Text>),
-    Execname,
-    ThreadIndent(Box<Long>, Span),
-}
-
-/// A string built from parts: what `.`, `sprintf` and the print family all become.
-#[derive(Debug)]
-pub struct Joined {
-    pub parts: Vec<Part>,
-    pub span: Span,
-}
-
-#[derive(Debug)]
-pub enum Part {
-    /// A string as it is, or a long in decimal.
-    Plain(Operand),
-    Converted(Box<Converted>),
-}
-
-#[derive(Debug)]
-pub struct Converted {
-    pub style: Style,
-    pub width: Option<Long>,
-    pub precision: Option<Long>,
-    pub value: Operand,
+/// A function that makes a string or a long from its arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TextFunction {
+    Length,
+    Substring,
+    ByteAt,
+    Position,
+    Contains,
+    Replace,
+    ParseLong,
+    Tokenize,
+    Escape,
+    Ctime { local: bool },
 }

@@ -18,9 +18,9 @@ impl Span {
         Self { source, start: range.start as u32, end: range.end as u32 }
     }
 
-    /// From the start of this span to the end of a later one.
+    /// From the start of this span to the end of a later one. A macro's tokens may lie anywhere else.
     pub fn to(self, last: Span) -> Self {
-        Self { end: last.end, ..self }
+        if last.source == self.source { Self { end: last.end.max(self.end), ..self } } else { self }
     }
 
     pub fn range(self) -> Range<usize> {
@@ -41,6 +41,12 @@ impl Sources {
     pub fn add(&mut self, name: &str, text: Cow<'static, str>) -> SourceId {
         self.0.push(Source { name: name.into(), text });
         SourceId(self.0.len() as u32 - 1)
+    }
+
+    /// Adds a user's file, without its byte order mark. A lone CR becomes LF, so that lines count right.
+    pub fn add_file(&mut self, name: &str, text: &str) -> SourceId {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        self.add(name, text.replace("\r\n", "\n").replace('\r', "\n").into())
     }
 
     pub fn get(&self, id: SourceId) -> &Source {

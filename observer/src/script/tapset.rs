@@ -33,10 +33,10 @@ pub fn load(sources: &mut Sources) -> Result<Vec<AliasDefinition>> {
     Ok(aliases)
 }
 
-/// The same for the generated JNI tapset, which is large, and so is parsed only if `script` may use it.
-pub fn load_jni_for(script: &File, sources: &mut Sources) -> Result<Vec<AliasDefinition>> {
-    let of_probes = script.probes.iter().flat_map(|probe| &probe.points);
-    let of_aliases = script.aliases.iter().flat_map(|alias| &alias.points);
+/// The same for the generated JNI tapset, which is large, and so is parsed only if one of `files` may use it.
+pub fn load_jni_for(files: &[File], sources: &mut Sources) -> Result<Vec<AliasDefinition>> {
+    let of_probes = files.iter().flat_map(|file| &file.probes).flat_map(|probe| &probe.points);
+    let of_aliases = files.iter().flat_map(|file| &file.aliases).flat_map(|alias| &alias.points);
     if !of_probes.chain(of_aliases).any(may_mean_jni) {
         return Ok(Vec::new());
     }

@@ -1,119 +1,242 @@
-//! The library functions' names and signatures. A call that [`resolve`] accepts has a valid argument count.
+//! The built-in functions' names and signatures. A call that [`resolve`] accepts has a valid argument count.
 
-use super::types::Type::{self, Long, String};
 use crate::probe::PauseFact;
 use crate::script::diagnostic::{Diagnostic, Result};
 use crate::script::format::{self, Segment};
+use crate::script::program::{Fact, Function, TextFunction};
+use crate::script::syntax::ast::Type::{self, Long, String as Text};
 use crate::script::syntax::ast::{Expr, ExprKind, Literal, Name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Builtin {
-    Print,
-    Println,
-    Printf,
-    Sprintf,
-    ThreadIndent,
-    Pid,
-    Tid,
-    Execname,
-    Target,
-    Exit,
-    UserString,
-    UserStringN,
+    /// One with a result gives the text in place of printing it.
+    Print(Layout),
     Pause(PauseFact),
+    ReadLong {
+        bytes: u8,
+        signed: bool,
+        unreadable: Unreadable,
+    },
+    /// With `counted`, the second argument is a length. An argument after those is the fallback.
+    ReadText {
+        counted: bool,
+        unreadable: Unreadable,
+    },
+    Library(Function),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    Formatted,
+    /// With `delimited`, the first argument goes between the others.
+    Values {
+        delimited: bool,
+        newline: bool,
+    },
+}
+
+/// What a read gives for a bad address, if the call names no fallback.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unreadable {
+    Error,
+    Warning,
+    Empty,
+    /// The address, where a good one gives its string in quotes.
+    Unquoted,
 }
 
 #[derive(Clone, Copy)]
-pub enum Parameters {
-    Typed(&'static [Type]),
-    /// Any number, of either type.
-    Any,
-    /// A literal format, then what it asks for.
-    Format,
-}
-
 pub struct Signature {
-    name: &'static str,
     pub builtin: Builtin,
-    pub parameters: Parameters,
+    /// `None` where any number of either type will do.
+    pub parameters: Option<&'static [Type]>,
     required: usize,
     pub result: Option<Type>,
 }
 
-const fn function(
-    name: &'static str,
-    builtin: Builtin,
-    parameters: Parameters,
-    required: usize,
-    result: Option<Type>,
-) -> Signature {
-    Signature { name, builtin, parameters, required, result }
+const fn fixed(builtin: Builtin, parameters: &'static [Type], result: Option<Type>) -> Signature {
+    Signature { builtin, parameters: Some(parameters), required: parameters.len(), result }
 }
 
-const SIGNATURES: &[Signature] = {
-    use Builtin::*;
-    use Parameters::*;
-    &[
-        function("log", Println, Typed(&[String]), 1, None),
-        function("print", Print, Any, 1, None),
-        function("println", Println, Any, 0, None),
-        function("printf", Printf, Format, 1, None),
-        function("sprintf", Sprintf, Format, 1, Some(String)),
-        function("thread_indent", ThreadIndent, Typed(&[Long]), 1, Some(String)),
-        function("pid", Pid, Typed(&[]), 0, Some(Long)),
-        function("tid", Tid, Typed(&[]), 0, Some(Long)),
-        function("execname", Execname, Typed(&[]), 0, Some(String)),
-        function("target", Target, Typed(&[]), 0, Some(Long)),
-        function("gc_collector", Pause(PauseFact::Collector), Typed(&[]), 0, Some(String)),
-        function("gc_kind", Pause(PauseFact::Kind), Typed(&[]), 0, Some(String)),
-        function("gc_cause", Pause(PauseFact::Cause), Typed(&[]), 0, Some(String)),
-        function("exit", Exit, Typed(&[]), 0, None),
-        function("user_string", UserString, Typed(&[Long, String]), 1, Some(String)),
-        function("user_string2", UserString, Typed(&[Long, String]), 2, Some(String)),
-        function("user_string_n", UserStringN, Typed(&[Long, Long, String]), 2, Some(String)),
-        function("user_string_n2", UserStringN, Typed(&[Long, Long, String]), 3, Some(String)),
-    ]
-};
+const fn library(function: Function, parameters: &'static [Type], result: Type) -> Signature {
+    fixed(Builtin::Library(function), parameters, Some(result))
+}
+
+const fn fact(fact: Fact) -> Signature {
+    library(Function::Fact(fact), &[], Long)
+}
+
+const fn clock(unix: bool, unit_ns: u32) -> Signature {
+    library(Function::Clock { unix, unit_ns }, &[], Long)
+}
+
+const fn indent(per_thread: bool, result: Type) -> Signature {
+    library(Function::Indent { per_thread, depth_only: matches!(result, Long) }, &[Long], result)
+}
+
+const fn text(function: TextFunction, parameters: &'static [Type], result: Type) -> Signature {
+    library(Function::Text(function), parameters, result)
+}
+
+const fn print(layout: Layout, required: usize, result: Option<Type>) -> Signature {
+    Signature { builtin: Builtin::Print(layout), parameters: None, required, result }
+}
+
+const fn read_text(parameters: &'static [Type], required: usize, unreadable: Unreadable) -> Signature {
+    let counted = matches!(parameters, [Long, Long, ..]);
+    Signature { required, ..fixed(Builtin::ReadText { counted, unreadable }, parameters, Some(Text)) }
+}
+
+const PLAIN: Layout = Layout::Values { delimited: false, newline: false };
+const LINE: Layout = Layout::Values { delimited: false, newline: true };
+const DELIMITED: Layout = Layout::Values { delimited: true, newline: false };
+const DELIMITED_LINE: Layout = Layout::Values { delimited: true, newline: true };
+
+const SIGNATURES: &[(&str, Signature)] = &[
+    ("log", fixed(Builtin::Print(LINE), &[Text], None)),
+    ("print", print(PLAIN, 1, None)),
+    ("println", print(LINE, 0, None)),
+    ("printd", print(DELIMITED, 3, None)),
+    ("printdln", print(DELIMITED_LINE, 3, None)),
+    ("printf", print(Layout::Formatted, 1, None)),
+    ("sprint", print(PLAIN, 1, Some(Text))),
+    ("sprintln", print(LINE, 0, Some(Text))),
+    ("sprintd", print(DELIMITED, 3, Some(Text))),
+    ("sprintdln", print(DELIMITED_LINE, 3, Some(Text))),
+    ("sprintf", print(Layout::Formatted, 1, Some(Text))),
+    ("exit", fixed(Builtin::Library(Function::Exit), &[], None)),
+    ("abort", fixed(Builtin::Library(Function::Abort), &[], None)),
+    ("warn", fixed(Builtin::Library(Function::Warn), &[Text], None)),
+    ("error", fixed(Builtin::Library(Function::Error), &[Text], None)),
+    ("pid", fact(Fact::Pid)),
+    ("tid", fact(Fact::Tid)),
+    ("uid", fact(Fact::Uid)),
+    ("gid", fact(Fact::Gid)),
+    ("cpu", fact(Fact::Cpu)),
+    ("target", fact(Fact::Target)),
+    ("stp_pid", fact(Fact::OwnPid)),
+    ("lost_events", fact(Fact::LostEvents)),
+    ("execname", library(Function::Execname, &[], Text)),
+    ("java_thread_name", library(Function::JavaThreadName, &[], Text)),
+    ("pn", library(Function::ProbeName, &[], Text)),
+    ("pp", library(Function::ProbePoint, &[], Text)),
+    ("gc_collector", fixed(Builtin::Pause(PauseFact::Collector), &[], Some(Text))),
+    ("gc_kind", fixed(Builtin::Pause(PauseFact::Kind), &[], Some(Text))),
+    ("gc_cause", fixed(Builtin::Pause(PauseFact::Cause), &[], Some(Text))),
+    ("gettimeofday_ns", clock(true, 1)),
+    ("gettimeofday_us", clock(true, 1000)),
+    ("gettimeofday_ms", clock(true, 1_000_000)),
+    ("gettimeofday_s", clock(true, 1_000_000_000)),
+    ("local_clock_ns", clock(false, 1)),
+    ("local_clock_us", clock(false, 1000)),
+    ("local_clock_ms", clock(false, 1_000_000)),
+    ("local_clock_s", clock(false, 1_000_000_000)),
+    ("cpu_clock_ns", Signature { parameters: Some(&[Long]), required: 1, ..clock(false, 1) }),
+    ("cpu_clock_us", Signature { parameters: Some(&[Long]), required: 1, ..clock(false, 1000) }),
+    ("cpu_clock_ms", Signature { parameters: Some(&[Long]), required: 1, ..clock(false, 1_000_000) }),
+    ("cpu_clock_s", Signature { parameters: Some(&[Long]), required: 1, ..clock(false, 1_000_000_000) }),
+    ("ktime_get_ns", clock(false, 1)),
+    ("get_cycles", clock(false, 1)),
+    ("ctime", text(TextFunction::Ctime { local: false }, &[Long], Text)),
+    ("tz_ctime", text(TextFunction::Ctime { local: true }, &[Long], Text)),
+    ("thread_indent", indent(true, Text)),
+    ("thread_indent_depth", indent(true, Long)),
+    ("indent", indent(false, Text)),
+    ("indent_depth", indent(false, Long)),
+    ("randint", library(Function::Random, &[Long], Long)),
+    ("strlen", text(TextFunction::Length, &[Text], Long)),
+    ("substr", text(TextFunction::Substring, &[Text, Long, Long], Text)),
+    ("stringat", text(TextFunction::ByteAt, &[Text, Long], Long)),
+    ("strpos", text(TextFunction::Position, &[Text, Text], Long)),
+    ("isinstr", text(TextFunction::Contains, &[Text, Text], Long)),
+    ("str_replace", text(TextFunction::Replace, &[Text, Text, Text], Text)),
+    ("strtol", text(TextFunction::ParseLong, &[Text, Long], Long)),
+    ("tokenize", text(TextFunction::Tokenize, &[Text, Text], Text)),
+    ("text_strn", text(TextFunction::Escape, &[Text, Long, Long], Text)),
+    ("matched", library(Function::Matched, &[Long], Text)),
+    ("ngroups", library(Function::GroupCount, &[], Long)),
+    ("user_string", read_text(&[Long, Text], 1, Unreadable::Error)),
+    ("user_string2", read_text(&[Long, Text], 2, Unreadable::Error)),
+    ("user_string_warn", read_text(&[Long, Text], 1, Unreadable::Warning)),
+    ("user_string2_warn", read_text(&[Long, Text], 2, Unreadable::Warning)),
+    ("user_string_nofault", read_text(&[Long], 1, Unreadable::Empty)),
+    ("user_string_quoted", read_text(&[Long], 1, Unreadable::Unquoted)),
+    ("user_string_n", read_text(&[Long, Long, Text], 2, Unreadable::Error)),
+    ("user_string_n2", read_text(&[Long, Long, Text], 3, Unreadable::Error)),
+    ("user_string_n_warn", read_text(&[Long, Long, Text], 2, Unreadable::Warning)),
+    ("user_string2_n_warn", read_text(&[Long, Long, Text], 3, Unreadable::Warning)),
+    ("user_string_n_nofault", read_text(&[Long, Long], 2, Unreadable::Empty)),
+    ("user_string_n_quoted", read_text(&[Long, Long], 2, Unreadable::Unquoted)),
+];
+
+/// With their sizes. Each may also end in `_warn` or `_error`.
+const INTEGER_READS: &[(&str, u8)] = &[
+    ("user_char", 1),
+    ("user_short", 2),
+    ("user_ushort", 2),
+    ("user_int", 4),
+    ("user_long", 8),
+    ("user_ulong", 8),
+    ("user_int8", 1),
+    ("user_uint8", 1),
+    ("user_int16", 2),
+    ("user_uint16", 2),
+    ("user_int32", 4),
+    ("user_uint32", 4),
+    ("user_int64", 8),
+    ("user_uint64", 8),
+];
 
 /// SystemTap's functions that are missing here, which must not be taken for misspellings.
-const UNSUPPORTED: &str = "cpu ctime error gettimeofday_* indent indent_depth isinstr jstack* local_clock_* \
-    matched ngroups pn pp print_jstack* printd printdln sprint sprintd sprintdln sprintln str_replace stringat \
-    strlen strtol substr thread_indent_depth tokenize uid user_char* user_int* user_long* user_short* \
-    user_string_*quoted user_string_*warn user_uint* warn";
+const UNSUPPORTED: &str = "*backtrace cmdline_* egid env_var errno_str euid jstack* kernel_* pexecname pid2* ppid \
+    print_jstack* print_*stack probefunc set_* system target_set_* task_* user_buffer_* user_string_*utf* usym*";
 
-impl Builtin {
+impl Signature {
     /// Whether a call may be dropped when its value is unused.
     pub fn is_pure(self) -> bool {
-        !matches!(self, Self::Print | Self::Println | Self::Printf | Self::ThreadIndent | Self::Exit)
+        let changes_state = matches!(
+            self.builtin,
+            Builtin::Library(Function::Indent { .. } | Function::Text(TextFunction::Tokenize))
+        );
+        self.result.is_some() && !changes_state
     }
 }
 
-pub fn resolve(function: &Name, arguments: &[Expr]) -> Result<&'static Signature> {
-    let signature = find(&function.text).ok_or_else(|| unknown(function))?;
+pub fn resolve(function: &Name, arguments: &[Expr]) -> Result<Signature> {
+    let signature = find(&function.text).ok_or_else(|| unknown(function, []))?;
     let (least, given) = (signature.required, arguments.len());
     let expected = match signature.parameters {
-        Parameters::Typed(types) if (least..=types.len()).contains(&given) => return Ok(signature),
-        Parameters::Typed(types) if least == types.len() => count_of_arguments(least),
-        Parameters::Typed(types) => format!("{least} or {} arguments", types.len()),
-        _ if given >= least => return Ok(signature),
-        _ => format!("at least {}", count_of_arguments(least)),
+        Some(types) if (least..=types.len()).contains(&given) => return Ok(signature),
+        Some(types) if least == types.len() => count_of_arguments(least),
+        Some(types) => format!("{least} or {} arguments", types.len()),
+        None if given >= least => return Ok(signature),
+        None => format!("at least {}", count_of_arguments(least)),
     };
     Err(Diagnostic::new(function.span, format!("`{}` takes {expected}, not {given}", function.text)))
 }
 
-pub fn find(name: &str) -> Option<&'static Signature> {
-    SIGNATURES.iter().find(|signature| signature.name == name)
+pub fn find(name: &str) -> Option<Signature> {
+    SIGNATURES.iter().find(|(known, _)| *known == name).map(|(_, signature)| *signature).or_else(|| {
+        let (stem, unreadable) = match name.strip_suffix("_warn") {
+            Some(stem) => (stem, Unreadable::Warning),
+            None => (name.strip_suffix("_error").unwrap_or(name), Unreadable::Error),
+        };
+        let &(_, bytes) = INTEGER_READS.iter().find(|(known, _)| *known == stem)?;
+        let signed = !stem.starts_with("user_u");
+        Some(fixed(Builtin::ReadLong { bytes, signed, unreadable }, &[Long], Some(Long)))
+    })
 }
 
-fn unknown(Name { text, span }: &Name) -> Diagnostic {
+/// `defined` are the functions that have bodies.
+pub fn unknown<'a>(Name { text, span }: &Name, defined: impl IntoIterator<Item = &'a str>) -> Diagnostic {
     if UNSUPPORTED.split(' ').any(|pattern| super::glob::matches(pattern, text)) {
         return Diagnostic::unsupported(*span, format!("the function `{text}`"));
     }
-    Diagnostic::new(*span, format!("there is no function `{text}`"))
-        .suggest(text, SIGNATURES.iter().map(|signature| signature.name))
+    let built_in = SIGNATURES.iter().map(|known| known.0).chain(INTEGER_READS.iter().map(|known| known.0));
+    Diagnostic::new(*span, format!("there is no function `{text}`")).suggest(text, built_in.chain(defined))
 }
 
-pub fn count_of_arguments(count: usize) -> std::string::String {
+pub fn count_of_arguments(count: usize) -> String {
     format!("{count} argument{}", if count == 1 { "" } else { "s" })
 }
 

@@ -1,29 +1,35 @@
 //! From a script's text to a [`Program`]. Whatever can be found wrong before attaching is found here.
 //!
-//! Each probe point becomes a handler of its own, since its variables and arguments are its own. Types are
-//! inferred over all handlers before any is lowered, since a global may get its type in a later one.
+//! Each probe point becomes a handler of its own, since its variables and arguments are its own. The stages are
+//! [`units`], [`link`], [`infer`] and [`lower`]; each sees the whole script before the next begins.
 
 mod builtin;
-mod calls;
 mod captures;
 pub mod glob;
+mod globals;
+mod infer;
+mod iteration;
+mod link;
 mod lower;
+mod pattern;
 mod points;
 mod prune;
-mod slots;
+mod settings;
+mod specialise;
+mod timers;
 mod types;
+mod units;
 mod warnings;
 
-use self::captures::Captures;
-use self::lower::Lowering;
+use self::globals::Globals;
+use self::link::{DeadCode, Linked};
 use self::points::{Binding, Trigger};
-use self::slots::Globals;
-use self::types::{Scope, Types};
+use self::units::{SCRIPT, Units};
 use self::warnings::Warnings;
+use super::Options;
 use super::diagnostic::{Diagnostic, Result, ScriptError};
-use super::program::Program;
+use super::program::{Handler, Program};
 use super::source::{SourceId, Span};
-use super::{Options, catalog, syntax, tapset};
 use crate::event::ProbeId;
 use crate::probe::Plan;
 
@@ -36,65 +42,93 @@ pub fn compile(
     options: &Options,
     plan: &mut Plan,
 ) -> std::result::Result<Program, ScriptError> {
-    let mut program = Program::default();
-    let source = source.strip_prefix('\u{feff}').unwrap_or(source);
-    let script = program.sources.add(origin_name, source.to_owned().into());
-    let mut extended = plan.clone();
-    build(&mut program, script, &options.arguments, &mut extended)
-        .map_err(|error| error.into_error(&program.sources))?;
+    let (mut program, mut extended, mut warnings) = (Program::default(), plan.clone(), Warnings::default());
+    let script = program.sources.add_file(origin_name, source);
+    if let Err(error) = build(&mut program, script, options, &mut extended, &mut warnings) {
+        // A skipped library may be why a name is unknown.
+        return Err(error.into_error(&program.sources).followed_by(&warnings.render(&program.sources)));
+    }
+    program.warnings = warnings.render(&program.sources);
     *plan = extended;
     Ok(program)
 }
 
-fn build(program: &mut Program, script: SourceId, args: &[String], plan: &mut Plan) -> Result<()> {
-    let file = syntax::parse(&program.sources, script, args)?;
-    let mut library = tapset::load(&mut program.sources)?;
-    let catalog = catalog::derive(&library)?;
-    library.extend(tapset::load_jni_for(&file, &mut program.sources)?);
-    let bindings = points::expand(&file, &library, &catalog)?;
-    if bindings.is_empty() {
-        return Err(match file.probes.first() {
-            Some(probe) => Diagnostic::new(probe.points[0].span, "none of the script's probe points exists"),
-            None => Diagnostic::new(Span::new(script, 0..0), "the script has no probes")
-                .help("try `probe hotspot.gc_begin { log(probestr) }`"),
-        });
-    }
+fn build(
+    program: &mut Program,
+    script: SourceId,
+    options: &Options,
+    plan: &mut Plan,
+    warnings: &mut Warnings,
+) -> Result<()> {
+    let defines = settings::locate("-D", &options.defines, &mut program.sources);
+    let first_values = settings::locate("-G", &options.globals, &mut program.sources);
+    program.limits = settings::run_limits(&defines, |span, warning| warnings.add(span, || warning))?;
+    let units = units::load(script, options, &mut program.sources, warnings)?;
+    program.standard_library = Some(units.standard_library);
 
-    let mut types = Types::new(&file.globals)?;
-    let bodies: Vec<_> = bindings.iter().map(|binding| prune::needed_statements(binding, &types)).collect();
-    let mut warnings = Warnings::default();
-    for (index, body) in bodies.iter().enumerate() {
-        types.infer(Scope::Handler(index), body)?;
-        warnings.inspect(&bindings[index], body, &types, &file.globals);
+    let mut linked = link::link(&units, DeadCode::Drop)?;
+    let idle = linked.routines.iter().all(|routine| prune::is_empty(&routine.body));
+    if idle {
+        // Any mistake in the code is a better explanation than that it does nothing.
+        linked = link::link(&units, DeadCode::Keep)?;
     }
-
-    let mut globals = Globals::new(&file.globals, &types)?;
-    for (index, (binding, body)) in bindings.iter().zip(&bodies).enumerate() {
-        let mut lower = |captures| {
-            Lowering::new(binding, Scope::Handler(index), &types, &mut globals, captures).handler(body)
-        };
-        match &binding.trigger {
-            Trigger::Begin => program.begin.push(lower(Captures::none())?),
-            Trigger::End => program.end.push(lower(Captures::none())?),
-            Trigger::Mark(site) => {
-                let probe = subscribe(plan, site, binding)?;
-                let handler = lower(Captures::on_mark(plan, probe, site.arguments))?;
-                program.on_probe.resize_with(program.on_probe.len().max(probe.index() + 1), Vec::new);
-                program.on_probe[probe.index()].push((site.view, handler));
-            }
-        }
+    let types = infer::infer(&linked)?;
+    let mut globals = Globals::lay_out(&types, &first_values, &program.limits)?;
+    let probes =
+        linked.bindings.iter().map(|binding| subscribe(plan, binding)).collect::<Result<Vec<_>>>()?;
+    program.code = lower::lower(&linked, &types, &probes, &mut globals, plan)?;
+    if idle {
+        return Err(does_nothing(&units, &linked, script));
     }
-    program.end.push(globals.report_of_unread());
-    program.globals = globals.into_initial_values();
-    program.warnings = warnings.render(&program.sources);
+    program.globals = globals.finish(&types, units.files[SCRIPT].globals.len());
+    add_handlers(program, &linked, &probes);
+    warnings.inspect(&linked, &types);
     Ok(())
 }
 
-fn subscribe(plan: &mut Plan, site: &points::Site, binding: &Binding<'_>) -> Result<ProbeId> {
-    plan.subscribe(&site.mark, site.demand).ok_or_else(|| {
+fn does_nothing(units: &Units, linked: &Linked<'_>, script: SourceId) -> Diagnostic {
+    match units.files[SCRIPT].probes.first().map(|probe| probe.points[0].span) {
+        Some(span) if linked.bindings.is_empty() => {
+            Diagnostic::new(span, "none of the script's probe points exists")
+        }
+        Some(span) => Diagnostic::new(span, "none of the script's probes has any effect")
+            .help("print something or set a global; to only attach a probe, write `{ next }`"),
+        None => Diagnostic::new(Span::new(script, 0..0), "the script has no probes")
+            .help("try `probe hotspot.gc_begin { log(probestr) }`"),
+    }
+}
+
+fn subscribe(plan: &mut Plan, binding: &Binding<'_>) -> Result<Option<ProbeId>> {
+    let Some(site) = binding.site() else { return Ok(None) };
+    plan.subscribe(&site.mark, site.demand).map(Some).ok_or_else(|| {
         Diagnostic::new(
             binding.span,
             format!("the script uses more than the limit of {} marks", Plan::MAX_PROBES),
         )
     })
+}
+
+fn add_handlers(program: &mut Program, linked: &Linked<'_>, probes: &[Option<ProbeId>]) {
+    let handlers = linked.routines.iter().enumerate().filter(|(_, routine)| routine.function.is_none());
+    let mut handlers: Vec<_> = handlers.filter_map(|(routine, it)| Some((routine, it.binding?))).collect();
+    handlers.sort_by_key(|(_, binding)| match linked.bindings[*binding].trigger {
+        Trigger::Begin(order) | Trigger::End(order) | Trigger::Error(order) => order,
+        _ => 0,
+    });
+    for (routine, index) in handlers {
+        let binding = &linked.bindings[index];
+        let handler =
+            Handler { routine, name: binding.name_in_script.clone(), point: binding.resolved.clone() };
+        match (&binding.trigger, probes[index]) {
+            (Trigger::Begin(_), _) => program.begin.push(handler),
+            (Trigger::End(_), _) => program.end.push(handler),
+            (Trigger::Error(_), _) => program.error.push(handler),
+            (Trigger::Timer(period), _) => program.timers.push((*period, handler)),
+            (Trigger::Mark(site), Some(probe)) => {
+                program.on_probe.resize_with(program.on_probe.len().max(probe.index() + 1), Vec::new);
+                program.on_probe[probe.index()].push((site.view, handler));
+            }
+            (Trigger::Never | Trigger::Mark(_), _) => {}
+        }
+    }
 }

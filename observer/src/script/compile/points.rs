@@ -1,42 +1,61 @@
 //! Expands probe points, through wildcards and aliases, to what really fires. The result is in source order.
 
+use std::rc::Rc;
+
 use rustc_hash::FxHashMap;
 
 use super::captures::last_argument;
-use super::glob;
+use super::units::{SCRIPT, TAPSETS};
+use super::{glob, timers};
 use crate::probe::{Alias, Catalog, Demand, Mark};
 use crate::script::diagnostic::{Diagnostic, Result};
-use crate::script::program::View;
+use crate::script::limits::{self, expands_too_far};
+use crate::script::program::{Period, View};
 use crate::script::source::Span;
-use crate::script::syntax::ast::{AliasDefinition, Body, File, Point};
-use crate::script::{limits, marks, nearest};
+use crate::script::syntax::ast::{AliasDefinition, Body, Condition, File, Literal, Point, Probe};
+use crate::script::{marks, nearest};
+
+const SESSION_POINTS: [&str; 4] = ["begin", "end", "error", "never"];
 
 /// One handler: a probe's body, at one place where it runs.
 pub struct Binding<'a> {
     pub trigger: Trigger,
     /// What messages call the place.
     pub name: String,
+    /// The probe's own point, with any wildcard filled in.
+    pub name_in_script: String,
+    /// The point that the aliases lead to.
+    pub resolved: String,
     /// The probe point that led here.
     pub span: Span,
-    /// In the order in which they run: that of the alias nearest to the mark comes first.
-    pub prologues: Vec<&'a Body>,
+    pub conditions: Vec<Rc<Condition>>,
+    /// From the probe's own point inwards.
+    pub aliases: Vec<NamedAlias<'a>>,
     pub body: &'a Body,
 }
 
-impl<'a> Binding<'a> {
-    /// Every variable that the prologues or the body write, whether or not the handler needs it.
-    pub fn written_variables(&self) -> Vec<&'a str> {
-        let mut names = Vec::new();
-        for statement in self.prologues.iter().chain([&self.body]).flat_map(|body| &body.statements) {
-            statement.walk(&mut |expr| names.extend(expr.kind.target().map(|name| name.text.as_str())));
+impl Binding<'_> {
+    pub fn site(&self) -> Option<&Site> {
+        match &self.trigger {
+            Trigger::Mark(site) => Some(site),
+            _ => None,
         }
-        names
+    }
+
+    /// The prologues, the body and the epilogues, in the order in which they run.
+    pub fn bodies(&self) -> impl Iterator<Item = &Body> {
+        let prologues = self.aliases.iter().rev().map(|alias| &alias.definition.prologue);
+        prologues.chain([self.body]).chain(self.aliases.iter().map(|alias| &alias.definition.epilogue))
     }
 }
 
+/// The numbers order handlers of one kind.
 pub enum Trigger {
-    Begin,
-    End,
+    Begin(i64),
+    End(i64),
+    Error(i64),
+    Never,
+    Timer(Period),
     Mark(Site),
 }
 
@@ -48,39 +67,12 @@ pub struct Site {
     pub arguments: u8,
 }
 
-pub fn expand<'a>(
-    file: &'a File,
-    library: &'a [AliasDefinition],
-    catalog: &Catalog,
-) -> Result<Vec<Binding<'a>>> {
-    let aliases: Vec<_> = named(library, true).chain(named(&file.aliases, false)).collect();
-    let mut by_name = FxHashMap::<_, Vec<_>>::default();
-    for alias in &aliases {
-        by_name.entry(alias.name).or_default().push(*alias);
-    }
-    let mut expansion =
-        Expansion { catalog, aliases, by_name, chain: Vec::new(), steps: 0, tokens: 0, bindings: Vec::new() };
-    for probe in &file.probes {
-        for point in &probe.points {
-            let request =
-                Request { body: &probe.body, span: point.span, demand: Demand::Named, optional: false };
-            expansion.point(point, request)?;
-        }
-    }
-    Ok(expansion.bindings)
-}
-
 #[derive(Clone, Copy)]
-struct NamedAlias<'a> {
+pub struct NamedAlias<'a> {
     name: &'a str,
     definition: &'a AliasDefinition,
-    built_in: bool,
-}
-
-fn named(definitions: &[AliasDefinition], built_in: bool) -> impl Iterator<Item = NamedAlias<'_>> {
-    definitions.iter().flat_map(move |definition| {
-        definition.names.iter().map(move |name| NamedAlias { name: &name.text, definition, built_in })
-    })
+    /// The position of its file.
+    pub unit: usize,
 }
 
 /// What a probe's own point hands down through the aliases.
@@ -92,18 +84,66 @@ struct Request<'a> {
     optional: bool,
 }
 
-struct Expansion<'a, 'c> {
-    catalog: &'c Catalog,
+pub struct Expansion<'a> {
+    catalog: &'a Catalog,
     aliases: Vec<NamedAlias<'a>>,
     by_name: FxHashMap<&'a str, Vec<NamedAlias<'a>>>,
-    /// The aliases being expanded, outermost first.
+    /// The aliases being expanded, outermost first, and the conditions met on the way.
     chain: Vec<NamedAlias<'a>>,
+    conditions: Vec<Rc<Condition>>,
     steps: usize,
     tokens: usize,
-    bindings: Vec<Binding<'a>>,
+    pub bindings: Vec<Binding<'a>>,
 }
 
-impl<'a> Expansion<'a, '_> {
+impl<'a> Expansion<'a> {
+    pub fn new(files: &'a [File], catalog: &'a Catalog) -> Self {
+        let (mut aliases, mut by_name) = (Vec::new(), FxHashMap::<_, Vec<NamedAlias<'_>>>::default());
+        for (unit, file) in files.iter().enumerate() {
+            for definition in &file.aliases {
+                for name in &definition.names {
+                    let alias = NamedAlias { name: &name.text, definition, unit };
+                    let namesakes = by_name.entry(alias.name).or_default();
+                    // A folder that holds another `hotspot.*` tapset must not make each probe fire twice.
+                    if namesakes.last().is_none_or(|last| last.unit != TAPSETS || unit == TAPSETS) {
+                        namesakes.push(alias);
+                        aliases.push(alias);
+                    }
+                }
+            }
+        }
+        aliases.sort_by_key(|alias| alias.unit == SCRIPT);
+        let (chain, conditions, bindings) = Default::default();
+        Self { catalog, aliases, by_name, chain, conditions, steps: 0, tokens: 0, bindings }
+    }
+
+    /// Adds a binding for each place where the probe runs.
+    pub fn probe(&mut self, Probe { points, body }: &'a Probe) -> Result<()> {
+        self.list(points, |point| Request { body, span: point.span, demand: Demand::Named, optional: false })
+    }
+
+    /// Counts code that is copied for a handler.
+    pub fn spend_tokens(&mut self, tokens: usize, span: Span) -> Result<()> {
+        self.tokens += tokens;
+        if self.tokens > limits::EXPANDED_TOKENS {
+            return Err(expands_too_far(span, limits::EXPANDED_TOKENS, "tokens"));
+        }
+        Ok(())
+    }
+
+    fn list(&mut self, points: &[Point], request: impl Fn(&Point) -> Request<'a>) -> Result<()> {
+        for point in points {
+            let (bindings, conditions) = (self.bindings.len(), self.conditions.len());
+            self.conditions.extend(point.condition.clone());
+            self.point(point, request(point))?;
+            self.conditions.truncate(conditions);
+            if point.sufficient && self.bindings.len() > bindings {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     fn point(&mut self, point: &Point, mut request: Request<'a>) -> Result<()> {
         self.spend(1, request)?;
         request.optional |= point.optional;
@@ -113,15 +153,26 @@ impl<'a> Expansion<'a, '_> {
         if let Some(mark) = marks::spelt_by(point)? {
             return self.marks(point, mark, request);
         }
-        match (point.path.as_str(), point.has_arguments()) {
-            ("begin", false) => self.bind(Trigger::Begin, "begin", request),
-            ("end", false) => self.bind(Trigger::End, "end", request),
-            _ => self.aliases(point, request),
+        if let Some(period) = timers::period_of(point)? {
+            return self.bind(Trigger::Timer(period), spelling(point), request);
         }
+        let before = self.bindings.len();
+        if let [argument @ (None | Some(Literal::Long(_)))] = &point.arguments[..] {
+            let order = if let Some(Literal::Long(order)) = argument { *order } else { 0 };
+            let triggers =
+                [Trigger::Begin(order), Trigger::End(order), Trigger::Error(order), Trigger::Never];
+            for (name, trigger) in SESSION_POINTS.into_iter().zip(triggers) {
+                if glob::matches(&point.path, name) {
+                    self.bind(trigger, spelling(&Point { path: name.into(), ..point.clone() }), request)?;
+                }
+            }
+        }
+        request.optional |= self.bindings.len() > before;
+        self.aliases(point, request)
     }
 
     fn aliases(&mut self, point: &Point, request: Request<'a>) -> Result<()> {
-        let matching = if point.has_arguments() {
+        let mut matching = if point.has_arguments() {
             Vec::new()
         } else if point.path.contains('*') {
             self.spend(self.aliases.len(), request)?;
@@ -133,12 +184,13 @@ impl<'a> Expansion<'a, '_> {
                 .cloned()
                 .unwrap_or_default()
         };
+        let mut suffix = None;
         if matching.is_empty() {
-            return match unsupported(point) {
-                Some(error) => Err(error),
-                None if request.optional => Ok(()),
-                None => Err(self.unknown(point)),
-            };
+            match self.split_suffix(point) {
+                Some(found) => (matching, suffix) = (found.0, Some(found.1)),
+                None if request.optional => return Ok(()),
+                None => return Err(self.unknown(point)),
+            }
         }
         for alias in matching {
             if self.chain.iter().any(|outer| std::ptr::eq(outer.definition, alias.definition)) {
@@ -150,10 +202,25 @@ impl<'a> Expansion<'a, '_> {
                 return Err(Diagnostic::new(request.span, message));
             }
             self.chain.push(alias);
-            alias.definition.points.iter().try_for_each(|point| self.point(point, request))?;
+            let points = &alias.definition.points;
+            let extended = suffix
+                .as_ref()
+                .map(|suffix| Vec::from_iter(points.iter().map(|inner| extend(inner, suffix))));
+            self.list(extended.as_ref().unwrap_or(points), |_| request)?;
             self.chain.pop();
         }
         Ok(())
+    }
+
+    /// Splits a point into the aliases that its first components name, and the rest.
+    fn split_suffix(&self, point: &Point) -> Option<(Vec<NamedAlias<'a>>, Point)> {
+        let plain = point.arguments.iter().take_while(|argument| argument.is_none()).count();
+        point.path.match_indices('.').take(plain).enumerate().find_map(|(last, (dot, _))| {
+            let aliases =
+                self.by_name.get(&point.path[..dot]).filter(|aliases| aliases[0].unit != TAPSETS)?;
+            let (path, arguments) = (point.path[dot + 1..].into(), point.arguments[last + 1..].into());
+            Some((aliases.clone(), Point { path, arguments, ..point.clone() }))
+        })
     }
 
     fn unknown(&self, point: &Point) -> Diagnostic {
@@ -161,15 +228,20 @@ impl<'a> Expansion<'a, '_> {
         let error = Diagnostic::new(point.span, format!("no probe matches `{path}`"));
         if path.starts_with("hotspot.gc_collect_") {
             error.help("no JDK since 7 has its mark; use `hotspot.gc_begin` and `hotspot.gc_end`, which have `collector`, `kind` and `cause`")
+        } else if path.starts_with("timer.") {
+            error.help("a timer is `timer.s(N)`, or has the unit `ms`, `us`, `ns`, `hz` or `jiffies`")
         } else if point.has_arguments() {
-            error.help("only `process(\"libjvm.so\").provider(\"...\").mark(\"...\")` takes arguments")
+            error.help("jvmscope has marks, as in `process(\"libjvm.so\").mark(\"gc__begin\")`, and timers")
         } else {
-            let names = self.aliases.iter().map(|alias| alias.name).chain(["begin", "end"]);
+            let names = self.aliases.iter().map(|alias| alias.name).chain(SESSION_POINTS);
             error.help("`jvmscope list` shows every probe").suggest(path, names)
         }
     }
 
     fn marks(&mut self, point: &Point, pattern: Mark, request: Request<'a>) -> Result<()> {
+        if pattern.library.is_some() {
+            return self.bind_mark(&pattern, limits::MARK_ARGUMENTS, request);
+        }
         let catalog = self.catalog;
         self.spend(catalog.aliases.len(), request)?;
         let has_wildcard = pattern.provider.contains('*') || pattern.name.contains('*');
@@ -210,26 +282,37 @@ impl<'a> Expansion<'a, '_> {
     }
 
     fn bind_mark(&mut self, mark: &Mark, arguments: u8, request: Request<'a>) -> Result<()> {
-        let tapset_alias = self.chain.last().filter(|alias| alias.built_in);
-        let view = if tapset_alias.is_some() { View::Repaired } else { View::Raw };
-        let name = tapset_alias.map_or(mark.name.as_str(), |alias| alias.name);
-        self.bind(
-            Trigger::Mark(Site { mark: mark.clone(), demand: request.demand, view, arguments }),
-            name,
-            request,
-        )
+        let view = if self.tapset_alias().is_some() { View::Repaired } else { View::Raw };
+        let Mark { library, provider, name } = mark;
+        let library = library.as_deref().unwrap_or("libjvm.so");
+        let provider = if provider == "*" { String::new() } else { format!(".provider(\"{provider}\")") };
+        let site = Site { mark: mark.clone(), demand: request.demand, view, arguments };
+        self.bind(Trigger::Mark(site), format!("process(\"{library}\"){provider}.mark(\"{name}\")"), request)
     }
 
-    fn bind(&mut self, trigger: Trigger, name: &str, Request { body, span, .. }: Request<'a>) -> Result<()> {
-        let prologues: Vec<_> = self.chain.iter().rev().map(|alias| &alias.definition.prologue).collect();
-        self.tokens += body.tokens + prologues.iter().map(|prologue| prologue.tokens).sum::<usize>();
+    fn tapset_alias(&self) -> Option<&'a str> {
+        self.chain.last().filter(|alias| alias.unit == TAPSETS).map(|alias| alias.name)
+    }
+
+    fn bind(
+        &mut self,
+        trigger: Trigger,
+        resolved: String,
+        Request { body, span, .. }: Request<'a>,
+    ) -> Result<()> {
         if self.bindings.len() == limits::HANDLERS {
             return Err(expands_too_far(span, limits::HANDLERS, "handlers"));
         }
-        if self.tokens > limits::EXPANDED_TOKENS {
-            return Err(expands_too_far(span, limits::EXPANDED_TOKENS, "tokens"));
-        }
-        self.bindings.push(Binding { trigger, name: name.into(), span, prologues, body });
+        let name = match &trigger {
+            Trigger::Mark(site) => self.tapset_alias().unwrap_or(&site.mark.name).into(),
+            _ => resolved.clone(),
+        };
+        let name_in_script = self.chain.first().map_or(resolved.as_str(), |alias| alias.name).into();
+        let (conditions, aliases) = (self.conditions.clone(), self.chain.clone());
+        let binding = Binding { trigger, name, name_in_script, resolved, span, conditions, aliases, body };
+        let of_conditions = binding.conditions.iter().map(|condition| condition.tokens);
+        self.spend_tokens(binding.bodies().map(|body| body.tokens).chain(of_conditions).sum(), span)?;
+        self.bindings.push(binding);
         Ok(())
     }
 
@@ -242,8 +325,19 @@ impl<'a> Expansion<'a, '_> {
     }
 }
 
-fn expands_too_far(span: Span, limit: usize, unit: &str) -> Diagnostic {
-    Diagnostic::new(span, format!("the script's probe points expand past the limit of {limit} {unit}"))
+/// An alias's own point, with the components that its user wrote after the alias.
+fn extend(inner: &Point, suffix: &Point) -> Point {
+    let Point { path, arguments, span, .. } = inner.followed_by(suffix, suffix.span);
+    Point { path, arguments, span, ..inner.clone() }
+}
+
+/// For a point that has no strings in it.
+fn spelling(point: &Point) -> String {
+    let components = point.path.split('.').zip(&point.arguments).map(|(name, argument)| match argument {
+        Some(Literal::Long(number)) => format!("{name}({number})"),
+        _ => name.into(),
+    });
+    Vec::from_iter(components).join(".")
 }
 
 /// A tapset's fields cover all the arguments of its mark.
@@ -256,14 +350,4 @@ fn usual_spelling(path: &str) -> Option<&'static str> {
     const USUAL: &str = "hotspot.vm_init_end";
     let versioned = path.strip_prefix(USUAL).is_some_and(|major| major.parse::<u8>().is_ok());
     (versioned || path == "hotspot_vm_init_end").then_some(USUAL)
-}
-
-fn unsupported(point: &Point) -> Option<Diagnostic> {
-    let construct = match point.path.split('.').collect::<Vec<_>>().as_slice() {
-        ["timer", ..] => "timers".into(),
-        ["begin" | "end"] => "sequence numbers on `begin` and `end`".into(),
-        [name @ ("error" | "never" | "oneshot")] => format!("the probe `{name}`"),
-        _ => return None,
-    };
-    Some(Diagnostic::unsupported(point.span, construct))
 }

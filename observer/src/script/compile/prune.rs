@@ -1,54 +1,78 @@
-//! Drops the prologue assignments that a handler has no use for, so that their values are never captured or
-//! built. What a script prints, and what its globals hold, stays the same.
+//! Drops assignments to locals that nothing reads, and statements with no effect, so that their values are never
+//! captured or built. SystemTap does the same before it checks types, so such code may hold any mistake.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
-use super::builtin;
-use super::points::Binding;
-use super::types::Types;
+use super::specialise::take;
+use super::{builtin, link::Names};
+use crate::script::syntax::Mention;
 use crate::script::syntax::ast::{Expr, ExprKind, Statement};
 
-/// The statements that a handler runs: what is left of its prologues, then its body.
-pub fn needed_statements<'a>(binding: &Binding<'a>, types: &Types<'_>) -> Vec<&'a Statement> {
-    // Going backwards, `read` holds every variable that a later statement reads.
-    let mut read = FxHashSet::default();
-    let body = binding.body.statements.iter().map(|statement| (statement, false));
-    let prologues = binding.prologues.iter().flat_map(|prologue| &prologue.statements);
-    let mut needed = Vec::new();
-    for (statement, in_prologue) in prologues.map(|statement| (statement, true)).chain(body).rev() {
-        let is_unused = |name: &str| !read.contains(name) && !types.is_global(name);
-        if in_prologue
-            && statement
-                .as_assignment()
-                .is_some_and(|(target, value)| is_unused(&target.text) && is_pure(value))
-        {
-            continue;
-        }
-        statement.walk(&mut |expr| read.extend(variable_read_by(expr)));
-        needed.push(statement);
-    }
-    needed.reverse();
-    needed
-}
+/// One sweep goes backwards, and so removes a whole chain of assignments. Only a loop needs another.
+const MOST_SWEEPS: usize = 4;
 
-fn variable_read_by(expr: &Expr) -> Option<&str> {
-    match &expr.kind {
-        ExprKind::Variable(name) => Some(name),
-        ExprKind::Assign { operator: None, .. } => None,
-        other => other.target().map(|target| target.text.as_str()),
-    }
-}
-
-fn is_pure(value: &Expr) -> bool {
-    let mut pure = true;
-    value.walk(&mut |expr| {
-        pure &= match &expr.kind {
-            // A call of an unknown function is kept, to be reported.
-            ExprKind::Call { function, .. } => {
-                builtin::find(&function.text).is_some_and(|signature| signature.builtin.is_pure())
-            }
-            other => other.target().is_none(),
-        }
+pub fn prune(body: &mut Statement, names: &Names<'_>) {
+    let mut pruning = Pruning { names, reads: FxHashMap::default(), changed: true };
+    body.walk_mentions(&mut |name, mention| {
+        *pruning.reads.entry(name.text.clone()).or_default() += usize::from(mention != Mention::Write);
     });
-    pure
+    for _ in 0..MOST_SWEEPS {
+        if std::mem::take(&mut pruning.changed) {
+            pruning.sweep(body);
+        }
+    }
+}
+
+pub fn is_empty(statement: &Statement) -> bool {
+    matches!(statement, Statement::Block(inner) if inner.is_empty())
+}
+
+struct Pruning<'n, 'a> {
+    names: &'n Names<'a>,
+    reads: FxHashMap<String, usize>,
+    changed: bool,
+}
+
+impl Pruning<'_, '_> {
+    fn sweep(&mut self, statement: &mut Statement) {
+        statement.parts_mut().1.into_iter().rev().for_each(|inner| self.sweep(inner));
+        match statement {
+            Statement::Block(inner) => return inner.retain(|inner| !is_empty(inner)),
+            Statement::Expression(expr) => {
+                while let ExprKind::Assign { target, operator: None, value } = &mut expr.kind
+                    && target.keys.is_empty()
+                    && self.reads.get(&target.name.text) == Some(&0)
+                    && !self.names.is_global(&target.name.text)
+                {
+                    *expr = take(value);
+                }
+            }
+            Statement::If { .. } => {}
+            _ => return,
+        }
+        let (expressions, inner) = statement.parts();
+        if inner.into_iter().all(is_empty) && expressions.into_iter().all(|expr| self.is_pure(expr)) {
+            statement.walk_mentions(&mut |name, _| {
+                self.reads.get_mut(&name.text).into_iter().for_each(|reads| *reads -= 1);
+            });
+            (*statement, self.changed) = (Statement::EMPTY, true);
+        }
+    }
+
+    fn is_pure(&self, value: &Expr) -> bool {
+        let mut pure = true;
+        value.walk(&mut |expr| {
+            pure &= match &expr.kind {
+                // A call that is wrong is kept, to be reported.
+                ExprKind::Call { function, arguments } => {
+                    !self.names.has_function(&function.text, arguments.len())
+                        && builtin::resolve(function, arguments).is_ok_and(|signature| signature.is_pure())
+                }
+                // It sets what `matched` gives.
+                ExprKind::Match { .. } => false,
+                other => other.mention().is_none_or(|(_, mention)| mention == Mention::Read),
+            }
+        });
+        pure
+    }
 }

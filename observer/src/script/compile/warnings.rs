@@ -2,63 +2,69 @@
 
 use rustc_hash::FxHashSet;
 
-use super::points::Binding;
+use super::link::{Linked, Routine};
 use super::types::Types;
 use crate::script::diagnostic::Diagnostic;
 use crate::script::limits;
 use crate::script::source::{Sources, Span};
-use crate::script::syntax::ast::{ExprKind, Global, Statement};
+use crate::script::syntax::Mention;
+use crate::script::syntax::ast::{Name, Statement};
 
 #[derive(Default)]
-pub struct Warnings(Vec<(Span, Diagnostic)>);
+pub struct Warnings(Vec<Diagnostic>);
 
 impl Warnings {
-    pub fn inspect(
-        &mut self,
-        binding: &Binding<'_>,
-        needed: &[&Statement],
-        types: &Types<'_>,
-        globals: &[Global],
-    ) {
-        let written = binding.written_variables();
-        let mut explained: FxHashSet<_> = written.iter().copied().collect();
-        for statement in needed {
-            statement.walk(&mut |expr| match &expr.kind {
-                ExprKind::Variable(name) if !types.is_global(name) && explained.insert(name) => {
-                    self.add(expr.span, || {
-                        let globals = globals.iter().map(|global| global.name.text.as_str());
-                        Diagnostic::new(expr.span, format!("`{name}` is never set in `{}`", binding.name))
-                            .help("it reads as 0 or \"\"; only a `global` is shared between probes")
-                            .suggest(name, written.iter().copied().chain(globals))
+    pub fn inspect(&mut self, linked: &Linked<'_>, types: &Types<'_>) {
+        for (index, routine) in linked.routines.iter().enumerate() {
+            let global = |name: &str| types.global(index, name).map(|global| &linked.globals[global].name);
+            self.unset_locals(linked, routine, |name| global(name).is_some());
+            let (Statement::Block(statements), None) = (&routine.body, routine.function) else { continue };
+            for (target, _) in statements.iter().filter_map(Statement::as_assignment) {
+                let own = |name: &&Name| name.span.source == routine.span.source;
+                if let Some(Name { text, span }) = global(&target.text).filter(own).filter(|_| !own(&target))
+                {
+                    self.add(*span, || {
+                        let message = format!(
+                            "`{}` overwrites this global with its own `{text}`",
+                            linked.name_of(routine)
+                        );
+                        Diagnostic::new(*span, message).help("rename the global")
                     });
                 }
-                _ => {}
-            });
-        }
-
-        let in_tapset = |span: Span| span.source != binding.span.source;
-        for (target, _) in needed.iter().filter_map(|statement| statement.as_assignment()) {
-            if in_tapset(target.span)
-                && types.is_global(&target.text)
-                && let Some(Global { name, .. }) =
-                    globals.iter().find(|global| global.name.text == target.text)
-            {
-                self.add(name.span, || {
-                    let message =
-                        format!("`{}` overwrites this global with its own `{}`", binding.name, name.text);
-                    Diagnostic::new(name.span, message).help("rename the global")
-                });
             }
         }
     }
 
-    fn add(&mut self, span: Span, warning: impl FnOnce() -> Diagnostic) {
-        if self.0.len() < limits::WARNINGS && self.0.iter().all(|(known, _)| *known != span) {
-            self.0.push((span, warning()));
+    fn unset_locals(&mut self, linked: &Linked<'_>, routine: &Routine<'_>, is_global: impl Fn(&str) -> bool) {
+        let set =
+            || routine.written.iter().chain(routine.parameters().map(|name| &name.text)).map(String::as_str);
+        let mut explained: FxHashSet<_> = set().collect();
+        routine.body.walk_mentions(&mut |Name { text, span }, mention| {
+            if mention == Mention::Read && !is_global(text) && explained.insert(text) {
+                self.add(*span, || {
+                    Diagnostic::new(*span, format!("`{text}` is never set in `{}`", linked.name_of(routine)))
+                        .help("it reads as 0 or \"\"; only a `global` is shared between probes")
+                        .suggest(
+                            text,
+                            set().chain(linked.globals.iter().map(|global| global.name.text.as_str())),
+                        )
+                });
+            }
+        });
+    }
+
+    /// For a library that cannot be parsed.
+    pub fn skipped(&mut self, error: Diagnostic) {
+        self.add(error.span(), || error.help("this library is skipped"));
+    }
+
+    pub fn add(&mut self, span: Span, warning: impl FnOnce() -> Diagnostic) {
+        if self.0.len() < limits::WARNINGS && self.0.iter().all(|known| known.span() != span) {
+            self.0.push(warning());
         }
     }
 
     pub fn render(self, sources: &Sources) -> Vec<String> {
-        self.0.into_iter().map(|(_, warning)| warning.into_warning(sources)).collect()
+        self.0.into_iter().map(|warning| warning.into_warning(sources)).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! The counters behind `thread_indent`. A thread has one only while its level is not zero.
+//! The counters behind `thread_indent` and `indent`. One exists only while its level is not zero.
 
 use std::collections::hash_map::Entry;
 
@@ -12,8 +12,9 @@ struct Counter {
     since_ns: u64,
 }
 
+/// The counter of no thread is the one that `indent` shares among all.
 #[derive(Default)]
-pub struct Indents(FxHashMap<Tid, Counter>);
+pub struct Indents(FxHashMap<Option<Tid>, Counter>);
 
 pub struct Indent {
     elapsed_us: u64,
@@ -22,8 +23,8 @@ pub struct Indent {
 
 impl Indents {
     /// An entry and its return get the same indent: the level rises before a line, and falls after one.
-    pub fn step(&mut self, thread: &Thread, now: Time, by: i64) -> Indent {
-        let mut entry = match self.0.entry(thread.tid) {
+    pub fn step(&mut self, thread: Option<&Thread>, now: Time, by: i64) -> Indent {
+        let mut entry = match self.0.entry(thread.map(|thread| thread.tid)) {
             Entry::Occupied(entry) => entry,
             Entry::Vacant(entry) => entry.insert_entry(Counter { level: 0, since_ns: now.running_ns }),
         };
@@ -40,22 +41,25 @@ impl Indents {
     }
 
     pub fn forget(&mut self, thread: &Thread) {
-        self.0.remove(&thread.tid);
+        self.0.remove(&Some(thread.tid));
     }
 }
 
 impl Indent {
     /// SystemTap's `%6d %s(%d):`, then the spaces.
-    pub fn append(&self, thread: &Thread, out: &mut Vec<u8>) {
+    pub fn append(&self, thread: Option<&Thread>, out: &mut Vec<u8>) {
         let mut digits = itoa::Buffer::new();
         let elapsed = digits.format(self.elapsed_us);
         out.resize(out.len() + 6usize.saturating_sub(elapsed.len()), b' ');
         out.extend_from_slice(elapsed.as_bytes());
         out.push(b' ');
-        out.extend_from_slice(escape_controls(&thread.kernel_name).as_bytes());
-        out.push(b'(');
-        out.extend_from_slice(digits.format(thread.tid.0).as_bytes());
-        out.extend_from_slice(b"):");
+        if let Some(thread) = thread {
+            out.extend_from_slice(escape_controls(&thread.kernel_name).as_bytes());
+            out.push(b'(');
+            out.extend_from_slice(digits.format(thread.tid.0).as_bytes());
+            out.push(b')');
+        }
+        out.push(b':');
         out.resize(out.len() + self.spaces, b' ');
     }
 }

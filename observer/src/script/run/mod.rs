@@ -1,66 +1,101 @@
-//! Runs a [`Program`] on the event stream.
+//! Runs a [`Program`] on the event stream, one handler at a time, in the stream's order.
 //!
-//! After `exit()` the running handler finishes and only `end` handlers follow. After an error nothing runs.
+//! After `exit()` the running handler finishes and only `end` handlers follow. After an error, only `error` ones.
 
-mod execution;
+mod array;
+mod budget;
+mod fault;
+mod histogram;
 mod indent;
+mod key;
+mod machine;
 mod operators;
+mod report;
+mod schedule;
+mod stack;
+mod statistic;
+mod strings;
 
-use std::io::{self, Write};
-
-use self::execution::{Context, Execution, State};
+use self::budget::Budget;
+use self::machine::{Context, Machine, State};
+use self::schedule::Schedule;
 use super::diagnostic::Diagnostic;
 use super::program::{Handler, Program, View};
 use crate::event::{Event, Flow, Loss, Origin, Pid, Sink, Thread, Tid, Time};
+use crate::notice;
+
+/// The least work that firing a timer counts as. It bounds the firings that make up for one jump in time.
+const FIRING_WORK: u64 = 100;
 
 pub struct Evaluator {
     program: Program,
-    progress: Progress,
-    /// `begin` and `end` run on no JVM's thread, so they report jvmscope's own.
+    pub(super) progress: Progress,
+    schedule: Schedule,
+    /// Timers, `begin` and `end` run on no JVM's thread, so they report jvmscope's own.
     own_thread: Thread,
-    /// Where to warn of a loss, until that has been done.
-    pub(super) loss_warning: Option<Box<dyn Write>>,
+    /// The latest time that any handler may have seen.
+    latest_running_ns: u64,
+    skipped_timers: bool,
 }
 
 /// All that running a handler may change.
-struct Progress {
+pub(super) struct Progress {
     state: State,
-    error: Option<Diagnostic>,
+    errors: u64,
+    fatal: Option<Diagnostic>,
+    /// Takes each message for standard error.
+    pub(super) say: Box<dyn FnMut(&str)>,
 }
 
 impl Progress {
     fn flow(&self) -> Flow {
-        if self.state.exiting || self.error.is_some() { Flow::Stop } else { Flow::Continue }
+        if self.state.exiting || self.fatal.is_some() { Flow::Stop } else { Flow::Continue }
     }
 
-    fn run(&mut self, handler: &Handler, context: Context<'_>, out: &mut Vec<u8>) {
-        if self.error.is_none() {
-            self.error = Execution::run(handler, &mut self.state, context, out).err();
-        }
-    }
-
-    fn run_until_stopped<'a>(
+    /// Gives the work done.
+    #[inline]
+    fn run(
         &mut self,
-        handlers: impl Iterator<Item = &'a Handler>,
-        context: Context<'_>,
+        program: &Program,
+        handler: &Handler,
+        context: &Context<'_>,
+        actions: u64,
         out: &mut Vec<u8>,
-    ) -> Flow {
-        for handler in handlers {
-            if self.flow() == Flow::Continue {
-                self.run(handler, context, out);
-            }
+    ) -> u64 {
+        let (work, error) = Machine::run(program, handler, context, actions, &mut self.state, out);
+        if error.is_some() || !self.state.warnings.is_empty() {
+            self.report(program, error);
         }
-        self.flow()
+        work
+    }
+
+    #[cold]
+    fn report(&mut self, program: &Program, error: Option<Diagnostic>) {
+        for warning in std::mem::take(&mut self.state.warnings) {
+            self.warn(&warning);
+        }
+        let Some(error) = error else { return };
+        self.errors += 1;
+        if self.errors > program.limits.errors && self.fatal.is_none() {
+            self.fatal = Some(error);
+        } else {
+            (self.say)(&error.into_error(&program.sources).to_string());
+        }
+    }
+
+    fn warn(&mut self, message: &str) {
+        (self.say)(&format!("warning: {message}"));
     }
 }
 
 impl Evaluator {
-    pub fn new(mut program: Program) -> Self {
-        let state = State::new(std::mem::take(&mut program.globals));
+    pub fn new(program: Program) -> Self {
         let pid = std::process::id();
+        let say = Box::new(|message: &str| notice::say(message));
         Self {
+            progress: Progress { state: State::new(&program), errors: 0, fatal: None, say },
+            schedule: Schedule::new(program.timers.iter().map(|(period, _)| *period)),
             program,
-            progress: Progress { state, error: None },
             own_thread: Thread {
                 uid: nix::unistd::getuid().into(),
                 gid: nix::unistd::getgid().into(),
@@ -69,9 +104,43 @@ impl Evaluator {
                 java_name: None,
                 kernel_name: "jvmscope".into(),
             },
-            loss_warning: Some(Box::new(io::stderr())),
+            latest_running_ns: 0,
+            skipped_timers: false,
         }
     }
+
+    /// Fires each timer as often as it came due, unless that would take more than one handler may.
+    fn fire_timers(&mut self, now: Time, out: &mut Vec<u8>) {
+        let Self { program, progress, schedule, .. } = self;
+        let (mut work, most_bytes) = (0, out.len() + program.limits.output_bytes);
+        while progress.flow() == Flow::Continue
+            && let Some((timer, unix_ns)) = schedule.take_due(now.unix_ns)
+        {
+            // Any pause since then has left the running clock behind the other.
+            let running_ns = now.running_ns.saturating_sub(now.unix_ns - unix_ns).max(self.latest_running_ns);
+            let context = own_context(&self.own_thread, Time { unix_ns, running_ns });
+            work += progress.run(program, &program.timers[timer].1, &context, program.limits.actions, out);
+            work += FIRING_WORK + program.timers.len() as u64;
+            if (work > Budget::work_for(0) || out.len() > most_bytes) && schedule.is_due(now.unix_ns) {
+                schedule.skip_to(now.unix_ns);
+                if !std::mem::replace(&mut self.skipped_timers, true) {
+                    progress.warn("the script's timers cannot keep up, so some of their firings are skipped");
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn reach(&mut self, now: Time, out: &mut Vec<u8>) {
+        if self.schedule.is_due(now.unix_ns) {
+            self.fire_timers(now, out);
+        }
+        self.latest_running_ns = now.running_ns;
+    }
+}
+
+fn own_context(thread: &Thread, time: Time) -> Context<'_> {
+    Context { time, thread, cpu: 0, values: &[] }
 }
 
 impl View {
@@ -86,28 +155,51 @@ impl View {
 
 impl Sink for Evaluator {
     fn begin(&mut self, now: Time, target: Option<Pid>, out: &mut Vec<u8>) -> Flow {
-        self.progress.state.target = target;
-        let context = Context { time: now, thread: &self.own_thread, values: &[] };
-        self.progress.run_until_stopped(self.program.begin.iter(), context, out)
+        let Self { program, progress, .. } = self;
+        progress.state.target = target;
+        progress.state.random.seed(now.unix_ns);
+        self.schedule.start(now.unix_ns);
+        self.latest_running_ns = now.running_ns;
+        for handler in &program.begin {
+            if progress.flow() == Flow::Continue {
+                progress.run(
+                    program,
+                    handler,
+                    &own_context(&self.own_thread, now),
+                    program.limits.session_actions,
+                    out,
+                );
+            }
+        }
+        progress.flow()
     }
 
     fn event(&mut self, event: &Event<'_>, out: &mut Vec<u8>) -> Flow {
-        let on_probe = self.program.on_probe.get(event.probe.index()).map_or(&[][..], Vec::as_slice);
-        let handlers =
-            on_probe.iter().filter(|(view, _)| view.shows(event.origin)).map(|(_, handler)| handler);
-        let context = Context { time: event.time, thread: event.thread, values: event.values };
-        self.progress.run_until_stopped(handlers, context, out)
+        self.reach(event.time, out);
+        let Self { program, progress, .. } = self;
+        let context =
+            Context { time: event.time, thread: event.thread, cpu: event.cpu, values: event.values };
+        for (view, handler) in program.on_probe.get(event.probe.index()).into_iter().flatten() {
+            if view.shows(event.origin) && progress.flow() == Flow::Continue {
+                progress.run(program, handler, &context, program.limits.actions, out);
+            }
+        }
+        progress.flow()
     }
 
     fn loss(&mut self, loss: &Loss<'_>, _out: &mut Vec<u8>) {
-        if let Some(mut stderr) = self.loss_warning.take() {
-            // A closed standard error is no reason to stop.
-            _ = writeln!(
-                stderr,
-                "jvmscope: warning: events of process {} were lost, so the script's results are incomplete",
+        if self.progress.state.lost_events == 0 {
+            self.progress.warn(&format!(
+                "events of process {} were lost, so the script's results are incomplete",
                 loss.pid
-            );
+            ));
         }
+        self.progress.state.lost_events += loss.count;
+    }
+
+    fn tick(&mut self, now: Time, out: &mut Vec<u8>) -> Flow {
+        self.reach(now, out);
+        self.progress.flow()
     }
 
     fn thread_ended(&mut self, thread: &Thread) {
@@ -115,13 +207,22 @@ impl Sink for Evaluator {
     }
 
     fn end(&mut self, now: Time, out: &mut Vec<u8>) -> anyhow::Result<()> {
-        let context = Context { time: now, thread: &self.own_thread, values: &[] };
-        for handler in &self.program.end {
-            self.progress.run(handler, context, out);
+        let Self { program, progress, .. } = self;
+        let context = own_context(&self.own_thread, now);
+        for (handlers, after_error) in [(&program.end, false), (&program.error, true)] {
+            for handler in handlers {
+                if progress.fatal.is_some() == after_error {
+                    progress.run(program, handler, &context, program.limits.session_actions, out);
+                }
+            }
         }
-        match self.progress.error.take() {
-            Some(error) => Err(error.into_error(&self.program.sources).into()),
-            None => Ok(()),
+        for (name, holds, target) in program.globals.unread.iter().filter(|_| progress.fatal.is_none()) {
+            report::append(name, *holds, *target, &progress.state, out);
         }
+        if let lost @ 1.. = progress.state.lost_events {
+            let plural = if lost == 1 { "" } else { "s" };
+            progress.warn(&format!("the script's totals are short by {lost} event{plural}"));
+        }
+        progress.fatal.take().map_or(Ok(()), |error| Err(error.into_error(&program.sources).into()))
     }
 }

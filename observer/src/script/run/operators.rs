@@ -1,10 +1,7 @@
 //! What the operators compute. Longs wrap, and only a division by zero has no result.
 
-use std::cmp::Ordering;
-
-use crate::script::diagnostic::{Diagnostic, Result};
-use crate::script::source::Span;
-use crate::script::syntax::ast::{Arithmetic, Comparison, Unary};
+use super::fault::{Fault, Result};
+use crate::script::syntax::ast::{Arithmetic, Unary};
 
 pub fn unary(operator: Unary, value: i64) -> i64 {
     match operator {
@@ -15,13 +12,14 @@ pub fn unary(operator: Unary, value: i64) -> i64 {
     }
 }
 
-pub fn arithmetic(operator: Arithmetic, left: i64, right: i64, span: Span) -> Result<i64> {
+#[inline]
+pub fn arithmetic(operator: Arithmetic, left: i64, right: i64) -> Result<i64> {
     Ok(match operator {
         Arithmetic::Add => left.wrapping_add(right),
         Arithmetic::Subtract => left.wrapping_sub(right),
         Arithmetic::Multiply => left.wrapping_mul(right),
         Arithmetic::Divide | Arithmetic::Remainder if right == 0 => {
-            return Err(Diagnostic::new(span, "division by zero"));
+            return Err(Fault::new("division by 0"));
         }
         Arithmetic::Divide => left.wrapping_div(right),
         Arithmetic::Remainder => left.wrapping_rem(right),
@@ -31,16 +29,5 @@ pub fn arithmetic(operator: Arithmetic, left: i64, right: i64, span: Span) -> Re
         Arithmetic::BitAnd => left & right,
         Arithmetic::BitXor => left ^ right,
         Arithmetic::BitOr => left | right,
-    })
-}
-
-pub fn compare(comparison: Comparison, ordering: Ordering) -> i64 {
-    i64::from(match comparison {
-        Comparison::Equal => ordering.is_eq(),
-        Comparison::NotEqual => ordering.is_ne(),
-        Comparison::Less => ordering.is_lt(),
-        Comparison::LessOrEqual => ordering.is_le(),
-        Comparison::Greater => ordering.is_gt(),
-        Comparison::GreaterOrEqual => ordering.is_ge(),
     })
 }

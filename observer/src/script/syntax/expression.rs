@@ -1,34 +1,39 @@
 //! Parses expressions, with SystemTap's precedence. Every node is built by [`node`], which bounds the height.
 
-use super::ast::{Arithmetic, Binary, Comparison, Expr, ExprKind, Literal, Name, Unary};
+use super::ast::{Arithmetic, Binary, Comparison, Expr, ExprKind, Literal, Place, Unary};
 use super::cursor::Cursor;
 use super::lexer::Kind;
+use super::operator::at_operator;
 use crate::script::diagnostic::{Diagnostic, Result};
 use crate::script::limits;
 use crate::script::source::Span;
 
+/// How tightly `in` and `=~` bind, on the scale of [`infix`].
+const MEMBERSHIP: u8 = 6;
+const MATCHING: u8 = 7;
+
 /// An infix operator and how tightly it binds. Unlike in C, all comparisons bind alike.
-fn infix(symbol: &str) -> Option<(Binary, u8)> {
+pub fn infix(symbol: &str) -> Option<(Binary, u8)> {
     Some(match symbol {
         "||" => (Binary::Or, 1),
         "&&" => (Binary::And, 2),
         "|" => (Binary::Arithmetic(Arithmetic::BitOr), 3),
         "^" => (Binary::Arithmetic(Arithmetic::BitXor), 4),
         "&" => (Binary::Arithmetic(Arithmetic::BitAnd), 5),
-        "==" => (Binary::Compare(Comparison::Equal), 6),
-        "!=" => (Binary::Compare(Comparison::NotEqual), 6),
-        "<" => (Binary::Compare(Comparison::Less), 6),
-        "<=" => (Binary::Compare(Comparison::LessOrEqual), 6),
-        ">" => (Binary::Compare(Comparison::Greater), 6),
-        ">=" => (Binary::Compare(Comparison::GreaterOrEqual), 6),
-        "<<" => (Binary::Arithmetic(Arithmetic::ShiftLeft), 7),
-        ">>" => (Binary::Arithmetic(Arithmetic::ShiftRight), 7),
-        "." => (Binary::Concatenate, 8),
-        "+" => (Binary::Arithmetic(Arithmetic::Add), 9),
-        "-" => (Binary::Arithmetic(Arithmetic::Subtract), 9),
-        "*" => (Binary::Arithmetic(Arithmetic::Multiply), 10),
-        "/" => (Binary::Arithmetic(Arithmetic::Divide), 10),
-        "%" => (Binary::Arithmetic(Arithmetic::Remainder), 10),
+        "==" => (Binary::Compare(Comparison::Equal), 7),
+        "!=" => (Binary::Compare(Comparison::NotEqual), 7),
+        "<" => (Binary::Compare(Comparison::Less), 7),
+        "<=" => (Binary::Compare(Comparison::LessOrEqual), 7),
+        ">" => (Binary::Compare(Comparison::Greater), 7),
+        ">=" => (Binary::Compare(Comparison::GreaterOrEqual), 7),
+        "<<" => (Binary::Arithmetic(Arithmetic::ShiftLeft), 8),
+        ">>" => (Binary::Arithmetic(Arithmetic::ShiftRight), 8),
+        "." => (Binary::Concatenate, 9),
+        "+" => (Binary::Arithmetic(Arithmetic::Add), 10),
+        "-" => (Binary::Arithmetic(Arithmetic::Subtract), 10),
+        "*" => (Binary::Arithmetic(Arithmetic::Multiply), 11),
+        "/" => (Binary::Arithmetic(Arithmetic::Divide), 11),
+        "%" => (Binary::Arithmetic(Arithmetic::Remainder), 11),
         _ => return None,
     })
 }
@@ -36,8 +41,14 @@ fn infix(symbol: &str) -> Option<(Binary, u8)> {
 pub fn expression(cursor: &mut Cursor<'_>) -> Result<Expr> {
     let start = cursor.peek().span;
     let left = conditional(cursor)?;
-    // `binary` has taken every comparison, so a symbol that ends in `=` assigns.
-    let Some(operator) = cursor.peek_text().strip_suffix('=') else { return Ok(left) };
+    if cursor.eat("<<<") {
+        let (target, value) = (assignable(left)?, Box::new(cursor.nested(expression)?));
+        return node(ExprKind::Accumulate { target, value }, cursor.span_from(start));
+    }
+    let symbol = cursor.peek_text();
+    let Some(operator) = symbol.strip_suffix('=').filter(|_| infix(symbol).is_none()) else {
+        return Ok(left);
+    };
     let operator = infix(operator).map(|(operator, _)| operator);
     let target = assignable(left)?;
     cursor.advance();
@@ -60,13 +71,49 @@ fn conditional(cursor: &mut Cursor<'_>) -> Result<Expr> {
 /// Takes operators that bind more tightly than `above`, from left to right.
 fn binary(cursor: &mut Cursor<'_>, above: u8) -> Result<Expr> {
     let start = cursor.peek().span;
-    let mut left = prefix(cursor)?;
-    while let Some((operator, binding)) = infix(cursor.peek_text()).filter(|(_, binding)| *binding > above) {
-        cursor.advance();
-        let right = cursor.nested(|cursor| binary(cursor, binding))?;
-        left = node(ExprKind::Binary(operator, Box::new(left), Box::new(right)), cursor.span_from(start))?;
+    // Only looser operators may follow an array's name or a pattern.
+    let (mut left, mut below) = if above < MEMBERSHIP && cursor.eat("[") {
+        let keys = keys(cursor)?;
+        (node(membership(cursor, keys)?, cursor.span_from(start))?, MEMBERSHIP)
+    } else {
+        (prefix(cursor)?, u8::MAX)
+    };
+    loop {
+        let fits = |binding: u8| above < binding && binding < below;
+        let kind = match (cursor.peek_text(), infix(cursor.peek_text())) {
+            ("in", _) if fits(MEMBERSHIP) => {
+                below = MEMBERSHIP;
+                membership(cursor, vec![left])?
+            }
+            ("=~" | "!~", _) if fits(MATCHING) => {
+                below = MATCHING;
+                matching(cursor, left)?
+            }
+            (_, Some((operator, binding))) if fits(binding) => {
+                cursor.advance();
+                let right = cursor.nested(|cursor| binary(cursor, binding))?;
+                ExprKind::Binary(operator, Box::new(left), Box::new(right))
+            }
+            _ => return Ok(left),
+        };
+        left = node(kind, cursor.span_from(start))?;
     }
-    Ok(left)
+}
+
+fn membership(cursor: &mut Cursor<'_>, keys: Vec<Expr>) -> Result<ExprKind> {
+    cursor.expect("in")?;
+    Ok(ExprKind::Member(Place { name: cursor.variable("the name of an array")?, keys }))
+}
+
+fn matching(cursor: &mut Cursor<'_>, subject: Expr) -> Result<ExprKind> {
+    let negated = cursor.peek_text() == "!~";
+    cursor.advance();
+    if !matches!(cursor.peek().kind, Kind::String(_)) {
+        return Err(cursor.expected("a regular expression, as a string literal"));
+    }
+    let start = subject.span;
+    let kind = ExprKind::Match { subject: Box::new(subject), pattern: cursor.string()? };
+    Ok(if negated { ExprKind::Unary(Unary::Not, node(kind, cursor.span_from(start))?.into()) } else { kind })
 }
 
 fn prefix(cursor: &mut Cursor<'_>) -> Result<Expr> {
@@ -89,24 +136,17 @@ fn stepped(cursor: &mut Cursor<'_>) -> Result<Expr> {
     let start = cursor.peek().span;
     let before = step(cursor);
     let operand = operand(cursor)?;
-    refuse_unsupported_operator(cursor)?;
+    if cursor.peek_text() == "->" {
+        return Err(Diagnostic::new(
+            cursor.peek().span,
+            "`->` needs debug symbols, which jvmscope does not read",
+        ));
+    }
     let Some(by) = before.or_else(|| step(cursor)) else { return Ok(operand) };
     node(
         ExprKind::Step { target: assignable(operand)?, by, postfix: before.is_none() },
         cursor.span_from(start),
     )
-}
-
-fn refuse_unsupported_operator(cursor: &Cursor<'_>) -> Result<()> {
-    match cursor.peek_text() {
-        "[" | "in" => Err(cursor.unsupported("arrays")),
-        "<<<" => Err(cursor.unsupported("statistics")),
-        "=~" | "!~" => Err(cursor.unsupported("regular expressions")),
-        "->" => {
-            Err(Diagnostic::new(cursor.peek().span, "`->` needs debug symbols, which jvmscope does not read"))
-        }
-        _ => Ok(()),
-    }
 }
 
 fn operand(cursor: &mut Cursor<'_>) -> Result<Expr> {
@@ -123,48 +163,54 @@ fn operand(cursor: &mut Cursor<'_>) -> Result<Expr> {
             cursor.expect(")")?;
             return Ok(inner);
         }
-        Kind::Symbol("[") => return Err(cursor.unsupported("arrays")),
-        Kind::Word(word) if word.starts_with('@') => return Err(cursor.unsupported(&format!("`{word}`"))),
-        Kind::Word(word) if word.starts_with('$') => mark_argument(word, cursor.advance())?,
-        _ => variable_or_call(cursor)?,
+        Kind::Symbol("[") => {
+            return Err(cursor.expected("an expression").help("put brackets around it: `!([a, b] in c)`"));
+        }
+        Kind::Word(word) if word.starts_with('@') => at_operator(cursor)?,
+        Kind::Word(word) if word.starts_with('$') => {
+            cursor.advance();
+            match word.strip_prefix("$arg").and_then(|number| number.parse().ok()) {
+                Some(number @ 1..=limits::MARK_ARGUMENTS) => ExprKind::Argument(number),
+                _ => ExprKind::Context(word.into()),
+            }
+        }
+        Kind::Word(_) if cursor.text_ahead(1) == "(" => call(cursor)?,
+        _ => ExprKind::Variable(place(cursor, "an expression")?),
     };
     node(kind, cursor.span_from(start))
 }
 
-fn mark_argument(word: &str, span: Span) -> Result<ExprKind> {
-    match word.strip_prefix("$arg").and_then(|number| number.parse().ok()) {
-        Some(number @ 1..=limits::MARK_ARGUMENTS) => Ok(ExprKind::Argument(number)),
-        _ if word.starts_with("$$") => Err(Diagnostic::unsupported(span, format!("`{word}`"))),
-        _ => Err(Diagnostic::new(span, format!("there is no `{word}`"))
-            .help(format!("the arguments of a mark are `$arg1` to `$arg{}`", limits::MARK_ARGUMENTS))),
-    }
+fn call(cursor: &mut Cursor<'_>) -> Result<ExprKind> {
+    let function = cursor.function()?;
+    cursor.advance();
+    let arguments =
+        if cursor.eat(")") { Vec::new() } else { cursor.list(")", |cursor| cursor.nested(expression))? };
+    Ok(ExprKind::Call { function, arguments })
 }
 
-fn variable_or_call(cursor: &mut Cursor<'_>) -> Result<ExprKind> {
-    let name = cursor.name("an expression")?;
-    if !cursor.eat("(") {
-        return Ok(ExprKind::Variable(name.text));
-    }
-    let mut arguments = Vec::new();
-    while !cursor.eat(")") {
-        if !arguments.is_empty() && !cursor.eat(",") {
-            return Err(cursor.expected("`,` or `)`"));
-        }
-        arguments.push(cursor.nested(expression)?);
-    }
-    Ok(ExprKind::Call { function: name, arguments })
+pub fn place(cursor: &mut Cursor<'_>, expected: &str) -> Result<Place> {
+    let name = cursor.variable(expected)?;
+    Ok(Place { name, keys: if cursor.eat("[") { keys(cursor)? } else { Vec::new() } })
 }
 
-fn assignable(expr: Expr) -> Result<Name> {
+/// Takes what follows a `[`.
+fn keys(cursor: &mut Cursor<'_>) -> Result<Vec<Expr>> {
+    cursor.list("]", |cursor| match cursor.peek_text() {
+        "*" => node(ExprKind::Wildcard, cursor.advance()),
+        _ => cursor.nested(expression),
+    })
+}
+
+fn assignable(expr: Expr) -> Result<Place> {
     match expr.kind {
-        ExprKind::Variable(text) => Ok(Name { text, span: expr.span }),
+        ExprKind::Variable(place) => Ok(place),
         ExprKind::Argument(_) => Err(Diagnostic::new(expr.span, "the arguments of a mark are read-only")),
         _ => Err(Diagnostic::new(expr.span, "only a variable can be assigned to")),
     }
 }
 
-fn node(kind: ExprKind, span: Span) -> Result<Expr> {
-    let height = kind.operands().map(|operand| operand.height + 1).max().unwrap_or(0);
+pub fn node(kind: ExprKind, span: Span) -> Result<Expr> {
+    let height = kind.operands().iter().map(|operand| operand.height + 1).max().unwrap_or(0);
     if height > limits::EXPRESSION_HEIGHT {
         let message =
             format!("this expression chains more than the limit of {} operators", limits::EXPRESSION_HEIGHT);

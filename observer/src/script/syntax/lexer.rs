@@ -3,22 +3,26 @@
 //! Command-line arguments are substituted here, as in SystemTap: `@1` is a string, and `$1` is pasted in as
 //! tokens, which all take the place of the `$1`.
 
+use std::rc::Rc;
+
 use super::ast::Bytes;
 use crate::script::diagnostic::{Diagnostic, Result};
 use crate::script::limits;
 use crate::script::source::{SourceId, Span};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub enum Kind<'a> {
     /// A keyword or a name, with any leading `$` or `@`.
     Word(&'a str),
     Number(i64),
     String(Bytes),
     Symbol(&'static str),
+    /// An error, unless the preprocessor drops it.
+    Refused(Rc<Diagnostic>),
     End,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Token<'a> {
     pub kind: Kind<'a>,
     pub span: Span,
@@ -28,11 +32,21 @@ pub struct Token<'a> {
     pub doc: Option<&'a str>,
 }
 
+impl<'a> Token<'a> {
+    /// The text of a word or a symbol, and else nothing.
+    pub fn text(&self) -> &'a str {
+        match self.kind {
+            Kind::Word(text) | Kind::Symbol(text) => text,
+            _ => "",
+        }
+    }
+}
+
 /// Longest first, so that the first match is the right one.
 const SYMBOLS: &[&str] = &[
     "<<<", "<<=", ">>=", "==", "!=", "<=", ">=", "=~", "!~", "&&", "||", "<<", ">>", "++", "--", "+=", "-=",
-    "*=", "/=", "%=", "&=", "^=", "|=", ".=", "->", "%(", "%{", "(", ")", "{", "}", "[", "]", ",", ";", ".",
-    "=", "?", ":", "+", "-", "*", "/", "%", "<", ">", "!", "~", "&", "^", "|",
+    "*=", "/=", "%=", "&=", "^=", "|=", ".=", "->", "%(", "%?", "%:", "%)", "(", ")", "{", "}", "[", "]",
+    ",", ";", ".", "=", "?", ":", "+", "-", "*", "/", "%", "<", ">", "!", "~", "&", "^", "|",
 ];
 
 pub fn tokenize<'a>(source: SourceId, text: &'a str, arguments: &'a [String]) -> Result<Vec<Token<'a>>> {
@@ -67,11 +81,15 @@ impl<'a> Lexer<'a> {
             let joined = start == previous_end;
             let kind = match (first, self.rest().as_bytes().get(1)) {
                 ('$' | '@', Some(b'#')) => self.argument_count(first),
-                ('@', Some(b'0'..=b'9')) => Kind::String(self.argument()?.as_bytes().into()),
-                ('$', Some(b'0'..=b'9')) => {
-                    self.paste_argument(joined, tokens)?;
-                    continue;
-                }
+                ('$' | '@', Some(b'0'..=b'9')) => match self.argument() {
+                    Ok(text) if first == '$' => {
+                        self.paste(text, start, joined, tokens)?;
+                        continue;
+                    }
+                    Ok(text) => Kind::String(text.as_bytes().into()),
+                    Err(missing) => Kind::Refused(missing.into()),
+                },
+                ('%', Some(b'{')) => self.embedded_c(),
                 ('a'..='z' | 'A'..='Z' | '_' | '$' | '@', _) => Kind::Word(self.word()?),
                 ('0'..='9', _) => self.number()?,
                 ('"', _) => self.string()?,
@@ -107,7 +125,9 @@ impl<'a> Lexer<'a> {
             let rest = self.rest();
             match rest.as_bytes() {
                 [b' ' | b'\t'..=b'\r', ..] => self.position += 1,
-                [b'#', ..] | [b'/', b'/', ..] => self.position += rest.find('\n').unwrap_or(rest.len()),
+                [b'#', ..] | [b'/', b'/', ..] => {
+                    self.position += rest.find(['\n', '\r']).unwrap_or(rest.len())
+                }
                 [b'/', b'*', ..] => {
                     self.position += 2;
                     let Some((inside, _)) = self.rest().split_once("*/") else {
@@ -137,15 +157,9 @@ impl<'a> Lexer<'a> {
     fn number(&mut self) -> Result<Kind<'a>> {
         let start = self.position;
         let word = self.word()?;
-        let (digits, radix) = match word.as_bytes() {
-            [b'0', b'x' | b'X', ..] => (&word[2..], 16),
-            [b'0', ..] => (word, 8),
-            _ => (word, 10),
-        };
-        // Numbers from 2^63 up wrap, so that masks and the least long can be written.
-        u64::from_str_radix(digits, radix)
-            .map(|number| Kind::Number(number as i64))
-            .map_err(|_| self.error(start, format!("`{word}` is not a 64-bit number in base {radix}")))
+        number_in(word)
+            .map(Kind::Number)
+            .map_err(|radix| self.error(start, format!("`{word}` is not a 64-bit number in base {radix}")))
     }
 
     fn string(&mut self) -> Result<Kind<'a>> {
@@ -154,7 +168,7 @@ impl<'a> Lexer<'a> {
         let mut bytes = Vec::new();
         loop {
             match self.rest_bytes() {
-                [] | [b'\n', ..] | [b'\\'] | [b'\\', b'\r' | b'\n', ..] => {
+                [] | [b'\n' | b'\r', ..] | [b'\\'] | [b'\\', b'\r' | b'\n', ..] => {
                     self.position = start + 1;
                     return Err(self.error(start, "this string has no closing quote on its line"));
                 }
@@ -188,12 +202,14 @@ impl<'a> Lexer<'a> {
             return Err(if first == '\'' { error.help("strings take double quotes") } else { error });
         };
         self.position += symbol.len();
-        match symbol {
-            "%{" => Err(self.error(start, "embedded C cannot run: jvmscope builds no kernel module")),
-            "%(" => Err(Diagnostic::unsupported(self.span_from(start), "the preprocessor's `%( %)`")
-                .help("for a remainder, write `% (`")),
-            _ => Ok(Kind::Symbol(symbol)),
-        }
+        Ok(Kind::Symbol(symbol))
+    }
+
+    fn embedded_c(&mut self) -> Kind<'a> {
+        self.position += 2;
+        let error = self.error(self.position - 2, "embedded C cannot run: jvmscope builds no kernel module");
+        self.position += self.rest().find("%}").map_or(self.rest().len(), |length| length + 2);
+        Kind::Refused(error.into())
     }
 
     fn argument_count(&mut self, sigil: char) -> Kind<'a> {
@@ -218,15 +234,25 @@ impl<'a> Lexer<'a> {
         })
     }
 
-    fn paste_argument(&mut self, joined: bool, tokens: &mut Vec<Token<'a>>) -> Result<()> {
-        let (start, first) = (self.position, tokens.len());
-        let text = self.argument()?;
+    fn paste(&self, text: &'a str, start: usize, joined: bool, tokens: &mut Vec<Token<'a>>) -> Result<()> {
+        let first = tokens.len();
         Lexer { text, position: 0, pasted_at: Some(self.span_from(start)), ..*self }.run(tokens)?;
         if let Some(token) = tokens.get_mut(first) {
             token.joined &= joined;
         }
         Ok(())
     }
+}
+
+/// Reads a number as C writes it. An error gives the base that was tried.
+pub fn number_in(word: &str) -> std::result::Result<i64, u32> {
+    let (digits, radix) = match word.as_bytes() {
+        [b'0', b'x' | b'X', ..] => (&word[2..], 16),
+        [b'0', ..] => (word, 8),
+        _ => (word, 10),
+    };
+    // Numbers from 2^63 up wrap, so that masks and the least long can be written.
+    u64::from_str_radix(digits, radix).map(|number| number as i64).map_err(|_| radix)
 }
 
 /// Decodes one of C's escapes from what follows a backslash, giving the byte and the length taken.

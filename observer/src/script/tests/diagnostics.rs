@@ -56,7 +56,7 @@ fn wrong_names_and_types_are_located() {
         ("probe hotspot.method_entry { println(»clas) }", "did you mean `class`?"),
         ("probe begin { »log() }", "takes 1 argument, not 0"),
         ("probe begin { log(»1) }", "expected a string, found a long"),
-        ("probe begin { x = »log(\"a\") }", "gives no value"),
+        ("probe begin { print(»log(\"a\")) }", "gives no value"),
         ("probe begin { x = 1; »x = \"a\" }", "`x` is a long elsewhere"),
         ("global g = \"\" probe begin { »g++ }", "the global `g` is a string"),
         ("global g, »g probe begin {}", "declared twice"),
@@ -80,11 +80,11 @@ fn impossible_probes_and_reads_are_explained() {
         ("probe »nothing? {}", "none of the script's probe points"),
         ("probe »hotspot.gc_collect_g1_begin {}", "no JDK since 7"),
         ("probe »process(\"libjvm.so\").mark(\"gc_begin\") {}", "mark(\"gc__begin\")"),
-        ("probe »process(\"/bin/ls\").mark(\"a\") {}", "libjvm.so only"),
+        ("probe »process(\"/bin/ls\").mark(\"a*\") {}", "named in full"),
         ("probe a = b {} probe b = »a {} probe a {}", "in terms of itself"),
         ("probe begin { print(»$arg1) }", "`begin` has 0 arguments"),
         ("probe hotspot.gc_begin { print(»$arg2) }", "`hotspot.gc_begin` has 1 argument"),
-        ("probe hotspot.class_loaded { log(user_string(»$arg1 + 1)) }", "cannot be read"),
+        ("probe hotspot.class_loaded { log(user_string(»$arg1 + $arg2)) }", "cannot be read"),
         ("probe hotspot.class_loaded { p = $arg1; p++; log(user_string(»p)) }", "cannot be read"),
         ("probe hotspot.class_loaded { if ($arg4) p = $arg1; log(user_string(»p)) }", "cannot be read"),
     ] {
@@ -93,28 +93,35 @@ fn impossible_probes_and_reads_are_explained() {
 }
 
 #[test]
-fn missing_parts_of_the_language_say_so() {
-    for script in [
-        "»function f() {}",
-        "»private global g",
-        "probe begin { »%( 1 %? 2 %) }",
-        "global a»[10]",
-        "probe begin { a»[1] = 2 }",
-        "probe begin { if (1 »in a) next }",
-        "probe begin { s »<<< 1 }",
-        "probe begin { print(»@count(s)) }",
-        "probe begin { »while (1) next }",
-        "probe begin { »try {} catch {} }",
-        "probe begin { print(\"a\" »=~ \"b\") }",
-        "probe begin { print(»strlen(\"a\")) }",
-        "probe begin { print(»argc + 1) }",
-        "probe »timer.s(1) {}",
-        "probe »begin(1) {}",
-        "probe a »+= begin {}",
-        "probe begin »if (1) {}",
-        "probe begin»!, end {}",
+fn misused_arrays_statistics_and_functions_are_located() {
+    for (script, message) in [
+        ("probe begin { »a[1] = 2 }", "add `global a`"),
+        ("global a probe begin { a[1] = 2; »a[1, 2] = 3 }", "has 1 key elsewhere"),
+        ("global a probe begin { a[1] = 2; a[»\"k\"] = 3 }", "expected a long"),
+        ("global a probe begin { print(a[»*] + 1) }", "`*` is a key only"),
+        ("global a probe begin { a[1]++; foreach (k in a) delete »a[k] }", "inside a `foreach`"),
+        (
+            "global a function f() { g() } function g() { a[1]++ } probe begin { foreach (k in a) »f() }",
+            "inside a `foreach`",
+        ),
+        ("global s probe begin { s <<< 1; print(»s) }", "use `@count`"),
+        ("global s probe begin { print(»@cuont(s)) }", "did you mean `@count`?"),
+        ("global s probe begin { print(@hist_linear(s», 0, 1000, 1)) }", "limit of 128 buckets"),
+        ("function twice(n) { return 2 * n } probe begin { print(twice(»\"a\")) }", "expected a long"),
+        ("function twice(n) { return 2 * n } probe begin { print(»twise(1)) }", "did you mean `twice`?"),
+        ("function f(n) { print(n) } probe begin { »f() }", "takes 1 argument, not 0"),
+        ("function f() { print(1) } probe begin { print(»f()) }", "`f` gives no value"),
+        ("probe begin { »break }", "not inside a loop"),
+        ("probe begin { print(»\"a\" =~ \"(\") }", "unclosed group"),
+        ("probe begin if (»pid()) { next }", "only read globals"),
+        ("probe »timer.us(1) { next }", "100 microseconds"),
+        ("probe »begin { x = 1 }", "has any effect"),
+        ("probe begin { print(»gc_kind()) }", "not a collection pause"),
+        ("probe begin { »print_backtrace() }", "does not support"),
+        ("@define a %( »@a %) probe begin { print(@a) }", "cannot use itself"),
+        ("probe begin { »assert(0, \"broken\") }", "error: broken"),
     ] {
-        assert_refused(script, "jvmscope does not support");
+        assert_refused(script, message);
     }
 }
 

@@ -87,6 +87,7 @@ fn printf_converts_and_pads() {
         (r#""[%+d][% d][%6.3d][%#06x]", 1, 1, -7, 10"#, "[+1][ 1][  -007][0x000a]"),
         (r#""[%5s][%-5s][%.2s][%4.1s][%.s]", "ab", "ab", "abc", "abc", "a""#, "[   ab][ab   ][ab][   a][]"),
         (r#""[%*d][%*d][%.*s]", 3, 1, -3, 1, 1, "xy""#, "[  1][1  ][x]"),
+        (r#""%#c%#c%#c %2b%1b", 1, 9, 42, 0x6261, 99"#, r"\001\t* abc"),
         (r#""<%6s>", sprintf("%s%2d", "a" . "b", 1)"#, "<  ab 1>"),
     ] {
         assert_eq!(printed(&format!("printf({arguments})")), text);
@@ -106,6 +107,8 @@ fn comments_crlf_and_a_byte_order_mark_are_skipped() {
     let script =
         "\u{feff}#!/usr/bin/stap\r\n// é\r\nprobe /**/ begin { # }\r\n /* }\r\n */ log(\"#//\") }\r\n";
     assert_eq!(Run::start(script).output(), "#//\n");
+    assert_eq!(Run::start(&script.replace('\n', "")).output(), "#//\n");
+    assert!(error_of("# a\r# b\rprobe nothing {}").contains("test.stp:3:7"));
 }
 
 #[test]
@@ -129,5 +132,28 @@ fn a_run_time_error_stops_everything_and_is_located() {
     assert_eq!(run.fire("gc__begin", &[Int(0)]), Flow::Stop);
     let (output, error) = run.finish();
     assert_eq!(output, "is 3\n");
-    assert!(error.unwrap().starts_with("error: division by zero\n --> test.stp:2:18\n"));
+    assert!(error.unwrap().starts_with("error: division by 0\n --> test.stp:2:18\n"));
+}
+
+#[test]
+fn macros_expand_and_conditionals_choose() {
+    let script = r#"
+        @define twice(x) %( ((@x) * 2) %)
+        @define greeting %( %( systemtap_v >= "3.10" && guru_mode == 0 %? "new" %: %{ C %} %) %)
+        probe begin {
+            print(@twice(@twice(strpos("ab", "b") + 1)), @greeting, %( $# > 0 || "a" > "b" %? @1 %: "-" %))
+            %( arch == "nothing*" %? never parsed ) %)
+        }"#;
+    assert_eq!(output_of(script), "8new-");
+}
+
+#[test]
+fn patterns_are_posix_and_their_groups_can_be_read() {
+    let groups = r#"if ("a/Bee" =~ "^([a-z]+)/(x)?([[:upper:]].*)$") printd("|", ngroups(), matched(1), matched(2), matched(3))"#;
+    assert_eq!(printed(groups), "4|a||Bee");
+    assert_eq!(
+        printed(r#"print("[I" =~ "^[[]", "a.b" !~ "a\\.b", "]-" =~ "^[]&&-]+$", "é" =~ "^..$", "é" =~ "é")"#),
+        "10111"
+    );
+    assert!(error_of(r#"probe begin { if ("a" !~ "b") log(matched(0)) }"#).contains("did not match"));
 }

@@ -1,12 +1,21 @@
 //! Scripts run on hand-made events. Each event carries exactly the values that the script's plan asks for.
 
+mod arrays;
+mod control;
 mod diagnostics;
 mod jni;
 mod language;
+mod library;
 mod limits;
+mod options;
 mod probes;
 mod random;
 mod reference;
+mod statistics;
+mod timers;
+
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use super::{Evaluator, Options, catalog, compile};
 use crate::event::{Event, Flow, Origin, Pid, Sink, Thread, Tid, Time, Value};
@@ -17,9 +26,11 @@ use crate::probe::{Plan, Read};
 enum Passed<'a> {
     Int(i64),
     Text(&'a str),
+    /// An address at which nothing can be read.
+    Bad,
 }
 
-use Passed::{Int, Text};
+use Passed::{Bad, Int, Text};
 
 fn method<'a>(class: &'a str, name: &'a str, sig: &'a str) -> [Passed<'a>; 7] {
     let length = |text: &str| Int(text.len() as i64);
@@ -37,10 +48,20 @@ fn thread(tid: u32, name: &str) -> Thread {
     }
 }
 
+fn pairs(settings: &str) -> Vec<(String, String)> {
+    settings
+        .split_whitespace()
+        .filter_map(|it| it.split_once('='))
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect()
+}
+
 struct Run {
     plan: Plan,
     evaluator: Evaluator,
     out: Vec<u8>,
+    /// What went to standard error, a line each.
+    said: Rc<RefCell<String>>,
     /// The thread, time and origin of the next event.
     thread: Thread,
     time: Time,
@@ -53,13 +74,25 @@ impl Run {
     }
 
     fn with_arguments(script: &str, arguments: &[&str]) -> Result<Self, String> {
-        let arguments: Vec<_> = arguments.iter().map(ToString::to_string).collect();
+        let arguments = arguments.iter().map(ToString::to_string).collect();
+        Self::with_options(script, &Options { arguments, ..Options::default() })
+    }
+
+    /// `defines` is such as `MAXACTION=5 MAXERRORS=1`.
+    fn with_limits(script: &str, defines: &str) -> Self {
+        Self::with_options(script, &Options { defines: pairs(defines), ..Options::default() }).unwrap()
+    }
+
+    fn with_options(script: &str, options: &Options) -> Result<Self, String> {
         let mut plan = Plan::default();
-        let program = compile("test.stp", script, &Options { arguments, ..Options::default() }, &mut plan)
-            .map_err(|error| error.to_string())?;
+        let program = compile("test.stp", script, options, &mut plan).map_err(|error| error.to_string())?;
+        let said =
+            Rc::new(RefCell::new(program.warnings().iter().map(|it| format!("{it}\n")).collect::<String>()));
         let (mut evaluator, mut out, time) = (Evaluator::new(program), Vec::new(), Time::default());
+        let stderr = said.clone();
+        evaluator.progress.say = Box::new(move |message| stderr.borrow_mut().extend([message, "\n"]));
         evaluator.begin(time, Some(Pid(99)), &mut out);
-        Ok(Self { plan, evaluator, out, thread: thread(101, "main"), time, origin: Origin::Fired })
+        Ok(Self { plan, evaluator, out, said, thread: thread(101, "main"), time, origin: Origin::Fired })
     }
 
     fn fire(&mut self, mark: &str, arguments: &[Passed<'_>]) -> Flow {
@@ -68,18 +101,24 @@ impl Run {
         let value = |read: &Read| match *read {
             Read::Int { arg } => match passed(arg) {
                 Int(value) => Value::Int(value),
-                Text(_) => Value::Int(0x7f00),
+                Text(_) | Bad => Value::Int(0x7f00),
             },
             Read::Text { pointer, length } => match (passed(pointer), passed(length)) {
                 (Text(text), Int(length)) => {
                     Value::Text(String::from_utf8_lossy(&text.as_bytes()[..length as usize]).into())
                 }
-                _ => panic!("{read:?} is not a string and its length"),
+                _ => Value::Unreadable,
             },
-            Read::IntAt { .. } | Read::TextAt { .. } | Read::Pause(_) => Value::Unreadable,
+            // Memory holds its own offsets.
+            Read::IntAt { address, .. } => match passed(address.arg) {
+                Bad => Value::Unreadable,
+                _ => Value::Int(address.offsets[usize::from(address.loads)].into()),
+            },
+            Read::TextAt { .. } => Value::Text("far".into()),
+            Read::Pause(fact) => Value::Text(format!("{fact:?}").into()),
             Read::NulTerminated { pointer } => match passed(pointer) {
                 Text(text) => Value::Text(text.into()),
-                Int(_) => panic!("{read:?} is not a string"),
+                Int(_) | Bad => Value::Unreadable,
             },
         };
         let values: Vec<_> = planned.reads.iter().map(value).collect();
@@ -114,6 +153,11 @@ impl Run {
 /// What the statements print in a `begin` probe.
 fn printed(statements: &str) -> String {
     Run::start(&format!("probe begin {{ {statements} }}")).output()
+}
+
+/// What a whole script prints when no event comes.
+fn output_of(script: &str) -> String {
+    Run::start(script).output()
 }
 
 /// The error that a script gives, when compiled or else when run with no events.

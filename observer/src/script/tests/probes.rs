@@ -1,10 +1,8 @@
 //! Probe points, the capture plan, and what handlers see of events.
 
-use std::io::Read as _;
-
 use super::*;
 use crate::event::Loss;
-use crate::probe::{Demand, Mark};
+use crate::probe::{Chain, Demand, Mark};
 
 fn marks(script: &str) -> Vec<(String, Demand)> {
     Run::start(script).plan.iter().map(|(_, probe)| (probe.mark.to_string(), probe.demand)).collect()
@@ -89,19 +87,19 @@ fn wildcards_and_optional_points_are_not_demanded() {
     let named = |mark: &str| (mark.to_string(), Demand::Named);
     let default = |mark: &str| (mark.to_string(), Demand::Default);
     assert_eq!(
-        marks("probe hotspot.gc_*, hotspot.gc_end, hotspot.vm_shutdown?, nothing.such? {}"),
+        marks("probe hotspot.gc_*, hotspot.gc_end, hotspot.vm_shutdown?, nothing.such? { next }"),
         [default("hotspot:gc__begin"), named("hotspot:gc__end"), default("hotspot:vm__shutdown")]
     );
-    assert_eq!(marks("probe a.b.c = hotspot.gc_end {} probe a.** {}"), [default("hotspot:gc__end")]);
+    assert_eq!(marks("probe a.b.c = hotspot.gc_end {} probe a.** { next }"), [default("hotspot:gc__end")]);
     assert_eq!(
-        marks("probe hotspot.vm_init_end17, hotspot_vm_init_end {}"),
+        marks("probe hotspot.vm_init_end17, hotspot_vm_init_end { next }"),
         [named("hotspot:vm__init__end")]
     );
     assert_eq!(
         marks(
             r#"probe process("/opt/jdk/lib/server/libjvm.so").mark("gc-end"), process("libjvm.so").mark("Throw__entry"),
                      process("libjvm.so").mark("safepoint__end"), process("libjvm.so").mark("safe*begin"),
-                     process("libjvm.so").provider("hs_private").mark("cms__initmark__begin") {}"#
+                     process("libjvm.so").provider("hs_private").mark("cms__initmark__begin") { next }"#
         ),
         [
             named("hotspot:gc__end"),
@@ -174,15 +172,88 @@ fn a_script_shares_the_plan_with_other_consumers() {
 }
 
 #[test]
-fn only_the_first_loss_is_warned_of() {
-    let mut run = Run::start("probe hotspot.gc_end {}");
-    let (mut reader, writer) = std::io::pipe().unwrap();
-    run.evaluator.loss_warning = Some(Box::new(writer));
+fn a_loss_is_warned_of_when_it_happens_and_at_the_end() {
+    let mut run = Run::start("probe end { print(lost_events()) }");
     let loss = Loss { time: run.time, pid: Pid(100), thread: None, depth: 0, in_call_ns: 0, count: 3 };
     run.evaluator.loss(&loss, &mut run.out);
     run.evaluator.loss(&loss, &mut run.out);
-    assert_eq!(run.output(), "");
-    let mut warnings = String::new();
-    reader.read_to_string(&mut warnings).unwrap();
-    assert_eq!(warnings.matches("events of process 100 were lost").count(), 1);
+    let said = run.said.clone();
+    assert_eq!(
+        said.take(),
+        "warning: events of process 100 were lost, so the script's results are incomplete\n"
+    );
+    assert_eq!(run.output(), "6");
+    assert_eq!(said.take(), "warning: the script's totals are short by 6 events\n");
+}
+
+#[test]
+fn addresses_are_followed_through_constants_locals_and_pointers() {
+    let script = r#"function at_eight() { return user_uint16($arg2 + 8) }
+        probe native = process("libx.so").mark("m") { base = $arg1 + 2 * 8 }
+        probe native { if (1) { inner = user_long(base - 4); println(user_char(inner + 1), user_string(user_long(inner)), at_eight()) } }"#;
+    let chain = |arg, loads, offsets| Chain { arg, loads, offsets };
+    let mut run = Run::start(script);
+    let (_, probe) = run.plan.iter().next().unwrap();
+    assert_eq!(probe.mark, Mark { library: Some("libx.so".into()), ..Mark::new("*", "m") });
+    assert_eq!(
+        probe.reads[1..],
+        [
+            Read::IntAt { address: chain(1, 0, [12, 0, 0, 0]), bytes: 8, signed: true },
+            Read::IntAt { address: chain(1, 1, [12, 1, 0, 0]), bytes: 1, signed: true },
+            Read::TextAt { address: chain(1, 2, [12, 0, 0, 0]) },
+            Read::IntAt { address: chain(2, 0, [8, 0, 0, 0]), bytes: 2, signed: false },
+        ]
+    );
+    run.fire("m", &[Int(1), Int(1)]);
+    assert_eq!(run.output(), "1far8\n");
+}
+
+#[test]
+fn a_bad_address_is_an_error_or_gives_the_fallback() {
+    let mut run = Run::start(
+        r#"probe process.mark("M") {
+            try { print(user_int($arg1)) } catch (why) { print(substr(why, 0, 10), "|") }
+            printdln("|", user_string2($arg1, "none"), user_string_n($arg1, 2, "n"), user_int_warn($arg1),
+                     user_string_nofault($arg1), user_string_quoted($arg1), user_string_quoted($arg2))
+            printf("%.3M\n", $arg2 + 0x4142)
+            log(user_string($arg1))
+        }"#,
+    );
+    run.fire("M", &[Bad, Text("a")]);
+    assert_eq!(run.said.take(), "warning: an address in `M` could not be read\n");
+    let (output, error) = run.finish();
+    assert_eq!(output, "read fault|none|n|0||0x7f00|\"a\"\n424144\n");
+    assert!(error.unwrap().contains("test.stp:6:17"));
+}
+
+#[test]
+fn a_handler_knows_its_place() {
+    let mut run = Run::start(
+        r#"function first() { return @choose_defined($arg1, -1) }
+           probe hotspot.gc_* { printdln(" ", pn(), pp(), $$name, $$vars, first(), kind)
+                                if (@defined($arg1) && !@defined($arg2)) println($arg1) }"#,
+    );
+    run.fire("gc__begin", &[Int(16)]);
+    run.fire("gc__end", &[]);
+    let point = r#"process("libjvm.so").provider("hotspot").mark"#;
+    let expected = format!(
+        "hotspot.gc_begin {point}(\"gc__begin\") gc__begin $arg1=0x10 16 Kind\n16\nhotspot.gc_end {point}(\"gc__end\") gc__end  -1 Kind\n"
+    );
+    assert_eq!(run.output(), expected);
+}
+
+#[test]
+fn points_take_braces_cuts_conditions_suffixes_and_epilogues() {
+    let mut run = Run::start(
+        r#"global on
+           probe jvm = process("libjvm.so") { print("(") }, { print(")", @probewrite(x)) }
+           probe late += jvm.mark("gc__end") { print(x) }
+           probe late if (on) { x = 5 }
+           probe nothing!, hotspot.{none?,gc_begin}!, hotspot.gc_end { print(".") }
+           probe hotspot.{gc_begin,vm_shutdown} { on = 1 }"#,
+    );
+    for mark in ["gc__end", "gc__begin", "gc__end"] {
+        run.fire(mark, &[]);
+    }
+    assert_eq!(run.output(), ".(5)1");
 }
