@@ -34,7 +34,7 @@ fn every_one_liner_runs() {
     assert_eq!(commands.len(), EXPECTED.len());
     for (options, expected) in commands.into_iter().zip(EXPECTED) {
         let line = format!("\"$0\" {options} -c 'java -XX:+UseG1GC -Xbatch EveryGroup'");
-        let run = Jdk::jdk17().command("sh", "-c").arg(line).arg(binary()).run().succeeded();
+        let run = Jdk::jdk25().command("sh", "-c").arg(line).arg(binary()).run().succeeded();
         let printed: String =
             run.stdout.split_inclusive('\n').filter(|line| !line.starts_with("ELAPSED_NS")).collect();
         assert!(printed.contains(expected), "{options} did not print {expected:?}:\n{printed:.2000}");
