@@ -2,17 +2,6 @@
 
 use crate::harness::{Jdk, Launch, Scratch, wait_until};
 
-on_jdks!(a_virtual_threads_call_ends_at_its_unmount: jdk21, jdk25);
-fn a_virtual_threads_call_ends_at_its_unmount(jdk: Jdk) {
-    let java = "java -Djdk.virtualThreadScheduler.parallelism=1 Carriers";
-    let run =
-        jdk.jvmscope(&format!("--json --events method --include Carriers::nap -- {java}")).run().succeeded();
-    run.assert_says_once(&["warning", "virtual threads"]);
-    let shape: Vec<_> =
-        run.trace().events.iter().map(|event| (event.int("depth"), event.is("unwound"))).collect();
-    assert_eq!(shape, [(0, false), (0, true)].repeat(3));
-}
-
 #[test]
 fn a_duration_hides_no_refusal() {
     let mut run = Jdk::without_probes().jvmscope("--duration 2s -- java Ticker").start();

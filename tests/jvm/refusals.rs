@@ -74,12 +74,14 @@ fn launching_a_jdk_without_probes() {
 #[test]
 fn a_flag_that_is_off() {
     let jvm = Jdk::jdk17().java("Ticker").start_ready();
-    for (group, flag) in [("method", "Method"), ("gc,monitor", "Monitor"), ("alloc", "Alloc")] {
-        let run = attach_to(&jvm, &format!("--events {group} {BRIEFLY}")).run();
+    let group = attach_to(&jvm, &format!("--events gc,method {BRIEFLY}")).run();
+    group.assert_refused(FAILURE, &["-XX:+DTraceMethodProbes"]);
+    for (probe, flag) in [("method_entry", "Method"), ("monitor_wait", "Monitor"), ("object_alloc", "Alloc")]
+    {
+        let script = format!("probe hotspot.{probe} {{ log(class) }}");
+        let run = attach_to(&jvm, BRIEFLY).args(["-e", &script]).run();
         run.assert_refused(FAILURE, &[&format!("-XX:+DTrace{flag}Probes")]);
     }
-    let script = attach_to(&jvm, BRIEFLY).args(["-e", "probe hotspot.method_entry { log(method) }"]).run();
-    script.assert_refused(FAILURE, &["-XX:+DTraceMethodProbes"]);
 }
 
 #[test]

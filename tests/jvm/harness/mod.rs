@@ -5,17 +5,21 @@ mod json;
 mod process;
 mod scratch;
 mod text;
+mod witness;
 
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use rustix::process::Signal;
+
 pub use self::jdk::Jdk;
 pub use self::json::{Event, Trace};
 pub use self::process::{Finished, Launch, Process};
 pub use self::scratch::{NOBODY, Scratch};
 pub use self::text::Line;
+pub use self::witness::{Frame, Testimony, is_consistent};
 
 /// Far longer than any wait should take, on however busy a machine.
 const DEADLINE: Duration = Duration::from_secs(240);
@@ -71,4 +75,18 @@ pub fn run_attached(jdk: Jdk, java_arguments: &str, options: &str) -> (Finished,
     let jvm = jdk.java(java_arguments).start_ready();
     let tracer = attach_to(&jvm, options).start_tracing();
     (jvm.finish().succeeded(), tracer.finish().succeeded())
+}
+
+/// As [`run_attached`], but ends the trace at the fixture's DONE, while its memory can still be read.
+pub fn run_until_done(jdk: Jdk, java_arguments: &str, options: &str) -> (Finished, Finished) {
+    trace_until_done(jdk.java(java_arguments).start_ready(), options)
+}
+
+pub fn trace_until_done(mut jvm: Process, options: &str) -> (Finished, Finished) {
+    let tracer = attach_to(&jvm, options).start_tracing();
+    jvm.send_line("");
+    jvm.await_output("DONE\n");
+    tracer.signal(Signal::INT);
+    let tracer = tracer.wait().succeeded();
+    (jvm.finish().succeeded(), tracer)
 }

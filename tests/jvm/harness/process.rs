@@ -192,6 +192,12 @@ impl Finished {
         fact(&[&self.stderr, &self.stdout], name)
     }
 
+    /// Everything that a fixture reported under `name`.
+    pub fn facts<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        let lines = self.stderr.lines().chain(self.stdout.lines());
+        lines.filter_map(move |line| line.strip_prefix(name)?.strip_prefix(' '))
+    }
+
     #[track_caller]
     pub fn number(&self, name: &str) -> i64 {
         self.fact(name).parse().unwrap()

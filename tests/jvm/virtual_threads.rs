@@ -1,0 +1,66 @@
+//! Depths, durations and stacks belong to the virtual thread, whichever carrier it is on.
+
+use crate::harness::{Event, Finished, Jdk, Launch, Testimony, is_consistent, run_until_done};
+
+const OPTIONS: &str = "--json --events method --stack --include Carriers::work --include Carriers::nap --include Carriers::awake";
+const NAP_NS: i64 = 50_000_000;
+const CALLS: &str = "0>work 1>awake 1<awake 1>nap 2>awake 2<awake 1<nap 1>nap 2>awake 2<awake 1<nap 0<work";
+
+fn step(event: &&Event) -> String {
+    let arrow = if event.probe() == "method_entry" { '>' } else { '<' };
+    format!("{}{arrow}{}", event.int("depth"), event.text("method"))
+}
+
+fn assert_followed(jvm: &Finished, tracer: &Finished) {
+    let (trace, truths) = (tracer.trace(), Testimony::of(jvm).all());
+    let ids: Vec<i64> = jvm.facts("VIRTUAL").map(|id| id.parse().unwrap()).collect();
+    assert_eq!(ids.len(), 4);
+    assert_eq!(trace.events.len(), ids.len() * CALLS.split(' ').count());
+    for id in ids {
+        let events: Vec<_> = trace.events.iter().filter(|event| event.0["virtual_thread_id"] == id).collect();
+        assert_eq!(Vec::from_iter(events.iter().map(step)).join(" "), CALLS, "of thread {id}");
+        for event in &events {
+            assert!(!event.is("unwound"), "{}", event.0);
+            let end = event.text("stack_end");
+            assert!(["continuation", "frozen"].contains(&end), "{}", event.0);
+            match &step(event)[1..] {
+                "<nap" => assert!(event.int("duration_ns") >= NAP_NS, "{}", event.0),
+                "<work" => assert!(event.int("duration_ns") >= 2 * NAP_NS, "{}", event.0),
+                ">awake" => {
+                    let (frames, whole) = (event.frames(), end == "continuation");
+                    let is_true = truths.iter().any(|truth| is_consistent(&frames, truth, whole));
+                    assert!(!frames.is_empty() && is_true, "{} is none of {truths:?}", event.0);
+                }
+                _ => {}
+            }
+        }
+        assert_eq!(events[0].text("stack_end"), "continuation", "nothing is frozen before the first nap");
+    }
+}
+
+fn launched_with(jdk: Jdk, flags: &str) {
+    let run = jdk.jvmscope(&format!("{OPTIONS} -- java {flags} Carriers")).run().succeeded();
+    assert_followed(&run, &run);
+}
+
+on_jdks!(on_one_carrier: jdk21, jdk25);
+fn on_one_carrier(jdk: Jdk) {
+    launched_with(jdk, "-Djdk.virtualThreadScheduler.parallelism=1");
+}
+
+on_jdks!(attached_on_three_carriers: jdk21, jdk25);
+fn attached_on_three_carriers(jdk: Jdk) {
+    let java = "-XX:+DTraceMethodProbes -XX:-Inline -Djdk.virtualThreadScheduler.parallelism=3 Carriers";
+    let (jvm, tracer) = run_until_done(jdk, java, OPTIONS);
+    assert_followed(&jvm, &tracer);
+}
+
+on_jdks!(under_zgc: jdk21, jdk25);
+fn under_zgc(jdk: Jdk) {
+    launched_with(jdk, "-XX:+UseZGC");
+}
+
+#[test]
+fn under_generational_zgc_on_21() {
+    launched_with(Jdk::jdk21(), "-XX:+UseZGC -XX:+ZGenerational");
+}
