@@ -16,7 +16,7 @@ const FREE_SEGMENT: u8 = 255;
 /// C frames between a leaf probe and the Java code that called it.
 const MAX_LEAF_FRAMES: u32 = 8;
 /// The end of each name that goes into a method's fingerprint.
-const FINGERPRINT_WORDS: usize = 6;
+const FINGERPRINT_BYTES: usize = 63;
 
 /// The interpreter's frame, in words around the frame pointer. HotSpot does not export the first two.
 const FRAME_WORDS_BELOW: usize = 8;
@@ -387,8 +387,9 @@ pub fn fingerprint(memory: &impl Memory, layout: &Layout, const_method: u64) -> 
 #[inline(never)]
 fn mix_symbol(memory: &impl Memory, layout: &Layout, symbol: u64, hash: u64) -> u64 {
     let length = u64::from(memory.get::<u16>(symbol, layout.symbol_length));
-    let mut tail = [0u64; FINGERPRINT_WORDS];
-    let taken = length.min(size_of_val(&tail) as u64);
+    let mut tail = [0u64; FINGERPRINT_BYTES.div_ceil(8)];
+    // Linux 6.1 loses the bound that `min` gives, and the compiler would drop a mask that it knew to be idle.
+    let taken = core::hint::black_box(length.min(FINGERPRINT_BYTES as u64)) & FINGERPRINT_BYTES as u64;
     let start = symbol.wrapping_add(layout.symbol_body.into()).wrapping_add(length - taken);
     memory.read(&mut bytemuck::bytes_of_mut(&mut tail)[..taken as usize], start);
     tail.iter().fold(mix(hash, length), |hash, word| mix(hash, *word))

@@ -49,6 +49,31 @@ attach() {
     wait $jvm
 }
 
+# Interpreted, compiled, inlined and native frames, from a JVM with no probe flags, against its own.
+stacks() {
+    mkfifo go
+    java -Xbatch -XX:TieredStopAtLevel=1 Routes 300 <go >routes.out &
+    jvm=$!
+    exec 3>go
+    await $jvm routes.out READY
+    jvmscope -p $jvm --events wait --stack -o stacks.txt 2>stacks.err 3>&- &
+    tracer=$!
+    await $tracer stacks.err 'tracing pid'
+    echo >&3
+    await $jvm routes.out DONE
+    kill -TERM $tracer
+    wait $tracer
+    exec 3>&-
+    wait $jvm
+    losses stacks
+    # Each in the fixture's form: its number, and its frames below the two of the park.
+    awk '/thread_park_begin/ { sub(/.*time=/, ""); printf "\nSTACK %s", $0; frame = 0; marked = 1; next }
+         !/^\t/ { marked = 0 }
+         marked && ++frame > 2 { sub(/at /, ""); printf "%s", $0 }' stacks.txt | grep STACK >stacks.seen
+    echo "stacks seen: $(wc -l <stacks.seen)"
+    echo "stacks unlike the JVM's: $(grep -cvxFf routes.out stacks.seen)"
+}
+
 # A slow reader and a small ring make the kernel side pause the JVM.
 stall() {
     steps=$(jvmscope --ring-size 256K --include 'Calls*' -c 'java Calls 2000 2' 2>stall.err |
@@ -61,6 +86,7 @@ stall() {
     echo "kernel: $(uname -r | cut -d . -f 1,2)"
     launch
     attach
+    stacks
     stall
 } >/dev/ttyS1
 reboot -f

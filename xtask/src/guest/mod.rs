@@ -29,6 +29,9 @@ attach losses: 0 lost
 attach steps on calls-0: 100
 attach steps on calls-1: 100
 attach calls of round on main: 1
+stacks losses: 0 lost
+stacks seen: 57
+stacks unlike the JVM's: 0
 stall losses: 0 lost
 stall steps: 4000
 ";
