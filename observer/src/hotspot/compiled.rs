@@ -125,6 +125,9 @@ impl Vm {
         ];
         let by_version = if self.has("nmethod::_immutable_data") { &moved[..] } else { &inside };
         by_version.iter().chain(&always).try_for_each(|name| self.offset(&[name]).map(drop))?;
+        self.offset(&["CodeBlob::_code_begin", "CodeBlob::_code_offset"])?;
+        self.offset(&["CompiledMethod::_scopes_data_begin", "nmethod::_scopes_data_offset"])?;
+        self.size("PcDesc")?;
         self.offset(&METHOD).map(drop)
     }
 }

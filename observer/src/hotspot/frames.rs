@@ -54,6 +54,7 @@ impl walk::Memory for Vm {
 impl FrameNames {
     pub fn new(vm: &Vm, flags: &Flags, threads: Layout) -> Result<Self> {
         vm.check_code_tables()?;
+        vm.check_method_tables()?;
         Ok(Self {
             layout: vm.stack_layout(threads)?,
             inlines: flags.is_on(vm, "Inline"),

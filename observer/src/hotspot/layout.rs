@@ -44,9 +44,9 @@ impl Vm {
     pub fn stack_layout(&self, threads: Layout) -> Result<Layout> {
         ensure!(cfg!(target_arch = "x86_64"), "stacks are walked on x86-64 only");
         let offset = |names: &[&str]| self.offset(names).map(|offset| offset as u32);
-        let anchor = ["sp", "pc", "fp"]
-            .map(|register| offset(&[&format!("JavaFrameAnchor::_last_Java_{register}")]).ok());
-        ensure!(anchor == [0, 8, 16].map(Some), "this JDK's JavaFrameAnchor is not sp, pc and fp");
+        let [sp, pc, fp] =
+            ["sp", "pc", "fp"].map(|register| offset(&[&format!("JavaFrameAnchor::_last_Java_{register}")]));
+        ensure!([sp?, pc?, fp?] == [0, 8, 16], "this JDK's JavaFrameAnchor is not sp, pc and fp");
 
         let code: Address = self.static_value(&["AbstractInterpreter::_code"])?;
         let interpreter: u64 = self.field(code, "StubQueue::_stub_buffer")?;

@@ -14,6 +14,8 @@ const ACC_NATIVE: u64 = 0x100;
 const HAS_LINE_NUMBERS: u64 = 1;
 const MAX_LINE_TABLE_BYTES: u64 = 1 << 19;
 const FLAGS: [&str; 2] = ["ConstMethod::_flags._flags", "ConstMethod::_flags"];
+const SOURCE_FILE: [&str; 2] =
+    ["ConstantPool::_source_file_name_index", "InstanceKlass::_source_file_name_index"];
 
 pub struct Method {
     pub class: Rc<str>,
@@ -37,8 +39,7 @@ impl Method {
         let class: Address = vm.field(pool, "ConstantPool::_pool_holder")?;
         let constant =
             |index: u64| vm.symbol(vm.memory.read(pool.plus(vm.size("ConstantPool")?).element(index, 8))?);
-        let file = vm.integer(pool, &["ConstantPool::_source_file_name_index"]);
-        let file = file.or_else(|_| vm.integer(class, &["InstanceKlass::_source_file_name_index"]))?;
+        let file = vm.integer(if vm.has(SOURCE_FILE[0]) { pool } else { class }, &SOURCE_FILE)?;
         let flags = vm.integer(const_method, &FLAGS)?;
         let header = vm.size("ConstMethod")?;
         let code = header..header + vm.integer(const_method, &["ConstMethod::_code_size"])?;
@@ -117,6 +118,20 @@ fn parse_lines(mut table: Numbers<'_>, lines: &mut Vec<(u32, u32)>) -> Option<()
 }
 
 impl Vm {
+    /// Fails, naming the field, if this JDK lacks one that [`Method::read`] needs beyond the walk's own.
+    pub(super) fn check_method_tables(&self) -> Result<()> {
+        let needed: [&[&str]; 6] = [
+            &SOURCE_FILE,
+            &FLAGS,
+            &[FLAGS[0], "Method::_flags", "Method::_intrinsic_id"],
+            &["ConstMethod::_code_size"],
+            &["ConstMethod::_constMethod_size"],
+            &["Method::_access_flags"],
+        ];
+        needed.iter().try_for_each(|names| self.offset(names).map(drop))?;
+        self.size("ConstMethod").map(drop)
+    }
+
     pub(super) fn symbol(&self, symbol: Address) -> Result<Rc<str>> {
         let length = usize::from(self.field::<u16>(symbol, "Symbol::_length")?);
         let bytes =
