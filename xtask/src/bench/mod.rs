@@ -7,6 +7,7 @@ mod memory;
 mod running;
 mod script;
 mod sites;
+mod stack;
 mod table;
 
 use std::env;
@@ -32,6 +33,8 @@ enum Part {
     Script,
     /// Descriptors and time to exit, with every probe attached
     Sites,
+    /// Cost of an event with a stack of 30 frames, beside an empty uprobe
+    Stack,
 }
 
 #[derive(Args)]
@@ -86,7 +89,7 @@ impl Setup {
 }
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
-    if options.parts().iter().any(|part| matches!(part, Part::Cost | Part::Script)) {
+    if options.parts().iter().any(|part| matches!(part, Part::Cost | Part::Script | Part::Stack)) {
         packages::apt_install(sh, &["bpftrace"])?;
     }
     let paths = [
@@ -112,6 +115,7 @@ pub fn measure(setup: &Setup) -> Result<()> {
             Part::Attach => attach::measure(setup)?,
             Part::Script => script::measure(setup)?,
             Part::Sites => sites::measure(setup)?,
+            Part::Stack => stack::measure(setup)?,
         });
     }
     print!("{}", table::markdown(&rows));

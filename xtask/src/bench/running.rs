@@ -97,10 +97,12 @@ impl Calls {
 
     pub fn on_threads(setup: &Setup, events_per_round: u64, threads: u64) -> Result<Calls> {
         let steps = (events_per_round / threads / Self::EVENTS_PER_STEP).to_string();
-        let mut jvm = Running::start(
-            setup.java().args(["Calls", &steps, &threads.to_string(), "wait"]),
-            Stdio::piped(),
-        )?;
+        Self::of(setup.java().args(["Calls", &steps, &threads.to_string(), "wait"]), events_per_round)
+    }
+
+    /// Any fixture that prints a line when it is warm, and `ELAPSED_NS` for each line of input.
+    pub fn of(java: &mut Command, events_per_round: u64) -> Result<Calls> {
+        let mut jvm = Running::start(java, Stdio::piped())?;
         jvm.read_line()?;
         Ok(Calls { jvm, events_per_round })
     }
