@@ -68,6 +68,11 @@ pub struct Thread {
 }
 
 impl Thread {
+    /// Tells apart the threads that are alive at one time, virtual ones too: their ids are negated.
+    pub fn key(&self) -> i64 {
+        self.virtual_id.map_or(self.tid.0.into(), |id| (id as i64).wrapping_neg())
+    }
+
     pub fn name(&self) -> &str {
         self.java_name.as_ref().unwrap_or(&self.kernel_name)
     }

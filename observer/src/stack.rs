@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use crate::event::escape_controls;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FrameKind {
     Interpreted,
@@ -39,6 +41,7 @@ pub enum Frame {
     Java {
         frame: Rc<JavaFrame>,
         pc: u64,
+        interpreted: bool,
     },
     /// Any number of frames that cannot be named, and why.
     Unknown {
@@ -67,7 +70,7 @@ impl End {
     pub fn describe(self) -> (&'static str, &'static str) {
         match self {
             Self::Complete => ("complete", ""),
-            Self::Cut => ("cut", "cut here; --stack-depth shows more"),
+            Self::Cut => ("cut", "more frames than were asked for"),
             Self::Continuation => ("continuation", "the base of a virtual thread"),
             Self::Frozen => ("frozen", "the virtual thread's older frames are frozen in the heap"),
             Self::Broken(reason) => ("broken", reason),
@@ -85,4 +88,43 @@ pub struct Stack {
 impl Stack {
     pub const DEFAULT_DEPTH: u16 = 256;
     pub const MAX_DEPTH: u16 = 2048;
+
+    /// As Java prints a stack trace, up to `depth` frames.
+    pub fn push_text(&self, depth: usize, out: &mut Vec<u8>) {
+        let push = |out: &mut Vec<u8>, text: &str| out.extend_from_slice(escape_controls(text).as_bytes());
+        let remark = |out: &mut Vec<u8>, text: &str| out.extend([b"\t... ", text.as_bytes(), b"\n"].concat());
+        for frame in self.frames.iter().take(depth) {
+            let frame = match frame {
+                Frame::Java { frame, .. } => frame,
+                Frame::Unknown { reason, .. } => {
+                    remark(out, &format!("unknown: {reason}"));
+                    continue;
+                }
+            };
+            out.extend_from_slice(b"\tat ");
+            out.extend(
+                escape_controls(&frame.class).bytes().map(|byte| if byte == b'/' { b'.' } else { byte }),
+            );
+            out.push(b'.');
+            push(out, &frame.method);
+            out.push(b'(');
+            match (frame.kind, &frame.file) {
+                (FrameKind::Native, _) => out.extend_from_slice(b"Native Method"),
+                (_, None) => out.extend_from_slice(b"Unknown Source"),
+                (_, Some(file)) => {
+                    push(out, file);
+                    if let Some(line) = frame.line {
+                        out.push(b':');
+                        out.extend_from_slice(itoa::Buffer::new().format(line).as_bytes());
+                    }
+                }
+            }
+            out.extend_from_slice(b")\n");
+        }
+        match if self.frames.len() > depth { End::Cut } else { self.end } {
+            End::Complete => {}
+            End::Broken(reason) => remark(out, &format!("broken: {reason}")),
+            end => remark(out, end.describe().1),
+        }
+    }
 }

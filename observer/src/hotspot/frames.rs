@@ -73,7 +73,8 @@ impl FrameNames {
     ) -> Stack {
         let mut stack = Stack { frames: Vec::with_capacity(raw.len()), end: end_of(ending) };
         for frame in raw {
-            let (named, pc) = (self.lookup(vm, frame), frame.pc);
+            let (named, pc, interpreted) =
+                (self.lookup(vm, frame), frame.pc, self.layout.is_interpreter(frame.pc));
             match named.as_deref() {
                 Ok(Named::Java { frames, exact }) => {
                     let is_top = |frame: &Rc<JavaFrame>| {
@@ -82,7 +83,11 @@ impl FrameNames {
                     if !exact && !frames.first().is_some_and(is_top) {
                         stack.frames.push(Frame::Unknown { reason: INLINING_UNKNOWN, pc });
                     }
-                    stack.frames.extend(frames.iter().map(|frame| Frame::Java { frame: frame.clone(), pc }));
+                    stack.frames.extend(frames.iter().map(|frame| Frame::Java {
+                        frame: frame.clone(),
+                        pc,
+                        interpreted,
+                    }));
                 }
                 Ok(Named::Stub { of_continuations: true }) if ending == outcome::UNSIZED_STUB => {
                     stack.end = End::Frozen

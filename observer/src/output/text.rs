@@ -147,7 +147,7 @@ impl Sink for TextSink {
         }
         out.push(b'\n');
         if let Some(stack) = event.stack {
-            super::stack::push_text(out, stack);
+            stack.push_text(usize::MAX, out);
         }
         Flow::Continue
     }

@@ -1,15 +1,20 @@
-//! Probe points of the form `process("PATH").mark("x")`. Any `libjvm.so` means the target's own.
+//! Probe points that name a mark, a function or a place in the kernel. Any `libjvm.so` means the target's own.
 
 use super::diagnostic::{Diagnostic, Result};
 use super::limits;
 use super::syntax::ast::{Literal, Point};
-use crate::probe::Mark;
+use crate::probe::{Mark, MarkKind};
 
 /// The mark that `point` spells out, perhaps with wildcards. `None` for a point of another form.
 pub fn spelt_by(point: &Point) -> Result<Option<Mark>> {
-    if !matches!(point.path.as_str(), "process.mark" | "process.provider.mark") {
-        return Ok(None);
-    }
+    let kind = match point.path.as_str() {
+        "process.mark" | "process.provider.mark" => MarkKind::Usdt,
+        "process.function" | "process.function.call" => MarkKind::Function,
+        "kernel.trace" => MarkKind::Tracepoint,
+        "kernel.syscall" => MarkKind::Syscall,
+        "kernel.syscall.return" => MarkKind::SyscallReturn,
+        _ => return Ok(None),
+    };
     let text = |argument: &Option<Literal>| match argument {
         Some(Literal::String(bytes)) => Some(String::from_utf8_lossy(bytes).into_owned()),
         _ => None,
@@ -25,6 +30,15 @@ pub fn spelt_by(point: &Point) -> Result<Option<Mark>> {
                 .help("write `process(\"libjvm.so\")`, and choose the process with -p"));
         }
     };
+    if kind != MarkKind::Usdt {
+        // A tracepoint may be written with its subsystem, as in `sched:sched_switch`.
+        let name = texts[1].as_deref().and_then(|name| name.rsplit(':').next());
+        let whole = name.filter(|name| (1..=limits::NAME_BYTES).contains(&name.len()) && !name.contains('*'));
+        let name = whole.ok_or_else(|| {
+            Diagnostic::new(point.span, "this takes one whole name, as a string with no wildcard")
+        })?;
+        return Ok(Some(Mark { kind, library, ..Mark::new("", name) }));
+    }
     let (provider, name) = match &texts[1..] {
         [Some(name)] if library.is_some() => ("*", name),
         [Some(name)] => (usual_provider(name), name),

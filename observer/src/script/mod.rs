@@ -16,6 +16,7 @@ mod run;
 mod source;
 mod suggest;
 mod syntax;
+mod syscalls;
 mod tapset;
 #[cfg(test)]
 mod tests;

@@ -220,9 +220,17 @@ pub enum Op {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Function {
     Fact(Fact),
-    Clock { unix: bool, unit_ns: u32 },
-    Indent { per_thread: bool, depth_only: bool },
+    Clock {
+        unix: bool,
+        unit_ns: u32,
+    },
+    Indent {
+        per_thread: bool,
+        depth_only: bool,
+    },
     Text(TextFunction),
+    /// Takes a depth, then whether to show signatures, and code blobs.
+    Stack(StackForm),
     Execname,
     JavaThreadName,
     ProbeName,
@@ -236,11 +244,22 @@ pub enum Function {
     Error,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StackForm {
+    /// IcedTea's, with spaces between frames.
+    Words,
+    /// IcedTea's, a frame a line.
+    Lines,
+    Java,
+}
+
 /// A long that describes the event or the run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fact {
     Pid,
     Tid,
+    ThreadKey,
+    VirtualThreadId,
     Uid,
     Gid,
     Cpu,

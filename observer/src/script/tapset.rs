@@ -33,15 +33,24 @@ pub fn load(sources: &mut Sources) -> Result<Vec<AliasDefinition>> {
     Ok(aliases)
 }
 
-/// The same for the generated JNI tapset, which is large, and so is parsed only if one of `files` may use it.
-pub fn load_jni_for(files: &[File], sources: &mut Sources) -> Result<Vec<AliasDefinition>> {
+/// The same for the generated tapsets, which are large, and so are parsed only if one of `files` may use them.
+pub fn load_generated_for(files: &[File], sources: &mut Sources) -> Result<Vec<AliasDefinition>> {
     let of_probes = files.iter().flat_map(|file| &file.probes).flat_map(|probe| &probe.points);
     let of_aliases = files.iter().flat_map(|file| &file.aliases).flat_map(|alias| &alias.points);
-    if !of_probes.chain(of_aliases).any(may_mean_jni) {
-        return Ok(Vec::new());
+    let (of_syscalls, others): (Vec<_>, Vec<_>) =
+        of_probes.chain(of_aliases).partition(|point| point.path.starts_with("syscall."));
+    let jni = others
+        .into_iter()
+        .any(may_mean_jni)
+        .then(|| ("tapsets/jni.table (expanded)", jni::Table::embedded().source()));
+    let syscalls =
+        (!of_syscalls.is_empty()).then(|| ("tapsets/syscalls.table (expanded)", super::syscalls::source()));
+    let mut aliases = Vec::new();
+    for (name, text) in jni.into_iter().chain(syscalls) {
+        let source = sources.add(name, text.into());
+        aliases.extend(syntax::parse(sources, source, &[])?.aliases);
     }
-    let source = sources.add("tapsets/jni.table (expanded)", jni::Table::embedded().source().into());
-    Ok(syntax::parse(sources, source, &[])?.aliases)
+    Ok(aliases)
 }
 
 /// Only JNI's aliases have more than two components. A misspelt one counts, so that it gets a suggestion.

@@ -3,7 +3,7 @@
 use crate::probe::PauseFact;
 use crate::script::diagnostic::{Diagnostic, Result};
 use crate::script::format::{self, Segment};
-use crate::script::program::{Fact, Function, TextFunction};
+use crate::script::program::{Fact, Function, StackForm, TextFunction};
 use crate::script::syntax::ast::Type::{self, Long, String as Text};
 use crate::script::syntax::ast::{Expr, ExprKind, Literal, Name};
 
@@ -12,6 +12,11 @@ pub enum Builtin {
     /// One with a result gives the text in place of printing it.
     Print(Layout),
     Pause(PauseFact),
+    /// Arguments that a call leaves out are a depth of 32, and then `full` twice. One with no result prints.
+    Stack {
+        form: StackForm,
+        full: bool,
+    },
     ReadLong {
         bytes: u8,
         signed: bool,
@@ -87,6 +92,10 @@ const fn read_text(parameters: &'static [Type], required: usize, unreadable: Unr
     Signature { required, ..fixed(Builtin::ReadText { counted, unreadable }, parameters, Some(Text)) }
 }
 
+const fn stack(form: StackForm, full: bool, parameters: &'static [Type], result: Option<Type>) -> Signature {
+    fixed(Builtin::Stack { form, full }, parameters, result)
+}
+
 const PLAIN: Layout = Layout::Values { delimited: false, newline: false };
 const LINE: Layout = Layout::Values { delimited: false, newline: true };
 const DELIMITED: Layout = Layout::Values { delimited: true, newline: false };
@@ -110,6 +119,19 @@ const SIGNATURES: &[(&str, Signature)] = &[
     ("error", fixed(Builtin::Library(Function::Error), &[Text], None)),
     ("pid", fact(Fact::Pid)),
     ("tid", fact(Fact::Tid)),
+    ("thread_key", fact(Fact::ThreadKey)),
+    ("virtual_thread_id", fact(Fact::VirtualThreadId)),
+    ("jstack", stack(StackForm::Words, false, &[], Some(Text))),
+    ("jstack_n", stack(StackForm::Words, false, &[Long], Some(Text))),
+    ("jstack_full", stack(StackForm::Words, true, &[], Some(Text))),
+    ("jstack_full_n", stack(StackForm::Words, true, &[Long], Some(Text))),
+    ("print_jstack", stack(StackForm::Lines, false, &[], None)),
+    ("print_jstack_n", stack(StackForm::Lines, false, &[Long], None)),
+    ("print_jstack_full", stack(StackForm::Lines, true, &[], None)),
+    ("print_jstack_full_n", stack(StackForm::Lines, true, &[Long], None)),
+    ("__jstack", stack(StackForm::Words, false, &[Long, Long, Long], Some(Text))),
+    ("__print_jstack", stack(StackForm::Lines, false, &[Long, Long, Long], None)),
+    ("java_stack", stack(StackForm::Java, false, &[Long], Some(Text))),
     ("uid", fact(Fact::Uid)),
     ("gid", fact(Fact::Gid)),
     ("cpu", fact(Fact::Cpu)),
@@ -188,8 +210,8 @@ const INTEGER_READS: &[(&str, u8)] = &[
 ];
 
 /// SystemTap's functions that are missing here, which must not be taken for misspellings.
-const UNSUPPORTED: &str = "*backtrace cmdline_* egid env_var errno_str euid jstack* kernel_* pexecname pid2* ppid \
-    print_jstack* print_*stack probefunc set_* system target_set_* task_* user_buffer_* user_string_*utf* usym*";
+const UNSUPPORTED: &str = "*backtrace cmdline_* egid env_var errno_str euid kernel_* pexecname pid2* ppid \
+    print_*stack probefunc set_* system target_set_* task_* user_buffer_* user_string_*utf* usym*";
 
 impl Signature {
     /// Whether a call may be dropped when its value is unused.

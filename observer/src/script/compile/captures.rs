@@ -112,6 +112,12 @@ impl<'a> Captures<'a> {
         )))
     }
 
+    pub fn capture_stack(&self, depth: u16, plan: &mut Plan) {
+        if let Some(probe) = self.probe {
+            plan.capture_stack(probe, depth);
+        }
+    }
+
     /// Adds `read` to the plan, and gives its position among the event's values.
     pub fn capture(&self, read: Read, span: Span, plan: &mut Plan) -> Result<usize> {
         let site = self.binding.and_then(Binding::site);

@@ -99,7 +99,11 @@ impl<'a> Names<'a> {
             let mut visit = |expr: &'a Expr| match &expr.kind {
                 ExprKind::Argument(_) | ExprKind::Context(_) => pending.push(caller),
                 ExprKind::Call { function, arguments } => match builtin::find(&function.text) {
-                    Some(signature) if matches!(signature.builtin, Builtin::Pause(_)) => pending.push(caller),
+                    Some(signature)
+                        if matches!(signature.builtin, Builtin::Pause(_) | Builtin::Stack { .. }) =>
+                    {
+                        pending.push(caller)
+                    }
                     _ => callers.entry((function.text.as_str(), arguments.len())).or_default().push(caller),
                 },
                 _ => {}

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::captures::last_argument;
 use super::units::{SCRIPT, TAPSETS};
 use super::{glob, timers};
-use crate::probe::{Alias, Catalog, Demand, Mark};
+use crate::probe::{Alias, Catalog, Demand, Mark, MarkKind};
 use crate::script::diagnostic::{Diagnostic, Result};
 use crate::script::limits::{self, expands_too_far};
 use crate::script::program::{Period, View};
@@ -231,7 +231,7 @@ impl<'a> Expansion<'a> {
         } else if path.starts_with("timer.") {
             error.help("a timer is `timer.s(N)`, or has the unit `ms`, `us`, `ns`, `hz` or `jiffies`")
         } else if point.has_arguments() {
-            error.help("jvmscope has marks, as in `process(\"libjvm.so\").mark(\"gc__begin\")`, and timers")
+            error.help("jvmscope has marks, as in `process(\"libjvm.so\").mark(\"gc__begin\")`, `process(\"LIB\").function(\"NAME\")`, `kernel.trace(\"NAME\")` and timers")
         } else {
             let names = self.aliases.iter().map(|alias| alias.name).chain(SESSION_POINTS);
             error.help("`jvmscope list` shows every probe").suggest(path, names)
@@ -239,8 +239,14 @@ impl<'a> Expansion<'a> {
     }
 
     fn marks(&mut self, point: &Point, pattern: Mark, request: Request<'a>) -> Result<()> {
-        if pattern.library.is_some() {
-            return self.bind_mark(&pattern, limits::MARK_ARGUMENTS, request);
+        match pattern.kind {
+            MarkKind::Usdt if pattern.library.is_none() => {}
+            MarkKind::Usdt | MarkKind::Tracepoint => {
+                return self.bind_mark(&pattern, limits::MARK_ARGUMENTS, request);
+            }
+            MarkKind::Function | MarkKind::Syscall => return self.bind_mark(&pattern, 6, request),
+            // The seventh is its result.
+            MarkKind::SyscallReturn => return self.bind_mark(&pattern, 7, request),
         }
         let catalog = self.catalog;
         self.spend(catalog.aliases.len(), request)?;
@@ -283,11 +289,16 @@ impl<'a> Expansion<'a> {
 
     fn bind_mark(&mut self, mark: &Mark, arguments: u8, request: Request<'a>) -> Result<()> {
         let view = if self.tapset_alias().is_some() { View::Repaired } else { View::Raw };
-        let Mark { library, provider, name } = mark;
+        let Mark { kind, library, provider, name } = mark;
         let library = library.as_deref().unwrap_or("libjvm.so");
         let provider = if provider == "*" { String::new() } else { format!(".provider(\"{provider}\")") };
         let site = Site { mark: mark.clone(), demand: request.demand, view, arguments };
-        self.bind(Trigger::Mark(site), format!("process(\"{library}\"){provider}.mark(\"{name}\")"), request)
+        let resolved = match kind {
+            MarkKind::Usdt => format!("process(\"{library}\"){provider}.mark(\"{name}\")"),
+            MarkKind::Function => format!("process(\"{library}\").{mark}"),
+            _ => mark.to_string(),
+        };
+        self.bind(Trigger::Mark(site), resolved, request)
     }
 
     fn tapset_alias(&self) -> Option<&'a str> {

@@ -47,7 +47,7 @@ pub fn load(
 
     let mut aliases = tapset::load(sources)?;
     let catalog = catalog::derive(&aliases)?;
-    aliases.extend(tapset::load_jni_for(&files, sources)?);
+    aliases.extend(tapset::load_generated_for(&files, sources)?);
     files[TAPSETS].aliases = aliases;
     Ok(Units { files, catalog, standard_library })
 }

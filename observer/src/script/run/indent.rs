@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
-use crate::event::{Thread, Tid, Time, escape_controls};
+use crate::event::{Thread, Time, escape_controls};
 
 struct Counter {
     level: i64,
@@ -14,7 +14,7 @@ struct Counter {
 
 /// The counter of no thread is the one that `indent` shares among all.
 #[derive(Default)]
-pub struct Indents(FxHashMap<Option<Tid>, Counter>);
+pub struct Indents(FxHashMap<Option<i64>, Counter>);
 
 pub struct Indent {
     elapsed_us: u64,
@@ -24,7 +24,7 @@ pub struct Indent {
 impl Indents {
     /// An entry and its return get the same indent: the level rises before a line, and falls after one.
     pub fn step(&mut self, thread: Option<&Thread>, now: Time, by: i64) -> Indent {
-        let mut entry = match self.0.entry(thread.map(|thread| thread.tid)) {
+        let mut entry = match self.0.entry(thread.map(Thread::key)) {
             Entry::Occupied(entry) => entry,
             Entry::Vacant(entry) => entry.insert_entry(Counter { level: 0, since_ns: now.running_ns }),
         };
@@ -41,7 +41,7 @@ impl Indents {
     }
 
     pub fn forget(&mut self, thread: &Thread) {
-        self.0.remove(&Some(thread.tid));
+        self.0.remove(&Some(thread.key()));
     }
 }
 

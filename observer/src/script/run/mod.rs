@@ -7,6 +7,7 @@ mod budget;
 mod fault;
 mod histogram;
 mod indent;
+mod jstack;
 mod key;
 mod machine;
 mod operators;
@@ -141,7 +142,7 @@ impl Evaluator {
 }
 
 fn own_context(thread: &Thread, time: Time) -> Context<'_> {
-    Context { time, thread, cpu: 0, values: &[] }
+    Context { time, thread, cpu: 0, values: &[], stack: None }
 }
 
 impl View {
@@ -178,8 +179,13 @@ impl Sink for Evaluator {
     fn event(&mut self, event: &Event<'_>, out: &mut Vec<u8>) -> Flow {
         self.reach(event.time, out);
         let Self { program, progress, .. } = self;
-        let context =
-            Context { time: event.time, thread: event.thread, cpu: event.cpu, values: event.values };
+        let context = Context {
+            time: event.time,
+            thread: event.thread,
+            cpu: event.cpu,
+            values: event.values,
+            stack: event.stack,
+        };
         for (view, handler) in program.on_probe.get(event.probe.index()).into_iter().flatten() {
             if view.shows(event.origin) && progress.flow() == Flow::Continue {
                 progress.run(program, handler, &context, program.limits.actions, out);

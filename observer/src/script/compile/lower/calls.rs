@@ -4,11 +4,13 @@ use super::Lowering;
 use super::statement::Enclosure;
 use crate::probe::Read;
 use crate::script::compile::builtin::{self, Builtin, Layout};
+use crate::script::compile::captures::Known;
 use crate::script::diagnostic::{Diagnostic, Result};
 use crate::script::format::{Conversion, Notation, Segment, Size};
-use crate::script::program::{Function, Op};
+use crate::script::program::{Function, Op, StackForm};
 use crate::script::source::Span;
 use crate::script::syntax::ast::{Expr, ExprKind, Name, Type};
+use crate::stack::Stack;
 
 impl<'a> Lowering<'a, '_, '_> {
     pub(super) fn invoke(&mut self, routine: usize, arguments: &'a [Expr], span: Span) -> Result<()> {
@@ -34,6 +36,9 @@ impl<'a> Lowering<'a, '_, '_> {
             Builtin::Pause(fact) => {
                 self.capture(Read::Pause(fact), span).map(|index| self.emit(Op::AppendCaptured(index), span))
             }
+            Builtin::Stack { form, full } => {
+                self.stack(form, full, arguments, signature.result.is_none(), span)
+            }
             Builtin::ReadLong { bytes, signed, unreadable } => {
                 self.read_long(&arguments[0], bytes, signed, unreadable, span)
             }
@@ -48,6 +53,35 @@ impl<'a> Lowering<'a, '_, '_> {
                 Ok(())
             }
         }
+    }
+
+    fn stack(
+        &mut self,
+        form: StackForm,
+        full: bool,
+        arguments: &'a [Expr],
+        to_output: bool,
+        span: Span,
+    ) -> Result<()> {
+        const USUAL_DEPTH: i64 = 32;
+        let depth = match arguments.first().map(|depth| self.captures.known(depth)) {
+            None => USUAL_DEPTH,
+            Some(Some(Known::Constant(depth))) => depth,
+            Some(_) => Stack::MAX_DEPTH.into(),
+        };
+        self.captures.capture_stack(depth.clamp(1, Stack::MAX_DEPTH.into()) as u16, self.shared.plan);
+        if to_output {
+            self.emit(Op::Open, span);
+        }
+        arguments.iter().try_for_each(|argument| self.value(argument))?;
+        for default in [USUAL_DEPTH, full.into(), full.into()].into_iter().skip(arguments.len()) {
+            self.emit(Op::Push(default), span);
+        }
+        self.emit(Op::Library(Function::Stack(form)), span);
+        if to_output {
+            self.emit(Op::Print, span);
+        }
+        Ok(())
     }
 
     fn print(&mut self, layout: Layout, arguments: &'a [Expr], to_output: bool, span: Span) -> Result<()> {

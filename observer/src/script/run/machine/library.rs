@@ -4,9 +4,9 @@ use memchr::memmem;
 
 use super::Machine;
 use crate::event::escape_controls;
-use crate::script::program::{Fact, Function, TextFunction};
+use crate::script::program::{Fact, Function, StackForm, TextFunction};
 use crate::script::run::fault::{Fault, Result};
-use crate::script::run::{budget, strings};
+use crate::script::run::{budget, jstack, strings};
 
 /// The last use of `=~`, if it succeeded. Its groups are found only when they are asked for.
 #[derive(Default)]
@@ -26,6 +26,7 @@ impl Machine<'_> {
             }
             Function::Indent { per_thread, depth_only } => self.indent(per_thread, depth_only)?,
             Function::Text(function) => self.text_function(function)?,
+            Function::Stack(form) => self.stack(form)?,
             Function::Execname => self.append(escape_controls(&thread.kernel_name).as_bytes())?,
             Function::JavaThreadName => self.append(escape_controls(thread.name()).as_bytes())?,
             Function::ProbeName => self.append(self.handler.name.as_bytes())?,
@@ -54,6 +55,8 @@ impl Machine<'_> {
         match fact {
             Fact::Pid => thread.pid.0.into(),
             Fact::Tid => thread.tid.0.into(),
+            Fact::ThreadKey => thread.key(),
+            Fact::VirtualThreadId => thread.virtual_id.unwrap_or(0) as i64,
             Fact::Uid => thread.uid.into(),
             Fact::Gid => thread.gid.into(),
             Fact::Cpu => self.context.cpu.into(),
@@ -61,6 +64,26 @@ impl Machine<'_> {
             Fact::OwnPid => std::process::id().into(),
             Fact::LostEvents => self.state.lost_events as i64,
         }
+    }
+
+    /// A handler that runs on no JVM's thread, or for a supplied return, has an empty stack.
+    fn stack(&mut self, form: StackForm) -> Result<()> {
+        let operands = &mut self.state.operands;
+        let (blobs, signatures, depth) =
+            (operands.pop() != 0, operands.pop() != 0, operands.pop().max(0) as usize);
+        let Some(stack) = self.context.stack else { return Ok(()) };
+        let text = &mut self.state.texts.bytes;
+        let before = text.len();
+        match form {
+            StackForm::Java => stack.push_text(depth, text),
+            StackForm::Lines => jstack::append(stack, depth, signatures, blobs, b'\n', text),
+            StackForm::Words => {
+                jstack::append(stack, depth, signatures, blobs, b' ', text);
+                text.truncate(text.len().saturating_sub(1).max(before));
+            }
+        }
+        let added = text.len() - before;
+        self.appended(added)
     }
 
     fn pop_message(&mut self) -> String {

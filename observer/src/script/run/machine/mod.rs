@@ -99,6 +99,7 @@ pub struct Context<'a> {
     pub thread: &'a Thread,
     pub cpu: u16,
     pub values: &'a [Value],
+    pub stack: Option<&'a crate::stack::Stack>,
 }
 
 /// Where the current routine's locals lie among the variables.
