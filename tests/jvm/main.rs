@@ -26,6 +26,7 @@ mod other_marks;
 mod output;
 mod passthrough;
 mod refusals;
+mod script_stacks;
 mod scripts;
 mod stacks;
 mod stap_options;
