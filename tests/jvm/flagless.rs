@@ -7,7 +7,11 @@ use crate::harness::{Event, Finished, Jdk, Trace, run_until_done};
 const CONTENDERS: usize = 12;
 
 fn on_the_queues<'a>(trace: &'a Trace, probe: &str) -> Vec<&'a Event> {
-    trace.of(probe).into_iter().filter(|event| event.text("class").starts_with("Queues$")).collect()
+    trace
+        .of(probe)
+        .into_iter()
+        .filter(|event| event.0["class"].as_str().is_some_and(|class| class.starts_with("Queues$")))
+        .collect()
 }
 
 /// Asserts an enter, an exit and an entered for each wait that the fixture reports. Returns jvmscope.

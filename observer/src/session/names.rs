@@ -17,11 +17,19 @@ pub struct Names {
     listed_at_ns: u64,
     /// From the time of attaching, for threads that are gone before their events are read.
     at_attach: FxHashMap<u32, Rc<str>>,
+    ids_at_attach: FxHashMap<u32, i64>,
 }
 
 impl Names {
     pub fn new(vm: Vm, flags: Flags) -> Self {
-        Self { vm, flags, directory: None, listed_at_ns: 0, at_attach: FxHashMap::default() }
+        Self {
+            vm,
+            flags,
+            directory: None,
+            listed_at_ns: 0,
+            at_attach: FxHashMap::default(),
+            ids_at_attach: FxHashMap::default(),
+        }
     }
 
     pub fn remember_all(&mut self) -> anyhow::Result<()> {
@@ -31,6 +39,8 @@ impl Names {
                 .listed()
                 .filter_map(|id| Some((id, directory.name(&self.vm, id)?.into())))
                 .collect();
+            self.ids_at_attach =
+                directory.listed().filter_map(|id| Some((id, directory.java_id(&self.vm, id)?))).collect();
         }
         Ok(())
     }
@@ -48,7 +58,8 @@ impl Names {
     }
 
     pub fn java_id(&self, inner_tid: u32) -> Option<i64> {
-        self.directory.as_ref()?.java_id(&self.vm, inner_tid)
+        let now = self.directory.as_ref()?.java_id(&self.vm, inner_tid);
+        now.or_else(|| self.ids_at_attach.get(&inner_tid).copied())
     }
 
     pub fn lock_class(&self, monitor: u64) -> Option<Rc<str>> {

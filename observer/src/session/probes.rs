@@ -27,6 +27,8 @@ pub enum Hook {
     Monitor(usize),
     /// The value at this position is the thread's name from here on.
     Names(usize),
+    /// A thread begins. Its name is at the first position, and its Java id, if that is needed, at the second.
+    Starts(usize, Option<usize>),
     /// The launcher's thread has left `main`, and attaches again under a new name.
     DestroyVm,
     /// The value at this position is the name that the thread ends with.
@@ -116,7 +118,14 @@ pub fn assemble(mut plan: Plan, catalog: &Catalog, shaper: &Shaper, launches: bo
         }
     };
     if planned > 0 {
-        hook("hotspot", "thread__start", &|plan, id| Hook::Names(plan.capture(id, FIRST_TEXT)));
+        // A monitor probe's substitute has no Java id, and a brief thread is gone before that can be read.
+        let needs_id = !launches && !monitors.is_empty();
+        hook("hotspot", "thread__start", &|plan, id| {
+            Hook::Starts(
+                plan.capture(id, FIRST_TEXT),
+                needs_id.then(|| plan.capture(id, Read::Int { arg: 3 })),
+            )
+        });
     }
     if has_stacks || (0..planned as u16).any(|id| shaper.needs_only_names(ProbeId(id))) {
         hook("hotspot", "class__unloaded", &|_, _| Hook::ClassUnloaded);

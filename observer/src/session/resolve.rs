@@ -156,7 +156,7 @@ impl Resolver {
                 }
             }
             Some(hook) => {
-                if jvm.stage == Stage::Starting && matches!(hook, Hook::Names(_)) {
+                if jvm.stage == Stage::Starting && matches!(hook, Hook::Names(_) | Hook::Starts(..)) {
                     jvm.missed_start();
                 }
                 thread.on_hook(hook, &self.values, &mut self.shaper, header.time_ns);

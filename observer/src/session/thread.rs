@@ -59,6 +59,12 @@ impl LiveThread {
     pub fn on_hook(&mut self, hook: Hook, values: &[Value], shaper: &mut Shaper, event_ns: u64) {
         let name = match hook {
             Hook::Names(position) => values[position].text().cloned(),
+            Hook::Starts(name_at, id_at) => {
+                if let Some(Value::Int(id)) = id_at.map(|position| &values[position]) {
+                    self.track.java_id = *id;
+                }
+                values[name_at].text().cloned()
+            }
             Hook::LastName(position) => return self.rename_late(shaper, values[position].text().cloned()),
             // HotSpot gives these two threads their names itself, and fires nothing when it does.
             Hook::InitBegin => Some("main".into()),
