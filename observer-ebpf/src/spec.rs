@@ -44,6 +44,8 @@ pub struct Config {
     pub retry_below: u32,
     /// Non-zero when a method is shown only once user space has judged it.
     pub filters_methods: u32,
+    /// 0 spares the verifier the stack walker.
+    pub walks_stacks: u32,
 }
 
 /// Byte offsets in kernel structures, from the running kernel's BTF.

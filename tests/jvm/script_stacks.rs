@@ -104,6 +104,12 @@ fn a_misspelt_call_or_tracepoint_gets_the_nearest() {
         .assert_refused(1, &["did you mean sched_switch"]);
 }
 
+#[test]
+fn system_calls_are_listed() {
+    let listed = Jdk::jdk17().jvmscope("-L syscall.close.*").run().succeeded().stdout;
+    assert_eq!(listed, "syscall.close.return name:string fd:long argstr:string retval:long retstr:string\n");
+}
+
 on_jdks!(the_locks_tool_shows_a_concurrent_lock_by_stack);
 fn the_locks_tool_shows_a_concurrent_lock_by_stack(jdk: Jdk) {
     let output = trace_opens(jdk, "tool locks", None).1.stdout;

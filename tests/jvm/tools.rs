@@ -65,7 +65,8 @@ on_jdks!(gc_shows_a_concurrent_cycles_heap: jdk17, jdk25);
 fn gc_shows_a_concurrent_cycles_heap(jdk: Jdk) {
     let (_, output, log) = run_tool(jdk, "gc", "-XX:+UseZGC -Xmx256m -Xlog:gc:file=log:none Garbage");
     let logged = log.lines().filter(|line| line.contains(" Collection (") && line.contains("->")).count();
-    let cycles = rows(&output).iter().filter(|row| row.get(2..4) == Some(&["ZGC", "cycle"])).count();
+    let cycles =
+        rows(&output).iter().filter(|row| row.get(2) == Some(&"ZGC") && row.contains(&"cycle")).count();
     // A cycle that the JVM's exit cuts short has a row, and no line.
     assert!(logged >= 3 && (logged..=logged + 2).contains(&cycles), "{logged} logged:\n{output}");
 }
@@ -112,6 +113,13 @@ fn methods(jdk: Jdk) {
     assert_eq!((step[0], mix[0]), (3.0 * 2000.0, 3.0 * 2000.0 * 9.0));
     assert_eq!(mix[1], mix[2], "a leaf's time is all its own");
     assert!((step[1] - step[2] - mix[1]).abs() < 0.003, "{output}");
+}
+
+#[test]
+fn methods_counts_recursion_once() {
+    let (_, output, _) = run_tool(Jdk::jdk17(), "methods --include Recursion::descend", "Recursion");
+    let row = figures(&output, "Recursion.descend(I)V");
+    assert!(row[0] == 11.0 && row[1] >= 22.0 && row[1] == row[2], "{output}");
 }
 
 on_jdks!(classes: jdk11, jdk17, jdk21, jdk25);

@@ -108,7 +108,7 @@ fn emit(spec: &Spec, jvm: &JvmState, layout: &Layout, thread: &mut ThreadState) 
         stack::follow_mounts(layout, thread);
     }
     if thread.settle(thread.header.time_ns)
-        && (spec.stack_steps == 0 || stack::send(spec, jvm, layout, thread))
+        && (config!(walks_stacks) == 0 || spec.stack_steps == 0 || stack::send(spec, jvm, layout, thread))
     {
         // The short record leaves out the Java thread id, which seldom changes.
         if thread.java_id == thread.operand(0) && cached.send(thread) {

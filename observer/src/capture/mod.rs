@@ -56,6 +56,7 @@ pub struct Settings {
     /// Follow a process tree, and pause its JVMs rather than lose events.
     pub launches: bool,
     pub filters_methods: bool,
+    pub walks_stacks: bool,
 }
 
 pub struct Capture {
@@ -111,6 +112,7 @@ impl Capture {
             pause_above: if settings.launches { settings.ring_bytes / 2 } else { 0 },
             retry_below: settings.ring_bytes / 4 * 3,
             filters_methods: settings.filters_methods.into(),
+            walks_stacks: settings.walks_stacks.into(),
         };
         let tree_size = if settings.launches { MAX_TREE_PROCESSES as u32 } else { 1 };
         let logs = tracing::enabled!(tracing::Level::DEBUG);

@@ -2,11 +2,11 @@
 
 use std::fmt::Write;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::did_you_mean;
 use crate::probe::{Alias, Catalog};
-use crate::script::wildcard_matches;
+use crate::script::{self, wildcard_matches};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -19,6 +19,10 @@ pub fn render(catalog: &Catalog, pattern: &str, detail: Detail) -> Result<String
     if let Some(listing) = render_marks(catalog, pattern.trim(), detail) {
         return Ok(listing);
     }
+    if pattern.trim().starts_with("syscall.") {
+        return system_calls(pattern.trim(), detail);
+    }
+    ensure!(!pattern.contains("gc_collect_"), "no probe matches `{pattern}`: {}", script::NO_GC_COLLECT);
     let mut aliases = select(catalog, pattern.trim());
     if aliases.is_empty() {
         let names = catalog.aliases.iter().flat_map(|alias| [alias.name.as_str(), short_name(alias)]);
@@ -67,6 +71,30 @@ fn render_marks(catalog: &Catalog, pattern: &str, detail: Detail) -> Option<Stri
     let mut lines: Vec<_> = catalog.aliases.iter().filter(matches).map(line).collect();
     lines.sort();
     (!lines.is_empty()).then(|| lines.concat())
+}
+
+fn system_calls(pattern: &str, detail: Detail) -> Result<String> {
+    let mut lines = Vec::new();
+    for (call, arguments) in script::system_calls() {
+        let typed = |(name, style): &(&str, &str)| {
+            format!(" {name}:{}", if *style == "s" { "string" } else { "long" })
+        };
+        let variables =
+            format!(" name:string{} argstr:string", String::from_iter(arguments.iter().map(typed)));
+        for (suffix, result) in [("", ""), (".return", " retval:long retstr:string")] {
+            let name = format!("syscall.{call}{suffix}");
+            if wildcard_matches(pattern, &name) {
+                lines.push(if detail == Detail::Names {
+                    name + "\n"
+                } else {
+                    format!("{name}{variables}{result}\n")
+                });
+            }
+        }
+    }
+    ensure!(!lines.is_empty(), "no system call matches `{pattern}`");
+    lines.sort();
+    Ok(lines.concat())
 }
 
 /// What the pattern would match in a script. Failing that, it is a group, or it leaves out `hotspot.`.

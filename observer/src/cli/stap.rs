@@ -8,7 +8,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 use crate::notice;
 
 /// Each with whether it takes a value.
-const MODULE_OPTIONS: [(&str, bool); 26] = [
+const MODULE_OPTIONS: [(&str, bool); 25] = [
     ("-a", true),
     ("-B", true),
     ("-d", true),
@@ -34,7 +34,17 @@ const MODULE_OPTIONS: [(&str, bool); 26] = [
     ("--ldd", false),
     ("--poison-cache", false),
     ("--save-uprobes", false),
-    ("--suppress-time-limits", false),
+];
+
+const UNSUPPORTED: [(&str, &str); 8] = [
+    ("-g", "there is no guru mode, since it neither runs embedded C nor changes a target"),
+    ("-E", "put the extra probes in the script"),
+    ("-F", "run it in the background, with -o FILE"),
+    ("-S", "pipe its output through a log rotator"),
+    ("-W", "run --check, and treat any output as a failure"),
+    ("--skip-badvars", "test for the variable with @defined"),
+    ("--suppress-handler-errors", "use try and catch, or -DMAXERRORS=N"),
+    ("--suppress-time-limits", "raise the limit with -DMAXACTION=N"),
 ];
 
 pub fn accept_module_options(command: Command) -> Command {
@@ -68,10 +78,10 @@ pub fn refuse_unsupported(words: impl Iterator<Item = OsString>) -> Result<()> {
                 "{} is one of stap's passes, which jvmscope does not have; use --check to check a script, or -p 1, with a space, for a pid",
                 word.display()
             ),
-            b"-g" => bail!(
-                "-g is stap's guru mode, and jvmscope neither runs embedded C nor changes a target; leave it out"
-            ),
             _ => {}
+        }
+        if let Some((_, instead)) = UNSUPPORTED.iter().find(|(spelling, _)| word == *spelling) {
+            bail!("jvmscope does not have stap's {}; {instead}", word.display());
         }
     }
     Ok(())

@@ -27,3 +27,5 @@ pub use compile::glob::matches as wildcard_matches;
 pub use options::Options;
 pub use run::Evaluator;
 pub use suggest::nearest;
+pub use syscalls::calls as system_calls;
+pub use tapset::NO_GC_COLLECT;

@@ -4,16 +4,22 @@ use std::fmt::Write;
 
 const TABLE: &str = include_str!("../../../tapsets/syscalls.table");
 
+/// Each system call, with the name and style of each argument that the table gives it.
+pub fn calls() -> impl Iterator<Item = (&'static str, Vec<(&'static str, &'static str)>)> {
+    let rows = || TABLE.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(':'));
+    syscalls::Sysno::iter().map(move |call| {
+        let row = rows().find(|(calls, _)| calls.split(' ').any(|known| known == call.name()));
+        let arguments = row.map_or("", |(_, arguments)| arguments).split_whitespace();
+        (call.name(), arguments.map(|argument| argument.split_once('/').unwrap_or((argument, ""))).collect())
+    })
+}
+
 pub fn source() -> String {
-    let rows: Vec<_> =
-        TABLE.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(':')).collect();
     let mut source = String::new();
-    for call in syscalls::Sysno::iter().map(|call| call.name()) {
-        let row = rows.iter().find(|(calls, _)| calls.split(' ').any(|known| known == call));
+    for (call, arguments) in calls() {
         let (mut variables, mut conversions, mut names) =
             (format!("name = \"{call}\"\n"), Vec::new(), String::new());
-        for (argument, n) in row.map_or("", |(_, arguments)| arguments).split_whitespace().zip(1..) {
-            let (name, style) = argument.split_once('/').unwrap_or((argument, ""));
+        for ((name, style), n) in arguments.into_iter().zip(1..) {
             let (value, conversion) = match style {
                 "s" => (format!("user_string2($arg{n}, \"<unreadable>\")"), "\\\"%s\\\""),
                 "x" => (format!("$arg{n}"), "%#x"),

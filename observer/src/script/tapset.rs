@@ -6,6 +6,9 @@ use super::source::Sources;
 use super::syntax;
 use super::syntax::ast::{AliasDefinition, File, Point};
 
+/// Why IcedTea's `hotspot.gc_collect_*` aliases are missing.
+pub const NO_GC_COLLECT: &str = "no JDK since 7 has its mark; use `hotspot.gc_begin` and `hotspot.gc_end`, which have `collector`, `kind` and `cause`";
+
 macro_rules! embed {
     ($($file:literal),*) => {
         &[$((concat!("tapsets/", $file), include_str!(concat!("../../../tapsets/", $file)))),*]

@@ -83,7 +83,9 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
     let Request { target, mut plan, filter, duration, ring_bytes, links } = request;
     capture::check_privileges()?;
     let launches = matches!(target, Target::Launch { .. });
-    let settings = Settings { ring_bytes, links, launches, filters_methods: filter.selects_classes() };
+    let walks_stacks = plan.iter().any(|(_, probe)| probe.stack_depth > 0);
+    let settings =
+        Settings { ring_bytes, links, launches, filters_methods: filter.selects_classes(), walks_stacks };
     let shaper = Shaper::new(&mut plan, catalog, filter, sink);
     let probes = probes::assemble(plan, catalog, &shaper, launches);
     let mut resolver = Resolver::new(shaper, probes);

@@ -107,7 +107,7 @@ impl<'a> Captures<'a> {
             "this address cannot be read: a handler runs after the JVM has moved on",
         );
         Err(error.help(format!(
-            "the probe can follow only `$argN` plus constants, through up to {} `user_long` calls and locals that are set once",
+            "the probe can follow only `$argN` plus constants, through up to {} `user_long` calls and locals that are set once; a function's parameters are not among those, so use @define for a helper",
             Chain::MAX_LOADS
         )))
     }

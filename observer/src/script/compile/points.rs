@@ -227,7 +227,7 @@ impl<'a> Expansion<'a> {
         let path = &point.path;
         let error = Diagnostic::new(point.span, format!("no probe matches `{path}`"));
         if path.starts_with("hotspot.gc_collect_") {
-            error.help("no JDK since 7 has its mark; use `hotspot.gc_begin` and `hotspot.gc_end`, which have `collector`, `kind` and `cause`")
+            error.help(crate::script::NO_GC_COLLECT)
         } else if path.starts_with("timer.") {
             error.help("a timer is `timer.s(N)`, or has the unit `ms`, `us`, `ns`, `hz` or `jiffies`")
         } else if point.has_arguments() {
