@@ -73,12 +73,11 @@ pub fn note_module_options(matches: &ArgMatches) {
 /// Comes before parsing, which would take `-p2` for a pid.
 pub fn refuse_unsupported(words: impl Iterator<Item = OsString>) -> Result<()> {
     for word in words.take_while(|word| word != "--") {
-        match word.as_encoded_bytes() {
-            [b'-', b'p', b'1'..=b'5'] => bail!(
+        if let [b'-', b'p', b'1'..=b'5'] = word.as_encoded_bytes() {
+            bail!(
                 "{} is one of stap's passes, which jvmscope does not have; use --check to check a script, or -p 1, with a space, for a pid",
                 word.display()
-            ),
-            _ => {}
+            );
         }
         if let Some((_, instead)) = UNSUPPORTED.iter().find(|(spelling, _)| word == *spelling) {
             bail!("jvmscope does not have stap's {}; {instead}", word.display());

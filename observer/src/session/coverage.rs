@@ -4,7 +4,8 @@ use anyhow::{Result, bail, ensure};
 use observer_ebpf::spec::Spec;
 
 use super::collections::Clue;
-use super::probes::{Hook, Probe, Source};
+use super::hooks::Hook;
+use super::probes::{Probe, Source};
 use crate::capture::{Attachment, Capture};
 use crate::event::Pid;
 use crate::hotspot::{Flags, Substitute, Vm};

@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use observer_ebpf::record::{Header, HoldRecord};
 
 use super::clock::monotonic_ns;
+use super::hooks::Hook;
 use super::jvm::{Jvm, Stage};
-use super::probes::Hook;
 use super::resolve::Resolver;
 use crate::capture::Capture;
 use crate::event::Pid;

@@ -6,8 +6,9 @@ use observer_ebpf::record::Header;
 
 use super::clock::monotonic_ns;
 use super::collections::Pause;
+use super::hooks::Hook;
 use super::jvm::Jvm;
-use super::probes::{Hook, Probe};
+use super::probes::Probe;
 use super::resolve::read;
 use crate::capture::Records;
 

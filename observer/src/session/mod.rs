@@ -8,6 +8,7 @@ mod clock;
 mod collections;
 mod coverage;
 mod ending;
+mod hooks;
 mod idle;
 mod jvm;
 mod launched;

@@ -9,12 +9,14 @@ use rustc_hash::FxHashMap;
 
 use super::clock::{Clock, Pauses};
 use super::collections::{Clue, Pause};
+use super::hooks::Hook;
 use super::jvm::{Jvm, Stage};
 use super::lookahead;
-use super::probes::{Hook, Probe};
+use super::probes::Probe;
 use super::thread::LiveThread;
 use crate::capture::Records;
 use crate::event::{ProbeId, Thread, Tid, Time, Value};
+use crate::probe::Read;
 use crate::stream::{Firing, Gap, Method, Role, Shaper};
 
 pub enum Accepted {
@@ -150,8 +152,10 @@ impl Resolver {
                 if matches!(clue, Clue::Begin | Clue::End) {
                     let pause = ended.as_ref().unwrap_or(&self.foreseen);
                     stack = stack.map(|_| jvm.collections.stack(pause));
-                    for (position, fact) in &probe.facts {
-                        self.values[*position] = jvm.collections.fact(pause, *fact);
+                    for (read, value) in probe.reads.iter().zip(&mut self.values) {
+                        if let Read::Pause(fact) = read {
+                            *value = jvm.collections.fact(pause, *fact);
+                        }
                     }
                 }
             }

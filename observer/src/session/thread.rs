@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use observer_ebpf::record::Header;
 use observer_ebpf::walk::RawFrame;
 
+use super::hooks::Hook;
 use super::jvm::Jvm;
-use super::probes::{Hook, Probe};
+use super::probes::Probe;
 use crate::event::Value;
 use crate::hotspot::{self, Substitute};
 use crate::probe::Read;
