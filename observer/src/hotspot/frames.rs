@@ -17,6 +17,8 @@ use crate::stack::{End, Frame, FrameKind, JavaFrame, Stack};
 
 /// A full cache starts again, so it holds a few megabytes at most.
 const MAX_CACHED: usize = 1 << 15;
+/// A frame that could not be named is tried again only this rarely, since the same class may be loaded in its place.
+const SIGHTINGS_PER_RETRY: u8 = u8::MAX;
 const REPLACED: &str = "its code was freed before it could be named";
 const GONE: &str = "the JVM exited before it could be named";
 const INLINING_UNKNOWN: &str = "any calls inlined into the next frame are not recorded at this probe";
@@ -39,6 +41,8 @@ pub struct FrameNames {
     pub layout: Layout,
     inlines: bool,
     cache: FxHashMap<RawFrame, Rc<Named>>,
+    /// Why not, and the sightings left until a retry. Without this, a reader that fell behind would never catch up.
+    unnamed: FxHashMap<RawFrame, (&'static str, u8)>,
 }
 
 impl walk::Memory for Vm {
@@ -59,6 +63,7 @@ impl FrameNames {
             layout: vm.stack_layout(threads)?,
             inlines: flags.is_on(vm, "Inline"),
             cache: FxHashMap::default(),
+            unnamed: FxHashMap::default(),
         })
     }
 
@@ -115,8 +120,20 @@ impl FrameNames {
         if let Some(known) = self.cache.get(&key) {
             return Ok(known.clone());
         }
+        if let Some((reason, sightings @ 1..)) = self.unnamed.get_mut(&key) {
+            *sightings -= 1;
+            return Err(reason);
+        }
         let named = if interpreted { self.interpreted(vm, frame) } else { self.compiled(vm, frame) };
-        let named = Rc::new(named.ok().flatten().ok_or_else(|| if vm.has_heap() { REPLACED } else { GONE })?);
+        let Ok(Some(named)) = named else {
+            let reason = if vm.has_heap() { REPLACED } else { GONE };
+            if self.unnamed.len() == MAX_CACHED {
+                self.unnamed.clear();
+            }
+            self.unnamed.insert(key, (reason, SIGHTINGS_PER_RETRY));
+            return Err(reason);
+        };
+        let named = Rc::new(named);
         if self.cache.len() == MAX_CACHED {
             self.cache.clear();
         }
