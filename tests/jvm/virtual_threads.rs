@@ -14,7 +14,7 @@ fn step(event: &&Event) -> String {
 fn assert_followed(jvm: &Finished, tracer: &Finished) {
     let (trace, truths) = (tracer.trace(), Testimony::of(jvm).all());
     let ids: Vec<i64> = jvm.facts("VIRTUAL").map(|id| id.parse().unwrap()).collect();
-    assert_eq!(ids.len(), 4);
+    assert_eq!(ids.len(), 12);
     assert_eq!(trace.events.len(), ids.len() * CALLS.split(' ').count());
     for id in ids {
         let events: Vec<_> = trace.events.iter().filter(|event| event.0["virtual_thread_id"] == id).collect();

@@ -97,7 +97,11 @@ impl Resolver {
     }
 
     fn on_event(&mut self, header: &Header, body: &[u8], slots: &[MethodSlot]) -> Option<()> {
-        let thread = self.threads.get_mut(&header.tid)?;
+        let mut thread = self.threads.get_mut(&header.tid)?;
+        if let Some(id) = thread.departed {
+            self.mount(header.tid, id);
+            thread = self.threads.get_mut(&header.tid)?;
+        }
         let jvm = self.jvms.get_mut(&thread.instance)?;
         let time = self.clock.advance(header.time_ns, &jvm.pauses);
         let firing = Firing {
@@ -203,8 +207,8 @@ impl Resolver {
             self.threads.get_mut(&header.tid)?.track.thread.kernel_name = kernel_name;
         }
 
-        let thread = self.threads.get_mut(&header.tid)?;
-        thread.mount(virtual_id, jvm);
+        self.mount(header.tid, virtual_id);
+        let (thread, jvm) = (self.threads.get_mut(&header.tid)?, self.jvms.get_mut(&instance)?);
         if thread.track.thread.virtual_id.is_some() {
             jvm.on_virtual_thread(&self.probes);
         }
@@ -226,6 +230,21 @@ impl Resolver {
         if header.flags & Header::THREAD_EXITED != 0 {
             self.shaper.thread_ended(self.threads.remove(&header.tid)?.into_track(jvm), time);
         }
+        Some(())
+    }
+
+    /// An unmount is seen only at the carrier's next event, so a virtual thread may turn up on another first.
+    fn mount(&mut self, tid: u32, id: u64) -> Option<()> {
+        let instance = self.threads.get(&tid)?.instance;
+        let jvm = self.jvms.get_mut(&instance)?;
+        if let Some(Tid(last)) = jvm.unmounted.last_carrier(id).filter(|last| last.0 != tid)
+            && let Some(last) = self.threads.get_mut(&last)
+            && (last.instance, last.track.thread.virtual_id) == (instance, Some(id))
+        {
+            last.mount(0, jvm);
+            last.departed = Some(id);
+        }
+        self.threads.get_mut(&tid)?.mount(id, jvm);
         Some(())
     }
 

@@ -2,22 +2,38 @@
 
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashMap;
+
+use crate::event::Tid;
 use crate::stream::Strand;
 
 /// Past this many, the oldest thread's are forgotten, and its returns are left out as having no entry.
 const MAX_UNMOUNTED: usize = 1 << 17;
 
 #[derive(Default)]
-pub struct Unmounted(BTreeMap<u64, Strand>);
+pub struct Unmounted {
+    strands: BTreeMap<u64, Strand>,
+    /// Who has each strand that was taken.
+    carriers: FxHashMap<u64, Tid>,
+}
 
 impl Unmounted {
-    pub fn take(&mut self, id: u64) -> Strand {
-        self.0.remove(&id).unwrap_or_else(Strand::of_virtual_thread)
+    pub fn take(&mut self, id: u64, carrier: Tid) -> Strand {
+        self.carriers.insert(id, carrier);
+        self.strands.remove(&id).unwrap_or_else(Strand::of_virtual_thread)
     }
 
     pub fn keep(&mut self, id: u64, strand: Strand) {
-        if !strand.is_empty() && self.0.insert(id, strand).is_none() && self.0.len() > MAX_UNMOUNTED {
-            self.0.pop_first();
+        self.carriers.remove(&id);
+        if !strand.is_empty()
+            && self.strands.insert(id, strand).is_none()
+            && self.strands.len() > MAX_UNMOUNTED
+        {
+            self.strands.pop_first();
         }
+    }
+
+    pub fn last_carrier(&self, id: u64) -> Option<Tid> {
+        self.carriers.get(&id).copied()
     }
 }

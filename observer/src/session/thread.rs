@@ -30,6 +30,8 @@ pub struct LiveThread {
     walk_outcome: u16,
     /// Its own frames and waits, while a virtual thread is mounted on it.
     carrier: Option<Strand>,
+    /// A virtual thread that has moved on, although the kernel last saw it here, and so will not report its return.
+    pub departed: Option<u64>,
     /// The monitor that it last began to wait for, and that lock's class.
     contended: Option<(i64, Value)>,
     inner_tid: u32,
@@ -48,6 +50,7 @@ impl LiveThread {
             raw_frames: Vec::new(),
             walk_outcome: 0,
             carrier: None,
+            departed: None,
             contended: None,
             inner_tid,
             name_due_ns: 0,
@@ -116,13 +119,16 @@ impl LiveThread {
 
     /// From here on its events are those of this virtual thread, or its own if that is 0.
     pub fn mount(&mut self, id: u64, jvm: &mut Jvm) {
+        self.departed = None;
         // On JDK 21 under ZGC, two references to the carrier itself can differ.
         let next = Some(id).filter(|id| *id != 0 && *id as i64 != self.track.java_id && self.may_carry());
         if next == self.track.thread.virtual_id {
             return;
         }
-        let incoming =
-            next.map_or_else(|| self.carrier.take().unwrap_or_default(), |id| jvm.unmounted.take(id));
+        let incoming = next.map_or_else(
+            || self.carrier.take().unwrap_or_default(),
+            |id| jvm.unmounted.take(id, self.track.thread.tid),
+        );
         let outgoing = std::mem::replace(&mut self.track.strand, incoming);
         match std::mem::replace(&mut self.track.thread.virtual_id, next) {
             Some(id) => jvm.unmounted.keep(id, outgoing),
