@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::harness::{Event, Finished, Jdk, Trace, run_until_done};
+use crate::harness::{Event, Finished, Jdk, Trace, print_figure, run_until_done};
 
 const CONTENDERS: usize = 12;
 
@@ -74,8 +74,9 @@ fn sampled_bytes_are_within_five_percent(jdk: Jdk) {
     assert_eq!(trace.probes(), ["object_alloc_sample"].into());
     let sampled: i64 = trace.events.iter().map(|sample| sample.int("weight")).sum();
     let allocated = jvm.number("ALLOCATED");
-    eprintln!("SAMPLED {} {}", jdk.version, (sampled - allocated) as f64 / allocated as f64);
-    assert!((sampled - allocated).abs() * 20 <= allocated, "{sampled} bytes were sampled of {allocated}");
+    let error = 100.0 * (sampled - allocated) as f64 / allocated as f64;
+    print_figure(format_args!("JDK {}: sampled bytes are off by {error:+.2}%", jdk.version));
+    assert!(error.abs() <= 5.0, "{sampled} bytes were sampled of {allocated}");
 
     for (class, size, method) in [("[J", 1024, "Allocator.small"), ("[I", 16 + (4 << 20), "Allocator.large")]
     {

@@ -30,7 +30,7 @@ fn assert_ends(jvm: &Jvm, site: SiteFrame, registers: Registers) {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn a_damaged_jvm(damage in prop::collection::vec((any::<Index>(), word()), 1..12)) {

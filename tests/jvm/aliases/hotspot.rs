@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::process::Command;
 
-use super::{EVERY_GROUP, assert_all_fired, probestr, trace_by_script};
+use super::{EVERY_GROUP, SAMPLE, assert_all_fired, probestr, trace_by_script};
 use crate::harness::{Event, Finished, Jdk, Launch, Trace};
 
 pub const PATTERN: &str = "hotspot.*";
@@ -41,6 +41,21 @@ fn scripts_see_the_same_with_name_and_probestr(jdk: Jdk) {
             event.text("probestr"),
             probestr(event, shown_in_probestr(name).split_whitespace(), is_hex)
         );
+    }
+}
+
+on_jdks!(a_sample_fires_when_it_is_alone);
+fn a_sample_fires_when_it_is_alone(jdk: Jdk) {
+    let (trace, _) = trace_by_script(jdk, &format!("hotspot.{SAMPLE}"), |command| {
+        command.args("-- java -XX:+UseG1GC -Xmx128m Allocator".split(' '));
+    });
+    let large = trace.matching(SAMPLE, "size", 16 + (4 << 20));
+    assert_eq!(large.len(), 64);
+    for event in large {
+        assert_eq!((event.text("name"), event.text("class")), (SAMPLE, "[I"));
+        assert!(event.int("weight") >= event.int("size"), "{}", event.0);
+        let shown = ["class", "size", "weight"].into_iter();
+        assert_eq!(event.text("probestr"), probestr(event, shown, |variable| variable == "size"));
     }
 }
 

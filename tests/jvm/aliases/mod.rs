@@ -17,6 +17,9 @@ const EVERY_GROUP: &str = "method,gc,heap,monitor,thread,wait,class,init,jit,saf
 const UNREACHABLE: &[(&str, u32)] =
     &[("jni.GetStringUTFLengthAsLong", 23), ("jni.GetStringUTFLengthAsLong.return", 23)];
 
+/// It is silent beside `object_alloc`, so it has a test of its own.
+const SAMPLE: &str = "object_alloc_sample";
+
 /// The lines of `-L`: each alias with its typed variables.
 fn listed(pattern: &str) -> Vec<(String, Vec<(String, String)>)> {
     let listing = Jdk::jdk17().jvmscope("-L").arg(pattern).run().succeeded().stdout;
@@ -34,7 +37,7 @@ fn listed(pattern: &str) -> Vec<(String, Vec<(String, String)>)> {
 fn assert_all_fired(jdk: Jdk, pattern: &str, fired: &BTreeSet<&str>) {
     let aliases = listed(pattern);
     let names = aliases.iter().map(|(name, _)| name.trim_start_matches("hotspot."));
-    let silent: BTreeSet<_> = names.filter(|name| !fired.contains(name)).collect();
+    let silent: BTreeSet<_> = names.filter(|name| !fired.contains(name) && *name != SAMPLE).collect();
     let is_listed = |name: &str| aliases.iter().any(|alias| alias.0 == format!("hotspot.{name}"));
     let excused = UNREACHABLE.iter().filter(|(name, last)| jdk.version <= *last && is_listed(name));
     assert_eq!(silent, excused.map(|(name, _)| *name).collect(), "these never fired");

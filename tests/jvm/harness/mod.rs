@@ -7,10 +7,11 @@ mod scratch;
 mod text;
 mod witness;
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, fmt, thread};
 
 use rustix::process::Signal;
 
@@ -55,6 +56,11 @@ pub fn fixture_classes() -> PathBuf {
 /// `tests/fixtures/jni/every_function.c`, built.
 pub fn jni_launcher() -> PathBuf {
     setting("JVMSCOPE_JNI_LAUNCHER")
+}
+
+/// Shown even if the test passes, which what `eprintln!` prints is not.
+pub fn print_figure(line: fmt::Arguments<'_>) {
+    io::stderr().write_all(format!("{line}\n").as_bytes()).unwrap();
 }
 
 pub fn wait_until(what: &str, mut happened: impl FnMut() -> bool) {

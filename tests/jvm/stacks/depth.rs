@@ -30,5 +30,5 @@ fn text_labels_the_cut() {
     let (_, tracer) = run_until_done(Jdk::jdk17(), "Deep 20", "--events wait --stack-depth 5");
     let stack: Vec<_> = tracer.stdout.lines().skip(1).take_while(|line| line.starts_with('\t')).collect();
     assert_eq!(stack.len(), 6);
-    assert_eq!(stack[5], "\t... cut here; --stack-depth shows more");
+    assert_eq!(stack[5], "\t... more frames than were asked for");
 }

@@ -23,6 +23,9 @@ fn kinds_of(trace: &Trace, is_wanted: impl Fn(&str) -> bool) -> BTreeSet<&str> {
 
 fn assert_compiled(trace: &Trace) {
     assert_eq!(kinds_of(trace, |_| true), ["compiled", "inlined", "interpreted", "native"].into());
+    // Its frame is deoptimised between its two marks.
+    let loading = kinds_of(trace, |method| method == "loading");
+    assert!(loading.len() == 2 && loading.contains("interpreted"), "no deoptimisation: {loading:?}");
     assert!(kinds_of(trace, |method| method == "middle").contains("inlined"));
     assert!(kinds_of(trace, |method| method == "longLoop").contains("compiled"), "no on-stack replacement");
 }

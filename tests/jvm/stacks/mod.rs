@@ -17,7 +17,7 @@ const PARK_FRAMES: usize = 2;
 /// With -Xbatch, whatever is hot is compiled before the fixture goes on.
 const INTERPRETED: &str = "-Xint Routes 2";
 const C1: &str = "-Xbatch -XX:TieredStopAtLevel=1 Routes 400";
-const C2: &str = "-Xbatch -XX:-TieredCompilation -XX:CompileThreshold=500 Routes 700";
+const C2: &str = "-Xbatch -XX:-TieredCompilation -XX:CompileThreshold=500 Routes 1500";
 
 fn marks(trace: &Trace) -> Vec<&Event> {
     trace.matching("thread_park_begin", "is_absolute", 1)

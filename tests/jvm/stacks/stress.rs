@@ -1,9 +1,7 @@
 //! While code is deoptimised, unloaded and collected, a frame may be unknown, but never wrong.
 
-use std::io::{self, Write};
-
 use super::{AT_PARKS, PARK_FRAMES};
-use crate::harness::{Event, Frame, Jdk, Testimony, is_consistent, run_until_done};
+use crate::harness::{Event, Frame, Jdk, Testimony, is_consistent, print_figure, run_until_done};
 
 const PLUGINS: usize = 100;
 const CALLS: usize = 500;
@@ -48,15 +46,12 @@ fn survives(jdk: Jdk, collector: &str) {
     }
     assert_eq!(stacks, STACKS);
     let share = |count: usize| format!("{:.3}%", 100.0 * count as f64 / STACKS as f64);
-    let (version, shares) = (jdk.version, [broken, unknown, compiled].map(share));
-    let [broken_share, unknown_share, compiled_share] = shares;
-    // The test runner would hide what eprintln! prints.
-    writeln!(
-        io::stderr(),
-        "JDK {version}, {collector}: of {STACKS} stacks, {broken_share} broken, {unknown_share} with an unknown \
-         frame, {compiled_share} through a compiled plugin"
-    )
-    .unwrap();
+    print_figure(format_args!(
+        "JDK {}, {collector}: of {STACKS} stacks, {} broken, {} with an unknown frame",
+        jdk.version,
+        share(broken),
+        share(unknown)
+    ));
     assert!(compiled > 0 && broken + unknown < STACKS);
 }
 
@@ -70,7 +65,7 @@ fn under_parallel(jdk: Jdk) {
     survives(jdk, "Parallel");
 }
 
-on_jdks!(under_zgc: jdk25);
+on_jdks!(under_zgc: jdk17, jdk25);
 fn under_zgc(jdk: Jdk) {
     survives(jdk, "Z");
 }
