@@ -53,6 +53,8 @@ pub struct CodeHeap {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Layout {
     pub interpreter: [u64; 2],
+    /// The bounds of libjvm's own code.
+    pub library: [u64; 2],
     pub call_stub_return: u64,
     pub heaps: [CodeHeap; MAX_CODE_HEAPS],
     /// Where the list of threads, or its first link, is kept.
@@ -229,10 +231,13 @@ impl Walker {
         self.fp = saved(site.frame_pointer_at, registers.fp);
         self.live_bytecode = saved(site.bytecode_pointer_at, registers.bytecode) | 1 << 63;
         (self.sp, self.pc) = (sp, memory.get(sp.wrapping_sub(8), 0));
-        // Any further callers are the VM's own, which keep frame pointers.
+        // The VM's own functions keep frame pointers. Others, and signal frames, may not.
         for _ in 0..MAX_LEAF_FRAMES {
             if layout.heap_of(self.pc) < MAX_CODE_HEAPS {
                 return outcome::NO_FRAME;
+            }
+            if !(layout.library[0]..layout.library[1]).contains(&self.pc) {
+                break;
             }
             self.sp = self.fp.wrapping_add(16);
             [self.fp, self.pc] = memory.get(self.fp, 0);

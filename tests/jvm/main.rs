@@ -25,6 +25,7 @@ mod one_liners;
 mod other_marks;
 mod output;
 mod passthrough;
+mod redefinition;
 mod refusals;
 mod script_stacks;
 mod scripts;

@@ -97,9 +97,12 @@ fn a_launched_jvms_scheduling_is_traced() {
 }
 
 #[test]
-fn a_misspelt_call_or_tracepoint_gets_the_nearest() {
+fn a_probe_that_could_never_fire_is_refused_with_the_reason() {
     let run = |script: &str| Jdk::jdk17().jvmscope("-e").arg(script).args(["--", "java", "Hello"]).run();
     run("probe syscall.opnat { log(name) }").assert_refused(2, &["syscall.openat"]);
+    run(r#"probe process("libc.so.6").function("memcpy") { log("x") }"#)
+        .exited(1)
+        .assert_says_once(&["error", "chooses one at run time"]);
     run(r#"probe kernel.trace("sched_swich") { log("x") }"#)
         .assert_refused(1, &["did you mean sched_switch"]);
 }

@@ -22,10 +22,9 @@ struct User {
 }
 
 impl Memory for User {
-    /// It never sleeps, so it also serves tracepoints. What a walk reads, the JVM has just used.
     #[inline(always)]
     fn read(&self, into: &mut [u8], address: u64) -> bool {
-        sys::read_resident(into, address)
+        sys::read_user(into, address)
     }
 
     /// A slot is one word, a tag and the fingerprint, so that it needs no lock.
@@ -76,7 +75,7 @@ pub fn follow_mounts(layout: &Layout, thread: &mut ThreadState) {
 /// False if the ring is full. The thread's header has been prepared for the event.
 #[inline(never)]
 pub fn send(spec: &Spec, jvm: &JvmState, layout: &Layout, thread: &mut ThreadState) -> bool {
-    // Redefining a class frees methods and fires no probe, so each second is an epoch too.
+    // A fingerprint is wrong if a tracepoint found a name paged out, so each second is an epoch too.
     let memory = User { epoch: walk::mix(jvm.name_epoch.get(), thread.header.time_ns >> 30) };
     thread.header.kind = Header::STACK;
     thread.record_bytes = size_of::<Header>() as u64;

@@ -129,7 +129,7 @@ pub fn patched_spec() -> u16 {
     spec as u16
 }
 
-/// May sleep, to bring a page in. In a program that cannot sleep, the loader puts [`read_resident`]'s helper here.
+/// May sleep, to bring a page in. In a program that cannot sleep, the loader swaps in a helper that fails instead.
 #[inline(always)]
 pub fn read_user(into: &mut [u8], address: u64) -> bool {
     // SAFETY: the helper writes within the slice.
@@ -164,13 +164,6 @@ pub fn unread_bytes() -> u64 {
 pub fn lookup<K, const ENTRIES: usize>(map: &HashMap<K, u32, ENTRIES>, key: K) -> Option<u32> {
     // SAFETY: the value is copied at once, and a preallocated map never frees its memory.
     map.get_ptr(key).map(|value| unsafe { *value })
-}
-
-/// Fails on a page that is not resident, and then leaves zeroes.
-#[inline(always)]
-pub fn read_resident(into: &mut [u8], address: u64) -> bool {
-    // SAFETY: the helper writes within the slice.
-    unsafe { helper::bpf_probe_read_user(into.as_mut_ptr().cast(), into.len() as u32, address as _) == 0 }
 }
 
 pub const GO_ON: u64 = 0;

@@ -61,6 +61,10 @@ fn a_leaf_probe_starts_from_the_registers() {
     jvm.put(called_by_the_vm, 0x5555_0000u64);
     let registers = Registers { sp: called_by_the_vm, fp: top.sp - 16, bytecode };
     assert_eq!(jvm.walk_from(at_entry, registers), expected);
+
+    // As by a signal's trampoline, which keeps no frame pointer.
+    jvm.put(called_by_the_vm, 0x6666_0000u64);
+    assert_eq!(jvm.walk_from(at_entry, registers), (vec![], outcome::NO_ANCHOR));
 }
 
 #[test]

@@ -62,6 +62,7 @@ impl Jvm {
         let mut layout = Layout {
             state: Layout::READY,
             interpreter: [INTERPRETER, INTERPRETER + 0x100],
+            library: [0x5555_0000, 0x5556_0000],
             call_stub_return: CALL_STUB_RETURN,
             log2_segment: SEGMENT_BYTES.ilog2(),
             block_header: 16,

@@ -19,7 +19,7 @@ use crate::stack::{End, Frame, FrameKind, JavaFrame, Stack};
 const MAX_CACHED: usize = 1 << 15;
 /// A frame that could not be named is tried again only this rarely, since the same class may be loaded in its place.
 const SIGHTINGS_PER_RETRY: u8 = u8::MAX;
-const REPLACED: &str = "its code was freed before it could be named";
+const REPLACED: &str = "its code was freed, or paged out, before it could be named";
 const GONE: &str = "the JVM exited before it could be named";
 const INLINING_UNKNOWN: &str = "any calls inlined into the next frame are not recorded at this probe";
 
@@ -111,6 +111,11 @@ impl FrameNames {
             }
         }
         stack
+    }
+
+    /// A redefined class may put other code, with the same names, at the same addresses.
+    pub fn forget(&mut self) {
+        self.cache.clear();
     }
 
     fn lookup(&mut self, vm: &Vm, frame: &RawFrame) -> Result<Rc<Named>, &'static str> {

@@ -57,6 +57,7 @@ impl Vm {
                 interpreter,
                 interpreter.wrapping_add(self.integer(code, &["StubQueue::_buffer_limit"])?),
             ],
+            library: self.code,
             call_stub_return: self.static_value(&["StubRoutines::_call_stub_return_address"])?,
             block_header: self.size("HeapBlock")? as u32,
             blob_name: offset(&["CodeBlob::_name"])?,

@@ -24,10 +24,15 @@ pub struct Vm {
     pub(super) vm_thread: Option<Address>,
     /// The code of `GCCause::to_string`, likewise.
     pub(super) gc_cause_names: Option<Address>,
+    /// The bounds of libjvm's code.
+    pub(super) code: [u64; 2],
 }
 
 /// The addresses of the symbols that lead to the tables, kept from when the library was read.
-pub struct Exports(FxHashMap<&'static str, Address>);
+pub struct Exports {
+    symbols: FxHashMap<&'static str, Address>,
+    code: [u64; 2],
+}
 
 const STRUCT_SYMBOLS: [&str; 8] = [
     "gHotSpotVMStructs",
@@ -51,7 +56,8 @@ const GC_CAUSE_SYMBOL: &str = "_ZN7GCCause9to_stringENS_5CauseE";
 impl Exports {
     pub fn of(library: &Library) -> Self {
         let names = STRUCT_SYMBOLS.into_iter().chain(TYPE_SYMBOLS).chain([VM_THREAD_SYMBOL, GC_CAUSE_SYMBOL]);
-        Self(names.filter_map(|name| Some((name, Address(library.loaded_symbol(name)?)))).collect())
+        let symbols = names.filter_map(|name| Some((name, Address(library.loaded_symbol(name)?)))).collect();
+        Self { symbols, code: library.loaded_code() }
     }
 
     fn values<const N: usize>(&self, memory: &impl Memory, names: [&str; N]) -> Result<[u64; N]> {
@@ -59,7 +65,7 @@ impl Exports {
         for (value, name) in values.iter_mut().zip(names) {
             *value = memory.read(
                 *self
-                    .0
+                    .symbols
                     .get(name)
                     .with_context(|| format!("its libjvm has no {name}, so it is not HotSpot"))?,
             )?;
@@ -109,8 +115,8 @@ impl Vm {
             Ok(())
         })?;
         let [vm_thread, gc_cause_names] =
-            [VM_THREAD_SYMBOL, GC_CAUSE_SYMBOL].map(|name| exports.0.get(name).copied());
-        Ok(Self { memory, fields, types, sizes, vm_thread, gc_cause_names })
+            [VM_THREAD_SYMBOL, GC_CAUSE_SYMBOL].map(|name| exports.symbols.get(name).copied());
+        Ok(Self { memory, fields, types, sizes, vm_thread, gc_cause_names, code: exports.code })
     }
 
     pub(super) fn has(&self, field: &str) -> bool {

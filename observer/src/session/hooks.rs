@@ -31,6 +31,7 @@ pub enum Hook {
     /// The value at this position is the name that the thread ends with.
     LastName(usize),
     ClassUnloaded,
+    ClassesRedefined,
     Collection(Clue),
 }
 
@@ -42,6 +43,7 @@ impl Hook {
             Self::InitBegin => Spec::EMIT | Spec::HOLD,
             Self::LaidOut => Spec::HOLD_FOR_LAYOUT,
             Self::ClassUnloaded => Spec::FORGET_NAMES,
+            Self::ClassesRedefined => Spec::FORGET_NAMES | Spec::EMIT,
             Self::Names(_) | Self::DestroyVm => Spec::EMIT | Spec::RENAMES,
             Self::Starts(..) | Self::LastName(_) | Self::Monitor(_) | Self::Collection(_) => Spec::EMIT,
         }
@@ -144,6 +146,9 @@ impl Needs {
                 hook: Hook::Names(0),
                 frames: 0,
             });
+        }
+        if self.has_stacks || self.caches_methods {
+            hooks.push(on("_ZN18VM_RedefineClasses4doitEv", 1, Hook::ClassesRedefined));
         }
         if self.explains_pauses {
             hooks.extend(

@@ -16,6 +16,7 @@ use super::probes::Probe;
 use super::thread::LiveThread;
 use crate::capture::Records;
 use crate::event::{ProbeId, Thread, Tid, Time, Value};
+use crate::hotspot::FrameNames;
 use crate::probe::Read;
 use crate::stream::{Firing, Gap, Method, Role, Shaper};
 
@@ -163,6 +164,7 @@ impl Resolver {
                     }
                 }
             }
+            Some(Hook::ClassesRedefined) => jvm.frames.iter_mut().for_each(FrameNames::forget),
             Some(hook) => {
                 if jvm.stage == Stage::Starting && matches!(hook, Hook::Names(_) | Hook::Starts(..)) {
                     jvm.missed_start();
@@ -217,8 +219,10 @@ impl Resolver {
             thread.doubt_name();
             thread.check_name(jvm, &mut self.shaper, header.time_ns);
             jvm.reported_losses += gap.events;
+            // The VM thread, which runs no Java code, may have collected or redefined meanwhile.
             if thread.track.java_id == 0 {
                 jvm.collections.forget();
+                jvm.frames.iter_mut().for_each(FrameNames::forget);
             }
             let gap = Gap {
                 events: gap.events,

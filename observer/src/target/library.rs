@@ -97,7 +97,11 @@ impl Library {
     /// In another library than libjvm, a mark's provider may be `*`.
     pub fn sites(&self, mark: &Mark) -> Vec<Site> {
         if mark.kind == MarkKind::Function {
-            // A name has an address for each of its versions. An indirect function's is only its chooser's.
+            // An indirect function's address is only its chooser's, and its older versions go unused.
+            if self.symbols_named(&mark.name).any(|symbol| symbol.st_type() == elf::STT_GNU_IFUNC) {
+                return Vec::new();
+            }
+            // A name has an address for each of its versions.
             let functions = self.symbols_named(&mark.name).filter(|symbol| symbol.st_type() == elf::STT_FUNC);
             let addresses: BTreeSet<_> = functions.map(|symbol| symbol.st_value.get(LE)).collect();
             return addresses.into_iter().filter_map(|address| self.site(address)).collect();
@@ -228,6 +232,17 @@ impl Library {
     /// The address of a symbol in the process.
     pub fn loaded_symbol(&self, name: &str) -> Option<u64> {
         self.symbol(name).map(|address| address.wrapping_add(self.bias))
+    }
+
+    /// Where its executable segment starts and ends in the process.
+    pub fn loaded_code(&self) -> [u64; 2] {
+        self.segments.iter().find(|segment| segment.p_flags.get(LE) & elf::PF_X != 0).map_or(
+            [0; 2],
+            |segment| {
+                let start = segment.p_vaddr.get(LE).wrapping_add(self.bias);
+                [start, start.wrapping_add(segment.p_memsz.get(LE))]
+            },
+        )
     }
 
     pub fn has_hotspot_marks(&self) -> bool {
