@@ -13,3 +13,5 @@ mod stream;
 mod target;
 
 pub use cli::main;
+#[cfg(feature = "evaluator-bench")]
+pub use script::bench::Workload;

@@ -9,6 +9,7 @@ mod harness;
 mod aliases;
 mod attach;
 mod collections;
+mod corpus;
 mod counts;
 mod depth;
 mod filters;

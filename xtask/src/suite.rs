@@ -10,7 +10,7 @@ use crate::jdk::Jdk;
 use crate::{ebpf, guest, packages, root, workspace};
 
 /// Programs that the JVM tests launch JVMs behind, or build one with.
-const TEST_PACKAGES: &[&str] = &["bsdutils", "gcc", "maven", "util-linux"];
+const TEST_PACKAGES: &[&str] = &["bsdutils", "gcc", "maven", "systemtap", "util-linux"];
 
 pub fn everything(sh: &Shell) -> Result<()> {
     // Installing comes first, so that whoever must type a password is still there.
@@ -19,7 +19,11 @@ pub fn everything(sh: &Shell) -> Result<()> {
     let kernel_side = ebpf::Toolchain::get(sh)?;
 
     cmd!(sh, "cargo fmt --all --check").run()?;
-    cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    cmd!(
+        sh,
+        "cargo clippy --locked --workspace --all-targets --features jvmscope/evaluator-bench -- -D warnings"
+    )
+    .run()?;
     kernel_side.clippy()?;
     kernel_side.check_object()?;
     cmd!(sh, "cargo test --locked --workspace --exclude jvm-tests").run()?;

@@ -3,6 +3,8 @@
 //! [`syntax`] parses, [`compile()`] checks and plans what to capture, and [`Evaluator`] runs the resulting
 //! [`Program`] on the event stream. No script can cause a panic: every depth and size is bounded in [`limits`].
 
+#[cfg(feature = "evaluator-bench")]
+pub mod bench;
 mod catalog;
 mod compile;
 mod diagnostic;

@@ -3,6 +3,7 @@
 mod attach;
 mod bpftrace;
 mod cost;
+mod evaluator;
 mod memory;
 mod running;
 mod script;
@@ -32,6 +33,8 @@ enum Part {
     Script,
     /// Descriptors and time to exit, with every probe attached
     Sites,
+    /// Events a second through the script evaluator alone
+    Evaluator,
 }
 
 #[derive(Args)]
@@ -58,6 +61,8 @@ pub struct Setup {
     jdk: PathBuf,
     #[arg(long)]
     classes: PathBuf,
+    #[arg(long)]
+    evaluator: Option<PathBuf>,
     #[command(flatten)]
     options: Options,
 }
@@ -98,6 +103,9 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     for (option, path) in paths {
         measure = measure.arg(option).arg(path);
     }
+    if options.parts().contains(&Part::Evaluator) {
+        measure = measure.arg("--evaluator").arg(evaluator::build(sh)?);
+    }
     let parts =
         options.parts.iter().filter_map(Part::to_possible_value).map(|part| part.get_name().to_owned());
     Ok(measure.args(parts).args(options.quick.then_some("--quick")).run()?)
@@ -112,6 +120,7 @@ pub fn measure(setup: &Setup) -> Result<()> {
             Part::Attach => attach::measure(setup)?,
             Part::Script => script::measure(setup)?,
             Part::Sites => sites::measure(setup)?,
+            Part::Evaluator => evaluator::measure(setup)?,
         });
     }
     print!("{}", table::markdown(&rows));
