@@ -25,8 +25,15 @@ impl Workload {
         let reads: Vec<_> = plan.iter().flat_map(|(_, probe)| probe.reads.clone()).collect();
         let methods =
             (0..METHODS).map(|method| reads.iter().map(|read| value(*read, method)).collect()).collect();
-        let thread =
-            Thread { pid: Pid(1), tid: Tid(1), uid: 0, gid: 0, java_name: None, kernel_name: "main".into() };
+        let thread = Thread {
+            pid: Pid(1),
+            tid: Tid(1),
+            uid: 0,
+            gid: 0,
+            virtual_id: None,
+            java_name: None,
+            kernel_name: "main".into(),
+        };
         Ok(Self { evaluator, methods, thread, random: fastrand::Rng::with_seed(1) })
     }
 
@@ -34,6 +41,7 @@ impl Workload {
         let mut out = Vec::new();
         for _ in 0..events {
             let event = Event {
+                stack: None,
                 time: Time::default(),
                 thread: &self.thread,
                 cpu: 0,
