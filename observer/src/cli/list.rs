@@ -132,7 +132,7 @@ mod tests {
         let catalog = catalog();
         let count = |pattern| render(&catalog, pattern, Detail::Names).unwrap().lines().count();
         let patterns = ["hotspot.*", "*.*", "hotspot.jni.*", "hotspot.jni.**", "**", "jni", "gc_*"];
-        assert_eq!(patterns.map(count), [44, 44, 238, 475, 519, 475, 2]);
+        assert_eq!(patterns.map(count), [45, 45, 238, 475, 520, 475, 2]);
     }
 
     #[test]

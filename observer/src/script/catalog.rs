@@ -136,10 +136,14 @@ mod tests {
     fn every_alias_sits_on_the_mark_of_its_own_name() {
         let catalog = catalog();
         let written: Vec<_> = catalog.aliases.iter().filter(|alias| alias.group != "jni").collect();
-        assert_eq!(written.len(), 44);
+        assert_eq!(written.len(), 45);
         for alias in written {
             let name = alias.name.strip_prefix("hotspot.").unwrap();
-            let provider = if name.starts_with("safepoint") { "hs_private" } else { "hotspot" };
+            let provider = match name {
+                "safepoint_begin" | "safepoint_end" => "hs_private",
+                "object_alloc_sample" => "jvmscope",
+                _ => "hotspot",
+            };
             assert_eq!(alias.mark, Mark::new(provider, &name.replace('_', "__")));
         }
     }
