@@ -33,6 +33,8 @@ impl Header {
     pub const HOLD: u8 = 3;
     /// Followed by raw frames. In the last part, `slot` says how the walk ended.
     pub const STACK: u8 = 4;
+    /// A [`HoldRecord`] for a process that may have loaded libjvm, and has not been stopped.
+    pub const SUSPECT: u8 = 5;
 
     /// This part of an event continues the thread's last.
     pub const CONTINUES: u8 = 1;

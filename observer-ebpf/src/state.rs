@@ -15,7 +15,7 @@ pub struct Control {
     pub stopped: AtomicU64,
     /// Nobody is left to continue a process, so stop none.
     pub disarmed: AtomicU64,
-    /// Launched processes that could not be followed or held.
+    /// Processes that could not be followed, held or reported.
     pub missed_processes: AtomicU64,
     pub padding: [AtomicU64; 5],
     pub jvms: [JvmState; MAX_JVMS],

@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::rc::Rc;
 
+use crate::facts::{JvmInfo, Reading};
 use crate::stack::Stack;
 
 /// A process id as jvmscope's own pid namespace sees it.
@@ -153,6 +154,20 @@ pub trait Sink {
 
     /// No more events will come from `thread`, and its id may be reused.
     fn thread_ended(&mut self, _thread: &Thread) {}
+
+    /// Comes before the JVM's first event, and may come before [`Sink::begin`].
+    fn jvm_began(&mut self, _info: &JvmInfo) {}
+
+    /// It has exited, and its pid may be reused.
+    fn jvm_ended(&mut self, _now: Time, _pid: Pid) {}
+
+    /// Comes each second for a JVM that is watched rather than traced.
+    fn reading(&mut self, _reading: Reading) {}
+
+    /// Whether the JVM's next reading should list its threads.
+    fn wants_threads(&self, _pid: Pid) -> bool {
+        false
+    }
 
     /// Called once, last, also after `Flow::Stop`. An error makes the run fail.
     fn end(&mut self, _now: Time, _out: &mut Vec<u8>) -> anyhow::Result<()> {

@@ -3,6 +3,8 @@
 mod capture;
 mod cli;
 mod event;
+mod facts;
+mod fleet;
 mod hotspot;
 mod notice;
 mod output;

@@ -7,8 +7,10 @@
 mod harness;
 
 mod aliases;
+mod all;
 mod attach;
 mod collections;
+mod containers;
 mod corpus;
 mod counts;
 mod depth;

@@ -8,7 +8,7 @@ use aya_log_ebpf::debug;
 use observer_ebpf::record::Header;
 use observer_ebpf::state::{Control, MAX_JVMS};
 
-use crate::maps::{CONTROL, JVM_SLOTS, LOADING, TREE, config};
+use crate::maps::{CODE_PAGES, CONTROL, JVM_SLOTS, LOADING, TREE, config};
 use crate::stop;
 use crate::sys::{self, SharedWord};
 use crate::task::Task;
@@ -66,7 +66,7 @@ fn on_executable_mapping(descriptor: u32) {
 #[raw_tracepoint]
 pub fn sched_process_exec(_: RawTracePointContext) -> u32 {
     if let Some(control) = CONTROL.get(0) {
-        end_jvm(control, Task::current().pid());
+        end_process(control, Task::current().pid());
     }
     0
 }
@@ -91,14 +91,18 @@ pub fn sched_process_exit(_: RawTracePointContext) -> u32 {
     }
     if last {
         let _ = TREE.remove(pid);
-        end_jvm(control, pid);
+        end_process(control, pid);
     }
     0
 }
 
-fn end_jvm(control: &Control, pid: u32) {
+fn end_process(control: &Control, pid: u32) {
+    let _ = CODE_PAGES.remove(pid);
     if let Some(slot) = sys::lookup(&JVM_SLOTS, pid) {
-        control.jvms[slot as usize % MAX_JVMS].ended.set(1);
+        let jvm = &control.jvms[slot as usize % MAX_JVMS];
+        if jvm.pid.get() == pid.into() {
+            jvm.ended.set(1);
+        }
         let _ = JVM_SLOTS.remove(pid);
     }
 }

@@ -5,6 +5,7 @@
 #![feature(asm_experimental_arch)]
 
 mod capture;
+mod discovery;
 mod hit;
 mod lifecycle;
 mod maps;

@@ -59,6 +59,10 @@ pub static JVM_SLOTS: HashMap<u32, u32, MAX_JVMS> = HashMap::new();
 #[btf_map]
 pub static TREE: HashMap<u32, u32, MAX_TREE_PROCESSES> = HashMap::new();
 
+/// From a pid to the size of its code when it last started a thread. The loader sets its size.
+#[btf_map]
+pub static CODE_PAGES: HashMap<u32, u32, 1> = HashMap::new();
+
 /// From a thread that is mapping libjvm to the descriptor that it maps.
 #[btf_map]
 pub static LOADING: HashMap<u64, u32, MAX_JVMS> = HashMap::new();

@@ -25,7 +25,16 @@ impl Task {
 
     /// The process id in jvmscope's namespace, or 0 outside it.
     pub fn pid(self) -> u32 {
-        Self(field(self.0, config!(kernel.task_leader))).tid()
+        self.leader().tid()
+    }
+
+    pub fn leader(self) -> Self {
+        Self(field(self.0, config!(kernel.task_leader)))
+    }
+
+    /// Its pages that are executable and not writable, so not those of a JVM's own code cache.
+    pub fn code_pages(self) -> u32 {
+        field::<u64>(field(self.0, config!(kernel.task_memory)), config!(kernel.memory_code_pages)) as u32
     }
 
     /// The thread id in jvmscope's namespace, or 0 outside it.

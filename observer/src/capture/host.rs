@@ -64,6 +64,8 @@ fn offsets(btf: &Btf<'_>) -> Result<KernelOffsets> {
         task_leader: btf.offset("task_struct.group_leader")?,
         task_signal: btf.offset("task_struct.signal")?,
         task_files: btf.offset("task_struct.files")?,
+        task_memory: btf.offset("task_struct.mm")?,
+        memory_code_pages: btf.offset("mm_struct.exec_vm")?,
         signal_live: btf.offset("signal_struct.live")?,
         pid_level: btf.offset("pid.level")?,
         pid_numbers: btf.offset("pid.numbers")?,

@@ -5,42 +5,44 @@
 mod arch;
 mod btf;
 mod host;
+mod links;
 mod mapped;
 mod object;
 mod operand;
 mod recipe;
+mod specs;
 mod sys;
 mod tracepoints;
 
-use std::collections::hash_map::Entry;
-use std::ffi::{CStr, CString};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use aya::maps::{Array, HashMap, MapData};
-use observer_ebpf::spec::{Config, Cookie, MAX_SPECS, Spec};
+use observer_ebpf::spec::{Config, Cookie, Spec};
 use observer_ebpf::state::{Control, JvmState, MAX_JVMS, MAX_TREE_PROCESSES, METHOD_SLOTS, MethodSlot};
 use observer_ebpf::walk::Layout;
-use rustc_hash::FxHashMap;
 
 use self::arch::Arch;
 pub use self::host::check_privileges;
+pub use self::links::Bundle;
+use self::links::Linker;
 pub use self::mapped::{Mapped, Records, Ring};
 use self::object::Object;
 pub use self::recipe::Recipe;
+use self::specs::{SpecId, Specs};
 use self::sys::{ProgramKind, Uprobe};
 use crate::event::Pid;
-use crate::notice;
 use crate::probe::Mark;
 use crate::target::{Library, Site, Tree};
 
-const PERF_LINK_CLOSE: Duration = Duration::from_millis(70);
-const NOTICEABLE_WAIT: Duration = Duration::from_secs(3);
-const UPROBE_PMU: &str = "/sys/bus/event_source/devices/uprobe/type";
+/// The smallest libjvm, that of the minimal VM, has more code than this.
+const SUSPECT_CODE_BYTES: u64 = 2 << 20;
+/// Past this many processes with several threads, the rest are looked at each time that they start one.
+const MAX_MEASURED_PROCESSES: u32 = 1 << 15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Links {
@@ -55,6 +57,8 @@ pub struct Settings {
     pub links: Links,
     /// Follow a process tree, and pause its JVMs rather than lose events.
     pub launches: bool,
+    /// Report processes that may have become JVMs.
+    pub discovers: bool,
     pub filters_methods: bool,
     pub walks_stacks: bool,
 }
@@ -62,35 +66,29 @@ pub struct Settings {
 pub struct Capture {
     pub control: Arc<Mapped<Control>>,
     pub methods: Mapped<[MethodSlot; METHOD_SLOTS]>,
-    uprobe: OwnedFd,
-    uprobe_kind: ProgramKind,
+    linker: Rc<Linker>,
     kernel_links: Vec<OwnedFd>,
-    specs: Array<MapData, [u8; size_of::<Spec>()]>,
-    spec_ids: FxHashMap<Spec, u16>,
+    kernel_specs: Vec<SpecId>,
+    specs: Specs,
     layouts: Array<MapData, [u8; size_of::<Layout>()]>,
     jvm_slots: HashMap<MapData, u32, u32>,
+    code_pages: HashMap<MapData, u32, u32>,
     last_instance: u32,
     log: Option<aya_log::EbpfLogger<&'static dyn tracing_log::log::Log>>,
 }
 
-/// The probes in one JVM.
+/// One JVM's place in the kernel's tables.
 pub struct Attachment {
     pub instance: u32,
     pid: Pid,
     slot: usize,
     control: Arc<Mapped<Control>>,
-    links: Vec<OwnedFd>,
+    specs: Vec<SpecId>,
 }
 
 impl Attachment {
     pub fn state(&self) -> &JvmState {
         &self.control.jvms[self.slot]
-    }
-
-    /// Closing a link waits for the kernel, 70 ms for a perf link, so a thread of its own does it.
-    pub fn detach_in_background(mut self) {
-        let links = std::mem::take(&mut self.links);
-        let _ = std::thread::Builder::new().spawn(move || drop(links));
     }
 }
 
@@ -113,40 +111,47 @@ impl Capture {
             retry_below: settings.ring_bytes / 4 * 3,
             filters_methods: settings.filters_methods.into(),
             walks_stacks: settings.walks_stacks.into(),
+            suspect_code_pages: (SUSPECT_CODE_BYTES / procfs::page_size()) as u32,
         };
-        let tree_size = if settings.launches { MAX_TREE_PROCESSES as u32 } else { 1 };
+        let sizes = [
+            ("RING", settings.ring_bytes),
+            ("TREE", if settings.launches { MAX_TREE_PROCESSES as u32 } else { 1 }),
+            ("CODE_PAGES", if settings.discovers { MAX_MEASURED_PROCESSES } else { 1 }),
+        ];
         let logs = tracing::enabled!(tracing::Level::DEBUG);
-        let object = Object::load(&config, &[("RING", settings.ring_bytes), ("TREE", tree_size)], logs)?;
+        let object = Object::load(&config, &sizes, logs)?;
         tracing::debug!("maps created");
 
-        let (uprobe, uprobe_kind) =
-            load_uprobe(&object, kernel.has_uprobe_multi && settings.links == Links::Auto)?;
-        let mut names = vec![c"sched_process_exit", c"sched_process_exec"];
-        if settings.launches {
-            names.extend([c"sched_process_fork", c"sys_enter"]);
-        }
+        let linker = Linker::load(&object, kernel.has_uprobe_multi && settings.links == Links::Auto)?;
+        let programs = [
+            ("sched_process_exit", c"sched_process_exit", true),
+            ("sched_process_exec", c"sched_process_exec", true),
+            ("sched_process_fork", c"sched_process_fork", settings.launches),
+            ("sys_enter", c"sys_enter", settings.launches),
+            ("thread_created", c"sched_process_fork", settings.discovers),
+        ];
         let mut kernel_links = Vec::new();
         let mut log = None;
-        for name in names {
-            let program = object.program(name.to_str()?, ProgramKind::RawTracepoint)?;
+        for (program_name, name, _) in programs.into_iter().filter(|(.., needed)| *needed) {
+            let program = object.program(program_name, ProgramKind::RawTracepoint)?;
             let link = sys::link_raw_tracepoint(program.as_fd(), name);
             kernel_links.push(link.with_context(|| format!("cannot attach to the tracepoint {name:?}"))?);
-            if logs && name == c"sched_process_fork" {
+            if logs && program_name == "sched_process_fork" {
                 log = Some(aya_log::EbpfLogger::init_from_id(program_id(&program)?)?);
             }
         }
-        tracing::debug!(multi = uprobe_kind == ProgramKind::MultiUprobe, "programs loaded");
+        tracing::debug!(multi = linker.kind == ProgramKind::MultiUprobe, "programs loaded");
 
         let mut capture = Self {
             control: Arc::new(Mapped::new(&object.map("CONTROL")?)?),
             methods: Mapped::new(&object.map("METHODS")?)?,
-            uprobe,
-            uprobe_kind,
+            linker: Rc::new(linker),
             kernel_links,
-            specs: object.typed_map("SPECS")?,
-            spec_ids: FxHashMap::default(),
+            kernel_specs: Vec::new(),
+            specs: Specs::new(object.typed_map("SPECS")?),
             layouts: object.typed_map("LAYOUTS")?,
             jvm_slots: object.typed_map("JVM_SLOTS")?,
+            code_pages: object.typed_map("CODE_PAGES")?,
             last_instance: 0,
             log,
         };
@@ -156,7 +161,9 @@ impl Capture {
             for (mark, recipe) in in_kernel {
                 let spec =
                     tracepoints::spec(mark, recipe, &btf).with_context(|| format!("cannot trace {mark}"))?;
-                specs.push((*mark, capture.spec_id(&spec)?));
+                let id = capture.specs.id(&spec)?;
+                specs.push((*mark, *id));
+                capture.kernel_specs.push(id);
             }
             capture.kernel_links.extend(tracepoints::attach(&object, &specs)?);
         }
@@ -177,7 +184,7 @@ impl Capture {
             pid,
             slot,
             control: self.control.clone(),
-            links: Vec::new(),
+            specs: Vec::new(),
         };
         self.set_layout(&attachment, &bytemuck::Zeroable::zeroed())?;
         Ok(attachment)
@@ -196,33 +203,23 @@ impl Capture {
     pub fn attach(
         &mut self,
         attachment: &mut Attachment,
-        libraries: &[(&Library, &[(Site, Spec)])],
-    ) -> Result<()> {
-        let Attachment { instance, pid, slot, ref mut links, .. } = *attachment;
-        let site_count: usize = libraries.iter().map(|(_, sites)| sites.len()).sum();
-        let wait = PERF_LINK_CLOSE * site_count as u32;
-        if self.uprobe_kind == ProgramKind::PerfUprobe && wait > NOTICEABLE_WAIT {
-            notice::warn(format_args!(
-                "without the uprobe_multi of Linux 6.10, removing {site_count} probes at the end will take about {} s",
-                wait.as_secs()
-            ));
+        library: &Library,
+        sites: &[&(Site, Spec)],
+    ) -> Result<Bundle> {
+        let Attachment { instance, pid, slot, ref mut specs, .. } = *attachment;
+        self.linker.warn_if_slow(sites.len());
+        let mut uprobes = Vec::new();
+        for (site, spec) in sites {
+            let id = self.specs.id(spec)?;
+            let cookie = Cookie::new(*id, slot as u16, instance).0;
+            uprobes.push(Uprobe { offset: site.file_offset, semaphore: site.semaphore_offset, cookie });
+            specs.push(id);
         }
-        for (library, sites) in libraries.iter().filter(|(_, sites)| !sites.is_empty()) {
-            let mut uprobes = Vec::new();
-            for (site, spec) in *sites {
-                let cookie = Cookie::new(self.spec_id(spec)?, slot as u16, instance).0;
-                uprobes.push(Uprobe { offset: site.file_offset, semaphore: site.semaphore_offset, cookie });
-            }
-            links.extend(self.link(pid, library, &uprobes).with_context(|| {
-                format!(
-                    "cannot put uprobes in {}; this needs CONFIG_UPROBE_EVENTS and, for perf links, CAP_SYS_ADMIN and a descriptor for each",
-                    library.path.display()
-                )
-            })?);
-        }
-
-        tracing::debug!(%pid, sites = site_count, links = links.len(), "attached");
-        Ok(())
+        let mut bundle =
+            Bundle::new(self.linker.clone(), pid, library.file.clone(), library.path.clone(), uprobes);
+        bundle.put_in()?;
+        tracing::debug!(%pid, sites = sites.len(), "attached");
+        Ok(bundle)
     }
 
     pub fn go_live(&mut self, attachment: &Attachment) -> Result<()> {
@@ -238,30 +235,19 @@ impl Capture {
         Ok(())
     }
 
-    fn spec_id(&mut self, spec: &Spec) -> Result<u16> {
-        let next = self.spec_ids.len();
-        Ok(match self.spec_ids.entry(*spec) {
-            Entry::Occupied(known) => *known.get(),
-            Entry::Vacant(free) => {
-                ensure!(
-                    next < MAX_SPECS,
-                    "a run can hold {MAX_SPECS} distinct probe sites; select fewer probes"
-                );
-                self.specs.set(next as u32, bytemuck::cast::<_, [u8; size_of::<Spec>()]>(*spec), 0)?;
-                *free.insert(next as u16)
-            }
-        })
+    /// Frees all that the kernel's tables hold for a JVM.
+    pub fn release(&mut self, attachment: Attachment) {
+        // The kernel has done this, unless the JVM was already exiting as it went live.
+        if self.jvm_slots.get(&attachment.pid.0, 0).is_ok_and(|slot| slot as usize == attachment.slot) {
+            let _ = self.jvm_slots.remove(&attachment.pid.0);
+        }
+        drop(attachment);
+        self.specs.free_unused();
     }
 
-    fn link(&self, pid: Pid, library: &Library, uprobes: &[Uprobe]) -> Result<Vec<OwnedFd>> {
-        // The open file, whatever its path means in the target's root or has come to mean since.
-        let path = CString::new(format!("/proc/self/fd/{}", library.file.as_raw_fd()))?;
-        let (program, pid) = (self.uprobe.as_fd(), pid.0 as i32);
-        if self.uprobe_kind == ProgramKind::MultiUprobe {
-            return Ok(vec![sys::link_uprobes(program, &path, pid, uprobes)?]);
-        }
-        let pmu = std::fs::read_to_string(UPROBE_PMU).context(UPROBE_PMU)?.trim().parse()?;
-        uprobes.iter().map(|uprobe| Ok(sys::link_perf_uprobe(program, pmu, &path, pid, *uprobe)?)).collect()
+    /// Has the process reported again when it next starts a thread.
+    pub fn report_next_thread(&mut self, pid: Pid) {
+        let _ = self.code_pages.remove(&pid.0);
     }
 
     /// Passes on what the kernel programs have logged.
@@ -270,20 +256,6 @@ impl Capture {
             log.flush();
         }
     }
-}
-
-fn load_uprobe(object: &Object, try_multi: bool) -> Result<(OwnedFd, ProgramKind)> {
-    if try_multi {
-        let program = object.program("capture", ProgramKind::MultiUprobe)?;
-        // From 6.6 until 6.10 the link's filter missed all but one thread. The change that mended it
-        // also made a negative pid EINVAL; before it, this call fails on the path instead.
-        const NOT_A_FILE: &CStr = c"/";
-        let attempt = sys::link_uprobes(program.as_fd(), NOT_A_FILE, -1, &[Uprobe::default()]);
-        if attempt.is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL)) {
-            return Ok((program, ProgramKind::MultiUprobe));
-        }
-    }
-    Ok((object.program("capture", ProgramKind::PerfUprobe)?, ProgramKind::PerfUprobe))
 }
 
 fn program_id(program: &OwnedFd) -> Result<u32> {

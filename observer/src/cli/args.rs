@@ -5,9 +5,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
+use super::doctor::DoctorArgs;
+use super::ps::PsArgs;
+use super::serve::ServeArgs;
+use super::top::TopArgs;
 use crate::capture::Links;
 use crate::stack::Stack;
+use crate::stream::Filter;
 
 const MIN_RING_BYTES: u64 = 256 << 10;
 const MAX_RING_BYTES: u64 = 1 << 30;
@@ -20,7 +27,7 @@ const MAX_RING_BYTES: u64 = 1 << 30;
     arg_required_else_help = true,
     args_conflicts_with_subcommands = true,
     disable_help_subcommand = true,
-    override_usage = "jvmscope (-c CMD | -p PID | -- CMD...) [OPTIONS] [-e SCRIPT | FILE.stp] [ARG]...\n       jvmscope tool [NAME] (-c CMD | -p PID | -- CMD...) [OPTIONS]\n       jvmscope list [PATTERN]",
+    override_usage = "jvmscope (-c CMD | -p PID | --all | -- CMD...) [OPTIONS] [-e SCRIPT | FILE.stp] [ARG]...\n       jvmscope tool [NAME] (-c CMD | -p PID | --all | -- CMD...) [OPTIONS]\n       jvmscope ps | doctor | top | serve [OPTIONS]\n       jvmscope list [PATTERN]",
     after_help = "Examples:
   sudo jvmscope -c 'java Hello' --include 'Hello'
   sudo jvmscope -p 4242 --events gc,thread,class --json
@@ -69,6 +76,14 @@ pub enum Command {
         #[command(flatten)]
         run: Box<Run>,
     },
+    /// List the host's JVMs, and which events each can give
+    Ps(PsArgs),
+    /// Check this host, or one JVM, and say how to mend what is wrong
+    Doctor(DoctorArgs),
+    /// Watch every JVM live: CPU, heap, pauses, locks and more
+    Top(Box<TopArgs>),
+    /// Serve Prometheus metrics for every JVM on the host
+    Serve(Box<ServeArgs>),
 }
 
 #[derive(Args)]
@@ -117,6 +132,9 @@ pub struct Target {
     /// Attach to a running JVM; may be repeated
     #[arg(short = 'p', short_alias = 'x', value_name = "PID", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
     pub pids: Vec<u32>,
+    /// Every JVM on the host, present and future; the default for a script
+    #[arg(long, conflicts_with_all = ["command_line", "pids", "words_to_launch"])]
+    pub all: bool,
     /// Launch these words
     #[arg(last = true, value_name = "CMD", conflicts_with = "pids")]
     pub words_to_launch: Vec<OsString>,
@@ -182,7 +200,21 @@ fn seconds(text: &str) -> Result<Duration, String> {
     duration(&format!("{text}s")).map_err(|_| "give a number of seconds, such as 30".into())
 }
 
+impl Select {
+    pub fn filter(&self) -> Filter {
+        Filter::new(&self.include, &self.exclude, &self.lock_class, &self.thread)
+    }
+}
+
 impl Output {
+    pub fn start_log(&self) {
+        if self.verbose > 0 {
+            let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+            let own = Targets::new().with_target("jvmscope", tracing::Level::DEBUG);
+            tracing_subscriber::registry().with(lines).with(own).init();
+        }
+    }
+
     /// `None` for standard output, however that is spelt.
     pub fn file(&self) -> Option<&Path> {
         self.file.as_deref().filter(|file| !["-", "/dev/stdout"].map(Path::new).contains(file))

@@ -2,18 +2,20 @@
 
 mod args;
 mod command_line;
+mod doctor;
 mod list;
+mod ps;
 mod scripting;
+mod serve;
 mod stap;
 mod tools;
+mod top;
+mod watch;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{CommandFactory, FromArgMatches};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use self::args::{Cli, Command, Run};
 use self::list::Detail;
@@ -21,9 +23,8 @@ use self::scripting::Source;
 use crate::event::{Pid, Sink};
 use crate::output::{JsonSink, TextSink, Writer};
 use crate::probe::{Alias, Catalog, Demand, Plan};
-use crate::session::{self, Request, Target};
+use crate::session::{self, Purpose, Request, Target};
 use crate::stack::Stack;
-use crate::stream::Filter;
 use crate::{notice, script};
 
 const DEFAULT_GROUPS: [&str; 4] = ["method", "gc", "monitor", "thread"];
@@ -37,10 +38,7 @@ pub fn main() -> ExitCode {
         Ok(Job::Print(text)) => Writer::open(None, false)
             .and_then(|mut writer| writer.write_all(text.as_bytes()))
             .map_or_else(|error| fail(&error, FAILURE), |()| 0),
-        Ok(Job::Alone { script, duration, output }) => Writer::open(output.file(), false)
-            .and_then(|writer| session::run_alone(script, duration, writer))
-            .map_or_else(|error| fail(&error, FAILURE), |()| 0),
-        Ok(Job::Trace(trace)) => trace.run(&catalog).unwrap_or_else(|error| fail(&error, FAILURE)),
+        Ok(Job::Run(run)) => run().unwrap_or_else(|error| fail(&error, FAILURE)),
     };
     ExitCode::from(status)
 }
@@ -52,13 +50,14 @@ fn fail(error: &anyhow::Error, status: u8) -> u8 {
 
 enum Job<'a> {
     Print(String),
-    /// A script that needs no JVM, and was given none.
-    Alone {
-        script: Box<dyn Sink>,
-        duration: Option<Duration>,
-        output: args::Output,
-    },
-    Trace(Box<Trace<'a>>),
+    /// It gives the exit status. An error is a failure of jvmscope's.
+    Run(Box<dyn FnOnce() -> Result<u8> + 'a>),
+}
+
+impl<'a> Job<'a> {
+    fn run(run: impl FnOnce() -> Result<u8> + 'a) -> Self {
+        Self::Run(Box::new(run))
+    }
 }
 
 struct Trace<'a> {
@@ -78,18 +77,22 @@ fn understand(catalog: &Catalog) -> Result<Job<'_>> {
     let matches = stap::accept_module_options(Cli::command()).get_matches();
     stap::note_module_options(&matches);
     let Cli { command, script, run } = Cli::from_arg_matches(&matches)?;
-    if let Some(Command::Tool { name, source, run }) = command {
-        return match name.as_deref().map(tools::source).transpose()? {
-            None => Ok(Job::Print(tools::list())),
-            Some(tool) if source => Ok(Job::Print(tool.text)),
-            tool => plan_run(catalog, tool, *run),
-        };
-    }
     let listing = match (command, &script.list_names, &script.list_variables) {
+        (Some(Command::Tool { name, source, run }), ..) => {
+            return match name.as_deref().map(tools::source).transpose()? {
+                None => Ok(Job::Print(tools::list())),
+                Some(tool) if source => Ok(Job::Print(tool.text)),
+                tool => plan_run(catalog, tool, *run),
+            };
+        }
+        (Some(Command::Ps(args)), ..) => return ps::understand(args, catalog),
+        (Some(Command::Doctor(args)), ..) => return doctor::understand(args, catalog),
+        (Some(Command::Top(args)), ..) => return top::understand(*args, catalog),
+        (Some(Command::Serve(args)), ..) => return serve::understand(*args, catalog),
         (Some(Command::List { pattern }), ..) => Some((pattern.unwrap_or("**".into()), Detail::Descriptions)),
-        (_, Some(pattern), _) => Some((pattern.clone(), Detail::Names)),
-        (_, _, Some(pattern)) => Some((pattern.clone(), Detail::Variables)),
-        _ => None,
+        (None, Some(pattern), _) => Some((pattern.clone(), Detail::Names)),
+        (None, _, Some(pattern)) => Some((pattern.clone(), Detail::Variables)),
+        (None, None, None) => None,
     };
     if let Some((pattern, detail)) = listing {
         return list::render(catalog, &pattern, detail).map(Job::Print);
@@ -106,13 +109,7 @@ fn understand(catalog: &Catalog) -> Result<Job<'_>> {
 
 fn plan_run(catalog: &Catalog, source: Option<Source>, run: Run) -> Result<Job<'_>> {
     let Run { settings, target, select, output } = run;
-    if output.verbose > 0 {
-        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-        tracing_subscriber::registry()
-            .with(lines)
-            .with(Targets::new().with_target("jvmscope", tracing::Level::DEBUG))
-            .init();
-    }
+    output.start_log();
     let mut plan = Plan::default();
     let consumer = match source {
         Some(source) => {
@@ -134,23 +131,35 @@ fn plan_run(catalog: &Catalog, source: Option<Source>, run: Run) -> Result<Job<'
         }
     };
     let duration = target.duration.or(target.seconds);
-    match (choose_target(target, output.json && output.file().is_none())?, consumer) {
+    Ok(match (choose_target(target, output.json && output.file().is_none())?, consumer) {
         (None, Consumer::Script(script)) if plan.iter().next().is_none() => {
-            Ok(Job::Alone { script, duration, output })
+            // It needs no JVM, and was given none.
+            Job::run(move || {
+                session::run_alone(script, duration, Writer::open(output.file(), false)?).map(|()| 0)
+            })
         }
-        (None, _) => {
-            bail!("there is nothing to trace; launch a JVM with -c 'java ...', or attach to one with -p PID")
+        (None, Consumer::Stream(_)) => bail!(
+            "there is nothing to trace; launch a JVM with -c 'java ...', attach to one with -p PID, or to all with --all"
+        ),
+        (target, consumer) => {
+            let request = Request {
+                target: target.unwrap_or(Target::All),
+                purpose: Purpose::Trace,
+                filter: select.filter(),
+                duration,
+                plan,
+                ring_bytes: output.ring_size,
+                links: output.links,
+            };
+            Job::run(|| Trace { request, consumer, output }.run(catalog))
         }
-        (Some(target), consumer) => {
-            let filter = Filter::new(&select.include, &select.exclude, &select.lock_class, &select.thread);
-            let request =
-                Request { duration, target, plan, filter, ring_bytes: output.ring_size, links: output.links };
-            Ok(Job::Trace(Box::new(Trace { request, consumer, output })))
-        }
-    }
+    })
 }
 
 fn choose_target(target: args::Target, stdout_to_stderr: bool) -> Result<Option<Target>> {
+    if target.all {
+        return Ok(Some(Target::All));
+    }
     let words = target.command_line.as_deref().map_or(Ok(target.words_to_launch), command_line::split)?;
     if !words.is_empty() {
         return Ok(Some(Target::Launch { words, stdout_to_stderr }));
@@ -209,13 +218,10 @@ impl Trace<'_> {
     fn run(self, catalog: &Catalog) -> Result<u8> {
         let Self { request, consumer, output } = self;
         let writer = Writer::open(output.file(), matches!(request.target, Target::Launch { .. }))?;
-        let several_jvms = matches!(&request.target, Target::Attach(pids) if pids.len() > 1);
         let sink: Box<dyn Sink> = match consumer {
             Consumer::Script(program) => program,
             Consumer::Stream(aliases) if output.json => Box::new(JsonSink::new(&aliases)),
-            Consumer::Stream(aliases) => {
-                Box::new(TextSink::new(&aliases, writer.wants_colour(), several_jvms))
-            }
+            Consumer::Stream(aliases) => Box::new(TextSink::new(&aliases, writer.wants_colour())),
         };
         let filtered = request.filter.has_patterns();
         let outcome = session::run(request, catalog, sink, writer)?;

@@ -1,4 +1,4 @@
-//! The JVM's boolean `-XX` flags, as they really are, whatever set them.
+//! The JVM's `-XX` flags, as they really are, whatever set them.
 
 use std::os::unix::fs::FileExt;
 
@@ -41,6 +41,11 @@ impl Flags {
     /// `None` if this JDK has no such flag.
     pub fn get(&self, vm: &Vm, name: &str) -> Option<bool> {
         self.0.get(name).and_then(|address| vm.memory.read::<u8>(*address).ok()).map(|value| value != 0)
+    }
+
+    /// For a flag that is a size in bytes.
+    pub fn size(&self, vm: &Vm, name: &str) -> Option<u64> {
+        vm.memory.read(*self.0.get(name)?).ok()
     }
 
     pub fn is_on(&self, vm: &Vm, name: &str) -> bool {

@@ -4,10 +4,12 @@
 
 mod causes;
 mod compiled;
+mod counters;
 mod fields;
 mod flags;
 mod frames;
 mod heap;
+mod identity;
 mod layout;
 mod memory;
 mod methods;

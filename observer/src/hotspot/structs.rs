@@ -165,7 +165,7 @@ impl Vm {
         }
     }
 
-    /// Whether start-up has come far enough for the flags to be final.
+    /// False once the process has gone.
     pub fn has_heap(&self) -> bool {
         self.static_value::<Address>(&["Universe::_collectedHeap"]).is_ok_and(|heap| !heap.is_null())
     }

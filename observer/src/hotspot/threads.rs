@@ -77,6 +77,13 @@ impl ThreadDirectory {
     }
 }
 
+impl Vm {
+    /// Whether start-up has come far enough for its flags to be final, and its threads and frames to be read.
+    pub fn is_up(&self) -> bool {
+        list(self).is_ok_and(|threads| threads.len() > 1)
+    }
+}
+
 fn thread_id(vm: &Vm, thread: Address) -> Result<u32> {
     let os_thread =
         vm.memory.read(thread.plus(vm.offset(&["Thread::_osthread", "JavaThread::_osthread"])?))?;

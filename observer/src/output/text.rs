@@ -6,6 +6,7 @@ use anstyle::{AnsiColor, Style};
 
 use super::push_number;
 use crate::event::{Event, Flow, Loss, Origin, Pid, Sink, Thread, UNREADABLE, Value, escape_controls};
+use crate::facts::JvmInfo;
 use crate::probe::{Alias, Piece};
 
 /// Deeper lines give their depth as a number, and stay short enough for a pipe to keep them whole.
@@ -21,12 +22,12 @@ pub struct TextSink {
     /// By probe, whose values are its alias's fields in order.
     lines: Vec<Line>,
     colour: bool,
-    first_pid: Option<Pid>,
-    several_jvms: bool,
+    /// From the second on, lines show the pid.
+    jvms: usize,
 }
 
 impl TextSink {
-    pub fn new(aliases: &[&Alias], colour: bool, several_jvms: bool) -> Self {
+    pub fn new(aliases: &[&Alias], colour: bool) -> Self {
         let line = |alias: &&Alias| {
             let position = |name| alias.fields.iter().position(|field| field.name == name).unwrap_or(0);
             let fields = ["class", "method", "sig"].map(position);
@@ -36,7 +37,7 @@ impl TextSink {
                 name => Line::Other { name: name.into(), text: alias.text.clone() },
             }
         };
-        Self { lines: aliases.iter().map(line).collect(), colour, first_pid: None, several_jvms }
+        Self { lines: aliases.iter().map(line).collect(), colour, jvms: 0 }
     }
 
     fn styled(&self, out: &mut Vec<u8>, style: Style, write: impl FnOnce(&mut Vec<u8>)) {
@@ -49,8 +50,7 @@ impl TextSink {
         }
     }
 
-    fn prefix(&mut self, out: &mut Vec<u8>, pid: Pid, thread: Option<&Thread>, in_call_ns: u64, depth: u32) {
-        self.several_jvms |= *self.first_pid.get_or_insert(pid) != pid;
+    fn prefix(&self, out: &mut Vec<u8>, pid: Pid, thread: Option<&Thread>, in_call_ns: u64, depth: u32) {
         self.styled(out, Style::new().dimmed(), |out| {
             let mut digits = itoa::Buffer::new();
             let micros = digits.format(in_call_ns / 1000);
@@ -72,7 +72,7 @@ impl TextSink {
             }
             out.push(b'(');
             if let Some(thread) = thread {
-                if self.several_jvms {
+                if self.jvms > 1 {
                     push_number(out, pid.0);
                     out.push(b'/');
                 }
@@ -112,6 +112,10 @@ fn push_duration(out: &mut Vec<u8>, nanoseconds: u64) {
 }
 
 impl Sink for TextSink {
+    fn jvm_began(&mut self, _: &JvmInfo) {
+        self.jvms += 1;
+    }
+
     fn event(&mut self, event: &Event<'_>, out: &mut Vec<u8>) -> Flow {
         if event.origin == Origin::Unmatched {
             return Flow::Continue;

@@ -31,6 +31,12 @@ impl Clock {
         self.latest(pauses)
     }
 
+    /// It promises nothing about later events.
+    pub fn now(&self) -> Time {
+        let running_ns = monotonic_ns();
+        Time { unix_ns: running_ns.wrapping_add(self.unix_offset_ns), running_ns }
+    }
+
     pub fn latest(&self, pauses: &Pauses) -> Time {
         Time {
             unix_ns: self.latest_ns.wrapping_add(self.unix_offset_ns),

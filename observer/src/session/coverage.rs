@@ -6,8 +6,10 @@ use observer_ebpf::spec::Spec;
 use super::collections::Clue;
 use super::hooks::Hook;
 use super::probes::{Probe, Source};
-use crate::capture::{Attachment, Capture};
+use super::shedding::{self, Shedder};
+use crate::capture::{Attachment, Bundle, Capture};
 use crate::event::Pid;
+use crate::facts::Family;
 use crate::hotspot::{Flags, Substitute, Vm};
 use crate::notice;
 use crate::probe::{Demand, Mark, MarkKind};
@@ -44,9 +46,53 @@ pub struct OtherLibrary {
 }
 
 impl Sites {
-    pub fn attach(&self, capture: &mut Capture, attachment: &mut Attachment, libjvm: &Library) -> Result<()> {
-        let others = self.elsewhere.iter().map(|other| (&other.library, &other.sites[..]));
-        capture.attach(attachment, &Vec::from_iter(others.chain([(libjvm, &self.in_libjvm[..])])))
+    /// For a trace, whose probes stay in to its end.
+    pub fn attach(
+        &self,
+        capture: &mut Capture,
+        attachment: &mut Attachment,
+        libjvm: &Library,
+    ) -> Result<Vec<Bundle>> {
+        let others = self.elsewhere.iter().map(|other| (&other.library, &other.sites));
+        let libraries = others.chain([(libjvm, &self.in_libjvm)]).filter(|(_, sites)| !sites.is_empty());
+        libraries
+            .map(|(library, sites)| capture.attach(attachment, library, &Vec::from_iter(sites)))
+            .collect()
+    }
+
+    /// For a watch, which may shed any family.
+    pub fn attach_by_family(
+        &self,
+        capture: &mut Capture,
+        attachment: &mut Attachment,
+        libjvm: &Library,
+        probes: &[Probe],
+    ) -> Result<Shedder> {
+        let mut bundles = Vec::new();
+        for family in Family::ALL {
+            let belongs =
+                |(_, spec): &&(Site, Spec)| shedding::family_of(&probes[usize::from(spec.probe)]) == family;
+            let sites: Vec<_> = self.in_libjvm.iter().filter(belongs).collect();
+            if !sites.is_empty() {
+                bundles.push((family, capture.attach(attachment, libjvm, &sites)?));
+            }
+        }
+        Ok(Shedder::new(bundles))
+    }
+
+    /// Uprobes belong to an inode, and overlayfs gives a file another when it is first changed, even by `touch`.
+    pub fn check_attached(&self, process: &Process, libjvm: &Library) -> Result<()> {
+        let missed = self
+            .in_libjvm
+            .first()
+            .is_some_and(|(site, _)| matches!(libjvm.is_probed(site, process), Ok(false)));
+        ensure!(
+            !missed,
+            "probes do not reach pid {}: {} was changed on its overlay file system after the JVM had loaded it; restart the JVM",
+            process.pid,
+            libjvm.path.display()
+        );
+        Ok(())
     }
 
     pub fn add_substitute(

@@ -1,29 +1,29 @@
 //! One traced JVM, from attaching to it, or holding it at start-up, until its probes are live.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering::SeqCst;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 
 use bytemuck::Zeroable;
 use observer_ebpf::walk::Layout;
 
+use super::Purpose;
+use super::candidate::{Candidate, Mapping};
 use super::clock::Pauses;
 use super::collections::Collections;
 use super::coverage::{self, Sites};
 use super::hooks::Hook;
 use super::names::Names;
 use super::probes::Probe;
+use super::shedding::Shedder;
 use super::strands::Unmounted;
-use crate::capture::{Attachment, Capture};
-use crate::event::Pid;
+use crate::capture::{Attachment, Bundle, Capture};
+use crate::facts::JvmInfo;
 use crate::hotspot::{self, Exports, Flags, FrameNames, Substitute, Vm};
 use crate::notice;
 use crate::stream::Spans;
 use crate::target::{LIBJVM, Library, Lifeline, Process};
-
-/// A process younger than this may be a JVM that has not come up yet, as after `java ... &`.
-const STARTING_UP: Duration = Duration::from_millis(1500);
 
 pub struct Jvm {
     pub process: Arc<Process>,
@@ -40,6 +40,10 @@ pub struct Jvm {
     pub substitutes_monitors: bool,
     /// The part of the kernel's count of losses that thread records have carried.
     pub reported_losses: u64,
+    pub shedder: Shedder,
+    /// The probes that are never shed.
+    bundles: Vec<Bundle>,
+    has_probes: bool,
     exports: Exports,
     /// It was started with `-XX:+ExtendedDTraceProbes`, which it does not know.
     wants_all_flags: bool,
@@ -56,49 +60,19 @@ pub enum Stage {
     Skipped,
 }
 
-/// A running JVM that has been read and not yet touched.
-pub struct Candidate {
-    process: Process,
-    library: Library,
-    exports: Exports,
-    vm: Vm,
-}
-
 impl Candidate {
-    pub fn examine(pid: Pid) -> Result<Self> {
-        let process = Process::open(pid)?;
-        loop {
-            let starting = process.age().is_some_and(|age| age < STARTING_UP) && !process.has_exited();
-            match Self::read(&process) {
-                Ok((library, ..)) if !library.has_hotspot_marks() => {
-                    return Err(coverage::no_probes(pid, &library));
-                }
-                Ok((library, exports, vm)) if vm.has_heap() || !starting => {
-                    return Ok(Self { process, library, exports, vm });
-                }
-                Err(error) if !starting => return Err(error),
-                _ => std::thread::sleep(Duration::from_millis(10)),
-            }
-        }
-    }
-
-    fn read(process: &Process) -> Result<(Library, Exports, Vm)> {
-        let (pid, program) = (process.pid, process.executable());
-        let library = Library::mapped(process, LIBJVM)?.ok_or_else(|| {
-            anyhow!("pid {pid} is not a JVM: {} has no libjvm.so loaded; find the JVM's pid with `jps` or `pgrep -a java`", program.display())
-        })?;
-        let exports = Exports::of(&library);
-        let vm = Vm::read(process.memory(false)?, &exports)
-            .with_context(|| format!("cannot read the VM of pid {pid}"))?;
-        Ok((library, exports, vm))
-    }
-
-    pub fn attach(self, capture: &mut Capture, probes: &[Probe]) -> Result<Jvm> {
-        let Self { process, library, exports, vm } = self;
-        let pid = process.pid;
+    pub fn attach(self, capture: &mut Capture, probes: &[Probe], purpose: Purpose) -> Result<Jvm> {
+        let Self { mapping: Mapping { process, library, exports }, vm } = self;
+        let (pid, has_probes) = (process.pid, library.has_hotspot_marks());
         let flags = Flags::locate(&vm).with_context(|| format!("cannot read the flags of pid {pid}"))?;
-        let sites = coverage::choose_sites(&process, probes, &library, Some((&vm, &flags)))?;
-        coverage::warn_of_faults(pid, probes, &vm, &flags);
+        let sites = match (has_probes, purpose) {
+            (true, _) => coverage::choose_sites(&process, probes, &library, Some((&vm, &flags)))?,
+            (false, Purpose::Watch) => Sites::default(),
+            (false, Purpose::Trace) => return Err(coverage::no_probes(pid, &library)),
+        };
+        if purpose == Purpose::Trace {
+            coverage::warn_of_faults(pid, probes, &vm, &flags);
+        }
         let description = describe(&process, &vm);
         let collections = Collections::of(&vm, &flags);
         let mut names = Names::new(vm, flags);
@@ -111,16 +85,22 @@ impl Candidate {
             names: Some(names),
             collections,
             substitutes_monitors: sites.substitutes_monitors,
+            has_probes,
             ..Jvm::new(Arc::new(process), capture.admit(pid)?, Stage::Traced, exports, None)
         };
         jvm.lay_out(capture, probes)?;
-        sites.attach(capture, &mut jvm.attachment, &library)?;
-        capture.go_live(&jvm.attachment)?;
-        // The kernel reports only an end that comes after the attach.
-        if jvm.process.has_exited() {
-            jvm.attachment.state().ended.store(1, std::sync::atomic::Ordering::SeqCst);
+        match purpose {
+            Purpose::Trace => jvm.bundles = sites.attach(capture, &mut jvm.attachment, &library)?,
+            Purpose::Watch => {
+                jvm.shedder = sites.attach_by_family(capture, &mut jvm.attachment, &library, probes)?
+            }
         }
-        notice::say(description);
+        sites.check_attached(&jvm.process, &library)?;
+        capture.go_live(&jvm.attachment)?;
+        jvm.notice_end();
+        let counters_only =
+            if has_probes { "" } else { ", by its counters alone: its JDK has no USDT probes" };
+        notice::say(description + counters_only);
         Ok(jvm)
     }
 }
@@ -150,11 +130,31 @@ impl Jvm {
             unmounted: Unmounted::default(),
             substitutes_monitors: false,
             reported_losses: 0,
+            shedder: Shedder::new(Vec::new()),
+            bundles: Vec::new(),
+            has_probes: true,
             exports,
             wants_all_flags: false,
             has_virtual_threads: false,
             _lifeline: lifeline,
         }
+    }
+
+    /// `None` until a launched JVM's tables can be read.
+    pub fn info(&self) -> Option<JvmInfo> {
+        self.names.as_ref().map(|names| names.vm.info(&names.flags, &self.process, self.has_probes))
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.attachment.state().ended.load(SeqCst) != 0
+    }
+
+    /// Also looks for an end that the kernel did not report, since it came before the attach.
+    pub fn notice_end(&self) -> bool {
+        if self.process.has_exited() {
+            self.attachment.state().ended.store(1, SeqCst);
+        }
+        self.has_ended()
     }
 
     /// For a launched process that is held with libjvm mapped. The error is why it is skipped, if it is.
@@ -180,9 +180,12 @@ impl Jvm {
             }
         };
         let mut attachment = capture.admit(pid)?;
-        sites.attach(capture, &mut attachment, &library)?;
+        let bundles = sites.attach(capture, &mut attachment, &library)?;
         capture.go_live(&attachment)?;
-        Ok((Self::new(process, attachment, stage, Exports::of(&library), Some(lifeline)), refusal))
+        Ok((
+            Self { bundles, ..Self::new(process, attachment, stage, Exports::of(&library), Some(lifeline)) },
+            refusal,
+        ))
     }
 
     fn read_tables(&mut self) -> Result<&Names> {
@@ -239,7 +242,7 @@ impl Jvm {
             sites
                 .add_substitute(probe, Substitute::AllocationSample, &library, (vm, flags))
                 .context("cannot sample allocations")?;
-            sites.attach(capture, &mut self.attachment, &library)?;
+            self.bundles.extend(sites.attach(capture, &mut self.attachment, &library)?);
         }
         Ok(())
     }

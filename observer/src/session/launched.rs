@@ -63,14 +63,15 @@ impl Launched {
             return self.launch.resume(&process, true);
         }
 
-        let live = |jvm: &&mut Jvm| jvm.process.pid == pid && jvm.attachment.state().ended.load(SeqCst) == 0;
+        let live = |jvm: &&mut Jvm| jvm.process.pid == pid && !jvm.has_ended();
         let Some(jvm) = resolver.jvms.values_mut().find(live) else { return Ok(()) };
         let hook = resolver.probes.get(usize::from(hold.header.probe)).and_then(|probe| probe.hook);
         let prepared = match (hook, jvm.stage) {
             (Some(Hook::CreateVm), _) => jvm.on_create(hold.argument),
-            (Some(Hook::InitBegin), Stage::Starting) => {
-                jvm.on_init(&resolver.probes).map(|()| self.traced_jvms += 1)
-            }
+            (Some(Hook::InitBegin), Stage::Starting) => jvm.on_init(&resolver.probes).map(|()| {
+                self.traced_jvms += 1;
+                jvm.info().iter().for_each(|info| resolver.shaper.sink.jvm_began(info));
+            }),
             (Some(Hook::LaidOut), _) => jvm.on_laid_out(capture, &resolver.probes),
             // At a shutdown, the events before it have now been named.
             _ => Ok(()),

@@ -1,7 +1,5 @@
 //! Looks past a `gc__begin` in the ring, for the clues to what kind of pause it begins.
 
-use std::sync::atomic::Ordering::SeqCst;
-
 use observer_ebpf::record::Header;
 
 use super::clock::monotonic_ns;
@@ -42,7 +40,7 @@ pub fn foresee(
         }
     }
     // A JVM that has ended may have written more since `later` was taken, and only the next round will have it.
-    let more_to_come = !last_round && (jvm.attachment.state().ended.load(SeqCst) == 0 || later.is_behind());
+    let more_to_come = !last_round && (!jvm.has_ended() || later.is_behind());
     let can_wait = later.leave_room() && monotonic_ns().saturating_sub(begin.time_ns) < LONGEST_WAIT_NS;
     (pause.settled || !more_to_come || !can_wait).then_some(pause)
 }

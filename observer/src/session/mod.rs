@@ -4,9 +4,11 @@
 //! launched JVM or counts an attached one's losses. There is no other queue.
 
 mod alone;
+mod candidate;
 mod clock;
 mod collections;
 mod coverage;
+mod discovery;
 mod ending;
 mod hooks;
 mod idle;
@@ -15,7 +17,9 @@ mod launched;
 mod lookahead;
 mod names;
 mod probes;
+mod readings;
 mod resolve;
+mod shedding;
 mod strands;
 mod summary;
 mod thread;
@@ -23,15 +27,16 @@ mod thread;
 use std::ffi::OsString;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 pub use self::alone::run_alone;
+use self::candidate::Candidate;
+use self::discovery::Discovery;
 use self::ending::Ending;
 use self::idle::Idle;
-use self::jvm::Candidate;
 use self::launched::Launched;
 use self::probes::Probe;
 use self::resolve::{Accepted, Resolver};
@@ -48,15 +53,33 @@ const WRITE_AT_BYTES: usize = 64 << 10;
 /// Waking the reader for each event would triple its cost, so the reader looks on a timer.
 const BUSY_WAIT_MS: u8 = 2;
 const IDLE_WAIT_MS: u8 = 10;
+const WATCH_WAIT_MS: u8 = 50;
+const STARTING_JVM_WAIT_MS: u8 = 10;
+const ROUNDS_EVERY: Duration = Duration::from_secs(1);
 const BLOCKED_WAIT: Duration = Duration::from_micros(500);
 
 pub enum Target {
-    Launch { words: Vec<OsString>, stdout_to_stderr: bool },
+    Launch {
+        words: Vec<OsString>,
+        stdout_to_stderr: bool,
+    },
     Attach(Vec<Pid>),
+    /// Every JVM, present and future.
+    All,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Every event is wanted.
+    Trace,
+    /// Figures are wanted, at little cost: readings come each second, probes that fire too often are shed,
+    /// and a JVM with no probes serves too.
+    Watch,
 }
 
 pub struct Request {
     pub target: Target,
+    pub purpose: Purpose,
     pub plan: Plan,
     pub filter: Filter,
     pub duration: Option<Duration>,
@@ -77,26 +100,45 @@ struct Session {
     resolver: Resolver,
     writer: Writer,
     launched: Option<Launched>,
+    discovery: Option<Discovery>,
     ending: Arc<Ending>,
 }
 
 pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer: Writer) -> Result<Outcome> {
-    let Request { target, mut plan, filter, duration, ring_bytes, links } = request;
+    let Request { target, purpose, mut plan, filter, duration, ring_bytes, links } = request;
     capture::check_privileges()?;
     let launches = matches!(target, Target::Launch { .. });
+    let discovers = matches!(target, Target::All);
     let walks_stacks = plan.iter().any(|(_, probe)| probe.stack_depth > 0);
-    let settings =
-        Settings { ring_bytes, links, launches, filters_methods: filter.selects_classes(), walks_stacks };
+    let settings = Settings {
+        ring_bytes,
+        links,
+        launches,
+        discovers,
+        filters_methods: filter.selects_classes(),
+        walks_stacks,
+    };
     let shaper = Shaper::new(&mut plan, catalog, filter, sink);
     let probes = probes::assemble(plan, catalog, &shaper, launches);
-    let mut resolver = Resolver::new(shaper, probes);
+    let mut resolver = Resolver::new(shaper, probes, purpose);
 
     let (mut capture, ring, tree) =
         Capture::load(&settings, &Vec::from_iter(resolver.probes.iter().filter_map(Probe::in_kernel)))?;
     let ignored = target::ignored_signals()?;
     let (ending, runtime) = Ending::watch(capture.control.clone(), ignored)?;
     let began = resolver.now();
+    let mut discovery = None;
     let (launched, target) = match target {
+        Target::All => {
+            raise_descriptor_limit()?;
+            discovery.insert(Discovery::default()).step(&mut capture, &mut resolver)?;
+            let place = if target::sees_whole_host() { "on the host" } else { "in this pid namespace" };
+            notice::say(format_args!(
+                "tracing every JVM {place}: {} now, and each new one",
+                resolver.jvms.len()
+            ));
+            (None, None)
+        }
         Target::Attach(pids) => {
             raise_descriptor_limit()?;
             attach(&pids, &mut capture, &mut resolver)?;
@@ -115,7 +157,7 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
         runtime.spawn(ending.clone().after(duration));
     }
     let started = writer.start();
-    let mut session = Session { capture, ring, resolver, writer, launched, ending };
+    let mut session = Session { capture, ring, resolver, writer, launched, discovery, ending };
     let traced = started.and_then(|()| session.trace(began, target));
     Ok(session.finish(traced))
 }
@@ -129,11 +171,11 @@ fn raise_descriptor_limit() -> Result<()> {
 /// Among several JVMs, one that cannot serve is named and skipped.
 fn attach(pids: &[Pid], capture: &mut Capture, resolver: &mut Resolver) -> Result<()> {
     for pid in pids {
-        let attached =
-            Candidate::examine(*pid).and_then(|candidate| candidate.attach(capture, &resolver.probes));
+        let attached = Candidate::examine(*pid)
+            .and_then(|candidate| candidate.attach(capture, &resolver.probes, resolver.purpose));
         // A process that has gone makes anything fail, and that is the reason to give.
         match attached.map_err(|error| Process::open(*pid).err().unwrap_or(error)) {
-            Ok(jvm) => drop(resolver.jvms.insert(jvm.attachment.instance, jvm)),
+            Ok(jvm) => resolver.admit(jvm),
             Err(error) if pids.len() == 1 => return Err(error),
             Err(error) => notice::warn(format_args!("not tracing pid {pid}: {error:#}")),
         }
@@ -148,16 +190,15 @@ impl Session {
     fn trace(&mut self, began: Time, target: Option<Pid>) -> Result<()> {
         let idle = Idle::new(&self.ring, &self.writer)?;
         self.resolver.shaper.begin(began, target);
+        let mut last_rounds = Instant::now();
         loop {
             // What is known to have ended before the ring is read has all its records in it.
             let ended: Vec<_> = (self.resolver.jvms.iter())
-                .filter_map(|(instance, jvm)| {
-                    (jvm.attachment.state().ended.load(SeqCst) != 0).then_some(*instance)
-                })
+                .filter_map(|(instance, jvm)| jvm.has_ended().then_some(*instance))
                 .collect();
             let over = match &mut self.launched {
                 Some(launched) => launched.is_over()?,
-                None => ended.len() == self.resolver.jvms.len(),
+                None => self.discovery.is_none() && ended.len() == self.resolver.jvms.len(),
             };
             if over {
                 self.ending.stop_probes();
@@ -186,10 +227,36 @@ impl Session {
                 return Ok(());
             }
             ended.into_iter().for_each(|instance| self.retire(instance));
+            if let Some(discovery) = &mut self.discovery {
+                discovery.step(&mut self.capture, &mut self.resolver)?;
+            }
+            if last_rounds.elapsed() >= ROUNDS_EVERY {
+                last_rounds = Instant::now();
+                self.do_rounds();
+            }
             self.capture.flush_log();
             if self.ring.end() - end < WRITE_AT_BYTES as u64 {
-                self.writer.closed |= idle.sleep(if end > start { BUSY_WAIT_MS } else { IDLE_WAIT_MS });
+                self.writer.closed |= idle.sleep(self.wait_ms(end > start));
             }
+        }
+    }
+
+    fn wait_ms(&self, busy: bool) -> u8 {
+        match self.resolver.purpose {
+            Purpose::Trace if busy => BUSY_WAIT_MS,
+            Purpose::Trace => IDLE_WAIT_MS,
+            Purpose::Watch if self.discovery.as_ref().is_some_and(Discovery::is_waiting) => {
+                STARTING_JVM_WAIT_MS
+            }
+            Purpose::Watch => WATCH_WAIT_MS,
+        }
+    }
+
+    fn do_rounds(&mut self) {
+        self.discovery.iter_mut().for_each(Discovery::forget_exited);
+        let running = self.resolver.jvms.iter().filter(|(_, jvm)| !jvm.notice_end());
+        for instance in Vec::from_iter(running.map(|(instance, _)| *instance)) {
+            self.resolver.watch(instance);
         }
     }
 
@@ -208,6 +275,9 @@ impl Session {
                 (Some(Accepted::Hold(hold)), Some(launched)) => {
                     launched.on_hold(hold, &mut self.capture, &mut self.resolver)?
                 }
+                (Some(Accepted::Suspect(pid)), _) => {
+                    self.discovery.iter_mut().for_each(|discovery| discovery.suspect(*pid))
+                }
                 _ => {}
             }
             self.ring.consume(records.position());
@@ -223,7 +293,7 @@ impl Session {
 
     fn retire(&mut self, instance: u32) {
         if let Some(jvm) = self.resolver.retire(instance) {
-            jvm.attachment.detach_in_background();
+            self.capture.release(jvm.attachment);
         }
     }
 
@@ -244,7 +314,10 @@ impl Session {
                 output_closed: self.writer.closed,
                 output_failed: self.writer.failed,
                 traced_a_jvm: self.wants_jvm()
-                    && self.launched.as_ref().is_none_or(|launched| launched.traced_jvms > 0),
+                    && self.resolver.admitted
+                        + self.launched.as_ref().map_or(0, |launched| launched.traced_jvms)
+                        > 0,
+                found_no_jvm: self.discovery.is_some() && self.resolver.admitted == 0,
             },
         }
     }

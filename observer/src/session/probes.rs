@@ -3,6 +3,7 @@
 use anyhow::Result;
 use observer_ebpf::spec::Spec;
 
+use super::collections::Clue;
 use super::hooks::{FunctionHook, Hook, Needs};
 use crate::capture::Recipe;
 use crate::event::ProbeId;
@@ -40,6 +41,12 @@ impl Probe {
             Source::Function(name) => library.function(name).into_iter().collect(),
         };
         self.specs_at(library, sites)
+    }
+
+    /// It is a `gc__begin` whose values or stack come from the records after it.
+    pub fn needs_foresight(&self) -> bool {
+        self.hook == Some(Hook::Collection(Clue::Begin))
+            && (self.shown_frames > 0 || self.reads.iter().any(|read| matches!(read, Read::Pause(_))))
     }
 
     pub fn in_kernel(&self) -> Option<(&Mark, &Recipe)> {

@@ -7,6 +7,7 @@ use observer_ebpf::record::{Header, HoldRecord, ThreadRecord};
 use observer_ebpf::state::{METHOD_SLOTS, MethodSlot};
 use rustc_hash::FxHashMap;
 
+use super::Purpose;
 use super::clock::{Clock, Pauses};
 use super::collections::{Clue, Pause};
 use super::hooks::Hook;
@@ -15,7 +16,8 @@ use super::lookahead;
 use super::probes::Probe;
 use super::thread::LiveThread;
 use crate::capture::Records;
-use crate::event::{ProbeId, Thread, Tid, Time, Value};
+use crate::event::{Pid, ProbeId, Thread, Tid, Time, Value};
+use crate::facts::Family;
 use crate::hotspot::FrameNames;
 use crate::probe::Read;
 use crate::stream::{Firing, Gap, Method, Role, Shaper};
@@ -24,6 +26,8 @@ pub enum Accepted {
     Done,
     /// The caller's to act on.
     Hold(HoldRecord),
+    /// A process that may have become a JVM.
+    Suspect(Pid),
     /// The record needs later ones, so offer it again.
     NotYet,
 }
@@ -31,6 +35,9 @@ pub enum Accepted {
 pub struct Resolver {
     pub shaper: Shaper,
     pub probes: Vec<Probe>,
+    pub purpose: Purpose,
+    /// The running JVMs that have been attached to, in all.
+    pub admitted: usize,
     /// By instance.
     pub jvms: FxHashMap<u32, Jvm>,
     clock: Clock,
@@ -49,10 +56,12 @@ pub fn read<T: bytemuck::Pod>(record: &[u8]) -> Option<T> {
 }
 
 impl Resolver {
-    pub fn new(shaper: Shaper, probes: Vec<Probe>) -> Self {
+    pub fn new(shaper: Shaper, probes: Vec<Probe>, purpose: Purpose) -> Self {
         Self {
             shaper,
             probes,
+            purpose,
+            admitted: 0,
             jvms: FxHashMap::default(),
             clock: Clock::new(),
             unreadable: 0,
@@ -73,10 +82,7 @@ impl Resolver {
     ) -> Accepted {
         let Some(header) = read::<Header>(record) else { return Accepted::Done };
         if header.kind == Header::EVENT
-            && self
-                .probes
-                .get(usize::from(header.probe))
-                .is_some_and(|probe| probe.hook == Some(Hook::Collection(Clue::Begin)))
+            && self.probes.get(usize::from(header.probe)).is_some_and(Probe::needs_foresight)
             && let Some(jvm) =
                 self.threads.get(&header.tid).and_then(|thread| self.jvms.get(&thread.instance))
         {
@@ -87,6 +93,10 @@ impl Resolver {
         }
         match header.kind {
             Header::HOLD => return read(record).map_or(Accepted::Done, Accepted::Hold),
+            Header::SUSPECT => {
+                return read(record)
+                    .map_or(Accepted::Done, |HoldRecord { pid, .. }| Accepted::Suspect(Pid(pid as u32)));
+            }
             Header::THREAD => read(record).and_then(|record| self.on_thread(&record)),
             Header::STACK => self
                 .threads
@@ -150,6 +160,9 @@ impl Resolver {
     fn on_other_event(&mut self, header: &Header, firing: Firing) -> Option<()> {
         let thread = self.threads.get_mut(&header.tid)?;
         let (jvm, probe) = (self.jvms.get_mut(&thread.instance)?, self.probes.get(firing.probe.index())?);
+        if self.purpose == Purpose::Watch && !jvm.shedder.spend(probe, jvm.process.pid) {
+            return None;
+        }
         let mut stack = thread.stack(header, probe, jvm, None);
         match probe.hook {
             Some(Hook::Collection(clue)) => {
@@ -252,6 +265,34 @@ impl Resolver {
         Some(())
     }
 
+    pub fn admit(&mut self, jvm: Jvm) {
+        jvm.info().iter().for_each(|info| self.shaper.sink.jvm_began(info));
+        let instance = jvm.attachment.instance;
+        self.jvms.insert(instance, jvm);
+        self.admitted += 1;
+        self.watch(instance);
+    }
+
+    /// For a watched JVM, puts back the probes that have been shed for long enough, and takes a reading.
+    pub fn watch(&mut self, instance: u32) -> Option<()> {
+        let jvm = self
+            .jvms
+            .get_mut(&instance)
+            .filter(|jvm| self.purpose == Purpose::Watch && jvm.stage == Stage::Traced)?;
+        for family in jvm.shedder.refill() {
+            // An end that was missed would leave its beginning to pair with a later one.
+            let threads = self.threads.values_mut().filter(|thread| thread.instance == instance);
+            threads.for_each(|thread| thread.track.strand.forget_waits());
+            if family == Family::Pauses {
+                jvm.spans.clear();
+                jvm.collections.forget();
+            }
+        }
+        let with_threads = self.shaper.sink.wants_threads(jvm.process.pid);
+        self.shaper.sink.reading(jvm.reading(self.clock.now(), with_threads)?);
+        Some(())
+    }
+
     /// Closes the account of a JVM whose last record has been read.
     pub fn retire(&mut self, instance: u32) -> Option<Jvm> {
         let jvm = self.jvms.remove(&instance)?;
@@ -262,9 +303,10 @@ impl Resolver {
         }
         let mut threads: Vec<_> = self.threads.extract_if(|_, thread| thread.instance == instance).collect();
         // The frames of a JVM that runs on have not ended.
-        if state.ended.load(SeqCst) != 0 {
+        if jvm.has_ended() {
             threads.sort_by_key(|(tid, _)| *tid);
             threads.into_iter().for_each(|(_, thread)| self.shaper.thread_ended(thread.track, time));
+            self.shaper.sink.jvm_ended(time, jvm.process.pid);
         }
         Some(jvm)
     }

@@ -14,6 +14,7 @@ pub struct Summary {
     pub output_failed: bool,
     /// And asked it for events.
     pub traced_a_jvm: bool,
+    pub found_no_jvm: bool,
 }
 
 impl Summary {
@@ -54,7 +55,9 @@ impl Summary {
         if self.output_failed {
             line += ", and the last of them unwritten";
         }
-        if events + lost == 0 && !failed && self.traced_a_jvm {
+        if self.found_no_jvm {
+            line += ", as no JVM could be traced";
+        } else if events + lost == 0 && !failed && self.traced_a_jvm {
             line += if filtered {
                 ", as nothing that fired matched the patterns"
             } else {

@@ -68,6 +68,10 @@ impl Strand {
         Self { shadow: Shadow::moving(), spans: Spans::default() }
     }
 
+    pub fn forget_waits(&mut self) {
+        self.spans.clear();
+    }
+
     pub fn is_empty(&self) -> bool {
         self.shadow.depth() == 0 && self.spans.is_empty()
     }
@@ -97,7 +101,7 @@ pub struct Shaper {
     method_return: Option<ProbeId>,
     /// A method event's values, put together from its [`Method`].
     values: Vec<Value>,
-    sink: Box<dyn Sink>,
+    pub sink: Box<dyn Sink>,
     pub out: Vec<u8>,
     pub flow: Flow,
     pub totals: Totals,

@@ -9,6 +9,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
@@ -53,7 +54,7 @@ pub enum Arguments {
 type Contents = (u64, Vec<u8>);
 
 pub struct Library {
-    pub file: File,
+    pub file: Rc<File>,
     /// In the target's own root.
     pub path: PathBuf,
     /// What loading added to each linked address.
@@ -140,7 +141,7 @@ impl Library {
             named(b".eh_frame_hdr").zip(named(b".eh_frame")).map(|(index, frames)| [*index, *frames]);
         let (marks, unwind_sections) = Default::default();
         let mut library = Self {
-            file,
+            file: file.into(),
             path: path.into(),
             bias,
             marks,
@@ -243,6 +244,14 @@ impl Library {
                 [start, start.wrapping_add(segment.p_memsz.get(LE))]
             },
         )
+    }
+
+    /// Whether the process's code at a site differs from the file's, as it does once a uprobe is in it.
+    pub fn is_probed(&self, site: &Site, process: &Process) -> Result<bool> {
+        let (mut in_file, mut in_memory) = ([0; 4], [0; 4]);
+        self.file.read_exact_at(&mut in_file, site.file_offset)?;
+        process.memory(false)?.read_exact_at(&mut in_memory, site.address.wrapping_add(self.bias))?;
+        Ok(in_file != in_memory)
     }
 
     pub fn has_hotspot_marks(&self) -> bool {

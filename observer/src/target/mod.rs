@@ -1,6 +1,8 @@
 //! Finds, launches and follows processes. Nothing that a target controls is trusted.
 
+mod census;
 mod code;
+mod container;
 mod guard;
 mod invoker;
 mod launch;
@@ -8,6 +10,7 @@ mod library;
 mod process;
 mod tree;
 
+pub use census::{sees_whole_host, threaded_processes, ticks_to_ns};
 pub use guard::Lifeline;
 pub use invoker::Invoker;
 pub use launch::{Launch, LaunchControl, ignored_signals};

@@ -27,7 +27,7 @@ pub fn descriptor_info(fd: BorrowedFd<'_>, key: &str) -> Result<u32> {
 
 impl Process {
     pub fn open(pid: Pid) -> Result<Self> {
-        let gone = || anyhow!("no such process: pid {pid}; find the JVM's pid with `jps` or `pgrep -a java`");
+        let gone = || anyhow!("no such process: pid {pid}; find the JVM's pid with `jvmscope ps`");
         // SAFETY: the call takes no pointer.
         let fd = unsafe { libc::syscall(libc::SYS_pidfd_open, pid.0, 0) };
         if fd < 0 {
@@ -54,6 +54,11 @@ impl Process {
 
     pub fn has_exited(&self) -> bool {
         poll(&mut [PollFd::new(self.pidfd.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+    }
+
+    /// It has let go of its memory, which comes a while before [`Process::has_exited`].
+    pub fn is_exiting(&self) -> bool {
+        self.proc.statm().map_or(true, |memory| memory.size == 0)
     }
 
     pub fn is_stopped(&self) -> bool {

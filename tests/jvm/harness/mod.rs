@@ -1,5 +1,6 @@
 //! What the tests are written in.
 
+mod host;
 mod jdk;
 mod json;
 mod process;
@@ -15,6 +16,7 @@ use std::{env, fmt, thread};
 
 use rustix::process::Signal;
 
+pub use self::host::Host;
 pub use self::jdk::Jdk;
 pub use self::json::{Event, Trace};
 pub use self::process::{Finished, Launch, Process};

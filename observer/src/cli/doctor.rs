@@ -1,0 +1,15 @@
+//! `jvmscope doctor`.
+
+use anyhow::{Result, bail};
+use clap::Args;
+
+use super::Job;
+use crate::probe::Catalog;
+
+#[derive(Args)]
+pub struct DoctorArgs {}
+
+/// An error is a wrong call.
+pub fn understand(_args: DoctorArgs, _catalog: &Catalog) -> Result<Job<'_>> {
+    bail!("not built yet")
+}

@@ -1,0 +1,15 @@
+//! `jvmscope serve`.
+
+use anyhow::{Result, bail};
+use clap::Args;
+
+use super::Job;
+use crate::probe::Catalog;
+
+#[derive(Args)]
+pub struct ServeArgs {}
+
+/// An error is a wrong call.
+pub fn understand(_args: ServeArgs, _catalog: &Catalog) -> Result<Job<'_>> {
+    bail!("not built yet")
+}

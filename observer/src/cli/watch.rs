@@ -1,0 +1,51 @@
+//! What `top` and `serve` have in common: a run that keeps a fleet's figures.
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::{args, choose_target};
+use crate::fleet::{self, Shared, Watcher};
+use crate::probe::{Catalog, Plan};
+use crate::session::{Purpose, Request, Target};
+
+#[derive(Args)]
+pub struct WatchArgs {
+    #[command(flatten)]
+    pub target: args::Target,
+    #[command(flatten)]
+    pub select: args::Select,
+    #[command(flatten)]
+    pub output: args::Output,
+}
+
+pub struct Watch {
+    pub request: Request,
+    /// The sink for `request`, which writes to `fleet`.
+    pub watcher: Watcher,
+    pub fleet: Shared,
+    pub output: args::Output,
+}
+
+impl Watch {
+    /// An error is a wrong call.
+    pub fn plan(args: WatchArgs, options: fleet::Options, catalog: &Catalog) -> Result<Self> {
+        let WatchArgs { target, select, output } = args;
+        ensure!(
+            select.events.is_empty() && !select.stack && select.stack_depth.is_none(),
+            "top and serve choose their own events, with no stacks; leave out --events and --stack"
+        );
+        output.start_log();
+        let (fleet, mut plan) = (Shared::default(), Plan::default());
+        let watcher = Watcher::new(fleet.clone(), options, catalog, &mut plan)?;
+        let request = Request {
+            duration: target.duration.or(target.seconds),
+            target: choose_target(target, output.json && output.file().is_none())?.unwrap_or(Target::All),
+            purpose: Purpose::Watch,
+            plan,
+            filter: select.filter(),
+            ring_bytes: output.ring_size,
+            links: output.links,
+        };
+        Ok(Self { request, watcher, fleet, output })
+    }
+}

@@ -1,0 +1,120 @@
+//! What the stream says of a JVM besides its events: who it is, and readings of its state.
+
+use std::path::PathBuf;
+
+use crate::event::{Pid, Tid, Time};
+
+/// Its text comes from the JVM, and is not escaped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JvmInfo {
+    pub pid: Pid,
+    pub uid: u32,
+    /// Such as `17.0.15` or `1.8.0_472`.
+    pub version: Option<String>,
+    /// In the JVM's own root.
+    pub executable: PathBuf,
+    /// The class or jar that it runs, or else its launcher's name. Never the program's arguments.
+    pub main_class: String,
+    pub collector: &'static str,
+    pub container: Container,
+    /// Its JDK was built with USDT probes.
+    pub has_probes: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Container {
+    /// 64 hexadecimal digits.
+    pub id: Option<String>,
+    pub pod_uid: Option<String>,
+}
+
+/// A JVM's state at one time. Totals count from its start.
+#[derive(Clone, Debug)]
+pub struct Reading {
+    pub time: Time,
+    pub pid: Pid,
+    pub cpu_ns: u64,
+    pub resident_bytes: u64,
+    /// `None` under `-XX:-UsePerfData`.
+    pub counters: Option<Counters>,
+    /// Each family of probes that is in the JVM.
+    pub families: Vec<(Family, Shedding)>,
+    /// Empty, unless the sink wants them.
+    pub threads: Vec<ThreadReading>,
+}
+
+/// From the JVM's `hsperfdata` counters. What this JDK does not count is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub heap: Option<Usage>,
+    pub threads: Option<u64>,
+    pub daemon_threads: Option<u64>,
+    pub threads_started: Option<u64>,
+    pub classes_loaded: Option<u64>,
+    pub classes_unloaded: Option<u64>,
+    pub compiles: Option<u64>,
+    pub compile_ns: Option<u64>,
+    pub safepoints: Option<u64>,
+    pub safepoint_ns: Option<u64>,
+    pub collectors: Vec<CollectorCounters>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub used: u64,
+    pub committed: u64,
+    pub max: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CollectorCounters {
+    /// Not the name of its MXBean.
+    pub name: String,
+    pub pauses: u64,
+    pub total_ns: u64,
+    /// `None` while a pause is under way, and before the first.
+    pub last_ns: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ThreadReading {
+    pub tid: Tid,
+    /// Java's name, or else the kernel's.
+    pub name: String,
+    /// The kernel's letter: R runs, S sleeps, D waits for a device.
+    pub state: char,
+    pub cpu_ns: u64,
+}
+
+/// Probes that are shed together when they fire too often.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// Collections, memory pools and safepoints.
+    Pauses,
+    Locks,
+    Classes,
+    Compiles,
+    Threads,
+}
+
+impl Family {
+    pub const ALL: [Self; 5] = [Self::Pauses, Self::Locks, Self::Classes, Self::Compiles, Self::Threads];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pauses => "pauses",
+            Self::Locks => "locks",
+            Self::Classes => "classes",
+            Self::Compiles => "compiles",
+            Self::Threads => "threads",
+        }
+    }
+}
+
+/// How often, and for how long, a family of probes has been out of the JVM.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Shedding {
+    pub now: bool,
+    pub times: u64,
+    pub total_ns: u64,
+}

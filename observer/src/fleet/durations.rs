@@ -1,0 +1,35 @@
+//! A histogram of durations.
+
+const MILLISECOND: u64 = 1_000_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Durations {
+    pub count: u64,
+    pub total_ns: u64,
+    pub longest_ns: u64,
+    /// For each of [`Durations::BOUNDS_NS`], those that were no longer.
+    pub at_most: [u64; Self::BOUNDS_NS.len()],
+}
+
+impl Durations {
+    /// Among them are the four that OpenTelemetry advises for collections: 10 ms, 100 ms, 1 s and 10 s.
+    pub const BOUNDS_NS: [u64; 8] = [
+        MILLISECOND / 10,
+        MILLISECOND,
+        10 * MILLISECOND,
+        30 * MILLISECOND,
+        100 * MILLISECOND,
+        300 * MILLISECOND,
+        1000 * MILLISECOND,
+        10_000 * MILLISECOND,
+    ];
+
+    pub fn add(&mut self, nanoseconds: u64) {
+        self.count += 1;
+        self.total_ns = self.total_ns.saturating_add(nanoseconds);
+        self.longest_ns = self.longest_ns.max(nanoseconds);
+        for (count, bound) in self.at_most.iter_mut().zip(Self::BOUNDS_NS) {
+            *count += u64::from(nanoseconds <= bound);
+        }
+    }
+}

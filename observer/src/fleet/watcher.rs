@@ -1,0 +1,222 @@
+//! The sink that keeps a [`Fleet`](super::Fleet) up to date, and the probes that it takes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::{Recent, Shared, Watched};
+use crate::event::{Event, Flow, Loss, Pid, Sink, Time, UNREADABLE, Value};
+use crate::facts::{JvmInfo, Reading, Usage};
+use crate::probe::{Catalog, Demand, Plan};
+
+/// A JVM has at most four collectors and nine pools. Names come from its memory, so both are bounded.
+const MAX_NAMES: usize = 16;
+const MAX_NAME_BYTES: usize = 64;
+const MAX_RECENT: usize = 200;
+const MAX_RECENT_CHARACTERS: usize = 200;
+/// Past this many, the JVM that exited first expires early.
+const MAX_EXITED: usize = 256;
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    /// Keep each JVM's latest events.
+    pub describes_events: bool,
+    /// How long a JVM's figures outlast it.
+    pub expire_after: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Meaning {
+    /// It only gives its end a duration.
+    Beginning,
+    Pause,
+    Pool,
+    Safepoint,
+    LockWait,
+    ClassLoaded,
+    ClassUnloaded,
+    Compile,
+    ThreadStart,
+}
+
+/// Each probe, what it is called among the latest events, and the fields that describe it there.
+const PROBES: [(&str, Meaning, Option<&str>, &[&str]); 12] = [
+    ("gc_begin", Meaning::Beginning, None, &[]),
+    ("gc_end", Meaning::Pause, Some("collection"), &["kind", "cause"]),
+    ("mem_pool_gc_begin", Meaning::Beginning, None, &[]),
+    ("mem_pool_gc_end", Meaning::Pool, None, &["manager", "pool", "used", "committed", "max"]),
+    ("safepoint_begin", Meaning::Beginning, None, &[]),
+    ("safepoint_end", Meaning::Safepoint, None, &[]),
+    ("monitor_contended_enter", Meaning::Beginning, None, &[]),
+    ("monitor_contended_entered", Meaning::LockWait, Some("lock wait"), &["class"]),
+    ("class_loaded", Meaning::ClassLoaded, Some("class load"), &["class"]),
+    ("class_unloaded", Meaning::ClassUnloaded, Some("class unload"), &["class"]),
+    ("method_compile_end", Meaning::Compile, Some("compile"), &["compiler", "class", "method"]),
+    ("thread_start", Meaning::ThreadStart, Some("thread start"), &["thread_name"]),
+];
+
+struct Subscription {
+    meaning: Meaning,
+    described_as: Option<&'static str>,
+    /// Its fields are the event's first values.
+    fields: usize,
+}
+
+pub struct Watcher {
+    fleet: Shared,
+    /// By probe.
+    subscriptions: Vec<Subscription>,
+    expire_after_ns: u64,
+    /// A collection reports every pool. For each JVM and collector, this is the one that counts it.
+    counting_pools: BTreeMap<(Pid, String), String>,
+}
+
+impl Watcher {
+    /// `plan` must be empty.
+    pub fn new(fleet: Shared, options: Options, catalog: &Catalog, plan: &mut Plan) -> Result<Self> {
+        let mut subscriptions = Vec::new();
+        for (name, meaning, described_as, fields) in PROBES {
+            let alias =
+                catalog.named(&format!("hotspot.{name}")).with_context(|| format!("no probe {name}"))?;
+            let probe = plan.subscribe(&alias.mark, Demand::Default).context("too many probes")?;
+            let described_as = described_as.filter(|_| options.describes_events);
+            let fields = if described_as.is_some() || meaning == Meaning::Pool { fields } else { &[] };
+            for field in fields {
+                plan.capture(
+                    probe,
+                    alias.field(field).with_context(|| format!("{name} has no {field}"))?.read,
+                );
+            }
+            subscriptions.push(Subscription { meaning, described_as, fields: fields.len() });
+        }
+        let expire_after_ns = options.expire_after.as_nanos().try_into().unwrap_or(u64::MAX);
+        Ok(Self { fleet, subscriptions, expire_after_ns, counting_pools: BTreeMap::new() })
+    }
+}
+
+fn entry<'a, T: Default>(map: &'a mut BTreeMap<String, T>, name: &str) -> Option<&'a mut T> {
+    if !map.contains_key(name) && map.len() < MAX_NAMES && name.len() <= MAX_NAME_BYTES {
+        map.insert(name.into(), T::default());
+    }
+    map.get_mut(name)
+}
+
+fn on_pool(
+    jvm: &mut Watched,
+    counting_pools: &mut BTreeMap<(Pid, String), String>,
+    event: &Event<'_>,
+) -> Option<()> {
+    let [
+        Value::Text(manager),
+        Value::Text(pool),
+        Value::Int(used),
+        Value::Int(committed),
+        Value::Int(max),
+        ..,
+    ] = event.values
+    else {
+        return None;
+    };
+    let [used, committed, max] = [used, committed, max].map(|bytes| u64::try_from(*bytes).ok());
+    *entry(&mut jvm.pools, pool)? = Usage { used: used?, committed: committed?, max };
+    let (duration_ns, collections) = (event.duration_ns?, entry(&mut jvm.collections, manager)?);
+    let counting =
+        counting_pools.entry((jvm.info.pid, manager.to_string())).or_insert_with(|| pool.to_string());
+    (**counting == **pool).then(|| collections.add(duration_ns))
+}
+
+fn remember(jvm: &mut Watched, kind: &'static str, event: &Event<'_>, values: &[Value]) {
+    let short = |text: &str| text.chars().take(MAX_RECENT_CHARACTERS).collect::<String>();
+    let words: Vec<&str> = values.iter().map(|value| value.text().map_or(UNREADABLE, |text| text)).collect();
+    if jvm.latest.len() == MAX_RECENT {
+        jvm.latest.pop_front();
+    }
+    jvm.latest.push_back(Recent {
+        time: event.time,
+        thread: short(event.thread.name()),
+        kind,
+        subject: short(words.join(" ").trim_end()),
+        duration_ns: event.duration_ns,
+    });
+}
+
+impl Sink for Watcher {
+    fn event(&mut self, event: &Event<'_>, _: &mut Vec<u8>) -> Flow {
+        let mut fleet = self.fleet.lock();
+        fleet.events += 1;
+        let (Some(jvm), Some(subscription)) =
+            (fleet.jvms.get_mut(&event.thread.pid), self.subscriptions.get(event.probe.index()))
+        else {
+            return Flow::Continue;
+        };
+        let timed = match subscription.meaning {
+            // The pauses of these two collectors report no pools.
+            Meaning::Pause if matches!(jvm.info.collector, "ZGC" | "Shenandoah") => {
+                entry(&mut jvm.collections, &format!("{} Pauses", jvm.info.collector))
+            }
+            Meaning::Safepoint => Some(&mut jvm.safepoints),
+            Meaning::LockWait => Some(&mut jvm.lock_waits),
+            _ => None,
+        };
+        if let (Some(durations), Some(duration_ns)) = (timed, event.duration_ns) {
+            durations.add(duration_ns);
+        }
+        match subscription.meaning {
+            Meaning::Pool => drop(on_pool(jvm, &mut self.counting_pools, event)),
+            Meaning::ClassLoaded => jvm.tallies.classes_loaded += 1,
+            Meaning::ClassUnloaded => jvm.tallies.classes_unloaded += 1,
+            Meaning::Compile => jvm.tallies.compiles += 1,
+            Meaning::ThreadStart => jvm.tallies.threads_started += 1,
+            _ => {}
+        }
+        if let (Some(kind), Some(values)) =
+            (subscription.described_as, event.values.get(..subscription.fields))
+        {
+            remember(jvm, kind, event, values);
+        }
+        Flow::Continue
+    }
+
+    fn loss(&mut self, loss: &Loss<'_>, _: &mut Vec<u8>) {
+        let mut fleet = self.fleet.lock();
+        fleet.lost += loss.count;
+        if let Some(jvm) = fleet.jvms.get_mut(&loss.pid) {
+            jvm.lost += loss.count;
+        }
+    }
+
+    fn tick(&mut self, now: Time, _: &mut Vec<u8>) -> Flow {
+        let mut fleet = self.fleet.lock();
+        fleet.counted_until = Some(now);
+        let has_expired = |ended: Time| now.unix_ns.saturating_sub(ended.unix_ns) >= self.expire_after_ns;
+        fleet.jvms.retain(|_, jvm| !jvm.ended.is_some_and(has_expired));
+        if fleet.stop { Flow::Stop } else { Flow::Continue }
+    }
+
+    fn jvm_began(&mut self, info: &JvmInfo) {
+        self.fleet.lock().jvms.insert(info.pid, Watched::new(info.clone()));
+    }
+
+    fn jvm_ended(&mut self, now: Time, pid: Pid) {
+        self.counting_pools.retain(|(owner, _), _| *owner != pid);
+        let jvms = &mut self.fleet.lock().jvms;
+        if let Some(jvm) = jvms.get_mut(&pid) {
+            jvm.ended.get_or_insert(now);
+        }
+        let exited = || jvms.iter().filter_map(|(pid, jvm)| Some((jvm.ended?.unix_ns, *pid)));
+        if let Some((_, first)) = exited().min().filter(|_| exited().count() > MAX_EXITED) {
+            jvms.remove(&first);
+        }
+    }
+
+    fn reading(&mut self, reading: Reading) {
+        if let Some(jvm) = self.fleet.lock().jvms.get_mut(&reading.pid) {
+            jvm.reading = Some(reading);
+        }
+    }
+
+    fn wants_threads(&self, pid: Pid) -> bool {
+        self.fleet.lock().opened == Some(pid)
+    }
+}

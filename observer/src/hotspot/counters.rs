@@ -1,0 +1,150 @@
+//! The JVM's `hsperfdata` counters. They are read from its memory, so they need no file in its `/tmp`.
+
+use anyhow::{Context, Result, ensure};
+use rustc_hash::FxHashMap;
+
+use super::Vm;
+use super::memory::{Address, Memory};
+use crate::facts::{CollectorCounters, Counters, Usage};
+
+/// The most that `-XX:PerfDataMemorySize` allows.
+const MAX_BYTES: u64 = 2 << 20;
+const MAGIC: [u8; 4] = [0xca, 0xfe, 0xc0, 0xc0];
+const FIRST_ENTRY_AT: usize = 24;
+/// No collector has more generations, spaces in one, or kinds of pause.
+const MAX_PARTS: usize = 4;
+const MAX_NAME_BYTES: usize = 128;
+
+impl Vm {
+    /// Fails under `-XX:-UsePerfData`.
+    pub fn counters(&self) -> Result<Counters> {
+        let start: Address = self.static_value(&["PerfMemory::_start"])?;
+        let bytes = self.static_value::<u64>(&["PerfMemory::_top"])?.wrapping_sub(start.0);
+        ensure!(!start.is_null() && bytes <= MAX_BYTES, "the JVM keeps no counters");
+        let memory = self.memory.bytes(start, bytes as usize)?;
+        Ok(Table::parse(&memory).context("the JVM's counters are damaged")?.counters())
+    }
+}
+
+/// Each counter's bytes, by name.
+struct Table<'a>(FxHashMap<&'a [u8], &'a [u8]>);
+
+fn offset_at(bytes: &[u8], at: usize) -> Option<usize> {
+    Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?) as usize)
+}
+
+fn until_nul(bytes: &[u8]) -> &[u8] {
+    &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
+}
+
+impl<'a> Table<'a> {
+    /// An entry begins with its length and the offset of its name. That of its value is 16 bytes in.
+    fn parse(memory: &'a [u8]) -> Option<Self> {
+        let mut rest =
+            memory.get(offset_at(memory, FIRST_ENTRY_AT)?..).filter(|_| memory.starts_with(&MAGIC))?;
+        let mut table = FxHashMap::default();
+        // The last may be half written.
+        while let Some((entry, after)) = offset_at(rest, 0).and_then(|length| rest.split_at_checked(length))
+            && let Some(name) = offset_at(entry, 4).and_then(|at| entry.get(at..))
+            && let Some(value) = offset_at(entry, 16).and_then(|at| entry.get(at..))
+        {
+            table.insert(until_nul(name), value);
+            rest = after;
+        }
+        Some(Self(table))
+    }
+
+    fn number(&self, name: &str) -> Option<u64> {
+        i64::from_ne_bytes(*self.0.get(name.as_bytes())?.first_chunk()?).try_into().ok()
+    }
+
+    fn sum<Name: AsRef<str>>(&self, names: impl IntoIterator<Item = Name>) -> Option<u64> {
+        names.into_iter().filter_map(|name| self.number(name.as_ref())).reduce(u64::saturating_add)
+    }
+
+    fn nanoseconds(&self, name: &str) -> Option<u64> {
+        let scaled = u128::from(self.number(name)?) * 1_000_000_000;
+        scaled.checked_div(self.number("sun.os.hrt.frequency")?.into())?.try_into().ok()
+    }
+
+    fn counters(&self) -> Counters {
+        Counters {
+            heap: self.heap(),
+            threads: self.number("java.threads.live"),
+            daemon_threads: self.number("java.threads.daemon"),
+            threads_started: self.number("java.threads.started"),
+            classes_loaded: self.sum(["java.cls.loadedClasses", "java.cls.sharedLoadedClasses"]),
+            classes_unloaded: self.sum(["java.cls.unloadedClasses", "java.cls.sharedUnloadedClasses"]),
+            compiles: self.number("sun.ci.totalCompiles"),
+            compile_ns: self.nanoseconds("java.ci.totalTime"),
+            safepoints: self.number("sun.rt.safepoints"),
+            safepoint_ns: self.nanoseconds("sun.rt.safepointTime"),
+            collectors: (0..MAX_PARTS).filter_map(|index| self.collector(index)).collect(),
+        }
+    }
+
+    /// It has no maximum: under G1 and ZGC each generation claims the whole heap's.
+    fn heap(&self) -> Option<Usage> {
+        let over_spaces = |counter: &str| {
+            self.sum((0..MAX_PARTS * MAX_PARTS).map(|index| {
+                format!("sun.gc.generation.{}.space.{}.{counter}", index / MAX_PARTS, index % MAX_PARTS)
+            }))
+        };
+        Some(Usage { used: over_spaces("used")?, committed: over_spaces("capacity")?, max: None })
+    }
+
+    fn collector(&self, index: usize) -> Option<CollectorCounters> {
+        let named = |counter: &str| format!("sun.gc.collector.{index}.{counter}");
+        let name = until_nul(self.0.get(named("name").as_bytes())?);
+        let last = self.nanoseconds(&named("lastExitTime")).zip(self.nanoseconds(&named("lastEntryTime")));
+        Some(CollectorCounters {
+            name: String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_BYTES)]).into(),
+            pauses: self.number(&named("invocations"))?,
+            total_ns: self.nanoseconds(&named("time"))?,
+            last_ns: last.and_then(|(exit, entry)| exit.checked_sub(entry)).filter(|ns| *ns > 0),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn memory(counters: &[(&str, i64)]) -> Vec<u8> {
+        let mut memory = [&MAGIC[..], &[0; 20], &32u32.to_ne_bytes(), &[0; 4]].concat();
+        for (name, value) in counters {
+            let value_at = 21 + name.len() as u32;
+            memory.extend(bytemuck::bytes_of(&[value_at + 8, 20, 0, 0, value_at]));
+            memory.extend([name.as_bytes(), b"\0", &value.to_ne_bytes()].concat());
+        }
+        memory
+    }
+
+    const SOME: [(&str, i64); 4] = [
+        ("sun.os.hrt.frequency", 1000),
+        ("java.cls.loadedClasses", 30),
+        ("java.cls.sharedLoadedClasses", 400),
+        ("sun.rt.safepointTime", 7),
+    ];
+
+    #[test]
+    fn shared_classes_count_and_ticks_become_nanoseconds() {
+        let expected =
+            Counters { classes_loaded: Some(430), safepoint_ns: Some(7_000_000), ..Counters::default() };
+        assert_eq!(Table::parse(&memory(&SOME)).unwrap().counters(), expected);
+    }
+
+    #[test]
+    fn damage_gives_no_more_counters_and_no_panic() {
+        let mut random = fastrand::Rng::with_seed(5);
+        for _ in 0..2000 {
+            let mut memory = memory(&SOME);
+            let at = random.usize(..memory.len());
+            memory[at] = random.u8(..);
+            memory.truncate(random.usize(at..=memory.len()));
+            if let Some(table) = Table::parse(&memory) {
+                assert!(table.0.len() <= SOME.len() && table.counters().collectors.is_empty());
+            }
+        }
+    }
+}

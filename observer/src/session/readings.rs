@@ -1,0 +1,36 @@
+//! Reads a watched JVM's state, for `top` and `serve`.
+
+use super::clock::monotonic_ns;
+use super::jvm::Jvm;
+use crate::event::Time;
+use crate::facts::{Reading, ThreadReading};
+use crate::target::ticks_to_ns;
+
+impl Jvm {
+    /// `None` for one that is going.
+    pub fn reading(&mut self, time: Time, with_threads: bool) -> Option<Reading> {
+        let (stat, names) = (self.process.proc.stat().ok()?, self.names.as_mut()?);
+        let mut counters = names.vm.counters().ok();
+        if let Some(heap) = counters.as_mut().and_then(|counters| counters.heap.as_mut()) {
+            heap.max = names.flags.size(&names.vm, "MaxHeapSize");
+        }
+        let now_ns = monotonic_ns();
+        let threads = with_threads.then(|| self.process.threads().ok()).flatten().into_iter().flatten();
+        let threads = threads.map(|thread| ThreadReading {
+            name: names.read(thread.inner_tid, now_ns).map_or(thread.name, |name| name.to_string()),
+            tid: thread.tid,
+            state: thread.state,
+            cpu_ns: thread.cpu_ns,
+        });
+        let reading = Reading {
+            time,
+            pid: self.process.pid,
+            cpu_ns: ticks_to_ns(stat.utime + stat.stime),
+            resident_bytes: stat.rss * procfs::page_size(),
+            counters,
+            families: self.shedder.families(),
+            threads: threads.collect(),
+        };
+        (!self.process.is_exiting()).then_some(reading)
+    }
+}

@@ -1,0 +1,68 @@
+//! The processes and threads that `/proc` lists, under the ids that jvmscope's own pid namespace gives them.
+
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result};
+use procfs::process::Status;
+
+use super::Process;
+use crate::event::{Pid, Tid};
+
+const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+
+/// Elsewhere, only the JVMs of jvmscope's namespace and of those inside it can be seen.
+pub fn sees_whole_host() -> bool {
+    std::fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == HOST_PID_NAMESPACE)
+}
+
+/// How far jvmscope's namespace lies inside that of the `/proc` that is mounted.
+fn own_level() -> Result<usize> {
+    let status = procfs::process::Process::myself()?.status()?;
+    Ok(status.nspid.map_or(0, |ids| ids.len().saturating_sub(1)))
+}
+
+fn id_at(status: &Status, level: usize) -> Option<u32> {
+    status.nspid.as_ref().map_or(Some(status.pid), |ids| ids.get(level).copied()).map(|id| id as u32)
+}
+
+/// Those with several threads, as every running JVM has.
+pub fn threaded_processes() -> Result<impl Iterator<Item = Process>> {
+    let level = own_level().context("cannot read /proc/self; mount /proc")?;
+    Ok(procfs::process::all_processes()?.filter_map(move |listed| {
+        let listed = listed.ok()?;
+        let status = listed.status().ok().filter(|status| status.threads > 1)?;
+        // In a namespace beside jvmscope's, the same number means another process.
+        Process::open(Pid(id_at(&status, level)?)).ok().filter(|process| process.proc.pid == listed.pid)
+    }))
+}
+
+pub struct KernelThread {
+    pub tid: Tid,
+    /// In the process's own namespace.
+    pub inner_tid: u32,
+    pub name: String,
+    pub state: char,
+    pub cpu_ns: u64,
+}
+
+pub fn ticks_to_ns(ticks: u64) -> u64 {
+    ticks.saturating_mul(1_000_000_000 / procfs::ticks_per_second())
+}
+
+impl Process {
+    pub fn threads(&self) -> Result<impl Iterator<Item = KernelThread>> {
+        let level = own_level()?;
+        Ok(self.proc.tasks()?.filter_map(move |task| {
+            let task = task.ok()?;
+            let (stat, status) = (task.stat().ok()?, task.status().ok()?);
+            Some(KernelThread {
+                tid: Tid(id_at(&status, level)?),
+                inner_tid: status.nspid.as_ref().and_then(|ids| ids.last().copied()).unwrap_or(status.pid)
+                    as u32,
+                name: stat.comm,
+                state: stat.state,
+                cpu_ns: ticks_to_ns(stat.utime + stat.stime),
+            })
+        }))
+    }
+}
