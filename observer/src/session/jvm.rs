@@ -89,12 +89,7 @@ impl Candidate {
             ..Jvm::new(Arc::new(process), capture.admit(pid)?, Stage::Traced, exports, None)
         };
         jvm.lay_out(capture, probes)?;
-        match purpose {
-            Purpose::Trace => jvm.bundles = sites.attach(capture, &mut jvm.attachment, &library)?,
-            Purpose::Watch => {
-                jvm.shedder = sites.attach_by_family(capture, &mut jvm.attachment, &library, probes)?
-            }
-        }
+        jvm.put_in(&sites, &library, capture, probes, purpose)?;
         sites.check_attached(&jvm.process, &library)?;
         capture.go_live(&jvm.attachment)?;
         jvm.notice_end();
@@ -162,6 +157,7 @@ impl Jvm {
         process: Arc<Process>,
         capture: &mut Capture,
         probes: &[Probe],
+        purpose: Purpose,
     ) -> Result<(Self, Option<anyhow::Error>)> {
         let pid = process.pid;
         let lifeline = Lifeline::to_process(pid)?;
@@ -179,13 +175,27 @@ impl Jvm {
                 (Sites { in_libjvm, ..Sites::default() }, Stage::Skipped, Some(refusal))
             }
         };
-        let mut attachment = capture.admit(pid)?;
-        let bundles = sites.attach(capture, &mut attachment, &library)?;
-        capture.go_live(&attachment)?;
-        Ok((
-            Self { bundles, ..Self::new(process, attachment, stage, Exports::of(&library), Some(lifeline)) },
-            refusal,
-        ))
+        let mut jvm = Self::new(process, capture.admit(pid)?, stage, Exports::of(&library), Some(lifeline));
+        jvm.put_in(&sites, &library, capture, probes, purpose)?;
+        capture.go_live(&jvm.attachment)?;
+        Ok((jvm, refusal))
+    }
+
+    fn put_in(
+        &mut self,
+        sites: &Sites,
+        libjvm: &Library,
+        capture: &mut Capture,
+        probes: &[Probe],
+        purpose: Purpose,
+    ) -> Result<()> {
+        match purpose {
+            Purpose::Trace => self.bundles.extend(sites.attach(capture, &mut self.attachment, libjvm)?),
+            Purpose::Watch => {
+                self.shedder = sites.attach_by_family(capture, &mut self.attachment, libjvm, probes)?
+            }
+        }
+        Ok(())
     }
 
     fn read_tables(&mut self) -> Result<&Names> {

@@ -53,7 +53,7 @@ impl Launched {
         if hold.header.probe == Header::LIBJVM_MAPPED {
             let Ok(process) = Process::open(pid).map(Arc::new) else { return Ok(()) };
             self.launch.adopt(&process);
-            match Jvm::on_mapped(process.clone(), capture, &resolver.probes) {
+            match Jvm::on_mapped(process.clone(), capture, &resolver.probes, resolver.purpose) {
                 Ok((jvm, refusal)) => {
                     refusal.into_iter().for_each(|refusal| self.skip(&process, refusal));
                     resolver.jvms.insert(jvm.attachment.instance, jvm);

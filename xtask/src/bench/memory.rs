@@ -39,7 +39,7 @@ pub fn measure(setup: &Setup) -> Result<Vec<Row>> {
     ])
 }
 
-fn megabytes(pid: u32, field: &str) -> Result<f64> {
+pub fn megabytes(pid: u32, field: &str) -> Result<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
     let value = status.lines().find_map(|line| line.strip_prefix(field)).context("jvmscope ended early")?;
     let kibibytes: f64 = value.trim_end_matches("kB").trim().parse()?;

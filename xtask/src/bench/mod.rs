@@ -4,6 +4,7 @@ mod attach;
 mod bpftrace;
 mod cost;
 mod evaluator;
+mod fleet;
 mod memory;
 mod running;
 mod script;
@@ -38,6 +39,8 @@ enum Part {
     Stack,
     /// Events a second through the script evaluator alone
     Evaluator,
+    /// What `serve` costs a host and its JVMs, and how soon it finds a new one
+    Fleet,
 }
 
 #[derive(Args)]
@@ -97,12 +100,22 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     if options.parts().iter().any(|part| matches!(part, Part::Cost | Part::Script | Part::Stack)) {
         packages::apt_install(sh, &["bpftrace"])?;
     }
+    if options.parts().contains(&Part::Fleet) {
+        packages::apt_install(sh, &[fleet::H2_PACKAGE])?;
+    }
     let paths = [
         ("--binary", workspace::release_binary(sh)?),
         ("--jdk", Jdk::debian_17(sh)?.home),
         ("--classes", workspace::fixture_classes(sh)?),
     ];
-    let mut measure = root::command(sh, "load eBPF programs", env::current_exe()?).arg("measure").quiet();
+    // In a pid namespace of its own, `serve` finds only the benchmark's JVMs.
+    let namespace = root::command(sh, "load eBPF programs", "unshare").args([
+        "--pid",
+        "--fork",
+        "--mount-proc",
+        "--kill-child",
+    ]);
+    let mut measure = namespace.arg(env::current_exe()?).arg("measure").quiet();
     for (option, path) in paths {
         measure = measure.arg(option).arg(path);
     }
@@ -125,6 +138,7 @@ pub fn measure(setup: &Setup) -> Result<()> {
             Part::Sites => sites::measure(setup)?,
             Part::Stack => stack::measure(setup)?,
             Part::Evaluator => evaluator::measure(setup)?,
+            Part::Fleet => fleet::measure(setup)?,
         });
     }
     print!("{}", table::markdown(&rows));
