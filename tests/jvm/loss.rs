@@ -139,7 +139,8 @@ fn assert_the_jvm_survives_kills(wrapper: &str, environment: &[(&str, &str)]) {
 
         wait_until("the JVM ends", || !tracer.group_is_alive() && jvm.pid().is_none());
         if jvm.0.join("pid").exists() {
-            assert!(jvm.0.read("output").starts_with("ELAPSED_NS"), "the JVM died before it finished");
+            let output = jvm.0.read("output");
+            assert!(output.starts_with("ELAPSED_NS"), "the JVM did not finish cleanly: {output:?}");
             survivors += 1;
         }
     }
