@@ -164,6 +164,9 @@ pub trait Sink {
     /// Comes each second for a JVM that is watched rather than traced.
     fn reading(&mut self, _reading: Reading) {}
 
+    /// Comes each second under `--all`: how many running JVMs have been named and skipped.
+    fn untraceable(&mut self, _jvms: usize) {}
+
     /// Whether the JVM's next reading should list its threads.
     fn wants_threads(&self, _pid: Pid) -> bool {
         false

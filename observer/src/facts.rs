@@ -17,8 +17,16 @@ pub struct JvmInfo {
     pub main_class: String,
     pub collector: &'static str,
     pub container: Container,
-    /// Its JDK was built with USDT probes.
+    /// Its JDK was built with USDT probes, and they can be reached.
     pub has_probes: bool,
+}
+
+impl JvmInfo {
+    /// The name that this host has for its user, or else the number.
+    pub fn user(&self) -> String {
+        let user = nix::unistd::User::from_uid(self.uid.into()).ok().flatten();
+        user.map_or_else(|| self.uid.to_string(), |user| user.name)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,6 +34,13 @@ pub struct Container {
     /// 64 hexadecimal digits.
     pub id: Option<String>,
     pub pod_uid: Option<String>,
+}
+
+impl Container {
+    /// As `docker ps` and `crictl ps` begin it.
+    pub fn short_id(&self) -> Option<&str> {
+        self.id.as_ref()?.get(..12)
+    }
 }
 
 /// A JVM's state at one time. Totals count from its start.
@@ -68,7 +83,7 @@ pub struct Usage {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CollectorCounters {
-    /// Not the name of its MXBean.
+    /// That of its MXBean, for a collector that stops the world.
     pub name: String,
     pub pauses: u64,
     pub total_ns: u64,

@@ -6,6 +6,7 @@ mod event;
 mod facts;
 mod fleet;
 mod hotspot;
+mod metrics;
 mod notice;
 mod output;
 mod probe;
@@ -14,6 +15,7 @@ mod session;
 mod stack;
 mod stream;
 mod target;
+mod top;
 
 pub use cli::main;
 #[cfg(feature = "evaluator-bench")]

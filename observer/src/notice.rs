@@ -1,16 +1,56 @@
 //! Messages for the user. They go to standard error, and never fail or control the terminal.
 
+use std::collections::VecDeque;
 use std::fmt::Display;
 use std::io::Write;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::event::escape_controls;
 
+const MAX_HELD_WARNINGS: usize = 100;
+
+/// `Some` while a full-screen view has the terminal.
+static HELD: Mutex<Option<VecDeque<String>>> = Mutex::new(None);
+
+fn held() -> MutexGuard<'static, Option<VecDeque<String>>> {
+    HELD.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 pub fn say(message: impl Display) {
+    if held().is_some() {
+        return;
+    }
     let lines: Vec<_> = message.to_string().lines().map(|line| escape_controls(line).into_owned()).collect();
     // One write keeps the message whole beside a launched command's output.
     let _ = std::io::stderr().write_all(format!("jvmscope: {}\n", lines.join("\n")).as_bytes());
 }
 
 pub fn warn(message: impl Display) {
-    say(format_args!("warning: {message}"));
+    let warning = format!("warning: {message}");
+    if let Some(warnings) = &mut *held() {
+        warnings.drain(..(warnings.len() + 1).saturating_sub(MAX_HELD_WARNINGS));
+        return warnings.push_back(warning);
+    }
+    say(warning);
+}
+
+/// While this lives, the latest warnings wait to be printed, and other messages are dropped.
+pub struct Held(());
+
+impl Held {
+    pub fn new() -> Self {
+        *held() = Some(VecDeque::new());
+        Self(())
+    }
+
+    pub fn latest(&self) -> Option<String> {
+        held().as_ref()?.back().cloned()
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let warnings = held().take();
+        warnings.into_iter().flatten().for_each(say);
+    }
 }

@@ -1,33 +1,14 @@
-//! What tracing needs of the host: privileges and a kernel, checked before anything is loaded.
+//! What tracing needs of the kernel, checked before anything is loaded.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use observer_ebpf::spec::KernelOffsets;
 
 use super::btf::Btf;
 
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
-const CAP_SYS_ADMIN: u32 = 21;
-const CAP_PERFMON: u32 = 38;
-const CAP_BPF: u32 = 39;
-
-pub fn check_privileges() -> Result<()> {
-    let status = procfs::process::Process::myself().and_then(|myself| myself.status());
-    let status = status.context("cannot read /proc/self/status; mount /proc")?;
-    let has = |capability: u32| status.capeff >> capability & 1 == 1;
-    let missing: Vec<_> = [(CAP_BPF, "CAP_BPF"), (CAP_PERFMON, "CAP_PERFMON")]
-        .into_iter()
-        .filter_map(|(capability, name)| (!has(capability) && !has(CAP_SYS_ADMIN)).then_some(name))
-        .collect();
-    match (missing.join(" and ").as_str(), status.euid) {
-        ("", _) => Ok(()),
-        (missing, 0) => {
-            bail!("tracing needs {missing}, which this root lacks; grant it to the container or service")
-        }
-        (missing, _) => bail!("tracing needs root, or {missing}; run it with sudo"),
-    }
-}
 
 pub struct Kernel {
+    pub release: String,
     pub offsets: KernelOffsets,
     pub has_uprobe_multi: bool,
     pub btf: Vec<u8>,
@@ -51,6 +32,7 @@ impl Kernel {
             "Linux {release} is too old: jvmscope needs the sleepable uprobes of Linux 6.1 or later; upgrade the kernel"
         );
         Ok(Self {
+            release: release.into(),
             offsets: offsets(&btf).with_context(unusable)?,
             has_uprobe_multi: btf.has_enumerator("bpf_attach_type", "BPF_TRACE_UPROBE_MULTI"),
             btf: data,

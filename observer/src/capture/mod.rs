@@ -9,6 +9,7 @@ mod links;
 mod mapped;
 mod object;
 mod operand;
+mod privileges;
 mod recipe;
 mod specs;
 mod sys;
@@ -27,11 +28,12 @@ use observer_ebpf::state::{Control, JvmState, MAX_JVMS, MAX_TREE_PROCESSES, METH
 use observer_ebpf::walk::Layout;
 
 use self::arch::Arch;
-pub use self::host::check_privileges;
+pub use self::host::Kernel;
 pub use self::links::Bundle;
 use self::links::Linker;
 pub use self::mapped::{Mapped, Records, Ring};
 use self::object::Object;
+pub use self::privileges::{Capability, Privileges, lockdown};
 pub use self::recipe::Recipe;
 use self::specs::{SpecId, Specs};
 use self::sys::{ProgramKind, Uprobe};
@@ -101,7 +103,7 @@ impl Drop for Attachment {
 impl Capture {
     /// `in_kernel` are the marks that are not in a JVM, each with its recipe.
     pub fn load(settings: &Settings, in_kernel: &[(&Mark, &Recipe)]) -> Result<(Self, Ring, Tree)> {
-        let kernel = host::Kernel::inspect()?;
+        let kernel = Kernel::inspect()?;
         let config = Config {
             kernel: kernel.offsets,
             abi: Arch::HOST.abi(),
@@ -172,6 +174,10 @@ impl Capture {
             Ring::new(object.map("RING")?, settings.ring_bytes)?,
             Tree::new(object.typed_map("TREE")?),
         ))
+    }
+
+    pub fn has_multi_links(&self) -> bool {
+        self.linker.kind == ProgramKind::MultiUprobe
     }
 
     /// Takes a slot for a JVM. Its probes stay silent until [`Capture::go_live`].

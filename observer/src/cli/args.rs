@@ -16,7 +16,7 @@ use crate::capture::Links;
 use crate::stack::Stack;
 use crate::stream::Filter;
 
-const MIN_RING_BYTES: u64 = 256 << 10;
+pub const MIN_RING_BYTES: u64 = 256 << 10;
 const MAX_RING_BYTES: u64 = 1 << 30;
 
 /// Trace what a JVM really does: calls, collections, locks, threads and more
@@ -130,7 +130,7 @@ pub struct Target {
     #[arg(short = 'c', value_name = "CMD", conflicts_with_all = ["pids", "words_to_launch"])]
     pub command_line: Option<String>,
     /// Attach to a running JVM; may be repeated
-    #[arg(short = 'p', short_alias = 'x', value_name = "PID", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
+    #[arg(short = 'p', short_alias = 'x', value_name = "PID", value_parser = pid())]
     pub pids: Vec<u32>,
     /// Every JVM on the host, present and future; the default for a script
     #[arg(long, conflicts_with_all = ["command_line", "pids", "words_to_launch"])]
@@ -191,7 +191,11 @@ pub struct Output {
     pub links: Links,
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn pid() -> clap::builder::RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..=i32::MAX.into())
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text)
         .map_err(|error| format!("{error}; durations read 500us, 10ms, 1.5s or 2m"))
 }

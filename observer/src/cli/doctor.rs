@@ -1,15 +1,186 @@
-//! `jvmscope doctor`.
+//! `jvmscope doctor`: what stands between the user and a trace, each thing with its fix.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
+use serde_json::json;
 
-use super::Job;
+use super::{FAILURE, Job, args, print};
+use crate::capture::{self, Capability, Capture, Kernel, Links, Privileges, Settings};
+use crate::event::{Pid, escape_controls};
 use crate::probe::Catalog;
+use crate::session::{Reach, Survey, Surveyor};
+use crate::target;
 
 #[derive(Args)]
-pub struct DoctorArgs {}
+pub struct DoctorArgs {
+    /// Check this JVM too; may be repeated
+    #[arg(short = 'p', value_name = "PID", value_parser = args::pid())]
+    pids: Vec<u32>,
+    /// One JSON object a line
+    #[arg(long)]
+    json: bool,
+    #[arg(long, env = "JVMSCOPE_LINKS", default_value = "auto", hide = true)]
+    links: Links,
+}
 
-/// An error is a wrong call.
-pub fn understand(_args: DoctorArgs, _catalog: &Catalog) -> Result<Job<'_>> {
-    bail!("not built yet")
+enum Verdict {
+    Fine(String),
+    /// Tracing works, but shows less. It has a finding and a fix.
+    Limited(String, String),
+    Problem(String, String),
+}
+
+use Verdict::{Fine, Limited, Problem};
+
+impl Verdict {
+    /// jvmscope's errors end in their remedy, after a semicolon.
+    fn of(outcome: Result<String>, usual_fix: &str) -> Self {
+        outcome.map_or_else(
+            |error| {
+                let text = format!("{error:#}");
+                let (finding, fix) = text.rsplit_once("; ").unwrap_or((&text, usual_fix));
+                Problem(finding.into(), fix.into())
+            },
+            Fine,
+        )
+    }
+
+    fn parts(&self) -> (&'static str, &str, Option<&str>) {
+        match self {
+            Fine(finding) => ("ok", finding, None),
+            Limited(finding, fix) => ("limited", finding, Some(fix)),
+            Problem(finding, fix) => ("problem", finding, Some(fix)),
+        }
+    }
+}
+
+type Checks = Vec<(String, Verdict)>;
+
+pub fn job(args: DoctorArgs, catalog: &Catalog) -> Job<'_> {
+    Job::run(move || {
+        let (checks, mut capture) = check_host(args.links)?;
+        let (mut sections, surveyor) = (vec![(None, checks)], Surveyor::new(catalog)?);
+        sections.extend(args.pids.iter().map(|pid| (Some(*pid), check_jvm(Pid(*pid), &surveyor, capture.as_mut()))));
+        let render = if args.json { json_lines } else { text };
+        print(&sections.iter().map(|(pid, checks)| render(*pid, checks)).collect::<String>())?;
+        let mut verdicts = sections.iter().flat_map(|(_, checks)| checks);
+        Ok(if verdicts.any(|(_, verdict)| matches!(verdict, Problem(..))) { FAILURE } else { 0 })
+    })
+}
+
+fn check_host(links: Links) -> Result<(Checks, Option<Capture>)> {
+    let privileges = Privileges::own()?;
+    let mut checks: Checks = Vec::new();
+    let mut check = |name: &str, verdict| checks.push((name.into(), verdict));
+    let kernel = Kernel::inspect().map(|kernel| format!("Linux {}, with BTF", kernel.release));
+    let mode = capture::lockdown().map(|mode| mode.unwrap_or("none that the kernel reports".into()));
+    let allowed = privileges.check().map(|()| "may load eBPF programs".into());
+    let can_load = kernel.is_ok() && mode.is_ok() && allowed.is_ok();
+    check("kernel", Verdict::of(kernel, "mount /sys, or boot a distribution's kernel, which has BTF"));
+    check("lockdown", Verdict::of(mode, ""));
+    check("privileges", Verdict::of(allowed, ""));
+    let reading: [&[Capability]; 3] = [
+        &[Capability::SYS_PTRACE],
+        &[Capability::DAC_READ_SEARCH, Capability::DAC_OVERRIDE],
+        &[Capability::CHECKPOINT_RESTORE, Capability::SYS_ADMIN],
+    ];
+    check("access", match privileges.missing(&reading) {
+        None => Fine("may read every JVM".into()),
+        Some(missing) => Limited(
+            "cannot read every JVM: other users', or one whose libjvm has been replaced".into(),
+            format!("run it as root, with {missing}"),
+        ),
+    });
+    check("pids", match target::sees_whole_host() {
+        true => Fine("sees every process on the host".into()),
+        false => Limited(
+            "sees only the processes of this pid namespace".into(),
+            "share the host's: --pid=host for Docker, hostPID: true for Kubernetes".into(),
+        ),
+    });
+    if !can_load {
+        return Ok((checks, None));
+    }
+    let settings = Settings {
+        ring_bytes: args::MIN_RING_BYTES as u32,
+        links,
+        launches: false,
+        discovers: false,
+        filters_methods: false,
+        walks_stacks: true,
+    };
+    let (verdict, capture) = match Capture::load(&settings, &[]) {
+        Ok((capture, ..)) if capture.has_multi_links() => {
+            (Fine("the programs load, with uprobe_multi links".into()), Some(capture))
+        }
+        Ok((capture, ..)) => {
+            let finding = "the programs load, with perf links, which are slow to remove and may need CAP_SYS_ADMIN";
+            (Limited(finding.into(), "upgrade to Linux 6.10 or later".into()), Some(capture))
+        }
+        Err(error) => (Verdict::of(Err(error), "allow bpf() in any seccomp, AppArmor or SELinux policy"), None),
+    };
+    check("ebpf", verdict);
+    Ok((checks, capture))
+}
+
+fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Checks {
+    let Survey { info, groups, is_stripped, stacks, counters } = match surveyor.one(pid) {
+        Ok(survey) => survey,
+        Err(error) => return vec![("jvm".into(), Verdict::of(Err(error), "use a HotSpot JDK from 8 to 25"))],
+    };
+    let mut checks: Checks = Vec::new();
+    let mut check = |name: &str, verdict| checks.push((name.into(), verdict));
+    let (version, java) = (info.version.as_deref().unwrap_or("?"), info.executable.display());
+    check("jvm", Fine(format!("{} on JDK {version} with {} ({java})", info.main_class, info.collector)));
+    check("counters", match counters {
+        Ok(()) => Fine("top and serve can read its heap, threads and totals".into()),
+        Err(error) => Limited(format!("{error:#}"), "restart it without -XX:-UsePerfData".into()),
+    });
+    let good_builds = "run it on Eclipse Temurin, or the OpenJDK of Debian, Ubuntu or Red Hat";
+    if !info.has_probes {
+        check("probes", Problem("its JDK was built without USDT probes".into(), good_builds.into()));
+        return checks;
+    }
+    let whole = groups.iter().filter(|group| group.reach == Reach::Whole).map(|group| group.name.as_str());
+    check("probes", Fine(format!("all events of {}", Vec::from_iter(whole).join(", "))));
+    for group in groups {
+        let extent = if group.reach == Reach::Part { "only some" } else { "no" };
+        if let Some(flag) = group.missing_flag {
+            let finding = format!("{extent} {} events: it runs without -XX:+{flag}", group.name);
+            check(&group.name, Limited(finding, format!("restart it with -XX:+{flag}, or launch it with jvmscope -c")));
+        } else if let Some(fault) = group.fault {
+            check(&group.name, Limited(fault, good_builds.into()));
+        }
+    }
+    if is_stripped {
+        let finding = "its libjvm is stripped, so collections have no causes, and flagless locks and allocations are off";
+        check("symbols", Limited(finding.into(), good_builds.into()));
+    }
+    check("stacks", match stacks {
+        Ok(()) => Fine("Java stacks can be walked".into()),
+        Err(error) => Limited(format!("{error:#}"), "use JDK 8, 11, 17, 21 or 25".into()),
+    });
+    check("attach", match capture.map(|capture| surveyor.try_probe(pid, capture)) {
+        Some(tried) => Verdict::of(tried.map(|()| "a probe went in, and came out".into()), "grant CAP_SYS_ADMIN"),
+        None => Limited("not tried".into(), "mend the host's problems first".into()),
+    });
+    checks
+}
+
+fn text(pid: Option<u32>, checks: &Checks) -> String {
+    let mut lines = pid.map_or("host\n".into(), |pid| format!("pid {pid}\n"));
+    for (name, verdict) in checks {
+        let (status, finding, fix) = verdict.parts();
+        lines += &format!("  {status:7}  {name:10}  {}\n", escape_controls(finding));
+        lines.extend(fix.map(|fix| format!("  {:7}  {:10}  fix: {}\n", "", "", escape_controls(fix))));
+    }
+    lines
+}
+
+fn json_lines(pid: Option<u32>, checks: &Checks) -> String {
+    let line = |(name, verdict): &(String, Verdict)| {
+        let (status, finding, fix) = verdict.parts();
+        format!("{}\n", json!({"pid": pid, "check": name, "status": status, "finding": finding, "fix": fix}))
+    };
+    checks.iter().map(line).collect()
 }

@@ -23,24 +23,35 @@ use self::scripting::Source;
 use crate::event::{Pid, Sink};
 use crate::output::{JsonSink, TextSink, Writer};
 use crate::probe::{Alias, Catalog, Demand, Plan};
-use crate::session::{self, Purpose, Request, Target};
+use crate::session::{self, Outcome, Purpose, Request, Target};
 use crate::stack::Stack;
 use crate::{notice, script};
 
 const DEFAULT_GROUPS: [&str; 4] = ["method", "gc", "monitor", "thread"];
 const FAILURE: u8 = 1;
 const WRONG_CALL: u8 = 2;
+
 /// Runs the `jvmscope` command with this process's arguments.
 pub fn main() -> ExitCode {
     let catalog = script::catalog();
     let status = match understand(&catalog) {
         Err(error) => fail(&error, WRONG_CALL),
-        Ok(Job::Print(text)) => Writer::open(None, false)
-            .and_then(|mut writer| writer.write_all(text.as_bytes()))
-            .map_or_else(|error| fail(&error, FAILURE), |()| 0),
+        Ok(Job::Print(text)) => print(&text).map_or_else(|error| fail(&error, FAILURE), |()| 0),
         Ok(Job::Run(run)) => run().unwrap_or_else(|error| fail(&error, FAILURE)),
     };
     ExitCode::from(status)
+}
+
+fn print(text: &str) -> Result<()> {
+    Writer::open(None, false)?.write_all(text.as_bytes())
+}
+
+/// Says how a run came out, and gives its exit status. `filtered` says that the selection has patterns.
+fn conclude(outcome: Outcome, filtered: bool) -> u8 {
+    let failed = outcome.status.is_err();
+    let status = outcome.status.unwrap_or_else(|error| fail(&error, FAILURE));
+    outcome.summary.print(filtered, failed);
+    status
 }
 
 fn fail(error: &anyhow::Error, status: u8) -> u8 {
@@ -85,8 +96,8 @@ fn understand(catalog: &Catalog) -> Result<Job<'_>> {
                 tool => plan_run(catalog, tool, *run),
             };
         }
-        (Some(Command::Ps(args)), ..) => return ps::understand(args, catalog),
-        (Some(Command::Doctor(args)), ..) => return doctor::understand(args, catalog),
+        (Some(Command::Ps(args)), ..) => return Ok(ps::job(args, catalog)),
+        (Some(Command::Doctor(args)), ..) => return Ok(doctor::job(args, catalog)),
         (Some(Command::Top(args)), ..) => return top::understand(*args, catalog),
         (Some(Command::Serve(args)), ..) => return serve::understand(*args, catalog),
         (Some(Command::List { pattern }), ..) => Some((pattern.unwrap_or("**".into()), Detail::Descriptions)),
@@ -224,10 +235,6 @@ impl Trace<'_> {
             Consumer::Stream(aliases) => Box::new(TextSink::new(&aliases, writer.wants_colour())),
         };
         let filtered = request.filter.has_patterns();
-        let outcome = session::run(request, catalog, sink, writer)?;
-        let failed = outcome.status.is_err();
-        let status = outcome.status.unwrap_or_else(|error| fail(&error, FAILURE));
-        outcome.summary.print(filtered, failed);
-        Ok(status)
+        Ok(conclude(session::run(request, catalog, sink, writer)?, filtered))
     }
 }

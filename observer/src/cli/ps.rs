@@ -1,15 +1,104 @@
-//! `jvmscope ps`.
+//! `jvmscope ps`: the host's JVMs, and which events each can give.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
+use serde_json::{Map, Value, json};
 
-use super::Job;
+use super::{Job, args, print};
+use crate::event::Pid;
+use crate::notice;
+use crate::output::table;
 use crate::probe::Catalog;
+use crate::session::{Reach, Survey, Surveyor};
+use crate::target;
+
+const TITLES: [&str; 7] = ["PID", "USER", "JDK", "GC", "CONTAINER", "MAIN CLASS", "EVENTS"];
 
 #[derive(Args)]
-pub struct PsArgs {}
+pub struct PsArgs {
+    /// Only this JVM; may be repeated
+    #[arg(short = 'p', value_name = "PID", value_parser = args::pid())]
+    pids: Vec<u32>,
+    /// One JSON object a line
+    #[arg(long)]
+    json: bool,
+}
 
-/// An error is a wrong call.
-pub fn understand(_args: PsArgs, _catalog: &Catalog) -> Result<Job<'_>> {
-    bail!("not built yet")
+pub fn job(args: PsArgs, catalog: &Catalog) -> Job<'_> {
+    Job::run(move || {
+        let surveyor = Surveyor::new(catalog)?;
+        let mut jvms = match &args.pids[..] {
+            [] => surveyor.all()?,
+            pids => pids.iter().map(|pid| Ok((Pid(*pid), Ok(surveyor.one(Pid(*pid))?)))).collect::<Result<_>>()?,
+        };
+        jvms.sort_by_key(|(pid, _)| *pid);
+        jvms.dedup_by_key(|(pid, _)| *pid);
+        print(&match args.json {
+            true => jvms.iter().map(|(pid, survey)| format!("{}\n", object(*pid, survey))).collect(),
+            false => table(&TITLES, jvms.iter().map(|(pid, survey)| row(*pid, survey))),
+        })?;
+        for (pid, survey) in &jvms {
+            if let Err(error) = survey {
+                notice::warn(format_args!("pid {pid} seems to be a JVM, but cannot be read: {error:#}"));
+            }
+        }
+        if jvms.is_empty() {
+            notice::say(format_args!("no JVM is running {}", target::visible_place()));
+        }
+        Ok(0)
+    })
+}
+
+fn row(pid: Pid, survey: &Result<Survey>) -> Vec<String> {
+    let Ok(survey @ Survey { info, .. }) = survey else {
+        return [pid.to_string()].into_iter().chain(TITLES[1..].iter().map(|_| "?".into())).collect();
+    };
+    vec![
+        pid.to_string(),
+        info.user(),
+        info.version.as_deref().unwrap_or("?").into(),
+        info.collector.into(),
+        info.container.short_id().unwrap_or("-").into(),
+        info.main_class.clone(),
+        events(survey),
+    ]
+}
+
+fn events(survey: &Survey) -> String {
+    let named = |reach: Reach| {
+        let groups = survey.groups.iter().filter(|group| group.reach == reach);
+        Vec::from_iter(groups.map(|group| group.name.as_str())).join(",")
+    };
+    match (named(Reach::Nothing).as_str(), named(Reach::Part).as_str()) {
+        _ if !survey.info.has_probes => "none: its JDK has no USDT probes".into(),
+        ("", "") => "all".into(),
+        ("", part) => format!("all; in part: {part}"),
+        (nothing, "") => format!("all but {nothing}"),
+        (nothing, part) => format!("all but {nothing}; in part: {part}"),
+    }
+}
+
+fn object(pid: Pid, survey: &Result<Survey>) -> Value {
+    let Survey { info, groups, .. } = match survey {
+        Ok(survey) => survey,
+        Err(error) => return json!({"pid": pid.0, "error": format!("{error:#}")}),
+    };
+    let word = |reach| match reach {
+        Reach::Whole => "all",
+        Reach::Part => "part",
+        Reach::Nothing => "none",
+    };
+    json!({
+        "pid": pid.0,
+        "uid": info.uid,
+        "user": info.user(),
+        "jdk": info.version,
+        "java": info.executable.to_string_lossy(),
+        "main_class": info.main_class,
+        "collector": info.collector,
+        "container_id": info.container.id,
+        "pod_uid": info.container.pod_uid,
+        "usdt": info.has_probes,
+        "events": Map::from_iter(groups.iter().map(|group| (group.name.clone(), word(group.reach).into()))),
+    })
 }

@@ -1,15 +1,66 @@
-//! `jvmscope serve`.
+//! `jvmscope serve`: the node daemon.
 
-use anyhow::{Result, bail};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use super::Job;
+use super::watch::{Watch, WatchArgs};
+use super::{Job, args, conclude};
+use crate::metrics::Server;
 use crate::probe::Catalog;
+use crate::{fleet, notice};
 
 #[derive(Args)]
-pub struct ServeArgs {}
+pub struct ServeArgs {
+    /// HOST:PORT; a bare PORT is on loopback, and :PORT on every IPv4 address
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9464")]
+    listen: String,
+    /// How long a JVM's totals outlast it
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = args::duration)]
+    expire_after: Duration,
+    #[command(flatten)]
+    watch: WatchArgs,
+}
 
 /// An error is a wrong call.
-pub fn understand(_args: ServeArgs, _catalog: &Catalog) -> Result<Job<'_>> {
-    bail!("not built yet")
+pub fn understand(args: ServeArgs, catalog: &Catalog) -> Result<Job<'_>> {
+    let output = &args.watch.output;
+    ensure!(!output.json && output.file().is_none(), "serve writes only to its scrapers; leave out --json and -o");
+    let addresses = addresses(&args.listen)?;
+    let options = fleet::Options { describes_events: false, expire_after: args.expire_after };
+    let mut watch = Watch::plan(args.watch, options, catalog)?;
+    Ok(Job::run(move || {
+        let server = Server::bind(&addresses)?;
+        let mut address = Some(server.address()?);
+        server.start(watch.fleet.clone())?;
+        // Said at the first tick, from which on a scrape succeeds.
+        watch.watcher.reporter = Some(Box::new(move |_, _, _| {
+            address.take().inspect(|address| notice::say(format_args!("serving http://{address}/metrics")));
+        }));
+        Ok(conclude(watch.run(catalog)?, false))
+    }))
+}
+
+fn addresses(text: &str) -> Result<Vec<SocketAddr>> {
+    let whole = match text.rsplit_once(':') {
+        None => format!("127.0.0.1:{text}"),
+        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some(_) => text.into(),
+    };
+    let found = whole.to_socket_addrs();
+    Ok(found.with_context(|| format!("--listen takes an address such as 127.0.0.1:9464, and not `{text}`"))?.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_an_address_that_says_so_leaves_loopback() {
+        let first = |text| super::addresses(text).map(|addresses| addresses[0].to_string()).ok();
+        assert_eq!(first("9000").unwrap(), "127.0.0.1:9000");
+        assert_eq!(first(":9000").unwrap(), "0.0.0.0:9000");
+        assert_eq!(first("[::1]:9000").unwrap(), "[::1]:9000");
+        assert_eq!([first("127.0.0.1"), first("70000"), first("")], [None, None, None]);
+    }
 }

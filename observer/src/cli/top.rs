@@ -1,15 +1,46 @@
-//! `jvmscope top`.
+//! `jvmscope top`: a row for each JVM, live.
 
-use anyhow::{Result, bail};
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use anyhow::Result;
 use clap::Args;
+use clap::builder::PossibleValuesParser;
 
-use super::Job;
+use super::watch::{Watch, WatchArgs};
+use super::{Job, args, conclude};
+use crate::fleet;
 use crate::probe::Catalog;
+use crate::top::{self, Order, Screen};
+
+/// So that the last events of a JVM that is open can still be read.
+const KEEP_EXITED: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
-pub struct TopArgs {}
+pub struct TopArgs {
+    /// The column to sort by
+    #[arg(long, value_name = "COLUMN", default_value = "cpu_percent", value_parser = PossibleValuesParser::new(top::column_keys()))]
+    sort: String,
+    /// Between snapshots, which a pipe, -o and --json get in place of the live view
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = args::duration)]
+    interval: Duration,
+    #[command(flatten)]
+    watch: WatchArgs,
+}
 
 /// An error is a wrong call.
-pub fn understand(_args: TopArgs, _catalog: &Catalog) -> Result<Job<'_>> {
-    bail!("not built yet")
+pub fn understand(args: TopArgs, catalog: &Catalog) -> Result<Job<'_>> {
+    let (output, order) = (&args.watch.output, Order::by(&args.sort));
+    let can_draw = std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+    let is_live = can_draw && !output.json && output.file().is_none();
+    let options = fleet::Options { describes_events: is_live, expire_after: KEEP_EXITED };
+    let mut watch = Watch::plan(args.watch, options, catalog)?;
+    watch.watcher.reporter = (!is_live).then(|| top::snapshots(order, args.interval, watch.output.json));
+    Ok(Job::run(move || {
+        let screen = is_live.then(|| Screen::open(watch.fleet.clone(), order)).transpose()?;
+        let outcome = watch.run(catalog);
+        let closed = screen.map_or(Ok(()), Screen::close);
+        let status = conclude(outcome?, false);
+        closed.map(|()| status)
+    }))
 }

@@ -6,7 +6,8 @@ use clap::Args;
 use super::{args, choose_target};
 use crate::fleet::{self, Shared, Watcher};
 use crate::probe::{Catalog, Plan};
-use crate::session::{Purpose, Request, Target};
+use crate::output::Writer;
+use crate::session::{self, Outcome, Purpose, Request, Target};
 
 #[derive(Args)]
 pub struct WatchArgs {
@@ -47,5 +48,10 @@ impl Watch {
             links: output.links,
         };
         Ok(Self { request, watcher, fleet, output })
+    }
+
+    pub fn run(self, catalog: &Catalog) -> Result<Outcome> {
+        let writer = Writer::open(self.output.file(), matches!(self.request.target, Target::Launch { .. }))?;
+        session::run(self.request, catalog, Box::new(self.watcher), writer)
     }
 }

@@ -3,13 +3,15 @@
 //! The session's thread writes them. A reader copies what it needs under the lock, and works on the copy.
 
 mod durations;
+mod rates;
 mod watcher;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use self::durations::Durations;
-pub use self::watcher::{Options, Watcher};
+use self::rates::Rates;
+pub use self::watcher::{Options, Reporter, Watcher};
 use crate::event::{Pid, Time};
 use crate::facts::{Counters, Family, JvmInfo, Reading, Usage};
 
@@ -32,6 +34,8 @@ pub struct Fleet {
     /// Over all JVMs, gone ones too.
     pub events: u64,
     pub lost: u64,
+    /// Running JVMs that could not be attached to.
+    pub untraceable: usize,
     /// Set by a reader: the JVM whose readings should list its threads.
     pub opened: Option<Pid>,
     /// Set by a reader: the run should end.
@@ -44,6 +48,9 @@ pub struct Watched {
     pub info: JvmInfo,
     pub ended: Option<Time>,
     pub reading: Option<Reading>,
+    pub rates: Rates,
+    /// Of the pauses that its counters have shown, which are only each collector's last at each reading.
+    pub longest_pause_read_ns: Option<u64>,
     /// By the name of the collector's MXBean. A concurrent collector's cycles are among them.
     pub collections: BTreeMap<String, Durations>,
     /// Each memory pool, as the last collection left it.
@@ -85,6 +92,8 @@ impl Watched {
             info,
             ended: None,
             reading: None,
+            rates: Rates::default(),
+            longest_pause_read_ns: None,
             collections,
             pools,
             safepoints,
@@ -102,6 +111,11 @@ impl Watched {
     /// Whether the family's events are counted. If not, its figures are unknown, and not zero.
     pub fn has(&self, family: Family) -> bool {
         self.reading.iter().flat_map(|reading| &reading.families).any(|(known, _)| *known == family)
+    }
+
+    pub fn shed_families(&self) -> impl Iterator<Item = Family> {
+        let families = self.reading.iter().flat_map(|reading| &reading.families);
+        families.filter(|(_, shedding)| shedding.times > 0).map(|(family, _)| *family)
     }
 
     pub fn classes_loaded(&self) -> Option<u64> {
@@ -127,5 +141,32 @@ impl Watched {
 
     fn total(&self, counter: fn(&Counters) -> Option<u64>, family: Family, tally: u64) -> Option<u64> {
         self.counters().and_then(counter).or(self.has(family).then_some(tally))
+    }
+}
+
+#[cfg(test)]
+impl Watched {
+    /// With probes of every family, and no counters.
+    pub fn example(pid: u32, main_class: &str) -> Self {
+        let info = JvmInfo {
+            pid: Pid(pid),
+            uid: 0,
+            version: Some("17.0.1".into()),
+            executable: "/jdk/bin/java".into(),
+            main_class: main_class.into(),
+            collector: "G1",
+            container: Default::default(),
+            has_probes: true,
+        };
+        let reading = Reading {
+            time: Time::default(),
+            pid: Pid(pid),
+            cpu_ns: 0,
+            resident_bytes: 0,
+            counters: None,
+            families: Family::ALL.map(|family| (family, Default::default())).into(),
+            threads: Vec::new(),
+        };
+        Self { reading: Some(reading), ..Self::new(info) }
     }
 }

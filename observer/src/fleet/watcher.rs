@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{Recent, Shared, Watched};
+use super::{Fleet, Rates, Recent, Shared, Watched};
 use crate::event::{Event, Flow, Loss, Pid, Sink, Time, UNREADABLE, Value};
 use crate::facts::{JvmInfo, Reading, Usage};
 use crate::probe::{Catalog, Demand, Plan};
@@ -63,7 +63,11 @@ struct Subscription {
     fields: usize,
 }
 
+/// Is shown the fleet at each tick, and may append output.
+pub type Reporter = Box<dyn FnMut(&Fleet, Time, &mut Vec<u8>)>;
+
 pub struct Watcher {
+    pub reporter: Option<Reporter>,
     fleet: Shared,
     /// By probe.
     subscriptions: Vec<Subscription>,
@@ -91,7 +95,7 @@ impl Watcher {
             subscriptions.push(Subscription { meaning, described_as, fields: fields.len() });
         }
         let expire_after_ns = options.expire_after.as_nanos().try_into().unwrap_or(u64::MAX);
-        Ok(Self { fleet, subscriptions, expire_after_ns, counting_pools: BTreeMap::new() })
+        Ok(Self { reporter: None, fleet, subscriptions, expire_after_ns, counting_pools: BTreeMap::new() })
     }
 }
 
@@ -186,11 +190,12 @@ impl Sink for Watcher {
         }
     }
 
-    fn tick(&mut self, now: Time, _: &mut Vec<u8>) -> Flow {
+    fn tick(&mut self, now: Time, out: &mut Vec<u8>) -> Flow {
         let mut fleet = self.fleet.lock();
         fleet.counted_until = Some(now);
         let has_expired = |ended: Time| now.unix_ns.saturating_sub(ended.unix_ns) >= self.expire_after_ns;
         fleet.jvms.retain(|_, jvm| !jvm.ended.is_some_and(has_expired));
+        self.reporter.iter_mut().for_each(|report| report(&fleet, now, out));
         if fleet.stop { Flow::Stop } else { Flow::Continue }
     }
 
@@ -212,8 +217,18 @@ impl Sink for Watcher {
 
     fn reading(&mut self, reading: Reading) {
         if let Some(jvm) = self.fleet.lock().jvms.get_mut(&reading.pid) {
+            let collectors = reading.counters.iter().flat_map(|counters| &counters.collectors);
+            jvm.longest_pause_read_ns =
+                collectors.filter_map(|collector| collector.last_ns).chain(jvm.longest_pause_read_ns).max();
             jvm.reading = Some(reading);
+            if let Some(rates) = Rates::following(jvm) {
+                jvm.rates = rates;
+            }
         }
+    }
+
+    fn untraceable(&mut self, jvms: usize) {
+        self.fleet.lock().untraceable = jvms;
     }
 
     fn wants_threads(&self, pid: Pid) -> bool {

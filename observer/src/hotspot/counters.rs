@@ -98,11 +98,25 @@ impl<'a> Table<'a> {
         let name = until_nul(self.0.get(named("name").as_bytes())?);
         let last = self.nanoseconds(&named("lastExitTime")).zip(self.nanoseconds(&named("lastEntryTime")));
         Some(CollectorCounters {
-            name: String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_BYTES)]).into(),
+            name: bean_name(&String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_BYTES)])).into(),
             pauses: self.number(&named("invocations"))?,
             total_ns: self.nanoseconds(&named("time"))?,
             last_ns: last.and_then(|(exit, entry)| exit.checked_sub(entry)).filter(|ns| *ns > 0),
         })
+    }
+}
+
+/// The counters were renamed in JDK 13, and never had the MXBeans' names.
+fn bean_name(counter: &str) -> &str {
+    match counter {
+        "Serial young collection pauses" => "Copy",
+        "MSC" | "Serial full collection pauses" => "MarkSweepCompact",
+        "PSScavenge" | "Parallel young collection pauses" => "PS Scavenge",
+        "PSMarkSweep" | "PSParallelCompact" | "Parallel full collection pauses" => "PS MarkSweep",
+        "G1 incremental collections" | "G1 young collection pauses" => "G1 Young Generation",
+        "G1 stop-the-world full collections" | "G1 full collection pauses" => "G1 Old Generation",
+        "G1 stop-the-world phases" | "G1 concurrent cycle pauses" => "G1 Concurrent GC",
+        other => other,
     }
 }
 

@@ -2,10 +2,12 @@
 
 mod json;
 mod stack;
+mod table;
 mod text;
 mod writer;
 
 pub use json::JsonSink;
+pub use table::table;
 pub use text::TextSink;
 pub use writer::Writer;
 

@@ -1,19 +1,16 @@
 //! What one JVM can show of what was asked for. Whatever it cannot is refused or said.
 
-use anyhow::{Result, bail, ensure};
-use observer_ebpf::spec::Spec;
+use anyhow::{Result, bail};
 
 use super::collections::Clue;
 use super::hooks::Hook;
 use super::probes::{Probe, Source};
-use super::shedding::{self, Shedder};
-use crate::capture::{Attachment, Bundle, Capture};
+use super::sites::Sites;
 use crate::event::Pid;
-use crate::facts::Family;
 use crate::hotspot::{Flags, Substitute, Vm};
 use crate::notice;
-use crate::probe::{Demand, Mark, MarkKind};
-use crate::target::{Library, Process, Site};
+use crate::probe::Demand;
+use crate::target::{Library, Process};
 
 pub fn no_probes(pid: Pid, library: &Library) -> anyhow::Error {
     anyhow::anyhow!(
@@ -23,110 +20,11 @@ pub fn no_probes(pid: Pid, library: &Library) -> anyhow::Error {
     )
 }
 
-enum Obstacle {
+pub enum Obstacle {
     FlagOff(String),
     /// The mark came with this later JDK.
     TooOld(u32),
     Unusable(String),
-}
-
-#[derive(Default)]
-pub struct Sites {
-    pub in_libjvm: Vec<(Site, Spec)>,
-    pub elsewhere: Vec<OtherLibrary>,
-    /// Monitor events come from the VM's functions.
-    pub substitutes_monitors: bool,
-}
-
-pub struct OtherLibrary {
-    /// As the script gave it.
-    name: String,
-    library: Library,
-    sites: Vec<(Site, Spec)>,
-}
-
-impl Sites {
-    /// For a trace, whose probes stay in to its end.
-    pub fn attach(
-        &self,
-        capture: &mut Capture,
-        attachment: &mut Attachment,
-        libjvm: &Library,
-    ) -> Result<Vec<Bundle>> {
-        let others = self.elsewhere.iter().map(|other| (&other.library, &other.sites));
-        let libraries = others.chain([(libjvm, &self.in_libjvm)]).filter(|(_, sites)| !sites.is_empty());
-        libraries
-            .map(|(library, sites)| capture.attach(attachment, library, &Vec::from_iter(sites)))
-            .collect()
-    }
-
-    /// For a watch, which may shed any family.
-    pub fn attach_by_family(
-        &self,
-        capture: &mut Capture,
-        attachment: &mut Attachment,
-        libjvm: &Library,
-        probes: &[Probe],
-    ) -> Result<Shedder> {
-        let mut bundles = Vec::new();
-        for family in Family::ALL {
-            let belongs =
-                |(_, spec): &&(Site, Spec)| shedding::family_of(&probes[usize::from(spec.probe)]) == family;
-            let sites: Vec<_> = self.in_libjvm.iter().filter(belongs).collect();
-            if !sites.is_empty() {
-                bundles.push((family, capture.attach(attachment, libjvm, &sites)?));
-            }
-        }
-        Ok(Shedder::new(bundles))
-    }
-
-    /// Uprobes belong to an inode, and overlayfs gives a file another when it is first changed, even by `touch`.
-    pub fn check_attached(&self, process: &Process, libjvm: &Library) -> Result<()> {
-        let missed = self
-            .in_libjvm
-            .first()
-            .is_some_and(|(site, _)| matches!(libjvm.is_probed(site, process), Ok(false)));
-        ensure!(
-            !missed,
-            "probes do not reach pid {}: {} was changed on its overlay file system after the JVM had loaded it; restart the JVM",
-            process.pid,
-            libjvm.path.display()
-        );
-        Ok(())
-    }
-
-    pub fn add_substitute(
-        &mut self,
-        probe: &Probe,
-        substitute: Substitute,
-        libjvm: &Library,
-        (vm, flags): (&Vm, &Flags),
-    ) -> Result<()> {
-        self.in_libjvm.extend(probe.specs_at(libjvm, substitute.sites(libjvm, vm, flags)?)?);
-        self.substitutes_monitors |= substitute != Substitute::AllocationSample;
-        Ok(())
-    }
-
-    /// Adds every site of `probe`, or says why none can be.
-    fn add(&mut self, probe: &Probe, process: &Process, libjvm: &Library) -> Result<()> {
-        let (library, sites) = match &probe.source {
-            Source::Mark(Mark { library: Some(name), .. }) => {
-                let known = self.elsewhere.iter().position(|other| other.name == *name);
-                let position = known.unwrap_or(self.elsewhere.len());
-                if known.is_none() {
-                    let library = Library::named(process, name)?;
-                    self.elsewhere.push(OtherLibrary { name: name.clone(), library, sites: Vec::new() });
-                }
-                let other = &mut self.elsewhere[position];
-                (&other.library, &mut other.sites)
-            }
-            _ => (libjvm, &mut self.in_libjvm),
-        };
-        let specs = probe.specs(library)?;
-        ensure!(!specs.is_empty(), missing(probe, library));
-        sites.extend(specs);
-        Ok(())
-    }
 }
 
 /// Whether samples are wanted, and every allocation will not be traced instead.
@@ -137,17 +35,27 @@ pub fn samples_allocations(probes: &[Probe], flag_is_on: impl Fn(&str) -> bool) 
     probes.iter().find(|probe| !exact && probe.substitute() == Some(Substitute::AllocationSample))
 }
 
-/// The sites to attach. A launched JVM has no `running` VM yet, and will get every flag that it needs.
-pub fn choose_sites(
+/// Which of the probes that were asked for can fire in one JVM.
+pub struct Assessment<'a> {
+    pub sites: Sites,
+    pub usable: Vec<&'a Probe>,
+    pub blocked: Vec<(&'a Probe, Obstacle)>,
+    pub samples: bool,
+    /// Its libjvm lacks the symbols that give collections their causes.
+    pub is_stripped: bool,
+}
+
+/// A launched JVM has no `running` VM yet, and will get every flag that it needs.
+pub fn assess<'a>(
     process: &Process,
-    probes: &[Probe],
+    probes: &'a [Probe],
     library: &Library,
     running: Option<(&Vm, &Flags)>,
-) -> Result<Sites> {
+) -> Result<Assessment<'a>> {
     let (pid, mut sites) = (process.pid, Sites::default());
     let flag_is_on = |flag: &str| running.is_none_or(|(vm, flags)| flags.is_on(vm, flag));
     let samples = samples_allocations(probes, flag_is_on).is_some();
-    let (mut usable, mut blocked) = (Vec::new(), Vec::new());
+    let (mut usable, mut blocked, mut is_stripped) = (Vec::new(), Vec::new(), false);
     for probe in probes {
         let flag_off = probe.flag.clone().filter(|flag| !flag_is_on(flag));
         let added = match (probe.substitute(), flag_off, running) {
@@ -180,13 +88,27 @@ pub fn choose_sites(
             (None, Some(Hook::ClassUnloaded | Hook::InitBegin), Obstacle::Unusable(why)) => {
                 bail!("pid {pid} cannot be traced correctly without {}: {why}", probe.name)
             }
-            (None, Some(Hook::Collection(Clue::Start)), _) => notice::warn(format_args!(
-                "the libjvm of pid {pid} has been stripped of its symbols, so collections' causes and some kinds are unknown"
-            )),
+            (None, Some(Hook::Collection(Clue::Start)), _) => is_stripped = true,
             _ => {}
         }
     }
+    Ok(Assessment { sites, usable, blocked, samples, is_stripped })
+}
 
+/// The sites to attach.
+pub fn choose_sites(
+    process: &Process,
+    probes: &[Probe],
+    library: &Library,
+    running: Option<(&Vm, &Flags)>,
+) -> Result<Sites> {
+    let Assessment { sites, usable, blocked, samples, is_stripped } = assess(process, probes, library, running)?;
+    let pid = process.pid;
+    if is_stripped {
+        notice::warn(format_args!(
+            "the libjvm of pid {pid} has been stripped of its symbols, so collections' causes and some kinds are unknown"
+        ));
+    }
     let (mut errors, mut warnings) = (Vec::new(), Vec::new());
     for (probe, obstacle) in &blocked {
         let group = probe.group.as_deref().unwrap_or("these");
@@ -230,23 +152,6 @@ pub fn choose_sites(
     }
     warnings.into_iter().for_each(notice::warn);
     Ok(sites)
-}
-
-fn missing(probe: &Probe, library: &Library) -> String {
-    let file = library.path.file_name().unwrap_or_default().display();
-    let names = library.marks.keys().map(|mark| mark.name.as_str());
-    match &probe.source {
-        Source::Mark(Mark { kind: MarkKind::Function, name, .. }) => {
-            format!("its {file} has no function {name}, or only chooses one at run time")
-        }
-        Source::Mark(mark) => {
-            match crate::script::nearest(&mark.name, names).filter(|near| *near != mark.name) {
-                Some(near) => format!("its {file} has no mark {mark}; did you mean {near}?"),
-                None => format!("its {file} has no mark {mark}"),
-            }
-        }
-        Source::Function(name) => format!("its {file} has no function {name}"),
-    }
 }
 
 /// With this flag, which is on by default, generated stubs that have no marks serve `Get<Primitive>Field`.

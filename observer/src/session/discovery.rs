@@ -57,8 +57,10 @@ impl Discovery {
         Ok(())
     }
 
-    pub fn forget_exited(&mut self) {
+    /// Also forgets those that have exited.
+    pub fn count_refused(&mut self) -> usize {
         self.refused.retain(|process| !process.has_exited());
+        self.refused.len()
     }
 
     fn examine(&mut self, pid: Pid, resolver: &Resolver) {

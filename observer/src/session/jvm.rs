@@ -12,11 +12,12 @@ use super::Purpose;
 use super::candidate::{Candidate, Mapping};
 use super::clock::Pauses;
 use super::collections::Collections;
-use super::coverage::{self, Sites};
+use super::coverage;
 use super::hooks::Hook;
 use super::names::Names;
 use super::probes::Probe;
 use super::shedding::Shedder;
+use super::sites::Sites;
 use super::strands::Unmounted;
 use crate::capture::{Attachment, Bundle, Capture};
 use crate::facts::JvmInfo;
@@ -90,7 +91,13 @@ impl Candidate {
         };
         jvm.lay_out(capture, probes)?;
         jvm.put_in(&sites, &library, capture, probes, purpose)?;
-        sites.check_attached(&jvm.process, &library)?;
+        match (sites.check_attached(&jvm.process, &library), purpose) {
+            (Err(error), Purpose::Watch) => {
+                notice::warn(format_args!("{error:#}; until then it has only its counters"));
+                (jvm.shedder, jvm.has_probes) = (Shedder::new(Vec::new()), false);
+            }
+            (reached, _) => reached?,
+        }
         capture.go_live(&jvm.attachment)?;
         jvm.notice_end();
         let counters_only =

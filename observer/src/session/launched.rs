@@ -70,9 +70,11 @@ impl Launched {
             (Some(Hook::CreateVm), _) => jvm.on_create(hold.argument),
             (Some(Hook::InitBegin), Stage::Starting) => jvm.on_init(&resolver.probes).map(|()| {
                 self.traced_jvms += 1;
+            }),
+            // Only now has it chosen its collector.
+            (Some(Hook::LaidOut), _) => jvm.on_laid_out(capture, &resolver.probes).map(|()| {
                 jvm.info().iter().for_each(|info| resolver.shaper.sink.jvm_began(info));
             }),
-            (Some(Hook::LaidOut), _) => jvm.on_laid_out(capture, &resolver.probes),
             // At a shutdown, the events before it have now been named.
             _ => Ok(()),
         };

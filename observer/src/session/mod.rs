@@ -20,8 +20,10 @@ mod probes;
 mod readings;
 mod resolve;
 mod shedding;
+mod sites;
 mod strands;
 mod summary;
+mod survey;
 mod thread;
 
 use std::ffi::OsString;
@@ -41,6 +43,7 @@ use self::launched::Launched;
 use self::probes::Probe;
 use self::resolve::{Accepted, Resolver};
 pub use self::summary::Summary;
+pub use self::survey::{Reach, Survey, Surveyor};
 use crate::capture::{self, Capture, Links, Ring, Settings};
 use crate::event::{Flow, Pid, Sink, Time};
 use crate::notice;
@@ -106,7 +109,8 @@ struct Session {
 
 pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer: Writer) -> Result<Outcome> {
     let Request { target, purpose, mut plan, filter, duration, ring_bytes, links } = request;
-    capture::check_privileges()?;
+    capture::Privileges::own()?.check()?;
+    capture::lockdown()?;
     let launches = matches!(target, Target::Launch { .. });
     let discovers = matches!(target, Target::All);
     let walks_stacks = plan.iter().any(|(_, probe)| probe.stack_depth > 0);
@@ -132,7 +136,7 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
         Target::All => {
             raise_descriptor_limit()?;
             discovery.insert(Discovery::default()).step(&mut capture, &mut resolver)?;
-            let place = if target::sees_whole_host() { "on the host" } else { "in this pid namespace" };
+            let place = target::visible_place();
             notice::say(format_args!(
                 "tracing every JVM {place}: {} now, and each new one",
                 resolver.jvms.len()
@@ -253,7 +257,9 @@ impl Session {
     }
 
     fn do_rounds(&mut self) {
-        self.discovery.iter_mut().for_each(Discovery::forget_exited);
+        if let Some(discovery) = &mut self.discovery {
+            self.resolver.shaper.sink.untraceable(discovery.count_refused());
+        }
         let running = self.resolver.jvms.iter().filter(|(_, jvm)| !jvm.notice_end());
         for instance in Vec::from_iter(running.map(|(instance, _)| *instance)) {
             self.resolver.watch(instance);

@@ -15,6 +15,10 @@ pub fn sees_whole_host() -> bool {
     std::fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == HOST_PID_NAMESPACE)
 }
 
+pub fn visible_place() -> &'static str {
+    if sees_whole_host() { "on the host" } else { "in this pid namespace" }
+}
+
 /// How far jvmscope's namespace lies inside that of the `/proc` that is mounted.
 fn own_level() -> Result<usize> {
     let status = procfs::process::Process::myself()?.status()?;
@@ -50,6 +54,12 @@ pub fn ticks_to_ns(ticks: u64) -> u64 {
 }
 
 impl Process {
+    /// A guess from its threads' names, which anyone may read.
+    pub fn looks_like_a_jvm(&self) -> bool {
+        let mut threads = self.threads().into_iter().flatten();
+        !self.is_exiting() && threads.any(|thread| matches!(thread.name.as_str(), "VM Thread" | "java"))
+    }
+
     pub fn threads(&self) -> Result<impl Iterator<Item = KernelThread>> {
         let level = own_level()?;
         Ok(self.proc.tasks()?.filter_map(move |task| {

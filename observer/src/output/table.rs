@@ -1,0 +1,18 @@
+//! Rows of text in aligned columns.
+
+use unicode_width::UnicodeWidthStr;
+
+use crate::event::escape_controls;
+
+pub fn table(titles: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let escaped = |row: Vec<String>| row.iter().map(|cell| escape_controls(cell).into_owned()).collect();
+    let mut lines: Vec<Vec<String>> = vec![titles.iter().map(|title| title.to_string()).collect()];
+    lines.extend(rows.into_iter().map(escaped));
+    let widest = |column: usize| lines.iter().filter_map(|line| Some(line.get(column)?.width())).max();
+    let widths: Vec<usize> = (0..titles.len()).filter_map(widest).collect();
+    let aligned = |line: &Vec<String>| {
+        let padded = line.iter().zip(&widths).map(|(cell, width)| format!("{cell}{}", " ".repeat(width + 2 - cell.width())));
+        format!("{}\n", padded.collect::<String>().trim_end())
+    };
+    lines.iter().map(aligned).collect()
+}

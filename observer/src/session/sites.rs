@@ -1,0 +1,128 @@
+//! The places in one JVM where probes go.
+
+use anyhow::{Result, ensure};
+use observer_ebpf::spec::Spec;
+
+use super::probes::{Probe, Source};
+use super::shedding::{self, Shedder};
+use crate::capture::{Attachment, Bundle, Capture};
+use crate::facts::Family;
+use crate::hotspot::{Flags, Substitute, Vm};
+use crate::probe::{Mark, MarkKind};
+use crate::target::{Library, Process, Site};
+
+#[derive(Default)]
+pub struct Sites {
+    pub in_libjvm: Vec<(Site, Spec)>,
+    pub elsewhere: Vec<OtherLibrary>,
+    /// Monitor events come from the VM's functions.
+    pub substitutes_monitors: bool,
+}
+
+pub struct OtherLibrary {
+    /// As the script gave it.
+    name: String,
+    library: Library,
+    sites: Vec<(Site, Spec)>,
+}
+
+impl Sites {
+    /// For a trace, whose probes stay in to its end.
+    pub fn attach(
+        &self,
+        capture: &mut Capture,
+        attachment: &mut Attachment,
+        libjvm: &Library,
+    ) -> Result<Vec<Bundle>> {
+        let others = self.elsewhere.iter().map(|other| (&other.library, &other.sites));
+        let libraries = others.chain([(libjvm, &self.in_libjvm)]).filter(|(_, sites)| !sites.is_empty());
+        libraries
+            .map(|(library, sites)| capture.attach(attachment, library, &Vec::from_iter(sites)))
+            .collect()
+    }
+
+    /// For a watch, which may shed any family.
+    pub fn attach_by_family(
+        &self,
+        capture: &mut Capture,
+        attachment: &mut Attachment,
+        libjvm: &Library,
+        probes: &[Probe],
+    ) -> Result<Shedder> {
+        let mut bundles = Vec::new();
+        for family in Family::ALL {
+            let belongs =
+                |(_, spec): &&(Site, Spec)| shedding::family_of(&probes[usize::from(spec.probe)]) == family;
+            let sites: Vec<_> = self.in_libjvm.iter().filter(belongs).collect();
+            if !sites.is_empty() {
+                bundles.push((family, capture.attach(attachment, libjvm, &sites)?));
+            }
+        }
+        Ok(Shedder::new(bundles))
+    }
+
+    /// Uprobes belong to an inode, and overlayfs gives a file another when it is first changed, even by `touch`.
+    pub fn check_attached(&self, process: &Process, libjvm: &Library) -> Result<()> {
+        let missed = self
+            .in_libjvm
+            .first()
+            .is_some_and(|(site, _)| matches!(libjvm.is_probed(site, process), Ok(false)));
+        ensure!(
+            !missed,
+            "probes do not reach pid {}: {} was changed on its overlay file system after the JVM had loaded it; restart the JVM",
+            process.pid,
+            libjvm.path.display()
+        );
+        Ok(())
+    }
+
+    pub fn add_substitute(
+        &mut self,
+        probe: &Probe,
+        substitute: Substitute,
+        libjvm: &Library,
+        (vm, flags): (&Vm, &Flags),
+    ) -> Result<()> {
+        self.in_libjvm.extend(probe.specs_at(libjvm, substitute.sites(libjvm, vm, flags)?)?);
+        self.substitutes_monitors |= substitute != Substitute::AllocationSample;
+        Ok(())
+    }
+
+    /// Adds every site of `probe`, or says why none can be.
+    pub fn add(&mut self, probe: &Probe, process: &Process, libjvm: &Library) -> Result<()> {
+        let (library, sites) = match &probe.source {
+            Source::Mark(Mark { library: Some(name), .. }) => {
+                let known = self.elsewhere.iter().position(|other| other.name == *name);
+                let position = known.unwrap_or(self.elsewhere.len());
+                if known.is_none() {
+                    let library = Library::named(process, name)?;
+                    self.elsewhere.push(OtherLibrary { name: name.clone(), library, sites: Vec::new() });
+                }
+                let other = &mut self.elsewhere[position];
+                (&other.library, &mut other.sites)
+            }
+            _ => (libjvm, &mut self.in_libjvm),
+        };
+        let specs = probe.specs(library)?;
+        ensure!(!specs.is_empty(), missing(probe, library));
+        sites.extend(specs);
+        Ok(())
+    }
+}
+
+fn missing(probe: &Probe, library: &Library) -> String {
+    let file = library.path.file_name().unwrap_or_default().display();
+    let names = library.marks.keys().map(|mark| mark.name.as_str());
+    match &probe.source {
+        Source::Mark(Mark { kind: MarkKind::Function, name, .. }) => {
+            format!("its {file} has no function {name}, or only chooses one at run time")
+        }
+        Source::Mark(mark) => {
+            match crate::script::nearest(&mark.name, names).filter(|near| *near != mark.name) {
+                Some(near) => format!("its {file} has no mark {mark}; did you mean {near}?"),
+                None => format!("its {file} has no mark {mark}"),
+            }
+        }
+        Source::Function(name) => format!("its {file} has no function {name}"),
+    }
+}
