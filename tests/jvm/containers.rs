@@ -7,19 +7,19 @@ use crate::harness::{Host, Jdk, Launch, NOBODY, Process, Scratch, binary};
 
 const NAMESPACES: &str = "--pid --fork --mount-proc --uts --ipc --net";
 /// An overlay of the JDK at `/mnt/jdk`, which the host lacks. Every container has the same lower layer.
-const OVERLAY: &str = r#"mount -t tmpfs none /mnt; mkdir /mnt/upper /mnt/work /mnt/jdk
+pub const OVERLAY: &str = r#"mount -t tmpfs none /mnt; mkdir /mnt/upper /mnt/work /mnt/jdk
     mount -t overlay none -o "lowerdir=$JAVA_HOME,upperdir=/mnt/upper,workdir=/mnt/work" /mnt/jdk"#;
-const OVERLAY_JAVA: &str = "/mnt/jdk/bin/java";
-const OVERLAY_LIBJVM: &str = "/mnt/jdk/lib/server/libjvm.so";
+pub const OVERLAY_JAVA: &str = "/mnt/jdk/bin/java";
+pub const OVERLAY_LIBJVM: &str = "/mnt/jdk/lib/server/libjvm.so";
 
 /// `Tally`, as pid 1 of a container that `setup` has prepared.
-fn container(jdk: Jdk, setup: &str, java: &str, count: usize) -> Command {
+pub fn container(jdk: Jdk, setup: &str, java: &str, count: usize) -> Command {
     let mut command = jdk.command("unshare", &format!("{NAMESPACES} sh -ec"));
-    command.arg(format!("{setup}\nexec {java} -XX:+UseG1GC Tally {count}"));
+    command.arg(format!("{setup}\nexec {java} -XX:+PerfDisableSharedMem -XX:+UseG1GC Tally {count}"));
     command
 }
 
-fn run_beside(jvm: &Process, script: &str) {
+pub fn run_beside(jvm: &Process, script: &str) {
     Jdk::jdk17()
         .command("nsenter", &format!("--mount --target {} sh -ec", jvm.outer_pid()))
         .arg(script)

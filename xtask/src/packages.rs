@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Once;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::root;
@@ -23,6 +23,16 @@ pub fn apt_install(sh: &Shell, packages: &[&str]) -> Result<()> {
         .args(missing)
         .run()?;
     Ok(())
+}
+
+/// Unpacks one of Debian's packages into `folder`, without installing it or starting its services.
+pub fn apt_unpack(sh: &Shell, package: &str, folder: &Path) -> Result<()> {
+    apt_update(sh);
+    let download = tempfile::tempdir()?;
+    let _in_download = sh.push_dir(download.path());
+    cmd!(sh, "apt-get download -qq {package}").run()?;
+    let archive = sh.read_dir(".")?.pop().context("apt-get downloaded nothing")?;
+    Ok(cmd!(sh, "dpkg-deb --extract {archive} {folder}").quiet().run()?)
 }
 
 /// Refreshes apt's lists, once a run.

@@ -7,10 +7,10 @@ use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::jdk::Jdk;
-use crate::{ebpf, guest, packages, root, workspace};
+use crate::{cache, ebpf, guest, packages, root, workspace};
 
-/// Programs that the JVM tests launch JVMs behind, or build one with.
-const TEST_PACKAGES: &[&str] = &["bsdutils", "gcc", "maven", "systemtap", "util-linux"];
+/// Programs that the JVM tests launch JVMs behind, build one with, or check jvmscope against.
+const TEST_PACKAGES: &[&str] = &["bsdutils", "gcc", "maven", "systemd", "systemtap", "tmux", "util-linux"];
 
 pub fn everything(sh: &Shell) -> Result<()> {
     // Installing comes first, so that whoever must type a password is still there.
@@ -36,7 +36,9 @@ pub fn everything(sh: &Shell) -> Result<()> {
 /// Builds the tests as the user, and runs them as root against the release binary.
 pub fn jvm_tests(sh: &Shell, filter: &[String]) -> Result<()> {
     packages::apt_install(sh, TEST_PACKAGES)?;
+    let prometheus = cache::entry("prometheus", |folder| packages::apt_unpack(sh, "prometheus", folder))?;
     let mut settings = vec![
+        setting("JVMSCOPE_PROMETHEUS", &prometheus.join("usr/bin")),
         setting("JVMSCOPE_BINARY", &workspace::release_binary(sh)?),
         setting("JVMSCOPE_CLASSES", &workspace::fixture_classes(sh)?),
         setting("JVMSCOPE_JNI_LAUNCHER", &workspace::jni_launcher(sh)?),

@@ -13,7 +13,9 @@ pub struct Host(Process);
 impl Host {
     pub fn new() -> Host {
         let mut unshare = Jdk::jdk17().command("unshare", "--pid --fork --mount-proc --kill-child sh -c");
-        Host(unshare.arg("echo READY; exec cat").start_ready())
+        // Pids repeat across namespaces, and JVMs that clash over a counters file warn on stdout.
+        let script = "mkdir -p /tmp/hsperfdata_root; mount -t tmpfs -o mode=755 none /tmp/hsperfdata_root; echo READY; exec cat";
+        Host(unshare.arg(script).start_ready())
     }
 
     /// The same command, inside. The [`Process`] that it gives is the command's parent, which stays outside.

@@ -1,5 +1,6 @@
 //! What the tests are written in.
 
+mod daemon;
 mod host;
 mod jdk;
 mod json;
@@ -16,6 +17,7 @@ use std::{env, fmt, thread};
 
 use rustix::process::Signal;
 
+pub use self::daemon::{Daemon, get};
 pub use self::host::Host;
 pub use self::jdk::Jdk;
 pub use self::json::{Event, Trace};
@@ -58,6 +60,16 @@ pub fn fixture_classes() -> PathBuf {
 /// `tests/fixtures/jni/every_function.c`, built.
 pub fn jni_launcher() -> PathBuf {
     setting("JVMSCOPE_JNI_LAUNCHER")
+}
+
+/// `prometheus` or `promtool`.
+pub fn prometheus_tool(name: &str) -> Command {
+    Command::new(setting("JVMSCOPE_PROMETHEUS").join(name))
+}
+
+/// A file of the repository.
+pub fn repository(path: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
 
 /// Shown even if the test passes, which what `eprintln!` prints is not.

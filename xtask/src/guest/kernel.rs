@@ -24,12 +24,9 @@ impl Kernel {
         let folder = cache::entry(&format!("linux-{}", self.series), |folder| {
             packages::apt_update(sh);
             let package = self.package(sh)?;
-            let download = tempfile::tempdir()?;
-            let _in_download = sh.push_dir(download.path());
-            cmd!(sh, "apt-get download -qq {package}").run()?;
-            let archive = sh.read_dir(".")?.pop().context("apt-get downloaded nothing")?;
-            cmd!(sh, "dpkg-deb --extract {archive} files").quiet().run()?;
-            let image = format!("files/boot/{}", package.replace("linux-image", "vmlinuz"));
+            let files = tempfile::tempdir()?;
+            packages::apt_unpack(sh, &package, files.path())?;
+            let image = files.path().join("boot").join(package.replace("linux-image", "vmlinuz"));
             Ok(sh.copy_file(image, sh.create_dir(folder)?.join("vmlinuz"))?)
         })?;
         Ok(folder.join("vmlinuz"))
