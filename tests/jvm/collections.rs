@@ -134,10 +134,15 @@ fn cms(jdk: Jdk) {
 
 on_jdks!(shenandoah: jdk11, jdk17, jdk21, jdk25);
 fn shenandoah(jdk: Jdk) {
-    let (pauses, _) = agree(jdk, "Shenandoah", "Shenandoah", "");
+    let (pauses, log) = agree(jdk, "Shenandoah", "Shenandoah", "");
     assert_has(&pauses, &["init mark", "final mark", "init update refs"]);
-    // Its log gives no causes. The fixture's one request comes last.
-    assert_eq!(pauses.last().unwrap().1, "System.gc()");
+    // Its log gives no causes, only what triggered each cycle.
+    let (_, from_request) = log.split_once("(System.gc())").unwrap();
+    let (requested, later) = from_request.split_once("Trigger").unwrap_or((from_request, ""));
+    let [requested, later] = [requested, later].map(|part| pause_lines(part).concat().len());
+    let from_the_end = pauses.iter().rev().enumerate().filter(|(_, pause)| pause.1 == "System.gc()");
+    assert_eq!(Vec::from_iter(from_the_end.map(|(at, _)| at)), Vec::from_iter(later..later + requested));
+    assert!(requested > 0);
     assert!(pauses[0].1 == "Concurrent GC" && pauses.iter().all(|pause| pause.1 != "unknown"));
 }
 

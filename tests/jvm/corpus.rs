@@ -13,7 +13,8 @@ const KERNEL_CONFIG: &str = "CONFIG_UPROBES=y\nCONFIG_ARCH_SUPPORTS_UPROBES=y\nC
 const OWN_FUNCTIONS: &str = r#"
     function gc_collector() { return "" } function gc_kind() { return "" } function gc_cause() { return "" }
     function java_thread_name() { return "" } function lost_events() { return 0 }
-    function thread_key() { return 0 } function java_stack(frames) { return "" }"#;
+    function thread_key() { return 0 } function virtual_thread_id() { return 0 }
+    function java_stack(frames) { return "" }"#;
 
 fn tapsets() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tapsets"))
