@@ -169,6 +169,8 @@ pub enum Op {
         joins: bool,
         yields: bool,
     },
+    /// Stands for four: `Open`, `AppendCaptured`, `Fit` and `SetText`.
+    SetCaptured(Slot, usize),
     CompareTexts(Comparison),
     Match(usize),
     Print,
@@ -177,6 +179,8 @@ pub enum Op {
     KeyLong,
     /// Adds the topmost string to the key below it.
     KeyText,
+    /// Stands for three: `Open`, `AppendVariable` and `KeyText`.
+    KeyVariable(Slot),
     /// Pushes a long, or appends a string.
     LoadElement(u32),
     Contains(Slice),

@@ -5,6 +5,7 @@
 
 mod builtin;
 mod captures;
+mod fuse;
 pub mod glob;
 mod globals;
 mod infer;
@@ -77,6 +78,7 @@ fn build(
     let probes =
         linked.bindings.iter().map(|binding| subscribe(plan, binding)).collect::<Result<Vec<_>>>()?;
     program.code = lower::lower(&linked, &types, &probes, &mut globals, plan)?;
+    fuse::fuse(&mut program.code.ops);
     if idle {
         return Err(does_nothing(&units, &linked, script));
     }

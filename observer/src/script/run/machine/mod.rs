@@ -216,6 +216,7 @@ impl<'a> Machine<'a> {
                 Op::AppendDecimal => self.append_decimal()?,
                 Op::AppendConverted(ref conversion) => self.append_converted(conversion)?,
                 Op::SetText { target, joins, yields } => self.set_text(target, joins, yields)?,
+                Op::SetCaptured(slot, index) => self.set_captured(slot, index, next)?,
                 Op::CompareTexts(comparison) => {
                     let [left, right] = state.texts.last();
                     state.operands.push(comparison.accepts(left.cmp(right)));
@@ -228,6 +229,12 @@ impl<'a> Machine<'a> {
                 Op::KeyText => {
                     state.texts.merge();
                     state.texts.bytes.push(0);
+                }
+                Op::KeyVariable(slot) => {
+                    *next += 1;
+                    self.append_variable(slot)?;
+                    *next += 1;
+                    self.state.texts.bytes.push(0);
                 }
                 Op::LoadElement(array) => self.load_element(array)?,
                 Op::Contains(slice) => self.contains(slice)?,

@@ -43,6 +43,20 @@ impl Machine<'_> {
         self.append(escape_controls(&text[..text.floor_char_boundary(most_bytes)]).as_bytes())
     }
 
+    /// Copies once, unless the text is unreadable or too long: the operations that it stands for then run.
+    #[inline]
+    pub(super) fn set_captured(&mut self, slot: Slot, index: usize, next: &mut usize) -> Result<()> {
+        let text = self.context.values.get(index).and_then(Value::text).map(|text| escape_controls(text));
+        let Some(text) = text.filter(|text| text.len() <= self.most_string_bytes()) else {
+            self.state.texts.open();
+            return Ok(());
+        };
+        *next += 3;
+        let variable = &mut self.state.strings[slot.position(self.locals.first_string)];
+        self.state.memory.write(variable, 0, text.as_bytes())?;
+        self.budget.spend(2 + text.len() / budget::BYTES_PER_UNIT)
+    }
+
     pub(super) fn append_decimal(&mut self) -> Result<()> {
         let value = self.state.operands.pop();
         self.append(itoa::Buffer::new().format(value).as_bytes())
