@@ -7,7 +7,9 @@ use serde_json::Value;
 use yaml_rust2::YamlLoader;
 
 use crate::containers::{OVERLAY, OVERLAY_JAVA, container, run_beside};
-use crate::harness::{Daemon, Host, Jdk, Launch, NOBODY, Scratch, get, prometheus_tool, repository, wait_until};
+use crate::harness::{
+    Daemon, Host, Jdk, Launch, NOBODY, Scratch, get, prometheus_tool, repository, wait_until,
+};
 use crate::serve::{reported, watch_beans};
 
 fn read(name: &str) -> String {
@@ -37,7 +39,9 @@ fn prometheus_counts_the_collections_and_answers_the_dashboard() {
     assert!(made > 3.0 && query(collections) == Some(made));
 
     let dashboard: Value = serde_json::from_str(&read("dashboard.json")).unwrap();
-    for target in dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap()) {
+    for target in
+        dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap())
+    {
         let expression = target["expr"].as_str().unwrap().replace("$__rate_interval", "1m");
         let expression = expression.replace("$instance", ".*").replace("$main_class", "Beans");
         wait_until(&format!("{expression} has data"), || query(&expression).is_some());
@@ -53,8 +57,16 @@ fn promtool_accepts_the_metrics_and_the_rules_fire() {
     let mut lint = prometheus_tool("promtool").args(["check", "metrics"]).start();
     lint.send_line(daemon.scrape().trim_end());
     lint.finish().succeeded();
-    prometheus_tool("promtool").args(["check", "rules"]).arg(repository("deploy/alerts.yaml")).run().succeeded();
-    prometheus_tool("promtool").args(["test", "rules"]).arg(repository("tests/fixtures/alerts-test.yaml")).run().succeeded();
+    prometheus_tool("promtool")
+        .args(["check", "rules"])
+        .arg(repository("deploy/alerts.yaml"))
+        .run()
+        .succeeded();
+    prometheus_tool("promtool")
+        .args(["test", "rules"])
+        .arg(repository("tests/fixtures/alerts-test.yaml"))
+        .run()
+        .succeeded();
 }
 
 fn unit_capabilities(setting: &str) -> Vec<String> {
@@ -64,11 +76,13 @@ fn unit_capabilities(setting: &str) -> Vec<String> {
 
 #[test]
 fn the_units_capabilities_are_enough_and_each_is_needed() {
-    let (host, scratch, all) = (Host::new(), Scratch::for_nobody(), unit_capabilities("AmbientCapabilities="));
+    let (host, scratch, all) =
+        (Host::new(), Scratch::for_nobody(), unit_capabilities("AmbientCapabilities="));
     let mut jvm = host.enter(&container(Jdk::jdk21(), OVERLAY, OVERLAY_JAVA, 4)).start_ready();
     run_beside(&jvm, "rm -r /mnt/jdk/lib/server");
     let serve_without = |left_out: &str| {
-        let kept = all.iter().filter(|name| *name != left_out).map(|name| format!(",+{}", name.to_lowercase()));
+        let kept =
+            all.iter().filter(|name| *name != left_out).map(|name| format!(",+{}", name.to_lowercase()));
         let set = format!("-all{}", kept.collect::<String>());
         let arguments = format!(
             "--reuid {NOBODY} --regid {NOBODY} --clear-groups --no-new-privs --bounding-set {set} --inh-caps {set} \
@@ -79,7 +93,10 @@ fn the_units_capabilities_are_enough_and_each_is_needed() {
     };
     for name in &all {
         let run = serve_without(name).args(["--duration", "1ms"]).run();
-        assert!(run.messages_with(&["jvmscope: tracing pid"]).is_empty() && run.stderr.contains(name), "{name}");
+        assert!(
+            run.messages_with(&["jvmscope: tracing pid"]).is_empty() && run.stderr.contains(name),
+            "{name}"
+        );
     }
     let daemon = Daemon::of(&mut serve_without(""));
     jvm.send_line("");
@@ -96,7 +113,9 @@ fn the_unit_the_image_and_the_daemonset_agree() {
 
     let daemonset = YamlLoader::load_from_str(&read("daemonset.yaml")).unwrap().remove(0);
     let pod = &daemonset["spec"]["template"]["spec"];
-    let words = |list: &yaml_rust2::Yaml| Vec::from_iter(list.as_vec().unwrap().iter().map(|word| word.as_str().unwrap().to_owned()));
+    let words = |list: &yaml_rust2::Yaml| {
+        Vec::from_iter(list.as_vec().unwrap().iter().map(|word| word.as_str().unwrap().to_owned()))
+    };
     let added = words(&pod["containers"][0]["securityContext"]["capabilities"]["add"]);
     assert_eq!(pod["hostPID"].as_bool(), Some(true));
     assert_eq!(added, unit_capabilities("AmbientCapabilities="));

@@ -11,7 +11,10 @@ fn run(host: &Host, arguments: &str) -> Finished {
 
 fn run_as_nobody(host: &Host, arguments: &str) -> Finished {
     let scratch = Scratch::for_nobody();
-    let words = format!("--reuid {NOBODY} --regid {NOBODY} --clear-groups {} {arguments}", scratch.join("jvmscope").display());
+    let words = format!(
+        "--reuid {NOBODY} --regid {NOBODY} --clear-groups {} {arguments}",
+        scratch.join("jvmscope").display()
+    );
     host.enter(&Jdk::jdk17().command("setpriv", &words)).run()
 }
 
@@ -29,19 +32,26 @@ on_jdks!(ps_says_who_a_jvm_is_and_what_can_fire);
 fn ps_says_who_a_jvm_is_and_what_can_fire(jdk: Jdk) {
     let host = Host::new();
     let flags = "-XX:+DTraceMethodProbes -XX:+DTraceAllocProbes -XX:+DTraceMonitorProbes";
-    let plain = host.enter(&jdk.java("-XX:+UseParallelGC -XshowSettings:properties Tally 1 secret")).start_ready();
+    let plain =
+        host.enter(&jdk.java("-XX:+UseParallelGC -XshowSettings:properties Tally 1 secret")).start_ready();
     let _flagged = host.enter(&jdk.java(&format!("{flags} -XX:+UseSerialGC Beans"))).start_ready();
     let listed = objects(&run(&host, "ps --json").succeeded());
     assert_eq!(listed.len(), 2);
     assert_eq!(listed[0].int("pid"), i64::from(plain.host_pid()));
-    assert_eq!(["user", "main_class", "collector"].map(|field| listed[0].text(field)), ["root", "Tally", "Parallel"]);
+    assert_eq!(
+        ["user", "main_class", "collector"].map(|field| listed[0].text(field)),
+        ["root", "Tally", "Parallel"]
+    );
     assert!(plain.stderr().contains(&format!("java.version = {}\n", listed[0].text("jdk"))));
     let reach = ["method", "monitor", "alloc", "gc", "jni"].map(|group| listed[0].0["events"][group].clone());
     assert_eq!(json!(reach), json!(["none", "part", "part", "all", "all"]));
 
     let text = run(&host, "ps").succeeded().stdout;
     let lines: Vec<_> = text.lines().collect();
-    assert!(lines[1].ends_with("all but method; in part: alloc,monitor") && lines[2].ends_with("  all"), "{text}");
+    assert!(
+        lines[1].ends_with("all but method; in part: alloc,monitor") && lines[2].ends_with("  all"),
+        "{text}"
+    );
     assert!(lines[2].contains("Serial") && !text.contains("secret"), "{text}");
 }
 
@@ -65,11 +75,18 @@ fn the_container_and_pod_come_from_the_cgroup() {
         sh -c \"echo 0 > $group/cgroup.procs; exec java Tally 1\" || true; rmdir -p $group",
         std::process::id()
     );
-    let jvm = host.enter(Jdk::jdk17().command("unshare", "--cgroup --mount sh -ec").arg(script)).start_ready();
+    let jvm =
+        host.enter(Jdk::jdk17().command("unshare", "--cgroup --mount sh -ec").arg(script)).start_ready();
     let (listed, page) = (run(&host, "ps --json"), Daemon::start(&host, "").scrape());
     jvm.finish().succeeded();
-    assert_eq!(["container_id", "pod_uid"].map(|field| objects(&listed)[0].text(field).to_owned()), [&id, pod]);
-    assert!(page.contains(&format!("main_class=\"Tally\",container_id=\"{id}\",pod_uid=\"{pod}\"")), "{page}");
+    assert_eq!(
+        ["container_id", "pod_uid"].map(|field| objects(&listed)[0].text(field).to_owned()),
+        [&id, pod]
+    );
+    assert!(
+        page.contains(&format!("main_class=\"Tally\",container_id=\"{id}\",pod_uid=\"{pod}\"")),
+        "{page}"
+    );
 }
 
 on_jdks!(doctor_passes_a_good_jvm_and_names_its_missing_flags);
@@ -77,7 +94,9 @@ fn doctor_passes_a_good_jvm_and_names_its_missing_flags(jdk: Jdk) {
     let host = Host::new();
     let jvm = host.enter(&jdk.java("Tally 1")).start_ready();
     let report = run(&host, &format!("doctor --json -p {}", jvm.host_pid())).succeeded();
-    for check in ["kernel", "lockdown", "privileges", "access", "jvm", "probes", "counters", "stacks", "attach"] {
+    for check in
+        ["kernel", "lockdown", "privileges", "access", "jvm", "probes", "counters", "stacks", "attach"]
+    {
         assert_eq!(verdict(&report, check), "ok: ", "{check}");
     }
     assert!(verdict(&report, "method").starts_with("limited: restart it with -XX:+DTraceMethodProbes"));
@@ -92,7 +111,10 @@ fn doctor_gives_each_problem_its_fix() {
     let copied_up = host.enter(&container(Jdk::jdk21(), OVERLAY, OVERLAY_JAVA, 1)).start_ready();
     run_beside(&copied_up, &format!("touch {OVERLAY_LIBJVM}"));
     let doctor = |pid: u32| run(&host, &format!("doctor --json -p {pid}")).exited(1);
-    assert!(verdict(&doctor(without_probes.host_pid()), "probes").starts_with("problem: run it on Eclipse Temurin"));
+    assert!(
+        verdict(&doctor(without_probes.host_pid()), "probes")
+            .starts_with("problem: run it on Eclipse Temurin")
+    );
     assert_eq!(verdict(&doctor(copied_up.host_pid()), "attach"), "problem: restart the JVM");
     assert!(verdict(&doctor(1), "jvm").contains("jvmscope ps"));
 
@@ -100,5 +122,7 @@ fn doctor_gives_each_problem_its_fix() {
     assert_eq!(verdict(&unprivileged, "kernel"), "ok: ");
     assert_eq!(verdict(&unprivileged, "privileges"), "problem: run it with sudo");
     let mut rootless = Jdk::jdk17().command("unshare", "--map-root-user");
-    assert!(rootless.arg(crate::harness::binary()).arg("doctor").run().exited(1).stdout.contains("not rootless"));
+    assert!(
+        rootless.arg(crate::harness::binary()).arg("doctor").run().exited(1).stdout.contains("not rootless")
+    );
 }

@@ -81,7 +81,11 @@ fn a_jdk_without_probes_is_served_from_its_counters() {
         let (jvm, daemon) = watch_beans(&host, Jdk::without_probes(), &format!("-XX:+Use{collector}GC"));
         assert_counters_agree(&jvm, &daemon);
         for (name, counts) in reported(&jvm, "COLLECTOR") {
-            assert_eq!(daemon.sum(COLLECTIONS, &[&format!("jvm_gc_name=\"{name}\"")]), Some(counts[1]), "{name}");
+            assert_eq!(
+                daemon.sum(COLLECTIONS, &[&format!("jvm_gc_name=\"{name}\"")]),
+                Some(counts[1]),
+                "{name}"
+            );
         }
         assert_eq!(daemon.sum("jvm_info", &["source=\"counters\"", collector]), Some(1.0));
         assert_eq!(daemon.sum(LOCK_WAITS, &[]), None);
@@ -109,7 +113,8 @@ fn a_jvm_that_probes_cannot_reach_is_served_from_its_counters() {
 
 #[test]
 fn a_launched_jvm_is_served() {
-    let mut daemon = Daemon::of(&mut Jdk::jdk17().jvmscope("serve --listen 0 -- java -XX:+UseParallelGC Beans"));
+    let mut daemon =
+        Daemon::of(&mut Jdk::jdk17().jvmscope("serve --listen 0 -- java -XX:+UseParallelGC Beans"));
     daemon.process.send_line("");
     assert_eq!(daemon.await_sum(COLLECTIONS, &["PS MarkSweep"], 4.0), 4.0);
     assert_eq!(daemon.sum("jvm_info", &["main_class=\"Beans\"", "collector=\"Parallel\""]), Some(1.0));
@@ -121,7 +126,8 @@ fn totals_outlast_a_jvm_and_then_expire() {
     let host = Host::new();
     let [patient, hasty] = ["1h", "1s"].map(|time| Daemon::start(&host, &format!("--expire-after {time}")));
     let jvm = host.enter(&Jdk::jdk17().java("-XX:+UseG1GC Tally 4")).start_ready();
-    [&patient, &hasty].map(|daemon| daemon.process.await_tracing(&jvm));
+    patient.process.await_tracing(&jvm);
+    hasty.process.await_tracing(&jvm);
     jvm.finish().succeeded();
     wait_until("it has expired", || !hasty.scrape().contains("pid="));
     wait_until("it has exited", || patient.sum("jvmscope_jvms", &[]) == Some(0.0));
@@ -157,7 +163,8 @@ fn stalled_clients_hold_up_neither_a_scrape_nor_the_stream() {
         connection.write_all(request.as_bytes()).unwrap();
         connection
     };
-    let _stalled: Vec<_> = ["", "GET /metr", "GET /metrics HTTP/1.1\r\n\r\n"].repeat(60).into_iter().map(stall).collect();
+    let _stalled: Vec<_> =
+        ["", "GET /metr", "GET /metrics HTTP/1.1\r\n\r\n"].repeat(60).into_iter().map(stall).collect();
     let jvm = host.enter(&Jdk::jdk17().java("-XX:+UseG1GC Tally 2")).start_ready();
     daemon.process.await_tracing(&jvm);
     jvm.finish().succeeded();

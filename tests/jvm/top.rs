@@ -15,14 +15,21 @@ impl Terminal {
     fn open(host: &Host, columns: u16, script: &str) -> Terminal {
         let scratch = Scratch::new();
         let options = format!("-u -f /dev/null -D -S {}", scratch.join("socket").display());
-        let terminal = Terminal { _server: host.enter(&Jdk::jdk17().command("tmux", &options)).start(), scratch };
+        let terminal =
+            Terminal { _server: host.enter(&Jdk::jdk17().command("tmux", &options)).start(), scratch };
         wait_until("tmux is up", || terminal.scratch.join("socket").exists());
         terminal.tmux(&["new-session", "-d", "-x", &columns.to_string(), "-y", "40", "sh", "-c", script]);
         terminal
     }
 
     fn tmux(&self, arguments: &[&str]) -> String {
-        Command::new("tmux").args(["-u", "-N", "-S"]).arg(self.scratch.join("socket")).args(arguments).run().succeeded().stdout
+        Command::new("tmux")
+            .args(["-u", "-N", "-S"])
+            .arg(self.scratch.join("socket"))
+            .args(arguments)
+            .run()
+            .succeeded()
+            .stdout
     }
 
     fn await_screen(&self, what: &str, shows: impl Fn(&str) -> bool) -> String {
@@ -49,8 +56,14 @@ fn is_above(screen: &str, first: &str, second: &str) -> bool {
 fn drive(columns: u16, titles: &[&str]) {
     let host = Host::new();
     let mut jvm = host.enter(&Jdk::jdk17().java("-XX:+UseG1GC Beans")).start_ready();
-    let terminal = Terminal::open(&host, columns, &format!("{} top --sort pid; echo status $?; stty -a; cat", binary().display()));
-    terminal.await_screen("the first JVM has a row", |screen| screen.contains("1 JVM, by PID") && screen.contains("Beans"));
+    let terminal = Terminal::open(
+        &host,
+        columns,
+        &format!("{} top --sort pid; echo status $?; stty -a; cat", binary().display()),
+    );
+    terminal.await_screen("the first JVM has a row", |screen| {
+        screen.contains("1 JVM, by PID") && screen.contains("Beans")
+    });
     let later = host.enter(&Jdk::without_probes().java("Tally 1")).start_ready();
     let screen = terminal.await_screen("the second has too", |screen| is_above(screen, "Beans", "Tally"));
     titles.iter().for_each(|title| assert!(screen.contains(title), "{title}"));
@@ -61,14 +74,21 @@ fn drive(columns: u16, titles: &[&str]) {
     terminal.press(&["Down", "Enter"]);
     jvm.send_line("");
     jvm.await_output("DONE\n");
-    let wanted = [&format!("pid {}: Beans", jvm.host_pid()), "Reference Handler", "collection full System.gc()"];
-    terminal.await_screen("its threads and events show", |screen| wanted.iter().all(|text| screen.contains(text)));
+    let wanted =
+        [&format!("pid {}: Beans", jvm.host_pid()), "Reference Handler", "collection full System.gc()"];
+    terminal.await_screen("its threads and events show", |screen| {
+        wanted.iter().all(|text| screen.contains(text))
+    });
 
     terminal.press(&["Escape"]);
     later.finish().succeeded();
-    terminal.await_screen("the row goes with its JVM", |screen| screen.contains("1 JVM, by PID") && !screen.contains("Tally"));
+    terminal.await_screen("the row goes with its JVM", |screen| {
+        screen.contains("1 JVM, by PID") && !screen.contains("Tally")
+    });
     terminal.press(&["Right"]);
-    terminal.await_screen("it sorts by the next column", |screen| screen.contains(", by ") && !screen.contains("by PID"));
+    terminal.await_screen("it sorts by the next column", |screen| {
+        screen.contains(", by ") && !screen.contains("by PID")
+    });
     terminal.press(&["q"]);
     let screen = terminal.await_screen("the shell is back", |screen| screen.contains("icanon"));
     assert!(screen.contains("0 lost\nstatus 0") && !screen.contains("-icanon"));
@@ -95,7 +115,10 @@ fn snapshots_agree_with_the_mxbeans() {
     wait_until("both readings behind a snapshot are new", || top.stdout().lines().count() > seen + 3);
     let last = Trace::parse(&top.interrupt_inside().stdout).events.pop().unwrap();
     let collections: f64 = reported(&jvm, "COLLECTOR").iter().map(|(_, counts)| counts[1]).sum();
-    assert_eq!((last.int("collections"), last.int("threads").to_string()), (collections as i64, jvm.fact("THREADS")));
+    assert_eq!(
+        (last.int("collections"), last.int("threads").to_string()),
+        (collections as i64, jvm.fact("THREADS"))
+    );
     assert!((7..10).contains(&last.int("lock_waits")) && last.int("lock_wait_ns") > 7 * 4_000_000);
     assert!(last.int("longest_pause_ns") > 0 && last.int("max_heap_bytes") == 128 << 20);
     assert_eq!(last.0["lock_waits_per_second"], 0.0);

@@ -60,7 +60,9 @@ pub fn job(args: DoctorArgs, catalog: &Catalog) -> Job<'_> {
     Job::run(move || {
         let (checks, mut capture) = check_host(args.links)?;
         let (mut sections, surveyor) = (vec![(None, checks)], Surveyor::new(catalog)?);
-        sections.extend(args.pids.iter().map(|pid| (Some(*pid), check_jvm(Pid(*pid), &surveyor, capture.as_mut()))));
+        sections.extend(
+            args.pids.iter().map(|pid| (Some(*pid), check_jvm(Pid(*pid), &surveyor, capture.as_mut()))),
+        );
         let render = if args.json { json_lines } else { text };
         print(&sections.iter().map(|(pid, checks)| render(*pid, checks)).collect::<String>())?;
         let mut verdicts = sections.iter().flat_map(|(_, checks)| checks);
@@ -84,20 +86,26 @@ fn check_host(links: Links) -> Result<(Checks, Option<Capture>)> {
         &[Capability::DAC_READ_SEARCH, Capability::DAC_OVERRIDE],
         &[Capability::CHECKPOINT_RESTORE, Capability::SYS_ADMIN],
     ];
-    check("access", match privileges.missing(&reading) {
-        None => Fine("may read every JVM".into()),
-        Some(missing) => Limited(
-            "cannot read every JVM: other users', or one whose libjvm has been replaced".into(),
-            format!("run it as root, with {missing}"),
-        ),
-    });
-    check("pids", match target::sees_whole_host() {
-        true => Fine("sees every process on the host".into()),
-        false => Limited(
-            "sees only the processes of this pid namespace".into(),
-            "share the host's: --pid=host for Docker, hostPID: true for Kubernetes".into(),
-        ),
-    });
+    check(
+        "access",
+        match privileges.missing(&reading) {
+            None => Fine("may read every JVM".into()),
+            Some(missing) => Limited(
+                "cannot read every JVM: other users', or one whose libjvm has been replaced".into(),
+                format!("run it as root, with {missing}"),
+            ),
+        },
+    );
+    check(
+        "pids",
+        match target::sees_whole_host() {
+            true => Fine("sees every process on the host".into()),
+            false => Limited(
+                "sees only the processes of this pid namespace".into(),
+                "share the host's: --pid=host for Docker, hostPID: true for Kubernetes".into(),
+            ),
+        },
+    );
     if !can_load {
         return Ok((checks, None));
     }
@@ -114,10 +122,13 @@ fn check_host(links: Links) -> Result<(Checks, Option<Capture>)> {
             (Fine("the programs load, with uprobe_multi links".into()), Some(capture))
         }
         Ok((capture, ..)) => {
-            let finding = "the programs load, with perf links, which are slow to remove and may need CAP_SYS_ADMIN";
+            let finding =
+                "the programs load, with perf links, which are slow to remove and may need CAP_SYS_ADMIN";
             (Limited(finding.into(), "upgrade to Linux 6.10 or later".into()), Some(capture))
         }
-        Err(error) => (Verdict::of(Err(error), "allow bpf() in any seccomp, AppArmor or SELinux policy"), None),
+        Err(error) => {
+            (Verdict::of(Err(error), "allow bpf() in any seccomp, AppArmor or SELinux policy"), None)
+        }
     };
     check("ebpf", verdict);
     Ok((checks, capture))
@@ -132,10 +143,13 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
     let mut check = |name: &str, verdict| checks.push((name.into(), verdict));
     let (version, java) = (info.version.as_deref().unwrap_or("?"), info.executable.display());
     check("jvm", Fine(format!("{} on JDK {version} with {} ({java})", info.main_class, info.collector)));
-    check("counters", match counters {
-        Ok(()) => Fine("top and serve can read its heap, threads and totals".into()),
-        Err(error) => Limited(format!("{error:#}"), "restart it without -XX:-UsePerfData".into()),
-    });
+    check(
+        "counters",
+        match counters {
+            Ok(()) => Fine("top and serve can read its heap, threads and totals".into()),
+            Err(error) => Limited(format!("{error:#}"), "restart it without -XX:-UsePerfData".into()),
+        },
+    );
     let good_builds = "run it on Eclipse Temurin, or the OpenJDK of Debian, Ubuntu or Red Hat";
     if !info.has_probes {
         check("probes", Problem("its JDK was built without USDT probes".into(), good_builds.into()));
@@ -147,7 +161,10 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
         let extent = if group.reach == Reach::Part { "only some" } else { "no" };
         if let Some(flag) = group.missing_flag {
             let finding = format!("{extent} {} events: it runs without -XX:+{flag}", group.name);
-            check(&group.name, Limited(finding, format!("restart it with -XX:+{flag}, or launch it with jvmscope -c")));
+            check(
+                &group.name,
+                Limited(finding, format!("restart it with -XX:+{flag}, or launch it with jvmscope -c")),
+            );
         } else if let Some(fault) = group.fault {
             check(&group.name, Limited(fault, good_builds.into()));
         }
@@ -156,14 +173,22 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
         let finding = "its libjvm is stripped, so collections have no causes, and flagless locks and allocations are off";
         check("symbols", Limited(finding.into(), good_builds.into()));
     }
-    check("stacks", match stacks {
-        Ok(()) => Fine("Java stacks can be walked".into()),
-        Err(error) => Limited(format!("{error:#}"), "use JDK 8, 11, 17, 21 or 25".into()),
-    });
-    check("attach", match capture.map(|capture| surveyor.try_probe(pid, capture)) {
-        Some(tried) => Verdict::of(tried.map(|()| "a probe went in, and came out".into()), "grant CAP_SYS_ADMIN"),
-        None => Limited("not tried".into(), "mend the host's problems first".into()),
-    });
+    check(
+        "stacks",
+        match stacks {
+            Ok(()) => Fine("Java stacks can be walked".into()),
+            Err(error) => Limited(format!("{error:#}"), "use JDK 8, 11, 17, 21 or 25".into()),
+        },
+    );
+    check(
+        "attach",
+        match capture.map(|capture| surveyor.try_probe(pid, capture)) {
+            Some(tried) => {
+                Verdict::of(tried.map(|()| "a probe went in, and came out".into()), "grant CAP_SYS_ADMIN")
+            }
+            None => Limited("not tried".into(), "mend the host's problems first".into()),
+        },
+    );
     checks
 }
 

@@ -29,7 +29,9 @@ pub fn job(args: PsArgs, catalog: &Catalog) -> Job<'_> {
         let surveyor = Surveyor::new(catalog)?;
         let mut jvms = match &args.pids[..] {
             [] => surveyor.all()?,
-            pids => pids.iter().map(|pid| Ok((Pid(*pid), Ok(surveyor.one(Pid(*pid))?)))).collect::<Result<_>>()?,
+            pids => {
+                pids.iter().map(|pid| Ok((Pid(*pid), Ok(surveyor.one(Pid(*pid))?)))).collect::<Result<_>>()?
+            }
         };
         jvms.sort_by_key(|(pid, _)| *pid);
         jvms.dedup_by_key(|(pid, _)| *pid);

@@ -27,7 +27,10 @@ pub struct ServeArgs {
 /// An error is a wrong call.
 pub fn understand(args: ServeArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let output = &args.watch.output;
-    ensure!(!output.json && output.file().is_none(), "serve writes only to its scrapers; leave out --json and -o");
+    ensure!(
+        !output.json && output.file().is_none(),
+        "serve writes only to its scrapers; leave out --json and -o"
+    );
     let addresses = addresses(&args.listen)?;
     let options = fleet::Options { describes_events: false, expire_after: args.expire_after };
     let mut watch = Watch::plan(args.watch, options, catalog)?;
@@ -50,7 +53,9 @@ fn addresses(text: &str) -> Result<Vec<SocketAddr>> {
         Some(_) => text.into(),
     };
     let found = whole.to_socket_addrs();
-    Ok(found.with_context(|| format!("--listen takes an address such as 127.0.0.1:9464, and not `{text}`"))?.collect())
+    Ok(found
+        .with_context(|| format!("--listen takes an address such as 127.0.0.1:9464, and not `{text}`"))?
+        .collect())
 }
 
 #[cfg(test)]

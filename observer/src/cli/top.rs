@@ -31,7 +31,8 @@ pub struct TopArgs {
 /// An error is a wrong call.
 pub fn understand(args: TopArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let (output, order) = (&args.watch.output, Order::by(&args.sort));
-    let can_draw = std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+    let can_draw =
+        std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let is_live = can_draw && !output.json && output.file().is_none();
     let options = fleet::Options { describes_events: is_live, expire_after: KEEP_EXITED };
     let mut watch = Watch::plan(args.watch, options, catalog)?;

@@ -5,8 +5,8 @@ use clap::Args;
 
 use super::{args, choose_target};
 use crate::fleet::{self, Shared, Watcher};
-use crate::probe::{Catalog, Plan};
 use crate::output::Writer;
+use crate::probe::{Catalog, Plan};
 use crate::session::{self, Outcome, Purpose, Request, Target};
 
 #[derive(Args)]

@@ -31,7 +31,8 @@ impl Rates {
     /// Those of `jvm` after its newest reading, unless that came too soon.
     pub fn following(jvm: &Watched) -> Option<Self> {
         let (reading, before) = (jvm.reading.as_ref()?, &jvm.rates.totals);
-        let span_ns = reading.time.unix_ns.checked_sub(jvm.rates.taken_ns).filter(|ns| *ns >= SHORTEST_SPAN_NS)?;
+        let span_ns =
+            reading.time.unix_ns.checked_sub(jvm.rates.taken_ns).filter(|ns| *ns >= SHORTEST_SPAN_NS)?;
         let totals = Measures {
             cpu_ns: Some(reading.cpu_ns),
             paused_ns: jvm.paused_ns(),
@@ -40,9 +41,12 @@ impl Rates {
             compiles: jvm.compiles(),
             thread_cpu_ns: reading.threads.iter().map(|thread| (thread.tid, thread.cpu_ns)).collect(),
         };
-        let rate = |now: Option<u64>, then: Option<u64>| Some(now?.checked_sub(then?)? as f64 * 1e9 / span_ns as f64);
-        let of_thread =
-            |(tid, now): (&Tid, &u64)| Some((*tid, rate(Some(*now), before.thread_cpu_ns.get(tid).copied())?));
+        let rate = |now: Option<u64>, then: Option<u64>| {
+            Some(now?.checked_sub(then?)? as f64 * 1e9 / span_ns as f64)
+        };
+        let of_thread = |(tid, now): (&Tid, &u64)| {
+            Some((*tid, rate(Some(*now), before.thread_cpu_ns.get(tid).copied())?))
+        };
         let per_second = Measures {
             cpu_ns: rate(totals.cpu_ns, before.cpu_ns),
             paused_ns: rate(totals.paused_ns, before.paused_ns),

@@ -65,7 +65,9 @@ impl Page {
     }
 
     pub fn into_text(self) -> String {
-        let family = |(Metric { name, kind, help }, samples)| format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{samples}");
+        let family = |(Metric { name, kind, help }, samples)| {
+            format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{samples}")
+        };
         self.0.into_iter().map(family).collect()
     }
 }

@@ -70,14 +70,18 @@ pub fn render(fleet: &Fleet) -> String {
 fn identity(info: &JvmInfo) -> Labels {
     let labels = Labels::default().with("pid", info.pid).with("main_class", &info.main_class);
     let places = [("container_id", &info.container.id), ("pod_uid", &info.container.pod_uid)];
-    places.into_iter().fold(labels, |labels, (name, id)| id.as_ref().map_or(labels.clone(), |id| labels.with(name, id)))
+    places
+        .into_iter()
+        .fold(labels, |labels, (name, id)| id.as_ref().map_or(labels.clone(), |id| labels.with(name, id)))
 }
 
 /// What the collector's MXBean calls the end of its work.
 fn action(collector: &str) -> &'static str {
     match collector {
         "Copy" | "ParNew" | "PS Scavenge" | "G1 Young Generation" => "end of minor GC",
-        "MarkSweepCompact" | "ConcurrentMarkSweep" | "PS MarkSweep" | "G1 Old Generation" => "end of major GC",
+        "MarkSweepCompact" | "ConcurrentMarkSweep" | "PS MarkSweep" | "G1 Old Generation" => {
+            "end of major GC"
+        }
         "G1 Concurrent GC" => "end of concurrent GC pause",
         _ if collector.ends_with("Cycles") || collector == "ZGC" => "end of GC cycle",
         _ => "end of GC pause",
@@ -88,7 +92,9 @@ fn add_pauses(page: &mut Page, jvm: &Watched, labels: &Labels) {
     let of = |collector: &str| labels.with("jvm_gc_name", collector).with("jvm_gc_action", action(collector));
     let counted = jvm.counters().into_iter().flat_map(|counters| &counters.collectors);
     if !jvm.has(Family::Pauses) {
-        counted.for_each(|collector| page.add_totals(GC, &of(&collector.name), collector.pauses, collector.total_ns));
+        counted.for_each(|collector| {
+            page.add_totals(GC, &of(&collector.name), collector.pauses, collector.total_ns)
+        });
         if let Some(Counters { safepoints: Some(count), safepoint_ns: Some(total_ns), .. }) = jvm.counters() {
             page.add_totals(SAFEPOINTS, labels, *count, *total_ns);
         }
@@ -96,7 +102,9 @@ fn add_pauses(page: &mut Page, jvm: &Watched, labels: &Labels) {
     }
     // Without a zero to start from, a rate would miss the first full collection.
     let mut collections = jvm.collections.clone();
-    for collector in counted.filter(|collector| matches!(action(&collector.name), "end of minor GC" | "end of major GC")) {
+    for collector in
+        counted.filter(|collector| matches!(action(&collector.name), "end of minor GC" | "end of major GC"))
+    {
         collections.entry(collector.name.clone()).or_insert_with(Durations::default);
     }
     collections.iter().for_each(|(collector, durations)| page.add_histogram(GC, &of(collector), durations));
@@ -140,7 +148,11 @@ fn add_state(page: &mut Page, jvm: &Watched, labels: &Labels) {
     }
     let difference = |all: Option<u64>, some: Option<u64>| Some(all?.saturating_sub(some?));
     page.add(THREADS, &labels.with("jvm_thread_daemon", true), counters.daemon_threads);
-    page.add(THREADS, &labels.with("jvm_thread_daemon", false), difference(counters.threads, counters.daemon_threads));
+    page.add(
+        THREADS,
+        &labels.with("jvm_thread_daemon", false),
+        difference(counters.threads, counters.daemon_threads),
+    );
     page.add(CLASSES, labels, difference(counters.classes_loaded, counters.classes_unloaded));
 }
 
@@ -165,7 +177,9 @@ mod tests {
         [10_000_000, 10_000_001].into_iter().for_each(|wait_ns| jvm.lock_waits.add(wait_ns));
         let page = page_of(jvm);
         for (bound, count) in [("0.001", 0), ("0.01", 1), ("0.03", 2), ("+Inf", 2)] {
-            let line = format!("jvm_lock_wait_duration_seconds_bucket{{pid=\"7\",main_class=\"A\",le=\"{bound}\"}} {count}\n");
+            let line = format!(
+                "jvm_lock_wait_duration_seconds_bucket{{pid=\"7\",main_class=\"A\",le=\"{bound}\"}} {count}\n"
+            );
             assert!(page.contains(&line), "{line}");
         }
         assert!(!page.contains("jvm_info") && page.contains("\njvmscope_jvms 0\n"));
@@ -174,6 +188,7 @@ mod tests {
     #[test]
     fn the_manual_has_every_metric() {
         let manual = include_str!("../../../docs/fleet.md");
-        ALL.iter().for_each(|metric| assert!(manual.contains(&format!("`{}`", metric.name)), "{}", metric.name));
+        ALL.iter()
+            .for_each(|metric| assert!(manual.contains(&format!("`{}`", metric.name)), "{}", metric.name));
     }
 }

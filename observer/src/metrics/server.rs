@@ -42,7 +42,9 @@ impl Server {
     pub fn start(self, fleet: Shared) -> Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(self.0) })?;
-        std::thread::Builder::new().name("metrics".into()).spawn(move || runtime.block_on(accept(listener, fleet)))?;
+        std::thread::Builder::new()
+            .name("metrics".into())
+            .spawn(move || runtime.block_on(accept(listener, fleet)))?;
         Ok(())
     }
 }
@@ -62,20 +64,29 @@ async fn accept(listener: tokio::net::TcpListener, fleet: Shared) {
         let fleet = fleet.clone();
         connections.push_back(tokio::spawn(async move {
             let service = service_fn(|request| {
-                std::future::ready(Ok::<_, Infallible>(respond(request.method(), request.uri().path(), &fleet)))
+                std::future::ready(Ok::<_, Infallible>(respond(
+                    request.method(),
+                    request.uri().path(),
+                    &fleet,
+                )))
             });
             let mut http = http1::Builder::new();
             http.keep_alive(false).half_close(true).max_buf_size(MAX_REQUEST_BYTES);
-            let _ = tokio::time::timeout(CONNECTION_LIFE, http.serve_connection(TokioIo::new(stream), service)).await;
+            let _ =
+                tokio::time::timeout(CONNECTION_LIFE, http.serve_connection(TokioIo::new(stream), service))
+                    .await;
         }));
     }
 }
 
 fn respond(method: &Method, path: &str, fleet: &Shared) -> Response<String> {
-    let counted_until = fleet.lock().counted_until.map(|time| UNIX_EPOCH + Duration::from_nanos(time.unix_ns));
+    let counted_until =
+        fleet.lock().counted_until.map(|time| UNIX_EPOCH + Duration::from_nanos(time.unix_ns));
     let age = counted_until.map(|time| SystemTime::now().duration_since(time).unwrap_or_default());
     let (status, body) = match (path, age) {
-        _ if ![Method::GET, Method::HEAD].contains(method) => (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into()),
+        _ if ![Method::GET, Method::HEAD].contains(method) => {
+            (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into())
+        }
         ("/metrics" | "/healthz", None) => (StatusCode::SERVICE_UNAVAILABLE, "starting\n".into()),
         ("/metrics" | "/healthz", Some(age)) if age > STALE_AFTER => {
             (StatusCode::SERVICE_UNAVAILABLE, format!("no event has been read for {} s\n", age.as_secs()))
@@ -89,7 +100,9 @@ fn respond(method: &Method, path: &str, fleet: &Shared) -> Response<String> {
     };
     let mut response = Response::new(body);
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
     response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
     response
 }

@@ -11,7 +11,10 @@ pub fn table(titles: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
     let widest = |column: usize| lines.iter().filter_map(|line| Some(line.get(column)?.width())).max();
     let widths: Vec<usize> = (0..titles.len()).filter_map(widest).collect();
     let aligned = |line: &Vec<String>| {
-        let padded = line.iter().zip(&widths).map(|(cell, width)| format!("{cell}{}", " ".repeat(width + 2 - cell.width())));
+        let padded = line
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("{cell}{}", " ".repeat(width + 2 - cell.width())));
         format!("{}\n", padded.collect::<String>().trim_end())
     };
     lines.iter().map(aligned).collect()

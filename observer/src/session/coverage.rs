@@ -102,7 +102,8 @@ pub fn choose_sites(
     library: &Library,
     running: Option<(&Vm, &Flags)>,
 ) -> Result<Sites> {
-    let Assessment { sites, usable, blocked, samples, is_stripped } = assess(process, probes, library, running)?;
+    let Assessment { sites, usable, blocked, samples, is_stripped } =
+        assess(process, probes, library, running)?;
     let pid = process.pid;
     if is_stripped {
         notice::warn(format_args!(

@@ -89,7 +89,8 @@ impl Surveyor {
 
     fn survey(&self, Candidate { mapping, vm }: Candidate) -> Result<Survey> {
         let (flags, has_probes) = (Flags::locate(&vm)?, mapping.library.has_hotspot_marks());
-        let assess = || coverage::assess(&mapping.process, &self.probes, &mapping.library, Some((&vm, &flags)));
+        let assess =
+            || coverage::assess(&mapping.process, &self.probes, &mapping.library, Some((&vm, &flags)));
         let assessment = has_probes.then(assess).transpose()?;
         let mut names = Vec::from_iter(self.probes.iter().filter_map(|probe| probe.group.as_deref()));
         names.sort_unstable();
@@ -98,7 +99,10 @@ impl Surveyor {
             info: vm.info(&flags, &mapping.process, has_probes),
             groups: names.into_iter().map(|name| group(name, assessment.as_ref())).collect(),
             is_stripped: assessment.is_some_and(|assessment| assessment.is_stripped),
-            stacks: vm.thread_layout(&flags).and_then(|threads| FrameNames::new(&vm, &flags, threads)).map(drop),
+            stacks: vm
+                .thread_layout(&flags)
+                .and_then(|threads| FrameNames::new(&vm, &flags, threads))
+                .map(drop),
             counters: vm.counters().map(drop),
         })
     }

@@ -85,7 +85,10 @@ impl Process {
     }
 
     pub fn no_access(&self) -> String {
-        format!("no access to pid {}; run jvmscope as root, or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH", self.pid)
+        format!(
+            "no access to pid {}; run jvmscope as root, or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH",
+            self.pid
+        )
     }
 
     pub fn signal(&self, signal: Signal) -> io::Result<()> {

@@ -64,7 +64,13 @@ pub struct Column {
 }
 
 impl Column {
-    const fn new(key: &'static str, title: &'static str, width: u16, from_width: u16, cell: fn(&Watched) -> Cell) -> Self {
+    const fn new(
+        key: &'static str,
+        title: &'static str,
+        width: u16,
+        from_width: u16,
+        cell: fn(&Watched) -> Cell,
+    ) -> Self {
         Self { key, title, width, from_width, is_text: false, family: None, cell }
     }
 
@@ -78,7 +84,8 @@ impl Column {
 
     /// A figure that may be too low has a `+`.
     pub fn text(&self, jvm: &Watched) -> String {
-        let is_short = |family| jvm.lost > 0 || !jvm.has(family) || jvm.shed_families().any(|shed| shed == family);
+        let is_short =
+            |family| jvm.lost > 0 || !jvm.has(family) || jvm.shed_families().any(|shed| shed == family);
         match (self.cell)(jvm) {
             cell if cell != Cell::Unknown && self.family.is_some_and(is_short) => cell.text() + "+",
             cell => cell.text(),
@@ -95,30 +102,60 @@ fn longest_pause(jvm: &Watched) -> Option<u64> {
 }
 
 fn collections(jvm: &Watched) -> Option<u64> {
-    let counted = jvm.counters().map(|counters| counters.collectors.iter().fold(0, |all, one| one.pauses.saturating_add(all)));
-    counted.or(jvm.has(Family::Pauses).then(|| jvm.collections.values().map(|durations| durations.count).sum()))
+    let counted = jvm
+        .counters()
+        .map(|counters| counters.collectors.iter().fold(0, |all, one| one.pauses.saturating_add(all)));
+    counted
+        .or(jvm.has(Family::Pauses).then(|| jvm.collections.values().map(|durations| durations.count).sum()))
 }
 
 pub const COLUMNS: [Column; 21] = [
     Column::new("pid", "PID", 7, 0, |jvm| Cell::Count(jvm.info.pid.0.into())),
     Column::new("user", "USER", 9, 120, |jvm| Cell::Text(jvm.info.user())).of_text(),
-    Column::new("container_id", "CONTAINER", 12, 150, |jvm| or_unknown(jvm.info.container.id.clone(), Cell::Text)).of_text(),
+    Column::new("container_id", "CONTAINER", 12, 150, |jvm| {
+        or_unknown(jvm.info.container.id.clone(), Cell::Text)
+    })
+    .of_text(),
     Column::new("jdk", "JDK", 9, 130, |jvm| or_unknown(jvm.info.version.clone(), Cell::Text)).of_text(),
     Column::new("collector", "GC", 10, 170, |jvm| Cell::Text(jvm.info.collector.into())).of_text(),
     Column::new("cpu_percent", "CPU%", 5, 0, |jvm| Cell::share(jvm.rates.per_second.cpu_ns)),
-    Column::new("resident_bytes", "RES", 6, 110, |jvm| or_unknown(jvm.reading.as_ref().map(|reading| reading.resident_bytes), Cell::Bytes)),
-    Column::new("heap_bytes", "HEAP", 6, 0, |jvm| or_unknown(jvm.counters().and_then(|counters| Some(counters.heap?.used)), Cell::Bytes)),
-    Column::new("max_heap_bytes", "MAX", 6, 100, |jvm| or_unknown(jvm.counters().and_then(|counters| counters.heap?.max), Cell::Bytes)),
+    Column::new("resident_bytes", "RES", 6, 110, |jvm| {
+        or_unknown(jvm.reading.as_ref().map(|reading| reading.resident_bytes), Cell::Bytes)
+    }),
+    Column::new("heap_bytes", "HEAP", 6, 0, |jvm| {
+        or_unknown(jvm.counters().and_then(|counters| Some(counters.heap?.used)), Cell::Bytes)
+    }),
+    Column::new("max_heap_bytes", "MAX", 6, 100, |jvm| {
+        or_unknown(jvm.counters().and_then(|counters| counters.heap?.max), Cell::Bytes)
+    }),
     Column::new("pause_percent", "PAUSE%", 6, 0, |jvm| Cell::share(jvm.rates.per_second.paused_ns)),
-    Column::new("longest_pause_ns", "LONGEST", 7, 60, |jvm| or_unknown(longest_pause(jvm), Cell::Nanoseconds)).needing(Family::Pauses),
+    Column::new("longest_pause_ns", "LONGEST", 7, 60, |jvm| {
+        or_unknown(longest_pause(jvm), Cell::Nanoseconds)
+    })
+    .needing(Family::Pauses),
     Column::new("collections", "GCS", 7, 180, |jvm| or_unknown(collections(jvm), Cell::Count)),
-    Column::new("lock_waits_per_second", "LOCKS/s", 7, 70, |jvm| or_unknown(jvm.rates.per_second.lock_waits, Cell::Rate)).needing(Family::Locks),
-    Column::new("lock_waits", "LOCKS", 8, 180, |jvm| or_unknown(jvm.has(Family::Locks).then_some(jvm.lock_waits.count), Cell::Count)).needing(Family::Locks),
-    Column::new("lock_wait_ns", "WAITED", 8, 190, |jvm| or_unknown(jvm.has(Family::Locks).then_some(jvm.lock_waits.total_ns), Cell::Nanoseconds)).needing(Family::Locks),
-    Column::new("threads", "THREADS", 7, 50, |jvm| or_unknown(jvm.counters().and_then(|counters| counters.threads), Cell::Count)),
-    Column::new("class_loads_per_second", "LOADS/s", 7, 80, |jvm| or_unknown(jvm.rates.per_second.classes_loaded, Cell::Rate)),
+    Column::new("lock_waits_per_second", "LOCKS/s", 7, 70, |jvm| {
+        or_unknown(jvm.rates.per_second.lock_waits, Cell::Rate)
+    })
+    .needing(Family::Locks),
+    Column::new("lock_waits", "LOCKS", 8, 180, |jvm| {
+        or_unknown(jvm.has(Family::Locks).then_some(jvm.lock_waits.count), Cell::Count)
+    })
+    .needing(Family::Locks),
+    Column::new("lock_wait_ns", "WAITED", 8, 190, |jvm| {
+        or_unknown(jvm.has(Family::Locks).then_some(jvm.lock_waits.total_ns), Cell::Nanoseconds)
+    })
+    .needing(Family::Locks),
+    Column::new("threads", "THREADS", 7, 50, |jvm| {
+        or_unknown(jvm.counters().and_then(|counters| counters.threads), Cell::Count)
+    }),
+    Column::new("class_loads_per_second", "LOADS/s", 7, 80, |jvm| {
+        or_unknown(jvm.rates.per_second.classes_loaded, Cell::Rate)
+    }),
     Column::new("class_loads", "LOADS", 7, 200, |jvm| or_unknown(jvm.classes_loaded(), Cell::Count)),
-    Column::new("compiles_per_second", "JIT/s", 5, 80, |jvm| or_unknown(jvm.rates.per_second.compiles, Cell::Rate)),
+    Column::new("compiles_per_second", "JIT/s", 5, 80, |jvm| {
+        or_unknown(jvm.rates.per_second.compiles, Cell::Rate)
+    }),
     Column::new("compiles", "JIT", 7, 200, |jvm| or_unknown(jvm.compiles(), Cell::Count)),
     Column::new("main_class", "MAIN CLASS", 0, 0, |jvm| Cell::Text(jvm.info.main_class.clone())).of_text(),
 ];

@@ -50,7 +50,15 @@ fn keep_end(text: &str, width: usize) -> String {
 
 impl View {
     pub fn new(order: Order) -> Self {
-        Self { order, selected: None, opened: None, first_thread: 0, rows: Vec::new(), width: 0, zone: TimeZone::system() }
+        Self {
+            order,
+            selected: None,
+            opened: None,
+            first_thread: 0,
+            rows: Vec::new(),
+            width: 0,
+            zone: TimeZone::system(),
+        }
     }
 
     fn columns(&self) -> impl Iterator<Item = (usize, &'static Column)> {
@@ -97,13 +105,15 @@ impl View {
         if self.opened.is_some() {
             self.first_thread = self.first_thread.saturating_add_signed(rows);
         } else {
-            self.selected = self.rows.get(self.selected_row().saturating_add_signed(rows)).or(self.rows.last()).copied();
+            self.selected =
+                self.rows.get(self.selected_row().saturating_add_signed(rows)).or(self.rows.last()).copied();
         }
     }
 
     pub fn draw(&mut self, frame: &mut Frame<'_>, fleet: &Fleet, warning: Option<&str>) {
         let warning_height = Length(warning.is_some().into());
-        let [title, body, message, keys] = Layout::vertical([Length(1), Fill(1), warning_height, Length(1)]).areas(frame.area());
+        let [title, body, message, keys] =
+            Layout::vertical([Length(1), Fill(1), warning_height, Length(1)]).areas(frame.area());
         self.width = body.width;
         frame.render_widget(plain(warning.unwrap_or_default()).bold(), message);
         frame.render_widget(if self.opened.is_some() { DETAIL_KEYS } else { LIST_KEYS }.dim(), keys);
@@ -126,8 +136,11 @@ impl View {
             true => aligned(column, column.title).underlined(),
             false => aligned(column, column.title),
         };
-        let rows = jvms.iter().map(|jvm| Row::new(self.columns().map(|(_, column)| aligned(column, &column.text(jvm)))));
-        let widths = self.columns().map(|(_, column)| if column.width == 0 { Fill(1) } else { Length(column.width) });
+        let rows = jvms
+            .iter()
+            .map(|jvm| Row::new(self.columns().map(|(_, column)| aligned(column, &column.text(jvm)))));
+        let widths =
+            self.columns().map(|(_, column)| if column.width == 0 { Fill(1) } else { Length(column.width) });
         Table::new(rows, widths).header(Row::new(self.columns().map(title)).bold())
     }
 
@@ -137,8 +150,14 @@ impl View {
         let table = self.table(&jvms).row_highlight_style(Style::new().reversed());
         frame.render_stateful_widget(table, area, &mut TableState::new().with_selected(self.selected_row()));
         let mut heading = format!("jvmscope: {} JVM{}", jvms.len(), if jvms.len() == 1 { "" } else { "s" });
-        heading += &format!(", by {}{}", COLUMNS[self.order.column].title, if self.order.reversed { ", reversed" } else { "" });
-        for (count, what) in [(fleet.untraceable as u64, "more cannot be traced"), (fleet.lost, "events lost")] {
+        heading += &format!(
+            ", by {}{}",
+            COLUMNS[self.order.column].title,
+            if self.order.reversed { ", reversed" } else { "" }
+        );
+        for (count, what) in
+            [(fleet.untraceable as u64, "more cannot be traced"), (fleet.lost, "events lost")]
+        {
             heading.extend((count > 0).then(|| format!("; {count} {what}")));
         }
         heading
@@ -146,14 +165,24 @@ impl View {
 
     fn draw_jvm(&mut self, frame: &mut Frame<'_>, area: Rect, jvm: &Watched) -> String {
         let [figures, rest] = Layout::vertical([Length(3), Fill(1)]).areas(area);
-        let halves = if area.width >= WIDE { Layout::horizontal([Fill(2), Fill(3)]) } else { Layout::vertical([Fill(1); 2]) };
+        let halves = if area.width >= WIDE {
+            Layout::horizontal([Fill(2), Fill(3)])
+        } else {
+            Layout::vertical([Fill(1); 2])
+        };
         let [threads, events] = halves.spacing(1).areas(rest);
         frame.render_widget(self.table(&[jvm]), figures);
         frame.render_widget(self.threads(jvm), threads);
         frame.render_widget(self.events(jvm), events);
         let (info, state) = (&jvm.info, if jvm.ended.is_some() { " has exited" } else { "" });
         let version = info.version.as_deref().unwrap_or("?");
-        let mut heading = format!("pid {}{state}: {}, JDK {version}, {}, user {}", info.pid, info.main_class, info.collector, info.user());
+        let mut heading = format!(
+            "pid {}{state}: {}, JDK {version}, {}, user {}",
+            info.pid,
+            info.main_class,
+            info.collector,
+            info.user()
+        );
         heading.extend(info.container.short_id().map(|id| format!(", container {id}")));
         heading
     }
@@ -161,12 +190,20 @@ impl View {
     /// The busiest first.
     fn threads(&mut self, jvm: &Watched) -> Table<'static> {
         let threads = jvm.reading.iter().flat_map(|reading| &reading.threads);
-        let mut threads: Vec<_> = threads.map(|thread| (jvm.rates.per_second.thread_cpu_ns.get(&thread.tid).copied(), thread)).collect();
+        let mut threads: Vec<_> = threads
+            .map(|thread| (jvm.rates.per_second.thread_cpu_ns.get(&thread.tid).copied(), thread))
+            .collect();
         threads.sort_by_key(|(rate, thread)| std::cmp::Reverse((rate.unwrap_or(0.0) as u64, thread.cpu_ns)));
         self.first_thread = self.first_thread.min(threads.len().saturating_sub(1));
         let rows = threads.iter().skip(self.first_thread).map(|(rate, thread)| {
             let time = format!("{:.2}s", thread.cpu_ns as f64 / 1e9);
-            Row::new([figure(thread.tid.0), figure(thread.state), figure(Cell::share(*rate).text()), figure(time), plain(&thread.name)])
+            Row::new([
+                figure(thread.tid.0),
+                figure(thread.state),
+                figure(Cell::share(*rate).text()),
+                figure(time),
+                plain(&thread.name),
+            ])
         });
         let header = Row::new([figure("TID"), figure("S"), figure("CPU%"), figure("TIME"), plain("THREAD")]);
         Table::new(rows, [Length(7), Length(1), Length(5), Length(10), Fill(1)]).header(header.bold())
@@ -178,10 +215,17 @@ impl View {
             return Table::new([Row::new(["No events: its JDK has no USDT probes."])], [Fill(1)]);
         }
         let rows = jvm.latest.iter().rev().map(|event| {
-            let time = jiff::Timestamp::from_nanosecond(event.time.unix_ns.into()).unwrap_or_default().to_zoned(self.zone.clone());
+            let time = jiff::Timestamp::from_nanosecond(event.time.unix_ns.into())
+                .unwrap_or_default()
+                .to_zoned_datetime(self.zone.clone());
             let took = event.duration_ns.map(|ns| Cell::Nanoseconds(ns).text()).unwrap_or_default();
             let what = format!("{} {}", event.kind, event.subject);
-            Row::new([plain(&time.strftime("%T%.3f").to_string()), plain(&event.thread), figure(took), plain(&what)])
+            Row::new([
+                plain(&time.strftime("%T%.3f").to_string()),
+                plain(&event.thread),
+                figure(took),
+                plain(&what),
+            ])
         });
         let header = Row::new([plain("AT"), plain("THREAD"), figure("TOOK"), plain("LATEST EVENTS")]);
         Table::new(rows, [Length(12), Length(18), Length(7), Fill(1)]).header(header.bold())
@@ -196,8 +240,12 @@ mod tests {
     use super::*;
 
     fn screen(view: &mut View, width: u16, height: u16) -> String {
-        let jvms = [(1, "com.acme.shop.checkout.Server"), (2, "a\x1b[2J")].map(|(pid, name)| (Pid(pid), Watched::example(pid, name)));
-        let (fleet, mut terminal) = (Fleet { jvms: jvms.into(), ..Fleet::default() }, Terminal::new(TestBackend::new(width, height)).unwrap());
+        let jvms = [(1, "com.acme.shop.checkout.Server"), (2, "a\x1b[2J")]
+            .map(|(pid, name)| (Pid(pid), Watched::example(pid, name)));
+        let (fleet, mut terminal) = (
+            Fleet { jvms: jvms.into(), ..Fleet::default() },
+            Terminal::new(TestBackend::new(width, height)).unwrap(),
+        );
         terminal.draw(|frame| view.draw(frame, &fleet, Some("warning"))).unwrap();
         terminal.backend().to_string()
     }
@@ -221,7 +269,9 @@ mod tests {
     fn a_jvm_stays_open_on_a_screen_of_any_size() {
         let mut view = View::new(Order::by("pid"));
         screen(&mut view, 80, 6);
-        [KeyCode::PageDown, KeyCode::Enter].into_iter().for_each(|key| assert_eq!(view.on_key(key.into()), Flow::Continue));
+        [KeyCode::PageDown, KeyCode::Enter]
+            .into_iter()
+            .for_each(|key| assert_eq!(view.on_key(key.into()), Flow::Continue));
         (0..5).for_each(|size| drop(screen(&mut view, size * 3, size)));
         assert!(screen(&mut view, 80, 24).starts_with("\"pid 2: "));
     }

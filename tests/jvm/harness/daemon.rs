@@ -38,7 +38,8 @@ impl Daemon {
     pub fn sum(&self, metric: &str, labels: &[&str]) -> Option<f64> {
         let value = |line: &str| {
             let (series, value) = line.strip_prefix(metric)?.rsplit_once(' ')?;
-            let matches = (series.is_empty() || series.starts_with('{')) && labels.iter().all(|label| series.contains(label));
+            let matches = (series.is_empty() || series.starts_with('{'))
+                && labels.iter().all(|label| series.contains(label));
             matches.then(|| value.parse::<f64>().unwrap())
         };
         self.scrape().lines().filter_map(value).reduce(|all, one| all + one)
@@ -46,7 +47,9 @@ impl Daemon {
 
     /// Waits until the sum has reached `wanted`, and gives it.
     pub fn await_sum(&self, metric: &str, labels: &[&str], wanted: f64) -> f64 {
-        wait_until(&format!("{metric} {labels:?} reaches {wanted}"), || self.sum(metric, labels) >= Some(wanted));
+        wait_until(&format!("{metric} {labels:?} reaches {wanted}"), || {
+            self.sum(metric, labels) >= Some(wanted)
+        });
         self.sum(metric, labels).unwrap()
     }
 }
