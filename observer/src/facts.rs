@@ -94,7 +94,7 @@ pub struct CollectorCounters {
 #[derive(Clone, Debug)]
 pub struct ThreadReading {
     pub tid: Tid,
-    /// Java's name, or else the kernel's.
+    /// Java's name, or else the kernel's in brackets.
     pub name: String,
     /// The kernel's letter: R runs, S sleeps, D waits for a device.
     pub state: char,

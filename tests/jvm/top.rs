@@ -23,13 +23,11 @@ impl Terminal {
     }
 
     fn tmux(&self, arguments: &[&str]) -> String {
-        Command::new("tmux")
-            .args(["-u", "-N", "-S"])
-            .arg(self.scratch.join("socket"))
-            .args(arguments)
-            .run()
-            .succeeded()
-            .stdout
+        let mut tmux = Command::new("tmux");
+        let run =
+            tmux.args(["-u", "-N", "-S"]).arg(self.scratch.join("socket")).args(arguments).output().unwrap();
+        assert!(run.status.success(), "{run:?}");
+        String::from_utf8(run.stdout).unwrap()
     }
 
     fn await_screen(&self, what: &str, shows: impl Fn(&str) -> bool) -> String {
@@ -75,7 +73,7 @@ fn drive(columns: u16, titles: &[&str]) {
     jvm.send_line("");
     jvm.await_output("DONE\n");
     let wanted =
-        [&format!("pid {}: Beans", jvm.host_pid()), "Reference Handler", "collection full System.gc()"];
+        [&format!("pid {}: Beans", jvm.host_pid()), "C1 CompilerThread0", "collection full System.gc()"];
     terminal.await_screen("its threads and events show", |screen| {
         wanted.iter().all(|text| screen.contains(text))
     });

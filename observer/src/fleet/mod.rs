@@ -81,6 +81,8 @@ pub struct Recent {
     pub thread: String,
     /// Such as `lock wait`.
     pub kind: &'static str,
+    /// How many more of its kind it stands for.
+    pub earlier: u64,
     pub subject: String,
     pub duration_ns: Option<u64>,
 }

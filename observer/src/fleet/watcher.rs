@@ -133,6 +133,13 @@ fn on_pool(
 fn remember(jvm: &mut Watched, kind: &'static str, event: &Event<'_>, values: &[Value]) {
     let short = |text: &str| text.chars().take(MAX_RECENT_CHARACTERS).collect::<String>();
     let words: Vec<&str> = values.iter().map(|value| value.text().map_or(UNREADABLE, |text| text)).collect();
+    // Class loads and compiles come in floods, which would push out every pause and wait.
+    let untimed = jvm.latest.iter().enumerate().rev().take_while(|(_, recent)| recent.duration_ns.is_none());
+    let alike = untimed
+        .filter(|(_, recent)| recent.kind == kind && event.duration_ns.is_none())
+        .map(|(at, _)| at)
+        .next();
+    let earlier = alike.and_then(|at| jvm.latest.remove(at)).map_or(0, |recent| recent.earlier + 1);
     if jvm.latest.len() == MAX_RECENT {
         jvm.latest.pop_front();
     }
@@ -140,6 +147,7 @@ fn remember(jvm: &mut Watched, kind: &'static str, event: &Event<'_>, values: &[
         time: event.time,
         thread: short(event.thread.name()),
         kind,
+        earlier,
         subject: short(words.join(" ").trim_end()),
         duration_ns: event.duration_ns,
     });

@@ -2,7 +2,7 @@
 
 use super::exposition::{Labels, Metric, Page, seconds};
 use crate::facts::{Counters, Family, JvmInfo};
-use crate::fleet::{Durations, Fleet, Watched};
+use crate::fleet::{Fleet, Watched};
 use crate::target::ticks_to_ns;
 
 macro_rules! metrics {
@@ -105,7 +105,7 @@ fn add_pauses(page: &mut Page, jvm: &Watched, labels: &Labels) {
     for collector in
         counted.filter(|collector| matches!(action(&collector.name), "end of minor GC" | "end of major GC"))
     {
-        collections.entry(collector.name.clone()).or_insert_with(Durations::default);
+        collections.entry(collector.name.clone()).or_default();
     }
     collections.iter().for_each(|(collector, durations)| page.add_histogram(GC, &of(collector), durations));
     page.add_histogram(SAFEPOINTS, labels, &jvm.safepoints);
@@ -173,7 +173,8 @@ mod tests {
 
     #[test]
     fn an_exited_jvm_keeps_its_totals_and_loses_its_state() {
-        let mut jvm = Watched { ended: Some(Time::default()), ..Watched::example(7, "A") };
+        let mut jvm = Watched::example(7, "A");
+        jvm.ended = Some(Time::default());
         [10_000_000, 10_000_001].into_iter().for_each(|wait_ns| jvm.lock_waits.add(wait_ns));
         let page = page_of(jvm);
         for (bound, count) in [("0.001", 0), ("0.01", 1), ("0.03", 2), ("+Inf", 2)] {

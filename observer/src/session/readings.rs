@@ -17,7 +17,9 @@ impl Jvm {
         let now_ns = monotonic_ns();
         let threads = with_threads.then(|| self.process.threads().ok()).flatten().into_iter().flatten();
         let threads = threads.map(|thread| ThreadReading {
-            name: names.read(thread.inner_tid, now_ns).map_or(thread.name, |name| name.to_string()),
+            name: names
+                .read(thread.inner_tid, now_ns)
+                .map_or(format!("[{}]", thread.name), |name| name.to_string()),
             tid: thread.tid,
             state: thread.state,
             cpu_ns: thread.cpu_ns,

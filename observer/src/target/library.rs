@@ -275,12 +275,12 @@ fn open_mapped(process: &Process, map: &MemoryMap, path: &Path) -> Result<File> 
     {
         return open_found(found.into());
     }
-    let found = find_in_root(process, path)?;
-    ensure!(
-        found.metadata()?.ino() == map.inode,
-        "it has been replaced, and reaching the old file needs CAP_CHECKPOINT_RESTORE"
-    );
-    open_found(found)
+    let found = find_in_root(process, path)
+        .ok()
+        .filter(|found| found.metadata().is_ok_and(|file| file.ino() == map.inode));
+    open_found(found.context(
+        "it has been replaced or is out of reach; run jvmscope as root, or with CAP_SYS_PTRACE, CAP_DAC_READ_SEARCH and CAP_CHECKPOINT_RESTORE",
+    )?)
 }
 
 /// No link can lead out of the root. The file is found, but not opened.

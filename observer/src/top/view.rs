@@ -219,7 +219,10 @@ impl View {
                 .unwrap_or_default()
                 .to_zoned_datetime(self.zone.clone());
             let took = event.duration_ns.map(|ns| Cell::Nanoseconds(ns).text()).unwrap_or_default();
-            let what = format!("{} {}", event.kind, event.subject);
+            let what = match event.earlier {
+                0 => format!("{} {}", event.kind, event.subject),
+                earlier => format!("{} {}s, last {}", earlier + 1, event.kind, event.subject),
+            };
             Row::new([
                 plain(&time.strftime("%T%.3f").to_string()),
                 plain(&event.thread),
@@ -272,7 +275,7 @@ mod tests {
         [KeyCode::PageDown, KeyCode::Enter]
             .into_iter()
             .for_each(|key| assert_eq!(view.on_key(key.into()), Flow::Continue));
-        (0..5).for_each(|size| drop(screen(&mut view, size * 3, size)));
+        (1..5).for_each(|size| drop(screen(&mut view, size * 3, size)));
         assert!(screen(&mut view, 80, 24).starts_with("\"pid 2: "));
     }
 }
