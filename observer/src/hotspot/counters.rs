@@ -90,7 +90,9 @@ impl<'a> Table<'a> {
                 format!("sun.gc.generation.{}.space.{}.{counter}", index / MAX_PARTS, index % MAX_PARTS)
             }))
         };
-        Some(Usage { used: over_spaces("used")?, committed: over_spaces("capacity")?, max: None })
+        // ZGC says 0 until its first cycle, and G1 pads each space's capacity by a word.
+        let used = over_spaces("used").filter(|used| *used > 0)?;
+        Some(Usage { used, committed: over_spaces("capacity")? / 1024 * 1024, max: None })
     }
 
     fn collector(&self, index: usize) -> Option<CollectorCounters> {

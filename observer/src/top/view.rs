@@ -7,7 +7,7 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
-use ratatui::widgets::{Row, Table, TableState};
+use ratatui::widgets::{Paragraph, Row, Table, TableState, Wrap};
 
 use super::columns::{COLUMNS, Cell, Column, Order};
 use crate::event::{Flow, Pid, escape_controls};
@@ -111,11 +111,15 @@ impl View {
     }
 
     pub fn draw(&mut self, frame: &mut Frame<'_>, fleet: &Fleet, warning: Option<&str>) {
-        let warning_height = Length(warning.is_some().into());
+        let warning_height =
+            Length(warning.map_or(0, |text| if text.len() < frame.area().width.into() { 1 } else { 2 }));
         let [title, body, message, keys] =
             Layout::vertical([Length(1), Fill(1), warning_height, Length(1)]).areas(frame.area());
         self.width = body.width;
-        frame.render_widget(plain(warning.unwrap_or_default()).bold(), message);
+        frame.render_widget(
+            Paragraph::new(plain(warning.unwrap_or_default())).wrap(Wrap { trim: true }).bold(),
+            message,
+        );
         frame.render_widget(if self.opened.is_some() { DETAIL_KEYS } else { LIST_KEYS }.dim(), keys);
         let heading = match self.opened.map(|pid| (pid, fleet.jvms.get(&pid))) {
             None => self.draw_list(frame, body, fleet),
