@@ -35,6 +35,8 @@ impl Header {
     pub const STACK: u8 = 4;
     /// A [`HoldRecord`] for a process that may have loaded libjvm, and has not been stopped.
     pub const SUSPECT: u8 = 5;
+    /// `time_ns` is the thread's time off the CPU so far, and `stack_pointer` its hidden hits since the last of these.
+    pub const EFFORT: u8 = 6;
 
     /// This part of an event continues the thread's last.
     pub const CONTINUES: u8 = 1;
@@ -92,6 +94,8 @@ pub struct ThreadRecord {
     pub gid: u32,
     /// The virtual thread that is mounted on it from here on, or 0.
     pub virtual_id: u64,
+    /// Its CPU time by the kernel's own count, which may be a tick behind.
+    pub runtime_ns: u64,
     pub gap: Gap,
     pub kernel_name: [u8; 16],
 }

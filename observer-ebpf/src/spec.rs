@@ -46,6 +46,8 @@ pub struct Config {
     pub filters_methods: u32,
     /// 0 spares the verifier the stack walker.
     pub walks_stacks: u32,
+    /// Non-zero when threads send their [`Header::EFFORT`](crate::record::Header::EFFORT).
+    pub times_calls: u32,
     /// A process whose code has grown by this much may have loaded libjvm.
     pub suspect_code_pages: u32,
 }
@@ -59,6 +61,7 @@ pub struct KernelOffsets {
     pub task_signal: u32,
     pub task_files: u32,
     pub task_memory: u32,
+    pub task_runtime: u32,
     pub memory_code_pages: u32,
     pub signal_live: u32,
     pub pid_level: u32,

@@ -4,7 +4,10 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
+
+use rustc_hash::FxBuildHasher;
 
 use crate::facts::{JvmInfo, Reading};
 use crate::stack::Stack;
@@ -79,6 +82,50 @@ impl Thread {
     }
 }
 
+/// Its text is decoded, but not escaped.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Method {
+    /// Of the names. It comes first, so that unequal methods are quickly told apart.
+    digest: u64,
+    pub class: Rc<str>,
+    pub name: Rc<str>,
+    pub signature: Rc<str>,
+    /// Whether the selection shows it.
+    pub shown: bool,
+}
+
+impl Method {
+    pub fn new([class, name, signature]: [Rc<str>; 3], shown: bool) -> Rc<Self> {
+        let digest = FxBuildHasher.hash_one((&class, &name, &signature));
+        Rc::new(Self { digest, class, name, signature, shown })
+    }
+}
+
+impl Hash for Method {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.digest);
+    }
+}
+
+/// What a thread has done so far, from an arbitrary start. It is measured only if the plan times calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Effort {
+    pub cpu_ns: u64,
+    /// Of probes, shown or not.
+    pub hits: u64,
+}
+
+/// What is known of a run as it begins.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Start {
+    pub time: Time,
+    /// The launched command, or the first attached JVM.
+    pub target: Option<Pid>,
+    pub has_cpu: bool,
+    /// What a probe hit costs its thread, if the plan times calls.
+    pub hit_ns: u64,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Time {
     pub unix_ns: u64,
@@ -86,7 +133,7 @@ pub struct Time {
     pub running_ns: u64,
 }
 
-/// How an event relates to what the JVM fired. Only method returns are ever not `Fired`.
+/// How an event relates to what the JVM fired. Only method events are ever not `Fired`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Fired,
@@ -96,6 +143,9 @@ pub enum Origin {
     EntryLost,
     /// Fired, but by no frame that was seen to begin.
     Unmatched,
+    /// An entry from before the part of a recording that is left. It has the time since as its duration,
+    /// and the thread's effort at the entry.
+    Resumed,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -106,6 +156,9 @@ pub struct Event<'a> {
     pub probe: ProbeId,
     /// One value for each read that the plan lists for `probe`, in that order.
     pub values: &'a [Value],
+    /// For an entry or a return.
+    pub method: Option<&'a Rc<Method>>,
+    pub effort: Effort,
     /// If the plan asks for one. A return that jvmscope supplied has none.
     pub stack: Option<&'a Stack>,
     pub origin: Origin,
@@ -138,9 +191,14 @@ pub enum Flow {
 
 /// A consumer of the stream. It appends its output to `out`, which the caller writes in whole lines.
 pub trait Sink {
-    /// Called once, before any event. `target` is the launched command, or the first attached JVM.
-    fn begin(&mut self, _now: Time, _target: Option<Pid>, _out: &mut Vec<u8>) -> Flow {
+    /// Called once, before any event.
+    fn begin(&mut self, _start: Start, _out: &mut Vec<u8>) -> Flow {
         Flow::Continue
+    }
+
+    /// If not, a method event's `values` may be empty, which saves a third of the time.
+    fn reads_method_values(&self) -> bool {
+        true
     }
 
     fn event(&mut self, event: &Event<'_>, out: &mut Vec<u8>) -> Flow;
@@ -152,6 +210,10 @@ pub trait Sink {
         Flow::Continue
     }
 
+    /// The thread is `exiting`, or else tracing is ending. The calls that it still has open never return,
+    /// although returns are supplied for those of one that exits.
+    fn thread_leaving(&mut self, _now: Time, _thread: &Thread, _effort: Effort, _exiting: bool, _out: &mut Vec<u8>) {}
+
     /// No more events will come from `thread`, and its id may be reused.
     fn thread_ended(&mut self, _thread: &Thread) {}
 
@@ -159,7 +221,7 @@ pub trait Sink {
     fn jvm_began(&mut self, _info: &JvmInfo) {}
 
     /// It has exited, and its pid may be reused.
-    fn jvm_ended(&mut self, _now: Time, _pid: Pid) {}
+    fn jvm_ended(&mut self, _now: Time, _pid: Pid, _out: &mut Vec<u8>) {}
 
     /// Comes each second for a JVM that is watched rather than traced.
     fn reading(&mut self, _reading: Reading) {}

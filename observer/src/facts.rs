@@ -15,7 +15,11 @@ pub struct JvmInfo {
     pub executable: PathBuf,
     /// The class or jar that it runs, or else its launcher's name. Never the program's arguments.
     pub main_class: String,
-    pub collector: &'static str,
+    pub collector: String,
+    /// Its `-X` options, and the flags in effect that bear on tracing. Never a property, which may be a secret.
+    pub flags: Vec<String>,
+    /// Those that were asked for, and cannot fire in it.
+    pub silent_probes: Vec<String>,
     pub container: Container,
     /// Its JDK was built with USDT probes, and they can be reached.
     pub has_probes: bool,

@@ -8,9 +8,17 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use crate::event::escape_controls;
 
 const MAX_HELD_WARNINGS: usize = 100;
+const MAX_FIRST_WARNINGS: usize = 32;
 
 /// `Some` while a full-screen view has the terminal.
 static HELD: Mutex<Option<VecDeque<String>>> = Mutex::new(None);
+
+/// The first warnings of the run, which a recording keeps.
+static FIRST: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+pub fn first_warnings() -> MutexGuard<'static, Vec<String>> {
+    FIRST.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 fn held() -> MutexGuard<'static, Option<VecDeque<String>>> {
     HELD.lock().unwrap_or_else(PoisonError::into_inner)
@@ -27,6 +35,9 @@ pub fn say(message: impl Display) {
 
 pub fn warn(message: impl Display) {
     let warning = format!("warning: {message}");
+    if first_warnings().len() < MAX_FIRST_WARNINGS {
+        first_warnings().push(message.to_string());
+    }
     if let Some(warnings) = &mut *held() {
         warnings.drain(..(warnings.len() + 1).saturating_sub(MAX_HELD_WARNINGS));
         return warnings.push_back(warning);

@@ -1,10 +1,11 @@
 //! A named Java stack. No frame in it is a guess: what could not be known is a frame that says so.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 
 use crate::event::escape_controls;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FrameKind {
     Interpreted,
     Compiled,
@@ -26,7 +27,7 @@ impl FrameKind {
 }
 
 /// Its text is decoded, but not escaped.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct JavaFrame {
     pub class: Rc<str>,
     pub method: Rc<str>,
@@ -36,7 +37,7 @@ pub struct JavaFrame {
     pub kind: FrameKind,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Frame {
     Java {
         frame: Rc<JavaFrame>,
@@ -45,12 +46,12 @@ pub enum Frame {
     },
     /// Any number of frames that cannot be named, and why.
     Unknown {
-        reason: &'static str,
+        reason: Cow<'static, str>,
         pc: u64,
     },
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum End {
     /// It reaches the thread's first frame, if the thread has any.
     #[default]
@@ -62,12 +63,12 @@ pub enum End {
     /// The virtual thread's older frames are stored in the heap.
     Frozen,
     /// The walk could go no further, and why.
-    Broken(&'static str),
+    Broken(Cow<'static, str>),
 }
 
 impl End {
     /// A word for programs, and a phrase for people.
-    pub fn describe(self) -> (&'static str, &'static str) {
+    pub fn describe(&self) -> (&'static str, &str) {
         match self {
             Self::Complete => ("complete", ""),
             Self::Cut => ("cut", "more frames than were asked for"),
@@ -79,7 +80,7 @@ impl End {
 }
 
 /// Innermost frame first.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stack {
     pub frames: Vec<Frame>,
     pub end: End,
@@ -92,7 +93,7 @@ impl Stack {
     /// As Java prints a stack trace, up to `depth` frames.
     pub fn push_text(&self, depth: usize, out: &mut Vec<u8>) {
         let push = |out: &mut Vec<u8>, text: &str| out.extend_from_slice(escape_controls(text).as_bytes());
-        let remark = |out: &mut Vec<u8>, text: &str| out.extend([b"\t... ", text.as_bytes(), b"\n"].concat());
+        let remark = |out: &mut Vec<u8>, text: &str| out.extend([b"\t... ", escape_controls(text).as_bytes(), b"\n"].concat());
         for frame in self.frames.iter().take(depth) {
             let frame = match frame {
                 Frame::Java { frame, .. } => frame,
@@ -121,7 +122,7 @@ impl Stack {
             }
             out.extend_from_slice(b")\n");
         }
-        match if self.frames.len() > depth { End::Cut } else { self.end } {
+        match if self.frames.len() > depth { &End::Cut } else { &self.end } {
             End::Complete => {}
             End::Broken(reason) => remark(out, &format!("broken: {reason}")),
             end => remark(out, end.describe().1),

@@ -13,7 +13,7 @@ use crate::methods::{Cached, Key};
 use crate::sys::{self, SharedWord};
 use crate::task::Task;
 use crate::thread::ThreadState;
-use crate::{hit, stack, stop};
+use crate::{effort, hit, stack, stop};
 
 #[uprobe(sleepable)]
 pub fn capture(context: ProbeContext) -> u32 {
@@ -92,6 +92,7 @@ fn emit(spec: &Spec, jvm: &JvmState, layout: &Layout, thread: &mut ThreadState) 
     let key = Key::read(spec, jvm, thread);
     let cached = if caches { key.find() } else { Cached::NONE };
     if cached.is_hidden() {
+        thread.effort.hidden_hits += 1;
         return None;
     }
     thread.header = Header {
@@ -99,7 +100,7 @@ fn emit(spec: &Spec, jvm: &JvmState, layout: &Layout, thread: &mut ThreadState) 
         flags: 0,
         probe: spec.probe,
         tid: thread.tid,
-        time_ns: sys::now_ns(),
+        time_ns: if config!(times_calls) == 0 { sys::now_ns() } else { thread.effort.now_ns() },
         stack_pointer: hit::register(thread, config!(abi.stack_pointer) as u8) as u32,
         slot: Header::NO_SLOT,
         cpu: sys::cpu() as u16,
@@ -108,6 +109,7 @@ fn emit(spec: &Spec, jvm: &JvmState, layout: &Layout, thread: &mut ThreadState) 
         stack::follow_mounts(layout, thread);
     }
     if thread.settle(thread.header.time_ns)
+        && (config!(times_calls) == 0 || effort::send_changes(thread))
         && (config!(walks_stacks) == 0 || spec.stack_steps == 0 || stack::send(spec, jvm, layout, thread))
     {
         // The short record leaves out the Java thread id, which seldom changes.

@@ -6,6 +6,7 @@
 
 mod capture;
 mod discovery;
+mod effort;
 mod hit;
 mod lifecycle;
 mod maps;

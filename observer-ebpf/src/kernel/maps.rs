@@ -5,7 +5,7 @@ use core::sync::atomic::AtomicU64;
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE};
 use aya_ebpf::btf_maps::{Array, HashMap};
 use aya_ebpf::macros::{btf_map, map};
-use aya_ebpf::maps::RingBuf;
+use aya_ebpf::maps::{PerCpuArray, RingBuf};
 use observer_ebpf::spec::{Config, MAX_SPECS, MAX_SYSCALLS, Spec};
 use observer_ebpf::state::{
     Control, FINGERPRINT_SLOTS, MAX_JVMS, MAX_TREE_PROCESSES, METHOD_SLOTS, MethodSlot,
@@ -30,6 +30,10 @@ pub(crate) use config;
 /// The loader sets its size.
 #[map]
 pub static RING: RingBuf = RingBuf::with_byte_size(0, 0);
+
+/// When each CPU last switched threads.
+#[map]
+pub static SWITCHED_AT: PerCpuArray<AtomicU64> = PerCpuArray::with_max_entries(1, 0);
 
 #[btf_map]
 pub static CONTROL: Array<Control, 1, MAPPED> = Array::new();

@@ -37,6 +37,10 @@ impl Task {
         field::<u64>(field(self.0, config!(kernel.task_memory)), config!(kernel.memory_code_pages)) as u32
     }
 
+    pub fn runtime_ns(self) -> u64 {
+        field(self.0, config!(kernel.task_runtime))
+    }
+
     /// The thread id in jvmscope's namespace, or 0 outside it.
     #[inline(never)]
     pub fn tid(self) -> u32 {

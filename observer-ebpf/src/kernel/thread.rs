@@ -9,6 +9,7 @@ use observer_ebpf::spec::{FIRST_OPERAND_REGISTER, MAX_OPERANDS, ZERO_REGISTER};
 
 use observer_ebpf::walk::Walker;
 
+use crate::effort::Effort;
 use crate::maps::config;
 use crate::sys;
 use crate::task::Task;
@@ -25,6 +26,7 @@ pub struct ThreadState {
     /// As user space last heard it.
     pub java_id: u64,
     pub virtual_id: u64,
+    pub effort: Effort,
     pub registers: [u64; ZERO_REGISTER as usize + 1],
     /// A bit for each operand whose memory could not be read.
     pub faults: u64,
@@ -96,6 +98,7 @@ impl ThreadState {
             uid: bpf_get_current_uid_gid() as u32,
             gid: (bpf_get_current_uid_gid() >> 32) as u32,
             virtual_id: self.virtual_id,
+            runtime_ns: Task::current().runtime_ns(),
             gap: self.gap,
             kernel_name: bpf_get_current_comm().unwrap_or_default(),
         };

@@ -47,6 +47,7 @@ fn offsets(btf: &Btf<'_>) -> Result<KernelOffsets> {
         task_signal: btf.offset("task_struct.signal")?,
         task_files: btf.offset("task_struct.files")?,
         task_memory: btf.offset("task_struct.mm")?,
+        task_runtime: btf.offset("task_struct.se.sum_exec_runtime")?,
         memory_code_pages: btf.offset("mm_struct.exec_vm")?,
         signal_live: btf.offset("signal_struct.live")?,
         pid_level: btf.offset("pid.level")?,

@@ -4,6 +4,7 @@
 
 mod arch;
 mod btf;
+mod calibration;
 mod host;
 mod links;
 mod mapped;
@@ -38,7 +39,7 @@ pub use self::recipe::Recipe;
 use self::specs::{SpecId, Specs};
 use self::sys::{ProgramKind, Uprobe};
 use crate::event::Pid;
-use crate::probe::Mark;
+use crate::probe::{Mark, Timing};
 use crate::target::{Library, Site, Tree};
 
 /// The smallest libjvm, that of the minimal VM, has more code than this.
@@ -63,6 +64,7 @@ pub struct Settings {
     pub discovers: bool,
     pub filters_methods: bool,
     pub walks_stacks: bool,
+    pub timing: Timing,
 }
 
 pub struct Capture {
@@ -113,6 +115,7 @@ impl Capture {
             retry_below: settings.ring_bytes / 4 * 3,
             filters_methods: settings.filters_methods.into(),
             walks_stacks: settings.walks_stacks.into(),
+            times_calls: (settings.timing != Timing::Off).into(),
             suspect_code_pages: (SUSPECT_CODE_BYTES / procfs::page_size()) as u32,
         };
         let sizes = [
@@ -131,6 +134,7 @@ impl Capture {
             ("sched_process_fork", c"sched_process_fork", settings.launches),
             ("sys_enter", c"sys_enter", settings.launches),
             ("thread_created", c"sched_process_fork", settings.discovers),
+            ("sched_switch", c"sched_switch", settings.timing == Timing::WithCpu),
         ];
         let mut kernel_links = Vec::new();
         let mut log = None;

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{FAILURE, Job, args, print};
 use crate::capture::{self, Capability, Capture, Kernel, Links, Privileges, Settings};
 use crate::event::{Pid, escape_controls};
-use crate::probe::Catalog;
+use crate::probe::{Catalog, Timing};
 use crate::session::{Reach, Survey, Surveyor};
 use crate::target;
 
@@ -116,6 +116,7 @@ fn check_host(links: Links) -> Result<(Checks, Option<Capture>)> {
         discovers: false,
         filters_methods: false,
         walks_stacks: true,
+        timing: Timing::WithCpu,
     };
     let (verdict, capture) = match Capture::load(&settings, &[]) {
         Ok((capture, ..)) if capture.has_multi_links() => {

@@ -59,7 +59,7 @@ fn row(pid: Pid, survey: &Result<Survey>) -> Vec<String> {
         pid.to_string(),
         info.user(),
         info.version.as_deref().unwrap_or("?").into(),
-        info.collector.into(),
+        info.collector.clone(),
         info.container.short_id().unwrap_or("-").into(),
         info.main_class.clone(),
         events(survey),

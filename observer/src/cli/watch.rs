@@ -7,7 +7,8 @@ use super::{args, choose_target};
 use crate::fleet::{self, Shared, Watcher};
 use crate::output::Writer;
 use crate::probe::{Catalog, Plan};
-use crate::session::{self, Outcome, Purpose, Request, Target};
+use crate::session::{self, Purpose, Request, Target};
+use crate::stream::Outcome;
 
 #[derive(Args)]
 pub struct WatchArgs {

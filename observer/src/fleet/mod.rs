@@ -156,7 +156,9 @@ impl Watched {
             version: Some("17.0.1".into()),
             executable: "/jdk/bin/java".into(),
             main_class: main_class.into(),
-            collector: "G1",
+            collector: "G1".into(),
+            flags: Vec::new(),
+            silent_probes: Vec::new(),
             container: Default::default(),
             has_probes: true,
         };

@@ -164,7 +164,7 @@ impl Sink for Watcher {
         };
         let timed = match subscription.meaning {
             // The pauses of these two collectors report no pools.
-            Meaning::Pause if matches!(jvm.info.collector, "ZGC" | "Shenandoah") => {
+            Meaning::Pause if matches!(&*jvm.info.collector, "ZGC" | "Shenandoah") => {
                 entry(&mut jvm.collections, &format!("{} Pauses", jvm.info.collector))
             }
             Meaning::Safepoint => Some(&mut jvm.safepoints),
@@ -211,7 +211,7 @@ impl Sink for Watcher {
         self.fleet.lock().jvms.insert(info.pid, Watched::new(info.clone()));
     }
 
-    fn jvm_ended(&mut self, now: Time, pid: Pid) {
+    fn jvm_ended(&mut self, now: Time, pid: Pid, _: &mut Vec<u8>) {
         self.counting_pools.retain(|(owner, _), _| *owner != pid);
         let jvms = &mut self.fleet.lock().jvms;
         if let Some(jvm) = jvms.get_mut(&pid) {

@@ -86,7 +86,7 @@ impl FrameNames {
                         stack.frames.is_empty() && entered == Some((&frame.class, &frame.method))
                     };
                     if !exact && !frames.first().is_some_and(is_top) {
-                        stack.frames.push(Frame::Unknown { reason: INLINING_UNKNOWN, pc });
+                        stack.frames.push(Frame::Unknown { reason: INLINING_UNKNOWN.into(), pc });
                     }
                     stack.frames.extend(frames.iter().map(|frame| Frame::Java {
                         frame: frame.clone(),
@@ -102,7 +102,7 @@ impl FrameNames {
                     stack.end = End::Continuation;
                     break;
                 }
-                Err(reason) => stack.frames.push(Frame::Unknown { reason, pc }),
+                Err(reason) => stack.frames.push(Frame::Unknown { reason: reason.into(), pc }),
             }
             if stack.frames.len() > depth {
                 stack.frames.truncate(depth);
@@ -179,7 +179,7 @@ impl FrameNames {
 }
 
 pub fn end_of(outcome: u16) -> End {
-    End::Broken(match outcome {
+    let reason = match outcome {
         outcome::COMPLETE | outcome::NOT_A_JAVA_THREAD => return End::Complete,
         outcome::TOO_DEEP => return End::Cut,
         outcome::NO_ANCHOR => "the thread is in Java code, and has not recorded where",
@@ -187,5 +187,6 @@ pub fn end_of(outcome: u16) -> End {
         outcome::UNSIZED_STUB => "the next frame is a stub of the VM's, whose size is not recorded",
         outcome::UNSUPPORTED => "stacks are off for this JVM",
         _ => "the next frame could not be read",
-    })
+    };
+    End::Broken(reason.into())
 }

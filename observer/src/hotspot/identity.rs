@@ -1,12 +1,14 @@
 //! Who a JVM is: its version, and what it runs.
 
 use super::memory::{Address, Memory};
-use super::{Flags, Vm};
+use super::{Flags, PROBE_FLAGS, Vm};
 use crate::facts::JvmInfo;
 use crate::target::Process;
 
 const MAX_VERSION_BYTES: usize = 64;
 const MAX_COMMAND_BYTES: usize = 4096;
+const MAX_OPTIONS: u64 = 1024;
+const MAX_OPTION_BYTES: usize = 256;
 const MAX_MAIN_CLASS_CHARACTERS: usize = 256;
 
 impl Vm {
@@ -24,10 +26,28 @@ impl Vm {
             version: self.version(),
             main_class: main_class.chars().take(MAX_MAIN_CLASS_CHARACTERS).collect(),
             executable,
-            collector: flags.collector(self),
+            collector: flags.collector(self).into(),
+            flags: self.notable_flags(flags),
+            silent_probes: Vec::new(),
             container: process.container(),
             has_probes,
         }
+    }
+
+    fn notable_flags(&self, flags: &Flags) -> Vec<String> {
+        let array = self.static_value(&["Arguments::_jvm_args_array"]).unwrap_or(Address(0));
+        let count = self.static_value::<u32>(&["Arguments::_num_jvm_args"]).unwrap_or(0);
+        let option = |index| self.memory.c_string(self.memory.read(array.element(index, 8)).ok()?, MAX_OPTION_BYTES).ok();
+        let given = (0..MAX_OPTIONS.min(count.into())).filter_map(option);
+        // A command to run on an error may hold a secret too.
+        let mut notable = Vec::from_iter(given.filter(|option| option.starts_with("-X") && !option.starts_with("-XX:On")));
+        let probes = PROBE_FLAGS.into_iter().filter(|flag| flags.is_on(self, flag)).map(|flag| format!("-XX:+{flag}"));
+        for flag in probes.chain((flags.get(self, "Inline") == Some(false)).then(|| "-XX:-Inline".into())) {
+            if !notable.contains(&flag) {
+                notable.push(flag);
+            }
+        }
+        notable
     }
 
     fn version(&self) -> Option<String> {

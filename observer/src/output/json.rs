@@ -18,23 +18,23 @@ impl JsonSink {
     }
 }
 
-pub(super) fn push_key(out: &mut Vec<u8>, key: &str) {
+pub fn push_key(out: &mut Vec<u8>, key: &str) {
     out.extend_from_slice(b",\"");
     out.extend_from_slice(key.as_bytes());
     out.extend_from_slice(b"\":");
 }
 
-fn push_integer(out: &mut Vec<u8>, key: &str, number: impl itoa::Integer) {
+pub fn push_integer(out: &mut Vec<u8>, key: &str, number: impl itoa::Integer) {
     push_key(out, key);
     push_number(out, number);
 }
 
-fn push_true(out: &mut Vec<u8>, key: &str) {
+pub fn push_true(out: &mut Vec<u8>, key: &str) {
     push_key(out, key);
     out.extend_from_slice(b"true");
 }
 
-pub(super) fn push_string(out: &mut Vec<u8>, key: &str, text: &str) {
+pub fn push_string(out: &mut Vec<u8>, key: &str, text: &str) {
     push_key(out, key);
     let start = out.len();
     let _ = serde_json::to_writer(&mut *out, text);
@@ -92,6 +92,7 @@ impl Sink for JsonSink {
         match event.origin {
             Origin::Unwound => push_true(out, "unwound"),
             Origin::EntryLost => push_true(out, "entry_lost"),
+            Origin::Resumed => push_true(out, "began_earlier"),
             Origin::Fired | Origin::Unmatched => {}
         }
         if let Some(stack) = event.stack {

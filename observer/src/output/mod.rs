@@ -1,7 +1,7 @@
 //! The stream as text and as JSON, and the place that it is written to.
 
-mod json;
-mod stack;
+pub mod json;
+pub mod stack;
 mod table;
 mod text;
 mod writer;

@@ -33,7 +33,7 @@ pub fn push_json(out: &mut Vec<u8>, stack: &Stack) {
     }
     out.push(b']');
     push_string(out, "stack_end", stack.end.describe().0);
-    if let End::Broken(reason) = stack.end {
+    if let End::Broken(reason) = &stack.end {
         push_string(out, "stack_reason", reason);
     }
 }

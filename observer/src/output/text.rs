@@ -131,6 +131,7 @@ impl Sink for TextSink {
                 match event.origin {
                     Origin::Unwound => out.extend_from_slice(b" (unwound)"),
                     Origin::EntryLost => out.extend_from_slice(b" (entry lost)"),
+                    Origin::Resumed => out.extend_from_slice(b" (began earlier)"),
                     Origin::Fired | Origin::Unmatched => {}
                 }
             }

@@ -50,6 +50,11 @@ impl Writer {
         })
     }
 
+    /// For output that has no lines.
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
     pub fn wants_colour(&self) -> bool {
         let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
         self.file.is_terminal() && set("NO_COLOR").is_none() && set("TERM").is_none_or(|term| term != "dumb")

@@ -124,11 +124,24 @@ pub struct PlannedProbe {
     pub reads: Vec<Read>,
     /// The most frames that any consumer wants, or 0 for no stack.
     pub stack_depth: u16,
+    /// Its events concern every thread, so `--thread` does not hide them.
+    pub on_any_thread: bool,
+}
+
+/// What is measured of each thread, for timing its calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timing {
+    #[default]
+    Off,
+    /// Its probe hits.
+    WithoutCpu,
+    WithCpu,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     probes: Vec<PlannedProbe>,
+    pub timing: Timing,
 }
 
 impl Plan {
@@ -143,7 +156,7 @@ impl Plan {
             return Some(id);
         }
         (self.probes.len() < Self::MAX_PROBES).then(|| {
-            self.probes.push(PlannedProbe { mark: mark.clone(), demand, reads: Vec::new(), stack_depth: 0 });
+            self.probes.push(PlannedProbe { mark: mark.clone(), demand, reads: Vec::new(), stack_depth: 0, on_any_thread: false });
             ProbeId(self.probes.len() as u16 - 1)
         })
     }
@@ -161,6 +174,10 @@ impl Plan {
     pub fn capture_stack(&mut self, probe: ProbeId, depth: u16) {
         let planned = &mut self.probes[probe.index()].stack_depth;
         *planned = depth.min(Stack::MAX_DEPTH).max(*planned);
+    }
+
+    pub fn keep_on_any_thread(&mut self, probe: ProbeId) {
+        self.probes[probe.index()].on_any_thread = true;
     }
 
     pub fn find(&self, mark: &Mark) -> Option<ProbeId> {

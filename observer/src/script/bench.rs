@@ -21,7 +21,7 @@ impl Workload {
     pub fn new(script: &str) -> anyhow::Result<Self> {
         let mut plan = Plan::default();
         let mut evaluator = Evaluator::new(compile("<bench>", script, &Options::default(), &mut plan)?);
-        evaluator.begin(Time::default(), None, &mut Vec::new());
+        evaluator.begin(Default::default(), &mut Vec::new());
         let reads: Vec<_> = plan.iter().flat_map(|(_, probe)| probe.reads.clone()).collect();
         let methods =
             (0..METHODS).map(|method| reads.iter().map(|read| value(*read, method)).collect()).collect();
@@ -42,6 +42,8 @@ impl Workload {
         for _ in 0..events {
             let event = Event {
                 stack: None,
+                method: None,
+                effort: Default::default(),
                 time: Time::default(),
                 thread: &self.thread,
                 cpu: 0,

@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::clock::{Clock, Pauses, monotonic_ns};
-use crate::event::{Flow, Sink};
+use crate::event::{Flow, Sink, Start};
 use crate::output::Writer;
 
 const TICK: Duration = Duration::from_millis(2);
@@ -20,7 +20,7 @@ pub fn run_alone(mut sink: Box<dyn Sink>, duration: Option<Duration>, mut writer
         let mut out = Vec::new();
         writer.start()?;
         let began = now();
-        let mut flow = sink.begin(began, None, &mut out);
+        let mut flow = sink.begin(Start { time: began, ..Start::default() }, &mut out);
         while flow == Flow::Continue && !writer.closed {
             writer.write_lines(&mut out)?;
             tokio::select! {

@@ -102,7 +102,7 @@ pub fn choose_sites(
     library: &Library,
     running: Option<(&Vm, &Flags)>,
 ) -> Result<Sites> {
-    let Assessment { sites, usable, blocked, samples, is_stripped } =
+    let Assessment { mut sites, usable, blocked, samples, is_stripped } =
         assess(process, probes, library, running)?;
     let pid = process.pid;
     if is_stripped {
@@ -152,6 +152,8 @@ pub fn choose_sites(
         bail!(errors.join("\n"));
     }
     warnings.into_iter().for_each(notice::warn);
+    let sampler = probes.iter().filter(|probe| !samples && probe.substitute() == Some(Substitute::AllocationSample));
+    sites.silent = blocked.iter().map(|(probe, _)| *probe).chain(sampler).map(|probe| probe.name.clone()).collect();
     Ok(sites)
 }
 

@@ -45,6 +45,7 @@ pub struct Jvm {
     /// The probes that are never shed.
     bundles: Vec<Bundle>,
     has_probes: bool,
+    silent_probes: Vec<String>,
     exports: Exports,
     /// It was started with `-XX:+ExtendedDTraceProbes`, which it does not know.
     wants_all_flags: bool,
@@ -135,6 +136,7 @@ impl Jvm {
             shedder: Shedder::new(Vec::new()),
             bundles: Vec::new(),
             has_probes: true,
+            silent_probes: Vec::new(),
             exports,
             wants_all_flags: false,
             has_virtual_threads: false,
@@ -144,7 +146,8 @@ impl Jvm {
 
     /// `None` until a launched JVM's tables can be read.
     pub fn info(&self) -> Option<JvmInfo> {
-        self.names.as_ref().map(|names| names.vm.info(&names.flags, &self.process, self.has_probes))
+        let Names { vm, flags, .. } = self.names.as_ref()?;
+        Some(JvmInfo { silent_probes: self.silent_probes.clone(), ..vm.info(flags, &self.process, self.has_probes) })
     }
 
     pub fn has_ended(&self) -> bool {
@@ -196,6 +199,7 @@ impl Jvm {
         probes: &[Probe],
         purpose: Purpose,
     ) -> Result<()> {
+        self.silent_probes.clone_from(&sites.silent);
         match purpose {
             Purpose::Trace => self.bundles.extend(sites.attach(capture, &mut self.attachment, libjvm)?),
             Purpose::Watch => {

@@ -9,6 +9,7 @@ mod clock;
 mod collections;
 mod coverage;
 mod discovery;
+mod effort;
 mod ending;
 mod hooks;
 mod idle;
@@ -22,7 +23,6 @@ mod resolve;
 mod shedding;
 mod sites;
 mod strands;
-mod summary;
 mod survey;
 mod thread;
 
@@ -31,7 +31,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 pub use self::alone::run_alone;
@@ -42,14 +42,13 @@ use self::idle::Idle;
 use self::launched::Launched;
 use self::probes::Probe;
 use self::resolve::{Accepted, Resolver};
-pub use self::summary::Summary;
 pub use self::survey::{Reach, Survey, Surveyor};
 use crate::capture::{self, Capture, Links, Ring, Settings};
-use crate::event::{Flow, Pid, Sink, Time};
+use crate::event::{Flow, Pid, Sink, Start};
 use crate::notice;
 use crate::output::Writer;
-use crate::probe::{Catalog, Plan};
-use crate::stream::{Filter, Shaper};
+use crate::probe::{Catalog, Plan, Timing};
+use crate::stream::{Filter, Outcome, Shaper, Summary};
 use crate::target::{self, Launch, Process};
 
 const WRITE_AT_BYTES: usize = 64 << 10;
@@ -90,13 +89,6 @@ pub struct Request {
     pub links: Links,
 }
 
-/// How a run that did start came out.
-pub struct Outcome {
-    /// The exit status, or why the run failed.
-    pub status: Result<u8>,
-    pub summary: Summary,
-}
-
 struct Session {
     capture: Capture,
     ring: Ring,
@@ -114,7 +106,9 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
     let launches = matches!(target, Target::Launch { .. });
     let discovers = matches!(target, Target::All);
     let walks_stacks = plan.iter().any(|(_, probe)| probe.stack_depth > 0);
+    let timing = plan.timing;
     let settings = Settings {
+        timing,
         ring_bytes,
         links,
         launches,
@@ -124,10 +118,11 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
     };
     let shaper = Shaper::new(&mut plan, catalog, filter, sink);
     let probes = probes::assemble(plan, catalog, &shaper, launches);
-    let mut resolver = Resolver::new(shaper, probes, purpose);
+    let mut resolver = Resolver::new(shaper, probes, purpose, timing);
 
     let (mut capture, ring, tree) =
         Capture::load(&settings, &Vec::from_iter(resolver.probes.iter().filter_map(Probe::in_kernel)))?;
+    let hit_ns = (timing != Timing::Off).then(|| capture.hit_cost_ns().context("cannot time a probe")).transpose()?;
     let ignored = target::ignored_signals()?;
     let (ending, runtime) = Ending::watch(capture.control.clone(), ignored)?;
     let began = resolver.now();
@@ -162,7 +157,8 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
     }
     let started = writer.start();
     let mut session = Session { capture, ring, resolver, writer, launched, discovery, ending };
-    let traced = started.and_then(|()| session.trace(began, target));
+    let start = Start { time: began, target, has_cpu: timing == Timing::WithCpu, hit_ns: hit_ns.unwrap_or(0) };
+    let traced = started.and_then(|()| session.trace(start));
     Ok(session.finish(traced))
 }
 
@@ -191,9 +187,9 @@ fn attach(pids: &[Pid], capture: &mut Capture, resolver: &mut Resolver) -> Resul
 }
 
 impl Session {
-    fn trace(&mut self, began: Time, target: Option<Pid>) -> Result<()> {
+    fn trace(&mut self, start: Start) -> Result<()> {
         let idle = Idle::new(&self.ring, &self.writer)?;
-        self.resolver.shaper.begin(began, target);
+        self.resolver.shaper.begin(start);
         let mut last_rounds = Instant::now();
         loop {
             // What is known to have ended before the ring is read has all its records in it.
@@ -305,7 +301,8 @@ impl Session {
 
     fn finish(mut self, traced: Result<()>) -> Outcome {
         self.ending.end_now();
-        let instances: Vec<_> = self.resolver.jvms.keys().copied().collect();
+        let mut instances: Vec<_> = self.resolver.jvms.keys().copied().collect();
+        instances.sort_unstable();
         instances.into_iter().for_each(|instance| self.retire(instance));
         let now = self.resolver.now();
         let ended = self.resolver.shaper.end(now);
@@ -324,6 +321,7 @@ impl Session {
                         + self.launched.as_ref().map_or(0, |launched| launched.traced_jvms)
                         > 0,
                 found_no_jvm: self.discovery.is_some() && self.resolver.admitted == 0,
+                replayed: false,
             },
         }
     }

@@ -16,11 +16,11 @@ use super::lookahead;
 use super::probes::Probe;
 use super::thread::LiveThread;
 use crate::capture::Records;
-use crate::event::{Pid, ProbeId, Thread, Tid, Time, Value};
+use crate::event::{Method, Pid, ProbeId, Thread, Tid, Time, Value};
 use crate::facts::Family;
 use crate::hotspot::FrameNames;
-use crate::probe::Read;
-use crate::stream::{Firing, Gap, Method, Role, Shaper};
+use crate::probe::{Read, Timing};
+use crate::stream::{Firing, Gap, Role, Shaper};
 
 pub enum Accepted {
     Done,
@@ -36,6 +36,7 @@ pub struct Resolver {
     pub shaper: Shaper,
     pub probes: Vec<Probe>,
     pub purpose: Purpose,
+    has_cpu: bool,
     /// The running JVMs that have been attached to, in all.
     pub admitted: usize,
     /// By instance.
@@ -56,8 +57,9 @@ pub fn read<T: bytemuck::Pod>(record: &[u8]) -> Option<T> {
 }
 
 impl Resolver {
-    pub fn new(shaper: Shaper, probes: Vec<Probe>, purpose: Purpose) -> Self {
+    pub fn new(shaper: Shaper, probes: Vec<Probe>, purpose: Purpose, timing: Timing) -> Self {
         Self {
+            has_cpu: timing == Timing::WithCpu,
             shaper,
             probes,
             purpose,
@@ -98,6 +100,10 @@ impl Resolver {
                     .map_or(Accepted::Done, |HoldRecord { pid, .. }| Accepted::Suspect(Pid(pid as u32)));
             }
             Header::THREAD => read(record).and_then(|record| self.on_thread(&record)),
+            Header::EFFORT => self.threads.get_mut(&header.tid).map(|thread| {
+                thread.cpu_clock.off_cpu_ns = header.time_ns;
+                thread.track.strand.effort.hits += u64::from(header.stack_pointer);
+            }),
             Header::STACK => self
                 .threads
                 .get_mut(&header.tid)
@@ -115,6 +121,10 @@ impl Resolver {
         }
         let jvm = self.jvms.get_mut(&thread.instance)?;
         let time = self.clock.advance(header.time_ns, &jvm.pauses);
+        thread.track.strand.effort.hits += 1;
+        if self.has_cpu {
+            thread.cpu_clock.advance(header.time_ns, time, &mut thread.track.strand.effort);
+        }
         let firing = Firing {
             probe: ProbeId(header.probe),
             time,
@@ -147,7 +157,6 @@ impl Resolver {
         thread.set_java_id(java_id);
         thread.check_name(jvm, &mut self.shaper, header.time_ns);
         thread.track.stack = thread.stack(header, probe, jvm, Some(&method));
-        let method = Rc::new(method);
         if let Some(slot) = slots.get(header.slot as usize) {
             slot.verdict.store(slot_version + u64::from(method.shown), Relaxed);
             self.methods[header.slot as usize] = Some(method.clone());
@@ -198,7 +207,7 @@ impl Resolver {
     }
 
     fn on_thread(&mut self, record: &ThreadRecord) -> Option<()> {
-        let ThreadRecord { header, instance, inner_tid, uid, gid, virtual_id, gap, kernel_name } = *record;
+        let ThreadRecord { header, instance, inner_tid, uid, gid, virtual_id, runtime_ns, gap, kernel_name } = *record;
         let jvm = self.jvms.get_mut(&instance)?;
         let time = self.clock.advance(header.time_ns, &jvm.pauses);
         let kernel_name = String::from_utf8_lossy(kernel_name.split(|byte| *byte == 0).next()?).into();
@@ -213,7 +222,7 @@ impl Resolver {
                 java_name,
                 kernel_name,
             };
-            let new = LiveThread::new(self.shaper.track(thread), instance, inner_tid);
+            let new = LiveThread::new(self.shaper.track(thread), instance, inner_tid, runtime_ns);
             // The id's last holder, whose exit fell into a gap.
             if let Some(old) = self.threads.insert(header.tid, new) {
                 self.shaper.thread_ended(old.track, time);
@@ -245,6 +254,7 @@ impl Resolver {
             self.shaper.gap(&mut thread.track, &mut jvm.spans, time, gap);
         }
         if header.flags & Header::THREAD_EXITED != 0 {
+            thread.cpu_clock.catch_up(runtime_ns, time, &mut thread.track.strand.effort);
             self.shaper.thread_ended(self.threads.remove(&header.tid)?.into_track(jvm), time);
         }
         Some(())
@@ -302,11 +312,18 @@ impl Resolver {
             self.shaper.unplaced_loss(jvm.process.pid, time, unreported);
         }
         let mut threads: Vec<_> = self.threads.extract_if(|_, thread| thread.instance == instance).collect();
-        // The frames of a JVM that runs on have not ended.
+        threads.sort_by_key(|(tid, _)| *tid);
         if jvm.has_ended() {
-            threads.sort_by_key(|(tid, _)| *tid);
             threads.into_iter().for_each(|(_, thread)| self.shaper.thread_ended(thread.track, time));
-            self.shaper.sink.jvm_ended(time, jvm.process.pid);
+            self.shaper.jvm_ended(time, jvm.process.pid);
+            return Some(jvm);
+        }
+        // The frames of a JVM that runs on have not ended.
+        let running = self.has_cpu.then(|| jvm.process.threads().ok()).flatten().into_iter().flatten();
+        let runtimes: FxHashMap<_, _> = running.map(|thread| (thread.tid.0, thread.cpu_ns)).collect();
+        for (tid, mut thread) in threads {
+            thread.cpu_clock.catch_up(runtimes.get(&tid).copied().unwrap_or(0), time, &mut thread.track.strand.effort);
+            self.shaper.thread_leaving(&thread.track, time, false);
         }
         Some(jvm)
     }

@@ -17,6 +17,8 @@ pub struct Sites {
     pub elsewhere: Vec<OtherLibrary>,
     /// Monitor events come from the VM's functions.
     pub substitutes_monitors: bool,
+    /// The names of the probes that have none.
+    pub silent: Vec<String>,
 }
 
 pub struct OtherLibrary {

@@ -6,14 +6,15 @@ use std::sync::atomic::Ordering::SeqCst;
 use observer_ebpf::record::Header;
 use observer_ebpf::walk::RawFrame;
 
+use super::effort::CpuClock;
 use super::hooks::Hook;
 use super::jvm::Jvm;
 use super::probes::Probe;
-use crate::event::Value;
+use crate::event::{Method, Value};
 use crate::hotspot::{self, Substitute};
 use crate::probe::Read;
 use crate::stack::Stack;
-use crate::stream::{Method, Shaper, Strand, Track};
+use crate::stream::{Shaper, Strand, Track};
 
 /// A rename by another thread fires no probe, so an active thread's name is read again this often.
 const RECHECK_NS: u64 = 1_000_000_000;
@@ -23,6 +24,7 @@ const LONGEST_RETRY_NS: u64 = 60 * RECHECK_NS;
 pub struct LiveThread {
     pub track: Track,
     pub instance: u32,
+    pub cpu_clock: CpuClock,
     /// The parts so far of an event too large for one record.
     pub parts: Vec<u8>,
     /// The stack that its next event may claim, and how the walk of it ended.
@@ -42,8 +44,9 @@ pub struct LiveThread {
 }
 
 impl LiveThread {
-    pub fn new(track: Track, instance: u32, inner_tid: u32) -> Self {
+    pub fn new(track: Track, instance: u32, inner_tid: u32, runtime_ns: u64) -> Self {
         Self {
+            cpu_clock: CpuClock::new(runtime_ns),
             track,
             instance,
             parts: Vec::new(),
@@ -125,6 +128,7 @@ impl LiveThread {
         if next == self.track.thread.virtual_id {
             return;
         }
+        self.cpu_clock.change_hands();
         let incoming = next.map_or_else(
             || self.carrier.take().unwrap_or_default(),
             |id| jvm.unmounted.take(id, self.track.thread.tid),

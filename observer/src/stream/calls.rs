@@ -3,62 +3,82 @@
 use std::rc::Rc;
 
 use super::shadow::{Frame, Return};
-use super::{Firing, Method, Role, Shaper, Shown, Track};
-use crate::event::{Origin, ProbeId, Time, UNREADABLE, Value};
+use super::{Firing, Role, Shaper, Shown, Track};
+use crate::event::{Method, Origin, ProbeId, Time, UNREADABLE, Value};
 
 impl Shaper {
     /// The Java thread id and the method in a method event's values.
-    pub fn method_of(&self, probe: ProbeId, values: &[Value]) -> Option<(i64, Method)> {
+    pub fn method_of(&self, probe: ProbeId, values: &[Value]) -> Option<(i64, Rc<Method>)> {
         let [java_id, names @ ..] =
             self.rules.get(probe.index())?.method_fields.map(|position| &values[position]);
         let java_id = if let Value::Int(id) = java_id { *id } else { 0 };
-        let [class, name, signature] =
-            names.map(|name| name.text().cloned().unwrap_or_else(|| UNREADABLE.into()));
-        let shown = self.filter.shows(&class, Some(&name));
-        Some((java_id, Method { class, name, signature, shown }))
+        Some((java_id, self.method(names.map(|name| name.text().cloned().unwrap_or_else(|| UNREADABLE.into())))))
+    }
+
+    /// From its class, name and signature.
+    pub fn method(&self, names: [Rc<str>; 3]) -> Rc<Method> {
+        let shown = self.filter.shows(&names[0], Some(&names[1]));
+        Method::new(names, shown)
     }
 
     /// `values` may be empty for a probe that [needs only names](Self::needs_only_names).
     pub fn method_event(&mut self, track: &mut Track, firing: Firing, method: &Rc<Method>, values: &[Value]) {
-        let Firing { probe, time, cpu, stack_pointer } = firing;
-        track.cpu = cpu;
+        track.cpu = firing.cpu;
         if !method.shown {
             return;
         }
-        if self.role(probe) == Role::MethodEntry {
-            let ended = track.strand.shadow.ended_before_entry(method, stack_pointer);
-            self.unwind(track, ended, time);
-            let depth = track.strand.shadow.depth();
-            track.strand.shadow.push(Frame::new(method, stack_pointer, time.running_ns));
-            self.emit_method(
-                track,
-                Shown { probe, time, origin: Origin::Fired, depth, duration_ns: None },
-                method,
-                values,
-            );
-            if self.method_return.is_none() {
-                track.strand.shadow.pop();
-                track.strand.shadow.forget_finished_call();
+        if self.role(firing.probe) == Role::MethodEntry {
+            let ended = track.strand.shadow.ended_before_entry(method, firing.stack_pointer);
+            self.unwind(track, ended, firing.time);
+            return self.enter(track, firing, method, None, values);
+        }
+        let origin = match track.strand.shadow.match_return(method, firing.stack_pointer) {
+            Return::Unmatched => Origin::Unmatched,
+            Return::Closes { above } => {
+                self.unwind(track, above, firing.time);
+                Origin::Fired
             }
-        } else {
-            let (origin, began_ns) = match track.strand.shadow.match_return(method, stack_pointer) {
-                Return::Unmatched => (Origin::Unmatched, None),
-                Return::Closes { above } => {
-                    self.unwind(track, above, time);
-                    match track.strand.shadow.pop() {
-                        Some(frame) => (Origin::Fired, Some(frame.began_ns)),
-                        None => (Origin::EntryLost, None),
-                    }
-                }
-            };
-            let duration_ns = began_ns.map(|began| time.running_ns.saturating_sub(began));
-            self.emit_method(
-                track,
-                Shown { probe, time, origin, depth: track.strand.shadow.depth(), duration_ns },
-                method,
-                values,
-            );
-            track.strand.shadow.forget_finished_call();
+        };
+        self.leave(track, firing, method, origin, values);
+    }
+
+    /// Opens a frame. One that began `earlier_ns` before `firing` is a resumed one.
+    #[inline]
+    pub fn enter(&mut self, track: &mut Track, firing: Firing, method: &Rc<Method>, earlier_ns: Option<u64>, values: &[Value]) {
+        let (Firing { probe, time, cpu, stack_pointer }, depth) = (firing, track.strand.shadow.depth());
+        track.cpu = cpu;
+        track.strand.shadow.push(Frame::new(method, stack_pointer, time.running_ns.saturating_sub(earlier_ns.unwrap_or(0))));
+        let origin = if earlier_ns.is_some() { Origin::Resumed } else { Origin::Fired };
+        self.emit_method(track, Shown { probe, time, origin, depth, duration_ns: earlier_ns }, method, values);
+        if self.method_return.is_none() {
+            self.forget_frame(track);
+        }
+    }
+
+    /// Closes the top frame, unless the return is unmatched.
+    #[inline]
+    pub fn leave(&mut self, track: &mut Track, firing: Firing, method: &Rc<Method>, origin: Origin, values: &[Value]) {
+        let Firing { probe, time, cpu, .. } = firing;
+        track.cpu = cpu;
+        let (origin, duration_ns) = match (origin != Origin::Unmatched).then(|| track.strand.shadow.pop()) {
+            None => (origin, None),
+            Some(None) => (Origin::EntryLost, None),
+            Some(Some(frame)) => (origin, Some(time.running_ns.saturating_sub(frame.began_ns))),
+        };
+        self.emit_method(track, Shown { probe, time, origin, depth: track.strand.shadow.depth(), duration_ns }, method, values);
+        track.strand.shadow.forget_finished_call();
+    }
+
+    /// Closes the top frame with no event.
+    pub fn forget_frame(&mut self, track: &mut Track) {
+        track.strand.shadow.pop();
+        track.strand.shadow.forget_finished_call();
+    }
+
+    /// Opens frames whose entries were not seen.
+    pub fn open_unseen(&mut self, track: &mut Track, frames: u32, time: Time) {
+        if self.method_return.is_some() {
+            track.strand.shadow.push_unseen(frames, time.running_ns);
         }
     }
 
@@ -80,9 +100,10 @@ impl Shaper {
         }
     }
 
-    fn emit_method(&mut self, track: &Track, shown: Shown, method: &Method, values: &[Value]) {
-        if !values.is_empty() {
-            return self.emit(track, shown, values);
+    #[inline]
+    fn emit_method(&mut self, track: &Track, shown: Shown, method: &Rc<Method>, values: &[Value]) {
+        if !values.is_empty() || !self.builds_values {
+            return self.emit(track, shown, Some(method), values);
         }
         let rule = &self.rules[shown.probe.index()];
         let mut values = std::mem::take(&mut self.values);
@@ -92,7 +113,7 @@ impl Shaper {
         values[class] = Value::Text(method.class.clone());
         values[name] = Value::Text(method.name.clone());
         values[signature] = Value::Text(method.signature.clone());
-        self.emit(track, shown, &values);
+        self.emit(track, shown, Some(method), &values);
         values.clear();
         self.values = values;
     }

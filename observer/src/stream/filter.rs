@@ -34,10 +34,28 @@ impl Pattern {
     }
 }
 
+/// Patterns of classes and methods, of which any may match.
+#[derive(Default)]
+pub struct Patterns(Vec<Pattern>);
+
+impl Patterns {
+    pub fn new(texts: &[String]) -> Self {
+        Self(texts.iter().map(|text| Pattern::new(text)).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn matches(&self, class: &str, method: Option<&str>) -> bool {
+        self.0.iter().any(|pattern| pattern.matches(class, method))
+    }
+}
+
 #[derive(Default)]
 pub struct Filter {
-    include: Vec<Pattern>,
-    exclude: Vec<Pattern>,
+    include: Patterns,
+    exclude: Patterns,
     locks: Vec<Glob>,
     threads: Vec<Glob>,
 }
@@ -45,8 +63,8 @@ pub struct Filter {
 impl Filter {
     pub fn new(include: &[String], exclude: &[String], locks: &[String], threads: &[String]) -> Self {
         Self {
-            include: include.iter().map(|text| Pattern::new(text)).collect(),
-            exclude: exclude.iter().map(|text| Pattern::new(text)).collect(),
+            include: Patterns::new(include),
+            exclude: Patterns::new(exclude),
             locks: locks.iter().map(|text| class_glob(text)).collect(),
             threads: threads.iter().map(|text| Glob::new(text)).collect(),
         }
@@ -69,8 +87,7 @@ impl Filter {
     }
 
     pub fn shows(&self, class: &str, method: Option<&str>) -> bool {
-        let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(class, method));
-        (self.include.is_empty() || any(&self.include)) && !any(&self.exclude)
+        (self.include.is_empty() || self.include.matches(class, method)) && !self.exclude.matches(class, method)
     }
 
     pub fn shows_lock(&self, class: &str) -> bool {

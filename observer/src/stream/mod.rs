@@ -5,25 +5,19 @@ mod filter;
 mod rules;
 mod shadow;
 mod spans;
+mod summary;
 
 use std::rc::Rc;
 
-pub use self::filter::Filter;
+pub use self::filter::{Filter, Patterns};
 pub use self::rules::Role;
 use self::rules::{METHOD_FIELDS, Rule};
 use self::shadow::Shadow;
 pub use self::spans::Spans;
-use crate::event::{Event, Flow, Loss, Origin, Pid, ProbeId, Sink, Thread, Time, Value};
+pub use self::summary::{Outcome, Summary};
+use crate::event::{Effort, Event, Flow, Loss, Method, Origin, Pid, ProbeId, Sink, Start, Thread, Time, Value};
 use crate::probe::{Catalog, Plan};
 use crate::stack::Stack;
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Method {
-    pub class: Rc<str>,
-    pub name: Rc<str>,
-    pub signature: Rc<str>,
-    pub shown: bool,
-}
 
 /// Where and when a probe fired.
 #[derive(Clone, Copy)]
@@ -61,11 +55,12 @@ pub struct Track {
 pub struct Strand {
     shadow: Shadow,
     spans: Spans,
+    pub effort: Effort,
 }
 
 impl Strand {
     pub fn of_virtual_thread() -> Self {
-        Self { shadow: Shadow::moving(), spans: Spans::default() }
+        Self { shadow: Shadow::moving(), ..Self::default() }
     }
 
     pub fn forget_waits(&mut self) {
@@ -101,6 +96,7 @@ pub struct Shaper {
     method_return: Option<ProbeId>,
     /// A method event's values, put together from its [`Method`].
     values: Vec<Value>,
+    builds_values: bool,
     pub sink: Box<dyn Sink>,
     pub out: Vec<u8>,
     pub flow: Flow,
@@ -122,6 +118,7 @@ impl Shaper {
             filter,
             method_return,
             values: Vec::new(),
+            builds_values: sink.reads_method_values(),
             sink,
             out: Vec::new(),
             flow: Flow::Continue,
@@ -145,12 +142,16 @@ impl Shaper {
             .is_some_and(|rule| rule.role != Role::Other && rule.reads == METHOD_FIELDS.len())
     }
 
+    pub fn filter(&self) -> &Filter {
+        &self.filter
+    }
+
     pub fn selects_threads(&self) -> bool {
         self.filter.selects_threads()
     }
 
-    pub fn begin(&mut self, now: Time, target: Option<Pid>) {
-        self.flow = self.sink.begin(now, target, &mut self.out);
+    pub fn begin(&mut self, start: Start) {
+        self.flow = self.sink.begin(start, &mut self.out);
     }
 
     pub fn tick(&mut self, now: Time) {
@@ -189,6 +190,7 @@ impl Shaper {
         self.emit(
             track,
             Shown { probe, time, origin: Origin::Fired, depth: track.strand.shadow.depth(), duration_ns },
+            None,
             values,
         );
     }
@@ -214,10 +216,8 @@ impl Shaper {
         if track.java_id == 0 {
             jvm_spans.clear();
         }
-        if self.method_return.is_some() {
-            self.unwind(track, gap.frames_closed as usize, time);
-            track.strand.shadow.push_unseen(gap.frames_opened, time.running_ns);
-        }
+        self.unwind(track, gap.frames_closed as usize, time);
+        self.open_unseen(track, gap.frames_opened, time);
     }
 
     /// For losses that no thread's record has carried.
@@ -225,7 +225,16 @@ impl Shaper {
         self.report(Loss { time, pid, thread: None, depth: 0, in_call_ns: 0, count });
     }
 
+    pub fn thread_leaving(&mut self, track: &Track, time: Time, exiting: bool) {
+        self.sink.thread_leaving(time, &track.thread, track.strand.effort, exiting, &mut self.out);
+    }
+
+    pub fn jvm_ended(&mut self, time: Time, pid: Pid) {
+        self.sink.jvm_ended(time, pid, &mut self.out);
+    }
+
     pub fn thread_ended(&mut self, mut track: Track, time: Time) {
+        self.thread_leaving(&track, time, true);
         let open = track.strand.shadow.depth() as usize;
         self.unwind(&mut track, open, time);
         self.sink.thread_ended(&track.thread);
@@ -238,13 +247,15 @@ impl Shaper {
         }
     }
 
-    fn emit(&mut self, track: &Track, shown: Shown, values: &[Value]) {
+    #[inline]
+    fn emit(&mut self, track: &Track, shown: Shown, method: Option<&Rc<Method>>, values: &[Value]) {
         let Shown { probe, time, origin, depth, duration_ns } = shown;
-        if self.flow == Flow::Stop || !self.wants(probe) || !track.shown {
+        let passes = |rule: &Rule| rule.wanted && (track.shown || rule.on_any_thread);
+        if self.flow == Flow::Stop || !self.rules.get(probe.index()).is_some_and(passes) {
             return;
         }
         *match origin {
-            Origin::Fired | Origin::EntryLost => &mut self.totals.events,
+            Origin::Fired | Origin::EntryLost | Origin::Resumed => &mut self.totals.events,
             Origin::Unwound => &mut self.totals.unwound,
             Origin::Unmatched => &mut self.totals.unmatched,
         } += 1;
@@ -256,6 +267,8 @@ impl Shaper {
             stack: track.stack.as_deref().filter(|_| origin != Origin::Unwound),
             probe,
             values,
+            method,
+            effort: track.strand.effort,
             origin,
             depth,
             in_call_ns,

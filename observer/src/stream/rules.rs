@@ -19,6 +19,7 @@ pub struct Rule {
     pub role: Role,
     /// False for a probe that only the stream itself needs.
     pub wanted: bool,
+    pub on_any_thread: bool,
     pub reads: usize,
     /// For a method probe: each of [`METHOD_FIELDS`].
     pub method_fields: [usize; 4],
@@ -39,9 +40,9 @@ pub fn for_plan(plan: &mut Plan, catalog: &Catalog, filter: &Filter) -> Vec<Rule
         None => plan.find(mark),
     });
     let spans = spans::rules(plan, catalog);
-    let probes: Vec<_> = plan.iter().map(|(id, probe)| (id, catalog.on_mark(&probe.mark))).collect();
+    let probes: Vec<_> = plan.iter().map(|(id, probe)| (id, catalog.on_mark(&probe.mark), probe.on_any_thread)).collect();
     let mut rules = Vec::new();
-    for ((id, alias), span) in probes.into_iter().zip(spans) {
+    for ((id, alias, on_any_thread), span) in probes.into_iter().zip(spans) {
         let role = match Some(id) {
             id if id == method_entry => Role::MethodEntry,
             id if id == method_return => Role::MethodReturn,
@@ -54,6 +55,7 @@ pub fn for_plan(plan: &mut Plan, catalog: &Catalog, filter: &Filter) -> Vec<Rule
         rules.push(Rule {
             role,
             wanted: id.index() < wanted,
+            on_any_thread,
             method_fields: METHOD_FIELDS.map(|name| field(role != Role::Other, name).unwrap_or(0)),
             class: field(by_class, "class"),
             method: field(by_class, "method"),

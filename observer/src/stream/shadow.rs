@@ -8,7 +8,7 @@
 
 use std::rc::Rc;
 
-use super::Method;
+use crate::event::Method;
 
 /// Deeper frames are counted, and their returns shown as having lost their entries.
 const MAX_FRAMES: usize = 1 << 20;

@@ -117,7 +117,7 @@ pub const COLUMNS: [Column; 21] = [
     })
     .of_text(),
     Column::new("jdk", "JDK", 9, 130, |jvm| or_unknown(jvm.info.version.clone(), Cell::Text)).of_text(),
-    Column::new("collector", "GC", 10, 170, |jvm| Cell::Text(jvm.info.collector.into())).of_text(),
+    Column::new("collector", "GC", 10, 170, |jvm| Cell::Text(jvm.info.collector.clone())).of_text(),
     Column::new("cpu_percent", "CPU%", 5, 0, |jvm| Cell::share(jvm.rates.per_second.cpu_ns)),
     Column::new("resident_bytes", "RES", 6, 110, |jvm| {
         or_unknown(jvm.reading.as_ref().map(|reading| reading.resident_bytes), Cell::Bytes)

@@ -22,7 +22,7 @@ use self::machine::{Context, Machine, State};
 use self::schedule::Schedule;
 use super::diagnostic::Diagnostic;
 use super::program::{Handler, Program, View};
-use crate::event::{Event, Flow, Loss, Origin, Pid, Sink, Thread, Tid, Time};
+use crate::event::{Event, Flow, Loss, Origin, Pid, Sink, Start, Thread, Tid, Time};
 use crate::notice;
 
 /// The least work that firing a timer counts as. It bounds the firings that make up for one jump in time.
@@ -149,14 +149,16 @@ impl View {
     fn shows(self, origin: Origin) -> bool {
         match origin {
             Origin::Fired => true,
-            Origin::Unwound => self == Self::Repaired,
+            Origin::Unwound | Origin::Resumed => self == Self::Repaired,
             Origin::EntryLost | Origin::Unmatched => self == Self::Raw,
         }
     }
 }
 
 impl Sink for Evaluator {
-    fn begin(&mut self, now: Time, target: Option<Pid>, out: &mut Vec<u8>) -> Flow {
+    fn begin(&mut self, start: Start, out: &mut Vec<u8>) -> Flow {
+        let Start { time: now, target, .. } = start;
+        self.calls.iter_mut().for_each(|calls| calls.begin(start));
         let Self { program, progress, .. } = self;
         progress.state.target = target;
         progress.state.random.seed(now.unix_ns);

@@ -125,6 +125,8 @@ impl Run {
         let values: Vec<_> = planned.reads.iter().map(value).collect();
         let (thread, time, origin) = (&self.thread, self.time, self.origin);
         let event = Event {
+            method: None,
+            effort: Default::default(),
             cpu: 1,
             stack: None,
             time,

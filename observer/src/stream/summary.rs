@@ -3,9 +3,17 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use super::Totals;
 use crate::notice;
-use crate::stream::Totals;
 
+/// How a run that did start came out.
+pub struct Outcome {
+    /// The exit status, or why the run failed.
+    pub status: anyhow::Result<u8>,
+    pub summary: Summary,
+}
+
+#[derive(Default)]
 pub struct Summary {
     pub totals: Totals,
     pub unreadable: u64,
@@ -15,6 +23,7 @@ pub struct Summary {
     /// And asked it for events.
     pub traced_a_jvm: bool,
     pub found_no_jvm: bool,
+    pub replayed: bool,
 }
 
 impl Summary {
@@ -24,7 +33,7 @@ impl Summary {
         if self.output_closed && lost == 0 {
             return;
         }
-        if lost > 0 {
+        if lost > 0 && !self.replayed {
             notice::warn(
                 "events came faster than they could be written; select fewer, write to a file with -o, or raise --ring-size",
             );

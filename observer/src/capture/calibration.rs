@@ -1,0 +1,40 @@
+//! What one probe hit costs on this machine, found by probing jvmscope itself.
+
+use std::fs::File;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+
+use super::sys::Uprobe;
+use super::{Bundle, Capture};
+use crate::event::Pid;
+
+const OWN_PROGRAM: &str = "/proc/self/exe";
+const BATCHES: usize = 16;
+const HITS_IN_A_BATCH: u32 = 64;
+
+// SAFETY: it takes nothing, changes nothing and returns. It begins as a USDT site does.
+#[unsafe(naked)]
+extern "C" fn site() {
+    std::arch::naked_asm!("nop", "ret")
+}
+
+impl Capture {
+    /// The trap and the program's first steps, which are most of it. The quickest batch is the undisturbed one.
+    pub fn hit_cost_ns(&self) -> Result<u64> {
+        let address = site as *const () as u64;
+        let maps = procfs::process::Process::myself()?.maps()?;
+        let code = maps.iter().find(|map| (map.address.0..map.address.1).contains(&address)).context("no mapping")?;
+        // No JVM has this cookie's instance.
+        let uprobe = Uprobe { offset: address - code.address.0 + code.offset, semaphore: 0, cookie: 1 << 63 };
+        let (pid, file) = (Pid(std::process::id()), File::open(OWN_PROGRAM)?.into());
+        let mut bundle = Bundle::new(self.linker.clone(), pid, file, OWN_PROGRAM.into(), vec![uprobe]);
+        bundle.put_in()?;
+        let batch = |_| {
+            let began = Instant::now();
+            (0..HITS_IN_A_BATCH).for_each(|_| site());
+            (began.elapsed() / HITS_IN_A_BATCH).as_nanos() as u64
+        };
+        Ok((0..BATCHES).map(batch).min().unwrap_or(0))
+    }
+}
