@@ -93,6 +93,38 @@ fn a_jdk_without_probes_is_served_from_its_counters() {
 }
 
 #[test]
+fn a_concurrent_collectors_counters_give_its_pauses_or_nothing() {
+    for options in ["-XX:+UseZGC", "-XX:+UseZGC -XX:+ZGenerational", "-XX:+UseShenandoahGC"] {
+        let host = Host::new();
+        let mut jvm = host
+            .enter(&Jdk::without_probes().java(&format!("{options} -Xmx2g -XX:-ZProactive Beans")))
+            .start_ready();
+        jvm.send_line("");
+        jvm.await_output("DONE\n");
+        let daemon = Daemon::start(&host, "");
+        if options.contains("Shenandoah") {
+            assert_eq!(daemon.sum(COLLECTIONS, &[]), None);
+            continue;
+        }
+        for (name, counts) in reported(&jvm, "COLLECTOR").iter().filter(|(name, _)| name.ends_with("Pauses"))
+        {
+            assert!(daemon.sum(COLLECTIONS, &[&format!("\"{name}\"")]) >= Some(counts[1]), "{name}");
+        }
+    }
+}
+
+#[test]
+fn cms_starts_from_zero() {
+    let host = Host::new();
+    let _jvm = host.enter(&Jdk::jdk11().java("-XX:+UseConcMarkSweepGC Tally 1")).start_ready();
+    let daemon = Daemon::start(&host, "");
+    assert_eq!(
+        ["ParNew", "ConcurrentMarkSweep"].map(|name| daemon.sum(COLLECTIONS, &[name])),
+        [Some(0.0); 2]
+    );
+}
+
+#[test]
 fn a_jvm_without_counters_is_served_from_its_probes() {
     let host = Host::new();
     let (_jvm, daemon) = watch_beans(&host, Jdk::jdk17(), "-XX:+UseG1GC -XX:-UsePerfData");
@@ -172,6 +204,13 @@ fn stalled_clients_hold_up_neither_a_scrape_nor_the_stream() {
     assert!(daemon.sum("process_open_fds", &[]) < Some(120.0));
     let status = |path: &str| get(&format!("http://{}{path}", daemon.address), &[]).unwrap().0;
     assert_eq!(["/healthz", "/metrics?a=b", "/"].map(status), [200, 200, 404]);
+}
+
+#[test]
+fn a_selection_is_said_to_lower_the_figures() {
+    let host = Host::new();
+    let daemon = Daemon::start(&host, "--thread main");
+    daemon.process.interrupt_inside().assert_says_once(&["only the selected events"]);
 }
 
 #[test]

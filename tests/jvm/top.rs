@@ -103,6 +103,23 @@ fn at_200_columns() {
 }
 
 #[test]
+fn it_ends_when_its_terminal_hangs_up() {
+    // With the signal ignored, only the terminal itself can tell it.
+    for on_hangup in [":", ""] {
+        let (host, scratch) = (Host::new(), Scratch::new());
+        let status = scratch.join("status");
+        let script =
+            format!("trap '{on_hangup}' HUP; {} top; echo $? > {}", binary().display(), status.display());
+        let terminal = Terminal::open(&host, 80, &script);
+        terminal.await_screen("it is up", |screen| screen.contains("0 JVMs"));
+        terminal.tmux(&["kill-session"]);
+        let read = || std::fs::read_to_string(&status).unwrap_or_default();
+        wait_until("it has ended", || !read().is_empty());
+        assert_eq!(read(), "0\n");
+    }
+}
+
+#[test]
 fn snapshots_agree_with_the_mxbeans() {
     let host = Host::new();
     let mut jvm = host.enter(&Jdk::jdk17().java("-XX:+UseSerialGC -Xmx128m Beans")).start_ready();

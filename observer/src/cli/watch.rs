@@ -5,6 +5,7 @@ use clap::Args;
 
 use super::{args, choose_target};
 use crate::fleet::{self, Shared, Watcher};
+use crate::notice;
 use crate::output::Writer;
 use crate::probe::{Catalog, Plan};
 use crate::session::{self, Outcome, Purpose, Request, Target};
@@ -35,6 +36,12 @@ impl Watch {
             select.events.is_empty() && !select.stack && select.stack_depth.is_none(),
             "top and serve choose their own events, with no stacks; leave out --events and --stack"
         );
+        let filter = select.filter();
+        if filter.has_patterns() {
+            notice::warn(
+                "figures from probes count only the selected events, and those from counters are not filtered; --thread also leaves out the JVM's own threads, which report its pauses",
+            );
+        }
         output.start_log();
         let (fleet, mut plan) = (Shared::default(), Plan::default());
         let watcher = Watcher::new(fleet.clone(), options, catalog, &mut plan)?;
@@ -43,7 +50,7 @@ impl Watch {
             target: choose_target(target, output.json && output.file().is_none())?.unwrap_or(Target::All),
             purpose: Purpose::Watch,
             plan,
-            filter: select.filter(),
+            filter,
             ring_bytes: output.ring_size,
             links: output.links,
         };

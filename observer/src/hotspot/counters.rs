@@ -98,6 +98,10 @@ impl<'a> Table<'a> {
     fn collector(&self, index: usize) -> Option<CollectorCounters> {
         let named = |counter: &str| format!("sun.gc.collector.{index}.{counter}");
         let name = until_nul(self.0.get(named("name").as_bytes())?);
+        // Shenandoah counts each phase of a cycle here, the concurrent ones too.
+        if name.starts_with(b"Shenandoah") {
+            return None;
+        }
         let last = self.nanoseconds(&named("lastExitTime")).zip(self.nanoseconds(&named("lastEntryTime")));
         Some(CollectorCounters {
             name: bean_name(&String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_BYTES)])).into(),
@@ -112,12 +116,16 @@ impl<'a> Table<'a> {
 fn bean_name(counter: &str) -> &str {
     match counter {
         "Serial young collection pauses" => "Copy",
+        "PCopy" => "ParNew",
         "MSC" | "Serial full collection pauses" => "MarkSweepCompact",
         "PSScavenge" | "Parallel young collection pauses" => "PS Scavenge",
         "PSMarkSweep" | "PSParallelCompact" | "Parallel full collection pauses" => "PS MarkSweep",
         "G1 incremental collections" | "G1 young collection pauses" => "G1 Young Generation",
         "G1 stop-the-world full collections" | "G1 full collection pauses" => "G1 Old Generation",
         "G1 stop-the-world phases" | "G1 concurrent cycle pauses" => "G1 Concurrent GC",
+        "Z concurrent cycle pauses" => "ZGC Pauses",
+        "ZGC minor collection pauses" => "ZGC Minor Pauses",
+        "ZGC major collection pauses" => "ZGC Major Pauses",
         other => other,
     }
 }

@@ -107,6 +107,10 @@ fn add_pauses(page: &mut Page, jvm: &Watched, labels: &Labels) {
     {
         collections.entry(collector.name.clone()).or_default();
     }
+    // Its counter is of pauses, and so does not have the MXBean's name.
+    if jvm.info.collector == "CMS" {
+        collections.entry("ConcurrentMarkSweep".into()).or_default();
+    }
     collections.iter().for_each(|(collector, durations)| page.add_histogram(GC, &of(collector), durations));
     page.add_histogram(SAFEPOINTS, labels, &jvm.safepoints);
 }

@@ -104,9 +104,9 @@ fn longest_pause(jvm: &Watched) -> Option<u64> {
 fn collections(jvm: &Watched) -> Option<u64> {
     let counted = jvm
         .counters()
-        .map(|counters| counters.collectors.iter().fold(0, |all, one| one.pauses.saturating_add(all)));
-    counted
-        .or(jvm.has(Family::Pauses).then(|| jvm.collections.values().map(|durations| durations.count).sum()))
+        .and_then(|counters| counters.collectors.iter().map(|one| one.pauses).reduce(u64::saturating_add));
+    let pauses = jvm.collections.iter().filter(|(name, _)| !name.ends_with("Cycles"));
+    counted.or(jvm.has(Family::Pauses).then(|| pauses.map(|(_, durations)| durations.count).sum()))
 }
 
 pub const COLUMNS: [Column; 21] = [

@@ -1,12 +1,15 @@
-//! The terminal, which a thread of its own draws on and reads keys from.
+//! The terminal, which threads of its own draw on and read keys from.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::errno::Errno;
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
 
 use super::columns::Order;
@@ -50,19 +53,48 @@ impl Screen {
     }
 }
 
-fn show(fleet: &Shared, mut view: View, held: &notice::Held, closing: &AtomicBool) -> std::io::Result<()> {
-    let mut terminal = ratatui::try_init()?;
-    while !closing.load(SeqCst) {
-        let copy = fleet.lock().clone();
-        terminal.draw(|frame| view.draw(frame, &copy, held.latest().as_deref()))?;
-        if event::poll(REDRAW_EVERY)?
-            && let Event::Key(key) = event::read()?
-            && key.kind == KeyEventKind::Press
-            && view.on_key(key) == Flow::Stop
-        {
-            break;
+/// A terminal that hangs up ends it quietly, as a closed pipe would.
+fn show(
+    fleet: &Shared,
+    mut view: View,
+    held: &notice::Held,
+    closing: &Arc<AtomicBool>,
+) -> std::io::Result<()> {
+    // Dropping it panics if the terminal has hung up.
+    let mut terminal = ManuallyDrop::new(ratatui::try_init()?);
+    let inputs = read_inputs(closing.clone())?;
+    let mut redraw = || {
+        while !closing.load(SeqCst) {
+            let copy = fleet.lock().clone();
+            terminal.draw(|frame| view.draw(frame, &copy, held.latest().as_deref()))?;
+            if let Some(Event::Key(key)) = inputs.recv_timeout(REDRAW_EVERY).ok().transpose()?
+                && key.kind == KeyEventKind::Press
+                && view.on_key(key) == Flow::Stop
+            {
+                break;
+            }
+            fleet.lock().opened = view.opened;
         }
-        fleet.lock().opened = view.opened;
+        Ok(())
+    };
+    let shown = redraw();
+    closing.store(true, SeqCst);
+    match shown.and(terminal.show_cursor()) {
+        Err(error) if error.raw_os_error() == Some(Errno::EIO as i32) => Ok(()),
+        shown => shown,
     }
-    Ok(())
+}
+
+/// On a thread that nothing waits for: crossterm never returns from reading a terminal that has hung up.
+fn read_inputs(closing: Arc<AtomicBool>) -> std::io::Result<Receiver<std::io::Result<Event>>> {
+    let (sender, inputs) = sync_channel(0);
+    std::thread::Builder::new().name("keys".into()).spawn(move || {
+        while !closing.load(SeqCst) {
+            let input = event::poll(REDRAW_EVERY).and_then(|ready| ready.then(event::read).transpose());
+            if input.transpose().is_some_and(|input| sender.send(input).is_err()) {
+                break;
+            }
+        }
+    })?;
+    Ok(inputs)
 }
