@@ -77,6 +77,20 @@ impl Thread {
         self.virtual_id.map_or(self.tid.0.into(), |id| (id as i64).wrapping_neg())
     }
 
+    /// The same, among those of all JVMs.
+    pub fn identity(&self) -> (Pid, i64) {
+        (self.pid, self.key())
+    }
+
+    /// As the text trace shows it, and not escaped.
+    pub fn label(&self) -> String {
+        let mounted = self.virtual_id.map(|id| format!("#{id}@")).unwrap_or_default();
+        match &self.java_name {
+            Some(name) => format!("{mounted}{name}({})", self.tid.0),
+            None => format!("{mounted}[{}]({})", self.kernel_name, self.tid.0),
+        }
+    }
+
     pub fn name(&self) -> &str {
         self.java_name.as_ref().unwrap_or(&self.kernel_name)
     }
@@ -133,6 +147,16 @@ pub struct Time {
     pub running_ns: u64,
 }
 
+impl Time {
+    pub fn earlier_by(self, ns: u64) -> Self {
+        Self { unix_ns: self.unix_ns.saturating_sub(ns), running_ns: self.running_ns.saturating_sub(ns) }
+    }
+
+    pub fn later_by(self, ns: u64) -> Self {
+        Self { unix_ns: self.unix_ns.saturating_add(ns), running_ns: self.running_ns.saturating_add(ns) }
+    }
+}
+
 /// How an event relates to what the JVM fired. Only method events are ever not `Fired`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -152,6 +176,8 @@ pub enum Origin {
 pub struct Event<'a> {
     pub time: Time,
     pub thread: &'a Thread,
+    /// The thread's own id in Java, or 0 while that is unknown.
+    pub java_id: i64,
     pub cpu: u16,
     pub probe: ProbeId,
     /// One value for each read that the plan lists for `probe`, in that order.
@@ -237,6 +263,11 @@ pub trait Sink {
     /// Called once, last, also after `Flow::Stop`. An error makes the run fail.
     fn end(&mut self, _now: Time, _out: &mut Vec<u8>) -> anyhow::Result<()> {
         Ok(())
+    }
+
+    /// What it has made of the run, for the last lines.
+    fn summary(&self) -> Option<String> {
+        None
     }
 }
 

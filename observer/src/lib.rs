@@ -1,5 +1,6 @@
 //! jvmscope traces what a JVM really does, through eBPF. Its interface is the `jvmscope` command.
 
+mod analysis;
 mod capture;
 mod cli;
 mod event;
@@ -10,6 +11,8 @@ mod metrics;
 mod notice;
 mod output;
 mod probe;
+mod recording;
+mod report;
 mod script;
 mod session;
 mod stack;

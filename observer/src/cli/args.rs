@@ -8,8 +8,11 @@ use clap::{Args, Parser, Subcommand};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::calls::CallsArgs;
 use super::doctor::DoctorArgs;
 use super::ps::PsArgs;
+use super::record::RecordArgs;
+use super::report::ReportArgs;
 use super::serve::ServeArgs;
 use super::top::TopArgs;
 use crate::capture::Links;
@@ -27,11 +30,12 @@ const MAX_RING_BYTES: u64 = 1 << 30;
     arg_required_else_help = true,
     args_conflicts_with_subcommands = true,
     disable_help_subcommand = true,
-    override_usage = "jvmscope (-c CMD | -p PID | --all | -- CMD...) [OPTIONS] [-e SCRIPT | FILE.stp] [ARG]...\n       jvmscope tool [NAME] (-c CMD | -p PID | --all | -- CMD...) [OPTIONS]\n       jvmscope ps | doctor | top | serve [OPTIONS]\n       jvmscope list [PATTERN]",
+    override_usage = "jvmscope (-c CMD | -p PID | --all | --replay FILE | -- CMD...) [OPTIONS] [-e SCRIPT | FILE.stp] [ARG]...\n       jvmscope (tool NAME | calls | record) (-c CMD | -p PID | --all | --replay FILE | -- CMD...) [OPTIONS]\n       jvmscope report FILE.jvms [OPTIONS]\n       jvmscope ps | doctor | top | serve [OPTIONS]\n       jvmscope list [PATTERN]",
     after_help = "Examples:
   sudo jvmscope -c 'java Hello' --include 'Hello'
   sudo jvmscope -p 4242 --events gc,thread,class --json
   sudo jvmscope tool gc -p 4242
+  sudo jvmscope calls -p 4242 --include 'com.acme.*' --slower-than 200ms
   sudo jvmscope -p 4242 -e 'probe hotspot.class_loaded { log(class) }'"
 )]
 pub struct Cli {
@@ -76,6 +80,12 @@ pub enum Command {
         #[command(flatten)]
         run: Box<Run>,
     },
+    /// Print call trees with elapsed time, CPU time and waits, or only those of slow calls
+    Calls(Box<CallsArgs>),
+    /// Save events to a file, for --replay and report
+    Record(Box<RecordArgs>),
+    /// Sum up a recording, or export it for pprof, Perfetto or a flame graph
+    Report(Box<ReportArgs>),
     /// List the host's JVMs, and which events each can give
     Ps(PsArgs),
     /// Check this host, or one JVM, and say how to mend what is wrong
@@ -135,23 +145,39 @@ pub struct Target {
     /// Every JVM on the host, present and future; the default for a script
     #[arg(long, conflicts_with_all = ["command_line", "pids", "words_to_launch"])]
     pub all: bool,
+    /// Read a recording; needs no root
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["command_line", "pids", "all", "words_to_launch"])]
+    pub replay: Option<PathBuf>,
     /// Launch these words
     #[arg(last = true, value_name = "CMD", conflicts_with = "pids")]
     pub words_to_launch: Vec<OsString>,
     /// Stop after this long: 500us, 10ms, 1.5s, 2m
     #[arg(long, value_name = "TIME", value_parser = duration)]
-    pub duration: Option<Duration>,
+    duration: Option<Duration>,
     /// The same, in seconds
     #[arg(short = 'T', value_name = "SECONDS", value_parser = seconds, conflicts_with = "duration")]
-    pub seconds: Option<Duration>,
+    seconds: Option<Duration>,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
 pub struct Select {
-    /// Of method, gc, heap, monitor, thread, wait, class, init, jit, safepoint, vm, alloc, jni [default: method,gc,monitor,thread]
+    /// Of method, gc, heap, monitor, thread, wait, class, init, jit, safepoint, vm, alloc, jni [default: method,gc,monitor,thread; calls and record add wait]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub events: Vec<String>,
+    #[command(flatten)]
+    pub patterns: Patterns,
+    /// Add the Java stack to each event
+    #[arg(long)]
+    stack: bool,
+    /// The most frames of a stack, up to 2048; implies --stack [default: 256]
+    #[arg(long, value_name = "FRAMES", value_parser = clap::value_parser!(u16).range(1..=i64::from(Stack::MAX_DEPTH)))]
+    stack_depth: Option<u16>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Selection")]
+pub struct Patterns {
     /// Only these method, class, jit and alloc events: com.acme.*, com/acme/Db, Db::query
     #[arg(long, value_name = "PATTERN")]
     pub include: Vec<String>,
@@ -164,12 +190,6 @@ pub struct Select {
     /// Only threads whose whole Java name matches
     #[arg(long, value_name = "PATTERN")]
     pub thread: Vec<String>,
-    /// Add the Java stack to each event
-    #[arg(long)]
-    pub stack: bool,
-    /// The most frames of a stack, up to 2048; implies --stack [default: 256]
-    #[arg(long, value_name = "FRAMES", value_parser = clap::value_parser!(u16).range(1..=i64::from(Stack::MAX_DEPTH)))]
-    pub stack_depth: Option<u16>,
 }
 
 #[derive(Args)]
@@ -204,9 +224,32 @@ fn seconds(text: &str) -> Result<Duration, String> {
     duration(&format!("{text}s")).map_err(|_| "give a number of seconds, such as 30".into())
 }
 
+impl Target {
+    pub fn duration(&self) -> Option<Duration> {
+        self.duration.or(self.seconds)
+    }
+}
+
 impl Select {
     pub fn filter(&self) -> Filter {
+        self.patterns.filter()
+    }
+
+    /// Of each stack, or 0 for none.
+    pub fn frames(&self) -> u16 {
+        self.stack_depth.or(self.stack.then_some(Stack::DEFAULT_DEPTH)).unwrap_or(0)
+    }
+}
+
+impl Patterns {
+    pub fn filter(&self) -> Filter {
         Filter::new(&self.include, &self.exclude, &self.lock_class, &self.thread)
+    }
+
+    /// Each with its option.
+    pub fn spelt(&self) -> impl Iterator<Item = (String, String)> {
+        let all = [("--include", &self.include), ("--exclude", &self.exclude), ("--lock-class", &self.lock_class), ("--thread", &self.thread)];
+        all.into_iter().flat_map(|(option, patterns)| patterns.iter().map(move |pattern| (option.into(), pattern.clone())))
     }
 }
 
@@ -221,13 +264,24 @@ impl Output {
 
     /// `None` for standard output, however that is spelt.
     pub fn file(&self) -> Option<&Path> {
-        self.file.as_deref().filter(|file| !["-", "/dev/stdout"].map(Path::new).contains(file))
+        self.file.as_deref().filter(|file| !is_stdout(file))
+    }
+
+    pub fn is_named(&self) -> bool {
+        self.file.is_some()
     }
 }
 
+pub fn is_stdout(file: &Path) -> bool {
+    ["-", "/dev/stdout"].map(Path::new).contains(&file)
+}
+
+pub fn size(text: &str) -> Result<u64, String> {
+    parse_size::Config::new().with_binary().parse_size(text).map_err(|error| error.to_string())
+}
+
 fn ring_size(text: &str) -> Result<u32, String> {
-    let bytes =
-        parse_size::Config::new().with_binary().parse_size(text).map_err(|error| error.to_string())?;
+    let bytes = size(text)?;
     let fits = bytes.is_power_of_two() && (MIN_RING_BYTES..=MAX_RING_BYTES).contains(&bytes);
     if fits { Ok(bytes as u32) } else { Err("give a power of two from 256K to 1G, such as 64M".into()) }
 }

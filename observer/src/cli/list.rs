@@ -15,12 +15,22 @@ pub enum Detail {
     Descriptions,
 }
 
+/// By [`Detail`]. It is in no tapset, since it sits on no mark of its own.
+const CALL: [&str; 3] = [
+    "jvmscope.call\n",
+    "jvmscope.call name:string thread_id:long class:string method:string sig:string depth:long elapsed_ns:long cpu_ns:long probestr:string\n",
+    "jvmscope.call thread_id:long class:string method:string sig:string depth:long elapsed_ns:long cpu_ns:long\n    A call was completed; print_call_tree() shows it. (only in scripts, needs -XX:+DTraceMethodProbes)\n",
+];
+
 pub fn render(catalog: &Catalog, pattern: &str, detail: Detail) -> Result<String> {
     if let Some(listing) = render_marks(catalog, pattern.trim(), detail) {
         return Ok(listing);
     }
     if pattern.trim().starts_with("syscall.") {
         return system_calls(pattern.trim(), detail);
+    }
+    if pattern.trim().starts_with("jvmscope.") && wildcard_matches(pattern.trim(), "jvmscope.call") {
+        return Ok(CALL[detail as usize].into());
     }
     ensure!(!pattern.contains("gc_collect_"), "no probe matches `{pattern}`: {}", script::NO_GC_COLLECT);
     let mut aliases = select(catalog, pattern.trim());
@@ -50,6 +60,9 @@ pub fn render(catalog: &Catalog, pattern: &str, detail: Detail) -> Result<String
                 )?;
             }
         }
+    }
+    if (pattern, detail) == ("**", Detail::Descriptions) {
+        text += CALL[detail as usize];
     }
     Ok(text)
 }

@@ -1,33 +1,38 @@
 //! From the command line to a run, and from its outcome to an exit status.
 
 mod args;
+mod calls;
 mod command_line;
 mod doctor;
+mod groups;
 mod list;
 mod ps;
+mod record;
+mod report;
 mod scripting;
 mod serve;
 mod stap;
 mod tools;
 mod top;
+mod trace;
 mod watch;
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, FromArgMatches};
 
 use self::args::{Cli, Command, Run};
+use self::groups::Groups;
 use self::list::Detail;
-use self::scripting::Source;
-use crate::event::{Pid, Sink};
+use self::trace::{Source, Trace};
+use crate::event::Sink;
 use crate::output::{JsonSink, TextSink, Writer};
-use crate::probe::{Alias, Catalog, Demand, Plan};
-use crate::session::{self, Outcome, Purpose, Request, Target};
-use crate::stack::Stack;
+use crate::probe::{Catalog, Plan};
+use crate::session::{self, Target};
+use crate::stream::Outcome;
 use crate::{notice, script};
 
-const DEFAULT_GROUPS: [&str; 4] = ["method", "gc", "monitor", "thread"];
 const FAILURE: u8 = 1;
 const WRONG_CALL: u8 = 2;
 
@@ -71,17 +76,6 @@ impl<'a> Job<'a> {
     }
 }
 
-struct Trace<'a> {
-    request: Request,
-    consumer: Consumer<'a>,
-    output: args::Output,
-}
-
-enum Consumer<'a> {
-    Stream(Vec<&'a Alias>),
-    Script(Box<dyn Sink>),
-}
-
 /// Everything that can be wrong with the call is found here, with no need of root.
 fn understand(catalog: &Catalog) -> Result<Job<'_>> {
     stap::refuse_unsupported(std::env::args_os())?;
@@ -96,6 +90,9 @@ fn understand(catalog: &Catalog) -> Result<Job<'_>> {
                 tool => plan_run(catalog, tool, *run),
             };
         }
+        (Some(Command::Calls(args)), ..) => return calls::understand(*args, catalog),
+        (Some(Command::Record(args)), ..) => return record::understand(*args, catalog),
+        (Some(Command::Report(args)), ..) => return report::understand(*args, catalog),
         (Some(Command::Ps(args)), ..) => return Ok(ps::job(args, catalog)),
         (Some(Command::Doctor(args)), ..) => return Ok(doctor::job(args, catalog)),
         (Some(Command::Top(args)), ..) => return top::understand(*args, catalog),
@@ -118,123 +115,50 @@ fn understand(catalog: &Catalog) -> Result<Job<'_>> {
     plan_run(catalog, source, run)
 }
 
-fn plan_run(catalog: &Catalog, source: Option<Source>, run: Run) -> Result<Job<'_>> {
+fn plan_run(catalog: &Catalog, script: Option<scripting::Source>, run: Run) -> Result<Job<'_>> {
+    run.output.start_log();
+    match script {
+        Some(script) => plan_script(catalog, &script, run),
+        None => plan_stream(catalog, run),
+    }
+}
+
+fn plan_script<'a>(catalog: &'a Catalog, script: &scripting::Source, run: Run) -> Result<Job<'a>> {
     let Run { settings, target, select, output } = run;
-    output.start_log();
+    ensure!(select.events.is_empty(), "--events does not go with a script, whose probes are its selection");
+    ensure!(!output.json, "--json does not go with a script, which formats its own output");
+    ensure!(select.frames() == 0, "--stack does not go with a script; call print_jstack() or jstack() in it");
     let mut plan = Plan::default();
-    let consumer = match source {
-        Some(source) => {
-            ensure!(
-                select.events.is_empty(),
-                "--events does not go with a script, whose probes are its selection"
-            );
-            ensure!(!output.json, "--json does not go with a script, which formats its own output");
-            ensure!(
-                !select.stack && select.stack_depth.is_none(),
-                "--stack does not go with a script; call print_jstack() or jstack() in it"
-            );
-            Consumer::Script(scripting::compile(&source, &settings, &mut plan)?)
-        }
-        None => {
-            ensure!(settings.globals.is_empty() && settings.defines.is_empty(), "-G and -D need a script");
-            let frames = select.stack_depth.or(select.stack.then_some(Stack::DEFAULT_DEPTH)).unwrap_or(0);
-            Consumer::Stream(select_groups(catalog, &select.events, frames, &mut plan)?)
-        }
-    };
-    let duration = target.duration.or(target.seconds);
-    Ok(match (choose_target(target, output.json && output.file().is_none())?, consumer) {
-        (None, Consumer::Script(script)) if plan.iter().next().is_none() => {
+    let sink = scripting::compile(script, &settings, &mut plan)?;
+    let (duration, source) = (target.duration(), Source::choose(target, &output, false)?);
+    Ok(Job::run(move || {
+        if source.is_none() && plan.iter().next().is_none() {
             // It needs no JVM, and was given none.
-            Job::run(move || {
-                session::run_alone(script, duration, Writer::open(output.file(), false)?).map(|()| 0)
-            })
+            return session::run_alone(sink, duration, Writer::open(output.file(), false)?).map(|()| 0);
         }
-        (None, Consumer::Stream(_)) => bail!(
-            "there is nothing to trace; launch a JVM with -c 'java ...', attach to one with -p PID, or to all with --all"
-        ),
-        (target, consumer) => {
-            let request = Request {
-                target: target.unwrap_or(Target::All),
-                purpose: Purpose::Trace,
-                filter: select.filter(),
-                duration,
-                plan,
-                ring_bytes: output.ring_size,
-                links: output.links,
-            };
-            Job::run(|| Trace { request, consumer, output }.run(catalog))
-        }
-    })
+        let trace = Trace::open(source.unwrap_or(Source::live(Target::All, &output)), select.filter(), duration)?;
+        let writer = trace.writer(output.file())?;
+        trace.run(plan, catalog, sink, writer)
+    }))
 }
 
-fn choose_target(target: args::Target, stdout_to_stderr: bool) -> Result<Option<Target>> {
-    if target.all {
-        return Ok(Some(Target::All));
-    }
-    let words = target.command_line.as_deref().map_or(Ok(target.words_to_launch), command_line::split)?;
-    if !words.is_empty() {
-        return Ok(Some(Target::Launch { words, stdout_to_stderr }));
-    }
-    let mut pids = Vec::new();
-    for pid in target.pids.into_iter().map(Pid) {
-        if !pids.contains(&pid) {
-            pids.push(pid);
-        }
-    }
-    Ok((!pids.is_empty()).then_some(Target::Attach(pids)))
-}
-
-/// Plans every field of every probe in the groups, and returns the aliases by probe id.
-fn select_groups<'a>(
-    catalog: &'a Catalog,
-    named: &[String],
-    frames: u16,
-    plan: &mut Plan,
-) -> Result<Vec<&'a Alias>> {
-    let (groups, demand) = match named {
-        [] => (DEFAULT_GROUPS.to_vec(), Demand::Default),
-        _ => (
-            named.iter().map(|group| group.trim()).filter(|group| !group.is_empty()).collect(),
-            Demand::Group,
-        ),
-    };
-    let known: std::collections::BTreeSet<_> =
-        catalog.aliases.iter().map(|alias| alias.group.as_str()).collect();
-    if let Some(unknown) =
-        groups.iter().find(|group| !known.contains(*group)).or(groups.is_empty().then_some(&""))
-    {
-        let hint = did_you_mean(unknown, known.iter().copied());
-        bail!(
-            "there is no event group `{unknown}`; {hint}the groups are {}",
-            Vec::from_iter(known).join(", ")
-        );
-    }
-    let aliases: Vec<_> =
-        catalog.aliases.iter().filter(|alias| groups.contains(&alias.group.as_str())).collect();
-    for alias in &aliases {
-        let probe = plan.subscribe(&alias.mark, demand).context("too many probes")?;
-        plan.capture_stack(probe, frames);
-        for field in &alias.fields {
-            plan.capture(probe, field.read);
-        }
-    }
-    Ok(aliases)
+fn plan_stream(catalog: &Catalog, Run { settings, target, select, output }: Run) -> Result<Job<'_>> {
+    ensure!(settings.globals.is_empty() && settings.defines.is_empty(), "-G and -D need a script");
+    Groups::choose(catalog, &select.events, &groups::DEFAULT)?;
+    let (duration, source) = (target.duration(), Source::required(target, &output, output.json)?);
+    Ok(Job::run(move || {
+        let trace = Trace::open(source, select.filter(), duration)?;
+        let named = trace.groups(&select.events);
+        let (plan, aliases) = Groups::choose(catalog, &named, &groups::DEFAULT)?.plan(catalog, select.frames())?;
+        let writer = trace.writer(output.file())?;
+        let sink: Box<dyn Sink> = match output.json {
+            true => Box::new(JsonSink::new(&aliases)),
+            false => Box::new(TextSink::new(&aliases, writer.wants_colour())),
+        };
+        trace.run(plan, catalog, sink, writer)
+    }))
 }
 
 fn did_you_mean<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> String {
     script::nearest(word, candidates).map(|near| format!("did you mean `{near}`? ")).unwrap_or_default()
-}
-
-impl Trace<'_> {
-    fn run(self, catalog: &Catalog) -> Result<u8> {
-        let Self { request, consumer, output } = self;
-        let writer = Writer::open(output.file(), matches!(request.target, Target::Launch { .. }))?;
-        let sink: Box<dyn Sink> = match consumer {
-            Consumer::Script(program) => program,
-            Consumer::Stream(aliases) if output.json => Box::new(JsonSink::new(&aliases)),
-            Consumer::Stream(aliases) => Box::new(TextSink::new(&aliases, writer.wants_colour())),
-        };
-        let filtered = request.filter.has_patterns();
-        Ok(conclude(session::run(request, catalog, sink, writer)?, filtered))
-    }
 }

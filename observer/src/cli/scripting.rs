@@ -3,12 +3,12 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
 use super::args::{Script, Settings};
+use super::trace::would_overwrite;
 use crate::event::Sink;
 use crate::probe::Plan;
 use crate::{notice, script};
@@ -34,12 +34,7 @@ pub fn source(script: &Script, output: Option<&Path>) -> Result<Option<Source>> 
             arguments,
         ),
         (None, [file, arguments @ ..]) => {
-            let identity = |path: &Path| {
-                path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()))
-            };
-            let overwritten =
-                output.and_then(identity).is_some_and(|output| Some(output) == identity(file.as_ref()));
-            ensure!(!overwritten, "-o would overwrite the script {}; name another file", file.display());
+            ensure!(!would_overwrite(output, file.as_ref()), "-o would overwrite the script {}; name another file", file.display());
             let text = File::open(file).and_then(read).with_context(|| {
                 let hint = "a command to launch goes after -- or in -c, and a pid after -p";
                 format!("cannot read the script {} ({hint})", file.display())

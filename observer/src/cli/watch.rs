@@ -3,7 +3,8 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::{args, choose_target};
+use super::args;
+use super::trace::live_target;
 use crate::fleet::{self, Shared, Watcher};
 use crate::notice;
 use crate::output::Writer;
@@ -34,9 +35,10 @@ impl Watch {
     pub fn plan(args: WatchArgs, options: fleet::Options, catalog: &Catalog) -> Result<Self> {
         let WatchArgs { target, select, output } = args;
         ensure!(
-            select.events.is_empty() && !select.stack && select.stack_depth.is_none(),
+            select.events.is_empty() && select.frames() == 0,
             "top and serve choose their own events, with no stacks; leave out --events and --stack"
         );
+        ensure!(target.replay.is_none(), "top and serve show running JVMs; for a recording, use `jvmscope report`");
         let filter = select.filter();
         if filter.has_patterns() {
             notice::warn(
@@ -47,8 +49,8 @@ impl Watch {
         let (fleet, mut plan) = (Shared::default(), Plan::default());
         let watcher = Watcher::new(fleet.clone(), options, catalog, &mut plan)?;
         let request = Request {
-            duration: target.duration.or(target.seconds),
-            target: choose_target(target, output.json && output.file().is_none())?.unwrap_or(Target::All),
+            duration: target.duration(),
+            target: live_target(target, output.json && output.file().is_none())?.unwrap_or(Target::All),
             purpose: Purpose::Watch,
             plan,
             filter,

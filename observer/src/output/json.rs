@@ -34,8 +34,42 @@ pub fn push_true(out: &mut Vec<u8>, key: &str) {
     out.extend_from_slice(b"true");
 }
 
+pub fn push_null(out: &mut Vec<u8>, key: &str) {
+    push_key(out, key);
+    out.extend_from_slice(b"null");
+}
+
+/// `fields` must push at least one.
+pub fn push_object(out: &mut Vec<u8>, fields: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    fields(out);
+    // In place of the first key's comma.
+    out[start] = b'{';
+    out.push(b'}');
+}
+
+pub fn push_line(out: &mut Vec<u8>, fields: impl FnOnce(&mut Vec<u8>)) {
+    push_object(out, fields);
+    out.push(b'\n');
+}
+
+/// An object for each item.
+pub fn push_list<T>(out: &mut Vec<u8>, key: &str, items: impl IntoIterator<Item = T>, mut fields: impl FnMut(&mut Vec<u8>, T)) {
+    push_key(out, key);
+    out.push(b'[');
+    for (position, item) in items.into_iter().enumerate() {
+        out.extend((position > 0).then_some(b','));
+        push_object(out, |out| fields(out, item));
+    }
+    out.push(b']');
+}
+
 pub fn push_string(out: &mut Vec<u8>, key: &str, text: &str) {
     push_key(out, key);
+    push_text(out, text);
+}
+
+pub fn push_text(out: &mut Vec<u8>, text: &str) {
     let start = out.len();
     let _ = serde_json::to_writer(&mut *out, text);
     // JSON allows DEL and the C1 controls as they are, but a terminal would act on them.
@@ -51,19 +85,23 @@ pub fn push_string(out: &mut Vec<u8>, key: &str, text: &str) {
     }
 }
 
+pub fn push_thread(out: &mut Vec<u8>, thread: &Thread) {
+    push_integer(out, "tid", thread.tid.0);
+    push_string(out, "thread", thread.name());
+    if let Some(id) = thread.virtual_id {
+        push_integer(out, "virtual_thread_id", id);
+    }
+    if thread.java_name.is_none() {
+        push_true(out, "thread_fallback");
+    }
+}
+
 fn open(out: &mut Vec<u8>, time: Time, pid: Pid, thread: Option<&Thread>, probe: &str, depth: u32) {
     out.extend_from_slice(b"{\"time_ns\":");
     push_number(out, time.unix_ns);
     push_integer(out, "pid", pid.0);
     if let Some(thread) = thread {
-        push_integer(out, "tid", thread.tid.0);
-        push_string(out, "thread", thread.name());
-        if let Some(id) = thread.virtual_id {
-            push_integer(out, "virtual_thread_id", id);
-        }
-        if thread.java_name.is_none() {
-            push_true(out, "thread_fallback");
-        }
+        push_thread(out, thread);
     }
     push_string(out, "probe", probe);
     push_integer(out, "depth", depth);
@@ -79,10 +117,7 @@ impl Sink for JsonSink {
         for (name, value) in fields.iter().zip(event.values) {
             match value {
                 Value::Int(number) => push_integer(out, name, *number),
-                Value::Unreadable => {
-                    push_key(out, name);
-                    out.extend_from_slice(b"null");
-                }
+                Value::Unreadable => push_null(out, name),
                 Value::Text(text) => push_string(out, name, text),
             }
         }

@@ -7,7 +7,7 @@ mod text;
 mod writer;
 
 pub use json::JsonSink;
-pub use table::table;
+pub use table::{numeric_table, table};
 pub use text::TextSink;
 pub use writer::Writer;
 

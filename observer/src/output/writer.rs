@@ -55,6 +55,19 @@ impl Writer {
         &self.file
     }
 
+    pub fn is_terminal(&self) -> bool {
+        self.file.is_terminal()
+    }
+
+    /// A regular file that `-o` named.
+    pub fn is_own_file(&self) -> bool {
+        self.path.is_some() && self.file.metadata().is_ok_and(|file| file.is_file())
+    }
+
+    pub fn place(&self) -> String {
+        self.path.as_ref().map_or("standard output".into(), |path| path.display().to_string())
+    }
+
     pub fn wants_colour(&self) -> bool {
         let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
         self.file.is_terminal() && set("NO_COLOR").is_none() && set("TERM").is_none_or(|term| term != "dumb")
@@ -62,7 +75,7 @@ impl Writer {
 
     pub fn start(&mut self) -> Result<()> {
         self.created = false;
-        if self.path.is_some() && self.file.metadata()?.is_file() {
+        if self.is_own_file() {
             self.file.set_len(0).with_context(|| self.failure())?;
         }
         Ok(())
@@ -116,8 +129,7 @@ impl Writer {
     }
 
     fn failure(&self) -> String {
-        let place = self.path.as_ref().map_or("standard output".into(), |path| path.display().to_string());
-        format!("cannot write to {place}, so the trace ends there")
+        format!("cannot write to {}, so the trace ends there", self.place())
     }
 }
 

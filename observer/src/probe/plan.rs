@@ -4,6 +4,7 @@
 
 use std::fmt;
 
+use super::Catalog;
 use crate::event::ProbeId;
 use crate::stack::Stack;
 
@@ -142,6 +143,8 @@ pub enum Timing {
 pub struct Plan {
     probes: Vec<PlannedProbe>,
     pub timing: Timing,
+    /// It is an error if there are no CPU times.
+    pub needs_cpu: bool,
 }
 
 impl Plan {
@@ -176,8 +179,16 @@ impl Plan {
         *planned = depth.min(Stack::MAX_DEPTH).max(*planned);
     }
 
-    pub fn keep_on_any_thread(&mut self, probe: ProbeId) {
-        self.probes[probe.index()].on_any_thread = true;
+    pub fn time_calls(&mut self, with_cpu: bool, needs_cpu: bool) {
+        self.timing = self.timing.max(if with_cpu { Timing::WithCpu } else { Timing::WithoutCpu });
+        self.needs_cpu |= needs_cpu;
+    }
+
+    /// The JVM's own threads report the pauses that the selected ones suffer.
+    pub fn keep_pauses_on_any_thread(&mut self, catalog: &Catalog) {
+        for probe in &mut self.probes {
+            probe.on_any_thread = catalog.on_mark(&probe.mark).is_some_and(|alias| matches!(&*alias.group, "gc" | "safepoint"));
+        }
     }
 
     pub fn find(&self, mark: &Mark) -> Option<ProbeId> {

@@ -42,7 +42,7 @@ impl Workload {
         for _ in 0..events {
             let event = Event {
                 stack: None,
-                method: None,
+                java_id: 1, method: None,
                 effort: Default::default(),
                 time: Time::default(),
                 thread: &self.thread,

@@ -10,6 +10,7 @@ use super::format::Conversion;
 use super::limits::RunLimits;
 use super::source::{SourceId, Sources, Span};
 use super::syntax::ast::{Arithmetic, Buckets, Bytes, Comparison, Extractor, Sort, Type, Unary};
+use crate::analysis::Parts;
 
 #[derive(Debug, Default)]
 pub struct Program {
@@ -26,6 +27,8 @@ pub struct Program {
     pub(super) timers: Vec<(Period, Handler)>,
     /// Indexed by `ProbeId`, and in source order for each probe.
     pub(super) on_probe: Vec<Vec<(View, Handler)>>,
+    /// If it uses `jvmscope.call`: the probes that calls are followed by, and whether it wants their trees.
+    pub(super) calls: Option<(Parts, bool)>,
 }
 
 impl Program {
@@ -235,6 +238,7 @@ pub enum Function {
     Text(TextFunction),
     /// Takes a depth, then whether to show signatures, and code blobs.
     Stack(StackForm),
+    Call(CallFact),
     Execname,
     JavaThreadName,
     ProbeName,
@@ -270,6 +274,17 @@ pub enum Fact {
     Target,
     OwnPid,
     LostEvents,
+}
+
+/// Of the call that a method return completes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallFact {
+    /// Whether there is one: its entry may not have been seen.
+    Completed,
+    Depth,
+    ElapsedNs,
+    CpuNs,
+    Tree,
 }
 
 /// A function that makes a string or a long from its arguments.

@@ -312,6 +312,7 @@ impl Session {
             status: written.and(ended).and(status),
             summary: Summary {
                 totals: self.resolver.shaper.totals,
+                of_sink: self.resolver.shaper.sink.summary(),
                 unreadable: self.resolver.unreadable,
                 paused: Duration::from_nanos(self.launched.as_ref().map_or(0, |launched| launched.paused_ns)),
                 output_closed: self.writer.closed,

@@ -197,7 +197,7 @@ impl Shaper {
 
     pub fn gap(&mut self, track: &mut Track, jvm_spans: &mut Spans, time: Time, gap: Gap) {
         if !track.shown {
-            self.totals.lost_unselected += gap.events;
+            self.totals.lost_unselected = self.totals.lost_unselected.saturating_add(gap.events);
         } else if gap.events > 0 {
             let (depth, in_call_ns) =
                 (track.strand.shadow.depth(), track.strand.shadow.in_call_ns(time.running_ns));
@@ -242,7 +242,7 @@ impl Shaper {
 
     fn report(&mut self, loss: Loss<'_>) {
         if self.flow == Flow::Continue {
-            self.totals.lost += loss.count;
+            self.totals.lost = self.totals.lost.saturating_add(loss.count);
             self.sink.loss(&loss, &mut self.out);
         }
     }
@@ -263,6 +263,7 @@ impl Shaper {
         let event = Event {
             time,
             thread: &track.thread,
+            java_id: track.java_id,
             cpu: track.cpu,
             stack: track.stack.as_deref().filter(|_| origin != Origin::Unwound),
             probe,

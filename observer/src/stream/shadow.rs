@@ -209,12 +209,7 @@ mod tests {
         let play = |step: &str| {
             let (name, pointer) = step[1..].split_once(':').unwrap_or(("", &step[1..]));
             let pointer = pointer.parse().unwrap();
-            let method = Rc::new(Method {
-                class: "C".into(),
-                name: name.into(),
-                signature: "()V".into(),
-                shown: true,
-            });
+            let method = Method::new(["C", name, "()V"].map(Rc::from), true);
             let ended = match &step[..1] {
                 "+" => shadow.ended_before_entry(&method, pointer),
                 "?" => 0,

@@ -16,6 +16,7 @@ pub struct Outcome {
 #[derive(Default)]
 pub struct Summary {
     pub totals: Totals,
+    pub of_sink: Option<String>,
     pub unreadable: u64,
     pub paused: Duration,
     pub output_closed: bool,
@@ -43,6 +44,7 @@ impl Summary {
                 "--thread went by an old name for a while in {late_renames} cases: no probe fires when one thread renames another"
             ));
         }
+        self.of_sink.iter().for_each(notice::say);
         let mut line = format!("{events} events, {lost} lost");
         for (count, what) in [
             (lost_unselected, "lost in threads not selected"),
@@ -66,7 +68,7 @@ impl Summary {
         }
         if self.found_no_jvm {
             line += ", as no JVM could be traced";
-        } else if events + lost == 0 && !failed && self.traced_a_jvm {
+        } else if (events, lost) == (0, 0) && !failed && self.traced_a_jvm {
             line += if filtered {
                 ", as nothing that fired matched the patterns"
             } else {

@@ -3,7 +3,7 @@
 use crate::probe::PauseFact;
 use crate::script::diagnostic::{Diagnostic, Result};
 use crate::script::format::{self, Segment};
-use crate::script::program::{Fact, Function, StackForm, TextFunction};
+use crate::script::program::{CallFact, Fact, Function, StackForm, TextFunction};
 use crate::script::syntax::ast::Type::{self, Long, String as Text};
 use crate::script::syntax::ast::{Expr, ExprKind, Literal, Name};
 
@@ -138,6 +138,12 @@ const SIGNATURES: &[(&str, Signature)] = &[
     ("target", fact(Fact::Target)),
     ("stp_pid", fact(Fact::OwnPid)),
     ("lost_events", fact(Fact::LostEvents)),
+    ("__call_completed", library(Function::Call(CallFact::Completed), &[], Long)),
+    ("__call_depth", library(Function::Call(CallFact::Depth), &[], Long)),
+    ("__call_elapsed_ns", library(Function::Call(CallFact::ElapsedNs), &[], Long)),
+    ("__call_cpu_ns", library(Function::Call(CallFact::CpuNs), &[], Long)),
+    ("call_tree", library(Function::Call(CallFact::Tree), &[], Text)),
+    ("print_call_tree", fixed(Builtin::Library(Function::Call(CallFact::Tree)), &[], None)),
     ("execname", library(Function::Execname, &[], Text)),
     ("java_thread_name", library(Function::JavaThreadName, &[], Text)),
     ("pn", library(Function::ProbeName, &[], Text)),

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::builtin::{self, Builtin, count_of_arguments};
 use super::points::Binding;
 use crate::event::ProbeId;
-use crate::probe::{Chain, Plan, Read};
+use crate::probe::{Chain, Mark, Plan, Read};
 use crate::script::diagnostic::{Diagnostic, Result};
 use crate::script::source::Span;
 use crate::script::syntax::Mention;
@@ -116,6 +116,14 @@ impl<'a> Captures<'a> {
         if let Some(probe) = self.probe {
             plan.capture_stack(probe, depth);
         }
+    }
+
+    /// For a `function` that answers for a completed call.
+    pub fn expect_return(&self, function: &str, span: Span) -> Result<()> {
+        let site = self.binding.and_then(Binding::site);
+        site.filter(|site| site.mark == Mark::new("hotspot", "method__return")).map(drop).ok_or_else(|| {
+            Diagnostic::new(span, format!("`{function}` needs a completed call")).help("use it in `probe jvmscope.call`")
+        })
     }
 
     /// Adds `read` to the plan, and gives its position among the event's values.

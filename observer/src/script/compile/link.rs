@@ -10,6 +10,7 @@ use super::prune::prune;
 use super::specialise::specialise;
 use super::units::{SCRIPT, Units};
 use crate::script::diagnostic::{Diagnostic, Result};
+use crate::script::program;
 use crate::script::source::Span;
 use crate::script::syntax::Mention;
 use crate::script::syntax::ast::{Expr, ExprKind, File, Function, Global, Name, Statement, Unary};
@@ -100,7 +101,7 @@ impl<'a> Names<'a> {
                 ExprKind::Argument(_) | ExprKind::Context(_) => pending.push(caller),
                 ExprKind::Call { function, arguments } => match builtin::find(&function.text) {
                     Some(signature)
-                        if matches!(signature.builtin, Builtin::Pause(_) | Builtin::Stack { .. }) =>
+                        if matches!(signature.builtin, Builtin::Pause(_) | Builtin::Stack { .. } | Builtin::Library(program::Function::Call(_))) =>
                     {
                         pending.push(caller)
                     }

@@ -29,10 +29,11 @@ use self::units::{SCRIPT, Units};
 use self::warnings::Warnings;
 use super::Options;
 use super::diagnostic::{Diagnostic, Result, ScriptError};
-use super::program::{Handler, Program};
+use super::program::{CallFact, Function, Handler, Op, Program};
 use super::source::{SourceId, Span};
+use crate::analysis::Parts;
 use crate::event::ProbeId;
-use crate::probe::Plan;
+use crate::probe::{Catalog, Demand, Plan};
 
 /// Compiles `source`, and adds what it needs to `plan`. After an error the plan is as it was.
 ///
@@ -84,8 +85,21 @@ fn build(
     }
     program.globals = globals.finish(&types, units.files[SCRIPT].globals.len());
     add_handlers(program, &linked, &probes);
+    program.calls = follow_calls(&program.code.ops, &units.catalog, plan);
     warnings.inspect(&linked, &types);
     Ok(())
+}
+
+/// Plans only what the script uses of its calls.
+fn follow_calls(ops: &[Op], catalog: &Catalog, plan: &mut Plan) -> Option<(Parts, bool)> {
+    let fact = |op: &Op| if let Op::Library(Function::Call(fact)) = op { Some(*fact) } else { None };
+    let facts: Vec<_> = ops.iter().filter_map(fact).collect();
+    let (with_trees, needs_cpu) = (facts.contains(&CallFact::Tree), facts.contains(&CallFact::CpuNs));
+    if with_trees || needs_cpu {
+        plan.time_calls(true, needs_cpu);
+    }
+    let demand = |group: &str| (group == "method" || with_trees && group != "safepoint").then_some(Demand::Default);
+    (!facts.is_empty()).then(|| (Parts::plan(plan, catalog, demand), with_trees))
 }
 
 fn does_nothing(units: &Units, linked: &Linked<'_>, script: SourceId) -> Diagnostic {

@@ -22,7 +22,8 @@ use self::machine::{Context, Machine, State};
 use self::schedule::Schedule;
 use super::diagnostic::Diagnostic;
 use super::program::{Handler, Program, View};
-use crate::event::{Event, Flow, Loss, Origin, Pid, Sink, Start, Thread, Tid, Time};
+use crate::analysis::{Builder, Call, Marks, Options, Style};
+use crate::event::{Effort, Event, Flow, Loss, Origin, Pid, Sink, Start, Thread, Tid, Time};
 use crate::notice;
 
 /// The least work that firing a timer counts as. It bounds the firings that make up for one jump in time.
@@ -37,6 +38,9 @@ pub struct Evaluator {
     /// The latest time that any handler may have seen.
     latest_running_ns: u64,
     skipped_timers: bool,
+    /// For `jvmscope.call`.
+    calls: Option<Builder>,
+    style: Style,
 }
 
 /// All that running a handler may change.
@@ -70,6 +74,17 @@ impl Progress {
         work
     }
 
+    #[inline]
+    fn handle(&mut self, program: &Program, event: &Event<'_>, call: Option<(&Call<'_>, &Style)>, out: &mut Vec<u8>) {
+        let Event { time, thread, cpu, values, stack, depth, .. } = *event;
+        let context = Context { time, thread, cpu, values, stack, call, depth };
+        for (view, handler) in program.on_probe.get(event.probe.index()).into_iter().flatten() {
+            if view.shows(event.origin) && self.flow() == Flow::Continue {
+                self.run(program, handler, &context, program.limits.actions, out);
+            }
+        }
+    }
+
     #[cold]
     fn report(&mut self, program: &Program, error: Option<Diagnostic>) {
         for warning in std::mem::take(&mut self.state.warnings) {
@@ -96,6 +111,8 @@ impl Evaluator {
         Self {
             progress: Progress { state: State::new(&program), errors: 0, fatal: None, say },
             schedule: Schedule::new(program.timers.iter().map(|(period, _)| *period)),
+            calls: program.calls.clone().map(|(parts, apart)| Builder::new(parts, Options { apart, ..Options::default() })),
+            style: Style::default(),
             program,
             own_thread: Thread {
                 uid: nix::unistd::getuid().into(),
@@ -142,7 +159,7 @@ impl Evaluator {
 }
 
 fn own_context(thread: &Thread, time: Time) -> Context<'_> {
-    Context { time, thread, cpu: 0, values: &[], stack: None }
+    Context { time, thread, cpu: 0, values: &[], stack: None, call: None, depth: 0 }
 }
 
 impl View {
@@ -158,7 +175,7 @@ impl View {
 impl Sink for Evaluator {
     fn begin(&mut self, start: Start, out: &mut Vec<u8>) -> Flow {
         let Start { time: now, target, .. } = start;
-        self.calls.iter_mut().for_each(|calls| calls.begin(start));
+        self.style.start = start;
         let Self { program, progress, .. } = self;
         progress.state.target = target;
         progress.state.random.seed(now.unix_ns);
@@ -180,35 +197,45 @@ impl Sink for Evaluator {
 
     fn event(&mut self, event: &Event<'_>, out: &mut Vec<u8>) -> Flow {
         self.reach(event.time, out);
-        let Self { program, progress, .. } = self;
-        let context = Context {
-            time: event.time,
-            thread: event.thread,
-            cpu: event.cpu,
-            values: event.values,
-            stack: event.stack,
-        };
-        for (view, handler) in program.on_probe.get(event.probe.index()).into_iter().flatten() {
-            if view.shows(event.origin) && progress.flow() == Flow::Continue {
-                progress.run(program, handler, &context, program.limits.actions, out);
-            }
+        let Self { program, progress, calls, style, .. } = self;
+        let mut handled = false;
+        if let Some(calls) = calls {
+            // Others may end with it, whose own returns were hidden.
+            calls.event(event, |call| {
+                if !call.marks.contains(Marks::RETURN_UNSEEN) {
+                    progress.handle(program, event, Some((call, style)), out);
+                    handled = true;
+                }
+            });
+        }
+        if !handled {
+            progress.handle(program, event, None, out);
         }
         progress.flow()
     }
 
     fn loss(&mut self, loss: &Loss<'_>, _out: &mut Vec<u8>) {
+        self.calls.iter_mut().for_each(|calls| calls.loss(loss));
         if self.progress.state.lost_events == 0 {
             self.progress.warn(&format!(
                 "events of process {} were lost, so the script's results are incomplete",
                 loss.pid
             ));
         }
-        self.progress.state.lost_events += loss.count;
+        self.progress.state.lost_events = self.progress.state.lost_events.saturating_add(loss.count);
     }
 
     fn tick(&mut self, now: Time, out: &mut Vec<u8>) -> Flow {
         self.reach(now, out);
         self.progress.flow()
+    }
+
+    fn thread_leaving(&mut self, now: Time, thread: &Thread, effort: Effort, _: bool, _: &mut Vec<u8>) {
+        self.calls.iter_mut().for_each(|calls| calls.leave(now, thread, effort, |_| {}));
+    }
+
+    fn jvm_ended(&mut self, now: Time, pid: Pid, _: &mut Vec<u8>) {
+        self.calls.iter_mut().for_each(|calls| calls.leave_all(now, Some(pid), |_| {}));
     }
 
     fn thread_ended(&mut self, thread: &Thread) {

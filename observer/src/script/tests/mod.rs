@@ -18,7 +18,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::{Evaluator, Options, catalog, compile};
-use crate::event::{Event, Flow, Origin, Pid, Sink, Thread, Tid, Time, Value};
+use crate::event::{Event, Flow, Origin, Pid, Sink, Start, Thread, Tid, Time, Value};
 use crate::probe::{Plan, Read};
 
 /// What a mark passes in one argument. A string's length takes an argument of its own.
@@ -92,7 +92,7 @@ impl Run {
         let (mut evaluator, mut out, time) = (Evaluator::new(program), Vec::new(), Time::default());
         let stderr = said.clone();
         evaluator.progress.say = Box::new(move |message| stderr.borrow_mut().extend([message, "\n"]));
-        evaluator.begin(time, Some(Pid(99)), &mut out);
+        evaluator.begin(Start { time, target: Some(Pid(99)), ..Start::default() }, &mut out);
         Ok(Self { plan, evaluator, out, said, thread: thread(101, "main"), time, origin: Origin::Fired })
     }
 
@@ -125,6 +125,7 @@ impl Run {
         let values: Vec<_> = planned.reads.iter().map(value).collect();
         let (thread, time, origin) = (&self.thread, self.time, self.origin);
         let event = Event {
+            java_id: 1,
             method: None,
             effort: Default::default(),
             cpu: 1,

@@ -43,6 +43,13 @@ impl<'a> Lowering<'a, '_, '_> {
                 self.read_long(&arguments[0], bytes, signed, unreadable, span)
             }
             Builtin::ReadText { counted, unreadable } => self.read_text(arguments, counted, unreadable, span),
+            Builtin::Library(of_call @ Function::Call(_)) => {
+                self.captures.expect_return(&function.text, span)?;
+                let prints = signature.result.is_none();
+                let ops = [prints.then_some(Op::Open), Some(Op::Library(of_call)), prints.then_some(Op::Print)];
+                ops.into_iter().flatten().for_each(|op| self.emit(op, span));
+                Ok(())
+            }
             Builtin::Library(function) => {
                 // All CPUs have the same clock here, so the one that `cpu_clock_ns` names does not matter.
                 let is_clock = matches!(function, Function::Clock { .. });

@@ -4,7 +4,7 @@ use memchr::memmem;
 
 use super::Machine;
 use crate::event::escape_controls;
-use crate::script::program::{Fact, Function, StackForm, TextFunction};
+use crate::script::program::{CallFact, Fact, Function, StackForm, TextFunction};
 use crate::script::run::fault::{Fault, Result};
 use crate::script::run::{budget, jstack, strings};
 
@@ -27,6 +27,7 @@ impl Machine<'_> {
             Function::Indent { per_thread, depth_only } => self.indent(per_thread, depth_only)?,
             Function::Text(function) => self.text_function(function)?,
             Function::Stack(form) => self.stack(form)?,
+            Function::Call(fact) => self.call_fact(fact)?,
             Function::Execname => self.append(escape_controls(&thread.kernel_name).as_bytes())?,
             Function::JavaThreadName => self.append(escape_controls(thread.name()).as_bytes())?,
             Function::ProbeName => self.append(self.handler.name.as_bytes())?,
@@ -64,6 +65,25 @@ impl Machine<'_> {
             Fact::OwnPid => std::process::id().into(),
             Fact::LostEvents => self.state.lost_events as i64,
         }
+    }
+
+    fn call_fact(&mut self, fact: CallFact) -> Result<()> {
+        let cost = self.context.call.map(|(call, _)| call.cost).unwrap_or_default();
+        let value = match fact {
+            CallFact::Completed => cost.calls,
+            CallFact::Depth => self.context.depth.into(),
+            CallFact::ElapsedNs => cost.elapsed_ns,
+            CallFact::CpuNs => cost.cpu_ns,
+            CallFact::Tree => {
+                let text = &mut self.state.texts.bytes;
+                let before = text.len();
+                self.context.call.into_iter().for_each(|(call, style)| style.print_call(call, text));
+                let added = text.len() - before;
+                return self.appended(added);
+            }
+        };
+        self.state.operands.push(value as i64);
+        Ok(())
     }
 
     /// A handler that runs on no JVM's thread, or for a supplied return, has an empty stack.

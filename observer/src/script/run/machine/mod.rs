@@ -15,6 +15,7 @@ use super::indent::Indents;
 use super::operators::{arithmetic, unary};
 use super::stack::{Longs, Texts};
 use super::strings::Tokenizer;
+use crate::analysis::{Call, Style};
 use crate::event::{Pid, Thread, Time, Value};
 use crate::script::diagnostic::Diagnostic;
 use crate::script::program::{Function, Handler, Op, Program, Slot, Target, Yield};
@@ -100,6 +101,10 @@ pub struct Context<'a> {
     pub cpu: u16,
     pub values: &'a [Value],
     pub stack: Option<&'a crate::stack::Stack>,
+    /// That which a method return completes, and how its tree is shown.
+    pub call: Option<(&'a Call<'a>, &'a Style)>,
+    /// The number of shown frames around the event.
+    pub depth: u32,
 }
 
 /// Where the current routine's locals lie among the variables.

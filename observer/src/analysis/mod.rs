@@ -1,0 +1,25 @@
+//! Call trees: built from the stream, reshaped and shown. Nothing here touches a process.
+
+mod aggregate;
+mod builder;
+mod cycles;
+mod json;
+mod outline;
+mod parts;
+mod pauses;
+mod printer;
+mod strand;
+#[cfg(test)]
+mod tests;
+mod text;
+mod tree;
+
+pub use aggregate::Aggregate;
+pub use builder::{Builder, Options};
+pub use json::{cost_fields, method_fields};
+pub use outline::{Measure, Row, Style, rows};
+pub use parts::{Parts, TREE_GROUPS};
+pub use printer::{Printer, Thresholds};
+pub use strand::Call;
+pub use text::{millis, spell};
+pub use tree::{Cost, Marks, Tree, WaitKind};

@@ -1,0 +1,118 @@
+//! `jvmscope calls`: prints each tree that passes, or all of them merged.
+
+use std::time::Duration;
+
+use super::{Aggregate, Builder, Call, Cost, Style};
+use crate::event::{Effort, Event, Flow, Loss, Pid, Sink, Start, Thread, Time};
+use crate::notice;
+
+#[derive(Clone, Copy, Default)]
+pub struct Thresholds {
+    pub elapsed: Option<Duration>,
+    pub cpu: Option<Duration>,
+}
+
+impl Thresholds {
+    fn pass(self, cost: Cost) -> bool {
+        let over = |limit: Option<Duration>, ns: u64| limit.map(|limit| u128::from(ns) > limit.as_nanos());
+        match (over(self.elapsed, cost.elapsed_ns), over(self.cpu, cost.cpu_ns)) {
+            (None, None) => true,
+            (elapsed, cpu) => elapsed == Some(true) || cpu == Some(true),
+        }
+    }
+}
+
+pub struct Printer {
+    builder: Builder,
+    chooser: Chooser,
+}
+
+struct Chooser {
+    thresholds: Thresholds,
+    style: Style,
+    aggregate: Option<Aggregate>,
+    trees: u64,
+    passed: u64,
+    /// Of the trees that did not pass.
+    most: Cost,
+    has_losses: bool,
+}
+
+impl Chooser {
+    #[inline]
+    fn offer(&mut self, call: &Call<'_>, out: &mut Vec<u8>) {
+        if call.level > 0 {
+            return;
+        }
+        self.trees += 1;
+        if !self.thresholds.pass(call.cost) {
+            self.most.elapsed_ns = self.most.elapsed_ns.max(call.cost.elapsed_ns);
+            return;
+        }
+        self.passed += 1;
+        match &mut self.aggregate {
+            Some(aggregate) => aggregate.add(call),
+            None => self.style.print_call(call, out),
+        }
+    }
+
+    fn summary(&self) -> String {
+        match (self.trees, self.passed) {
+            (0, _) => "no trees, as no selected call began; those under way before tracing are not seen".into(),
+            (trees, passed) if trees == passed => format!("{trees} trees"),
+            (trees, passed) => format!(
+                "{passed} of {trees} trees passed; the slowest of the others took {} ms",
+                super::millis(self.most.elapsed_ns)
+            ),
+        }
+    }
+}
+
+impl Printer {
+    pub fn new(builder: Builder, thresholds: Thresholds, style: Style, aggregate: Option<Aggregate>) -> Self {
+        let most = Cost::default();
+        Self { builder, chooser: Chooser { thresholds, style, aggregate, trees: 0, passed: 0, most, has_losses: false } }
+    }
+}
+
+impl Sink for Printer {
+    fn begin(&mut self, start: Start, _: &mut Vec<u8>) -> Flow {
+        self.chooser.style.start = start;
+        Flow::Continue
+    }
+
+    fn reads_method_values(&self) -> bool {
+        false
+    }
+
+    fn event(&mut self, event: &Event<'_>, out: &mut Vec<u8>) -> Flow {
+        self.builder.event(event, |call| self.chooser.offer(call, out));
+        Flow::Continue
+    }
+
+    fn loss(&mut self, loss: &Loss<'_>, _: &mut Vec<u8>) {
+        self.chooser.has_losses = true;
+        self.builder.loss(loss);
+    }
+
+    fn thread_leaving(&mut self, now: Time, thread: &Thread, effort: Effort, _: bool, out: &mut Vec<u8>) {
+        self.builder.leave(now, thread, effort, |call| self.chooser.offer(call, out));
+    }
+
+    fn jvm_ended(&mut self, now: Time, pid: Pid, out: &mut Vec<u8>) {
+        self.builder.leave_all(now, Some(pid), |call| self.chooser.offer(call, out));
+    }
+
+    fn end(&mut self, now: Time, out: &mut Vec<u8>) -> anyhow::Result<()> {
+        self.builder.leave_all(now, None, |call| self.chooser.offer(call, out));
+        self.chooser.aggregate.iter().for_each(|aggregate| aggregate.print(&self.chooser.style, out));
+        if self.chooser.has_losses {
+            notice::warn("events were lost: the trees that they touched are marked, and any that began among them is missing");
+        }
+        Ok(())
+    }
+
+    fn summary(&self) -> Option<String> {
+        Some(self.chooser.summary())
+    }
+}

@@ -1,0 +1,216 @@
+//! One Java thread's open calls, and the tree that they grow.
+
+use std::collections::hash_map::Entry;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::builder::Options;
+use super::pauses::{self, Pauses, Totals};
+use super::tree::{Cost, Marks, NodeId, Tree, Wait};
+use crate::event::{Effort, Event, Method, Thread, Time};
+use crate::stack::Stack;
+
+/// Deeper calls are pruned. So are those past a quarter of the limit on nodes, since open ones cannot be later.
+const MAX_DEPTH: usize = 2048;
+/// Deeper calls are not even counted.
+const MAX_FRAMES: usize = 1 << 20;
+
+/// A call, as it ends.
+pub struct Call<'a> {
+    pub thread: &'a Thread,
+    pub method: &'a Rc<Method>,
+    pub began: Time,
+    /// The number of calls around it in its tree.
+    pub level: usize,
+    pub cost: Cost,
+    /// That of the calls that it made.
+    pub inner: Cost,
+    pub marks: Marks,
+    pub hits: u64,
+    pub lost: u64,
+    /// It is inside a call of the same method, if [`Options::finds_recursion`].
+    pub recursive: bool,
+    pub tree: &'a Tree,
+    /// At level 0, or with [`Options::apart`], this and all later nodes are of this call alone. `None` if too deep.
+    pub node: Option<NodeId>,
+    /// At the entry of a call of level 0.
+    pub stack: Option<&'a Stack>,
+}
+
+struct Frame {
+    method: Rc<Method>,
+    /// Its own, or that of the deepest call around it that has one.
+    node: NodeId,
+    /// As the stream counts it.
+    depth: u32,
+    marks: Marks,
+    began: Time,
+    effort: Effort,
+    lost: u64,
+    inner: Cost,
+}
+
+pub struct Strand {
+    /// As it was when its tree began.
+    pub thread: Thread,
+    tree: Tree,
+    max_depth: usize,
+    apart: bool,
+    frames: Vec<Frame>,
+    /// How many of the frames each method has.
+    open: Option<FxHashMap<Rc<Method>, u32>>,
+    stack: Option<Stack>,
+    lost: u64,
+    /// At its last event.
+    pub time: Time,
+    pub effort: Effort,
+    /// What that event began. Its next one ends it, since HotSpot leaves out some ends.
+    pub waiting: Option<Wait>,
+    pauses: (u64, Option<Totals>),
+}
+
+impl Strand {
+    pub fn new(thread: &Thread, options: &Options) -> Self {
+        Self {
+            thread: thread.clone(),
+            tree: Tree::new(options.max_nodes),
+            max_depth: MAX_DEPTH.min(options.max_nodes / 4),
+            apart: options.apart,
+            frames: Vec::new(),
+            open: options.finds_recursion.then(FxHashMap::default),
+            stack: None,
+            lost: 0,
+            time: Time::default(),
+            effort: Effort::default(),
+            waiting: None,
+            pauses: (0, None),
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.frames.is_empty()
+    }
+
+    /// Gives the innermost call the waits since the last event.
+    #[inline]
+    pub fn advance(&mut self, time: Time, effort: Effort, pauses: &mut Pauses) {
+        if self.waiting.is_some() || !pauses.unchanged_since(self.pauses.0) {
+            self.add_waits(time, effort, pauses);
+        }
+        (self.time, self.effort) = (time, effort);
+    }
+
+    #[cold]
+    fn add_waits(&mut self, time: Time, effort: Effort, pauses: &mut Pauses) {
+        let now = (pauses.version, pauses.totals(self.thread.pid, time.running_ns));
+        let (earlier, waiting) = (std::mem::replace(&mut self.pauses, now).1, self.waiting.take());
+        let Some(frame) = self.frames.last() else { return };
+        let (node, elapsed_ns) = (&mut self.tree.nodes[frame.node], time.running_ns.saturating_sub(self.time.running_ns));
+        // A thread that is waiting anyway does not suffer a pause, and nor does one that computes in native code.
+        if let Some(wait) = waiting {
+            return Wait { elapsed_ns, ..wait }.add_to(&mut node.details_mut().waits);
+        }
+        let mut off_cpu_ns = elapsed_ns.saturating_sub(effort.cpu_ns.saturating_sub(self.effort.cpu_ns));
+        for mut wait in pauses::between(&earlier.unwrap_or_default(), &self.pauses.1.clone().unwrap_or_default()) {
+            wait.elapsed_ns = wait.elapsed_ns.min(off_cpu_ns);
+            off_cpu_ns -= wait.elapsed_ns;
+            if wait.elapsed_ns > 0 {
+                wait.add_to(&mut node.details_mut().waits);
+            }
+        }
+    }
+
+    /// An entry with a duration began that long ago.
+    #[inline]
+    pub fn enter(&mut self, event: &Event<'_>, method: &Rc<Method>, marks: Marks) {
+        if self.tree.is_full() {
+            let ids = self.tree.prune(self.frames.iter().map(|frame| frame.node));
+            self.frames.iter_mut().for_each(|frame| frame.node = ids[frame.node]);
+        }
+        let node = match self.frames.last() {
+            None => {
+                self.thread.clone_from(event.thread);
+                self.stack = event.stack.cloned();
+                self.tree.push(Tree::TOP, method)
+            }
+            Some(_) if self.frames.len() == MAX_FRAMES => return,
+            Some(caller) if self.frames.len() >= self.max_depth => caller.node,
+            Some(caller) if self.apart => self.tree.push(caller.node, method),
+            Some(caller) => self.tree.child(caller.node, method),
+        };
+        if let Some(open) = &mut self.open {
+            *open.entry(method.clone()).or_default() += 1;
+        }
+        self.frames.push(Frame {
+            method: method.clone(),
+            node,
+            depth: event.depth,
+            marks,
+            began: event.time.earlier_by(event.duration_ns.unwrap_or(0)),
+            effort: event.effort,
+            lost: self.lost,
+            inner: Cost::default(),
+        });
+    }
+
+    pub fn lose(&mut self, events: u64) {
+        self.lost = self.lost.wrapping_add(events);
+        self.waiting = None;
+        if let Some(frame) = self.frames.last_mut() {
+            frame.marks |= Marks::LOST;
+        }
+    }
+
+    /// Ends, as of its last event, each call at `depth` or deeper.
+    #[inline]
+    pub fn close(&mut self, depth: u32, marks: Marks, thread: &Thread, ended: &mut impl FnMut(&Call<'_>)) {
+        while let Some(frame) = self.frames.pop_if(|frame| frame.depth >= depth) {
+            self.finish(&frame, marks, thread, ended);
+        }
+    }
+
+    #[inline]
+    fn finish(&mut self, frame: &Frame, marks: Marks, thread: &Thread, ended: &mut impl FnMut(&Call<'_>)) {
+        let (level, lost) = (self.frames.len(), self.lost.wrapping_sub(frame.lost));
+        let marks = frame.marks | marks | if level == 0 && lost > 0 { Marks::LOST } else { Marks::empty() };
+        let cost = Cost {
+            calls: 1,
+            elapsed_ns: self.time.running_ns.saturating_sub(frame.began.running_ns),
+            cpu_ns: self.effort.cpu_ns.saturating_sub(frame.effort.cpu_ns),
+        };
+        let (node, has_node) = (&mut self.tree.nodes[frame.node], level < self.max_depth);
+        if has_node {
+            node.cost.add(cost);
+            node.marks |= marks;
+        } else {
+            node.details_mut().pruned.add(if level == self.max_depth { cost } else { cost.less(cost) });
+            node.marks |= marks & Marks::LOST;
+        }
+        let recursive = self.open.as_mut().is_some_and(|open| match open.entry(frame.method.clone()) {
+            Entry::Occupied(mut count) if *count.get() > 1 => count.insert(count.get() - 1) > 0,
+            Entry::Occupied(last) => last.remove() > 1,
+            Entry::Vacant(_) => false,
+        });
+        ended(&Call {
+            thread,
+            method: &frame.method,
+            began: frame.began,
+            level,
+            cost,
+            inner: frame.inner,
+            marks,
+            hits: self.effort.hits.saturating_sub(frame.effort.hits),
+            lost,
+            recursive,
+            tree: &self.tree,
+            node: has_node.then_some(frame.node),
+            stack: self.stack.as_ref().filter(|_| level == 0),
+        });
+        let Some(caller) = self.frames.last_mut() else { return self.tree.clear() };
+        caller.inner.add(cost);
+        if self.apart && has_node {
+            self.tree.rejoin(frame.node);
+        }
+    }
+}

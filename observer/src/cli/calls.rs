@@ -1,0 +1,103 @@
+//! `jvmscope calls`.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::groups::{DEFAULT_WITH_WAITS, Groups};
+use super::trace::{Source, Trace};
+use super::{Job, args};
+use crate::analysis::{Aggregate, Builder, Measure, Options, Parts, Printer, Style, TREE_GROUPS, Thresholds};
+use crate::notice;
+use crate::probe::{Catalog, Demand, Plan};
+use crate::stream::Patterns;
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  sudo jvmscope calls -p 4242 --include 'com.acme.*' --slower-than 200ms --cpu-over 50ms
+  sudo jvmscope calls -c 'java Server' --include 'com.acme.*' --root com.acme.Handler.handle
+  jvmscope calls --replay run.jvms --aggregate --fold-cycles")]
+pub struct CallsArgs {
+    /// Print only the trees that took longer than this, or passed --cpu-over
+    #[arg(long, value_name = "TIME", value_parser = args::duration)]
+    slower_than: Option<Duration>,
+    /// Print only the trees that used more CPU time than this, or passed --slower-than
+    #[arg(long, value_name = "TIME", value_parser = args::duration, conflicts_with = "no_cpu")]
+    cpu_over: Option<Duration>,
+    /// Start trees at these methods, not at the outermost; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    root: Vec<String>,
+    /// Merge the trees into one, printed at the end
+    #[arg(long)]
+    aggregate: bool,
+    #[command(flatten)]
+    shape: Shape,
+    /// Do not measure CPU time
+    #[arg(long)]
+    no_cpu: bool,
+    #[command(flatten)]
+    target: args::Target,
+    #[command(flatten)]
+    select: args::Select,
+    #[command(flatten)]
+    output: args::Output,
+}
+
+#[derive(Args)]
+pub struct Shape {
+    /// Show only the heaviest path through each tree
+    #[arg(long, value_name = "MEASURE")]
+    pub path: Option<Measure>,
+    /// Merge each direct or indirect recursion into one node
+    #[arg(long)]
+    pub fold_cycles: bool,
+    /// The most nodes of a tree, past which the lightest are pruned [default: 16384, or 262144 when merged]
+    #[arg(long, value_name = "NODES", value_parser = clap::value_parser!(u32).range(16..=1 << 24))]
+    max_nodes: Option<u32>,
+}
+
+impl Shape {
+    pub fn style(&self, json: bool) -> Style {
+        Style { json, fold_cycles: self.fold_cycles, path: self.path, ..Style::default() }
+    }
+
+    pub fn nodes_or(&self, usual: usize) -> usize {
+        self.max_nodes.map_or(usual, |nodes| nodes as usize)
+    }
+}
+
+pub fn understand(args: CallsArgs, catalog: &Catalog) -> Result<Job<'_>> {
+    let CallsArgs { slower_than, cpu_over, root, aggregate, shape, no_cpu, target, mut select, output } = args;
+    let needs_cpu = cpu_over.is_some() || shape.path == Some(Measure::Cpu);
+    ensure!(!(needs_cpu && no_cpu), "--path cpu needs the CPU times that --no-cpu leaves out");
+    ensure!(!aggregate || select.frames() == 0, "--stack does not go with --aggregate, as each tree has its own");
+    output.start_log();
+    let Groups { names, demand } = Groups::choose(catalog, &select.events, &DEFAULT_WITH_WAITS)?;
+    for unused in names.iter().filter(|name| demand > Demand::Default && !TREE_GROUPS.contains(name)) {
+        notice::warn(format_args!("a tree has no place for {unused} events; it shows {}", TREE_GROUPS.join(", ")));
+    }
+    let (mut plan, demand) = (Plan::default(), |group: &str| match group {
+        "method" => Some(Demand::Named),
+        _ => names.contains(&group).then_some(demand),
+    });
+    let parts = Parts::plan(&mut plan, catalog, demand);
+    parts.entry().into_iter().for_each(|entry| plan.capture_stack(entry, select.frames()));
+    plan.time_calls(!no_cpu, needs_cpu);
+    if !select.patterns.include.is_empty() {
+        select.patterns.include.extend(root.iter().cloned());
+    }
+    let options = Options { roots: Patterns::new(&root), max_nodes: shape.nodes_or(Options::USUAL_NODES), ..Options::default() };
+    let printer = Printer::new(
+        Builder::new(parts, options),
+        Thresholds { elapsed: slower_than, cpu: cpu_over },
+        shape.style(output.json),
+        aggregate.then(|| Aggregate::new(shape.nodes_or(Aggregate::USUAL_NODES))),
+    );
+    let (duration, source) = (target.duration(), Source::required(target, &output, output.json)?);
+    Ok(Job::run(move || {
+        let trace = Trace::open(source, select.filter(), duration)?;
+        let writer = trace.writer(output.file())?;
+        trace.run(plan, catalog, Box::new(printer), writer)
+    }))
+}

@@ -1,0 +1,63 @@
+//! `jvmscope record`.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::groups::{DEFAULT_WITH_WAITS, Groups};
+use super::trace::{Source, Trace};
+use super::{Job, args};
+use crate::output::Writer;
+use crate::probe::Catalog;
+use crate::recording::{ChunkWriter, MIN_MAX_BYTES, Recorder, Selection};
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  sudo jvmscope record -c 'java Main' --include 'com.acme.*' -o run.jvms
+  sudo jvmscope record -p 4242 --events gc,monitor --stack --max-size 100M -o locks.jvms")]
+pub struct RecordArgs {
+    /// Keep only the newest part, in a file of at most this size: 500K, 100M, 2G
+    #[arg(long, value_name = "SIZE", value_parser = max_size)]
+    max_size: Option<u64>,
+    /// Do not measure CPU time
+    #[arg(long)]
+    no_cpu: bool,
+    #[command(flatten)]
+    target: args::Target,
+    #[command(flatten)]
+    select: args::Select,
+    #[command(flatten)]
+    output: args::Output,
+}
+
+fn max_size(text: &str) -> Result<u64, String> {
+    Some(args::size(text)?).filter(|bytes| *bytes >= MIN_MAX_BYTES).ok_or(format!("give at least {}K", MIN_MAX_BYTES >> 10))
+}
+
+pub fn understand(args: RecordArgs, catalog: &Catalog) -> Result<Job<'_>> {
+    let RecordArgs { max_size, no_cpu, target, select, output } = args;
+    ensure!(output.is_named(), "record needs a file to write, as in -o run.jvms");
+    ensure!(!output.json, "a recording is not JSON; for that, run `jvmscope --replay FILE --json` on it");
+    ensure!(max_size.is_none() || output.file().is_some(), "--max-size needs -o to name a regular file");
+    Groups::choose(catalog, &select.events, &DEFAULT_WITH_WAITS)?;
+    output.start_log();
+    let (duration, source) = (target.duration(), Source::required(target, &output, true)?);
+    Ok(Job::run(move || {
+        let trace = Trace::open(source, select.filter(), duration)?;
+        let named = trace.groups(&select.events);
+        let groups = Groups::choose(catalog, &named, &DEFAULT_WITH_WAITS)?;
+        let (mut plan, aliases) = groups.plan(catalog, select.frames())?;
+        if groups.names.contains(&"method") {
+            plan.time_calls(!no_cpu, false);
+            plan.keep_pauses_on_any_thread(catalog);
+        }
+        let mut patterns = trace.recording.as_ref().map_or(Vec::new(), |source| source.selection().patterns.clone());
+        patterns.extend(select.patterns.spelt());
+        let selection = Selection { groups: if named.is_empty() { Vec::new() } else { groups.names.iter().map(|name| name.to_string()).collect() }, patterns };
+        let file = ChunkWriter::new(trace.writer(output.file())?, max_size)?;
+        let recorder = Recorder::new(file, &aliases, select.frames(), selection);
+        // The recorder writes its own file, and has no lines.
+        trace.run(plan, catalog, Box::new(recorder), Writer::open(Some(Path::new("/dev/null")), false)?)
+    }))
+}

@@ -1,0 +1,109 @@
+//! What every command that consumes the stream has in common: where it comes from, live or recorded, and how it ends.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{args, command_line, conclude};
+use crate::capture::Links;
+use crate::event::{Pid, Sink};
+use crate::output::Writer;
+use crate::probe::{Catalog, Plan};
+use crate::recording::{self, Recording, Replay};
+use crate::session::{self, Purpose, Request, Target};
+use crate::stream::Filter;
+
+pub enum Source {
+    Live { target: Target, ring_bytes: u32, links: Links },
+    Replay(PathBuf),
+}
+
+impl Source {
+    /// `None` if no target was named. `is_data` says that the output is for a program to read.
+    pub fn choose(target: args::Target, output: &args::Output, is_data: bool) -> Result<Option<Self>> {
+        if let Some(path) = &target.replay {
+            return Self::replay(path, output.file()).map(Some);
+        }
+        Ok(live_target(target, is_data && output.file().is_none())?.map(|target| Self::live(target, output)))
+    }
+
+    pub fn required(target: args::Target, output: &args::Output, is_data: bool) -> Result<Self> {
+        Self::choose(target, output, is_data)?.context(
+            "there is nothing to trace; launch a JVM with -c 'java ...', attach to one with -p PID, or to all with --all, or read a recording with --replay FILE",
+        )
+    }
+
+    pub fn live(target: Target, output: &args::Output) -> Self {
+        Self::Live { target, ring_bytes: output.ring_size, links: output.links }
+    }
+
+    pub fn replay(path: &Path, output: Option<&Path>) -> Result<Self> {
+        ensure!(!would_overwrite(output, path), "-o would overwrite the recording {}; name another file", path.display());
+        Ok(Self::Replay(path.into()))
+    }
+}
+
+pub fn would_overwrite(output: Option<&Path>, input: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
+    output.and_then(identity).is_some_and(|output| Some(output) == identity(input))
+}
+
+pub fn live_target(target: args::Target, stdout_to_stderr: bool) -> Result<Option<Target>> {
+    if target.all {
+        return Ok(Some(Target::All));
+    }
+    let words = target.command_line.as_deref().map_or(Ok(target.words_to_launch), command_line::split)?;
+    if !words.is_empty() {
+        return Ok(Some(Target::Launch { words, stdout_to_stderr }));
+    }
+    let mut pids = Vec::new();
+    for pid in target.pids.into_iter().map(Pid) {
+        if !pids.contains(&pid) {
+            pids.push(pid);
+        }
+    }
+    Ok((!pids.is_empty()).then_some(Target::Attach(pids)))
+}
+
+/// A run that is about to start.
+pub struct Trace {
+    source: Source,
+    pub recording: Option<Recording>,
+    pub filter: Filter,
+    duration: Option<Duration>,
+}
+
+impl Trace {
+    pub fn open(source: Source, filter: Filter, duration: Option<Duration>) -> Result<Self> {
+        let recording = if let Source::Replay(path) = &source { Some(Recording::open(path)?) } else { None };
+        Ok(Self { source, recording, filter, duration })
+    }
+
+    /// Those that are named, or else those that were when the recording was made. None means the command's default.
+    pub fn groups(&self, named: &[String]) -> Vec<String> {
+        self.recording.as_ref().filter(|_| named.is_empty()).map_or(named, |recording| &recording.selection().groups).into()
+    }
+
+    pub fn writer(&self, file: Option<&Path>) -> Result<Writer> {
+        Writer::open(file, matches!(self.source, Source::Live { target: Target::Launch { .. }, .. }))
+    }
+
+    /// Gives the exit status.
+    pub fn run(self, plan: Plan, catalog: &Catalog, sink: Box<dyn Sink>, writer: Writer) -> Result<u8> {
+        let Self { source, recording, filter, duration } = self;
+        let filtered = filter.has_patterns();
+        let outcome = match source {
+            Source::Live { target, ring_bytes, links } => {
+                let request = Request { target, purpose: Purpose::Trace, plan, filter, duration, ring_bytes, links };
+                session::run(request, catalog, sink, writer)
+            }
+            Source::Replay(_) => {
+                let recording = recording.context("the recording is not open")?;
+                recording::replay(Replay { recording, plan, filter, duration }, catalog, sink, writer)
+            }
+        };
+        Ok(conclude(outcome?, filtered))
+    }
+}

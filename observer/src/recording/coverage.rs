@@ -1,0 +1,84 @@
+//! What a recording can show of what was asked for. Whatever it cannot is refused or said.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::records::{Probe, Run};
+use crate::event::ProbeId;
+use crate::notice;
+use crate::probe::{Alias, Catalog, Demand, Plan, PlannedProbe, Timing};
+
+/// Where one recorded probe's events go.
+#[derive(Clone)]
+pub struct Route {
+    pub probe: ProbeId,
+    /// For each of the plan's reads, a position among the recorded values.
+    pub picks: Vec<usize>,
+    pub stack_depth: usize,
+}
+
+/// By recorded probe.
+pub fn routes(run: &Run, plan: &Plan, catalog: &Catalog) -> Result<Vec<Option<Route>>> {
+    let (mut routes, mut served, mut missing) = (vec![None; run.probes.len()], Vec::new(), Vec::new());
+    for (id, planned) in plan.iter() {
+        let alias = catalog.on_mark(&planned.mark);
+        let position = alias.and_then(|alias| run.probes.iter().position(|probe| probe.name == alias.name));
+        if let Some((alias, position)) = alias.zip(position) {
+            routes[position] = Some(route(id, planned, alias, &run.probes[position])?);
+        }
+        match alias.filter(|_| position.is_some_and(|position| !run.probes[position].silent)) {
+            Some(alias) => served.push(&*alias.group),
+            None => missing.push((planned, alias)),
+        }
+    }
+    let (mut errors, mut warnings) = (Vec::new(), Vec::new());
+    for (planned, alias) in missing {
+        let in_part = alias.is_some_and(|alias| served.contains(&&*alias.group));
+        let name = match alias {
+            // The recording's own warnings say why.
+            Some(_) if in_part && planned.demand < Demand::Named => continue,
+            Some(alias) if in_part => alias.name.clone(),
+            Some(alias) => format!("{} events", alias.group),
+            None => planned.mark.to_string(),
+        };
+        let names = if planned.demand > Demand::Default || served.is_empty() { &mut errors } else { &mut warnings };
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    if !errors.is_empty() {
+        bail!(
+            "{} were not recorded; it holds only {}, and `record --events` chooses others",
+            errors.join(", "),
+            groups(run, catalog).join(", ")
+        );
+    }
+    if !warnings.is_empty() {
+        notice::warn(format_args!("{} were not recorded, so none are shown", warnings.join(", ")));
+    }
+    if plan.timing == Timing::WithCpu && !run.has_cpu {
+        ensure!(!plan.needs_cpu, "CPU times were not recorded; record again without --no-cpu");
+        notice::warn("CPU times were not recorded, so none are shown");
+    }
+    Ok(routes)
+}
+
+fn route(probe: ProbeId, planned: &PlannedProbe, alias: &Alias, recorded: &Probe) -> Result<Route> {
+    let name = &alias.name;
+    ensure!(planned.stack_depth == 0 || recorded.stack_depth > 0, "stacks were not recorded; record again with --stack");
+    let pick = |read| {
+        let field = alias.fields.iter().find(|field| field.read == read)?;
+        recorded.fields.iter().position(|name| *name == field.name)
+    };
+    let picks = planned.reads.iter().copied().map(pick).collect::<Option<_>>().with_context(|| {
+        format!("the script reads a value of {name} that was not recorded; it holds only {}", recorded.fields.join(", "))
+    })?;
+    Ok(Route { probe, picks, stack_depth: planned.stack_depth.into() })
+}
+
+pub fn groups<'a>(run: &Run, catalog: &'a Catalog) -> Vec<&'a str> {
+    let aliases = run.probes.iter().filter(|probe| !probe.silent).filter_map(|probe| catalog.named(&probe.name));
+    let mut groups: Vec<_> = aliases.map(|alias| &*alias.group).collect();
+    groups.sort_unstable();
+    groups.dedup();
+    groups
+}

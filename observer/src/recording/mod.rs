@@ -1,0 +1,23 @@
+//! The stream in a file, and back. `docs/recording-format.md` is the format, which every later release must read.
+
+mod chunk;
+mod coverage;
+mod lanes;
+mod player;
+mod progress;
+mod reader;
+mod recorder;
+mod records;
+mod replay;
+mod scanner;
+mod stamp;
+mod tables;
+#[cfg(test)]
+pub mod tests;
+mod writer;
+
+pub use reader::Recording;
+pub use recorder::Recorder;
+pub use records::Selection;
+pub use replay::{Replay, replay};
+pub use writer::{ChunkWriter, MIN_MAX_BYTES};

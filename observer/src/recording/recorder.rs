@@ -1,0 +1,306 @@
+//! `jvmscope record`: the sink that writes the stream down. Each chunk declares all that it uses.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::chunk::MAX_BYTES;
+use super::lanes::{MAX_DEPTH, MAX_LANES};
+use super::records::{self, Closing, Frames, OpenFrame, Opening, Probe, Record, Run, Selection, Tally};
+use super::stamp::{Stamp, Stamper, Trail, kind, put, put_record};
+use super::tables::Declared;
+use super::writer::ChunkWriter;
+use crate::event::{Effort, Event, Flow, Loss, Method, Origin, Pid, Sink, Start, Thread, Time};
+use crate::facts::JvmInfo;
+use crate::notice;
+use crate::probe::Alias;
+
+const FLUSH_NS: u64 = 500_000_000;
+/// With no events, a chunk only says that time has passed. In a file of limited size it takes the room of older ones.
+const IDLE_FLUSH_NS: u64 = 5_000_000_000;
+const LIMITED_IDLE_FLUSH_NS: u64 = 600_000_000_000;
+
+pub struct Recorder {
+    file: ChunkWriter,
+    /// By probe, the kind of its records.
+    kinds: Vec<u8>,
+    /// Of the chunk that is being filled.
+    opening: Opening,
+    chunk: Chunk,
+    lanes: FxHashMap<(Pid, i64), Lane>,
+    jvms: Vec<records::Jvm>,
+    has_had_jvm: bool,
+    events: u64,
+    events_by_pid: FxHashMap<u32, u64>,
+    failure: Option<anyhow::Error>,
+}
+
+#[derive(Default)]
+struct Chunk {
+    bytes: Vec<u8>,
+    /// Those of them that only restate open calls.
+    restated: usize,
+    declared: Declared,
+    stamper: Stamper,
+    slots: u32,
+    current: Option<u32>,
+}
+
+/// What a reader knows of a thread.
+struct Lane {
+    thread: Thread,
+    java_id: i64,
+    /// In this chunk.
+    slot: Option<u32>,
+    trail: Trail,
+    depth: u32,
+    frames: Vec<(Rc<Method>, u32, u64, Effort)>,
+    must_restate: bool,
+    /// It is exiting, and a reader supplies its last returns itself.
+    leaving: bool,
+}
+
+impl Lane {
+    fn new(thread: &Thread) -> Self {
+        let (trail, frames) = Default::default();
+        Self { thread: thread.clone(), java_id: 0, slot: None, trail, depth: 0, frames, must_restate: true, leaving: false }
+    }
+
+    /// Makes it the chunk's current thread, at `depth`.
+    #[inline]
+    fn select(&mut self, thread: &Thread, java_id: i64, depth: u32, time: Time, chunk: &mut Chunk) {
+        match self.slot.filter(|_| self.java_id == java_id && self.thread == *thread) {
+            None => self.declare(thread, java_id, chunk),
+            Some(slot) if chunk.current != self.slot => put(&mut chunk.bytes, (kind::SWITCH, slot)),
+            Some(_) => {}
+        }
+        chunk.current = self.slot;
+        if self.must_restate || depth != self.depth {
+            self.restate(depth, time, chunk);
+        }
+    }
+
+    #[cold]
+    fn declare(&mut self, thread: &Thread, java_id: i64, chunk: &mut Chunk) {
+        (self.thread, self.java_id) = (thread.clone(), java_id);
+        let slot = *self.slot.get_or_insert(chunk.slots);
+        chunk.slots = chunk.slots.max(slot + 1);
+        let Thread { pid, tid, uid, gid, virtual_id, .. } = *thread;
+        let mut text = |text: &str| chunk.declared.text(text, &mut chunk.bytes);
+        let (java_name, kernel_name) = (thread.java_name.as_deref().map(&mut text), text(&thread.kernel_name));
+        let record = records::Thread { slot, pid: pid.0, tid: tid.0, uid, gid, virtual_id, java_id, java_name, kernel_name };
+        put_record(&mut chunk.bytes, &Record::Thread(record));
+    }
+
+    #[cold]
+    fn restate(&mut self, depth: u32, time: Time, chunk: &mut Chunk) {
+        let before = chunk.bytes.len();
+        (self.depth, self.must_restate) = (depth, false);
+        self.frames.retain(|(_, own_depth, ..)| *own_depth < depth);
+        let frames = Vec::from_iter(self.frames.iter().map(|(method, depth, began_ns, effort)| OpenFrame {
+            method: chunk.declared.method(method, &mut chunk.bytes),
+            depth: *depth,
+            began_ns: *began_ns,
+            cpu_ns: effort.cpu_ns,
+            hits: effort.hits,
+        }));
+        put_record(&mut chunk.bytes, &Record::Frames(Frames { time: time.into(), depth, frames }));
+        chunk.restated += chunk.bytes.len() - before;
+    }
+
+    fn push(&mut self, event: &Event<'_>, method: &Rc<Method>) {
+        let began_ns = event.time.earlier_by(event.duration_ns.unwrap_or(0)).running_ns;
+        self.frames.push((method.clone(), event.depth, began_ns, event.effort));
+        self.depth = event.depth + 1;
+    }
+}
+
+impl Recorder {
+    /// `aliases` are by probe, and each has its fields as its values.
+    pub fn new(file: ChunkWriter, aliases: &[&Alias], stack_depth: u16, selection: Selection) -> Self {
+        let kind = |alias: &&Alias| match &*alias.name {
+            "hotspot.method_entry" => kind::ENTRY,
+            "hotspot.method_return" => kind::RETURN,
+            _ => kind::EVENT,
+        };
+        let probe = |alias: &&Alias| Probe {
+            name: alias.name.clone(),
+            fields: alias.fields.iter().map(|field| field.name.clone()).collect(),
+            stack_depth,
+            silent: true,
+        };
+        let (writer, probes) = (concat!("jvmscope ", env!("CARGO_PKG_VERSION")).into(), aliases.iter().map(probe).collect());
+        Self {
+            file,
+            kinds: aliases.iter().map(kind).collect(),
+            opening: Opening { run: Run { writer, selection, probes, ..Run::default() }, ..Opening::default() },
+            chunk: Chunk::default(),
+            lanes: FxHashMap::default(),
+            jvms: Vec::new(),
+            has_had_jvm: false,
+            events: 0,
+            events_by_pid: FxHashMap::default(),
+            failure: None,
+        }
+    }
+
+    fn flow(&self) -> Flow {
+        if self.failure.is_some() || self.file.is_closed() { Flow::Stop } else { Flow::Continue }
+    }
+
+    /// Until there is a JVM the run may yet fail to start, so only a full chunk is written.
+    #[inline]
+    fn flush_if_due(&mut self, now: Time) -> Flow {
+        let (bytes, restated) = (self.chunk.bytes.len(), self.chunk.restated);
+        let is_full = bytes - restated >= self.file.chunk_bytes().max(restated) || bytes >= MAX_BYTES / 4;
+        let wait_ns = match (bytes, self.file.max_bytes) {
+            (0, None) => IDLE_FLUSH_NS,
+            (0, Some(_)) => LIMITED_IDLE_FLUSH_NS,
+            _ => FLUSH_NS,
+        };
+        if is_full || self.has_had_jvm && now.unix_ns.saturating_sub(self.opening.before.unix_ns) >= wait_ns {
+            self.flush(now.unix_ns, None);
+        }
+        self.flow()
+    }
+
+    #[cold]
+    fn flush(&mut self, unix_ns: u64, end: Option<Time>) {
+        let mut by_pid = Vec::from_iter(self.events_by_pid.iter().map(|(pid, events)| (*pid, *events)));
+        by_pid.sort_unstable();
+        let after = Tally { unix_ns, events: self.events, by_pid };
+        let closing = Closing { after: after.clone(), warnings: notice::first_warnings().clone(), end: end.map(Into::into) };
+        put_record(&mut self.chunk.bytes, &Record::Closing(closing));
+        let mut opening = Vec::new();
+        put_record(&mut opening, &Record::Opening(Box::new(self.opening.clone())));
+        if self.flow() == Flow::Continue {
+            let run = Time::from(self.opening.run.began).unix_ns as u32;
+            self.failure = self.file.write(run, [&opening, &self.chunk.bytes]).err();
+        }
+        (self.opening.before, self.opening.jvms) = (after, self.jvms.clone());
+        self.chunk = Chunk { stamper: Stamper { unix_ns: 0, ..self.chunk.stamper }, ..Chunk::default() };
+        let has_room = self.lanes.len() <= MAX_LANES;
+        self.lanes.retain(|_, lane| {
+            (lane.slot, lane.trail, lane.must_restate) = (None, Trail::default(), true);
+            has_room && (lane.depth > 0 || lane.thread.virtual_id.is_none())
+        });
+    }
+
+    /// For a record that is no event. Without a `depth`, the thread stays at its own.
+    fn put_for(&mut self, thread: &Thread, kind: u8, time: Time, effort: Effort, depth: Option<u32>) -> &mut Lane {
+        let lane = self.lanes.entry(thread.identity()).or_insert_with(|| Lane::new(thread));
+        lane.select(thread, lane.java_id, depth.unwrap_or(lane.depth).min(MAX_DEPTH), time, &mut self.chunk);
+        let stamp = Stamp { time, cpu: 0, effort, origin: Origin::Fired, stack: None };
+        self.chunk.stamper.put(&mut self.chunk.bytes, kind, stamp, &mut lane.trail);
+        lane
+    }
+}
+
+impl Sink for Recorder {
+    fn begin(&mut self, Start { time, target, has_cpu, hit_ns }: Start, _: &mut Vec<u8>) -> Flow {
+        let run = &mut self.opening.run;
+        (run.began, run.target, run.has_cpu, run.hit_ns) = (time.into(), target.map(|pid| pid.0), has_cpu, hit_ns);
+        // With no target, a JVM in which they fire may yet come.
+        run.probes.iter_mut().for_each(|probe| probe.silent &= target.is_some());
+        (self.opening.before.unix_ns, self.chunk.stamper.has_cpu) = (time.unix_ns, has_cpu);
+        Flow::Continue
+    }
+
+    fn reads_method_values(&self) -> bool {
+        false
+    }
+
+    fn event(&mut self, event: &Event<'_>, _: &mut Vec<u8>) -> Flow {
+        let Event { time, thread, cpu, effort, origin, depth, .. } = *event;
+        let (kind, chunk) = (self.kinds[event.probe.index()], &mut self.chunk);
+        let lane = self.lanes.entry(thread.identity()).or_insert_with(|| Lane::new(thread));
+        if lane.leaving {
+            return Flow::Continue;
+        }
+        if depth >= MAX_DEPTH {
+            self.failure = Some(anyhow::anyhow!("a thread is over {MAX_DEPTH} calls deep, so the recording ends there"));
+            return Flow::Stop;
+        }
+        if let (Origin::Resumed, Some(method)) = (origin, event.method) {
+            lane.frames.truncate(lane.frames.partition_point(|(_, own_depth, ..)| *own_depth < depth));
+            lane.push(event, method);
+            lane.must_restate = true;
+            return Flow::Continue;
+        }
+        let closes = kind == kind::RETURN && origin != Origin::Unmatched;
+        lane.select(thread, event.java_id, depth + u32::from(closes), time, chunk);
+        let stack = event.stack.map(|stack| chunk.declared.stack(stack, &mut chunk.bytes));
+        let mut stamp = Stamp { time, cpu, effort, origin, stack };
+        if let Some(method) = event.method {
+            let closes_known = closes && lane.frames.pop_if(|(_, own_depth, ..)| *own_depth == depth).is_some();
+            if closes {
+                lane.depth = depth;
+                stamp.origin = if closes_known { origin } else { Origin::EntryLost };
+            } else if kind == kind::ENTRY {
+                lane.push(event, method);
+            }
+            let is_named = kind == kind::ENTRY || matches!(stamp.origin, Origin::EntryLost | Origin::Unmatched);
+            let named = is_named.then(|| chunk.declared.method(method, &mut chunk.bytes));
+            chunk.stamper.put(&mut chunk.bytes, kind, stamp, &mut lane.trail);
+            named.into_iter().for_each(|position| put(&mut chunk.bytes, position));
+        } else {
+            let values = event.values.iter().take(self.opening.run.probes[event.probe.index()].fields.len());
+            let fields = Vec::from_iter(values.map(|value| chunk.declared.field(value, &mut chunk.bytes)));
+            chunk.stamper.put(&mut chunk.bytes, kind, stamp, &mut lane.trail);
+            put(&mut chunk.bytes, (event.probe.0, fields));
+        }
+        self.events += 1;
+        *self.events_by_pid.entry(thread.pid.0).or_default() += 1;
+        self.flush_if_due(time)
+    }
+
+    fn loss(&mut self, loss: &Loss<'_>, _: &mut Vec<u8>) {
+        let Loss { time, pid, thread, depth, count, .. } = *loss;
+        let Some(thread) = thread else {
+            return put_record(&mut self.chunk.bytes, &Record::Loss { pid: pid.0, time: time.into(), count });
+        };
+        self.put_for(thread, kind::LOSS, time, Effort::default(), Some(depth));
+        put(&mut self.chunk.bytes, count);
+    }
+
+    fn tick(&mut self, now: Time, _: &mut Vec<u8>) -> Flow {
+        self.flush_if_due(now)
+    }
+
+    fn thread_leaving(&mut self, now: Time, thread: &Thread, effort: Effort, exiting: bool, _: &mut Vec<u8>) {
+        if self.lanes.contains_key(&thread.identity()) {
+            self.put_for(thread, kind::LEAVING, now, effort, None).leaving = true;
+            put(&mut self.chunk.bytes, exiting);
+        }
+    }
+
+    fn thread_ended(&mut self, thread: &Thread) {
+        self.lanes.remove(&thread.identity());
+    }
+
+    fn jvm_began(&mut self, info: &JvmInfo) {
+        self.has_had_jvm = true;
+        self.opening.run.probes.iter_mut().for_each(|probe| probe.silent &= info.silent_probes.contains(&probe.name));
+        self.jvms.push(info.clone().into());
+        put_record(&mut self.chunk.bytes, &Record::JvmBegan(info.clone().into()));
+    }
+
+    fn jvm_ended(&mut self, now: Time, pid: Pid, _: &mut Vec<u8>) {
+        self.jvms.retain(|jvm| jvm.pid != pid.0);
+        self.lanes.retain(|(owner, _), _| *owner != pid);
+        self.events_by_pid.remove(&pid.0);
+        put_record(&mut self.chunk.bytes, &Record::JvmEnded { pid: pid.0, time: now.into() });
+    }
+
+    fn end(&mut self, now: Time, _: &mut Vec<u8>) -> Result<()> {
+        if self.has_had_jvm {
+            self.flush(now.unix_ns, Some(now));
+        }
+        self.failure.take().map_or(Ok(()), Err)
+    }
+
+    fn summary(&self) -> Option<String> {
+        Some(self.file.summary().unwrap_or("nothing was recorded".into()))
+    }
+}

@@ -1,0 +1,80 @@
+//! Writes chunks, each in one piece. Past its greatest size, a file is written over from its start.
+
+use std::io::{ErrorKind, Seek, Write};
+
+use anyhow::{Context, Result, ensure};
+use flate2::Compression;
+use flate2::write::DeflateEncoder;
+
+use super::chunk::{Header, MAX_BYTES, VERSION};
+use crate::output::Writer;
+
+pub const MIN_MAX_BYTES: u64 = 16 << 10;
+const USUAL_CHUNK_BYTES: u64 = 1 << 20;
+/// A wrapped file is short of its size by up to two chunks.
+const FEWEST_CHUNKS: u64 = 8;
+/// The lowest level that fits its codes to the data.
+const LEVEL: u32 = 2;
+
+pub struct ChunkWriter {
+    writer: Writer,
+    pub max_bytes: Option<u64>,
+    position: u64,
+    next: Header,
+}
+
+impl ChunkWriter {
+    /// An existing file keeps its contents until the first chunk.
+    pub fn new(writer: Writer, max_bytes: Option<u64>) -> Result<Self> {
+        ensure!(!writer.is_terminal(), "a recording is not text; name a file for it with -o");
+        ensure!(max_bytes.is_none() || writer.is_own_file(), "--max-size needs -o to name a regular file");
+        let next = Header { version: VERSION, wrapped: false, length: 0, run: 0, sequence: 0, checksum: 0 };
+        Ok(Self { writer, max_bytes, position: 0, next })
+    }
+
+    /// Before they are compressed.
+    pub fn chunk_bytes(&self) -> usize {
+        self.max_bytes.map_or(USUAL_CHUNK_BYTES, |most| USUAL_CHUNK_BYTES.min(most / FEWEST_CHUNKS)) as usize
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.writer.closed
+    }
+
+    /// `None` before the first chunk.
+    pub fn summary(&self) -> Option<String> {
+        let bytes = self.writer.file().metadata().map_or(0, |file| file.len()).max(self.position);
+        let dropped = if self.next.wrapped { ", the newest part only" } else { "" };
+        (self.next.sequence > 0).then(|| format!("wrote {} to {}{dropped}", indicatif::HumanBytes(bytes), self.writer.place()))
+    }
+
+    pub fn write(&mut self, run: u32, parts: [&[u8]; 2]) -> Result<()> {
+        ensure!(parts[0].len() + parts[1].len() <= MAX_BYTES, "one event and its open calls take over {MAX_BYTES} bytes");
+        let mut encoder = DeflateEncoder::new(Vec::new(), Compression::new(LEVEL));
+        parts.iter().try_for_each(|part| encoder.write_all(part))?;
+        let body = encoder.finish()?;
+        if self.next.sequence == 0 {
+            self.writer.start()?;
+        }
+        self.next = Header { length: body.len() as u32, run, checksum: crc32fast::hash(&body), ..self.next };
+        match self.append(body) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => self.writer.closed = true,
+            written => written.with_context(|| format!("cannot write to {}, so the recording ends there", self.writer.place()))?,
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, body: Vec<u8>) -> std::io::Result<()> {
+        let (mut file, bytes) = (self.writer.file(), (super::chunk::HEADER_BYTES + body.len()) as u64);
+        if self.position > 0 && self.max_bytes.is_some_and(|most| self.position + bytes > most) {
+            // What lies beyond is older than what is about to be overwritten.
+            file.set_len(self.position)?;
+            file.rewind()?;
+            (self.position, self.next.wrapped) = (0, true);
+        }
+        file.write_all(&[self.next.to_bytes(), body].concat())?;
+        self.position += bytes;
+        self.next.sequence += 1;
+        Ok(())
+    }
+}

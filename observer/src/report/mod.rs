@@ -1,0 +1,125 @@
+//! `jvmscope report`: views and exports of a whole recording.
+
+mod figures;
+mod folded;
+mod functions;
+mod overview;
+mod perfetto;
+mod pprof;
+mod threads;
+
+use anyhow::Result;
+
+use self::figures::Figures;
+pub use self::perfetto::Perfetto;
+use crate::analysis::{Builder, Measure, Options, Parts, Style};
+use crate::event::{Effort, Event, Flow, Loss, Pid, Sink, Start, Thread, Time};
+use crate::facts::JvmInfo;
+use crate::notice;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum View {
+    /// The JVMs, the events, and the heaviest methods
+    Overview,
+    /// Each thread's calls, CPU time and waits
+    Threads,
+    /// Each method's own and total time
+    Functions,
+    /// All calls, merged into one tree
+    Tree,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Product {
+    View(View),
+    Folded,
+    Pprof,
+}
+
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub product: Product,
+    pub style: Style,
+    /// What rows are ordered by, and folded stacks weighed by.
+    pub measure: Measure,
+    pub max_nodes: usize,
+}
+
+pub struct Reporter {
+    builder: Builder,
+    figures: Figures,
+    layout: Layout,
+}
+
+impl Reporter {
+    /// `probes` are the plan's, by name.
+    pub fn new(parts: Parts, probes: Vec<String>, layout: Layout) -> Self {
+        let has_tree = matches!(layout.product, Product::View(View::Tree) | Product::Folded | Product::Pprof);
+        let options = Options { finds_recursion: !has_tree, max_nodes: layout.max_nodes, ..Options::default() };
+        let figures = Figures::new(probes, has_tree.then_some(layout.max_nodes));
+        Self { builder: Builder::new(parts, options), figures, layout }
+    }
+}
+
+impl Sink for Reporter {
+    fn begin(&mut self, start: Start, _: &mut Vec<u8>) -> Flow {
+        (self.layout.style.start, self.figures.began) = (start, start.time);
+        Flow::Continue
+    }
+
+    fn reads_method_values(&self) -> bool {
+        false
+    }
+
+    fn event(&mut self, event: &Event<'_>, _: &mut Vec<u8>) -> Flow {
+        self.figures.count(event);
+        self.builder.event(event, |call| self.figures.add(call));
+        Flow::Continue
+    }
+
+    fn loss(&mut self, loss: &Loss<'_>, _: &mut Vec<u8>) {
+        self.figures.lose(loss);
+        self.builder.loss(loss);
+    }
+
+    fn thread_leaving(&mut self, now: Time, thread: &Thread, effort: Effort, _: bool, _: &mut Vec<u8>) {
+        self.builder.leave(now, thread, effort, |call| self.figures.add(call));
+    }
+
+    fn thread_ended(&mut self, thread: &Thread) {
+        self.figures.threads.end(thread);
+    }
+
+    fn jvm_began(&mut self, info: &JvmInfo) {
+        self.figures.add_jvm(info);
+    }
+
+    fn jvm_ended(&mut self, now: Time, pid: Pid, _: &mut Vec<u8>) {
+        self.builder.leave_all(now, Some(pid), |call| self.figures.add(call));
+    }
+
+    fn end(&mut self, now: Time, out: &mut Vec<u8>) -> Result<()> {
+        self.builder.leave_all(now, None, |call| self.figures.add(call));
+        let Self { figures, layout, .. } = self;
+        figures.length_ns = now.unix_ns.saturating_sub(figures.began.unix_ns);
+        if figures.lost > 0 {
+            notice::warn(format_args!("{} events were lost, so counts are short, and some time is put down to the wrong call", figures.lost));
+        }
+        match (layout.product, &figures.aggregate) {
+            (Product::View(View::Overview), _) => overview::push(figures, layout, out),
+            (Product::View(View::Threads), _) => figures.threads.push(layout, out),
+            (Product::View(View::Functions), _) => figures.functions.push(layout, usize::MAX, out),
+            (Product::View(View::Tree), Some(all)) => all.print(&layout.style, out),
+            (Product::Folded, Some(all)) => folded::push(&all.tree, layout.measure, out),
+            (Product::Pprof, Some(all)) => pprof::push(&all.tree, layout.style.start, figures.length_ns, out)?,
+            (_, None) => {}
+        }
+        let pruned = figures.aggregate.iter().flat_map(|all| &all.tree.nodes).filter_map(|node| node.pruned());
+        if let calls @ 1.. = pruned.fold(0, |calls, pruned| pruned.calls.saturating_add(calls)) {
+            notice::warn(format_args!(
+                "{calls} light or very deep calls were pruned, and count as their callers' own time; --max-nodes keeps more"
+            ));
+        }
+        Ok(())
+    }
+}
