@@ -55,7 +55,9 @@ pub fn jvm_tests(sh: &Shell, filter: &[String]) -> Result<()> {
     let names = cmd!(sh, "{tests} --list --format terse {filter...}").read()?;
     ensure!(!names.is_empty(), "no JVM test has {filter:?} in its name");
 
-    let run = root::command(sh, "run tests that load eBPF programs", "env").args(settings);
+    // The tests send signals that nohup, or a script's `&`, would leave ignored.
+    let run = root::command(sh, "run tests that load eBPF programs", "env");
+    let run = run.arg("--default-signal=HUP,INT,QUIT").args(settings);
     run.arg(tests).args(filter).run().ok().context("the JVM tests did not pass")
 }
 
