@@ -238,7 +238,15 @@ pub trait Sink {
 
     /// The thread is `exiting`, or else tracing is ending. The calls that it still has open never return,
     /// although returns are supplied for those of one that exits.
-    fn thread_leaving(&mut self, _now: Time, _thread: &Thread, _effort: Effort, _exiting: bool, _out: &mut Vec<u8>) {}
+    fn thread_leaving(
+        &mut self,
+        _now: Time,
+        _thread: &Thread,
+        _effort: Effort,
+        _exiting: bool,
+        _out: &mut Vec<u8>,
+    ) {
+    }
 
     /// No more events will come from `thread`, and its id may be reused.
     fn thread_ended(&mut self, _thread: &Thread) {}

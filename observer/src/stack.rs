@@ -93,7 +93,9 @@ impl Stack {
     /// As Java prints a stack trace, up to `depth` frames.
     pub fn push_text(&self, depth: usize, out: &mut Vec<u8>) {
         let push = |out: &mut Vec<u8>, text: &str| out.extend_from_slice(escape_controls(text).as_bytes());
-        let remark = |out: &mut Vec<u8>, text: &str| out.extend([b"\t... ", escape_controls(text).as_bytes(), b"\n"].concat());
+        let remark = |out: &mut Vec<u8>, text: &str| {
+            out.extend([b"\t... ", escape_controls(text).as_bytes(), b"\n"].concat())
+        };
         for frame in self.frames.iter().take(depth) {
             let frame = match frame {
                 Frame::Java { frame, .. } => frame,

@@ -19,7 +19,14 @@ impl Aggregate {
     pub const USUAL_NODES: usize = 1 << 18;
 
     pub fn new(max_nodes: usize) -> Self {
-        Self { tree: Tree::new(max_nodes), began_unix_ns: u64::MAX, pid: None, thread: None, hits: 0, lost: 0 }
+        Self {
+            tree: Tree::new(max_nodes),
+            began_unix_ns: u64::MAX,
+            pid: None,
+            thread: None,
+            hits: 0,
+            lost: 0,
+        }
     }
 
     pub fn trees(&self) -> u64 {

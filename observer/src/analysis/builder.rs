@@ -33,7 +33,12 @@ impl Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { roots: Patterns::default(), max_nodes: Self::USUAL_NODES, apart: false, finds_recursion: false }
+        Self {
+            roots: Patterns::default(),
+            max_nodes: Self::USUAL_NODES,
+            apart: false,
+            finds_recursion: false,
+        }
     }
 }
 
@@ -55,21 +60,33 @@ impl Builder {
 
     #[inline]
     pub fn event(&mut self, event: &Event<'_>, mut ended: impl FnMut(&Call<'_>)) {
-        let Some((part, details)) = self.parts.of(event.probe).filter(|_| event.origin != Origin::Unmatched) else { return };
+        let Some((part, details)) = self.parts.of(event.probe).filter(|_| event.origin != Origin::Unmatched)
+        else {
+            return;
+        };
         let (part, thread, now_ns) = (*part, event.thread, event.time.running_ns);
         match part {
             Part::Begins(kind @ (WaitKind::Gc | WaitKind::Safepoint)) => {
                 return self.pauses.begin(thread.pid, thread.tid, wait(kind, details, event), now_ns);
             }
-            Part::Ends(kind @ (WaitKind::Gc | WaitKind::Safepoint)) => return self.pauses.end(thread.pid, kind, now_ns),
+            Part::Ends(kind @ (WaitKind::Gc | WaitKind::Safepoint)) => {
+                return self.pauses.end(thread.pid, kind, now_ns);
+            }
             _ => {}
         }
         if let Some(strand) = self.strands.get_mut(&thread.identity()).filter(|strand| !strand.is_idle()) {
             strand.advance(event.time, event.effort, &mut self.pauses);
             // Deeper calls ended unseen, while `--thread` was hiding their thread.
-            strand.close(event.depth.saturating_add(u32::from(part == Part::Return)), Marks::RETURN_UNSEEN, thread, &mut ended);
+            strand.close(
+                event.depth.saturating_add(u32::from(part == Part::Return)),
+                Marks::RETURN_UNSEEN,
+                thread,
+                &mut ended,
+            );
             match (part, event.method) {
-                (Part::Entry, Some(method)) if !strand.is_idle() => return strand.enter(event, method, marks(event)),
+                (Part::Entry, Some(method)) if !strand.is_idle() => {
+                    return strand.enter(event, method, marks(event));
+                }
                 (Part::Return, _) => strand.close(event.depth, marks(event), thread, &mut ended),
                 (Part::Begins(kind), _) => strand.waiting = Some(wait(kind, details, event)),
                 _ => {}
@@ -107,7 +124,9 @@ impl Builder {
             Entry::Vacant(place) if has_room => place.insert(Strand::new(event.thread, &self.options)),
             Entry::Vacant(_) => {
                 if !std::mem::replace(&mut self.overflowed, true) {
-                    notice::warn(format_args!("over {MAX_STRANDS} threads are inside calls, so the trees of more are left out"));
+                    notice::warn(format_args!(
+                        "over {MAX_STRANDS} threads are inside calls, so the trees of more are left out"
+                    ));
                 }
                 return;
             }
@@ -138,12 +157,18 @@ impl Builder {
     /// The same for the remaining threads of one JVM, or of all: virtual ones, and those of a cut recording.
     pub fn leave_all(&mut self, now: Time, pid: Option<Pid>, mut ended: impl FnMut(&Call<'_>)) {
         let left = self.strands.values().filter(|strand| pid.is_none_or(|pid| strand.thread.pid == pid));
-        let mut left: Vec<_> = left.map(|strand| (strand.thread.clone(), strand.time, strand.effort)).collect();
+        let mut left: Vec<_> =
+            left.map(|strand| (strand.thread.clone(), strand.time, strand.effort)).collect();
         left.sort_by_key(|(thread, ..)| thread.identity());
         for (thread, last, effort) in left {
             // The run's own clock does not leave out the times when this JVM was paused.
             let running_ns = last.running_ns.saturating_add(now.unix_ns.saturating_sub(last.unix_ns));
-            self.leave(Time { running_ns: running_ns.min(now.running_ns), ..now }, &thread, effort, &mut ended);
+            self.leave(
+                Time { running_ns: running_ns.min(now.running_ns), ..now },
+                &thread,
+                effort,
+                &mut ended,
+            );
         }
         pid.into_iter().for_each(|pid| self.pauses.forget(pid));
     }

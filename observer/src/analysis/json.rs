@@ -3,7 +3,9 @@
 use super::outline::{Outline, Row};
 use super::tree::Cost;
 use crate::event::Method;
-use crate::output::json::{push_integer, push_key, push_list, push_null, push_object, push_string, push_thread, push_true};
+use crate::output::json::{
+    push_integer, push_key, push_list, push_null, push_object, push_string, push_thread, push_true,
+};
 use crate::output::stack;
 
 pub fn method_fields(out: &mut Vec<u8>, method: &Method) {
@@ -14,7 +16,8 @@ pub fn method_fields(out: &mut Vec<u8>, method: &Method) {
 
 pub fn cost_fields(out: &mut Vec<u8>, total: Cost, own: Option<Cost>, has_cpu: bool) {
     push_integer(out, "count", total.calls);
-    for (cost, elapsed, cpu) in [(Some(total), "elapsed_ns", "cpu_ns"), (own, "own_elapsed_ns", "own_cpu_ns")] {
+    for (cost, elapsed, cpu) in [(Some(total), "elapsed_ns", "cpu_ns"), (own, "own_elapsed_ns", "own_cpu_ns")]
+    {
         if let Some(cost) = cost {
             push_integer(out, elapsed, cost.elapsed_ns);
             if has_cpu { push_integer(out, cpu, cost.cpu_ns) } else { push_null(out, cpu) }

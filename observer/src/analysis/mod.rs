@@ -17,7 +17,7 @@ mod tree;
 pub use aggregate::Aggregate;
 pub use builder::{Builder, Options};
 pub use json::{cost_fields, method_fields};
-pub use outline::{Measure, Row, Style, rows};
+pub use outline::{Measure, Style, rows};
 pub use parts::{Parts, TREE_GROUPS};
 pub use printer::{Printer, Thresholds};
 pub use strand::Call;

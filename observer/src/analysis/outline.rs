@@ -41,7 +41,8 @@ pub struct Row<'a> {
 pub fn rows(tree: &Tree, top: NodeId, heaviest_first: bool) -> Vec<Row<'_>> {
     let nodes = &tree.nodes;
     let mut by_parent: Vec<_> = (top + 1..nodes.len()).collect();
-    by_parent.sort_by_key(|id| (nodes[*id].parent, if heaviest_first { !nodes[*id].cost.elapsed_ns } else { 0 }));
+    by_parent
+        .sort_by_key(|id| (nodes[*id].parent, if heaviest_first { !nodes[*id].cost.elapsed_ns } else { 0 }));
     let (mut rows, mut pending) = (Vec::with_capacity(by_parent.len() + 1), vec![(top, 0, 0)]);
     while let Some((id, level, parent)) = pending.pop() {
         let before = |id: NodeId| by_parent.partition_point(|child| nodes[*child].parent < id);
@@ -63,7 +64,9 @@ pub fn heaviest_path<'a>(rows: &[Row<'a>], measure: Measure) -> Vec<Row<'a>> {
         }
     }
     let positions = std::iter::successors(Some(0), |position| best[*position].map(|(_, next)| next));
-    positions.map(|position| Row { parent: rows[position].level.saturating_sub(1), ..rows[position] }).collect()
+    positions
+        .map(|position| Row { parent: rows[position].level.saturating_sub(1), ..rows[position] })
+        .collect()
 }
 
 /// What is said of a tree as a whole.

@@ -43,11 +43,13 @@ impl Parts {
         let mut parts = Vec::new();
         for (name, part, details) in PROBES {
             if let Some(alias) = catalog.named(&format!("hotspot.{name}"))
-                && let Some(probe) = demand(&alias.group).and_then(|demand| plan.subscribe(&alias.mark, demand))
+                && let Some(probe) =
+                    demand(&alias.group).and_then(|demand| plan.subscribe(&alias.mark, demand))
             {
                 let fields = details.iter().filter_map(|name| alias.field(name));
                 parts.resize(parts.len().max(probe.index() + 1), None);
-                parts[probe.index()] = Some((part, fields.map(|field| plan.capture(probe, field.read)).collect()));
+                parts[probe.index()] =
+                    Some((part, fields.map(|field| plan.capture(probe, field.read)).collect()));
             }
         }
         if demand("gc").or(demand("safepoint")).is_some() {

@@ -58,7 +58,9 @@ impl Chooser {
 
     fn summary(&self) -> String {
         match (self.trees, self.passed) {
-            (0, _) => "no trees, as no selected call began; those under way before tracing are not seen".into(),
+            (0, _) => {
+                "no trees, as no selected call began; those under way before tracing are not seen".into()
+            }
             (trees, passed) if trees == passed => format!("{trees} trees"),
             (trees, passed) => format!(
                 "{passed} of {trees} trees passed; the slowest of the others took {} ms",
@@ -71,7 +73,10 @@ impl Chooser {
 impl Printer {
     pub fn new(builder: Builder, thresholds: Thresholds, style: Style, aggregate: Option<Aggregate>) -> Self {
         let most = Cost::default();
-        Self { builder, chooser: Chooser { thresholds, style, aggregate, trees: 0, passed: 0, most, has_losses: false } }
+        Self {
+            builder,
+            chooser: Chooser { thresholds, style, aggregate, trees: 0, passed: 0, most, has_losses: false },
+        }
     }
 }
 
@@ -107,7 +112,9 @@ impl Sink for Printer {
         self.builder.leave_all(now, None, |call| self.chooser.offer(call, out));
         self.chooser.aggregate.iter().for_each(|aggregate| aggregate.print(&self.chooser.style, out));
         if self.chooser.has_losses {
-            notice::warn("events were lost: the trees that they touched are marked, and any that began among them is missing");
+            notice::warn(
+                "events were lost: the trees that they touched are marked, and any that began among them is missing",
+            );
         }
         Ok(())
     }

@@ -106,13 +106,16 @@ impl Strand {
         let now = (pauses.version, pauses.totals(self.thread.pid, time.running_ns));
         let (earlier, waiting) = (std::mem::replace(&mut self.pauses, now).1, self.waiting.take());
         let Some(frame) = self.frames.last() else { return };
-        let (node, elapsed_ns) = (&mut self.tree.nodes[frame.node], time.running_ns.saturating_sub(self.time.running_ns));
+        let (node, elapsed_ns) =
+            (&mut self.tree.nodes[frame.node], time.running_ns.saturating_sub(self.time.running_ns));
         // A thread that is waiting anyway does not suffer a pause, and nor does one that computes in native code.
         if let Some(wait) = waiting {
             return Wait { elapsed_ns, ..wait }.add_to(&mut node.details_mut().waits);
         }
         let mut off_cpu_ns = elapsed_ns.saturating_sub(effort.cpu_ns.saturating_sub(self.effort.cpu_ns));
-        for mut wait in pauses::between(&earlier.unwrap_or_default(), &self.pauses.1.clone().unwrap_or_default()) {
+        for mut wait in
+            pauses::between(&earlier.unwrap_or_default(), &self.pauses.1.clone().unwrap_or_default())
+        {
             wait.elapsed_ns = wait.elapsed_ns.min(off_cpu_ns);
             off_cpu_ns -= wait.elapsed_ns;
             if wait.elapsed_ns > 0 {

@@ -34,12 +34,14 @@ pub fn push(outline: &Outline<'_>, out: &mut Vec<u8>) {
         if has_cpu {
             _ = write!(out, " {cpu:>10} {own_cpu:>10}");
         }
-        let (indent, deep) = (level.min(MAX_INDENT) * 2, (level > MAX_INDENT).then(|| format!("[level {level}] ")));
+        let (indent, deep) =
+            (level.min(MAX_INDENT) * 2, (level > MAX_INDENT).then(|| format!("[level {level}] ")));
         _ = writeln!(out, " {count:>8}  {:indent$}{}{}", "", deep.unwrap_or_default(), escape_controls(text));
     };
     line(["elapsed ms", "own", "cpu ms", "own", "count"], 0, "call");
     for row @ Row { node, level, own, .. } in &outline.rows {
-        let [elapsed, own_elapsed, cpu, own_cpu] = [node.cost.elapsed_ns, own.elapsed_ns, node.cost.cpu_ns, own.cpu_ns].map(millis);
+        let [elapsed, own_elapsed, cpu, own_cpu] =
+            [node.cost.elapsed_ns, own.elapsed_ns, node.cost.cpu_ns, own.cpu_ns].map(millis);
         line([&elapsed, &own_elapsed, &cpu, &own_cpu, &node.cost.calls.to_string()], *level, &label(row));
         let mut unexplained_ns = own.elapsed_ns.saturating_sub(own.cpu_ns);
         for wait in node.waits() {
@@ -74,11 +76,18 @@ fn title(Outline { heading, style, rows, .. }: &Outline<'_>) -> String {
 
 fn breakdown(outline: &Outline<'_>) -> String {
     let Cost { elapsed_ns, cpu_ns, .. } = outline.rows[0].node.cost;
-    let waits = WaitKind::ALL.map(WaitKind::name).into_iter().zip(outline.waited_ns).filter(|(_, ns)| *ns > 0);
-    let mut shares = Vec::from_iter(outline.style.start.has_cpu.then_some(("cpu", cpu_ns)).into_iter().chain(waits));
+    let waits =
+        WaitKind::ALL.map(WaitKind::name).into_iter().zip(outline.waited_ns).filter(|(_, ns)| *ns > 0);
+    let mut shares =
+        Vec::from_iter(outline.style.start.has_cpu.then_some(("cpu", cpu_ns)).into_iter().chain(waits));
     shares.push(("other", shares.iter().fold(elapsed_ns, |rest, (_, ns)| rest.saturating_sub(*ns))));
     let shares: Vec<_> = shares.into_iter().map(|(name, ns)| format!("{name} {}", millis(ns))).collect();
-    format!("{} ms: {}; tracing took about {} of it", millis(elapsed_ns), shares.join(", "), millis(outline.tracing_ns))
+    format!(
+        "{} ms: {}; tracing took about {} of it",
+        millis(elapsed_ns),
+        shares.join(", "),
+        millis(outline.tracing_ns)
+    )
 }
 
 fn label(Row { node, .. }: &Row<'_>) -> String {
@@ -87,8 +96,14 @@ fn label(Row { node, .. }: &Row<'_>) -> String {
         [] => {}
         [(_, calls)] => label += &format!(" [cycle: {calls} calls of itself]"),
         [(_, calls), others @ ..] => {
-            let named = others.iter().take(MAX_CYCLE_NAMES).map(|(method, calls)| format!(", {calls} of {}", spell(method)));
-            let more = others.len().checked_sub(MAX_CYCLE_NAMES + 1).map(|more| format!(", and {} more methods", more + 1));
+            let named = others
+                .iter()
+                .take(MAX_CYCLE_NAMES)
+                .map(|(method, calls)| format!(", {calls} of {}", spell(method)));
+            let more = others
+                .len()
+                .checked_sub(MAX_CYCLE_NAMES + 1)
+                .map(|more| format!(", and {} more methods", more + 1));
             label += &format!(" [cycle: {calls} calls of itself{}]", String::from_iter(named.chain(more)));
         }
     }

@@ -104,7 +104,8 @@ impl Wait {
         let find = |detail: &Option<Rc<str>>| {
             waits.iter().position(|known| known.kind == self.kind && known.detail == *detail)
         };
-        let detail = if find(&self.detail).is_some() || waits.len() < MAX_WAITS { &self.detail } else { &None };
+        let detail =
+            if find(&self.detail).is_some() || waits.len() < MAX_WAITS { &self.detail } else { &None };
         match find(detail) {
             Some(at) => {
                 waits[at].count = waits[at].count.saturating_add(self.count);
@@ -269,7 +270,8 @@ impl Tree {
         // For a dropped node, its nearest kept ancestor.
         let (mut homes, mut kept) = (Vec::<NodeId>::new(), Vec::<bool>::new());
         for (id, mut node) in std::mem::take(&mut self.nodes).into_iter().enumerate() {
-            let (home, parent_kept) = homes.get(node.parent).map_or((0, true), |home| (*home, kept[node.parent]));
+            let (home, parent_kept) =
+                homes.get(node.parent).map_or((0, true), |home| (*home, kept[node.parent]));
             kept.push(parent_kept && (!weights[id], id) <= last_kept);
             homes.push(if kept[id] { self.nodes.len() } else { home });
             if kept[id] {
@@ -279,7 +281,8 @@ impl Tree {
             }
             // The time of what it had pruned itself is within its own.
             let calls = node.cost.calls.saturating_add(std::mem::take(&mut node.details_mut().pruned).calls);
-            node.details_mut().pruned = Cost { calls, ..if parent_kept { node.cost } else { Cost::default() } };
+            node.details_mut().pruned =
+                Cost { calls, ..if parent_kept { node.cost } else { Cost::default() } };
             node.marks &= Marks::LOST;
             self.nodes[home].inherit(&node);
         }

@@ -24,7 +24,10 @@ impl Capture {
     pub fn hit_cost_ns(&self) -> Result<u64> {
         let address = site as *const () as u64;
         let maps = procfs::process::Process::myself()?.maps()?;
-        let code = maps.iter().find(|map| (map.address.0..map.address.1).contains(&address)).context("no mapping")?;
+        let code = maps
+            .iter()
+            .find(|map| (map.address.0..map.address.1).contains(&address))
+            .context("no mapping")?;
         // No JVM has this cookie's instance.
         let uprobe = Uprobe { offset: address - code.address.0 + code.offset, semaphore: 0, cookie: 1 << 63 };
         let (pid, file) = (Pid(std::process::id()), File::open(OWN_PROGRAM)?.into());

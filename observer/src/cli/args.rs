@@ -248,8 +248,15 @@ impl Patterns {
 
     /// Each with its option.
     pub fn spelt(&self) -> impl Iterator<Item = (String, String)> {
-        let all = [("--include", &self.include), ("--exclude", &self.exclude), ("--lock-class", &self.lock_class), ("--thread", &self.thread)];
-        all.into_iter().flat_map(|(option, patterns)| patterns.iter().map(move |pattern| (option.into(), pattern.clone())))
+        let all = [
+            ("--include", &self.include),
+            ("--exclude", &self.exclude),
+            ("--lock-class", &self.lock_class),
+            ("--thread", &self.thread),
+        ];
+        all.into_iter().flat_map(|(option, patterns)| {
+            patterns.iter().map(move |pattern| (option.into(), pattern.clone()))
+        })
     }
 }
 

@@ -68,14 +68,21 @@ impl Shape {
 }
 
 pub fn understand(args: CallsArgs, catalog: &Catalog) -> Result<Job<'_>> {
-    let CallsArgs { slower_than, cpu_over, root, aggregate, shape, no_cpu, target, mut select, output } = args;
+    let CallsArgs { slower_than, cpu_over, root, aggregate, shape, no_cpu, target, mut select, output } =
+        args;
     let needs_cpu = cpu_over.is_some() || shape.path == Some(Measure::Cpu);
     ensure!(!(needs_cpu && no_cpu), "--path cpu needs the CPU times that --no-cpu leaves out");
-    ensure!(!aggregate || select.frames() == 0, "--stack does not go with --aggregate, as each tree has its own");
+    ensure!(
+        !aggregate || select.frames() == 0,
+        "--stack does not go with --aggregate, as each tree has its own"
+    );
     output.start_log();
     let Groups { names, demand } = Groups::choose(catalog, &select.events, &DEFAULT_WITH_WAITS)?;
     for unused in names.iter().filter(|name| demand > Demand::Default && !TREE_GROUPS.contains(name)) {
-        notice::warn(format_args!("a tree has no place for {unused} events; it shows {}", TREE_GROUPS.join(", ")));
+        notice::warn(format_args!(
+            "a tree has no place for {unused} events; it shows {}",
+            TREE_GROUPS.join(", ")
+        ));
     }
     let (mut plan, demand) = (Plan::default(), |group: &str| match group {
         "method" => Some(Demand::Named),
@@ -87,7 +94,11 @@ pub fn understand(args: CallsArgs, catalog: &Catalog) -> Result<Job<'_>> {
     if !select.patterns.include.is_empty() {
         select.patterns.include.extend(root.iter().cloned());
     }
-    let options = Options { roots: Patterns::new(&root), max_nodes: shape.nodes_or(Options::USUAL_NODES), ..Options::default() };
+    let options = Options {
+        roots: Patterns::new(&root),
+        max_nodes: shape.nodes_or(Options::USUAL_NODES),
+        ..Options::default()
+    };
     let printer = Printer::new(
         Builder::new(parts, options),
         Thresholds { elapsed: slower_than, cpu: cpu_over },

@@ -20,18 +20,25 @@ impl<'a> Groups<'a> {
         if named.is_empty() {
             return Ok(Self { names: default.into(), demand: Demand::Default });
         }
-        let names: Vec<_> = named.iter().map(|group| group.trim()).filter(|group| !group.is_empty()).collect();
+        let names: Vec<_> =
+            named.iter().map(|group| group.trim()).filter(|group| !group.is_empty()).collect();
         let known: BTreeSet<_> = catalog.aliases.iter().map(|alias| alias.group.as_str()).collect();
-        if let Some(unknown) = names.iter().find(|group| !known.contains(*group)).or(names.is_empty().then_some(&"")) {
+        if let Some(unknown) =
+            names.iter().find(|group| !known.contains(*group)).or(names.is_empty().then_some(&""))
+        {
             let hint = did_you_mean(unknown, known.iter().copied());
-            bail!("there is no event group `{unknown}`; {hint}the groups are {}", Vec::from_iter(known).join(", "));
+            bail!(
+                "there is no event group `{unknown}`; {hint}the groups are {}",
+                Vec::from_iter(known).join(", ")
+            );
         }
         Ok(Self { names, demand: Demand::Group })
     }
 
     /// Plans every field of every probe in them, and returns the aliases by probe id.
     pub fn plan<'c>(&self, catalog: &'c Catalog, frames: u16) -> Result<(Plan, Vec<&'c Alias>)> {
-        let aliases: Vec<_> = catalog.aliases.iter().filter(|alias| self.names.contains(&alias.group.as_str())).collect();
+        let aliases: Vec<_> =
+            catalog.aliases.iter().filter(|alias| self.names.contains(&alias.group.as_str())).collect();
         let mut plan = Plan::default();
         for alias in &aliases {
             let probe = plan.subscribe(&alias.mark, self.demand).context("too many probes")?;

@@ -136,7 +136,8 @@ fn plan_script<'a>(catalog: &'a Catalog, script: &scripting::Source, run: Run) -
             // It needs no JVM, and was given none.
             return session::run_alone(sink, duration, Writer::open(output.file(), false)?).map(|()| 0);
         }
-        let trace = Trace::open(source.unwrap_or(Source::live(Target::All, &output)), select.filter(), duration)?;
+        let trace =
+            Trace::open(source.unwrap_or(Source::live(Target::All, &output)), select.filter(), duration)?;
         let writer = trace.writer(output.file())?;
         trace.run(plan, catalog, sink, writer)
     }))
@@ -149,7 +150,8 @@ fn plan_stream(catalog: &Catalog, Run { settings, target, select, output }: Run)
     Ok(Job::run(move || {
         let trace = Trace::open(source, select.filter(), duration)?;
         let named = trace.groups(&select.events);
-        let (plan, aliases) = Groups::choose(catalog, &named, &groups::DEFAULT)?.plan(catalog, select.frames())?;
+        let (plan, aliases) =
+            Groups::choose(catalog, &named, &groups::DEFAULT)?.plan(catalog, select.frames())?;
         let writer = trace.writer(output.file())?;
         let sink: Box<dyn Sink> = match output.json {
             true => Box::new(JsonSink::new(&aliases)),

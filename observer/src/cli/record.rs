@@ -32,7 +32,9 @@ pub struct RecordArgs {
 }
 
 fn max_size(text: &str) -> Result<u64, String> {
-    Some(args::size(text)?).filter(|bytes| *bytes >= MIN_MAX_BYTES).ok_or(format!("give at least {}K", MIN_MAX_BYTES >> 10))
+    Some(args::size(text)?)
+        .filter(|bytes| *bytes >= MIN_MAX_BYTES)
+        .ok_or(format!("give at least {}K", MIN_MAX_BYTES >> 10))
 }
 
 pub fn understand(args: RecordArgs, catalog: &Catalog) -> Result<Job<'_>> {
@@ -52,9 +54,17 @@ pub fn understand(args: RecordArgs, catalog: &Catalog) -> Result<Job<'_>> {
             plan.time_calls(!no_cpu, false);
             plan.keep_pauses_on_any_thread(catalog);
         }
-        let mut patterns = trace.recording.as_ref().map_or(Vec::new(), |source| source.selection().patterns.clone());
+        let mut patterns =
+            trace.recording.as_ref().map_or(Vec::new(), |source| source.selection().patterns.clone());
         patterns.extend(select.patterns.spelt());
-        let selection = Selection { groups: if named.is_empty() { Vec::new() } else { groups.names.iter().map(|name| name.to_string()).collect() }, patterns };
+        let selection = Selection {
+            groups: if named.is_empty() {
+                Vec::new()
+            } else {
+                groups.names.iter().map(|name| name.to_string()).collect()
+            },
+            patterns,
+        };
         let file = ChunkWriter::new(trace.writer(output.file())?, max_size)?;
         let recorder = Recorder::new(file, &aliases, select.frames(), selection);
         // The recorder writes its own file, and has no lines.

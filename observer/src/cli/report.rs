@@ -81,14 +81,18 @@ pub fn understand(args: ReportArgs, catalog: &Catalog) -> Result<Job<'_>> {
             _ => groups.names.contains(&group).then_some(Demand::Default),
         });
         let needs_cpu = by == Measure::Cpu || shape.path == Some(Measure::Cpu);
-        plan.time_calls(needs_cpu || trace.recording.as_ref().is_some_and(|recording| recording.has_cpu()), needs_cpu);
+        plan.time_calls(
+            needs_cpu || trace.recording.as_ref().is_some_and(|recording| recording.has_cpu()),
+            needs_cpu,
+        );
         let writer = trace.writer(file.as_deref())?;
         let is_binary = matches!(format, Format::Pprof | Format::Perfetto);
         ensure!(!(is_binary && writer.is_terminal()), "this format is not text; name a file for it with -o");
         let sink: Box<dyn Sink> = match product {
             None => Box::new(Perfetto::new(&aliases)),
             Some(product) => {
-                let (style, max_nodes) = (shape.style(json || format == Format::Json), shape.nodes_or(Aggregate::USUAL_NODES));
+                let (style, max_nodes) =
+                    (shape.style(json || format == Format::Json), shape.nodes_or(Aggregate::USUAL_NODES));
                 let probes = aliases.iter().map(|alias| alias.name.clone()).collect();
                 Box::new(Reporter::new(parts, probes, Layout { product, style, measure: by, max_nodes }))
             }

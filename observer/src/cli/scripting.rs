@@ -34,7 +34,11 @@ pub fn source(script: &Script, output: Option<&Path>) -> Result<Option<Source>> 
             arguments,
         ),
         (None, [file, arguments @ ..]) => {
-            ensure!(!would_overwrite(output, file.as_ref()), "-o would overwrite the script {}; name another file", file.display());
+            ensure!(
+                !would_overwrite(output, file.as_ref()),
+                "-o would overwrite the script {}; name another file",
+                file.display()
+            );
             let text = File::open(file).and_then(read).with_context(|| {
                 let hint = "a command to launch goes after -- or in -c, and a pid after -p";
                 format!("cannot read the script {} ({hint})", file.display())

@@ -2,9 +2,12 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::{args, command_line, conclude};
 use crate::capture::Links;
@@ -40,13 +43,18 @@ impl Source {
     }
 
     pub fn replay(path: &Path, output: Option<&Path>) -> Result<Self> {
-        ensure!(!would_overwrite(output, path), "-o would overwrite the recording {}; name another file", path.display());
+        ensure!(
+            !would_overwrite(output, path),
+            "-o would overwrite the recording {}; name another file",
+            path.display()
+        );
         Ok(Self::Replay(path.into()))
     }
 }
 
 pub fn would_overwrite(output: Option<&Path>, input: &Path) -> bool {
-    let identity = |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
+    let identity =
+        |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
     output.and_then(identity).is_some_and(|output| Some(output) == identity(input))
 }
 
@@ -83,7 +91,11 @@ impl Trace {
 
     /// Those that are named, or else those that were when the recording was made. None means the command's default.
     pub fn groups(&self, named: &[String]) -> Vec<String> {
-        self.recording.as_ref().filter(|_| named.is_empty()).map_or(named, |recording| &recording.selection().groups).into()
+        self.recording
+            .as_ref()
+            .filter(|_| named.is_empty())
+            .map_or(named, |recording| &recording.selection().groups)
+            .into()
     }
 
     pub fn writer(&self, file: Option<&Path>) -> Result<Writer> {
@@ -96,14 +108,30 @@ impl Trace {
         let filtered = filter.has_patterns();
         let outcome = match source {
             Source::Live { target, ring_bytes, links } => {
-                let request = Request { target, purpose: Purpose::Trace, plan, filter, duration, ring_bytes, links };
+                let request =
+                    Request { target, purpose: Purpose::Trace, plan, filter, duration, ring_bytes, links };
                 session::run(request, catalog, sink, writer)
             }
             Source::Replay(_) => {
                 let recording = recording.context("the recording is not open")?;
-                recording::replay(Replay { recording, plan, filter, duration }, catalog, sink, writer)
+                recording::replay(
+                    Replay { recording, plan, filter, duration, interrupted: catch_interrupts()? },
+                    catalog,
+                    sink,
+                    writer,
+                )
             }
         };
         Ok(conclude(outcome?, filtered))
     }
+}
+
+/// The first sets the flag, and the second ends jvmscope at once.
+fn catch_interrupts() -> Result<Arc<AtomicBool>> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, interrupted.clone())?;
+        signal_hook::flag::register(signal, interrupted.clone())?;
+    }
+    Ok(interrupted)
 }

@@ -38,7 +38,10 @@ impl Watch {
             select.events.is_empty() && select.frames() == 0,
             "top and serve choose their own events, with no stacks; leave out --events and --stack"
         );
-        ensure!(target.replay.is_none(), "top and serve show running JVMs; for a recording, use `jvmscope report`");
+        ensure!(
+            target.replay.is_none(),
+            "top and serve show running JVMs; for a recording, use `jvmscope report`"
+        );
         let filter = select.filter();
         if filter.has_patterns() {
             notice::warn(

@@ -102,7 +102,7 @@ impl FrameNames {
                     stack.end = End::Continuation;
                     break;
                 }
-                Err(reason) => stack.frames.push(Frame::Unknown { reason: reason.into(), pc }),
+                Err(reason) => stack.frames.push(Frame::Unknown { reason: (*reason).into(), pc }),
             }
             if stack.frames.len() > depth {
                 stack.frames.truncate(depth);

@@ -37,11 +37,15 @@ impl Vm {
     fn notable_flags(&self, flags: &Flags) -> Vec<String> {
         let array = self.static_value(&["Arguments::_jvm_args_array"]).unwrap_or(Address(0));
         let count = self.static_value::<u32>(&["Arguments::_num_jvm_args"]).unwrap_or(0);
-        let option = |index| self.memory.c_string(self.memory.read(array.element(index, 8)).ok()?, MAX_OPTION_BYTES).ok();
+        let option = |index| {
+            self.memory.c_string(self.memory.read(array.element(index, 8)).ok()?, MAX_OPTION_BYTES).ok()
+        };
         let given = (0..MAX_OPTIONS.min(count.into())).filter_map(option);
         // A command to run on an error may hold a secret too.
-        let mut notable = Vec::from_iter(given.filter(|option| option.starts_with("-X") && !option.starts_with("-XX:On")));
-        let probes = PROBE_FLAGS.into_iter().filter(|flag| flags.is_on(self, flag)).map(|flag| format!("-XX:+{flag}"));
+        let mut notable =
+            Vec::from_iter(given.filter(|option| option.starts_with("-X") && !option.starts_with("-XX:On")));
+        let probes =
+            PROBE_FLAGS.into_iter().filter(|flag| flags.is_on(self, flag)).map(|flag| format!("-XX:+{flag}"));
         for flag in probes.chain((flags.get(self, "Inline") == Some(false)).then(|| "-XX:-Inline".into())) {
             if !notable.contains(&flag) {
                 notable.push(flag);

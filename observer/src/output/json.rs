@@ -54,7 +54,12 @@ pub fn push_line(out: &mut Vec<u8>, fields: impl FnOnce(&mut Vec<u8>)) {
 }
 
 /// An object for each item.
-pub fn push_list<T>(out: &mut Vec<u8>, key: &str, items: impl IntoIterator<Item = T>, mut fields: impl FnMut(&mut Vec<u8>, T)) {
+pub fn push_list<T>(
+    out: &mut Vec<u8>,
+    key: &str,
+    items: impl IntoIterator<Item = T>,
+    mut fields: impl FnMut(&mut Vec<u8>, T),
+) {
     push_key(out, key);
     out.push(b'[');
     for (position, item) in items.into_iter().enumerate() {

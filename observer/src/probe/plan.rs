@@ -159,7 +159,13 @@ impl Plan {
             return Some(id);
         }
         (self.probes.len() < Self::MAX_PROBES).then(|| {
-            self.probes.push(PlannedProbe { mark: mark.clone(), demand, reads: Vec::new(), stack_depth: 0, on_any_thread: false });
+            self.probes.push(PlannedProbe {
+                mark: mark.clone(),
+                demand,
+                reads: Vec::new(),
+                stack_depth: 0,
+                on_any_thread: false,
+            });
             ProbeId(self.probes.len() as u16 - 1)
         })
     }
@@ -187,7 +193,8 @@ impl Plan {
     /// The JVM's own threads report the pauses that the selected ones suffer.
     pub fn keep_pauses_on_any_thread(&mut self, catalog: &Catalog) {
         for probe in &mut self.probes {
-            probe.on_any_thread = catalog.on_mark(&probe.mark).is_some_and(|alias| matches!(&*alias.group, "gc" | "safepoint"));
+            probe.on_any_thread =
+                catalog.on_mark(&probe.mark).is_some_and(|alias| matches!(&*alias.group, "gc" | "safepoint"));
         }
     }
 

@@ -22,15 +22,21 @@ impl Header {
     pub fn to_bytes(self) -> Vec<u8> {
         let mut bytes = MAGIC.to_vec();
         let first = u32::from(self.version) | u32::from(self.wrapped) << 16;
-        bytes.extend([first, self.length, self.run, self.sequence, self.checksum].into_iter().flat_map(u32::to_le_bytes));
+        bytes.extend(
+            [first, self.length, self.run, self.sequence, self.checksum]
+                .into_iter()
+                .flat_map(u32::to_le_bytes),
+        );
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         bytes
     }
 
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let words = bytes.get(..HEADER_BYTES)?.strip_prefix(&MAGIC)?.as_chunks().0;
-        let [first, length, run, sequence, checksum, own] = <[_; 6]>::try_from(words).ok()?.map(u32::from_le_bytes);
-        let header = Self { version: first as u16, wrapped: first >> 16 & 1 != 0, length, run, sequence, checksum };
+        let [first, length, run, sequence, checksum, own] =
+            <[_; 6]>::try_from(words).ok()?.map(u32::from_le_bytes);
+        let header =
+            Self { version: first as u16, wrapped: first >> 16 & 1 != 0, length, run, sequence, checksum };
         (own == crc32fast::hash(&bytes[..HEADER_BYTES - 4])).then_some(header)
     }
 }

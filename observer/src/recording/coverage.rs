@@ -40,7 +40,8 @@ pub fn routes(run: &Run, plan: &Plan, catalog: &Catalog) -> Result<Vec<Option<Ro
             Some(alias) => format!("{} events", alias.group),
             None => planned.mark.to_string(),
         };
-        let names = if planned.demand > Demand::Default || served.is_empty() { &mut errors } else { &mut warnings };
+        let names =
+            if planned.demand > Demand::Default || served.is_empty() { &mut errors } else { &mut warnings };
         if !names.contains(&name) {
             names.push(name);
         }
@@ -64,19 +65,26 @@ pub fn routes(run: &Run, plan: &Plan, catalog: &Catalog) -> Result<Vec<Option<Ro
 
 fn route(probe: ProbeId, planned: &PlannedProbe, alias: &Alias, recorded: &Probe) -> Result<Route> {
     let name = &alias.name;
-    ensure!(planned.stack_depth == 0 || recorded.stack_depth > 0, "stacks were not recorded; record again with --stack");
+    ensure!(
+        planned.stack_depth == 0 || recorded.stack_depth > 0,
+        "stacks were not recorded; record again with --stack"
+    );
     let pick = |read| {
         let field = alias.fields.iter().find(|field| field.read == read)?;
         recorded.fields.iter().position(|name| *name == field.name)
     };
     let picks = planned.reads.iter().copied().map(pick).collect::<Option<_>>().with_context(|| {
-        format!("the script reads a value of {name} that was not recorded; it holds only {}", recorded.fields.join(", "))
+        format!(
+            "the script reads a value of {name} that was not recorded; it holds only {}",
+            recorded.fields.join(", ")
+        )
     })?;
     Ok(Route { probe, picks, stack_depth: planned.stack_depth.into() })
 }
 
 pub fn groups<'a>(run: &Run, catalog: &'a Catalog) -> Vec<&'a str> {
-    let aliases = run.probes.iter().filter(|probe| !probe.silent).filter_map(|probe| catalog.named(&probe.name));
+    let aliases =
+        run.probes.iter().filter(|probe| !probe.silent).filter_map(|probe| catalog.named(&probe.name));
     let mut groups: Vec<_> = aliases.map(|alias| &*alias.group).collect();
     groups.sort_unstable();
     groups.dedup();

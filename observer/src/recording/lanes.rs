@@ -48,9 +48,17 @@ impl Lane {
     }
 
     #[inline]
-    pub fn enter(&mut self, shaper: &mut Shaper, method: &Rc<Method>, time: Time, cpu: u16, earlier_ns: Option<u64>) -> Option<()> {
+    pub fn enter(
+        &mut self,
+        shaper: &mut Shaper,
+        method: &Rc<Method>,
+        time: Time,
+        cpu: u16,
+        earlier_ns: Option<u64>,
+    ) -> Option<()> {
         let began_ns = time.earlier_by(earlier_ns.unwrap_or(0)).running_ns;
-        (self.depth < MAX_DEPTH).then(|| self.frames.push(Frame { method: method.clone(), depth: self.depth, began_ns }))?;
+        (self.depth < MAX_DEPTH)
+            .then(|| self.frames.push(Frame { method: method.clone(), depth: self.depth, began_ns }))?;
         self.depth += 1;
         if let Some(probe) = self.probes.entry.filter(|_| method.shown) {
             shaper.enter(&mut self.track, firing(probe, time, cpu), method, earlier_ns, &[]);
@@ -60,7 +68,14 @@ impl Lane {
 
     /// A return is `named` only if its entry was not seen.
     #[inline]
-    pub fn leave(&mut self, shaper: &mut Shaper, named: Option<&Rc<Method>>, time: Time, cpu: u16, origin: Origin) -> Option<()> {
+    pub fn leave(
+        &mut self,
+        shaper: &mut Shaper,
+        named: Option<&Rc<Method>>,
+        time: Time,
+        cpu: u16,
+        origin: Origin,
+    ) -> Option<()> {
         let mut frame = None;
         if origin != Origin::Unmatched {
             self.depth = self.depth.checked_sub(1)?;
@@ -68,7 +83,9 @@ impl Lane {
         }
         let (method, was_unseen) = (frame.as_ref().map(|frame| &frame.method).or(named)?, frame.is_none());
         match self.probes.exit {
-            Some(probe) if method.shown => shaper.leave(&mut self.track, firing(probe, time, cpu), method, origin, &[]),
+            Some(probe) if method.shown => {
+                shaper.leave(&mut self.track, firing(probe, time, cpu), method, origin, &[])
+            }
             Some(_) if was_unseen && origin != Origin::Unmatched => shaper.forget_frame(&mut self.track),
             _ => {}
         }
@@ -78,7 +95,9 @@ impl Lane {
     /// Makes its calls those that the recording says are open. They differ where events or chunks are missing.
     pub fn restate(&mut self, shaper: &mut Shaper, known: &Known, stated: &Frames) -> Option<()> {
         let (time, pairs) = (Time::from(stated.time), self.frames.iter().zip(&stated.frames));
-        let kept = pairs.take_while(|(ours, theirs)| (ours.depth, ours.began_ns) == (theirs.depth, theirs.began_ns)).count();
+        let kept = pairs
+            .take_while(|(ours, theirs)| (ours.depth, ours.began_ns) == (theirs.depth, theirs.began_ns))
+            .count();
         self.track.stack = None;
         while let Some(depth) = self.frames[kept..].last().map(|frame| frame.depth) {
             self.move_unseen(shaper, depth + 1, time)?;

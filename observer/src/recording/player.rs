@@ -45,7 +45,13 @@ pub struct Player {
 }
 
 impl Player {
-    pub fn new(shaper: Shaper, routes: Vec<Option<Route>>, has_cpu: bool, now: Time, deadline_ns: u64) -> Self {
+    pub fn new(
+        shaper: Shaper,
+        routes: Vec<Option<Route>>,
+        has_cpu: bool,
+        now: Time,
+        deadline_ns: u64,
+    ) -> Self {
         let find = |role| routes.iter().flatten().find(|route| shaper.role(route.probe) == role);
         let ends = [find(Role::MethodEntry), find(Role::MethodReturn)];
         let [entry, exit] = ends.map(|route| route.map(|route| route.probe));
@@ -118,11 +124,21 @@ impl Player {
         }
     }
 
-    fn play_other(&mut self, kind: u8, Stamp { time, cpu, effort, stack, .. }: Stamp, input: &mut &[u8]) -> Option<()> {
+    fn play_other(
+        &mut self,
+        kind: u8,
+        Stamp { time, cpu, effort, stack, .. }: Stamp,
+        input: &mut &[u8],
+    ) -> Option<()> {
         let track = &mut self.current.as_mut()?.track;
         let spans = self.spans.entry(track.thread.pid).or_default();
         match kind {
-            kind::LOSS => self.shaper.gap(track, spans, time, Gap { events: take(input)?, frames_closed: 0, frames_opened: 0 }),
+            kind::LOSS => self.shaper.gap(
+                track,
+                spans,
+                time,
+                Gap { events: take(input)?, frames_closed: 0, frames_opened: 0 },
+            ),
             kind::LEAVING => {
                 track.strand.effort = effort;
                 match take(input)? {
@@ -142,8 +158,14 @@ impl Player {
                     picked.push(recorded.get(*position)?.clone());
                 }
                 self.unreadable += u64::from(picked.contains(&Value::Unreadable));
-                (track.strand.effort, track.stack) = (effort, stack_of(&self.known, stack, route.stack_depth)?);
-                self.shaper.event(track, spans, Firing { probe: route.probe, time, cpu, stack_pointer: 0 }, picked);
+                (track.strand.effort, track.stack) =
+                    (effort, stack_of(&self.known, stack, route.stack_depth)?);
+                self.shaper.event(
+                    track,
+                    spans,
+                    Firing { probe: route.probe, time, cpu, stack_pointer: 0 },
+                    picked,
+                );
             }
             _ => return None,
         }
@@ -208,12 +230,23 @@ impl Player {
     }
 
     fn declare(&mut self, record: &records::Thread) -> Option<()> {
-        let records::Thread { slot, pid, tid, uid, gid, virtual_id, java_id, java_name, kernel_name } = *record;
+        let records::Thread { slot, pid, tid, uid, gid, virtual_id, java_id, java_name, kernel_name } =
+            *record;
         let (java_name, kernel_name) = (self.known.optional_text(java_name)?, self.known.text(kernel_name)?);
-        let thread = Thread { pid: Pid(pid), tid: Tid(tid), uid, gid, virtual_id, java_name: java_name.clone(), kernel_name };
+        let thread = Thread {
+            pid: Pid(pid),
+            tid: Tid(tid),
+            uid,
+            gid,
+            virtual_id,
+            java_name: java_name.clone(),
+            kernel_name,
+        };
         self.shelve();
         let known = self.lanes.remove(&thread.identity());
-        let lane = self.current.insert(known.unwrap_or_else(|| Box::new(Lane::new(self.shaper.track(thread.clone()), self.probes))));
+        let lane = self.current.insert(
+            known.unwrap_or_else(|| Box::new(Lane::new(self.shaper.track(thread.clone()), self.probes))),
+        );
         if slot as usize == self.slots.len() {
             self.slots.push(thread.identity());
             lane.trail = Trail::default();

@@ -20,7 +20,9 @@ impl Progress {
     pub fn set(&mut self, read_bytes: u64) {
         if let Some(total) = self.total_bytes.filter(|_| self.began.elapsed() >= PATIENCE) {
             let new = || {
-                let style = ProgressStyle::with_template("replaying {wide_bar} {percent:>3}% of {total_bytes}, {eta} left");
+                let style = ProgressStyle::with_template(
+                    "replaying {wide_bar} {percent:>3}% of {total_bytes}, {eta} left",
+                );
                 let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
                 ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear)
             };

@@ -58,7 +58,11 @@ impl Recording {
     /// `-` is standard input.
     pub fn open(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
-        let file = if name == "-" { std::io::stdin().as_fd().try_clone_to_owned().map(File::from) } else { File::open(path) };
+        let file = if name == "-" {
+            std::io::stdin().as_fd().try_clone_to_owned().map(File::from)
+        } else {
+            File::open(path)
+        };
         let opened = file.map_err(Into::into).and_then(|file| Self::read(name.clone(), file));
         opened.with_context(|| format!("cannot read the recording {name}"))
     }
@@ -71,14 +75,25 @@ impl Recording {
         if let Some((_, kind)) = OTHER_KINDS.iter().find(|(magic, _)| start.starts_with(magic)) {
             bail!("it is not a jvmscope recording, but {kind}");
         }
-        let mut chunks = Chunks { scanner, turns_at: None, has_turned: false, last: None, read_bytes: 0, foreign_bytes: 0 };
+        let mut chunks = Chunks {
+            scanner,
+            turns_at: None,
+            has_turned: false,
+            last: None,
+            read_bytes: 0,
+            foreign_bytes: 0,
+        };
         let first = chunks.next()?.with_context(|| explain(&start))?;
         let wrapped = first.header.wrapped;
         if wrapped {
-            ensure!(bytes.is_some(), "--max-size has put its newest part first, so it must be read from a file, not a pipe");
+            ensure!(
+                bytes.is_some(),
+                "--max-size has put its newest part first, so it must be read from a file, not a pipe"
+            );
             chunks.go_to_oldest(first.header)?;
         }
-        let first = if wrapped { chunks.next()?.context("it is being written over; read a copy")? } else { first };
+        let first =
+            if wrapped { chunks.next()?.context("it is being written over; read a copy")? } else { first };
         Ok(Self { name, bytes, first, wrapped, chunks })
     }
 
@@ -147,7 +162,8 @@ impl Chunks {
                 header.version
             );
             let bytes = (HEADER_BYTES + body.len()) as u64;
-            let follows = self.last.is_none_or(|last| last.run == header.run && last.sequence < header.sequence);
+            let follows =
+                self.last.is_none_or(|last| last.run == header.run && last.sequence < header.sequence);
             self.read_bytes += bytes;
             self.foreign_bytes += bytes;
             if let Some(chunk) = follows.then(|| unpack(header, body)).flatten() {

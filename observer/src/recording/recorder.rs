@@ -64,7 +64,16 @@ struct Lane {
 impl Lane {
     fn new(thread: &Thread) -> Self {
         let (trail, frames) = Default::default();
-        Self { thread: thread.clone(), java_id: 0, slot: None, trail, depth: 0, frames, must_restate: true, leaving: false }
+        Self {
+            thread: thread.clone(),
+            java_id: 0,
+            slot: None,
+            trail,
+            depth: 0,
+            frames,
+            must_restate: true,
+            leaving: false,
+        }
     }
 
     /// Makes it the chunk's current thread, at `depth`.
@@ -88,8 +97,19 @@ impl Lane {
         chunk.slots = chunk.slots.max(slot + 1);
         let Thread { pid, tid, uid, gid, virtual_id, .. } = *thread;
         let mut text = |text: &str| chunk.declared.text(text, &mut chunk.bytes);
-        let (java_name, kernel_name) = (thread.java_name.as_deref().map(&mut text), text(&thread.kernel_name));
-        let record = records::Thread { slot, pid: pid.0, tid: tid.0, uid, gid, virtual_id, java_id, java_name, kernel_name };
+        let (java_name, kernel_name) =
+            (thread.java_name.as_deref().map(&mut text), text(&thread.kernel_name));
+        let record = records::Thread {
+            slot,
+            pid: pid.0,
+            tid: tid.0,
+            uid,
+            gid,
+            virtual_id,
+            java_id,
+            java_name,
+            kernel_name,
+        };
         put_record(&mut chunk.bytes, &Record::Thread(record));
     }
 
@@ -130,11 +150,15 @@ impl Recorder {
             stack_depth,
             silent: true,
         };
-        let (writer, probes) = (concat!("jvmscope ", env!("CARGO_PKG_VERSION")).into(), aliases.iter().map(probe).collect());
+        let (writer, probes) =
+            (concat!("jvmscope ", env!("CARGO_PKG_VERSION")).into(), aliases.iter().map(probe).collect());
         Self {
             file,
             kinds: aliases.iter().map(kind).collect(),
-            opening: Opening { run: Run { writer, selection, probes, ..Run::default() }, ..Opening::default() },
+            opening: Opening {
+                run: Run { writer, selection, probes, ..Run::default() },
+                ..Opening::default()
+            },
             chunk: Chunk::default(),
             lanes: FxHashMap::default(),
             jvms: Vec::new(),
@@ -170,7 +194,11 @@ impl Recorder {
         let mut by_pid = Vec::from_iter(self.events_by_pid.iter().map(|(pid, events)| (*pid, *events)));
         by_pid.sort_unstable();
         let after = Tally { unix_ns, events: self.events, by_pid };
-        let closing = Closing { after: after.clone(), warnings: notice::first_warnings().clone(), end: end.map(Into::into) };
+        let closing = Closing {
+            after: after.clone(),
+            warnings: notice::first_warnings().clone(),
+            end: end.map(Into::into),
+        };
         put_record(&mut self.chunk.bytes, &Record::Closing(closing));
         let mut opening = Vec::new();
         put_record(&mut opening, &Record::Opening(Box::new(self.opening.clone())));
@@ -188,7 +216,14 @@ impl Recorder {
     }
 
     /// For a record that is no event. Without a `depth`, the thread stays at its own.
-    fn put_for(&mut self, thread: &Thread, kind: u8, time: Time, effort: Effort, depth: Option<u32>) -> &mut Lane {
+    fn put_for(
+        &mut self,
+        thread: &Thread,
+        kind: u8,
+        time: Time,
+        effort: Effort,
+        depth: Option<u32>,
+    ) -> &mut Lane {
         let lane = self.lanes.entry(thread.identity()).or_insert_with(|| Lane::new(thread));
         lane.select(thread, lane.java_id, depth.unwrap_or(lane.depth).min(MAX_DEPTH), time, &mut self.chunk);
         let stamp = Stamp { time, cpu: 0, effort, origin: Origin::Fired, stack: None };
@@ -200,7 +235,8 @@ impl Recorder {
 impl Sink for Recorder {
     fn begin(&mut self, Start { time, target, has_cpu, hit_ns }: Start, _: &mut Vec<u8>) -> Flow {
         let run = &mut self.opening.run;
-        (run.began, run.target, run.has_cpu, run.hit_ns) = (time.into(), target.map(|pid| pid.0), has_cpu, hit_ns);
+        (run.began, run.target, run.has_cpu, run.hit_ns) =
+            (time.into(), target.map(|pid| pid.0), has_cpu, hit_ns);
         // With no target, a JVM in which they fire may yet come.
         run.probes.iter_mut().for_each(|probe| probe.silent &= target.is_some());
         (self.opening.before.unix_ns, self.chunk.stamper.has_cpu) = (time.unix_ns, has_cpu);
@@ -219,7 +255,8 @@ impl Sink for Recorder {
             return Flow::Continue;
         }
         if depth >= MAX_DEPTH {
-            self.failure = Some(anyhow::anyhow!("a thread is over {MAX_DEPTH} calls deep, so the recording ends there"));
+            self.failure =
+                Some(anyhow::anyhow!("a thread is over {MAX_DEPTH} calls deep, so the recording ends there"));
             return Flow::Stop;
         }
         if let (Origin::Resumed, Some(method)) = (origin, event.method) {
@@ -233,14 +270,16 @@ impl Sink for Recorder {
         let stack = event.stack.map(|stack| chunk.declared.stack(stack, &mut chunk.bytes));
         let mut stamp = Stamp { time, cpu, effort, origin, stack };
         if let Some(method) = event.method {
-            let closes_known = closes && lane.frames.pop_if(|(_, own_depth, ..)| *own_depth == depth).is_some();
+            let closes_known =
+                closes && lane.frames.pop_if(|(_, own_depth, ..)| *own_depth == depth).is_some();
             if closes {
                 lane.depth = depth;
                 stamp.origin = if closes_known { origin } else { Origin::EntryLost };
             } else if kind == kind::ENTRY {
                 lane.push(event, method);
             }
-            let is_named = kind == kind::ENTRY || matches!(stamp.origin, Origin::EntryLost | Origin::Unmatched);
+            let is_named =
+                kind == kind::ENTRY || matches!(stamp.origin, Origin::EntryLost | Origin::Unmatched);
             let named = is_named.then(|| chunk.declared.method(method, &mut chunk.bytes));
             chunk.stamper.put(&mut chunk.bytes, kind, stamp, &mut lane.trail);
             named.into_iter().for_each(|position| put(&mut chunk.bytes, position));
@@ -281,7 +320,11 @@ impl Sink for Recorder {
 
     fn jvm_began(&mut self, info: &JvmInfo) {
         self.has_had_jvm = true;
-        self.opening.run.probes.iter_mut().for_each(|probe| probe.silent &= info.silent_probes.contains(&probe.name));
+        self.opening
+            .run
+            .probes
+            .iter_mut()
+            .for_each(|probe| probe.silent &= info.silent_probes.contains(&probe.name));
         self.jvms.push(info.clone().into());
         put_record(&mut self.chunk.bytes, &Record::JvmBegan(info.clone().into()));
     }

@@ -19,9 +19,16 @@ pub enum Record {
     Thread(Thread),
     Frames(Frames),
     JvmBegan(Jvm),
-    JvmEnded { pid: u32, time: Moment },
+    JvmEnded {
+        pid: u32,
+        time: Moment,
+    },
     /// Of no known thread.
-    Loss { pid: u32, time: Moment, count: u64 },
+    Loss {
+        pid: u32,
+        time: Moment,
+        count: u64,
+    },
 }
 
 impl Record {
@@ -120,7 +127,9 @@ impl From<JvmInfo> for Jvm {
 }
 
 impl From<Jvm> for JvmInfo {
-    fn from(Jvm { pid, uid, version, executable, main_class, collector, flags, container, pod_uid }: Jvm) -> Self {
+    fn from(
+        Jvm { pid, uid, version, executable, main_class, collector, flags, container, pod_uid }: Jvm,
+    ) -> Self {
         Self {
             pid: Pid(pid),
             uid,

@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::coverage;
 use super::player::Player;
@@ -27,6 +26,8 @@ pub struct Replay {
     pub filter: Filter,
     /// Of recorded time.
     pub duration: Option<Duration>,
+    /// Set to end it early.
+    pub interrupted: Arc<AtomicBool>,
 }
 
 struct Run {
@@ -42,9 +43,21 @@ struct Run {
     end: Option<Time>,
 }
 
-pub fn replay(request: Replay, catalog: &Catalog, sink: Box<dyn Sink>, mut writer: Writer) -> Result<Outcome> {
-    let Replay { recording: Recording { name, bytes, first, wrapped, chunks }, mut plan, filter, duration } = request;
-    let (Opening { run, before, .. }, shaper) = (&first.opening, Shaper::new(&mut plan, catalog, filter, sink));
+pub fn replay(
+    request: Replay,
+    catalog: &Catalog,
+    sink: Box<dyn Sink>,
+    mut writer: Writer,
+) -> Result<Outcome> {
+    let Replay {
+        recording: Recording { name, bytes, first, wrapped, chunks },
+        mut plan,
+        filter,
+        duration,
+        interrupted,
+    } = request;
+    let (Opening { run, before, .. }, shaper) =
+        (&first.opening, Shaper::new(&mut plan, catalog, filter, sink));
     let routes = coverage::routes(run, &plan, catalog).with_context(|| format!("cannot replay {name}"))?;
     let patterns = run.selection.patterns.iter().map(|(option, pattern)| format!(" {option} '{pattern}'"));
     let (groups, patterns) = (coverage::groups(run, catalog).join(","), String::from_iter(patterns));
@@ -58,16 +71,16 @@ pub fn replay(request: Replay, catalog: &Catalog, sink: Box<dyn Sink>, mut write
         hit_ns: run.hit_ns,
     };
     let length_ns = duration.map_or(u64::MAX, |duration| duration.as_nanos().try_into().unwrap_or(u64::MAX));
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        // The second ends it at once.
-        signal_hook::flag::register_conditional_default(signal, interrupted.clone())?;
-        signal_hook::flag::register(signal, interrupted.clone())?;
-    }
     writer.start()?;
     let mut run = Run {
         name,
-        player: Player::new(shaper, routes, run.has_cpu, start.time, start.time.unix_ns.saturating_add(length_ns)),
+        player: Player::new(
+            shaper,
+            routes,
+            run.has_cpu,
+            start.time,
+            start.time.unix_ns.saturating_add(length_ns),
+        ),
         writer,
         progress: Progress::new(bytes),
         interrupted,
@@ -140,7 +153,8 @@ impl Run {
             }
             self.player.reach(closing.after.unix_ns);
             self.end = closing.end.filter(|_| self.wants_more()).map(Into::into);
-            (self.expected, self.warnings) = ((header.sequence.wrapping_add(1), closing.after), closing.warnings);
+            (self.expected, self.warnings) =
+                ((header.sequence.wrapping_add(1), closing.after), closing.warnings);
         }
         self.write()
     }
@@ -153,10 +167,15 @@ impl Run {
         self.warn(format!("is damaged or cut from {from} to {to}, so {events} events are missing"));
         self.player.reach(before.unix_ns);
         self.player.forget_waits();
-        let (now, of) = (self.player.now, |tally: &Tally, pid: Pid| Some(tally.by_pid.iter().find(|(known, _)| *known == pid.0)?.1));
-        let (running, ended): (Vec<_>, Vec<_>) = self.player.jvms.iter().partition(|pid| jvms.iter().any(|jvm| jvm.pid == pid.0));
+        let (now, of) = (self.player.now, |tally: &Tally, pid: Pid| {
+            Some(tally.by_pid.iter().find(|(known, _)| *known == pid.0)?.1)
+        });
+        let (running, ended): (Vec<_>, Vec<_>) =
+            self.player.jvms.iter().partition(|pid| jvms.iter().any(|jvm| jvm.pid == pid.0));
         // Those that ended meanwhile have no counts of their own.
-        let counts = running.into_iter().map(|pid| (pid, of(before, pid).unwrap_or(0).saturating_sub(of(&known, pid).unwrap_or(0))));
+        let counts = running
+            .into_iter()
+            .map(|pid| (pid, of(before, pid).unwrap_or(0).saturating_sub(of(&known, pid).unwrap_or(0))));
         for (pid, most) in counts.chain(ended.iter().copied().chain([Pid(0)]).map(|pid| (pid, u64::MAX))) {
             let count = most.min(events);
             events -= count;

@@ -59,7 +59,8 @@ impl Scanner {
                 }
             }
             let Some(rest) = self.peek(READ_BYTES)?.get(1..) else { break };
-            let bytes = 1 + memchr::memmem::find(rest, &MAGIC).unwrap_or(rest.len().saturating_sub(MAGIC.len()));
+            let bytes =
+                1 + memchr::memmem::find(rest, &MAGIC).unwrap_or(rest.len().saturating_sub(MAGIC.len()));
             self.advance(bytes);
             self.skipped += bytes as u64;
         }

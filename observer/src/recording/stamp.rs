@@ -87,7 +87,8 @@ impl Stamper {
     pub fn put(&mut self, out: &mut Vec<u8>, kind: u8, stamp: Stamp, trail: &mut Trail) {
         let Stamp { time, cpu, effort, origin, stack } = stamp;
         let off_cpu_ns = if self.has_cpu { time.running_ns.wrapping_sub(effort.cpu_ns) } else { 0 };
-        let now = Trail { cpu, off_cpu_ns, hits: effort.hits, lag_ns: time.unix_ns.wrapping_sub(time.running_ns) };
+        let now =
+            Trail { cpu, off_cpu_ns, hits: effort.hits, lag_ns: time.unix_ns.wrapping_sub(time.running_ns) };
         let (last, first_byte) = (std::mem::replace(trail, now), out.len());
         put(out, (kind, time.unix_ns.wrapping_sub(std::mem::replace(&mut self.unix_ns, time.unix_ns))));
         let change = |now: u64, last: u64| Some(now.wrapping_sub(last) as i64).filter(|change| *change != 0);

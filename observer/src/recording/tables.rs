@@ -9,7 +9,8 @@ use super::stamp::put_record;
 use crate::event::{Method, Value};
 use crate::stack::{End, Frame, FrameKind, JavaFrame, Stack};
 
-const FRAME_KINDS: [FrameKind; 4] = [FrameKind::Interpreted, FrameKind::Compiled, FrameKind::Inlined, FrameKind::Native];
+const FRAME_KINDS: [FrameKind; 4] =
+    [FrameKind::Interpreted, FrameKind::Compiled, FrameKind::Inlined, FrameKind::Native];
 
 /// For writing.
 #[derive(Default)]
@@ -119,11 +120,17 @@ impl Known {
 
     fn frame(&self, frame: StackFrame) -> Option<Frame> {
         Some(match frame {
-            StackFrame::Unknown { reason, pc } => Frame::Unknown { reason: self.text(reason)?.to_string().into(), pc },
+            StackFrame::Unknown { reason, pc } => {
+                Frame::Unknown { reason: self.text(reason)?.to_string().into(), pc }
+            }
             StackFrame::Java { names, file, line, kind, pc, interpreted } => {
                 let ([class, method, signature], file) = (self.names(names)?, self.optional_text(file)?);
                 let kind = *FRAME_KINDS.get(usize::from(kind))?;
-                Frame::Java { frame: Rc::new(JavaFrame { class, method, signature, file, line, kind }), pc, interpreted }
+                Frame::Java {
+                    frame: Rc::new(JavaFrame { class, method, signature, file, line, kind }),
+                    pc,
+                    interpreted,
+                }
             }
         })
     }

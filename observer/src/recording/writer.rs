@@ -45,11 +45,15 @@ impl ChunkWriter {
     pub fn summary(&self) -> Option<String> {
         let bytes = self.writer.file().metadata().map_or(0, |file| file.len()).max(self.position);
         let dropped = if self.next.wrapped { ", the newest part only" } else { "" };
-        (self.next.sequence > 0).then(|| format!("wrote {} to {}{dropped}", indicatif::HumanBytes(bytes), self.writer.place()))
+        (self.next.sequence > 0)
+            .then(|| format!("wrote {} to {}{dropped}", indicatif::HumanBytes(bytes), self.writer.place()))
     }
 
     pub fn write(&mut self, run: u32, parts: [&[u8]; 2]) -> Result<()> {
-        ensure!(parts[0].len() + parts[1].len() <= MAX_BYTES, "one event and its open calls take over {MAX_BYTES} bytes");
+        ensure!(
+            parts[0].len() + parts[1].len() <= MAX_BYTES,
+            "one event and its open calls take over {MAX_BYTES} bytes"
+        );
         let mut encoder = DeflateEncoder::new(Vec::new(), Compression::new(LEVEL));
         parts.iter().try_for_each(|part| encoder.write_all(part))?;
         let body = encoder.finish()?;
@@ -59,7 +63,9 @@ impl ChunkWriter {
         self.next = Header { length: body.len() as u32, run, checksum: crc32fast::hash(&body), ..self.next };
         match self.append(body) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => self.writer.closed = true,
-            written => written.with_context(|| format!("cannot write to {}, so the recording ends there", self.writer.place()))?,
+            written => written.with_context(|| {
+                format!("cannot write to {}, so the recording ends there", self.writer.place())
+            })?,
         }
         Ok(())
     }

@@ -30,7 +30,11 @@ impl Functions {
 
     pub fn add(&mut self, call: &Call<'_>) {
         let has_row = self.0.len() < MAX_METHODS || self.0.contains_key(call.method);
-        let method = if has_row { call.method.clone() } else { Method::new(["", "<other methods>", ""].map(Rc::from), true) };
+        let method = if has_row {
+            call.method.clone()
+        } else {
+            Method::new(["", "<other methods>", ""].map(Rc::from), true)
+        };
         let function = self.0.entry(method).or_default();
         function.total.add(if call.recursive { call.cost.less(call.cost) } else { call.cost });
         function.own.add(call.cost.less(call.inner));
@@ -38,7 +42,9 @@ impl Functions {
 
     fn heaviest(&self, layout: &Layout, rows: usize) -> impl Iterator<Item = (&Rc<Method>, &Function)> {
         let mut all = Vec::from_iter(&self.0);
-        all.sort_by_key(|(method, function)| (!layout.measure.of(function.own), &method.class, &method.name, &method.signature));
+        all.sort_by_key(|(method, function)| {
+            (!layout.measure.of(function.own), &method.class, &method.name, &method.signature)
+        });
         all.into_iter().take(rows)
     }
 
@@ -55,8 +61,17 @@ impl Functions {
         }
         let cpu = |ns| if layout.style.start.has_cpu { millis(ns) } else { "-".into() };
         let rows = self.heaviest(layout, rows).map(|(method, Function { total, own })| {
-            vec![millis(own.elapsed_ns), millis(total.elapsed_ns), cpu(own.cpu_ns), cpu(total.cpu_ns), total.calls.to_string(), spell(method)]
+            vec![
+                millis(own.elapsed_ns),
+                millis(total.elapsed_ns),
+                cpu(own.cpu_ns),
+                cpu(total.cpu_ns),
+                total.calls.to_string(),
+                spell(method),
+            ]
         });
-        out.extend(numeric_table(&["own ms", "total ms", "own cpu", "total cpu", "count", "method"], rows).bytes());
+        out.extend(
+            numeric_table(&["own ms", "total ms", "own cpu", "total cpu", "count", "method"], rows).bytes(),
+        );
     }
 }

@@ -55,7 +55,8 @@ impl Reporter {
     /// `probes` are the plan's, by name.
     pub fn new(parts: Parts, probes: Vec<String>, layout: Layout) -> Self {
         let has_tree = matches!(layout.product, Product::View(View::Tree) | Product::Folded | Product::Pprof);
-        let options = Options { finds_recursion: !has_tree, max_nodes: layout.max_nodes, ..Options::default() };
+        let options =
+            Options { finds_recursion: !has_tree, max_nodes: layout.max_nodes, ..Options::default() };
         let figures = Figures::new(probes, has_tree.then_some(layout.max_nodes));
         Self { builder: Builder::new(parts, options), figures, layout }
     }
@@ -103,7 +104,10 @@ impl Sink for Reporter {
         let Self { figures, layout, .. } = self;
         figures.length_ns = now.unix_ns.saturating_sub(figures.began.unix_ns);
         if figures.lost > 0 {
-            notice::warn(format_args!("{} events were lost, so counts are short, and some time is put down to the wrong call", figures.lost));
+            notice::warn(format_args!(
+                "{} events were lost, so counts are short, and some time is put down to the wrong call",
+                figures.lost
+            ));
         }
         match (layout.product, &figures.aggregate) {
             (Product::View(View::Overview), _) => overview::push(figures, layout, out),
@@ -111,10 +115,13 @@ impl Sink for Reporter {
             (Product::View(View::Functions), _) => figures.functions.push(layout, usize::MAX, out),
             (Product::View(View::Tree), Some(all)) => all.print(&layout.style, out),
             (Product::Folded, Some(all)) => folded::push(&all.tree, layout.measure, out),
-            (Product::Pprof, Some(all)) => pprof::push(&all.tree, layout.style.start, figures.length_ns, out)?,
+            (Product::Pprof, Some(all)) => {
+                pprof::push(&all.tree, layout.style.start, figures.length_ns, out)?
+            }
             (_, None) => {}
         }
-        let pruned = figures.aggregate.iter().flat_map(|all| &all.tree.nodes).filter_map(|node| node.pruned());
+        let pruned =
+            figures.aggregate.iter().flat_map(|all| &all.tree.nodes).filter_map(|node| node.pruned());
         if let calls @ 1.. = pruned.fold(0, |calls, pruned| pruned.calls.saturating_add(calls)) {
             notice::warn(format_args!(
                 "{calls} light or very deep calls were pruned, and count as their callers' own time; --max-nodes keeps more"

@@ -46,7 +46,11 @@ pub fn push(figures: &Figures, layout: &Layout, out: &mut Vec<u8>) {
     let rows = events.into_iter().map(|(probe, count)| vec![count.to_string(), probe.clone()]);
     _ = write!(out, "\n{}", numeric_table(&["events", "probe"], rows));
     if !figures.functions.is_empty() {
-        _ = writeln!(out, "\nThe heaviest methods. Tracing took about {} ms of all calls' time.", millis(tracing_ns));
+        _ = writeln!(
+            out,
+            "\nThe heaviest methods. Tracing took about {} ms of all calls' time.",
+            millis(tracing_ns)
+        );
         figures.functions.push(layout, FUNCTIONS, out);
     }
 }

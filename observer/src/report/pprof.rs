@@ -109,12 +109,17 @@ pub fn push(tree: &Tree, start: Start, duration_nanos: u64, out: &mut Vec<u8>) -
             write(Profile {
                 location: Some(Location { id, mapping_id: 1, line: Some(Line { function_id: id }) }),
                 function: Some(Function { id, name, system_name: name + 1 }),
-                string_table: [dotted(method), spell(method)].map(|name| escape_controls(&name).into_owned()).into(),
+                string_table: [dotted(method), spell(method)]
+                    .map(|name| escape_controls(&name).into_owned())
+                    .into(),
                 ..Profile::default()
             })?;
         }
         let values = [Some(row.own.calls), start.has_cpu.then_some(row.own.cpu_ns), Some(row.own.elapsed_ns)];
-        let sample = Sample { location_id: path.iter().rev().copied().collect(), value: values.into_iter().flatten().collect() };
+        let sample = Sample {
+            location_id: path.iter().rev().copied().collect(),
+            value: values.into_iter().flatten().collect(),
+        };
         write(Profile { sample: Some(sample), ..Profile::default() })?;
     }
     gzip.finish().map(drop)

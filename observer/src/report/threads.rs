@@ -63,7 +63,9 @@ impl Threads {
 
     pub fn add(&mut self, call: &Call<'_>) {
         let row = self.row(call.thread);
-        let Some(node) = call.node.filter(|_| call.level == 0) else { return row.cost.add(call.cost.less(call.cost)) };
+        let Some(node) = call.node.filter(|_| call.level == 0) else {
+            return row.cost.add(call.cost.less(call.cost));
+        };
         row.cost.add(call.cost);
         for (sum, ns) in row.waited_ns.iter_mut().zip(call.tree.waited_ns(node)) {
             *sum = sum.saturating_add(ns);
@@ -74,17 +76,29 @@ impl Threads {
         let (mut rows, has_cpu) = (Vec::from_iter(&self.rows), layout.style.start.has_cpu);
         rows.sort_by_key(|row| (!layout.measure.of(row.cost), !row.events));
         if layout.style.json {
-            return push_line(out, |out| push_list(out, "threads", rows, |out, row| row.push_fields(has_cpu, out)));
+            return push_line(out, |out| {
+                push_list(out, "threads", rows, |out, row| row.push_fields(has_cpu, out))
+            });
         }
         let waited = |kind: &WaitKind| rows.iter().any(|row| row.waited_ns[*kind as usize] > 0);
         let kinds = Vec::from_iter(WaitKind::ALL.into_iter().filter(waited));
         let mut titles = vec!["pid", "tid", "events", "lost", "calls", "in calls ms", "cpu"];
         titles.extend(kinds.iter().map(|kind| kind.name()).chain(["thread"]));
         let cells = |row: &&Row| {
-            let counts = [row.pid.map(|pid| pid.0.into()), row.tid.map(|tid| tid.0.into()), Some(row.events), Some(row.lost), Some(row.cost.calls)];
+            let counts = [
+                row.pid.map(|pid| pid.0.into()),
+                row.tid.map(|tid| tid.0.into()),
+                Some(row.events),
+                Some(row.lost),
+                Some(row.cost.calls),
+            ];
             let waits = kinds.iter().map(|kind| Some(row.waited_ns[*kind as usize]));
-            let times = [Some(row.cost.elapsed_ns), has_cpu.then_some(row.cost.cpu_ns)].into_iter().chain(waits);
-            let figures = counts.into_iter().map(|count| count.map(|count| count.to_string())).chain(times.map(|ns| ns.map(millis)));
+            let times =
+                [Some(row.cost.elapsed_ns), has_cpu.then_some(row.cost.cpu_ns)].into_iter().chain(waits);
+            let figures = counts
+                .into_iter()
+                .map(|count| count.map(|count| count.to_string()))
+                .chain(times.map(|ns| ns.map(millis)));
             figures.map(|cell| cell.unwrap_or("-".into())).chain([row.name.to_string()]).collect()
         };
         out.extend(numeric_table(&titles, rows.iter().map(cells)).bytes());

@@ -42,7 +42,8 @@ impl Workload {
         for _ in 0..events {
             let event = Event {
                 stack: None,
-                java_id: 1, method: None,
+                java_id: 1,
+                method: None,
                 effort: Default::default(),
                 time: Time::default(),
                 thread: &self.thread,

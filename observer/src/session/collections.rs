@@ -227,7 +227,10 @@ impl Collections {
             && pause.cause.as_deref() == Some("System.gc()");
         let known = if by_driver { &self.last_system_gc } else { &pause.stack };
         known.clone().unwrap_or_else(|| {
-            Rc::new(Stack { frames: Vec::new(), end: End::Broken("the request for this pause was not seen".into()) })
+            Rc::new(Stack {
+                frames: Vec::new(),
+                end: End::Broken("the request for this pause was not seen".into()),
+            })
         })
     }
 

@@ -152,8 +152,10 @@ pub fn choose_sites(
         bail!(errors.join("\n"));
     }
     warnings.into_iter().for_each(notice::warn);
-    let sampler = probes.iter().filter(|probe| !samples && probe.substitute() == Some(Substitute::AllocationSample));
-    sites.silent = blocked.iter().map(|(probe, _)| *probe).chain(sampler).map(|probe| probe.name.clone()).collect();
+    let sampler =
+        probes.iter().filter(|probe| !samples && probe.substitute() == Some(Substitute::AllocationSample));
+    sites.silent =
+        blocked.iter().map(|(probe, _)| *probe).chain(sampler).map(|probe| probe.name.clone()).collect();
     Ok(sites)
 }
 

@@ -30,7 +30,9 @@ impl CpuClock {
     /// As [`CpuClock::advance`], at a time with no event, from the kernel's coarser count.
     pub fn catch_up(&mut self, runtime_ns: u64, time: Time, effort: &mut Effort) {
         if let Some((_, last_running_ns)) = self.last.take() {
-            effort.cpu_ns += runtime_ns.saturating_sub(self.runtime_ns).min(time.running_ns.saturating_sub(last_running_ns));
+            effort.cpu_ns += runtime_ns
+                .saturating_sub(self.runtime_ns)
+                .min(time.running_ns.saturating_sub(last_running_ns));
         }
     }
 

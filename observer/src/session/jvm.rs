@@ -147,7 +147,10 @@ impl Jvm {
     /// `None` until a launched JVM's tables can be read.
     pub fn info(&self) -> Option<JvmInfo> {
         let Names { vm, flags, .. } = self.names.as_ref()?;
-        Some(JvmInfo { silent_probes: self.silent_probes.clone(), ..vm.info(flags, &self.process, self.has_probes) })
+        Some(JvmInfo {
+            silent_probes: self.silent_probes.clone(),
+            ..vm.info(flags, &self.process, self.has_probes)
+        })
     }
 
     pub fn has_ended(&self) -> bool {

@@ -122,7 +122,8 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
 
     let (mut capture, ring, tree) =
         Capture::load(&settings, &Vec::from_iter(resolver.probes.iter().filter_map(Probe::in_kernel)))?;
-    let hit_ns = (timing != Timing::Off).then(|| capture.hit_cost_ns().context("cannot time a probe")).transpose()?;
+    let hit_ns =
+        (timing != Timing::Off).then(|| capture.hit_cost_ns().context("cannot time a probe")).transpose()?;
     let ignored = target::ignored_signals()?;
     let (ending, runtime) = Ending::watch(capture.control.clone(), ignored)?;
     let began = resolver.now();
@@ -157,7 +158,8 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
     }
     let started = writer.start();
     let mut session = Session { capture, ring, resolver, writer, launched, discovery, ending };
-    let start = Start { time: began, target, has_cpu: timing == Timing::WithCpu, hit_ns: hit_ns.unwrap_or(0) };
+    let start =
+        Start { time: began, target, has_cpu: timing == Timing::WithCpu, hit_ns: hit_ns.unwrap_or(0) };
     let traced = started.and_then(|()| session.trace(start));
     Ok(session.finish(traced))
 }

@@ -207,7 +207,8 @@ impl Resolver {
     }
 
     fn on_thread(&mut self, record: &ThreadRecord) -> Option<()> {
-        let ThreadRecord { header, instance, inner_tid, uid, gid, virtual_id, runtime_ns, gap, kernel_name } = *record;
+        let ThreadRecord { header, instance, inner_tid, uid, gid, virtual_id, runtime_ns, gap, kernel_name } =
+            *record;
         let jvm = self.jvms.get_mut(&instance)?;
         let time = self.clock.advance(header.time_ns, &jvm.pauses);
         let kernel_name = String::from_utf8_lossy(kernel_name.split(|byte| *byte == 0).next()?).into();
@@ -322,7 +323,11 @@ impl Resolver {
         let running = self.has_cpu.then(|| jvm.process.threads().ok()).flatten().into_iter().flatten();
         let runtimes: FxHashMap<_, _> = running.map(|thread| (thread.tid.0, thread.cpu_ns)).collect();
         for (tid, mut thread) in threads {
-            thread.cpu_clock.catch_up(runtimes.get(&tid).copied().unwrap_or(0), time, &mut thread.track.strand.effort);
+            thread.cpu_clock.catch_up(
+                runtimes.get(&tid).copied().unwrap_or(0),
+                time,
+                &mut thread.track.strand.effort,
+            );
             self.shaper.thread_leaving(&thread.track, time, false);
         }
         Some(jvm)

@@ -12,7 +12,10 @@ impl Shaper {
         let [java_id, names @ ..] =
             self.rules.get(probe.index())?.method_fields.map(|position| &values[position]);
         let java_id = if let Value::Int(id) = java_id { *id } else { 0 };
-        Some((java_id, self.method(names.map(|name| name.text().cloned().unwrap_or_else(|| UNREADABLE.into())))))
+        Some((
+            java_id,
+            self.method(names.map(|name| name.text().cloned().unwrap_or_else(|| UNREADABLE.into()))),
+        ))
     }
 
     /// From its class, name and signature.
@@ -44,12 +47,28 @@ impl Shaper {
 
     /// Opens a frame. One that began `earlier_ns` before `firing` is a resumed one.
     #[inline]
-    pub fn enter(&mut self, track: &mut Track, firing: Firing, method: &Rc<Method>, earlier_ns: Option<u64>, values: &[Value]) {
+    pub fn enter(
+        &mut self,
+        track: &mut Track,
+        firing: Firing,
+        method: &Rc<Method>,
+        earlier_ns: Option<u64>,
+        values: &[Value],
+    ) {
         let (Firing { probe, time, cpu, stack_pointer }, depth) = (firing, track.strand.shadow.depth());
         track.cpu = cpu;
-        track.strand.shadow.push(Frame::new(method, stack_pointer, time.running_ns.saturating_sub(earlier_ns.unwrap_or(0))));
+        track.strand.shadow.push(Frame::new(
+            method,
+            stack_pointer,
+            time.running_ns.saturating_sub(earlier_ns.unwrap_or(0)),
+        ));
         let origin = if earlier_ns.is_some() { Origin::Resumed } else { Origin::Fired };
-        self.emit_method(track, Shown { probe, time, origin, depth, duration_ns: earlier_ns }, method, values);
+        self.emit_method(
+            track,
+            Shown { probe, time, origin, depth, duration_ns: earlier_ns },
+            method,
+            values,
+        );
         if self.method_return.is_none() {
             self.forget_frame(track);
         }
@@ -57,7 +76,14 @@ impl Shaper {
 
     /// Closes the top frame, unless the return is unmatched.
     #[inline]
-    pub fn leave(&mut self, track: &mut Track, firing: Firing, method: &Rc<Method>, origin: Origin, values: &[Value]) {
+    pub fn leave(
+        &mut self,
+        track: &mut Track,
+        firing: Firing,
+        method: &Rc<Method>,
+        origin: Origin,
+        values: &[Value],
+    ) {
         let Firing { probe, time, cpu, .. } = firing;
         track.cpu = cpu;
         let (origin, duration_ns) = match (origin != Origin::Unmatched).then(|| track.strand.shadow.pop()) {
@@ -65,7 +91,12 @@ impl Shaper {
             Some(None) => (Origin::EntryLost, None),
             Some(Some(frame)) => (origin, Some(time.running_ns.saturating_sub(frame.began_ns))),
         };
-        self.emit_method(track, Shown { probe, time, origin, depth: track.strand.shadow.depth(), duration_ns }, method, values);
+        self.emit_method(
+            track,
+            Shown { probe, time, origin, depth: track.strand.shadow.depth(), duration_ns },
+            method,
+            values,
+        );
         track.strand.shadow.forget_finished_call();
     }
 

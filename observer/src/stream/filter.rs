@@ -87,7 +87,8 @@ impl Filter {
     }
 
     pub fn shows(&self, class: &str, method: Option<&str>) -> bool {
-        (self.include.is_empty() || self.include.matches(class, method)) && !self.exclude.matches(class, method)
+        (self.include.is_empty() || self.include.matches(class, method))
+            && !self.exclude.matches(class, method)
     }
 
     pub fn shows_lock(&self, class: &str) -> bool {

@@ -15,7 +15,9 @@ use self::rules::{METHOD_FIELDS, Rule};
 use self::shadow::Shadow;
 pub use self::spans::Spans;
 pub use self::summary::{Outcome, Summary};
-use crate::event::{Effort, Event, Flow, Loss, Method, Origin, Pid, ProbeId, Sink, Start, Thread, Time, Value};
+use crate::event::{
+    Effort, Event, Flow, Loss, Method, Origin, Pid, ProbeId, Sink, Start, Thread, Time, Value,
+};
 use crate::probe::{Catalog, Plan};
 use crate::stack::Stack;
 
@@ -140,10 +142,6 @@ impl Shaper {
         self.rules
             .get(probe.index())
             .is_some_and(|rule| rule.role != Role::Other && rule.reads == METHOD_FIELDS.len())
-    }
-
-    pub fn filter(&self) -> &Filter {
-        &self.filter
     }
 
     pub fn selects_threads(&self) -> bool {

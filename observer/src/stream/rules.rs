@@ -40,7 +40,8 @@ pub fn for_plan(plan: &mut Plan, catalog: &Catalog, filter: &Filter) -> Vec<Rule
         None => plan.find(mark),
     });
     let spans = spans::rules(plan, catalog);
-    let probes: Vec<_> = plan.iter().map(|(id, probe)| (id, catalog.on_mark(&probe.mark), probe.on_any_thread)).collect();
+    let probes: Vec<_> =
+        plan.iter().map(|(id, probe)| (id, catalog.on_mark(&probe.mark), probe.on_any_thread)).collect();
     let mut rules = Vec::new();
     for ((id, alias, on_any_thread), span) in probes.into_iter().zip(spans) {
         let role = match Some(id) {

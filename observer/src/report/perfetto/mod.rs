@@ -10,7 +10,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use self::schema::*;
 use super::folded::dotted;
-use crate::event::{Effort, Event, Flow, Loss, Method, Origin, Pid, Sink, Start, Thread, Time, UNREADABLE, Value};
+use crate::event::{
+    Effort, Event, Flow, Loss, Method, Origin, Pid, Sink, Start, Thread, Time, UNREADABLE, Value,
+};
 use crate::facts::JvmInfo;
 use crate::probe::Alias;
 
@@ -59,7 +61,15 @@ fn write(packet: TracePacket, out: &mut Vec<u8>) {
 
 fn write_event(time: Time, event: TrackEvent, out: &mut Vec<u8>) {
     let sequence_flags = if event.name_iid.is_some() { NEEDS_INCREMENTAL_STATE } else { 0 };
-    write(TracePacket { timestamp: Some(time.unix_ns), track_event: Some(event), sequence_flags, ..Default::default() }, out);
+    write(
+        TracePacket {
+            timestamp: Some(time.unix_ns),
+            track_event: Some(event),
+            sequence_flags,
+            ..Default::default()
+        },
+        out,
+    );
 }
 
 fn write_track(track: TrackDescriptor, out: &mut Vec<u8>) {
@@ -85,7 +95,10 @@ impl Perfetto {
     pub fn new(aliases: &[&Alias]) -> Self {
         // Slices must nest, as these do.
         let begin_of = |end: &Alias| {
-            let pairing = end.pairing.as_ref().filter(|pairing| !pairing.any_thread && !matches!(&*end.group, "thread" | "vm"))?;
+            let pairing = end
+                .pairing
+                .as_ref()
+                .filter(|pairing| !pairing.any_thread && !matches!(&*end.group, "thread" | "vm"))?;
             aliases.iter().position(|begin| begin.name == pairing.begin)
         };
         let probe = |(position, alias): (usize, &&Alias)| {
@@ -100,7 +113,8 @@ impl Perfetto {
             let name = if shape == Shape::Begins { name.trim_end_matches("_begin") } else { name }.into();
             Probe { name, fields: alias.fields.iter().map(|field| field.name.clone()).collect(), shape }
         };
-        let (probes, (names, tracks, pending)) = (aliases.iter().enumerate().map(probe).collect(), Default::default());
+        let (probes, (names, tracks, pending)) =
+            (aliases.iter().enumerate().map(probe).collect(), Default::default());
         Self { probes, has_cpu: false, names, tracks, forget_tracks_at: MAX_IDLE_TRACKS, pending }
     }
 
@@ -117,9 +131,15 @@ impl Perfetto {
                 let (name, parent_uuid) = (Some(track.name.clone()), Some(self::uuid((thread.pid, 0))));
                 write_track(TrackDescriptor { uuid, name, parent_uuid, ..Default::default() }, out);
             }
-            None if track.name != thread.name() && (track.name.is_empty() || thread.name() != "DestroyJavaVM") => {
+            None if track.name != thread.name()
+                && (track.name.is_empty() || thread.name() != "DestroyJavaVM") =>
+            {
                 track.name = thread.name().into();
-                let thread = Some(ThreadDescriptor { pid: thread.pid.0, tid: thread.tid.0, thread_name: track.name.clone() });
+                let thread = Some(ThreadDescriptor {
+                    pid: thread.pid.0,
+                    tid: thread.tid.0,
+                    thread_name: track.name.clone(),
+                });
                 write_track(TrackDescriptor { uuid, thread, ..Default::default() }, out);
             }
             _ => {}
@@ -143,8 +163,14 @@ impl Perfetto {
     }
 
     fn blank(&self, kind: u32, thread: &Thread, effort: Effort) -> TrackEvent {
-        let thread_time_absolute_us = (self.has_cpu && thread.virtual_id.is_none()).then_some(effort.cpu_ns / 1000);
-        TrackEvent { kind, track_uuid: uuid(thread.identity()), thread_time_absolute_us, ..Default::default() }
+        let thread_time_absolute_us =
+            (self.has_cpu && thread.virtual_id.is_none()).then_some(effort.cpu_ns / 1000);
+        TrackEvent {
+            kind,
+            track_uuid: uuid(thread.identity()),
+            thread_time_absolute_us,
+            ..Default::default()
+        }
     }
 
     fn close(&self, slices: usize, time: Time, thread: &Thread, effort: Effort, out: &mut Vec<u8>) {
@@ -164,7 +190,10 @@ impl Sink for Perfetto {
 
     fn jvm_began(&mut self, info: &JvmInfo) {
         let process = Some(ProcessDescriptor { pid: info.pid.0, process_name: info.main_class.clone() });
-        write_track(TrackDescriptor { uuid: uuid((info.pid, 0)), process, ..Default::default() }, &mut self.pending);
+        write_track(
+            TrackDescriptor { uuid: uuid((info.pid, 0)), process, ..Default::default() },
+            &mut self.pending,
+        );
     }
 
     fn event(&mut self, event: &Event<'_>, out: &mut Vec<u8>) -> Flow {
@@ -178,13 +207,19 @@ impl Sink for Perfetto {
         let mut here = (0..open.len()).rev().take_while(|at| open[*at].0 >= depth);
         let (kept, kind) = match shape {
             Shape::Entry => (None, Some(SLICE_BEGIN)),
-            Shape::Return => (here.take_while(|at| open[*at].0 > depth || open[*at].1.is_none()).last(), None),
-            Shape::Ends(begin) => here.find(|at| open[*at].1 == Some(begin)).map_or((None, Some(INSTANT)), |at| (Some(at), None)),
+            Shape::Return => {
+                (here.take_while(|at| open[*at].0 > depth || open[*at].1.is_none()).last(), None)
+            }
+            Shape::Ends(begin) => here
+                .find(|at| open[*at].1 == Some(begin))
+                .map_or((None, Some(INSTANT)), |at| (Some(at), None)),
             Shape::Begins if here.count() < MAX_OPEN_SPANS => (None, Some(SLICE_BEGIN)),
             Shape::Begins | Shape::Instant => (None, Some(INSTANT)),
         };
         let closed = kept.map_or(0, |kept| open.drain(kept..).count());
-        open.extend((kind == Some(SLICE_BEGIN)).then_some((depth, (shape != Shape::Entry).then_some(position))));
+        open.extend(
+            (kind == Some(SLICE_BEGIN)).then_some((depth, (shape != Shape::Entry).then_some(position))),
+        );
         self.close(closed, time, thread, effort, out);
         let Some(kind) = kind else { return Flow::Continue };
         let mut slice = self.blank(kind, thread, effort);
@@ -193,9 +228,14 @@ impl Sink for Perfetto {
         } else {
             let Probe { name, fields, .. } = &self.probes[position];
             slice.name = Some(name.clone());
-            slice.debug_annotations = fields.iter().zip(event.values).map(|(name, value)| annotation(name, value)).collect();
+            slice.debug_annotations =
+                fields.iter().zip(event.values).map(|(name, value)| annotation(name, value)).collect();
         }
-        write_event(time.earlier_by(event.duration_ns.filter(|_| origin == Origin::Resumed).unwrap_or(0)), slice, out);
+        write_event(
+            time.earlier_by(event.duration_ns.filter(|_| origin == Origin::Resumed).unwrap_or(0)),
+            slice,
+            out,
+        );
         Flow::Continue
     }
 
@@ -204,11 +244,21 @@ impl Sink for Perfetto {
         if let Some(thread) = loss.thread {
             self.track(thread, out);
         }
-        let (track_uuid, name) = (uuid(loss.thread.map_or((loss.pid, 0), Thread::identity)), Some(format!("lost {} events", loss.count)));
+        let (track_uuid, name) = (
+            uuid(loss.thread.map_or((loss.pid, 0), Thread::identity)),
+            Some(format!("lost {} events", loss.count)),
+        );
         write_event(loss.time, TrackEvent { kind: INSTANT, track_uuid, name, ..Default::default() }, out);
     }
 
-    fn thread_leaving(&mut self, now: Time, thread: &Thread, effort: Effort, exiting: bool, out: &mut Vec<u8>) {
+    fn thread_leaving(
+        &mut self,
+        now: Time,
+        thread: &Thread,
+        effort: Effort,
+        exiting: bool,
+        out: &mut Vec<u8>,
+    ) {
         if let Some(track) = self.tracks.get_mut(&thread.identity()).filter(|_| exiting) {
             let slices = track.open.drain(..).count();
             self.close(slices, now, thread, effort, out);

@@ -122,7 +122,8 @@ impl<'a> Captures<'a> {
     pub fn expect_return(&self, function: &str, span: Span) -> Result<()> {
         let site = self.binding.and_then(Binding::site);
         site.filter(|site| site.mark == Mark::new("hotspot", "method__return")).map(drop).ok_or_else(|| {
-            Diagnostic::new(span, format!("`{function}` needs a completed call")).help("use it in `probe jvmscope.call`")
+            Diagnostic::new(span, format!("`{function}` needs a completed call"))
+                .help("use it in `probe jvmscope.call`")
         })
     }
 

@@ -101,7 +101,12 @@ impl<'a> Names<'a> {
                 ExprKind::Argument(_) | ExprKind::Context(_) => pending.push(caller),
                 ExprKind::Call { function, arguments } => match builtin::find(&function.text) {
                     Some(signature)
-                        if matches!(signature.builtin, Builtin::Pause(_) | Builtin::Stack { .. } | Builtin::Library(program::Function::Call(_))) =>
+                        if matches!(
+                            signature.builtin,
+                            Builtin::Pause(_)
+                                | Builtin::Stack { .. }
+                                | Builtin::Library(program::Function::Call(_))
+                        ) =>
                     {
                         pending.push(caller)
                     }

@@ -98,7 +98,8 @@ fn follow_calls(ops: &[Op], catalog: &Catalog, plan: &mut Plan) -> Option<(Parts
     if with_trees || needs_cpu {
         plan.time_calls(true, needs_cpu);
     }
-    let demand = |group: &str| (group == "method" || with_trees && group != "safepoint").then_some(Demand::Default);
+    let demand =
+        |group: &str| (group == "method" || with_trees && group != "safepoint").then_some(Demand::Default);
     (!facts.is_empty()).then(|| (Parts::plan(plan, catalog, demand), with_trees))
 }
 

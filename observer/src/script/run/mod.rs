@@ -75,7 +75,13 @@ impl Progress {
     }
 
     #[inline]
-    fn handle(&mut self, program: &Program, event: &Event<'_>, call: Option<(&Call<'_>, &Style)>, out: &mut Vec<u8>) {
+    fn handle(
+        &mut self,
+        program: &Program,
+        event: &Event<'_>,
+        call: Option<(&Call<'_>, &Style)>,
+        out: &mut Vec<u8>,
+    ) {
         let Event { time, thread, cpu, values, stack, depth, .. } = *event;
         let context = Context { time, thread, cpu, values, stack, call, depth };
         for (view, handler) in program.on_probe.get(event.probe.index()).into_iter().flatten() {
@@ -111,7 +117,10 @@ impl Evaluator {
         Self {
             progress: Progress { state: State::new(&program), errors: 0, fatal: None, say },
             schedule: Schedule::new(program.timers.iter().map(|(period, _)| *period)),
-            calls: program.calls.clone().map(|(parts, apart)| Builder::new(parts, Options { apart, ..Options::default() })),
+            calls: program
+                .calls
+                .clone()
+                .map(|(parts, apart)| Builder::new(parts, Options { apart, ..Options::default() })),
             style: Style::default(),
             program,
             own_thread: Thread {

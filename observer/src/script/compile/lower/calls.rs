@@ -46,7 +46,8 @@ impl<'a> Lowering<'a, '_, '_> {
             Builtin::Library(of_call @ Function::Call(_)) => {
                 self.captures.expect_return(&function.text, span)?;
                 let prints = signature.result.is_none();
-                let ops = [prints.then_some(Op::Open), Some(Op::Library(of_call)), prints.then_some(Op::Print)];
+                let ops =
+                    [prints.then_some(Op::Open), Some(Op::Library(of_call)), prints.then_some(Op::Print)];
                 ops.into_iter().flatten().for_each(|op| self.emit(op, span));
                 Ok(())
             }
