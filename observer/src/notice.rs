@@ -2,10 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt::Display;
-use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-
-use crate::event::escape_controls;
 
 const MAX_HELD_WARNINGS: usize = 100;
 const MAX_FIRST_WARNINGS: usize = 32;
@@ -24,11 +21,28 @@ fn held() -> MutexGuard<'static, Option<VecDeque<String>>> {
     HELD.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+#[cfg(test)]
+thread_local!(static SAID: std::cell::RefCell<Vec<String>> = const { std::cell::RefCell::new(Vec::new()) });
+
+/// What this thread has said since it last asked.
+#[cfg(test)]
+pub fn take_said() -> Vec<String> {
+    SAID.take()
+}
+
+#[cfg(test)]
 pub fn say(message: impl Display) {
+    SAID.with_borrow_mut(|said| said.push(message.to_string()));
+}
+
+#[cfg(not(test))]
+pub fn say(message: impl Display) {
+    use std::io::Write;
     if held().is_some() {
         return;
     }
-    let lines: Vec<_> = message.to_string().lines().map(|line| escape_controls(line).into_owned()).collect();
+    let lines: Vec<_> =
+        message.to_string().lines().map(|line| crate::event::escape_controls(line).into_owned()).collect();
     // One write keeps the message whole beside a launched command's output.
     let _ = std::io::stderr().write_all(format!("jvmscope: {}\n", lines.join("\n")).as_bytes());
 }

@@ -46,14 +46,17 @@ pub fn apt_update(sh: &Shell) {
     });
 }
 
-/// Unpacks one wheel from PyPI into `folder`.
-pub fn pip_install(sh: &Shell, requirement: &str, folder: &Path) -> Result<()> {
+/// Unpacks wheels from PyPI into `folder`.
+pub fn pip_install(sh: &Shell, requirements: &[&str], folder: &Path) -> Result<()> {
     if !succeeds(sh, &["python3", "-m", "pip", "--version"]) {
         apt_install(sh, &["python3-pip"])?;
     }
-    cmd!(sh, "python3 -m pip install --quiet --no-deps --only-binary :all: --target {folder} {requirement}")
-        .env("PIP_ROOT_USER_ACTION", "ignore")
-        .run()?;
+    cmd!(
+        sh,
+        "python3 -m pip install --quiet --no-deps --only-binary :all: --target {folder} {requirements...}"
+    )
+    .env("PIP_ROOT_USER_ACTION", "ignore")
+    .run()?;
     Ok(())
 }
 

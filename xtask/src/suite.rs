@@ -37,7 +37,13 @@ pub fn everything(sh: &Shell) -> Result<()> {
 pub fn jvm_tests(sh: &Shell, filter: &[String]) -> Result<()> {
     packages::apt_install(sh, TEST_PACKAGES)?;
     let prometheus = cache::entry("prometheus", |folder| packages::apt_unpack(sh, "prometheus", folder))?;
+    let go = cache::entry("go-1.19", |folder| packages::apt_unpack(sh, "golang-1.19-go", folder))?;
+    let perfetto = cache::entry("perfetto-0.59.1", |folder| {
+        packages::pip_install(sh, &["perfetto==0.59.1", "protobuf"], folder)
+    })?;
     let mut settings = vec![
+        setting("JVMSCOPE_PPROF", &go.join("usr/lib/go-1.19/pkg/tool/linux_amd64/pprof")),
+        setting("JVMSCOPE_PERFETTO", &perfetto),
         setting("JVMSCOPE_PROMETHEUS", &prometheus.join("usr/bin")),
         setting("JVMSCOPE_BINARY", &workspace::release_binary(sh)?),
         setting("JVMSCOPE_CLASSES", &workspace::fixture_classes(sh)?),

@@ -62,7 +62,7 @@ impl Marks {
             (Self::OPEN, "open", "still open"),
             (Self::UNWOUND, "unwound", "unwound"),
             (Self::LOST, "incomplete", "events lost"),
-            (Self::BEGAN_EARLIER, "began_earlier", "began earlier"),
+            (Self::BEGAN_EARLIER, "began_earlier", "began earlier; own time includes dropped calls"),
             (Self::CALLER_UNSEEN, "caller_unseen", "caller's entry lost"),
             (Self::RETURN_UNSEEN, "return_unseen", "ended while its thread was not selected"),
         ];

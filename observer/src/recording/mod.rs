@@ -13,7 +13,7 @@ mod scanner;
 mod stamp;
 mod tables;
 #[cfg(test)]
-pub mod tests;
+mod tests;
 mod writer;
 
 pub use reader::Recording;

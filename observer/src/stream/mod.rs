@@ -4,6 +4,8 @@ mod calls;
 mod filter;
 mod rules;
 mod shadow;
+#[cfg(test)]
+pub mod simulation;
 mod spans;
 mod summary;
 

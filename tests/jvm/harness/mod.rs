@@ -7,6 +7,7 @@ mod json;
 mod process;
 mod scratch;
 mod text;
+mod tree;
 mod witness;
 
 use std::io::{self, Write};
@@ -24,6 +25,7 @@ pub use self::json::{Event, Trace};
 pub use self::process::{Finished, Launch, Process};
 pub use self::scratch::{NOBODY, Scratch};
 pub use self::text::Line;
+pub use self::tree::Tree;
 pub use self::witness::{Frame, Testimony, is_consistent};
 
 /// Far longer than any wait should take, on however busy a machine.
@@ -67,6 +69,17 @@ pub fn prometheus_tool(name: &str) -> Command {
     Command::new(setting("JVMSCOPE_PROMETHEUS").join(name))
 }
 
+pub fn pprof() -> Command {
+    Command::new(setting("JVMSCOPE_PPROF"))
+}
+
+/// A Python that has Perfetto's schema.
+pub fn perfetto_python() -> Command {
+    let mut python = Command::new("python3");
+    python.arg("-B").env("PYTHONPATH", setting("JVMSCOPE_PERFETTO"));
+    python
+}
+
 /// A file of the repository.
 pub fn repository(path: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
@@ -102,8 +115,13 @@ pub fn run_until_done(jdk: Jdk, java_arguments: &str, options: &str) -> (Finishe
     trace_until_done(jdk.java(java_arguments).start_ready(), options)
 }
 
-pub fn trace_until_done(mut jvm: Process, options: &str) -> (Finished, Finished) {
-    let tracer = attach_to(&jvm, options).start_tracing();
+pub fn trace_until_done(jvm: Process, options: &str) -> (Finished, Finished) {
+    let mut tracer = attach_to(&jvm, options);
+    trace_until_done_with(jvm, &mut tracer)
+}
+
+pub fn trace_until_done_with(mut jvm: Process, tracer: &mut Command) -> (Finished, Finished) {
+    let tracer = tracer.start_tracing();
     jvm.send_line("");
     jvm.await_output("DONE\n");
     tracer.signal(Signal::INT);

@@ -2,6 +2,7 @@
 
 mod attach;
 mod bpftrace;
+mod calls;
 mod cost;
 mod evaluator;
 mod fleet;
@@ -39,6 +40,8 @@ enum Part {
     Stack,
     /// Events a second through the script evaluator alone
     Evaluator,
+    /// Cost of call trees beside an empty uprobe, and the size and reading speed of a recording
+    Calls,
     /// What `serve` costs a host and its JVMs, and how soon it finds a new one
     Fleet,
 }
@@ -97,7 +100,11 @@ impl Setup {
 }
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
-    if options.parts().iter().any(|part| matches!(part, Part::Cost | Part::Script | Part::Stack)) {
+    if options
+        .parts()
+        .iter()
+        .any(|part| matches!(part, Part::Cost | Part::Script | Part::Stack | Part::Calls))
+    {
         packages::apt_install(sh, &["bpftrace"])?;
     }
     if options.parts().contains(&Part::Fleet) {
@@ -138,6 +145,7 @@ pub fn measure(setup: &Setup) -> Result<()> {
             Part::Sites => sites::measure(setup)?,
             Part::Stack => stack::measure(setup)?,
             Part::Evaluator => evaluator::measure(setup)?,
+            Part::Calls => calls::measure(setup)?,
             Part::Fleet => fleet::measure(setup)?,
         });
     }

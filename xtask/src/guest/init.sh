@@ -82,11 +82,20 @@ stall() {
     echo "stall steps: $steps"
 }
 
+# The sleeps of a recorded request, with CPU time from the scheduler's switches.
+calls() {
+    jvmscope record --include "Stalls\$App" -o run.jvms -c 'java Stalls' </dev/null >calls.out 2>calls.err
+    losses calls
+    jvmscope calls --replay run.jvms --root '*::sleep' --aggregate |
+        awk '/App.sleep/ { print "calls slept: " $5 " times, " ($1 >= 200 && $3 > 0 && $3 < $1 - 150 ? "off" : "on") " the CPU" }'
+}
+
 {
     echo "kernel: $(uname -r | cut -d . -f 1,2)"
     launch
     attach
     stacks
     stall
+    calls
 } >/dev/ttyS1
 reboot -f

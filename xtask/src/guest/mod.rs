@@ -34,6 +34,8 @@ stacks seen: 57
 stacks unlike the JVM's: 0
 stall losses: 0 lost
 stall steps: 4000
+calls losses: 0 lost
+calls slept: 2 times, off the CPU
 ";
 
 pub fn test(sh: &Shell) -> Result<()> {
