@@ -114,7 +114,7 @@ fn cycles_paths_roots_and_aggregates() {
         shapes("--path elapsed --thread worker --exclude *::lock --exclude *::collect"),
         "request(sleep*2)"
     );
-    assert_eq!(shapes("--aggregate --root *::sleep --no-cpu"), "sleep*2");
+    assert_eq!(shapes("--aggregate --root Stalls$App::sleep --no-cpu"), "sleep*2");
 }
 
 #[test]

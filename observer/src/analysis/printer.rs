@@ -61,6 +61,7 @@ impl Chooser {
             (0, _) => {
                 "no trees, as no selected call began; those under way before tracing are not seen".into()
             }
+            (1, 1) => "1 tree".into(),
             (trees, passed) if trees == passed => format!("{trees} trees"),
             (trees, passed) => format!(
                 "{passed} of {trees} trees passed; the slowest of the others took {} ms",

@@ -86,7 +86,7 @@ stall() {
 calls() {
     jvmscope record --include "Stalls\$App" -o run.jvms -c 'java Stalls' </dev/null >calls.out 2>calls.err
     losses calls
-    jvmscope calls --replay run.jvms --root '*::sleep' --aggregate |
+    jvmscope calls --replay run.jvms --root '*App::sleep' --aggregate |
         awk '/App.sleep/ { print "calls slept: " $5 " times, " ($1 >= 200 && $3 > 0 && $3 < $1 - 150 ? "off" : "on") " the CPU" }'
 }
 
