@@ -95,5 +95,6 @@ fn the_two_halves_of_these_tests_cover_the_whole_list() {
     let all: BTreeSet<_> =
         list.lines().filter_map(|line| line.split(' ').next()).filter(|name| !name.is_empty()).collect();
     let halves = [listed(hotspot::PATTERN), listed(jni::PATTERN)].concat();
-    assert_eq!(all, halves.iter().map(|(name, _)| name.as_str()).collect());
+    // That one sits on no mark, and `calls::` tests it.
+    assert_eq!(all, halves.iter().map(|(name, _)| name.as_str()).chain(["jvmscope.call"]).collect());
 }
