@@ -60,6 +60,20 @@ pub struct Run {
     pub output: Output,
 }
 
+/// What `calls` and `record` take.
+#[derive(Args)]
+pub struct TimedRun {
+    /// Do not measure CPU time
+    #[arg(long)]
+    pub no_cpu: bool,
+    #[command(flatten)]
+    pub target: Target,
+    #[command(flatten)]
+    pub select: Select,
+    #[command(flatten)]
+    pub output: Output,
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// List probes and their variables

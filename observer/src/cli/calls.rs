@@ -33,15 +33,8 @@ pub struct CallsArgs {
     aggregate: bool,
     #[command(flatten)]
     shape: Shape,
-    /// Do not measure CPU time
-    #[arg(long)]
-    no_cpu: bool,
     #[command(flatten)]
-    target: args::Target,
-    #[command(flatten)]
-    select: args::Select,
-    #[command(flatten)]
-    output: args::Output,
+    run: args::TimedRun,
 }
 
 #[derive(Args)]
@@ -68,8 +61,14 @@ impl Shape {
 }
 
 pub fn understand(args: CallsArgs, catalog: &Catalog) -> Result<Job<'_>> {
-    let CallsArgs { slower_than, cpu_over, root, aggregate, shape, no_cpu, target, mut select, output } =
-        args;
+    let CallsArgs {
+        slower_than,
+        cpu_over,
+        root,
+        aggregate,
+        shape,
+        run: args::TimedRun { no_cpu, target, mut select, output },
+    } = args;
     let needs_cpu = cpu_over.is_some() || shape.path == Some(Measure::Cpu);
     ensure!(!(needs_cpu && no_cpu), "--path cpu needs the CPU times that --no-cpu leaves out");
     ensure!(

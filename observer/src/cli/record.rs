@@ -20,15 +20,8 @@ pub struct RecordArgs {
     /// Keep only the newest part, in a file of at most this size: 500K, 100M, 2G
     #[arg(long, value_name = "SIZE", value_parser = max_size)]
     max_size: Option<u64>,
-    /// Do not measure CPU time
-    #[arg(long)]
-    no_cpu: bool,
     #[command(flatten)]
-    target: args::Target,
-    #[command(flatten)]
-    select: args::Select,
-    #[command(flatten)]
-    output: args::Output,
+    run: args::TimedRun,
 }
 
 fn max_size(text: &str) -> Result<u64, String> {
@@ -38,7 +31,7 @@ fn max_size(text: &str) -> Result<u64, String> {
 }
 
 pub fn understand(args: RecordArgs, catalog: &Catalog) -> Result<Job<'_>> {
-    let RecordArgs { max_size, no_cpu, target, select, output } = args;
+    let RecordArgs { max_size, run: args::TimedRun { no_cpu, target, select, output } } = args;
     ensure!(output.is_named(), "record needs a file to write, as in -o run.jvms");
     ensure!(!output.json, "a recording is not JSON; for that, run `jvmscope --replay FILE --json` on it");
     ensure!(max_size.is_none() || output.file().is_some(), "--max-size needs -o to name a regular file");

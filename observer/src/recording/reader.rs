@@ -83,7 +83,7 @@ impl Recording {
             read_bytes: 0,
             foreign_bytes: 0,
         };
-        let first = chunks.next()?.with_context(|| explain(&start))?;
+        let first = chunks.next(Vec::new())?.with_context(|| explain(&start))?;
         let wrapped = first.header.wrapped;
         if wrapped {
             ensure!(
@@ -92,8 +92,11 @@ impl Recording {
             );
             chunks.go_to_oldest(first.header)?;
         }
-        let first =
-            if wrapped { chunks.next()?.context("it is being written over; read a copy")? } else { first };
+        let first = if wrapped {
+            chunks.next(first.records)?.context("it is being written over; read a copy")?
+        } else {
+            first
+        };
         Ok(Self { name, bytes, first, wrapped, chunks })
     }
 
@@ -143,7 +146,8 @@ impl Chunks {
         if self.has_turned { 0 } else { self.scanner.skipped + self.foreign_bytes }
     }
 
-    pub fn next(&mut self) -> Result<Option<Chunk>> {
+    /// It reuses `records`, which keeps the heap from growing.
+    pub fn next(&mut self, mut records: Vec<u8>) -> Result<Option<Chunk>> {
         loop {
             // Only the first chunk can come before the first good one, unless the file is of another kind.
             let patience = if self.last.is_none() { MAX_BYTES as u64 } else { u64::MAX };
@@ -166,19 +170,20 @@ impl Chunks {
                 self.last.is_none_or(|last| last.run == header.run && last.sequence < header.sequence);
             self.read_bytes += bytes;
             self.foreign_bytes += bytes;
-            if let Some(chunk) = follows.then(|| unpack(header, body)).flatten() {
+            if let Some(opening) = follows.then(|| unpack(body, &mut records)).flatten() {
                 (self.last, self.foreign_bytes) = (Some(header), 0);
-                return Ok(Some(chunk));
+                return Ok(Some(Chunk { header, opening, records }));
             }
         }
     }
 }
 
-fn unpack(header: Header, body: &[u8]) -> Option<Chunk> {
-    let mut records = Vec::new();
-    DeflateDecoder::new(body).take(MAX_BYTES as u64).read_to_end(&mut records).ok()?;
+/// Leaves in `records` those after the opening.
+fn unpack(body: &[u8], records: &mut Vec<u8>) -> Option<Opening> {
+    records.clear();
+    DeflateDecoder::new(body).take(MAX_BYTES as u64).read_to_end(records).ok()?;
     let mut rest = records.strip_prefix(&[kind::SPELT_OUT])?;
     let Record::Opening(opening) = take_record(&mut rest)?? else { return None };
     records.drain(..records.len() - rest.len());
-    Some(Chunk { header, opening: *opening, records })
+    Some(*opening)
 }

@@ -107,7 +107,7 @@ impl Run {
     fn play(&mut self, first: Chunk, mut chunks: Chunks) -> Result<()> {
         let mut next = Some(first);
         while let Some(chunk) = next {
-            self.play_chunk(chunk)?;
+            self.play_chunk(&chunk)?;
             if self.interrupted.load(Relaxed) {
                 self.warn(format!("was replayed only up to {}", self.at(self.player.latest().unix_ns)));
             }
@@ -115,7 +115,7 @@ impl Run {
                 return Ok(());
             }
             self.progress.set(chunks.read_bytes);
-            next = chunks.next().with_context(|| format!("cannot read on in {}", self.name))?;
+            next = chunks.next(chunk.records).with_context(|| format!("cannot read on in {}", self.name))?;
         }
         match (self.end, chunks.left_over()) {
             (Some(_), 0) => {}
@@ -129,7 +129,7 @@ impl Run {
         Ok(())
     }
 
-    fn play_chunk(&mut self, Chunk { header, opening, records }: Chunk) -> Result<()> {
+    fn play_chunk(&mut self, Chunk { header, opening, records }: &Chunk) -> Result<()> {
         self.player.begin_chunk();
         for jvm in &opening.jvms {
             if !self.player.jvms.contains(&Pid(jvm.pid)) {
@@ -137,9 +137,9 @@ impl Run {
             }
         }
         if header.sequence != self.expected.0 {
-            self.bridge(&opening);
+            self.bridge(opening);
         }
-        self.expected = (header.sequence, opening.before);
+        self.expected = (header.sequence, opening.before.clone());
         let mut input = &records[..];
         while self.wants_more() && !input.is_empty() && self.player.play(&mut input).is_some() {
             if self.player.shaper.out.len() >= WRITE_AT_BYTES {
