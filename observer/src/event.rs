@@ -72,6 +72,9 @@ pub struct Thread {
 }
 
 impl Thread {
+    /// What the launcher's thread is called once `main` has returned.
+    pub const AFTER_MAIN: &str = "DestroyJavaVM";
+
     /// Tells apart the threads that are alive at one time, virtual ones too: their ids are negated.
     pub fn key(&self) -> i64 {
         self.virtual_id.map_or(self.tid.0.into(), |id| (id as i64).wrapping_neg())

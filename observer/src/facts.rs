@@ -31,6 +31,22 @@ impl JvmInfo {
         let user = nix::unistd::User::from_uid(self.uid.into()).ok().flatten();
         user.map_or_else(|| self.uid.to_string(), |user| user.name)
     }
+
+    #[cfg(test)]
+    pub fn example(pid: u32, main_class: &str) -> Self {
+        Self {
+            pid: Pid(pid),
+            uid: 0,
+            version: Some("17.0.1".into()),
+            executable: "/jdk/bin/java".into(),
+            main_class: main_class.into(),
+            collector: "G1".into(),
+            flags: Vec::new(),
+            silent_probes: Vec::new(),
+            container: Default::default(),
+            has_probes: true,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -187,7 +187,7 @@ impl Strand {
             node.cost.add(cost);
             node.marks |= marks;
         } else {
-            node.details_mut().pruned.add(if level == self.max_depth { cost } else { cost.less(cost) });
+            node.details_mut().pruned.add(if level == self.max_depth { cost } else { cost.untimed() });
             node.marks |= marks & Marks::LOST;
         }
         let recursive = self.open.as_mut().is_some_and(|open| match open.entry(frame.method.clone()) {

@@ -32,6 +32,11 @@ impl Cost {
         self.cpu_ns = self.cpu_ns.saturating_add(other.cpu_ns);
     }
 
+    /// For calls whose time is counted elsewhere.
+    pub fn untimed(self) -> Self {
+        Self { calls: self.calls, ..Self::default() }
+    }
+
     /// It keeps its count of calls.
     pub fn less(self, inner: Self) -> Self {
         Self {

@@ -39,14 +39,8 @@ impl<'a> Groups<'a> {
     pub fn plan<'c>(&self, catalog: &'c Catalog, frames: u16) -> Result<(Plan, Vec<&'c Alias>)> {
         let aliases: Vec<_> =
             catalog.aliases.iter().filter(|alias| self.names.contains(&alias.group.as_str())).collect();
-        let mut plan = Plan::default();
-        for alias in &aliases {
-            let probe = plan.subscribe(&alias.mark, self.demand).context("too many probes")?;
-            plan.capture_stack(probe, frames);
-            for field in &alias.fields {
-                plan.capture(probe, field.read);
-            }
-        }
+        let plan =
+            Plan::of_aliases(aliases.iter().copied(), self.demand, frames).context("too many probes")?;
         Ok((plan, aliases))
     }
 }

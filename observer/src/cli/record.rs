@@ -47,8 +47,7 @@ pub fn understand(args: RecordArgs, catalog: &Catalog) -> Result<Job<'_>> {
             plan.time_calls(!no_cpu, false);
             plan.keep_pauses_on_any_thread(catalog);
         }
-        let mut patterns =
-            trace.recording.as_ref().map_or(Vec::new(), |source| source.selection().patterns.clone());
+        let mut patterns = trace.recording().map_or(Vec::new(), |source| source.selection().patterns.clone());
         patterns.extend(select.patterns.spelt());
         let selection = Selection {
             groups: if named.is_empty() {

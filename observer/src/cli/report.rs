@@ -71,7 +71,7 @@ pub fn understand(args: ReportArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let source = Source::replay(&recording, file.as_deref())?;
     Ok(Job::run(move || {
         let trace = Trace::open(source, patterns.filter(), None)?;
-        let recorded = trace.recording.iter().flat_map(|recording| recording.probes());
+        let recorded = trace.recording().into_iter().flat_map(|recording| recording.probes());
         let names = recorded.filter_map(|name| catalog.named(name)).map(|alias| &*alias.group).collect();
         let groups = Groups { names, demand: Demand::Default };
         let (mut plan, aliases) = groups.plan(catalog, 0)?;
@@ -82,7 +82,7 @@ pub fn understand(args: ReportArgs, catalog: &Catalog) -> Result<Job<'_>> {
         });
         let needs_cpu = by == Measure::Cpu || shape.path == Some(Measure::Cpu);
         plan.time_calls(
-            needs_cpu || trace.recording.as_ref().is_some_and(|recording| recording.has_cpu()),
+            needs_cpu || trace.recording().is_some_and(|recording| recording.has_cpu()),
             needs_cpu,
         );
         let writer = trace.writer(file.as_deref())?;

@@ -18,9 +18,10 @@ use crate::recording::{self, Recording, Replay};
 use crate::session::{self, Purpose, Request, Target};
 use crate::stream::Filter;
 
-pub enum Source {
+/// A recording is a path, until the run opens it.
+pub enum Source<Recorded = PathBuf> {
     Live { target: Target, ring_bytes: u32, links: Links },
-    Replay(PathBuf),
+    Replay(Recorded),
 }
 
 impl Source {
@@ -77,22 +78,27 @@ pub fn live_target(target: args::Target, stdout_to_stderr: bool) -> Result<Optio
 
 /// A run that is about to start.
 pub struct Trace {
-    source: Source,
-    pub recording: Option<Recording>,
-    pub filter: Filter,
+    source: Source<Box<Recording>>,
+    filter: Filter,
     duration: Option<Duration>,
 }
 
 impl Trace {
     pub fn open(source: Source, filter: Filter, duration: Option<Duration>) -> Result<Self> {
-        let recording = if let Source::Replay(path) = &source { Some(Recording::open(path)?) } else { None };
-        Ok(Self { source, recording, filter, duration })
+        let source = match source {
+            Source::Live { target, ring_bytes, links } => Source::Live { target, ring_bytes, links },
+            Source::Replay(path) => Source::Replay(Box::new(Recording::open(&path)?)),
+        };
+        Ok(Self { source, filter, duration })
+    }
+
+    pub fn recording(&self) -> Option<&Recording> {
+        if let Source::Replay(recording) = &self.source { Some(recording) } else { None }
     }
 
     /// Those that are named, or else those that were when the recording was made. None means the command's default.
     pub fn groups(&self, named: &[String]) -> Vec<String> {
-        self.recording
-            .as_ref()
+        self.recording()
             .filter(|_| named.is_empty())
             .map_or(named, |recording| &recording.selection().groups)
             .into()
@@ -104,7 +110,7 @@ impl Trace {
 
     /// Gives the exit status.
     pub fn run(self, plan: Plan, catalog: &Catalog, sink: Box<dyn Sink>, writer: Writer) -> Result<u8> {
-        let Self { source, recording, filter, duration } = self;
+        let Self { source, filter, duration } = self;
         let filtered = filter.has_patterns();
         let outcome = match source {
             Source::Live { target, ring_bytes, links } => {
@@ -112,14 +118,15 @@ impl Trace {
                     Request { target, purpose: Purpose::Trace, plan, filter, duration, ring_bytes, links };
                 session::run(request, catalog, sink, writer)
             }
-            Source::Replay(_) => {
-                let recording = recording.context("the recording is not open")?;
-                recording::replay(
-                    Replay { recording, plan, filter, duration, interrupted: catch_interrupts()? },
-                    catalog,
-                    sink,
-                    writer,
-                )
+            Source::Replay(recording) => {
+                let request = Replay {
+                    recording: *recording,
+                    plan,
+                    filter,
+                    duration,
+                    interrupted: catch_interrupts()?,
+                };
+                recording::replay(request, catalog, sink, writer)
             }
         };
         Ok(conclude(outcome?, filtered))

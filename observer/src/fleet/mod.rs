@@ -150,18 +150,6 @@ impl Watched {
 impl Watched {
     /// With probes of every family, and no counters.
     pub fn example(pid: u32, main_class: &str) -> Self {
-        let info = JvmInfo {
-            pid: Pid(pid),
-            uid: 0,
-            version: Some("17.0.1".into()),
-            executable: "/jdk/bin/java".into(),
-            main_class: main_class.into(),
-            collector: "G1".into(),
-            flags: Vec::new(),
-            silent_probes: Vec::new(),
-            container: Default::default(),
-            has_probes: true,
-        };
         let reading = Reading {
             time: Time::default(),
             pid: Pid(pid),
@@ -171,6 +159,6 @@ impl Watched {
             families: Family::ALL.map(|family| (family, Default::default())).into(),
             threads: Vec::new(),
         };
-        Self { reading: Some(reading), ..Self::new(info) }
+        Self { reading: Some(reading), ..Self::new(JvmInfo::example(pid, main_class)) }
     }
 }

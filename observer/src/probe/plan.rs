@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use super::Catalog;
+use super::{Alias, Catalog};
 use crate::event::ProbeId;
 use crate::stack::Stack;
 
@@ -150,6 +150,23 @@ pub struct Plan {
 impl Plan {
     /// The most marks in one plan. A libjvm has under 600.
     pub const MAX_PROBES: usize = 2048;
+
+    /// Probe ids are positions in `aliases`, and each event's values are its alias's fields. `None` for too many.
+    pub fn of_aliases<'a>(
+        aliases: impl IntoIterator<Item = &'a Alias>,
+        demand: Demand,
+        frames: u16,
+    ) -> Option<Self> {
+        let mut plan = Self::default();
+        for alias in aliases {
+            let probe = plan.subscribe(&alias.mark, demand)?;
+            plan.capture_stack(probe, frames);
+            for field in &alias.fields {
+                plan.capture(probe, field.read);
+            }
+        }
+        Some(plan)
+    }
 
     /// Adds `mark`, or finds it. `None` when the plan is full.
     pub fn subscribe(&mut self, mark: &Mark, demand: Demand) -> Option<ProbeId> {

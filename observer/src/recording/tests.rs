@@ -25,16 +25,10 @@ const SCRIPT: &str = r#"
 type Consumer = (Plan, Box<dyn Sink>);
 
 fn plan_groups(stack_depth: u16) -> (Plan, Vec<&'static Alias>) {
-    let mut plan = Plan::default();
     let aliases = Vec::from_iter(
         catalog().aliases.iter().filter(|alias| ["method", "gc", "monitor", "wait"].contains(&&*alias.group)),
     );
-    for alias in &aliases {
-        let probe = plan.subscribe(&alias.mark, Demand::Default).unwrap();
-        plan.capture_stack(probe, stack_depth);
-        alias.fields.iter().for_each(|field| _ = plan.capture(probe, field.read));
-    }
-    (plan, aliases)
+    (Plan::of_aliases(aliases.iter().copied(), Demand::Default, stack_depth).unwrap(), aliases)
 }
 
 fn json(stack_depth: u16) -> Consumer {

@@ -36,7 +36,7 @@ impl Functions {
             Method::new(["", "<other methods>", ""].map(Rc::from), true)
         };
         let function = self.0.entry(method).or_default();
-        function.total.add(if call.recursive { call.cost.less(call.cost) } else { call.cost });
+        function.total.add(if call.recursive { call.cost.untimed() } else { call.cost });
         function.own.add(call.cost.less(call.inner));
     }
 

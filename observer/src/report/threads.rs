@@ -51,7 +51,7 @@ impl Threads {
         }
         let row = &mut self.rows[position];
         // The launcher's thread is `main`, until it has no more to do.
-        if row.tid.is_some() && *row.name != *thread.name() && thread.name() != "DestroyJavaVM" {
+        if row.tid.is_some() && *row.name != *thread.name() && thread.name() != Thread::AFTER_MAIN {
             row.name = thread.name().into();
         }
         row
@@ -64,7 +64,7 @@ impl Threads {
     pub fn add(&mut self, call: &Call<'_>) {
         let row = self.row(call.thread);
         let Some(node) = call.node.filter(|_| call.level == 0) else {
-            return row.cost.add(call.cost.less(call.cost));
+            return row.cost.add(call.cost.untimed());
         };
         row.cost.add(call.cost);
         for (sum, ns) in row.waited_ns.iter_mut().zip(call.tree.waited_ns(node)) {

@@ -58,13 +58,7 @@ impl Sink for Discard {
 
 impl Surveyor {
     pub fn new(catalog: &Catalog) -> Result<Self> {
-        let mut plan = Plan::default();
-        for alias in &catalog.aliases {
-            let probe = plan.subscribe(&alias.mark, Demand::Default).context("too many probes")?;
-            for field in &alias.fields {
-                plan.capture(probe, field.read);
-            }
-        }
+        let mut plan = Plan::of_aliases(&catalog.aliases, Demand::Default, 0).context("too many probes")?;
         let shaper = Shaper::new(&mut plan, catalog, Filter::default(), Box::new(Discard));
         Ok(Self { probes: probes::assemble(plan, catalog, &shaper, false) })
     }

@@ -10,7 +10,7 @@ use super::effort::CpuClock;
 use super::hooks::Hook;
 use super::jvm::Jvm;
 use super::probes::Probe;
-use crate::event::{Method, Value};
+use crate::event::{Method, Thread, Value};
 use crate::hotspot::{self, Substitute};
 use crate::probe::Read;
 use crate::stack::Stack;
@@ -77,7 +77,7 @@ impl LiveThread {
             Hook::InitBegin => Some("main".into()),
             Hook::DestroyVm => {
                 self.track.java_id = 0;
-                Some("DestroyJavaVM".into())
+                Some(Thread::AFTER_MAIN.into())
             }
             _ => None,
         };

@@ -7,7 +7,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::{Filter, Firing, Gap, Shaper, Spans, Track};
 use crate::event::{Origin, Pid, ProbeId, Sink, Start, Thread, Tid, Time, Value};
-use crate::facts::{Container, JvmInfo};
+use crate::facts::JvmInfo;
 use crate::probe::{Catalog, Plan};
 
 const THREADS: usize = 3;
@@ -84,7 +84,7 @@ pub fn run(steps: &[Step], mut plan: Plan, filter: Filter, sink: Box<dyn Sink>) 
     let time = Time { unix_ns: 1_700_000_000_000_000_000, running_ns: 5_000_000_000 };
     let threads = (0..=THREADS).map(|index| (track(&shaper, index), Vec::new())).collect();
     let mut jvm = Jvm { shaper, plan, spans: Spans::default(), time, threads };
-    jvm.shaper.sink.jvm_began(&info());
+    jvm.shaper.sink.jvm_began(&JvmInfo::example(100, "Main"));
     jvm.shaper.begin(Start { time, target: Some(Pid(100)), has_cpu: true, hit_ns: 100 });
     let mut current = 0;
     for step in steps {
@@ -97,21 +97,6 @@ pub fn run(steps: &[Step], mut plan: Plan, filter: Filter, sink: Box<dyn Sink>) 
     jvm.threads.iter().for_each(|(track, _)| jvm.shaper.thread_leaving(track, jvm.time, false));
     jvm.shaper.end(jvm.time).unwrap();
     String::from_utf8(jvm.shaper.out).unwrap()
-}
-
-fn info() -> JvmInfo {
-    JvmInfo {
-        pid: Pid(100),
-        uid: 0,
-        version: Some("21".into()),
-        executable: "java".into(),
-        main_class: "Main".into(),
-        collector: "G1".into(),
-        flags: Vec::new(),
-        silent_probes: Vec::new(),
-        container: Container::default(),
-        has_probes: true,
-    }
 }
 
 fn track(shaper: &Shaper, index: usize) -> Track {

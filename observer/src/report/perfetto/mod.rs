@@ -132,7 +132,7 @@ impl Perfetto {
                 write_track(TrackDescriptor { uuid, name, parent_uuid, ..Default::default() }, out);
             }
             None if track.name != thread.name()
-                && (track.name.is_empty() || thread.name() != "DestroyJavaVM") =>
+                && (track.name.is_empty() || thread.name() != Thread::AFTER_MAIN) =>
             {
                 track.name = thread.name().into();
                 let thread = Some(ThreadDescriptor {
