@@ -149,8 +149,10 @@ impl Builder {
     /// Ends the calls that the thread still has open.
     pub fn leave(&mut self, now: Time, thread: &Thread, effort: Effort, mut ended: impl FnMut(&Call<'_>)) {
         if let Some(mut strand) = self.strands.remove(&thread.identity()) {
+            let mut marks = Marks::OPEN;
+            marks.set(Marks::CPU_UNKNOWN, strand.lacks_cpu_reading(now, effort));
             strand.advance(now, effort, &mut self.pauses);
-            strand.close(0, Marks::OPEN, thread, &mut ended);
+            strand.close(0, marks, thread, &mut ended);
         }
     }
 

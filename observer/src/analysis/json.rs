@@ -70,7 +70,7 @@ fn heading_fields(Outline { heading, style, tracing_ns, .. }: &Outline<'_>, out:
 fn node_fields(Row { node, own, .. }: &Row<'_>, has_cpu: bool, out: &mut Vec<u8>) {
     method_fields(out, &node.method);
     cost_fields(out, node.cost, Some(*own), has_cpu);
-    node.marks.describe().for_each(|(word, _)| push_true(out, word));
+    node.marks.relevant(has_cpu).describe().for_each(|(word, _)| push_true(out, word));
     if let Some(pruned) = node.pruned() {
         push_key(out, "pruned");
         push_object(out, |out| cost_fields(out, pruned, None, has_cpu));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Aggregate, Builder, Call, Cost, Style};
+use super::{Aggregate, Builder, Call, Cost, Marks, Style};
 use crate::event::{Effort, Event, Flow, Loss, Pid, Sink, Start, Thread, Time};
 use crate::notice;
 
@@ -35,6 +35,8 @@ struct Chooser {
     passed: u64,
     /// Of the trees that did not pass.
     most: Cost,
+    /// Those of them that may have, if all their CPU time were known.
+    undecided: u64,
     has_losses: bool,
 }
 
@@ -47,6 +49,9 @@ impl Chooser {
         self.trees += 1;
         if !self.thresholds.pass(call.cost) {
             self.most.elapsed_ns = self.most.elapsed_ns.max(call.cost.elapsed_ns);
+            let at_most = Cost { cpu_ns: call.cost.elapsed_ns, ..call.cost };
+            self.undecided +=
+                u64::from(call.marks.contains(Marks::CPU_UNKNOWN) && self.thresholds.pass(at_most));
             return;
         }
         self.passed += 1;
@@ -76,7 +81,16 @@ impl Printer {
         let most = Cost::default();
         Self {
             builder,
-            chooser: Chooser { thresholds, style, aggregate, trees: 0, passed: 0, most, has_losses: false },
+            chooser: Chooser {
+                thresholds,
+                style,
+                aggregate,
+                trees: 0,
+                passed: 0,
+                most,
+                undecided: 0,
+                has_losses: false,
+            },
         }
     }
 }
@@ -112,6 +126,11 @@ impl Sink for Printer {
     fn end(&mut self, now: Time, out: &mut Vec<u8>) -> anyhow::Result<()> {
         self.builder.leave_all(now, None, |call| self.chooser.offer(call, out));
         self.chooser.aggregate.iter().for_each(|aggregate| aggregate.print(&self.chooser.style, out));
+        if let trees @ 1.. = self.chooser.undecided {
+            notice::warn(format_args!(
+                "--cpu-over left out {trees} of the trees still open, whose CPU time is known only up to their last event; --slower-than shows them"
+            ));
+        }
         if self.chooser.has_losses {
             notice::warn(
                 "events were lost: the trees that they touched are marked, and any that began among them is missing",

@@ -15,6 +15,8 @@ use crate::stack::Stack;
 const MAX_DEPTH: usize = 2048;
 /// Deeper calls are not even counted.
 const MAX_FRAMES: usize = 1 << 20;
+/// A shorter time with no reading of the CPU clock gets no mark.
+const NOTABLE_UNREAD_NS: u64 = 1_000_000;
 
 /// A call, as it ends.
 pub struct Call<'a> {
@@ -90,6 +92,18 @@ impl Strand {
 
     pub fn is_idle(&self) -> bool {
         self.frames.is_empty()
+    }
+
+    /// Whether it may have computed unseen. An `effort` that has not grown since its last event may be no new reading:
+    /// there is none of a thread that has gone, of a virtual one, or where a recording stops short.
+    pub fn lacks_cpu_reading(&self, time: Time, effort: Effort) -> bool {
+        let is_only_restated = |frame: &Frame| {
+            frame.marks.contains(Marks::BEGAN_EARLIER) && frame.effort.cpu_ns == effort.cpu_ns
+        };
+        self.waiting.is_none()
+            && effort.cpu_ns == self.effort.cpu_ns
+            && (time.running_ns.saturating_sub(self.time.running_ns) >= NOTABLE_UNREAD_NS
+                || self.frames.last().is_some_and(is_only_restated))
     }
 
     /// Gives the innermost call the waits since the last event.

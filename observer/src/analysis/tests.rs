@@ -124,6 +124,30 @@ fn open_calls_and_losses_are_marked() {
 }
 
 #[test]
+fn an_open_call_with_no_last_cpu_reading_is_not_said_to_be_off_the_cpu() {
+    let unread = "a b . d c7 e i5000 !";
+    assert_eq!(
+        Calls::default().brief(unread),
+        "a:5007/7 open cpu_unknown [b:0/0] [d:5007/7 open cpu_unknown [e:5000/0 open cpu_unknown]]"
+    );
+    assert_eq!(Calls::default().brief("a c7 i5000"), "a:5007/7 open");
+    let text = Calls::default().print(&steps(unread));
+    assert!(
+        text.contains("-- other time, on or off the CPU") && !text.contains("time off the CPU"),
+        "{text}"
+    );
+
+    let said = |ms| {
+        let thresholds = Thresholds { elapsed: None, cpu: Some(std::time::Duration::from_millis(ms)) };
+        crate::notice::take_said();
+        assert_eq!(Calls { thresholds, ..Calls::default() }.brief(unread), "");
+        crate::notice::take_said().concat()
+    };
+    assert!(said(4).contains("--cpu-over left out 1 of the trees still open"));
+    assert_eq!(said(6), "");
+}
+
+#[test]
 fn cycles_fold_and_count_their_time_once() {
     assert_eq!(
         Calls::folding().brief("m a c1 b c2 a c3 b c4 d s5 . . . . d . . ."),

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use super::outline::{Outline, Row};
-use super::tree::{Cost, WaitKind};
+use super::tree::{Cost, Marks, WaitKind};
 use crate::event::{Method, escape_controls};
 
 /// Deeper rows give their level as a number.
@@ -42,7 +42,11 @@ pub fn push(outline: &Outline<'_>, out: &mut Vec<u8>) {
     for row @ Row { node, level, own, .. } in &outline.rows {
         let [elapsed, own_elapsed, cpu, own_cpu] =
             [node.cost.elapsed_ns, own.elapsed_ns, node.cost.cpu_ns, own.cpu_ns].map(millis);
-        line([&elapsed, &own_elapsed, &cpu, &own_cpu, &node.cost.calls.to_string()], *level, &label(row));
+        line(
+            [&elapsed, &own_elapsed, &cpu, &own_cpu, &node.cost.calls.to_string()],
+            *level,
+            &label(row, has_cpu),
+        );
         let mut unexplained_ns = own.elapsed_ns.saturating_sub(own.cpu_ns);
         for wait in node.waits() {
             let text = format!("-- {} {}", wait.kind.name(), wait.detail.as_deref().unwrap_or_default());
@@ -50,7 +54,11 @@ pub fn push(outline: &Outline<'_>, out: &mut Vec<u8>) {
             unexplained_ns = unexplained_ns.saturating_sub(wait.elapsed_ns);
         }
         if has_cpu && unexplained_ns >= NOTABLE_NS {
-            line([&millis(unexplained_ns), "", "", "", ""], level + 1, "-- other time off the CPU");
+            let text = match node.marks.contains(Marks::CPU_UNKNOWN) {
+                true => "-- other time, on or off the CPU",
+                false => "-- other time off the CPU",
+            };
+            line([&millis(unexplained_ns), "", "", "", ""], level + 1, text);
         }
         if let Some(Cost { calls, elapsed_ns, cpu_ns }) = node.pruned() {
             let cells = [&millis(elapsed_ns), "", &millis(cpu_ns), "", &calls.to_string()];
@@ -90,7 +98,7 @@ fn breakdown(outline: &Outline<'_>) -> String {
     )
 }
 
-fn label(Row { node, .. }: &Row<'_>) -> String {
+fn label(Row { node, .. }: &Row<'_>, has_cpu: bool) -> String {
     let mut label = spell(&node.method);
     match node.cycle() {
         [] => {}
@@ -107,6 +115,6 @@ fn label(Row { node, .. }: &Row<'_>) -> String {
             label += &format!(" [cycle: {calls} calls of itself{}]", String::from_iter(named.chain(more)));
         }
     }
-    label.extend(node.marks.describe().map(|(_, phrase)| format!(" ({phrase})")));
+    label.extend(node.marks.relevant(has_cpu).describe().map(|(_, phrase)| format!(" ({phrase})")));
     label
 }

@@ -57,10 +57,16 @@ bitflags::bitflags! {
         const BEGAN_EARLIER = 8;
         const CALLER_UNSEEN = 16;
         const RETURN_UNSEEN = 32;
+        const CPU_UNKNOWN = 64;
     }
 }
 
 impl Marks {
+    /// Those that mean something in a run with or without CPU times.
+    pub fn relevant(self, has_cpu: bool) -> Self {
+        if has_cpu { self } else { self - Self::CPU_UNKNOWN }
+    }
+
     /// A word for programs, and a phrase for people.
     pub fn describe(self) -> impl Iterator<Item = (&'static str, &'static str)> {
         let all = [
@@ -70,6 +76,7 @@ impl Marks {
             (Self::BEGAN_EARLIER, "began_earlier", "began earlier; own time includes dropped calls"),
             (Self::CALLER_UNSEEN, "caller_unseen", "caller's entry lost"),
             (Self::RETURN_UNSEEN, "return_unseen", "ended while its thread was not selected"),
+            (Self::CPU_UNKNOWN, "cpu_unknown", "CPU time known only up to its last event"),
         ];
         all.into_iter().filter(move |(mark, ..)| self.contains(*mark)).map(|(_, word, phrase)| (word, phrase))
     }
