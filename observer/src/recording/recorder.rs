@@ -20,6 +20,8 @@ const FLUSH_NS: u64 = 500_000_000;
 /// With no events, a chunk only says that time has passed. In a file of limited size it takes the room of older ones.
 const IDLE_FLUSH_NS: u64 = 5_000_000_000;
 const LIMITED_IDLE_FLUSH_NS: u64 = 600_000_000_000;
+/// A quiet thread's open calls are written this many times in each round of a file of limited size.
+const RESTATEMENTS_A_ROUND: u64 = 3;
 
 pub struct Recorder {
     file: ChunkWriter,
@@ -57,6 +59,10 @@ struct Lane {
     depth: u32,
     frames: Vec<(Rc<Method>, u32, u64, Effort)>,
     must_restate: bool,
+    /// Of its last record.
+    time: Time,
+    /// The bytes written before the last chunk that has it.
+    written_before: u64,
     /// It is exiting, and a reader supplies its last returns itself.
     leaving: bool,
 }
@@ -72,6 +78,8 @@ impl Lane {
             depth: 0,
             frames,
             must_restate: true,
+            time: Time::default(),
+            written_before: 0,
             leaving: false,
         }
     }
@@ -84,7 +92,7 @@ impl Lane {
             Some(slot) if chunk.current != self.slot => put(&mut chunk.bytes, (kind::SWITCH, slot)),
             Some(_) => {}
         }
-        chunk.current = self.slot;
+        (chunk.current, self.time) = (self.slot, time);
         if self.must_restate || depth != self.depth {
             self.restate(depth, time, chunk);
         }
@@ -132,7 +140,7 @@ impl Lane {
     fn push(&mut self, event: &Event<'_>, method: &Rc<Method>) {
         let began_ns = event.time.earlier_by(event.duration_ns.unwrap_or(0)).running_ns;
         self.frames.push((method.clone(), event.depth, began_ns, event.effort));
-        self.depth = event.depth + 1;
+        (self.depth, self.time) = (event.depth + 1, event.time);
     }
 }
 
@@ -189,8 +197,30 @@ impl Recorder {
         self.flow()
     }
 
+    /// Else a file that wraps, and then has no proper end, would lose the calls that have been stuck for longest.
+    fn restate_quiet_threads(&mut self, unix_ns: u64, max_bytes: u64) {
+        let (written, full_at) = (self.file.written_bytes, self.chunk.bytes.len() + self.file.chunk_bytes());
+        let is_due = |lane: &&mut Lane| {
+            lane.slot.is_none()
+                && !lane.leaving
+                && !lane.frames.is_empty()
+                && written - lane.written_before >= max_bytes / RESTATEMENTS_A_ROUND
+        };
+        for lane in self.lanes.values_mut().filter(is_due) {
+            if self.chunk.bytes.len() >= full_at {
+                break;
+            }
+            let time = lane.time.later_by(unix_ns.saturating_sub(lane.time.unix_ns));
+            lane.select(&lane.thread.clone(), lane.java_id, lane.depth, time, &mut self.chunk);
+        }
+    }
+
     #[cold]
     fn flush(&mut self, unix_ns: u64, end: Option<Time>) {
+        if let Some(max_bytes) = self.file.max_bytes {
+            self.restate_quiet_threads(unix_ns, max_bytes);
+        }
+        let written_before = self.file.written_bytes;
         let mut by_pid = Vec::from_iter(self.events_by_pid.iter().map(|(pid, events)| (*pid, *events)));
         by_pid.sort_unstable();
         let after = Tally { unix_ns, events: self.events, by_pid };
@@ -210,6 +240,9 @@ impl Recorder {
         self.chunk = Chunk { stamper: Stamper { unix_ns: 0, ..self.chunk.stamper }, ..Chunk::default() };
         let has_room = self.lanes.len() <= MAX_LANES;
         self.lanes.retain(|_, lane| {
+            if lane.slot.is_some() {
+                lane.written_before = written_before;
+            }
             (lane.slot, lane.trail, lane.must_restate) = (None, Trail::default(), true);
             has_room && (lane.depth > 0 || lane.thread.virtual_id.is_none())
         });

@@ -210,6 +210,23 @@ fn a_limited_file_keeps_the_newest_calls_in_order() {
 }
 
 #[test]
+fn a_limited_file_with_no_end_keeps_the_call_of_a_quiet_thread() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let busy = (0..30_000).flat_map(|_| [Step::Enter('b'), Step::Idle(random.u64(..100_000)), Step::Leave]);
+    let mut bytes = record(&Vec::from_iter(steps("t1 q t0").into_iter().chain(busy)), Some(MIN_MAX_BYTES));
+    let headers = (0..bytes.len()).filter_map(|at| Some((Header::parse(&bytes[at..])?.sequence, at)));
+    let (_, newest) = headers.max().unwrap();
+    bytes[newest] = 0;
+    let (trees, said) = replayed(&bytes, calls(), Filter::default());
+    let [row] = Vec::from_iter(trees.lines().filter(|line| line.contains("p/C.q()V")))[..] else {
+        panic!("not one tree of the quiet thread: {said}")
+    };
+    assert!(row.contains("(still open) (began earlier") && row.contains("(CPU time known only"), "{row}");
+    let elapsed_ms: f64 = row.split_whitespace().next().unwrap().parse().unwrap();
+    assert!(said.contains(&format!("is cut short at {:.3}s", elapsed_ms / 1e3)), "{row}\n{said}");
+}
+
+#[test]
 fn other_files_are_refused_by_name() {
     let refusal = |bytes: &[u8]| replayed(bytes, text(0), Filter::default()).1;
     let mut newer = three_chunks();

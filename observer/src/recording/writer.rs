@@ -20,6 +20,8 @@ pub struct ChunkWriter {
     writer: Writer,
     pub max_bytes: Option<u64>,
     position: u64,
+    /// With those that have been written over.
+    pub written_bytes: u64,
     next: Header,
 }
 
@@ -29,7 +31,7 @@ impl ChunkWriter {
         ensure!(!writer.is_terminal(), "a recording is not text; name a file for it with -o");
         ensure!(max_bytes.is_none() || writer.is_own_file(), "--max-size needs -o to name a regular file");
         let next = Header { version: VERSION, wrapped: false, length: 0, run: 0, sequence: 0, checksum: 0 };
-        Ok(Self { writer, max_bytes, position: 0, next })
+        Ok(Self { writer, max_bytes, position: 0, written_bytes: 0, next })
     }
 
     /// Before they are compressed.
@@ -80,6 +82,7 @@ impl ChunkWriter {
         }
         file.write_all(&[self.next.to_bytes(), body].concat())?;
         self.position += bytes;
+        self.written_bytes += bytes;
         self.next.sequence += 1;
         Ok(())
     }
