@@ -52,17 +52,25 @@ impl Aggregate {
 
     /// Its top is the trees' common root, if they have one. With no trees it prints nothing.
     pub fn print(&self, style: &Style, out: &mut Vec<u8>) {
-        let heading = Heading {
-            began_unix_ns: self.began_unix_ns,
+        if let Some(first) = self.tree.nodes.get(1) {
+            style.print(&self.tree, usize::from(first.cost.calls == self.trees()), self.heading(style), out);
+        }
+    }
+
+    /// From `<all>`, which is there even with no trees.
+    pub fn print_top(&self, style: &Style, out: &mut Vec<u8>) {
+        style.print(&self.tree, Tree::TOP, self.heading(style), out);
+    }
+
+    fn heading(&self, style: &Style) -> Heading<'_> {
+        Heading {
+            began_unix_ns: if self.trees() == 0 { style.start.time.unix_ns } else { self.began_unix_ns },
             pid: self.pid,
             thread: self.thread.as_ref(),
             trees: Some(self.trees()),
             hits: self.hits,
             lost: self.lost,
             stack: None,
-        };
-        if let Some(first) = self.tree.nodes.get(1) {
-            style.print(&self.tree, usize::from(first.cost.calls == self.trees()), heading, out);
         }
     }
 }

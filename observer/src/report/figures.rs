@@ -2,7 +2,7 @@
 
 use super::functions::Functions;
 use super::threads::Threads;
-use crate::analysis::{Aggregate, Call};
+use crate::analysis::{Aggregate, Call, Marks};
 use crate::event::{Event, Loss, Origin, Time};
 use crate::facts::JvmInfo;
 
@@ -20,6 +20,9 @@ pub struct Figures {
     pub lost: u64,
     /// Of probes, inside calls.
     pub hits: u64,
+    pub has_calls: bool,
+    /// Of any call.
+    pub marks: Marks,
     /// Only a tree is gathered, or else only the rest.
     pub aggregate: Option<Aggregate>,
     pub threads: Threads,
@@ -53,6 +56,7 @@ impl Figures {
 
     #[inline]
     pub fn add(&mut self, call: &Call<'_>) {
+        (self.has_calls, self.marks) = (true, self.marks | call.marks);
         match &mut self.aggregate {
             Some(aggregate) if call.level == 0 => aggregate.add(call),
             Some(_) => {}

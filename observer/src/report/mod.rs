@@ -6,13 +6,15 @@ mod functions;
 mod overview;
 mod perfetto;
 mod pprof;
+#[cfg(test)]
+mod tests;
 mod threads;
 
 use anyhow::Result;
 
 use self::figures::Figures;
 pub use self::perfetto::Perfetto;
-use crate::analysis::{Builder, Measure, Options, Parts, Style};
+use crate::analysis::{Builder, Marks, Measure, Options, Parts, Style};
 use crate::event::{Effort, Event, Flow, Loss, Pid, Sink, Start, Thread, Time};
 use crate::facts::JvmInfo;
 use crate::notice;
@@ -62,6 +64,30 @@ impl Reporter {
     }
 }
 
+/// Only a tree has marks, so the other products need these said.
+fn warn_of_gaps(figures: &Figures, layout: &Layout) {
+    let marks = figures.marks.relevant(layout.style.start.has_cpu);
+    if figures.lost > 0 {
+        notice::warn(format_args!(
+            "{} events were lost, so counts are short, and some time is put down to the wrong call",
+            figures.lost
+        ));
+    }
+    if marks.contains(Marks::BEGAN_EARLIER) {
+        notice::warn(
+            "some calls began in a part of the recording that is gone, and the calls that they made there count as their own time; --view tree marks them",
+        );
+    }
+    if marks.contains(Marks::CPU_UNKNOWN) {
+        notice::warn(
+            "the CPU time of some calls still open is known only up to their last event; --view tree marks them",
+        );
+    }
+    if !figures.has_calls && !matches!(layout.product, Product::View(View::Overview | View::Threads)) {
+        notice::say("the report is empty, as the recording has no selected call");
+    }
+}
+
 impl Sink for Reporter {
     fn begin(&mut self, start: Start, _: &mut Vec<u8>) -> Flow {
         (self.layout.style.start, self.figures.began) = (start, start.time);
@@ -103,16 +129,14 @@ impl Sink for Reporter {
         self.builder.leave_all(now, None, |call| self.figures.add(call));
         let Self { figures, layout, .. } = self;
         figures.length_ns = now.unix_ns.saturating_sub(figures.began.unix_ns);
-        if figures.lost > 0 {
-            notice::warn(format_args!(
-                "{} events were lost, so counts are short, and some time is put down to the wrong call",
-                figures.lost
-            ));
-        }
+        warn_of_gaps(figures, layout);
         match (layout.product, &figures.aggregate) {
             (Product::View(View::Overview), _) => overview::push(figures, layout, out),
             (Product::View(View::Threads), _) => figures.threads.push(layout, out),
             (Product::View(View::Functions), _) => figures.functions.push(layout, usize::MAX, out),
+            (Product::View(View::Tree), Some(all)) if all.trees() == 0 && layout.style.json => {
+                all.print_top(&layout.style, out)
+            }
             (Product::View(View::Tree), Some(all)) => all.print(&layout.style, out),
             (Product::Folded, Some(all)) => folded::push(&all.tree, layout.measure, out),
             (Product::Pprof, Some(all)) => {

@@ -1,0 +1,54 @@
+//! Reports of made-up runs, and what they say of their gaps.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::*;
+use crate::event::Sink;
+use crate::output::Writer;
+use crate::probe::{Demand, Plan};
+use crate::recording::{Recording, Replay, replay};
+use crate::stream::Filter;
+use crate::stream::simulation::{self, catalog, steps};
+
+fn reporter(view: View) -> (Plan, Box<dyn Sink>) {
+    let mut plan = Plan::default();
+    let parts = Parts::plan(&mut plan, catalog(), |group| (group == "method").then_some(Demand::Named));
+    let (probes, style) =
+        (vec![String::new(); plan.iter().count()], Style { json: true, ..Style::default() });
+    let layout = Layout { product: Product::View(view), style, measure: Measure::Elapsed, max_nodes: 100 };
+    notice::take_said();
+    (plan, Box::new(Reporter::new(parts, probes, layout)))
+}
+
+fn report(view: View, calls: &str) -> (Value, String) {
+    let (plan, sink) = reporter(view);
+    let output = simulation::run(&steps(calls), plan, Filter::default(), sink);
+    (serde_json::from_str(&output).unwrap(), notice::take_said().concat())
+}
+
+#[test]
+fn an_empty_report_says_why_and_is_still_json() {
+    let (tree, said) = report(View::Tree, "i5");
+    assert!(tree["method"] == "<all>" && tree["count"] == 0 && tree["trees"] == 0, "{tree}");
+    assert_eq!(tree["time_ns"], 1_700_000_000_000_000_000u64);
+    assert_eq!(said, "the report is empty, as the recording has no selected call");
+    assert_eq!(report(View::Functions, "i5").1, said);
+    assert_eq!(report(View::Functions, "a c5 .").1, "");
+    assert_eq!(report(View::Threads, "i5").1, "");
+}
+
+#[test]
+fn a_view_with_no_marks_warns_of_what_they_would_say() {
+    assert!(report(View::Functions, "a i5000").1.contains("known only up to their last event"));
+    for (sample, began_earlier) in [("v1.jvms", false), ("v1-wrapped.jvms", true)] {
+        let (plan, sink) = reporter(View::Functions);
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/recordings").join(sample);
+        let (recording, (filter, interrupted)) = (Recording::open(&path).unwrap(), Default::default());
+        let writer = Writer::open(Some(Path::new("/dev/null")), false).unwrap();
+        replay(Replay { recording, plan, filter, duration: None, interrupted }, catalog(), sink, writer)
+            .unwrap();
+        assert_eq!(notice::take_said().concat().contains("count as their own time"), began_earlier);
+    }
+}
