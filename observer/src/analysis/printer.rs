@@ -49,6 +49,7 @@ impl Chooser {
         self.trees += 1;
         if !self.thresholds.pass(call.cost) {
             self.most.elapsed_ns = self.most.elapsed_ns.max(call.cost.elapsed_ns);
+            self.most.cpu_ns = self.most.cpu_ns.max(call.cost.cpu_ns);
             let at_most = Cost { cpu_ns: call.cost.elapsed_ns, ..call.cost };
             self.undecided +=
                 u64::from(call.marks.contains(Marks::CPU_UNKNOWN) && self.thresholds.pass(at_most));
@@ -62,6 +63,10 @@ impl Chooser {
     }
 
     fn summary(&self) -> String {
+        let busiest = self
+            .thresholds
+            .cpu
+            .map(|_| format!(", and the busiest used {} ms of CPU", super::millis(self.most.cpu_ns)));
         match (self.trees, self.passed) {
             (0, _) => {
                 "no trees, as no selected call began; those under way before tracing are not seen".into()
@@ -69,8 +74,9 @@ impl Chooser {
             (1, 1) => "1 tree".into(),
             (trees, passed) if trees == passed => format!("{trees} trees"),
             (trees, passed) => format!(
-                "{passed} of {trees} trees passed; the slowest of the others took {} ms",
-                super::millis(self.most.elapsed_ns)
+                "{passed} of {trees} trees passed; the slowest of the others took {} ms{}",
+                super::millis(self.most.elapsed_ns),
+                busiest.unwrap_or_default()
             ),
         }
     }

@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use serde_json::Value;
 
 use super::*;
+use crate::event::{Event, Flow, Loss, Sink, Time};
 use crate::probe::{Demand, Plan};
 use crate::stream::simulation::{self, Step, any_steps, catalog, seeded, steps};
 use crate::stream::{Filter, Patterns};
@@ -105,6 +106,29 @@ fn either_threshold_lets_a_tree_pass() {
 }
 
 #[test]
+fn the_summary_says_how_near_the_others_came_to_a_cpu_threshold() {
+    struct Summarised(Printer);
+    impl Sink for Summarised {
+        fn event(&mut self, event: &Event<'_>, out: &mut Vec<u8>) -> Flow {
+            self.0.event(event, out)
+        }
+        fn loss(&mut self, _: &Loss<'_>, _: &mut Vec<u8>) {}
+        fn end(&mut self, _: Time, out: &mut Vec<u8>) -> anyhow::Result<()> {
+            out.extend(self.0.summary().unwrap().bytes());
+            Ok(())
+        }
+    }
+    let (mut plan, cpu) = (Plan::default(), Some(std::time::Duration::from_secs(1)));
+    let builder =
+        Builder::new(Parts::plan(&mut plan, catalog(), |_| Some(Demand::Default)), Options::default());
+    let printer = Printer::new(builder, Thresholds { elapsed: None, cpu }, Style::default(), None);
+    assert_eq!(
+        simulation::run(&steps("a c1 s20 . b c8 ."), plan, Filter::default(), Box::new(Summarised(printer))),
+        "0 of 2 trees passed; the slowest of the others took 0.021 ms, and the busiest used 0.008 ms of CPU"
+    );
+}
+
+#[test]
 fn roots_start_trees_inside_a_call_that_never_returns() {
     let options = Options { roots: Patterns::new(&["p.C.b".into()]), ..Options::default() };
     assert_eq!(
@@ -172,6 +196,8 @@ fn an_aggregate_has_a_common_top() {
     assert_eq!(merged("a b c1 . . t1 a d c2 . b . ."), "a*2:3/3 [d:2/2] [b*2:1/1]");
     assert_eq!(merged("a c1 . b c2 ."), "<all>*2:3/3 [b:2/2] [a:1/1]");
     assert_eq!(merged("s1"), "");
+    let text = |text| Calls { aggregate: Some(Aggregate::new(100)), ..Calls::default() }.print(&steps(text));
+    assert!(text("a .").starts_with("1 tree, ") && text("a . a .").starts_with("2 trees merged, "));
 }
 
 #[test]

@@ -69,7 +69,9 @@ pub fn push(outline: &Outline<'_>, out: &mut Vec<u8>) {
 }
 
 fn title(Outline { heading, style, rows, .. }: &Outline<'_>) -> String {
-    let mut parts = Vec::from_iter(heading.trees.map(|trees| format!("{trees} trees merged")));
+    let mut parts = Vec::from_iter(
+        heading.trees.map(|trees| if trees == 1 { "1 tree".into() } else { format!("{trees} trees merged") }),
+    );
     parts.extend(heading.thread.map(|thread| thread.label()));
     parts.extend(heading.pid.map(|pid| format!("pid {pid}")));
     let began = jiff::Timestamp::from_nanosecond(heading.began_unix_ns.into());
