@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::harness::{Finished, Jdk, Launch, Scratch, Tree, trace_until_done_with};
@@ -206,5 +207,19 @@ fn what_cannot_be_done_is_refused() {
         ("--all --slower-than 5", "10ms"),
     ] {
         Jdk::jdk17().jvmscope(&format!("calls {options}")).run().assert_refused(2, &[word]);
+    }
+}
+
+#[test]
+fn an_open_call_keeps_its_cpu_time_when_its_launch_is_ended() {
+    for _ in 0..5 {
+        let run = Jdk::jdk17()
+            .jvmscope("calls --json --events method --include Spinner::spin -- java Spinner")
+            .start_ready();
+        run.signal(Signal::INT);
+        let [spin] = &Tree::all(&run.wait().succeeded())[..] else { panic!("wanted one tree") };
+        assert!(
+            spin.0["open"] == true && spin.0.get("cpu_unknown").is_none() && spin.number("cpu_ns") > 10 * MS
+        );
     }
 }

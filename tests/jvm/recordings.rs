@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::harness::{
-    Finished, Host, Jdk, Launch, NOBODY, Scratch, repository, trace_until_done_with, wait_until,
+    Finished, Host, Jdk, Launch, NOBODY, Scratch, binary, repository, trace_until_done_with, wait_until,
 };
 
 fn replay(file: &Path, options: &str) -> Finished {
@@ -178,4 +178,16 @@ fn several_jvms_and_virtual_threads_survive_a_pipe() {
         trees.iter().map(|tree| (tree.number("pid"), tree.number("virtual_thread_id"))),
     );
     assert_eq!((trees.len(), threads.len()), (24, 24));
+}
+
+#[test]
+fn a_recording_on_standard_input_is_not_overwritten() {
+    let scratch = Scratch::new();
+    scratch.write("run.jvms", "precious");
+    for command in ["report - -o run.jvms", "record --replay - -o run.jvms", "- -o run.jvms"] {
+        let mut shell = Jdk::jdk17().command("sh", "-c");
+        shell.arg(format!("\"$0\" {command} < run.jvms")).arg(binary()).current_dir(scratch.path());
+        shell.run().assert_refused(2, &["would overwrite"]);
+    }
+    assert_eq!(scratch.read("run.jvms"), "precious");
 }

@@ -67,6 +67,9 @@ pub fn understand(args: ReportArgs, catalog: &Catalog) -> Result<Job<'_>> {
         product == Some(Product::View(View::Tree)) || shape.path.is_none() && !shape.fold_cycles,
         "--path and --fold-cycles go only with --view tree, as text or JSON"
     );
+    if view.is_some() && !matches!(product, Some(Product::View(_))) {
+        crate::notice::warn("--view has no effect on this format, which holds the whole recording");
+    }
     let file = file.filter(|file| !args::is_stdout(file));
     let source = Source::replay(&recording, file.as_deref())?;
     Ok(Job::run(move || {

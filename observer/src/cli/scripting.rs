@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::args::{Script, Settings};
 use super::trace::would_overwrite;
@@ -28,17 +28,15 @@ pub struct Source {
 pub fn source(script: &Script, output: Option<&Path>) -> Result<Option<Source>> {
     let (origin, text, arguments) = match (&script.text, &script.words[..]) {
         (Some(text), arguments) => ("<input>".into(), text.clone(), arguments),
+        (None, [file, ..]) if would_overwrite(output, file.as_ref()) => {
+            bail!("-o would overwrite the script {}; name another file", file.display())
+        }
         (None, [dash, arguments @ ..]) if dash == "-" => (
             "<input>".into(),
             read(std::io::stdin()).context("cannot read the script from standard input")?,
             arguments,
         ),
         (None, [file, arguments @ ..]) => {
-            ensure!(
-                !would_overwrite(output, file.as_ref()),
-                "-o would overwrite the script {}; name another file",
-                file.display()
-            );
             let text = File::open(file).and_then(read).with_context(|| {
                 let hint = "a command to launch goes after -- or in -c, and a pid after -p";
                 format!("cannot read the script {} ({hint})", file.display())
@@ -62,7 +60,7 @@ pub fn compile(source: &Source, settings: &Settings, plan: &mut Plan) -> Result<
         pair.split_once('=').map_or((pair.clone(), "1".into()), |(name, value)| (name.into(), value.into()))
     };
     if let Some(bare) = settings.globals.iter().find(|pair| !pair.contains('=')) {
-        anyhow::bail!("-G {bare} gives no value; write -G {bare}=VALUE");
+        bail!("-G {bare} gives no value; write -G {bare}=VALUE");
     }
     let options = script::Options {
         arguments: source.arguments.iter().map(|argument| argument.to_string_lossy().into_owned()).collect(),

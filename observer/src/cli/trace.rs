@@ -56,6 +56,7 @@ impl Source {
 pub fn would_overwrite(output: Option<&Path>, input: &Path) -> bool {
     let identity =
         |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
+    let input = if input == Path::new("-") { Path::new("/dev/stdin") } else { input };
     output.and_then(identity).is_some_and(|output| Some(output) == identity(input))
 }
 

@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::capture::Mapped;
 use crate::notice;
-use crate::target::LaunchControl;
+use crate::target::{LaunchControl, Runtimes};
 
 /// `timeout` and the like send one request as two signals.
 const SAME_REQUEST: Duration = Duration::from_secs(1);
@@ -22,6 +22,8 @@ pub struct Ending {
     launch: OnceLock<Arc<LaunchControl>>,
     /// Tracing ended before the launched command did.
     cut_short: AtomicBool,
+    /// Those of its threads then, which may be gone by the time their open calls are summed up.
+    pub last_runtimes: OnceLock<Runtimes>,
 }
 
 impl Ending {
@@ -30,7 +32,12 @@ impl Ending {
         control: Arc<Mapped<Control>>,
         ignored: SigSet,
     ) -> Result<(Arc<Self>, tokio::runtime::Handle)> {
-        let ending = Arc::new(Self { control, launch: OnceLock::new(), cut_short: AtomicBool::new(false) });
+        let ending = Arc::new(Self {
+            control,
+            launch: OnceLock::new(),
+            cut_short: AtomicBool::new(false),
+            last_runtimes: OnceLock::new(),
+        });
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         for kind in [
             Signal::SIGINT,
@@ -97,6 +104,7 @@ impl Ending {
 
     fn end_command(&self) {
         if let Some(launch) = self.launch.get() {
+            self.last_runtimes.get_or_init(|| launch.runtimes());
             launch.signal(Signal::SIGTERM);
             launch.signal_all(Signal::SIGCONT);
         }

@@ -296,7 +296,7 @@ impl Session {
     }
 
     fn retire(&mut self, instance: u32) {
-        if let Some(jvm) = self.resolver.retire(instance) {
+        if let Some(jvm) = self.resolver.retire(instance, self.ending.last_runtimes.get()) {
             self.capture.release(jvm.attachment);
         }
     }

@@ -21,6 +21,7 @@ use crate::facts::Family;
 use crate::hotspot::FrameNames;
 use crate::probe::{Read, Timing};
 use crate::stream::{Firing, Gap, Role, Shaper};
+use crate::target::Runtimes;
 
 pub enum Accepted {
     Done,
@@ -305,7 +306,7 @@ impl Resolver {
     }
 
     /// Closes the account of a JVM whose last record has been read.
-    pub fn retire(&mut self, instance: u32) -> Option<Jvm> {
+    pub fn retire(&mut self, instance: u32, last_runtimes: Option<&Runtimes>) -> Option<Jvm> {
         let jvm = self.jvms.remove(&instance)?;
         let (state, time) = (jvm.attachment.state(), self.clock.latest(&jvm.pauses));
         let unreported = state.lost_events.load(SeqCst).saturating_sub(jvm.reported_losses);
@@ -314,21 +315,24 @@ impl Resolver {
         }
         let mut threads: Vec<_> = self.threads.extract_if(|_, thread| thread.instance == instance).collect();
         threads.sort_by_key(|(tid, _)| *tid);
-        if jvm.has_ended() {
-            threads.into_iter().for_each(|(_, thread)| self.shaper.thread_ended(thread.track, time));
-            self.shaper.jvm_ended(time, jvm.process.pid);
-            return Some(jvm);
-        }
-        // The frames of a JVM that runs on have not ended.
-        let running = self.has_cpu.then(|| jvm.process.threads().ok()).flatten().into_iter().flatten();
-        let runtimes: FxHashMap<_, _> = running.map(|thread| (thread.tid.0, thread.cpu_ns)).collect();
+        let has_ended = jvm.has_ended();
+        let runtimes = match last_runtimes {
+            None if self.has_cpu && !has_ended => &jvm.process.runtimes(),
+            None => &Runtimes::default(),
+            Some(runtimes) => runtimes,
+        };
         for (tid, mut thread) in threads {
-            thread.cpu_clock.catch_up(
-                runtimes.get(&tid).copied().unwrap_or(0),
-                time,
-                &mut thread.track.strand.effort,
-            );
-            self.shaper.thread_leaving(&thread.track, time, false);
+            if let Some(runtime_ns) = runtimes.get(&Tid(tid)) {
+                thread.cpu_clock.catch_up(*runtime_ns, time, &mut thread.track.strand.effort);
+            }
+            match has_ended {
+                true => self.shaper.thread_ended(thread.track, time),
+                // The frames of a JVM that runs on have not ended.
+                false => self.shaper.thread_leaving(&thread.track, time, false),
+            }
+        }
+        if has_ended {
+            self.shaper.jvm_ended(time, jvm.process.pid);
         }
         Some(jvm)
     }

@@ -95,7 +95,7 @@ impl LiveThread {
         self.walk_outcome = header.slot;
     }
 
-    /// Names the stack that came before the event, if one did. `method` is a method event's.
+    /// Names the stack that came before the event, if one did. `method` is a method event's, which may be hidden.
     pub fn stack(
         &self,
         header: &Header,
@@ -103,7 +103,7 @@ impl LiveThread {
         jvm: &mut Jvm,
         method: Option<&Method>,
     ) -> Option<Rc<Stack>> {
-        (header.flags & Header::AFTER_STACK != 0).then(|| {
+        (header.flags & Header::AFTER_STACK != 0 && method.is_none_or(|method| method.shown)).then(|| {
             Rc::new(match (&mut jvm.frames, &jvm.names) {
                 (Some(frames), Some(names)) => {
                     let entered = method.map(|method| (&*method.class, &*method.name));

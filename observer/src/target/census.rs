@@ -49,6 +49,9 @@ pub struct KernelThread {
     pub cpu_ns: u64,
 }
 
+/// CPU times, by the kernel's own count.
+pub type Runtimes = rustc_hash::FxHashMap<Tid, u64>;
+
 pub fn ticks_to_ns(ticks: u64) -> u64 {
     ticks.saturating_mul(1_000_000_000 / procfs::ticks_per_second())
 }
@@ -58,6 +61,10 @@ impl Process {
     pub fn looks_like_a_jvm(&self) -> bool {
         let mut threads = self.threads().into_iter().flatten();
         !self.is_exiting() && threads.any(|thread| matches!(thread.name.as_str(), "VM Thread" | "java"))
+    }
+
+    pub fn runtimes(&self) -> Runtimes {
+        self.threads().into_iter().flatten().map(|thread| (thread.tid, thread.cpu_ns)).collect()
     }
 
     pub fn threads(&self) -> Result<impl Iterator<Item = KernelThread>> {

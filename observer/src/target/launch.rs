@@ -14,7 +14,7 @@ use anyhow::{Context, Result, anyhow};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 
 use super::guard::Watchdog;
-use super::{Invoker, Lifeline, Process, Tree};
+use super::{Invoker, Lifeline, Process, Runtimes, Tree};
 use crate::event::Pid;
 
 /// How long after a JVM is continued its ancestors are still checked.
@@ -163,6 +163,12 @@ impl LaunchControl {
 
     pub fn has_jvms(&self) -> bool {
         self.jvms.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|jvm| !jvm.has_exited())
+    }
+
+    /// The CPU time so far of each thread of its JVMs.
+    pub fn runtimes(&self) -> Runtimes {
+        let jvms = self.jvms.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        jvms.iter().flat_map(|jvm| jvm.runtimes()).collect()
     }
 
     /// Returns false if the command has ended. A request to end goes to its whole tree, since a shell

@@ -10,7 +10,7 @@ mod library;
 mod process;
 mod tree;
 
-pub use census::{sees_whole_host, threaded_processes, ticks_to_ns, visible_place};
+pub use census::{Runtimes, sees_whole_host, threaded_processes, ticks_to_ns, visible_place};
 pub use guard::Lifeline;
 pub use invoker::Invoker;
 pub use launch::{Launch, LaunchControl, ignored_signals};
