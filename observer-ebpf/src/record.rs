@@ -37,6 +37,8 @@ impl Header {
     pub const SUSPECT: u8 = 5;
     /// `time_ns` is the thread's time off the CPU so far, and `stack_pointer` its hidden hits since the last of these.
     pub const EFFORT: u8 = 6;
+    /// A thread is back on a CPU. Its time off the CPU so far follows.
+    pub const RESUMED: u8 = 7;
 
     /// This part of an event continues the thread's last.
     pub const CONTINUES: u8 = 1;
@@ -108,4 +110,5 @@ pub struct HoldRecord {
     /// The site's first operand.
     pub argument: u64,
     pub pid: u64,
+    pub stack_pointer: u64,
 }

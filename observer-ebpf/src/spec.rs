@@ -48,6 +48,8 @@ pub struct Config {
     pub walks_stacks: u32,
     /// Non-zero when threads send their [`Header::EFFORT`](crate::record::Header::EFFORT).
     pub times_calls: u32,
+    /// Non-zero when they send [`Header::RESUMED`](crate::record::Header::RESUMED) too.
+    pub reports_switches: u32,
     /// A process whose code has grown by this much may have loaded libjvm.
     pub suspect_code_pages: u32,
 }

@@ -17,7 +17,9 @@ pub struct Control {
     pub disarmed: AtomicU64,
     /// Processes that could not be followed, held or reported.
     pub missed_processes: AtomicU64,
-    pub padding: [AtomicU64; 5],
+    /// Switches of threads that found no room to be reported.
+    pub missed_switches: AtomicU64,
+    pub padding: [AtomicU64; 4],
     pub jvms: [JvmState; MAX_JVMS],
 }
 

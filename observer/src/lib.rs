@@ -3,10 +3,12 @@
 mod analysis;
 mod capture;
 mod cli;
+mod clock;
 mod event;
 mod facts;
 mod fleet;
 mod hotspot;
+mod instrument;
 mod metrics;
 mod notice;
 mod output;

@@ -10,7 +10,17 @@ use crate::jdk::Jdk;
 use crate::{cache, ebpf, guest, packages, root, workspace};
 
 /// Programs that the JVM tests launch JVMs behind, build one with, or check jvmscope against.
-const TEST_PACKAGES: &[&str] = &["bsdutils", "gcc", "maven", "systemd", "systemtap", "tmux", "util-linux"];
+const TEST_PACKAGES: &[&str] = &[
+    "bsdutils",
+    "gcc",
+    "libh2-java",
+    "librhino-java",
+    "maven",
+    "systemd",
+    "systemtap",
+    "tmux",
+    "util-linux",
+];
 
 pub fn everything(sh: &Shell) -> Result<()> {
     // Installing comes first, so that whoever must type a password is still there.
@@ -24,6 +34,7 @@ pub fn everything(sh: &Shell) -> Result<()> {
         "cargo clippy --locked --workspace --all-targets --features jvmscope/evaluator-bench -- -D warnings"
     )
     .run()?;
+    cmd!(sh, "cargo clippy --locked --package observer-agent --features library -- -D warnings").run()?;
     kernel_side.clippy()?;
     kernel_side.check_object()?;
     cmd!(sh, "cargo test --locked --workspace --exclude jvm-tests").run()?;

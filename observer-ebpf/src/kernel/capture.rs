@@ -78,7 +78,13 @@ fn on_own_hit(
     }
     if spec.flags & Spec::HOLD != 0 || spec.flags & Spec::HOLD_FOR_LAYOUT != 0 && layout.state == 0 {
         hit::evaluate(spec, thread, 0);
-        stop::hold(control, jvm.pid.get(), spec.probe, thread.operand(0));
+        stop::hold(
+            control,
+            jvm.pid.get(),
+            spec.probe,
+            thread.operand(0),
+            hit::register(thread, config!(abi.stack_pointer) as u8),
+        );
     } else {
         stop::pause_if_behind(control, jvm);
     }

@@ -34,7 +34,7 @@ pub fn thread_created(context: RawTracePointContext) -> u32 {
 fn report(pid: u32) {
     if let Some(mut place) = RING.reserve::<HoldRecord>(0) {
         let header = Header { kind: Header::SUSPECT, ..Header::zeroed() };
-        place.write(HoldRecord { header, argument: 0, pid: pid.into() });
+        place.write(HoldRecord { header, argument: 0, pid: pid.into(), stack_pointer: 0 });
         place.submit(sys::WAKEUP);
     } else if let Some(control) = CONTROL.get(0) {
         control.missed_processes.increment();

@@ -3,25 +3,64 @@
 //! The kernel's own counter moves a tick at a time, so each switch of threads is timed here. A thread's time off
 //! the CPU changes only at a switch, so it is sent only then, and CPU time is an event's time less that.
 
+use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use bytemuck::Zeroable;
 use observer_ebpf::record::Header;
 
-use crate::maps::SWITCHED_AT;
+use crate::maps::{CONTROL, SWITCHED_AT, WAITING, config};
 use crate::sys::{self, SharedWord};
 use crate::thread::ThreadState;
 
 /// The thread that is leaving is still the current one.
 #[raw_tracepoint]
-pub fn sched_switch(_: RawTracePointContext) -> u32 {
+pub fn sched_switch(context: RawTracePointContext) -> u32 {
     let Some(switched_at) = SWITCHED_AT.get(0) else { return 0 };
-    let now_ns = sys::now_ns();
+    let (now_ns, reports) = (sys::now_ns(), config!(reports_switches) != 0);
     if let Some(thread) = sys::thread_state(false) {
         thread.effort.cpu_ns += now_ns - switched_at.get();
+        if reports
+            && thread.instance != 0
+            && thread.activity != ThreadState::EXITED
+            && WAITING.insert(sys::current_task(), [thread.tid.into(), thread.effort.cpu_ns], 0).is_err()
+        {
+            miss_switch();
+        }
     }
     switched_at.set(now_ns);
+    if reports {
+        report_resumed(sys::context_word::<2>(context.as_ptr()), now_ns);
+    }
     0
+}
+
+/// The agent's events pass through no probe, so the change is sent as it happens.
+#[inline(always)]
+fn report_resumed(task: u64, now_ns: u64) {
+    let Some([tid, cpu_ns]) = sys::lookup(&WAITING, task) else { return };
+    let _ = WAITING.remove(task);
+    let header = Header {
+        kind: Header::RESUMED,
+        tid: tid as u32,
+        time_ns: now_ns,
+        cpu: sys::cpu() as u16,
+        ..Header::zeroed()
+    };
+    let [first, second, third]: [u64; 3] = bytemuck::cast(header);
+    if CONTROL.get(0).is_some_and(|control| control.stopped.get() == 0)
+        && (sys::unread_bytes() > config!(retry_below).into()
+            || !sys::send(bytemuck::bytes_of(&[first, second, third, now_ns.wrapping_sub(cpu_ns)])))
+    {
+        miss_switch();
+    }
+}
+
+#[inline(always)]
+fn miss_switch() {
+    if let Some(control) = CONTROL.get(0) {
+        control.missed_switches.increment();
+    }
 }
 
 #[repr(C)]

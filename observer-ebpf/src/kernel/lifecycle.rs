@@ -47,7 +47,7 @@ pub fn sys_enter(context: RawTracePointContext) -> u32 {
         && let Some(control) = CONTROL.get(0)
     {
         let _ = LOADING.remove(bpf_get_current_pid_tgid());
-        stop::hold(control, Task::current().pid().into(), Header::LIBJVM_MAPPED, 0);
+        stop::hold(control, Task::current().pid().into(), Header::LIBJVM_MAPPED, 0, 0);
     }
     0
 }

@@ -71,6 +71,10 @@ pub static CODE_PAGES: HashMap<u32, u32, 1> = HashMap::new();
 #[btf_map]
 pub static LOADING: HashMap<u64, u32, MAX_JVMS> = HashMap::new();
 
+/// From the task of a traced thread that is off the CPU to its id and its CPU time. The loader sets its size.
+#[btf_map]
+pub static WAITING: HashMap<u64, [u64; 2], 1> = HashMap::new();
+
 #[btf_map]
 pub static THREADS: TaskStorage<ThreadState> = TaskStorage::new();
 

@@ -33,13 +33,13 @@ pub fn pause_if_behind(control: &Control, jvm: &JvmState) {
 }
 
 #[inline(never)]
-pub fn hold(control: &Control, pid: u64, probe: u16, argument: u64) {
+pub fn hold(control: &Control, pid: u64, probe: u16, argument: u64, stack_pointer: u64) {
     let Some(mut place) = RING.reserve::<HoldRecord>(0) else {
         control.missed_processes.increment();
         return;
     };
     let header = Header { kind: Header::HOLD, probe, time_ns: sys::now_ns(), ..Header::zeroed() };
-    place.write(HoldRecord { header, argument, pid });
+    place.write(HoldRecord { header, argument, pid, stack_pointer });
     if stop(control) {
         place.submit(sys::WAKEUP);
     } else {

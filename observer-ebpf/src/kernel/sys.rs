@@ -161,7 +161,7 @@ pub fn unread_bytes() -> u64 {
     unsafe { helper::bpf_ringbuf_query(handle(&RING), BPF_RB_AVAIL_DATA.into()) }
 }
 
-pub fn lookup<K, const ENTRIES: usize>(map: &HashMap<K, u32, ENTRIES>, key: K) -> Option<u32> {
+pub fn lookup<K, V: Copy, const ENTRIES: usize>(map: &HashMap<K, V, ENTRIES>, key: K) -> Option<V> {
     // SAFETY: the value is copied at once, and a preallocated map never frees its memory.
     map.get_ptr(key).map(|value| unsafe { *value })
 }

@@ -111,7 +111,7 @@ impl Builder {
             if self.verdicts.len() == MAX_VERDICTS {
                 self.verdicts.clear();
             }
-            let verdict = self.options.roots.matches(&method.class, Some(&method.name));
+            let verdict = self.options.roots.matches(method.class.as_bytes(), Some(method.name.as_bytes()));
             self.verdicts.insert(method.clone(), verdict);
             verdict
         })

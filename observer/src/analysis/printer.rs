@@ -6,6 +6,9 @@ use super::{Aggregate, Builder, Call, Cost, Marks, Style};
 use crate::event::{Effort, Event, Flow, Loss, Pid, Sink, Start, Thread, Time};
 use crate::notice;
 
+/// A brief call is mostly tracing by any means.
+const NOTABLE_TRACING_NS: u64 = 100_000;
+
 #[derive(Clone, Copy, Default)]
 pub struct Thresholds {
     pub elapsed: Option<Duration>,
@@ -38,6 +41,8 @@ struct Chooser {
     /// Those of them that may have, if all their CPU time were known.
     undecided: u64,
     has_losses: bool,
+    /// Until it has been given.
+    suggests_agent: bool,
 }
 
 impl Chooser {
@@ -56,6 +61,13 @@ impl Chooser {
             return;
         }
         self.passed += 1;
+        let tracing_ns = call.hits.saturating_mul(self.style.start.hit_ns);
+        if self.suggests_agent && tracing_ns > (call.cost.elapsed_ns / 2).max(NOTABLE_TRACING_NS) {
+            self.suggests_agent = false;
+            notice::warn(
+                "most of a tree's time is tracing, as every method hits a probe, shown or not; with --instrument only the included ones cost anything",
+            );
+        }
         match &mut self.aggregate {
             Some(aggregate) => aggregate.add(call),
             None => self.style.print_call(call, out),
@@ -96,8 +108,14 @@ impl Printer {
                 most,
                 undecided: 0,
                 has_losses: false,
+                suggests_agent: false,
             },
         }
+    }
+
+    /// For calls that come live from USDT probes.
+    pub fn suggest_agent(&mut self) {
+        self.chooser.suggests_agent = true;
     }
 }
 

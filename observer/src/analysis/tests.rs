@@ -130,7 +130,7 @@ fn the_summary_says_how_near_the_others_came_to_a_cpu_threshold() {
 
 #[test]
 fn roots_start_trees_inside_a_call_that_never_returns() {
-    let options = Options { roots: Patterns::new(&["p.C.b".into()]), ..Options::default() };
+    let options = Options { roots: Patterns::new(["p.C.b"]), ..Options::default() };
     assert_eq!(
         Calls { options, ..Calls::default() }.brief("a d . b c1 b c2 . . s3 b ."),
         "b:3/3 [b:2/2]; b:0/0"

@@ -46,6 +46,7 @@ use crate::target::{Library, Site, Tree};
 const SUSPECT_CODE_BYTES: u64 = 2 << 20;
 /// Past this many processes with several threads, the rest are looked at each time that they start one.
 const MAX_MEASURED_PROCESSES: u32 = 1 << 15;
+const MAX_WAITING_THREADS: u32 = 1 << 15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Links {
@@ -65,6 +66,8 @@ pub struct Settings {
     pub filters_methods: bool,
     pub walks_stacks: bool,
     pub timing: Timing,
+    /// Report each time that a traced thread gets a CPU.
+    pub reports_switches: bool,
 }
 
 pub struct Capture {
@@ -116,12 +119,14 @@ impl Capture {
             filters_methods: settings.filters_methods.into(),
             walks_stacks: settings.walks_stacks.into(),
             times_calls: (settings.timing != Timing::Off).into(),
+            reports_switches: settings.reports_switches.into(),
             suspect_code_pages: (SUSPECT_CODE_BYTES / procfs::page_size()) as u32,
         };
         let sizes = [
             ("RING", settings.ring_bytes),
             ("TREE", if settings.launches { MAX_TREE_PROCESSES as u32 } else { 1 }),
             ("CODE_PAGES", if settings.discovers { MAX_MEASURED_PROCESSES } else { 1 }),
+            ("WAITING", if settings.reports_switches { MAX_WAITING_THREADS } else { 1 }),
         ];
         let logs = tracing::enabled!(tracing::Level::DEBUG);
         let object = Object::load(&config, &sizes, logs)?;
@@ -134,7 +139,11 @@ impl Capture {
             ("sched_process_fork", c"sched_process_fork", settings.launches),
             ("sys_enter", c"sys_enter", settings.launches),
             ("thread_created", c"sched_process_fork", settings.discovers),
-            ("sched_switch", c"sched_switch", settings.timing == Timing::WithCpu),
+            (
+                "sched_switch",
+                c"sched_switch",
+                settings.timing == Timing::WithCpu || settings.reports_switches,
+            ),
         ];
         let mut kernel_links = Vec::new();
         let mut log = None;

@@ -35,7 +35,7 @@ const MAX_RING_BYTES: u64 = 1 << 30;
   sudo jvmscope -c 'java Hello' --include 'Hello'
   sudo jvmscope -p 4242 --events gc,thread,class --json
   sudo jvmscope tool gc -p 4242
-  sudo jvmscope calls -p 4242 --include 'com.acme.*' --slower-than 200ms
+  sudo jvmscope calls -p 4242 --instrument --include 'com.acme.*' --slower-than 200ms
   sudo jvmscope -p 4242 -e 'probe hotspot.class_loaded { log(class) }'"
 )]
 pub struct Cli {
@@ -162,6 +162,9 @@ pub struct Target {
     /// Read a recording; needs no root
     #[arg(long, value_name = "FILE", conflicts_with_all = ["command_line", "pids", "all", "words_to_launch"])]
     pub replay: Option<PathBuf>,
+    /// Rewrite the --include methods with an agent: no flag or restart, and far cheaper
+    #[arg(long)]
+    pub instrument: bool,
     /// Launch these words
     #[arg(last = true, value_name = "CMD", conflicts_with = "pids")]
     pub words_to_launch: Vec<OsString>,

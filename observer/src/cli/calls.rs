@@ -98,13 +98,16 @@ pub fn understand(args: CallsArgs, catalog: &Catalog) -> Result<Job<'_>> {
         max_nodes: shape.nodes_or(Options::USUAL_NODES),
         ..Options::default()
     };
-    let printer = Printer::new(
+    let mut printer = Printer::new(
         Builder::new(parts, options),
         Thresholds { elapsed: slower_than, cpu: cpu_over },
         shape.style(output.json),
         aggregate.then(|| Aggregate::new(shape.nodes_or(Aggregate::USUAL_NODES))),
     );
-    let (duration, source) = (target.duration(), Source::required(target, &output, output.json)?);
+    if !target.instrument && target.replay.is_none() {
+        printer.suggest_agent();
+    }
+    let (duration, source) = (target.duration(), Source::required(target, &select, &output, output.json)?);
     Ok(Job::run(move || {
         let trace = Trace::open(source, select.filter(), duration)?;
         let writer = trace.writer(output.file())?;

@@ -117,6 +117,7 @@ fn check_host(links: Links) -> Result<(Checks, Option<Capture>)> {
         filters_methods: false,
         walks_stacks: true,
         timing: Timing::WithCpu,
+        reports_switches: false,
     };
     let (verdict, capture) = match Capture::load(&settings, &[]) {
         Ok((capture, ..)) if capture.has_multi_links() => {
@@ -153,7 +154,8 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
     );
     let good_builds = "run it on Eclipse Temurin, or the OpenJDK of Debian, Ubuntu or Red Hat";
     if !info.has_probes {
-        check("probes", Problem("its JDK was built without USDT probes".into(), good_builds.into()));
+        let remedy = format!("{good_builds}; --instrument traces chosen methods as it is");
+        check("probes", Problem("its JDK was built without USDT probes".into(), remedy));
         return checks;
     }
     let whole = groups.iter().filter(|group| group.reach == Reach::Whole).map(|group| group.name.as_str());
@@ -162,10 +164,9 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
         let extent = if group.reach == Reach::Part { "only some" } else { "no" };
         if let Some(flag) = group.missing_flag {
             let finding = format!("{extent} {} events: it runs without -XX:+{flag}", group.name);
-            check(
-                &group.name,
-                Limited(finding, format!("restart it with -XX:+{flag}, or launch it with jvmscope -c")),
-            );
+            let agent = if group.name == "method" { ", or use --instrument" } else { "" };
+            let remedy = format!("restart it with -XX:+{flag}, or launch it with jvmscope -c{agent}");
+            check(&group.name, Limited(finding, remedy));
         } else if let Some(fault) = group.fault {
             check(&group.name, Limited(fault, good_builds.into()));
         }

@@ -130,14 +130,17 @@ fn plan_script<'a>(catalog: &'a Catalog, script: &scripting::Source, run: Run) -
     ensure!(select.frames() == 0, "--stack does not go with a script; call print_jstack() or jstack() in it");
     let mut plan = Plan::default();
     let sink = scripting::compile(script, &settings, &mut plan)?;
-    let (duration, source) = (target.duration(), Source::choose(target, &output, false)?);
+    let (duration, source) = (target.duration(), Source::choose(target, &select, &output, false)?);
     Ok(Job::run(move || {
         if source.is_none() && plan.iter().next().is_none() {
             // It needs no JVM, and was given none.
             return session::run_alone(sink, duration, Writer::open(output.file(), false)?).map(|()| 0);
         }
-        let trace =
-            Trace::open(source.unwrap_or(Source::live(Target::All, &output)), select.filter(), duration)?;
+        let trace = Trace::open(
+            source.unwrap_or(Source::live(Target::All, &output, false)),
+            select.filter(),
+            duration,
+        )?;
         let writer = trace.writer(output.file())?;
         trace.run(plan, catalog, sink, writer)
     }))
@@ -146,7 +149,7 @@ fn plan_script<'a>(catalog: &'a Catalog, script: &scripting::Source, run: Run) -
 fn plan_stream(catalog: &Catalog, Run { settings, target, select, output }: Run) -> Result<Job<'_>> {
     ensure!(settings.globals.is_empty() && settings.defines.is_empty(), "-G and -D need a script");
     Groups::choose(catalog, &select.events, &groups::DEFAULT)?;
-    let (duration, source) = (target.duration(), Source::required(target, &output, output.json)?);
+    let (duration, source) = (target.duration(), Source::required(target, &select, &output, output.json)?);
     Ok(Job::run(move || {
         let trace = Trace::open(source, select.filter(), duration)?;
         let named = trace.groups(&select.events);

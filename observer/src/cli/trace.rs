@@ -20,27 +20,50 @@ use crate::stream::Filter;
 
 /// A recording is a path, until the run opens it.
 pub enum Source<Recorded = PathBuf> {
-    Live { target: Target, ring_bytes: u32, links: Links },
+    Live { target: Target, ring_bytes: u32, links: Links, instruments: bool },
     Replay(Recorded),
 }
 
 impl Source {
     /// `None` if no target was named. `is_data` says that the output is for a program to read.
-    pub fn choose(target: args::Target, output: &args::Output, is_data: bool) -> Result<Option<Self>> {
+    pub fn choose(
+        target: args::Target,
+        select: &args::Select,
+        output: &args::Output,
+        is_data: bool,
+    ) -> Result<Option<Self>> {
+        let instruments = target.instrument;
+        ensure!(
+            !instruments
+                || target.command_line.is_some()
+                || !target.pids.is_empty()
+                || !target.words_to_launch.is_empty(),
+            "--instrument changes a JVM, so it needs one to be named, with -c or -p"
+        );
+        ensure!(
+            !instruments || !select.patterns.include.is_empty(),
+            "--instrument needs --include to say which methods to rewrite, as in --include 'com.acme.*'"
+        );
         if let Some(path) = &target.replay {
             return Self::replay(path, output.file()).map(Some);
         }
-        Ok(live_target(target, is_data && output.file().is_none())?.map(|target| Self::live(target, output)))
+        Ok(live_target(target, is_data && output.file().is_none())?
+            .map(|target| Self::live(target, output, instruments)))
     }
 
-    pub fn required(target: args::Target, output: &args::Output, is_data: bool) -> Result<Self> {
-        Self::choose(target, output, is_data)?.context(
+    pub fn required(
+        target: args::Target,
+        select: &args::Select,
+        output: &args::Output,
+        is_data: bool,
+    ) -> Result<Self> {
+        Self::choose(target, select, output, is_data)?.context(
             "there is nothing to trace; launch a JVM with -c 'java ...', attach to one with -p PID, or to all with --all, or read a recording with --replay FILE",
         )
     }
 
-    pub fn live(target: Target, output: &args::Output) -> Self {
-        Self::Live { target, ring_bytes: output.ring_size, links: output.links }
+    pub fn live(target: Target, output: &args::Output, instruments: bool) -> Self {
+        Self::Live { target, ring_bytes: output.ring_size, links: output.links, instruments }
     }
 
     pub fn replay(path: &Path, output: Option<&Path>) -> Result<Self> {
@@ -87,7 +110,9 @@ pub struct Trace {
 impl Trace {
     pub fn open(source: Source, filter: Filter, duration: Option<Duration>) -> Result<Self> {
         let source = match source {
-            Source::Live { target, ring_bytes, links } => Source::Live { target, ring_bytes, links },
+            Source::Live { target, ring_bytes, links, instruments } => {
+                Source::Live { target, ring_bytes, links, instruments }
+            }
             Source::Replay(path) => Source::Replay(Box::new(Recording::open(&path)?)),
         };
         Ok(Self { source, filter, duration })
@@ -114,9 +139,17 @@ impl Trace {
         let Self { source, filter, duration } = self;
         let filtered = filter.has_patterns();
         let outcome = match source {
-            Source::Live { target, ring_bytes, links } => {
-                let request =
-                    Request { target, purpose: Purpose::Trace, plan, filter, duration, ring_bytes, links };
+            Source::Live { target, ring_bytes, links, instruments } => {
+                let request = Request {
+                    target,
+                    purpose: Purpose::Trace,
+                    plan,
+                    filter,
+                    duration,
+                    ring_bytes,
+                    links,
+                    instruments,
+                };
                 session::run(request, catalog, sink, writer)
             }
             Source::Replay(recording) => {

@@ -42,6 +42,7 @@ impl Watch {
             target.replay.is_none(),
             "top and serve show running JVMs; for a recording, use `jvmscope report`"
         );
+        ensure!(!target.instrument, "top and serve trace no methods, so --instrument has no use there");
         let filter = select.filter();
         if filter.has_patterns() {
             notice::warn(
@@ -59,6 +60,7 @@ impl Watch {
             filter,
             ring_bytes: output.ring_size,
             links: output.links,
+            instruments: false,
         };
         Ok(Self { request, watcher, fleet, output })
     }

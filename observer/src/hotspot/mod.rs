@@ -22,7 +22,7 @@ mod zgc;
 
 pub use flags::Flags;
 pub use frames::{FrameNames, end_of};
-pub use options::{EXTENDED_FLAG, PROBE_FLAGS, translate_extended_probes};
+pub use options::{EXTENDED_FLAG, OwnOptions, PROBE_FLAGS, add_option, translate_extended_probes};
 pub use structs::{Exports, Vm};
 pub use substitutes::Substitute;
 pub use threads::ThreadDirectory;

@@ -1,9 +1,9 @@
-//! Rewrites `-XX:+ExtendedDTraceProbes`, on which JDK 21 and later refuse to start, in a launched JVM's options.
+//! Edits a launched JVM's options: adds one, and rewrites `-XX:+ExtendedDTraceProbes`, which JDK 21 and later refuse.
 
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::Vm;
 use super::memory::{Address, Memory};
@@ -53,4 +53,38 @@ pub fn translate_extended_probes(vm: &Vm, arguments: u64, environment: Range<u64
         replace(option, vm.memory.c_string(option, 64)?.as_bytes(), 0)?;
     }
     Ok(wanted)
+}
+
+/// The VM's parser uses far less of the stack than the difference, and no JVM starts on less than the first.
+const BORROWED_STACK: Range<u64> = 64 << 10..96 << 10;
+
+/// The launcher's own list of options, which it may free.
+pub struct OwnOptions {
+    at: Address,
+    count_and_list: [u8; 12],
+}
+
+/// The longer list goes into the unused part of the stack of the thread that is held at `JNI_CreateJavaVM`.
+pub fn add_option(vm: &Vm, arguments: u64, stack_pointer: u64, option: &[u8]) -> Result<OwnOptions> {
+    let at = Address(arguments).plus(4);
+    let (count, options): (u32, Address) = (vm.memory.read(at)?, vm.memory.read(at.plus(4))?);
+    let (list, text_at) = (stack_pointer.wrapping_sub(BORROWED_STACK.end) & !15, 16 * (u64::from(count) + 1));
+    ensure!(
+        text_at + (option.len() as u64) < BORROWED_STACK.end - BORROWED_STACK.start,
+        "it has {count} options, which leave no room to add the agent's; attach with -p instead"
+    );
+    let own = OwnOptions { at, count_and_list: vm.memory.read(at)? };
+    let added = [list.wrapping_add(text_at), 0];
+    let bytes =
+        [&vm.memory.bytes(options, 16 * count as usize)?, bytemuck::bytes_of(&added), option, b"\0"].concat();
+    vm.memory.write_all_at(&bytes, list)?;
+    vm.memory.write_all_at(&[&(count + 1).to_ne_bytes()[..], &list.to_ne_bytes()].concat(), at.0)?;
+    Ok(own)
+}
+
+impl OwnOptions {
+    /// Once the options have been parsed, and while the JVM waits.
+    pub fn put_back(self, vm: &Vm) -> Result<()> {
+        Ok(vm.memory.write_all_at(&self.count_and_list, self.at.0)?)
+    }
 }

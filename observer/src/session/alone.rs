@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::clock::{Clock, Pauses, monotonic_ns};
+use crate::clock::{Clock, Pauses, monotonic_ns};
 use crate::event::{Flow, Sink, Start};
 use crate::output::Writer;
 

@@ -1,5 +1,7 @@
 //! What one JVM can show of what was asked for. Whatever it cannot is refused or said.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail};
 
 use super::collections::Clue;
@@ -9,13 +11,15 @@ use super::sites::Sites;
 use crate::event::Pid;
 use crate::hotspot::{Flags, Substitute, Vm};
 use crate::notice;
-use crate::probe::Demand;
+use crate::probe::{Demand, Mark, MarkKind};
 use crate::target::{Library, Process};
+
+const INSTRUMENT: &str = "chosen methods can be traced as it is, with --instrument --include PATTERN";
 
 pub fn no_probes(pid: Pid, library: &Library) -> anyhow::Error {
     anyhow::anyhow!(
         "the JDK of pid {pid} was built without USDT probes ({}); run it on a build that has them: \
-         Eclipse Temurin, or the OpenJDK of Debian, Ubuntu or Red Hat",
+         Eclipse Temurin, or the OpenJDK of Debian, Ubuntu or Red Hat; {INSTRUMENT}",
         library.path.display()
     )
 }
@@ -24,6 +28,8 @@ pub enum Obstacle {
     FlagOff(String),
     /// The mark came with this later JDK.
     TooOld(u32),
+    /// Its JDK was built without any.
+    NoMarks,
     Unusable(String),
 }
 
@@ -56,10 +62,20 @@ pub fn assess<'a>(
     let flag_is_on = |flag: &str| running.is_none_or(|(vm, flags)| flags.is_on(vm, flag));
     let samples = samples_allocations(probes, flag_is_on).is_some();
     let (mut usable, mut blocked, mut is_stripped) = (Vec::new(), Vec::new(), false);
+    let has_marks = library.has_hotspot_marks();
     for probe in probes {
         let flag_off = probe.flag.clone().filter(|flag| !flag_is_on(flag));
         let added = match (probe.substitute(), flag_off, running) {
-            _ if probe.in_kernel().is_some() => Ok(()),
+            _ if probe.in_kernel().is_some()
+                || matches!(probe.source, Source::Agent | Source::AgentFunction(_)) =>
+            {
+                Ok(())
+            }
+            _ if has_marks
+                && matches!((&probe.source, probe.hook), (Source::Function(_), Some(Hook::LaidOut))) =>
+            {
+                continue;
+            }
             (Some(Substitute::AllocationSample), ..) if !samples => continue,
             // Its sites depend on the VM's tables, so a launched JVM gets them later.
             (Some(Substitute::AllocationSample), _, None) => Ok(()),
@@ -83,12 +99,15 @@ pub fn assess<'a>(
             usable.extend(probe.demand.map(|_| probe));
             continue;
         };
-        match (probe.demand, probe.hook, obstacle) {
+        let is_own_mark =
+            matches!(&probe.source, Source::Mark(Mark { kind: MarkKind::Usdt, library: None, .. }));
+        match (probe.demand, probe.hook, if is_own_mark && !has_marks { Obstacle::NoMarks } else { obstacle })
+        {
             (Some(_), _, obstacle) => blocked.push((probe, obstacle)),
             (None, Some(Hook::ClassUnloaded | Hook::InitBegin), Obstacle::Unusable(why)) => {
                 bail!("pid {pid} cannot be traced correctly without {}: {why}", probe.name)
             }
-            (None, Some(Hook::Collection(Clue::Start)), _) => is_stripped = true,
+            (None, Some(Hook::Collection(Clue::Start)), _) => is_stripped = has_marks,
             _ => {}
         }
     }
@@ -116,6 +135,25 @@ pub fn choose_sites(
         let fires_in_part = usable.iter().any(|other| other.group.is_some() && other.group == probe.group);
         let remedy = "restart the JVM with it, or launch it with jvmscope -c";
         let message = match obstacle {
+            Obstacle::NoMarks => {
+                let alike = blocked.iter().filter(|(_, obstacle)| matches!(obstacle, Obstacle::NoMarks));
+                let groups = alike.map(|(other, _)| match &other.group {
+                    Some(group) if usable.iter().any(|usable| usable.group == other.group) => {
+                        format!("some {group}")
+                    }
+                    Some(group) => group.clone(),
+                    None => other.name.clone(),
+                });
+                let groups = Vec::from_iter(BTreeSet::from_iter(groups)).join(", ");
+                format!(
+                    "the JDK of pid {pid} was built without USDT probes, so these events cannot fire: {groups}"
+                )
+            }
+            Obstacle::FlagOff(flag) if group == "method" => {
+                format!(
+                    "method events cannot fire: pid {pid} runs without -XX:+{flag}; {remedy}; {INSTRUMENT}"
+                )
+            }
             Obstacle::FlagOff(flag) if !fires_in_part => {
                 format!("{group} events cannot fire: pid {pid} runs without -XX:+{flag}; {remedy}")
             }
@@ -174,7 +212,10 @@ pub fn wants_field_reads(probes: &[Probe]) -> bool {
 pub fn warn_of_faults(pid: Pid, probes: &[Probe], vm: &Vm, flags: &Flags) {
     let release = vm.release().unwrap_or(0);
     let fires = |name: &str| {
-        let enabled = |probe: &Probe| probe.flag.as_ref().is_none_or(|flag| flags.is_on(vm, flag));
+        let enabled = |probe: &Probe| {
+            matches!(probe.source, Source::Mark(_))
+                && probe.flag.as_ref().is_none_or(|flag| flags.is_on(vm, flag))
+        };
         probes.iter().any(|probe| probe.demand.is_some() && probe.name == name && enabled(probe))
     };
     if fires("hotspot.object_alloc") && release < 18 {

@@ -11,6 +11,7 @@ use observer_ebpf::state::Control;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::capture::Mapped;
+use crate::instrument::Pools;
 use crate::notice;
 use crate::target::{LaunchControl, Runtimes};
 
@@ -19,6 +20,7 @@ const SAME_REQUEST: Duration = Duration::from_secs(1);
 
 pub struct Ending {
     control: Arc<Mapped<Control>>,
+    pools: Arc<Pools>,
     launch: OnceLock<Arc<LaunchControl>>,
     /// Tracing ended before the launched command did.
     cut_short: AtomicBool,
@@ -30,10 +32,12 @@ impl Ending {
     /// Catches signals from here on.
     pub fn watch(
         control: Arc<Mapped<Control>>,
+        pools: Arc<Pools>,
         ignored: SigSet,
     ) -> Result<(Arc<Self>, tokio::runtime::Handle)> {
         let ending = Arc::new(Self {
             control,
+            pools,
             launch: OnceLock::new(),
             cut_short: AtomicBool::new(false),
             last_runtimes: OnceLock::new(),
@@ -112,6 +116,7 @@ impl Ending {
 
     /// Returns whether they were stopped already.
     pub fn stop_probes(&self) -> bool {
+        self.pools.stop();
         self.control.disarmed.store(1, SeqCst);
         self.control.stopped.swap(1, SeqCst) != 0
     }

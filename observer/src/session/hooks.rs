@@ -1,14 +1,18 @@
 //! The probes that jvmscope adds for its own use. Each is attached only if the run needs it.
 
+use observer_agent::control::probe;
 use observer_ebpf::spec::Spec;
 
 use super::collections::{self, Clue};
+use super::probes::Source;
 use crate::event::ProbeId;
 use crate::hotspot::Substitute;
 use crate::probe::{Demand, Mark, Plan, Read};
-use crate::stream::Shaper;
+use crate::stream::{Role, Shaper};
 
 const FIRST_TEXT: Read = Read::Text { pointer: 1, length: 2 };
+/// Those of the agent's own class, on top of a call's stack.
+const HOOK_FRAMES: u16 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
@@ -33,33 +37,46 @@ pub enum Hook {
     ClassUnloaded,
     ClassesRedefined,
     Collection(Clue),
+    /// The agent gives a thread's name and Java id, or an empty name and 0.
+    Announced,
+    /// The stack of the agent's next call, of which this many frames are wanted.
+    CallStack(u16),
+    /// The agent has no room, in a launched JVM.
+    PoolFull,
 }
 
 impl Hook {
     /// What the kernel does for it, as flags of [`Spec`].
     pub fn flags(self) -> u16 {
         match self {
-            Self::CreateVm | Self::Shutdown => Spec::HOLD,
+            Self::CreateVm | Self::Shutdown | Self::PoolFull => Spec::HOLD,
             Self::InitBegin => Spec::EMIT | Spec::HOLD,
             Self::LaidOut => Spec::HOLD_FOR_LAYOUT,
             Self::ClassUnloaded => Spec::FORGET_NAMES,
             Self::ClassesRedefined => Spec::FORGET_NAMES | Spec::EMIT,
             Self::Names(_) | Self::DestroyVm => Spec::EMIT | Spec::RENAMES,
-            Self::Starts(..) | Self::LastName(_) | Self::Monitor(_) | Self::Collection(_) => Spec::EMIT,
+            Self::Starts(..)
+            | Self::LastName(_)
+            | Self::Monitor(_)
+            | Self::Collection(_)
+            | Self::Announced
+            | Self::CallStack(_) => Spec::EMIT,
         }
     }
 }
 
-/// A hook on the entry of one of the VM's functions, if this JDK has it.
+/// A hook on the entry of one of the agent's functions, or of one of the VM's if this JDK has it.
 pub struct FunctionHook {
-    pub name: &'static str,
-    pub read: Read,
+    pub source: Source,
+    pub reads: Vec<Read>,
     pub hook: Hook,
     pub frames: u16,
 }
 
 pub struct Needs {
     launches: bool,
+    /// With `--instrument`: the frames that calls are to have.
+    call_frames: Option<u16>,
     has_probes: bool,
     has_stacks: bool,
     caches_methods: bool,
@@ -72,18 +89,20 @@ pub struct Needs {
 }
 
 impl Needs {
-    pub fn of(plan: &Plan, shaper: &Shaper, launches: bool) -> Self {
+    pub fn of(plan: &Plan, shaper: &Shaper, launches: bool, instruments: bool) -> Self {
         let probes = || plan.iter().map(|(_, probe)| probe);
         let pauses = probes().filter(|probe| matches!(probe.mark.name.as_str(), "gc__begin" | "gc__end"));
         let pause_frames = pauses.map(|probe| probe.stack_depth).max().unwrap_or(0);
         let substituted = |mark: &&Mark| {
             !launches && Substitute::of(mark).is_some_and(|kind| kind != Substitute::AllocationSample)
         };
+        let calls = plan.iter().filter(|(id, _)| shaper.role(*id) != Role::Other);
         Self {
             launches,
+            call_frames: calls.map(|(_, probe)| probe.stack_depth).max().filter(|_| instruments),
             has_probes: probes().next().is_some(),
             has_stacks: probes().any(|probe| probe.stack_depth > 0),
-            caches_methods: plan.iter().any(|(id, _)| shaper.needs_only_names(id)),
+            caches_methods: !instruments && plan.iter().any(|(id, _)| shaper.needs_only_names(id)),
             selects_threads: shaper.selects_threads(),
             explains_pauses: pause_frames > 0
                 || probes().flat_map(|probe| &probe.reads).any(|read| matches!(read, Read::Pause(_))),
@@ -135,16 +154,18 @@ impl Needs {
     }
 
     pub fn function_hooks(&self) -> Vec<FunctionHook> {
-        let on = |name, arg, hook| FunctionHook { name, read: Read::Int { arg }, hook, frames: 0 };
+        let on = |name, arg, hook| FunctionHook {
+            source: Source::Function(name),
+            reads: vec![Read::Int { arg }],
+            hook,
+            frames: 0,
+        };
         let mut hooks = Vec::new();
         if self.has_probes {
             // A thread that renames itself passes the whole name here, before the kernel cuts it.
-            let name = "_ZN2os22set_native_thread_nameEPKc";
             hooks.push(FunctionHook {
-                name,
-                read: Read::NulTerminated { pointer: 1 },
-                hook: Hook::Names(0),
-                frames: 0,
+                reads: vec![Read::NulTerminated { pointer: 1 }],
+                ..on("_ZN2os22set_native_thread_nameEPKc", 1, Hook::Names(0))
             });
         }
         if self.has_stacks || self.caches_methods {
@@ -163,6 +184,19 @@ impl Needs {
         }
         if self.launches {
             hooks.push(on("JNI_CreateJavaVM", 3, Hook::CreateVm));
+            // For a JDK that has no marks. The VM starts its first thread before any class of the program loads.
+            hooks.push(on("JVM_StartThread", 1, Hook::LaidOut));
+        }
+        if let Some(frames) = self.call_frames {
+            let of_agent =
+                |name, hook| FunctionHook { source: Source::AgentFunction(name), ..on(name, 1, hook) };
+            let reads = vec![Read::NulTerminated { pointer: 1 }, Read::Int { arg: 2 }];
+            hooks.push(FunctionHook { reads, ..of_agent(probe::THREAD, Hook::Announced) });
+            hooks.extend(self.launches.then(|| of_agent(probe::FULL, Hook::PoolFull)));
+            hooks.extend((frames > 0).then(|| FunctionHook {
+                frames: frames + HOOK_FRAMES,
+                ..of_agent(probe::STACK, Hook::CallStack(frames))
+            }));
         }
         hooks
     }

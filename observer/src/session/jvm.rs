@@ -3,23 +3,24 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use bytemuck::Zeroable;
 use observer_ebpf::walk::Layout;
 
 use super::Purpose;
 use super::candidate::{Candidate, Mapping};
-use super::clock::Pauses;
 use super::collections::Collections;
 use super::coverage;
+use super::hooked::Invited;
 use super::hooks::Hook;
 use super::names::Names;
-use super::probes::Probe;
+use super::probes::{self, Probe};
 use super::shedding::Shedder;
 use super::sites::Sites;
 use super::strands::Unmounted;
 use crate::capture::{Attachment, Bundle, Capture};
+use crate::clock::Pauses;
 use crate::facts::JvmInfo;
 use crate::hotspot::{self, Exports, Flags, FrameNames, Substitute, Vm};
 use crate::notice;
@@ -43,8 +44,9 @@ pub struct Jvm {
     pub reported_losses: u64,
     pub shedder: Shedder,
     /// The probes that are never shed.
-    bundles: Vec<Bundle>,
-    has_probes: bool,
+    pub bundles: Vec<Bundle>,
+    pub has_probes: bool,
+    pub invited: Option<Invited>,
     silent_probes: Vec<String>,
     exports: Exports,
     /// It was started with `-XX:+ExtendedDTraceProbes`, which it does not know.
@@ -67,12 +69,13 @@ impl Candidate {
         let Self { mapping: Mapping { process, library, exports }, vm } = self;
         let (pid, has_probes) = (process.pid, library.has_hotspot_marks());
         let flags = Flags::locate(&vm).with_context(|| format!("cannot read the flags of pid {pid}"))?;
-        let sites = match (has_probes, purpose) {
+        let instruments = probes::instruments(probes);
+        let sites = match (has_probes || instruments, purpose) {
             (true, _) => coverage::choose_sites(&process, probes, &library, Some((&vm, &flags)))?,
             (false, Purpose::Watch) => Sites::default(),
             (false, Purpose::Trace) => return Err(coverage::no_probes(pid, &library)),
         };
-        if purpose == Purpose::Trace {
+        if purpose == Purpose::Trace && has_probes {
             coverage::warn_of_faults(pid, probes, &vm, &flags);
         }
         let description = describe(&process, &vm);
@@ -103,7 +106,9 @@ impl Candidate {
         jvm.notice_end();
         let counters_only =
             if has_probes { "" } else { ", by its counters alone: its JDK has no USDT probes" };
-        notice::say(description + counters_only);
+        if !instruments {
+            notice::say(description + counters_only);
+        }
         Ok(jvm)
     }
 }
@@ -136,6 +141,7 @@ impl Jvm {
             shedder: Shedder::new(Vec::new()),
             bundles: Vec::new(),
             has_probes: true,
+            invited: None,
             silent_probes: Vec::new(),
             exports,
             wants_all_flags: false,
@@ -151,6 +157,10 @@ impl Jvm {
             silent_probes: self.silent_probes.clone(),
             ..vm.info(flags, &self.process, self.has_probes)
         })
+    }
+
+    pub fn description(&self) -> Option<String> {
+        self.names.as_ref().map(|names| describe(&self.process, &names.vm))
     }
 
     pub fn has_ended(&self) -> bool {
@@ -176,7 +186,7 @@ impl Jvm {
         let lifeline = Lifeline::to_process(pid)?;
         let library = Library::mapped(&process, LIBJVM)?
             .with_context(|| format!("pid {pid} has unmapped its libjvm.so"))?;
-        let chosen = match library.has_hotspot_marks() {
+        let chosen = match library.has_hotspot_marks() || probes::instruments(probes) {
             true => coverage::choose_sites(&process, probes, &library, None),
             false => Err(coverage::no_probes(pid, &library)),
         };
@@ -189,6 +199,7 @@ impl Jvm {
             }
         };
         let mut jvm = Self::new(process, capture.admit(pid)?, stage, Exports::of(&library), Some(lifeline));
+        jvm.has_probes = library.has_hotspot_marks();
         jvm.put_in(&sites, &library, capture, probes, purpose)?;
         capture.go_live(&jvm.attachment)?;
         Ok((jvm, refusal))
@@ -212,7 +223,7 @@ impl Jvm {
         Ok(())
     }
 
-    fn read_tables(&mut self) -> Result<&Names> {
+    pub fn read_tables(&mut self) -> Result<&Names> {
         Ok(match &mut self.names {
             Some(names) => names,
             unread => {
@@ -226,7 +237,7 @@ impl Jvm {
     /// Held at `JNI_CreateJavaVM`, whose third argument is `arguments`.
     pub fn on_create(&mut self, arguments: u64) -> Result<()> {
         let stat = self.process.proc.stat()?;
-        let skipped = self.stage == Stage::Skipped;
+        let skipped = self.stage == Stage::Skipped || !self.has_probes;
         let Names { vm, flags, .. } = self.read_tables()?;
         // A JDK without probes knows the flag, and refuses it too.
         if skipped || !flags.exists(hotspot::EXTENDED_FLAG) {
@@ -259,6 +270,10 @@ impl Jvm {
 
     /// Held before its first Java code runs.
     pub fn on_laid_out(&mut self, capture: &mut Capture, probes: &[Probe]) -> Result<()> {
+        ensure!(self.invited.take().is_none(), "it has started without the agent");
+        if let Some(description) = self.description().filter(|_| !self.has_probes) {
+            notice::say(description);
+        }
         self.lay_out(capture, probes)?;
         if let Some(probe) = coverage::samples_allocations(probes, |_| true) {
             let library = Library::mapped(&self.process, LIBJVM)?.context("it has unmapped its libjvm.so")?;

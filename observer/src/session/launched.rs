@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use observer_ebpf::record::{Header, HoldRecord};
 
-use super::clock::monotonic_ns;
 use super::hooks::Hook;
 use super::jvm::{Jvm, Stage};
 use super::resolve::Resolver;
 use crate::capture::Capture;
+use crate::clock::monotonic_ns;
 use crate::event::Pid;
 use crate::notice;
 use crate::target::{Launch, Process};
@@ -67,6 +67,17 @@ impl Launched {
         let Some(jvm) = resolver.jvms.values_mut().find(live) else { return Ok(()) };
         let hook = resolver.probes.get(usize::from(hold.header.probe)).and_then(|probe| probe.hook);
         let prepared = match (hook, jvm.stage) {
+            (Some(Hook::CreateVm), Stage::Starting) => jvm.on_create(hold.argument).and_then(|()| {
+                if resolver.hooked.is_some() {
+                    jvm.invite_agent(hold.argument, hold.stack_pointer)?;
+                }
+                // It has no flags to set, and no mark at which to set them.
+                if !jvm.has_probes {
+                    jvm.stage = Stage::Traced;
+                    self.traced_jvms += 1;
+                }
+                Ok(())
+            }),
             (Some(Hook::CreateVm), _) => jvm.on_create(hold.argument),
             (Some(Hook::InitBegin), Stage::Starting) => jvm.on_init(&resolver.probes).map(|()| {
                 self.traced_jvms += 1;
@@ -83,7 +94,8 @@ impl Launched {
             jvm.attachment.state().ended.store(1, SeqCst);
             self.skip(&jvm.process, error);
         }
-        jvm.pauses.add(hold.header.time_ns, monotonic_ns());
+        let paused_ns = jvm.pauses.add(hold.header.time_ns, monotonic_ns());
+        self.paused_ns += if hook == Some(Hook::PoolFull) { paused_ns } else { 0 };
         let held_again =
             jvm.stage != Stage::Skipped && matches!(hook, Some(Hook::CreateVm | Hook::InitBegin));
         self.launch.resume(&jvm.process, held_again)

@@ -2,13 +2,13 @@
 
 use observer_ebpf::record::Header;
 
-use super::clock::monotonic_ns;
 use super::collections::Pause;
 use super::hooks::Hook;
 use super::jvm::Jvm;
 use super::probes::Probe;
 use super::resolve::read;
 use crate::capture::Records;
+use crate::clock::monotonic_ns;
 
 /// All other output waits too.
 const LONGEST_WAIT_NS: u64 = 10_000_000_000;

@@ -5,12 +5,12 @@
 
 mod alone;
 mod candidate;
-mod clock;
 mod collections;
 mod coverage;
 mod discovery;
 mod effort;
 mod ending;
+mod hooked;
 mod hooks;
 mod idle;
 mod jvm;
@@ -38,12 +38,14 @@ pub use self::alone::run_alone;
 use self::candidate::Candidate;
 use self::discovery::Discovery;
 use self::ending::Ending;
+use self::hooked::Hooked;
 use self::idle::Idle;
 use self::launched::Launched;
 use self::probes::Probe;
 use self::resolve::{Accepted, Resolver};
 pub use self::survey::{Reach, Survey, Surveyor};
 use crate::capture::{self, Capture, Links, Ring, Settings};
+use crate::clock;
 use crate::event::{Flow, Pid, Sink, Start};
 use crate::notice;
 use crate::output::Writer;
@@ -57,6 +59,8 @@ const BUSY_WAIT_MS: u8 = 2;
 const IDLE_WAIT_MS: u8 = 10;
 const WATCH_WAIT_MS: u8 = 50;
 const STARTING_JVM_WAIT_MS: u8 = 10;
+/// After this many of the agent's calls in one round, more will be waiting.
+const BUSY_CALLS: usize = 8192;
 const ROUNDS_EVERY: Duration = Duration::from_secs(1);
 const BLOCKED_WAIT: Duration = Duration::from_micros(500);
 
@@ -87,6 +91,8 @@ pub struct Request {
     pub duration: Option<Duration>,
     pub ring_bytes: u32,
     pub links: Links,
+    /// Method events come from the agent.
+    pub instruments: bool,
 }
 
 struct Session {
@@ -97,10 +103,13 @@ struct Session {
     launched: Option<Launched>,
     discovery: Option<Discovery>,
     ending: Arc<Ending>,
+    runtime: tokio::runtime::Handle,
+    /// Until its timer has been set.
+    duration: Option<Duration>,
 }
 
 pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer: Writer) -> Result<Outcome> {
-    let Request { target, purpose, mut plan, filter, duration, ring_bytes, links } = request;
+    let Request { target, purpose, mut plan, filter, duration, ring_bytes, links, instruments } = request;
     capture::Privileges::own()?.check()?;
     capture::lockdown()?;
     let launches = matches!(target, Target::Launch { .. });
@@ -115,17 +124,25 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
         discovers,
         filters_methods: filter.selects_classes(),
         walks_stacks,
+        // Without `--no-cpu`, a script or a recording is to have the right CPU for each call too.
+        reports_switches: instruments && timing != Timing::WithoutCpu,
     };
-    let shaper = Shaper::new(&mut plan, catalog, filter, sink);
-    let probes = probes::assemble(plan, catalog, &shaper, launches);
-    let mut resolver = Resolver::new(shaper, probes, purpose, timing);
+    let mut shaper = Shaper::new(&mut plan, catalog, filter, sink);
+    shaper.has_stack_pointers = !instruments;
+    let probes = probes::assemble(plan, catalog, &shaper, launches, instruments);
+    let hooked = instruments.then(|| Hooked::new(&probes, &shaper, launches, ring_bytes)).transpose()?;
+    let pools = hooked.as_ref().map(|hooked| hooked.brief.pools.clone()).unwrap_or_default();
+    let mut resolver = Resolver::new(shaper, probes, purpose, timing, hooked);
 
     let (mut capture, ring, tree) =
         Capture::load(&settings, &Vec::from_iter(resolver.probes.iter().filter_map(Probe::in_kernel)))?;
-    let hit_ns =
-        (timing != Timing::Off).then(|| capture.hit_cost_ns().context("cannot time a probe")).transpose()?;
+    let hit_ns = match timing {
+        Timing::Off => 0,
+        _ if instruments => crate::instrument::hook_cost_ns(),
+        _ => capture.hit_cost_ns().context("cannot time a probe")?,
+    };
     let ignored = target::ignored_signals()?;
-    let (ending, runtime) = Ending::watch(capture.control.clone(), ignored)?;
+    let (ending, runtime) = Ending::watch(capture.control.clone(), pools, ignored)?;
     let began = resolver.now();
     let mut discovery = None;
     let (launched, target) = match target {
@@ -153,13 +170,10 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
             (Some(Launched::new(launch)), Some(pid))
         }
     };
-    if let Some(duration) = duration {
-        runtime.spawn(ending.clone().after(duration));
-    }
     let started = writer.start();
-    let mut session = Session { capture, ring, resolver, writer, launched, discovery, ending };
-    let start =
-        Start { time: began, target, has_cpu: timing == Timing::WithCpu, hit_ns: hit_ns.unwrap_or(0) };
+    let mut session =
+        Session { capture, ring, resolver, writer, launched, discovery, ending, runtime, duration };
+    let start = Start { time: began, target, has_cpu: timing == Timing::WithCpu, hit_ns };
     let traced = started.and_then(|()| session.trace(start));
     Ok(session.finish(traced))
 }
@@ -174,7 +188,13 @@ fn raise_descriptor_limit() -> Result<()> {
 fn attach(pids: &[Pid], capture: &mut Capture, resolver: &mut Resolver) -> Result<()> {
     for pid in pids {
         let attached = Candidate::examine(*pid)
-            .and_then(|candidate| candidate.attach(capture, &resolver.probes, resolver.purpose));
+            .and_then(|candidate| candidate.attach(capture, &resolver.probes, resolver.purpose))
+            .and_then(|mut jvm| {
+                let hooked = resolver.hooked.as_mut();
+                hooked
+                    .map_or(Ok(()), |hooked| hooked.attach(&mut jvm, capture, &resolver.probes))
+                    .map(|()| jvm)
+            });
         // A process that has gone makes anything fail, and that is the reason to give.
         match attached.map_err(|error| Process::open(*pid).err().unwrap_or(error)) {
             Ok(jvm) => resolver.admit(jvm),
@@ -194,6 +214,11 @@ impl Session {
         self.resolver.shaper.begin(start);
         let mut last_rounds = Instant::now();
         loop {
+            self.resolver.tend_agents(&mut self.capture)?;
+            let is_starting = self.resolver.hooked.as_ref().is_some_and(Hooked::is_starting);
+            if let Some(duration) = self.duration.take_if(|_| !is_starting) {
+                self.runtime.spawn(self.ending.clone().after(duration));
+            }
             // What is known to have ended before the ring is read has all its records in it.
             let ended: Vec<_> = (self.resolver.jvms.iter())
                 .filter_map(|(instance, jvm)| jvm.has_ended().then_some(*instance))
@@ -207,7 +232,11 @@ impl Session {
             }
             let last_round = self.ending.has_ended();
             let (began_ns, start, end) = (clock::monotonic_ns(), self.ring.position(), self.ring.catch_up());
-            self.read(last_round)?;
+            self.resolver.look_at_agents(began_ns);
+            let mut calls = self.read(last_round)?;
+            if self.ring.position() >= end {
+                calls += self.read_calls(began_ns)?;
+            }
             if self.ring.position() >= end && !last_round {
                 let now = self.resolver.watermark(began_ns);
                 self.resolver.shaper.tick(now);
@@ -237,8 +266,8 @@ impl Session {
                 self.do_rounds();
             }
             self.capture.flush_log();
-            if self.ring.end() - end < WRITE_AT_BYTES as u64 {
-                self.writer.closed |= idle.sleep(self.wait_ms(end > start));
+            if self.ring.end() - end < WRITE_AT_BYTES as u64 && calls < BUSY_CALLS {
+                self.writer.closed |= idle.sleep(self.wait_ms(end > start || calls > 0 || is_starting));
             }
         }
     }
@@ -268,8 +297,34 @@ impl Session {
         self.writer.closed || self.resolver.shaper.flow == Flow::Stop
     }
 
-    fn read(&mut self, last_round: bool) -> Result<()> {
+    fn write_if_due(&mut self) -> Result<()> {
+        if self.resolver.shaper.out.len() >= WRITE_AT_BYTES {
+            self.writer.write_lines(&mut self.resolver.shaper.out)?;
+        }
+        Ok(())
+    }
+
+    /// Those of the agents, up to a time. Returns how many there were.
+    fn read_calls(&mut self, until_ns: u64) -> Result<usize> {
+        let mut calls = 0;
+        while !self.wants_no_more()
+            && let fed @ 1.. = self.resolver.feed_calls(until_ns)
+        {
+            calls += fed;
+            self.write_if_due()?;
+        }
+        Ok(calls)
+    }
+
+    /// Reads the ring, and the agents' calls between its records. Returns how many calls there were.
+    fn read(&mut self, last_round: bool) -> Result<usize> {
+        let mut calls = 0;
         while !self.wants_no_more() {
+            if self.resolver.hooked.is_some()
+                && let Some(time_ns) = self.ring.unread().next().and_then(resolve::time_of)
+            {
+                calls += self.read_calls(time_ns)?;
+            }
             let mut records = self.ring.unread();
             let accepted = records
                 .next()
@@ -288,15 +343,15 @@ impl Session {
             if accepted.is_none() {
                 break;
             }
-            if self.resolver.shaper.out.len() >= WRITE_AT_BYTES {
-                self.writer.write_lines(&mut self.resolver.shaper.out)?;
-            }
+            self.write_if_due()?;
         }
-        Ok(())
+        Ok(calls)
     }
 
     fn retire(&mut self, instance: u32) {
-        if let Some(jvm) = self.resolver.retire(instance, self.ending.last_runtimes.get()) {
+        let agent = self.resolver.take_agent(instance);
+        if let Some(jvm) = self.resolver.retire(instance, agent.as_ref(), self.ending.last_runtimes.get()) {
+            agent.into_iter().for_each(|agent| agent.finish(self.launched.is_none() && !jvm.has_ended()));
             self.capture.release(jvm.attachment);
         }
     }
@@ -306,6 +361,12 @@ impl Session {
         let mut instances: Vec<_> = self.resolver.jvms.keys().copied().collect();
         instances.sort_unstable();
         instances.into_iter().for_each(|instance| self.retire(instance));
+        let missed = self.capture.control.missed_switches.load(SeqCst);
+        if missed > 0 && self.resolver.has_cpu {
+            notice::warn(format_args!(
+                "{missed} switches of threads found no room in the ring, so some CPU times are too high; raise --ring-size"
+            ));
+        }
         let now = self.resolver.now();
         let ended = self.resolver.shaper.end(now);
         let written = traced.and_then(|()| self.writer.write_all(&self.resolver.shaper.out));

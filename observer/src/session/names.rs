@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::clock::monotonic_ns;
+use crate::clock::monotonic_ns;
 use crate::hotspot::{Flags, ThreadDirectory, Vm};
 
 pub struct Names {

@@ -15,6 +15,9 @@ use crate::target::{Library, Site};
 pub enum Source {
     Mark(Mark),
     Function(&'static str),
+    AgentFunction(&'static str),
+    /// The agent's hooks, which are no probe of the kernel's.
+    Agent,
 }
 
 pub struct Probe {
@@ -38,7 +41,10 @@ impl Probe {
     pub fn specs(&self, library: &Library) -> Result<Vec<(Site, Spec)>> {
         let sites = match &self.source {
             Source::Mark(mark) => library.sites(mark),
-            Source::Function(name) => library.function(name).into_iter().collect(),
+            Source::Function(name) | Source::AgentFunction(name) => {
+                library.function(name).into_iter().collect()
+            }
+            Source::Agent => Vec::new(),
         };
         self.specs_at(library, sites)
     }
@@ -59,7 +65,7 @@ impl Probe {
     pub fn substitute(&self) -> Option<Substitute> {
         match &self.source {
             Source::Mark(mark) => Substitute::of(mark),
-            Source::Function(_) => None,
+            _ => None,
         }
     }
 
@@ -72,9 +78,15 @@ impl Probe {
 }
 
 /// By [`ProbeId`]. The plan's probes keep their ids, and their reads keep their positions.
-pub fn assemble(mut plan: Plan, catalog: &Catalog, shaper: &Shaper, launches: bool) -> Vec<Probe> {
+pub fn assemble(
+    mut plan: Plan,
+    catalog: &Catalog,
+    shaper: &Shaper,
+    launches: bool,
+    instruments: bool,
+) -> Vec<Probe> {
     let shown_frames: Vec<_> = plan.iter().map(|(_, probe)| probe.stack_depth).collect();
-    let needs = Needs::of(&plan, shaper, launches);
+    let needs = Needs::of(&plan, shaper, launches, instruments);
     let hooks = needs.hook_marks(&mut plan);
 
     let mut probes = Vec::new();
@@ -92,34 +104,40 @@ pub fn assemble(mut plan: Plan, catalog: &Catalog, shaper: &Shaper, launches: bo
             .filter(|(_, on)| *on)
             .fold(hook.map_or(0, Hook::flags), |all, (flag, _)| all | flag);
         let alias = catalog.on_mark(&probe.mark);
+        let is_hooked = instruments && shaper.role(id) != Role::Other;
         probes.push(Probe {
-            source: Source::Mark(probe.mark.clone()),
+            source: if is_hooked { Source::Agent } else { Source::Mark(probe.mark.clone()) },
             recipe: Recipe::new(id, &probe.reads, flags, probe.stack_depth),
             hook,
             demand: shaper.wants(id).then_some(probe.demand),
             name: alias.map_or_else(|| probe.mark.to_string(), |alias| alias.name.clone()),
             group: alias.map(|alias| alias.group.clone()),
-            flag: alias.and_then(|alias| alias.flag.clone()),
+            flag: alias.and_then(|alias| alias.flag.clone()).filter(|_| !is_hooked),
             since: alias.and_then(|alias| alias.since),
             reads: probe.reads.clone(),
             shown_frames: shown_frames.get(id.index()).copied().unwrap_or(0),
             captured_frames: probe.stack_depth,
         });
     }
-    for FunctionHook { name, read, hook, frames } in needs.function_hooks() {
+    for FunctionHook { source, reads, hook, frames } in needs.function_hooks() {
+        let (Source::Function(name) | Source::AgentFunction(name)) = source else { continue };
         probes.push(Probe {
-            source: Source::Function(name),
-            recipe: Recipe::new(ProbeId(probes.len() as u16), &[read], hook.flags(), frames),
+            source,
+            recipe: Recipe::new(ProbeId(probes.len() as u16), &reads, hook.flags(), frames),
             hook: Some(hook),
             demand: None,
             name: name.into(),
             group: None,
             flag: None,
             since: None,
-            reads: vec![read],
+            reads,
             shown_frames: 0,
             captured_frames: frames,
         });
     }
     probes
+}
+
+pub fn instruments(probes: &[Probe]) -> bool {
+    probes.iter().any(|probe| matches!(probe.source, Source::Agent))
 }

@@ -1,7 +1,7 @@
 //! Reads a watched JVM's state, for `top` and `serve`.
 
-use super::clock::monotonic_ns;
 use super::jvm::Jvm;
+use crate::clock::monotonic_ns;
 use crate::event::Time;
 use crate::facts::{Reading, ThreadReading};
 use crate::target::ticks_to_ns;

@@ -8,17 +8,19 @@ use observer_ebpf::state::{METHOD_SLOTS, MethodSlot};
 use rustc_hash::FxHashMap;
 
 use super::Purpose;
-use super::clock::{Clock, Pauses};
 use super::collections::{Clue, Pause};
+use super::hooked::Hooked;
 use super::hooks::Hook;
 use super::jvm::{Jvm, Stage};
 use super::lookahead;
 use super::probes::Probe;
 use super::thread::LiveThread;
 use crate::capture::Records;
+use crate::clock::{Clock, Pauses};
 use crate::event::{Method, Pid, ProbeId, Thread, Tid, Time, Value};
 use crate::facts::Family;
 use crate::hotspot::FrameNames;
+use crate::instrument::Agent;
 use crate::probe::{Read, Timing};
 use crate::stream::{Firing, Gap, Role, Shaper};
 use crate::target::Runtimes;
@@ -37,15 +39,19 @@ pub struct Resolver {
     pub shaper: Shaper,
     pub probes: Vec<Probe>,
     pub purpose: Purpose,
-    has_cpu: bool,
+    pub has_cpu: bool,
+    /// With `--instrument`.
+    pub hooked: Option<Hooked>,
     /// The running JVMs that have been attached to, in all.
     pub admitted: usize,
     /// By instance.
     pub jvms: FxHashMap<u32, Jvm>,
-    clock: Clock,
+    pub clock: Clock,
     /// Events with a value that could not be read from the JVM.
     pub unreadable: u64,
-    threads: FxHashMap<u32, LiveThread>,
+    pub threads: FxHashMap<u32, LiveThread>,
+    /// Their ids, by instance and the id in that JVM's own namespace.
+    pub tids: FxHashMap<(u32, u32), u32>,
     /// What each slot of the kernel's cache stands for, at this point of the ring.
     methods: Vec<Option<Rc<Method>>>,
     values: Vec<Value>,
@@ -57,9 +63,22 @@ pub fn read<T: bytemuck::Pod>(record: &[u8]) -> Option<T> {
     record.get(..size_of::<T>()).map(bytemuck::pod_read_unaligned)
 }
 
+/// `None` for a record that has no time of its own.
+pub fn time_of(record: &[u8]) -> Option<u64> {
+    read::<Header>(record).filter(|header| header.kind != Header::EFFORT).map(|header| header.time_ns)
+}
+
 impl Resolver {
-    pub fn new(shaper: Shaper, probes: Vec<Probe>, purpose: Purpose, timing: Timing) -> Self {
+    pub fn new(
+        shaper: Shaper,
+        probes: Vec<Probe>,
+        purpose: Purpose,
+        timing: Timing,
+        hooked: Option<Hooked>,
+    ) -> Self {
         Self {
+            hooked,
+            tids: FxHashMap::default(),
             has_cpu: timing == Timing::WithCpu,
             shaper,
             probes,
@@ -105,6 +124,10 @@ impl Resolver {
                 thread.cpu_clock.off_cpu_ns = header.time_ns;
                 thread.track.strand.effort.hits += u64::from(header.stack_pointer);
             }),
+            Header::RESUMED => self.threads.get_mut(&header.tid).map(|thread| {
+                thread.cpu_clock.off_cpu_ns = read(&record[size_of::<Header>()..]).unwrap_or(0);
+                thread.cpu = header.cpu;
+            }),
             Header::STACK => self
                 .threads
                 .get_mut(&header.tid)
@@ -116,10 +139,13 @@ impl Resolver {
 
     fn on_event(&mut self, header: &Header, body: &[u8], slots: &[MethodSlot]) -> Option<()> {
         let mut thread = self.threads.get_mut(&header.tid)?;
-        if let Some(id) = thread.departed {
+        if let id = thread.mounted_for_kernel
+            && thread.mounted != Some(id)
+        {
             self.mount(header.tid, id);
             thread = self.threads.get_mut(&header.tid)?;
         }
+        thread.cpu = header.cpu;
         let jvm = self.jvms.get_mut(&thread.instance)?;
         let time = self.clock.advance(header.time_ns, &jvm.pauses);
         thread.track.strand.effort.hits += 1;
@@ -187,6 +213,7 @@ impl Resolver {
                     }
                 }
             }
+            Some(Hook::CallStack(depth)) => thread.keep_call_stack(stack.take(), depth),
             Some(Hook::ClassesRedefined) => jvm.frames.iter_mut().for_each(FrameNames::forget),
             Some(hook) => {
                 if jvm.stage == Stage::Starting && matches!(hook, Hook::Names(_) | Hook::Starts(..)) {
@@ -225,6 +252,7 @@ impl Resolver {
                 kernel_name,
             };
             let new = LiveThread::new(self.shaper.track(thread), instance, inner_tid, runtime_ns);
+            self.tids.insert((instance, inner_tid), header.tid);
             // The id's last holder, whose exit fell into a gap.
             if let Some(old) = self.threads.insert(header.tid, new) {
                 self.shaper.thread_ended(old.track, time);
@@ -235,6 +263,7 @@ impl Resolver {
 
         self.mount(header.tid, virtual_id);
         let (thread, jvm) = (self.threads.get_mut(&header.tid)?, self.jvms.get_mut(&instance)?);
+        thread.mounted_for_kernel = virtual_id;
         if thread.track.thread.virtual_id.is_some() {
             jvm.on_virtual_thread(&self.probes);
         }
@@ -257,13 +286,14 @@ impl Resolver {
         }
         if header.flags & Header::THREAD_EXITED != 0 {
             thread.cpu_clock.catch_up(runtime_ns, time, &mut thread.track.strand.effort);
+            self.tids.remove(&(instance, inner_tid));
             self.shaper.thread_ended(self.threads.remove(&header.tid)?.into_track(jvm), time);
         }
         Some(())
     }
 
     /// An unmount is seen only at the carrier's next event, so a virtual thread may turn up on another first.
-    fn mount(&mut self, tid: u32, id: u64) -> Option<()> {
+    pub fn mount(&mut self, tid: u32, id: u64) -> Option<()> {
         let instance = self.threads.get(&tid)?.instance;
         let jvm = self.jvms.get_mut(&instance)?;
         if let Some(Tid(last)) = jvm.unmounted.last_carrier(id).filter(|last| last.0 != tid)
@@ -271,7 +301,7 @@ impl Resolver {
             && (last.instance, last.track.thread.virtual_id) == (instance, Some(id))
         {
             last.mount(0, jvm);
-            last.departed = Some(id);
+            last.mounted = None;
         }
         self.threads.get_mut(&tid)?.mount(id, jvm);
         Some(())
@@ -306,10 +336,17 @@ impl Resolver {
     }
 
     /// Closes the account of a JVM whose last record has been read.
-    pub fn retire(&mut self, instance: u32, last_runtimes: Option<&Runtimes>) -> Option<Jvm> {
+    pub fn retire(
+        &mut self,
+        instance: u32,
+        agent: Option<&Agent>,
+        last_runtimes: Option<&Runtimes>,
+    ) -> Option<Jvm> {
         let jvm = self.jvms.remove(&instance)?;
         let (state, time) = (jvm.attachment.state(), self.clock.latest(&jvm.pauses));
         let unreported = state.lost_events.load(SeqCst).saturating_sub(jvm.reported_losses);
+        let unreported = unreported.saturating_add(agent.map_or(0, |agent| agent.reader.unreported_losses()));
+        self.tids.retain(|(owner, _), _| *owner != instance);
         if unreported > 0 {
             self.shaper.unplaced_loss(jvm.process.pid, time, unreported);
         }
@@ -338,7 +375,7 @@ impl Resolver {
     }
 
     pub fn now(&mut self) -> Time {
-        self.watermark(super::clock::monotonic_ns())
+        self.watermark(crate::clock::monotonic_ns())
     }
 
     /// Promises that no later event has an earlier time. It must be one at which the ring had been read to its end.

@@ -125,6 +125,6 @@ fn missing(probe: &Probe, library: &Library) -> String {
                 None => format!("its {file} has no mark {mark}"),
             }
         }
-        Source::Function(name) => format!("its {file} has no function {name}"),
+        _ => format!("its {file} has no function {}", probe.name),
     }
 }

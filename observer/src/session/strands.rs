@@ -20,7 +20,7 @@ pub struct Unmounted {
 impl Unmounted {
     pub fn take(&mut self, id: u64, carrier: Tid) -> Strand {
         self.carriers.insert(id, carrier);
-        self.strands.remove(&id).unwrap_or_else(Strand::of_virtual_thread)
+        self.strands.remove(&id).unwrap_or_else(Strand::matched_by_names)
     }
 
     pub fn keep(&mut self, id: u64, strand: Strand) {

@@ -60,7 +60,7 @@ impl Surveyor {
     pub fn new(catalog: &Catalog) -> Result<Self> {
         let mut plan = Plan::of_aliases(&catalog.aliases, Demand::Default, 0).context("too many probes")?;
         let shaper = Shaper::new(&mut plan, catalog, Filter::default(), Box::new(Discard));
-        Ok(Self { probes: probes::assemble(plan, catalog, &shaper, false) })
+        Ok(Self { probes: probes::assemble(plan, catalog, &shaper, false, false) })
     }
 
     pub fn one(&self, pid: Pid) -> Result<Survey> {
@@ -120,7 +120,7 @@ fn group(name: &str, assessment: Option<&Assessment<'_>>) -> Group {
         match obstacle {
             Obstacle::FlagOff(flag) => group.missing_flag = Some(flag.clone()),
             Obstacle::Unusable(why) => group.fault = Some(format!("{} is disabled: {why}", probe.name)),
-            Obstacle::TooOld(_) => {}
+            Obstacle::TooOld(_) | Obstacle::NoMarks => {}
         }
     }
     if usable.iter().any(|probe| belongs(probe)) {

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use observer_agent::rewrite::hooks::CLASS_PREFIX;
 use observer_ebpf::record::Header;
 use observer_ebpf::walk::RawFrame;
 
@@ -13,7 +14,7 @@ use super::probes::Probe;
 use crate::event::{Method, Thread, Value};
 use crate::hotspot::{self, Substitute};
 use crate::probe::Read;
-use crate::stack::Stack;
+use crate::stack::{End, Frame, Stack};
 use crate::stream::{Shaper, Strand, Track};
 
 /// A rename by another thread fires no probe, so an active thread's name is read again this often.
@@ -32,11 +33,17 @@ pub struct LiveThread {
     walk_outcome: u16,
     /// Its own frames and waits, while a virtual thread is mounted on it.
     carrier: Option<Strand>,
-    /// A virtual thread that has moved on, although the kernel last saw it here, and so will not report its return.
-    pub departed: Option<u64>,
+    /// The virtual thread, or 0, that it was last told to mount. `None` if that one has since turned up elsewhere.
+    pub mounted: Option<u64>,
+    /// The one that the kernel last saw on it. The kernel reports only changes to that.
+    pub mounted_for_kernel: u64,
+    /// Where it last ran.
+    pub cpu: u16,
+    /// For the agent's next call.
+    call_stack: Option<Rc<Stack>>,
     /// The monitor that it last began to wait for, and that lock's class.
     contended: Option<(i64, Value)>,
-    inner_tid: u32,
+    pub inner_tid: u32,
     name_due_ns: u64,
     retry_ns: u64,
     /// It has had an event of the selection, shown or not.
@@ -53,7 +60,10 @@ impl LiveThread {
             raw_frames: Vec::new(),
             walk_outcome: 0,
             carrier: None,
-            departed: None,
+            mounted: Some(0),
+            mounted_for_kernel: 0,
+            cpu: 0,
+            call_stack: None,
             contended: None,
             inner_tid,
             name_due_ns: 0,
@@ -71,6 +81,12 @@ impl LiveThread {
                     self.track.java_id = *id;
                 }
                 values[name_at].text().cloned()
+            }
+            Hook::Announced => {
+                if let [_, Value::Int(id @ 1..)] = values {
+                    self.track.java_id = *id;
+                }
+                values[0].text().filter(|name| !name.is_empty()).cloned()
             }
             Hook::LastName(position) => return self.rename_late(shaper, values[position].text().cloned()),
             // HotSpot gives these two threads their names itself, and fires nothing when it does.
@@ -120,9 +136,34 @@ impl LiveThread {
         })
     }
 
+    /// Keeps a stack that was taken in a hook, without the hook's own frames.
+    pub fn keep_call_stack(&mut self, stack: Option<Rc<Stack>>, depth: u16) {
+        self.call_stack = stack.map(|mut stack| {
+            let Stack { frames, end } = Rc::make_mut(&mut stack);
+            frames.retain(
+                |frame| !matches!(frame, Frame::Java { frame, .. } if frame.class.starts_with(CLASS_PREFIX)),
+            );
+            if frames.len() > depth.into() {
+                frames.truncate(depth.into());
+                *end = End::Cut;
+            }
+            stack
+        });
+    }
+
+    pub fn take_call_stack(&mut self) -> Rc<Stack> {
+        let lost = || {
+            Rc::new(Stack {
+                frames: Vec::new(),
+                end: End::Broken("there was no room for it in the ring".into()),
+            })
+        };
+        self.call_stack.take().unwrap_or_else(lost)
+    }
+
     /// From here on its events are those of this virtual thread, or its own if that is 0.
     pub fn mount(&mut self, id: u64, jvm: &mut Jvm) {
-        self.departed = None;
+        self.mounted = Some(id);
         // On JDK 21 under ZGC, two references to the carrier itself can differ.
         let next = Some(id).filter(|id| *id != 0 && *id as i64 != self.track.java_id && self.may_carry());
         if next == self.track.thread.virtual_id {
@@ -227,6 +268,11 @@ impl LiveThread {
             self.retry_ns = (self.retry_ns * 2).clamp(FIRST_RETRY_NS, LONGEST_RETRY_NS);
             self.name_due_ns = event_ns + self.retry_ns;
         } else {
+            if self.track.java_id == 0 && !shaper.has_stack_pointers {
+                // The agent could not give it: the thread was carrying a virtual one, or the JVM was not yet up.
+                self.track.java_id =
+                    jvm.names.as_ref().and_then(|names| names.java_id(self.inner_tid)).unwrap_or(0);
+            }
             self.rename_late(shaper, name);
             self.confirm_name(event_ns);
         }

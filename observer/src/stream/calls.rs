@@ -35,11 +35,24 @@ impl Shaper {
             self.unwind(track, ended, firing.time);
             return self.enter(track, firing, method, None, values);
         }
+        self.method_return(track, firing, method, Origin::Fired, values);
+    }
+
+    /// Finds the frame that a return closes. `origin` is the return's if there is one.
+    #[inline]
+    pub fn method_return(
+        &mut self,
+        track: &mut Track,
+        firing: Firing,
+        method: &Rc<Method>,
+        origin: Origin,
+        values: &[Value],
+    ) {
         let origin = match track.strand.shadow.match_return(method, firing.stack_pointer) {
             Return::Unmatched => Origin::Unmatched,
             Return::Closes { above } => {
                 self.unwind(track, above, firing.time);
-                Origin::Fired
+                origin
             }
         };
         self.leave(track, firing, method, origin, values);

@@ -1,5 +1,7 @@
 //! `--include`, `--exclude`, `--lock-class` and `--thread`.
 
+pub use observer_agent::selection::Patterns;
+use observer_agent::selection::Selection;
 use wildmatch::WildMatchPattern;
 
 /// Only `*` is special. An argument cannot hold the NUL that stands in for `?`.
@@ -9,53 +11,12 @@ fn class_glob(pattern: &str) -> Glob {
     Glob::new(&pattern.trim().replace('.', "/"))
 }
 
-struct Pattern {
-    class: Option<Glob>,
-    method: Option<(Glob, Glob)>,
-}
-
-impl Pattern {
-    fn new(text: &str) -> Self {
-        let explicit = text.split_once("::");
-        let halves = explicit.or_else(|| text.rsplit_once('.'));
-        Self {
-            class: explicit.is_none().then(|| class_glob(text)),
-            method: halves.map(|(class, method)| (class_glob(class), Glob::new(method.trim()))),
-        }
-    }
-
-    fn matches(&self, class: &str, method: Option<&str>) -> bool {
-        self.class.as_ref().is_some_and(|glob| glob.matches(class))
-            || self
-                .method
-                .as_ref()
-                .zip(method)
-                .is_some_and(|((owner, name), method)| owner.matches(class) && name.matches(method))
-    }
-}
-
-/// Patterns of classes and methods, of which any may match.
-#[derive(Default)]
-pub struct Patterns(Vec<Pattern>);
-
-impl Patterns {
-    pub fn new(texts: &[String]) -> Self {
-        Self(texts.iter().map(|text| Pattern::new(text)).collect())
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn matches(&self, class: &str, method: Option<&str>) -> bool {
-        self.0.iter().any(|pattern| pattern.matches(class, method))
-    }
-}
-
 #[derive(Default)]
 pub struct Filter {
-    include: Patterns,
-    exclude: Patterns,
+    /// As they were typed.
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+    classes: Selection,
     locks: Vec<Glob>,
     threads: Vec<Glob>,
 }
@@ -63,8 +24,9 @@ pub struct Filter {
 impl Filter {
     pub fn new(include: &[String], exclude: &[String], locks: &[String], threads: &[String]) -> Self {
         Self {
-            include: Patterns::new(include),
-            exclude: Patterns::new(exclude),
+            include: include.into(),
+            exclude: exclude.into(),
+            classes: Selection { include: Patterns::new(include), exclude: Patterns::new(exclude) },
             locks: locks.iter().map(|text| class_glob(text)).collect(),
             threads: threads.iter().map(|text| Glob::new(text)).collect(),
         }
@@ -87,8 +49,7 @@ impl Filter {
     }
 
     pub fn shows(&self, class: &str, method: Option<&str>) -> bool {
-        (self.include.is_empty() || self.include.matches(class, method))
-            && !self.exclude.matches(class, method)
+        self.classes.selects(class.as_bytes(), method.map(str::as_bytes))
     }
 
     pub fn shows_lock(&self, class: &str) -> bool {

@@ -63,7 +63,7 @@ pub struct Strand {
 }
 
 impl Strand {
-    pub fn of_virtual_thread() -> Self {
+    pub fn matched_by_names() -> Self {
         Self { shadow: Shadow::moving(), ..Self::default() }
     }
 
@@ -96,11 +96,12 @@ pub struct Totals {
 
 pub struct Shaper {
     rules: Vec<Rule>,
-    filter: Filter,
+    pub filter: Filter,
     method_return: Option<ProbeId>,
     /// A method event's values, put together from its [`Method`].
     values: Vec<Value>,
     builds_values: bool,
+    pub has_stack_pointers: bool,
     pub sink: Box<dyn Sink>,
     pub out: Vec<u8>,
     pub flow: Flow,
@@ -122,6 +123,7 @@ impl Shaper {
             filter,
             method_return,
             values: Vec::new(),
+            has_stack_pointers: true,
             builds_values: sink.reads_method_values(),
             sink,
             out: Vec::new(),
@@ -166,7 +168,8 @@ impl Shaper {
 
     pub fn track(&self, thread: Thread) -> Track {
         let shown = self.filter.shows_thread(thread.name());
-        Track { thread, shown, java_id: 0, cpu: 0, strand: Strand::default(), stack: None }
+        let strand = if self.has_stack_pointers { Strand::default() } else { Strand::matched_by_names() };
+        Track { thread, shown, java_id: 0, cpu: 0, strand, stack: None }
     }
 
     pub fn rename(&self, track: &mut Track, java_name: Option<Rc<str>>) {

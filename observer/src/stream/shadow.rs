@@ -72,7 +72,7 @@ pub struct Shadow {
     depth: u32,
     call_began_ns: Option<u64>,
     last_was_entry: bool,
-    /// A virtual thread's frames move between stacks, so their stack pointers say nothing.
+    /// Stack pointers say nothing: a virtual thread's frames move between stacks, and the agent gives none.
     moves: bool,
 }
 

@@ -121,7 +121,7 @@ fn start_tie(group: Pid) -> Option<(Pid, PipeWriter)> {
     }
 }
 
-fn close_all_but(kept: &mut [RawFd]) {
+pub(super) fn close_all_but(kept: &mut [RawFd]) {
     kept.sort_unstable();
     let mut first = 0;
     for bound in kept.iter().copied().chain([RawFd::MAX]) {
@@ -145,7 +145,7 @@ fn continue_tree(tree: RawFd) {
     }
 }
 
-fn exit() -> ! {
+pub(super) fn exit() -> ! {
     // SAFETY: it runs no handlers, which belong to the parent.
     unsafe { libc::_exit(0) }
 }

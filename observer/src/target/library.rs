@@ -71,11 +71,16 @@ pub struct Library {
 impl Library {
     /// The very file that the process has mapped under this file name, if it has.
     pub fn mapped(process: &Process, file_name: &str) -> Result<Option<Self>> {
+        Self::mapped_as(process, |name| name == file_name.as_bytes())
+    }
+
+    /// The first mapped file whose name is wanted.
+    pub fn mapped_as(process: &Process, is_wanted: impl Fn(&[u8]) -> bool) -> Result<Option<Self>> {
         let maps = process.proc.maps().with_context(|| process.no_access())?;
         let found = maps.iter().find_map(|map| {
             let MMapPath::Path(path) = &map.pathname else { return None };
             let name = path.file_name()?.as_bytes();
-            (map.offset == 0 && name.strip_suffix(b" (deleted)").unwrap_or(name) == file_name.as_bytes())
+            (map.offset == 0 && is_wanted(name.strip_suffix(b" (deleted)").unwrap_or(name)))
                 .then_some((map, path))
         });
         let Some((map, path)) = found else { return Ok(None) };
@@ -284,7 +289,7 @@ fn open_mapped(process: &Process, map: &MemoryMap, path: &Path) -> Result<File> 
 }
 
 /// No link can lead out of the root. The file is found, but not opened.
-fn find_in_root(process: &Process, path: &Path) -> Result<File> {
+pub(super) fn find_in_root(process: &Process, path: &Path) -> Result<File> {
     let root = File::open(process.entry("root")).with_context(|| process.no_access())?;
     let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_IN_ROOT);
     Ok(openat2(root, path, how)?.into())

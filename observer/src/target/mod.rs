@@ -7,13 +7,17 @@ mod guard;
 mod invoker;
 mod launch;
 mod library;
+mod placed;
 mod process;
 mod tree;
+mod user;
 
 pub use census::{Runtimes, sees_whole_host, threaded_processes, ticks_to_ns, visible_place};
 pub use guard::Lifeline;
 pub use invoker::Invoker;
 pub use launch::{Launch, LaunchControl, ignored_signals};
 pub use library::{Arguments, LIBJVM, Library, Site};
+pub use placed::{Folder, Placed};
 pub use process::{Process, descriptor_info};
 pub use tree::Tree;
+pub use user::User;

@@ -71,6 +71,13 @@ impl Process {
         Some(Duration::from(now).saturating_sub(Duration::from_millis(started)))
     }
 
+    /// How far ahead its time namespace sets the monotonic clock.
+    pub fn clock_offset_ns(&self) -> i64 {
+        let offsets = std::fs::read_to_string(self.entry("timens_offsets")).unwrap_or_default();
+        let mut numbers = offsets.split_whitespace().skip(1).map(|number| number.parse::<i64>().unwrap_or(0));
+        numbers.next().unwrap_or(0).wrapping_mul(1_000_000_000).wrapping_add(numbers.next().unwrap_or(0))
+    }
+
     pub fn executable(&self) -> PathBuf {
         self.proc.exe().unwrap_or_else(|_| "an unknown program".into())
     }

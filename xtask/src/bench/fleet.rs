@@ -15,7 +15,7 @@ use super::table::Row;
 use super::{Setup, median};
 
 pub const H2_PACKAGE: &str = "libh2-java";
-const H2_JAR: &str = "/usr/share/java/h2.jar";
+pub const H2_JAR: &str = "/usr/share/java/h2.jar";
 const SCRAPE_EVERY: Duration = Duration::from_secs(5);
 
 struct Daemon {

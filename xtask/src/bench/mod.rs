@@ -6,6 +6,7 @@ mod calls;
 mod cost;
 mod evaluator;
 mod fleet;
+mod instrument;
 mod memory;
 mod running;
 mod script;
@@ -42,6 +43,8 @@ enum Part {
     Evaluator,
     /// Cost of call trees beside an empty uprobe, and the size and reading speed of a recording
     Calls,
+    /// Cost of a call under --instrument, beside JFR, and the time to instrument all of H2
+    Instrument,
     /// What `serve` costs a host and its JVMs, and how soon it finds a new one
     Fleet,
 }
@@ -68,6 +71,8 @@ pub struct Setup {
     binary: PathBuf,
     #[arg(long)]
     jdk: PathBuf,
+    #[arg(long)]
+    newest_jdk: PathBuf,
     #[arg(long)]
     classes: PathBuf,
     #[arg(long)]
@@ -107,12 +112,13 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     {
         packages::apt_install(sh, &["bpftrace"])?;
     }
-    if options.parts().contains(&Part::Fleet) {
+    if options.parts().iter().any(|part| matches!(part, Part::Fleet | Part::Instrument)) {
         packages::apt_install(sh, &[fleet::H2_PACKAGE])?;
     }
     let paths = [
         ("--binary", workspace::release_binary(sh)?),
         ("--jdk", Jdk::debian_17(sh)?.home),
+        ("--newest-jdk", Jdk::temurin_25(sh)?.home),
         ("--classes", workspace::fixture_classes(sh)?),
     ];
     // In a pid namespace of its own, `serve` finds only the benchmark's JVMs.
@@ -146,6 +152,7 @@ pub fn measure(setup: &Setup) -> Result<()> {
             Part::Stack => stack::measure(setup)?,
             Part::Evaluator => evaluator::measure(setup)?,
             Part::Calls => calls::measure(setup)?,
+            Part::Instrument => instrument::measure(setup)?,
             Part::Fleet => fleet::measure(setup)?,
         });
     }

@@ -31,6 +31,10 @@ impl Clock {
         self.latest(pauses)
     }
 
+    pub fn latest_ns(&self) -> u64 {
+        self.latest_ns
+    }
+
     /// It promises nothing about later events.
     pub fn now(&self) -> Time {
         let running_ns = monotonic_ns();
@@ -53,10 +57,12 @@ pub struct Pauses {
 }
 
 impl Pauses {
-    pub fn add(&mut self, from_ns: u64, to_ns: u64) {
+    /// Returns how much of it is new.
+    pub fn add(&mut self, from_ns: u64, to_ns: u64) -> u64 {
         self.earlier_ns += self.last.end - self.last.start;
         let from_ns = from_ns.max(self.last.end);
         self.last = from_ns..to_ns.max(from_ns);
+        self.last.end - from_ns
     }
 
     fn running_ns(&self, monotonic_ns: u64) -> u64 {

@@ -1,0 +1,165 @@
+//! The part of JVMTI that the agent uses. jvmti.h counts its functions from 1, and the table from 0.
+
+use alloc::vec::Vec;
+use core::ffi::{CStr, c_char};
+use core::ptr::null_mut;
+
+use super::jni::{Handle, Jni, Table, Vm, call};
+
+const VERSION_1_2: i32 = 0x3001_0200;
+const LIVE_PHASE: i32 = 4;
+
+pub const RETRANSFORM: u64 = 1 << 37;
+/// From JDK 9. Together they offer the first classes and then the start of JNI, before any Java code has run.
+pub const EARLY: u64 = 1 << 26 | 1 << 41 | 1 << 42;
+
+#[derive(Clone, Copy)]
+pub enum Event {
+    VmInit = 50,
+    ClassFile = 54,
+    ClassPrepare = 56,
+    VmStart = 57,
+}
+
+pub type OnClassFile = unsafe extern "C" fn(
+    Jvmti,
+    Jni,
+    Option<Handle>,
+    Option<Handle>,
+    *const c_char,
+    usize,
+    i32,
+    *const u8,
+    &mut i32,
+    &mut *mut u8,
+);
+
+/// The start of `jvmtiEventCallbacks`.
+#[repr(C)]
+pub struct Callbacks {
+    pub vm_init: extern "C" fn(Jvmti, Jni, Handle),
+    pub before_class_file: [usize; 3],
+    pub class_file: OnClassFile,
+    pub class_load: usize,
+    pub class_prepare: extern "C" fn(Jvmti, Jni, usize, usize),
+    pub vm_start: extern "C" fn(Jvmti, Jni),
+}
+
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Jvmti(pub Table);
+
+impl Jvmti {
+    pub fn new(vm: Vm, callbacks: &Callbacks) -> Option<Self> {
+        let jvmti = Self(vm.environment(VERSION_1_2)?);
+        let status =
+            call!(jvmti.0, 121, fn(&Callbacks = callbacks, i32 = size_of::<Callbacks>() as i32) -> i32);
+        (status == 0).then_some(jvmti)
+    }
+
+    pub fn is_live(self) -> bool {
+        let mut phase = 0;
+        call!(self.0, 132, fn(&mut i32 = &mut phase) -> i32);
+        phase == LIVE_PHASE
+    }
+
+    pub fn acquire(self, capabilities: u64) -> bool {
+        let mut potential = [0; 2];
+        call!(self.0, 139, fn(&mut [u64; 2] = &mut potential) -> i32);
+        potential[0] & capabilities == capabilities
+            && call!(self.0, 141, fn(&[u64; 2] = &[capabilities, 0]) -> i32) == 0
+    }
+
+    pub fn notify(self, event: Event, on: bool) -> bool {
+        // SAFETY: as in `call`, but this one function is variadic.
+        unsafe {
+            let function: unsafe extern "C" fn(Table, i32, i32, usize, ...) -> i32 =
+                core::mem::transmute(*(*self.0).add(1));
+            function(self.0, on.into(), event as i32, 0) == 0
+        }
+    }
+
+    pub fn current_thread(self) -> Option<Handle> {
+        let mut thread = None;
+        call!(self.0, 17, fn(&mut Option<Handle> = &mut thread) -> i32);
+        thread
+    }
+
+    /// A copy that the JVM will free.
+    pub fn hand_over(self, bytes: &[u8]) -> Option<*mut u8> {
+        let mut copy = null_mut();
+        (call!(self.0, 45, fn(i64 = bytes.len() as i64, &mut *mut u8 = &mut copy) -> i32) == 0).then(|| {
+            // SAFETY: it is new, and of that length.
+            unsafe { copy.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+            copy
+        })
+    }
+
+    fn free<T>(self, memory: *mut T) {
+        call!(self.0, 46, fn(*mut u8 = memory.cast()) -> i32);
+    }
+
+    fn text(self, get: impl FnOnce(&mut *mut c_char) -> i32) -> Option<Vec<u8>> {
+        let mut text = null_mut();
+        (get(&mut text) == 0 && !text.is_null()).then(|| {
+            // SAFETY: the JVM ends it with a NUL.
+            let copy = unsafe { CStr::from_ptr(text) }.to_bytes().into();
+            self.free(text);
+            copy
+        })
+    }
+
+    fn handles(self, get: impl FnOnce(&mut i32, &mut *mut Option<Handle>) -> i32) -> Option<Vec<Handle>> {
+        let (mut count, mut array) = (0, null_mut());
+        (get(&mut count, &mut array) == 0).then(|| {
+            // SAFETY: the JVM has made that many.
+            let copy = (0..count as usize).filter_map(|index| unsafe { *array.add(index) }).collect();
+            self.free(array);
+            copy
+        })
+    }
+
+    pub fn loaded_classes(self) -> Option<Vec<Handle>> {
+        self.handles(
+            |count, array| call!(self.0, 77, fn(&mut i32 = count, &mut *mut Option<Handle> = array) -> i32),
+        )
+    }
+
+    /// `None` for an array, or a hidden class.
+    pub fn class_name(self, class: Handle) -> Option<Vec<u8>> {
+        let mut modifiable = 0;
+        call!(self.0, 44, fn(Handle = class, &mut u8 = &mut modifiable) -> i32);
+        let signature = self
+            .text(|text| call!(self.0, 47, fn(Handle = class, &mut *mut c_char = text, usize = 0) -> i32))?;
+        Some(signature.strip_prefix(b"L")?.strip_suffix(b";")?.into()).filter(|_| modifiable != 0)
+    }
+
+    /// `None` until the class has been linked.
+    pub fn methods(self, class: Handle) -> Option<Vec<Handle>> {
+        self.handles(|count, array| {
+            call!(self.0, 51, fn(Handle = class, &mut i32 = count, &mut *mut Option<Handle> = array) -> i32)
+        })
+    }
+
+    pub fn method_name(self, method: Handle) -> Option<Vec<u8>> {
+        self.text(|text| call!(self.0, 63, fn(Handle = method, &mut *mut c_char = text, usize = 0, usize = 0) -> i32))
+    }
+
+    /// The method and the bytecode index of each of this thread's innermost frames.
+    pub fn frames(self, most: usize) -> Option<Vec<Frame>> {
+        let (mut frames, mut count) = (alloc::vec![Frame(None, 0); most], 0);
+        let start = frames.as_mut_ptr();
+        let status = call!(self.0, 103, fn(usize = 0, i32 = 0, i32 = most as i32, *mut Frame = start, &mut i32 = &mut count) -> i32);
+        frames.truncate(count as usize);
+        (status == 0).then_some(frames)
+    }
+
+    /// All of them, or none.
+    pub fn retransform(self, classes: &[Handle]) -> bool {
+        call!(self.0, 151, fn(i32 = classes.len() as i32, *const Handle = classes.as_ptr()) -> i32) == 0
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Frame(pub Option<Handle>, pub i64);

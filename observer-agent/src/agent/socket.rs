@@ -1,0 +1,95 @@
+//! The agent's end of the socket to jvmscope.
+
+use core::ffi::{c_int, c_void};
+
+const UNIX: u16 = 1;
+const SEQPACKET_CLOEXEC: c_int = 5 | 0o2_000_000;
+const RECEIVE_CLOEXEC: c_int = 0x4000_0000;
+const NO_SIGPIPE: c_int = 0x4000;
+const EINTR: c_int = 4;
+
+#[repr(C)]
+struct Address {
+    family: u16,
+    path: [u8; 108],
+}
+
+/// A `cmsghdr` with one descriptor.
+#[repr(C)]
+#[derive(Default)]
+struct Rights {
+    length: usize,
+    level_and_kind: [c_int; 2],
+    descriptor: c_int,
+}
+
+/// A `msghdr`.
+#[repr(C)]
+struct Message<'a> {
+    name: [usize; 2],
+    buffer: &'a mut [usize; 2],
+    buffers: usize,
+    control: &'a mut Rights,
+    control_bytes: usize,
+    flags: c_int,
+}
+
+unsafe extern "C" {
+    safe fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int;
+    fn connect(socket: c_int, address: &Address, bytes: u32) -> c_int;
+    fn recvmsg(socket: c_int, message: &mut Message<'_>, flags: c_int) -> isize;
+    fn send(socket: c_int, bytes: *const c_void, length: usize, flags: c_int) -> isize;
+    fn close(descriptor: c_int) -> c_int;
+    safe fn __errno_location() -> &'static c_int;
+}
+
+pub struct Descriptor(pub c_int);
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        // SAFETY: it is this value's own.
+        unsafe { close(self.0) };
+    }
+}
+
+pub struct Socket(pub Descriptor);
+
+impl Socket {
+    pub fn connect(path: &[u8]) -> Option<Self> {
+        let mut address = Address { family: UNIX, path: [0; 108] };
+        address.path.iter_mut().zip(path).for_each(|(place, byte)| *place = *byte);
+        let socket =
+            Some(socket(UNIX.into(), SEQPACKET_CLOEXEC, 0)).filter(|made| *made >= 0).map(Descriptor)?;
+        // SAFETY: the length is the address's.
+        (unsafe { connect(socket.0, &address, size_of::<Address>() as u32) } == 0).then_some(Self(socket))
+    }
+
+    /// Waits for a message. `None` once the other end has closed.
+    pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<(&'a [u8], Option<Descriptor>)> {
+        loop {
+            let mut rights = Rights::default();
+            let mut message = Message {
+                name: [0; 2],
+                buffer: &mut [buffer.as_mut_ptr().expose_provenance(), buffer.len()],
+                buffers: 1,
+                control: &mut rights,
+                control_bytes: size_of::<Rights>(),
+                flags: 0,
+            };
+            // SAFETY: each length in the message is that of its buffer.
+            match unsafe { recvmsg(self.0.0, &mut message, RECEIVE_CLOEXEC) } {
+                length @ 1.. => {
+                    let descriptor = (rights.level_and_kind == [1, 1]).then(|| Descriptor(rights.descriptor));
+                    return Some((buffer.get(..length as usize)?, descriptor));
+                }
+                -1 if *__errno_location() == EINTR => {}
+                _ => return None,
+            }
+        }
+    }
+
+    pub fn send(&self, bytes: &[u8]) {
+        // SAFETY: the length is the slice's.
+        unsafe { send(self.0.0, bytes.as_ptr().cast(), bytes.len(), NO_SIGPIPE) };
+    }
+}

@@ -1,0 +1,96 @@
+//! What jvmscope and the agent say over their socket: the orders, and at the end what was restored.
+//!
+//! The socket is also the lifeline. However it closes, the agent puts the original code back.
+
+use alloc::vec::Vec;
+
+use crate::selection::{Patterns, Selection};
+
+/// The most bytes of the orders, and so of all the patterns.
+pub const MAX_ORDER_BYTES: usize = 64 << 10;
+
+/// What loading the agent returns, besides 0.
+pub mod refusal {
+    /// It is working for another jvmscope.
+    pub const BUSY: i32 = 11;
+    /// It is still restoring the last one's classes, or the JVM is still starting.
+    pub const NOT_YET: i32 = 12;
+    pub const NO_SOCKET: i32 = 13;
+    pub const NO_JVMTI: i32 = 14;
+    pub const NO_THREAD: i32 = 15;
+}
+
+/// The empty functions that the agent calls for jvmscope's uprobes.
+pub mod probe {
+    /// Before a thread's first record. It takes the thread's name or null, and its Java id or 0.
+    pub const THREAD: &str = "jvmscope_thread";
+    /// Before a record that is to have a stack.
+    pub const STACK: &str = "jvmscope_stack";
+    /// There is no room, and the JVM is to be paused until there is.
+    pub const FULL: &str = "jvmscope_full";
+}
+
+/// The processor's time stamp counter, which takes a third as long to read as the clock that the kernel makes of it.
+#[inline]
+pub fn counter() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has it.
+    return unsafe { core::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
+    0
+}
+
+/// They come with the descriptor of the pool.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Orders {
+    pub blocks: u32,
+    /// Rather than lose events.
+    pub pauses: bool,
+    /// Times are readings of [`counter`], and not of the monotonic clock.
+    pub reads_counter: bool,
+    pub entry_stacks: bool,
+    pub return_stacks: bool,
+}
+
+impl Orders {
+    /// No pattern holds a NUL.
+    pub fn encode(&self, include: &[Vec<u8>], exclude: &[Vec<u8>]) -> Vec<u8> {
+        let mut bytes = Vec::from(self.blocks.to_le_bytes());
+        bytes.extend([self.pauses, self.reads_counter, self.entry_stacks, self.return_stacks].map(u8::from));
+        for (sign, patterns) in [(b"+", include), (b"-", exclude)] {
+            patterns.iter().for_each(|pattern| bytes.extend([&sign[..], pattern, b"\0"].concat()));
+        }
+        bytes
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<(Self, Selection)> {
+        let (blocks, rest) = bytes.split_first_chunk()?;
+        let (switches, patterns) = rest.split_first_chunk::<4>()?;
+        let [pauses, reads_counter, entry_stacks, return_stacks] = switches.map(|switch| switch != 0);
+        let signed = |sign: &[u8]| {
+            Patterns::new(patterns.split(|byte| *byte == 0).filter_map(|pattern| pattern.strip_prefix(sign)))
+        };
+        Some((
+            Self { blocks: u32::from_le_bytes(*blocks), pauses, reads_counter, entry_stacks, return_stacks },
+            Selection { include: signed(b"+"), exclude: signed(b"-") },
+        ))
+    }
+}
+
+/// The agent's last word, in classes.
+#[derive(Clone, Copy, Default)]
+pub struct Restored {
+    pub restored: u32,
+    pub refused: u32,
+}
+
+impl Restored {
+    pub fn encode(self) -> [u8; 8] {
+        (u64::from(self.restored) | u64::from(self.refused) << 32).to_le_bytes()
+    }
+
+    pub fn decode(bytes: [u8; 8]) -> Self {
+        let word = u64::from_le_bytes(bytes);
+        Self { restored: word as u32, refused: (word >> 32) as u32 }
+    }
+}

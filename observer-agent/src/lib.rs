@@ -1,0 +1,16 @@
+//! The agent that `--instrument` loads into a JVM, and what jvmscope shares with it.
+//!
+//! A panic here would end the JVM, so nothing is indexed or unwrapped.
+
+#![no_std]
+#![deny(clippy::indexing_slicing, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+extern crate alloc;
+
+#[cfg(feature = "library")]
+mod agent;
+pub mod control;
+pub mod pool;
+pub mod record;
+pub mod rewrite;
+pub mod selection;

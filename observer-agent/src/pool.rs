@@ -1,0 +1,111 @@
+//! The shared memory: a pool of blocks that threads take, fill and close, and that jvmscope gives back.
+//!
+//! Blocks are taken in the order in which they were given, so jvmscope knows each thread's in order.
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+pub const BLOCK_WORDS: usize = 256;
+pub const BLOCK_RECORDS: usize = BLOCK_WORDS - 1;
+/// Each counter has a cache line.
+type Counters = [[AtomicU64; 8]; 5];
+
+/// The first word of a block. It is 0 until a thread has claimed it.
+#[derive(Clone, Copy)]
+pub struct Label {
+    /// In the JVM's own pid namespace.
+    pub tid: u32,
+    pub records: u16,
+    pub closed: bool,
+}
+
+pub struct Block<'a> {
+    label: &'a AtomicU64,
+    pub records: &'a [AtomicU64; BLOCK_RECORDS],
+}
+
+impl<'a> Block<'a> {
+    #[inline]
+    pub fn of([label, records @ ..]: &'a [AtomicU64; BLOCK_WORDS]) -> Self {
+        Self { label, records }
+    }
+
+    #[inline]
+    pub fn label(&self) -> Label {
+        let word = self.label.load(Acquire);
+        Label { tid: (word >> 32) as u32, records: word as u16, closed: word & 1 << 16 != 0 }
+    }
+
+    /// Publishes the records that it counts.
+    #[inline]
+    pub fn set_label(&self, Label { tid, records, closed }: Label) {
+        self.label.store(u64::from(tid) << 32 | u64::from(closed) << 16 | u64::from(records), Release);
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Pool<'a> {
+    /// Set by jvmscope: record nothing more.
+    pub stopped: &'a AtomicU64,
+    /// Events for which there was no room.
+    pub lost: &'a AtomicU64,
+    /// Classes that were left alone, since there was no room for their names.
+    pub unnamed_classes: &'a AtomicU64,
+    pub taken: &'a AtomicU64,
+    given: &'a AtomicU64,
+    queue: &'a [AtomicU64],
+    blocks: &'a [[AtomicU64; BLOCK_WORDS]],
+}
+
+impl<'a> Pool<'a> {
+    pub const fn words(blocks: usize) -> usize {
+        (size_of::<Counters>() / 8 + blocks).next_multiple_of(BLOCK_WORDS) + blocks * BLOCK_WORDS
+    }
+
+    /// `None` if `memory` is too small.
+    pub fn new(memory: &'a [AtomicU64], blocks: usize) -> Option<Self> {
+        let (head, body) = memory
+            .get(..Self::words(blocks))?
+            .split_at_checked(Self::words(blocks) - blocks * BLOCK_WORDS)?;
+        let (counters, queue) = head.as_chunks::<8>().0.split_first_chunk()?;
+        let counters: &Counters = counters;
+        let [stopped, lost, unnamed_classes, taken, given] = counters.each_ref().map(|[first, ..]| first);
+        let queue = queue.as_flattened().get(..blocks)?;
+        Some(Self { stopped, lost, unnamed_classes, taken, given, queue, blocks: body.as_chunks().0 })
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.blocks.len()
+    }
+
+    #[inline]
+    pub fn block(&self, index: u32) -> Option<Block<'a>> {
+        self.blocks.get(index as usize).map(Block::of)
+    }
+
+    fn slot(&self, turn: u64) -> Option<&AtomicU64> {
+        self.queue.get(turn.checked_rem(self.queue.len() as u64)? as usize)
+    }
+
+    /// For jvmscope, which counts the turns itself.
+    pub fn give(&self, turn: u64, index: u32) -> Option<()> {
+        self.block(index)?.label.store(0, Relaxed);
+        self.slot(turn)?.store(index.into(), Relaxed);
+        self.given.store(turn + 1, Release);
+        Some(())
+    }
+
+    /// For the agent. It leaves at least `spare` blocks.
+    pub fn take(&self, spare: usize) -> Option<&'a [AtomicU64; BLOCK_WORDS]> {
+        loop {
+            let turn = self.taken.load(Acquire);
+            if self.given.load(Acquire).saturating_sub(turn) <= spare as u64 {
+                return None;
+            }
+            let index = self.slot(turn)?.load(Relaxed);
+            if self.taken.compare_exchange_weak(turn, turn + 1, Release, Relaxed).is_ok() {
+                return self.blocks.get(index as usize);
+            }
+        }
+    }
+}

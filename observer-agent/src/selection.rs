@@ -1,0 +1,98 @@
+//! `--include` and `--exclude`, on bytes: UTF-8 in jvmscope, and the JVM's modified UTF-8 in the agent.
+
+use alloc::vec::Vec;
+
+/// Only `*` is special.
+fn glob(pattern: &[u8], mut text: &[u8]) -> bool {
+    let mut pieces = pattern.split(|byte| *byte == b'*');
+    let Some(rest) = pieces.next().and_then(|first| text.strip_prefix(first)) else { return false };
+    let Some(last) = pieces.next_back() else { return rest.is_empty() };
+    text = rest;
+    for piece in pieces.filter(|piece| !piece.is_empty()) {
+        let found = text.windows(piece.len()).position(|window| window == piece);
+        let Some(rest) = found.and_then(|at| text.get(at + piece.len()..)) else { return false };
+        text = rest;
+    }
+    text.ends_with(last)
+}
+
+struct Rule {
+    class: Vec<u8>,
+    /// `None` for the class itself, with all its methods.
+    method: Option<Vec<u8>>,
+}
+
+impl Rule {
+    fn new(class: &[u8], method: Option<&[u8]>) -> Self {
+        let class = class.trim_ascii().iter().map(|byte| if *byte == b'.' { b'/' } else { *byte });
+        Self { class: class.collect(), method: method.map(|method| method.trim_ascii().into()) }
+    }
+
+    fn matches(&self, class: &[u8], method: Option<&[u8]>) -> bool {
+        self.method.as_ref().is_none_or(|wanted| method.is_some_and(|method| glob(wanted, method)))
+            && glob(&self.class, class)
+    }
+}
+
+/// Patterns of classes and methods, of which any may match.
+#[derive(Default)]
+pub struct Patterns(Vec<Rule>);
+
+impl Patterns {
+    pub fn new(texts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        let mut rules = Vec::new();
+        for text in texts {
+            let text = text.as_ref();
+            let split = |separator: &[u8], at: Option<usize>| {
+                Some(Rule::new(text.get(..at?)?, Some(text.get(at? + separator.len()..)?)))
+            };
+            match split(b"::", text.windows(2).position(|pair| pair == b"::")) {
+                Some(rule) => rules.push(rule),
+                None => {
+                    rules.push(Rule::new(text, None));
+                    rules.extend(split(b".", text.iter().rposition(|byte| *byte == b'.')));
+                }
+            }
+        }
+        Self(rules)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn matches(&self, class: &[u8], method: Option<&[u8]>) -> bool {
+        self.0.iter().any(|rule| rule.matches(class, method))
+    }
+
+    /// Whether some method of the class might match.
+    pub fn reaches(&self, class: &[u8]) -> bool {
+        self.0.iter().any(|rule| glob(&rule.class, class))
+    }
+
+    /// Whether a class whose name starts so might match.
+    pub fn reaches_package(&self, prefix: &[u8]) -> bool {
+        self.0.iter().any(|rule| {
+            let fixed = rule.class.split(|byte| *byte == b'*').next().unwrap_or_default();
+            fixed.starts_with(prefix) || fixed.len() < rule.class.len() && prefix.starts_with(fixed)
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Selection {
+    pub include: Patterns,
+    pub exclude: Patterns,
+}
+
+impl Selection {
+    pub fn selects(&self, class: &[u8], method: Option<&[u8]>) -> bool {
+        (self.include.is_empty() || self.include.matches(class, method))
+            && !self.exclude.matches(class, method)
+    }
+
+    /// Whether some method of the class might be selected.
+    pub fn reaches(&self, class: &[u8]) -> bool {
+        self.include.reaches(class) && !self.exclude.matches(class, None)
+    }
+}

@@ -1,0 +1,210 @@
+//! HotSpot's attach protocol. The JVM opens its socket on SIGQUIT, which would kill one that is not ready for it.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::Signal;
+use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr};
+use nix::sys::statvfs::FsFlags;
+use observer_agent::control::refusal;
+
+use super::invitation::{Connection, Invitation, is_from, is_resident};
+use crate::hotspot::{Flags, ThreadDirectory, Vm};
+use crate::target::{Folder, Process, User};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+/// For the JVM's answer, and for the last jvmscope's classes to be restored.
+const LONG_PATIENCE: Duration = Duration::from_secs(60);
+const MAX_REPLY_BYTES: u64 = 4096;
+const LAUNCH: &str = "or launch it with jvmscope --instrument -c";
+
+fn wait_for<T>(
+    process: &Process,
+    patience: Duration,
+    mut get: impl FnMut() -> Result<Option<T>>,
+) -> Result<Option<T>> {
+    let began = Instant::now();
+    loop {
+        match get()? {
+            None if began.elapsed() < patience && !process.has_exited() => {
+                std::thread::sleep(Duration::from_millis(2))
+            }
+            got => return Ok(got),
+        }
+    }
+}
+
+struct Target<'a> {
+    process: &'a Process,
+    vm: &'a Vm,
+    flags: &'a Flags,
+    user: User,
+    temporary: Folder,
+    /// In its own namespace.
+    inner_pid: i32,
+}
+
+pub fn load_into(process: &Process, vm: &Vm, flags: &Flags) -> Result<Connection> {
+    let pid = process.pid;
+    ensure!(
+        !flags.is_on(vm, "DisableAttachMechanism"),
+        "pid {pid} runs with -XX:+DisableAttachMechanism; restart it without that, {LAUNCH}"
+    );
+    ensure!(
+        flags.get(vm, "EnableDynamicAgentLoading") != Some(false),
+        "pid {pid} refuses agents; restart it with -XX:+EnableDynamicAgentLoading, {LAUNCH}"
+    );
+    ensure!(!process.is_stopped(), "pid {pid} is stopped, and cannot load the agent; continue it first");
+    let status = process.proc.status()?;
+    let target = Target {
+        process,
+        vm,
+        flags,
+        user: User::of(process)?,
+        temporary: Folder::find(process, "/tmp".as_ref()).with_context(|| {
+            format!(
+                "pid {pid} has no /tmp, in which a JVM must open its attach socket; give it one, {LAUNCH}"
+            )
+        })?,
+        inner_pid: status.nspid.and_then(|ids| ids.last().copied()).unwrap_or(status.pid),
+    };
+    let mut needs_library = !is_resident(process);
+    let connection = wait_for(process, LONG_PATIENCE, || {
+        let (socket, invitation) = (target.open_socket()?, Invitation::new(process, needs_library)?);
+        match load(socket, &invitation)
+            .with_context(|| format!("pid {pid} did not answer the request to load the agent"))?
+        {
+            Ok(0) => invitation.accept(process)?.context("the agent did not call back").map(Some),
+            Ok(refusal::NOT_YET) => Ok(None),
+            Ok(refusal::BUSY) => bail!("another jvmscope is instrumenting pid {pid}; end that one first"),
+            Ok(refusal::NO_SOCKET) => {
+                bail!("pid {pid} is not allowed to connect to {}", invitation.socket_path().display())
+            }
+            Ok(refusal::NO_THREAD) => {
+                bail!("pid {pid} cannot start the agent's thread; raise its limit on threads")
+            }
+            Ok(refusal::NO_JVMTI) => bail!("this JVM (pid {pid}) cannot retransform classes"),
+            // musl looks for a file even for a library that it has loaded.
+            _ if !std::mem::replace(&mut needs_library, true) => Ok(None),
+            Ok(code) => bail!("pid {pid} failed to load the agent, with code {code}"),
+            Err(text) => bail!(
+                "pid {pid} would not load the agent ({text}); check that its security policy lets it load {}",
+                invitation.library_path().display()
+            ),
+        }
+    })?;
+    connection.with_context(|| {
+        format!("pid {pid} is still starting, or restoring the classes of an earlier run; try again")
+    })
+}
+
+/// The agent's return code, or else what the JVM said.
+fn load(mut socket: UnixStream, invitation: &Invitation) -> std::io::Result<Result<i32, String>> {
+    socket.set_nonblocking(false)?;
+    socket.set_read_timeout(Some(LONG_PATIENCE))?;
+    let (library, options) = (invitation.library_path(), invitation.socket_path());
+    socket.write_all(format!("1\0load\0{}\0true\0{}\0", library.display(), options.display()).as_bytes())?;
+    let mut reply = Vec::new();
+    socket.take(MAX_REPLY_BYTES).read_to_end(&mut reply)?;
+    Ok(return_code(&String::from_utf8_lossy(&reply)))
+}
+
+/// A status of 0 is not success: JDK 21 gives it for a library that it could not load.
+fn return_code(reply: &str) -> Result<i32, String> {
+    let (status, text) = reply.split_once('\n').unwrap_or((reply, ""));
+    let code = text.trim().trim_start_matches("return code: ").parse().ok().filter(|_| status == "0");
+    code.ok_or_else(|| format!("status {status}: {}", Vec::from_iter(text.split_whitespace()).join(" ")))
+}
+
+impl Target<'_> {
+    /// `None` if it has no socket, or the one there is left over from another process.
+    fn connect(&self) -> Result<Option<UnixStream>> {
+        let entry = self.temporary.entry(&format!(".java_pid{}", self.inner_pid)).ok();
+        let Some(entry) =
+            entry.filter(|entry| entry.metadata().is_ok_and(|file| file.file_type().is_socket()))
+        else {
+            return Ok(None);
+        };
+        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+        let socket = UnixStream::from(socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)?);
+        let address = UnixAddr::new(format!("/proc/self/fd/{}", entry.as_raw_fd()).as_str())?;
+        match self.user.act(|| Ok(socket::connect(socket.as_raw_fd(), &address)))? {
+            Ok(()) => Ok(is_from(&socket, self.process).then_some(socket)),
+            Err(nix::Error::ECONNREFUSED) => Ok(None),
+            Err(error) => bail!(
+                "cannot connect to the attach socket of pid {}: {error}; run jvmscope as root",
+                self.process.pid
+            ),
+        }
+    }
+
+    fn open_socket(&self) -> Result<UnixStream> {
+        let pid = self.process.pid;
+        if let Some(socket) = self.connect()? {
+            return Ok(socket);
+        }
+        ensure!(
+            !self.temporary.has(FsFlags::ST_RDONLY),
+            "the /tmp of pid {pid} is read-only, and a JVM can open its attach socket nowhere else; give it a writable /tmp, {LAUNCH}"
+        );
+        // Under -Xrs it opens its socket unasked, as it starts.
+        let is_asked = !self.flags.is_on(self.vm, "ReduceSignalUsage");
+        let mut _request = None;
+        if is_asked {
+            wait_for(self.process, PATIENCE, || Ok(self.handles_quit().then_some(())))?
+                .with_context(|| format!("pid {pid} does not handle SIGQUIT, so it cannot be asked to attach; try again, {LAUNCH}"))?;
+            let name = format!(".attach_pid{}", self.inner_pid);
+            let made = self.temporary.place(&name, |path| self.user.act(|| Ok(File::create_new(path)?)));
+            // Without that file, the signal would have it print its threads.
+            _request = Some(made.with_context(|| {
+                format!("cannot create /tmp/{name} for pid {pid}; if it is left over, remove it")
+            })?);
+            self.process.signal(Signal::SIGQUIT)?;
+        }
+        wait_for(self.process, PATIENCE, || self.connect())?.with_context(|| match is_asked {
+            true => format!("pid {pid} did not open its attach socket; if /tmp/.java_pid{} was deleted, restart it", self.inner_pid),
+            false => format!("pid {pid} runs with -Xrs and has lost its attach socket, and SIGQUIT would kill it; restart it"),
+        })
+    }
+
+    /// From JDK 17 it catches the signal, and ignores it, for a while before the thread that acts on it exists.
+    fn handles_quit(&self) -> bool {
+        let has_dispatcher = || {
+            let mut threads = ThreadDirectory::open(self.vm, self.flags).ok()?;
+            threads.refresh(self.vm).ok()?;
+            Some(
+                threads
+                    .listed()
+                    .any(|id| threads.name(self.vm, id).is_some_and(|name| name == "Signal Dispatcher")),
+            )
+        };
+        let is_caught = self
+            .process
+            .proc
+            .status()
+            .is_ok_and(|status| status.sigcgt >> (Signal::SIGQUIT as u32 - 1) & 1 != 0);
+        is_caught
+            && has_dispatcher().unwrap_or_else(|| self.process.age().is_some_and(|age| age > PATIENCE / 2))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_agents_own_code_counts() {
+        assert_eq!(return_code("0\n0\n"), Ok(0));
+        assert_eq!(return_code("0\nreturn code: 11\n"), Ok(11));
+        assert_eq!(
+            return_code("0\n/tmp/a.so was not loaded.\nno file\n").unwrap_err(),
+            "status 0: /tmp/a.so was not loaded. no file"
+        );
+        assert!(["", "0\n", "-1\n", "-1\n0\n"].iter().all(|reply| return_code(reply).is_err()));
+    }
+}

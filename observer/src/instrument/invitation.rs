@@ -1,0 +1,112 @@
+//! What a JVM needs in its own root to load the agent: the library, and a socket on which to call back.
+
+use std::fs::{File, Permissions};
+use std::io::Write;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr, getsockopt, sockopt};
+use nix::sys::statvfs::FsFlags;
+
+use crate::target::{Folder, Library, Placed, Process, User};
+
+const AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
+/// It has a digest of the agent's source, and with `.so` is its soname.
+const NAME: &str = env!("JVMSCOPE_AGENT_NAME");
+/// A container with a read-only root often has nothing but the last in which a library can run.
+const FOLDERS: [&str; 5] = ["/tmp", "/dev/shm", "/var/tmp", "/run", "/dev"];
+
+pub struct Invitation {
+    /// `None` if the JVM has the agent already.
+    library: Option<Placed>,
+    socket: Placed,
+    listener: UnixListener,
+}
+
+pub struct Connection {
+    pub(super) socket: UnixStream,
+    pub library: Library,
+}
+
+pub fn is_resident(process: &Process) -> bool {
+    matches!(Library::mapped_as(process, |name| name.starts_with(NAME.as_bytes())), Ok(Some(_)))
+}
+
+pub fn is_from(socket: &UnixStream, process: &Process) -> bool {
+    getsockopt(socket, sockopt::PeerCredentials).is_ok_and(|peer| peer.pid() as u32 == process.pid.0)
+}
+
+fn in_any_folder<T>(process: &Process, what: &str, place: impl Fn(&Folder) -> Result<T>) -> Result<T> {
+    let mut reasons = Vec::new();
+    for path in FOLDERS {
+        match Folder::find(process, path.as_ref()).and_then(|folder| place(&folder)) {
+            Ok(placed) => return Ok(placed),
+            Err(error) => reasons.push(format!("{path}: {error:#}")),
+        }
+    }
+    Err(anyhow!(
+        "pid {} has no folder for the agent's {what} ({}); give it a writable /tmp that is not mounted noexec",
+        process.pid,
+        reasons.join("; ")
+    ))
+}
+
+fn write_library(path: &Path) -> Result<()> {
+    let mut file = File::create_new(path)?;
+    let written = file.set_permissions(Permissions::from_mode(0o444)).and_then(|()| file.write_all(AGENT));
+    Ok(written.inspect_err(|_| drop(std::fs::remove_file(path)))?)
+}
+
+fn listen(path: &Path) -> Result<OwnedFd> {
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    let listener = socket::socket(AddressFamily::Unix, SockType::SeqPacket, flags, None)?;
+    socket::bind(listener.as_raw_fd(), &UnixAddr::new(path)?)?;
+    socket::listen(&listener, Backlog::new(8)?)?;
+    Ok(listener)
+}
+
+impl Invitation {
+    pub fn new(process: &Process, with_library: bool) -> Result<Self> {
+        let (user, mut random) = (User::of(process)?, [0; 8]);
+        std::io::Read::read_exact(&mut File::open("/dev/urandom")?, &mut random)?;
+        let stem = format!("{NAME}-{:016x}", u64::from_ne_bytes(random));
+        let place_library = |folder: &Folder| {
+            ensure!(!folder.has(FsFlags::ST_NOEXEC), "it is mounted noexec");
+            // In a user namespace's own file system, root can own no file.
+            let write = |path: &Path| write_library(path).or_else(|_| user.act(|| write_library(path)));
+            Ok(folder.place(&format!("{stem}.so"), write)?.0)
+        };
+        let library = with_library.then(|| in_any_folder(process, "library", place_library)).transpose()?;
+        let (socket, listener) = in_any_folder(process, "socket", |folder| {
+            folder.place(&format!("{stem}.socket"), |path| user.act(|| listen(path)))
+        })?;
+        Ok(Self { library, socket, listener: listener.into() })
+    }
+
+    /// glibc finds a library that is loaded by its soname, with no file.
+    pub fn library_path(&self) -> PathBuf {
+        self.library.as_ref().map_or_else(|| format!("{NAME}.so").into(), |library| library.path.clone())
+    }
+
+    pub fn socket_path(&self) -> &Path {
+        &self.socket.path
+    }
+
+    /// For a JVM that is starting.
+    pub fn option(&self) -> String {
+        format!("-agentpath:{}={}", self.library_path().display(), self.socket_path().display())
+    }
+
+    /// It does not wait, and hangs up on any other process.
+    pub fn accept(&self, process: &Process) -> Result<Option<Connection>> {
+        let mut callers = self.listener.incoming().map_while(Result::ok).take(64);
+        let Some(socket) = callers.find(|socket| is_from(socket, process)) else { return Ok(None) };
+        let placed = self.library.as_ref().and_then(|library| library.path.file_name());
+        let name = placed.map_or(NAME.as_bytes(), |name| name.as_encoded_bytes());
+        let library = Library::mapped_as(process, |mapped| mapped.starts_with(name))?;
+        Ok(Some(Connection { socket, library: library.context("the agent is not among its libraries")? }))
+    }
+}

@@ -1,0 +1,213 @@
+//! What an agent has hooked, and what it has not and why.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use observer_agent::record::Note;
+use observer_agent::rewrite::Refusal;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::near;
+use crate::event::{Method, Pid, decode_name};
+use crate::notice;
+use crate::stream::Patterns;
+
+/// Of all the names that are kept, with an allowance for each.
+const MAX_BYTES: usize = 256 << 20;
+const BYTES_A_NAME: usize = 64;
+const MAX_CANDIDATES: usize = 1 << 17;
+const MAX_CANDIDATE_BYTES: usize = 256;
+const NAMES_SHOWN: usize = 8;
+
+/// The class that a thread's notes are about.
+#[derive(Default)]
+pub struct Subject {
+    class: Option<Rc<str>>,
+    hooked: Hooked,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Hooked {
+    methods: usize,
+    intrinsics: usize,
+}
+
+/// An `--include` that has selected no method yet.
+struct Unmatched {
+    text: String,
+    patterns: Patterns,
+    matches_a_name: bool,
+    was_said: bool,
+}
+
+pub struct Ledger {
+    pub pid: Pid,
+    pub is_ready: bool,
+    pub failure: Option<Rc<str>>,
+    /// By the agent's numbers.
+    methods: Vec<Option<Rc<Method>>>,
+    changed: FxHashMap<Rc<str>, Hooked>,
+    /// Whether each has been said.
+    left_alone: BTreeMap<Refusal, BTreeMap<String, bool>>,
+    said_intrinsics: usize,
+    unmatched: Vec<Unmatched>,
+    candidates: FxHashSet<String>,
+    bytes: usize,
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    let ending = match count {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{count} {noun}{ending}")
+}
+
+fn reason(refusal: Refusal) -> &'static str {
+    match refusal {
+        Refusal::Native => "native methods have no bytecode",
+        Refusal::Exempt => "the JVM depends on them as they are",
+        Refusal::TooLarge => "with hooks, their code or their jumps would be too long for a class file",
+        Refusal::TooManyConstants => "their classes have no room for more constants",
+        Refusal::TooManyMethods => "one run hooks at most 1,048,576 methods",
+        Refusal::OddConstructor => "these constructors have no single call of super(...) or this(...)",
+        Refusal::Malformed => "their class files could not be understood",
+        Refusal::Unreachable => "their class loaders do not give out the classes of java.lang",
+        Refusal::Rejected => "the JVM would not take the rewritten classes",
+    }
+}
+
+impl Ledger {
+    pub fn new(pid: Pid, include: &[String]) -> Self {
+        let unmatched = BTreeSet::from_iter(include).into_iter().map(|text| Unmatched {
+            text: text.clone(),
+            patterns: Patterns::new([text]),
+            matches_a_name: false,
+            was_said: false,
+        });
+        Self {
+            pid,
+            is_ready: false,
+            failure: None,
+            methods: Vec::new(),
+            changed: FxHashMap::default(),
+            left_alone: BTreeMap::new(),
+            said_intrinsics: 0,
+            unmatched: unmatched.collect(),
+            candidates: FxHashSet::default(),
+            bytes: 0,
+        }
+    }
+
+    #[inline]
+    pub fn method(&self, number: u32) -> Option<&Rc<Method>> {
+        self.methods.get(number as usize)?.as_ref()
+    }
+
+    /// `None` for a note that makes no sense, or is past the limit.
+    pub fn take(&mut self, note: Note, text: &[u8], subject: &mut Subject) -> Option<()> {
+        let mut names = text.split(|byte| *byte == 0).map(|name| decode_name(name, Some(name.len())));
+        let (name, signature) = (names.next()?, names.next().unwrap_or_default());
+        match note {
+            Note::Ready => self.is_ready = true,
+            Note::Failed => self.failure = Some(name),
+            Note::Class => {
+                self.pass(&name, None);
+                *subject = Subject { class: Some(name), hooked: Hooked::default() };
+            }
+            Note::Passed => self.pass(subject.class.as_ref()?, Some(&name)),
+            Note::Hooked { method, is_intrinsic } => {
+                let class = self.select(subject, &name, text.len())?;
+                subject.hooked.methods += 1;
+                subject.hooked.intrinsics += usize::from(is_intrinsic);
+                self.methods.resize(self.methods.len().max(method as usize + 1), None);
+                self.methods[method as usize] = Some(Method::new([class, name, signature], true));
+            }
+            Note::LeftAlone(refusal) => {
+                let class = self.select(subject, &name, text.len())?;
+                let what =
+                    if name.is_empty() { class.to_string() } else { format!("{class}.{name}{signature}") };
+                self.left_alone.entry(refusal).or_default().entry(what).or_default();
+                if refusal == Refusal::Rejected {
+                    self.changed.remove(&class);
+                }
+            }
+            Note::Changed => {
+                let class = self.select(subject, "", 0)?;
+                self.changed.insert(class, subject.hooked);
+            }
+        }
+        Some(())
+    }
+
+    /// Accounts for a selected method, or with no name for a whole class, and returns the class.
+    fn select(&mut self, subject: &Subject, method: &str, bytes: usize) -> Option<Rc<str>> {
+        let class = subject.class.clone()?;
+        self.bytes += bytes + class.len() + BYTES_A_NAME;
+        self.unmatched.retain(|pattern| !pattern.patterns.matches(class.as_bytes(), Some(method.as_bytes())));
+        if self.unmatched.is_empty() {
+            self.candidates = FxHashSet::default();
+        }
+        (self.bytes <= MAX_BYTES).then_some(class)
+    }
+
+    fn pass(&mut self, class: &str, method: Option<&str>) {
+        for pattern in &mut self.unmatched {
+            pattern.matches_a_name |= pattern.patterns.matches(class.as_bytes(), method.map(str::as_bytes));
+        }
+        if !self.unmatched.is_empty() && self.candidates.len() < MAX_CANDIDATES {
+            let name =
+                method.map_or_else(|| class.into(), |method| format!("{class}.{method}")).replace('/', ".");
+            self.candidates.extend((name.len() <= MAX_CANDIDATE_BYTES).then_some(name));
+        }
+    }
+
+    /// Classes of one name count once.
+    pub fn changes(&self) -> String {
+        let methods = self.changed.values().map(|hooked| hooked.methods).sum();
+        format!("{} of {}", counted(methods, "method"), counted(self.changed.len(), "class"))
+    }
+
+    /// Says what is missing from the trace, and has not been said.
+    pub fn warn(&mut self, is_last: bool) {
+        let pid = self.pid;
+        for (refusal, names) in &mut self.left_alone {
+            let unsaid = names
+                .iter_mut()
+                .filter_map(|(name, said)| (!std::mem::replace(said, true)).then_some(name.as_str()));
+            let unsaid =
+                Vec::from_iter(unsaid.inspect(|name| tracing::debug!(?refusal, ?name, "left alone")));
+            let more = match unsaid.len().saturating_sub(NAMES_SHOWN) {
+                _ if unsaid.is_empty() => continue,
+                0 => String::new(),
+                more => format!(", and {more} more that -v lists"),
+            };
+            let shown = unsaid[..unsaid.len().min(NAMES_SHOWN)].join(", ").replace('\n', "\\n");
+            notice::warn(format_args!("left alone in pid {pid}, as {}: {shown}{more}", reason(*refusal)));
+        }
+        let intrinsics = self.changed.values().map(|hooked| hooked.intrinsics).sum();
+        if std::mem::replace(&mut self.said_intrinsics, intrinsics) == 0 && intrinsics > 0 {
+            notice::warn(format_args!(
+                "the JVM has its own code for {} selected in pid {pid}, and calls that run that code are not seen",
+                counted(intrinsics, "method")
+            ));
+        }
+        for pattern in self.unmatched.iter_mut().filter(|pattern| !pattern.was_said) {
+            pattern.was_said = true;
+            let near = near::suggestions(&pattern.text, self.candidates.iter().map(String::as_str));
+            let hint = match near.join(" or ").replace('\n', "\\n") {
+                _ if pattern.matches_a_name => {
+                    "; what it matches is abstract or excluded, so name the classes that have the code".into()
+                }
+                near if near.is_empty() => near,
+                near => format!("; did you mean {near}?"),
+            };
+            let so_far = if is_last { "" } else { " so far" };
+            notice::warn(format_args!(
+                "--include '{}' selects no method in pid {pid}{so_far}{hint}",
+                pattern.text
+            ));
+        }
+    }
+}

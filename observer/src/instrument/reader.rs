@@ -1,0 +1,259 @@
+//! Merges the calls of one JVM's threads by time. The JVM can write anything to the pool at any time, so each word is
+//! copied once and then checked, and which blocks are out is known only from jvmscope's own count.
+
+use std::cmp::Reverse;
+use std::collections::binary_heap::PeekMut;
+use std::collections::{BinaryHeap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use observer_agent::pool::BLOCK_RECORDS;
+use observer_agent::record::{MAX_NOTE_BYTES, Record, Step, TIME_BITS};
+
+use super::ledger::{Ledger, Subject, counted};
+use super::memory::Memory;
+use super::timebase::Timebase;
+use crate::notice;
+use crate::stream::Gap;
+
+/// No call has a time this far past that of the look that finds it, however long reading takes.
+const FAR_FUTURE_NS: u64 = 86_400_000_000_000;
+/// Of all the notes that threads have begun and not finished.
+const MAX_UNFINISHED_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Call {
+    /// In the JVM's own pid namespace.
+    pub tid: u32,
+    /// A virtual thread, or 0.
+    pub mounted: u64,
+    pub step: Step,
+    /// For [`Ledger::method`].
+    pub method: u32,
+    pub time_ns: u64,
+}
+
+#[derive(Default)]
+struct Lane {
+    tid: u32,
+    blocks: VecDeque<u32>,
+    /// How many of the first block's records have been copied.
+    copied: usize,
+    words: Vec<u64>,
+    position: usize,
+    era: u64,
+    mounted: u64,
+    text: Vec<u8>,
+    subject: Subject,
+    /// Its next call, and what it lost before that.
+    next: Option<Call>,
+    gap: Option<Gap>,
+    /// As the agent wrote it. It may lie beyond the last look, and is converted again at each.
+    next_time: u64,
+}
+
+struct Supply {
+    memory: Arc<Memory>,
+    /// The blocks that have not been taken, in the order in which they will be.
+    given: VecDeque<u32>,
+    turns: u64,
+    timebase: Timebase,
+    latest_ns: u64,
+    unfinished_bytes: usize,
+    damaged: u64,
+}
+
+pub struct Reader {
+    pub ledger: Ledger,
+    supply: Supply,
+    /// Taken, and not yet claimed.
+    unclaimed: Vec<u32>,
+    /// In the order of their ids.
+    lanes: Vec<Lane>,
+    /// The time of each lane's next call, and its position.
+    queue: BinaryHeap<Reverse<(u64, usize)>>,
+    reported_losses: u64,
+    /// Calls that were read and could not be placed.
+    pub dropped: u64,
+}
+
+impl Supply {
+    fn give(&mut self, block: u32) {
+        self.memory.pool().give(self.turns, block);
+        self.given.push_back(block);
+        self.turns += 1;
+    }
+}
+
+impl Lane {
+    /// False if nothing more has been published.
+    fn refill(&mut self, supply: &mut Supply) -> bool {
+        (self.position, _) = (0, self.words.clear());
+        while self.words.is_empty() {
+            let Some(block) = self.blocks.front().and_then(|index| supply.memory.pool().block(*index)) else {
+                return false;
+            };
+            if self.copied == 0 {
+                (self.era, self.mounted) = (0, 0);
+            }
+            let label = block.label();
+            let published = usize::from(label.records).clamp(self.copied, BLOCK_RECORDS);
+            self.words.extend(block.records[self.copied..published].iter().map(|word| word.load(Relaxed)));
+            self.copied = published;
+            if !label.closed {
+                break;
+            }
+            self.copied = 0;
+            self.blocks.pop_front().into_iter().for_each(|index| supply.give(index));
+        }
+        !self.words.is_empty()
+    }
+
+    /// Reads up to its next call, and returns the time of that.
+    #[inline]
+    fn advance(&mut self, supply: &mut Supply, ledger: &mut Ledger) -> Option<u64> {
+        self.next = None;
+        while self.position < self.words.len() || self.refill(supply) {
+            self.position += 1;
+            let record = Record::decode(self.words[self.position - 1]);
+            if let Some(Record::Call { step, method, time }) = record {
+                self.next_time = self.era << TIME_BITS | time;
+                let time_ns = supply.timebase.ns(self.next_time);
+                if time_ns <= supply.latest_ns {
+                    self.next = Some(Call { tid: self.tid, mounted: self.mounted, step, method, time_ns });
+                    return Some(time_ns);
+                }
+            }
+            supply.damaged +=
+                u64::from(record.and_then(|record| self.take(record, supply, ledger)).is_none());
+        }
+        None
+    }
+
+    #[cold]
+    fn take(&mut self, record: Record, supply: &mut Supply, ledger: &mut Ledger) -> Option<()> {
+        let no_gap = Gap { events: 0, frames_closed: 0, frames_opened: 0 };
+        match record {
+            Record::Call { .. } => return None,
+            Record::Era(era) => self.era = era,
+            Record::Mounted(id) => self.mounted = id,
+            Record::Lost(events) => self.gap = Some(Gap { events, ..no_gap }),
+            Record::Frames { closed, opened } => {
+                self.gap = Some(Gap { frames_closed: closed, frames_opened: opened, ..self.gap? })
+            }
+            Record::Text([0, 0, 0, 0, 0, 0, 0]) => {
+                supply.unfinished_bytes -= std::mem::take(&mut self.text).len()
+            }
+            Record::Text(piece) => {
+                (self.text.len() < MAX_NOTE_BYTES && supply.unfinished_bytes < MAX_UNFINISHED_BYTES)
+                    .then_some(())?;
+                self.text.extend(piece);
+                supply.unfinished_bytes += piece.len();
+            }
+            Record::Note(note) => {
+                let text = std::mem::take(&mut self.text);
+                supply.unfinished_bytes -= text.len();
+                ledger.take(note, &text, &mut self.subject)?
+            }
+        }
+        Some(())
+    }
+}
+
+impl Reader {
+    pub(super) fn new(memory: Arc<Memory>, ledger: Ledger, timebase: Timebase) -> Self {
+        let blocks = memory.pool().blocks() as u32;
+        let mut supply = Supply {
+            memory,
+            given: VecDeque::new(),
+            turns: 0,
+            timebase,
+            latest_ns: 0,
+            unfinished_bytes: 0,
+            damaged: 0,
+        };
+        (0..blocks).for_each(|block| supply.give(block));
+        let (unclaimed, lanes, queue) = Default::default();
+        Self { ledger, supply, unclaimed, lanes, queue, reported_losses: 0, dropped: 0 }
+    }
+
+    /// Finds every call that has been published. One that has not is of a thread that is still in its hook, so any
+    /// time up to `now_ns` is as true a time for it.
+    pub fn look(&mut self, now_ns: u64) {
+        let Self { supply, lanes, ledger, .. } = self;
+        supply.timebase.update();
+        supply.latest_ns = now_ns.saturating_add(FAR_FUTURE_NS);
+        let pool = supply.memory.pool();
+        let taken = pool.taken.load(Acquire).saturating_sub(supply.turns - supply.given.len() as u64);
+        self.unclaimed.extend(supply.given.drain(..supply.given.len().min(taken as usize)));
+        let mut in_order = true;
+        self.unclaimed.retain(|index| {
+            let tid = pool.block(*index).map_or(0, |block| block.label().tid);
+            if tid != 0 {
+                let position = lanes.binary_search_by_key(&tid, |lane| lane.tid).unwrap_or_else(|position| {
+                    lanes.insert(position, Lane { tid, ..Lane::default() });
+                    position
+                });
+                lanes[position].blocks.push_back(*index);
+            }
+            in_order &= tid != 0;
+            tid == 0
+        });
+        let is_finished = |lane: &mut Lane| in_order && lane.blocks.is_empty() && lane.next.is_none();
+        supply.unfinished_bytes -=
+            lanes.extract_if(.., is_finished).map(|lane| lane.text.len()).sum::<usize>();
+        self.queue.clear();
+        for (position, lane) in lanes.iter_mut().enumerate() {
+            lane.next.iter_mut().for_each(|call| call.time_ns = supply.timebase.ns(lane.next_time));
+            let time_ns = lane.next.map(|call| call.time_ns).or_else(|| lane.advance(supply, ledger));
+            self.queue.extend(time_ns.map(|time_ns| Reverse((time_ns, position))));
+        }
+    }
+
+    #[inline]
+    pub fn next_ns(&self) -> Option<u64> {
+        self.queue.peek().map(|Reverse((time_ns, _))| *time_ns)
+    }
+
+    /// The earliest call, and what its thread lost before it.
+    #[inline]
+    pub fn pop(&mut self) -> Option<(Call, Option<Gap>)> {
+        let mut first = self.queue.peek_mut()?;
+        let lane = &mut self.lanes[first.0.1];
+        let popped = (lane.next?, lane.gap.take());
+        match lane.advance(&mut self.supply, &mut self.ledger) {
+            Some(time_ns) => first.0.0 = time_ns,
+            None => drop(PeekMut::pop(first)),
+        }
+        Some(popped)
+    }
+
+    /// For a gap that has been given its place in the stream.
+    pub fn reported(&mut self, gap: Gap) {
+        self.reported_losses = self.reported_losses.saturating_add(gap.events);
+    }
+
+    /// The losses that have no place in the stream.
+    pub fn unreported_losses(&self) -> u64 {
+        let lost = self.supply.memory.pool().lost.load(Relaxed);
+        lost.saturating_sub(self.reported_losses)
+            .saturating_add(self.dropped)
+            .saturating_add(self.supply.damaged)
+    }
+
+    pub(super) fn warn_of_faults(&self) {
+        let (pid, unnamed) = (self.ledger.pid, self.supply.memory.pool().unnamed_classes.load(Relaxed));
+        if unnamed > 0 {
+            notice::warn(format_args!(
+                "pid {pid} loaded {} while the agent's buffers were full, which were left alone; raise --ring-size",
+                counted(unnamed as usize, "selected class")
+            ));
+        }
+        if self.supply.damaged > 0 {
+            notice::warn(format_args!(
+                "{} of the agent in pid {pid} made no sense, and count as lost: something there writes over its buffers",
+                counted(self.supply.damaged as usize, "record")
+            ));
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Puts the agent's times on the monotonic clock, which the kernel's records use.
+
+use std::time::Instant;
+
+use observer_agent::control::counter;
+
+use crate::clock::monotonic_ns;
+
+/// Between closer readings, the slope would be mostly noise.
+const SHORTEST_SPAN_NS: u64 = 1_000_000;
+const CLOCK_SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
+
+/// The kernel uses the counter only if it is steady, and the same on every CPU.
+pub fn trusts_counter() -> bool {
+    std::fs::read_to_string(CLOCK_SOURCE).is_ok_and(|source| source.trim() == "tsc")
+}
+
+/// A hook reads the time, and passes through JNI at about the same cost.
+pub fn hook_cost_ns() -> u64 {
+    const READS: u32 = 256;
+    let read = if trusts_counter() { counter } else { monotonic_ns };
+    let batch = |_| {
+        let began = Instant::now();
+        (0..READS).for_each(|_| _ = std::hint::black_box(read()));
+        (2 * began.elapsed() / READS).as_nanos() as u64
+    };
+    (0..16).map(batch).min().unwrap_or(0)
+}
+
+/// The counter and the clock, at one moment.
+#[derive(Clone, Copy)]
+pub struct Reading {
+    ticks: u64,
+    ns: u64,
+}
+
+impl Reading {
+    fn now() -> Self {
+        let attempt = |_| (monotonic_ns(), counter(), monotonic_ns());
+        let quickest = (0..3).map(attempt).min_by_key(|(before, _, after)| after - before);
+        let (before, ticks, after) = quickest.unwrap_or_default();
+        Self { ticks, ns: before.midpoint(after) }
+    }
+}
+
+pub enum Timebase {
+    /// The JVM's time namespace is this far ahead.
+    Clock { offset_ns: i64 },
+    /// The calls of one look lie between two readings, so the line through those follows any slewing of the clock.
+    Counter { earlier: Reading, latest: Reading, ns_per_tick: f64 },
+}
+
+impl Timebase {
+    pub fn counter() -> Self {
+        let now = Reading::now();
+        Self::Counter { earlier: now, latest: now, ns_per_tick: 0.0 }
+    }
+
+    pub fn update(&mut self) {
+        let Self::Counter { earlier, latest, ns_per_tick } = self else { return };
+        let now = Reading::now();
+        if now.ns - latest.ns >= SHORTEST_SPAN_NS {
+            *earlier = *latest;
+        }
+        *latest = now;
+        *ns_per_tick = (now.ns - earlier.ns) as f64 / now.ticks.wrapping_sub(earlier.ticks).max(1) as f64;
+    }
+
+    #[inline]
+    pub fn ns(&self, time: u64) -> u64 {
+        match self {
+            Self::Clock { offset_ns } => time.wrapping_sub(*offset_ns as u64),
+            Self::Counter { latest, ns_per_tick, .. } => latest
+                .ns
+                .saturating_add_signed((time.wrapping_sub(latest.ticks) as i64 as f64 * ns_per_tick) as i64),
+        }
+    }
+}

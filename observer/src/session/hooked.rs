@@ -1,0 +1,191 @@
+//! The agent's part in a run: starting it in each JVM, and merging its calls with the kernel's records.
+
+use anyhow::{Context, Result, ensure};
+use observer_agent::control::Orders;
+use observer_agent::record::Step;
+
+use super::jvm::Jvm;
+use super::names::Names;
+use super::probes::{Probe, Source};
+use super::resolve::Resolver;
+use super::sites::Sites;
+use crate::capture::Capture;
+use crate::event::{Origin, ProbeId};
+use crate::hotspot::{self, OwnOptions};
+use crate::instrument::{self, Agent, Brief, Call, Connection, Invitation};
+use crate::stream::{Firing, Gap, Role, Shaper};
+
+pub struct Hooked {
+    pub brief: Brief,
+    /// Each with its JVM's instance.
+    pub agents: Vec<(u32, Agent)>,
+    /// The probe of each [`Step`] that is planned, and whether it has stacks.
+    probes: [Option<(ProbeId, bool)>; 2],
+}
+
+/// A launched JVM that has been told to load the agent.
+pub struct Invited(Invitation, OwnOptions);
+
+impl Hooked {
+    pub fn new(probes: &[Probe], shaper: &Shaper, launches: bool, ring_bytes: u32) -> Result<Self> {
+        let planned = [Role::MethodEntry, Role::MethodReturn].map(|role| {
+            let (id, probe) = (0..).map(ProbeId).zip(probes).find(|(id, _)| shaper.role(*id) == role)?;
+            Some((id, probe.shown_frames > 0))
+        });
+        ensure!(planned[0].is_some(), "--instrument gives method events, and none is asked for");
+        ensure!(
+            planned.iter().flatten().all(|(id, _)| shaper.needs_only_names(*id)),
+            "the agent has no $arg variables; with --instrument, use the probe's thread_id, class, method and sig"
+        );
+        let [entry_stacks, return_stacks] = planned.map(|probe| probe.is_some_and(|(_, stacks)| stacks));
+        let orders = Orders { pauses: launches, entry_stacks, return_stacks, ..Orders::default() };
+        Ok(Self {
+            brief: Brief::new(orders, ring_bytes, &shaper.filter)?,
+            agents: Vec::new(),
+            probes: planned,
+        })
+    }
+
+    fn start(
+        &mut self,
+        connection: Connection,
+        jvm: &mut Jvm,
+        greeting: Option<String>,
+        capture: &mut Capture,
+        probes: &[Probe],
+    ) -> Result<()> {
+        let mut sites = Sites::default();
+        for probe in probes.iter().filter(|probe| matches!(probe.source, Source::AgentFunction(_))) {
+            sites.add(probe, &jvm.process, &connection.library)?;
+        }
+        jvm.bundles.extend(sites.attach(capture, &mut jvm.attachment, &connection.library)?);
+        let agent = Agent::start(connection, jvm.process.clone(), &self.brief, greeting)?;
+        self.agents.push((jvm.attachment.instance, agent));
+        Ok(())
+    }
+
+    /// For a running JVM.
+    pub fn attach(&mut self, jvm: &mut Jvm, capture: &mut Capture, probes: &[Probe]) -> Result<()> {
+        let Names { vm, flags, .. } = jvm.names.as_ref().context("its tables have not been read")?;
+        let (connection, greeting) = (instrument::load_into(&jvm.process, vm, flags)?, jvm.description());
+        self.start(connection, jvm, greeting, capture, probes)
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.agents.iter().any(|(_, agent)| agent.is_starting())
+    }
+
+    /// The agent with the earliest call, and the time up to which it has the earliest.
+    #[inline]
+    fn earliest(&self, until_ns: u64) -> Option<(usize, u64)> {
+        let times = || {
+            self.agents.iter().enumerate().filter_map(|(at, (_, agent))| Some((agent.reader.next_ns()?, at)))
+        };
+        let (_, first) = times().min().filter(|(time_ns, _)| *time_ns <= until_ns)?;
+        Some((
+            first,
+            times().filter(|(_, at)| *at != first).fold(until_ns, |least, (time_ns, _)| least.min(time_ns)),
+        ))
+    }
+}
+
+impl Jvm {
+    /// Held at `JNI_CreateJavaVM`.
+    pub fn invite_agent(&mut self, arguments: u64, stack_pointer: u64) -> Result<()> {
+        let (invitation, names) = (Invitation::new(&self.process, true)?, self.read_tables()?);
+        let own_options =
+            hotspot::add_option(&names.vm, arguments, stack_pointer, invitation.option().as_bytes())?;
+        self.invited = Some(Invited(invitation, own_options));
+        Ok(())
+    }
+}
+
+impl Resolver {
+    /// Starts the agents that have called back, and says what has come of those that were started.
+    pub fn tend_agents(&mut self, capture: &mut Capture) -> Result<()> {
+        let Some(hooked) = &mut self.hooked else { return Ok(()) };
+        for jvm in self.jvms.values_mut() {
+            let accepted = jvm
+                .invited
+                .as_ref()
+                .map(|Invited(invitation, _)| invitation.accept(&jvm.process))
+                .transpose();
+            let started = accepted.and_then(|connection| {
+                let Some(connection) = connection.flatten() else { return Ok(()) };
+                if let Some(Invited(_, own_options)) = jvm.invited.take() {
+                    own_options.put_back(&jvm.read_tables()?.vm)?;
+                }
+                hooked.start(connection, jvm, None, capture, &self.probes)
+            });
+            if !jvm.process.is_exiting() {
+                started.with_context(|| format!("cannot start the agent in pid {}", jvm.process.pid))?;
+            }
+        }
+        hooked.agents.iter_mut().try_for_each(|(_, agent)| agent.check())
+    }
+
+    /// Comes after the ring's end has been read, so that no record there is later than a call that is not yet found.
+    pub fn look_at_agents(&mut self, now_ns: u64) {
+        self.hooked
+            .iter_mut()
+            .flat_map(|hooked| &mut hooked.agents)
+            .for_each(|(_, agent)| agent.reader.look(now_ns));
+    }
+
+    /// Hands on some of the calls up to `until_ns`, and says how many.
+    pub fn feed_calls(&mut self, until_ns: u64) -> usize {
+        const MOST: usize = 512;
+        let Some((at, until_ns)) = self.hooked.as_ref().and_then(|hooked| hooked.earliest(until_ns)) else {
+            return 0;
+        };
+        let mut next = || {
+            let (instance, Agent { reader, .. }) = &mut self.hooked.as_mut()?.agents[at];
+            reader.next_ns().filter(|time_ns| *time_ns <= until_ns)?;
+            let (instance, (call, gap)) = (*instance, reader.pop()?);
+            if self.on_call(at, instance, call, gap).is_none() {
+                self.hooked.as_mut()?.agents[at].1.reader.dropped += 1;
+            }
+            Some(())
+        };
+        (0..MOST).map_while(|_| next()).count()
+    }
+
+    /// `None` if its thread or its method is not known.
+    #[inline]
+    fn on_call(&mut self, agent: usize, instance: u32, call: Call, gap: Option<Gap>) -> Option<()> {
+        let tid = *self.tids.get(&(instance, call.tid))?;
+        let mut thread = self.threads.get_mut(&tid)?;
+        if thread.mounted != Some(call.mounted) {
+            self.mount(tid, call.mounted);
+            thread = self.threads.get_mut(&tid)?;
+        }
+        let (jvm, hooked) = (self.jvms.get_mut(&instance)?, self.hooked.as_mut()?);
+        let (reader, time) =
+            (&mut hooked.agents[agent].1.reader, self.clock.advance(call.time_ns, &jvm.pauses));
+        thread.track.strand.effort.hits += 1;
+        if self.has_cpu {
+            thread.cpu_clock.advance(self.clock.latest_ns(), time, &mut thread.track.strand.effort);
+        }
+        thread.check_name(jvm, &mut self.shaper, call.time_ns);
+        if let Some(gap) = gap {
+            reader.reported(gap);
+            self.shaper.gap(&mut thread.track, &mut Default::default(), time, gap);
+        }
+        let Some((probe, has_stack)) = hooked.probes[usize::from(call.step != Step::Entry)] else {
+            return Some(());
+        };
+        let method = reader.ledger.method(call.method)?;
+        thread.track.stack = has_stack.then(|| thread.take_call_stack());
+        let (track, firing) = (&mut thread.track, Firing { probe, time, cpu: thread.cpu, stack_pointer: 0 });
+        match call.step {
+            Step::Entry => self.shaper.enter(track, firing, method, None, &[]),
+            Step::Return => self.shaper.method_return(track, firing, method, Origin::Fired, &[]),
+            Step::Unwound => self.shaper.method_return(track, firing, method, Origin::Unwound, &[]),
+        }
+        Some(())
+    }
+
+    pub fn take_agent(&mut self, instance: u32) -> Option<Agent> {
+        Some(self.hooked.as_mut()?.agents.extract_if(.., |(owner, _)| *owner == instance).next()?.1)
+    }
+}
