@@ -64,6 +64,18 @@ fn times_hold_while_others_compete_for_the_cores() {
     live_and_replayed(Jdk::jdk17());
 }
 
+on_jdks!(the_agents_times_hold_too: jdk8, jdk25);
+fn the_agents_times_hold_too(jdk: Jdk) {
+    let hog = |_| Command::new("sh").args(["-c", "while :; do :; done"]).start();
+    let (_hogs, scratch) = (Vec::from_iter((0..2).map(hog)), Scratch::new());
+    let (stolen_before, jvm, file) =
+        (stolen_ns(), jdk.java("Requests").start_ready(), scratch.join("run.jvms"));
+    let record = format!("record --instrument --include Requests$App -p {} -o {}", jvm.pid(), file.display());
+    let (jvm, _) = trace_until_done_with(jvm, &mut jdk.jvmscope(&record));
+    let calls = jdk.jvmscope(&format!("calls --replay {} {SLOW}", file.display())).run().succeeded();
+    assert_only_the_slow_two(&jvm, &calls, stolen_ns() - stolen_before);
+}
+
 #[test]
 fn a_tree_is_printed_as_it_ends() {
     let mut calls =

@@ -55,9 +55,19 @@ fn many_launched_threads_lose_nothing_with_the_smallest_ring() {
 
 on_jdks!(an_attached_jvm_never_waits_and_every_event_is_shown_or_counted: jdk8, jdk17, jdk25);
 fn an_attached_jvm_never_waits_and_every_event_is_shown_or_counted(jdk: Jdk) {
+    assert_shown_or_counted(jdk, "-XX:+DTraceMethodProbes -XX:-Inline", "");
+}
+
+on_jdks!(the_same_holds_for_the_agent: jdk8, jdk25);
+fn the_same_holds_for_the_agent(jdk: Jdk) {
+    assert_shown_or_counted(jdk, "", "--instrument --include Storm");
+}
+
+fn assert_shown_or_counted(jdk: Jdk, flags: &str, options: &str) {
     let scratch = Scratch::new();
-    let mut jvm = jdk.java("-XX:+DTraceMethodProbes -XX:-Inline Storm").start_ready();
-    let (tracer, mut pipe) = attach_to(&jvm, "--json --events method --ring-size 256K").start_piped();
+    let mut jvm = jdk.java(&format!("{flags} Storm")).start_ready();
+    let (tracer, mut pipe) =
+        attach_to(&jvm, &format!("--json --events method --ring-size 256K {options}")).start_piped();
     tracer.await_output("tracing pid");
     jvm.send_line("");
     // Nothing has read the pipe yet, so a JVM that was made to wait would never get here.

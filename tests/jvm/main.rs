@@ -21,6 +21,7 @@ mod flagless;
 mod groups;
 mod hello;
 mod incomplete;
+mod instrument;
 mod launch;
 mod links;
 mod loss;

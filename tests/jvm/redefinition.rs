@@ -29,4 +29,10 @@ fn lines_are_those_of_the_running_version(jdk: Jdk) {
         let frame = sleep.json_frames().iter().find(|frame| frame["class"] == "Step").unwrap();
         assert_eq!(frame["line"], sleep.int("sleep_millis") - 100);
     }
+
+    // Each version that the other agent installs is hooked in its turn.
+    let options = "--json --events method,wait --instrument --include Step::run";
+    let mut command = jdk.jvmscope(&format!("{options} -- java -javaagent:agent.jar Redefines"));
+    let trace = command.current_dir(scratch.path()).run().succeeded().trace();
+    assert_eq!(trace.matching("thread_sleep_begin", "depth", 1).len(), 24);
 }

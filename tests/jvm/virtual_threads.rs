@@ -64,3 +64,20 @@ fn under_zgc(jdk: Jdk) {
 fn under_generational_zgc_on_21() {
     launched_with(Jdk::jdk21(), "-XX:+UseZGC -XX:+ZGenerational");
 }
+
+on_jdks!(instrumented_on_three_carriers: jdk21, jdk25, without_probes);
+fn instrumented_on_three_carriers(jdk: Jdk) {
+    let java = "-Djdk.virtualThreadScheduler.parallelism=3 Carriers";
+    let (jvm, tracer) = run_until_done(jdk, java, &format!("--instrument {OPTIONS}"));
+    assert_followed(&jvm, &tracer);
+}
+
+on_jdks!(with_all_of_the_jdk_instrumented: jdk21, jdk25);
+fn with_all_of_the_jdk_instrumented(jdk: Jdk) {
+    let run = jdk
+        .jvmscope("calls --instrument --json --include * --root Carriers::work -- java Carriers")
+        .run()
+        .succeeded();
+    let trees = crate::harness::Tree::all(&run);
+    assert!(trees.len() == 12 && trees.iter().all(|tree| tree.child("nap").number("count") == 2));
+}

@@ -14,7 +14,7 @@ const CALL_RECORDS: usize = 5;
 /// Calls leave this part of the pool for the names of methods, and twice as much after a loss, which keeps gaps few.
 const SPARE_PART: usize = 16;
 /// Another thread's pause may end this one's early.
-const MOST_PAUSES: u32 = 64;
+const MOST_PAUSES: u32 = 1024;
 const LONGEST_WAIT_MS: u32 = 10_000;
 
 #[derive(Default)]
@@ -72,12 +72,14 @@ impl Lane {
     #[cold]
     fn next_block(&mut self, session: &Session, spare: usize, tries: u32, wait: impl Fn()) -> bool {
         self.publish(false);
-        let next = session.pool.take(spare).or_else(|| {
-            (0..tries).take_while(|_| !session.is_stopped()).find_map(|_| {
-                wait();
-                session.pool.take(spare)
-            })
-        });
+        let (mut next, mut fruitless) = (session.pool.take(spare), 0);
+        while next.is_none() && fruitless < tries && !session.is_stopped() {
+            let taken = session.pool.taken.load(Relaxed);
+            wait();
+            next = session.pool.take(spare);
+            // If other threads got there first, there will be room again.
+            fruitless = if session.pool.taken.load(Relaxed) == taken { fruitless + 1 } else { 0 };
+        }
         // Claimed before the last is closed, so a thread with no block has nothing unfinished.
         next.inspect(|next| Block::of(next).set_label(Label { tid: self.tid, records: 0, closed: false }));
         self.leave(session);

@@ -48,7 +48,9 @@ static SAW_FIRST_CLASSES: AtomicBool = AtomicBool::new(false);
 unsafe fn connect(vm: Vm, path: *const c_char, needs_live_vm: bool) -> Result<(&'static Java, Socket), i32> {
     OCCUPIED.compare_exchange(0, refusal::BUSY, SeqCst, SeqCst)?;
     let connect = || {
-        let java = Java::of(vm, &CALLBACKS).filter(|_| threads::prepare()).ok_or(refusal::NO_JVMTI)?;
+        // A JVM that is still starting gives no environment.
+        let java = Java::of(vm, &CALLBACKS).ok_or(refusal::NOT_YET)?;
+        threads::prepare().then_some(()).ok_or(refusal::NO_THREAD)?;
         (!needs_live_vm || java.jvmti.is_live()).then_some(()).ok_or(refusal::NOT_YET)?;
         java.jvmti.acquire(jvmti::RETRANSFORM).then_some(()).ok_or(refusal::NO_JVMTI)?;
         // SAFETY: as the caller promises.

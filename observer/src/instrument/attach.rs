@@ -81,6 +81,7 @@ pub fn load_into(process: &Process, vm: &Vm, flags: &Flags) -> Result<Connection
         {
             Ok(0) => invitation.accept(process)?.context("the agent did not call back").map(Some),
             Ok(refusal::NOT_YET) => Ok(None),
+            Err(text) if text.contains("live phase") => Ok(None),
             Ok(refusal::BUSY) => bail!("another jvmscope is instrumenting pid {pid}; end that one first"),
             Ok(refusal::NO_SOCKET) => {
                 bail!("pid {pid} is not allowed to connect to {}", invitation.socket_path().display())

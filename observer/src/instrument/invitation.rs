@@ -110,3 +110,30 @@ impl Invitation {
         Ok(Some(Connection { socket, library: library.context("the agent is not among its libraries")? }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use object::elf::{FileHeader64, SHT_DYNSYM, SHT_GNU_VERNEED};
+    use object::read::elf::{Dyn, FileHeader, Sym};
+
+    use super::*;
+
+    #[test]
+    fn the_agent_asks_nothing_of_libc_that_an_old_one_lacks() {
+        let (aligned, endian) = (bytemuck::pod_collect_to_vec::<u8, u64>(AGENT), object::LittleEndian);
+        let data: &[u8] = bytemuck::cast_slice(&aligned);
+        let sections = FileHeader64::parse(data).unwrap().sections(endian, data).unwrap();
+        assert!(sections.iter().all(|section| section.sh_type.get(endian) != SHT_GNU_VERNEED));
+        assert!(
+            sections.dynamic(endian, data).unwrap().unwrap().0.iter().all(|entry| entry.d_tag(endian) != 1)
+        );
+        // POSIX of 2001, and two that glibc and musl have always had.
+        let known = "__errno_location syscall abort bcmp calloc clock_gettime close connect free malloc memcmp memcpy memmove \
+            memset mmap munmap realloc recvmsg send socket strlen usleep";
+        let symbols = sections.symbols(endian, data, SHT_DYNSYM).unwrap();
+        for symbol in symbols.iter().skip(1).filter(|symbol| symbol.is_undefined(endian)) {
+            let name = str::from_utf8(symbols.symbol_name(endian, symbol).unwrap()).unwrap();
+            assert!(name.starts_with("pthread_") || known.split(' ').any(|known| known == name), "{name}");
+        }
+    }
+}

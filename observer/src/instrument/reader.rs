@@ -257,3 +257,57 @@ impl Reader {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use observer_agent::pool::{Block, Label};
+
+    use super::*;
+    use crate::event::Pid;
+
+    fn reader(blocks: usize) -> (Reader, Arc<Memory>) {
+        let memory = Arc::new(Memory::new(blocks).unwrap().0);
+        let ledger = Ledger::new(Pid(1), &["*".into()]);
+        (Reader::new(memory.clone(), ledger, Timebase::Clock { offset_ns: 0 }), memory)
+    }
+
+    fn fill(memory: &Memory, label: Label, words: &[u64]) -> Option<()> {
+        let block = Block::of(memory.pool().take(0)?);
+        block.records.iter().zip(words).for_each(|(place, word)| place.store(*word, Relaxed));
+        block.set_label(label);
+        Some(())
+    }
+
+    #[test]
+    fn threads_merge_by_time_and_their_blocks_come_back() {
+        let (mut reader, memory) = reader(3);
+        for (tid, times) in [(7, [1, 4]), (8, [2, 6]), (7, [5, 9])] {
+            let calls = times.map(|time| Record::Call { step: Step::Entry, method: 0, time }.encode());
+            fill(&memory, Label { tid, records: 2, closed: true }, &calls).unwrap();
+        }
+        assert!(memory.pool().take(0).is_none());
+        reader.look(10);
+        let calls =
+            Vec::from_iter(std::iter::from_fn(|| reader.pop()).map(|(call, _)| (call.time_ns, call.tid)));
+        assert_eq!(calls, [(1, 7), (2, 8), (4, 7), (5, 7), (6, 8), (9, 7)]);
+        assert!(memory.pool().take(2).is_some());
+    }
+
+    #[test]
+    fn whatever_the_jvm_writes_no_block_is_lost_and_the_damage_is_counted() {
+        let (mut random, (mut reader, memory)) = (fastrand::Rng::with_seed(1), reader(8));
+        for _ in 0..2000 {
+            let word = |_| random.u64(..) >> random.u32(0..64) << 8 | random.u64(..64);
+            let words = Vec::from_iter((0..BLOCK_RECORDS).map(word));
+            fill(&memory, Label { tid: random.u32(1..4), records: random.u16(..300), closed: true }, &words);
+            if random.u8(..50) == 0 {
+                memory.pool().taken.store(reader.supply.turns - random.u64(..8), Relaxed);
+            }
+            reader.look(0);
+            while reader.pop().is_some() {}
+            let held = reader.lanes.iter().map(|lane| lane.blocks.len()).sum::<usize>();
+            assert_eq!(held + reader.unclaimed.len() + reader.supply.given.len(), 8);
+        }
+        assert!(reader.unreported_losses() > 0);
+    }
+}

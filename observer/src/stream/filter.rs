@@ -96,6 +96,22 @@ mod tests {
     }
 
     #[test]
+    fn the_agents_glob_agrees_with_the_librarys() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut text = |letters: &[u8]| {
+            String::from_iter((0..random.usize(..7)).map(|_| letters[random.usize(..letters.len())] as char))
+        };
+        for _ in 0..50_000 {
+            let (pattern, class) = (text(b"ab/*"), text(b"ab/"));
+            assert_eq!(
+                includes(&pattern, &class, None),
+                Glob::new(&pattern).matches(&class),
+                "{pattern} on {class}"
+            );
+        }
+    }
+
+    #[test]
     fn exclude_wins() {
         let filter = Filter::new(&["com.*".into()], &["*::toString".into()], &[], &[]);
         assert!(filter.shows("com/A", Some("run")) && !filter.shows("com/A", Some("toString")));

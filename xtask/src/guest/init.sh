@@ -90,6 +90,13 @@ calls() {
         awk '/App.sleep/ { print "calls slept: " $5 " times, " ($1 >= 200 && $3 > 0 && $3 < $1 - 150 ? "off" : "on") " the CPU" }'
 }
 
+# The same through the agent, whose CPU time needs each switch to be reported.
+instrument() {
+    jvmscope calls --instrument --include "Stalls\$App::sleep" --aggregate -c 'java Stalls' </dev/null 2>instrument.err |
+        awk '/App.sleep/ { print "instrument slept: " $5 " times, " ($1 >= 200 && $3 > 0 && $3 < $1 - 150 ? "off" : "on") " the CPU" }'
+    losses instrument
+}
+
 {
     echo "kernel: $(uname -r | cut -d . -f 1,2)"
     launch
@@ -97,5 +104,6 @@ calls() {
     stacks
     stall
     calls
+    instrument
 } >/dev/ttyS1
 reboot -f

@@ -36,6 +36,8 @@ stall losses: 0 lost
 stall steps: 4000
 calls losses: 0 lost
 calls slept: 2 times, off the CPU
+instrument slept: 2 times, off the CPU
+instrument losses: 0 lost
 ";
 
 pub fn test(sh: &Shell) -> Result<()> {

@@ -1,0 +1,95 @@
+//! However jvmscope ends, the JVM gets its own code back and keeps nothing that grows.
+
+use std::fs;
+use std::thread::sleep;
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use super::attach::{contained, leftovers};
+use crate::harness::{Jdk, Launch, Process, print_figure, wait_until};
+
+/// So that the JVM starts no thread, and maps no heap, of its own accord.
+const STEADY: &str = "-XX:+UseSerialGC -Xms64m -Xmx64m -XX:-UseDynamicNumberOfCompilerThreads";
+
+struct Busy {
+    jvm: Process,
+    pid: u32,
+    asked: usize,
+}
+
+impl Busy {
+    fn start(jdk: Jdk) -> Self {
+        let jvm = contained(jdk, "", &format!("java {STEADY} Busy"));
+        Self { pid: jvm.outer_pid(), jvm, asked: 0 }
+    }
+
+    fn is_hooked(&mut self) -> bool {
+        self.asked += 1;
+        self.jvm.send_line("");
+        self.jvm.await_output(&format!("PLACE_{} ", self.asked));
+        self.jvm.fact(&format!("PLACE_{}", self.asked)) != "0"
+    }
+
+    fn tracer(&self, pattern: &str) -> std::process::Command {
+        Jdk::jdk17().jvmscope(&format!(
+            "calls --instrument --events method --include {pattern} -o /dev/null -p {}",
+            self.pid
+        ))
+    }
+
+    /// Threads, descriptors, mappings of files, and all mappings.
+    fn holdings(&self) -> [usize; 4] {
+        let count = |folder| fs::read_dir(format!("/proc/{}/{folder}", self.pid)).unwrap().count();
+        let maps = fs::read_to_string(format!("/proc/{}/maps", self.pid)).unwrap();
+        [
+            count("task"),
+            count("fd"),
+            maps.lines().filter(|map| map.contains('/')).count(),
+            maps.lines().count(),
+        ]
+    }
+}
+
+on_jdks!(the_code_is_restored_after_an_exit_and_after_a_kill: jdk11, jdk17, jdk21, jdk25);
+fn the_code_is_restored_after_an_exit_and_after_a_kill(jdk: Jdk) {
+    let mut busy = Busy::start(jdk);
+    for signal in [Signal::INT, Signal::KILL, Signal::TERM] {
+        assert!(!busy.is_hooked());
+        let tracer = busy.tracer("Busy$App").start_tracing();
+        assert!(busy.is_hooked());
+        tracer.signal(signal);
+        tracer.wait();
+        wait_until("the agent has restored the class", || signal != Signal::KILL || !busy.is_hooked());
+    }
+    assert!(!busy.is_hooked());
+}
+
+on_jdks!(a_hundred_rounds_leave_no_growth: jdk17, jdk25);
+fn a_hundred_rounds_leave_no_growth(jdk: Jdk) {
+    let seed = std::env::var("JVMSCOPE_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let (mut busy, mut random) = (Busy::start(jdk), fastrand::Rng::with_seed(seed));
+    let mut rounds = |busy: &mut Busy, count: usize| {
+        for round in 0..count {
+            let mut command = busy
+                .tracer(["Busy$App", "Busy*::triangle", "java.util.concurrent.locks.LockSupport"][round % 3]);
+            let tracer = if round % 4 == 1 { command.start() } else { command.start_tracing() };
+            sleep(Duration::from_millis(random.u64(0..if round % 4 == 1 { 200 } else { 20 })));
+            tracer.signal(if round % 4 < 2 && round + 1 < count { Signal::KILL } else { Signal::INT });
+            assert!(tracer.wait().status.is_none_or(|status| status == 0));
+        }
+        assert!(!busy.is_hooked());
+        wait_until("every file has been removed", || leftovers(busy.pid, "/tmp").is_empty());
+    };
+    rounds(&mut busy, 8);
+    let before = busy.holdings();
+    rounds(&mut busy, 100);
+    wait_until("the agent's thread has ended", || busy.holdings()[..3] <= before[..3]);
+    let after = busy.holdings();
+    print_figure(format_args!(
+        "threads, descriptors, mapped files and mappings: {before:?}, and {after:?} after 100 rounds"
+    ));
+    // The JVM's own metaspace and malloc arenas split and merge a few.
+    assert!(after[..3] == before[..3] && after[3] <= before[3] + 8);
+    assert!(!busy.jvm.finish().succeeded().stdout.contains("Full thread dump"));
+}
