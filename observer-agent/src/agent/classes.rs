@@ -16,7 +16,7 @@ use crate::rewrite::{self, Class, Outcome, Refusal};
 
 /// Each batch stops the JVM once, for a time that grows with it.
 const BATCH: usize = 64;
-/// A class that has been hooked is listed as loaded only a little later.
+/// A class is listed as loaded only a little after the moment at which it can be hooked.
 const LOADING_NS: u64 = 100_000_000;
 
 /// One thread's work on classes, in a session.
@@ -131,6 +131,10 @@ impl Work<'_> {
 
     /// Hooks the selected classes that were loaded before the session began.
     pub fn hook_loaded(&self, skips: impl Fn(&[u8]) -> bool) {
+        // In a running JVM, a class that began to load before the session was not offered, and is not yet listed.
+        if self.thread.is_own.get() {
+            c::sleep_ms((LOADING_NS / 1_000_000) as u32);
+        }
         let wanted = |class, name: &[u8]| !skips(name) && self.is_wanted(class, name);
         retransform(
             self.java.jvmti,

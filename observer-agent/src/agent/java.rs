@@ -134,6 +134,8 @@ impl Java {
                 .map(drop)
         };
         let names = [self.hooks_class.as_bytes(), hooks::THROWABLE, hooks::OVERFLOW];
+        // The references to the classes that are being retransformed count against this event's own frame.
+        jni.expect_references(64);
         jni.framed(|| names.into_iter().try_for_each(load)).is_some()
     }
 

@@ -125,13 +125,23 @@ impl Jvmti {
         )
     }
 
-    /// `None` for an array, or a hidden class.
+    /// `None` for an array, or a hidden or anonymous class.
     pub fn class_name(self, class: Handle) -> Option<Vec<u8>> {
         let mut modifiable = 0;
         call!(self.0, 44, fn(Handle = class, &mut u8 = &mut modifiable) -> i32);
         let signature = self
             .text(|text| call!(self.0, 47, fn(Handle = class, &mut *mut c_char = text, usize = 0) -> i32))?;
-        Some(signature.strip_prefix(b"L")?.strip_suffix(b";")?.into()).filter(|_| modifiable != 0)
+        let name = signature.strip_prefix(b"L")?.strip_suffix(b";")?;
+        (modifiable != 0 && !self.is_anonymous(class, name)).then(|| name.into())
+    }
+
+    /// JDK 8 calls such a class modifiable, and may crash as it retransforms one. Its name ends with its hash code.
+    fn is_anonymous(self, class: Handle, name: &[u8]) -> bool {
+        let last = name.rsplit(|byte| *byte == b'/').next().and_then(|last| str::from_utf8(last).ok());
+        last.and_then(|last| last.parse::<i32>().ok()).is_some_and(|number| {
+            let mut hash = 0;
+            call!(self.0, 57, fn(Handle = class, &mut i32 = &mut hash) -> i32) != 0 || hash == number
+        })
     }
 
     /// `None` until the class has been linked.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Command;
 
 use super::{METHODS, changed};
-use crate::harness::{Finished, Jdk, Launch, Trace, fixture_classes, run_attached};
+use crate::harness::{Finished, Jdk, Launch, Trace, attach_to, fixture_classes, run_attached};
 
 const H2: &str = "/usr/share/java/h2.jar";
 const RHINO: &str = "/usr/share/java/js.jar";
@@ -166,4 +166,24 @@ fn the_jdks_own_classes_are_covered_from_the_start(jdk: Jdk) {
         ["Hello, world"]
     );
     assert_eq!(run.messages_with(&["adding"]), [""; 0]);
+}
+
+on_jdks!(the_jdks_own_classes_are_changed_and_restored_in_a_running_jvm);
+fn the_jdks_own_classes_are_changed_and_restored_in_a_running_jvm(jdk: Jdk) {
+    // Its lambdas leave anonymous classes in `java.lang.invoke`, which JDK 8 cannot retransform.
+    let jvm = jdk.java("-Xcheck:jni Busy").start_ready();
+    let options = "--instrument --events method --include * --duration 50ms -o /dev/null";
+    let run = attach_to(&jvm, options).run().succeeded();
+    run.assert_says_once(&["has its own code back"]);
+    assert!(changed(&run).1 > 300);
+    assert_only_natives_and_exempt_are_left(&run);
+    let jvm = jvm.finish().succeeded();
+    assert!(!jvm.stdout.contains("JNI local refs"), "{}", jvm.stdout);
+}
+
+#[test]
+fn classes_that_are_loading_as_the_agent_arrives_are_changed() {
+    let (jvm, tracer) =
+        run_attached(Jdk::jdk17(), "Arrivals", &format!("{METHODS} --include Arrivals$Child"));
+    assert_eq!(tracer.trace().calls("Arrivals$Child.call").len() as i64, jvm.number("COPIES"));
 }
