@@ -1,5 +1,6 @@
 //! Hooks classes as they load, hooks those that are loaded, and restores them.
 
+use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::Relaxed;
@@ -18,6 +19,9 @@ use crate::rewrite::{self, Class, Outcome, Refusal};
 const BATCH: usize = 64;
 /// A class is listed as loaded only a little after the moment at which it can be hooked.
 const LOADING_NS: u64 = 100_000_000;
+
+/// Retransforming one of these has JFR start, or add its code a second time, which can fail.
+const JFR_EVENT_PACKAGES: [&[u8]; 2] = [b"jdk/internal/event/", b"jdk/jfr/events/"];
 
 /// One thread's work on classes, in a session.
 pub struct Work<'a> {
@@ -135,7 +139,11 @@ impl Work<'_> {
         if self.thread.is_own.get() {
             c::sleep_ms((LOADING_NS / 1_000_000) as u32);
         }
-        let wanted = |class, name: &[u8]| !skips(name) && self.is_wanted(class, name);
+        let is_spared = |name: &[u8]| {
+            let is_event = JFR_EVENT_PACKAGES.iter().any(|package| name.starts_with(package));
+            is_event.then(|| self.leave_alone(name, Refusal::Exempt)).is_some()
+        };
+        let wanted = |class, name: &[u8]| !skips(name) && self.is_wanted(class, name) && !is_spared(name);
         retransform(
             self.java.jvmti,
             self.jni,
@@ -147,6 +155,14 @@ impl Work<'_> {
         );
         self.note(Note::Ready, &[]);
     }
+}
+
+pub fn loaded_names(jvmti: Jvmti, jni: Jni) -> Option<BTreeSet<Vec<u8>>> {
+    jni.framed(|| {
+        let classes = jvmti.loaded_classes()?;
+        jni.expect_references(classes.len());
+        Some(classes.into_iter().filter_map(|class| jvmti.class_name(class)).collect())
+    })
 }
 
 /// For a session that has stopped. With no hook in the way, retransforming gives a class its own code back.

@@ -96,7 +96,7 @@ impl Java {
             let link_twin = jni.static_method(class, hooks::LINK_TWIN)?;
             UNBOUND.with(|unbound| *unbound = Some((jni, class)));
             self.jvmti.notify(Event::ClassPrepare, true);
-            jni.run_static(class, link_twin);
+            jni.run_static(class, link_twin, &[]);
             bind(jni).map(|()| class)
         };
         HOOKS.get_or(define_and_bind).copied()
@@ -121,6 +121,17 @@ impl Java {
             })
         };
         MEMBERS.get_or(find).map(drop)
+    }
+
+    /// From JDK 9, the JVM runs Java code when a module's first class is changed. If that code has to load a class
+    /// that is `java.base`'s first, it calls itself, and `Module` is left with a `ClassCircularityError` for good.
+    /// So it runs once before anything is changed.
+    pub fn rehearse_module_change(&self, jni: Jni) {
+        jni.framed(|| {
+            let modules = jni.class(c"jdk/internal/module/Modules")?;
+            let changed = jni.static_method(modules, [c"transformedByAgent", c"(Ljava/lang/Module;)V"])?;
+            jni.run_static(modules, changed, &[Some(jni.module(modules)?)])
+        });
     }
 
     /// Asks a loader for each class that hooked code names. The JVM remembers the answers, so no hook has to ask.

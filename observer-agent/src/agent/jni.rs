@@ -131,9 +131,15 @@ impl Jni {
         Some(())
     }
 
-    /// For a method that takes and returns nothing.
-    pub fn run_static(self, class: Handle, method: Handle) -> Option<()> {
-        call!(self.0, 143, fn(Handle = class, Handle = method, usize = 0));
+    /// Only from JDK 9.
+    pub fn module(self, class: Handle) -> Option<Handle> {
+        self.checked(call!(self.0, 233, fn(Handle = class) -> Option<Handle>))
+    }
+
+    /// For a method that returns nothing.
+    pub fn run_static(self, class: Handle, method: Handle, arguments: &[Option<Handle>]) -> Option<()> {
+        let arguments = arguments.as_ptr();
+        call!(self.0, 143, fn(Handle = class, Handle = method, *const Option<Handle> = arguments));
         self.checked(Some(()))
     }
 

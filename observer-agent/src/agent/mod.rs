@@ -26,7 +26,6 @@ use self::socket::{Descriptor, Socket};
 use self::threads::Thread;
 use crate::control::refusal;
 use crate::record::Note;
-use crate::rewrite::JDK_PACKAGES;
 
 const CALLBACKS: Callbacks = Callbacks {
     vm_init: on_vm_init,
@@ -75,7 +74,7 @@ pub unsafe extern "C" fn Agent_OnLoad(vm: Vm, socket_path: *const c_char, _: usi
     EARLY_SOCKET.store(core::mem::ManuallyDrop::new(socket).0.0, SeqCst);
     java.jvmti.notify(Event::VmInit, true);
     // Being that early turns off the archive of shared classes, so it is only for a selection that may need it.
-    if JDK_PACKAGES.iter().any(|package| session.selection.include.reaches_package(package))
+    if session.may_select_jdk()
         && java.jvmti.acquire(jvmti::EARLY)
         // No event can be asked for between now and when the JVM is up.
         && java.jvmti.notify(Event::ClassPrepare, true)
@@ -137,10 +136,15 @@ fn start(java: &Java, jni: Jni, saw_all: bool) -> Option<()> {
     let thread = Thread::current()?;
     thread.in_session(|session| {
         let work = Work { java, session, thread, jni };
+        let offered = saw_all.then(|| classes::loaded_names(java.jvmti, jni)).flatten().unwrap_or_default();
+        if session.may_select_jdk() {
+            java.jvmti.notify(Event::ClassFile, false);
+            java.rehearse_module_change(jni);
+        }
         if jni.framed(|| java.prepare(jni)).is_none() || !java.jvmti.notify(Event::ClassFile, true) {
             return work.note(Note::Failed, &[b"the JVM would not define the class of the hooks"]);
         }
-        work.hook_loaded(|_| saw_all);
+        work.hook_loaded(|name| offered.contains(name));
         Some(())
     })
 }

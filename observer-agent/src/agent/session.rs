@@ -13,6 +13,7 @@ use super::threads;
 use crate::control::{MAX_ORDER_BYTES, Orders};
 use crate::pool::Pool;
 use crate::record::MAX_METHODS;
+use crate::rewrite::JDK_PACKAGES;
 use crate::selection::Selection;
 
 static CURRENT: AtomicPtr<Session> = AtomicPtr::new(null_mut());
@@ -64,6 +65,10 @@ impl Session {
     #[inline]
     pub fn is_stopped(&self) -> bool {
         self.pool.stopped.load(Relaxed) != 0
+    }
+
+    pub fn may_select_jdk(&self) -> bool {
+        JDK_PACKAGES.iter().any(|package| self.selection.include.reaches_package(package))
     }
 
     /// Ends the current session, which `undo` has the last use of.

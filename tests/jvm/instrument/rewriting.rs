@@ -187,3 +187,23 @@ fn classes_that_are_loading_as_the_agent_arrives_are_changed() {
         run_attached(Jdk::jdk17(), "Arrivals", &format!("{METHODS} --include Arrivals$Child"));
     assert_eq!(tracer.trace().calls("Arrivals$Child.call").len() as i64, jvm.number("COPIES"));
 }
+
+on_jdks!(modules_still_work_when_another_is_changed_before_java_base: jdk17, jdk21, jdk25);
+fn modules_still_work_when_another_is_changed_before_java_base(jdk: Jdk) {
+    let options = format!("{METHODS} --include java.util.logging.Level --include java.lang.Module$*");
+    let launched = jdk.jvmscope(&format!("{options} -- java Proxies")).run().succeeded();
+    let (jvm, attached) = run_attached(jdk, "Proxies", &options);
+    for (jvm, tracer) in [(&launched, &launched), (&jvm, &attached)] {
+        assert_eq!(jvm.fact("RESULT"), "INFO");
+        assert_eq!(tracer.trace().calls("java/util/logging/Level.toString").len(), 1);
+    }
+}
+
+#[test]
+fn the_events_of_a_running_jfr_are_left_alone() {
+    let jvm = Jdk::jdk25().java("-XX:StartFlightRecording -Xlog:jfr+startup=off Busy").start_ready();
+    let options = format!("{METHODS} --include jdk.internal.event.Socket* --duration 1ms");
+    let run = attach_to(&jvm, &options).run().succeeded();
+    run.assert_says_once(&["left alone", "jdk/internal/event/SocketWriteEvent"]);
+    assert_eq!(jvm.finish().succeeded().stdout, "READY\n");
+}
