@@ -169,6 +169,11 @@ impl Ledger {
         format!("{} of {}", counted(methods, "method"), counted(self.changed.len(), "class"))
     }
 
+    /// For a run that ends before the agent has been through the loaded classes, any of which might have matched.
+    pub fn forget_unmatched(&mut self) {
+        self.unmatched.clear();
+    }
+
     /// Says what is missing from the trace, and has not been said.
     pub fn warn(&mut self, is_last: bool) {
         let pid = self.pid;

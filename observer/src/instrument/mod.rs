@@ -135,6 +135,9 @@ impl Agent {
     pub fn finish(mut self, waits: bool) {
         let pid = self.process.pid;
         self.reader.warn_of_faults();
+        if self.is_starting() {
+            self.reader.ledger.forget_unmatched();
+        }
         self.reader.ledger.warn(true);
         let changes = self.reader.ledger.changes();
         if self.is_starting() {

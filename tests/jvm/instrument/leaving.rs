@@ -93,3 +93,14 @@ fn a_hundred_rounds_leave_no_growth(jdk: Jdk) {
     assert!(after[..3] == before[..3] && after[3] <= before[3] + 8);
     assert!(!busy.jvm.finish().succeeded().stdout.contains("Full thread dump"));
 }
+
+#[test]
+fn a_run_that_ends_before_the_agent_is_ready_blames_no_pattern() {
+    let mut busy = Busy::start(Jdk::jdk17());
+    let tracer = busy.tracer("Busy$App").start();
+    let maps = format!("/proc/{}/maps", busy.pid);
+    wait_until("the agent has its pool", || fs::read_to_string(&maps).unwrap().contains("memfd:jvmscope"));
+    tracer.signal(Signal::INT);
+    assert_eq!(tracer.wait().succeeded().messages_with(&["selects no method"]), [""; 0]);
+    assert!(!busy.is_hooked());
+}
