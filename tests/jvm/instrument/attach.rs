@@ -112,7 +112,8 @@ fn a_read_only_tmp_serves_a_launch_and_a_jvm_that_has_its_socket() {
     crate::containers::run_beside(&jvm, read_only);
     assert_traces_inside(jvm, "/dev/shm");
 
-    let script = r#"cd "$CLASSPATH"; mount -t tmpfs -o ro none /tmp; exec java -cp . Hello"#;
+    let script =
+        r#"mount --bind "$CLASSPATH" /mnt; mount -t tmpfs -o ro none /tmp; exec java -cp /mnt Hello"#;
     let run = jdk
         .jvmscope(&format!("{METHODS} --include Hello -- unshare --mount sh -ec"))
         .arg(script)
