@@ -39,6 +39,10 @@ impl Header {
     pub const EFFORT: u8 = 6;
     /// A thread is back on a CPU. Its time off the CPU so far follows.
     pub const RESUMED: u8 = 7;
+    /// A [`StackPiece`], for the next sample of the same CPU and time.
+    pub const STACK_PIECE: u8 = 8;
+    /// A [`SampleRecord`].
+    pub const SAMPLE: u8 = 9;
 
     /// This part of an event continues the thread's last.
     pub const CONTINUES: u8 = 1;
@@ -111,4 +115,34 @@ pub struct HoldRecord {
     pub argument: u64,
     pub pid: u64,
     pub stack_pointer: u64,
+}
+
+pub const STACK_PIECE_BYTES: usize = 2048;
+pub const MAX_KERNEL_FRAMES: usize = 64;
+/// Code may keep values this far below the stack pointer.
+pub const RED_ZONE_BYTES: u64 = 128;
+
+/// Aligned to its size, so it lies within one page.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct StackPiece {
+    pub header: Header,
+    pub address: u64,
+    pub bytes: [u8; STACK_PIECE_BYTES],
+}
+
+/// A timer found this thread on a CPU. It stands alone, since the timer may have interrupted a probe.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct SampleRecord {
+    pub thread: ThreadRecord,
+    /// Of user space, as in `pt_regs`.
+    pub registers: [u64; crate::spec::X86_64_REGISTERS as usize],
+    /// The stack pointer, pc and frame pointer of its last Java frame, if the VM has them, or else zeros.
+    pub anchor: [u64; 3],
+    /// The pieces that were sent end before the stack does.
+    pub is_cut: u32,
+    pub kernel_frames: u32,
+    /// Innermost first.
+    pub kernel: [u64; MAX_KERNEL_FRAMES],
 }

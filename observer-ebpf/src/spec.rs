@@ -50,6 +50,8 @@ pub struct Config {
     pub times_calls: u32,
     /// Non-zero when they send [`Header::RESUMED`](crate::record::Header::RESUMED) too.
     pub reports_switches: u32,
+    /// The most of a thread's stack that a sample copies.
+    pub sample_bytes: u32,
     /// A process whose code has grown by this much may have loaded libjvm.
     pub suspect_code_pages: u32,
 }
@@ -64,6 +66,7 @@ pub struct KernelOffsets {
     pub task_files: u32,
     pub task_memory: u32,
     pub task_runtime: u32,
+    pub task_thread_pointer: u32,
     pub memory_code_pages: u32,
     pub signal_live: u32,
     pub pid_level: u32,

@@ -22,7 +22,8 @@ const FINGERPRINT_BYTES: usize = 63;
 const FRAME_WORDS_BELOW: usize = 8;
 const METHOD_WORD: usize = FRAME_WORDS_BELOW - 3;
 const SENDER_SP_WORD: usize = FRAME_WORDS_BELOW - 1;
-const CALL_WRAPPER_BYTES_BELOW: u64 = 48;
+pub const METHOD_BYTES_BELOW: u64 = 8 * (FRAME_WORDS_BELOW - METHOD_WORD) as u64;
+pub const CALL_WRAPPER_BYTES_BELOW: u64 = 48;
 
 pub trait Memory {
     /// False if any of it cannot be read.
@@ -131,6 +132,16 @@ impl Layout {
         // The address starts just above whichever of bits 12 to 15 is set.
         let shift = 13 + u32::from(object & 0xa000 != 0) + 2 * u32::from(object & 0xc000 != 0);
         memory.get(if self.coloured == 0 { object } else { object >> shift }, self.thread_object_id)
+    }
+
+    /// Whether `pc` is in the code cache.
+    pub fn is_generated(&self, pc: u64) -> bool {
+        self.heap_of(pc) < MAX_CODE_HEAPS
+    }
+
+    /// Where an interpreted frame keeps its bytecode pointer, below its frame pointer.
+    pub fn bytecode_pointer_below(&self) -> u64 {
+        8 * (FRAME_WORDS_BELOW as u64 - u64::from(self.bytecode_word & 1))
     }
 
     /// [`MAX_CODE_HEAPS`] if `pc` is in none.

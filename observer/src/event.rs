@@ -10,6 +10,7 @@ use std::rc::Rc;
 use rustc_hash::FxBuildHasher;
 
 use crate::facts::{JvmInfo, Reading};
+use crate::sample::Sample;
 use crate::stack::Stack;
 
 /// A process id as jvmscope's own pid namespace sees it.
@@ -190,6 +191,8 @@ pub struct Event<'a> {
     pub effort: Effort,
     /// If the plan asks for one. A return that jvmscope supplied has none.
     pub stack: Option<&'a Stack>,
+    /// For `timer.profile`.
+    pub sample: Option<&'a Sample>,
     pub origin: Origin,
     /// The number of shown frames around the event.
     pub depth: u32,

@@ -31,6 +31,7 @@ mod one_liners;
 mod other_marks;
 mod output;
 mod passthrough;
+mod profile;
 mod ps;
 mod recordings;
 mod redefinition;

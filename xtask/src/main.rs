@@ -7,6 +7,7 @@ mod ebpf;
 mod guest;
 mod jdk;
 mod packages;
+mod page;
 mod root;
 mod suite;
 mod workspace;
@@ -27,8 +28,11 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Build jvmscope and trace a small Java program
-    Demo,
+    /// Build jvmscope, and trace or profile a small Java program
+    Demo {
+        #[arg(default_value = "trace")]
+        kind: demo::Kind,
+    },
     /// Run every check and test
     Test {
         /// Run only the JVM tests whose names contain one of these
@@ -49,7 +53,8 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::BuildEbpf { check: true } => ebpf::Toolchain::get(&sh)?.check_object(),
         Task::BuildEbpf { check: false } => ebpf::Toolchain::get(&sh)?.write_object(),
-        Task::Demo => demo::run(&sh),
+        Task::Demo { kind: demo::Kind::Trace } => demo::trace(&sh),
+        Task::Demo { kind: demo::Kind::Profile } => demo::profile(&sh),
         Task::Test { filter } if filter.is_empty() => suite::everything(&sh),
         Task::Test { filter } => suite::jvm_tests(&sh, &filter),
         Task::TestKernel => guest::test(&sh),

@@ -7,12 +7,12 @@ use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::jdk::Jdk;
-use crate::{cache, ebpf, guest, packages, root, workspace};
+use crate::{cache, ebpf, guest, packages, page, root, workspace};
 
 /// Programs that the JVM tests launch JVMs behind, build one with, or check jvmscope against.
 const TEST_PACKAGES: &[&str] = &[
     "bsdutils",
-    "gcc",
+    "g++",
     "libh2-java",
     "librhino-java",
     "maven",
@@ -24,7 +24,7 @@ const TEST_PACKAGES: &[&str] = &[
 
 pub fn everything(sh: &Shell) -> Result<()> {
     // Installing comes first, so that whoever must type a password is still there.
-    packages::apt_install(sh, &[TEST_PACKAGES, guest::PACKAGES].concat())?;
+    packages::apt_install(sh, &[TEST_PACKAGES, page::PACKAGES, guest::PACKAGES].concat())?;
     Jdk::test_set(sh)?;
     let kernel_side = ebpf::Toolchain::get(sh)?;
 
@@ -35,6 +35,7 @@ pub fn everything(sh: &Shell) -> Result<()> {
     )
     .run()?;
     cmd!(sh, "cargo clippy --locked --package observer-agent --features library -- -D warnings").run()?;
+    page::lint(sh)?;
     kernel_side.clippy()?;
     kernel_side.check_object()?;
     cmd!(sh, "cargo test --locked --workspace --exclude jvm-tests").run()?;
@@ -46,7 +47,7 @@ pub fn everything(sh: &Shell) -> Result<()> {
 
 /// Builds the tests as the user, and runs them as root against the release binary.
 pub fn jvm_tests(sh: &Shell, filter: &[String]) -> Result<()> {
-    packages::apt_install(sh, TEST_PACKAGES)?;
+    packages::apt_install(sh, &[TEST_PACKAGES, page::PACKAGES].concat())?;
     let prometheus = cache::entry("prometheus", |folder| packages::apt_unpack(sh, "prometheus", folder))?;
     let go = cache::entry("go-1.19", |folder| packages::apt_unpack(sh, "golang-1.19-go", folder))?;
     let perfetto = cache::entry("perfetto-0.59.1", |folder| {
@@ -54,6 +55,8 @@ pub fn jvm_tests(sh: &Shell, filter: &[String]) -> Result<()> {
     })?;
     let mut settings = vec![
         setting("JVMSCOPE_PPROF", &go.join("usr/lib/go-1.19/pkg/tool/linux_amd64/pprof")),
+        setting("JVMSCOPE_PAGE_TOOLS", &page::tools(sh)?),
+        setting("JVMSCOPE_DEMO", &workspace::demo_tasks(sh, &Jdk::debian_17(sh)?)?),
         setting("JVMSCOPE_PERFETTO", &perfetto),
         setting("JVMSCOPE_PROMETHEUS", &prometheus.join("usr/bin")),
         setting("JVMSCOPE_BINARY", &workspace::release_binary(sh)?),

@@ -8,6 +8,7 @@ use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
 
 use crate::jdk::Jdk;
+use crate::packages;
 
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
@@ -61,6 +62,22 @@ pub fn jni_launcher(sh: &Shell) -> Result<PathBuf> {
     .run()
     .context("cannot compile the JNI fixture")?;
     Ok(launcher)
+}
+
+/// Compiles the profiler's demo. The folder is its class path, and has `libtasks.so`.
+pub fn demo_tasks(sh: &Shell, jdk: &Jdk) -> Result<PathBuf> {
+    packages::apt_install(sh, &["g++"])?;
+    let (javac, include, folder) = (jdk.tool("javac"), jdk.home.join("include"), fresh_folder(sh, "tasks")?);
+    let [java, native] = ["Tasks.java", "tasks.cpp"].map(|name| root().join("demo").join(name));
+    cmd!(sh, "{javac} -source 8 -target 8 -nowarn -Xlint:-options -d {folder} {java}").quiet().run()?;
+    cmd!(
+        sh,
+        "g++ -O2 -g -fomit-frame-pointer -Wall -Wextra -Werror -shared -fPIC -I {include} -I {include}/linux"
+    )
+    .args([Path::new("-o"), &folder.join("libtasks.so"), &native])
+    .quiet()
+    .run()?;
+    Ok(folder)
 }
 
 fn java_sources(folder: &Path) -> Result<Vec<PathBuf>> {

@@ -24,6 +24,7 @@ const LOOKUPSWITCH: u8 = 171;
 #[derive(Clone, Copy)]
 pub struct Instruction<'a> {
     pub at: usize,
+    pub end: usize,
     pub opcode: u8,
     /// Without a switch's padding.
     pub operands: &'a [u8],
@@ -34,31 +35,38 @@ fn padding(at: usize) -> usize {
     3 - at % 4
 }
 
-pub fn split(code: &[u8]) -> Result<Vec<Instruction<'_>>> {
-    let (mut reader, mut instructions) = (Reader(code), Vec::new());
-    while !reader.0.is_empty() {
-        let (at, opcode) = (code.len() - reader.0.len(), reader.u8()?);
-        if matches!(opcode, TABLESWITCH | LOOKUPSWITCH) {
-            reader.take(padding(at))?;
+pub fn instruction_at(code: &[u8], at: usize) -> Result<Instruction<'_>> {
+    let mut reader = Reader(code.get(at..).unwrap_or_default());
+    let opcode = reader.u8()?;
+    if matches!(opcode, TABLESWITCH | LOOKUPSWITCH) {
+        reader.take(padding(at))?;
+    }
+    let mut ahead = reader.clone();
+    let length = match opcode {
+        0..=15 | 26..=53 | 59..=131 | 133..=152 | 172..=177 | 190 | 191 | 194 | 195 => 0,
+        16 | 18 | 21..=25 | 54..=58 | 169 | 188 => 1,
+        17 | 19 | 20 | IINC | 153..=168 | 178..=184 | 187 | 189 | 192 | 193 | 198 | 199 => 2,
+        197 => 3,
+        185 | 186 | 200 | 201 => 4,
+        WIDE if ahead.u8()? == IINC => 5,
+        WIDE => 3,
+        TABLESWITCH => {
+            let (_, low, high) = (ahead.i32()?, ahead.i32()?, ahead.i32()?);
+            12 + 4 * (i64::from(high) - i64::from(low) + 1)
         }
-        let mut ahead = reader.clone();
-        let length = match opcode {
-            0..=15 | 26..=53 | 59..=131 | 133..=152 | 172..=177 | 190 | 191 | 194 | 195 => 0,
-            16 | 18 | 21..=25 | 54..=58 | 169 | 188 => 1,
-            17 | 19 | 20 | IINC | 153..=168 | 178..=184 | 187 | 189 | 192 | 193 | 198 | 199 => 2,
-            197 => 3,
-            185 | 186 | 200 | 201 => 4,
-            WIDE if ahead.u8()? == IINC => 5,
-            WIDE => 3,
-            TABLESWITCH => {
-                let (_, low, high) = (ahead.i32()?, ahead.i32()?, ahead.i32()?);
-                12 + 4 * (i64::from(high) - i64::from(low) + 1)
-            }
-            LOOKUPSWITCH => 8 + 8 * i64::from(ahead.i32().and_then(|_| ahead.i32())?),
-            _ => return Err(Refusal::Malformed),
-        };
-        let operands = reader.take(usize::try_from(length).map_err(|_| Refusal::Malformed)?)?;
-        instructions.push(Instruction { at, opcode, operands });
+        LOOKUPSWITCH => 8 + 8 * i64::from(ahead.i32().and_then(|_| ahead.i32())?),
+        _ => return Err(Refusal::Malformed),
+    };
+    let operands = reader.take(usize::try_from(length).map_err(|_| Refusal::Malformed)?)?;
+    Ok(Instruction { at, opcode, operands, end: code.len() - reader.0.len() })
+}
+
+pub fn split(code: &[u8]) -> Result<Vec<Instruction<'_>>> {
+    let (mut at, mut instructions) = (0, Vec::new());
+    while at < code.len() {
+        let instruction = instruction_at(code, at)?;
+        at = instruction.end;
+        instructions.push(instruction);
     }
     Ok(instructions)
 }

@@ -17,6 +17,7 @@ use self::bytes::{Reader, Write};
 use self::constants::{Additions, Constants};
 pub use self::exempt::is_generated;
 use self::hooks::point;
+pub use self::instruction::{Instruction, instruction_at};
 use crate::selection::Selection;
 
 const NATIVE: u16 = 0x100;

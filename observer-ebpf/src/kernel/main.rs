@@ -11,6 +11,7 @@ mod hit;
 mod lifecycle;
 mod maps;
 mod methods;
+mod sample;
 mod stack;
 mod stop;
 mod sys;

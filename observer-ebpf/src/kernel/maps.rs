@@ -75,6 +75,10 @@ pub static LOADING: HashMap<u64, u32, MAX_JVMS> = HashMap::new();
 #[btf_map]
 pub static WAITING: HashMap<u64, [u64; 2], 1> = HashMap::new();
 
+/// From the id of a sampled thread to its `JavaThread`, which user space finds. The loader sets its size.
+#[btf_map]
+pub static JAVA_THREADS: HashMap<u32, u64, 1> = HashMap::new();
+
 #[btf_map]
 pub static THREADS: TaskStorage<ThreadState> = TaskStorage::new();
 

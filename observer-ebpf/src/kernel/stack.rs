@@ -17,8 +17,8 @@ const LAST_FRAME_START: usize = 4095;
 const _: () = assert!(LAST_FRAME_START + size_of::<RawFrame>() <= MAX_RECORD_BYTES);
 
 /// The JVM's memory. A fingerprint is remembered only for one `epoch`.
-struct User {
-    epoch: u64,
+pub struct User {
+    pub epoch: u64,
 }
 
 impl Memory for User {

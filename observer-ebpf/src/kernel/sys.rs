@@ -181,3 +181,31 @@ pub fn store_in_order(place: &mut u64, value: u64) {
     // SAFETY: it is a reference. Assembly is assumed to touch any memory, so no access moves across it.
     unsafe { asm!("*(u64 *)({} + 0) = {}", in(reg) from_mut(place), in(reg) value) }
 }
+
+/// Where the current thread's registers from user space are kept.
+pub fn user_registers() -> u64 {
+    // SAFETY: the task is the current one.
+    unsafe { helper::bpf_task_pt_regs(helper::bpf_get_current_task_btf()) as u64 }
+}
+
+/// Returns how many frames there are: none, for a thread that was in user space.
+#[inline(always)]
+pub fn kernel_stack(context: *mut c_void, frames: &mut [u64]) -> u32 {
+    // SAFETY: the helper writes within the slice.
+    let bytes =
+        unsafe { helper::bpf_get_stack(context, frames.as_mut_ptr().cast(), size_of_val(frames) as u32, 0) };
+    bytes.max(0) as u32 / 8
+}
+
+/// Sends a record that is too large for the stack, unless there is no room or `fill` says not to.
+#[inline(always)]
+pub fn send_in_place<T: Pod>(fill: impl FnOnce(&mut T) -> bool) -> Option<()> {
+    let mut place = RING.reserve::<T>(0)?;
+    // SAFETY: any bytes are a `T`.
+    if fill(unsafe { place.assume_init_mut() }) {
+        place.submit(NO_WAKEUP)
+    } else {
+        place.discard(NO_WAKEUP)
+    }
+    Some(())
+}

@@ -37,6 +37,10 @@ impl Task {
         field::<u64>(field(self.0, config!(kernel.task_memory)), config!(kernel.memory_code_pages)) as u32
     }
 
+    pub fn thread_pointer(self) -> u64 {
+        field(self.0, config!(kernel.task_thread_pointer))
+    }
+
     pub fn runtime_ns(self) -> u64 {
         field(self.0, config!(kernel.task_runtime))
     }

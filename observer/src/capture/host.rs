@@ -48,6 +48,8 @@ fn offsets(btf: &Btf<'_>) -> Result<KernelOffsets> {
         task_files: btf.offset("task_struct.files")?,
         task_memory: btf.offset("task_struct.mm")?,
         task_runtime: btf.offset("task_struct.se.sum_exec_runtime")?,
+        // Only x86-64 has it, and only the profiler needs it.
+        task_thread_pointer: btf.offset("task_struct.thread.fsbase").unwrap_or(0),
         memory_code_pages: btf.offset("mm_struct.exec_vm")?,
         signal_live: btf.offset("signal_struct.live")?,
         pid_level: btf.offset("pid.level")?,

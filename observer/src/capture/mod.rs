@@ -38,15 +38,15 @@ pub use self::privileges::{Capability, Privileges, lockdown};
 pub use self::recipe::Recipe;
 use self::specs::{SpecId, Specs};
 use self::sys::{ProgramKind, Uprobe};
-use crate::event::Pid;
-use crate::probe::{Mark, Timing};
+use crate::event::{Pid, Tid};
+use crate::probe::{Mark, Sampling, Timing};
 use crate::target::{Library, Site, Tree};
 
 /// The smallest libjvm, that of the minimal VM, has more code than this.
 const SUSPECT_CODE_BYTES: u64 = 2 << 20;
 /// Past this many processes with several threads, the rest are looked at each time that they start one.
 const MAX_MEASURED_PROCESSES: u32 = 1 << 15;
-const MAX_WAITING_THREADS: u32 = 1 << 15;
+const MAX_THREADS: u32 = 1 << 15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Links {
@@ -68,6 +68,7 @@ pub struct Settings {
     pub timing: Timing,
     /// Report each time that a traced thread gets a CPU.
     pub reports_switches: bool,
+    pub sampling: Option<Sampling>,
 }
 
 pub struct Capture {
@@ -80,6 +81,7 @@ pub struct Capture {
     layouts: Array<MapData, [u8; size_of::<Layout>()]>,
     jvm_slots: HashMap<MapData, u32, u32>,
     code_pages: HashMap<MapData, u32, u32>,
+    java_threads: HashMap<MapData, u32, u64>,
     last_instance: u32,
     log: Option<aya_log::EbpfLogger<&'static dyn tracing_log::log::Log>>,
 }
@@ -120,13 +122,15 @@ impl Capture {
             walks_stacks: settings.walks_stacks.into(),
             times_calls: (settings.timing != Timing::Off).into(),
             reports_switches: settings.reports_switches.into(),
+            sample_bytes: settings.sampling.map_or(0, Sampling::stack_bytes),
             suspect_code_pages: (SUSPECT_CODE_BYTES / procfs::page_size()) as u32,
         };
         let sizes = [
             ("RING", settings.ring_bytes),
             ("TREE", if settings.launches { MAX_TREE_PROCESSES as u32 } else { 1 }),
             ("CODE_PAGES", if settings.discovers { MAX_MEASURED_PROCESSES } else { 1 }),
-            ("WAITING", if settings.reports_switches { MAX_WAITING_THREADS } else { 1 }),
+            ("WAITING", if settings.reports_switches { MAX_THREADS } else { 1 }),
+            ("JAVA_THREADS", if settings.sampling.is_some() { MAX_THREADS } else { 1 }),
         ];
         let logs = tracing::enabled!(tracing::Level::DEBUG);
         let object = Object::load(&config, &sizes, logs)?;
@@ -155,6 +159,9 @@ impl Capture {
                 log = Some(aya_log::EbpfLogger::init_from_id(program_id(&program)?)?);
             }
         }
+        if let Some(sampling) = settings.sampling {
+            kernel_links.extend(start_timers(&object, sampling)?);
+        }
         tracing::debug!(multi = linker.kind == ProgramKind::MultiUprobe, "programs loaded");
 
         let mut capture = Self {
@@ -167,6 +174,7 @@ impl Capture {
             layouts: object.typed_map("LAYOUTS")?,
             jvm_slots: object.typed_map("JVM_SLOTS")?,
             code_pages: object.typed_map("CODE_PAGES")?,
+            java_threads: object.typed_map("JAVA_THREADS")?,
             last_instance: 0,
             log,
         };
@@ -269,12 +277,30 @@ impl Capture {
         let _ = self.code_pages.remove(&pid.0);
     }
 
+    /// Lets a thread's samples have its anchor and its virtual thread. They do without, if there is no room.
+    pub fn set_java_thread(&mut self, tid: Tid, address: Option<u64>) {
+        let _ = match address {
+            Some(address) => self.java_threads.insert(tid.0, address, 0),
+            None => self.java_threads.remove(&tid.0),
+        };
+    }
+
     /// Passes on what the kernel programs have logged.
     pub fn flush_log(&mut self) {
         if let Some(log) = &mut self.log {
             log.flush();
         }
     }
+}
+
+fn start_timers(object: &Object, sampling: Sampling) -> Result<Vec<OwnedFd>> {
+    anyhow::ensure!(cfg!(target_arch = "x86_64"), "the profiler runs on x86-64 only");
+    let program = object.wakeful_program("sample", ProgramKind::Timer, None)?;
+    let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?;
+    let links = cpus.into_iter().map(|cpu| sys::link_timer(program.as_fd(), cpu, sampling.period_ns()));
+    links
+        .collect::<Result<_, _>>()
+        .context("cannot start the profiler's timers; this needs CONFIG_PERF_EVENTS, and root or CAP_PERFMON")
 }
 
 fn program_id(program: &OwnedFd) -> Result<u32> {

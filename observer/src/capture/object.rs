@@ -65,9 +65,14 @@ impl Object {
 
     /// It cannot sleep, so its reads of user memory are made with the helper that does not, which takes
     /// the same arguments. `constant` is one to replace, and its replacement.
-    pub fn tracepoint_program(&self, name: &str, constant: Option<(i32, i32)>) -> Result<OwnedFd> {
+    pub fn wakeful_program(
+        &self,
+        name: &str,
+        kind: ProgramKind,
+        constant: Option<(i32, i32)>,
+    ) -> Result<OwnedFd> {
         const CALL: u8 = 0x85;
-        self.load_program(name, ProgramKind::RawTracepoint, |instruction| {
+        self.load_program(name, kind, |instruction| {
             if instruction.code == CALL
                 && instruction.src_reg() == 0
                 && instruction.imm == BPF_FUNC_copy_from_user as i32

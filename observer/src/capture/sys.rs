@@ -5,7 +5,9 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use aya_obj::Function;
-use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_prog_type, perf_event_attr};
+use aya_obj::generated::{
+    bpf_attach_type, bpf_attr, bpf_cmd, bpf_prog_type, perf_event_attr, perf_sw_ids, perf_type_id,
+};
 
 const PERF_FLAG_FD_CLOEXEC: libc::c_ulong = 8;
 const PERF_UPROBE_SEMAPHORE_SHIFT: u32 = 32;
@@ -56,6 +58,7 @@ pub fn freeze_with(map: BorrowedFd<'_>, definition: &aya_obj::Map) -> io::Result
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ProgramKind {
     RawTracepoint,
+    Timer,
     PerfUprobe,
     MultiUprobe,
 }
@@ -74,6 +77,8 @@ pub fn load_program(
         let load = unsafe { &mut attributes.__bindgen_anon_3 };
         if kind == ProgramKind::RawTracepoint {
             load.prog_type = bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT as u32;
+        } else if kind == ProgramKind::Timer {
+            load.prog_type = bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT as u32;
         } else {
             load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
             load.prog_flags = aya_obj::generated::BPF_F_SLEEPABLE;
@@ -147,22 +152,45 @@ pub fn link_perf_uprobe(
     pid: i32,
     uprobe: Uprobe,
 ) -> io::Result<OwnedFd> {
+    link_perf_event(program, pid, -1, uprobe.cookie, |event| {
+        event.type_ = pmu;
+        event.config = uprobe.semaphore << PERF_UPROBE_SEMAPHORE_SHIFT;
+        event.__bindgen_anon_3.config1 = path.as_ptr() as u64;
+        event.__bindgen_anon_4.config2 = uprobe.offset;
+    })
+}
+
+/// On the clock of one CPU, whatever runs there.
+pub fn link_timer(program: BorrowedFd<'_>, cpu: u32, period_ns: u64) -> io::Result<OwnedFd> {
+    link_perf_event(program, -1, cpu as i32, 0, |event| {
+        event.type_ = perf_type_id::PERF_TYPE_SOFTWARE as u32;
+        event.config = perf_sw_ids::PERF_COUNT_SW_CPU_CLOCK as u64;
+        event.__bindgen_anon_1.sample_period = period_ns;
+        event.set_exclude_idle(1);
+    })
+}
+
+/// Whatever `fill` points to is borrowed by the caller until this returns.
+fn link_perf_event(
+    program: BorrowedFd<'_>,
+    pid: i32,
+    cpu: i32,
+    cookie: u64,
+    fill: impl FnOnce(&mut perf_event_attr),
+) -> io::Result<OwnedFd> {
     // SAFETY: the structure is plain integers, and the kernel wants unused ones to be zero.
     let mut event: perf_event_attr = unsafe { std::mem::zeroed() };
-    event.type_ = pmu;
     event.size = size_of::<perf_event_attr>() as u32;
-    event.config = uprobe.semaphore << PERF_UPROBE_SEMAPHORE_SHIFT;
-    event.__bindgen_anon_3.config1 = path.as_ptr() as u64;
-    event.__bindgen_anon_4.config2 = uprobe.offset;
-    // SAFETY: the structure and the path outlive the call.
+    fill(&mut event);
+    // SAFETY: the structure, and what it points to, outlive the call.
     let event = descriptor(unsafe {
-        libc::syscall(libc::SYS_perf_event_open, &raw const event, pid, -1, -1, PERF_FLAG_FD_CLOEXEC)
+        libc::syscall(libc::SYS_perf_event_open, &raw const event, pid, cpu, -1, PERF_FLAG_FD_CLOEXEC)
     })?;
     // The link keeps the event alive.
     descriptor(bpf(bpf_cmd::BPF_LINK_CREATE, |attributes| {
         attributes.link_create.__bindgen_anon_1.prog_fd = number(program);
         attributes.link_create.__bindgen_anon_2.target_fd = event.as_raw_fd() as u32;
         attributes.link_create.attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
-        attributes.link_create.__bindgen_anon_3.perf_event.bpf_cookie = uprobe.cookie;
+        attributes.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
     }))
 }

@@ -10,7 +10,7 @@ use observer_ebpf::spec::{MAX_SYSCALLS, PATCHED_SPEC, Spec, TRACEPOINT_ARGUMENTS
 use super::btf::Btf;
 use super::object::Object;
 use super::recipe::Recipe;
-use super::sys;
+use super::sys::{self, ProgramKind::RawTracepoint};
 use crate::probe::{Mark, MarkKind};
 use crate::target::{Arguments, Site};
 
@@ -48,7 +48,10 @@ pub fn attach(object: &Object, specs: &[(&Mark, u16)]) -> Result<Vec<OwnedFd>> {
     let mut syscalls: Array<MapData, u32> = object.typed_map("SYSCALL_SPECS")?;
     for (mark, spec) in specs {
         if mark.kind == MarkKind::Tracepoint {
-            link(object.tracepoint_program("tracepoint", Some((PATCHED_SPEC, (*spec).into())))?, &mark.name)?;
+            link(
+                object.wakeful_program("tracepoint", RawTracepoint, Some((PATCHED_SPEC, (*spec).into())))?,
+                &mark.name,
+            )?;
         } else {
             let number = mark
                 .name
@@ -64,7 +67,7 @@ pub fn attach(object: &Object, specs: &[(&Mark, u16)]) -> Result<Vec<OwnedFd>> {
         (MarkKind::SyscallReturn, "syscall_return", "sys_exit"),
     ] {
         if specs.iter().any(|(mark, _)| mark.kind == kind) {
-            link(object.tracepoint_program(program, None)?, name)?;
+            link(object.wakeful_program(program, RawTracepoint, None)?, name)?;
         }
     }
     Ok(links)

@@ -10,6 +10,7 @@ use tracing_subscriber::prelude::*;
 
 use super::calls::CallsArgs;
 use super::doctor::DoctorArgs;
+use super::profile::ProfileArgs;
 use super::ps::PsArgs;
 use super::record::RecordArgs;
 use super::report::ReportArgs;
@@ -30,7 +31,7 @@ const MAX_RING_BYTES: u64 = 1 << 30;
     arg_required_else_help = true,
     args_conflicts_with_subcommands = true,
     disable_help_subcommand = true,
-    override_usage = "jvmscope (-c CMD | -p PID | --all | --replay FILE | -- CMD...) [OPTIONS] [-e SCRIPT | FILE.stp] [ARG]...\n       jvmscope (tool NAME | calls | record) (-c CMD | -p PID | --all | --replay FILE | -- CMD...) [OPTIONS]\n       jvmscope report FILE.jvms [OPTIONS]\n       jvmscope ps | doctor | top | serve [OPTIONS]\n       jvmscope list [PATTERN]",
+    override_usage = "jvmscope (-c CMD | -p PID | --all | --replay FILE | -- CMD...) [OPTIONS] [-e SCRIPT | FILE.stp] [ARG]...\n       jvmscope (tool NAME | calls | record | profile) (-c CMD | -p PID | --all | --replay FILE | -- CMD...) [OPTIONS]\n       jvmscope report FILE.jvms [OPTIONS]\n       jvmscope ps | doctor | top | serve [OPTIONS]\n       jvmscope list [PATTERN]",
     after_help = "Examples:
   sudo jvmscope -c 'java Hello' --include 'Hello'
   sudo jvmscope -p 4242 --events gc,thread,class --json
@@ -98,7 +99,9 @@ pub enum Command {
     Calls(Box<CallsArgs>),
     /// Save events to a file, for --replay and report
     Record(Box<RecordArgs>),
-    /// Sum up a recording, or export it for pprof, Perfetto or a flame graph
+    /// Sample where the time goes, from Java source down to machine code
+    Profile(Box<ProfileArgs>),
+    /// Sum up a recording as text or a page, or export it for pprof, Perfetto or a flame graph
     Report(Box<ReportArgs>),
     /// List the host's JVMs, and which events each can give
     Ps(PsArgs),

@@ -107,7 +107,8 @@ pub fn understand(args: CallsArgs, catalog: &Catalog) -> Result<Job<'_>> {
     if !target.instrument && target.replay.is_none() {
         printer.suggest_agent();
     }
-    let (duration, source) = (target.duration(), Source::required(target, &select, &output, output.json)?);
+    let (duration, source) =
+        (target.duration(), Source::required(target, &select.patterns, &output, output.json)?);
     Ok(Job::run(move || {
         let trace = Trace::open(source, select.filter(), duration)?;
         let writer = trace.writer(output.file())?;

@@ -118,6 +118,7 @@ fn check_host(links: Links) -> Result<(Checks, Option<Capture>)> {
         walks_stacks: true,
         timing: Timing::WithCpu,
         reports_switches: false,
+        sampling: None,
     };
     let (verdict, capture) = match Capture::load(&settings, &[]) {
         Ok((capture, ..)) if capture.has_multi_links() => {

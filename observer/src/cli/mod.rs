@@ -6,6 +6,8 @@ mod command_line;
 mod doctor;
 mod groups;
 mod list;
+mod presentation;
+mod profile;
 mod ps;
 mod record;
 mod report;
@@ -92,6 +94,7 @@ fn understand(catalog: &Catalog) -> Result<Job<'_>> {
         }
         (Some(Command::Calls(args)), ..) => return calls::understand(*args, catalog),
         (Some(Command::Record(args)), ..) => return record::understand(*args, catalog),
+        (Some(Command::Profile(args)), ..) => return profile::understand(*args, catalog),
         (Some(Command::Report(args)), ..) => return report::understand(*args, catalog),
         (Some(Command::Ps(args)), ..) => return Ok(ps::job(args, catalog)),
         (Some(Command::Doctor(args)), ..) => return Ok(doctor::job(args, catalog)),
@@ -130,7 +133,7 @@ fn plan_script<'a>(catalog: &'a Catalog, script: &scripting::Source, run: Run) -
     ensure!(select.frames() == 0, "--stack does not go with a script; call print_jstack() or jstack() in it");
     let mut plan = Plan::default();
     let sink = scripting::compile(script, &settings, &mut plan)?;
-    let (duration, source) = (target.duration(), Source::choose(target, &select, &output, false)?);
+    let (duration, source) = (target.duration(), Source::choose(target, &select.patterns, &output, false)?);
     Ok(Job::run(move || {
         if source.is_none() && plan.iter().next().is_none() {
             // It needs no JVM, and was given none.
@@ -149,7 +152,8 @@ fn plan_script<'a>(catalog: &'a Catalog, script: &scripting::Source, run: Run) -
 fn plan_stream(catalog: &Catalog, Run { settings, target, select, output }: Run) -> Result<Job<'_>> {
     ensure!(settings.globals.is_empty() && settings.defines.is_empty(), "-G and -D need a script");
     Groups::choose(catalog, &select.events, &groups::DEFAULT)?;
-    let (duration, source) = (target.duration(), Source::required(target, &select, &output, output.json)?);
+    let (duration, source) =
+        (target.duration(), Source::required(target, &select.patterns, &output, output.json)?);
     Ok(Job::run(move || {
         let trace = Trace::open(source, select.filter(), duration)?;
         let named = trace.groups(&select.events);

@@ -37,7 +37,7 @@ pub fn understand(args: RecordArgs, catalog: &Catalog) -> Result<Job<'_>> {
     ensure!(max_size.is_none() || output.file().is_some(), "--max-size needs -o to name a regular file");
     Groups::choose(catalog, &select.events, &DEFAULT_WITH_WAITS)?;
     output.start_log();
-    let (duration, source) = (target.duration(), Source::required(target, &select, &output, true)?);
+    let (duration, source) = (target.duration(), Source::required(target, &select.patterns, &output, true)?);
     Ok(Job::run(move || {
         let trace = Trace::open(source, select.filter(), duration)?;
         let named = trace.groups(&select.events);

@@ -3,103 +3,99 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use clap::{Args, ValueEnum};
+use clap::Args;
 
-use super::calls::Shape;
 use super::groups::Groups;
+use super::presentation::{Presentation, check_not_terminal};
 use super::trace::{Source, Trace};
 use super::{Job, args};
 use crate::analysis::{Aggregate, Measure, Parts};
 use crate::event::Sink;
-use crate::probe::{Catalog, Demand};
+use crate::probe::{Catalog, Demand, Plan};
+use crate::profile::{self, Gatherer, Request};
 use crate::report::{Layout, Perfetto, Product, Reporter, View};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
   jvmscope report run.jvms --view functions
-  jvmscope report run.jvms --format pprof -o run.pb.gz
-  jvmscope report run.jvms --format perfetto -o run.pftrace")]
+  jvmscope report profile.jvms --source-path src -o profile.html
+  jvmscope report profile.jvms --view disassembly --function Db.query
+  jvmscope report run.jvms --format pprof -o run.pb.gz")]
 pub struct ReportArgs {
-    /// What `jvmscope record` wrote
+    /// What `jvmscope record` or `jvmscope profile` wrote
     #[arg(value_name = "FILE.jvms")]
     recording: PathBuf,
-    /// What to show, as text or JSON [default: overview]
-    #[arg(long)]
-    view: Option<View>,
-    #[arg(long, default_value = "text")]
-    format: Format,
     /// The same as --format json
     #[arg(long, conflicts_with = "format")]
     json: bool,
-    /// What rows are ordered by, and folded stacks weighed by
-    #[arg(long, value_name = "MEASURE", default_value = "elapsed")]
-    by: Measure,
     /// Write to this file, not to standard output
     #[arg(short = 'o', value_name = "FILE")]
     file: Option<PathBuf>,
     #[command(flatten)]
-    shape: Shape,
+    presentation: Presentation,
     #[command(flatten)]
     patterns: args::Patterns,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Format {
-    Text,
-    Json,
-    /// Stacks for a flame graph, in nanoseconds
-    Folded,
-    /// A profile for pprof
-    Pprof,
-    /// A timeline for Perfetto
-    Perfetto,
-}
-
 pub fn understand(args: ReportArgs, catalog: &Catalog) -> Result<Job<'_>> {
-    let ReportArgs { recording, view, format, json, by, file, shape, patterns } = args;
-    let product = match format {
-        Format::Text | Format::Json => Some(Product::View(view.unwrap_or(View::Overview))),
-        Format::Folded => Some(Product::Folded),
-        Format::Pprof => Some(Product::Pprof),
-        Format::Perfetto => None,
-    };
-    ensure!(
-        product == Some(Product::View(View::Tree)) || shape.path.is_none() && !shape.fold_cycles,
-        "--path and --fold-cycles go only with --view tree, as text or JSON"
-    );
-    if view.is_some() && !matches!(product, Some(Product::View(_))) {
-        crate::notice::warn("--view has no effect on this format, which holds the whole recording");
-    }
+    let ReportArgs { recording, json, file, presentation, patterns } = args;
     let file = file.filter(|file| !args::is_stdout(file));
+    let request = presentation.request(json, file.as_deref())?;
     let source = Source::replay(&recording, file.as_deref())?;
     Ok(Job::run(move || {
         let trace = Trace::open(source, patterns.filter(), None)?;
-        let recorded = trace.recording().into_iter().flat_map(|recording| recording.probes());
-        let names = recorded.filter_map(|name| catalog.named(name)).map(|alias| &*alias.group).collect();
-        let groups = Groups { names, demand: Demand::Default };
-        let (mut plan, aliases) = groups.plan(catalog, 0)?;
-        let needs_calls = !matches!(product, None | Some(Product::View(View::Overview | View::Threads)));
-        let parts = Parts::plan(&mut plan, catalog, |group| match group {
-            "method" if needs_calls => Some(Demand::Named),
-            _ => groups.names.contains(&group).then_some(Demand::Default),
-        });
-        let needs_cpu = by == Measure::Cpu || shape.path == Some(Measure::Cpu);
-        plan.time_calls(
-            needs_cpu || trace.recording().is_some_and(|recording| recording.has_cpu()),
-            needs_cpu,
-        );
         let writer = trace.writer(file.as_deref())?;
-        let is_binary = matches!(format, Format::Pprof | Format::Perfetto);
-        ensure!(!(is_binary && writer.is_terminal()), "this format is not text; name a file for it with -o");
-        let sink: Box<dyn Sink> = match product {
-            None => Box::new(Perfetto::new(&aliases)),
-            Some(product) => {
-                let (style, max_nodes) =
-                    (shape.style(json || format == Format::Json), shape.nodes_or(Aggregate::USUAL_NODES));
-                let probes = aliases.iter().map(|alias| alias.name.clone()).collect();
-                Box::new(Reporter::new(parts, probes, Layout { product, style, measure: by, max_nodes }))
-            }
+        check_not_terminal(&request, &writer)?;
+        let (plan, sink): (_, Box<dyn Sink>) = if trace
+            .recording()
+            .is_some_and(|recording| recording.probes().any(|name| name == catalog.profile.name))
+        {
+            let (plan, aliases) = super::profile::plan(catalog, &trace)?;
+            (plan, Box::new(Gatherer::new(request, &aliases, None)))
+        } else {
+            of_events(catalog, &trace, request, presentation.shape.nodes_or(Aggregate::USUAL_NODES))?
         };
         trace.run(plan, catalog, sink, writer)
     }))
+}
+
+/// For a recording that is no profile.
+fn of_events(
+    catalog: &Catalog,
+    trace: &Trace,
+    request: Request,
+    max_nodes: usize,
+) -> Result<(Plan, Box<dyn Sink>)> {
+    use profile::Product::{Folded, Page, Perfetto as Timeline, Pprof, View as Of};
+    ensure!(
+        request.function.is_none() && !matches!(request.product, Of(View::Source | View::Disassembly)),
+        "a recording of events has no lines, code or callers; take a profile with `jvmscope profile`"
+    );
+    let recorded = trace.recording().into_iter().flat_map(|recording| recording.probes());
+    let names = recorded.filter_map(|name| catalog.named(name)).map(|alias| &*alias.group).collect();
+    let groups = Groups { names, demand: Demand::Default };
+    let (mut plan, aliases) = groups.plan(catalog, 0)?;
+    let needs_calls = matches!(request.product, Of(View::Functions | View::Tree) | Folded | Pprof);
+    let parts = Parts::plan(&mut plan, catalog, |group| match group {
+        "method" if needs_calls => Some(Demand::Named),
+        _ => groups.names.contains(&group).then_some(Demand::Default),
+    });
+    let (style, measure, recording) = (request.style, request.measure, trace.recording());
+    let needs_cpu = measure == Measure::Cpu || style.path == Some(Measure::Cpu);
+    plan.time_calls(needs_cpu || recording.is_some_and(|recording| recording.has_cpu()), needs_cpu);
+    let product = match request.product {
+        Timeline => return Ok((plan, Box::new(Perfetto::new(&aliases)))),
+        Page | Of(View::Timeline) => {
+            let pause = catalog
+                .named("hotspot.gc_end")
+                .and_then(|alias| Some((plan.find(&alias.mark)?, recording?.stack_depth(&alias.name))));
+            pause.into_iter().for_each(|(probe, depth)| plan.capture_stack(probe, depth));
+            return Ok((plan, Box::new(Gatherer::new(request, &aliases, Some(parts)))));
+        }
+        Of(view) => Product::View(view),
+        Folded => Product::Folded,
+        Pprof => Product::Pprof,
+    };
+    let probes = aliases.iter().map(|alias| alias.name.clone()).collect();
+    Ok((plan, Box::new(Reporter::new(parts, probes, Layout { product, style, measure, max_nodes }))))
 }

@@ -28,7 +28,7 @@ impl Source {
     /// `None` if no target was named. `is_data` says that the output is for a program to read.
     pub fn choose(
         target: args::Target,
-        select: &args::Select,
+        patterns: &args::Patterns,
         output: &args::Output,
         is_data: bool,
     ) -> Result<Option<Self>> {
@@ -41,7 +41,7 @@ impl Source {
             "--instrument changes a JVM, so it needs one to be named, with -c or -p"
         );
         ensure!(
-            !instruments || !select.patterns.include.is_empty(),
+            !instruments || !patterns.include.is_empty(),
             "--instrument needs --include to say which methods to rewrite, as in --include 'com.acme.*'"
         );
         if let Some(path) = &target.replay {
@@ -53,11 +53,11 @@ impl Source {
 
     pub fn required(
         target: args::Target,
-        select: &args::Select,
+        patterns: &args::Patterns,
         output: &args::Output,
         is_data: bool,
     ) -> Result<Self> {
-        Self::choose(target, select, output, is_data)?.context(
+        Self::choose(target, patterns, output, is_data)?.context(
             "there is nothing to trace; launch a JVM with -c 'java ...', attach to one with -p PID, or to all with --all, or read a recording with --replay FILE",
         )
     }

@@ -9,7 +9,7 @@ use super::numbers::Numbers;
 
 const MAX_TABLE_BYTES: u64 = 16 << 20;
 const MAX_INLINING: usize = 1024;
-const METHOD: [&str; 2] = ["nmethod::_method", "CompiledMethod::_method"];
+pub(super) const METHOD: [&str; 2] = ["nmethod::_method", "CompiledMethod::_method"];
 
 /// A `Method`, and the bytecode index in it.
 pub type Scope = (Address, Option<u32>);
@@ -24,7 +24,7 @@ pub enum Code {
 }
 
 /// Where an nmethod keeps its debug information.
-struct Tables {
+pub(super) struct Tables {
     code: Address,
     pcs: std::ops::Range<u64>,
     scopes: Address,
@@ -40,6 +40,15 @@ impl Vm {
             return Ok(Code::Stub(name));
         }
         let tables = self.tables(blob)?;
+        let wanted = frame.pc.wrapping_sub(tables.code.0) as u32;
+        match self.recorded_pcs(&tables)?.into_iter().find(|(offset, _)| *offset == wanted) {
+            Some((_, scope)) => self.scopes(&tables, scope).map(Code::Java),
+            None => Ok(Code::Unrecorded(Address(self.integer(blob, &METHOD)?))),
+        }
+    }
+
+    /// The offset of each pc that has a scope, in order, and where that scope is.
+    pub(super) fn recorded_pcs(&self, tables: &Tables) -> Result<Vec<(u32, u32)>> {
         let length = tables.pcs.end.wrapping_sub(tables.pcs.start);
         ensure!(length <= MAX_TABLE_BYTES, "an nmethod claims {length} bytes of pcs");
         let pcs = self.memory.bytes(Address(tables.pcs.start), length as usize)?;
@@ -47,34 +56,45 @@ impl Vm {
             ["PcDesc::_pc_offset", "PcDesc::_scope_decode_offset"].map(|name| self.offset(&[name]));
         let (pc_at, scope_at) = (pc_at? as usize, scope_at? as usize);
         let word = |row: &[u8], at: usize| Some(u32::from_le_bytes(*row.get(at..)?.first_chunk()?));
-        let wanted = frame.pc.wrapping_sub(tables.code.0) as u32;
-        let mut rows = pcs.chunks_exact(self.size("PcDesc")?.clamp(1, 256) as usize);
-        let row = rows.find(|row| word(row, pc_at) == Some(wanted));
-        let Some(mut next) = row.and_then(|row| word(row, scope_at)).filter(|offset| *offset != 0) else {
-            return Ok(Code::Unrecorded(Address(self.integer(blob, &METHOD)?)));
-        };
-
-        // A scope is its caller's offset, a one-based index of metadata, and the bytecode index plus one.
-        let mut scopes = Vec::new();
-        while next != 0 {
-            ensure!(scopes.len() < MAX_INLINING, "inlining is deeper than {MAX_INLINING}");
-            let bytes: [u8; 15] = self.memory.read(tables.scopes.plus(next.into()))?;
-            let mut numbers = Numbers::new(&bytes, self.release()?);
-            let mut number = || numbers.unsigned().context("a scope is damaged");
-            let (caller, method, index) = (number()?, number()?, number()?);
-            let method = self.memory.read(tables.metadata.element(u64::from(method).wrapping_sub(1), 8))?;
-            // 0 is a synchronized method taking its lock, which Throwable shows as its first bytecode.
-            scopes.push((method, Some(index.saturating_sub(1))));
-            next = caller;
-        }
-        Ok(Code::Java(scopes))
+        let rows = pcs.chunks_exact(self.size("PcDesc")?.clamp(1, 256) as usize);
+        Ok(rows
+            .filter_map(|row| word(row, pc_at).zip(word(row, scope_at).filter(|scope| *scope != 0)))
+            .collect())
     }
 
-    fn tables(&self, blob: Address) -> Result<Tables> {
+    /// Innermost first.
+    pub(super) fn scopes(&self, tables: &Tables, mut next: u32) -> Result<Vec<Scope>> {
+        let (mut scopes, release) = (Vec::new(), self.release()?);
+        while next != 0 {
+            ensure!(scopes.len() < MAX_INLINING, "inlining is deeper than {MAX_INLINING}");
+            let scope;
+            (scope, next) = self.scope(tables, next, release)?;
+            scopes.push(scope);
+        }
+        Ok(scopes)
+    }
+
+    /// A scope is its caller's offset, which is also returned, a one-based index of metadata, and the bytecode index plus one.
+    pub(super) fn scope(&self, tables: &Tables, at: u32, release: u32) -> Result<(Scope, u32)> {
+        let bytes: [u8; 15] = self.memory.read(tables.scopes.plus(at.into()))?;
+        let mut numbers = Numbers::new(&bytes, release);
+        let mut number = || numbers.unsigned().context("a scope is damaged");
+        let (caller, method, index) = (number()?, number()?, number()?);
+        let method = self.memory.read(tables.metadata.element(u64::from(method).wrapping_sub(1), 8))?;
+        // 0 is a synchronized method taking its lock, which Throwable shows as its first bytecode.
+        Ok(((method, Some(index.saturating_sub(1))), caller))
+    }
+
+    pub(super) fn code_start(&self, blob: Address) -> Result<Address> {
+        let absolute = self.integer(blob, &["CodeBlob::_code_begin"]).map(Address);
+        absolute
+            .or_else(|_| self.integer(blob, &["CodeBlob::_code_offset"]).map(|distance| blob.plus(distance)))
+    }
+
+    pub(super) fn tables(&self, blob: Address) -> Result<Tables> {
         let field = |name: &str| self.integer(blob, &[name]);
         let from = |base: Address, name: &str| field(name).map(|distance| base.plus(distance));
-        let code =
-            field("CodeBlob::_code_begin").map(Address).or_else(|_| from(blob, "CodeBlob::_code_offset"))?;
+        let code = self.code_start(blob)?;
         // JDK 23 began to move the tables out of the code cache.
         if let Ok(immutable) = field("nmethod::_immutable_data").map(Address) {
             let scopes = from(immutable, "nmethod::_scopes_data_offset")?;

@@ -44,8 +44,11 @@ impl Vm {
         // A command to run on an error may hold a secret too.
         let mut notable =
             Vec::from_iter(given.filter(|option| option.starts_with("-X") && !option.starts_with("-XX:On")));
-        let probes =
-            PROBE_FLAGS.into_iter().filter(|flag| flags.is_on(self, flag)).map(|flag| format!("-XX:+{flag}"));
+        let probes = PROBE_FLAGS
+            .into_iter()
+            .chain(["DebugNonSafepoints"])
+            .filter(|flag| flags.is_on(self, flag))
+            .map(|flag| format!("-XX:+{flag}"));
         for flag in probes.chain((flags.get(self, "Inline") == Some(false)).then(|| "-XX:-Inline".into())) {
             if !notable.contains(&flag) {
                 notable.push(flag);

@@ -113,6 +113,13 @@ impl Vm {
         Ok(layout)
     }
 
+    /// A `JavaThread`'s anchor, the base of its stack, and the virtual thread on it. What cannot be read is 0.
+    pub fn thread_state(&self, layout: &Layout, thread: u64) -> ([u64; 3], u64, u64) {
+        use observer_ebpf::walk::Memory;
+        let virtual_id = if layout.mounted == 0 { 0 } else { layout.virtual_id(self, thread) };
+        (self.get(thread, layout.thread_anchor), self.get(thread, layout.thread_stack_base), virtual_id)
+    }
+
     fn code_heaps(&self) -> Result<Vec<Address>> {
         if let Ok(only) = self.static_value(&["CodeCache::_heap"]) {
             return Ok(vec![only]);

@@ -20,16 +20,16 @@ const SOURCE_FILE: [&str; 2] =
 pub struct Method {
     pub class: Rc<str>,
     pub name: Rc<str>,
-    signature: Rc<str>,
-    file: Option<Rc<str>>,
+    pub signature: Rc<str>,
+    pub file: Option<Rc<str>>,
     pub is_native: bool,
     /// `Throwable` leaves it out.
     pub is_hidden: bool,
     pub const_method: Address,
     /// Where its bytecodes are, from its `ConstMethod`.
-    code: std::ops::Range<u64>,
+    pub(super) code: std::ops::Range<u64>,
     /// Each line's first bytecode index, and its number.
-    lines: Vec<(u32, u32)>,
+    pub(super) lines: Vec<(u32, u32)>,
 }
 
 impl Method {
@@ -66,6 +66,17 @@ impl Method {
             code,
             lines,
         })
+    }
+
+    /// Bytes that change if the address comes to mean another method.
+    pub fn identity(vm: &Vm, method: Address) -> Result<(Address, Vec<u8>)> {
+        let const_method: Address = vm.field(method, "Method::_constMethod")?;
+        Ok((const_method, vm.memory.bytes(const_method, vm.size("ConstMethod")?.min(256) as usize)?))
+    }
+
+    /// Its file, under its package's folders.
+    pub fn source_path(&self) -> Option<Rc<str>> {
+        self.file.as_ref().map(|file| crate::sample::java_source_path(&self.class, file))
     }
 
     /// The bytecode index at this distance from the `ConstMethod`, if that is within the code.

@@ -2,6 +2,8 @@
 //!
 //! The JVM runs on meanwhile and may be hostile, so any read can fail and every loop is bounded.
 
+mod blob;
+mod bytecode;
 mod causes;
 mod compiled;
 mod counters;
@@ -16,13 +18,18 @@ mod methods;
 mod numbers;
 mod options;
 mod structs;
+mod stubs;
 mod substitutes;
 mod threads;
 mod zgc;
 
+pub use blob::{Blob, Compiled};
 pub use flags::Flags;
 pub use frames::{FrameNames, end_of};
+pub use memory::{Address, Memory};
+pub use methods::Method;
 pub use options::{EXTENDED_FLAG, OwnOptions, PROBE_FLAGS, add_option, translate_extended_probes};
 pub use structs::{Exports, Vm};
+pub use stubs::Piece;
 pub use substitutes::Substitute;
 pub use threads::ThreadDirectory;

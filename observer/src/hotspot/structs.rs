@@ -24,6 +24,8 @@ pub struct Vm {
     pub(super) vm_thread: Option<Address>,
     /// The code of `GCCause::to_string`, likewise.
     pub(super) gc_cause_names: Option<Address>,
+    /// Where the list of the VM's stubs is kept, likewise.
+    pub(super) stub_list: Option<Address>,
     /// The bounds of libjvm's code.
     pub(super) code: [u64; 2],
 }
@@ -51,11 +53,16 @@ const TYPE_SYMBOLS: [&str; 4] = [
     "gHotSpotVMTypeEntrySizeOffset",
 ];
 const VM_THREAD_SYMBOL: &str = "_ZN8VMThread10_vm_threadE";
+const STUB_LIST_SYMBOL: &str = "_ZN12StubCodeDesc5_listE";
 const GC_CAUSE_SYMBOL: &str = "_ZN7GCCause9to_stringENS_5CauseE";
 
 impl Exports {
     pub fn of(library: &Library) -> Self {
-        let names = STRUCT_SYMBOLS.into_iter().chain(TYPE_SYMBOLS).chain([VM_THREAD_SYMBOL, GC_CAUSE_SYMBOL]);
+        let names = STRUCT_SYMBOLS.into_iter().chain(TYPE_SYMBOLS).chain([
+            VM_THREAD_SYMBOL,
+            GC_CAUSE_SYMBOL,
+            STUB_LIST_SYMBOL,
+        ]);
         let symbols = names.filter_map(|name| Some((name, Address(library.loaded_symbol(name)?)))).collect();
         Self { symbols, code: library.loaded_code() }
     }
@@ -114,9 +121,9 @@ impl Vm {
             sizes.insert(name, cache.read(entry.plus(size))?);
             Ok(())
         })?;
-        let [vm_thread, gc_cause_names] =
-            [VM_THREAD_SYMBOL, GC_CAUSE_SYMBOL].map(|name| exports.symbols.get(name).copied());
-        Ok(Self { memory, fields, types, sizes, vm_thread, gc_cause_names, code: exports.code })
+        let [vm_thread, gc_cause_names, stub_list] = [VM_THREAD_SYMBOL, GC_CAUSE_SYMBOL, STUB_LIST_SYMBOL]
+            .map(|name| exports.symbols.get(name).copied());
+        Ok(Self { memory, fields, types, sizes, vm_thread, gc_cause_names, stub_list, code: exports.code })
     }
 
     pub(super) fn has(&self, field: &str) -> bool {

@@ -41,6 +41,11 @@ impl ThreadDirectory {
         self.java_threads.keys().copied()
     }
 
+    /// The address of its `JavaThread`, as last listed.
+    pub fn address(&self, id: u32) -> Option<u64> {
+        self.java_threads.get(&id).map(|thread| thread.0)
+    }
+
     /// `None` for a thread that was not listed, has gone, or has no `Thread` object yet.
     pub fn name(&self, vm: &Vm, id: u32) -> Option<String> {
         let Some(&thread) = self.java_threads.get(&id) else {

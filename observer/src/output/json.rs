@@ -69,6 +69,16 @@ pub fn push_list<T>(
     out.push(b']');
 }
 
+pub fn push_strings(out: &mut Vec<u8>, key: &str, texts: &[String]) {
+    push_key(out, key);
+    out.push(b'[');
+    for (position, text) in texts.iter().enumerate() {
+        out.extend((position > 0).then_some(b','));
+        push_text(out, text);
+    }
+    out.push(b']');
+}
+
 pub fn push_string(out: &mut Vec<u8>, key: &str, text: &str) {
     push_key(out, key);
     push_text(out, text);

@@ -66,18 +66,35 @@ impl Alias {
     }
 }
 
-/// One alias for each mark, in the tapsets' order.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Catalog {
+    /// One for each of libjvm's marks, in the tapsets' order.
     pub aliases: Vec<Alias>,
+    pub profile: Alias,
 }
 
 impl Catalog {
+    pub fn new(aliases: Vec<Alias>) -> Self {
+        let profile = Alias {
+            name: Mark::profile().to_string(),
+            summary: "A thread of the JVM is on a CPU; it fires 99 times a second for each, and has a stack."
+                .into(),
+            group: "profile".into(),
+            mark: Mark::profile(),
+            flag: None,
+            since: None,
+            fields: Vec::new(),
+            pairing: None,
+            text: Vec::new(),
+        };
+        Self { aliases, profile }
+    }
+
     pub fn named(&self, name: &str) -> Option<&Alias> {
-        self.aliases.iter().find(|alias| alias.name == name)
+        self.aliases.iter().chain([&self.profile]).find(|alias| alias.name == name)
     }
 
     pub fn on_mark(&self, mark: &Mark) -> Option<&Alias> {
-        self.aliases.iter().find(|alias| alias.mark == *mark)
+        self.aliases.iter().chain([&self.profile]).find(|alias| alias.mark == *mark)
     }
 }

@@ -4,4 +4,4 @@ mod catalog;
 mod plan;
 
 pub use catalog::{Alias, Catalog, Field, Pairing, Piece};
-pub use plan::{Chain, Demand, Mark, MarkKind, PauseFact, Plan, PlannedProbe, Read, Timing};
+pub use plan::{Chain, Demand, Mark, MarkKind, PauseFact, Plan, PlannedProbe, Read, Sampling, Timing};

@@ -16,6 +16,8 @@ pub enum MarkKind {
     Syscall,
     SyscallReturn,
     Tracepoint,
+    /// The profiler's.
+    Timer,
 }
 
 impl MarkKind {
@@ -39,6 +41,10 @@ impl Mark {
     pub fn new(provider: &str, name: &str) -> Self {
         Self { kind: MarkKind::Usdt, library: None, provider: provider.into(), name: name.into() }
     }
+
+    pub fn profile() -> Self {
+        Self { kind: MarkKind::Timer, ..Self::new("", "profile") }
+    }
 }
 
 impl fmt::Display for Mark {
@@ -50,6 +56,7 @@ impl fmt::Display for Mark {
             MarkKind::Syscall => write!(f, "syscall.{name}"),
             MarkKind::SyscallReturn => write!(f, "syscall.{name}.return"),
             MarkKind::Tracepoint => write!(f, "kernel.trace({name:?})"),
+            MarkKind::Timer => write!(f, "timer.{name}"),
         }
     }
 }
@@ -139,8 +146,35 @@ pub enum Timing {
     WithCpu,
 }
 
+/// How [`Mark::profile`] fires.
+#[derive(Clone, Copy, Debug)]
+pub struct Sampling {
+    pub hertz: u32,
+    /// Blocked threads are sampled too.
+    pub wall: bool,
+    pub depth: u16,
+}
+
+impl Default for Sampling {
+    fn default() -> Self {
+        Self { hertz: 99, wall: false, depth: 512 }
+    }
+}
+
+impl Sampling {
+    pub fn period_ns(self) -> u64 {
+        1_000_000_000 / u64::from(self.hertz)
+    }
+
+    /// Native frames can be large. An interpreted one takes about half of its share.
+    pub fn stack_bytes(self) -> u32 {
+        (64 << 10) + 192 * u32::from(self.depth)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
+    pub sampling: Sampling,
     probes: Vec<PlannedProbe>,
     pub timing: Timing,
     /// It is an error if there are no CPU times.
@@ -213,6 +247,15 @@ impl Plan {
             probe.on_any_thread =
                 catalog.on_mark(&probe.mark).is_some_and(|alias| matches!(&*alias.group, "gc" | "safepoint"));
         }
+    }
+
+    /// If the profiler's timer is planned, its probe and how it samples.
+    pub fn timer(&self) -> Option<(ProbeId, Sampling)> {
+        let id = self.find(&Mark::profile())?;
+        Some((
+            id,
+            Sampling { depth: self.sampling.depth.max(self.probes[id.index()].stack_depth), ..self.sampling },
+        ))
     }
 
     pub fn find(&self, mark: &Mark) -> Option<ProbeId> {

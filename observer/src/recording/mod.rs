@@ -9,6 +9,7 @@ mod reader;
 mod recorder;
 mod records;
 mod replay;
+mod samples;
 mod scanner;
 mod stamp;
 mod tables;

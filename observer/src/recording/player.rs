@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::coverage::Route;
 use super::lanes::{Lane, MAX_LANES, MethodProbes};
 use super::records::{self, Closing, Field, Record};
+use super::samples;
 use super::stamp::{Stamp, Stamper, Trail, kind, take, take_record};
 use super::tables::Known;
 use crate::event::{Flow, Method, Origin, Pid, Thread, Tid, Time, Value};
@@ -26,6 +27,7 @@ pub struct Player {
     method_stack_depths: [usize; 2],
     stamper: Stamper,
     known: Known,
+    samples: samples::Reader,
     /// A method is the same object in every chunk, so that it is compared by its address.
     methods: FxHashSet<Rc<Method>>,
     slots: Vec<(Pid, i64)>,
@@ -62,6 +64,7 @@ impl Player {
             routes,
             stamper: Stamper { unix_ns: 0, has_cpu },
             known: Known::default(),
+            samples: samples::Reader::default(),
             methods: FxHashSet::default(),
             slots: Vec::new(),
             current: None,
@@ -152,7 +155,16 @@ impl Player {
                 for _ in 0..count {
                     recorded.push(self.known.value(take::<Field>(input)?)?);
                 }
+                let sample = self.samples.pending.take();
                 let Some(route) = self.routes.get(probe)? else { return Some(()) };
+                if let Some(sample) = sample {
+                    self.shaper.sample(
+                        track,
+                        Firing { probe: route.probe, time, cpu, stack_pointer: 0 },
+                        sample,
+                    );
+                    return Some(());
+                }
                 (self.shaper.role(route.probe) == Role::Other).then(|| picked.clear())?;
                 for position in &route.picks {
                     picked.push(recorded.get(*position)?.clone());
@@ -209,6 +221,7 @@ impl Player {
         match record {
             Record::Opening(_) => return None,
             Record::Closing(closing) => self.closing = Some(closing),
+            Record::Profile(part) => self.samples.take(part)?,
             Record::Text(text) => self.known.texts.push(text.into()),
             Record::Method(names) => {
                 let new = self.shaper.method(self.known.names(names)?);

@@ -108,6 +108,17 @@ impl Recording {
         self.first.opening.run.has_cpu
     }
 
+    /// 0 for a probe that was recorded with no stacks, or not at all.
+    pub fn stack_depth(&self, probe: &str) -> u16 {
+        self.first
+            .opening
+            .run
+            .probes
+            .iter()
+            .find(|known| known.name == probe)
+            .map_or(0, |known| known.stack_depth)
+    }
+
     /// The names of the probes that were recorded.
     pub fn probes(&self) -> impl Iterator<Item = &str> {
         self.first.opening.run.probes.iter().filter(|probe| !probe.silent).map(|probe| &*probe.name)

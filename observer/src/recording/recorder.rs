@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::chunk::MAX_BYTES;
 use super::lanes::{MAX_DEPTH, MAX_LANES};
 use super::records::{self, Closing, Frames, OpenFrame, Opening, Probe, Record, Run, Selection, Tally};
+use super::samples;
 use super::stamp::{Stamp, Stamper, Trail, kind, put, put_record};
 use super::tables::Declared;
 use super::writer::ChunkWriter;
@@ -35,6 +36,7 @@ pub struct Recorder {
     has_had_jvm: bool,
     events: u64,
     events_by_pid: FxHashMap<u32, u64>,
+    samples: samples::Writer,
     failure: Option<anyhow::Error>,
 }
 
@@ -173,8 +175,15 @@ impl Recorder {
             has_had_jvm: false,
             events: 0,
             events_by_pid: FxHashMap::default(),
+            samples: samples::Writer::default(),
             failure: None,
         }
+    }
+
+    /// By probe, for a plan in which they differ.
+    pub fn with_stack_depths(mut self, depths: impl Iterator<Item = u16>) -> Self {
+        self.opening.run.probes.iter_mut().zip(depths).for_each(|(probe, depth)| probe.stack_depth = depth);
+        self
     }
 
     fn flow(&self) -> Flow {
@@ -238,6 +247,7 @@ impl Recorder {
         }
         (self.opening.before, self.opening.jvms) = (after, self.jvms.clone());
         self.chunk = Chunk { stamper: Stamper { unix_ns: 0, ..self.chunk.stamper }, ..Chunk::default() };
+        self.samples.begin_chunk(unix_ns, self.file.max_bytes.is_some());
         let has_room = self.lanes.len() <= MAX_LANES;
         self.lanes.retain(|_, lane| {
             if lane.slot.is_some() {
@@ -300,7 +310,11 @@ impl Sink for Recorder {
         }
         let closes = kind == kind::RETURN && origin != Origin::Unmatched;
         lane.select(thread, event.java_id, depth + u32::from(closes), time, chunk);
-        let stack = event.stack.map(|stack| chunk.declared.stack(stack, &mut chunk.bytes));
+        event.sample.into_iter().for_each(|sample| self.samples.put(sample, &mut chunk.bytes));
+        let stack = event
+            .stack
+            .filter(|_| event.sample.is_none())
+            .map(|stack| chunk.declared.stack(stack, &mut chunk.bytes));
         let mut stamp = Stamp { time, cpu, effort, origin, stack };
         if let Some(method) = event.method {
             let closes_known =

@@ -29,10 +29,11 @@ pub enum Record {
         time: Moment,
         count: u64,
     },
+    Profile(super::samples::Part),
 }
 
 impl Record {
-    pub const KINDS: u32 = 10;
+    pub const KINDS: u32 = 11;
 }
 
 /// Unix time, then running time.

@@ -9,7 +9,7 @@ use super::stamp::put_record;
 use crate::event::{Method, Value};
 use crate::stack::{End, Frame, FrameKind, JavaFrame, Stack};
 
-const FRAME_KINDS: [FrameKind; 4] =
+pub const FRAME_KINDS: [FrameKind; 4] =
     [FrameKind::Interpreted, FrameKind::Compiled, FrameKind::Inlined, FrameKind::Native];
 
 /// For writing.

@@ -8,7 +8,12 @@ use crate::event::{Method, escape_controls};
 
 /// Such as `com.acme.Db.query`.
 pub fn dotted(method: &Method) -> String {
-    format!("{}.{}", method.class.replace('/', "."), method.name)
+    format!(
+        "{}{}{}",
+        method.class.replace('/', "."),
+        if method.class.is_empty() { "" } else { "." },
+        method.name
+    )
 }
 
 pub fn push(tree: &Tree, measure: Measure, out: &mut Vec<u8>) {

@@ -1,11 +1,11 @@
 //! `jvmscope report`: views and exports of a whole recording.
 
 mod figures;
-mod folded;
+pub mod folded;
 mod functions;
 mod overview;
-mod perfetto;
-mod pprof;
+pub mod perfetto;
+pub mod pprof;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -13,6 +13,7 @@ mod threads;
 use anyhow::Result;
 
 use self::figures::Figures;
+pub use self::overview::{describe_jvm, push_jvms};
 pub use self::perfetto::Perfetto;
 use crate::analysis::{Builder, Marks, Measure, Options, Parts, Style};
 use crate::event::{Effort, Event, Flow, Loss, Pid, Sink, Start, Thread, Time};
@@ -21,14 +22,20 @@ use crate::notice;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum View {
-    /// The JVMs, the events, and the heaviest methods
+    /// The JVMs, where the time went, and the heaviest methods
     Overview,
-    /// Each thread's calls, CPU time and waits
+    /// Each thread's time and waits
     Threads,
     /// Each method's own and total time
     Functions,
-    /// All calls, merged into one tree
+    /// All calls or stacks, merged into one tree
     Tree,
+    /// A lane for each thread, with pauses, compiles and lock waits
+    Timeline,
+    /// A function's time, line by line
+    Source,
+    /// A function's bytecode and machine code, with time for each instruction
+    Disassembly,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -140,9 +147,11 @@ impl Sink for Reporter {
             (Product::View(View::Tree), Some(all)) => all.print(&layout.style, out),
             (Product::Folded, Some(all)) => folded::push(&all.tree, layout.measure, out),
             (Product::Pprof, Some(all)) => {
-                pprof::push(&all.tree, layout.style.start, figures.length_ns, out)?
+                let has_cpu = layout.style.start.has_cpu;
+                let values = pprof::Values { calls: true, cpu: has_cpu, elapsed: true };
+                pprof::push(&all.tree, values, [figures.began.unix_ns, figures.length_ns], out)?
             }
-            (_, None) => {}
+            _ => {}
         }
         let pruned =
             figures.aggregate.iter().flat_map(|all| &all.tree.nodes).filter_map(|node| node.pruned());

@@ -6,7 +6,8 @@ use super::Layout;
 use super::figures::Figures;
 use crate::analysis::millis;
 use crate::event::escape_controls;
-use crate::output::json::{push_integer, push_key, push_line, push_list, push_null, push_string, push_text};
+use crate::facts::JvmInfo;
+use crate::output::json::{push_integer, push_line, push_list, push_null, push_string, push_strings};
 use crate::output::numeric_table;
 
 const FUNCTIONS: usize = 10;
@@ -23,7 +24,7 @@ pub fn push(figures: &Figures, layout: &Layout, out: &mut Vec<u8>) {
             push_integer(out, "lost", figures.lost);
             push_integer(out, "tracing_ns", tracing_ns);
             push_integer(out, "jvm_count", figures.jvm_count);
-            push_jvms(figures, out);
+            push_jvms(&figures.jvms, out);
             push_list(out, "events", events, |out, (probe, count)| {
                 push_string(out, "probe", probe);
                 push_integer(out, "count", *count);
@@ -34,12 +35,7 @@ pub fn push(figures: &Figures, layout: &Layout, out: &mut Vec<u8>) {
     let began = jiff::Timestamp::from_nanosecond(figures.began.unix_ns.into()).unwrap_or_default();
     let (length, threads, lost) = (millis(figures.length_ns), figures.threads.len(), figures.lost);
     _ = writeln!(out, "began {began:.3}, {length} ms long; {threads} threads, {lost} events lost");
-    for jvm in &figures.jvms {
-        let version = jvm.version.as_deref().unwrap_or("unknown");
-        let line = format!("pid {}: {}, JDK {version}, {} collector", jvm.pid, jvm.main_class, jvm.collector);
-        let command = format!("{} {}", jvm.executable.display(), jvm.flags.join(" "));
-        _ = writeln!(out, "{}\n  {}", escape_controls(&line), escape_controls(command.trim_end()));
-    }
+    figures.jvms.iter().for_each(|jvm| _ = writeln!(out, "{}", describe_jvm(jvm)));
     if let more @ 1.. = figures.jvm_count - figures.jvms.len() as u64 {
         _ = writeln!(out, "and {more} more JVMs");
     }
@@ -55,8 +51,16 @@ pub fn push(figures: &Figures, layout: &Layout, out: &mut Vec<u8>) {
     }
 }
 
-fn push_jvms(figures: &Figures, out: &mut Vec<u8>) {
-    push_list(out, "jvms", &figures.jvms, |out, jvm| {
+/// Two lines, escaped.
+pub fn describe_jvm(jvm: &JvmInfo) -> String {
+    let version = jvm.version.as_deref().unwrap_or("unknown");
+    let line = format!("pid {}: {}, JDK {version}, {} collector", jvm.pid, jvm.main_class, jvm.collector);
+    let command = format!("{} {}", jvm.executable.display(), jvm.flags.join(" "));
+    format!("{}\n  {}", escape_controls(&line), escape_controls(command.trim_end()))
+}
+
+pub fn push_jvms(jvms: &[JvmInfo], out: &mut Vec<u8>) {
+    push_list(out, "jvms", jvms, |out, jvm| {
         push_integer(out, "pid", jvm.pid.0);
         push_string(out, "main_class", &jvm.main_class);
         for (key, text) in [("jdk", &jvm.version), ("container", &jvm.container.id)] {
@@ -67,12 +71,6 @@ fn push_jvms(figures: &Figures, out: &mut Vec<u8>) {
         }
         push_string(out, "collector", &jvm.collector);
         push_string(out, "executable", &jvm.executable.to_string_lossy());
-        push_key(out, "flags");
-        out.push(b'[');
-        for (position, flag) in jvm.flags.iter().enumerate() {
-            out.extend((position > 0).then_some(b','));
-            push_text(out, flag);
-        }
-        out.push(b']');
+        push_strings(out, "flags", &jvm.flags);
     });
 }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::folded::dotted;
 use crate::analysis::{Tree, rows, spell};
-use crate::event::{Start, escape_controls};
+use crate::event::escape_controls;
 
 /// Messages that are joined read as one, so each of these has one part of the profile.
 #[derive(Message)]
@@ -86,16 +86,29 @@ struct Function {
 
 const FIRST_STRINGS: [&str; 6] = ["", "calls", "count", "cpu", "elapsed", "nanoseconds"];
 
-pub fn push(tree: &Tree, start: Start, duration_nanos: u64, out: &mut Vec<u8>) -> std::io::Result<()> {
+/// Which each sample has.
+#[derive(Clone, Copy)]
+pub struct Values {
+    pub calls: bool,
+    pub cpu: bool,
+    pub elapsed: bool,
+}
+
+pub fn push(
+    tree: &Tree,
+    has: Values,
+    [time_nanos, duration_nanos]: [u64; 2],
+    out: &mut Vec<u8>,
+) -> std::io::Result<()> {
     let mut gzip = GzEncoder::new(out, Compression::default());
     let mut write = |part: Profile| gzip.write_all(&part.encode_to_vec());
     // The last is the one that pprof shows first.
-    let types = [Some((1, 2)), start.has_cpu.then_some((3, 5)), Some((4, 5))];
+    let types = [has.calls.then_some((1, 2)), has.cpu.then_some((3, 5)), has.elapsed.then_some((4, 5))];
     write(Profile {
         sample_type: types.into_iter().flatten().map(|(kind, unit)| ValueType { kind, unit }).collect(),
         mapping: Some(Mapping { id: 1, has_functions: true }),
         string_table: FIRST_STRINGS.map(Into::into).into(),
-        time_nanos: start.time.unix_ns,
+        time_nanos,
         duration_nanos,
         ..Profile::default()
     })?;
@@ -115,7 +128,11 @@ pub fn push(tree: &Tree, start: Start, duration_nanos: u64, out: &mut Vec<u8>) -
                 ..Profile::default()
             })?;
         }
-        let values = [Some(row.own.calls), start.has_cpu.then_some(row.own.cpu_ns), Some(row.own.elapsed_ns)];
+        let values = [
+            has.calls.then_some(row.own.calls),
+            has.cpu.then_some(row.own.cpu_ns),
+            has.elapsed.then_some(row.own.elapsed_ns),
+        ];
         let sample = Sample {
             location_id: path.iter().rev().copied().collect(),
             value: values.into_iter().flatten().collect(),

@@ -41,6 +41,7 @@ impl Workload {
         let mut out = Vec::new();
         for _ in 0..events {
             let event = Event {
+                sample: None,
                 stack: None,
                 java_id: 1,
                 method: None,

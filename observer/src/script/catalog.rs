@@ -20,7 +20,7 @@ pub fn catalog() -> Catalog {
 pub fn derive(definitions: &[AliasDefinition]) -> Result<Catalog> {
     let mut aliases: Vec<_> = definitions.iter().map(alias).collect::<Result<_>>()?;
     aliases.extend(jni::Table::embedded().aliases());
-    Ok(Catalog { aliases })
+    Ok(Catalog::new(aliases))
 }
 
 fn alias(definition: &AliasDefinition) -> Result<Alias> {

@@ -13,6 +13,7 @@ pub fn spelt_by(point: &Point) -> Result<Option<Mark>> {
         "kernel.trace" => MarkKind::Tracepoint,
         "kernel.syscall" => MarkKind::Syscall,
         "kernel.syscall.return" => MarkKind::SyscallReturn,
+        "timer.profile" if !point.has_arguments() => return Ok(Some(Mark::profile())),
         _ => return Ok(None),
     };
     let text = |argument: &Option<Literal>| match argument {

@@ -67,6 +67,7 @@ pub fn assess<'a>(
         let flag_off = probe.flag.clone().filter(|flag| !flag_is_on(flag));
         let added = match (probe.substitute(), flag_off, running) {
             _ if probe.in_kernel().is_some()
+                || probe.is_timer()
                 || matches!(probe.source, Source::Agent | Source::AgentFunction(_)) =>
             {
                 Ok(())

@@ -101,7 +101,7 @@ impl Needs {
             launches,
             call_frames: calls.map(|(_, probe)| probe.stack_depth).max().filter(|_| instruments),
             has_probes: probes().next().is_some(),
-            has_stacks: probes().any(|probe| probe.stack_depth > 0),
+            has_stacks: probes().any(|probe| probe.stack_depth > 0 || probe.mark == Mark::profile()),
             caches_methods: !instruments && plan.iter().any(|(id, _)| shaper.needs_only_names(id)),
             selects_threads: shaper.selects_threads(),
             explains_pauses: pause_frames > 0

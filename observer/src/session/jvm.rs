@@ -27,6 +27,8 @@ use crate::notice;
 use crate::stream::Spans;
 use crate::target::{LIBJVM, Library, Lifeline, Process};
 
+const EXACT_LINES: &str = "DebugNonSafepoints";
+
 pub struct Jvm {
     pub process: Arc<Process>,
     pub attachment: Attachment,
@@ -38,6 +40,9 @@ pub struct Jvm {
     pub collections: Collections,
     /// `None` if no stack is wanted, or none can be had.
     pub frames: Option<FrameNames>,
+    /// If stacks can be walked. The sampler takes the second.
+    pub layout: Option<Layout>,
+    pub layout_for_sampler: Option<Layout>,
     pub unmounted: Unmounted,
     pub substitutes_monitors: bool,
     /// The part of the kernel's count of losses that thread records have carried.
@@ -70,7 +75,7 @@ impl Candidate {
         let (pid, has_probes) = (process.pid, library.has_hotspot_marks());
         let flags = Flags::locate(&vm).with_context(|| format!("cannot read the flags of pid {pid}"))?;
         let instruments = probes::instruments(probes);
-        let sites = match (has_probes || instruments, purpose) {
+        let sites = match (has_probes || probes::work_without_marks(probes), purpose) {
             (true, _) => coverage::choose_sites(&process, probes, &library, Some((&vm, &flags)))?,
             (false, Purpose::Watch) => Sites::default(),
             (false, Purpose::Trace) => return Err(coverage::no_probes(pid, &library)),
@@ -135,6 +140,8 @@ impl Jvm {
             spans: Spans::default(),
             collections: Collections::default(),
             frames: None,
+            layout: None,
+            layout_for_sampler: None,
             unmounted: Unmounted::default(),
             substitutes_monitors: false,
             reported_losses: 0,
@@ -186,7 +193,7 @@ impl Jvm {
         let lifeline = Lifeline::to_process(pid)?;
         let library = Library::mapped(&process, LIBJVM)?
             .with_context(|| format!("pid {pid} has unmapped its libjvm.so"))?;
-        let chosen = match library.has_hotspot_marks() || probes::instruments(probes) {
+        let chosen = match library.has_hotspot_marks() || probes::work_without_marks(probes) {
             true => coverage::choose_sites(&process, probes, &library, None),
             false => Err(coverage::no_probes(pid, &library)),
         };
@@ -249,7 +256,8 @@ impl Jvm {
 
     /// Tells the kernel where the JVM keeps its threads and frames.
     fn lay_out(&mut self, capture: &mut Capture, probes: &[Probe]) -> Result<()> {
-        let (pid, wants_stacks) = (self.process.pid, probes.iter().any(|probe| probe.captured_frames > 0));
+        let (pid, wants_stacks) =
+            (self.process.pid, probes.iter().any(|probe| probe.captured_frames > 0 || probe.is_timer()));
         let Names { vm, flags, .. } = self.read_tables()?;
         let threads = vm.thread_layout(flags);
         let mut layout =
@@ -265,14 +273,16 @@ impl Jvm {
                 "any virtual threads of pid {pid} will be mixed up on their carriers: {error:#}"
             )),
         }
+        self.layout = self.frames.as_ref().map(|frames| frames.layout);
+        self.layout_for_sampler = self.layout;
         capture.set_layout(&self.attachment, &layout)
     }
 
     /// Held before its first Java code runs.
     pub fn on_laid_out(&mut self, capture: &mut Capture, probes: &[Probe]) -> Result<()> {
         ensure!(self.invited.take().is_none(), "it has started without the agent");
-        if let Some(description) = self.description().filter(|_| !self.has_probes) {
-            notice::say(description);
+        if !self.has_probes {
+            self.on_init(probes)?;
         }
         self.lay_out(capture, probes)?;
         if let Some(probe) = coverage::samples_allocations(probes, |_| true) {
@@ -311,11 +321,13 @@ impl Jvm {
         self.stage = Stage::Traced;
     }
 
-    /// Held at `vm__init__begin`. Sets the flags that the probes need, and says so.
+    /// Held at `vm__init__begin` or, with no marks, before its first thread. Sets the flags that the probes need, and says so.
     pub fn on_init(&mut self, probes: &[Probe]) -> Result<()> {
-        let (process, translated) = (self.process.clone(), self.wants_all_flags);
+        let (process, has_probes) = (self.process.clone(), self.has_probes);
+        let translated = self.wants_all_flags && has_probes;
         let Names { vm, flags, .. } = self.read_tables()?;
-        let needed = |flag: &str| probes.iter().any(|probe| probe.flag.as_deref() == Some(flag));
+        let needed =
+            |flag: &str| has_probes && probes.iter().any(|probe| probe.flag.as_deref() == Some(flag));
         let mut wanted: Vec<_> = hotspot::PROBE_FLAGS
             .into_iter()
             .filter(|flag| translated || needed(flag))
@@ -326,6 +338,10 @@ impl Jvm {
         }
         if coverage::wants_field_reads(probes) && flags.exists(coverage::FAST_FIELD_READS) {
             wanted.push((coverage::FAST_FIELD_READS, false));
+        }
+        // Without it, the compilers record where in the source they are only at calls and safepoints.
+        if probes.iter().any(Probe::is_timer) && flags.exists(EXACT_LINES) {
+            wanted.push((EXACT_LINES, true));
         }
         let mut changed = String::new();
         for (flag, value) in wanted.into_iter().filter(|(flag, value)| flags.get(vm, flag) != Some(*value)) {
@@ -340,7 +356,9 @@ impl Jvm {
             line += &format!(", in place of -XX:+{}", hotspot::EXTENDED_FLAG);
         }
         notice::say(line);
-        coverage::warn_of_faults(process.pid, probes, vm, flags);
+        if has_probes {
+            coverage::warn_of_faults(process.pid, probes, vm, flags);
+        }
         self.collections = Collections::of(vm, flags);
         self.stage = Stage::Traced;
         Ok(())

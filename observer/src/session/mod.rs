@@ -4,6 +4,7 @@
 //! launched JVM or counts an attached one's losses. There is no other queue.
 
 mod alone;
+mod blocked;
 mod candidate;
 mod collections;
 mod coverage;
@@ -20,6 +21,7 @@ mod names;
 mod probes;
 mod readings;
 mod resolve;
+mod samples;
 mod shedding;
 mod sites;
 mod strands;
@@ -114,7 +116,9 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
     capture::lockdown()?;
     let launches = matches!(target, Target::Launch { .. });
     let discovers = matches!(target, Target::All);
-    let walks_stacks = plan.iter().any(|(_, probe)| probe.stack_depth > 0);
+    let timer = plan.timer();
+    let walks_stacks =
+        plan.iter().any(|(id, probe)| probe.stack_depth > 0 && timer.is_none_or(|(timer, _)| timer != id));
     let timing = plan.timing;
     let settings = Settings {
         timing,
@@ -124,6 +128,7 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
         discovers,
         filters_methods: filter.selects_classes(),
         walks_stacks,
+        sampling: timer.map(|(_, sampling)| sampling),
         // Without `--no-cpu`, a script or a recording is to have the right CPU for each call too.
         reports_switches: instruments && timing != Timing::WithoutCpu,
     };
@@ -133,6 +138,7 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
     let hooked = instruments.then(|| Hooked::new(&probes, &shaper, launches, ring_bytes)).transpose()?;
     let pools = hooked.as_ref().map(|hooked| hooked.brief.pools.clone()).unwrap_or_default();
     let mut resolver = Resolver::new(shaper, probes, purpose, timing, hooked);
+    resolver.profiler = timer.map(samples::Profiler::new);
 
     let (mut capture, ring, tree) =
         Capture::load(&settings, &Vec::from_iter(resolver.probes.iter().filter_map(Probe::in_kernel)))?;
@@ -238,6 +244,7 @@ impl Session {
                 calls += self.read_calls(began_ns)?;
             }
             if self.ring.position() >= end && !last_round {
+                self.resolver.sample_blocked(began_ns);
                 let now = self.resolver.watermark(began_ns);
                 self.resolver.shaper.tick(now);
             }
@@ -261,7 +268,9 @@ impl Session {
             if let Some(discovery) = &mut self.discovery {
                 discovery.step(&mut self.capture, &mut self.resolver)?;
             }
-            if last_rounds.elapsed() >= ROUNDS_EVERY {
+            let is_due = last_rounds.elapsed() >= ROUNDS_EVERY;
+            self.resolver.tend_profiler(&mut self.capture, is_due);
+            if is_due {
                 last_rounds = Instant::now();
                 self.do_rounds();
             }
@@ -274,7 +283,7 @@ impl Session {
 
     fn wait_ms(&self, busy: bool) -> u8 {
         match self.resolver.purpose {
-            Purpose::Trace if busy => BUSY_WAIT_MS,
+            Purpose::Trace if busy && self.resolver.profiler.is_none() => BUSY_WAIT_MS,
             Purpose::Trace => IDLE_WAIT_MS,
             Purpose::Watch if self.discovery.as_ref().is_some_and(Discovery::is_waiting) => {
                 STARTING_JVM_WAIT_MS

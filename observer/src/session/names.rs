@@ -57,6 +57,21 @@ impl Names {
         found.map(Rc::from)
     }
 
+    /// The address of the `JavaThread` of one that existed at `alive_ns`.
+    pub fn java_thread(&mut self, inner_tid: u32, alive_ns: u64) -> Option<u64> {
+        let address = |names: &Self| names.directory.as_ref()?.address(inner_tid);
+        address(self)
+            .or_else(|| (self.listed_at_ns < alive_ns && self.list().is_ok()).then(|| address(self))?)
+    }
+
+    /// Those that the VM has listed at `alive_ns` or later.
+    pub fn listed(&mut self, alive_ns: u64) -> impl Iterator<Item = u32> {
+        if self.listed_at_ns < alive_ns {
+            let _ = self.list();
+        }
+        self.directory.iter().flat_map(ThreadDirectory::listed)
+    }
+
     pub fn java_id(&self, inner_tid: u32) -> Option<i64> {
         let now = self.directory.as_ref()?.java_id(&self.vm, inner_tid);
         now.or_else(|| self.ids_at_attach.get(&inner_tid).copied())

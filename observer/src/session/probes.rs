@@ -8,7 +8,7 @@ use super::hooks::{FunctionHook, Hook, Needs};
 use crate::capture::Recipe;
 use crate::event::ProbeId;
 use crate::hotspot::Substitute;
-use crate::probe::{Catalog, Demand, Mark, Plan, Read};
+use crate::probe::{Catalog, Demand, Mark, MarkKind, Plan, Read};
 use crate::stream::{Role, Shaper};
 use crate::target::{Library, Site};
 
@@ -57,9 +57,13 @@ impl Probe {
 
     pub fn in_kernel(&self) -> Option<(&Mark, &Recipe)> {
         match &self.source {
-            Source::Mark(mark) if mark.kind.is_in_kernel() => Some((mark, &self.recipe)),
+            Source::Mark(mark) if mark.kind.is_in_kernel() && !self.is_timer() => Some((mark, &self.recipe)),
             _ => None,
         }
+    }
+
+    pub fn is_timer(&self) -> bool {
+        matches!(&self.source, Source::Mark(mark) if mark.kind == MarkKind::Timer)
     }
 
     pub fn substitute(&self) -> Option<Substitute> {
@@ -140,4 +144,9 @@ pub fn assemble(
 
 pub fn instruments(probes: &[Probe]) -> bool {
     probes.iter().any(|probe| matches!(probe.source, Source::Agent))
+}
+
+/// Whether a JDK that was built without USDT probes has something to give.
+pub fn work_without_marks(probes: &[Probe]) -> bool {
+    instruments(probes) || probes.iter().any(Probe::is_timer)
 }

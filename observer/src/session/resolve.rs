@@ -14,6 +14,7 @@ use super::hooks::Hook;
 use super::jvm::{Jvm, Stage};
 use super::lookahead;
 use super::probes::Probe;
+use super::samples::Profiler;
 use super::thread::LiveThread;
 use crate::capture::Records;
 use crate::clock::{Clock, Pauses};
@@ -42,6 +43,7 @@ pub struct Resolver {
     pub has_cpu: bool,
     /// With `--instrument`.
     pub hooked: Option<Hooked>,
+    pub profiler: Option<Profiler>,
     /// The running JVMs that have been attached to, in all.
     pub admitted: usize,
     /// By instance.
@@ -78,6 +80,7 @@ impl Resolver {
     ) -> Self {
         Self {
             hooked,
+            profiler: None,
             tids: FxHashMap::default(),
             has_cpu: timing == Timing::WithCpu,
             shaper,
@@ -128,6 +131,11 @@ impl Resolver {
                 thread.cpu_clock.off_cpu_ns = read(&record[size_of::<Header>()..]).unwrap_or(0);
                 thread.cpu = header.cpu;
             }),
+            Header::STACK_PIECE => self
+                .profiler
+                .as_mut()
+                .and_then(|profiler| profiler.add_piece(&header, &record[size_of::<Header>()..])),
+            Header::SAMPLE => read(record).and_then(|record| self.on_sample(&record)),
             Header::STACK => self
                 .threads
                 .get_mut(&header.tid)
@@ -234,13 +242,17 @@ impl Resolver {
         Some(())
     }
 
-    fn on_thread(&mut self, record: &ThreadRecord) -> Option<()> {
+    pub fn on_thread(&mut self, record: &ThreadRecord) -> Option<()> {
         let ThreadRecord { header, instance, inner_tid, uid, gid, virtual_id, runtime_ns, gap, kernel_name } =
             *record;
         let jvm = self.jvms.get_mut(&instance)?;
         let time = self.clock.advance(header.time_ns, &jvm.pauses);
         let kernel_name = String::from_utf8_lossy(kernel_name.split(|byte| *byte == 0).next()?).into();
-        if header.flags & Header::THREAD_NEW != 0 {
+        let was_sampled = self.threads.get_mut(&header.tid).is_some_and(|known| {
+            (known.instance, known.inner_tid) == (instance, inner_tid)
+                && std::mem::take(&mut known.is_only_sampled)
+        });
+        if header.flags & Header::THREAD_NEW != 0 && !was_sampled {
             let java_name = jvm.names.as_mut().and_then(|names| names.take_remembered(inner_tid));
             let thread = Thread {
                 pid: jvm.process.pid,
@@ -346,6 +358,7 @@ impl Resolver {
         let (state, time) = (jvm.attachment.state(), self.clock.latest(&jvm.pauses));
         let unreported = state.lost_events.load(SeqCst).saturating_sub(jvm.reported_losses);
         let unreported = unreported.saturating_add(agent.map_or(0, |agent| agent.reader.unreported_losses()));
+        self.profiler.iter_mut().for_each(|profiler| profiler.retire(instance));
         self.tids.retain(|(owner, _), _| *owner != instance);
         if unreported > 0 {
             self.shaper.unplaced_loss(jvm.process.pid, time, unreported);

@@ -37,6 +37,8 @@ pub struct LiveThread {
     pub mounted: Option<u64>,
     /// The one that the kernel last saw on it. The kernel reports only changes to that.
     pub mounted_for_kernel: u64,
+    /// No probe has seen it, so the kernel will not report its exit.
+    pub is_only_sampled: bool,
     /// Where it last ran.
     pub cpu: u16,
     /// For the agent's next call.
@@ -62,6 +64,7 @@ impl LiveThread {
             carrier: None,
             mounted: Some(0),
             mounted_for_kernel: 0,
+            is_only_sampled: false,
             cpu: 0,
             call_stack: None,
             contended: None,

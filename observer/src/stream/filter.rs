@@ -52,6 +52,15 @@ impl Filter {
         self.classes.selects(class.as_bytes(), method.map(str::as_bytes))
     }
 
+    /// `frames` are classes and methods.
+    pub fn shows_stack<'a>(&self, frames: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> bool {
+        let matches = |patterns: &Patterns| {
+            frames.clone().any(|(class, method)| patterns.matches(class.as_bytes(), Some(method.as_bytes())))
+        };
+        (self.include.is_empty() || matches(&self.classes.include))
+            && (self.exclude.is_empty() || !matches(&self.classes.exclude))
+    }
+
     pub fn shows_lock(&self, class: &str) -> bool {
         self.locks.iter().any(|glob| glob.matches(class))
     }

@@ -21,6 +21,7 @@ use crate::event::{
     Effort, Event, Flow, Loss, Method, Origin, Pid, ProbeId, Sink, Start, Thread, Time, Value,
 };
 use crate::probe::{Catalog, Plan};
+use crate::sample::Sample;
 use crate::stack::Stack;
 
 /// Where and when a probe fired.
@@ -52,6 +53,7 @@ pub struct Track {
     pub strand: Strand,
     /// For its next event.
     pub stack: Option<Rc<Stack>>,
+    sample: Option<Sample>,
 }
 
 /// The frames and open waits of one Java thread, platform or virtual.
@@ -169,7 +171,7 @@ impl Shaper {
     pub fn track(&self, thread: Thread) -> Track {
         let shown = self.filter.shows_thread(thread.name());
         let strand = if self.has_stack_pointers { Strand::default() } else { Strand::matched_by_names() };
-        Track { thread, shown, java_id: 0, cpu: 0, strand, stack: None }
+        Track { thread, shown, java_id: 0, cpu: 0, strand, stack: None, sample: None }
     }
 
     pub fn rename(&self, track: &mut Track, java_name: Option<Rc<str>>) {
@@ -196,6 +198,19 @@ impl Shaper {
             None,
             values,
         );
+    }
+
+    /// With patterns, it passes if any Java frame is included and none is excluded. The sample is handed back.
+    pub fn sample(&mut self, track: &mut Track, firing: Firing, sample: Sample) -> Option<Sample> {
+        let names = sample.spots.iter().map(|spot| &spot.routine.names).filter(|names| names.kind.is_java());
+        if !self.filter.shows_stack(names.map(|names| (&*names.owner, &*names.name))) {
+            return Some(sample);
+        }
+        let depth = self.rules.get(firing.probe.index()).map_or(0, |rule| rule.stack_depth);
+        track.stack = (depth > 0).then(|| Rc::new(sample.java_stack(depth.into())));
+        track.sample = Some(sample);
+        self.event(track, &mut Spans::default(), firing, &[]);
+        track.sample.take()
     }
 
     pub fn gap(&mut self, track: &mut Track, jvm_spans: &mut Spans, time: Time, gap: Gap) {
@@ -269,6 +284,7 @@ impl Shaper {
             java_id: track.java_id,
             cpu: track.cpu,
             stack: track.stack.as_deref().filter(|_| origin != Origin::Unwound),
+            sample: track.sample.as_ref(),
             probe,
             values,
             method,

@@ -21,6 +21,7 @@ pub struct Rule {
     pub wanted: bool,
     pub on_any_thread: bool,
     pub reads: usize,
+    pub stack_depth: u16,
     /// For a method probe: each of [`METHOD_FIELDS`].
     pub method_fields: [usize; 4],
     pub class: Option<usize>,
@@ -62,6 +63,7 @@ pub fn for_plan(plan: &mut Plan, catalog: &Catalog, filter: &Filter) -> Vec<Rule
             method: field(by_class, "method"),
             lock_class: field(filter.selects_locks() && group == "monitor", "class"),
             reads: plan.iter().nth(id.index()).map_or(0, |(_, probe)| probe.reads.len()),
+            stack_depth: plan.iter().nth(id.index()).map_or(0, |(_, probe)| probe.stack_depth),
             span,
         });
     }

@@ -44,6 +44,8 @@ pub struct KernelThread {
     pub tid: Tid,
     /// In the process's own namespace.
     pub inner_tid: u32,
+    /// In `/proc`.
+    pub listed_as: i32,
     pub name: String,
     pub state: char,
     pub cpu_ns: u64,
@@ -76,6 +78,7 @@ impl Process {
                 tid: Tid(id_at(&status, level)?),
                 inner_tid: status.nspid.as_ref().and_then(|ids| ids.last().copied()).unwrap_or(status.pid)
                     as u32,
+                listed_as: task.tid,
                 name: stat.comm,
                 state: stat.state,
                 cpu_ns: ticks_to_ns(stat.utime + stat.stime),

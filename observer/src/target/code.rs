@@ -1,5 +1,7 @@
 //! What a library's x86-64 code does around a site: where it keeps its caller's registers, and where it returns.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result};
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, RegisterRule, UnwindContext, UnwindSection,
@@ -10,32 +12,68 @@ use observer_ebpf::walk::SiteFrame;
 
 use super::{Library, Site};
 
+/// What a library's call frame information says of one address.
+pub struct CallFrame {
+    /// The linked addresses of the function around it.
+    pub function: Range<u64>,
+    /// It has no caller.
+    pub is_outermost: bool,
+    /// `None` if that takes more than a register and an offset to say.
+    pub rule: Option<Rule>,
+    bytecode_pointer_at: Option<i32>,
+}
+
+/// How to get from a frame to its caller, whose return address is just below its stack pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rule {
+    /// The caller's stack pointer is this far above the stack pointer, or the frame pointer.
+    pub size: i32,
+    pub from_frame_pointer: bool,
+    /// From the caller's stack pointer, or 0 if the register is unchanged.
+    pub frame_pointer_at: i32,
+}
+
 impl Library {
-    /// From the call frame information. `None` if it has none that the walker can use.
-    pub fn frame_at(&self, address: u64) -> Option<SiteFrame> {
+    pub fn call_frame(&self, address: u64) -> Option<CallFrame> {
         let [(index_address, index), (frames_address, frames)] = self.unwind_sections()?;
         let bases = BaseAddresses::default().set_eh_frame_hdr(*index_address).set_eh_frame(*frames_address);
         let (index, frames) =
             (EhFrameHdr::new(index, LittleEndian).parse(&bases, 8).ok()?, EhFrame::new(frames, LittleEndian));
+        let entry =
+            index.table()?.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset).ok()?;
         let mut context = UnwindContext::new();
-        let row = index
-            .table()?
-            .unwind_info_for_address(&frames, &bases, &mut context, address, EhFrame::cie_from_offset)
-            .ok()?;
-        let CfaRule::RegisterAndOffset { register: base @ (X86_64::RSP | X86_64::RBP), offset } = *row.cfa()
-        else {
-            return None;
-        };
+        let row = entry.unwind_info_for_address(&frames, &bases, &mut context, address).ok()?;
         let saved = |register| match row.register(register) {
             Some(RegisterRule::Offset(offset)) => offset.try_into().ok(),
             None | Some(RegisterRule::SameValue) => Some(0),
             _ => None,
         };
+        let rule = || match *row.cfa() {
+            CfaRule::RegisterAndOffset { register: base @ (X86_64::RSP | X86_64::RBP), offset } => {
+                Some(Rule {
+                    size: offset.try_into().ok().filter(|_| saved(X86_64::RA) == Some(-8))?,
+                    from_frame_pointer: base == X86_64::RBP,
+                    frame_pointer_at: saved(X86_64::RBP)?,
+                })
+            }
+            _ => None,
+        };
+        Some(CallFrame {
+            function: entry.initial_address()..entry.end_address(),
+            is_outermost: matches!(row.register(X86_64::RA), None | Some(RegisterRule::Undefined)),
+            rule: rule(),
+            bytecode_pointer_at: saved(X86_64::R13),
+        })
+    }
+
+    /// `None` if it has no call frame information that the kernel's walker can use.
+    pub fn frame_at(&self, address: u64) -> Option<SiteFrame> {
+        let CallFrame { rule, bytecode_pointer_at, .. } = self.call_frame(address)?;
         Some(SiteFrame {
-            size: offset.try_into().ok()?,
-            from_frame_pointer: (base == X86_64::RBP).into(),
-            frame_pointer_at: saved(X86_64::RBP)?,
-            bytecode_pointer_at: saved(X86_64::R13)?,
+            size: rule?.size.try_into().ok()?,
+            from_frame_pointer: rule?.from_frame_pointer.into(),
+            frame_pointer_at: rule?.frame_pointer_at.try_into().ok()?,
+            bytecode_pointer_at: bytecode_pointer_at?.try_into().ok()?,
         })
     }
 

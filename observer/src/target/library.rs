@@ -5,6 +5,8 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::io::{Read, Write};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -13,6 +15,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader, NoteIterator};
@@ -63,8 +66,9 @@ pub struct Library {
     segments: Vec<ProgramHeader64<LE>>,
     /// Each table's symbols and names, the small dynamic one first.
     symbol_tables: Vec<(Vec<u8>, Vec<u8>)>,
+    /// Those of call frames and of DWARF, by name.
+    sections: Vec<(Vec<u8>, SectionHeader64<LE>)>,
     /// `.eh_frame_hdr` and `.eh_frame`, read only when a stack is wanted.
-    unwind_headers: Option<[SectionHeader64<LE>; 2]>,
     unwind_sections: OnceCell<Option<[Contents; 2]>>,
 }
 
@@ -86,6 +90,34 @@ impl Library {
         let Some((map, path)) = found else { return Ok(None) };
         let library = open_mapped(process, map, path).and_then(|file| Self::read(file, path, map.address.0));
         library.map(Some).with_context(|| format!("cannot read {} of pid {}", path.display(), process.pid))
+    }
+
+    /// The file behind an executable mapping.
+    pub fn of_code(process: &Process, map: &MemoryMap) -> Result<Self> {
+        let mut library = match &map.pathname {
+            MMapPath::Path(path) => Self::read(open_mapped(process, map, path)?, path, 0)?,
+            MMapPath::Vdso => {
+                let (mut image, mut file) = (
+                    vec![0; (map.address.1 - map.address.0).min(MAX_FUNCTION_BYTES) as usize],
+                    File::from(memfd_create(c"vdso", MFdFlags::MFD_CLOEXEC)?),
+                );
+                process.memory(false)?.read_exact_at(&mut image, map.address.0)?;
+                file.write_all(&image)?;
+                Self::read(file, "[vdso]".as_ref(), 0)?
+            }
+            _ => anyhow::bail!("it has no file"),
+        };
+        let code = library.segments.iter().rev().find(|segment| {
+            segment.p_flags.get(LE) & elf::PF_X != 0 && segment.p_offset.get(LE) & !0xfff <= map.offset
+        });
+        let code = code.context("it has no code there")?;
+        library.bias = map
+            .address
+            .0
+            .wrapping_sub(map.offset)
+            .wrapping_sub(code.p_vaddr.get(LE))
+            .wrapping_add(code.p_offset.get(LE));
+        Ok(library)
     }
 
     /// By a path in the process's root, or else by the name of a file that it has mapped. Its `bias` means nothing.
@@ -142,8 +174,10 @@ impl Library {
         let notes = named(b".note.stapsdt").map(contents).transpose()?.unwrap_or_default();
         let base = named(b".stapsdt.base").map(|section| section.sh_addr.get(LE));
 
-        let unwind_headers =
-            named(b".eh_frame_hdr").zip(named(b".eh_frame")).map(|(index, frames)| [*index, *frames]);
+        let named =
+            sections.iter().filter_map(|section| Some((sections.section_name(LE, section).ok()?, *section)));
+        let wanted = named.filter(|(name, _)| name.starts_with(b".eh_frame") || name.starts_with(b".debug_"));
+        let sections = wanted.map(|(name, section)| (name.to_vec(), section)).collect();
         let (marks, unwind_sections) = Default::default();
         let mut library = Self {
             file: file.into(),
@@ -152,7 +186,7 @@ impl Library {
             marks,
             segments,
             symbol_tables,
-            unwind_headers,
+            sections,
             unwind_sections,
         };
         library.read_notes(&notes, base).context("its USDT notes are damaged")?;
@@ -217,12 +251,57 @@ impl Library {
     }
 
     pub(super) fn unwind_sections(&self) -> Option<&[Contents; 2]> {
-        let read = |section: &SectionHeader64<LE>| {
-            Some((section.sh_addr.get(LE), read_section(&self.file, section).ok()?))
+        let both = || {
+            Some([
+                self.section(".eh_frame_hdr", MAX_SECTION_BYTES)?,
+                self.section(".eh_frame", MAX_SECTION_BYTES)?,
+            ])
         };
-        let both =
-            || self.unwind_headers.as_ref().and_then(|[index, frames]| Some([read(index)?, read(frames)?]));
         self.unwind_sections.get_or_init(both).as_ref()
+    }
+
+    /// `None` if it is missing, or larger than `most_bytes`.
+    pub fn section(&self, name: &str, most_bytes: u64) -> Option<Contents> {
+        let (_, section) = self.sections.iter().find(|(known, _)| known == name.as_bytes())?;
+        let mut bytes =
+            (section.sh_size.get(LE) <= most_bytes).then(|| read_section(&self.file, section).ok())??;
+        if section.sh_flags.get(LE) & u64::from(elf::SHF_COMPRESSED) != 0 {
+            let packed = std::mem::take(&mut bytes);
+            let stream =
+                flate2::read::ZlibDecoder::new(packed.get(size_of::<elf::CompressionHeader64<LE>>()..)?);
+            stream
+                .take(most_bytes)
+                .read_to_end(&mut bytes)
+                .ok()
+                .filter(|length| (*length as u64) < most_bytes)?;
+        }
+        Some((section.sh_addr.get(LE), bytes))
+    }
+
+    /// Each function's linked addresses, and a key for [`Library::symbol_name`].
+    pub fn functions(&self) -> impl Iterator<Item = (Range<u64>, (u8, u32))> {
+        (0..).zip(&self.symbol_tables).flat_map(|(table, (symbols, _))| {
+            let symbols: &[Sym64<LE>] = object::pod::slice_from_all_bytes(symbols).unwrap_or_default();
+            symbols
+                .iter()
+                .filter(|symbol| symbol.st_type() == elf::STT_FUNC && symbol.st_size.get(LE) > 0)
+                .map(move |symbol| {
+                    let start = symbol.st_value.get(LE);
+                    (start..start.saturating_add(symbol.st_size.get(LE)), (table, symbol.st_name.get(LE)))
+                })
+        })
+    }
+
+    pub fn symbol_name(&self, (table, offset): (u8, u32)) -> &[u8] {
+        let names =
+            self.symbol_tables.get(usize::from(table)).and_then(|(_, names)| names.get(offset as usize..));
+        names.and_then(|names| names.split(|byte| *byte == 0).next()).unwrap_or_default()
+    }
+
+    /// As the file has it, and so without any uprobe.
+    pub fn code(&self, linked: Range<u64>) -> Option<Vec<u8>> {
+        let mut code = vec![0; linked.end.saturating_sub(linked.start).min(MAX_FUNCTION_BYTES) as usize];
+        self.file.read_exact_at(&mut code, self.file_offset(linked.start, elf::PF_X)?).ok().map(|()| code)
     }
 
     fn symbols_named(&self, name: &str) -> impl Iterator<Item = &Sym64<LE>> {

@@ -13,6 +13,7 @@ mod tree;
 mod user;
 
 pub use census::{Runtimes, sees_whole_host, threaded_processes, ticks_to_ns, visible_place};
+pub use code::{CallFrame, Rule};
 pub use guard::Lifeline;
 pub use invoker::Invoker;
 pub use launch::{Launch, LaunchControl, ignored_signals};

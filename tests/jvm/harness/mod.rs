@@ -80,6 +80,19 @@ pub fn perfetto_python() -> Command {
     python
 }
 
+/// `demo`, built.
+pub fn demo_folder() -> PathBuf {
+    setting("JVMSCOPE_DEMO")
+}
+
+/// Runs `tests/page/drive.mjs`.
+pub fn page_driver() -> Command {
+    let tools = setting("JVMSCOPE_PAGE_TOOLS");
+    let mut node = Command::new(tools.join("bin/node"));
+    node.env("NODE_PATH", tools.join("node_modules")).arg(repository("tests/page/drive.mjs"));
+    node
+}
+
 /// A file of the repository.
 pub fn repository(path: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").join(path)

@@ -121,9 +121,13 @@ fn slowdown(
     Ok(median(ratios))
 }
 
+pub fn start_h2(setup: &Setup) -> Result<Calls> {
+    Calls::of(&mut java(setup, &["-Xms256m", "-Xmx256m", "-Xmn32m", "Database"]), 0)
+}
+
 fn h2(setup: &Setup) -> Result<Vec<Row>> {
     eprintln!("xtask: serve, beside H2");
-    let mut database = Calls::of(&mut java(setup, &["-Xms256m", "-Xmx256m", "-Xmn32m", "Database"]), 0)?;
+    let mut database = start_h2(setup)?;
     let (mut collections, mut seconds) = (0.0, 0.0);
     let ratio = slowdown(setup, setup.sized(100, 3), |daemon| {
         // The first round after a rest is the least steady.

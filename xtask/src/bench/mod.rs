@@ -8,6 +8,7 @@ mod evaluator;
 mod fleet;
 mod instrument;
 mod memory;
+mod profile;
 mod running;
 mod script;
 mod sites;
@@ -23,7 +24,7 @@ use clap::{Args, ValueEnum};
 use xshell::Shell;
 
 use crate::jdk::Jdk;
-use crate::{packages, root, workspace};
+use crate::{packages, page, root, workspace};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
@@ -45,6 +46,8 @@ enum Part {
     Calls,
     /// Cost of a call under --instrument, beside JFR, and the time to instrument all of H2
     Instrument,
+    /// What a profile costs H2, beside JFR, and the time to write and open a large page
+    Profile,
     /// What `serve` costs a host and its JVMs, and how soon it finds a new one
     Fleet,
 }
@@ -77,6 +80,8 @@ pub struct Setup {
     classes: PathBuf,
     #[arg(long)]
     evaluator: Option<PathBuf>,
+    #[arg(long)]
+    page_tools: Option<PathBuf>,
     #[command(flatten)]
     options: Options,
 }
@@ -112,7 +117,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     {
         packages::apt_install(sh, &["bpftrace"])?;
     }
-    if options.parts().iter().any(|part| matches!(part, Part::Fleet | Part::Instrument)) {
+    if options.parts().iter().any(|part| matches!(part, Part::Fleet | Part::Instrument | Part::Profile)) {
         packages::apt_install(sh, &[fleet::H2_PACKAGE])?;
     }
     let paths = [
@@ -135,6 +140,10 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     if options.parts().contains(&Part::Evaluator) {
         measure = measure.arg("--evaluator").arg(evaluator::build(sh)?);
     }
+    if options.parts().contains(&Part::Profile) {
+        packages::apt_install(sh, page::PACKAGES)?;
+        measure = measure.arg("--page-tools").arg(page::tools(sh)?);
+    }
     let parts =
         options.parts.iter().filter_map(Part::to_possible_value).map(|part| part.get_name().to_owned());
     Ok(measure.args(parts).args(options.quick.then_some("--quick")).run()?)
@@ -153,6 +162,7 @@ pub fn measure(setup: &Setup) -> Result<()> {
             Part::Evaluator => evaluator::measure(setup)?,
             Part::Calls => calls::measure(setup)?,
             Part::Instrument => instrument::measure(setup)?,
+            Part::Profile => profile::measure(setup)?,
             Part::Fleet => fleet::measure(setup)?,
         });
     }

@@ -72,6 +72,15 @@ impl Running {
         ensure!(status.success(), "{} ended with {status}:\n{}", self.name, self.messages()?);
         Ok(())
     }
+
+    /// As [`Running::interrupt`], and gives the last that `look` saw of it.
+    pub fn interrupt_watching<T>(mut self, look: impl Fn(u32) -> Option<T>) -> Result<Option<T>> {
+        kill_process(Pid::from_child(&self.child), Signal::INT)?;
+        let looks = std::iter::from_fn(|| look(self.pid()).inspect(|_| sleep(Duration::from_millis(1))));
+        let last = looks.last();
+        ensure!(self.child.wait()?.success(), "{} failed:\n{}", self.name, self.messages()?);
+        Ok(last)
+    }
 }
 
 impl Drop for Running {

@@ -97,6 +97,17 @@ instrument() {
     losses instrument
 }
 
+# The timer's program, with a stack from the kernel's copy to the thread's root.
+profile() {
+    java Spinner >spinner.out &
+    jvm=$!
+    await $jvm spinner.out READY
+    jvmscope profile -p $jvm --frequency 20 --duration 3s --format folded 2>profile.err |
+        awk '/^Spinner.main;Spinner.spin / { print "profile saw: " $1 }'
+    losses profile
+    kill $jvm
+}
+
 {
     echo "kernel: $(uname -r | cut -d . -f 1,2)"
     launch
@@ -105,5 +116,6 @@ instrument() {
     stall
     calls
     instrument
+    profile
 } >/dev/ttyS1
 reboot -f

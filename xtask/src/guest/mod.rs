@@ -38,6 +38,8 @@ calls losses: 0 lost
 calls slept: 2 times, off the CPU
 instrument slept: 2 times, off the CPU
 instrument losses: 0 lost
+profile saw: Spinner.main;Spinner.spin
+profile losses: 0 lost
 ";
 
 pub fn test(sh: &Shell) -> Result<()> {

@@ -1,6 +1,6 @@
 //! A timeline for Perfetto: a track for each thread, a slice for each call and wait. It is written as it is read.
 
-mod schema;
+pub mod schema;
 
 use std::hash::BuildHasher;
 use std::rc::Rc;
@@ -55,11 +55,11 @@ pub struct Perfetto {
     pending: Vec<u8>,
 }
 
-fn write(packet: TracePacket, out: &mut Vec<u8>) {
+pub fn write(packet: TracePacket, out: &mut Vec<u8>) {
     _ = Trace { packet: Some(TracePacket { trusted_packet_sequence_id: 1, ..packet }) }.encode(out);
 }
 
-fn write_event(time: Time, event: TrackEvent, out: &mut Vec<u8>) {
+pub fn write_event(time: Time, event: TrackEvent, out: &mut Vec<u8>) {
     let sequence_flags = if event.name_iid.is_some() { NEEDS_INCREMENTAL_STATE } else { 0 };
     write(
         TracePacket {
@@ -72,7 +72,7 @@ fn write_event(time: Time, event: TrackEvent, out: &mut Vec<u8>) {
     );
 }
 
-fn write_track(track: TrackDescriptor, out: &mut Vec<u8>) {
+pub fn write_track(track: TrackDescriptor, out: &mut Vec<u8>) {
     write(TracePacket { track_descriptor: Some(track), ..Default::default() }, out);
 }
 

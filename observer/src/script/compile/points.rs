@@ -229,7 +229,7 @@ impl<'a> Expansion<'a> {
         if path.starts_with("hotspot.gc_collect_") {
             error.help(crate::script::NO_GC_COLLECT)
         } else if path.starts_with("timer.") {
-            error.help("a timer is `timer.s(N)`, or has the unit `ms`, `us`, `ns`, `hz` or `jiffies`")
+            error.help("a timer is `timer.s(N)`, or has the unit `ms`, `us`, `ns`, `hz` or `jiffies`; `timer.profile` samples threads")
         } else if point.has_arguments() {
             error.help("jvmscope has marks, as in `process(\"libjvm.so\").mark(\"gc__begin\")`, `process(\"LIB\").function(\"NAME\")`, `kernel.trace(\"NAME\")` and timers")
         } else {
@@ -245,6 +245,7 @@ impl<'a> Expansion<'a> {
                 return self.bind_mark(&pattern, limits::MARK_ARGUMENTS, request);
             }
             MarkKind::Function | MarkKind::Syscall => return self.bind_mark(&pattern, 6, request),
+            MarkKind::Timer => return self.bind_mark(&pattern, 0, request),
             // The seventh is its result.
             MarkKind::SyscallReturn => return self.bind_mark(&pattern, 7, request),
         }

@@ -125,6 +125,7 @@ impl Run {
         let values: Vec<_> = planned.reads.iter().map(value).collect();
         let (thread, time, origin) = (&self.thread, self.time, self.origin);
         let event = Event {
+            sample: None,
             java_id: 1,
             method: None,
             effort: Default::default(),

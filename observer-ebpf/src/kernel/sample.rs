@@ -1,0 +1,92 @@
+//! The profiler's timer. It copies a thread's registers and stack, for user space to unwind.
+
+use core::ffi::c_void;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::{bpf_get_current_comm, bpf_get_current_uid_gid};
+use aya_ebpf::macros::perf_event;
+use aya_ebpf::programs::PerfEventContext;
+use bytemuck::Zeroable;
+use observer_ebpf::record::{Gap, Header, RED_ZONE_BYTES, STACK_PIECE_BYTES, SampleRecord, StackPiece};
+use observer_ebpf::state::MAX_JVMS;
+use observer_ebpf::walk::{Layout, Memory};
+
+use crate::maps::{CONTROL, JAVA_THREADS, JVM_SLOTS, LAYOUTS, config};
+use crate::stack::User;
+use crate::sys::{self, SharedWord};
+use crate::task::Task;
+
+const PIECE: u64 = STACK_PIECE_BYTES as u64;
+const LARGEST_STACK: u64 = 1 << 30;
+
+struct Copy {
+    header: Header,
+    start: u64,
+    lacked_room: u64,
+}
+
+#[perf_event]
+pub fn sample(context: PerfEventContext) -> u32 {
+    if let Some(slot) = sys::lookup(&JVM_SLOTS, Task::current().pid())
+        && let Some(control) = CONTROL.get(0).filter(|control| control.stopped.get() == 0)
+        && let Some(layout) = LAYOUTS.get(slot)
+        && let jvm = &control.jvms[slot as usize % MAX_JVMS]
+        && take(context.as_ptr(), jvm.instance.get() as u32, layout).is_none()
+    {
+        jvm.lost_events.increment();
+    }
+    0
+}
+
+#[inline(always)]
+fn take(context: *mut c_void, instance: u32, layout: &Layout) -> Option<()> {
+    (sys::unread_bytes() <= config!(retry_below).into()).then_some(())?;
+    let (task, registers) = (Task::current(), sys::user_registers());
+    let stack_pointer: u64 = sys::read_kernel(registers + 8 * u64::from(config!(abi.stack_pointer)));
+    // glibc and musl keep a thread's own block just above its stack. The first thread's is elsewhere.
+    let (start, used) = (
+        stack_pointer.wrapping_sub(RED_ZONE_BYTES) & !(PIECE - 1),
+        task.thread_pointer().wrapping_sub(stack_pointer),
+    );
+    let (is_known, most) = (used < LARGEST_STACK, u64::from(config!(sample_bytes)));
+    let bytes = used.min(most) + (stack_pointer - start);
+    let (tid, time_ns, cpu) = (task.tid(), sys::now_ns(), sys::cpu() as u16);
+    let mut copy = Copy {
+        header: Header { kind: Header::STACK_PIECE, tid, time_ns, cpu, ..Header::zeroed() },
+        start,
+        lacked_room: 0,
+    };
+    sys::repeat(bytes.div_ceil(PIECE) as u32, copy_piece, &mut copy);
+    (copy.lacked_room == 0).then_some(())?;
+    sys::send_in_place(|record: &mut SampleRecord| {
+        let (thread, memory) = (&mut record.thread, User { epoch: 0 });
+        thread.header = Header { kind: Header::SAMPLE, ..copy.header };
+        (thread.instance, thread.inner_tid, thread.runtime_ns, thread.gap) =
+            (instance, task.inner_tid(), 0, Gap::zeroed());
+        (thread.uid, thread.gid) =
+            (bpf_get_current_uid_gid() as u32, (bpf_get_current_uid_gid() >> 32) as u32);
+        thread.kernel_name = bpf_get_current_comm().unwrap_or_default();
+        (thread.virtual_id, record.anchor) = (0, [0; 3]);
+        if let Some(java_thread) = sys::lookup(&JAVA_THREADS, tid) {
+            record.anchor = memory.get(java_thread, layout.thread_anchor);
+            if layout.mounted != 0 {
+                thread.virtual_id = layout.virtual_id(&memory, java_thread);
+            }
+        }
+        sys::read_kernel_into(&mut record.registers, registers);
+        record.is_cut = (is_known && used > most).into();
+        record.kernel_frames = sys::kernel_stack(context, &mut record.kernel);
+        true
+    })
+}
+
+/// A page that has never been touched is left out.
+extern "C" fn copy_piece(position: u64, copy: &mut Copy) -> u64 {
+    let sent = sys::send_in_place(|piece: &mut StackPiece| {
+        (piece.header, piece.address) =
+            (copy.header, copy.start.wrapping_add(u64::from(position as u32) * PIECE));
+        sys::read_user(&mut piece.bytes, piece.address)
+    });
+    copy.lacked_room = sent.is_none().into();
+    copy.lacked_room
+}

@@ -1,0 +1,103 @@
+// The overview, and the threads.
+
+import { USER_MODE, facts, samples } from "./data.js";
+import { button, entryLink, make, percent, remark, section, shareColumn, table, timeColumn, timeColumns } from "./elements.js";
+import { JVM_THREADS, change, chosenSamples, chosenSpans, entries, functionRows, isFound, isOwnThread, shape, showsThread, state, treeTimes } from "./figures.js";
+
+const HEAVIEST_FUNCTIONS = 12;
+
+function workTable() {
+  const rows = facts.work.map(([, name]) => ({ name, cpu: 0 }));
+  for (const sample of chosenSamples()) rows[samples.work[sample]].cpu += samples.cpu[sample];
+  const whole = treeTimes().totalCpu[0];
+  return table(
+    rows.filter((row) => row.cpu > 0).sort((a, b) => b.cpu - a.cpu),
+    [timeColumn("CPU ms", (row) => row.cpu), shareColumn("Share", (row) => row.cpu / whole), { title: "In", value: (row) => row.name }],
+    { sortsAs: "work" },
+  );
+}
+
+function spanTotals() {
+  const rows = facts.spanKinds.map(({ name }) => ({ name, count: 0, duration: 0, longest: 0 }));
+  for (const [kind, , , duration] of chosenSpans()) {
+    rows[kind].count++;
+    rows[kind].duration += duration;
+    rows[kind].longest = Math.max(rows[kind].longest, duration);
+  }
+  const kept = facts.spanKinds.map((_, kind) => facts.spans.filter((span) => span[0] === kind).length);
+  const notes = facts.spanKinds.flatMap(({ name, count }, kind) => ((count ?? 0) > kept[kind] ? [`The page has the first ${kept[kind]} of ${count} ${name}.`] : []));
+  if (facts.spanKinds[0].count === null) notes.push("Pauses were not recorded.");
+  const totals = table(
+    rows.filter((_, kind) => facts.spanKinds[kind].count !== null),
+    [
+      { title: "Count", value: (row) => row.count },
+      timeColumn("ms", (row) => row.duration),
+      timeColumn("Longest", (row) => row.longest),
+      { title: "Of", value: (row) => row.name },
+    ],
+    { sortsAs: "totals" },
+  );
+  return [totals, ...notes.map(remark)];
+}
+
+export function overviewView() {
+  const [all, cut, broken] = facts.stacks;
+  const reach = all > 0 ? ` ${percent((all - cut - broken) / all)} of Java threads' ${all} stacks on a CPU reach their roots.` : "";
+  const heaviest = functionRows().filter(({ entry }) => isFound(entries()[entry][0]));
+  return [
+    make("pre", {}, facts.jvms.join("\n")),
+    remark(`Began ${new Date(facts.began).toLocaleString()}, and ran for ${(facts.length / 1e9).toFixed(1)} s.${reach}`),
+    section("Findings, for the whole run", make("ul", {}, ...facts.findings.map((finding) => make("li", {}, finding)))),
+    make("div", { class: "columns" }, section("CPU time", workTable()), section("Pauses, compilation and waits", ...spanTotals())),
+    section(
+      "The heaviest functions",
+      table(heaviest.slice(0, HEAVIEST_FUNCTIONS), [...timeColumns(), { title: "Function", value: (row) => entries()[row.entry][0], show: (row) => entryLink(row.entry) }], { sortsAs: "heaviest" }),
+    ),
+    ...(facts.warnings.length > 0 ? [section("Warnings", ...facts.warnings.map(remark))] : []),
+  ];
+}
+
+/** @typedef {{name: string, tid: number, role: string, filter: number, cpu: number, blocked: number, locks: number}} Lane */
+
+/** The chosen threads, busiest first, and each thread's among them. User mode shows the JVM's own as one. */
+export function lanes() {
+  const none = { cpu: 0, blocked: 0, locks: 0 };
+  const jvm = { name: "<JVM>", tid: 0, role: "vm", filter: JVM_THREADS, ...none };
+  /** @type {Lane[]} */
+  const ofThreads = facts.threads.map((thread, filter) =>
+    state.mode === USER_MODE && !isOwnThread(filter) && state.thread < 0 ? jvm : { ...thread, filter, ...none },
+  );
+  for (const sample of chosenSamples()) {
+    ofThreads[samples.thread[sample]].cpu += samples.cpu[sample];
+    ofThreads[samples.thread[sample]].blocked += samples.elapsed[sample] - samples.cpu[sample];
+  }
+  for (const [kind, thread, , duration] of chosenSpans()) if (facts.spanKinds[kind].word === "lock") ofThreads[thread].locks += duration;
+  const shown = [...new Set(ofThreads.filter((_, thread) => showsThread(thread)))];
+  return { ofThreads, shown: shown.sort((a, b) => b.cpu - a.cpu || b.blocked - a.blocked) };
+}
+
+export function threadsView() {
+  const [{ ofThreads, shown }, { entry, ofSamples }, whole] = [lanes(), shape(), treeTimes().totalCpu[0]];
+  /** @type {Map<Lane, Map<number, number>>} */
+  const own = new Map(shown.map((lane) => [lane, new Map()]));
+  for (const sample of chosenSamples()) {
+    const [times, innermost] = [own.get(ofThreads[samples.thread[sample]]), entry[ofSamples[sample]]];
+    if (innermost >= 0) times?.set(innermost, (times.get(innermost) ?? 0) + samples.elapsed[sample]);
+  }
+  const rows = shown
+    .filter((lane) => isFound(lane.name))
+    .map((lane) => ({ ...lane, heaviest: [...(own.get(lane) ?? [])].reduce((a, b) => (b[1] > a[1] ? b : a), [-1, 0])[0] }));
+  /** @type {import("./elements.js").Column<(typeof rows)[number]>[]} */
+  const columns = [
+    timeColumn("CPU ms", (row) => row.cpu),
+    shareColumn("Share", (row) => row.cpu / whole),
+    timeColumn("Blocked ms", (row) => row.blocked),
+    timeColumn("Locks ms", (row) => row.locks),
+    { title: "Id", value: (row) => row.tid, show: (row) => String(row.tid || "") },
+    { title: "Role", value: (row) => row.role },
+    { title: "Thread", value: (row) => row.name, show: (row) => button({ class: "link", "data-key": `thread ${row.filter}` }, () => change({ thread: row.filter }), row.name) },
+    { title: "Its heaviest function", value: (row) => entries()[row.heaviest]?.[0] ?? "", show: (row) => (row.heaviest < 0 ? "" : entryLink(row.heaviest)) },
+  ];
+  const known = columns.filter(({ title }) => facts.hasBlocked || title !== "Blocked ms");
+  return [remark("Choose a thread to see only that one, in every view."), table(rows, known, { sortsAs: "threads" })];
+}

@@ -1,0 +1,109 @@
+//! What `profile` and `report` are to show, and in which form.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+
+use super::calls::Shape;
+use crate::analysis::Measure;
+use crate::output::Writer;
+use crate::profile::{Mode, Product, Request};
+use crate::report::View;
+
+#[derive(Args)]
+#[command(next_help_heading = "Report")]
+pub struct Presentation {
+    #[arg(
+        long,
+        hide_possible_values = true,
+        help = "overview, threads, functions, tree, timeline, source or disassembly"
+    )]
+    view: Option<View>,
+    #[arg(long, default_value = "user", hide_possible_values = true, help = "user, expert or machine")]
+    mode: Mode,
+    #[arg(
+        long,
+        hide_possible_values = true,
+        help = "text, json, html, folded, pprof or perfetto [default: text, or html for FILE.html]"
+    )]
+    format: Option<Format>,
+    /// The subject of the source, disassembly and functions views: Db.query
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
+    /// Folders and jars of sources, joined by colons; may be repeated [default: .]
+    #[arg(long, value_name = "PATHS", value_delimiter = ':')]
+    source_path: Vec<PathBuf>,
+    /// What rows are ordered by, and folded stacks weighed by: elapsed or cpu
+    #[arg(long, value_name = "MEASURE", default_value = "elapsed", hide_possible_values = true)]
+    by: Measure,
+    #[command(flatten)]
+    pub shape: Shape,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Html,
+    Folded,
+    Pprof,
+    Perfetto,
+}
+
+pub fn ends_in(file: Option<&Path>, endings: &[&str]) -> bool {
+    file.and_then(Path::extension)
+        .is_some_and(|own| endings.iter().any(|ending| own.eq_ignore_ascii_case(ending)))
+}
+
+impl Presentation {
+    pub fn is_given(&self) -> bool {
+        self.view.is_some()
+            || self.format.is_some()
+            || self.function.is_some()
+            || !self.source_path.is_empty()
+    }
+
+    /// `json` is `--json`, and `file` is `-o`.
+    pub fn request(&self, json: bool, file: Option<&Path>) -> Result<Request> {
+        ensure!(
+            !json || self.format.is_none_or(|format| format == Format::Json),
+            "--json does not go with another --format"
+        );
+        let by_name = if ends_in(file, &["html", "htm"]) { Format::Html } else { Format::Text };
+        let format = self.format.unwrap_or(if json { Format::Json } else { by_name });
+        let usual = if self.function.is_some() { View::Functions } else { View::Overview };
+        let product = match format {
+            Format::Text | Format::Json => Product::View(self.view.unwrap_or(usual)),
+            Format::Html => Product::Page,
+            Format::Folded => Product::Folded,
+            Format::Pprof => Product::Pprof,
+            Format::Perfetto => Product::Perfetto,
+        };
+        ensure!(
+            product == Product::View(View::Tree) || self.shape.path.is_none() && !self.shape.fold_cycles,
+            "--path and --fold-cycles go only with --view tree, as text or JSON"
+        );
+        let has_subject =
+            matches!(product, Product::View(View::Functions | View::Source | View::Disassembly));
+        ensure!(
+            has_subject || self.function.is_none(),
+            "--function goes only with --view functions, source or disassembly, as text or JSON"
+        );
+        if self.view.is_some() && !matches!(product, Product::View(_)) {
+            crate::notice::warn("--view has no effect on this format, which holds the whole recording");
+        }
+        let (style, function, source_path) =
+            (self.shape.style(format == Format::Json), self.function.clone(), self.source_path.clone());
+        Ok(Request { product, mode: self.mode, style, measure: self.by, function, source_path })
+    }
+}
+
+pub fn check_not_terminal(request: &Request, writer: &Writer) -> Result<()> {
+    let is_for_programs = matches!(request.product, Product::Page | Product::Pprof | Product::Perfetto);
+    ensure!(
+        !(is_for_programs && writer.is_terminal()),
+        "this format is not text; name a file for it with -o"
+    );
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! `jvmscope profile`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::presentation::{Presentation, check_not_terminal, ends_in};
+use super::trace::{Source, Trace};
+use super::{Job, args};
+use crate::output::Writer;
+use crate::probe::{Alias, Catalog, Demand, Plan, Sampling};
+use crate::profile::{Gatherer, SPAN_PROBES};
+use crate::recording::{ChunkWriter, Recorder, Selection};
+use crate::stack::Stack;
+
+const PAUSE_FRAMES: u16 = 64;
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  sudo jvmscope profile -p 4242 --duration 30s -o profile.html
+  sudo jvmscope profile -c 'java Main' --wall -o profile.jvms
+  sudo jvmscope profile -p 4242 --duration 10s --view functions")]
+pub struct ProfileArgs {
+    /// Samples a second of each CPU, up to 10000
+    #[arg(long, value_name = "HZ", default_value_t = Sampling::default().hertz, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    frequency: u32,
+    /// Sample blocked threads too
+    #[arg(long)]
+    wall: bool,
+    /// The most frames of a stack, up to 2048
+    #[arg(long, value_name = "FRAMES", default_value_t = Sampling::default().depth, value_parser = clap::value_parser!(u16).range(1..=i64::from(Stack::MAX_DEPTH)))]
+    stack_depth: u16,
+    #[command(flatten)]
+    target: args::Target,
+    #[command(flatten)]
+    patterns: args::Patterns,
+    #[command(flatten)]
+    presentation: Presentation,
+    #[command(flatten)]
+    output: args::Output,
+}
+
+/// Samples, and what goes beside them. From a recording, only what it has. The aliases are by probe.
+pub fn plan<'a>(catalog: &'a Catalog, trace: &Trace) -> Result<(Plan, Vec<&'a Alias>)> {
+    let is_there = |name: &&str| {
+        trace.recording().is_none_or(|recording| recording.probes().any(|probe| probe == *name))
+    };
+    let names = SPAN_PROBES.into_iter().flat_map(|(names, ..)| names).filter(is_there);
+    let aliases =
+        Vec::from_iter([&catalog.profile].into_iter().chain(names.filter_map(|name| catalog.named(name))));
+    let mut plan =
+        Plan::of_aliases(aliases.iter().copied(), Demand::Default, 0).context("too many probes")?;
+    plan.subscribe(&catalog.profile.mark, Demand::Named);
+    if let Some(pause) = catalog.named("hotspot.gc_end").and_then(|alias| plan.find(&alias.mark)) {
+        plan.capture_stack(pause, PAUSE_FRAMES);
+    }
+    plan.keep_pauses_on_any_thread(catalog);
+    Ok((plan, aliases))
+}
+
+pub fn understand(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
+    let ProfileArgs { frequency, wall, stack_depth, target, patterns, presentation, output } = args;
+    ensure!(!target.instrument, "a profile needs no agent; leave out --instrument");
+    let records = ends_in(output.file(), &["jvms"]);
+    ensure!(
+        !records || !presentation.is_given() && !output.json,
+        "FILE.jvms is a recording, with every view; choose one later, with `jvmscope report`"
+    );
+    let request = presentation.request(output.json, output.file())?;
+    output.start_log();
+    let is_data = request.style.json || !matches!(request.product, crate::profile::Product::View(_));
+    let (duration, source) = (target.duration(), Source::required(target, &patterns, &output, is_data)?);
+    Ok(Job::run(move || {
+        let trace = Trace::open(source, patterns.filter(), duration)?;
+        let (mut plan, aliases) = plan(catalog, &trace)?;
+        plan.sampling = Sampling { hertz: frequency, wall, depth: stack_depth };
+        let writer = trace.writer(output.file())?;
+        if !records {
+            check_not_terminal(&request, &writer)?;
+            return trace.run(plan, catalog, Box::new(Gatherer::new(request, &aliases, None)), writer);
+        }
+        let selection = Selection { groups: Vec::new(), patterns: patterns.spelt().collect() };
+        let depths =
+            plan.iter().map(|(id, probe)| if id.index() == 0 { stack_depth } else { probe.stack_depth });
+        let recorder =
+            Recorder::new(ChunkWriter::new(writer, None)?, &aliases, 0, selection).with_stack_depths(depths);
+        // The recorder writes its own file, and has no lines.
+        trace.run(plan, catalog, Box::new(recorder), Writer::open(Some(Path::new("/dev/null")), false)?)
+    }))
+}

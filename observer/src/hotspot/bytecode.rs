@@ -1,0 +1,102 @@
+//! A method's bytecode as its class file had it. HotSpot rewrites opcodes and operands in place as it runs.
+
+use anyhow::Result;
+use observer_agent::rewrite::instruction_at;
+
+use super::Vm;
+use super::memory::{Address, Memory};
+use super::methods::Method;
+use crate::sample::Listing;
+
+/// The opcode that one of HotSpot's own stands for. They are the same from JDK 8u92 to 25.
+fn standard(opcode: u8) -> u8 {
+    match opcode {
+        203..=210 | 234 => 180,
+        211..=219 | 235 => 181,
+        220..=223 | 236 => 42,
+        224..=226 | 237 => 21,
+        227 | 233 => 182,
+        228 | 229 => 171,
+        230 => 18,
+        231 => 19,
+        232 => 177,
+        _ => opcode,
+    }
+}
+
+struct Pool<'a> {
+    vm: &'a Vm,
+    address: Address,
+}
+
+impl Pool<'_> {
+    fn slot(&self, index: u16) -> Result<u64> {
+        self.vm.memory.read(self.address.plus(self.vm.size("ConstantPool")?).element(index.into(), 8))
+    }
+
+    fn text(&self, index: u16) -> Result<std::rc::Rc<str>> {
+        self.vm.symbol(Address(self.slot(index)?))
+    }
+
+    fn class(&self, index: u16) -> Result<std::rc::Rc<str>> {
+        match self.slot(index)? {
+            slot if self.vm.has("ConstantPool::_resolved_klasses") => self.text((slot >> 16) as u16),
+            slot if slot & 1 == 1 => self.vm.symbol(Address(slot - 1)),
+            class => self.vm.symbol(self.vm.field(Address(class), "Klass::_name")?),
+        }
+    }
+
+    /// The operand has become a position in the pool's cache, which JDK 22 split in two.
+    fn member(&self, position: u16, is_field: bool) -> Result<String> {
+        let (vm, cache): (_, Address) = (self.vm, self.vm.field(self.address, "ConstantPool::_cache")?);
+        let (array, entry) = match is_field {
+            true => ("ConstantPoolCache::_resolved_field_entries", "ResolvedFieldEntry"),
+            false => ("ConstantPoolCache::_resolved_method_entries", "ResolvedMethodEntry"),
+        };
+        let index = if vm.has(array) {
+            let entries = vm.field::<Address>(cache, array)?.plus(8);
+            vm.field(entries.element(position.into(), vm.size(entry)?), &format!("{entry}::_cpool_index"))?
+        } else {
+            let entries = cache.plus(vm.size("ConstantPoolCache")?);
+            vm.field(
+                entries.element(position.into(), vm.size("ConstantPoolCacheEntry")?),
+                "ConstantPoolCacheEntry::_indices",
+            )?
+        };
+        let reference = self.slot(index)?;
+        let name_and_type = self.slot((reference >> 16) as u16)?;
+        let descriptor = if is_field { "".into() } else { self.text((name_and_type >> 16) as u16)? };
+        Ok(format!("{}.{}{descriptor}", self.class(reference as u16)?, self.text(name_and_type as u16)?))
+    }
+}
+
+impl Method {
+    /// It names fields, methods and classes, but no string constant, which may be a secret.
+    pub fn bytecode(&self, vm: &Vm) -> Result<Listing> {
+        let mut bytes = vm.memory.bytes(
+            self.const_method.plus(self.code.start),
+            (self.code.end - self.code.start).min(1 << 16) as usize,
+        )?;
+        let pool = Pool { vm, address: vm.field(self.const_method, "ConstMethod::_constants")? };
+        let (mut at, mut notes) = (0, Vec::new());
+        while let Some(opcode) = bytes.get_mut(at) {
+            *opcode = standard(*opcode);
+            let Ok(instruction) = instruction_at(&bytes, at) else { break };
+            let note = match (instruction.opcode, instruction.operands) {
+                (178..=185, [low, high, ..]) => {
+                    pool.member(u16::from_le_bytes([*low, *high]), instruction.opcode <= 181).ok()
+                }
+                (187 | 189 | 192 | 193 | 197, [high, low, ..]) => {
+                    pool.class(u16::from_be_bytes([*high, *low])).ok().map(|class| class.to_string())
+                }
+                _ => None,
+            };
+            notes.extend(note.map(|note| (at as u32, note)));
+            at = instruction.end;
+        }
+        let path = self.source_path().unwrap_or_default();
+        let mut lines = Vec::from_iter(self.lines.iter().map(|(start, line)| (*start, path.clone(), *line)));
+        lines.sort_by_key(|(start, ..)| *start);
+        Ok(Listing { bytes, notes, lines })
+    }
+}

@@ -1,0 +1,220 @@
+//! A whole run. Stacks share their nodes, and a node comes after its parent.
+
+use std::rc::Rc;
+
+use crate::analysis::Cost;
+use crate::event::{Pid, Tid};
+use crate::facts::JvmInfo;
+use crate::sample::{Code, Kind, Names, Role, Routine};
+use crate::stack::{FrameKind, Stack};
+
+#[derive(Default)]
+pub struct Profile {
+    pub began_unix_ns: u64,
+    pub length_ns: u64,
+    pub jvms: Vec<JvmInfo>,
+    pub functions: Vec<Rc<Routine>>,
+    pub versions: Vec<Version>,
+    pub spots: Vec<Spot>,
+    /// The first stands above all stacks.
+    pub nodes: Vec<Node>,
+    pub threads: Vec<Thread>,
+    /// In the order of their times.
+    pub samples: Vec<Sample>,
+    pub spans: Vec<Span>,
+    /// By [`SpanKind`], with those past the limit too. `None` for a kind that was not recorded.
+    pub span_totals: [Option<SpanTotal>; SpanKind::ALL.len()],
+    pub lost: u64,
+    /// Past the limit.
+    pub dropped_samples: u64,
+    /// Java threads' samples on a CPU, and those of them that were cut at the limit, and that lost their way.
+    pub java_samples: u64,
+    pub cut_samples: u64,
+    pub broken_samples: u64,
+    pub has_blocked: bool,
+    /// For a recording of calls, whose own times stand in for samples.
+    pub call_trees: Option<Vec<serde_json::Value>>,
+    pub warnings: Vec<String>,
+}
+
+/// One piece of a function's machine code.
+pub struct Version {
+    pub function: u32,
+    pub code: Rc<Code>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Spot {
+    pub function: u32,
+    pub kind: FrameKind,
+    pub line: Option<u32>,
+    pub bytecode_index: Option<u32>,
+    /// With an offset in it.
+    pub version: Option<(u32, u32)>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Node {
+    pub parent: u32,
+    pub spot: u32,
+}
+
+pub struct Thread {
+    pub pid: Pid,
+    pub tid: Tid,
+    pub name: Rc<str>,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sample {
+    /// From the start of the run.
+    pub time_ns: u64,
+    pub elapsed_ns: u64,
+    pub cpu_ns: u64,
+    pub node: u32,
+    pub thread: u32,
+    pub work: Work,
+}
+
+impl Sample {
+    pub fn cost(&self) -> Cost {
+        Cost { calls: 1, elapsed_ns: self.elapsed_ns, cpu_ns: self.cpu_ns }
+    }
+}
+
+/// What a sample's thread was doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    Compiled,
+    Interpreted,
+    Native,
+    Vm,
+    Collector,
+    Compiler,
+    Kernel,
+    Blocked,
+    /// In a traced call.
+    Traced,
+}
+
+impl Work {
+    pub const ALL: [Self; 9] = [
+        Self::Compiled,
+        Self::Interpreted,
+        Self::Native,
+        Self::Vm,
+        Self::Collector,
+        Self::Compiler,
+        Self::Kernel,
+        Self::Blocked,
+        Self::Traced,
+    ];
+
+    /// A word for programs, and a phrase for people.
+    pub fn describe(self) -> (&'static str, &'static str) {
+        [
+            ("compiled", "compiled Java"),
+            ("interpreted", "interpreted Java"),
+            ("native", "native code"),
+            ("vm", "the JVM's runtime"),
+            ("collector", "garbage collection"),
+            ("compiler", "JIT compilation"),
+            ("kernel", "the kernel"),
+            ("blocked", "blocked"),
+            ("traced", "traced calls"),
+        ][self as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SpanKind {
+    Pause,
+    Safepoint,
+    Compile,
+    Lock,
+    Call,
+}
+
+impl SpanKind {
+    pub const ALL: [Self; 5] = [Self::Pause, Self::Safepoint, Self::Compile, Self::Lock, Self::Call];
+
+    /// A word for programs, and a phrase for people.
+    pub fn describe(self) -> (&'static str, &'static str) {
+        [
+            ("gc", "collection pauses"),
+            ("safepoint", "safepoints"),
+            ("compile", "compilations"),
+            ("lock", "lock waits"),
+            ("call", "calls of 1 ms or more"),
+        ][self as usize]
+    }
+}
+
+pub struct Span {
+    pub kind: SpanKind,
+    pub thread: u32,
+    pub time_ns: u64,
+    pub duration_ns: u64,
+    pub label: String,
+    /// For a pause, that of the thread that asked for it.
+    pub stack: Option<Box<Stack>>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct SpanTotal {
+    pub count: u64,
+    pub duration_ns: u64,
+    pub longest_ns: u64,
+}
+
+impl Profile {
+    pub fn spot(&self, node: u32) -> &Spot {
+        &self.spots[self.nodes[node as usize].spot as usize]
+    }
+
+    pub fn names(&self, function: u32) -> &Names {
+        &self.functions[function as usize].names
+    }
+
+    /// Innermost first.
+    pub fn path(&self, node: u32) -> impl Iterator<Item = u32> {
+        std::iter::successors(Some(node), |node| Some(self.nodes[*node as usize].parent))
+            .take_while(|node| *node != 0)
+    }
+
+    pub fn total(&self) -> Cost {
+        self.samples.iter().fold(Cost::default(), |mut total, sample| {
+            total.add(sample.cost());
+            total
+        })
+    }
+}
+
+/// Such as `com.acme.Db.query(String, int)`. It is not escaped.
+pub fn title(names: &Names) -> String {
+    if !names.kind.is_java() {
+        return format!(
+            "{}{}",
+            names.name,
+            if names.kind == Kind::Kernel && !names.name.starts_with('<') { " [kernel]" } else { "" }
+        );
+    }
+    let (mut rest, mut parameters) = (names.signature.strip_prefix('(').unwrap_or_default(), Vec::new());
+    while let element = rest.trim_start_matches('[')
+        && let Some(letter) = element.chars().next().filter(|letter| *letter != ')')
+    {
+        let primitives = ["boolean", "byte", "char", "short", "int", "long", "float", "double"];
+        let (name, after) = match "ZBCSIJFD".find(letter) {
+            Some(position) => (primitives[position], &element[1..]),
+            None => element[letter.len_utf8()..].split_once(';').unwrap_or_default(),
+        };
+        parameters.push(format!(
+            "{}{}",
+            name.rsplit('/').next().unwrap_or(name),
+            "[]".repeat(rest.len() - element.len())
+        ));
+        rest = after;
+    }
+    format!("{}.{}({})", names.owner.replace('/', "."), names.name, parameters.join(", "))
+}

@@ -1,0 +1,92 @@
+//! Turns a thread's registers and a copy of its stack into a named stack, through Java, native code and the kernel.
+//!
+//! It comes a few milliseconds after the sample, and the JVM runs on. So what is cached is checked again before use,
+//! and a step that cannot be sure is taken only if the frames beyond it make sense too.
+
+mod dwarf;
+mod generated;
+mod kernel;
+mod native;
+mod role;
+mod simulate;
+mod unwind;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use observer_ebpf::walk::Layout;
+
+use self::generated::Generated;
+pub use self::kernel::KernelNames;
+use self::native::Natives;
+pub use self::role::role_of;
+use self::unwind::Unwinder;
+use crate::hotspot::Vm;
+use crate::sample::Spot;
+use crate::stack::End;
+use crate::target::{Process, Rule};
+
+/// What is known of a thread at one moment. A register that is not known is 0.
+#[derive(Clone, Copy, Default)]
+pub struct Snapshot<'a> {
+    pub time_ns: u64,
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+    /// Between frames, the interpreter and its adapters keep a return address or a stack pointer in these.
+    pub rax: u64,
+    pub rbx: u64,
+    pub r13: u64,
+    pub anchor: [u64; 3],
+    pub stack_start: u64,
+    pub stack: &'a [u8],
+    pub is_cut: bool,
+}
+
+/// What one pc stands for, and how to get past it.
+#[derive(Default)]
+struct Site {
+    /// Innermost first.
+    spots: Vec<Rc<Spot>>,
+    /// The likeliest first.
+    rules: Vec<Rule>,
+    /// The first rule is the compiler's own.
+    is_sure: bool,
+    /// A compiler recorded it, or it follows a call.
+    is_return_address: bool,
+    is_java: bool,
+    /// No caller is to be looked for.
+    end: Option<End>,
+    /// For native code, where its function starts. And where the call before it goes, if that is direct.
+    function: u64,
+    callee: Option<u64>,
+}
+
+/// The rule of a function that keeps a frame pointer.
+const FRAME_POINTER: Rule = Rule { size: 16, from_frame_pointer: true, frame_pointer_at: -16 };
+
+/// For one JVM.
+pub struct Sampler {
+    natives: Natives,
+    /// `None` until a launched JVM has generated its interpreter, or if its version is not known.
+    generated: Option<Generated>,
+    depth: usize,
+}
+
+impl Sampler {
+    pub fn new(process: Arc<Process>, depth: u16) -> Self {
+        Self { natives: Natives::new(process), generated: None, depth: depth.into() }
+    }
+
+    pub fn lay_out(&mut self, layout: Layout) {
+        self.generated = Some(Generated::new(layout));
+    }
+
+    /// Adds to `spots`, innermost first.
+    pub fn unwind(&mut self, vm: Option<&Vm>, snapshot: &Snapshot<'_>, spots: &mut Vec<Rc<Spot>>) -> End {
+        self.natives.now_ns = snapshot.time_ns;
+        let generated =
+            self.generated.as_mut().zip(vm).map(|(generated, vm)| generated.at(vm, snapshot.time_ns));
+        Unwinder::new(&mut self.natives, generated, snapshot).run(self.depth, spots)
+    }
+}

@@ -1,0 +1,247 @@
+//! The code of a process's libraries: its names, and its call frame information.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use procfs::process::{MMPermissions, MMapPath, MemoryMap};
+use rustc_hash::FxHashMap;
+
+use super::dwarf::{Dwarf, Place};
+use super::simulate::{self, Path};
+use super::{FRAME_POINTER, Site};
+use crate::sample::{Code, Kind, Listing, Routine, Spot};
+use crate::stack::{End, FrameKind};
+use crate::target::{CallFrame, Library, Process};
+
+/// The maps are read again for an unknown pc no sooner than the first, and in any case after the second.
+const REREAD_NS: Range<u64> = 10_000_000..5_000_000_000;
+const MAX_MODULES: usize = 4096;
+/// For each module. A full cache starts again.
+const MAX_SITES: usize = 1 << 15;
+const MAX_NAME_BYTES: usize = 1024;
+const SIMULATED_BYTES: u64 = 4096;
+const SYSTEM: [&str; 14] = [
+    "libc.",
+    "libc-",
+    "libpthread",
+    "ld-",
+    "libdl",
+    "libm.",
+    "libm-",
+    "librt",
+    "libstdc++",
+    "libgcc",
+    "libjli",
+    "libjsig",
+    "java",
+    "[vdso]",
+];
+
+pub struct Natives {
+    process: Arc<Process>,
+    pub now_ns: u64,
+    read_ns: u64,
+    /// In the order of their addresses.
+    modules: Vec<Module>,
+}
+
+struct Module {
+    map: MemoryMap,
+    name: Rc<str>,
+    kind: Kind,
+    contents: OnceCell<Option<Contents>>,
+    sites: FxHashMap<(u64, bool), Rc<Site>>,
+    routines: FxHashMap<String, Rc<Routine>>,
+    /// By linked address.
+    codes: FxHashMap<u64, Rc<Code>>,
+}
+
+struct Contents {
+    library: Library,
+    /// In the order of their addresses.
+    functions: Vec<(Range<u64>, (u8, u32))>,
+    dwarf: Option<Dwarf>,
+}
+
+fn demangle(name: &[u8], kind: Kind) -> String {
+    let name = &name[..name.len().min(MAX_NAME_BYTES)];
+    // Parameters tell the user's overloads apart. The VM's would only fill the line.
+    let options = cpp_demangle::DemangleOptions::new().no_return_type();
+    let options = if kind == Kind::Vm { options.no_params() } else { options };
+    let symbol = name.starts_with(b"_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
+    let plain = symbol.and_then(|symbol| symbol.demangle_with_options(&options).ok());
+    plain
+        .filter(|plain| plain.len() <= 4 * MAX_NAME_BYTES)
+        .unwrap_or_else(|| String::from_utf8_lossy(name).into())
+}
+
+impl Contents {
+    fn read(process: &Process, map: &MemoryMap) -> Option<Self> {
+        let library = Library::of_code(process, map).ok()?;
+        let mut functions = Vec::from_iter(library.functions());
+        // Of several names for one function, the shortest is the public one.
+        functions.sort_by_cached_key(|(code, name)| (code.start, library.symbol_name(*name).len()));
+        functions.dedup_by_key(|(code, _)| code.start);
+        Some(Self { dwarf: Dwarf::of(&library), library, functions })
+    }
+
+    fn function(&self, address: u64, kind: Kind) -> Option<(Range<u64>, String)> {
+        let before = &self.functions[..self.functions.partition_point(|(code, _)| code.start <= address)];
+        let (code, name) = before.last().filter(|(code, _)| code.contains(&address))?;
+        Some((code.clone(), demangle(self.library.symbol_name(*name), kind)))
+    }
+
+    fn listing(&self, function: Range<u64>, kind: Kind) -> Listing {
+        let bytes = self.library.code(function.clone()).unwrap_or_default();
+        let notes = simulate::calls(&bytes, function.start)
+            .filter_map(|(at, target)| Some((at, self.function(target, kind)?.1)));
+        let lines = self.dwarf.as_ref().map(|dwarf| dwarf.lines(function)).unwrap_or_default();
+        Listing { notes: notes.collect(), lines, bytes }
+    }
+}
+
+impl Module {
+    fn new(map: MemoryMap) -> Self {
+        let name = match &map.pathname {
+            MMapPath::Path(path) => path.file_name().unwrap_or_default().to_string_lossy(),
+            _ => "[vdso]".into(),
+        };
+        let name: Rc<str> = name.trim_end_matches(" (deleted)").into();
+        let kind = match &*name {
+            crate::target::LIBJVM => Kind::Vm,
+            name if SYSTEM.iter().any(|prefix| name.starts_with(prefix)) => Kind::System,
+            _ => Kind::Native,
+        };
+        let (sites, routines, codes) = Default::default();
+        Self { map, name, kind, contents: OnceCell::new(), sites, routines, codes }
+    }
+
+    fn read_site(&mut self, process: &Process, pc: u64, is_top: bool) -> Site {
+        let Self { map, name: owner, kind, contents, routines, codes, .. } = self;
+        let mut routine = |name: String, file: Option<Rc<str>>| {
+            routines.entry(name).or_insert_with_key(|name| Routine::new(*kind, owner, name, file)).clone()
+        };
+        let Some(contents) = contents.get_or_init(|| Contents::read(process, map)) else {
+            let spots = vec![Rc::new(Spot::of(routine(owner.to_string(), None)))];
+            return Site { spots, rules: vec![FRAME_POINTER], ..Site::default() };
+        };
+        // A return address is that of the instruction after the call, which may be in the next function.
+        let (library, linked) = (&contents.library, pc.wrapping_sub(contents.library.bias));
+        let inside = linked.wrapping_sub((!is_top).into());
+        let frame = library.call_frame(inside);
+        let unnamed = || {
+            frame
+                .as_ref()
+                .map(|frame| (frame.function.clone(), format!("{owner}+{:#x}", frame.function.start)))
+        };
+        let (function, name) =
+            contents.function(inside, *kind).or_else(unnamed).unwrap_or((0..0, owner.to_string()));
+
+        let mut places = contents.dwarf.as_ref().map(|dwarf| dwarf.places(inside)).unwrap_or_default();
+        let outermost = places.pop().unwrap_or_default();
+        let mut spot = |name: String, Place { file, line, .. }: Place| {
+            let routine = routine(name, file.clone());
+            Spot { line: line.filter(|_| routine.file == file), ..Spot::of(routine) }
+        };
+        let mut spots = Vec::new();
+        for place in places {
+            let name = demangle(place.function.as_deref().unwrap_or("<inlined>").as_bytes(), *kind);
+            spots.push(Rc::new(Spot { kind: FrameKind::Inlined, ..spot(name, place) }));
+        }
+        let code = (!function.is_empty())
+            .then(|| codes.entry(function.start).or_insert_with(|| Code::new("", function.start)).clone());
+        if let Some(code) = code.as_ref().filter(|_| is_top) {
+            code.listing.get_or_init(|| contents.listing(function.clone(), *kind));
+        }
+        spots.push(Rc::new(Spot {
+            code: code.map(|code| (code, (inside - function.start) as u32)),
+            ..spot(name, outermost)
+        }));
+
+        let call =
+            library.code(linked.wrapping_sub(8)..linked).and_then(|bytes| simulate::call_before(&bytes, pc));
+        let simulated = || {
+            let function = if function.is_empty() {
+                linked..linked.saturating_add(SIMULATED_BYTES)
+            } else {
+                function.clone()
+            };
+            let code = library.code(function.clone())?;
+            Path {
+                code: &code,
+                start: function.start,
+                function,
+                whole_at: None,
+                is_stub: true,
+                most_steps: 2000,
+            }
+            .rule_from(linked)
+        };
+        let sure = frame.as_ref().and_then(|frame| frame.rule);
+        Site {
+            spots,
+            rules: sure
+                .map_or_else(|| simulated().into_iter().chain([FRAME_POINTER]).collect(), |rule| vec![rule]),
+            is_sure: sure.is_some(),
+            is_return_address: call.is_some(),
+            is_java: false,
+            end: matches!(frame, Some(CallFrame { is_outermost: true, .. })).then_some(End::Complete),
+            function: function.start.wrapping_add(library.bias),
+            callee: call.flatten(),
+        }
+    }
+}
+
+impl Natives {
+    pub fn new(process: Arc<Process>) -> Self {
+        Self { process, now_ns: 0, read_ns: 0, modules: Vec::new() }
+    }
+
+    fn position(&self, pc: u64) -> Option<usize> {
+        let after = self.modules.partition_point(|module| module.map.address.0 <= pc);
+        after.checked_sub(1).filter(|position| pc < self.modules[*position].map.address.1)
+    }
+
+    /// A process that has gone has no maps, and its last samples need the old ones.
+    fn read_maps(&mut self) {
+        self.read_ns = self.now_ns;
+        let Some(maps) = self.process.proc.maps().ok().filter(|maps| maps.len() > 0) else { return };
+        let key = |map: &MemoryMap| (map.address, map.offset, map.inode);
+        let mut known: FxHashMap<_, _> =
+            self.modules.drain(..).map(|module| (key(&module.map), module)).collect();
+        let code = maps.into_iter().filter(|map| {
+            map.perms.contains(MMPermissions::EXECUTE)
+                && matches!(map.pathname, MMapPath::Path(_) | MMapPath::Vdso)
+        });
+        self.modules = code
+            .take(MAX_MODULES)
+            .map(|map| known.remove(&key(&map)).unwrap_or_else(|| Module::new(map)))
+            .collect();
+    }
+
+    /// `is_guess` is for a word that may be no pc at all, which is no reason to look for new libraries.
+    pub fn site(&mut self, pc: u64, is_top: bool, is_guess: bool) -> Option<Rc<Site>> {
+        let age_ns = self.now_ns.saturating_sub(self.read_ns);
+        if age_ns >= REREAD_NS.end || !is_guess && age_ns >= REREAD_NS.start && self.position(pc).is_none() {
+            self.read_maps();
+        }
+        let position = self.position(pc)?;
+        let module = &mut self.modules[position];
+        if let Some(site) = module.sites.get(&(pc, is_top)) {
+            return Some(site.clone());
+        }
+        if module.sites.len() == MAX_SITES {
+            (module.sites, module.routines, module.codes) = Default::default();
+        }
+        let site = Rc::new(module.read_site(&self.process, pc, is_top));
+        module.sites.insert((pc, is_top), site.clone());
+        Some(site)
+    }
+
+    /// Of the function at an address, for a listing.
+    pub fn name(&mut self, pc: u64) -> Option<Rc<str>> {
+        Some(self.site(pc.checked_add(1)?, false, true)?.spots.last()?.routine.names.name.clone())
+    }
+}

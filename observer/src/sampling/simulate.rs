@@ -1,0 +1,232 @@
+//! Finds the return address of code that has no call frame information, by following it to where it leaves.
+
+use std::ops::Range;
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use rustc_hash::FxHashSet;
+
+use crate::target::Rule;
+
+pub struct Path<'a> {
+    /// The bytes at `start`, which need not be all of `function`.
+    pub code: &'a [u8],
+    pub start: u64,
+    /// A jump out of it is a tail call.
+    pub function: Range<u64>,
+    /// A place at which the frame is known to be whole, and its size.
+    pub whole_at: Option<(u64, u32)>,
+    /// A jump through a register leaves it too. In a compiled method, that would be a switch.
+    pub is_stub: bool,
+    pub most_steps: usize,
+}
+
+/// In terms of the registers where the walk began.
+#[derive(Clone, Copy, PartialEq)]
+enum Value {
+    Stack(i32),
+    /// `Frame(0)` is the frame pointer itself.
+    Frame(i32),
+    /// Read from a place that the walk has not written: whether that is from the frame pointer, and its offset.
+    Loaded(bool, i32),
+    Unknown,
+}
+
+impl Value {
+    fn plus(self, bytes: i32) -> Self {
+        match self {
+            Self::Stack(offset) => Self::Stack(offset.wrapping_add(bytes)),
+            Self::Frame(offset) => Self::Frame(offset.wrapping_add(bytes)),
+            _ => Self::Unknown,
+        }
+    }
+
+    fn place(self) -> Option<(bool, i32)> {
+        match self {
+            Self::Stack(offset) => Some((false, offset)),
+            Self::Frame(offset) => Some((true, offset)),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone)]
+struct State {
+    pc: u64,
+    sp: Value,
+    fp: Value,
+    /// Where it has stored the frame pointer, and what that was.
+    stored: Vec<(Value, Value)>,
+}
+
+impl State {
+    fn load(&self, place: Value) -> Value {
+        let stored = self.stored.iter().rev().find(|(known, _)| *known == place).map(|(_, value)| *value);
+        stored
+            .or(place.place().map(|(from_fp, offset)| Value::Loaded(from_fp, offset)))
+            .unwrap_or(Value::Unknown)
+    }
+
+    fn register(&self, register: Register) -> Value {
+        match register {
+            Register::RSP => self.sp,
+            Register::RBP => self.fp,
+            _ => Value::Unknown,
+        }
+    }
+
+    fn step(&mut self, instruction: &Instruction) {
+        let base = self.register(instruction.memory_base()).plus(instruction.memory_displacement32() as i32);
+        let address = if instruction.memory_index() == Register::None { base } else { Value::Unknown };
+        let is_register =
+            |operand| instruction.op_count() > operand && instruction.op_kind(operand) == OpKind::Register;
+        let target = if is_register(0) { instruction.op0_register().full_register() } else { Register::None };
+        let immediate = instruction.try_immediate(1).ok().map(|value| value as i32);
+        let result = match instruction.mnemonic() {
+            Mnemonic::Call | Mnemonic::Cmp | Mnemonic::Test => return,
+            Mnemonic::Leave => return (self.sp, self.fp) = (self.fp.plus(8), self.load(self.fp)),
+            Mnemonic::Pop if target == Register::RBP => {
+                return (self.sp, self.fp) = (self.sp.plus(8), self.load(self.sp));
+            }
+            _ if instruction.is_stack_instruction() => {
+                self.sp = self.sp.plus(instruction.stack_pointer_increment());
+                return self.stored.extend((target == Register::RBP).then_some((self.sp, self.fp)));
+            }
+            Mnemonic::Mov
+                if !is_register(0) && is_register(1) && instruction.op1_register() == Register::RBP =>
+            {
+                return self.stored.push((address, self.fp));
+            }
+            Mnemonic::Mov if is_register(1) => self.register(instruction.op1_register()),
+            Mnemonic::Mov if instruction.op1_kind() == OpKind::Memory => self.load(address),
+            Mnemonic::Lea => address,
+            Mnemonic::Add => immediate.map_or(Value::Unknown, |bytes| self.register(target).plus(bytes)),
+            Mnemonic::Sub => {
+                immediate.map_or(Value::Unknown, |bytes| self.register(target).plus(bytes.wrapping_neg()))
+            }
+            _ => Value::Unknown,
+        };
+        match target {
+            Register::RSP => self.sp = result,
+            Register::RBP => self.fp = result,
+            _ => {}
+        }
+    }
+
+    /// For a state whose return address is on top of the stack.
+    fn rule(&self) -> Option<Rule> {
+        let (from_frame_pointer, size) = self.sp.plus(8).place()?;
+        let frame_pointer_at = match self.fp {
+            Value::Loaded(from_fp, offset) if from_fp == from_frame_pointer => offset.wrapping_sub(size),
+            Value::Frame(0) => 0,
+            _ => -16,
+        };
+        (size > 0).then_some(Rule { size, from_frame_pointer, frame_pointer_at })
+    }
+}
+
+impl Path<'_> {
+    pub fn rule_from(&self, pc: u64) -> Option<Rule> {
+        let mut pending = vec![State { pc, sp: Value::Stack(0), fp: Value::Frame(0), stored: Vec::new() }];
+        let mut seen = FxHashSet::default();
+        while let Some(mut state) = pending.pop() {
+            while seen.len() < self.most_steps && seen.insert(state.pc) {
+                if let Some((_, size)) = self.whole_at.filter(|(at, _)| *at == state.pc) {
+                    state.sp = state.sp.plus(size as i32 - 8);
+                    state.fp = state.load(state.sp.plus(-8));
+                    return state.rule();
+                }
+                let code =
+                    state.pc.checked_sub(self.start).and_then(|offset| self.code.get(offset as usize..));
+                let instruction =
+                    Decoder::with_ip(64, code.unwrap_or_default(), state.pc, DecoderOptions::NONE).decode();
+                let target = instruction.near_branch_target();
+                state.pc = instruction.next_ip();
+                let leaves = match instruction.flow_control() {
+                    FlowControl::Exception | FlowControl::Interrupt => break,
+                    _ if instruction.mnemonic() == Mnemonic::Hlt => break,
+                    FlowControl::Return => true,
+                    FlowControl::IndirectBranch if self.is_stub => true,
+                    FlowControl::IndirectBranch => break,
+                    FlowControl::UnconditionalBranch => {
+                        state.pc = target;
+                        !self.function.contains(&target)
+                    }
+                    FlowControl::ConditionalBranch => {
+                        pending.extend(
+                            (self.is_stub && self.function.contains(&target))
+                                .then(|| State { pc: target, ..state.clone() }),
+                        );
+                        false
+                    }
+                    _ => {
+                        state.step(&instruction);
+                        false
+                    }
+                };
+                match leaves.then(|| state.rule()) {
+                    Some(None) => break,
+                    Some(rule) => return rule,
+                    None => {}
+                }
+            }
+        }
+        None
+    }
+}
+
+/// Whether these bytes, which end at `pc`, end with a call. If so, where it goes if it is direct.
+pub fn call_before(bytes: &[u8], pc: u64) -> Option<Option<u64>> {
+    [5, 2, 3, 6, 7, 4].into_iter().find_map(|length| {
+        let code = bytes.get(bytes.len().checked_sub(length)?..)?;
+        let instruction =
+            Decoder::with_ip(64, code, pc.wrapping_sub(length as u64), DecoderOptions::NONE).decode();
+        (instruction.mnemonic() == Mnemonic::Call && instruction.len() == length)
+            .then(|| instruction.is_call_near().then(|| instruction.near_branch_target()))
+    })
+}
+
+/// Each direct call, by its offset, with where it goes.
+pub fn calls(code: &[u8], start: u64) -> impl Iterator<Item = (u32, u64)> {
+    let direct =
+        Decoder::with_ip(64, code, start, DecoderOptions::NONE).into_iter().filter(Instruction::is_call_near);
+    direct.map(move |call| (call.ip().wrapping_sub(start) as u32, call.near_branch_target()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The size, whether it is from the frame pointer, and where that is saved.
+    fn rule(code: &[u8], pc: u64, whole_at: Option<(u64, u32)>) -> Option<(i32, bool, i32)> {
+        let path = Path {
+            code,
+            start: 0,
+            function: 0..code.len() as u64,
+            whole_at,
+            is_stub: whole_at.is_none(),
+            most_steps: 50,
+        };
+        path.rule_from(pc).map(|rule| (rule.size, rule.from_frame_pointer, rule.frame_pointer_at))
+    }
+
+    #[test]
+    fn each_instruction_of_a_stub_has_its_own_rule() {
+        // push rbp; mov rbp, rsp; push rbx; a loop of one jne; pop rbx; leave; ret
+        let code = [0x55, 0x48, 0x8b, 0xec, 0x53, 0x75, 0xfe, 0x5b, 0xc9, 0xc3];
+        let rules = [0, 1, 5, 9].map(|pc| rule(&code, pc, None).unwrap());
+        assert_eq!(rules, [(8, false, 0), (16, false, -16), (16, true, -16), (8, false, 0)]);
+    }
+
+    #[test]
+    fn a_prologue_is_followed_to_where_the_frame_is_whole() {
+        // sub rsp, 0x18; mov [rsp + 0x10], rbp
+        let code = [0x48, 0x83, 0xec, 0x18, 0x48, 0x89, 0x6c, 0x24, 0x10];
+        assert_eq!([0, 4].map(|pc| rule(&code, pc, Some((9, 32))).unwrap()), [(8, false, 0), (32, false, 0)]);
+    }
+
+    #[test]
+    fn code_that_loses_the_stack_pointer_has_none() {
+        // mov rsp, r12; ret
+        assert_eq!(rule(&[0x4c, 0x89, 0xe4, 0xc3], 0, None), None);
+    }
+}

@@ -1,0 +1,188 @@
+//! The profiler's part in a run: puts each sample together from its pieces, and hands it to the stream.
+
+use std::rc::Rc;
+
+use observer_ebpf::record::{Header, STACK_PIECE_BYTES, SampleRecord, ThreadRecord};
+use observer_ebpf::spec::{X86_64_R13, X86_64_RBP};
+use rustc_hash::FxHashMap;
+
+use super::blocked::Blocked;
+use super::resolve::{Resolver, read};
+use crate::capture::Capture;
+use crate::event::{ProbeId, Tid};
+use crate::probe::Sampling;
+use crate::sample::{Sample, Spot};
+use crate::sampling::{KernelNames, Sampler, Snapshot, role_of};
+use crate::stack::End;
+use crate::stream::Firing;
+
+/// Words of `pt_regs`.
+const RBX: usize = 5;
+const RAX: usize = 10;
+const RIP: usize = 16;
+const RSP: usize = 19;
+/// The kernel reports no exit of a thread that only samples have seen, so one is forgotten after this long unseen.
+const FORGET_NS: u64 = 10_000_000_000;
+
+pub struct Profiler {
+    probe: ProbeId,
+    pub sampling: Sampling,
+    kernel: KernelNames,
+    /// By CPU.
+    copies: FxHashMap<u16, Copy>,
+    /// By instance.
+    samplers: FxHashMap<u32, Sampler>,
+    pub blocked: Blocked,
+    /// By id: each thread that has been sampled.
+    sampled: FxHashMap<u32, Sampled>,
+    /// Changes to the threads' `JavaThread`s that the kernel has yet to be told.
+    unsent: Vec<(Tid, Option<u64>)>,
+}
+
+#[derive(Default)]
+struct Copy {
+    time_ns: u64,
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+#[derive(Default)]
+struct Sampled {
+    last_ns: u64,
+    java_thread: Option<u64>,
+    /// When to look that up again.
+    due_ns: u64,
+}
+
+impl Profiler {
+    pub fn new((probe, sampling): (ProbeId, Sampling)) -> Self {
+        let (kernel, copies, samplers, blocked, sampled, unsent) = Default::default();
+        Self { probe, sampling, kernel, copies, samplers, blocked, sampled, unsent }
+    }
+
+    /// A piece that is missing reads as zeros.
+    pub fn add_piece(&mut self, header: &Header, body: &[u8]) -> Option<()> {
+        let (address, copy) = (read::<u64>(body)?, self.copies.entry(header.cpu).or_default());
+        if copy.time_ns != header.time_ns {
+            (copy.time_ns, copy.start, _) = (header.time_ns, address, copy.bytes.clear());
+        }
+        let offset = address
+            .checked_sub(copy.start)
+            .filter(|offset| *offset <= (self.sampling.stack_bytes() * 2).into())?;
+        copy.bytes.resize(offset as usize, 0);
+        copy.bytes.extend_from_slice(body.get(8..8 + STACK_PIECE_BYTES)?);
+        Some(())
+    }
+
+    pub fn retire(&mut self, instance: u32) {
+        self.samplers.remove(&instance);
+        self.blocked.retire(instance);
+    }
+}
+
+impl Resolver {
+    pub fn on_sample(&mut self, record: &SampleRecord) -> Option<()> {
+        let SampleRecord { thread, registers, anchor, is_cut, kernel_frames, kernel } = record;
+        let profiler = self.profiler.as_mut()?;
+        let copy = profiler.copies.remove(&thread.header.cpu).unwrap_or_default();
+        let snapshot = Snapshot {
+            time_ns: thread.header.time_ns,
+            pc: registers[RIP],
+            sp: registers[RSP],
+            fp: registers[usize::from(X86_64_RBP)],
+            rax: registers[RAX],
+            rbx: registers[RBX],
+            r13: registers[usize::from(X86_64_R13)],
+            anchor: *anchor,
+            stack_start: copy.start,
+            stack: if copy.time_ns == thread.header.time_ns { &copy.bytes } else { &[] },
+            is_cut: *is_cut != 0,
+        };
+        let (mut spots, weight_ns) = (Vec::new(), profiler.sampling.period_ns());
+        profiler.kernel.name(kernel.get(..*kernel_frames as usize)?, &mut spots);
+        let sample = self.unwind(thread, &snapshot, spots);
+        self.profiler.as_mut()?.copies.insert(thread.header.cpu, copy);
+        self.emit_sample(thread, Sample { weight_ns, ..sample? }).map(drop)
+    }
+
+    /// `spots` are those of the kernel.
+    pub fn unwind(
+        &mut self,
+        record: &ThreadRecord,
+        snapshot: &Snapshot<'_>,
+        mut spots: Vec<Rc<Spot>>,
+    ) -> Option<Sample> {
+        self.meet(record);
+        let (tid, now_ns) = (record.header.tid, record.header.time_ns);
+        let (profiler, thread, jvm) =
+            (self.profiler.as_mut()?, self.threads.get_mut(&tid)?, self.jvms.get_mut(&record.instance)?);
+        thread.check_name(jvm, &mut self.shaper, now_ns);
+        let sampled = profiler.sampled.entry(tid).or_default();
+        if now_ns >= sampled.due_ns {
+            let java_thread =
+                jvm.names.as_mut().and_then(|names| names.java_thread(record.inner_tid, now_ns));
+            profiler.unsent.extend((java_thread != sampled.java_thread).then_some((Tid(tid), java_thread)));
+            (sampled.java_thread, sampled.due_ns) = (java_thread, now_ns + FORGET_NS / 10);
+        }
+        let new = || Sampler::new(jvm.process.clone(), profiler.sampling.depth);
+        let sampler = profiler.samplers.entry(record.instance).or_insert_with(new);
+        if let Some(layout) = jvm.layout_for_sampler.take() {
+            sampler.lay_out(layout);
+        }
+        let end = sampler.unwind(jvm.names.as_ref().map(|names| &names.vm), snapshot, &mut spots);
+        let role =
+            role_of(thread.track.thread.name(), sampled.java_thread.is_some(), &spots, end == End::Complete);
+        Some(Sample { role, weight_ns: 0, is_blocked: false, spots, end })
+    }
+
+    /// Makes sure that the thread is known, as a probe's first event would.
+    fn meet(&mut self, record: &ThreadRecord) {
+        let known = self.threads.get(&record.header.tid);
+        if known.is_none_or(|known| (known.instance, known.inner_tid) != (record.instance, record.inner_tid))
+        {
+            self.on_thread(&ThreadRecord {
+                header: Header { flags: Header::THREAD_NEW, ..record.header },
+                virtual_id: 0,
+                ..*record
+            });
+            self.threads
+                .get_mut(&record.header.tid)
+                .into_iter()
+                .for_each(|thread| thread.is_only_sampled = true);
+        }
+    }
+
+    /// The sample is handed back.
+    pub fn emit_sample(&mut self, record: &ThreadRecord, sample: Sample) -> Option<Sample> {
+        let Header { tid, time_ns, cpu, .. } = record.header;
+        self.meet(record);
+        self.mount(tid, record.virtual_id);
+        let (profiler, thread) = (self.profiler.as_mut()?, self.threads.get_mut(&tid)?);
+        profiler.sampled.entry(tid).or_default().last_ns = time_ns;
+        let time = self.clock.advance(time_ns, &self.jvms.get(&record.instance)?.pauses);
+        self.shaper.sample(
+            &mut thread.track,
+            Firing { probe: profiler.probe, time, cpu, stack_pointer: 0 },
+            sample,
+        )
+    }
+
+    /// Comes each round.
+    pub fn tend_profiler(&mut self, capture: &mut Capture, forgets: bool) {
+        let Some(profiler) = &mut self.profiler else { return };
+        let now_ns = self.clock.latest_ns();
+        let is_old = |_: &u32, sampled: &mut Sampled| sampled.last_ns + FORGET_NS < now_ns;
+        for (tid, _) in
+            forgets.then(|| Vec::from_iter(profiler.sampled.extract_if(is_old))).into_iter().flatten()
+        {
+            profiler.unsent.push((Tid(tid), None));
+            if self.threads.get(&tid).is_some_and(|thread| thread.is_only_sampled)
+                && let Some(thread) = self.threads.remove(&tid)
+            {
+                self.tids.remove(&(thread.instance, thread.inner_tid));
+                self.shaper.thread_ended(thread.track, self.clock.now());
+            }
+        }
+        profiler.unsent.drain(..).for_each(|(tid, address)| capture.set_java_thread(tid, address));
+    }
+}

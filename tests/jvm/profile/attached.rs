@@ -1,0 +1,96 @@
+//! A running JVM with no flags: its CPU time, its blocked threads, its virtual threads, and `timer.profile`.
+
+use super::{Profiled, Stacks, row};
+use crate::harness::{Finished, Jdk, Launch, attach_to, trace_until_done_with};
+
+fn profile(jdk: Jdk, fixture: &str, options: &str) -> (Finished, Profiled) {
+    let (profiled, jvm) = (Profiled::new(), jdk.java(fixture).start_ready());
+    let mut tracer = profiled.jvmscope(jdk, &format!("profile -o run.jvms -p {} {options}", jvm.pid()));
+    (trace_until_done_with(jvm, &mut tracer).0, profiled)
+}
+
+#[track_caller]
+fn assert_near(seen: u64, truth: u64) {
+    assert!(seen.abs_diff(truth) < truth / 5, "{seen} is far from {truth}");
+}
+
+on_jdks!(wall_time_has_each_blocked_thread: jdk8, jdk11, jdk17, jdk21, jdk25, without_probes);
+fn wall_time_has_each_blocked_thread(jdk: Jdk) {
+    let (jvm, profiled) = profile(jdk, "Idlers", "--wall --frequency 499");
+    let (elapsed, length_ns) = (profiled.folded(""), profiled.json("")["duration_ns"].as_u64().unwrap());
+    for (waiter, wait) in [("sleep", ";java.lang.Thread.sleep"), ("park", ".Unsafe.park"), ("lock", "")] {
+        let calls = format!(";Idlers.{waiter}");
+        let is_it = |stack: &str| {
+            stack.starts_with("java.lang.Thread.run;")
+                && stack.split_once(&calls).is_some_and(|(_, below)| below.contains(wait))
+        };
+        assert_near(elapsed.time_where(is_it), length_ns);
+    }
+    let cpu = profiled.folded("--by cpu");
+    assert_near(cpu.time_in("Idlers.compute"), jvm.number("CPU_NS") as u64);
+    assert_eq!(cpu.time_in("Idlers.sleep"), 0);
+    let threads = profiled.json("--view threads");
+    assert_eq!(row(&threads["threads"], "thread", "parker")["cpu_ns"], 0);
+}
+
+#[test]
+fn only_running_threads_are_sampled_without_wall() {
+    let (jvm, profiled) = profile(Jdk::jdk17(), "Idlers", "");
+    let stacks = profiled.folded("");
+    assert_near(stacks.time_in("Idlers.compute"), jvm.number("CPU_NS") as u64);
+    assert_eq!(stacks.time_in("Idlers.park"), 0);
+    assert_eq!(profiled.folded("--thread worker").time_in("Idlers.main"), 0);
+    assert!(profiled.report("").succeeded().stdout.contains("lines and inlined methods are approximate"));
+}
+
+on_jdks!(a_virtual_thread_has_its_own_frames: jdk21, jdk25);
+fn a_virtual_thread_has_its_own_frames(jdk: Jdk) {
+    let stacks = profile(jdk, "Idlers virtual", "--frequency 499").1.folded("");
+    let is_whole =
+        |stack: &str| stack.starts_with("<virtual_thread") && stack.contains(";Idlers.stirOften;Idlers.stir");
+    assert!(stacks.time_where(is_whole) * 10 > stacks.time_in("Idlers.stir") * 9, "{stacks:?}");
+}
+
+#[test]
+fn a_script_gets_timer_profile_live_and_replayed() {
+    let script = r#"global n; probe timer.profile { n[java_thread_name(), isinstr(jstack(), "compute")]++ }
+        probe end { printf("SAMPLES %d\nOTHERS %d\n", n["worker", 1], n["sleeper", 0]) }"#;
+    let check = |jvm: &Finished, run: Finished| {
+        assert_near(run.number("SAMPLES") as u64 * 1_000_000_000 / 99, jvm.number("CPU_NS") as u64);
+        assert_eq!(run.number("OTHERS"), 0);
+    };
+    let jvm = Jdk::without_probes().java("Idlers").start_ready();
+    let mut tracer = attach_to(&jvm, "-e");
+    let (jvm, run) = trace_until_done_with(jvm, tracer.arg(script));
+    check(&jvm, run);
+
+    let (jvm, profiled) = profile(Jdk::jdk17(), "Idlers", "--wall");
+    check(&jvm, profiled.jvmscope(Jdk::jdk17(), "--replay run.jvms -e").arg(script).run().succeeded());
+}
+
+#[test]
+fn a_view_can_be_had_at_once() {
+    let jvm = Jdk::jdk25().java("Spinner").start_ready();
+    let run = Jdk::jdk25()
+        .jvmscope(&format!("profile --format folded --duration 1s -p {}", jvm.pid()))
+        .run()
+        .succeeded();
+    let stacks = Stacks::parse(&run.stdout);
+    assert!(
+        stacks.time_where(|stack| stack.starts_with("Spinner.main;Spinner.spin"))
+            > stacks.time_where(|_| true) / 2
+    );
+}
+
+#[test]
+fn wrong_calls_are_refused() {
+    for (options, word) in [
+        ("--frequency 0", "--frequency"),
+        ("--frequency 10001", "10000"),
+        ("--instrument --include A", "no agent"),
+        ("-o a.jvms --view tree", "report"),
+        ("--view tree --function f", "--function"),
+    ] {
+        Jdk::jdk17().jvmscope(&format!("profile {options} -- java Hello")).run().assert_refused(2, &[word]);
+    }
+}

@@ -1,0 +1,71 @@
+//! How many stacks reach their roots, in programs that were not written to be profiled.
+
+use std::fs;
+
+use super::Profiled;
+use crate::harness::{Jdk, Launch, fixture_classes, print_figure, repository};
+
+const RHINO_WORK: &str = r#"
+    function fib(n) { return n < 2 ? n : fib(n - 1) + fib(n - 2) }
+    for (var round = 0, kept = {}; round < 60; round++) {
+        fib(18)
+        for (var i = 0; i < 500; i++) {
+            kept["k" + i % 97] = JSON.parse(JSON.stringify({ a: i, b: [i, ("x" + i).replace(/x(\d)/g, "$1")] }))
+            try { if (i % 50 == 0) null.x } catch (expected) {}
+        }
+    }"#;
+
+fn assert_complete(name: &str, jdk: Jdk, command: &str, arguments: Vec<String>) {
+    let profiled = Profiled::new();
+    let mut run = profiled
+        .jvmscope(jdk, &format!("profile --frequency 1000 --stack-depth 2048 -o run.jvms -- {command}"));
+    let class_path = format!("{}:/usr/share/java/h2.jar:/usr/share/java/js.jar", fixture_classes().display());
+    run.env("CLASSPATH", class_path).args(arguments).run().succeeded();
+    let overview = profiled.json("");
+    let [all, cut, broken] =
+        ["java_samples", "cut_samples", "broken_samples"].map(|key| overview[key].as_u64().unwrap());
+    print_figure(format_args!(
+        "{name} on JDK {}: {} of {all} stacks reach their roots",
+        jdk.version,
+        all - cut - broken
+    ));
+    assert!(all > 500 && (cut + broken) * 100 <= all, "{cut} cut and {broken} broken of {all}");
+
+    // The count is jvmscope's own, so the stacks are looked at too.
+    let stacks = profiled.folded("--mode expert --thread main");
+    let is_rooted = |stack: &str| stack.contains(";JavaMain;") && !stack.starts_with('<');
+    assert!(stacks.time_where(is_rooted) * 100 >= stacks.time_where(|_| true) * 99);
+}
+
+on_jdks!(javac: jdk8, jdk17, without_probes);
+fn javac(jdk: Jdk) {
+    let files = fs::read_dir(repository("tests/fixtures"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path().display().to_string());
+    assert_complete(
+        "javac",
+        jdk,
+        "javac -encoding UTF-8 -d .",
+        files.filter(|file| file.ends_with(".java")).collect(),
+    );
+}
+
+on_jdks!(h2: jdk11, jdk25);
+fn h2(jdk: Jdk) {
+    assert_complete("H2", jdk, "java Database", Vec::new());
+}
+
+on_jdks!(rhino: jdk8, jdk17, jdk25);
+fn rhino(jdk: Jdk) {
+    assert_complete("Rhino", jdk, "java org.mozilla.javascript.tools.shell.Main -e", vec![RHINO_WORK.into()]);
+}
+
+#[test]
+fn h2_under_zgc() {
+    assert_complete(
+        "H2 under ZGC",
+        Jdk::jdk21(),
+        "java -XX:+UseZGC -XX:+ZGenerational -Xmx512m Database",
+        Vec::new(),
+    );
+}

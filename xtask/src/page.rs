@@ -1,0 +1,42 @@
+//! The tools that check the page: Node.js, the type checker, the linter, and a driver for Chromium.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::{cache, packages};
+
+pub const PACKAGES: &[&str] = &["chromium", "fonts-dejavu-core"];
+const MODULES: [&str; 4] =
+    ["typescript@7.1.2", "eslint@10.17.0", "@eslint/js@10.0.1", "playwright-core@1.66.1"];
+
+/// A folder with `bin/node` and `node_modules`.
+pub fn tools(sh: &Shell) -> Result<PathBuf> {
+    cache::entry("page-tools-1", |folder| {
+        packages::conda_install(sh, &["nodejs=22"], folder)?;
+        let npm = folder.join("bin/npm");
+        cmd!(
+            sh,
+            "{npm} install --silent --no-audit --no-fund --ignore-scripts --prefix {folder} {MODULES...}"
+        )
+        .env("PATH", path_with(folder)?)
+        .run()?;
+        Ok(())
+    })
+}
+
+fn path_with(tools: &Path) -> Result<OsString> {
+    let usual = env::var_os("PATH").unwrap_or_default();
+    Ok(env::join_paths([tools.join("bin")].into_iter().chain(env::split_paths(&usual)))?)
+}
+
+pub fn lint(sh: &Shell) -> Result<()> {
+    let tools = tools(sh)?;
+    let modules = tools.join("node_modules");
+    let _settings = (sh.push_env("PATH", path_with(&tools)?), sh.push_env("NODE_PATH", &modules));
+    cmd!(sh, "{modules}/.bin/tsc --project observer/page").run()?;
+    Ok(cmd!(sh, "{modules}/.bin/eslint --max-warnings 0 observer/page tests/page eslint.config.mjs").run()?)
+}
