@@ -32,6 +32,9 @@ pub fn render(catalog: &Catalog, pattern: &str, detail: Detail) -> Result<String
     if pattern.trim().starts_with("jvmscope.") && wildcard_matches(pattern.trim(), "jvmscope.call") {
         return Ok(CALL[detail as usize].into());
     }
+    if pattern.trim().starts_with("timer.") && wildcard_matches(pattern.trim(), &catalog.profile.name) {
+        return Ok(timer(catalog, detail));
+    }
     ensure!(!pattern.contains("gc_collect_"), "no probe matches `{pattern}`: {}", script::NO_GC_COLLECT);
     let mut aliases = select(catalog, pattern.trim());
     if aliases.is_empty() {
@@ -63,8 +66,18 @@ pub fn render(catalog: &Catalog, pattern: &str, detail: Detail) -> Result<String
     }
     if (pattern, detail) == ("**", Detail::Descriptions) {
         text += CALL[detail as usize];
+        text += &timer(catalog, detail);
     }
     Ok(text)
+}
+
+fn timer(catalog: &Catalog, detail: Detail) -> String {
+    let Alias { name, summary, .. } = &catalog.profile;
+    if detail == Detail::Descriptions {
+        format!("{name}\n    {summary} (only in scripts)\n")
+    } else {
+        format!("{name}\n")
+    }
 }
 
 /// For `process("libjvm.so").mark("gc__*")`, with or without `.provider(...)`: the tapsets' marks that match.

@@ -10,8 +10,6 @@ mod perfetto;
 mod places;
 mod sources;
 mod subject;
-#[cfg(test)]
-mod tests;
 mod views;
 
 use std::path::PathBuf;

@@ -218,3 +218,23 @@ pub fn title(names: &Names) -> String {
     }
     format!("{}.{}({})", names.owner.replace('/', "."), names.name, parameters.join(", "))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_title_has_short_parameters_whatever_the_signature() {
+        let title = |signature: &str| {
+            title(&Names {
+                kind: Kind::Java,
+                owner: "a/B".into(),
+                name: "c".into(),
+                signature: signature.into(),
+            })
+        };
+        assert_eq!(title("([[JLjava/util/Map$Entry;Z)V"), "a.B.c(long[][], Map$Entry, boolean)");
+        assert_eq!(["", "(", "([", "()I"].map(title), ["a.B.c()"; 4]);
+        assert!(title("(éLunended").starts_with("a.B.c("));
+    }
+}

@@ -61,7 +61,9 @@ pub fn replay(
     let routes = coverage::routes(run, &plan, catalog).with_context(|| format!("cannot replay {name}"))?;
     let patterns = run.selection.patterns.iter().map(|(option, pattern)| format!(" {option} '{pattern}'"));
     let (groups, patterns) = (coverage::groups(run, catalog).join(","), String::from_iter(patterns));
-    notice::say(format_args!("replaying {name}, recorded with --events {groups}{patterns}"));
+    let is_profile = run.probes.iter().any(|probe| probe.name == catalog.profile.name);
+    let origin = if is_profile { "a profile".into() } else { format!("recorded with --events {groups}") };
+    notice::say(format_args!("replaying {name}, {origin}{patterns}"));
 
     let began = Time::from(run.began);
     let start = Start {

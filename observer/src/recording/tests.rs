@@ -8,11 +8,13 @@ use tempfile::NamedTempFile;
 
 use super::chunk::{HEADER_BYTES, Header};
 use super::*;
-use crate::analysis::{Builder, Options, Parts, Printer, Style};
+use crate::analysis::{Builder, Measure, Options, Parts, Printer, Style};
 use crate::event::Sink;
 use crate::notice;
 use crate::output::{JsonSink, TextSink, Writer};
 use crate::probe::{Alias, Demand, Plan};
+use crate::profile::{Gatherer, Mode, Product, Request};
+use crate::report::View;
 use crate::stream::Filter;
 use crate::stream::simulation::{self, Step, any_steps, catalog, seeded, steps};
 
@@ -60,6 +62,16 @@ fn script() -> Consumer {
     let mut plan = Plan::default();
     let program = crate::script::compile("test.stp", SCRIPT, &Default::default(), &mut plan).unwrap();
     (plan, Box::new(crate::script::Evaluator::new(program)))
+}
+
+fn profile(product: Product, mode: Mode, function: Option<&str>) -> Consumer {
+    let aliases = [&catalog().profile];
+    let mut plan = Plan::of_aliases(aliases, Demand::Default, 0).unwrap();
+    plan.sampling.wall = true;
+    let (style, function) = (Style::default(), function.map(Into::into));
+    let request =
+        Request { product, mode, style, measure: Measure::Elapsed, function, source_path: Vec::new() };
+    (plan, Box::new(Gatherer::new(request, &aliases, None)))
 }
 
 fn recorder(file: &Path, max_bytes: Option<u64>) -> Consumer {
@@ -126,6 +138,35 @@ fn the_version_1_samples_open_whole() {
     let (trees, said) = replayed(&sample("v1-wrapped.jvms"), calls(), Filter::default());
     assert_eq!(trees, expected("v1-wrapped.calls.txt").0);
     assert!(said.ends_with("which --max-size dropped"), "{said}");
+}
+
+#[test]
+fn the_version_1_profile_opens_whole() {
+    let shown = |view, function| {
+        replayed(
+            &sample("v1-profile.jvms"),
+            profile(Product::View(view), Mode::Machine, function),
+            Filter::default(),
+        )
+    };
+    let (all, said): (String, String) = [(View::Functions, None), (View::Disassembly, Some("stir"))]
+        .map(|(view, function)| shown(view, function))
+        .into_iter()
+        .unzip();
+    assert_eq!((all, said), (String::from_utf8(sample("v1-profile.txt")).unwrap(), String::new()));
+}
+
+#[test]
+fn a_profile_that_lost_its_frames_keeps_its_samples_and_says_so() {
+    let bytes = sample("v1-profile.jvms");
+    let mut kept = chunks(&bytes);
+    kept.remove(1);
+    let (stacks, said) =
+        replayed(&kept.concat(), profile(Product::Folded, Mode::User, None), Filter::default());
+    assert!(
+        stacks.contains("in_a_damaged_part_of_the_recording>") && said.contains("are missing"),
+        "{stacks}{said}"
+    );
 }
 
 fn three_chunks() -> Vec<u8> {
@@ -281,6 +322,23 @@ proptest! {
         });
         for consumer in [|| json(3), calls] {
             let (output, said) = replayed(&bytes, consumer(), Filter::default());
+            prop_assert!(!output.is_empty() || !said.is_empty());
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(24))]
+
+    #[test]
+    fn nonsense_in_a_profile_ends_in_output_or_a_message(changes: [(prop::sample::Index, u8); 2]) {
+        let bytes = rewritten(&sample("v1-profile.jvms"), |records| {
+            for (place, byte) in changes {
+                *place.get_mut(records) = byte;
+            }
+        });
+        for product in [Product::Page, Product::View(View::Timeline), Product::View(View::Tree), Product::View(View::Disassembly)] {
+            let (output, said) = replayed(&bytes, profile(product, Mode::Expert, None), Filter::default());
             prop_assert!(!output.is_empty() || !said.is_empty());
         }
     }

@@ -109,8 +109,11 @@ impl Candidate {
         }
         capture.go_live(&jvm.attachment)?;
         jvm.notice_end();
-        let counters_only =
-            if has_probes { "" } else { ", by its counters alone: its JDK has no USDT probes" };
+        let counters_only = if has_probes || purpose == Purpose::Trace {
+            ""
+        } else {
+            ", by its counters alone: its JDK has no USDT probes"
+        };
         if !instruments {
             notice::say(description + counters_only);
         }

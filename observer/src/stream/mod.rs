@@ -203,10 +203,15 @@ impl Shaper {
     /// With patterns, it passes if any Java frame is included and none is excluded. The sample is handed back.
     pub fn sample(&mut self, track: &mut Track, firing: Firing, sample: Sample) -> Option<Sample> {
         let names = sample.spots.iter().map(|spot| &spot.routine.names).filter(|names| names.kind.is_java());
-        if !self.filter.shows_stack(names.map(|names| (&*names.owner, &*names.name))) {
+        let (depth, wants_blocked) = self
+            .rules
+            .get(firing.probe.index())
+            .map_or((0, false), |rule| (rule.stack_depth, rule.wants_blocked));
+        if sample.is_blocked && !wants_blocked
+            || !self.filter.shows_stack(names.map(|names| (&*names.owner, &*names.name)))
+        {
             return Some(sample);
         }
-        let depth = self.rules.get(firing.probe.index()).map_or(0, |rule| rule.stack_depth);
         track.stack = (depth > 0).then(|| Rc::new(sample.java_stack(depth.into())));
         track.sample = Some(sample);
         self.event(track, &mut Spans::default(), firing, &[]);

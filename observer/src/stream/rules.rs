@@ -22,6 +22,8 @@ pub struct Rule {
     pub on_any_thread: bool,
     pub reads: usize,
     pub stack_depth: u16,
+    /// For the profiler's timer.
+    pub wants_blocked: bool,
     /// For a method probe: each of [`METHOD_FIELDS`].
     pub method_fields: [usize; 4],
     pub class: Option<usize>,
@@ -64,6 +66,7 @@ pub fn for_plan(plan: &mut Plan, catalog: &Catalog, filter: &Filter) -> Vec<Rule
             lock_class: field(filter.selects_locks() && group == "monitor", "class"),
             reads: plan.iter().nth(id.index()).map_or(0, |(_, probe)| probe.reads.len()),
             stack_depth: plan.iter().nth(id.index()).map_or(0, |(_, probe)| probe.stack_depth),
+            wants_blocked: plan.sampling.wall,
             span,
         });
     }

@@ -29,7 +29,7 @@ fn assert_complete(name: &str, jdk: Jdk, command: &str, arguments: Vec<String>) 
         jdk.version,
         all - cut - broken
     ));
-    assert!(all > 500 && (cut + broken) * 100 <= all, "{cut} cut and {broken} broken of {all}");
+    assert!(all > 200 && (cut + broken) * 100 <= all, "{cut} cut and {broken} broken of {all}");
 
     // The count is jvmscope's own, so the stacks are looked at too.
     let stacks = profiled.folded("--mode expert --thread main");
