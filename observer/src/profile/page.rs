@@ -1,12 +1,15 @@
 //! The page: one HTML file, with the profile inside it. All that came from a JVM is in its packed data, so none of that
 //! can be taken for markup.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 
 use anyhow::Result;
 use base64::Engine;
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::listing::{self, Section};
@@ -37,7 +40,7 @@ const DETAILED_FUNCTIONS: usize = 250;
 const MAX_LISTING_ROWS: usize = 300_000;
 
 pub fn push(profile: &Profile, request: &Request, sources: &mut Sources, out: &mut Vec<u8>) -> Result<()> {
-    let facts = serde_json::to_vec(&facts(profile, request, sources))?;
+    let facts = serde_json::to_vec(&facts(profile, request, sources)?)?;
     let mut packed = ZlibEncoder::new(Vec::new(), Compression::fast());
     packed.write_all(&(facts.len() as u32).to_le_bytes())?;
     packed.write_all(&facts)?;
@@ -86,8 +89,16 @@ fn columns(profile: &Profile) -> Vec<Box<dyn Iterator<Item = u32> + '_>> {
     ]
 }
 
-/// As `Facts` in `data.js`.
-fn facts(profile: &Profile, request: &Request, sources: &mut Sources) -> Value {
+/// As `Facts` in `data.js`. The long lists are text already, which takes a tenth of the memory.
+#[derive(Serialize)]
+struct Facts {
+    #[serde(flatten)]
+    rest: Value,
+    spans: Vec<Box<RawValue>>,
+    details: BTreeMap<u32, Box<RawValue>>,
+}
+
+fn facts(profile: &Profile, request: &Request, sources: &mut Sources) -> serde_json::Result<Facts> {
     let projections = Mode::ALL.map(|mode| Projection::new(profile, mode));
     let mode = |projection: &Projection<'_>| {
         let entries = projection
@@ -100,7 +111,7 @@ fn facts(profile: &Profile, request: &Request, sources: &mut Sources) -> Value {
     };
     let thread = |thread: &super::model::Thread| json!({ "name": thread.name, "tid": thread.tid.0, "role": thread.role.name() });
     let kind = |kind: SpanKind| json!({ "word": kind.describe().0, "name": kind.describe().1, "count": profile.span_totals[kind as usize].map(|total| total.count) });
-    json!({
+    let rest = json!({
         "title": profile.jvms.first().map(|jvm| &jvm.main_class),
         "began": profile.began_unix_ns / 1_000_000,
         "length": profile.length_ns,
@@ -114,11 +125,11 @@ fn facts(profile: &Profile, request: &Request, sources: &mut Sources) -> Value {
         "work": Work::ALL.map(Work::describe),
         "threads": Value::from_iter(profile.threads.iter().map(thread)),
         "spanKinds": SpanKind::ALL.map(kind),
-        "spans": Value::from_iter(profile.spans.iter().map(span)),
-        "details": details(profile, &projections[1], sources),
         "callTrees": profile.call_trees,
         "counts": [profile.spots.len(), profile.nodes.len(), profile.samples.len()],
-    })
+    });
+    let spans = profile.spans.iter().map(|each| to_raw_value(&span(each))).collect::<Result<_, _>>()?;
+    Ok(Facts { rest, spans, details: details(profile, &projections[1], sources)? })
 }
 
 fn span(span: &Span) -> Value {
@@ -172,7 +183,11 @@ fn detailed(profile: &Profile, projection: &Projection<'_>) -> Vec<u32> {
     in_turn.filter(|function| seen.insert(*function)).collect()
 }
 
-fn details(profile: &Profile, projection: &Projection<'_>, sources: &mut Sources) -> Value {
+fn details(
+    profile: &Profile,
+    projection: &Projection<'_>,
+    sources: &mut Sources,
+) -> serde_json::Result<BTreeMap<u32, Box<RawValue>>> {
     let (versions, mut lines, mut room) =
         (listing::versions(profile), vec![Vec::new(); profile.functions.len()], MAX_LISTING_ROWS);
     profile.spots.iter().for_each(|spot| lines[spot.function as usize].extend(spot.line));
@@ -194,10 +209,8 @@ fn details(profile: &Profile, projection: &Projection<'_>, sources: &mut Sources
         let source = excerpt.map(
             |excerpt| json!({ "path": excerpt.path, "first": excerpt.lines.start(), "text": excerpt.text }),
         );
-        (
-            function.to_string(),
-            json!({ "source": source, "sections": Value::from_iter(sections.into_iter().map(section)) }),
-        )
+        let sections = Value::from_iter(sections.into_iter().map(section));
+        Ok((function, to_raw_value(&json!({ "source": source, "sections": sections }))?))
     };
-    Value::from_iter(detailed(profile, projection).into_iter().map(detail))
+    detailed(profile, projection).into_iter().map(detail).collect()
 }

@@ -202,6 +202,35 @@ fn check_exports(profiled: &Profiled) {
 }
 
 #[test]
+fn the_tutorial_shows_what_its_commands_print() {
+    let (profiled, tutorial) = (
+        Profiled::demo(Jdk::jdk17(), "--frequency 499", 100),
+        include_str!("../../../docs/profiling-tutorial.md"),
+    );
+    let without_figures =
+        |text: &str| text.replace(|c: char| c.is_ascii_digit() || c.is_whitespace() || ".%".contains(c), "");
+    let steps = Vec::from_iter(
+        tutorial
+            .split("$ jvmscope report tasks.jvms")
+            .skip(1)
+            .map(|step| step.split("```").next().unwrap().split_once('\n').unwrap()),
+    );
+    assert_eq!(steps.len(), 8);
+    for (options, shown) in steps {
+        let printed = profiled
+            .report(&options.replace("../../../demo", repository("demo").to_str().unwrap()))
+            .succeeded()
+            .stdout;
+        for line in shown.lines() {
+            assert!(
+                without_figures(&printed).contains(&without_figures(line)),
+                "{options} does not print {line}:\n{printed}"
+            );
+        }
+    }
+}
+
+#[test]
 fn every_view_and_export_agrees_with_the_program() {
     let profiled = Profiled::demo(Jdk::jdk17(), "--frequency 999", 100);
     check_functions_and_modes(&profiled);
