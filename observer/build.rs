@@ -51,5 +51,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         rustc.arg(format!("-Clink-arg={option}"));
     }
     rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    let flags = env::var("CARGO_ENCODED_RUSTFLAGS")?;
+    rustc.args(flags.split('\x1f').filter(|flag| flag.starts_with("--sysroot=")));
     if rustc.status()?.success() { Ok(()) } else { Err("rustc could not build the agent".into()) }
 }

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead};
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -124,8 +124,7 @@ impl Drop for Stray {
 
 /// Kills jvmscope while it loads, holds the JVM, traces, or has it paused behind a pipe that nobody reads.
 fn assert_the_jvm_survives_kills(wrapper: &str, environment: &[(&str, &str)]) {
-    let seed = env::var("JVMSCOPE_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let mut random = fastrand::Rng::with_seed(seed);
+    let mut random = crate::harness::seeded();
     let mut survivors = 0;
     for round in 0..16 {
         let jvm = Stray(Scratch::new());
@@ -143,7 +142,7 @@ fn assert_the_jvm_survives_kills(wrapper: &str, environment: &[(&str, &str)]) {
         }
         let delay = Duration::from_secs_f64(random.f64().powi(4) * 1.5);
         thread::sleep(delay);
-        eprintln!("seed {seed}, round {round}: killing jvmscope after {delay:?}");
+        eprintln!("round {round}: killing jvmscope after {delay:?}");
         tracer.signal(Signal::KILL);
         assert_eq!(tracer.wait().status, None, "jvmscope had already ended");
 

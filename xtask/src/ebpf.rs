@@ -10,7 +10,7 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::{cache, packages, workspace};
 
-const RUST: &str = "1.95.0";
+pub const RUST: &str = "1.95.0";
 const BPF_LINKER: &str = "0.13.0";
 const OBJECT: &str = "observer-ebpf/jvmscope.bpf.o";
 const TARGET: &str = "bpfel-unknown-none";

@@ -1,11 +1,16 @@
 //! The project's chores. Each gets what it needs, says what it installs, and builds as the invoking user.
 
+mod arm64;
 mod bench;
 mod cache;
 mod demo;
+mod dist;
 mod ebpf;
+mod fuzz;
 mod guest;
+mod install;
 mod jdk;
+mod licences;
 mod packages;
 mod page;
 mod root;
@@ -40,6 +45,25 @@ enum Task {
     },
     /// Trace real JVMs on Debian's Linux 6.1 and 6.12, under QEMU
     TestKernel,
+    /// Install the tarball, the package and the committed source outside the checkout, and trace Hello with each
+    TestInstall,
+    /// Compile jvmscope for arm64
+    BuildArm64,
+    /// Trace for a long time, at scale, and through faults
+    Soak {
+        #[arg(long, default_value_t = 30)]
+        minutes: u64,
+    },
+    /// Give each of jvmscope's parsers random and damaged input
+    Fuzz {
+        #[arg(long, default_value_t = 60)]
+        minutes: u64,
+        /// The first seed [default: the time]
+        #[arg(long)]
+        seed: Option<u64>,
+    },
+    /// Make a tarball with a static binary, and a Debian package
+    Dist,
     /// Measure jvmscope against its speed targets and its peers
     Bench(bench::Options),
     /// The half of `bench` that runs as root
@@ -58,6 +82,11 @@ fn run(task: Task) -> Result<()> {
         Task::Test { filter } if filter.is_empty() => suite::everything(&sh),
         Task::Test { filter } => suite::jvm_tests(&sh, &filter),
         Task::TestKernel => guest::test(&sh),
+        Task::TestInstall => install::test(&sh),
+        Task::BuildArm64 => arm64::build(&sh),
+        Task::Soak { minutes } => suite::soak(&sh, minutes),
+        Task::Fuzz { minutes, seed } => fuzz::run(&sh, minutes, seed),
+        Task::Dist => dist::build(&sh).map(drop),
         Task::Bench(options) => bench::run(&sh, &options),
         Task::Measure(setup) => bench::measure(&setup),
     }

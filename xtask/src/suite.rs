@@ -1,13 +1,13 @@
 //! Every check, the quick ones first.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 use crate::jdk::Jdk;
-use crate::{cache, ebpf, guest, packages, page, root, workspace};
+use crate::{arm64, cache, demo, ebpf, guest, install, licences, packages, page, root, workspace};
 
 /// Programs that the JVM tests launch JVMs behind, build one with, or check jvmscope against.
 const TEST_PACKAGES: &[&str] = &[
@@ -16,6 +16,7 @@ const TEST_PACKAGES: &[&str] = &[
     "libh2-java",
     "librhino-java",
     "maven",
+    "strace",
     "systemd",
     "systemtap",
     "tmux",
@@ -24,7 +25,7 @@ const TEST_PACKAGES: &[&str] = &[
 
 pub fn everything(sh: &Shell) -> Result<()> {
     // Installing comes first, so that whoever must type a password is still there.
-    packages::apt_install(sh, &[TEST_PACKAGES, page::PACKAGES, guest::PACKAGES].concat())?;
+    packages::apt_install(sh, &[TEST_PACKAGES, page::PACKAGES, guest::PACKAGES, arm64::PACKAGES].concat())?;
     Jdk::test_set(sh)?;
     let kernel_side = ebpf::Toolchain::get(sh)?;
 
@@ -36,49 +37,74 @@ pub fn everything(sh: &Shell) -> Result<()> {
     .run()?;
     cmd!(sh, "cargo clippy --locked --package observer-agent --features library -- -D warnings").run()?;
     page::lint(sh)?;
+    licences::check(sh)?;
     kernel_side.clippy()?;
     kernel_side.check_object()?;
     cmd!(sh, "cargo test --locked --workspace --exclude jvm-tests").run()?;
     jvm_tests(sh, &[])?;
     guest::test(sh)?;
+    demo::trace(sh)?;
+    arm64::build(sh)?;
+    install::test(sh)?;
     eprintln!("xtask: everything passed");
     Ok(())
 }
 
-/// Builds the tests as the user, and runs them as root against the release binary.
-pub fn jvm_tests(sh: &Shell, filter: &[String]) -> Result<()> {
-    packages::apt_install(sh, &[TEST_PACKAGES, page::PACKAGES].concat())?;
-    let prometheus = cache::entry("prometheus", |folder| packages::apt_unpack(sh, "prometheus", folder))?;
-    let go = cache::entry("go-1.19", |folder| packages::apt_unpack(sh, "golang-1.19-go", folder))?;
-    let perfetto = cache::entry("perfetto-0.59.1", |folder| {
-        packages::pip_install(sh, &["perfetto==0.59.1", "protobuf"], folder)
-    })?;
-    let mut settings = vec![
-        setting("JVMSCOPE_PPROF", &go.join("usr/lib/go-1.19/pkg/tool/linux_amd64/pprof")),
-        setting("JVMSCOPE_PAGE_TOOLS", &page::tools(sh)?),
-        setting("JVMSCOPE_DEMO", &workspace::demo_tasks(sh, &Jdk::debian_17(sh)?)?),
-        setting("JVMSCOPE_PERFETTO", &perfetto),
-        setting("JVMSCOPE_PROMETHEUS", &prometheus.join("usr/bin")),
-        setting("JVMSCOPE_BINARY", &workspace::release_binary(sh)?),
-        setting("JVMSCOPE_CLASSES", &workspace::fixture_classes(sh)?),
-        setting("JVMSCOPE_JNI_LAUNCHER", &workspace::jni_launcher(sh)?),
-    ];
-    for (name, jdk) in Jdk::test_set(sh)? {
-        settings.push(setting(&format!("JVMSCOPE_JDK_{name}"), &jdk.home));
+/// The JVM tests are built as the user, and run as root against the release binary.
+pub struct JvmTests {
+    tests: PathBuf,
+    settings: Vec<OsString>,
+}
+
+impl JvmTests {
+    pub fn build(sh: &Shell) -> Result<Self> {
+        packages::apt_install(sh, &[TEST_PACKAGES, page::PACKAGES].concat())?;
+        let prometheus = cache::entry("prometheus", |folder| packages::apt_unpack(sh, "prometheus", folder))?;
+        let go = cache::entry("go-1.19", |folder| packages::apt_unpack(sh, "golang-1.19-go", folder))?;
+        let perfetto = cache::entry("perfetto-0.59.1", |folder| {
+            packages::pip_install(sh, &["perfetto==0.59.1", "protobuf"], folder)
+        })?;
+        let mut settings = vec![
+            setting("JVMSCOPE_PPROF", &go.join("usr/lib/go-1.19/pkg/tool/linux_amd64/pprof")),
+            setting("JVMSCOPE_PAGE_TOOLS", &page::tools(sh)?),
+            setting("JVMSCOPE_DEMO", &workspace::demo_tasks(sh, &Jdk::debian_17(sh)?)?),
+            setting("JVMSCOPE_PERFETTO", &perfetto),
+            setting("JVMSCOPE_PROMETHEUS", &prometheus.join("usr/bin")),
+            setting("JVMSCOPE_BINARY", &workspace::release_binary(sh)?),
+            setting("JVMSCOPE_CLASSES", &workspace::fixture_classes(sh)?),
+            setting("JVMSCOPE_JNI_LAUNCHER", &workspace::jni_launcher(sh)?),
+        ];
+        for (name, jdk) in Jdk::test_set(sh)? {
+            settings.push(setting(&format!("JVMSCOPE_JDK_{name}"), &jdk.home));
+        }
+        settings.extend(sh.var("JVMSCOPE_SEED").map(|seed| format!("JVMSCOPE_SEED={seed}").into()));
+
+        // The tests parse millions of lines, which takes minutes unoptimised.
+        let build =
+            cmd!(sh, "cargo test --locked --package jvm-tests --no-run --config profile.test.opt-level=1");
+        let tests = workspace::executable(build, "jvm")?;
+        Ok(Self { tests, settings })
     }
-    settings.extend(sh.var("JVMSCOPE_SEED").map(|seed| format!("JVMSCOPE_SEED={seed}").into()));
 
-    // The tests parse millions of lines, which takes minutes unoptimised.
-    let build =
-        cmd!(sh, "cargo test --locked --package jvm-tests --no-run --config profile.test.opt-level=1");
-    let tests = workspace::executable(build, "jvm")?;
-    let names = cmd!(sh, "{tests} --list --format terse {filter...}").read()?;
+    /// `more` are further variables, as `NAME=VALUE`.
+    pub fn command<'a>(&self, sh: &'a Shell, more: &[String]) -> Cmd<'a> {
+        // The tests send signals that nohup, or a script's `&`, would leave ignored.
+        let run = root::command(sh, "run tests that load eBPF programs", "env");
+        run.arg("--default-signal=HUP,INT,QUIT").args(&self.settings).args(more).arg(&self.tests).quiet()
+    }
+}
+
+pub fn jvm_tests(sh: &Shell, filter: &[String]) -> Result<()> {
+    let built = JvmTests::build(sh)?;
+    let names = sh.cmd(&built.tests).args(["--list", "--format", "terse"]).args(filter).read()?;
     ensure!(!names.is_empty(), "no JVM test has {filter:?} in its name");
+    built.command(sh, &[]).args(filter).run().ok().context("the JVM tests did not pass")
+}
 
-    // The tests send signals that nohup, or a script's `&`, would leave ignored.
-    let run = root::command(sh, "run tests that load eBPF programs", "env");
-    let run = run.arg("--default-signal=HUP,INT,QUIT").args(settings);
-    run.arg(tests).args(filter).run().ok().context("the JVM tests did not pass")
+/// The long form of the tests of endurance, scale and faults.
+pub fn soak(sh: &Shell, minutes: u64) -> Result<()> {
+    let run = JvmTests::build(sh)?.command(sh, &[format!("JVMSCOPE_SOAK_SECONDS={}", 60 * minutes)]);
+    run.args(["soak::", "whenever_jvmscope_is_killed"]).run().ok().context("the soak did not pass")
 }
 
 fn setting(name: &str, path: &Path) -> OsString {

@@ -31,12 +31,10 @@ const MAX_RING_BYTES: u64 = 1 << 30;
     arg_required_else_help = true,
     args_conflicts_with_subcommands = true,
     disable_help_subcommand = true,
-    override_usage = "jvmscope (-c CMD | -p PID | --all | --replay FILE | -- CMD...) [OPTIONS] [-e SCRIPT | FILE.stp] [ARG]...\n       jvmscope (tool NAME | calls | record | profile) (-c CMD | -p PID | --all | --replay FILE | -- CMD...) [OPTIONS]\n       jvmscope report FILE.jvms [OPTIONS]\n       jvmscope ps | doctor | top | serve [OPTIONS]\n       jvmscope list [PATTERN]",
+    override_usage = "jvmscope (-c CMD | -p PID | --all | --replay FILE | -- CMD...) [OPTIONS] [-e SCRIPT | FILE.stp]\n       jvmscope COMMAND [OPTIONS]; `jvmscope tool --help` has the rarer options",
     after_help = "Examples:
-  sudo jvmscope -c 'java Hello' --include 'Hello'
+  sudo jvmscope -c 'java Hello' --include Hello
   sudo jvmscope -p 4242 --events gc,thread,class --json
-  sudo jvmscope tool gc -p 4242
-  sudo jvmscope calls -p 4242 --instrument --include 'com.acme.*' --slower-than 200ms
   sudo jvmscope -p 4242 -e 'probe hotspot.class_loaded { log(class) }'"
 )]
 pub struct Cli {
@@ -78,6 +76,7 @@ pub struct TimedRun {
 #[derive(Subcommand)]
 pub enum Command {
     /// List probes and their variables
+    #[command(after_help = "Examples:\n  jvmscope list\n  jvmscope list 'hotspot.gc_*'")]
     List {
         /// Such as 'hotspot.gc_*', or the name of an event group
         pattern: Option<String>,
@@ -104,13 +103,25 @@ pub enum Command {
     /// Sum up a recording as text or a page, or export it for pprof, Perfetto or a flame graph
     Report(Box<ReportArgs>),
     /// List the host's JVMs, and which events each can give
+    #[command(after_help = "Examples:\n  sudo jvmscope ps\n  sudo jvmscope ps -p 4242 --json")]
     Ps(PsArgs),
     /// Check this host, or one JVM, and say how to mend what is wrong
+    #[command(after_help = "Examples:\n  sudo jvmscope doctor\n  sudo jvmscope doctor -p 4242")]
     Doctor(DoctorArgs),
     /// Watch every JVM live: CPU, heap, pauses, locks and more
+    #[command(after_help = "Examples:\n  sudo jvmscope top\n  sudo jvmscope top --json --interval 10s")]
     Top(Box<TopArgs>),
     /// Serve Prometheus metrics for every JVM on the host
+    #[command(
+        after_help = "Examples:\n  sudo jvmscope serve --listen 9465\n  sudo jvmscope serve --listen 9465 -p 4242 --expire-after 10m"
+    )]
     Serve(Box<ServeArgs>),
+    /// Write the man pages and the shells' completions
+    #[command(hide = true)]
+    WriteShare {
+        /// Such as /usr/local/share
+        folder: PathBuf,
+    },
 }
 
 #[derive(Args)]
@@ -182,8 +193,9 @@ pub struct Target {
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
 pub struct Select {
-    /// Of method, gc, heap, monitor, thread, wait, class, init, jit, safepoint, vm, alloc, jni [default: method,gc,monitor,thread; calls and record add wait]
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    /// Of method, gc, heap, monitor, thread, wait, class, init, jit, safepoint, vm,
+    /// alloc, jni [default: method,gc,monitor,thread; calls and record add wait]
+    #[arg(long, verbatim_doc_comment, value_name = "LIST", value_delimiter = ',')]
     pub events: Vec<String>,
     #[command(flatten)]
     pub patterns: Patterns,
@@ -198,7 +210,7 @@ pub struct Select {
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
 pub struct Patterns {
-    /// Only these method, class, jit and alloc events: com.acme.*, com/acme/Db, Db::query
+    /// Only these method, class, jit and alloc events: com.acme.*, com/acme/Db::query
     #[arg(long, value_name = "PATTERN")]
     pub include: Vec<String>,
     /// Not these, even if included

@@ -16,7 +16,7 @@ use crate::stream::Patterns;
 #[derive(Args)]
 #[command(after_help = "Examples:
   sudo jvmscope calls -p 4242 --include 'com.acme.*' --slower-than 200ms --cpu-over 50ms
-  sudo jvmscope calls -c 'java Server' --include 'com.acme.*' --root com.acme.Handler.handle
+  sudo jvmscope calls -p 4242 --instrument --include 'com.acme.*' --root '*.Db.query'
   jvmscope calls --replay run.jvms --aggregate --fold-cycles")]
 pub struct CallsArgs {
     /// Print only the trees that took longer than this, or passed --cpu-over
@@ -45,7 +45,7 @@ pub struct Shape {
     /// Merge each direct or indirect recursion into one node
     #[arg(long)]
     pub fold_cycles: bool,
-    /// The most nodes of a tree, past which the lightest are pruned [default: 16384, or 262144 when merged]
+    /// Prune the lightest nodes past this many [default: 16384; 262144 when merged]
     #[arg(long, value_name = "NODES", value_parser = clap::value_parser!(u32).range(16..=1 << 24))]
     max_nodes: Option<u32>,
 }

@@ -5,6 +5,7 @@ mod calls;
 mod command_line;
 mod doctor;
 mod groups;
+mod help;
 mod list;
 mod presentation;
 mod profile;
@@ -22,7 +23,7 @@ mod watch;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use clap::{CommandFactory, FromArgMatches};
+use clap::FromArgMatches;
 
 use self::args::{Cli, Command, Run};
 use self::groups::Groups;
@@ -81,7 +82,7 @@ impl<'a> Job<'a> {
 /// Everything that can be wrong with the call is found here, with no need of root.
 fn understand(catalog: &Catalog) -> Result<Job<'_>> {
     stap::refuse_unsupported(std::env::args_os())?;
-    let matches = stap::accept_module_options(Cli::command()).get_matches();
+    let matches = stap::accept_module_options(help::command()).get_matches();
     stap::note_module_options(&matches);
     let Cli { command, script, run } = Cli::from_arg_matches(&matches)?;
     let listing = match (command, &script.list_names, &script.list_variables) {
@@ -100,6 +101,9 @@ fn understand(catalog: &Catalog) -> Result<Job<'_>> {
         (Some(Command::Doctor(args)), ..) => return Ok(doctor::job(args, catalog)),
         (Some(Command::Top(args)), ..) => return top::understand(*args, catalog),
         (Some(Command::Serve(args)), ..) => return serve::understand(*args, catalog),
+        (Some(Command::WriteShare { folder }), ..) => {
+            return Ok(Job::run(move || help::write_share(&folder).map(|()| 0)));
+        }
         (Some(Command::List { pattern }), ..) => Some((pattern.unwrap_or("**".into()), Detail::Descriptions)),
         (None, Some(pattern), _) => Some((pattern.clone(), Detail::Names)),
         (None, _, Some(pattern)) => Some((pattern.clone(), Detail::Variables)),

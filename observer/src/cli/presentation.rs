@@ -25,7 +25,7 @@ pub struct Presentation {
     #[arg(
         long,
         hide_possible_values = true,
-        help = "text, json, html, folded, pprof or perfetto [default: text, or html for FILE.html]"
+        help = "text, json, html, folded, pprof or perfetto [default: text; html for *.html]"
     )]
     format: Option<Format>,
     /// The subject of the source, disassembly and functions views: Db.query
@@ -34,7 +34,7 @@ pub struct Presentation {
     /// Folders and jars of sources, joined by colons; may be repeated [default: .]
     #[arg(long, value_name = "PATHS", value_delimiter = ':')]
     source_path: Vec<PathBuf>,
-    /// What rows are ordered by, and folded stacks weighed by: elapsed or cpu
+    /// Order rows, and weigh folded stacks, by elapsed or cpu time
     #[arg(long, value_name = "MEASURE", default_value = "elapsed", hide_possible_values = true)]
     by: Measure,
     #[command(flatten)]

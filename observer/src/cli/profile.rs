@@ -19,7 +19,7 @@ const PAUSE_FRAMES: u16 = 64;
 #[derive(Args)]
 #[command(after_help = "Examples:
   sudo jvmscope profile -p 4242 --duration 30s -o profile.html
-  sudo jvmscope profile -c 'java Main' --wall -o profile.jvms
+  sudo jvmscope profile -p 4242 --wall -o profile.jvms
   sudo jvmscope profile -p 4242 --duration 10s --view functions")]
 pub struct ProfileArgs {
     /// Samples a second of each CPU, up to 10000

@@ -14,7 +14,7 @@ use crate::recording::{ChunkWriter, MIN_MAX_BYTES, Recorder, Selection};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
-  sudo jvmscope record -c 'java Main' --include 'com.acme.*' -o run.jvms
+  sudo jvmscope record -p 4242 --include 'com.acme.*' -o run.jvms
   sudo jvmscope record -p 4242 --events gc,monitor --stack --max-size 100M -o locks.jvms")]
 pub struct RecordArgs {
     /// Keep only the newest part, in a file of at most this size: 500K, 100M, 2G

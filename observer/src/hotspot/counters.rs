@@ -158,14 +158,14 @@ mod tests {
         assert_eq!(Table::parse(&memory(&SOME)).unwrap().counters(), expected);
     }
 
-    #[test]
-    fn damage_gives_no_more_counters_and_no_panic() {
-        let mut random = fastrand::Rng::with_seed(5);
-        for _ in 0..2000 {
+    proptest::proptest! {
+        #![proptest_config(crate::stream::simulation::seeded(2000))]
+
+        #[test]
+        fn damage_gives_no_more_counters_and_no_panic(place: proptest::sample::Index, byte: u8, cut in 0..200usize) {
             let mut memory = memory(&SOME);
-            let at = random.usize(..memory.len());
-            memory[at] = random.u8(..);
-            memory.truncate(random.usize(at..=memory.len()));
+            *place.get_mut(&mut memory) = byte;
+            memory.truncate(memory.len().saturating_sub(cut.saturating_sub(100)));
             if let Some(table) = Table::parse(&memory) {
                 assert!(table.0.len() <= SOME.len() && table.counters().collectors.is_empty());
             }

@@ -293,10 +293,18 @@ mod tests {
         assert!(memory.pool().take(2).is_some());
     }
 
-    #[test]
-    fn whatever_the_jvm_writes_no_block_is_lost_and_the_damage_is_counted() {
-        let (mut random, (mut reader, memory)) = (fastrand::Rng::with_seed(1), reader(8));
-        for _ in 0..2000 {
+    proptest::proptest! {
+        #![proptest_config(crate::stream::simulation::seeded(4))]
+
+        #[test]
+        fn whatever_the_jvm_writes_no_block_is_lost_and_the_damage_is_counted(seed: u64) {
+            scribble(fastrand::Rng::with_seed(seed));
+        }
+    }
+
+    fn scribble(mut random: fastrand::Rng) {
+        let (mut reader, memory) = reader(8);
+        for _ in 0..500 {
             let word = |_| random.u64(..) >> random.u32(0..64) << 8 | random.u64(..64);
             let words = Vec::from_iter((0..BLOCK_RECORDS).map(word));
             fill(&memory, Label { tid: random.u32(1..4), records: random.u16(..300), closed: true }, &words);

@@ -31,6 +31,9 @@ const MAX_SECTION_BYTES: u64 = 256 << 20;
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 const MAX_SITES: usize = 1 << 16;
 const NT_STAPSDT: u32 = 3;
+/// How the instruction at a mark may begin.
+const NO_OPS: &[&[u8]] =
+    if cfg!(target_arch = "aarch64") { &[&[0x1f, 0x20, 0x03, 0xd5]] } else { &[&[0x90], &[0x0f, 0x1f]] };
 
 /// A place where a uprobe can go.
 #[derive(Clone, Debug)]
@@ -209,6 +212,10 @@ impl Library {
             let (provider, name, arguments) = (next()?, next()?, next()?);
             // The linker leaves the notes of functions that it discarded, with no address in the code.
             let Some(mut site) = self.site(address.wrapping_add(moved)) else { continue };
+            // Anywhere else, a probe could land inside an instruction and break it.
+            let mut code = [0; 4];
+            self.file.read_exact_at(&mut code, site.file_offset)?;
+            ensure!(NO_OPS.iter().any(|no_op| code.starts_with(no_op)), "one is not at a no-op instruction");
             site.arguments = Arguments::Noted(arguments.into_owned());
             if semaphore != 0 {
                 let offset = self.file_offset(semaphore.wrapping_add(moved), elf::PF_W);

@@ -1,10 +1,11 @@
 //! Commands that run with one JDK as `java`, the fixtures as its class path, and nothing of the user's.
 
 use std::ffi::OsStr;
+use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use super::{binary, fixture_classes, setting};
+use super::{Launch, Scratch, binary, fixture_classes, setting};
 
 #[derive(Clone, Copy)]
 pub struct Jdk {
@@ -45,6 +46,20 @@ impl Jdk {
     pub fn libjvm_path(self) -> PathBuf {
         let folder = if self.version == 8 { "jre/lib/amd64" } else { "lib" };
         setting(self.variable).join(folder).join("server/libjvm.so")
+    }
+
+    /// Puts a copy of it in `scratch`, unless one is there, with this for its libjvm. Returns the copy's `java`.
+    pub fn copy_with(self, libjvm: &[u8], scratch: &Scratch) -> PathBuf {
+        let copy = scratch.join("jdk");
+        if !copy.exists() {
+            self.command("cp", "--recursive --dereference")
+                .arg(setting(self.variable))
+                .arg(&copy)
+                .run()
+                .succeeded();
+        }
+        fs::write(copy.join("lib/server/libjvm.so"), libjvm).unwrap();
+        copy.join("bin/java")
     }
 
     /// `arguments` are split at spaces, with no quoting. Add any that hold a space with `arg`.

@@ -7,6 +7,7 @@ mod json;
 mod process;
 mod scratch;
 mod text;
+mod traces;
 mod tree;
 mod witness;
 
@@ -25,6 +26,7 @@ pub use self::json::{Event, Trace};
 pub use self::process::{Finished, Launch, Process};
 pub use self::scratch::{NOBODY, Scratch};
 pub use self::text::Line;
+pub use self::traces::{assert_left_alone, contained, leftovers_in};
 pub use self::tree::Tree;
 pub use self::witness::{Frame, Testimony, is_consistent};
 
@@ -91,6 +93,13 @@ pub fn page_driver() -> Command {
     let mut node = Command::new(tools.join("bin/node"));
     node.env("NODE_PATH", tools.join("node_modules")).arg(repository("tests/page/drive.mjs"));
     node
+}
+
+/// From `JVMSCOPE_SEED`, or else a fixed seed.
+pub fn seeded() -> fastrand::Rng {
+    let seed = env::var("JVMSCOPE_SEED").map_or(1, |seed| seed.parse().unwrap());
+    eprintln!("seed {seed}");
+    fastrand::Rng::with_seed(seed)
 }
 
 /// A file of the repository.

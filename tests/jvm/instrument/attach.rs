@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use super::METHODS;
-use crate::harness::{Jdk, Launch, NOBODY, Process, Scratch, attach_to};
+use crate::harness::{Jdk, Launch, NOBODY, Process, Scratch, attach_to, contained, leftovers_in};
 
 const CALLS: &str = "java Calls 10 1 wait";
 
@@ -12,24 +12,9 @@ fn attach(pid: u32) -> Command {
     Jdk::jdk17().jvmscope(&format!("{METHODS} --include Calls$Work -p {pid}"))
 }
 
-/// jvmscope's files, in a folder of a process's root.
-pub fn leftovers(pid: u32, folder: &str) -> Vec<String> {
-    let names =
-        fs::read_dir(format!("/proc/{pid}/root{folder}")).unwrap().flatten().map(|entry| entry.file_name());
-    let names = names.map(|name| name.into_string().unwrap());
-    names.filter(|name| name.starts_with("libjvmscope") || name.starts_with(".attach")).collect()
-}
-
-/// `command` runs as pid 1, with `/tmp` a file system of its own, after `setup`.
-pub fn contained(jdk: Jdk, setup: &str, command: &str) -> Process {
-    let script = format!(
-        r#"mount -t tmpfs none /mnt; mkdir /mnt/jdk /mnt/classes; mount --bind "$JAVA_HOME" /mnt/jdk
-        mount --bind "$CLASSPATH" /mnt/classes; mount -t tmpfs none /tmp; mount -t tmpfs none /dev/shm
-        export CLASSPATH=/mnt/classes PATH=/mnt/jdk/bin:$PATH
-        {setup}
-        exec {command}"#
-    );
-    jdk.command("unshare", "--pid --fork --mount-proc --net sh -ec").arg(script).start_ready()
+/// In a folder of a process's root.
+fn leftovers(pid: u32, folder: &str) -> Vec<String> {
+    leftovers_in(&format!("/proc/{pid}/root{folder}"))
 }
 
 fn assert_traces(mut jvm: Process, pid: u32) {

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use super::attach::{contained, leftovers};
-use crate::harness::{Jdk, Launch, Process, print_figure, wait_until};
+use crate::harness::{Jdk, Launch, Process, contained, leftovers_in, print_figure, seeded, wait_until};
 
 /// So that the JVM starts no thread, and maps no heap, of its own accord.
 const STEADY: &str = "-XX:+UseSerialGC -Xms64m -Xmx64m -XX:-UseDynamicNumberOfCompilerThreads";
@@ -67,8 +66,7 @@ fn the_code_is_restored_after_an_exit_and_after_a_kill(jdk: Jdk) {
 
 on_jdks!(a_hundred_rounds_leave_no_growth: jdk17, jdk25);
 fn a_hundred_rounds_leave_no_growth(jdk: Jdk) {
-    let seed = std::env::var("JVMSCOPE_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let (mut busy, mut random) = (Busy::start(jdk), fastrand::Rng::with_seed(seed));
+    let (mut busy, mut random) = (Busy::start(jdk), seeded());
     let mut rounds = |busy: &mut Busy, count: usize| {
         for round in 0..count {
             let mut command = busy
@@ -79,7 +77,9 @@ fn a_hundred_rounds_leave_no_growth(jdk: Jdk) {
             assert!(tracer.wait().status.is_none_or(|status| status == 0));
         }
         assert!(!busy.is_hooked());
-        wait_until("every file has been removed", || leftovers(busy.pid, "/tmp").is_empty());
+        wait_until("every file has been removed", || {
+            leftovers_in(&format!("/proc/{}/root/tmp", busy.pid)).is_empty()
+        });
     };
     rounds(&mut busy, 8);
     let before = busy.holdings();

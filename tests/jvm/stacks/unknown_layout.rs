@@ -8,8 +8,6 @@ use crate::harness::{Jdk, Launch, Scratch, trace_until_done};
 /// Starts `Deep` on a copy of the JDK whose tables call `field` something else.
 fn assert_stacks_are_off_without(owner: &str, field: &str) {
     let (jdk, scratch) = (Jdk::jdk21(), Scratch::new());
-    let home = jdk.java_path().ancestors().nth(2).unwrap().to_owned();
-    jdk.command("cp", "--recursive --dereference").arg(home).arg(scratch.join("jdk")).run().succeeded();
     let mut libjvm = fs::read(jdk.libjvm_path()).unwrap();
     let name = format!("{field}\0");
     for start in 0..libjvm.len() {
@@ -17,9 +15,7 @@ fn assert_stacks_are_off_without(owner: &str, field: &str) {
             libjvm[start + 1] = b'X';
         }
     }
-    fs::write(scratch.join("jdk/lib/server/libjvm.so"), libjvm).unwrap();
-
-    let jvm = jdk.command(scratch.join("jdk/bin/java"), "Deep 10 20").start_ready();
+    let jvm = jdk.command(jdk.copy_with(&libjvm, &scratch), "Deep 10 20").start_ready();
     let (_, tracer) = trace_until_done(jvm, AT_PARKS);
     tracer.assert_says_once(&["warning", "stacks are off", &format!("{owner}::{field}")]);
     let trace = tracer.trace();

@@ -3,25 +3,26 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::Path;
+use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tempfile::NamedTempFile;
 
 use super::running::{Calls, Running};
 use super::table::Row;
-use super::{Setup, bpftrace, median};
+use super::{Setup, bare, bpftrace, median};
 
 /// jvmscope's text, as nearly as bpftrace 0.17 can print it. It cannot pad, so the depth is a number, and it
 /// cannot read a seventh argument, so the signature has no length.
-const BPFTRACE_ENTRY: &str = r#"
+pub const BPFTRACE_ENTRY: &str = r#"
     $depth = @depth[tid];
     if ($depth == 0) { @began[tid] = nsecs; }
     @depth[tid] = $depth + 1;
     printf("%6d %s(%d):%d=> %s.%s%s\n", (nsecs - @began[tid]) / 1000, comm, tid, $depth,
            str(arg1, arg2), str(arg3, arg4), str(arg5));"#;
-const BPFTRACE_RETURN: &str = r#"
+pub const BPFTRACE_RETURN: &str = r#"
     $depth = @depth[tid] - 1;
     @depth[tid] = $depth;
     printf("%6d %s(%d):%d<= %s.%s%s\n", (nsecs - @began[tid]) / 1000, comm, tid, $depth,
@@ -46,6 +47,9 @@ struct Round {
     empty: Sample,
     bpftrace: Sample,
     jvmscope: Sample,
+    /// For these two, the traced thread's time for each event.
+    bare_ns: f64,
+    hidden_ns: f64,
 }
 
 pub fn measure(setup: &Setup) -> Result<Vec<Row>> {
@@ -59,9 +63,44 @@ pub fn measure(setup: &Setup) -> Result<Vec<Row>> {
             empty: sample(setup, &mut calls, Tracer::EmptyUprobe)?,
             bpftrace: sample(setup, &mut calls, Tracer::Bpftrace)?,
             jvmscope: sample(setup, &mut calls, Tracer::Jvmscope)?,
+            bare_ns: bare_record(setup, &mut calls)?,
+            hidden_ns: filtered_out(setup, &mut calls)?,
         });
     }
-    Ok(rows(&rounds, count * calls.events_per_round))
+    let mut rows = rows(&rounds, count * calls.events_per_round);
+
+    eprintln!("xtask: cost, on two busy threads");
+    let mut calls = Calls::on_threads(setup, 2 * calls.events_per_round, 2)?;
+    let lost =
+        (0..count).map(|_| Ok(sample(setup, &mut calls, Tracer::Jvmscope)?.lost)).sum::<Result<u64>>()?;
+    let row = Row::new(
+        "jvmscope, events lost on two busy threads",
+        format!("{lost} of {}", count * calls.events_per_round),
+    );
+    rows.push(row.target("none", lost == 0));
+    Ok(rows)
+}
+
+fn ns_per_event(calls: &mut Calls) -> Result<f64> {
+    Ok(calls.round()?.as_nanos() as f64 / calls.events_per_round as f64)
+}
+
+fn bare_record(setup: &Setup, calls: &mut Calls) -> Result<f64> {
+    let counts = NamedTempFile::new()?;
+    let _running = bare::start(setup, calls.pid(), counts.path())?;
+    let cost = ns_per_event(calls)?;
+    last_write(counts.path())?;
+    let seen: u64 = fs::read_to_string(&counts)?.lines().last().unwrap_or("0").parse()?;
+    ensure!(seen >= calls.events_per_round, "the bare peer saw only {seen} events");
+    Ok(cost)
+}
+
+fn filtered_out(setup: &Setup, calls: &mut Calls) -> Result<f64> {
+    let mut running =
+        Running::start(setup.jvmscope(calls.pid()).args(["--include", "Calls::round"]), Stdio::null())?;
+    running.await_message("tracing pid")?;
+    let cost = ns_per_event(calls)?;
+    running.interrupt().map(|()| cost)
 }
 
 fn rows(rounds: &[Round], fired: u64) -> Vec<Row> {
@@ -72,6 +111,8 @@ fn rows(rounds: &[Round], fired: u64) -> Vec<Row> {
     let overhead = typical(|round| round.jvmscope.ns_per_event / round.empty.ns_per_event);
     let peer_overhead = typical(|round| round.bpftrace.ns_per_written / round.empty.ns_per_event);
     let lead = typical(|round| round.bpftrace.ns_per_written / round.jvmscope.ns_per_written);
+    let over_bare = typical(|round| round.jvmscope.ns_per_event / round.bare_ns);
+    let hidden = typical(|round| round.hidden_ns / round.empty.ns_per_event);
     let jvmscope_lost = rounds.iter().map(|round| round.jvmscope.lost).sum();
     vec![
         Row::new("Empty uprobe, per event", nanos(|round| round.empty.ns_per_event)),
@@ -81,7 +122,12 @@ fn rows(rounds: &[Round], fired: u64) -> Vec<Row> {
         Row::new("jvmscope text trace, per event", nanos(|round| round.jvmscope.ns_per_event)),
         Row::new("jvmscope text trace, per event written", nanos(|round| round.jvmscope.ns_per_written)),
         Row::new("jvmscope against the empty uprobe", format!("{overhead:.2}×"))
-            .target("at most 1.5×", overhead <= 1.5),
+            .target("at most 1.25×", overhead <= 1.25),
+        Row::new("A bare 24-byte record, per event", nanos(|round| round.bare_ns)),
+        Row::new("jvmscope against the bare record", format!("{over_bare:.2}×"))
+            .target("at most 1.1×", over_bare <= 1.1),
+        Row::new("A filtered-out method against the empty uprobe", format!("{hidden:.2}×"))
+            .target("at most 1.1×", hidden <= 1.1),
         Row::new("jvmscope, events lost", lost(jvmscope_lost)).target("none", jvmscope_lost == 0),
         Row::new("jvmscope against bpftrace, events written a second", format!("{lead:.2}×"))
             .target("at least 2.5×", lead >= 2.5),

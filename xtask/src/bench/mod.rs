@@ -1,11 +1,13 @@
 //! The speed targets. Times differ between machines, so peers run in interleaved rounds and ratios are judged.
 
 mod attach;
+mod bare;
 mod bpftrace;
 mod calls;
 mod cost;
 mod evaluator;
 mod fleet;
+mod hello;
 mod instrument;
 mod memory;
 mod profile;
@@ -28,8 +30,10 @@ use crate::{packages, page, root, workspace};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
-    /// Cost per event, beside an empty uprobe and bpftrace
+    /// Cost per event, beside an empty uprobe, a bare record and bpftrace
     Cost,
+    /// Hello, traced from start to end, beside bpftrace
+    Hello,
     /// Resident memory over 100 million events
     Memory,
     /// Time from starting jvmscope to its first printed event
@@ -82,6 +86,8 @@ pub struct Setup {
     evaluator: Option<PathBuf>,
     #[arg(long)]
     page_tools: Option<PathBuf>,
+    #[arg(long)]
+    bare: Option<PathBuf>,
     #[command(flatten)]
     options: Options,
 }
@@ -113,7 +119,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     if options
         .parts()
         .iter()
-        .any(|part| matches!(part, Part::Cost | Part::Script | Part::Stack | Part::Calls))
+        .any(|part| matches!(part, Part::Cost | Part::Hello | Part::Script | Part::Stack | Part::Calls))
     {
         packages::apt_install(sh, &["bpftrace"])?;
     }
@@ -144,6 +150,9 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         packages::apt_install(sh, page::PACKAGES)?;
         measure = measure.arg("--page-tools").arg(page::tools(sh)?);
     }
+    if options.parts().contains(&Part::Cost) {
+        measure = measure.arg("--bare").arg(bare::build(sh)?);
+    }
     let parts =
         options.parts.iter().filter_map(Part::to_possible_value).map(|part| part.get_name().to_owned());
     Ok(measure.args(parts).args(options.quick.then_some("--quick")).run()?)
@@ -154,6 +163,7 @@ pub fn measure(setup: &Setup) -> Result<()> {
     for part in setup.options.parts() {
         rows.extend(match part {
             Part::Cost => cost::measure(setup)?,
+            Part::Hello => hello::measure(setup)?,
             Part::Memory => memory::measure(setup)?,
             Part::Attach => attach::measure(setup)?,
             Part::Script => script::measure(setup)?,

@@ -1,0 +1,63 @@
+//! The command line as people read it: `--help`, the man pages and the shells' completions.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use clap::{Command, CommandFactory};
+use clap_complete::Shell;
+
+use super::args::Cli;
+
+/// So that the first help fits a screen. `tool --help` and the man page have them.
+const RARE: [&str; 12] = [
+    "globals",
+    "list_names",
+    "list_variables",
+    "include_folders",
+    "defines",
+    "no_warnings",
+    "seconds",
+    "words_to_launch",
+    "lock_class",
+    "stack_depth",
+    "ring_size",
+    "verbose",
+];
+/// `top` and `serve` refuse these, each with a reason.
+const NOT_FOR_WATCHING: [&str; 5] = ["replay", "instrument", "events", "stack", "stack_depth"];
+
+fn hide(command: Command, ids: &[&str]) -> Command {
+    command.mut_args(|arg| if ids.contains(&arg.get_id().as_str()) { arg.hide(true) } else { arg })
+}
+
+fn whole() -> Command {
+    Cli::command()
+        .mut_subcommand("profile", |profile| hide(profile, &["instrument", "max_nodes"]))
+        .mut_subcommand("top", |top| hide(top, &NOT_FOR_WATCHING))
+        .mut_subcommand("serve", |serve| hide(hide(serve, &NOT_FOR_WATCHING), &["file", "json"]))
+}
+
+pub fn command() -> Command {
+    hide(whole(), &RARE)
+}
+
+/// `share` is laid out as `/usr/share` is.
+pub fn write_share(share: &Path) -> Result<()> {
+    let write = || -> std::io::Result<()> {
+        fs::create_dir_all(share.join("man/man1"))?;
+        clap_mangen::generate_to(whole(), share.join("man/man1"))?;
+        for (shell, folder, name) in [
+            (Shell::Bash, "bash-completion/completions", "jvmscope"),
+            (Shell::Fish, "fish/vendor_completions.d", "jvmscope.fish"),
+            (Shell::Zsh, "zsh/vendor-completions", "_jvmscope"),
+        ] {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut whole(), "jvmscope", &mut script);
+            fs::create_dir_all(share.join(folder))?;
+            fs::write(share.join(folder).join(name), script)?;
+        }
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write under {}", share.display()))
+}
