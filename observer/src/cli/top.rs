@@ -21,7 +21,7 @@ pub struct TopArgs {
     /// The column to sort by, as --json names it
     #[arg(long, hide_possible_values = true, value_name = "COLUMN", default_value = "cpu_percent", value_parser = PossibleValuesParser::new(top::column_keys()))]
     sort: String,
-    /// Between snapshots, which a pipe, -o and --json get in place of the live view
+    /// Between the snapshots that a pipe, -o or --json gets
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = args::duration)]
     interval: Duration,
     #[command(flatten)]
