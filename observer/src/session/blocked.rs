@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 
 use bytemuck::Zeroable;
 use observer_ebpf::record::{Header, RED_ZONE_BYTES, ThreadRecord};
@@ -15,6 +16,8 @@ use crate::sampling::Snapshot;
 
 /// With many threads, each is looked at less often, and its samples stand for more time.
 const MOST_LOOKS_A_SECOND: u64 = 10_000;
+/// Further threads' files are opened for each look, since a JVM may have more threads than a process may have files.
+const MOST_OPEN_FILES: usize = 256;
 const RELIST_NS: u64 = 200_000_000;
 
 #[derive(Default)]
@@ -27,8 +30,9 @@ pub struct Blocked {
 
 struct Watched {
     record: ThreadRecord,
-    /// Its `schedstat`, which changes whenever it has run, and its `syscall`.
-    files: [File; 2],
+    /// In `/proc`.
+    folder: PathBuf,
+    schedstat: Option<File>,
     last: Option<(Vec<u8>, Sample)>,
 }
 
@@ -38,9 +42,18 @@ fn read_line(file: &File) -> Option<Vec<u8>> {
 }
 
 impl Watched {
+    fn read(&self, name: &str) -> Option<Vec<u8>> {
+        read_line(&File::open(self.folder.join(name)).ok()?)
+    }
+
+    /// It changes whenever the thread has run. `None` once that has ended.
+    fn progress(&self) -> Option<Vec<u8>> {
+        self.schedstat.as_ref().map_or_else(|| self.read("schedstat"), read_line)
+    }
+
     /// Its stack pointer and pc, unless it is running or waiting for a CPU.
     fn place(&self) -> Option<[u64; 2]> {
-        let line = String::from_utf8(read_line(&self.files[1])?).ok()?;
+        let line = String::from_utf8(self.read("syscall")?).ok()?;
         let mut words =
             line.split_whitespace().rev().map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
         let pc = words.next()??;
@@ -60,13 +73,12 @@ impl Blocked {
         names.listed(now_ns).any(|id| !known.contains(&id)).then_some(())?;
         let status = jvm.process.proc.status().ok()?;
         for thread in jvm.process.threads().ok()?.filter(|thread| !known.contains(&thread.inner_tid)) {
-            let open =
-                |name: &str| File::open(jvm.process.entry(&format!("task/{}/{name}", thread.listed_as))).ok();
-            let Some((progress, place)) =
-                names.java_thread(thread.inner_tid, 0).and_then(|_| open("schedstat").zip(open("syscall")))
-            else {
+            if names.java_thread(thread.inner_tid, 0).is_none() {
                 continue;
-            };
+            }
+            let folder = jvm.process.entry(&format!("task/{}", thread.listed_as));
+            let has_room = self.threads.len() < MOST_OPEN_FILES;
+            let schedstat = has_room.then(|| File::open(folder.join("schedstat")).ok()).flatten();
             let (header, inner_tid) = (Header { tid: thread.tid.0, ..Header::zeroed() }, thread.inner_tid);
             let mut record = ThreadRecord {
                 header,
@@ -77,8 +89,7 @@ impl Blocked {
                 ..ThreadRecord::zeroed()
             };
             record.kernel_name.iter_mut().zip(thread.name.bytes()).for_each(|(place, byte)| *place = byte);
-            self.threads
-                .insert((instance, thread.tid.0), Watched { record, files: [progress, place], last: None });
+            self.threads.insert((instance, thread.tid.0), Watched { record, folder, schedstat, last: None });
         }
         Some(())
     }
@@ -102,7 +113,7 @@ impl Resolver {
         }
         let mut threads = std::mem::take(&mut blocked.threads);
         threads.retain(|_, thread| {
-            let Some(progress) = read_line(&thread.files[0]) else { return false };
+            let Some(progress) = thread.progress() else { return false };
             thread.record.header.time_ns = now_ns;
             let unchanged =
                 thread.last.take().filter(|(last, _)| *last == progress).map(|(_, sample)| sample);
@@ -131,7 +142,7 @@ impl Resolver {
         let (stack_start, used) = (sp.checked_sub(RED_ZONE_BYTES)?, stack_base.checked_sub(sp)?);
         let mut stack = vec![0; (used.min(most.into()) + RED_ZONE_BYTES) as usize];
         names.vm.memory.read_exact_at(&mut stack, stack_start).ok()?;
-        (thread.place() == Some([sp, pc]) && read_line(&thread.files[0])? == progress).then_some(())?;
+        (thread.place() == Some([sp, pc]) && thread.progress()? == progress).then_some(())?;
         let (time_ns, is_cut) = (thread.record.header.time_ns, used > most.into());
         thread.record.virtual_id = virtual_id;
         let snapshot =
