@@ -80,15 +80,17 @@ function chart(details) {
   drawAxis(context, xOf, height);
   ["Pauses", ...drawn.map((lane) => lane.name)].forEach((name, row) => context.fillText(name.slice(0, 28), 6, AXIS_HEIGHT + row * LANE_HEIGHT + 14, LABEL_WIDTH - 12));
 
-  const [drawnTo, { entry, ofSamples }] = [new Float64Array(drawn.length + 1), shape()];
+  const [drawnTo, { entry, ofSamples }] = [new Float64Array(2 * (drawn.length + 1)), shape()];
   const found = entries().map(([title]) => isFound(title));
   for (const sample of chosenSamples()) {
     const [row, left] = [rowOfThread[samples.thread[sample]], xOf(samples.time[sample])];
     const right = left + Math.max(samples.elapsed[sample] * scale, 1);
-    if (row < 0 || right < drawnTo[row] + 0.5) continue;
+    // Blocked time is a layer of its own, so that it hides no sample on a CPU.
+    const layer = 2 * row + Number(samples.cpu[sample] === 0);
+    if (row < 0 || right < drawnTo[layer] + 0.5) continue;
     [context.fillStyle, context.globalAlpha] = [WORK_COLOURS[samples.work[sample]], found[entry[ofSamples[sample]]] ? 1 : 0.2];
     context.fillRect(left, AXIS_HEIGHT + row * LANE_HEIGHT + 1, right - left, SAMPLE_HEIGHT);
-    drawnTo[row] = right;
+    drawnTo[layer] = right;
   }
   context.globalAlpha = 1;
   // A collection is drawn over its safepoint.

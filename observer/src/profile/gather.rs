@@ -180,6 +180,8 @@ impl Tables {
             }
             (node, depth) = (self.last[depth].1, depth + 1);
         }
+        // A blocked sample stands for the time since the look before it.
+        let time = if sample.is_blocked { time.earlier_by(sample.weight_ns) } else { time };
         let (time_ns, thread, profile) =
             (self.since_start(time), self.thread(thread, Some(sample.role)), &mut self.profile);
         let cpu_ns = if sample.is_blocked { 0 } else { sample.weight_ns };
