@@ -22,15 +22,17 @@ const MAX_MODULES: usize = 4096;
 const MAX_SITES: usize = 1 << 15;
 const MAX_NAME_BYTES: usize = 1024;
 const SIMULATED_BYTES: u64 = 4096;
-const SYSTEM: [&str; 14] = [
+const SYSTEM: [&str; 16] = [
     "libc.",
-    "libc-",
+    "libc-2.",
     "libpthread",
     "ld-",
-    "libdl",
+    "libdl.",
+    "libdl-",
     "libm.",
     "libm-",
-    "librt",
+    "librt.",
+    "librt-",
     "libstdc++",
     "libgcc",
     "libjli",
