@@ -75,6 +75,12 @@ pub fn understand(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
     Ok(Job::run(move || {
         let trace = Trace::open(source, patterns.filter(), duration)?;
         let (mut plan, aliases) = plan(catalog, &trace)?;
+        let usual = Sampling::default();
+        if trace.recording().is_some() && frequency != usual.hertz {
+            crate::notice::warn(
+                "--frequency has no effect on a recording, which keeps the rate it was taken at",
+            );
+        }
         plan.sampling = Sampling { hertz: frequency, wall, depth: stack_depth };
         let writer = trace.writer(output.file())?;
         if !records {
