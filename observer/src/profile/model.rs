@@ -169,6 +169,14 @@ pub struct SpanTotal {
 }
 
 impl Profile {
+    /// Each JVM has its own `main`.
+    pub fn thread_title(&self, thread: &Thread) -> String {
+        match self.jvms.len() {
+            0 | 1 => thread.name.to_string(),
+            _ => format!("{}/{}", thread.pid.0, thread.name),
+        }
+    }
+
     pub fn spot(&self, node: u32) -> &Spot {
         &self.spots[self.nodes[node as usize].spot as usize]
     }

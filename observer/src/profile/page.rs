@@ -109,7 +109,7 @@ fn facts(profile: &Profile, request: &Request, sources: &mut Sources) -> serde_j
             Vec::from_iter(projection.spot_entries.iter().map(|entry| entry.map_or(-1, i64::from)));
         json!({ "name": projection.mode.name(), "entries": Value::from_iter(entries), "ofSpots": of_spots })
     };
-    let thread = |thread: &super::model::Thread| json!({ "name": thread.name, "tid": thread.tid.0, "role": thread.role.name() });
+    let thread = |thread: &super::model::Thread| json!({ "name": profile.thread_title(thread), "tid": thread.tid.0, "role": thread.role.name() });
     let kind = |kind: SpanKind| json!({ "word": kind.describe().0, "name": kind.describe().1, "count": profile.span_totals[kind as usize].map(|total| total.count) });
     let rest = json!({
         "title": profile.jvms.first().map(|jvm| &jvm.main_class),

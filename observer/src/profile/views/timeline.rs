@@ -69,7 +69,7 @@ pub fn push(scene: &Scene<'_>, out: &mut Vec<u8>) {
     let threads = rows.iter().zip(&samples).take(MOST_LANES).map(|(row, samples)| {
         vec![
             lane(samples.iter().map(|sample| (sample.time_ns, sample.cpu_ns)), profile.length_ns),
-            row.name(scene).into(),
+            row.thread(scene).map_or_else(|| row.name(scene).into(), |thread| profile.thread_title(thread)),
         ]
     });
     let spans = kinds().map(|kind| {
@@ -90,7 +90,8 @@ pub fn push(scene: &Scene<'_>, out: &mut Vec<u8>) {
         let asked = longest.iter().skip(LONGEST_SHOWN).find(|span| span.label.contains("System.gc"));
         _ = writeln!(out, "\nThe longest {}:", kind.describe().1);
         for span in longest.iter().take(LONGEST_SHOWN).chain(asked) {
-            let what = format!("{}  {}", profile.threads[span.thread as usize].name, span.label);
+            let what =
+                format!("{}  {}", profile.thread_title(&profile.threads[span.thread as usize]), span.label);
             _ = writeln!(
                 out,
                 "{:>10} ms at {:.3} s  {}",
