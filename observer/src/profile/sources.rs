@@ -56,6 +56,8 @@ impl Root {
         if path.metadata()?.is_dir() {
             return Ok(Self::Folder(path.into()));
         }
+        // Opening a pipe would wait for ever.
+        anyhow::ensure!(path.is_file(), "it is not a regular file");
         let archive = ZipArchive::new(File::open(path)?)?;
         let tops =
             archive.file_names().filter_map(|name| Some(format!("{}/", name.ok()?.split_once('/')?.0)));

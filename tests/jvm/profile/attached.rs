@@ -83,6 +83,20 @@ fn a_view_can_be_had_at_once() {
 }
 
 #[test]
+fn an_empty_profile_says_so_and_a_pipe_is_no_source_path() {
+    let profiled = profile(Jdk::jdk17(), "Idlers", "--thread nobody").1;
+    let made = std::process::Command::new("mkfifo").arg(profiled.0.path().join("pipe")).status();
+    assert!(made.unwrap().success());
+    let run = profiled.report("--source-path pipe").succeeded();
+    assert!(run.stderr.contains("pipe is no folder or jar"), "{}", run.stderr);
+    assert!(
+        run.stdout.contains("None of the chosen") && !run.stdout.contains("reach their"),
+        "{}",
+        run.stdout
+    );
+}
+
+#[test]
 fn wrong_calls_are_refused() {
     for (options, word) in [
         ("--frequency 0", "--frequency"),

@@ -73,8 +73,9 @@ pub fn findings(projection: &Projection<'_>) -> Vec<String> {
     };
     if let Some(pauses) = notable(SpanKind::Pause) {
         let share = percent(pauses.duration_ns, profile.length_ns);
+        let whom = if profile.jvms.len() > 1 { "the JVMs, added up," } else { "the program" };
         found.push(format!(
-            "Collections paused the program for {share} of the run, and for at most {} ms at once.",
+            "Collections paused {whom} for {share} of the run, and for at most {} ms at once.",
             millis(pauses.longest_ns)
         ));
     }
@@ -105,10 +106,13 @@ pub fn findings(projection: &Projection<'_>) -> Vec<String> {
     }
     if is_sampled && profile.java_samples < FEW_SAMPLES {
         let wall = if profile.has_blocked { "" } else { "; --wall shows where they wait" };
-        found.push(format!(
-            "Java threads were seen on a CPU only {} times, so shares are rough{wall}.",
-            profile.java_samples
-        ));
+        found.push(match profile.java_samples {
+            0 => format!("None of the chosen Java threads and stacks was seen on a CPU{wall}."),
+            1 => format!("Java threads were seen on a CPU only once, so shares are rough{wall}."),
+            times => {
+                format!("Java threads were seen on a CPU only {times} times, so shares are rough{wall}.")
+            }
+        });
     }
     if profile.cut_samples > 0 {
         let share = percent(profile.cut_samples, profile.java_samples);
@@ -170,12 +174,15 @@ pub fn push(scene: &Scene<'_>, out: &mut Vec<u8>) {
         profile.lost
     );
     profile.jvms.iter().for_each(|jvm| _ = writeln!(out, "{}", describe_jvm(jvm)));
-    _ = writeln!(
-        out,
-        "{} of Java threads' {} stacks on a CPU reach their roots\n",
-        percent(whole, profile.java_samples),
-        profile.java_samples
-    );
+    if profile.java_samples > 0 {
+        let share = percent(whole, profile.java_samples);
+        _ = writeln!(
+            out,
+            "{share} of Java threads' {} stacks on a CPU reach their roots",
+            profile.java_samples
+        );
+    }
+    out.push(b'\n');
     findings.iter().for_each(|finding| _ = writeln!(out, "* {}", escape_controls(finding)));
     let work = |(work, part_ns): (Work, u64)| {
         vec![millis(part_ns), percent(part_ns, cpu_ns), work.describe().1.into()]
