@@ -71,6 +71,10 @@ impl Pauses {
     }
 }
 
+pub fn ticks_to_ns(ticks: u64) -> u64 {
+    ticks.saturating_mul(1_000_000_000 / procfs::ticks_per_second())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

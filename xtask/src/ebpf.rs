@@ -116,7 +116,7 @@ fn bpf_linker(sh: &Shell) -> Result<PathBuf> {
 
 /// The toolchain's sysroot with the standard library's sources added, made of links. Cargo hashes the path of
 /// those sources into every symbol's name, unless they lie inside the sysroot.
-fn sysroot_with_sources(sh: &Shell) -> Result<PathBuf> {
+pub fn sysroot_with_sources(sh: &Shell) -> Result<PathBuf> {
     let sources = cache::entry(&format!("rust-src-{RUST}"), |folder| {
         packages::conda_install(sh, &["--no-deps", &format!("rust-src={RUST}")], folder)
     })?;

@@ -3,8 +3,8 @@
 use super::strand::Call;
 use super::tree::{Cost, Node, NodeId, Tree, WaitKind};
 use super::{cycles, json, text};
+use crate::event::stack::Stack;
 use crate::event::{Pid, Start, Thread};
-use crate::stack::Stack;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Measure {

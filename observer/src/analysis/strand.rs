@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use super::builder::Options;
 use super::pauses::{self, Pauses, Totals};
 use super::tree::{Cost, Marks, NodeId, Tree, Wait};
+use crate::event::stack::Stack;
 use crate::event::{Effort, Event, Method, Thread, Time};
-use crate::stack::Stack;
 
 /// Deeper calls are pruned. So are those past a quarter of the limit on nodes, since open ones cannot be later.
 const MAX_DEPTH: usize = 2048;

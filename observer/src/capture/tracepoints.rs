@@ -20,7 +20,7 @@ const SYSCALL_ARGUMENTS: &str = "-8@%rdi -8@%rsi -8@%rdx -8@%r10 -8@%r8 -8@%r9 -
 pub fn spec(mark: &Mark, recipe: &Recipe, btf: &Btf<'_>) -> Result<Spec> {
     let arguments = if mark.kind == MarkKind::Tracepoint {
         let count = btf.tracepoint_arguments(&mark.name).with_context(|| {
-            let near = crate::script::nearest(&mark.name, btf.tracepoints());
+            let near = crate::suggest::nearest(&mark.name, btf.tracepoints());
             format!(
                 "this kernel has no such tracepoint{}",
                 near.map(|near| format!("; did you mean {near}?")).unwrap_or_default()

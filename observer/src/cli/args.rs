@@ -17,7 +17,7 @@ use super::report::ReportArgs;
 use super::serve::ServeArgs;
 use super::top::TopArgs;
 use crate::capture::Links;
-use crate::stack::Stack;
+use crate::event::stack::Stack;
 use crate::stream::Filter;
 
 pub const MIN_RING_BYTES: u64 = 256 << 10;

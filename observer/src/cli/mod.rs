@@ -173,5 +173,7 @@ fn plan_stream(catalog: &Catalog, Run { settings, target, select, output }: Run)
 }
 
 fn did_you_mean<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> String {
-    script::nearest(word, candidates).map(|near| format!("did you mean `{near}`? ")).unwrap_or_default()
+    crate::suggest::nearest(word, candidates)
+        .map(|near| format!("did you mean `{near}`? "))
+        .unwrap_or_default()
 }

@@ -8,11 +8,11 @@ use clap::Args;
 use super::presentation::{Presentation, check_not_terminal, ends_in};
 use super::trace::{Source, Trace};
 use super::{Job, args};
+use crate::event::stack::Stack;
 use crate::output::Writer;
 use crate::probe::{Alias, Catalog, Demand, Plan, Sampling};
 use crate::profile::{Gatherer, SPAN_PROBES};
 use crate::recording::{ChunkWriter, Recorder, Selection};
-use crate::stack::Stack;
 
 const PAUSE_FRAMES: u16 = 64;
 

@@ -12,8 +12,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use self::durations::Durations;
 use self::rates::Rates;
 pub use self::watcher::{Options, Reporter, Watcher};
+use crate::event::facts::{Counters, Family, JvmInfo, Reading, Usage};
 use crate::event::{Pid, Time};
-use crate::facts::{Counters, Family, JvmInfo, Reading, Usage};
 
 #[derive(Clone, Default)]
 pub struct Shared(Arc<Mutex<Fleet>>);

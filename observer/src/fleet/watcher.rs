@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::{Fleet, Rates, Recent, Shared, Watched};
+use crate::event::facts::{JvmInfo, Reading, Usage};
 use crate::event::{Event, Flow, Loss, Pid, Sink, Time, UNREADABLE, Value};
-use crate::facts::{JvmInfo, Reading, Usage};
 use crate::probe::{Catalog, Demand, Plan};
 
 /// A JVM has at most four collectors and nine pools. Names come from its memory, so both are bounded.

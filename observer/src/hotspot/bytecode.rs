@@ -6,7 +6,7 @@ use observer_agent::rewrite::instruction_at;
 use super::Vm;
 use super::memory::{Address, Memory};
 use super::methods::Method;
-use crate::sample::Listing;
+use crate::event::sample::Listing;
 
 /// The opcode that one of HotSpot's own stands for. They are the same from JDK 8u92 to 25.
 fn standard(opcode: u8) -> u8 {

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::Vm;
 use super::memory::{Address, Memory};
-use crate::facts::{CollectorCounters, Counters, Usage};
+use crate::event::facts::{CollectorCounters, Counters, Usage};
 
 /// The most that `-XX:PerfDataMemorySize` allows.
 const MAX_BYTES: u64 = 2 << 20;

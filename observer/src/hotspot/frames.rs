@@ -13,7 +13,7 @@ use super::compiled::Code;
 use super::memory::{Address, Memory};
 use super::methods::Method;
 use super::{Flags, Vm};
-use crate::stack::{End, Frame, FrameKind, JavaFrame, Stack};
+use crate::event::stack::{End, Frame, FrameKind, JavaFrame, Stack};
 
 /// A full cache starts again, so it holds a few megabytes at most.
 const MAX_CACHED: usize = 1 << 15;

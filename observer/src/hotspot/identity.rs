@@ -2,7 +2,7 @@
 
 use super::memory::{Address, Memory};
 use super::{Flags, PROBE_FLAGS, Vm};
-use crate::facts::JvmInfo;
+use crate::event::facts::JvmInfo;
 use crate::target::Process;
 
 const MAX_VERSION_BYTES: usize = 64;

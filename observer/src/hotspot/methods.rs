@@ -8,7 +8,7 @@ use observer_ebpf::record::MAX_TEXT_BYTES;
 use super::Vm;
 use super::memory::{Address, Memory};
 use super::numbers::Numbers;
-use crate::stack::{FrameKind, JavaFrame};
+use crate::event::stack::{FrameKind, JavaFrame};
 
 const ACC_NATIVE: u64 = 0x100;
 const HAS_LINE_NUMBERS: u64 = 1;
@@ -76,7 +76,7 @@ impl Method {
 
     /// Its file, under its package's folders.
     pub fn source_path(&self) -> Option<Rc<str>> {
-        self.file.as_ref().map(|file| crate::sample::java_source_path(&self.class, file))
+        self.file.as_ref().map(|file| crate::event::sample::java_source_path(&self.class, file))
     }
 
     /// The bytecode index at this distance from the `ConstMethod`, if that is within the code.

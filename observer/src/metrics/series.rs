@@ -1,9 +1,9 @@
 //! Every metric. Names are a released interface, and OpenTelemetry's where it has one.
 
 use super::exposition::{Labels, Metric, Page, seconds};
-use crate::facts::{Counters, Family, JvmInfo};
+use crate::clock::ticks_to_ns;
+use crate::event::facts::{Counters, Family, JvmInfo};
 use crate::fleet::{Fleet, Watched};
-use crate::target::ticks_to_ns;
 
 macro_rules! metrics {
     ($($constant:ident: $kind:ident $name:ident $help:literal;)*) => {

@@ -1,7 +1,7 @@
 //! A Java stack as JSON.
 
 use super::json::{push_integer, push_list, push_null, push_string};
-use crate::stack::{End, Frame, Stack};
+use crate::event::stack::{End, Frame, Stack};
 
 pub fn push_json(out: &mut Vec<u8>, stack: &Stack) {
     push_list(out, "stack", &stack.frames, |out, frame| match frame {

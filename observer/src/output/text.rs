@@ -5,8 +5,8 @@ use std::io::Write;
 use anstyle::{AnsiColor, Style};
 
 use super::push_number;
+use crate::event::facts::JvmInfo;
 use crate::event::{Event, Flow, Loss, Origin, Pid, Sink, Thread, UNREADABLE, Value, escape_controls};
-use crate::facts::JvmInfo;
 use crate::probe::{Alias, Piece};
 
 /// Deeper lines give their depth as a number, and stay short enough for a pipe to keep them whole.

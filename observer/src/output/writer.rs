@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use crate::target::Invoker;
+use crate::invoker::Invoker;
 
 /// An unfinished line waits for its end only up to this length.
 const MAX_HELD_BYTES: usize = 1 << 20;

@@ -6,7 +6,7 @@ use std::fmt;
 
 use super::{Alias, Catalog};
 use crate::event::ProbeId;
-use crate::stack::Stack;
+use crate::event::stack::Stack;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum MarkKind {

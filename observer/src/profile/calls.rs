@@ -11,7 +11,7 @@ use crate::analysis::{
     Aggregate, Builder, Call, Measure, NodeId, Options, Parts, Row, Tree, fold, heaviest_path, millis, rows,
 };
 use crate::event::Method;
-use crate::sample::{Kind, Memo, Names, Role, Routine, Spot};
+use crate::event::sample::{Kind, Memo, Names, Role, Routine, Spot};
 
 /// A thread's calls that begin within one slice of time share their samples.
 const SLICE_NS: u64 = 20_000_000;

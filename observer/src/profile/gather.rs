@@ -11,12 +11,12 @@ use super::calls::Calls;
 use super::model::{Node, Profile, Sample, Span, SpanKind, Spot, Thread, Version, Work};
 use super::{Request, render};
 use crate::analysis::Parts;
+use crate::event::facts::JvmInfo;
+use crate::event::sample::{self, Kind, Names, Role, Routine};
+use crate::event::stack::{End, FrameKind};
 use crate::event::{self, Effort, Event, Flow, Loss, Pid, Sink, Start, Tid, Time};
-use crate::facts::JvmInfo;
 use crate::notice;
 use crate::probe::Alias;
-use crate::sample::{self, Kind, Names, Role, Routine};
-use crate::stack::{End, FrameKind};
 
 const MAX_SAMPLES: usize = 1 << 23;
 const MAX_NODES: usize = 1 << 24;

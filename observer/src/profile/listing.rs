@@ -5,7 +5,7 @@ use observer_agent::rewrite::{Instruction, instruction_at};
 
 use super::model::Profile;
 use super::sources::Sources;
-use crate::sample::Listing;
+use crate::event::sample::Listing;
 
 /// In the order of their opcodes.
 const MNEMONICS: &str = "nop aconst_null iconst_m1 iconst_0 iconst_1 iconst_2 iconst_3 iconst_4 iconst_5 lconst_0 lconst_1 \

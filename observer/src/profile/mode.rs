@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use super::model::{Profile, Sample, Spot, Work, title};
 use crate::analysis::{Cost, Tree};
 use crate::event::Method;
-use crate::sample::{Kind, Names};
-use crate::stack::FrameKind;
+use crate::event::sample::{Kind, Names};
+use crate::event::stack::FrameKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Mode {

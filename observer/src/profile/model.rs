@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use crate::analysis::Cost;
+use crate::event::facts::JvmInfo;
+use crate::event::sample::{Code, Kind, Names, Role, Routine};
+use crate::event::stack::{FrameKind, Stack};
 use crate::event::{Pid, Tid};
-use crate::facts::JvmInfo;
-use crate::sample::{Code, Kind, Names, Role, Routine};
-use crate::stack::{FrameKind, Stack};
 
 #[derive(Default)]
 pub struct Profile {

@@ -17,8 +17,8 @@ use super::mode::{Mode, Projection, standings};
 use super::model::{Profile, Span, SpanKind, Work};
 use super::sources::Sources;
 use super::{Request, views};
+use crate::event::stack::{Frame, FrameKind};
 use crate::report::describe_jvm;
-use crate::stack::{Frame, FrameKind};
 
 const SHELL: &str = include_str!("../../page/index.html");
 const STYLE: &str = include_str!("../../page/style.css");
@@ -138,8 +138,8 @@ fn span(span: &Span) -> Value {
             let (owner, name, signature) =
                 (frame.class.clone(), frame.method.clone(), frame.signature.clone());
             json!([
-                super::model::title(&crate::sample::Names {
-                    kind: crate::sample::Kind::Java,
+                super::model::title(&crate::event::sample::Names {
+                    kind: crate::event::sample::Kind::Java,
                     owner,
                     name,
                     signature

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::mode::Projection;
 use super::model::{Spot, Work};
 use crate::analysis::Cost;
-use crate::stack::FrameKind;
+use crate::event::stack::FrameKind;
 
 #[derive(Clone, Copy, Default)]
 pub struct Time {

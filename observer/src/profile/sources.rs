@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 use zip::ZipArchive;
 
 use super::model::Profile;
+use crate::event::sample::java_source_path;
 use crate::notice;
-use crate::sample::java_source_path;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_EXCERPT_LINES: u32 = 5000;

@@ -6,7 +6,7 @@ use wildmatch::WildMatch;
 use super::mode::Projection;
 use super::model::title;
 use crate::analysis::{Cost, Measure};
-use crate::script::nearest;
+use crate::suggest::nearest;
 
 const MOST_SUBJECTS: usize = 10;
 

@@ -10,8 +10,8 @@ use super::records::{self, Closing, Field, Record};
 use super::samples;
 use super::stamp::{Stamp, Stamper, Trail, kind, take, take_record};
 use super::tables::Known;
+use crate::event::facts::JvmInfo;
 use crate::event::{Flow, Method, Origin, Pid, Thread, Tid, Time, Value};
-use crate::facts::JvmInfo;
 use crate::stream::{Firing, Gap, Role, Shaper, Spans};
 
 /// The stream ticks this often in recorded time, as it does live.
@@ -287,6 +287,10 @@ impl Player {
 }
 
 #[inline]
-fn stack_of(known: &Known, position: Option<u32>, depth: usize) -> Option<Option<Rc<crate::stack::Stack>>> {
+fn stack_of(
+    known: &Known,
+    position: Option<u32>,
+    depth: usize,
+) -> Option<Option<Rc<crate::event::stack::Stack>>> {
     position.filter(|_| depth > 0).map_or(Some(None), |position| known.stack(position, depth).map(Some))
 }

@@ -12,8 +12,8 @@ use super::samples;
 use super::stamp::{Stamp, Stamper, Trail, kind, put, put_record};
 use super::tables::Declared;
 use super::writer::ChunkWriter;
+use crate::event::facts::JvmInfo;
 use crate::event::{Effort, Event, Flow, Loss, Method, Origin, Pid, Sink, Start, Thread, Time};
-use crate::facts::JvmInfo;
 use crate::notice;
 use crate::probe::Alias;
 

@@ -5,8 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::event::facts::{Container, JvmInfo};
 use crate::event::{Pid, Time};
-use crate::facts::{Container, JvmInfo};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Record {

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::records::Record;
 use super::stamp::put_record;
 use super::tables::FRAME_KINDS;
-use crate::sample::{Code, Listing, Memo, Role, Routine, Sample, Spot};
-use crate::stack::End;
+use crate::event::sample::{Code, Listing, Memo, Role, Routine, Sample, Spot};
+use crate::event::stack::End;
 
 const FRESH_START_NS: u64 = 120_000_000_000;
 /// A reader refuses more, and a writer starts afresh at half as many.

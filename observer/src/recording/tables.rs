@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::records::{self, Field, Record, StackEnd, StackFrame};
 use super::stamp::put_record;
+use crate::event::stack::{End, Frame, FrameKind, JavaFrame, Stack};
 use crate::event::{Method, Value};
-use crate::stack::{End, Frame, FrameKind, JavaFrame, Stack};
 
 pub const FRAME_KINDS: [FrameKind; 4] =
     [FrameKind::Interpreted, FrameKind::Compiled, FrameKind::Inlined, FrameKind::Native];

@@ -3,8 +3,8 @@
 use super::functions::Functions;
 use super::threads::Threads;
 use crate::analysis::{Aggregate, Call, Marks};
+use crate::event::facts::JvmInfo;
 use crate::event::{Event, Loss, Origin, Time};
-use crate::facts::JvmInfo;
 
 const MAX_JVMS: usize = 10_000;
 

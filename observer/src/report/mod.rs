@@ -16,8 +16,8 @@ use self::figures::Figures;
 pub use self::overview::{describe_jvm, push_jvms};
 pub use self::perfetto::Perfetto;
 use crate::analysis::{Builder, Marks, Measure, Options, Parts, Style};
+use crate::event::facts::JvmInfo;
 use crate::event::{Effort, Event, Flow, Loss, Pid, Sink, Start, Thread, Time};
-use crate::facts::JvmInfo;
 use crate::notice;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -6,7 +6,7 @@ use super::Layout;
 use super::figures::Figures;
 use crate::analysis::millis;
 use crate::event::escape_controls;
-use crate::facts::JvmInfo;
+use crate::event::facts::JvmInfo;
 use crate::output::json::{push_integer, push_line, push_list, push_null, push_string, push_strings};
 use crate::output::numeric_table;
 

@@ -10,9 +10,9 @@ use rustc_hash::FxHashMap;
 use super::native::Natives;
 use super::simulate::{self, Path};
 use super::{FRAME_POINTER, Site};
+use crate::event::sample::{Code, Kind, Listing, Memo, Names, Routine, Spot};
+use crate::event::stack::{End, FrameKind};
 use crate::hotspot::{Address, Blob, Compiled, Memory, Method, Piece, Vm};
-use crate::sample::{Code, Kind, Listing, Memo, Names, Routine, Spot};
-use crate::stack::{End, FrameKind};
 use crate::target::Rule;
 
 /// What has been in use this recently has not been freed and replaced, which takes a collection.

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use crate::sample::{Kind, Spot};
+use crate::event::sample::{Kind, Spot};
 
 #[derive(Default)]
 pub struct KernelNames {

@@ -21,9 +21,9 @@ pub use self::kernel::KernelNames;
 use self::native::Natives;
 pub use self::role::role_of;
 use self::unwind::Unwinder;
+use crate::event::sample::Spot;
+use crate::event::stack::End;
 use crate::hotspot::Vm;
-use crate::sample::Spot;
-use crate::stack::End;
 use crate::target::{Process, Rule};
 
 /// What is known of a thread at one moment. A register that is not known is 0.

@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 use super::dwarf::{Dwarf, Place};
 use super::simulate::{self, Path};
 use super::{FRAME_POINTER, Site};
-use crate::sample::{Code, Kind, Listing, Routine, Spot};
-use crate::stack::{End, FrameKind};
+use crate::event::sample::{Code, Kind, Listing, Routine, Spot};
+use crate::event::stack::{End, FrameKind};
 use crate::target::{CallFrame, Library, Process};
 
 /// The maps are read again for an unknown pc no sooner than the first, and in any case after the second.

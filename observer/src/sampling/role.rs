@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::sample::{Kind, Role, Spot};
+use crate::event::sample::{Kind, Role, Spot};
 
 const COMPILER_THREADS: [&str; 3] = ["C1 Compiler", "C2 Compiler", "JVMCI"];
 const COLLECTOR_THREADS: [&str; 8] =

@@ -7,8 +7,8 @@ use observer_ebpf::walk::{CALL_WRAPPER_BYTES_BELOW, METHOD_BYTES_BELOW};
 use super::generated::Lookup;
 use super::native::Natives;
 use super::{FRAME_POINTER, Site, Snapshot};
-use crate::sample::{Kind, Spot};
-use crate::stack::End;
+use crate::event::sample::{Kind, Spot};
+use crate::event::stack::End;
 use crate::target::Rule;
 
 /// How many frames beyond a doubtful one must make sense.

@@ -5,8 +5,8 @@ use std::fmt;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 use super::source::{Sources, Span};
-use super::suggest::nearest;
 use crate::event::escape_controls;
+use crate::suggest::nearest;
 
 /// A huge expression is marked only at its start, so that its error still fits a screen.
 const MOST_MARKED_BYTES: usize = 200;

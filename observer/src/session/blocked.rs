@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::jvm::{Jvm, Stage};
 use super::resolve::Resolver;
-use crate::sample::{Role, Sample};
+use crate::event::sample::{Role, Sample};
 use crate::sampling::Snapshot;
 
 /// With many threads, each is looked at less often, and its samples stand for more time.

@@ -7,10 +7,10 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use crate::event::stack::{End, Stack};
 use crate::event::{Tid, Value};
 use crate::hotspot::{Flags, Vm};
 use crate::probe::PauseFact;
-use crate::stack::{End, Stack};
 
 const UNKNOWN: &str = "unknown";
 /// A JVM has a handful of threads that drive collections, and of operations that they request.

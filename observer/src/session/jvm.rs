@@ -21,7 +21,7 @@ use super::sites::Sites;
 use super::strands::Unmounted;
 use crate::capture::{Attachment, Bundle, Capture};
 use crate::clock::Pauses;
-use crate::facts::JvmInfo;
+use crate::event::facts::JvmInfo;
 use crate::hotspot::{self, Exports, Flags, FrameNames, Substitute, Vm};
 use crate::notice;
 use crate::stream::Spans;

@@ -2,9 +2,9 @@
 
 use super::jvm::Jvm;
 use crate::clock::monotonic_ns;
+use crate::clock::ticks_to_ns;
 use crate::event::Time;
-use crate::facts::{Reading, ThreadReading};
-use crate::target::ticks_to_ns;
+use crate::event::facts::{Reading, ThreadReading};
 
 impl Jvm {
     /// `None` for one that is going.

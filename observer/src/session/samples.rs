@@ -9,11 +9,11 @@ use rustc_hash::FxHashMap;
 use super::blocked::Blocked;
 use super::resolve::{Resolver, read};
 use crate::capture::Capture;
+use crate::event::sample::{Sample, Spot};
+use crate::event::stack::End;
 use crate::event::{ProbeId, Tid};
 use crate::probe::Sampling;
-use crate::sample::{Sample, Spot};
 use crate::sampling::{KernelNames, Sampler, Snapshot, role_of};
-use crate::stack::End;
 use crate::stream::Firing;
 
 /// Words of `pt_regs`.

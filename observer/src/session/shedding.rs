@@ -6,7 +6,7 @@ use super::hooks::Hook;
 use super::probes::Probe;
 use crate::capture::Bundle;
 use crate::event::Pid;
-use crate::facts::{Family, Shedding};
+use crate::event::facts::{Family, Shedding};
 use crate::notice;
 
 /// At about 2 µs each, 1% of one thread.

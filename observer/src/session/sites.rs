@@ -6,7 +6,7 @@ use observer_ebpf::spec::Spec;
 use super::probes::{Probe, Source};
 use super::shedding::{self, Shedder};
 use crate::capture::{Attachment, Bundle, Capture};
-use crate::facts::Family;
+use crate::event::facts::Family;
 use crate::hotspot::{Flags, Substitute, Vm};
 use crate::probe::{Mark, MarkKind};
 use crate::target::{Library, Process, Site};
@@ -120,7 +120,7 @@ fn missing(probe: &Probe, library: &Library) -> String {
             format!("its {file} has no function {name}, or only chooses one at run time")
         }
         Source::Mark(mark) => {
-            match crate::script::nearest(&mark.name, names).filter(|near| *near != mark.name) {
+            match crate::suggest::nearest(&mark.name, names).filter(|near| *near != mark.name) {
                 Some(near) => format!("its {file} has no mark {mark}; did you mean {near}?"),
                 None => format!("its {file} has no mark {mark}"),
             }

@@ -11,10 +11,10 @@ use super::effort::CpuClock;
 use super::hooks::Hook;
 use super::jvm::Jvm;
 use super::probes::Probe;
+use crate::event::stack::{End, Frame, Stack};
 use crate::event::{Method, Thread, Value};
 use crate::hotspot::{self, Substitute};
 use crate::probe::Read;
-use crate::stack::{End, Frame, Stack};
 use crate::stream::{Shaper, Strand, Track};
 
 /// A rename by another thread fires no probe, so an active thread's name is read again this often.

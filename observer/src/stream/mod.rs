@@ -17,12 +17,12 @@ use self::rules::{METHOD_FIELDS, Rule};
 use self::shadow::Shadow;
 pub use self::spans::Spans;
 pub use self::summary::{Outcome, Summary};
+use crate::event::sample::Sample;
+use crate::event::stack::Stack;
 use crate::event::{
     Effort, Event, Flow, Loss, Method, Origin, Pid, ProbeId, Sink, Start, Thread, Time, Value,
 };
 use crate::probe::{Catalog, Plan};
-use crate::sample::Sample;
-use crate::stack::Stack;
 
 /// Where and when a probe fired.
 #[derive(Clone, Copy)]

@@ -6,8 +6,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::{Filter, Firing, Gap, Shaper, Spans, Track};
+use crate::event::facts::JvmInfo;
 use crate::event::{Origin, Pid, ProbeId, Sink, Start, Thread, Tid, Time, Value};
-use crate::facts::JvmInfo;
 use crate::probe::{Catalog, Plan};
 
 const THREADS: usize = 3;

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use procfs::process::Status;
 
 use super::Process;
+use crate::clock::ticks_to_ns;
 use crate::event::{Pid, Tid};
 
 const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
@@ -53,10 +54,6 @@ pub struct KernelThread {
 
 /// CPU times, by the kernel's own count.
 pub type Runtimes = rustc_hash::FxHashMap<Tid, u64>;
-
-pub fn ticks_to_ns(ticks: u64) -> u64 {
-    ticks.saturating_mul(1_000_000_000 / procfs::ticks_per_second())
-}
 
 impl Process {
     /// A guess from its threads' names, which anyone may read.

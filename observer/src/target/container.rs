@@ -1,7 +1,7 @@
 //! A process's container and pod, from its cgroup paths.
 
 use super::Process;
-use crate::facts::Container;
+use crate::event::facts::Container;
 
 impl Process {
     pub fn container(&self) -> Container {

@@ -14,8 +14,9 @@ use anyhow::{Context, Result, anyhow};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 
 use super::guard::Watchdog;
-use super::{Invoker, Lifeline, Process, Runtimes, Tree};
+use super::{Lifeline, Process, Runtimes, Tree};
 use crate::event::Pid;
+use crate::invoker::Invoker;
 
 /// How long after a JVM is continued its ancestors are still checked.
 const ANCESTOR_WATCH: Duration = Duration::from_secs(5);

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use serde_json::Value;
 
-use crate::facts::Family;
+use crate::event::facts::Family;
 use crate::fleet::{Fleet, Watched};
 
 #[derive(Clone, PartialEq, PartialOrd)]

@@ -85,7 +85,7 @@ fn cost_fields(out: &mut Vec<u8>, total: Cost, own: Option<Cost>) {
     }
 }
 
-fn name_fields(out: &mut Vec<u8>, title: &str, names: &crate::sample::Names) {
+fn name_fields(out: &mut Vec<u8>, title: &str, names: &crate::event::sample::Names) {
     push_string(out, "name", title);
     push_string(out, "kind", names.kind.name());
     let keys: &[_] = if names.kind.is_java() { &["class", "method", "sig"] } else { &["library", "symbol"] };

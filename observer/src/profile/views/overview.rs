@@ -6,12 +6,12 @@ use rustc_hash::FxHashMap;
 
 use super::{Scene, cost_fields, functions, millis, percent};
 use crate::event::escape_controls;
+use crate::event::stack::Frame;
 use crate::output::json::{push_integer, push_line, push_list, push_string, push_strings};
 use crate::output::numeric_table;
 use crate::profile::mode::Projection;
 use crate::profile::model::{Profile, SpanKind, Work};
 use crate::report::{describe_jvm, push_jvms};
-use crate::stack::Frame;
 
 const FUNCTIONS: usize = 10;
 /// With fewer, shares are mostly chance.

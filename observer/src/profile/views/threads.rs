@@ -4,11 +4,11 @@ use rustc_hash::FxHashMap;
 
 use super::{Scene, cost_fields, millis, percent};
 use crate::analysis::Cost;
+use crate::event::sample::Role;
 use crate::output::json::{push_integer, push_line, push_list, push_string};
 use crate::output::numeric_table;
 use crate::profile::mode::Mode;
 use crate::profile::model::{SpanKind, Thread};
-use crate::sample::Role;
 
 #[derive(Default)]
 pub struct Row {

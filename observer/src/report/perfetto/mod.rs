@@ -10,10 +10,10 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use self::schema::*;
 use super::folded::dotted;
+use crate::event::facts::JvmInfo;
 use crate::event::{
     Effort, Event, Flow, Loss, Method, Origin, Pid, Sink, Start, Thread, Time, UNREADABLE, Value,
 };
-use crate::facts::JvmInfo;
 use crate::probe::Alias;
 
 /// Past these, names and tracks are declared anew.

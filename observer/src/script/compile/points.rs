@@ -10,10 +10,11 @@ use super::{glob, timers};
 use crate::probe::{Alias, Catalog, Demand, Mark, MarkKind};
 use crate::script::diagnostic::{Diagnostic, Result};
 use crate::script::limits::{self, expands_too_far};
+use crate::script::marks;
 use crate::script::program::{Period, View};
 use crate::script::source::Span;
 use crate::script::syntax::ast::{AliasDefinition, Body, Condition, File, Literal, Point, Probe};
-use crate::script::{marks, nearest};
+use crate::suggest::nearest;
 
 const SESSION_POINTS: [&str; 4] = ["begin", "end", "error", "never"];
 

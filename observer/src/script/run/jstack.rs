@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use crate::event::escape_controls;
-use crate::stack::{End, Frame, FrameKind, Stack};
+use crate::event::stack::{End, Frame, FrameKind, Stack};
 
 /// Each frame, innermost first, followed by `separator`.
 pub fn append(stack: &Stack, depth: usize, signatures: bool, blobs: bool, separator: u8, out: &mut Vec<u8>) {

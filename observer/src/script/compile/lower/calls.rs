@@ -2,6 +2,7 @@
 
 use super::Lowering;
 use super::statement::Enclosure;
+use crate::event::stack::Stack;
 use crate::probe::Read;
 use crate::script::compile::builtin::{self, Builtin, Layout};
 use crate::script::compile::captures::Known;
@@ -10,7 +11,6 @@ use crate::script::format::{Conversion, Notation, Segment, Size};
 use crate::script::program::{Function, Op, StackForm};
 use crate::script::source::Span;
 use crate::script::syntax::ast::{Expr, ExprKind, Name, Type};
-use crate::stack::Stack;
 
 impl<'a> Lowering<'a, '_, '_> {
     pub(super) fn invoke(&mut self, routine: usize, arguments: &'a [Expr], span: Span) -> Result<()> {

@@ -100,7 +100,7 @@ pub struct Context<'a> {
     pub thread: &'a Thread,
     pub cpu: u16,
     pub values: &'a [Value],
-    pub stack: Option<&'a crate::stack::Stack>,
+    pub stack: Option<&'a crate::event::stack::Stack>,
     /// That which a method return completes, and how its tree is shown.
     pub call: Option<(&'a Call<'a>, &'a Style)>,
     /// The number of shown frames around the event.

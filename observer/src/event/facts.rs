@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::event::{Pid, Tid, Time};
+use super::ids::{Pid, Tid};
+use super::time::Time;
 
 /// Its text comes from the JVM, and is not escaped.
 #[derive(Clone, Debug, PartialEq, Eq)]

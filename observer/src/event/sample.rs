@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::stack::{End, Frame, FrameKind, JavaFrame, Stack};
+use super::stack::{End, Frame, FrameKind, JavaFrame, Stack};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Kind {
