@@ -14,7 +14,7 @@ use crate::{fleet, notice};
 
 #[derive(Args)]
 pub struct ServeArgs {
-    /// HOST:PORT; a bare PORT is on loopback, and :PORT on every IPv4 address
+    /// HOST:PORT, PORT for loopback, or :PORT for all IPv4
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9464")]
     listen: String,
     /// How long a JVM's totals outlast it
