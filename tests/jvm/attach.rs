@@ -94,7 +94,9 @@ fn the_jvm_outlives_every_end_of_tracing() {
         let tracer = attach_to(&jvm, "--events method").start_tracing();
         tracer.await_output("=> Ticker.tick()V");
         tracer.signal(signal);
-        assert_eq!(tracer.wait().status, status, "after {signal:?}");
+        let run = tracer.wait();
+        assert_eq!(run.status, status, "after {signal:?}");
+        assert_eq!(run.messages_with(&["has ended"]), [""; 0]);
     }
     assert_runs_on(jvm);
 }
@@ -105,5 +107,21 @@ fn tracing_ends_when_the_jvm_is_killed() {
     let tracer = attach_to(&jvm, "--json --events method").start_tracing();
     tracer.await_output("\"tick\"");
     jvm.signal(Signal::KILL);
-    tracer.wait().succeeded().trace().assert_nested();
+    let run = tracer.wait().succeeded();
+    run.assert_says_once(&[&format!("pid {} has ended", jvm.pid())]);
+    run.trace().assert_nested();
+}
+
+#[test]
+fn each_command_says_that_its_jvm_is_stopped_and_then_that_it_has_ended() {
+    let jvm = Jdk::jdk17().java("Ticker").start_ready();
+    jvm.stop();
+    let tracers = ["profile", "tool gc", "record --events gc -o /dev/null"]
+        .map(|command| Jdk::jdk17().jvmscope(&format!("{command} -p {}", jvm.pid())).start_tracing());
+    jvm.signal(Signal::KILL);
+    for tracer in tracers {
+        let run = tracer.wait().succeeded();
+        run.assert_says_once(&[&format!("pid {} is stopped", jvm.pid())]);
+        run.assert_says_once(&[&format!("pid {} has ended", jvm.pid())]);
+    }
 }

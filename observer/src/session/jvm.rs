@@ -115,6 +115,9 @@ impl Candidate {
             ", by its counters alone: its JDK has no USDT probes"
         };
         if !instruments {
+            if purpose == Purpose::Trace && jvm.process.is_stopped() {
+                notice::warn(format_args!("pid {pid} is stopped, and does nothing until it gets SIGCONT"));
+            }
             notice::say(description + counters_only);
         }
         Ok(jvm)

@@ -360,7 +360,11 @@ impl Session {
     fn retire(&mut self, instance: u32) {
         let agent = self.resolver.take_agent(instance);
         if let Some(jvm) = self.resolver.retire(instance, agent.as_ref(), self.ending.last_runtimes.get()) {
-            agent.into_iter().for_each(|agent| agent.finish(self.launched.is_none() && !jvm.has_ended()));
+            let is_attached = self.launched.is_none();
+            if is_attached && jvm.has_ended() {
+                notice::say(format_args!("pid {} has ended", jvm.process.pid));
+            }
+            agent.into_iter().for_each(|agent| agent.finish(is_attached && !jvm.has_ended()));
             self.capture.release(jvm.attachment);
         }
     }

@@ -103,6 +103,13 @@ impl Process {
         process::kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// Returns once it has stopped.
+    pub fn stop(&self) {
+        self.signal(Signal::STOP);
+        let stat = format!("/proc/{}/stat", self.pid());
+        wait_until("it has stopped", || fs::read_to_string(&stat).unwrap().contains(") T "));
+    }
+
     /// Signals it and its descendants together, as a terminal does.
     pub fn signal_group(&self, signal: Signal) {
         process::kill_process_group(Pid::from_child(&self.child), signal).unwrap();
