@@ -1,7 +1,7 @@
 //! HotSpot's attach protocol. The JVM opens its socket on SIGQUIT, which would kill one that is not ready for it.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
@@ -13,15 +13,23 @@ use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr};
 use nix::sys::statvfs::FsFlags;
 use observer_agent::control::refusal;
 
+use super::answer::{self, LONG_PATIENCE};
 use super::invitation::{Connection, Invitation, is_from, is_resident};
 use crate::hotspot::{Flags, ThreadDirectory, Vm};
 use crate::target::{Folder, Process, User};
 
 const PATIENCE: Duration = Duration::from_secs(10);
-/// For the JVM's answer, and for the last jvmscope's classes to be restored.
-const LONG_PATIENCE: Duration = Duration::from_secs(60);
-const MAX_REPLY_BYTES: u64 = 4096;
+const MAX_REPLY_BYTES: usize = 4096;
 const LAUNCH: &str = "or launch it with jvmscope --instrument -c";
+
+fn check_not_stopped(process: &Process) -> Result<()> {
+    ensure!(
+        !process.is_stopped(),
+        "pid {} is stopped, and cannot load the agent; continue it first",
+        process.pid
+    );
+    Ok(())
+}
 
 fn wait_for<T>(
     process: &Process,
@@ -59,7 +67,7 @@ pub fn load_into(process: &Process, vm: &Vm, flags: &Flags) -> Result<Connection
         flags.get(vm, "EnableDynamicAgentLoading") != Some(false),
         "pid {pid} refuses agents; restart it with -XX:+EnableDynamicAgentLoading, {LAUNCH}"
     );
-    ensure!(!process.is_stopped(), "pid {pid} is stopped, and cannot load the agent; continue it first");
+    check_not_stopped(process)?;
     let status = process.proc.status()?;
     let target = Target {
         process,
@@ -76,7 +84,7 @@ pub fn load_into(process: &Process, vm: &Vm, flags: &Flags) -> Result<Connection
     let mut needs_library = !is_resident(process);
     let connection = wait_for(process, LONG_PATIENCE, || {
         let (socket, invitation) = (target.open_socket()?, Invitation::new(process, needs_library)?);
-        match load(socket, &invitation)
+        match load(socket, process, &invitation)
             .with_context(|| format!("pid {pid} did not answer the request to load the agent"))?
         {
             Ok(0) => invitation.accept(process)?.context("the agent did not call back").map(Some),
@@ -105,14 +113,17 @@ pub fn load_into(process: &Process, vm: &Vm, flags: &Flags) -> Result<Connection
 }
 
 /// The agent's return code, or else what the JVM said.
-fn load(mut socket: UnixStream, invitation: &Invitation) -> std::io::Result<Result<i32, String>> {
+fn load(mut socket: UnixStream, process: &Process, invitation: &Invitation) -> Result<Result<i32, String>> {
     socket.set_nonblocking(false)?;
-    socket.set_read_timeout(Some(LONG_PATIENCE))?;
     let (library, options) = (invitation.library_path(), invitation.socket_path());
     socket.write_all(format!("1\0load\0{}\0true\0{}\0", library.display(), options.display()).as_bytes())?;
-    let mut reply = Vec::new();
-    socket.take(MAX_REPLY_BYTES).read_to_end(&mut reply)?;
-    Ok(return_code(&String::from_utf8_lossy(&reply)))
+    let (mut reply, mut length) = ([0; MAX_REPLY_BYTES], 0);
+    while length < reply.len()
+        && let more @ 1.. = answer::read(&socket, process, &mut reply[length..])?
+    {
+        length += more;
+    }
+    Ok(return_code(&String::from_utf8_lossy(&reply[..length])))
 }
 
 /// A status of 0 is not success: JDK 21 gives it for a library that it could not load.
@@ -167,8 +178,12 @@ impl Target<'_> {
             })?);
             self.process.signal(Signal::SIGQUIT)?;
         }
-        wait_for(self.process, PATIENCE, || self.connect())?.with_context(|| match is_asked {
-            true => format!("pid {pid} did not open its attach socket; if /tmp/.java_pid{} was deleted, restart it", self.inner_pid),
+        let socket = wait_for(self.process, PATIENCE, || self.connect())?;
+        if socket.is_none() {
+            check_not_stopped(self.process)?;
+        }
+        socket.with_context(|| match is_asked {
+            true => format!("pid {pid} did not open its attach socket; if it is frozen or in a debugger, let it run, and if /tmp/.java_pid{} was deleted, restart it", self.inner_pid),
             false => format!("pid {pid} runs with -Xrs and has lost its attach socket, and SIGQUIT would kill it; restart it"),
         })
     }

@@ -1,5 +1,6 @@
 //! `--instrument`: gets the agent into a JVM, reads what it records, and sees it out again.
 
+mod answer;
 mod attach;
 mod invitation;
 mod ledger;
@@ -8,12 +9,12 @@ mod near;
 mod reader;
 mod timebase;
 
-use std::io::{IoSlice, Read};
+use std::io::IoSlice;
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
@@ -31,9 +32,6 @@ pub use self::timebase::hook_cost_ns;
 use crate::notice;
 use crate::stream::Filter;
 use crate::target::Process;
-
-/// After this the agent goes on restoring by itself.
-const RESTORE_WAIT: Duration = Duration::from_secs(60);
 
 /// What every agent of a run is told.
 pub struct Brief {
@@ -116,6 +114,11 @@ impl Agent {
                 self.began.elapsed().as_secs_f64()
             ));
         }
+        // `--duration` has not begun, so nothing else would end the wait.
+        ensure!(
+            self.greeting.is_none() || !self.process.is_stopped(),
+            "pid {pid} is stopped, and cannot finish instrumenting; continue it, and try again"
+        );
         // It speaks only as it leaves.
         let has_left = !ledger.is_ready
             && nix::sys::socket::recv(
@@ -154,7 +157,7 @@ impl Agent {
                 counted(refused as usize, "class")
             )),
             Some(Err(error)) if !self.process.is_exiting() => notice::warn(format_args!(
-                "pid {pid} has not said that it has restored its classes ({error}); it will when it runs again"
+                "pid {pid} has not said that it has restored its classes: {error:#}; it will restore them when it runs again"
             )),
             _ => {
                 notice::say(format_args!("instrumented {changes} in pid {pid}; native methods are not seen"))
@@ -162,14 +165,12 @@ impl Agent {
         }
     }
 
-    fn await_restoring(&mut self) -> std::io::Result<Restored> {
+    /// If this gives up, the agent goes on restoring by itself.
+    fn await_restoring(&mut self) -> Result<Restored> {
         self.socket.shutdown(Shutdown::Write)?;
-        self.socket.set_read_timeout(Some(if self.process.is_stopped() {
-            Duration::from_millis(1)
-        } else {
-            RESTORE_WAIT
-        }))?;
         let mut reply = [0; 8];
-        self.socket.read_exact(&mut reply).map(|()| Restored::decode(reply))
+        let length = answer::read(&self.socket, &self.process, &mut reply)?;
+        ensure!(length == reply.len(), "its agent has hung up");
+        Ok(Restored::decode(reply))
     }
 }

@@ -104,3 +104,30 @@ fn a_run_that_ends_before_the_agent_is_ready_blames_no_pattern() {
     assert_eq!(tracer.wait().succeeded().messages_with(&["selects no method"]), [""; 0]);
     assert!(!busy.is_hooked());
 }
+
+#[test]
+fn a_stopped_jvm_is_named_as_such_and_restores_its_code_once_continued() {
+    let jvm = Jdk::jdk17().java("Busy").start_ready();
+    let mut busy = Busy { pid: jvm.pid(), jvm, asked: 0 };
+    let tracer = busy.tracer("Busy$App").start_tracing();
+    assert!(busy.is_hooked());
+    busy.jvm.stop();
+    tracer.signal(Signal::INT);
+    let run = tracer.wait().succeeded();
+    run.assert_says_once(&["restored its classes: it is stopped;"]);
+    assert!(!run.stderr.contains("os error"));
+    busy.tracer("Busy$App").run().assert_refused(1, &["is stopped"]);
+    busy.jvm.signal(Signal::CONT);
+    wait_until("the agent has restored the class", || !busy.is_hooked());
+
+    // While the agent starts.
+    let maps = format!("/proc/{}/maps", busy.pid);
+    let has_pool = || fs::read_to_string(&maps).unwrap().contains("memfd:jvmscope");
+    wait_until("the agent has let go of its pool", || !has_pool());
+    let tracer = busy.tracer("Busy$App").args(["--duration", "2s"]).start();
+    wait_until("the agent has its pool", has_pool);
+    busy.jvm.stop();
+    assert!(!tracer.wait().messages_with(&["is stopped"]).is_empty());
+    busy.jvm.signal(Signal::CONT);
+    wait_until("the agent has restored the class", || !has_pool() && !busy.is_hooked());
+}
