@@ -1,4 +1,4 @@
-//! What jvmscope and the agent say over their socket: the orders, and at the end what was restored.
+//! What jvmscope and the agent say over their socket: the orders, and at the end what was not restored.
 //!
 //! The socket is also the lifeline. However it closes, the agent puts the original code back.
 
@@ -77,20 +77,34 @@ impl Orders {
     }
 }
 
-/// The agent's last word, in classes.
-#[derive(Clone, Copy, Default)]
-pub struct Restored {
-    pub restored: u32,
-    pub refused: u32,
+/// The agent's last word: the classes that the JVM would not restore.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Unrestored {
+    pub count: u32,
+    /// Those that fit, each ended by a NUL.
+    names: Vec<u8>,
 }
 
-impl Restored {
-    pub fn encode(self) -> [u8; 8] {
-        (u64::from(self.restored) | u64::from(self.refused) << 32).to_le_bytes()
+impl Unrestored {
+    pub const MAX_BYTES: usize = 16 << 10;
+
+    pub fn add(&mut self, name: &[u8]) {
+        self.count = self.count.saturating_add(1);
+        if size_of::<u32>() + self.names.len() + name.len() < Self::MAX_BYTES {
+            self.names.extend(name.iter().chain(&[0]));
+        }
     }
 
-    pub fn decode(bytes: [u8; 8]) -> Self {
-        let word = u64::from_le_bytes(bytes);
-        Self { restored: word as u32, refused: (word >> 32) as u32 }
+    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
+        self.names.split(|byte| *byte == 0).filter(|name| !name.is_empty())
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        [&self.count.to_le_bytes()[..], &self.names].concat()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let (count, names) = bytes.split_first_chunk()?;
+        Some(Self { count: u32::from_le_bytes(*count), names: names.into() })
     }
 }

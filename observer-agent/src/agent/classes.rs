@@ -11,7 +11,7 @@ use super::jni::{Handle, Jni};
 use super::jvmti::Jvmti;
 use super::session::Session;
 use super::threads::Thread;
-use crate::control::Restored;
+use crate::control::Unrestored;
 use crate::record::Note;
 use crate::rewrite::{self, Class, Outcome, Refusal};
 
@@ -166,15 +166,21 @@ pub fn loaded_names(jvmti: Jvmti, jni: Jni) -> Option<BTreeSet<Vec<u8>>> {
 }
 
 /// For a session that has stopped. With no hook in the way, retransforming gives a class its own code back.
-pub fn restore(java: &Java, session: &Session) -> Restored {
+pub fn restore(java: &Java, session: &Session) -> Unrestored {
     let changed = session.changed.with(core::mem::take);
+    let mut unrestored = Unrestored::default();
     if changed.is_empty() {
-        return Restored::default();
+        return unrestored;
     }
     let since_ns = c::monotonic_ns().saturating_sub(session.changed_at_ns.load(Relaxed));
     c::sleep_ms((LOADING_NS.saturating_sub(since_ns) / 1_000_000) as u32);
-    let work = |jni| retransform(java.jvmti, jni, |_, name| changed.contains(name), || false, |_| ());
-    java.vm.attached(work).flatten().unwrap_or(Restored { restored: 0, refused: changed.len() as u32 })
+    let work = |jni| {
+        retransform(java.jvmti, jni, |_, name| changed.contains(name), || false, |name| unrestored.add(name))
+    };
+    if java.vm.attached(work).flatten().is_none() {
+        changed.iter().for_each(|name| unrestored.add(name));
+    }
+    unrestored
 }
 
 fn retransform(
@@ -182,8 +188,8 @@ fn retransform(
     jni: Jni,
     wanted: impl Fn(Handle, &[u8]) -> bool,
     gives_up: impl Fn() -> bool,
-    on_refusal: impl Fn(&[u8]),
-) -> Option<Restored> {
+    mut on_refusal: impl FnMut(&[u8]),
+) -> Option<()> {
     jni.framed(|| {
         let mut classes = jvmti.loaded_classes()?;
         jni.expect_references(classes.len());
@@ -192,15 +198,13 @@ fn retransform(
                 .class_name(*class)
                 .is_some_and(|name| !rewrite::is_generated(&name) && wanted(*class, &name))
         });
-        let mut refused = 0;
         for batch in
             classes.chunks(BATCH).take_while(|_| !gives_up()).filter(|batch| !jvmti.retransform(batch))
         {
             for class in batch.iter().filter(|class| !jvmti.retransform(&[**class])) {
-                refused += 1;
                 on_refusal(&jvmti.class_name(*class).unwrap_or_default());
             }
         }
-        Some(Restored { restored: classes.len() as u32 - refused, refused })
+        Some(())
     })
 }

@@ -151,12 +151,12 @@ fn start(java: &Java, jni: Jni, saw_all: bool) -> Option<()> {
 
 fn end(java: &Java, socket: Socket) -> usize {
     OCCUPIED.store(refusal::NOT_YET, SeqCst);
-    let restored = Session::end(|session| {
-        let restored = classes::restore(java, session);
+    let unrestored = Session::end(|session| {
+        let unrestored = classes::restore(java, session);
         java.vm.attached(|_| java.jvmti.notify(Event::ClassFile, false));
-        restored
+        unrestored
     });
     OCCUPIED.store(0, SeqCst);
-    socket.send(&restored.unwrap_or_default().encode());
+    socket.send(&unrestored.unwrap_or_default().encode());
     0
 }

@@ -64,6 +64,15 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{ending}")
 }
 
+/// For a message. The caller logs them all.
+pub fn first_of(names: &[&str]) -> String {
+    let shown = names[..names.len().min(NAMES_SHOWN)].join(", ").replace('\n', "\\n");
+    match names.len().saturating_sub(NAMES_SHOWN) {
+        0 => shown,
+        more => format!("{shown}, and {more} more that -v lists"),
+    }
+}
+
 fn reason(refusal: Refusal) -> &'static str {
     match refusal {
         Refusal::Native => "native methods have no bytecode",
@@ -183,13 +192,13 @@ impl Ledger {
                 .filter_map(|(name, said)| (!std::mem::replace(said, true)).then_some(name.as_str()));
             let unsaid =
                 Vec::from_iter(unsaid.inspect(|name| tracing::debug!(?refusal, ?name, "left alone")));
-            let more = match unsaid.len().saturating_sub(NAMES_SHOWN) {
-                _ if unsaid.is_empty() => continue,
-                0 => String::new(),
-                more => format!(", and {more} more that -v lists"),
-            };
-            let shown = unsaid[..unsaid.len().min(NAMES_SHOWN)].join(", ").replace('\n', "\\n");
-            notice::warn(format_args!("left alone in pid {pid}, as {}: {shown}{more}", reason(*refusal)));
+            if !unsaid.is_empty() {
+                notice::warn(format_args!(
+                    "left alone in pid {pid}, as {}: {}",
+                    reason(*refusal),
+                    first_of(&unsaid)
+                ));
+            }
         }
         let intrinsics = self.changed.values().map(|hooked| hooked.intrinsics).sum();
         if std::mem::replace(&mut self.said_intrinsics, intrinsics) == 0 && intrinsics > 0 {

@@ -18,17 +18,18 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
-use observer_agent::control::{MAX_ORDER_BYTES, Orders, Restored};
+use observer_agent::control::{MAX_ORDER_BYTES, Orders, Unrestored};
 use observer_agent::pool::BLOCK_WORDS;
 
 pub use self::attach::load_into;
 pub use self::invitation::{Connection, Invitation};
-use self::ledger::{Ledger, counted};
+use self::ledger::{Ledger, counted, first_of};
 use self::memory::Memory;
 pub use self::memory::Pools;
 pub use self::reader::{Call, Reader};
 use self::timebase::Timebase;
 pub use self::timebase::hook_cost_ns;
+use crate::event::decode_name;
 use crate::notice;
 use crate::stream::Filter;
 use crate::target::Process;
@@ -149,13 +150,19 @@ impl Agent {
             ));
         }
         match waits.then(|| self.await_restoring()) {
-            Some(Ok(Restored { refused: 0, .. })) => {
+            Some(Ok(Unrestored { count: 0, .. })) => {
                 notice::say(format_args!("pid {pid} has its own code back, in place of {changes}"))
             }
-            Some(Ok(Restored { refused, .. })) => notice::warn(format_args!(
-                "pid {pid} would not restore {}; their hooks stay, and do nothing",
-                counted(refused as usize, "class")
-            )),
+            Some(Ok(unrestored)) => {
+                let names =
+                    Vec::from_iter(unrestored.names().map(|name| decode_name(name, Some(name.len()))));
+                names.iter().for_each(|name| tracing::debug!(?name, "not restored"));
+                notice::warn(format_args!(
+                    "pid {pid} would not restore {}, whose hooks stay and do nothing: {}",
+                    counted(unrestored.count as usize, "class"),
+                    first_of(&Vec::from_iter(names.iter().map(|name| &**name)))
+                ));
+            }
             Some(Err(error)) if !self.process.is_exiting() => notice::warn(format_args!(
                 "pid {pid} has not said that it has restored its classes: {error:#}; it will restore them when it runs again"
             )),
@@ -166,11 +173,10 @@ impl Agent {
     }
 
     /// If this gives up, the agent goes on restoring by itself.
-    fn await_restoring(&mut self) -> Result<Restored> {
+    fn await_restoring(&mut self) -> Result<Unrestored> {
         self.socket.shutdown(Shutdown::Write)?;
-        let mut reply = [0; 8];
+        let mut reply = [0; Unrestored::MAX_BYTES];
         let length = answer::read(&self.socket, &self.process, &mut reply)?;
-        ensure!(length == reply.len(), "its agent has hung up");
-        Ok(Restored::decode(reply))
+        Unrestored::decode(&reply[..length]).context("its agent has hung up")
     }
 }

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::harness::{Jdk, Launch, Process, contained, leftovers_in, print_figure, seeded, wait_until};
+use crate::harness::{
+    Jdk, Launch, Process, Scratch, contained, leftovers_in, print_figure, seeded, wait_until,
+};
 
 /// So that the JVM starts no thread, and maps no heap, of its own accord.
 const STEADY: &str = "-XX:+UseSerialGC -Xms64m -Xmx64m -XX:-UseDynamicNumberOfCompilerThreads";
@@ -130,4 +132,19 @@ fn a_stopped_jvm_is_named_as_such_and_restores_its_code_once_continued() {
     assert!(!tracer.wait().messages_with(&["is stopped"]).is_empty());
     busy.jvm.signal(Signal::CONT);
     wait_until("the agent has restored the class", || !has_pool() && !busy.is_hooked());
+}
+
+#[test]
+fn a_class_that_the_jvm_will_not_restore_is_named() {
+    let (jdk, scratch) = (Jdk::jdk17(), Scratch::new());
+    scratch.write("manifest", "Premain-Class: Spoils\nCan-Retransform-Classes: true\n");
+    jdk.command("jar", "cfm agent.jar manifest manifest").current_dir(scratch.path()).run().succeeded();
+    let jvm = jdk.java("-javaagent:agent.jar=Busy$App Busy").current_dir(scratch.path()).start_ready();
+    let mut busy = Busy { pid: jvm.pid(), jvm, asked: 0 };
+    let tracer = busy.tracer("Busy*").start_tracing();
+    tracer.signal(Signal::INT);
+    let run = tracer.wait().succeeded();
+    assert!(run.messages_with(&["would not restore 1 class,"])[0].ends_with(": Busy$App"));
+    assert!(busy.is_hooked());
+    busy.jvm.finish().succeeded();
 }
