@@ -137,3 +137,27 @@ fn a_recording_without_calls_has_only_some_views() {
     assert!(!fs::exists(recorded.0.join("out")).unwrap());
     recorded.report("-o run.jvms").assert_refused(2, &["overwrite"]);
 }
+
+#[test]
+fn a_file_whose_name_promises_another_format_is_warned_of() {
+    let recorded = Recorded::new("--include Hello -- java Hello");
+    for (command, file, remedy) in [
+        ("report run.jvms", "a.pb.gz", Some("--format pprof")),
+        ("report run.jvms --format pprof", "b.pb.gz", None),
+        ("report run.jvms", "a.pftrace", Some("--format perfetto")),
+        ("report run.jvms", "a.html", None),
+        ("calls --replay run.jvms", "b.html", Some("jvmscope report")),
+        ("--replay run.jvms", "a.jvms", Some("jvmscope record")),
+        ("--replay run.jvms", "a.json", Some("--json")),
+        ("--replay run.jvms --json", "b.json", None),
+        ("--replay run.jvms", "a.txt", None),
+        ("record --replay run.jvms", "c.html", Some("jvmscope report")),
+    ] {
+        let mut run = Jdk::jdk17().jvmscope(&format!("{command} -o {file}"));
+        let run = run.current_dir(recorded.0.path()).run().succeeded();
+        let warnings = run.messages_with(&[file, "despite its name", remedy.unwrap_or_default()]);
+        assert_eq!(warnings.len(), usize::from(remedy.is_some()), "{command} -o {file}");
+    }
+    let is_gzip = |file| fs::read(recorded.0.join(file)).unwrap().starts_with(b"\x1f\x8b");
+    assert_eq!(["a.pb.gz", "b.pb.gz"].map(is_gzip), [false, true]);
+}

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Args;
 
+use super::file_name::Content;
 use super::groups::{DEFAULT_WITH_WAITS, Groups};
 use super::trace::{Source, Trace};
 use super::{Job, args};
@@ -111,6 +112,7 @@ pub fn understand(args: CallsArgs, catalog: &Catalog) -> Result<Job<'_>> {
         (target.duration(), Source::required(target, &select.patterns, &output, output.json)?);
     Ok(Job::run(move || {
         let trace = Trace::open(source, select.filter(), duration)?;
+        Content::lines(output.json).check_name(output.file());
         let writer = trace.writer(output.file())?;
         trace.run(plan, catalog, Box::new(printer), writer)
     }))

@@ -4,6 +4,7 @@ mod args;
 mod calls;
 mod command_line;
 mod doctor;
+mod file_name;
 mod groups;
 mod help;
 mod list;
@@ -26,6 +27,7 @@ use anyhow::{Context, Result, ensure};
 use clap::FromArgMatches;
 
 use self::args::{Cli, Command, Run};
+use self::file_name::Content;
 use self::groups::Groups;
 use self::list::Detail;
 use self::trace::{Source, Trace};
@@ -163,6 +165,7 @@ fn plan_stream(catalog: &Catalog, Run { settings, target, select, output }: Run)
         let named = trace.groups(&select.events);
         let (plan, aliases) =
             Groups::choose(catalog, &named, &groups::DEFAULT)?.plan(catalog, select.frames())?;
+        Content::lines(output.json).check_name(output.file());
         let writer = trace.writer(output.file())?;
         let sink: Box<dyn Sink> = match output.json {
             true => Box::new(JsonSink::new(&aliases)),

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 
 use super::calls::Shape;
+use super::file_name::Content;
 use crate::analysis::Measure;
 use crate::output::Writer;
 use crate::profile::{Mode, Product, Request};
@@ -51,11 +52,6 @@ enum Format {
     Perfetto,
 }
 
-pub fn ends_in(file: Option<&Path>, endings: &[&str]) -> bool {
-    file.and_then(Path::extension)
-        .is_some_and(|own| endings.iter().any(|ending| own.eq_ignore_ascii_case(ending)))
-}
-
 impl Presentation {
     pub fn is_given(&self) -> bool {
         self.view.is_some()
@@ -70,7 +66,8 @@ impl Presentation {
             !json || self.format.is_none_or(|format| format == Format::Json),
             "--json does not go with another --format"
         );
-        let by_name = if ends_in(file, &["html", "htm"]) { Format::Html } else { Format::Text };
+        let by_name =
+            if Content::promised_by(file) == Some(Content::Page) { Format::Html } else { Format::Text };
         let format = self.format.unwrap_or(if json { Format::Json } else { by_name });
         let usual = if self.function.is_some() { View::Functions } else { View::Overview };
         let product = match format {
@@ -99,8 +96,17 @@ impl Presentation {
     }
 }
 
-pub fn check_not_terminal(request: &Request, writer: &Writer) -> Result<()> {
-    let is_for_programs = matches!(request.product, Product::Page | Product::Pprof | Product::Perfetto);
+/// `writer` writes to `file`.
+pub fn check_output(request: &Request, writer: &Writer, file: Option<&Path>) -> Result<()> {
+    let content = match request.product {
+        Product::View(_) => Content::lines(request.style.json),
+        Product::Page => Content::Page,
+        Product::Folded => Content::Folded,
+        Product::Pprof => Content::Pprof,
+        Product::Perfetto => Content::Perfetto,
+    };
+    content.check_name(file);
+    let is_for_programs = matches!(content, Content::Page | Content::Pprof | Content::Perfetto);
     ensure!(
         !(is_for_programs && writer.is_terminal()),
         "this format is not text; name a file for it with -o"

@@ -5,7 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use super::presentation::{Presentation, check_not_terminal, ends_in};
+use super::file_name::Content;
+use super::presentation::{Presentation, check_output};
 use super::trace::{Source, Trace};
 use super::{Job, args};
 use crate::event::stack::Stack;
@@ -63,7 +64,7 @@ pub fn plan<'a>(catalog: &'a Catalog, trace: &Trace) -> Result<(Plan, Vec<&'a Al
 pub fn understand(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let ProfileArgs { frequency, wall, stack_depth, target, patterns, presentation, output } = args;
     ensure!(!target.instrument, "a profile needs no agent; leave out --instrument");
-    let records = ends_in(output.file(), &["jvms"]);
+    let records = Content::promised_by(output.file()) == Some(Content::Recording);
     ensure!(
         !records || !presentation.is_given() && !output.json,
         "FILE.jvms is a recording, with every view; choose one later, with `jvmscope report`"
@@ -84,7 +85,7 @@ pub fn understand(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
         plan.sampling = Sampling { hertz: frequency, wall, depth: stack_depth };
         let writer = trace.writer(output.file())?;
         if !records {
-            check_not_terminal(&request, &writer)?;
+            check_output(&request, &writer, output.file())?;
             return trace.run(plan, catalog, Box::new(Gatherer::new(request, &aliases, None)), writer);
         }
         let selection = Selection { groups: Vec::new(), patterns: patterns.spelt().collect() };

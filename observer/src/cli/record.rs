@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use clap::Args;
 
+use super::file_name::Content;
 use super::groups::{DEFAULT_WITH_WAITS, Groups};
 use super::trace::{Source, Trace};
 use super::{Job, args};
@@ -57,6 +58,7 @@ pub fn understand(args: RecordArgs, catalog: &Catalog) -> Result<Job<'_>> {
             },
             patterns,
         };
+        Content::Recording.check_name(output.file());
         let file = ChunkWriter::new(trace.writer(output.file())?, max_size)?;
         let recorder = Recorder::new(file, &aliases, select.frames(), selection);
         // The recorder writes its own file, and has no lines.

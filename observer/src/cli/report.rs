@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::groups::Groups;
-use super::presentation::{Presentation, check_not_terminal};
+use super::presentation::{Presentation, check_output};
 use super::trace::{Source, Trace};
 use super::{Job, args};
 use crate::analysis::{Aggregate, Measure, Parts};
@@ -45,7 +45,7 @@ pub fn understand(args: ReportArgs, catalog: &Catalog) -> Result<Job<'_>> {
     Ok(Job::run(move || {
         let trace = Trace::open(source, patterns.filter(), None)?;
         let writer = trace.writer(file.as_deref())?;
-        check_not_terminal(&request, &writer)?;
+        check_output(&request, &writer, file.as_deref())?;
         let (plan, sink): (_, Box<dyn Sink>) = if trace
             .recording()
             .is_some_and(|recording| recording.probes().any(|name| name == catalog.profile.name))
