@@ -22,6 +22,11 @@ const PAUSE_FRAMES: u16 = 64;
   sudo jvmscope profile -p 4242 --duration 30s -o profile.html
   sudo jvmscope profile -p 4242 --wall -o profile.jvms
   sudo jvmscope profile -p 4242 --duration 10s --view functions")]
+#[command(mut_args = |arg| match arg.get_id().as_str() {
+    "include" => arg.help("Only stacks with a method that matches: com.acme.*, com/acme/Db::query"),
+    "exclude" => arg.help("No stack with a method that matches"),
+    _ => arg,
+})]
 pub struct ProfileArgs {
     /// Samples a second of each CPU, up to 10000
     #[arg(long, value_name = "HZ", default_value_t = Sampling::default().hertz, value_parser = clap::value_parser!(u32).range(1..=10_000))]
