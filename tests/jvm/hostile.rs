@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use crate::harness::{Finished, Jdk, Launch, Process, Scratch, binary, seeded};
+use crate::harness::{Finished, Host, Jdk, Launch, NativeAgent, Process, Scratch, binary, seeded};
 
 /// Between them they read threads, flags, counters, objects, frames, bytecode and compiled code.
 const READERS: [&str; 3] = [
@@ -158,4 +158,41 @@ fn corrupt_notes_put_no_probe_in_the_middle_of_code() {
         }
         attach(&damaged);
     }
+}
+
+#[test]
+fn names_in_proc_that_are_no_utf8_hide_nothing_and_control_no_terminal() {
+    let (host, scratch) = (Host::new(), Scratch::new());
+    // Once its file system is detached, the first is listed as /SYSV, like shared memory that lacks its key.
+    let script = r#"mount -t tmpfs none "$PWD"; cd "$PWD"; odd=$(printf 'caf\351\033c'); echo >SYSV; echo >"$odd"
+        exec 3<SYSV 4<"$odd"; cd /; umount --lazy "$OLDPWD"; exec java OddProcess /proc/self/fd/3 /proc/self/fd/4"#;
+    let mut shell = Jdk::jdk17().command("unshare", "--mount sh -ec");
+    shell.arg(format!("cd {}; {script}", scratch.path().display()));
+    let jvm = host.enter(&shell).start_ready();
+    let run = |options: &str| {
+        let run = host.enter(&crate::harness::capped(options)).run().succeeded();
+        assert_coped(&run);
+        run.stdout
+    };
+    let on_it = |options: &str| run(&format!("{options} -p {}", jvm.host_pid()));
+    assert!(run("ps").contains("OddProcess"));
+    assert!(on_it("profile --wall --duration 500ms --view threads").contains(r"\u{1b}céééééééé"));
+    on_it("--instrument --events method --include Idlers --duration 1ms");
+    READERS.into_iter().for_each(|options| drop(on_it(options)));
+}
+
+#[test]
+fn a_symbol_whose_name_doubles_at_each_step_stays_mangled() {
+    let steps = ('0'..='9').chain('A'..='Z').map(|last| format!("S_IS{last}_S{last}_E"));
+    let symbol = format!("_Z1f1aIiiE{}", String::from_iter(steps));
+    assert!(
+        NativeAgent::profile(&[NativeAgent::build(&symbol, "")], "--format folded").stdout.contains(&symbol)
+    );
+}
+
+#[test]
+fn dwarf_that_nests_a_million_deep_is_left_unread() {
+    let agent =
+        NativeAgent::build("spin", concat!("DEPTH = 1000000\n", include_str!("../fixtures/nested.s")));
+    assert!(NativeAgent::profile(&[agent], "--format folded").stdout.contains(";spin "));
 }

@@ -24,6 +24,7 @@ mod hostile;
 mod incomplete;
 mod instrument;
 mod launch;
+mod limits;
 mod links;
 mod loss;
 mod manual;

@@ -8,6 +8,9 @@ use super::memory::{Address, Memory};
 use super::methods::Method;
 use crate::event::sample::Listing;
 
+/// Of the names that one method's instructions refer to. Each three bytes of code may name three long symbols.
+const MAX_NOTE_BYTES: usize = 1 << 20;
+
 /// The opcode that one of HotSpot's own stands for. They are the same from JDK 8u92 to 25.
 fn standard(opcode: u8) -> u8 {
     match opcode {
@@ -78,11 +81,12 @@ impl Method {
             (self.code.end - self.code.start).min(1 << 16) as usize,
         )?;
         let pool = Pool { vm, address: vm.field(self.const_method, "ConstMethod::_constants")? };
-        let (mut at, mut notes) = (0, Vec::new());
+        let (mut at, mut notes, mut note_bytes) = (0, Vec::new(), 0);
         while let Some(opcode) = bytes.get_mut(at) {
             *opcode = standard(*opcode);
             let Ok(instruction) = instruction_at(&bytes, at) else { break };
             let note = match (instruction.opcode, instruction.operands) {
+                _ if note_bytes > MAX_NOTE_BYTES => None,
                 (178..=185, [low, high, ..]) => {
                     pool.member(u16::from_le_bytes([*low, *high]), instruction.opcode <= 181).ok()
                 }
@@ -91,6 +95,7 @@ impl Method {
                 }
                 _ => None,
             };
+            note_bytes += note.as_ref().map_or(0, String::len);
             notes.extend(note.map(|note| (at as u32, note)));
             at = instruction.end;
         }

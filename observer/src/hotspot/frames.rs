@@ -15,8 +15,10 @@ use super::methods::Method;
 use super::{Flags, Vm};
 use crate::event::stack::{End, Frame, FrameKind, JavaFrame, Stack};
 
-/// A full cache starts again, so it holds a few megabytes at most.
+/// A full cache starts again.
 const MAX_CACHED: usize = 1 << 15;
+/// One entry may be a thousand inlined frames with long names.
+const MAX_CACHED_BYTES: usize = 64 << 20;
 /// A frame that could not be named is tried again only this rarely, since the same class may be loaded in its place.
 const SIGHTINGS_PER_RETRY: u8 = u8::MAX;
 const REPLACED: &str = "its code was freed, or paged out, before it could be named";
@@ -37,10 +39,22 @@ enum Named {
     ContinuationBase,
 }
 
+impl Named {
+    fn bytes(&self) -> usize {
+        let Self::Java { frames, .. } = self else { return 0 };
+        let bytes = |frame: &Rc<JavaFrame>| {
+            let names = [&frame.class, &frame.method, &frame.signature].into_iter().chain(&frame.file);
+            size_of::<JavaFrame>() + names.map(|name| name.len()).sum::<usize>()
+        };
+        frames.iter().map(bytes).sum()
+    }
+}
+
 pub struct FrameNames {
     pub layout: Layout,
     inlines: bool,
     cache: FxHashMap<RawFrame, Rc<Named>>,
+    cached_bytes: usize,
     /// Why not, and the sightings left until a retry. Without this, a reader that fell behind would never catch up.
     unnamed: FxHashMap<RawFrame, (&'static str, u8)>,
 }
@@ -63,6 +77,7 @@ impl FrameNames {
             layout: vm.stack_layout(threads)?,
             inlines: flags.is_on(vm, "Inline"),
             cache: FxHashMap::default(),
+            cached_bytes: 0,
             unnamed: FxHashMap::default(),
         })
     }
@@ -116,6 +131,7 @@ impl FrameNames {
     /// A redefined class may put other code, with the same names, at the same addresses.
     pub fn forget(&mut self) {
         self.cache.clear();
+        self.cached_bytes = 0;
     }
 
     fn lookup(&mut self, vm: &Vm, frame: &RawFrame) -> Result<Rc<Named>, &'static str> {
@@ -139,9 +155,10 @@ impl FrameNames {
             return Err(reason);
         };
         let named = Rc::new(named);
-        if self.cache.len() == MAX_CACHED {
-            self.cache.clear();
+        if self.cache.len() == MAX_CACHED || self.cached_bytes > MAX_CACHED_BYTES {
+            self.forget();
         }
+        self.cached_bytes += named.bytes();
         self.cache.insert(key, named.clone());
         Ok(named)
     }

@@ -42,11 +42,13 @@ impl Method {
         let file = vm.integer(if vm.has(SOURCE_FILE[0]) { pool } else { class }, &SOURCE_FILE)?;
         let flags = vm.integer(const_method, &FLAGS)?;
         let header = vm.size("ConstMethod")?;
-        let code = header..header + vm.integer(const_method, &["ConstMethod::_code_size"])?;
+        let code = header..header.saturating_add(vm.integer(const_method, &["ConstMethod::_code_size"])?);
         let mut lines = Vec::new();
         if flags & HAS_LINE_NUMBERS != 0 {
-            let after_code =
-                (8 * vm.integer(const_method, &["ConstMethod::_constMethod_size"])?).saturating_sub(code.end);
+            let after_code = vm
+                .integer(const_method, &["ConstMethod::_constMethod_size"])?
+                .saturating_mul(8)
+                .saturating_sub(code.end);
             let table = vm
                 .memory
                 .bytes(const_method.plus(code.end), after_code.min(MAX_LINE_TABLE_BYTES) as usize)?;

@@ -30,7 +30,7 @@ impl Vm {
             && let Ok(name) = cache.c_string(cache.read(Address(at).plus(name_at))?, MAX_NAME_BYTES)
         {
             pieces.push(Piece {
-                code: at.saturating_add(header).next_multiple_of(32)..at.saturating_add(size),
+                code: at.saturating_add(header).saturating_add(31) & !31..at.saturating_add(size),
                 name,
             });
             at = at.saturating_add(size);

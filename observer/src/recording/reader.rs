@@ -192,7 +192,8 @@ impl Chunks {
 /// Leaves in `records` those after the opening.
 fn unpack(body: &[u8], records: &mut Vec<u8>) -> Option<Opening> {
     records.clear();
-    DeflateDecoder::new(body).take(MAX_BYTES as u64).read_to_end(records).ok()?;
+    DeflateDecoder::new(body).take(MAX_BYTES as u64 + 1).read_to_end(records).ok()?;
+    (records.len() <= MAX_BYTES).then_some(())?;
     let mut rest = records.strip_prefix(&[kind::SPELT_OUT])?;
     let Record::Opening(opening) = take_record(&mut rest)?? else { return None };
     records.drain(..records.len() - rest.len());

@@ -343,3 +343,18 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_chunk_that_unpacks_past_the_limit_is_damaged() {
+    use std::io::Write;
+    let good = record(&steps(1, 10), None);
+    let first = chunks(&good)[0];
+    let mut packer = flate2::write::DeflateEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::copy(&mut flate2::read::DeflateDecoder::new(&first[HEADER_BYTES..]), &mut packer).unwrap();
+    packer.write_all(&vec![0; chunk::MAX_BYTES]).unwrap();
+    let body = packer.finish().unwrap();
+    let (length, checksum) = (body.len() as u32, crc32fast::hash(&body));
+    let header = Header { length, checksum, ..Header::parse(first).unwrap() };
+    let (output, said) = replayed(&[header.to_bytes(), body].concat(), text(0), Filter::default());
+    assert!(output.is_empty() && !said.is_empty(), "{said}");
+}

@@ -20,7 +20,13 @@ const REREAD_NS: Range<u64> = 10_000_000..5_000_000_000;
 const MAX_MODULES: usize = 4096;
 /// For each module. A full cache starts again.
 const MAX_SITES: usize = 1 << 15;
-const MAX_NAME_BYTES: usize = 1024;
+/// Once a JVM's libraries hold this much, no more are read.
+const MAX_HELD_BYTES: u64 = 512 << 20;
+const MAX_MANGLED_BYTES: usize = 1024;
+const MAX_NAME_BYTES: usize = 4096;
+const MAX_LISTING_BYTES: u64 = 256 << 10;
+/// Of the names of all that one function calls.
+const MAX_NOTE_BYTES: usize = 1 << 20;
 const SIMULATED_BYTES: u64 = 4096;
 const SYSTEM: [&str; 16] = [
     "libc.",
@@ -67,16 +73,27 @@ struct Contents {
     dwarf: Option<Dwarf>,
 }
 
+/// Stops the demangler at the limit: each few bytes of a symbol can double the length of its name.
+#[derive(Default)]
+struct BoundedName(String);
+
+impl std::fmt::Write for BoundedName {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        (self.0.len() + text.len() <= MAX_NAME_BYTES).then(|| self.0.push_str(text)).ok_or(std::fmt::Error)
+    }
+}
+
 fn demangle(name: &[u8], kind: Kind) -> String {
-    let name = &name[..name.len().min(MAX_NAME_BYTES)];
+    let name = &name[..name.len().min(MAX_MANGLED_BYTES)];
     // Parameters tell the user's overloads apart. The VM's would only fill the line.
     let options = cpp_demangle::DemangleOptions::new().no_return_type();
     let options = if kind == Kind::Vm { options.no_params() } else { options };
     let symbol = name.starts_with(b"_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
-    let plain = symbol.and_then(|symbol| symbol.demangle_with_options(&options).ok());
-    plain
-        .filter(|plain| plain.len() <= 4 * MAX_NAME_BYTES)
-        .unwrap_or_else(|| String::from_utf8_lossy(name).into())
+    let mut plain = BoundedName::default();
+    match symbol.map(|symbol| symbol.structured_demangle(&mut plain, &options)) {
+        Some(Ok(())) => plain.0,
+        _ => String::from_utf8_lossy(name).into(),
+    }
 }
 
 impl Contents {
@@ -96,9 +113,14 @@ impl Contents {
     }
 
     fn listing(&self, function: Range<u64>, kind: Kind) -> Listing {
-        let bytes = self.library.code(function.clone()).unwrap_or_default();
+        let function = function.start..function.end.min(function.start.saturating_add(MAX_LISTING_BYTES));
+        let (bytes, mut note_bytes) = (self.library.code(function.clone()).unwrap_or_default(), 0);
         let notes = simulate::calls(&bytes, function.start)
-            .filter_map(|(at, target)| Some((at, self.function(target, kind)?.1)));
+            .filter_map(|(at, target)| Some((at, self.function(target, kind)?.1)))
+            .take_while(|(_, name)| {
+                note_bytes += name.len();
+                note_bytes <= MAX_NOTE_BYTES
+            });
         let lines = self.dwarf.as_ref().map(|dwarf| dwarf.lines(function)).unwrap_or_default();
         Listing { notes: notes.collect(), lines, bytes }
     }
@@ -206,17 +228,19 @@ impl Natives {
         after.checked_sub(1).filter(|position| pc < self.modules[*position].map.address.1)
     }
 
+    fn held_bytes(&self) -> u64 {
+        let read = self.modules.iter().filter_map(|module| module.contents.get()?.as_ref());
+        read.map(|contents| contents.library.bytes_read() + size_of_val(&contents.functions[..]) as u64).sum()
+    }
+
     /// A process that has gone has no maps, and its last samples need the old ones.
     fn read_maps(&mut self) {
         self.read_ns = self.now_ns;
-        let Some(maps) = self.process.proc.maps().ok().filter(|maps| maps.len() > 0) else { return };
+        let Some(maps) = self.process.proc.maps().ok().filter(|maps| !maps.is_empty()) else { return };
         let key = |map: &MemoryMap| (map.address, map.offset, map.inode);
         let mut known: FxHashMap<_, _> =
             self.modules.drain(..).map(|module| (key(&module.map), module)).collect();
-        let code = maps.into_iter().filter(|map| {
-            map.perms.contains(MMPermissions::EXECUTE)
-                && matches!(map.pathname, MMapPath::Path(_) | MMapPath::Vdso)
-        });
+        let code = maps.into_iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE));
         self.modules = code
             .take(MAX_MODULES)
             .map(|map| known.remove(&key(&map)).unwrap_or_else(|| Module::new(map)))
@@ -230,6 +254,9 @@ impl Natives {
             self.read_maps();
         }
         let position = self.position(pc)?;
+        if self.modules[position].contents.get().is_none() && self.held_bytes() >= MAX_HELD_BYTES {
+            self.modules[position].contents = OnceCell::from(None);
+        }
         let module = &mut self.modules[position];
         if let Some(site) = module.sites.get(&(pc, is_top)) {
             return Some(site.clone());

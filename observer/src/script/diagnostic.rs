@@ -10,6 +10,8 @@ use crate::suggest::nearest;
 
 /// A huge expression is marked only at its start, so that its error still fits a screen.
 const MOST_MARKED_BYTES: usize = 200;
+/// The renderer takes seconds over a line of many megabytes.
+const MOST_BYTES_AFTER: usize = 4096;
 
 pub type Result<T> = std::result::Result<T, Diagnostic>;
 
@@ -65,9 +67,10 @@ impl Diagnostic {
         let source = sources.get(span.source);
         let mut marked = span.range();
         marked.end = marked.end.min(source.text.floor_char_boundary(marked.start + MOST_MARKED_BYTES));
-        let snippet = Snippet::source(&*source.text)
-            .path(escape_controls(&source.name))
-            .annotation(AnnotationKind::Primary.span(marked));
+        let snippet =
+            Snippet::source(&source.text[..source.text.floor_char_boundary(marked.end + MOST_BYTES_AFTER)])
+                .path(escape_controls(&source.name))
+                .annotation(AnnotationKind::Primary.span(marked));
         let report = level
             .primary_title(escape_controls(message))
             .element(snippet)

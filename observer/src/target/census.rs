@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use procfs::process::Status;
 
 use super::Process;
+use super::proc::{Lossy, Proc};
 use crate::clock::ticks_to_ns;
 use crate::event::{Pid, Tid};
 
@@ -34,7 +35,7 @@ fn id_at(status: &Status, level: usize) -> Option<u32> {
 pub fn threaded_processes() -> Result<impl Iterator<Item = Process>> {
     let level = own_level().context("cannot read /proc/self; mount /proc")?;
     Ok(procfs::process::all_processes()?.filter_map(move |listed| {
-        let listed = listed.ok()?;
+        let listed = Proc(listed.ok()?);
         let status = listed.status().ok().filter(|status| status.threads > 1)?;
         // In a namespace beside jvmscope's, the same number means another process.
         Process::open(Pid(id_at(&status, level)?)).ok().filter(|process| process.proc.pid == listed.pid)
@@ -70,7 +71,7 @@ impl Process {
         let level = own_level()?;
         Ok(self.proc.tasks()?.filter_map(move |task| {
             let task = task.ok()?;
-            let (stat, status) = (task.stat().ok()?, task.status().ok()?);
+            let (stat, Lossy::<Status>(status)) = (task.stat().ok()?, task.read("status").ok()?);
             Some(KernelThread {
                 tid: Tid(id_at(&status, level)?),
                 inner_tid: status.nspid.as_ref().and_then(|ids| ids.last().copied()).unwrap_or(status.pid)

@@ -2,14 +2,14 @@
 //!
 //! The file is read and never mapped, so cutting it short cannot crash jvmscope.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -28,6 +28,11 @@ use crate::probe::{Mark, MarkKind};
 
 pub const LIBJVM: &str = "libjvm.so";
 const MAX_SECTION_BYTES: u64 = 256 << 20;
+/// Of all the sections that are read from one file. A sparse file can have large ones at no cost to its owner.
+const MAX_LIBRARY_BYTES: u64 = 512 << 20;
+/// Of segments, and of sections. A linked library has a few dozen.
+const MAX_HEADERS: u64 = 4096;
+const MAX_SYMBOL_BYTES: usize = 1024;
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 const MAX_SITES: usize = 1 << 16;
 const NT_STAPSDT: u32 = 3;
@@ -59,6 +64,26 @@ pub enum Arguments {
 /// A section's linked address and its bytes.
 type Contents = (u64, Vec<u8>);
 
+/// The bytes of a file's sections that have been read.
+#[derive(Default)]
+struct Allowance(Cell<u64>);
+
+impl Allowance {
+    fn spend(&self, bytes: u64) -> Result<()> {
+        ensure!(bytes <= MAX_SECTION_BYTES, "a section is over {MAX_SECTION_BYTES} bytes");
+        ensure!(self.0.get() + bytes <= MAX_LIBRARY_BYTES, "its sections are over {MAX_LIBRARY_BYTES} bytes");
+        self.0.update(|spent| spent + bytes);
+        Ok(())
+    }
+
+    fn read(&self, file: &File, section: &SectionHeader64<LE>) -> Result<Vec<u8>> {
+        self.spend(section.sh_size.get(LE))?;
+        let mut bytes = vec![0; section.sh_size.get(LE) as usize];
+        file.read_exact_at(&mut bytes, section.sh_offset.get(LE))?;
+        Ok(bytes)
+    }
+}
+
 pub struct Library {
     pub file: Rc<File>,
     /// In the target's own root.
@@ -73,6 +98,7 @@ pub struct Library {
     sections: Vec<(Vec<u8>, SectionHeader64<LE>)>,
     /// `.eh_frame_hdr` and `.eh_frame`, read only when a stack is wanted.
     unwind_sections: OnceCell<Option<[Contents; 2]>>,
+    allowance: Allowance,
 }
 
 impl Library {
@@ -159,13 +185,16 @@ impl Library {
     fn read(file: File, path: &Path, load_address: u64) -> Result<Self> {
         let cache = object::ReadCache::new(&file);
         let header = FileHeader64::<LE>::parse(&cache).context("it is not a 64-bit ELF file")?;
+        let headers = (header.phnum(LE, &cache)? as u64).max(header.shnum(LE, &cache)? as u64);
+        ensure!(headers <= MAX_HEADERS, "it has more than {MAX_HEADERS} segments or sections");
         let mut segments = header.program_headers(LE, &cache)?.to_vec();
         segments.retain(|segment| segment.p_type.get(LE) == elf::PT_LOAD);
         let first = segments.first().context("it has no segments")?;
         let bias = load_address.wrapping_sub(first.p_vaddr.get(LE)).wrapping_add(first.p_offset.get(LE));
 
         let sections = header.sections(LE, &cache)?;
-        let contents = |section: &SectionHeader64<LE>| read_section(&file, section);
+        let allowance = Allowance::default();
+        let contents = |section: &SectionHeader64<LE>| allowance.read(&file, section);
         let mut symbol_tables = Vec::new();
         for kind in [elf::SHT_DYNSYM, elf::SHT_SYMTAB] {
             if let Some(table) = sections.iter().find(|section| section.sh_type.get(LE) == kind) {
@@ -191,6 +220,7 @@ impl Library {
             symbol_tables,
             sections,
             unwind_sections,
+            allowance,
         };
         library.read_notes(&notes, base).context("its USDT notes are damaged")?;
         Ok(library)
@@ -270,8 +300,8 @@ impl Library {
     /// `None` if it is missing, or larger than `most_bytes`.
     pub fn section(&self, name: &str, most_bytes: u64) -> Option<Contents> {
         let (_, section) = self.sections.iter().find(|(known, _)| known == name.as_bytes())?;
-        let mut bytes =
-            (section.sh_size.get(LE) <= most_bytes).then(|| read_section(&self.file, section).ok())??;
+        let mut bytes = (section.sh_size.get(LE) <= most_bytes)
+            .then(|| self.allowance.read(&self.file, section).ok())??;
         if section.sh_flags.get(LE) & u64::from(elf::SHF_COMPRESSED) != 0 {
             let packed = std::mem::take(&mut bytes);
             let stream =
@@ -281,8 +311,14 @@ impl Library {
                 .read_to_end(&mut bytes)
                 .ok()
                 .filter(|length| (*length as u64) < most_bytes)?;
+            self.allowance.spend(bytes.len() as u64).ok()?;
         }
         Some((section.sh_addr.get(LE), bytes))
+    }
+
+    /// About what it holds, with the sections that it has given out.
+    pub fn bytes_read(&self) -> u64 {
+        self.allowance.0.get()
     }
 
     /// Each function's linked addresses, and a key for [`Library::symbol_name`].
@@ -299,10 +335,12 @@ impl Library {
         })
     }
 
+    /// A long one is cut.
     pub fn symbol_name(&self, (table, offset): (u8, u32)) -> &[u8] {
         let names =
             self.symbol_tables.get(usize::from(table)).and_then(|(_, names)| names.get(offset as usize..));
-        names.and_then(|names| names.split(|byte| *byte == 0).next()).unwrap_or_default()
+        let name = names.map_or(&[][..], |names| &names[..names.len().min(MAX_SYMBOL_BYTES)]);
+        &name[..memchr::memchr(0, name).unwrap_or(name.len())]
     }
 
     /// As the file has it, and so without any uprobe.
@@ -350,13 +388,6 @@ impl Library {
     }
 }
 
-fn read_section(file: &File, section: &SectionHeader64<LE>) -> Result<Vec<u8>> {
-    ensure!(section.sh_size.get(LE) <= MAX_SECTION_BYTES, "a section is over {MAX_SECTION_BYTES} bytes");
-    let mut bytes = vec![0; section.sh_size.get(LE) as usize];
-    file.read_exact_at(&mut bytes, section.sh_offset.get(LE))?;
-    Ok(bytes)
-}
-
 /// `map_files` is always the right file, but needs CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE. Without
 /// them the path is followed inside the target's root, and must lead to the same inode.
 fn open_mapped(process: &Process, map: &MemoryMap, path: &Path) -> Result<File> {
@@ -381,8 +412,9 @@ pub(super) fn find_in_root(process: &Process, path: &Path) -> Result<File> {
     Ok(openat2(root, path, how)?.into())
 }
 
-/// Opening a device could have effects, so this looks first.
+/// Opening a device could have effects, so this looks first. Nor does it wait for the file's owner to give up a lease.
 fn open_found(found: File) -> Result<File> {
     ensure!(found.metadata()?.is_file(), "it is not a regular file");
-    Ok(File::open(format!("/proc/self/fd/{}", found.as_raw_fd()))?)
+    let path = format!("/proc/self/fd/{}", found.as_raw_fd());
+    Ok(File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?)
 }

@@ -7,6 +7,7 @@ mod guard;
 mod launch;
 mod library;
 mod placed;
+mod proc;
 mod process;
 mod tree;
 mod user;

@@ -10,12 +10,13 @@ use anyhow::{Context, Result, anyhow, bail};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
 
+use super::proc::Proc;
 use crate::event::Pid;
 
 pub struct Process {
     pub pid: Pid,
     pidfd: OwnedFd,
-    pub proc: procfs::process::Process,
+    pub proc: Proc,
 }
 
 /// A number from a descriptor's entry in `/proc/self/fdinfo`.
@@ -32,7 +33,7 @@ impl Process {
         let fd = unsafe { libc::syscall(libc::SYS_pidfd_open, pid.0, 0) };
         if fd < 0 {
             let error = io::Error::last_os_error();
-            match procfs::process::Process::new(pid.0 as i32).and_then(|thread| thread.status()) {
+            match Proc::new(pid.0 as i32).and_then(|thread| thread.status()) {
                 Ok(status) if status.tgid != status.pid => {
                     bail!("{pid} is a thread, not a process; use -p {}, and --thread to select", status.tgid)
                 }
@@ -44,11 +45,7 @@ impl Process {
         let pidfd = unsafe { OwnedFd::from_raw_fd(fd as i32) };
         // The /proc that is mounted may belong to an outer pid namespace.
         let number_in_proc = descriptor_info(pidfd.as_fd(), "Pid").map_err(|_| gone())?;
-        let process = Self {
-            pid,
-            pidfd,
-            proc: procfs::process::Process::new(number_in_proc as i32).map_err(|_| gone())?,
-        };
+        let process = Self { pid, pidfd, proc: Proc::new(number_in_proc as i32).map_err(|_| gone())? };
         if process.has_exited() { Err(gone()) } else { Ok(process) }
     }
 
@@ -78,8 +75,9 @@ impl Process {
         numbers.next().unwrap_or(0).wrapping_mul(1_000_000_000).wrapping_add(numbers.next().unwrap_or(0))
     }
 
+    /// Only to be shown. It is always UTF-8, as JSON needs.
     pub fn executable(&self) -> PathBuf {
-        self.proc.exe().unwrap_or_else(|_| "an unknown program".into())
+        self.proc.exe().map_or_else(|_| "an unknown program".into(), |path| path.display().to_string().into())
     }
 
     /// The path of an entry in the process's folder.

@@ -1,5 +1,6 @@
 //! What the tests are written in.
 
+mod agent;
 mod daemon;
 mod host;
 mod jdk;
@@ -19,6 +20,7 @@ use std::{env, fmt, thread};
 
 use rustix::process::Signal;
 
+pub use self::agent::NativeAgent;
 pub use self::daemon::{Daemon, get};
 pub use self::host::Host;
 pub use self::jdk::Jdk;
@@ -123,6 +125,13 @@ pub fn wait_until(what: &str, mut happened: impl FnMut() -> bool) {
 /// A command that attaches jvmscope to `jvm`.
 pub fn attach_to(jvm: &Process, options: &str) -> Command {
     Jdk::jdk17().jvmscope(&format!("-p {} {options}", jvm.pid()))
+}
+
+/// jvmscope, with a minute and a gigabyte. A command that it launches may lift the second cap with `prlimit`.
+pub fn capped(arguments: &str) -> Command {
+    let mut command = Jdk::jdk17().command("timeout", "--signal=KILL 60 prlimit --data=1000000000:unlimited");
+    command.arg(binary()).args(arguments.split_whitespace());
+    command
 }
 
 /// Starts a fixture, attaches at its READY, and lets it run to its end. Returns the JVM, then jvmscope.

@@ -96,7 +96,12 @@ impl<'a> Expansion<'_, 'a> {
                 parameters.push(Some(next()).filter(is_name).ok_or_else(malformed)?);
                 after = next();
             }
-            after = if after == ")" && parameters.len() <= limits::MACRO_PARAMETERS { next() } else { "" };
+            if parameters.len() > limits::MACRO_PARAMETERS {
+                let message =
+                    format!("there are more parameters than the limit of {}", limits::MACRO_PARAMETERS);
+                return Err(Diagnostic::new(span, message));
+            }
+            after = if after == ")" { next() } else { "" };
         }
         if after != "%(" {
             return Err(malformed());

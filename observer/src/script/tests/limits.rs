@@ -86,6 +86,18 @@ fn size_is_limited() {
 }
 
 #[test]
+fn lists_are_limited() {
+    let parameters = numbered(MACRO_PARAMETERS, |n| format!("p{n}, "));
+    assert_over(&format!("@define m({parameters} last) %( %)"), MACRO_PARAMETERS);
+    assert_over(&format!("global a {}", in_begin(&format!("a[{}0] = 1", "0, ".repeat(KEYS)))), KEYS);
+    assert_over(&(numbered(VARIABLES + 1, |n| format!("global g{n}\n")) + &in_begin("")), VARIABLES);
+    let matches = numbered(PATTERNS + 1, |n| format!("print(execname() =~ \"a{n}\")\n"));
+    assert_over(&in_begin(&matches), PATTERNS);
+    assert_over(&in_begin("print(execname() =~ \"((a{200}){200}){200}\")"), PATTERN_BYTES);
+    assert_over(r#"probe process.mark("gc__begin") { printf("%.65m", $arg1) }"#, MEMORY_DUMP_BYTES);
+}
+
+#[test]
 fn strings_and_output_are_limited() {
     let doubled = |times| format!("s = \"a\"\n{}", "s .= s\n".repeat(times));
     assert_eq!(printed(&format!("{} print(s)", doubled(17))).len(), STRING_BYTES);
