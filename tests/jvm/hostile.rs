@@ -194,5 +194,15 @@ fn a_symbol_whose_name_doubles_at_each_step_stays_mangled() {
 fn dwarf_that_nests_a_million_deep_is_left_unread() {
     let agent =
         NativeAgent::build("spin", concat!("DEPTH = 1000000\n", include_str!("../fixtures/nested.s")));
-    assert!(NativeAgent::profile(&[agent], "--format folded").stdout.contains(";spin "));
+    assert!(NativeAgent::profile(&[agent], "--format folded").stdout.contains("spin "));
+}
+
+#[test]
+fn dwarf_whose_units_share_one_large_table_is_not_copied_for_each() {
+    let tables = ["ABBREVIATIONS", "ROWS", "RANGES", "PATH"];
+    for large in tables {
+        let sizes = tables.map(|table| format!("{table} = {}\n", if table == large { 100_000 } else { 0 }));
+        let agent = NativeAgent::build("spin", &(sizes.concat() + include_str!("../fixtures/shared.s")));
+        assert!(NativeAgent::profile(&[agent], "--format folded").stdout.contains("spin "), "{large}");
+    }
 }

@@ -151,7 +151,9 @@ fn a_file_whose_name_promises_another_format_is_warned_of() {
         ("--replay run.jvms", "a.json", Some("--json")),
         ("--replay run.jvms --json", "b.json", None),
         ("--replay run.jvms", "a.txt", None),
-        ("record --replay run.jvms", "c.html", Some("jvmscope report")),
+        ("record --replay run.jvms", "c.html", Some("name it FILE.jvms")),
+        ("tool methods --replay run.jvms", "d.html", Some("jvmscope report")),
+        ("tool methods --replay run.jvms", "d.json", None),
     ] {
         let mut run = Jdk::jdk17().jvmscope(&format!("{command} -o {file}"));
         let run = run.current_dir(recorded.0.path()).run().succeeded();
@@ -160,4 +162,15 @@ fn a_file_whose_name_promises_another_format_is_warned_of() {
     }
     let is_gzip = |file| fs::read(recorded.0.join(file)).unwrap().starts_with(b"\x1f\x8b");
     assert_eq!(["a.pb.gz", "b.pb.gz"].map(is_gzip), [false, true]);
+}
+
+#[test]
+fn only_a_recording_replaces_a_recording() {
+    let recorded = Recorded::new("--include Hello -- java Hello");
+    let before = fs::read(recorded.0.join("run.jvms")).unwrap();
+    for command in ["", "calls", "tool gc", "profile --view tree"] {
+        let mut run = Jdk::jdk17().jvmscope(&format!("{command} -o run.jvms -- java Hello"));
+        run.current_dir(recorded.0.path()).run().assert_refused(1, &["overwrite the recording", "--replay"]);
+    }
+    assert_eq!(fs::read(recorded.0.join("run.jvms")).unwrap(), before);
 }

@@ -31,7 +31,7 @@ const MAX_RING_BYTES: u64 = 1 << 30;
     arg_required_else_help = true,
     args_conflicts_with_subcommands = true,
     disable_help_subcommand = true,
-    override_usage = "jvmscope (-c CMD | -p PID | --all | --replay FILE | -- CMD...) [OPTIONS] [-e SCRIPT | FILE.stp]\n       jvmscope COMMAND [OPTIONS]; `jvmscope tool --help` has the rarer options",
+    override_usage = "jvmscope (-c CMD | -p PID | --all | --replay FILE | -- CMD...) [OPTIONS] [-e SCRIPT | FILE.stp]\n       jvmscope COMMAND [OPTIONS]; `tool --help` and `calls --help` have the rarer options",
     after_help = "Examples:
   sudo jvmscope -c 'java Hello' --include Hello
   sudo jvmscope -p 4242 --events gc,thread,class --json

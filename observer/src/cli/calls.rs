@@ -16,7 +16,7 @@ use crate::stream::Patterns;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
-  sudo jvmscope calls -p 4242 --include 'com.acme.*' --slower-than 200ms --cpu-over 50ms
+  sudo jvmscope calls -p 4242 --instrument --include 'com.acme.*' --slower-than 200ms --cpu-over 50ms
   sudo jvmscope calls -p 4242 --instrument --include 'com.acme.*' --root '*.Db.query'
   jvmscope calls --replay run.jvms --aggregate --fold-cycles")]
 pub struct CallsArgs {
@@ -112,7 +112,7 @@ pub fn understand(args: CallsArgs, catalog: &Catalog) -> Result<Job<'_>> {
         (target.duration(), Source::required(target, &select.patterns, &output, output.json)?);
     Ok(Job::run(move || {
         let trace = Trace::open(source, select.filter(), duration)?;
-        Content::lines(output.json).check_name(output.file());
+        Content::lines(output.json).check_name(output.file())?;
         let writer = trace.writer(output.file())?;
         trace.run(plan, catalog, Box::new(printer), writer)
     }))

@@ -2,11 +2,16 @@
 
 use std::path::Path;
 
+use anyhow::{Result, ensure};
+
 use crate::notice;
+use crate::recording::Recording;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Content {
     Text,
+    /// Which may be any of the formats that are text.
+    ScriptOutput,
     Json,
     Page,
     Folded,
@@ -42,6 +47,7 @@ impl Content {
     fn describe(self) -> (&'static str, &'static str) {
         match self {
             Self::Text => ("text", "no option"),
+            Self::ScriptOutput => ("what the script prints", "a script"),
             Self::Json => ("JSON", "--json"),
             Self::Page => ("a page", "`jvmscope profile` or `jvmscope report`, with no other format"),
             Self::Folded => ("folded stacks", "--format folded, of `profile` or `report`"),
@@ -52,14 +58,21 @@ impl Content {
     }
 
     /// Comes before the run, since what a run saw may not happen again.
-    pub fn check_name(self, file: Option<&Path>) {
-        if let Some((file, promised)) = file.zip(Self::promised_by(file).filter(|promised| *promised != self))
-        {
-            let ((given, _), (wanted, how)) = (self.describe(), promised.describe());
-            notice::warn(format_args!(
-                "{} gets {given}, despite its name; for {wanted}, use {how}",
-                file.display()
-            ));
+    pub fn check_name(self, file: Option<&Path>) -> Result<()> {
+        let Some((file, promised)) = file.zip(Self::promised_by(file)) else { return Ok(()) };
+        if promised == self || self == Self::ScriptOutput && matches!(promised, Self::Json | Self::Folded) {
+            return Ok(());
         }
+        let (name, (given, _), (wanted, how)) = (file.display(), self.describe(), promised.describe());
+        ensure!(
+            promised != Self::Recording || !file.is_file() || Recording::open(file).is_err(),
+            "-o would overwrite the recording {name} with {given}; read it with --replay, or name another file"
+        );
+        let remedy = match self {
+            Self::Recording => "name it FILE.jvms, and turn that into others with `jvmscope report`".into(),
+            _ => format!("for {wanted}, use {how}"),
+        };
+        notice::warn(format_args!("{name} gets {given}, despite its name; {remedy}"));
+        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use clap_complete::Shell;
 
 use super::args::Cli;
 
-/// So that the first help fits a screen. `tool --help` and the man page have them.
+/// So that the first help fits a screen. The man page has them.
 const RARE: [&str; 12] = [
     "globals",
     "list_names",
@@ -24,6 +24,8 @@ const RARE: [&str; 12] = [
     "ring_size",
     "verbose",
 ];
+/// A script has other ways to do what these do.
+const NOT_FOR_SCRIPTS: [&str; 4] = ["events", "stack", "stack_depth", "json"];
 /// `top` and `serve` refuse these, each with a reason.
 const NOT_FOR_WATCHING: [&str; 5] = ["replay", "instrument", "events", "stack", "stack_depth"];
 
@@ -34,6 +36,7 @@ fn hide(command: Command, ids: &[&str]) -> Command {
 fn whole() -> Command {
     Cli::command()
         .mut_subcommand("profile", |profile| hide(profile, &["instrument", "max_nodes"]))
+        .mut_subcommand("tool", |tool| hide(tool, &NOT_FOR_SCRIPTS))
         .mut_subcommand("top", |top| hide(top, &NOT_FOR_WATCHING))
         .mut_subcommand("serve", |serve| hide(hide(serve, &NOT_FOR_WATCHING), &["file", "json"]))
 }

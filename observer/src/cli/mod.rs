@@ -141,6 +141,7 @@ fn plan_script<'a>(catalog: &'a Catalog, script: &scripting::Source, run: Run) -
     let sink = scripting::compile(script, &settings, &mut plan)?;
     let (duration, source) = (target.duration(), Source::choose(target, &select.patterns, &output, false)?);
     Ok(Job::run(move || {
+        Content::ScriptOutput.check_name(output.file())?;
         if source.is_none() && plan.iter().next().is_none() {
             // It needs no JVM, and was given none.
             return session::run_alone(sink, duration, Writer::open(output.file(), false)?).map(|()| 0);
@@ -165,7 +166,7 @@ fn plan_stream(catalog: &Catalog, Run { settings, target, select, output }: Run)
         let named = trace.groups(&select.events);
         let (plan, aliases) =
             Groups::choose(catalog, &named, &groups::DEFAULT)?.plan(catalog, select.frames())?;
-        Content::lines(output.json).check_name(output.file());
+        Content::lines(output.json).check_name(output.file())?;
         let writer = trace.writer(output.file())?;
         let sink: Box<dyn Sink> = match output.json {
             true => Box::new(JsonSink::new(&aliases)),

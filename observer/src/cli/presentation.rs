@@ -105,7 +105,7 @@ pub fn check_output(request: &Request, writer: &Writer, file: Option<&Path>) -> 
         Product::Pprof => Content::Pprof,
         Product::Perfetto => Content::Perfetto,
     };
-    content.check_name(file);
+    content.check_name(file)?;
     let is_for_programs = matches!(content, Content::Page | Content::Pprof | Content::Perfetto);
     ensure!(
         !(is_for_programs && writer.is_terminal()),

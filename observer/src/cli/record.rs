@@ -15,7 +15,7 @@ use crate::recording::{ChunkWriter, MIN_MAX_BYTES, Recorder, Selection};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
-  sudo jvmscope record -p 4242 --include 'com.acme.*' -o run.jvms
+  sudo jvmscope record -p 4242 --instrument --include 'com.acme.*' -o run.jvms
   sudo jvmscope record -p 4242 --events gc,monitor --stack --max-size 100M -o locks.jvms")]
 pub struct RecordArgs {
     /// Keep only the newest part, in a file of at most this size: 500K, 100M, 2G
@@ -58,7 +58,7 @@ pub fn understand(args: RecordArgs, catalog: &Catalog) -> Result<Job<'_>> {
             },
             patterns,
         };
-        Content::Recording.check_name(output.file());
+        Content::Recording.check_name(output.file())?;
         let file = ChunkWriter::new(trace.writer(output.file())?, max_size)?;
         let recorder = Recorder::new(file, &aliases, select.frames(), selection);
         // The recorder writes its own file, and has no lines.

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::args;
+use super::file_name::Content;
 use super::trace::live_target;
 use crate::fleet::{self, Shared, Watcher};
 use crate::notice;
@@ -66,6 +67,7 @@ impl Watch {
     }
 
     pub fn run(self, catalog: &Catalog) -> Result<Outcome> {
+        Content::lines(self.output.json).check_name(self.output.file())?;
         let writer = Writer::open(self.output.file(), matches!(self.request.target, Target::Launch { .. }))?;
         session::run(self.request, catalog, Box::new(self.watcher), writer)
     }

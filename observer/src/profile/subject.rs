@@ -55,7 +55,10 @@ pub fn choose(
         }
     }
     let bare = Vec::from_iter(titles.iter().map(|title| bare(title)));
+    let parts = wanted.split('.').count();
+    let ends = bare.iter().filter_map(|name| Some(&name[name.rmatch_indices('.').nth(parts - 1)?.0 + 1..]));
     let hint = nearest(&wanted, bare.iter().map(String::as_str))
+        .or_else(|| nearest(&wanted, ends))
         .map(|near| format!("did you mean {near}? "))
         .unwrap_or_default();
     bail!("no sample has a function called {name}; {hint}--view functions lists them")

@@ -347,7 +347,7 @@ proptest! {
 #[test]
 fn a_chunk_that_unpacks_past_the_limit_is_damaged() {
     use std::io::Write;
-    let good = record(&steps(1, 10), None);
+    let good = record(&steps("a b c1 . ."), None);
     let first = chunks(&good)[0];
     let mut packer = flate2::write::DeflateEncoder::new(Vec::new(), flate2::Compression::fast());
     std::io::copy(&mut flate2::read::DeflateDecoder::new(&first[HEADER_BYTES..]), &mut packer).unwrap();

@@ -6,50 +6,27 @@ use std::rc::Rc;
 use gimli::{EndianRcSlice, LittleEndian};
 use rustc_hash::FxHashMap;
 
-use crate::target::Library;
+use super::dwarf_cost::{self, Section};
+use crate::target::{Library, MAX_SYMBOL_BYTES};
 
 /// A library with a larger section gets names but no lines.
 const MAX_SECTION_BYTES: u64 = 32 << 20;
 const MAX_INLINING: usize = 64;
 const MAX_LINES: usize = 1 << 16;
 const MAX_PATH_BYTES: usize = 1024;
-/// Of entries inside one another. `addr2line` recurses on them, and would overflow the stack.
-const MAX_NESTING: isize = 256;
-/// An attribute may take no bytes, so a section's size does not bound their number.
-const MAX_ATTRIBUTES: usize = 1 << 25;
 
-pub struct Dwarf(addr2line::Context<EndianRcSlice<LittleEndian>>);
+pub struct Dwarf {
+    context: addr2line::Context<Section>,
+    /// The most bytes that it can come to hold.
+    pub cost: usize,
+}
 
 #[derive(Default)]
 pub struct Place {
     /// As the linker knows it.
-    pub function: Option<String>,
+    pub function: Option<Vec<u8>>,
     pub file: Option<Rc<str>>,
     pub line: Option<u32>,
-}
-
-fn is_within_limits(dwarf: &gimli::Dwarf<EndianRcSlice<LittleEndian>>) -> gimli::Result<bool> {
-    let (mut units, mut attributes) = (dwarf.units(), 0);
-    while let Some(unit) = units.next()? {
-        let Ok(abbreviations) = dwarf.abbreviations(&unit) else { continue };
-        let mut entries = unit.entries_raw(&abbreviations, None)?;
-        // Damage ends a unit here as it does for `addr2line`, which may enter one at any depth.
-        let mut outermost = 0;
-        while !entries.is_empty()
-            && let Ok(entry) = entries.read_abbreviation()
-        {
-            let specifications = entry.map_or(&[][..], |entry| entry.attributes());
-            attributes += specifications.len();
-            outermost = entries.next_depth().min(outermost);
-            if entries.next_depth() - outermost > MAX_NESTING || attributes > MAX_ATTRIBUTES {
-                return Ok(false);
-            }
-            if entries.skip_attributes(specifications).is_err() {
-                break;
-            }
-        }
-    }
-    Ok(true)
 }
 
 fn is_path(file: &&str) -> bool {
@@ -57,21 +34,24 @@ fn is_path(file: &&str) -> bool {
 }
 
 impl Dwarf {
-    pub fn of(library: &Library) -> Option<Self> {
+    pub fn of(library: &Library, most_bytes: usize) -> Option<Self> {
         let section = |id: gimli::SectionId| {
             let bytes = library.section(id.name(), MAX_SECTION_BYTES).map(|(_, bytes)| bytes);
             let bytes = bytes.or_else(|| (id != gimli::SectionId::DebugInfo).then(Vec::new));
             bytes.map(|bytes| EndianRcSlice::new(bytes.into(), LittleEndian)).ok_or(())
         };
-        let dwarf = gimli::Dwarf::load(section).ok().filter(|dwarf| is_within_limits(dwarf) == Ok(true))?;
-        addr2line::Context::from_dwarf(dwarf).ok().map(Self)
+        let mut sections = gimli::Dwarf::load(section).ok()?;
+        let cost = dwarf_cost::measure(&mut sections, most_bytes)?;
+        Some(Self { context: addr2line::Context::from_dwarf(sections).ok()?, cost })
     }
 
     /// Innermost first. The last is in the function that was compiled.
     pub fn places(&self, address: u64) -> Vec<Place> {
-        let Ok(mut frames) = self.0.find_frames(address).skip_all_loads() else { return Vec::new() };
-        let place = |frame: addr2line::Frame<'_, _>| Place {
-            function: frame.function.and_then(|function| Some(function.raw_name().ok()?.into_owned())),
+        let Ok(mut frames) = self.context.find_frames(address).skip_all_loads() else { return Vec::new() };
+        let place = |frame: addr2line::Frame<'_, Section>| Place {
+            function: frame
+                .function
+                .map(|function| function.name.iter().copied().take(MAX_SYMBOL_BYTES).collect()),
             file: frame.location.as_ref().and_then(|location| location.file).filter(is_path).map(Rc::from),
             line: frame.location.and_then(|location| location.line),
         };
@@ -80,8 +60,12 @@ impl Dwarf {
 
     pub fn lines(&self, function: Range<u64>) -> Vec<(u32, Rc<str>, u32)> {
         let (mut lines, mut files) = (Vec::new(), FxHashMap::<&str, Rc<str>>::default());
-        for (address, _, location) in
-            self.0.find_location_range(function.start, function.end).into_iter().flatten().take(MAX_LINES)
+        for (address, _, location) in self
+            .context
+            .find_location_range(function.start, function.end)
+            .into_iter()
+            .flatten()
+            .take(MAX_LINES)
         {
             let Some((file, line)) = location.file.filter(is_path).zip(location.line) else { continue };
             lines.push((

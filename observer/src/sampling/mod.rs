@@ -4,6 +4,7 @@
 //! and a step that cannot be sure is taken only if the frames beyond it make sense too.
 
 mod dwarf;
+mod dwarf_cost;
 mod generated;
 mod kernel;
 mod native;

@@ -22,7 +22,8 @@ const MAX_MODULES: usize = 4096;
 const MAX_SITES: usize = 1 << 15;
 /// Once a JVM's libraries hold this much, no more are read.
 const MAX_HELD_BYTES: u64 = 512 << 20;
-const MAX_MANGLED_BYTES: usize = 1024;
+/// What their DWARF could cost at worst, which is several times what it does.
+const MAX_DWARF_BYTES: usize = 512 << 20;
 const MAX_NAME_BYTES: usize = 4096;
 const MAX_LISTING_BYTES: u64 = 256 << 10;
 /// Of the names of all that one function calls.
@@ -84,7 +85,6 @@ impl std::fmt::Write for BoundedName {
 }
 
 fn demangle(name: &[u8], kind: Kind) -> String {
-    let name = &name[..name.len().min(MAX_MANGLED_BYTES)];
     // Parameters tell the user's overloads apart. The VM's would only fill the line.
     let options = cpp_demangle::DemangleOptions::new().no_return_type();
     let options = if kind == Kind::Vm { options.no_params() } else { options };
@@ -97,13 +97,13 @@ fn demangle(name: &[u8], kind: Kind) -> String {
 }
 
 impl Contents {
-    fn read(process: &Process, map: &MemoryMap) -> Option<Self> {
+    fn read(process: &Process, map: &MemoryMap, dwarf_bytes: usize) -> Option<Self> {
         let library = Library::of_code(process, map).ok()?;
         let mut functions = Vec::from_iter(library.functions());
         // Of several names for one function, the shortest is the public one.
         functions.sort_by_cached_key(|(code, name)| (code.start, library.symbol_name(*name).len()));
         functions.dedup_by_key(|(code, _)| code.start);
-        Some(Self { dwarf: Dwarf::of(&library), library, functions })
+        Some(Self { dwarf: Dwarf::of(&library, dwarf_bytes), library, functions })
     }
 
     fn function(&self, address: u64, kind: Kind) -> Option<(Range<u64>, String)> {
@@ -142,12 +142,12 @@ impl Module {
         Self { map, name, kind, contents: OnceCell::new(), sites, routines, codes }
     }
 
-    fn read_site(&mut self, process: &Process, pc: u64, is_top: bool) -> Site {
-        let Self { map, name: owner, kind, contents, routines, codes, .. } = self;
+    fn read_site(&mut self, pc: u64, is_top: bool) -> Site {
+        let Self { name: owner, kind, contents, routines, codes, .. } = self;
         let mut routine = |name: String, file: Option<Rc<str>>| {
             routines.entry(name).or_insert_with_key(|name| Routine::new(*kind, owner, name, file)).clone()
         };
-        let Some(contents) = contents.get_or_init(|| Contents::read(process, map)) else {
+        let Some(contents) = contents.get().and_then(Option::as_ref) else {
             let spots = vec![Rc::new(Spot::of(routine(owner.to_string(), None)))];
             return Site { spots, rules: vec![FRAME_POINTER], ..Site::default() };
         };
@@ -171,7 +171,7 @@ impl Module {
         };
         let mut spots = Vec::new();
         for place in places {
-            let name = demangle(place.function.as_deref().unwrap_or("<inlined>").as_bytes(), *kind);
+            let name = demangle(place.function.as_deref().unwrap_or(b"<inlined>"), *kind);
             spots.push(Rc::new(Spot { kind: FrameKind::Inlined, ..spot(name, place) }));
         }
         let code = (!function.is_empty())
@@ -228,9 +228,14 @@ impl Natives {
         after.checked_sub(1).filter(|position| pc < self.modules[*position].map.address.1)
     }
 
-    fn held_bytes(&self) -> u64 {
-        let read = self.modules.iter().filter_map(|module| module.contents.get()?.as_ref());
-        read.map(|contents| contents.library.bytes_read() + size_of_val(&contents.functions[..]) as u64).sum()
+    /// As far as the other libraries leave room for.
+    fn read_contents(&self, map: &MemoryMap) -> Option<Contents> {
+        let (mut held_bytes, mut dwarf_bytes) = (0, MAX_DWARF_BYTES);
+        for contents in self.modules.iter().filter_map(|module| module.contents.get()?.as_ref()) {
+            held_bytes += contents.library.bytes_read() + size_of_val(&contents.functions[..]) as u64;
+            dwarf_bytes -= contents.dwarf.as_ref().map_or(0, |dwarf| dwarf.cost);
+        }
+        (held_bytes < MAX_HELD_BYTES).then(|| Contents::read(&self.process, map, dwarf_bytes))?
     }
 
     /// A process that has gone has no maps, and its last samples need the old ones.
@@ -254,9 +259,8 @@ impl Natives {
             self.read_maps();
         }
         let position = self.position(pc)?;
-        if self.modules[position].contents.get().is_none() && self.held_bytes() >= MAX_HELD_BYTES {
-            self.modules[position].contents = OnceCell::from(None);
-        }
+        let module = &self.modules[position];
+        module.contents.get_or_init(|| self.read_contents(&module.map));
         let module = &mut self.modules[position];
         if let Some(site) = module.sites.get(&(pc, is_top)) {
             return Some(site.clone());
@@ -264,7 +268,7 @@ impl Natives {
         if module.sites.len() == MAX_SITES {
             (module.sites, module.routines, module.codes) = Default::default();
         }
-        let site = Rc::new(module.read_site(&self.process, pc, is_top));
+        let site = Rc::new(module.read_site(pc, is_top));
         module.sites.insert((pc, is_top), site.clone());
         Some(site)
     }

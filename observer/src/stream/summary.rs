@@ -36,7 +36,7 @@ impl Summary {
         }
         if lost > 0 && !self.replayed {
             notice::warn(
-                "events came faster than they could be written; select fewer, write to a file with -o, or raise --ring-size",
+                "events came faster than they could be written; select fewer, or raise --ring-size; a file (-o) is faster than a terminal",
             );
         }
         if late_renames > 0 {

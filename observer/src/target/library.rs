@@ -32,7 +32,7 @@ const MAX_SECTION_BYTES: u64 = 256 << 20;
 const MAX_LIBRARY_BYTES: u64 = 512 << 20;
 /// Of segments, and of sections. A linked library has a few dozen.
 const MAX_HEADERS: u64 = 4096;
-const MAX_SYMBOL_BYTES: usize = 1024;
+pub const MAX_SYMBOL_BYTES: usize = 1024;
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 const MAX_SITES: usize = 1 << 16;
 const NT_STAPSDT: u32 = 3;

@@ -16,7 +16,7 @@ pub use census::{Runtimes, sees_whole_host, threaded_processes, visible_place};
 pub use code::{CallFrame, Rule};
 pub use guard::Lifeline;
 pub use launch::{Launch, LaunchControl, ignored_signals};
-pub use library::{Arguments, LIBJVM, Library, Site};
+pub use library::{Arguments, LIBJVM, Library, MAX_SYMBOL_BYTES, Site};
 pub use placed::{Folder, Placed};
 pub use process::{Process, descriptor_info};
 pub use tree::Tree;

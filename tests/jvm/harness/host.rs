@@ -37,7 +37,8 @@ impl Host {
 }
 
 fn status_field(pid: &str, name: &str) -> Option<Vec<u32>> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
     let numbers = status.lines().find_map(|line| line.strip_prefix(name))?;
     numbers.split_whitespace().map(|number| number.parse().ok()).collect()
 }

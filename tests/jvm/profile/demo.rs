@@ -125,6 +125,9 @@ fn check_source(profiled: &Profiled) {
     );
     assert!(profiled.report("--view source --function stir").succeeded().stdout.contains("--source-path"));
     profiled.report("--view source --function Tasks.stri").assert_refused(1, &["did you mean Tasks.stir"]);
+    profiled
+        .report("--view source --function Vector.remvoe")
+        .assert_refused(1, &["did you mean Vector.remove"]);
 }
 
 fn check_disassembly(profiled: &Profiled) {
