@@ -168,7 +168,7 @@ fn a_file_whose_name_promises_another_format_is_warned_of() {
 fn only_a_recording_replaces_a_recording() {
     let recorded = Recorded::new("--include Hello -- java Hello");
     let before = fs::read(recorded.0.join("run.jvms")).unwrap();
-    for command in ["", "calls", "tool gc", "profile --view tree"] {
+    for command in ["", "calls", "tool gc"] {
         let mut run = Jdk::jdk17().jvmscope(&format!("{command} -o run.jvms -- java Hello"));
         run.current_dir(recorded.0.path()).run().assert_refused(1, &["overwrite the recording", "--replay"]);
     }

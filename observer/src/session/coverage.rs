@@ -73,7 +73,10 @@ pub fn assess<'a>(
                 Ok(())
             }
             _ if has_marks
-                && matches!((&probe.source, probe.hook), (Source::Function(_), Some(Hook::LaidOut))) =>
+                && matches!(
+                    (&probe.source, probe.hook),
+                    (Source::Function(_), Some(Hook::LaidOut | Hook::Shutdown))
+                ) =>
             {
                 continue;
             }

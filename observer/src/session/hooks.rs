@@ -187,6 +187,11 @@ impl Needs {
             // For a JDK that has no marks. The VM starts its first thread before any class of the program loads.
             hooks.push(on("JVM_StartThread", 1, Hook::LaidOut));
         }
+        if self.launches && self.has_stacks {
+            // For a JDK that has no marks. Only the first survives stripping, and it sees only `System.exit`.
+            let exits = ["JVM_Halt", "_Z11before_exitP10JavaThread", "_Z11before_exitP10JavaThreadb"];
+            hooks.extend(exits.map(|name| on(name, 1, Hook::Shutdown)));
+        }
         if let Some(frames) = self.call_frames {
             let of_agent =
                 |name, hook| FunctionHook { source: Source::AgentFunction(name), ..on(name, 1, hook) };

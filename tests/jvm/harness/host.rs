@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::process::Command;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -13,8 +15,13 @@ pub struct Host(Process);
 impl Host {
     pub fn new() -> Host {
         let mut unshare = Jdk::jdk17().command("unshare", "--pid --fork --mount-proc --kill-child sh -c");
-        // Pids repeat across namespaces, and JVMs that clash over a counters file warn on stdout.
-        let script = "mkdir -p /tmp/hsperfdata_root; mount -t tmpfs -o mode=755 none /tmp/hsperfdata_root; echo READY; exec cat";
+        // /tmp is shared, and JVMs with one pid would clash over their attach socket and counters file there.
+        static HOSTS: AtomicU32 = AtomicU32::new(0);
+        let last_pid = 1 + HOSTS.fetch_add(1, Relaxed) % 15 * 2000;
+        let script = format!(
+            "echo {last_pid} >/proc/sys/kernel/ns_last_pid; mkdir -p /tmp/hsperfdata_root
+            mount -t tmpfs -o mode=755 none /tmp/hsperfdata_root; echo READY; exec cat"
+        );
         Host(unshare.arg(script).start_ready())
     }
 

@@ -2,8 +2,10 @@
 
 use std::fs;
 
+use rustix::process::Signal;
+
 use super::Profiled;
-use crate::harness::{Jdk, Launch, fixture_classes, print_figure, repository};
+use crate::harness::{Jdk, Launch, fixture_classes, print_figure, repository, wait_until};
 
 const RHINO_WORK: &str = r#"
     function fib(n) { return n < 2 ? n : fib(n - 1) + fib(n - 2) }
@@ -67,5 +69,28 @@ fn h2_under_zgc() {
         Jdk::jdk21(),
         "java -XX:+UseZGC -XX:+ZGenerational -Xmx512m Database",
         Vec::new(),
+    );
+}
+
+on_jdks!(a_launched_jvm_waits_for_its_last_samples_to_be_named: jdk17, without_probes);
+fn a_launched_jvm_waits_for_its_last_samples_to_be_named(jdk: Jdk) {
+    let profiled = Profiled::new();
+    let mut tracer =
+        profiled.jvmscope(jdk, "profile --frequency 500 -o run.jvms -- java Churn").start_ready();
+    tracer.await_output("tracing pid ");
+    let said = tracer.stderr();
+    let stat =
+        format!("/proc/{}/stat", said.split("tracing pid ").nth(1).unwrap().split(' ').next().unwrap());
+    tracer.stop();
+    tracer.send_line("");
+    wait_until("the JVM is held or has exited", || {
+        fs::read_to_string(&stat).map_or(true, |stat| stat.contains(") T ") || stat.contains(") Z "))
+    });
+    tracer.signal(Signal::CONT);
+    tracer.wait().succeeded();
+    let stacks = profiled.folded("--thread main");
+    assert!(
+        stacks.time_in("Churn.main") > stacks.time_where(|stack| stack.starts_with("<broken")),
+        "{stacks:?}"
     );
 }
