@@ -39,6 +39,13 @@ fn phrases(line: &str) -> Vec<&str> {
         .collect()
 }
 
+/// JDK 8's marking thread writes its lines whenever it likes, also into the middle of a pause's.
+fn without_concurrent_lines(log: &str) -> String {
+    let mut parts = log.split("[GC concurrent-");
+    let first = parts.next();
+    first.into_iter().chain(parts.map(|part| part.split_once('\n').unwrap().1)).collect()
+}
+
 /// The lines that record pauses, grouped by safepoint.
 fn pause_lines(log: &str) -> Vec<Vec<&str>> {
     let mut groups = vec![Vec::new()];
@@ -78,7 +85,8 @@ fn agree(jdk: Jdk, collector: &str, name: &str, options: &str) -> (Vec<Pause>, S
     let mut command =
         jdk.jvmscope(&format!("--json --events gc -- java {} {options} Churn", logging(jdk, collector)));
     let trace = command.current_dir(scratch.path()).run().succeeded().trace();
-    let (traced, log) = (pauses(&trace, "gc_begin", name), scratch.read("log"));
+    let traced = pauses(&trace, "gc_begin", name);
+    let log = without_concurrent_lines(&scratch.read("log"));
     assert_eq!(pauses(&trace, "gc_end", name), traced);
 
     // These fire once for a whole VM operation, which is then its last full collection.
