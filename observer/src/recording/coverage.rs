@@ -27,21 +27,22 @@ pub fn routes(run: &Run, plan: &Plan, catalog: &Catalog) -> Result<Vec<Option<Ro
         }
         match alias.filter(|_| position.is_some_and(|position| !run.probes[position].silent)) {
             Some(alias) => served.push(&*alias.group),
-            None => missing.push((planned, alias)),
+            None => missing.push((planned, alias, position.is_some())),
         }
     }
     let (mut errors, mut warnings) = (Vec::new(), Vec::new());
-    for (planned, alias) in missing {
+    for (planned, alias, was_silent) in missing {
         let in_part = alias.is_some_and(|alias| served.contains(&&*alias.group));
+        let is_needed =
+            served.is_empty() || planned.demand > if in_part { Demand::Group } else { Demand::Default };
         let name = match alias {
             // The recording's own warnings say why.
-            Some(_) if in_part && planned.demand < Demand::Named => continue,
+            Some(_) if in_part && was_silent && !is_needed => continue,
             Some(alias) if in_part => alias.name.clone(),
             Some(alias) => format!("{} events", alias.group),
             None => planned.mark.to_string(),
         };
-        let names =
-            if planned.demand > Demand::Default || served.is_empty() { &mut errors } else { &mut warnings };
+        let names = if is_needed { &mut errors } else { &mut warnings };
         if !names.contains(&name) {
             names.push(name);
         }

@@ -91,7 +91,7 @@ fn record(steps: &[Step], max_bytes: Option<u64>) -> Vec<u8> {
     fs::read(file).unwrap()
 }
 
-/// Its output, and what it said of the file or why it refused it.
+/// Its output, and what it said of the file or of single probes, or why it refused it.
 fn replayed(bytes: &[u8], (plan, sink): Consumer, filter: Filter) -> (String, String) {
     let (input, output) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
     fs::write(&input, bytes).unwrap();
@@ -100,9 +100,9 @@ fn replayed(bytes: &[u8], (plan, sink): Consumer, filter: Filter) -> (String, St
         let request = Replay { recording, plan, filter, duration: None, interrupted: Default::default() };
         replay(request, catalog(), sink, Writer::open(Some(output.path()), false)?)?.status
     });
-    let of_file = notice::take_said()
-        .into_iter()
-        .filter(|line| line.starts_with(&format!("warning: {}", input.path().display())));
+    let of_file = notice::take_said().into_iter().filter(|line| {
+        line.starts_with(&format!("warning: {}", input.path().display())) || line.contains(" hotspot.")
+    });
     (
         fs::read_to_string(output).unwrap(),
         of_file.chain(outcome.err().map(|error| format!("{error:#}"))).collect(),
@@ -278,6 +278,20 @@ fn other_files_are_refused_by_name() {
     assert!(refusal(b"     0 main(1):=> Hello.main").contains("but text"));
     assert!(refusal(&[0; 5000]).contains("not a jvmscope recording"));
     assert!(refusal(&[three_chunks(), sample("v1.jvms")].concat()).contains("bytes that are no part of it"));
+}
+
+#[test]
+fn the_probes_that_a_recorded_group_lacks_are_named() {
+    let renamed = rewritten(&record(&steps("a b . ."), None), |records| {
+        let place = records.windows(12).position(|name| name == b"method_entry").unwrap();
+        records[place] = b'x';
+    });
+    let (_, said) = replayed(&renamed, text(0), Filter::default());
+    assert_eq!(said, "warning: hotspot.method_entry were not recorded, so none are shown");
+
+    // A profile keeps only the probes that its timeline needs.
+    let (_, said) = replayed(&sample("v1-profile.jvms"), text(0), Filter::default());
+    assert!(said.contains("hotspot.monitor_notify") && !said.contains("contended_enter"), "{said}");
 }
 
 #[test]
