@@ -45,7 +45,11 @@ fn text(stack_depth: u16) -> Consumer {
 
 fn calls() -> Consumer {
     let mut plan = Plan::default();
-    let parts = Parts::plan(&mut plan, catalog(), |group| (group != "safepoint").then_some(Demand::Default));
+    let parts = Parts::plan(&mut plan, catalog(), |group| match group {
+        "method" => Some(Demand::Named),
+        "safepoint" => None,
+        _ => Some(Demand::Default),
+    });
     plan.time_calls(true, false);
     (
         plan,
