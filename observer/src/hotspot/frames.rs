@@ -4,21 +4,18 @@
 //! its cookie after it has been read, and one that fails is shown as unknown.
 
 use std::rc::Rc;
+use std::time::Instant;
 
 use anyhow::Result;
 use observer_ebpf::walk::{self, Layout, RawFrame, outcome};
-use rustc_hash::FxHashMap;
 
 use super::compiled::Code;
 use super::memory::{Address, Memory};
 use super::methods::Method;
+use super::recent::Recent;
 use super::{Flags, Vm};
 use crate::event::stack::{End, Frame, FrameKind, JavaFrame, Stack};
 
-/// A full cache starts again.
-const MAX_CACHED: usize = 1 << 15;
-/// One entry may be a thousand inlined frames with long names.
-const MAX_CACHED_BYTES: usize = 64 << 20;
 /// A frame that could not be named is tried again only this rarely, since the same class may be loaded in its place.
 const SIGHTINGS_PER_RETRY: u8 = u8::MAX;
 const REPLACED: &str = "its code was freed, or paged out, before it could be named";
@@ -53,10 +50,9 @@ impl Named {
 pub struct FrameNames {
     pub layout: Layout,
     inlines: bool,
-    cache: FxHashMap<RawFrame, Rc<Named>>,
-    cached_bytes: usize,
+    cache: Recent<RawFrame, Rc<Named>>,
     /// Why not, and the sightings left until a retry. Without this, a reader that fell behind would never catch up.
-    unnamed: FxHashMap<RawFrame, (&'static str, u8)>,
+    unnamed: Recent<RawFrame, (&'static str, u8)>,
 }
 
 impl walk::Memory for Vm {
@@ -76,9 +72,8 @@ impl FrameNames {
         Ok(Self {
             layout: vm.stack_layout(threads)?,
             inlines: flags.is_on(vm, "Inline"),
-            cache: FxHashMap::default(),
-            cached_bytes: 0,
-            unnamed: FxHashMap::default(),
+            cache: Recent::new(Instant::now()),
+            unnamed: Recent::new(Instant::now()),
         })
     }
 
@@ -131,7 +126,6 @@ impl FrameNames {
     /// A redefined class may put other code, with the same names, at the same addresses.
     pub fn forget(&mut self) {
         self.cache.clear();
-        self.cached_bytes = 0;
     }
 
     fn lookup(&mut self, vm: &Vm, frame: &RawFrame) -> Result<Rc<Named>, &'static str> {
@@ -141,25 +135,18 @@ impl FrameNames {
         if let Some(known) = self.cache.get(&key) {
             return Ok(known.clone());
         }
-        if let Some((reason, sightings @ 1..)) = self.unnamed.get_mut(&key) {
+        if let Some((reason, sightings @ 1..)) = self.unnamed.get(&key) {
             *sightings -= 1;
             return Err(reason);
         }
         let named = if interpreted { self.interpreted(vm, frame) } else { self.compiled(vm, frame) };
         let Ok(Some(named)) = named else {
             let reason = if vm.has_heap() { REPLACED } else { GONE };
-            if self.unnamed.len() == MAX_CACHED {
-                self.unnamed.clear();
-            }
-            self.unnamed.insert(key, (reason, SIGHTINGS_PER_RETRY));
+            self.unnamed.insert(key, (reason, SIGHTINGS_PER_RETRY), 0, Instant::now());
             return Err(reason);
         };
         let named = Rc::new(named);
-        if self.cache.len() == MAX_CACHED || self.cached_bytes > MAX_CACHED_BYTES {
-            self.forget();
-        }
-        self.cached_bytes += named.bytes();
-        self.cache.insert(key, named.clone());
+        self.cache.insert(key, named.clone(), named.bytes(), Instant::now());
         Ok(named)
     }
 

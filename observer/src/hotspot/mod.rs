@@ -17,6 +17,7 @@ mod memory;
 mod methods;
 mod numbers;
 mod options;
+mod recent;
 mod structs;
 mod stubs;
 mod substitutes;

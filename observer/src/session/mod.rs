@@ -24,6 +24,7 @@ mod resolve;
 mod samples;
 mod shedding;
 mod sites;
+mod slots;
 mod strands;
 mod survey;
 mod thread;

@@ -1,10 +1,9 @@
 //! Gives the kernel's records their threads and names, and hands them to the stream.
 
-use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use observer_ebpf::record::{Header, HoldRecord, ThreadRecord};
-use observer_ebpf::state::{METHOD_SLOTS, MethodSlot};
+use observer_ebpf::state::MethodSlot;
 use rustc_hash::FxHashMap;
 
 use super::Purpose;
@@ -15,11 +14,12 @@ use super::jvm::{Jvm, Stage};
 use super::lookahead;
 use super::probes::Probe;
 use super::samples::Profiler;
+use super::slots::SlotNames;
 use super::thread::LiveThread;
 use crate::capture::Records;
 use crate::clock::{Clock, Pauses};
 use crate::event::facts::Family;
-use crate::event::{Method, Pid, ProbeId, Thread, Tid, Time, Value};
+use crate::event::{Pid, ProbeId, Thread, Tid, Time, Value};
 use crate::hotspot::FrameNames;
 use crate::instrument::Agent;
 use crate::probe::{Read, Timing};
@@ -54,8 +54,7 @@ pub struct Resolver {
     pub threads: FxHashMap<u32, LiveThread>,
     /// Their ids, by instance and the id in that JVM's own namespace.
     pub tids: FxHashMap<(u32, u32), u32>,
-    /// What each slot of the kernel's cache stands for, at this point of the ring.
-    methods: Vec<Option<Rc<Method>>>,
+    slot_names: SlotNames,
     values: Vec<Value>,
     /// For the `gc__begin` being accepted.
     foreseen: Pause,
@@ -91,7 +90,7 @@ impl Resolver {
             clock: Clock::new(),
             unreadable: 0,
             threads: FxHashMap::default(),
-            methods: vec![None; METHOD_SLOTS],
+            slot_names: SlotNames::new(),
             values: Vec::new(),
             foreseen: Pause::default(),
         }
@@ -168,7 +167,7 @@ impl Resolver {
         };
         let probe = self.probes.get(firing.probe.index())?;
         if header.kind == Header::CACHED_METHOD {
-            let method = self.methods.get(header.slot as usize)?.as_ref()?;
+            let method = self.slot_names.methods.get(header.slot as usize)?.as_ref()?;
             thread.check_name(jvm, &mut self.shaper, header.time_ns);
             thread.track.stack = thread.stack(header, probe, jvm, Some(method));
             self.shaper.method_event(&mut thread.track, firing, method, &[]);
@@ -194,9 +193,13 @@ impl Resolver {
         thread.track.stack = thread.stack(header, probe, jvm, Some(&method));
         if let Some(slot) = slots.get(header.slot as usize) {
             slot.verdict.store(slot_version + u64::from(method.shown), Relaxed);
-            self.methods[header.slot as usize] = Some(method.clone());
+            self.slot_names.methods[header.slot as usize] = Some(method.clone());
         }
         self.shaper.method_event(&mut thread.track, firing, &method, &self.values);
+        self.slot_names.sweep_if_due(header.time_ns, slots, |epoch| {
+            let owner = self.jvms.get(&((epoch >> 32) as u32));
+            owner.is_some_and(|jvm| jvm.attachment.state().name_epoch.load(SeqCst) == epoch)
+        });
         Some(())
     }
 

@@ -57,6 +57,8 @@ fn mixed_tracing_keeps_every_call_and_its_memory_flat() {
             "soak of {:?}, {name}: {events} events, {lost} lost, {memory:.1?} MB after each third",
             3 * third
         ));
+    }
+    for (kind, (name, _)) in KINDS.iter().enumerate() {
         // A short run is all warming up.
         assert!(soak_seconds().is_none() || late[kind] - early[kind] < 2.0, "{name} grows");
     }
