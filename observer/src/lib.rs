@@ -14,6 +14,7 @@ mod notice;
 mod output;
 mod probe;
 mod profile;
+mod recent;
 mod recording;
 mod report;
 mod sampling;

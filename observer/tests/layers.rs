@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 const LAYERS: &[&[&str]] = &[
-    &["event", "invoker", "suggest"],
+    &["event", "invoker", "recent", "suggest"],
     &["clock", "notice", "probe"],
     &["fleet", "output", "stream", "target"],
     &["analysis", "capture", "hotspot", "metrics", "recording", "top"],

@@ -12,9 +12,9 @@ use observer_ebpf::walk::{self, Layout, RawFrame, outcome};
 use super::compiled::Code;
 use super::memory::{Address, Memory};
 use super::methods::Method;
-use super::recent::Recent;
 use super::{Flags, Vm};
 use crate::event::stack::{End, Frame, FrameKind, JavaFrame, Stack};
+use crate::recent::Recent;
 
 /// A frame that could not be named is tried again only this rarely, since the same class may be loaded in its place.
 const SIGHTINGS_PER_RETRY: u8 = u8::MAX;

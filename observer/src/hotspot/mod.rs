@@ -17,7 +17,6 @@ mod memory;
 mod methods;
 mod numbers;
 mod options;
-mod recent;
 mod structs;
 mod stubs;
 mod substitutes;

@@ -13,11 +13,12 @@ use super::{FRAME_POINTER, Site};
 use crate::event::sample::{Code, Kind, Listing, Memo, Names, Routine, Spot};
 use crate::event::stack::{End, FrameKind};
 use crate::hotspot::{Address, Blob, Compiled, Memory, Method, Piece, Vm};
+use crate::recent::SWEEP_INTERVAL;
 use crate::target::Rule;
 
 /// What has been in use this recently has not been freed and replaced, which takes a collection.
 const TRUSTED_NS: u64 = 25_000_000;
-/// Of blobs, methods and sites together. Full caches start again.
+/// Of blobs, methods and sites together. The caches start again once this many have been read.
 const MAX_CACHED: usize = 1 << 17;
 const MAX_LISTING_BYTES: u64 = 256 << 10;
 const SIMULATED_BYTES: u64 = 8192;
@@ -51,6 +52,7 @@ pub struct Generated {
     blobs: BTreeMap<u64, KnownBlob>,
     methods: FxHashMap<u64, KnownMethod>,
     cached: usize,
+    swept_ns: u64,
     interpreter: Option<(Rc<Routine>, Vec<Codelet>)>,
     in_interpreter: FxHashMap<u64, Rc<InInterpreter>>,
     stubs: (Vec<Piece>, u64),
@@ -75,12 +77,18 @@ pub struct Lookup<'a> {
 impl Generated {
     pub fn new(layout: Layout) -> Self {
         let (blobs, methods, in_interpreter, stubs) = Default::default();
-        Self { layout, blobs, methods, cached: 0, interpreter: None, in_interpreter, stubs }
+        Self { layout, blobs, methods, cached: 0, swept_ns: 0, interpreter: None, in_interpreter, stubs }
     }
 
     pub fn at<'a>(&'a mut self, vm: &'a Vm, now_ns: u64) -> Lookup<'a> {
         if self.cached > MAX_CACHED {
             *self = Self::new(self.layout);
+        }
+        // Once the JVM has gone, nothing could be read again.
+        if now_ns >= self.swept_ns + SWEEP_INTERVAL.as_nanos() as u64 && vm.has_heap() {
+            let since_ns = std::mem::replace(&mut self.swept_ns, now_ns);
+            self.blobs.retain(|_, known| known.checked_ns >= since_ns);
+            self.methods.retain(|_, known| known.checked_ns >= since_ns);
         }
         Lookup { known: self, vm, now_ns }
     }

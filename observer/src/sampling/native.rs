@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 use rustc_hash::FxHashMap;
@@ -13,13 +14,12 @@ use super::simulate::{self, Path};
 use super::{FRAME_POINTER, Site};
 use crate::event::sample::{Code, Kind, Listing, Routine, Spot};
 use crate::event::stack::{End, FrameKind};
+use crate::recent::Recent;
 use crate::target::{CallFrame, Library, Process};
 
 /// The maps are read again for an unknown pc no sooner than the first, and in any case after the second.
 const REREAD_NS: Range<u64> = 10_000_000..5_000_000_000;
 const MAX_MODULES: usize = 4096;
-/// For each module. A full cache starts again.
-const MAX_SITES: usize = 1 << 15;
 /// Once a JVM's libraries hold this much, no more are read.
 const MAX_HELD_BYTES: u64 = 512 << 20;
 /// What their DWARF could cost at worst, which is several times what it does.
@@ -61,7 +61,7 @@ struct Module {
     name: Rc<str>,
     kind: Kind,
     contents: OnceCell<Option<Contents>>,
-    sites: FxHashMap<(u64, bool), Rc<Site>>,
+    sites: Recent<(u64, bool), Rc<Site>>,
     routines: FxHashMap<String, Rc<Routine>>,
     /// By linked address.
     codes: FxHashMap<u64, Rc<Code>>,
@@ -138,7 +138,7 @@ impl Module {
             name if SYSTEM.iter().any(|prefix| name.starts_with(prefix)) => Kind::System,
             _ => Kind::Native,
         };
-        let (sites, routines, codes) = Default::default();
+        let (sites, (routines, codes)) = (Recent::new(Instant::now()), Default::default());
         Self { map, name, kind, contents: OnceCell::new(), sites, routines, codes }
     }
 
@@ -265,11 +265,11 @@ impl Natives {
         if let Some(site) = module.sites.get(&(pc, is_top)) {
             return Some(site.clone());
         }
-        if module.sites.len() == MAX_SITES {
-            (module.sites, module.routines, module.codes) = Default::default();
-        }
         let site = Rc::new(module.read_site(pc, is_top));
-        module.sites.insert((pc, is_top), site.clone());
+        if module.sites.insert((pc, is_top), site.clone(), 0, Instant::now()) {
+            module.routines.retain(|_, routine| Rc::strong_count(routine) > 1);
+            module.codes.retain(|_, code| Rc::strong_count(code) > 1);
+        }
         Some(site)
     }
 

@@ -1,4 +1,4 @@
-//! A cache of what is still in use. Nothing says when a class's frames are gone, so they go when they are no longer asked for.
+//! A cache of what is still in use. Nothing says when code will never run again, so an entry goes once it is not asked for.
 
 use std::hash::Hash;
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 const MAX_ENTRIES: usize = 1 << 15;
 /// One entry may be a thousand inlined frames with long names.
 const MAX_BYTES: usize = 64 << 20;
-const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+pub const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 struct Entry<V> {
     value: V,
@@ -35,8 +35,9 @@ impl<K: Eq + Hash, V> Recent<K, V> {
         Some(&mut entry.value)
     }
 
-    /// `bytes` is what the value holds beyond its own size.
-    pub fn insert(&mut self, key: K, value: V, bytes: usize, now: Instant) {
+    /// `bytes` is what the value holds beyond its own size. Returns whether others were dropped.
+    pub fn insert(&mut self, key: K, value: V, bytes: usize, now: Instant) -> bool {
+        let count = self.entries.len();
         if now.duration_since(self.swept_at) >= SWEEP_INTERVAL {
             self.entries.retain(|_, entry| std::mem::take(&mut entry.was_used));
             (self.bytes, self.swept_at) = (self.entries.values().map(|entry| entry.bytes).sum(), now);
@@ -44,8 +45,10 @@ impl<K: Eq + Hash, V> Recent<K, V> {
         if self.entries.len() == MAX_ENTRIES || self.bytes > MAX_BYTES {
             self.clear();
         }
+        let has_dropped = self.entries.len() < count;
         self.bytes += bytes;
         self.entries.insert(key, Entry { value, bytes, was_used: true });
+        has_dropped
     }
 
     pub fn clear(&mut self) {
@@ -75,7 +78,7 @@ mod tests {
         let now = Instant::now();
         for (count, bytes) in [(MAX_ENTRIES, 0), (1, MAX_BYTES + 1)] {
             let mut cache = Recent::new(now);
-            (0..=count).for_each(|key| cache.insert(key, (), bytes, now));
+            assert_eq!((0..=count).position(|key| cache.insert(key, (), bytes, now)), Some(count));
             assert_eq!(Vec::from_iter(cache.entries.into_keys()), [count]);
         }
     }
