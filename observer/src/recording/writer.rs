@@ -23,6 +23,8 @@ pub struct ChunkWriter {
     /// With those that have been written over.
     pub written_bytes: u64,
     next: Header,
+    /// A new one for each chunk would fragment the heap.
+    encoder: DeflateEncoder<Vec<u8>>,
 }
 
 impl ChunkWriter {
@@ -31,7 +33,8 @@ impl ChunkWriter {
         ensure!(!writer.is_terminal(), "a recording is not text; name a file for it with -o");
         ensure!(max_bytes.is_none() || writer.is_own_file(), "--max-size needs -o to name a regular file");
         let next = Header { version: VERSION, wrapped: false, length: 0, run: 0, sequence: 0, checksum: 0 };
-        Ok(Self { writer, max_bytes, position: 0, written_bytes: 0, next })
+        let encoder = DeflateEncoder::new(Vec::new(), Compression::new(LEVEL));
+        Ok(Self { writer, max_bytes, position: 0, written_bytes: 0, next, encoder })
     }
 
     /// Before they are compressed.
@@ -56,9 +59,8 @@ impl ChunkWriter {
             parts[0].len() + parts[1].len() <= MAX_BYTES,
             "one event and its open calls take over {MAX_BYTES} bytes"
         );
-        let mut encoder = DeflateEncoder::new(Vec::new(), Compression::new(LEVEL));
-        parts.iter().try_for_each(|part| encoder.write_all(part))?;
-        let body = encoder.finish()?;
+        parts.iter().try_for_each(|part| self.encoder.write_all(part))?;
+        let body = self.encoder.reset(Vec::new())?;
         if self.next.sequence == 0 {
             self.writer.start()?;
         }
