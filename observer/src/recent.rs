@@ -1,7 +1,6 @@
 //! A cache of what is still in use. Nothing says when code will never run again, so an entry goes once it is not asked for.
 
 use std::hash::Hash;
-use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
@@ -9,7 +8,7 @@ use rustc_hash::FxHashMap;
 const MAX_ENTRIES: usize = 1 << 15;
 /// One entry may be a thousand inlined frames with long names.
 const MAX_BYTES: usize = 64 << 20;
-pub const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+pub const SWEEP_INTERVAL_NS: u64 = 60_000_000_000;
 
 struct Entry<V> {
     value: V,
@@ -21,12 +20,12 @@ struct Entry<V> {
 pub struct Recent<K, V> {
     entries: FxHashMap<K, Entry<V>>,
     bytes: usize,
-    swept_at: Instant,
+    swept_ns: u64,
 }
 
 impl<K: Eq + Hash, V> Recent<K, V> {
-    pub fn new(now: Instant) -> Self {
-        Self { entries: FxHashMap::default(), bytes: 0, swept_at: now }
+    pub fn new() -> Self {
+        Self { entries: FxHashMap::default(), bytes: 0, swept_ns: 0 }
     }
 
     pub fn get(&mut self, key: &K) -> Option<&mut V> {
@@ -36,11 +35,11 @@ impl<K: Eq + Hash, V> Recent<K, V> {
     }
 
     /// `bytes` is what the value holds beyond its own size. Returns whether others were dropped.
-    pub fn insert(&mut self, key: K, value: V, bytes: usize, now: Instant) -> bool {
+    pub fn insert(&mut self, key: K, value: V, bytes: usize, now_ns: u64) -> bool {
         let count = self.entries.len();
-        if now.duration_since(self.swept_at) >= SWEEP_INTERVAL {
+        if now_ns >= self.swept_ns + SWEEP_INTERVAL_NS {
             self.entries.retain(|_, entry| std::mem::take(&mut entry.was_used));
-            (self.bytes, self.swept_at) = (self.entries.values().map(|entry| entry.bytes).sum(), now);
+            (self.bytes, self.swept_ns) = (self.entries.values().map(|entry| entry.bytes).sum(), now_ns);
         }
         if self.entries.len() == MAX_ENTRIES || self.bytes > MAX_BYTES {
             self.clear();
@@ -63,11 +62,10 @@ mod tests {
 
     #[test]
     fn an_hour_of_passing_entries_leaves_two_minutes_of_them_and_those_in_use() {
-        let start = Instant::now();
-        let mut cache = Recent::new(start);
-        cache.insert(0, "in use", 10, start);
+        let mut cache = Recent::new();
+        cache.insert(0, "in use", 10, 0);
         for second in 1..3600 {
-            cache.insert(second, "passing", 10, start + Duration::from_secs(second));
+            cache.insert(second, "passing", 10, second * 1_000_000_000);
             assert_eq!(cache.get(&0).copied(), Some("in use"));
         }
         assert_eq!((cache.entries.len(), cache.bytes), (121, 1210));
@@ -75,10 +73,9 @@ mod tests {
 
     #[test]
     fn past_either_limit_it_starts_again() {
-        let now = Instant::now();
         for (count, bytes) in [(MAX_ENTRIES, 0), (1, MAX_BYTES + 1)] {
-            let mut cache = Recent::new(now);
-            assert_eq!((0..=count).position(|key| cache.insert(key, (), bytes, now)), Some(count));
+            let mut cache = Recent::new();
+            assert_eq!((0..=count).position(|key| cache.insert(key, (), bytes, 0)), Some(count));
             assert_eq!(Vec::from_iter(cache.entries.into_keys()), [count]);
         }
     }

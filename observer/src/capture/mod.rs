@@ -99,6 +99,14 @@ impl Attachment {
     pub fn state(&self) -> &JvmState {
         &self.control.jvms[self.slot]
     }
+
+    fn first_name_epoch(&self) -> u64 {
+        u64::from(self.instance) << 32
+    }
+
+    pub fn instance_of(name_epoch: u64) -> u32 {
+        (name_epoch >> 32) as u32
+    }
 }
 
 impl Drop for Attachment {
@@ -256,7 +264,7 @@ impl Capture {
             word.store(0, SeqCst);
         }
         state.pid.store(pid.0.into(), SeqCst);
-        state.name_epoch.store(u64::from(instance) << 32, SeqCst);
+        state.name_epoch.store(attachment.first_name_epoch(), SeqCst);
         self.jvm_slots.insert(pid.0, slot as u32, 0)?;
         state.instance.store(instance.into(), SeqCst);
         Ok(())

@@ -4,7 +4,6 @@
 //! its cookie after it has been read, and one that fails is shown as unknown.
 
 use std::rc::Rc;
-use std::time::Instant;
 
 use anyhow::Result;
 use observer_ebpf::walk::{self, Layout, RawFrame, outcome};
@@ -13,6 +12,7 @@ use super::compiled::Code;
 use super::memory::{Address, Memory};
 use super::methods::Method;
 use super::{Flags, Vm};
+use crate::clock::monotonic_ns;
 use crate::event::stack::{End, Frame, FrameKind, JavaFrame, Stack};
 use crate::recent::Recent;
 
@@ -72,8 +72,8 @@ impl FrameNames {
         Ok(Self {
             layout: vm.stack_layout(threads)?,
             inlines: flags.is_on(vm, "Inline"),
-            cache: Recent::new(Instant::now()),
-            unnamed: Recent::new(Instant::now()),
+            cache: Recent::new(),
+            unnamed: Recent::new(),
         })
     }
 
@@ -142,11 +142,11 @@ impl FrameNames {
         let named = if interpreted { self.interpreted(vm, frame) } else { self.compiled(vm, frame) };
         let Ok(Some(named)) = named else {
             let reason = if vm.has_heap() { REPLACED } else { GONE };
-            self.unnamed.insert(key, (reason, SIGHTINGS_PER_RETRY), 0, Instant::now());
+            self.unnamed.insert(key, (reason, SIGHTINGS_PER_RETRY), 0, monotonic_ns());
             return Err(reason);
         };
         let named = Rc::new(named);
-        self.cache.insert(key, named.clone(), named.bytes(), Instant::now());
+        self.cache.insert(key, named.clone(), named.bytes(), monotonic_ns());
         Ok(named)
     }
 

@@ -13,7 +13,7 @@ use super::{FRAME_POINTER, Site};
 use crate::event::sample::{Code, Kind, Listing, Memo, Names, Routine, Spot};
 use crate::event::stack::{End, FrameKind};
 use crate::hotspot::{Address, Blob, Compiled, Memory, Method, Piece, Vm};
-use crate::recent::SWEEP_INTERVAL;
+use crate::recent::SWEEP_INTERVAL_NS;
 use crate::target::Rule;
 
 /// What has been in use this recently has not been freed and replaced, which takes a collection.
@@ -85,7 +85,7 @@ impl Generated {
             *self = Self::new(self.layout);
         }
         // Once the JVM has gone, nothing could be read again.
-        if now_ns >= self.swept_ns + SWEEP_INTERVAL.as_nanos() as u64 && vm.has_heap() {
+        if now_ns >= self.swept_ns + SWEEP_INTERVAL_NS && vm.has_heap() {
             let since_ns = std::mem::replace(&mut self.swept_ns, now_ns);
             self.blobs.retain(|_, known| known.checked_ns >= since_ns);
             self.methods.retain(|_, known| known.checked_ns >= since_ns);

@@ -4,7 +4,6 @@ use std::cell::OnceCell;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
 
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 use rustc_hash::FxHashMap;
@@ -138,7 +137,7 @@ impl Module {
             name if SYSTEM.iter().any(|prefix| name.starts_with(prefix)) => Kind::System,
             _ => Kind::Native,
         };
-        let (sites, (routines, codes)) = (Recent::new(Instant::now()), Default::default());
+        let (sites, (routines, codes)) = (Recent::new(), Default::default());
         Self { map, name, kind, contents: OnceCell::new(), sites, routines, codes }
     }
 
@@ -266,7 +265,7 @@ impl Natives {
             return Some(site.clone());
         }
         let site = Rc::new(module.read_site(pc, is_top));
-        if module.sites.insert((pc, is_top), site.clone(), 0, Instant::now()) {
+        if module.sites.insert((pc, is_top), site.clone(), 0, self.now_ns) {
             module.routines.retain(|_, routine| Rc::strong_count(routine) > 1);
             module.codes.retain(|_, code| Rc::strong_count(code) > 1);
         }

@@ -16,7 +16,7 @@ use super::probes::Probe;
 use super::samples::Profiler;
 use super::slots::SlotNames;
 use super::thread::LiveThread;
-use crate::capture::Records;
+use crate::capture::{Attachment, Records};
 use crate::clock::{Clock, Pauses};
 use crate::event::facts::Family;
 use crate::event::{Pid, ProbeId, Thread, Tid, Time, Value};
@@ -167,7 +167,7 @@ impl Resolver {
         };
         let probe = self.probes.get(firing.probe.index())?;
         if header.kind == Header::CACHED_METHOD {
-            let method = self.slot_names.methods.get(header.slot as usize)?.as_ref()?;
+            let method = self.slot_names.get(header.slot as usize)?;
             thread.check_name(jvm, &mut self.shaper, header.time_ns);
             thread.track.stack = thread.stack(header, probe, jvm, Some(method));
             self.shaper.method_event(&mut thread.track, firing, method, &[]);
@@ -193,11 +193,11 @@ impl Resolver {
         thread.track.stack = thread.stack(header, probe, jvm, Some(&method));
         if let Some(slot) = slots.get(header.slot as usize) {
             slot.verdict.store(slot_version + u64::from(method.shown), Relaxed);
-            self.slot_names.methods[header.slot as usize] = Some(method.clone());
+            self.slot_names.define(header.slot as usize, method.clone());
         }
         self.shaper.method_event(&mut thread.track, firing, &method, &self.values);
         self.slot_names.sweep_if_due(header.time_ns, slots, |epoch| {
-            let owner = self.jvms.get(&((epoch >> 32) as u32));
+            let owner = self.jvms.get(&Attachment::instance_of(epoch));
             owner.is_some_and(|jvm| jvm.attachment.state().name_epoch.load(SeqCst) == epoch)
         });
         Some(())

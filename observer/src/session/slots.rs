@@ -14,7 +14,7 @@ use crate::event::Method;
 const SWEEP_INTERVAL_NS: u64 = 30_000_000_000;
 
 pub struct SlotNames {
-    pub methods: Vec<Option<Rc<Method>>>,
+    methods: Vec<Option<Rc<Method>>>,
     /// By the last sweep, each with the version that it left.
     emptied: Vec<(usize, u64)>,
     swept_ns: u64,
@@ -23,6 +23,14 @@ pub struct SlotNames {
 impl SlotNames {
     pub fn new() -> Self {
         Self { methods: vec![None; METHOD_SLOTS], emptied: Vec::new(), swept_ns: monotonic_ns() }
+    }
+
+    pub fn get(&self, index: usize) -> Option<&Rc<Method>> {
+        self.methods.get(index)?.as_ref()
+    }
+
+    pub fn define(&mut self, index: usize, method: Rc<Method>) {
+        self.methods[index] = Some(method);
     }
 
     /// `read_ns` is the time of the record just read. `is_current` judges a name epoch.
