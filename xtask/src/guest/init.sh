@@ -23,9 +23,10 @@ launch() {
         sed -E 's/^ *[0-9]+ ([^(]*)\([0-9]+\)/launch trace: \1/'
 }
 
-# Waits until the file $2 holds the text $3, or process $1 has ended.
+# Waits until the file $2 holds the text $3. If process $1 ends first, the console shows what it wrote.
 await() {
     until grep -qs "$3" "$2" || ! kill -0 "$1"; do sleep 0.2; done
+    grep -qs "$3" "$2" || head -n 80 "$2" "hs_err_pid$1.log" >&2
 }
 
 attach() {
