@@ -1,5 +1,7 @@
 //! The stream's clocks: one that never runs backwards, and one for each JVM that stands still while it is paused.
 
+use std::fmt::Display;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
@@ -10,8 +12,17 @@ fn read(clock: ClockId) -> u64 {
     clock_gettime(clock).map_or(0, |time| Duration::from(time).as_nanos() as u64)
 }
 
+/// As probes read it: a time namespace does not shift it.
 pub fn monotonic_ns() -> u64 {
-    read(ClockId::CLOCK_MONOTONIC)
+    static OWN_OFFSET_NS: LazyLock<i64> = LazyLock::new(|| namespace_offset_ns("self"));
+    read(ClockId::CLOCK_MONOTONIC).wrapping_sub(*OWN_OFFSET_NS as u64)
+}
+
+/// `process` names a folder of `/proc`. A kernel without time namespaces has no such file.
+pub fn namespace_offset_ns(process: impl Display) -> i64 {
+    let offsets = std::fs::read_to_string(format!("/proc/{process}/timens_offsets")).unwrap_or_default();
+    let mut numbers = offsets.split_whitespace().skip(1).map(|number| number.parse::<i64>().unwrap_or(0));
+    numbers.next().unwrap_or(0).wrapping_mul(1_000_000_000).wrapping_add(numbers.next().unwrap_or(0))
 }
 
 pub struct Clock {

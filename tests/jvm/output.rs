@@ -30,6 +30,19 @@ fn json_has_the_documented_fields_and_standard_output_to_itself() {
 }
 
 #[test]
+fn times_are_the_wall_clock_s_when_jvmscope_is_in_a_time_namespace() {
+    for offset_seconds in [100_000, -10] {
+        let mut command =
+            Jdk::jdk17().command("unshare", &format!("--time --monotonic={offset_seconds} --fork"));
+        command.arg(binary()).args("--json --events method --include Identity::marker".split(' '));
+        let began = unix_ns();
+        let run = command.args(["-c", "java Identity"]).run().succeeded();
+        let time_ns = run.trace().only("method_entry", "method", "marker").int("time_ns");
+        assert!((began..unix_ns()).contains(&time_ns), "{offset_seconds}");
+    }
+}
+
+#[test]
 fn a_file_takes_the_trace_and_leaves_the_command_its_output() {
     let scratch = Scratch::new();
     scratch.write("trace", &"stale\n".repeat(1000));

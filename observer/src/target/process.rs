@@ -70,9 +70,7 @@ impl Process {
 
     /// How far ahead its time namespace sets the monotonic clock.
     pub fn clock_offset_ns(&self) -> i64 {
-        let offsets = std::fs::read_to_string(self.entry("timens_offsets")).unwrap_or_default();
-        let mut numbers = offsets.split_whitespace().skip(1).map(|number| number.parse::<i64>().unwrap_or(0));
-        numbers.next().unwrap_or(0).wrapping_mul(1_000_000_000).wrapping_add(numbers.next().unwrap_or(0))
+        crate::clock::namespace_offset_ns(self.proc.pid)
     }
 
     /// Only to be shown. It is always UTF-8, as JSON needs.
