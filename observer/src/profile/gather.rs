@@ -91,10 +91,12 @@ impl Tables {
             }
             (position, *offset)
         });
+        // Functions of one name are one, with the first one's file.
+        let is_in_file = self.profile.functions[function as usize].file == source.routine.file;
         let spot = Spot {
             function,
             kind: source.kind,
-            line: source.line,
+            line: source.line.filter(|_| is_in_file),
             bytecode_index: source.bytecode_index,
             version,
         };
@@ -338,5 +340,21 @@ impl Sink for Gatherer {
             return Ok(());
         }
         render(&profile, &self.request, out)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_is_not_charged_to_the_file_of_a_namesake() {
+        let mut tables = Tables::new();
+        let lines = [("a.c", 10), ("b.c", 20), ("a.c", 30)].map(|(file, line)| {
+            let routine = Routine::new(Kind::Native, &"libapp.so".into(), "helper", Some(file.into()));
+            let position = tables.spot(&sample::Spot { line: Some(line), ..sample::Spot::of(routine) });
+            tables.profile.spots[position as usize].line
+        });
+        assert_eq!(lines, [Some(10), None, Some(30)]);
     }
 }
