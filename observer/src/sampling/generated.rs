@@ -81,10 +81,10 @@ impl Generated {
     }
 
     pub fn at<'a>(&'a mut self, vm: &'a Vm, now_ns: u64) -> Lookup<'a> {
-        if self.cached > MAX_CACHED {
+        // Once the JVM has gone, nothing could be read again.
+        if self.cached > MAX_CACHED && vm.has_heap() {
             *self = Self::new(self.layout);
         }
-        // Once the JVM has gone, nothing could be read again.
         if now_ns >= self.swept_ns + SWEEP_INTERVAL_NS && vm.has_heap() {
             let since_ns = std::mem::replace(&mut self.swept_ns, now_ns);
             self.blobs.retain(|_, known| known.checked_ns >= since_ns);
