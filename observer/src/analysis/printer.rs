@@ -62,10 +62,13 @@ impl Chooser {
         }
         self.passed += 1;
         let tracing_ns = call.hits.saturating_mul(self.style.start.hit_ns);
-        if self.suggests_agent && tracing_ns > (call.cost.elapsed_ns / 2).max(NOTABLE_TRACING_NS) {
+        // Elapsed time is only the upper bound, which a busy machine stretches.
+        let knows_cpu = self.style.start.has_cpu && !call.marks.contains(Marks::CPU_UNKNOWN);
+        let cpu_ns = if knows_cpu { call.cost.cpu_ns } else { call.cost.elapsed_ns };
+        if self.suggests_agent && tracing_ns > (cpu_ns / 2).max(NOTABLE_TRACING_NS) {
             self.suggests_agent = false;
             notice::warn(
-                "most of a tree's time is tracing, as every method hits a probe, shown or not; with --instrument only the included ones cost anything",
+                "most of a tree's CPU time is tracing, as every method hits a probe, shown or not; with --instrument only the included ones cost anything",
             );
         }
         match &mut self.aggregate {

@@ -108,6 +108,7 @@ fn wrong_calls_are_refused_and_usdts_faults_suggest_it() {
         let jvm = jdk.java("Shapes").start_ready();
         attach_to(&jvm, "--events method").run().assert_refused(1, &["--instrument"]);
     }
-    let run = jdk.jvmscope("calls --include Calls$1 -- java Calls 20000 1").run().succeeded();
-    run.assert_says_once(&["most of a tree's time is tracing", "--instrument"]);
+    // Three threads on one core, so that each spends most of its elapsed time waiting for it.
+    let run = jdk.jvmscope("calls --include Calls$1 -- taskset -c 0 java Calls 20000 3").run().succeeded();
+    run.assert_says_once(&["most of a tree's CPU time is tracing", "--instrument"]);
 }
