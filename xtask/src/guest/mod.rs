@@ -64,7 +64,9 @@ fn passes(sh: &Shell, kernel: &Kernel, initramfs: &Path, folder: &Path) -> Resul
     let report = folder.join(format!("report-{series}.log"));
     eprintln!("xtask: booting Linux {series}");
     // Software emulation needs no privileges, and works where KVM does not nest.
-    let booted = cmd!(sh, "timeout --foreground {DEADLINE_SECONDS} qemu-system-x86_64 -accel tcg -cpu max")
+    let booted = cmd!(sh, "timeout --foreground {DEADLINE_SECONDS} qemu-system-x86_64 -cpu max")
+        // With a thread for each CPU, QEMU crashes a JVM that patches the entry of a method as another CPU calls it.
+        .args(["-accel", "tcg,thread=single"])
         .args(["-smp", "2", "-m", "2G", "-nodefaults", "-display", "none", "-no-reboot"])
         .args(["-append", "console=ttyS0 quiet panic=-1"])
         .args([Path::new("-kernel"), &image, Path::new("-initrd"), initramfs])
