@@ -7,8 +7,10 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 pub const BLOCK_WORDS: usize = 256;
 pub const BLOCK_RECORDS: usize = BLOCK_WORDS - 1;
+/// The first two that are counted during a wait may have begun before it. After the third, only threads hold blocks.
+const LOOKS_TO_EMPTY: u64 = 3;
 /// Each counter has a cache line.
-type Counters = [[AtomicU64; 8]; 5];
+type Counters = [[AtomicU64; 8]; 7];
 
 /// The first word of a block. It is 0 until a thread has claimed it.
 #[derive(Clone, Copy)]
@@ -51,8 +53,12 @@ pub struct Pool<'a> {
     pub lost: &'a AtomicU64,
     /// Classes that were left alone, since there was no room for their names.
     pub unnamed_classes: &'a AtomicU64,
+    /// How many of jvmscope's looks have been followed by reading all that they found.
+    pub emptied: &'a AtomicU64,
     pub taken: &'a AtomicU64,
     given: &'a AtomicU64,
+    /// The sum of `taken` and `given` when a thread last found that threads hold all the blocks.
+    exhausted_at: &'a AtomicU64,
     queue: &'a [AtomicU64],
     blocks: &'a [[AtomicU64; BLOCK_WORDS]],
 }
@@ -69,13 +75,29 @@ impl<'a> Pool<'a> {
             .split_at_checked(Self::words(blocks) - blocks * BLOCK_WORDS)?;
         let (counters, queue) = head.as_chunks::<8>().0.split_first_chunk()?;
         let counters: &Counters = counters;
-        let [stopped, lost, unnamed_classes, taken, given] = counters.each_ref().map(|[first, ..]| first);
+        let [stopped, lost, unnamed_classes, emptied, taken, given, exhausted_at] =
+            counters.each_ref().map(|[first, ..]| first);
         let queue = queue.as_flattened().get(..blocks)?;
-        Some(Self { stopped, lost, unnamed_classes, taken, given, queue, blocks: body.as_chunks().0 })
+        Some(Self {
+            stopped,
+            lost,
+            unnamed_classes,
+            emptied,
+            taken,
+            given,
+            exhausted_at,
+            queue,
+            blocks: body.as_chunks().0,
+        })
     }
 
     pub fn blocks(&self) -> usize {
         self.blocks.len()
+    }
+
+    /// Calls leave so many blocks for the names of methods, and twice as many after a loss, which keeps gaps few.
+    pub fn spare(&self) -> usize {
+        self.blocks() / 16
     }
 
     #[inline]
@@ -106,6 +128,41 @@ impl<'a> Pool<'a> {
             if self.taken.compare_exchange_weak(turn, turn + 1, Release, Relaxed).is_ok() {
                 return self.blocks.get(index as usize);
             }
+        }
+    }
+
+    /// The same, but it waits for room, up to `tries` times in a row with no block taken by any thread.
+    pub fn take_waiting(
+        &self,
+        spare: usize,
+        tries: u32,
+        wait: impl Fn(),
+    ) -> Option<&'a [AtomicU64; BLOCK_WORDS]> {
+        let (mut taken, mut emptied, mut fruitless) =
+            (self.taken.load(Acquire), self.emptied.load(Acquire), 0);
+        loop {
+            let is_hopeless = self.emptied.load(Acquire).wrapping_sub(emptied) >= LOOKS_TO_EMPTY;
+            let turns = self.taken.load(Acquire).wrapping_add(self.given.load(Acquire));
+            if let Some(block) = self.take(spare) {
+                return Some(block);
+            }
+            // If other threads got there first, there will be room again.
+            if let now = self.taken.load(Acquire)
+                && now != taken
+            {
+                (taken, emptied, fruitless) = (now, self.emptied.load(Acquire), 0);
+            } else if is_hopeless {
+                // Other threads need not pause the JVM to learn the same.
+                self.exhausted_at.store(turns, Relaxed);
+            }
+            if fruitless == tries
+                || self.exhausted_at.load(Relaxed) == turns
+                || self.stopped.load(Relaxed) != 0
+            {
+                return None;
+            }
+            fruitless += 1;
+            wait();
         }
     }
 }

@@ -156,6 +156,8 @@ impl Spec {
     pub const HOLD: u16 = 1 << 7;
     /// The same, but only while the JVM's layout is not known.
     pub const HOLD_FOR_LAYOUT: u16 = 1 << 8;
+    /// Stop the process until user space has caught up, as when the ring is half full.
+    pub const PAUSE: u16 = 1 << 9;
 }
 
 /// The attach cookie: which spec a site uses, and for which JVM.

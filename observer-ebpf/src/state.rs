@@ -19,7 +19,11 @@ pub struct Control {
     pub missed_processes: AtomicU64,
     /// Switches of threads that found no room to be reported.
     pub missed_switches: AtomicU64,
-    pub padding: [AtomicU64; 4],
+    /// Events that were lost since the kernel had no memory for their thread's state.
+    pub starved_events: AtomicU64,
+    /// Times that asking again for such memory was in vain. User space clears it each second.
+    pub refusals: AtomicU64,
+    pub padding: [AtomicU64; 2],
     pub jvms: [JvmState; MAX_JVMS],
 }
 

@@ -85,6 +85,57 @@ fn a_librarys_notes_sections_and_headers() {
 }
 
 #[test]
+fn marks_and_sites() {
+    let marks = numbered(2049, |n| format!(r#"process("libspin.so").mark("m{n}"),"#));
+    let script = format!("probe {marks} begin {{}}");
+    capped("--check -e").arg(script).run().assert_refused(2, &["limit of 2048 marks"]);
+
+    let notes = numbered(8193, |n| {
+        format!(
+            r#".text; 0: nop; .section .note.stapsdt, "", @note; .balign 4; .4byte 8, 2f - 1f, 3; .asciz "stapsdt"
+            1: .8byte 0b, 0, 0; .asciz "p", "m", "8@${n}"; 2: .balign 4
+            "#
+        )
+    });
+    let library = NativeAgent::build("spin", &notes);
+    let jvm = Jdk::jdk17().java(&format!("-agentpath:{} Idlers", library.path.display())).start_ready();
+    let mut command = capped(&format!("-p {} -e", jvm.pid()));
+    command.arg(format!(r#"probe process({:?}).mark("m") {{ print($arg1) }}"#, library.path));
+    command.run().assert_refused(1, &["at most 8192 distinct probe sites"]);
+}
+
+#[test]
+fn the_processes_of_a_command() {
+    let library = NativeAgent::offspring();
+    let arguments = format!("Offspring {} 16400 sharers", library.path.display());
+    let run = launch(Jdk::jdk17(), "--events thread", &arguments).succeeded();
+    run.assert_says_once(&["17 times", "could not be followed"]);
+}
+
+#[test]
+fn the_threads_that_the_agents_buffers_serve() {
+    let mut jvm = Jdk::jdk17().java("Crowd 300").start_ready();
+    let options = "--instrument --events method --include Crowd$App --ring-size 256K";
+    let tracer = capped(&format!("{options} -p {}", jvm.pid())).start_tracing();
+    jvm.send_line("");
+    jvm.finish().succeeded();
+    let run = tracer.wait().succeeded();
+    run.assert_says_once(&["more threads making calls than the 224"]);
+    run.assert_says_once(&["raise --ring-size"]);
+    let (events, lost) = run.summary();
+    assert!(events + lost == 600 && lost >= 300 - 256, "{events} events, {lost} lost");
+}
+
+#[test]
+fn a_launched_jvm_runs_on_with_more_threads_than_the_agents_buffers_serve() {
+    let options = "--instrument --events method --include Crowd$App --ring-size 256K -o /dev/null";
+    let run = launch(Jdk::jdk17(), options, "Crowd 1000").succeeded();
+    let (events, lost) = run.summary();
+    assert!(events + lost == 2000 && lost >= 1000 - 256, "{events} events, {lost} lost");
+    assert_eq!(run.messages_with(&["could not be followed"]), [""; 0]);
+}
+
+#[test]
 fn the_bytes_of_a_jvms_libraries() {
     let agents = [(); 6].map(|()| NativeAgent::build("spin", "").inflate(&[STRING_TABLE], 100 << 20));
     let stacks = NativeAgent::profile(&agents, "--format folded").stdout;
@@ -111,6 +162,17 @@ fn unmounted_virtual_threads() {
     let options = format!("{WORK} --events method -o /dev/null");
     let run = launch(Jdk::jdk21(), &options, "-XX:TieredStopAtLevel=1 Excess virtual 131200").succeeded();
     run.assert_says_once(&["0 lost", "left out for returning with no entry"]);
+}
+
+#[test]
+fn threads_inside_calls_in_a_replay() {
+    let scratch = Scratch::new();
+    let (file, jdk) = (scratch.join("crowd.jvms"), Jdk::jdk21());
+    let options = format!("record {WORK} --events method -o {}", file.display());
+    launch(jdk, &options, "-XX:TieredStopAtLevel=1 -Xmx2g Excess virtual 560000").succeeded();
+    let replay = |command: &str| capped(&format!("{command} --replay {}", file.display())).run();
+    assert!(replay("").succeeded().stdout.contains("entry lost"));
+    replay("calls -o /dev/null").succeeded().assert_says_once(&["over 262144 threads are inside calls"]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{Event, Jdk, Launch, Line, Scratch, Trace, attach_to, wait_until};
+use crate::harness::{Event, Jdk, Launch, Line, Scratch, Trace, attach_to, live_stat_field, wait_until};
 
 /// Four threads of a million events each.
 const BUSY_JVM: &str = "java Calls 50000 4";
@@ -103,14 +103,18 @@ fn assert_shown_or_counted(jdk: Jdk, flags: &str, options: &str) {
     assert_ne!(trace.only("method_return", "method", "calm").is("entry_lost"), entry_was_shown);
 }
 
-/// A JVM that may have left the test's process group. It is known by the pid that its shell wrote down.
+/// A JVM that may have left the test's process group. It is known by the `stat` line that its shell wrote down.
 struct Stray(Scratch);
 
 impl Stray {
-    /// Its pid, while it lives. Only the test's own processes work in the scratch folder.
+    /// Its pid, while it lives. The start time tells it from a later process; its folder would not, since HotSpot
+    /// leaves that for a moment as it starts.
     fn pid(&self) -> Option<Pid> {
-        let pid = self.0.read("pid").trim().parse().ok()?;
-        (fs::read_link(format!("/proc/{pid}/cwd")).ok()? == self.0.path()).then(|| Pid::from_raw(pid))?
+        let start_time = |stat: &str| live_stat_field(stat, 22).map(str::to_owned);
+        let written = self.0.read("stat");
+        let pid = written.split_once(' ')?.0.parse().ok()?;
+        let now = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+        (start_time(&now)? == start_time(&written)?).then(|| Pid::from_raw(pid))?
     }
 }
 
@@ -128,7 +132,8 @@ fn assert_the_jvm_survives_kills(wrapper: &str, environment: &[(&str, &str)]) {
     let mut survivors = 0;
     for round in 0..16 {
         let jvm = Stray(Scratch::new());
-        let script = format!("echo $$ >pid; exec {wrapper} {BUSY_JVM} >output");
+        let script =
+            format!("read -r own </proc/self/stat; echo $own >stat; exec {wrapper} {BUSY_JVM} >output");
         let mut command = Jdk::jdk17().jvmscope_sh(&format!("{BUSY_METHODS} --ring-size 256K"), &script);
         let (tracer, _unread) =
             command.envs(environment.iter().copied()).current_dir(jvm.0.path()).start_piped();
@@ -147,7 +152,7 @@ fn assert_the_jvm_survives_kills(wrapper: &str, environment: &[(&str, &str)]) {
         assert_eq!(tracer.wait().status, None, "jvmscope had already ended");
 
         wait_until("the JVM ends", || !tracer.group_is_alive() && jvm.pid().is_none());
-        if jvm.0.join("pid").exists() {
+        if jvm.0.join("stat").exists() {
             let output = jvm.0.read("output");
             assert!(output.starts_with("ELAPSED_NS"), "the JVM did not finish cleanly: {output:?}");
             survivors += 1;

@@ -1,6 +1,10 @@
 //! Threads go by their whole Java names. The kernel's 15 bytes are only a labelled fallback.
 
-use crate::harness::{Jdk, Launch, Trace, attach_to, run_attached, wait_until};
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use crate::harness::{Jdk, Launch, Trace, attach_to, run_attached, seeded, wait_until};
 
 const OLD_THREADS: [&str; 5] = [
     "a-thread-from-before-the-attach-number-0",
@@ -75,6 +79,29 @@ on_jdks!(old_threads_that_end_straight_after_their_first_events: jdk8, jdk17, jd
 fn old_threads_that_end_straight_after_their_first_events(jdk: Jdk) {
     let (_, tracer) = run_attached(jdk, "-Xmx128m -XX:+UseG1GC OldThreads brief", "--json --events wait");
     assert_sleepers_are_named(&tracer.trace());
+}
+
+on_jdks!(no_thread_gets_the_name_that_a_collection_is_moving_into_its_place);
+fn no_thread_gets_the_name_that_a_collection_is_moving_into_its_place(jdk: Jdk) {
+    let mut jvm = jdk.java("-Xmx256m -XX:+UseSerialGC -XX:MarkSweepDeadRatio=0 SlidingNames").start_ready();
+    let (tracer, mut random) = (attach_to(&jvm, "--json --events wait").start_tracing(), seeded());
+    for number in 0..12 {
+        // So that the name is read at any stage of a collection, and not always just as one begins.
+        tracer.stop();
+        jvm.send_line("");
+        jvm.await_output(&format!("SLEPT {number};"));
+        std::thread::sleep(Duration::from_millis(random.u64(..100)));
+        tracer.signal(Signal::CONT);
+        wait_until("the sleep is shown", || tracer.stdout().matches("thread_sleep_end").count() > number);
+    }
+    jvm.finish().succeeded();
+    let trace = tracer.wait().succeeded().trace();
+    let sleeps = trace.of("thread_sleep_begin");
+    let named = Vec::from_iter(sleeps.iter().enumerate().filter(|(_, sleep)| !sleep.is("thread_fallback")));
+    assert!(!named.is_empty());
+    for (number, sleep) in named {
+        assert_eq!(sleep.text("thread"), format!("a-name-that-slides-{number:05}"));
+    }
 }
 
 on_jdks!(renames_are_followed);

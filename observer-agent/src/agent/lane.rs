@@ -11,9 +11,7 @@ use crate::record::{Note, Record, Step, TIME_BITS};
 
 /// A call, and all that may have to come before it.
 const CALL_RECORDS: usize = 5;
-/// Calls leave this part of the pool for the names of methods, and twice as much after a loss, which keeps gaps few.
-const SPARE_PART: usize = 16;
-/// Another thread's pause may end this one's early.
+/// A pause may end with nothing read: when jvmscope awaits a collection's records, or at once if it has gone.
 const MOST_PAUSES: u32 = 1024;
 const LONGEST_WAIT_MS: u32 = 10_000;
 
@@ -72,14 +70,7 @@ impl Lane {
     #[cold]
     fn next_block(&mut self, session: &Session, spare: usize, tries: u32, wait: impl Fn()) -> bool {
         self.publish(false);
-        let (mut next, mut fruitless) = (session.pool.take(spare), 0);
-        while next.is_none() && fruitless < tries && !session.is_stopped() {
-            let taken = session.pool.taken.load(Relaxed);
-            wait();
-            next = session.pool.take(spare);
-            // If other threads got there first, there will be room again.
-            fruitless = if session.pool.taken.load(Relaxed) == taken { fruitless + 1 } else { 0 };
-        }
+        let next = session.pool.take_waiting(spare, tries, wait);
         // Claimed before the last is closed, so a thread with no block has nothing unfinished.
         next.inspect(|next| Block::of(next).set_label(Label { tid: self.tid, records: 0, closed: false }));
         self.leave(session);
@@ -111,7 +102,7 @@ impl Lane {
 
     #[cold]
     fn make_room(&mut self, session: &Session) -> bool {
-        let spare = session.pool.blocks() / SPARE_PART;
+        let spare = session.pool.spare();
         match self.gap.events {
             0 => self.next_block(session, spare, Self::pauses(session), || probes::full()),
             _ => self.next_block(session, 2 * spare, 0, || ()),

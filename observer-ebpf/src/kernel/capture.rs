@@ -34,15 +34,21 @@ pub fn on_hit(cookie: Cookie, save_registers: impl FnOnce(&mut ThreadState)) -> 
     if spec.flags & Spec::FORGET_NAMES != 0 {
         jvm.name_epoch.increment();
     }
-    let thread = sys::thread_state(true);
-    let activity = thread.as_ref().map_or(ThreadState::IN_PROBE, |thread| sys::opaque(&thread.activity));
-    let (Some(thread), ThreadState::IDLE) = (thread, activity) else {
-        // There is no memory for its state, or a tracepoint has fired inside another probe, which is using that.
+    let Some(thread) = ThreadState::current(control) else {
+        if spec.flags & Spec::COUNTED != 0 {
+            jvm.lost_events.increment();
+            control.starved_events.increment();
+        }
+        return None;
+    };
+    let activity = sys::opaque(&thread.activity);
+    if activity != ThreadState::IDLE {
+        // A tracepoint has fired inside another probe, which is using the state.
         if spec.flags & Spec::COUNTED != 0 && activity == ThreadState::IN_PROBE {
             jvm.lost_events.increment();
         }
         return None;
-    };
+    }
     thread.set_activity(ThreadState::IN_PROBE);
     save_registers(thread);
     on_own_hit(cookie, control, jvm, spec, thread);
@@ -85,6 +91,8 @@ fn on_own_hit(
             thread.operand(0),
             hit::register(thread, config!(abi.stack_pointer) as u8),
         );
+    } else if spec.flags & Spec::PAUSE != 0 {
+        stop::pause(control, jvm);
     } else {
         stop::pause_if_behind(control, jvm);
     }
@@ -122,8 +130,10 @@ fn emit(spec: &Spec, jvm: &JvmState, layout: &Layout, thread: &mut ThreadState) 
         if thread.java_id == thread.operand(0) && cached.send(thread) {
             return Some(());
         }
-        let defines = caches && !cached.exists();
-        let sent = if defines { key.define(spec, thread) } else { hit::send_whole(spec, thread, 0) };
+        // One call for all cases, since the verifier follows each anew, and that delays the first event.
+        let slot_version = if caches && !cached.exists() { key.claim(thread) } else { 0 };
+        let sent = hit::send_whole(spec, thread, slot_version);
+        key.define(thread, sent);
         if sent {
             if spec.flags & (Spec::METHOD_ENTRY | Spec::METHOD_RETURN) != 0 {
                 thread.java_id = thread.operand(0);

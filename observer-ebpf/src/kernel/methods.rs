@@ -13,6 +13,8 @@ use crate::maps::{METHODS, RING};
 use crate::sys::{self, SharedWord};
 use crate::thread::ThreadState;
 
+const _: () = assert!(Header::NO_SLOT as usize >= METHOD_SLOTS);
+
 #[derive(Clone, Copy)]
 pub struct Key([u64; 4]);
 
@@ -58,25 +60,30 @@ impl Key {
         if other_key | changing == 0 { Cached { index, version, verdict } } else { Cached::NONE }
     }
 
-    /// Sends the event whole. Unless another thread holds the slot, that also defines it.
+    /// Unless another thread holds the slot, names it in the thread's header, and gives the version that it will have.
     #[inline(never)]
-    pub fn define(&self, spec: &Spec, thread: &mut ThreadState) -> bool {
+    pub fn claim(&self, thread: &mut ThreadState) -> u64 {
         let home_is_live = METHODS.get(self.home()).is_some_and(|slot| slot.key[0].get() == self.0[0]);
         // The clock is a coin, so that a crowded pair of slots settles.
         let index = self.home() ^ (u32::from(home_is_live) & (thread.header.time_ns >> 8) as u32);
-        let Some(slot) = METHODS.get(index) else { return false };
+        let Some(slot) = METHODS.get(index) else { return 0 };
         let version = slot.version.get() & !1;
         if !slot.version.replace_if(version, version + 1) {
-            return hit::send_whole(spec, thread, 0);
+            return 0;
         }
         thread.header.slot = index as u16;
-        let sent = hit::send_whole(spec, thread, version + 2);
+        version + 2
+    }
+
+    /// Gives up the slot that the thread's header names, if any. It is this key's if the names were `sent`.
+    #[inline(never)]
+    pub fn define(&self, thread: &ThreadState, sent: bool) {
+        let Some(slot) = METHODS.get(thread.header.slot.into()) else { return };
         slot.key[0].set(if sent { self.0[0] } else { 0 });
         slot.key[1].set(self.0[1]);
         slot.key[2].set(self.0[2]);
         slot.key[3].set(self.0[3]);
         slot.version.increment();
-        sent
     }
 }
 

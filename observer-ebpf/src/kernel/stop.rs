@@ -24,11 +24,29 @@ fn stop(control: &Control) -> bool {
     true
 }
 
+/// False if the JVM was paused already, or cannot be.
+#[inline(always)]
+fn begin_pause(control: &Control, jvm: &JvmState) -> bool {
+    stop(control) && jvm.paused_at_ns.replace_if(0, sys::now_ns())
+}
+
 #[inline(always)]
 pub fn pause_if_behind(control: &Control, jvm: &JvmState) {
     let limit = config!(pause_above);
-    if limit != 0 && sys::unread_bytes() > limit.into() && stop(control) {
-        jvm.paused_at_ns.replace_if(0, sys::now_ns());
+    if limit != 0 && sys::unread_bytes() > limit.into() {
+        begin_pause(control, jvm);
+    }
+}
+
+/// Threads that stop together make one pause. With a record and a SIGCONT each, every SIGCONT would let several more
+/// of them stop, until those records filled the ring.
+#[inline(never)]
+pub fn pause(control: &Control, jvm: &JvmState) {
+    if begin_pause(control, jvm)
+        && let Some(place) = RING.reserve::<Header>(0)
+    {
+        // With the ring nearly empty, the reader may be asleep.
+        place.discard(sys::WAKEUP);
     }
 }
 

@@ -6,13 +6,17 @@ use aya_ebpf::helpers::{bpf_get_current_comm, bpf_get_current_uid_gid};
 use bytemuck::Zeroable;
 use observer_ebpf::record::{Gap, Header, MAX_RECORD_BYTES, ThreadRecord};
 use observer_ebpf::spec::{FIRST_OPERAND_REGISTER, MAX_OPERANDS, ZERO_REGISTER};
-
+use observer_ebpf::state::Control;
 use observer_ebpf::walk::Walker;
 
 use crate::effort::Effort;
 use crate::maps::config;
-use crate::sys;
+use crate::sys::{self, SharedWord};
 use crate::task::Task;
+
+const ALLOCATION_ATTEMPTS: u32 = 1024;
+/// After so many in a second, memory is really short, and asking again would only slow the JVM.
+const MOST_REFUSALS: u64 = 32;
 
 /// Uprobes can be preempted, so scratch space is here and not per CPU. Linux 7.3 allocates no value of 8 KB.
 #[repr(C)]
@@ -51,6 +55,15 @@ impl ThreadState {
     pub const IN_PROBE: u64 = 1;
     /// Its exit has been reported. The kernel's own last steps for it are not traced.
     pub const EXITED: u64 = 2;
+
+    /// The current thread's, which its first probe creates.
+    #[inline(always)]
+    pub fn current(control: &Control) -> Option<&'static mut Self> {
+        sys::thread_state(true).or_else(|| {
+            insist_on_state(control);
+            sys::thread_state(false)
+        })
+    }
 
     /// A tracepoint may fire between any two instructions, so the compiler must keep this in its place.
     pub fn set_activity(&mut self, activity: u64) {
@@ -108,5 +121,19 @@ impl ThreadState {
             self.gap = Gap::zeroed();
         }
         sent
+    }
+}
+
+/// Recent kernels wait for no lock in a probe's allocation, so it can fail just because another CPU is allocating.
+#[inline(never)]
+fn insist_on_state(control: &Control) {
+    extern "C" fn attempt(_: u64, _: &mut u64) -> u64 {
+        if sys::thread_state(true).is_some() { sys::BREAK } else { sys::GO_ON }
+    }
+    if control.refusals.get() < MOST_REFUSALS {
+        sys::repeat(ALLOCATION_ATTEMPTS, attempt, &mut 0);
+        if sys::thread_state(false).is_none() {
+            control.refusals.increment();
+        }
     }
 }

@@ -1,6 +1,5 @@
 //! Follows every thread's calls, and hands on each as it ends.
 
-use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -9,7 +8,7 @@ use super::parts::{Part, Parts};
 use super::pauses::Pauses;
 use super::strand::{Call, Strand};
 use super::tree::{Marks, Wait, WaitKind};
-use crate::event::{Effort, Event, Loss, Method, Origin, Pid, Thread, Time};
+use crate::event::{ByThread, Effort, Event, Loss, Method, Origin, Pid, Thread, Time};
 use crate::notice;
 use crate::stream::Patterns;
 
@@ -45,7 +44,7 @@ impl Default for Options {
 pub struct Builder {
     parts: Parts,
     options: Options,
-    strands: FxHashMap<(Pid, i64), Strand>,
+    strands: ByThread<Strand>,
     pauses: Pauses,
     /// Whether each method is a root.
     verdicts: FxHashMap<Rc<Method>, bool>,
@@ -74,7 +73,7 @@ impl Builder {
             }
             _ => {}
         }
-        if let Some(strand) = self.strands.get_mut(&thread.identity()).filter(|strand| !strand.is_idle()) {
+        if let Some(strand) = self.strands.get_mut(thread).filter(|strand| !strand.is_idle()) {
             strand.advance(event.time, event.effort, &mut self.pauses);
             // Deeper calls ended unseen, while `--thread` was hiding their thread.
             strand.close(
@@ -93,7 +92,7 @@ impl Builder {
             }
             // Nothing says when a virtual thread has ended.
             if thread.virtual_id.is_some() && strand.is_idle() {
-                self.strands.remove(&thread.identity());
+                self.strands.remove(thread);
             }
         }
         if let (Part::Entry, Some(method)) = (part, event.method)
@@ -118,19 +117,16 @@ impl Builder {
     }
 
     fn begin_tree(&mut self, event: &Event<'_>, method: &Rc<Method>) {
-        let has_room = self.strands.len() < MAX_STRANDS;
-        let strand = match self.strands.entry(event.thread.identity()) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) if has_room => place.insert(Strand::new(event.thread, &self.options)),
-            Entry::Vacant(_) => {
-                if !std::mem::replace(&mut self.overflowed, true) {
-                    notice::warn(format_args!(
-                        "over {MAX_STRANDS} threads are inside calls, so the trees of more are left out"
-                    ));
-                }
-                return;
+        if self.strands.len() == MAX_STRANDS && self.strands.get_mut(event.thread).is_none() {
+            if !std::mem::replace(&mut self.overflowed, true) {
+                notice::warn(format_args!(
+                    "over {MAX_STRANDS} threads are inside calls, so the trees of more are left out"
+                ));
             }
-        };
+            return;
+        }
+        let strand =
+            self.strands.get_or_insert_with(event.thread, || Strand::new(event.thread, &self.options));
         let mut marks = marks(event);
         marks.set(Marks::CALLER_UNSEEN, event.depth > 0 && self.options.roots.is_empty());
         strand.advance(event.time, event.effort, &mut self.pauses);
@@ -141,14 +137,14 @@ impl Builder {
         self.pauses.lose(loss.pid, loss.thread.map(|thread| thread.tid));
         let lose = |strand: &mut Strand| strand.lose(loss.count);
         match loss.thread {
-            Some(thread) => self.strands.get_mut(&thread.identity()).into_iter().for_each(lose),
+            Some(thread) => self.strands.get_mut(thread).into_iter().for_each(lose),
             None => self.strands.values_mut().filter(|strand| strand.thread.pid == loss.pid).for_each(lose),
         }
     }
 
     /// Ends the calls that the thread still has open.
     pub fn leave(&mut self, now: Time, thread: &Thread, effort: Effort, mut ended: impl FnMut(&Call<'_>)) {
-        if let Some(mut strand) = self.strands.remove(&thread.identity()) {
+        if let Some(mut strand) = self.strands.remove(thread) {
             let mut marks = Marks::OPEN;
             marks.set(Marks::CPU_UNKNOWN, strand.lacks_cpu_reading(now, effort));
             strand.advance(now, effort, &mut self.pauses);
@@ -158,7 +154,7 @@ impl Builder {
 
     /// The same for the remaining threads of one JVM, or of all: virtual ones, and those of a cut recording.
     pub fn leave_all(&mut self, now: Time, pid: Option<Pid>, mut ended: impl FnMut(&Call<'_>)) {
-        let left = self.strands.values().filter(|strand| pid.is_none_or(|pid| strand.thread.pid == pid));
+        let left = self.strands.values_mut().filter(|strand| pid.is_none_or(|pid| strand.thread.pid == pid));
         let mut left: Vec<_> =
             left.map(|strand| (strand.thread.clone(), strand.time, strand.effort)).collect();
         left.sort_by_key(|(thread, ..)| thread.identity());

@@ -2,6 +2,7 @@
 //!
 //! Events arrive in time order, and every gap among them is a [`Loss`].
 
+mod by_thread;
 pub mod facts;
 mod ids;
 pub mod sample;
@@ -15,6 +16,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxBuildHasher;
 
+pub use self::by_thread::ByThread;
 pub use self::ids::{Pid, Tid};
 use self::sample::Sample;
 pub use self::sink::{Flow, Sink};
@@ -53,7 +55,7 @@ impl Value {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub struct Thread {
     pub pid: Pid,
     pub tid: Tid,
@@ -65,6 +67,21 @@ pub struct Thread {
     pub java_name: Option<Rc<str>>,
     /// The kernel's name, of at most 15 bytes.
     pub kernel_name: Rc<str>,
+}
+
+/// Sinks compare a thread with its own copy at every event, so names are compared by address first.
+impl PartialEq for Thread {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        let Self { pid, tid, uid, gid, virtual_id, ref java_name, ref kernel_name } = *self;
+        let same = |ours: &Rc<str>, theirs: &Rc<str>| Rc::ptr_eq(ours, theirs) || ours == theirs;
+        (pid, tid, uid, gid, virtual_id) == (other.pid, other.tid, other.uid, other.gid, other.virtual_id)
+            && same(kernel_name, &other.kernel_name)
+            && match (java_name, &other.java_name) {
+                (Some(ours), Some(theirs)) => same(ours, theirs),
+                (ours, theirs) => ours == theirs,
+            }
+    }
 }
 
 impl Thread {

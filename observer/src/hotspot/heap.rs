@@ -1,6 +1,6 @@
 //! Reads Java objects, under any collector and any layout of references and headers.
 //!
-//! A collection may move an object during a read, so a string counts only if its class is String's.
+//! A collection may move an object during a read, so a value is not to be trusted until a `Witness` confirms it.
 
 use anyhow::{Context, Result, ensure};
 use observer_ebpf::record::MAX_TEXT_BYTES;

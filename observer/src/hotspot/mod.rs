@@ -21,6 +21,7 @@ mod structs;
 mod stubs;
 mod substitutes;
 mod threads;
+mod witness;
 mod zgc;
 
 pub use blob::{Blob, Compiled};

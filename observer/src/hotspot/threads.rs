@@ -1,22 +1,30 @@
 //! The JVM's threads and their whole names, by the id that each has in the JVM's own pid namespace.
 
+use std::rc::Rc;
+
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 
 use super::heap::{Heap, well_known_class};
 use super::memory::{Address, Memory};
+use super::witness::{Sighting, Witness};
 use super::{Flags, Vm, fields};
 
 const MAX_THREADS: usize = 1 << 17;
-/// A read that a collection disturbed differs from the next.
-const READ_ATTEMPTS: usize = 4;
 
 pub struct ThreadDirectory {
     heap: Heap,
+    witness: Witness,
     name_field: u64,
     id_field: u64,
     /// As last listed. Each is checked before use.
-    java_threads: FxHashMap<u32, Address>,
+    java_threads: FxHashMap<u32, Listed>,
+}
+
+struct Listed {
+    address: Address,
+    name: Sighting<Rc<str>>,
+    java_id: Sighting<i64>,
 }
 
 impl ThreadDirectory {
@@ -27,12 +35,17 @@ impl ThreadDirectory {
                 .with_context(|| format!("Thread has no field `{name}`"))
         };
         let (name_field, id_field) = (field("name")?, field("tid")?);
-        Ok(Self { heap: Heap::read(vm, flags)?, name_field, id_field, java_threads: FxHashMap::default() })
+        let (heap, witness) = (Heap::read(vm, flags)?, Witness::of(vm)?);
+        Ok(Self { heap, witness, name_field, id_field, java_threads: FxHashMap::default() })
     }
 
     /// Lists the threads anew.
     pub fn refresh(&mut self, vm: &Vm) -> Result<()> {
-        let with_id = |thread| Some((thread_id(vm, thread).ok()?, thread));
+        let with_id = |address| {
+            let id = thread_id(vm, address).ok()?;
+            let known = self.java_threads.remove(&id).filter(|known| known.address == address);
+            Some((id, known.unwrap_or(Listed { address, name: None.into(), java_id: None.into() })))
+        };
         self.java_threads = list(vm)?.into_iter().filter_map(with_id).collect();
         Ok(())
     }
@@ -43,42 +56,45 @@ impl ThreadDirectory {
 
     /// The address of its `JavaThread`, as last listed.
     pub fn address(&self, id: u32) -> Option<u64> {
-        self.java_threads.get(&id).map(|thread| thread.0)
+        self.java_threads.get(&id).map(|thread| thread.address.0)
     }
 
-    /// `None` for a thread that was not listed, has gone, or has no `Thread` object yet.
-    pub fn name(&self, vm: &Vm, id: u32) -> Option<String> {
-        let Some(&thread) = self.java_threads.get(&id) else {
+    /// `None` for a thread that was not listed, has gone, or has no `Thread` object yet, and during a long collection.
+    pub fn name(&self, vm: &Vm, id: u32) -> Option<Rc<str>> {
+        let Some(thread) = self.java_threads.get(&id) else {
             let vm_thread = vm.memory.read(vm.vm_thread?).ok()?;
             return (thread_id(vm, vm_thread).ok()? == id).then(|| "VM Thread".into());
         };
-        let mut last = None;
-        for _ in 0..READ_ATTEMPTS {
-            let name = self.read_name(vm, thread).ok();
-            if name.is_some() && name == last {
-                return name.filter(|_| thread_id(vm, thread).ok() == Some(id));
-            }
-            last = name;
-        }
-        None
+        self.of_live_thread(vm, id, &thread.name, |object| {
+            Ok(self.heap.string(vm, self.heap.reference(vm, object, self.name_field)?)?.into())
+        })
     }
 
     /// What `Thread.getId` gives.
     pub fn java_id(&self, vm: &Vm, id: u32) -> Option<i64> {
-        let thread = *self.java_threads.get(&id)?;
-        let object = self.heap.held_by(vm, thread, "JavaThread::_threadObj").ok()?;
-        vm.memory.read(object.plus(self.id_field)).ok().filter(|_| thread_id(vm, thread).ok() == Some(id))
+        let last = &self.java_threads.get(&id)?.java_id;
+        self.of_live_thread(vm, id, last, |object| vm.memory.read(object.plus(self.id_field)))
     }
 
     /// The class of the object that the `ObjectMonitor` at this address locks.
-    pub fn lock_class(&self, vm: &Vm, monitor: u64) -> Result<std::rc::Rc<str>> {
-        let object = self.heap.held_by(vm, Address(monitor), "ObjectMonitor::_object")?;
-        vm.symbol(vm.field(self.heap.class(vm, object)?, "Klass::_name")?)
+    pub fn lock_class(&self, vm: &Vm, monitor: u64) -> Option<Rc<str>> {
+        let read = || self.heap.class(vm, self.heap.held_by(vm, Address(monitor), "ObjectMonitor::_object")?);
+        let class = self.witness.confirm(&vm.memory, &Sighting::default(), read)?;
+        vm.symbol(vm.field(class, "Klass::_name").ok()?).ok()
     }
 
-    fn read_name(&self, vm: &Vm, thread: Address) -> Result<String> {
-        let object = self.heap.held_by(vm, thread, "JavaThread::_threadObj")?;
-        self.heap.string(vm, self.heap.reference(vm, object, self.name_field)?)
+    /// What `read` finds in the `Thread` object. No collection is waited for on behalf of a thread that has gone.
+    fn of_live_thread<T: PartialEq>(
+        &self,
+        vm: &Vm,
+        id: u32,
+        last: &Sighting<T>,
+        read: impl Fn(Address) -> Result<T>,
+    ) -> Option<T> {
+        let is_live = |thread: &Address| thread_id(vm, *thread).ok() == Some(id);
+        let thread = self.address(id).map(Address).filter(is_live)?;
+        let read = || read(self.heap.held_by(vm, thread, "JavaThread::_threadObj")?);
+        self.witness.confirm(&vm.memory, last, read).filter(|_| is_live(&thread))
     }
 }
 

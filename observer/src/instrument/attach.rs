@@ -193,11 +193,9 @@ impl Target<'_> {
         let has_dispatcher = || {
             let mut threads = ThreadDirectory::open(self.vm, self.flags).ok()?;
             threads.refresh(self.vm).ok()?;
-            Some(
-                threads
-                    .listed()
-                    .any(|id| threads.name(self.vm, id).is_some_and(|name| name == "Signal Dispatcher")),
-            )
+            let names = Vec::from_iter(threads.listed().map(|id| threads.name(self.vm, id)));
+            let is_found = names.contains(&Some("Signal Dispatcher".into()));
+            (is_found || !names.contains(&None)).then_some(is_found)
         };
         let is_caught = self
             .process

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::binary_heap::PeekMut;
 use std::collections::{BinaryHeap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use observer_agent::pool::BLOCK_RECORDS;
 use observer_agent::record::{MAX_NOTE_BYTES, Record, Step, TIME_BITS};
@@ -72,7 +72,10 @@ pub struct Reader {
     lanes: Vec<Lane>,
     /// The time of each lane's next call, and its position.
     queue: BinaryHeap<Reverse<(u64, usize)>>,
+    /// The time of the last look.
+    looked_ns: u64,
     reported_losses: u64,
+    most_lanes: usize,
     /// Calls that were read and could not be placed.
     pub dropped: u64,
 }
@@ -87,6 +90,7 @@ impl Supply {
 
 impl Lane {
     /// False if nothing more has been published.
+    #[inline(never)]
     fn refill(&mut self, supply: &mut Supply) -> bool {
         (self.position, _) = (0, self.words.clear());
         while self.words.is_empty() {
@@ -173,13 +177,17 @@ impl Reader {
             damaged: 0,
         };
         (0..blocks).for_each(|block| supply.give(block));
-        let (unclaimed, lanes, queue) = Default::default();
-        Self { ledger, supply, unclaimed, lanes, queue, reported_losses: 0, dropped: 0 }
+        let (unclaimed, lanes, queue, looked_ns, reported_losses, most_lanes, dropped) = Default::default();
+        Self { ledger, supply, unclaimed, lanes, queue, looked_ns, reported_losses, most_lanes, dropped }
     }
 
     /// Finds every call that has been published. One that has not is of a thread that is still in its hook, so any
     /// time up to `now_ns` is as true a time for it.
     pub fn look(&mut self, now_ns: u64) {
+        if self.next_ns().is_none_or(|time_ns| time_ns > self.looked_ns) {
+            self.supply.memory.pool().emptied.fetch_add(1, Release);
+        }
+        self.looked_ns = now_ns;
         let Self { supply, lanes, ledger, .. } = self;
         supply.timebase.update();
         supply.latest_ns = now_ns.saturating_add(FAR_FUTURE_NS);
@@ -202,6 +210,7 @@ impl Reader {
         let is_finished = |lane: &mut Lane| in_order && lane.blocks.is_empty() && lane.next.is_none();
         supply.unfinished_bytes -=
             lanes.extract_if(.., is_finished).map(|lane| lane.text.len()).sum::<usize>();
+        self.most_lanes = self.most_lanes.max(lanes.len());
         self.queue.clear();
         for (position, lane) in lanes.iter_mut().enumerate() {
             lane.next.iter_mut().for_each(|call| call.time_ns = supply.timebase.ns(lane.next_time));
@@ -215,11 +224,19 @@ impl Reader {
         self.queue.peek().map(|Reverse((time_ns, _))| *time_ns)
     }
 
+    #[inline]
+    pub fn peek(&self) -> Option<Call> {
+        self.lanes[self.queue.peek()?.0.1].next
+    }
+
     /// The earliest call, and what its thread lost before it.
     #[inline]
-    pub fn pop(&mut self) -> Option<(Call, Option<Gap>)> {
+    pub fn pop_if(&mut self, wanted: impl FnOnce(&Call) -> bool) -> Option<(Call, Option<Gap>)> {
         let mut first = self.queue.peek_mut()?;
         let lane = &mut self.lanes[first.0.1];
+        if !wanted(lane.next.as_ref()?) {
+            return None;
+        }
         let popped = (lane.next?, lane.gap.take());
         match lane.advance(&mut self.supply, &mut self.ledger) {
             Some(time_ns) => first.0.0 = time_ns,
@@ -241,8 +258,24 @@ impl Reader {
             .saturating_add(self.supply.damaged)
     }
 
+    fn thread_limit(&self) -> usize {
+        let pool = self.supply.memory.pool();
+        pool.blocks() - 2 * pool.spare()
+    }
+
+    /// The agent's losses, if its threads have ever held all the blocks that calls may have.
+    pub fn crowded_out(&self) -> u64 {
+        if self.most_lanes < self.thread_limit() { 0 } else { self.supply.memory.pool().lost.load(Relaxed) }
+    }
+
     pub(super) fn warn_of_faults(&self) {
         let (pid, unnamed) = (self.ledger.pid, self.supply.memory.pool().unnamed_classes.load(Relaxed));
+        if self.crowded_out() > 0 {
+            notice::warn(format_args!(
+                "pid {pid} had more threads making calls than the {} that the agent has buffers for; raise --ring-size",
+                self.thread_limit()
+            ));
+        }
         if unnamed > 0 {
             notice::warn(format_args!(
                 "pid {pid} loaded {} while the agent's buffers were full, which were left alone; raise --ring-size",
@@ -260,6 +293,8 @@ impl Reader {
 
 #[cfg(test)]
 mod tests {
+    use std::cell::{Cell, RefCell};
+
     use observer_agent::pool::{Block, Label};
 
     use super::*;
@@ -287,10 +322,38 @@ mod tests {
         }
         assert!(memory.pool().take(0).is_none());
         reader.look(10);
-        let calls =
-            Vec::from_iter(std::iter::from_fn(|| reader.pop()).map(|(call, _)| (call.time_ns, call.tid)));
+        let calls = Vec::from_iter(
+            std::iter::from_fn(|| reader.pop_if(|_| true)).map(|(call, _)| (call.time_ns, call.tid)),
+        );
         assert_eq!(calls, [(1, 7), (2, 8), (4, 7), (5, 7), (6, 8), (9, 7)]);
         assert!(memory.pool().take(2).is_some());
+    }
+
+    /// For two threads in turn, how often each waits and whether it gets a block. Both blocks have a call of a third
+    /// thread's, and reading begins after `unread_looks`.
+    fn waits_for_a_block(last_is_closed: bool, unread_looks: u32) -> [(u32, bool); 2] {
+        let (reader, memory) = reader(2);
+        let call = Record::Call { step: Step::Entry, method: 0, time: 1 }.encode();
+        for closed in [true, last_is_closed] {
+            fill(&memory, Label { tid: 7, records: 1, closed }, &[call]).unwrap();
+        }
+        let (reader, looks) = (RefCell::new(reader), Cell::new(0));
+        [(); 2].map(|()| {
+            let before = looks.get();
+            let block = memory.pool().take_waiting(1, 100, || {
+                reader.borrow_mut().look(10);
+                while reader.borrow_mut().pop_if(|_| looks.get() >= unread_looks).is_some() {}
+                looks.set(looks.get() + 1);
+            });
+            (looks.get() - before, block.is_some())
+        })
+    }
+
+    #[test]
+    fn a_thread_waits_for_as_long_as_reading_may_free_a_block() {
+        assert_eq!(waits_for_a_block(true, 50), [(51, true), (3, false)]);
+        assert_eq!(waits_for_a_block(false, 0), [(3, false), (0, false)]);
+        assert_eq!(waits_for_a_block(true, 1000), [(100, false); 2]);
     }
 
     proptest::proptest! {
@@ -312,7 +375,7 @@ mod tests {
                 memory.pool().taken.store(reader.supply.turns - random.u64(..8), Relaxed);
             }
             reader.look(0);
-            while reader.pop().is_some() {}
+            while reader.pop_if(|_| true).is_some() {}
             let held = reader.lanes.iter().map(|lane| lane.blocks.len()).sum::<usize>();
             assert_eq!(held + reader.unclaimed.len() + reader.supply.given.len(), 8);
         }

@@ -8,6 +8,8 @@ use crate::clock::monotonic_ns;
 
 /// Between closer readings, the slope would be mostly noise.
 const SHORTEST_SPAN_NS: u64 = 1_000_000;
+/// The slope is in fixed point, since converting each call's time to floating point and back is slow.
+const FRACTION_BITS: u32 = 48;
 const CLOCK_SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
 
 /// The kernel uses the counter only if it is steady, and the same on every CPU.
@@ -47,13 +49,13 @@ pub enum Timebase {
     /// The JVM's time namespace is this far ahead.
     Clock { offset_ns: i64 },
     /// The calls of one look lie between two readings, so the line through those follows any slewing of the clock.
-    Counter { earlier: Reading, latest: Reading, ns_per_tick: f64 },
+    Counter { earlier: Reading, latest: Reading, ns_per_tick: i64 },
 }
 
 impl Timebase {
     pub fn counter() -> Self {
         let now = Reading::now();
-        Self::Counter { earlier: now, latest: now, ns_per_tick: 0.0 }
+        Self::Counter { earlier: now, latest: now, ns_per_tick: 0 }
     }
 
     pub fn update(&mut self) {
@@ -63,16 +65,19 @@ impl Timebase {
             *earlier = *latest;
         }
         *latest = now;
-        *ns_per_tick = (now.ns - earlier.ns) as f64 / now.ticks.wrapping_sub(earlier.ticks).max(1) as f64;
+        let ticks = now.ticks.wrapping_sub(earlier.ticks).max(1);
+        *ns_per_tick = ((u128::from(now.ns - earlier.ns) << FRACTION_BITS) / u128::from(ticks)) as i64;
     }
 
     #[inline]
     pub fn ns(&self, time: u64) -> u64 {
         match self {
             Self::Clock { offset_ns } => time.wrapping_sub(*offset_ns as u64),
-            Self::Counter { latest, ns_per_tick, .. } => latest
-                .ns
-                .saturating_add_signed((time.wrapping_sub(latest.ticks) as i64 as f64 * ns_per_tick) as i64),
+            Self::Counter { latest, ns_per_tick, .. } => {
+                let ticks = i128::from(time.wrapping_sub(latest.ticks) as i64);
+                let ns = i128::from(latest.ns) + ((ticks * i128::from(*ns_per_tick)) >> FRACTION_BITS);
+                ns.clamp(0, u64::MAX.into()) as u64
+            }
         }
     }
 }

@@ -357,4 +357,31 @@ mod tests {
         });
         assert_eq!(lines, [Some(10), None, Some(30)]);
     }
+
+    #[test]
+    fn samples_and_spans_past_their_limits_are_counted_and_not_kept() {
+        let (mut tables, thread) = (Tables::new(), crate::stream::simulation::thread(0));
+        let sample = sample::Sample {
+            role: Role::Java,
+            weight_ns: 1,
+            is_blocked: false,
+            spots: vec![],
+            end: End::Complete,
+        };
+        (0..8_388_610).for_each(|_| tables.sample(Time::default(), &thread, &sample));
+        assert_eq!((tables.profile.samples.len(), tables.profile.dropped_samples), (8_388_608, 2));
+
+        let kind = SpanKind::Lock;
+        let span = |_: &mut Tables| Span {
+            kind,
+            thread: 0,
+            time_ns: 0,
+            duration_ns: 3,
+            label: "".into(),
+            stack: None,
+        };
+        (0..100_002).for_each(|_| tables.span(kind, 3, span));
+        let total = tables.profile.span_totals[kind as usize].unwrap();
+        assert_eq!((tables.profile.spans.len(), total.count, total.duration_ns), (100_000, 100_002, 300_006));
+    }
 }

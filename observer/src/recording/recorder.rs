@@ -9,11 +9,11 @@ use super::chunk::MAX_BYTES;
 use super::lanes::{MAX_DEPTH, MAX_LANES};
 use super::records::{self, Closing, Frames, OpenFrame, Opening, Probe, Record, Run, Selection, Tally};
 use super::samples;
-use super::stamp::{Stamp, Stamper, Trail, kind, put, put_record};
+use super::stamp::{Stamp, Stamper, Trail, kind, put, put_number, put_record};
 use super::tables::Declared;
 use super::writer::ChunkWriter;
 use crate::event::facts::JvmInfo;
-use crate::event::{Effort, Event, Flow, Loss, Method, Origin, Pid, Sink, Start, Thread, Time};
+use crate::event::{ByThread, Effort, Event, Flow, Loss, Method, Origin, Pid, Sink, Start, Thread, Time};
 use crate::notice;
 use crate::probe::Alias;
 
@@ -31,7 +31,7 @@ pub struct Recorder {
     /// Of the chunk that is being filled.
     opening: Opening,
     chunk: Chunk,
-    lanes: FxHashMap<(Pid, i64), Lane>,
+    lanes: ByThread<Lane>,
     jvms: Vec<records::Jvm>,
     has_had_jvm: bool,
     events: u64,
@@ -51,6 +51,17 @@ struct Chunk {
     current: Option<u32>,
 }
 
+impl Chunk {
+    /// Declares the event's stack, unless a sample stands for that.
+    #[inline(always)]
+    fn stamp_of(&mut self, event: &Event<'_>) -> Stamp {
+        let Event { time, cpu, effort, origin, stack, sample, .. } = *event;
+        let stack =
+            stack.filter(|_| sample.is_none()).map(|stack| self.declared.stack(stack, &mut self.bytes));
+        Stamp { time, cpu, effort, origin, stack }
+    }
+}
+
 /// What a reader knows of a thread.
 struct Lane {
     thread: Thread,
@@ -67,6 +78,8 @@ struct Lane {
     written_before: u64,
     /// It is exiting, and a reader supplies its last returns itself.
     leaving: bool,
+    /// Its events that its JVM's count does not have yet.
+    uncounted: u64,
 }
 
 impl Lane {
@@ -83,11 +96,18 @@ impl Lane {
             time: Time::default(),
             written_before: 0,
             leaving: false,
+            uncounted: 0,
+        }
+    }
+
+    fn count_events(&mut self, by_pid: &mut FxHashMap<u32, u64>) {
+        if self.uncounted > 0 {
+            *by_pid.entry(self.thread.pid.0).or_default() += std::mem::take(&mut self.uncounted);
         }
     }
 
     /// Makes it the chunk's current thread, at `depth`.
-    #[inline]
+    #[inline(always)]
     fn select(&mut self, thread: &Thread, java_id: i64, depth: u32, time: Time, chunk: &mut Chunk) {
         match self.slot.filter(|_| self.java_id == java_id && self.thread == *thread) {
             None => self.declare(thread, java_id, chunk),
@@ -139,10 +159,43 @@ impl Lane {
         chunk.restated += chunk.bytes.len() - before;
     }
 
+    #[inline(always)]
     fn push(&mut self, event: &Event<'_>, method: &Rc<Method>) {
         let began_ns = event.time.earlier_by(event.duration_ns.unwrap_or(0)).running_ns;
         self.frames.push((method.clone(), event.depth, began_ns, event.effort));
         (self.depth, self.time) = (event.depth + 1, event.time);
+    }
+
+    #[inline(always)]
+    fn put_call(
+        &mut self,
+        event: &Event<'_>,
+        kind: u8,
+        closes: bool,
+        method: &Rc<Method>,
+        chunk: &mut Chunk,
+    ) {
+        let mut stamp = chunk.stamp_of(event);
+        if closes {
+            self.depth = event.depth;
+            if self.frames.pop_if(|(_, depth, ..)| *depth == event.depth).is_none() {
+                stamp.origin = Origin::EntryLost;
+            }
+        } else if kind == kind::ENTRY {
+            self.push(event, method);
+        }
+        let is_named = kind == kind::ENTRY || matches!(stamp.origin, Origin::EntryLost | Origin::Unmatched);
+        let named = is_named.then(|| chunk.declared.method(method, &mut chunk.bytes));
+        chunk.stamper.put(&mut chunk.bytes, kind, stamp, &mut self.trail);
+        named.into_iter().for_each(|position| put_number(&mut chunk.bytes, position.into()));
+    }
+
+    #[inline(never)]
+    fn put_other(&mut self, event: &Event<'_>, kind: u8, field_count: usize, chunk: &mut Chunk) {
+        let (stamp, values) = (chunk.stamp_of(event), event.values.iter().take(field_count));
+        let fields = Vec::from_iter(values.map(|value| chunk.declared.field(value, &mut chunk.bytes)));
+        chunk.stamper.put(&mut chunk.bytes, kind, stamp, &mut self.trail);
+        put(&mut chunk.bytes, (event.probe.0, fields));
     }
 }
 
@@ -170,7 +223,7 @@ impl Recorder {
                 ..Opening::default()
             },
             chunk: Chunk::default(),
-            lanes: FxHashMap::default(),
+            lanes: ByThread::default(),
             jvms: Vec::new(),
             has_had_jvm: false,
             events: 0,
@@ -230,6 +283,7 @@ impl Recorder {
             self.restate_quiet_threads(unix_ns, max_bytes);
         }
         let written_before = self.file.written_bytes;
+        self.lanes.values_mut().for_each(|lane| lane.count_events(&mut self.events_by_pid));
         let mut by_pid = Vec::from_iter(self.events_by_pid.iter().map(|(pid, events)| (*pid, *events)));
         by_pid.sort_unstable();
         let after = Tally { unix_ns, events: self.events, by_pid };
@@ -249,7 +303,7 @@ impl Recorder {
         self.chunk = Chunk { stamper: Stamper { unix_ns: 0, ..self.chunk.stamper }, ..Chunk::default() };
         self.samples.begin_chunk(unix_ns, self.file.max_bytes.is_some());
         let has_room = self.lanes.len() <= MAX_LANES;
-        self.lanes.retain(|_, lane| {
+        self.lanes.retain(|lane| {
             if lane.slot.is_some() {
                 lane.written_before = written_before;
             }
@@ -267,7 +321,7 @@ impl Recorder {
         effort: Effort,
         depth: Option<u32>,
     ) -> &mut Lane {
-        let lane = self.lanes.entry(thread.identity()).or_insert_with(|| Lane::new(thread));
+        let lane = self.lanes.get_or_insert_with(thread, || Lane::new(thread));
         lane.select(thread, lane.java_id, depth.unwrap_or(lane.depth).min(MAX_DEPTH), time, &mut self.chunk);
         let stamp = Stamp { time, cpu: 0, effort, origin: Origin::Fired, stack: None };
         self.chunk.stamper.put(&mut self.chunk.bytes, kind, stamp, &mut lane.trail);
@@ -291,9 +345,9 @@ impl Sink for Recorder {
     }
 
     fn event(&mut self, event: &Event<'_>, _: &mut Vec<u8>) -> Flow {
-        let Event { time, thread, cpu, effort, origin, depth, .. } = *event;
+        let Event { time, thread, origin, depth, .. } = *event;
         let (kind, chunk) = (self.kinds[event.probe.index()], &mut self.chunk);
-        let lane = self.lanes.entry(thread.identity()).or_insert_with(|| Lane::new(thread));
+        let lane = self.lanes.get_or_insert_with(thread, || Lane::new(thread));
         if lane.leaving {
             return Flow::Continue;
         }
@@ -310,34 +364,15 @@ impl Sink for Recorder {
         }
         let closes = kind == kind::RETURN && origin != Origin::Unmatched;
         lane.select(thread, event.java_id, depth + u32::from(closes), time, chunk);
-        event.sample.into_iter().for_each(|sample| self.samples.put(sample, &mut chunk.bytes));
-        let stack = event
-            .stack
-            .filter(|_| event.sample.is_none())
-            .map(|stack| chunk.declared.stack(stack, &mut chunk.bytes));
-        let mut stamp = Stamp { time, cpu, effort, origin, stack };
-        if let Some(method) = event.method {
-            let closes_known =
-                closes && lane.frames.pop_if(|(_, own_depth, ..)| *own_depth == depth).is_some();
-            if closes {
-                lane.depth = depth;
-                stamp.origin = if closes_known { origin } else { Origin::EntryLost };
-            } else if kind == kind::ENTRY {
-                lane.push(event, method);
+        match event.method {
+            Some(method) => lane.put_call(event, kind, closes, method, chunk),
+            None => {
+                event.sample.into_iter().for_each(|sample| self.samples.put(sample, &mut chunk.bytes));
+                lane.put_other(event, kind, self.opening.run.probes[event.probe.index()].fields.len(), chunk);
             }
-            let is_named =
-                kind == kind::ENTRY || matches!(stamp.origin, Origin::EntryLost | Origin::Unmatched);
-            let named = is_named.then(|| chunk.declared.method(method, &mut chunk.bytes));
-            chunk.stamper.put(&mut chunk.bytes, kind, stamp, &mut lane.trail);
-            named.into_iter().for_each(|position| put(&mut chunk.bytes, position));
-        } else {
-            let values = event.values.iter().take(self.opening.run.probes[event.probe.index()].fields.len());
-            let fields = Vec::from_iter(values.map(|value| chunk.declared.field(value, &mut chunk.bytes)));
-            chunk.stamper.put(&mut chunk.bytes, kind, stamp, &mut lane.trail);
-            put(&mut chunk.bytes, (event.probe.0, fields));
         }
         self.events += 1;
-        *self.events_by_pid.entry(thread.pid.0).or_default() += 1;
+        lane.uncounted += 1;
         self.flush_if_due(time)
     }
 
@@ -355,14 +390,16 @@ impl Sink for Recorder {
     }
 
     fn thread_leaving(&mut self, now: Time, thread: &Thread, effort: Effort, exiting: bool, _: &mut Vec<u8>) {
-        if self.lanes.contains_key(&thread.identity()) {
+        if self.lanes.get_mut(thread).is_some() {
             self.put_for(thread, kind::LEAVING, now, effort, None).leaving = true;
             put(&mut self.chunk.bytes, exiting);
         }
     }
 
     fn thread_ended(&mut self, thread: &Thread) {
-        self.lanes.remove(&thread.identity());
+        if let Some(mut lane) = self.lanes.remove(thread) {
+            lane.count_events(&mut self.events_by_pid);
+        }
     }
 
     fn jvm_began(&mut self, info: &JvmInfo) {
@@ -378,7 +415,7 @@ impl Sink for Recorder {
 
     fn jvm_ended(&mut self, now: Time, pid: Pid, _: &mut Vec<u8>) {
         self.jvms.retain(|jvm| jvm.pid != pid.0);
-        self.lanes.retain(|(owner, _), _| *owner != pid);
+        self.lanes.retain(|lane| lane.thread.pid != pid);
         self.events_by_pid.remove(&pid.0);
         put_record(&mut self.chunk.bytes, &Record::JvmEnded { pid: pid.0, time: now.into() });
     }

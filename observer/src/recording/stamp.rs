@@ -33,6 +33,16 @@ pub fn put(out: &mut Vec<u8>, value: impl Serialize) {
     let _ = postcard::to_io(&value, out);
 }
 
+/// As [`put`] does it, but without a call to copy each number's one or two bytes.
+#[inline(always)]
+pub fn put_number(out: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
+}
+
 #[inline]
 pub fn take<T: DeserializeOwned>(input: &mut &[u8]) -> Option<T> {
     let value;
@@ -83,14 +93,15 @@ pub struct Stamper {
 }
 
 impl Stamper {
-    #[inline]
+    #[inline(always)]
     pub fn put(&mut self, out: &mut Vec<u8>, kind: u8, stamp: Stamp, trail: &mut Trail) {
         let Stamp { time, cpu, effort, origin, stack } = stamp;
         let off_cpu_ns = if self.has_cpu { time.running_ns.wrapping_sub(effort.cpu_ns) } else { 0 };
         let now =
             Trail { cpu, off_cpu_ns, hits: effort.hits, lag_ns: time.unix_ns.wrapping_sub(time.running_ns) };
         let (last, first_byte) = (std::mem::replace(trail, now), out.len());
-        put(out, (kind, time.unix_ns.wrapping_sub(std::mem::replace(&mut self.unix_ns, time.unix_ns))));
+        out.push(kind);
+        put_number(out, time.unix_ns.wrapping_sub(std::mem::replace(&mut self.unix_ns, time.unix_ns)));
         let change = |now: u64, last: u64| Some(now.wrapping_sub(last) as i64).filter(|change| *change != 0);
         let origin = ORIGINS.iter().position(|known| *known == origin).unwrap_or(0) as u8;
         let lag = change(now.lag_ns, last.lag_ns);

@@ -31,12 +31,15 @@ impl Declared {
 
     #[inline]
     pub fn method(&mut self, method: &Rc<Method>, out: &mut Vec<u8>) -> u32 {
-        self.methods.get(method).copied().unwrap_or_else(|| {
-            let names = [&method.class, &method.name, &method.signature].map(|name| self.text(name, out));
-            put_record(out, &Record::Method(names));
-            let position = self.methods.len() as u32;
-            *self.methods.entry(method.clone()).or_insert(position)
-        })
+        self.methods.get(method).copied().unwrap_or_else(|| self.new_method(method, out))
+    }
+
+    #[cold]
+    fn new_method(&mut self, method: &Rc<Method>, out: &mut Vec<u8>) -> u32 {
+        let names = [&method.class, &method.name, &method.signature].map(|name| self.text(name, out));
+        put_record(out, &Record::Method(names));
+        let position = self.methods.len() as u32;
+        *self.methods.entry(method.clone()).or_insert(position)
     }
 
     pub fn field(&mut self, value: &Value, out: &mut Vec<u8>) -> Field {

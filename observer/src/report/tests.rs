@@ -10,7 +10,7 @@ use crate::output::Writer;
 use crate::probe::{Demand, Plan};
 use crate::recording::{Recording, Replay, replay};
 use crate::stream::Filter;
-use crate::stream::simulation::{self, catalog, steps};
+use crate::stream::simulation::{self, Step, catalog, steps};
 
 fn reporter(view: View) -> (Plan, Box<dyn Sink>) {
     let mut plan = Plan::default();
@@ -51,4 +51,23 @@ fn a_view_with_no_marks_warns_of_what_they_would_say() {
             .unwrap();
         assert_eq!(notice::take_said().concat().contains("count as their own time"), began_earlier);
     }
+}
+
+#[test]
+fn threads_past_the_limit_share_a_row() {
+    let (report, _) = report(View::Threads, &"a . ! ".repeat(100_003));
+    let rows = report["threads"].as_array().unwrap();
+    assert_eq!(
+        (rows.len(), &rows[0]["thread"], &rows[0]["count"]),
+        (100_001, &"<other threads>".into(), &3.into())
+    );
+}
+
+#[test]
+fn methods_past_the_limit_share_a_row() {
+    let calls = ('\0'..).take(1_048_579).flat_map(|name| [Step::Enter(name), Step::Compute(1), Step::Leave]);
+    let (plan, sink) = reporter(View::Overview);
+    let output = simulation::run(&Vec::from_iter(calls), plan, Filter::default(), sink);
+    let heaviest = &serde_json::from_str::<Value>(&output).unwrap()["functions"][0];
+    assert!(heaviest["method"] == "<other methods>" && heaviest["count"] == 3, "{heaviest}");
 }

@@ -13,7 +13,7 @@ use crate::capture::Capture;
 use crate::event::{Origin, ProbeId};
 use crate::hotspot::{self, OwnOptions};
 use crate::instrument::{self, Agent, Brief, Call, Connection, Invitation};
-use crate::stream::{Firing, Gap, Role, Shaper};
+use crate::stream::{Firing, Role, Shaper};
 
 pub struct Hooked {
     pub brief: Brief,
@@ -138,51 +138,69 @@ impl Resolver {
         let Some((at, until_ns)) = self.hooked.as_ref().and_then(|hooked| hooked.earliest(until_ns)) else {
             return 0;
         };
-        let mut next = || {
-            let (instance, Agent { reader, .. }) = &mut self.hooked.as_mut()?.agents[at];
-            reader.next_ns().filter(|time_ns| *time_ns <= until_ns)?;
-            let (instance, (call, gap)) = (*instance, reader.pop()?);
-            if self.on_call(at, instance, call, gap).is_none() {
-                self.hooked.as_mut()?.agents[at].1.reader.dropped += 1;
-            }
-            Some(())
-        };
-        (0..MOST).map_while(|_| next()).count()
+        let mut fed = 0;
+        while fed < MOST
+            && let Some(hooked) = &self.hooked
+            && let Some(first) = hooked.agents[at].1.reader.peek().filter(|call| call.time_ns <= until_ns)
+        {
+            fed += self.feed_thread(at, first, until_ns, MOST - fed).unwrap_or_else(|| self.drop_call(at));
+        }
+        fed
     }
 
-    /// `None` if its thread or its method is not known.
+    /// Hands on `first`, and those after it until another thread's is next. `None` if the thread is not known.
     #[inline]
-    fn on_call(&mut self, agent: usize, instance: u32, call: Call, gap: Option<Gap>) -> Option<()> {
-        let tid = *self.tids.get(&(instance, call.tid))?;
+    fn feed_thread(&mut self, agent: usize, first: Call, until_ns: u64, most: usize) -> Option<usize> {
+        let instance = self.hooked.as_ref()?.agents[agent].0;
+        let tid = *self.tids.get(&(instance, first.tid))?;
         let mut thread = self.threads.get_mut(&tid)?;
-        if thread.mounted != Some(call.mounted) {
-            self.mount(tid, call.mounted);
+        if thread.mounted != Some(first.mounted) {
+            self.mount(tid, first.mounted);
             thread = self.threads.get_mut(&tid)?;
         }
-        let (jvm, hooked) = (self.jvms.get_mut(&instance)?, self.hooked.as_mut()?);
-        let (reader, time) =
-            (&mut hooked.agents[agent].1.reader, self.clock.advance(call.time_ns, &jvm.pauses));
-        thread.track.strand.effort.hits += 1;
-        if self.has_cpu {
-            thread.cpu_clock.advance(self.clock.latest_ns(), time, &mut thread.track.strand.effort);
+        let (jvm, Hooked { agents, probes, .. }) = (self.jvms.get_mut(&instance)?, self.hooked.as_mut()?);
+        let reader = &mut agents[agent].1.reader;
+        let follows =
+            |call: &Call| (call.tid, call.mounted) == (first.tid, first.mounted) && call.time_ns <= until_ns;
+        let mut fed = 0;
+        while fed < most
+            && let Some((call, gap)) = reader.pop_if(follows)
+        {
+            fed += 1;
+            let time = self.clock.advance(call.time_ns, &jvm.pauses);
+            thread.track.strand.effort.hits += 1;
+            if self.has_cpu {
+                thread.cpu_clock.advance(self.clock.latest_ns(), time, &mut thread.track.strand.effort);
+            }
+            thread.check_name(jvm, &mut self.shaper, call.time_ns);
+            if let Some(gap) = gap {
+                reader.reported(gap);
+                self.shaper.gap(&mut thread.track, &mut Default::default(), time, gap);
+            }
+            let Some((probe, has_stack)) = probes[usize::from(call.step != Step::Entry)] else { continue };
+            let Some(method) = reader.ledger.method(call.method) else {
+                reader.dropped += 1;
+                continue;
+            };
+            thread.track.stack = has_stack.then(|| thread.take_call_stack());
+            let (track, firing) =
+                (&mut thread.track, Firing { probe, time, cpu: thread.cpu, stack_pointer: 0 });
+            match call.step {
+                Step::Entry => self.shaper.enter(track, firing, method, None, &[]),
+                Step::Return => self.shaper.method_return(track, firing, method, Origin::Fired, &[]),
+                Step::Unwound => self.shaper.method_return(track, firing, method, Origin::Unwound, &[]),
+            }
         }
-        thread.check_name(jvm, &mut self.shaper, call.time_ns);
-        if let Some(gap) = gap {
-            reader.reported(gap);
-            self.shaper.gap(&mut thread.track, &mut Default::default(), time, gap);
+        Some(fed)
+    }
+
+    #[cold]
+    fn drop_call(&mut self, agent: usize) -> usize {
+        if let Some(hooked) = &mut self.hooked {
+            let reader = &mut hooked.agents[agent].1.reader;
+            reader.dropped += u64::from(reader.pop_if(|_| true).is_some());
         }
-        let Some((probe, has_stack)) = hooked.probes[usize::from(call.step != Step::Entry)] else {
-            return Some(());
-        };
-        let method = reader.ledger.method(call.method)?;
-        thread.track.stack = has_stack.then(|| thread.take_call_stack());
-        let (track, firing) = (&mut thread.track, Firing { probe, time, cpu: thread.cpu, stack_pointer: 0 });
-        match call.step {
-            Step::Entry => self.shaper.enter(track, firing, method, None, &[]),
-            Step::Return => self.shaper.method_return(track, firing, method, Origin::Fired, &[]),
-            Step::Unwound => self.shaper.method_return(track, firing, method, Origin::Unwound, &[]),
-        }
-        Some(())
+        1
     }
 
     pub fn take_agent(&mut self, instance: u32) -> Option<Agent> {

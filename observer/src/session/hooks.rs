@@ -49,7 +49,8 @@ impl Hook {
     /// What the kernel does for it, as flags of [`Spec`].
     pub fn flags(self) -> u16 {
         match self {
-            Self::CreateVm | Self::Shutdown | Self::PoolFull => Spec::HOLD,
+            Self::CreateVm | Self::Shutdown => Spec::HOLD,
+            Self::PoolFull => Spec::PAUSE,
             Self::InitBegin => Spec::EMIT | Spec::HOLD,
             Self::LaidOut => Spec::HOLD_FOR_LAYOUT,
             Self::ClassUnloaded => Spec::FORGET_NAMES,

@@ -20,7 +20,7 @@ impl Idle {
         Ok(Self(epoll))
     }
 
-    /// Sleeps, unless a hold cuts that short. Returns whether the output's reader has gone.
+    /// Sleeps, unless a hold or a pause cuts that short. Returns whether the output's reader has gone.
     pub fn sleep(&self, milliseconds: u8) -> bool {
         let mut events = [EpollEvent::empty(); 2];
         let ready = self.0.wait(&mut events, milliseconds).unwrap_or(0);

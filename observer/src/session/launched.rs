@@ -94,8 +94,7 @@ impl Launched {
             jvm.attachment.state().ended.store(1, SeqCst);
             self.skip(&jvm.process, error);
         }
-        let paused_ns = jvm.pauses.add(hold.header.time_ns, monotonic_ns());
-        self.paused_ns += if hook == Some(Hook::PoolFull) { paused_ns } else { 0 };
+        jvm.pauses.add(hold.header.time_ns, monotonic_ns());
         let held_again =
             jvm.stage != Stage::Skipped && matches!(hook, Some(Hook::CreateVm | Hook::InitBegin));
         self.launch.resume(&jvm.process, held_again)
@@ -108,18 +107,22 @@ impl Launched {
         self.refusal = Some(why);
     }
 
-    /// Continues each JVM that was paused before `read_until_ns`, up to which the ring has been read.
+    /// Continues each JVM that was paused before `read_until_ns`, up to which the ring and the agents' calls
+    /// have been read.
     pub fn resume_paused(&mut self, resolver: &mut Resolver, read_until_ns: u64) -> Result<()> {
         for jvm in resolver.jvms.values_mut() {
-            let paused_at = &jvm.attachment.state().paused_at_ns;
-            if (1..read_until_ns).contains(&paused_at.load(SeqCst)) {
-                let (from, to) = (paused_at.swap(0, SeqCst), monotonic_ns());
-                jvm.pauses.add(from, to);
-                self.paused_ns += to.saturating_sub(from);
-                self.launch.resume(&jvm.process, false)?;
-            }
+            self.resume_if_paused(jvm, read_until_ns)?;
         }
         self.launch.continue_stopped_ancestors();
+        Ok(())
+    }
+
+    pub fn resume_if_paused(&mut self, jvm: &mut Jvm, before_ns: u64) -> Result<()> {
+        let paused_at = &jvm.attachment.state().paused_at_ns;
+        if (1..before_ns).contains(&paused_at.load(SeqCst)) {
+            self.paused_ns += jvm.pauses.add(paused_at.swap(0, SeqCst), monotonic_ns());
+            self.launch.resume(&jvm.process, false)?;
+        }
         Ok(())
     }
 

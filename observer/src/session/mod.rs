@@ -254,13 +254,13 @@ impl Session {
                 self.ending.end_now();
                 return Ok(());
             }
-            if let Some(launched) = &mut self.launched {
-                launched.resume_paused(&mut self.resolver, began_ns)?;
-            }
             if self.ring.position() < end {
                 // A record is still being written, or waits for those after it.
                 std::thread::sleep(BLOCKED_WAIT);
                 continue;
+            }
+            if let Some(launched) = &mut self.launched {
+                launched.resume_paused(&mut self.resolver, began_ns)?;
             }
             if last_round {
                 return Ok(());
@@ -294,6 +294,7 @@ impl Session {
     }
 
     fn do_rounds(&mut self) {
+        self.capture.control.refusals.store(0, SeqCst);
         if let Some(discovery) = &mut self.discovery {
             self.resolver.shaper.sink.untraceable(discovery.count_refused());
         }
@@ -340,7 +341,14 @@ impl Session {
                 .next()
                 .map(|record| self.resolver.accept(record, &records, last_round, &*self.capture.methods));
             match (&accepted, &mut self.launched) {
-                (Some(Accepted::NotYet), _) => break,
+                (Some(Accepted::NotYet(instance)), launched) => {
+                    // The records that are awaited come only if their JVM runs.
+                    if let Some((launched, jvm)) = launched.as_mut().zip(self.resolver.jvms.get_mut(instance))
+                    {
+                        launched.resume_if_paused(jvm, u64::MAX)?;
+                    }
+                    break;
+                }
                 (Some(Accepted::Hold(hold)), Some(launched)) => {
                     launched.on_hold(hold, &mut self.capture, &mut self.resolver)?
                 }
@@ -381,6 +389,12 @@ impl Session {
                 "{missed} switches of threads found no room in the ring, so some CPU times are too high; raise --ring-size"
             ));
         }
+        let starved = self.capture.control.starved_events.load(SeqCst);
+        if starved > 0 {
+            notice::warn(format_args!(
+                "the kernel had no memory at hand for a new thread, which lost {starved} of the events; free some, or raise vm.min_free_kbytes"
+            ));
+        }
         let now = self.resolver.now();
         let ended = self.resolver.shaper.end(now);
         let written = traced.and_then(|()| self.writer.write_all(&self.resolver.shaper.out));
@@ -391,6 +405,7 @@ impl Session {
                 totals: self.resolver.shaper.totals,
                 of_sink: self.resolver.shaper.sink.summary(),
                 unreadable: self.resolver.unreadable,
+                explained_losses: starved.saturating_add(self.resolver.crowded_out),
                 paused: Duration::from_nanos(self.launched.as_ref().map_or(0, |launched| launched.paused_ns)),
                 output_closed: self.writer.closed,
                 output_failed: self.writer.failed,

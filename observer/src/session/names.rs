@@ -35,10 +35,8 @@ impl Names {
     pub fn remember_all(&mut self) -> anyhow::Result<()> {
         self.list()?;
         if let Some(directory) = &self.directory {
-            self.at_attach = directory
-                .listed()
-                .filter_map(|id| Some((id, directory.name(&self.vm, id)?.into())))
-                .collect();
+            self.at_attach =
+                directory.listed().filter_map(|id| Some((id, directory.name(&self.vm, id)?))).collect();
             self.ids_at_attach =
                 directory.listed().filter_map(|id| Some((id, directory.java_id(&self.vm, id)?))).collect();
         }
@@ -52,9 +50,7 @@ impl Names {
     /// The name now, of a thread that existed at `alive_ns`.
     pub fn read(&mut self, inner_tid: u32, alive_ns: u64) -> Option<Rc<str>> {
         let name = |names: &Self| names.directory.as_ref()?.name(&names.vm, inner_tid);
-        let found = name(self)
-            .or_else(|| (self.listed_at_ns < alive_ns && self.list().is_ok()).then(|| name(self))?);
-        found.map(Rc::from)
+        name(self).or_else(|| (self.listed_at_ns < alive_ns && self.list().is_ok()).then(|| name(self))?)
     }
 
     /// The address of the `JavaThread` of one that existed at `alive_ns`.
@@ -78,7 +74,7 @@ impl Names {
     }
 
     pub fn lock_class(&self, monitor: u64) -> Option<Rc<str>> {
-        self.directory.as_ref()?.lock_class(&self.vm, monitor).ok()
+        self.directory.as_ref()?.lock_class(&self.vm, monitor)
     }
 
     fn list(&mut self) -> anyhow::Result<()> {

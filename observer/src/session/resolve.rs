@@ -32,8 +32,8 @@ pub enum Accepted {
     Hold(HoldRecord),
     /// A process that may have become a JVM.
     Suspect(Pid),
-    /// The record needs later ones, so offer it again.
-    NotYet,
+    /// The record needs later ones of this instance, so offer it again.
+    NotYet(u32),
 }
 
 pub struct Resolver {
@@ -51,6 +51,8 @@ pub struct Resolver {
     pub clock: Clock,
     /// Events with a value that could not be read from the JVM.
     pub unreadable: u64,
+    /// Events that were lost since an agent had too few buffers for its threads.
+    pub crowded_out: u64,
     pub threads: FxHashMap<u32, LiveThread>,
     /// Their ids, by instance and the id in that JVM's own namespace.
     pub tids: FxHashMap<(u32, u32), u32>,
@@ -89,6 +91,7 @@ impl Resolver {
             jvms: FxHashMap::default(),
             clock: Clock::new(),
             unreadable: 0,
+            crowded_out: 0,
             threads: FxHashMap::default(),
             slot_names: SlotNames::new(),
             values: Vec::new(),
@@ -111,7 +114,7 @@ impl Resolver {
                 self.threads.get(&header.tid).and_then(|thread| self.jvms.get(&thread.instance))
         {
             let Some(pause) = lookahead::foresee(&header, later, jvm, &self.probes, last_round) else {
-                return Accepted::NotYet;
+                return Accepted::NotYet(jvm.attachment.instance);
             };
             self.foreseen = pause;
         }
@@ -361,6 +364,8 @@ impl Resolver {
         let (state, time) = (jvm.attachment.state(), self.clock.latest(&jvm.pauses));
         let unreported = state.lost_events.load(SeqCst).saturating_sub(jvm.reported_losses);
         let unreported = unreported.saturating_add(agent.map_or(0, |agent| agent.reader.unreported_losses()));
+        self.crowded_out =
+            self.crowded_out.saturating_add(agent.map_or(0, |agent| agent.reader.crowded_out()));
         self.profiler.iter_mut().for_each(|profiler| profiler.retire(instance));
         self.tids.retain(|(owner, _), _| *owner != instance);
         if unreported > 0 {

@@ -144,11 +144,15 @@ impl Shaper {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn emit_method(&mut self, track: &Track, shown: Shown, method: &Rc<Method>, values: &[Value]) {
-        if !values.is_empty() || !self.builds_values {
-            return self.emit(track, shown, Some(method), values);
+        match values {
+            [] if self.builds_values => self.emit_with_names(track, shown, method),
+            _ => self.emit(track, shown, Some(method), values),
         }
+    }
+
+    fn emit_with_names(&mut self, track: &Track, shown: Shown, method: &Rc<Method>) {
         let rule = &self.rules[shown.probe.index()];
         let mut values = std::mem::take(&mut self.values);
         values.resize(rule.reads, Value::Int(0));

@@ -270,7 +270,8 @@ impl Shaper {
         }
     }
 
-    #[inline]
+    /// As a call, it would stall on copying a [`Shown`] that has only just been written.
+    #[inline(always)]
     fn emit(&mut self, track: &Track, shown: Shown, method: Option<&Rc<Method>>, values: &[Value]) {
         let Shown { probe, time, origin, depth, duration_ns } = shown;
         let passes = |rule: &Rule| rule.wanted && (track.shown || rule.on_any_thread);

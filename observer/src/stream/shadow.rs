@@ -96,6 +96,7 @@ impl Shadow {
         }
     }
 
+    #[inline(always)]
     pub fn push(&mut self, mut frame: Frame) {
         if self.frames.len() == MAX_FRAMES {
             return self.push_unseen(1, frame.began_ns);

@@ -99,17 +99,13 @@ pub fn run(steps: &[Step], mut plan: Plan, filter: Filter, sink: Box<dyn Sink>) 
     String::from_utf8(jvm.shaper.out).unwrap()
 }
 
-fn track(shaper: &Shaper, index: usize) -> Track {
+pub fn thread(index: usize) -> Thread {
     let (java_name, tid) = (Some(format!("t{index}").into()), Tid(101 + index as u32));
-    let mut track = shaper.track(Thread {
-        pid: Pid(100),
-        tid,
-        uid: 0,
-        gid: 0,
-        virtual_id: None,
-        java_name,
-        kernel_name: "java".into(),
-    });
+    Thread { pid: Pid(100), tid, uid: 0, gid: 0, virtual_id: None, java_name, kernel_name: "java".into() }
+}
+
+fn track(shaper: &Shaper, index: usize) -> Track {
+    let mut track = shaper.track(thread(index));
     track.java_id = index as i64 + 1;
     track
 }

@@ -18,6 +18,8 @@ pub struct Summary {
     pub totals: Totals,
     pub of_sink: Option<String>,
     pub unreadable: u64,
+    /// Those that a warning has put down to something other than their rate.
+    pub explained_losses: u64,
     pub paused: Duration,
     pub output_closed: bool,
     pub output_failed: bool,
@@ -34,7 +36,7 @@ impl Summary {
         if self.output_closed && lost == 0 {
             return;
         }
-        if lost > 0 && !self.replayed {
+        if lost > self.explained_losses && !self.replayed {
             notice::warn(
                 "events came faster than they could be written; select fewer, or raise --ring-size; a file (-o) is faster than a terminal",
             );

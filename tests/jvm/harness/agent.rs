@@ -1,4 +1,4 @@
-//! `tests/fixtures/spin.c`, built, for a test to damage.
+//! A native library for a JVM to load, and for a test to damage.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -20,6 +20,14 @@ impl NativeAgent {
         gcc.arg(format!("-DSYMBOL={symbol:?}")).arg(repository("tests/fixtures/spin.c"));
         gcc.current_dir(folder.path()).run().succeeded();
         NativeAgent { path: folder.join("libspin.so"), _folder: folder }
+    }
+
+    /// The native half of the fixture `Offspring`. Its symbols are bound at once, since its processes have small stacks.
+    pub fn offspring() -> NativeAgent {
+        let folder = Scratch::new();
+        let mut gcc = Jdk::jdk17().command("gcc", "-shared -fPIC -Wl,-z,now -o liboffspring.so");
+        gcc.arg(repository("tests/fixtures/offspring.c")).current_dir(folder.path()).run().succeeded();
+        NativeAgent { path: folder.join("liboffspring.so"), _folder: folder }
     }
 
     /// Writes over the file, which then ends in a hole of 64 GB.

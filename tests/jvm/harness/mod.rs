@@ -25,7 +25,7 @@ pub use self::daemon::{Daemon, get};
 pub use self::host::Host;
 pub use self::jdk::Jdk;
 pub use self::json::{Event, Trace};
-pub use self::process::{Finished, Launch, Process};
+pub use self::process::{Finished, Launch, Process, live_stat_field};
 pub use self::scratch::{NOBODY, Scratch};
 pub use self::text::Line;
 pub use self::traces::{assert_left_alone, contained, leftovers_in};

@@ -120,8 +120,7 @@ impl Process {
         let group = self.pid().to_string();
         fs::read_dir("/proc").unwrap().flatten().any(|entry| {
             let stat = fs::read_to_string(entry.path().join("stat")).unwrap_or_default();
-            let fields: Vec<&str> = stat.rsplit(") ").next().unwrap_or_default().split(' ').collect();
-            matches!(fields[..], [state, _parent, its_group, ..] if its_group == group && state != "Z")
+            live_stat_field(&stat, 5) == Some(&group)
         })
     }
 
@@ -257,6 +256,12 @@ impl Finished {
         assert!(!refusal.stderr.contains("panicked") && !refusal.stderr.contains("acktrace"));
         assert_eq!(refusal.stdout, "");
     }
+}
+
+/// A field of a `stat` line, as proc(5) numbers them, from 4. `None` for a zombie.
+pub fn live_stat_field(stat: &str, number: usize) -> Option<&str> {
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+    fields.next().filter(|state| *state != "Z").and(fields.nth(number - 4))
 }
 
 #[track_caller]

@@ -70,9 +70,28 @@ fn stacks_are_those_that_usdt_gives(jdk: Jdk) {
 #[test]
 fn many_launched_threads_lose_nothing_with_the_smallest_pool() {
     let options = "--instrument --events method --include Calls$Work --include Calls$Util --ring-size 256K -o /dev/null";
-    let run = Jdk::jdk17().jvmscope(&format!("{options} -- java Calls 5000 64")).run().succeeded();
-    assert_eq!(run.summary(), (64 * 5000 * 20, 0));
+    let run = Jdk::jdk17().jvmscope(&format!("{options} -- java Calls 20000 64")).run().succeeded();
+    assert_eq!(run.summary(), (64 * 20000 * 20, 0), "{}", run.stderr);
+    assert_eq!(run.messages_with(&["warning"]), [""; 0]);
     run.assert_says_once(&["paused"]);
+}
+
+#[test]
+fn a_paused_jvms_clock_never_runs_back_while_another_collects() {
+    // A pause's kind makes the reader wait for that JVM's later records.
+    let script = r#"
+        global began, backwards, kinds
+        probe hotspot.gc_begin { kinds[kind]++ }
+        probe hotspot.method_entry { if (method == "step") began = local_clock_ns() }
+        probe hotspot.method_return { if (method == "step" && local_clock_ns() < began) backwards++ }
+        probe end { printf("YOUNG %d\nBACKWARDS %d\n", kinds["young"], backwards) }"#;
+    let jvms = "for _ in 1 2 3; do java -Xmx64m -XX:+UseG1GC Churn; done & java Calls 500000 1; wait";
+    let mut command =
+        Jdk::jdk17().jvmscope("--instrument --include Calls$Work --include Calls$Util --ring-size 256K");
+    let run = command.args(["-e", script, "--", "sh", "-c", jvms]).run().succeeded();
+    run.assert_says_once(&["paused"]);
+    assert!(run.number("YOUNG") > 0, "{}", run.stdout);
+    assert_eq!((run.number("BACKWARDS"), run.summary().1), (0, 0));
 }
 
 #[test]

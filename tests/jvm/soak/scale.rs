@@ -1,4 +1,4 @@
-//! More threads, classes and frames than most JVMs have.
+//! More threads, classes and frames than most JVMs have, and more JVMs than most hosts.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::sized;
-use crate::harness::{Jdk, Launch, Scratch, attach_to};
+use crate::harness::{Jdk, Launch, NativeAgent, Scratch, attach_to, run_attached};
 
 #[test]
 fn two_thousand_threads() {
@@ -46,6 +46,19 @@ fn two_thousand_threads() {
         threads["threads"].as_array().unwrap().iter().map(|row| row["thread"].as_str().unwrap().to_owned()),
     );
     assert_eq!(all.difference(&sampled).count(), 0);
+}
+
+/// A thread's first event needs memory from the kernel, which is refused most when several CPUs are asking.
+#[test]
+fn no_thread_of_a_burst_loses_its_first_event() {
+    let bursts = || {
+        for _ in 0..sized(2, 25) {
+            let trace = run_attached(Jdk::jdk25(), "Crowd 2000", "--json --events thread").1.trace();
+            let starts = trace.of("thread_start");
+            assert_eq!(starts.iter().filter(|start| start.text("thread").contains("crowd")).count(), 2000);
+        }
+    };
+    std::thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(bursts))));
 }
 
 #[test]
@@ -94,4 +107,15 @@ fn a_stack_ten_thousand_deep() {
     assert!(
         stacks.of("thread_park_begin").iter().any(|park| park.0["stack"].as_array().unwrap().len() == 2048)
     );
+}
+
+#[test]
+fn more_jvms_than_can_be_traced() {
+    const LIMIT: usize = 1024;
+    let (jdk, library, count) = (Jdk::jdk17(), NativeAgent::offspring(), sized(8, LIMIT + 1));
+    let jvm = jdk.java(&format!("-Xmx8m Offspring {} {count} copies", library.path.display())).start_ready();
+    let pids = jvm.stdout().replace("CHILD", "-p").replace("READY", "");
+    let run = jdk.jvmscope(&format!("--events thread --duration 100ms {pids}")).run().succeeded();
+    assert_eq!(run.messages_with(&["tracing pid", "JDK 17"]).len(), count.min(LIMIT));
+    assert_eq!(run.messages_with(&["not tracing pid", "at most 1024 JVMs"]).len(), count - count.min(LIMIT));
 }

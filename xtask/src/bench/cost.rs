@@ -59,11 +59,12 @@ pub fn measure(setup: &Setup) -> Result<Vec<Row>> {
     let mut rounds = Vec::new();
     for round in 1..=count {
         eprintln!("xtask: cost, round {round} of {count}");
+        // A shared machine's speed drifts, so those that are compared closely run next to each other.
         rounds.push(Round {
-            empty: sample(setup, &mut calls, Tracer::EmptyUprobe)?,
             bpftrace: sample(setup, &mut calls, Tracer::Bpftrace)?,
-            jvmscope: sample(setup, &mut calls, Tracer::Jvmscope)?,
             bare_ns: bare_record(setup, &mut calls)?,
+            jvmscope: sample(setup, &mut calls, Tracer::Jvmscope)?,
+            empty: sample(setup, &mut calls, Tracer::EmptyUprobe)?,
             hidden_ns: filtered_out(setup, &mut calls)?,
         });
     }
