@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::model::{Profile, Sample, Spot, Work, title};
+use super::model::{Profile, Sample, Spot, Work};
 use crate::analysis::{Cost, Tree};
 use crate::event::Method;
 use crate::event::sample::{Kind, Names};
@@ -69,6 +69,8 @@ pub fn standings(profile: &Profile) -> Vec<Standing> {
 pub struct Projection<'a> {
     pub profile: &'a Profile,
     pub mode: Mode,
+    /// By function.
+    pub titles: Vec<String>,
     pub entries: Vec<Entry>,
     /// By spot.
     pub spot_entries: Vec<Option<u32>>,
@@ -83,6 +85,7 @@ impl<'a> Projection<'a> {
             Entry { title: name.into(), names, function: None, version: None }
         };
         let (mut entries, mut known) = (Vec::from(TAILS.map(tail)), FxHashMap::default());
+        let titles = profile.titles();
         let entry_of = |spot: &Spot| {
             let names = profile.names(spot.function);
             let version = match (mode, spot.version) {
@@ -96,7 +99,7 @@ impl<'a> Projection<'a> {
                 _ => None,
             };
             Some(*known.entry((spot.function, version.clone())).or_insert_with(|| {
-                let title = title(names)
+                let title = titles[spot.function as usize].clone()
                     + &version.as_ref().map(|version| format!(" [{version}]")).unwrap_or_default();
                 entries.push(Entry { title, names: names.clone(), function: Some(spot.function), version });
                 entries.len() as u32 - 1
@@ -104,7 +107,7 @@ impl<'a> Projection<'a> {
         };
         let spot_entries = profile.spots.iter().map(entry_of).collect();
         let standings = if mode == Mode::User { standings(profile) } else { Vec::new() };
-        Self { profile, mode, entries, spot_entries, standings }
+        Self { profile, mode, titles, entries, spot_entries, standings }
     }
 
     pub fn entry(&self, node: u32) -> Option<u32> {

@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
+
 use crate::analysis::Cost;
 use crate::event::facts::JvmInfo;
 use crate::event::sample::{Code, Kind, Names, Role, Routine};
@@ -183,6 +185,19 @@ impl Profile {
 
     pub fn names(&self, function: u32) -> &Names {
         &self.functions[function as usize].names
+    }
+
+    /// By function. One of a library that shares its name with another also has its library's: `read [libc.so.6]`.
+    pub fn titles(&self) -> Vec<String> {
+        let mut bearers = FxHashMap::<String, u32>::default();
+        self.functions.iter().for_each(|function| *bearers.entry(title(&function.names)).or_default() += 1);
+        let distinct = |names: &Names| match title(names) {
+            shared if bearers[&shared] > 1 && !names.kind.is_java() && !names.owner.is_empty() => {
+                format!("{shared} [{}]", names.owner.trim_matches(['[', ']']))
+            }
+            own => own,
+        };
+        self.functions.iter().map(|function| distinct(&function.names)).collect()
     }
 
     /// Innermost first.

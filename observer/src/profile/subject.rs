@@ -28,6 +28,14 @@ pub fn choose(
         return Ok(all.into_iter().filter(|function| suits(*function)).take(1).collect());
     };
 
+    let is_namesake_meant = |function: &&u32| {
+        let shown = &projection.titles[**function as usize];
+        shown == name.trim() && *shown != title(profile.names(**function))
+    };
+    if let Some(function) = all.iter().find(is_namesake_meant) {
+        return Ok(vec![*function]);
+    }
+
     let plain = |text: &str| text.trim().replace("::", ".").replace('/', ".");
     let wanted = plain(name);
     let titles = Vec::from_iter(all.iter().map(|function| plain(&title(profile.names(*function)))));

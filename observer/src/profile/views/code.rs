@@ -9,7 +9,6 @@ use crate::event::escape_controls;
 use crate::output::json::{push_integer, push_line, push_list, push_null, push_string};
 use crate::output::numeric_table;
 use crate::profile::listing::{self, Row, Section};
-use crate::profile::model::title;
 use crate::profile::places::{Time, by_place};
 use crate::profile::sources::Sources;
 use crate::profile::subject;
@@ -27,11 +26,12 @@ fn push_functions<T>(
     json: impl Fn(&mut Vec<u8>, T),
     text: impl Fn(&mut Vec<u8>, T),
 ) {
-    let profile = scene.projection.profile;
+    let (profile, title) =
+        (scene.projection.profile, |function: u32| &scene.projection.titles[function as usize]);
     if scene.request.style.json {
         return push_line(out, |out| {
             push_list(out, "functions", all, |out, (function, content)| {
-                name_fields(out, &title(profile.names(function)), profile.names(function));
+                name_fields(out, title(function), profile.names(function));
                 json(out, content);
             })
         });
@@ -40,12 +40,7 @@ fn push_functions<T>(
         crate::notice::say("the report is empty, as no sampled function has any");
     }
     for (position, (function, content)) in all.into_iter().enumerate() {
-        _ = writeln!(
-            out,
-            "{}{}",
-            if position == 0 { "" } else { "\n" },
-            escape_controls(&title(profile.names(function)))
-        );
+        _ = writeln!(out, "{}{}", if position == 0 { "" } else { "\n" }, escape_controls(title(function)));
         text(out, content);
     }
 }
