@@ -16,7 +16,7 @@ const HOOK_FRAMES: u16 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
-    /// A launched JVM's options have not been parsed yet.
+    /// A launched JVM's options have not been parsed yet. This thread will be its `main`.
     CreateVm,
     /// They have, and nothing has read the flags yet.
     InitBegin,
@@ -49,9 +49,9 @@ impl Hook {
     /// What the kernel does for it, as flags of [`Spec`].
     pub fn flags(self) -> u16 {
         match self {
-            Self::CreateVm | Self::Shutdown => Spec::HOLD,
+            Self::Shutdown => Spec::HOLD,
             Self::PoolFull => Spec::PAUSE,
-            Self::InitBegin => Spec::EMIT | Spec::HOLD,
+            Self::CreateVm | Self::InitBegin => Spec::EMIT | Spec::HOLD,
             Self::LaidOut => Spec::HOLD_FOR_LAYOUT,
             Self::ClassUnloaded => Spec::FORGET_NAMES,
             Self::ClassesRedefined => Spec::FORGET_NAMES | Spec::EMIT,
@@ -185,8 +185,9 @@ impl Needs {
         }
         if self.launches {
             hooks.push(on("JNI_CreateJavaVM", 3, Hook::CreateVm));
-            // For a JDK that has no marks. The VM starts its first thread before any class of the program loads.
+            // Both are for a JDK that has no marks. The VM starts its first thread before any class of the program loads.
             hooks.push(on("JVM_StartThread", 1, Hook::LaidOut));
+            hooks.push(on("jni_DestroyJavaVM", 1, Hook::DestroyVm));
         }
         if self.launches && self.has_stacks {
             // For a JDK that has no marks. Only the first survives stripping, and it sees only `System.exit`.

@@ -229,6 +229,8 @@ impl Resolver {
             }
             Some(Hook::CallStack(depth)) => thread.keep_call_stack(stack.take(), depth),
             Some(Hook::ClassesRedefined) => jvm.frames.iter_mut().for_each(FrameNames::forget),
+            // A process can have one JVM, so a later call is refused.
+            Some(Hook::CreateVm) if jvm.stage != Stage::Starting => {}
             Some(hook) => {
                 if jvm.stage == Stage::Starting && matches!(hook, Hook::Names(_) | Hook::Starts(..)) {
                     jvm.missed_start();

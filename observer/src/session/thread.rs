@@ -86,14 +86,16 @@ impl LiveThread {
                 values[name_at].text().cloned()
             }
             Hook::Announced => {
-                if let [_, Value::Int(id @ 1..)] = values {
-                    self.track.java_id = *id;
+                match values {
+                    [_, Value::Int(id @ 1..)] => self.track.java_id = *id,
+                    // The id is then read with the name.
+                    _ => self.doubt_name(),
                 }
                 values[0].text().filter(|name| !name.is_empty()).cloned()
             }
             Hook::LastName(position) => return self.rename_late(shaper, values[position].text().cloned()),
             // HotSpot gives these two threads their names itself, and fires nothing when it does.
-            Hook::InitBegin => Some("main".into()),
+            Hook::CreateVm | Hook::InitBegin => Some("main".into()),
             Hook::DestroyVm => {
                 self.track.java_id = 0;
                 Some(Thread::AFTER_MAIN.into())

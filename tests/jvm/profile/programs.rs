@@ -1,11 +1,13 @@
 //! How many stacks reach their roots, in programs that were not written to be profiled.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use rustix::process::Signal;
+use serde_json::Value;
 
-use super::Profiled;
-use crate::harness::{Jdk, Launch, fixture_classes, print_figure, repository, wait_until};
+use super::{Profiled, rows};
+use crate::harness::{Jdk, Launch, NativeAgent, fixture_classes, print_figure, repository, wait_until};
 
 const RHINO_WORK: &str = r#"
     function fib(n) { return n < 2 ? n : fib(n - 1) + fib(n - 2) }
@@ -75,8 +77,9 @@ fn h2_under_zgc() {
 on_jdks!(a_launched_jvm_waits_for_its_last_samples_to_be_named: jdk17, without_probes);
 fn a_launched_jvm_waits_for_its_last_samples_to_be_named(jdk: Jdk) {
     let profiled = Profiled::new();
+    // So slowly that `main` is seldom sampled while its name can still be read.
     let mut tracer =
-        profiled.jvmscope(jdk, "profile --frequency 500 -o run.jvms -- java Churn").start_ready();
+        profiled.jvmscope(jdk, "profile --frequency 10 -o run.jvms -- java BusyMain").start_ready();
     tracer.await_output("tracing pid ");
     let said = tracer.stderr();
     let stat =
@@ -90,7 +93,29 @@ fn a_launched_jvm_waits_for_its_last_samples_to_be_named(jdk: Jdk) {
     tracer.wait().succeeded();
     let stacks = profiled.folded("--thread main");
     assert!(
-        stacks.time_in("Churn.main") > stacks.time_where(|stack| stack.starts_with("<broken")),
+        stacks.time_in("BusyMain.main") > stacks.time_where(|stack| stack.starts_with("<broken")),
         "{stacks:?}"
     );
+    assert_eq!(stacks.time_in("BusyMain.main"), profiled.folded("").time_in("BusyMain.main"));
+}
+
+#[test]
+fn functions_of_two_libraries_with_one_name_are_kept_apart() {
+    let (profiled, agent) = (Profiled::new(), NativeAgent::build("spin", ""));
+    let twin = profiled.0.join("libtwin.so");
+    fs::copy(&agent.path, &twin).unwrap();
+    let agents = format!("-agentpath:{} -agentpath:{}", agent.path.display(), twin.display());
+    profiled
+        .jvmscope(Jdk::jdk17(), &format!("profile -o run.jvms -- java {agents} BusyMain"))
+        .run()
+        .succeeded();
+    let named = |name: &str| {
+        let mut report =
+            profiled.jvmscope(Jdk::jdk17(), "report run.jvms --json --view functions --function");
+        let view: Value = serde_json::from_str(&report.arg(name).run().succeeded().stdout).unwrap();
+        BTreeSet::from_iter(rows(&view["functions"]).map(|row| format!("{} {}", row["name"], row["library"])))
+    };
+    let both = [r#""spin [libspin.so]" "libspin.so""#, r#""spin [libtwin.so]" "libtwin.so""#];
+    assert_eq!(Vec::from_iter(named("spin")), both);
+    assert_eq!(Vec::from_iter(named("spin [libtwin.so]")), both[1..]);
 }
