@@ -174,6 +174,8 @@ pub enum Op {
     },
     /// Stands for four: `Open`, `AppendCaptured`, `Fit` and `SetText`.
     SetCaptured(Slot, usize),
+    /// The same four, for a variable that nothing reads: they run only if they might fail.
+    CheckCaptured(usize),
     CompareTexts(Comparison),
     Match(usize),
     Print,
@@ -184,6 +186,8 @@ pub enum Op {
     KeyText,
     /// Stands for three: `Open`, `AppendVariable` and `KeyText`.
     KeyVariable(Slot),
+    /// The same, with `AppendCaptured`.
+    KeyCaptured(usize),
     /// Pushes a long, or appends a string.
     LoadElement(u32),
     Contains(Slice),

@@ -5,6 +5,7 @@
 
 mod builtin;
 mod captures;
+mod forward;
 mod fuse;
 pub mod glob;
 mod globals;
@@ -79,6 +80,9 @@ fn build(
     let probes =
         linked.bindings.iter().map(|binding| subscribe(plan, binding)).collect::<Result<Vec<_>>>()?;
     program.code = lower::lower(&linked, &types, &probes, &mut globals, plan)?;
+    if program.limits.string_bytes.is_none() {
+        forward::forward_captures(&mut program.code);
+    }
     fuse::fuse(&mut program.code.ops);
     if idle {
         return Err(does_nothing(&units, &linked, script));

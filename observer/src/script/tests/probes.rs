@@ -227,6 +227,38 @@ fn a_bad_address_is_an_error_or_gives_the_fallback() {
 }
 
 #[test]
+fn a_variable_that_copies_a_probes_string_is_a_variable_like_any_other() {
+    for (body, expected) in [
+        ("s = user_string($arg1); n[s, s]++; foreach ([a, b] in n) print(a . b . s)", r"a\na\na\n"),
+        (r#"s = user_string($arg1); s .= "!"; print(s)"#, r"a\n!"),
+        (r#"print(s . "|"); s = user_string($arg1); print(s)"#, r"|a\n"),
+        (r#"if ($arg3) s = user_string($arg1); print(s . "|")"#, "|"),
+        (r#"try { error("no"); s = user_string($arg1) } catch {} print(s . "|")"#, "|"),
+        (r#"s = user_string($arg1); if (!$arg3) s = user_string($arg2); print(s)"#, "b"),
+    ] {
+        let global = if body.contains("n[") { "global n" } else { "" };
+        let mut run = Run::start(&format!(r#"{global} probe process("libjvm.so").mark("M") {{ {body} }}"#));
+        run.fire("M", &[Text("a\n"), Text("b"), Int(0)]);
+        assert_eq!(run.finish(), (expected.into(), None), "{body}");
+    }
+}
+
+#[test]
+fn a_copy_of_a_probes_string_fails_or_is_cut_where_it_is_made() {
+    let script = r#"probe process("libjvm.so").mark("M") { s = user_string($arg1); print("|"); print(s) }"#;
+    let controls = "\x1f".repeat(30_000);
+    for (passed, problem) in [(Bad, "read fault"), (Text(&controls), "MAXSTRINGLEN")] {
+        let mut run = Run::start(script);
+        run.fire("M", &[passed]);
+        let (output, error) = run.finish();
+        assert!(output.is_empty() && error.unwrap().contains(problem));
+    }
+    let mut run = Run::with_limits(script, "MAXSTRINGLEN=64");
+    run.fire("M", &[Text(&"x".repeat(100))]);
+    assert!(run.finish().0.len() <= 1 + 64);
+}
+
+#[test]
 fn a_handler_knows_its_place() {
     let mut run = Run::start(
         r#"function first() { return @choose_defined($arg1, -1) }

@@ -222,6 +222,7 @@ impl<'a> Machine<'a> {
                 Op::AppendConverted(ref conversion) => self.append_converted(conversion)?,
                 Op::SetText { target, joins, yields } => self.set_text(target, joins, yields)?,
                 Op::SetCaptured(slot, index) => self.set_captured(slot, index, next)?,
+                Op::CheckCaptured(index) => self.check_captured(index, next),
                 Op::CompareTexts(comparison) => {
                     let [left, right] = state.texts.last();
                     state.operands.push(comparison.accepts(left.cmp(right)));
@@ -238,6 +239,12 @@ impl<'a> Machine<'a> {
                 Op::KeyVariable(slot) => {
                     *next += 1;
                     self.append_variable(slot)?;
+                    *next += 1;
+                    self.state.texts.bytes.push(0);
+                }
+                Op::KeyCaptured(index) => {
+                    *next += 1;
+                    self.append_captured(index, usize::MAX)?;
                     *next += 1;
                     self.state.texts.bytes.push(0);
                 }

@@ -14,6 +14,8 @@ use crate::script::run::fault::{Fault, Result};
 
 /// The warnings that are remembered, so as not to be repeated.
 const MOST_REMEMBERED: usize = 4096;
+/// At worst, one byte becomes `\u{1f}`.
+const ESCAPE_GROWTH: usize = 6;
 
 impl Machine<'_> {
     #[inline]
@@ -37,7 +39,7 @@ impl Machine<'_> {
     }
 
     /// All text from a JVM enters a script escaped, so that no script can pass its controls to a terminal.
-    #[inline]
+    #[inline(always)]
     pub(super) fn append_captured(&mut self, index: usize, most_bytes: usize) -> Result<()> {
         let Some(Value::Text(text)) = self.context.values.get(index) else { return Err(unreadable()) };
         self.append(escape_controls(&text[..text.floor_char_boundary(most_bytes)]).as_bytes())
@@ -55,6 +57,14 @@ impl Machine<'_> {
         let variable = &mut self.state.strings[slot.position(self.locals.first_string)];
         self.state.memory.write(variable, 0, text.as_bytes())?;
         self.budget.spend(2 + text.len() / budget::BYTES_PER_UNIT)
+    }
+
+    #[inline]
+    pub(super) fn check_captured(&mut self, index: usize, next: &mut usize) {
+        match self.context.values.get(index) {
+            Some(Value::Text(text)) if text.len() <= limits::STRING_BYTES / ESCAPE_GROWTH => *next += 3,
+            _ => self.state.texts.open(),
+        }
     }
 
     pub(super) fn append_decimal(&mut self) -> Result<()> {
