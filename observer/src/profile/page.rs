@@ -41,7 +41,8 @@ const MAX_LISTING_ROWS: usize = 300_000;
 
 pub fn push(profile: &Profile, request: &Request, sources: &mut Sources, out: &mut Vec<u8>) -> Result<()> {
     let facts = serde_json::to_vec(&facts(profile, request, sources)?)?;
-    let mut packed = ZlibEncoder::new(Vec::new(), Compression::fast());
+    // A quarter smaller than the fastest level, and a browser takes time for each byte of the page.
+    let mut packed = ZlibEncoder::new(Vec::new(), Compression::new(2));
     packed.write_all(&(facts.len() as u32).to_le_bytes())?;
     packed.write_all(&facts)?;
     packed.write_all(&[0; 3][..facts.len().next_multiple_of(4) - facts.len()])?;
