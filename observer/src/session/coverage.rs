@@ -75,7 +75,7 @@ pub fn assess<'a>(
             _ if has_marks
                 && matches!(
                     (&probe.source, probe.hook),
-                    (Source::Function(_), Some(Hook::LaidOut | Hook::Shutdown))
+                    (Source::Function(_), Some(Hook::LaidOut | Hook::DestroyVm | Hook::Shutdown))
                 ) =>
             {
                 continue;

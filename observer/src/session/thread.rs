@@ -11,6 +11,7 @@ use super::effort::CpuClock;
 use super::hooks::Hook;
 use super::jvm::Jvm;
 use super::probes::Probe;
+use crate::clock::monotonic_ns;
 use crate::event::stack::{End, Frame, Stack};
 use crate::event::{Method, Thread, Value};
 use crate::hotspot::{self, Substitute};
@@ -48,6 +49,8 @@ pub struct LiveThread {
     pub inner_tid: u32,
     name_due_ns: u64,
     retry_ns: u64,
+    /// When the heap first showed that its `main` had returned.
+    after_main_ns: Option<u64>,
     /// It has had an event of the selection, shown or not.
     has_fired: bool,
 }
@@ -71,6 +74,7 @@ impl LiveThread {
             inner_tid,
             name_due_ns: 0,
             retry_ns: 0,
+            after_main_ns: None,
             has_fired: false,
         }
     }
@@ -266,8 +270,13 @@ impl LiveThread {
     #[cold]
     fn read_name(&mut self, jvm: &mut Jvm, shaper: &mut Shaper, event_ns: u64) {
         let name = jvm.names.as_mut().and_then(|names| names.read(self.inner_tid, event_ns));
+        if name.as_deref() == Some(Thread::AFTER_MAIN) {
+            // A stripped JDK without marks has no hook for this rename.
+            self.after_main_ns.get_or_insert_with(monotonic_ns);
+        }
         // If some thread has named itself since the event, the heap may be ahead of the stream.
-        let maybe_early = jvm.attachment.state().renamed_at_ns.load(SeqCst) > event_ns;
+        let renamed_at_ns = jvm.attachment.state().renamed_at_ns.load(SeqCst);
+        let maybe_early = renamed_at_ns.max(self.after_main_ns.unwrap_or(0)) > event_ns;
         let known = &self.track.thread.java_name;
         if name.is_none() || maybe_early && known.is_some() && name != *known {
             self.retry_ns = (self.retry_ns * 2).clamp(FIRST_RETRY_NS, LONGEST_RETRY_NS);

@@ -100,6 +100,29 @@ fn a_launched_jvm_waits_for_its_last_samples_to_be_named(jdk: Jdk) {
 }
 
 #[test]
+fn a_late_reader_keeps_mains_name_on_a_stripped_jdk_without_probes() {
+    let (jdk, profiled) = (Jdk::without_probes(), Profiled::new());
+    let stripped = profiled.0.join("stripped.so");
+    jdk.command("strip", "-o").arg(&stripped).arg(jdk.libjvm_path()).run().succeeded();
+    let java = jdk.copy_with(&fs::read(stripped).unwrap(), &profiled.0);
+    let mut tracer = profiled
+        .jvmscope(jdk, "profile --frequency 10 -o run.jvms --")
+        .arg(java)
+        .arg("OutlivesMain")
+        .start_ready();
+    tracer.await_output("tracing pid ");
+    tracer.stop();
+    tracer.send_line("");
+    tracer.await_output("DONE");
+    tracer.signal(Signal::CONT);
+    tracer.signal(Signal::INT);
+    tracer.wait().succeeded();
+    let time = profiled.folded("").time_in("BusyMain.main");
+    assert!(time > 0);
+    assert_eq!(profiled.folded("--thread main").time_in("BusyMain.main"), time);
+}
+
+#[test]
 fn functions_of_two_libraries_with_one_name_are_kept_apart() {
     let (profiled, agent) = (Profiled::new(), NativeAgent::build("spin", ""));
     let twin = profiled.0.join("libtwin.so");
