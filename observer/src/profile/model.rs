@@ -192,9 +192,7 @@ impl Profile {
         let mut bearers = FxHashMap::<String, u32>::default();
         self.functions.iter().for_each(|function| *bearers.entry(title(&function.names)).or_default() += 1);
         let distinct = |names: &Names| match title(names) {
-            shared if bearers[&shared] > 1 && !names.kind.is_java() && !names.owner.is_empty() => {
-                format!("{shared} [{}]", names.owner.trim_matches(['[', ']']))
-            }
+            shared if bearers[&shared] > 1 => shared + &library_suffix(names),
             own => own,
         };
         self.functions.iter().map(|function| distinct(&function.names)).collect()
@@ -214,13 +212,23 @@ impl Profile {
     }
 }
 
+pub const KERNEL_SUFFIX: &str = " [kernel]";
+
+/// What tells a native function from its namesakes: ` [libc.so.6]`.
+pub fn library_suffix(names: &Names) -> String {
+    if names.kind.is_java() || names.owner.is_empty() {
+        return String::new();
+    }
+    format!(" [{}]", names.owner.trim_matches(['[', ']']))
+}
+
 /// Such as `com.acme.Db.query(String, int)`. It is not escaped.
 pub fn title(names: &Names) -> String {
     if !names.kind.is_java() {
         return format!(
             "{}{}",
             names.name,
-            if names.kind == Kind::Kernel && !names.name.starts_with('<') { " [kernel]" } else { "" }
+            if names.kind == Kind::Kernel && !names.name.starts_with('<') { KERNEL_SUFFIX } else { "" }
         );
     }
     let (mut rest, mut parameters) = (names.signature.strip_prefix('(').unwrap_or_default(), Vec::new());

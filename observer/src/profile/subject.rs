@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use wildmatch::WildMatch;
 
 use super::mode::Projection;
-use super::model::title;
+use super::model::{KERNEL_SUFFIX, library_suffix, title};
 use crate::analysis::{Cost, Measure};
 use crate::suggest::nearest;
 
@@ -28,29 +28,28 @@ pub fn choose(
         return Ok(all.into_iter().filter(|function| suits(*function)).take(1).collect());
     };
 
-    let is_namesake_meant = |function: &&u32| {
-        let shown = &projection.titles[**function as usize];
-        shown == name.trim() && *shown != title(profile.names(**function))
-    };
-    if let Some(function) = all.iter().find(is_namesake_meant) {
-        return Ok(vec![*function]);
-    }
-
     let plain = |text: &str| text.trim().replace("::", ".").replace('/', ".");
     let wanted = plain(name);
-    let titles = Vec::from_iter(all.iter().map(|function| plain(&title(profile.names(*function)))));
-    let bare = |title: &str| {
-        if wanted.contains('(') {
-            title.to_owned()
-        } else {
-            title.split('(').next().unwrap_or(title).trim_end_matches(" [kernel]").into()
-        }
+    // Without its library and with it. It has its parameters only if the wanted name does.
+    let comparable = |function: &u32| {
+        let names = profile.names(*function);
+        let whole = title(names);
+        let (name, library) = match whole.strip_suffix(KERNEL_SUFFIX) {
+            Some(name) => (name, KERNEL_SUFFIX.into()),
+            None => (whole.as_str(), library_suffix(names)),
+        };
+        let name = if wanted.contains('(') { name } else { name.split('(').next().unwrap_or(name) };
+        [plain(name), plain(&format!("{name}{library}"))]
     };
+    let names = Vec::from_iter(all.iter().map(comparable));
     // The whole name, or failing that its end.
     for pattern in
         [wanted.clone(), format!("*.{wanted}"), format!("*${wanted}")].map(|pattern| WildMatch::new(&pattern))
     {
-        let matching = all.iter().zip(&titles).filter(|(_, title)| pattern.matches(&bare(title)));
+        let is_meant = |[bare, placed]: &[String; 2]| {
+            pattern.matches(bare) || wanted.ends_with(']') && pattern.matches(placed)
+        };
+        let matching = all.iter().zip(&names).filter(|(_, names)| is_meant(names));
         let found = Vec::from_iter(matching.map(|(function, _)| *function));
         if found.len() > MOST_SUBJECTS {
             crate::notice::say(format_args!(
@@ -62,7 +61,7 @@ pub fn choose(
             return Ok(found.into_iter().take(MOST_SUBJECTS).collect());
         }
     }
-    let bare = Vec::from_iter(titles.iter().map(|title| bare(title)));
+    let bare = Vec::from_iter(names.into_iter().map(|[bare, _]| bare));
     let parts = wanted.split('.').count();
     let ends = bare.iter().filter_map(|name| Some(&name[name.rmatch_indices('.').nth(parts - 1)?.0 + 1..]));
     let hint = nearest(&wanted, bare.iter().map(String::as_str))

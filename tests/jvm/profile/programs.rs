@@ -127,7 +127,9 @@ fn functions_of_two_libraries_with_one_name_are_kept_apart() {
     let (profiled, agent) = (Profiled::new(), NativeAgent::build("spin", ""));
     let twin = profiled.0.join("libtwin.so");
     fs::copy(&agent.path, &twin).unwrap();
-    let agents = format!("-agentpath:{} -agentpath:{}", agent.path.display(), twin.display());
+    let lone = NativeAgent::build("lone", "");
+    let agents =
+        [&agent.path, &twin, &lone.path].map(|path| format!("-agentpath:{}", path.display())).join(" ");
     profiled
         .jvmscope(Jdk::jdk17(), &format!("profile -o run.jvms -- java {agents} BusyMain"))
         .run()
@@ -141,4 +143,6 @@ fn functions_of_two_libraries_with_one_name_are_kept_apart() {
     let both = [r#""spin [libspin.so]" "libspin.so""#, r#""spin [libtwin.so]" "libtwin.so""#];
     assert_eq!(Vec::from_iter(named("spin")), both);
     assert_eq!(Vec::from_iter(named("spin [libtwin.so]")), both[1..]);
+    assert_eq!(Vec::from_iter(named("sp*n [libtw*]")), both[1..]);
+    assert_eq!(Vec::from_iter(named("lone [libspin.so]")), [r#""lone" "libspin.so""#]);
 }
