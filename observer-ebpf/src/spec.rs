@@ -131,7 +131,8 @@ pub struct Spec {
     pub text_count: u16,
     /// The most steps of a stack walk, or 0 for no stack.
     pub stack_steps: u16,
-    pub padding: u32,
+    /// Which of the JVM's costs a hit adds to.
+    pub account: u32,
     pub site_frame: SiteFrame,
     pub prelude: [Operand; MAX_PRELUDE],
     pub texts: [TextSpec; MAX_TEXTS],
@@ -158,6 +159,8 @@ impl Spec {
     pub const HOLD_FOR_LAYOUT: u16 = 1 << 8;
     /// Stop the process until user space has caught up, as when the ring is half full.
     pub const PAUSE: u16 = 1 << 9;
+    /// The thread makes calls that the agent records, so its switches are to be reported from here on.
+    pub const FOLLOW_SWITCHES: u16 = 1 << 10;
 }
 
 /// The attach cookie: which spec a site uses, and for which JVM.

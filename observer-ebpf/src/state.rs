@@ -6,6 +6,10 @@ use core::sync::atomic::AtomicU64;
 pub const MAX_JVMS: usize = 1 << 10;
 /// Live processes in a launched command's tree.
 pub const MAX_TREE_PROCESSES: usize = 1 << 14;
+/// Sets of probes in one JVM whose costs are kept apart.
+pub const ACCOUNTS: usize = 8;
+/// That of the probes that stay attached whatever they cost.
+pub const KEPT_ACCOUNT: usize = 0;
 pub const METHOD_SLOTS: usize = 1 << 15;
 pub const FINGERPRINT_SLOTS: usize = 1 << 16;
 
@@ -42,7 +46,17 @@ pub struct JvmState {
     pub lost_events: AtomicU64,
     /// When a thread last named itself.
     pub renamed_at_ns: AtomicU64,
-    pub padding: AtomicU64,
+    /// A bit for each account whose probes send nothing, since they are being attached or detached.
+    pub muted: AtomicU64,
+    pub costs: [Cost; ACCOUNTS],
+}
+
+/// What some of a JVM's probes have cost it. Both figures are estimated from a random sample of the hits.
+#[repr(C)]
+pub struct Cost {
+    /// Each costs a trap or an interrupt, which no program can time.
+    pub traps: AtomicU64,
+    pub program_ns: AtomicU64,
 }
 
 /// One method whose names user space has been sent.

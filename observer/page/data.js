@@ -21,7 +21,7 @@
  * @property {{name: string, entries: Entry[], ofSpots: number[]}[]} modes
  * @property {[word: string, phrase: string][]} work
  * @property {{name: string, tid: number, role: string}[]} threads
- * @property {{word: string, name: string, count: number | null}[]} spanKinds
+ * @property {{word: string, name: string, count: number | null, estimatedNs: number | null}[]} spanKinds
  * @property {Span[]} spans
  * @property {Record<number, Detail | undefined>} details by function
  * @property {CallTree[] | null} callTrees

@@ -25,7 +25,12 @@ function spanTotals() {
     rows[kind].longest = Math.max(rows[kind].longest, duration);
   }
   const kept = facts.spanKinds.map((_, kind) => facts.spans.filter((span) => span[0] === kind).length);
-  const notes = facts.spanKinds.flatMap(({ name, count }, kind) => ((count ?? 0) > kept[kind] ? [`The page has the first ${kept[kind]} of ${count} ${name}.`] : []));
+  const notes = facts.spanKinds.flatMap(({ name, count, estimatedNs }, kind) => {
+    if (estimatedNs !== null) {
+      return [`For the overhead budget, only ${kept[kind]} ${name} were traced. In all there were an estimated ${count}, of ${Math.round(estimatedNs / 1e6)} ms.`];
+    }
+    return (count ?? 0) > kept[kind] ? [`The page has the first ${kept[kind]} of ${count} ${name}.`] : [];
+  });
   if (facts.spanKinds[0].count === null) notes.push("Pauses were not recorded.");
   const totals = table(
     rows.filter((_, kind) => facts.spanKinds[kind].count !== null),

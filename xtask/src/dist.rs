@@ -7,7 +7,6 @@ use xshell::{Shell, cmd};
 
 use crate::{licences, workspace};
 
-const TARGET: &str = "x86_64-unknown-linux-gnu";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub struct Release {
@@ -16,10 +15,7 @@ pub struct Release {
 }
 
 pub fn build(sh: &Shell) -> Result<Release> {
-    // With --target, the flags spare build scripts and macros, which cannot be static.
-    let build = cmd!(sh, "cargo build --release --locked --package jvmscope --target {TARGET}")
-        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static\x1f-Cstrip=symbols");
-    let binary = workspace::executable(build, "jvmscope")?;
+    let binary = workspace::release_binary(sh)?;
     let folder = workspace::fresh_folder(sh, "dist")?;
     let (root, name) = (folder.join("root"), format!("jvmscope-{VERSION}-x86_64-linux"));
     lay_out(sh, &binary, &root.join("usr"))?;
@@ -39,12 +35,13 @@ pub fn build(sh: &Shell) -> Result<Release> {
 }
 
 fn lay_out(sh: &Shell, binary: &Path, prefix: &Path) -> Result<()> {
-    sh.copy_file(binary, sh.create_dir(prefix.join("bin"))?)?;
+    let bin = sh.create_dir(prefix.join("bin"))?;
+    cmd!(sh, "strip -o {bin}/jvmscope {binary}").quiet().run()?;
     sh.copy_file("deploy/jvmscope.service", sh.create_dir(prefix.join("lib/systemd/system"))?)?;
     cmd!(sh, "{binary} write-share {prefix}/share").quiet().run()?;
     cmd!(sh, "gzip -9 --no-name --recursive {prefix}/share/man").quiet().run()?;
     let documents = sh.create_dir(prefix.join("share/doc/jvmscope"))?;
-    cmd!(sh, "cp --recursive README.md SECURITY.md docs LICENSE-MIT LICENSE-APACHE observer-ebpf/LICENSE-GPL-2.0 {documents}").quiet().run()?;
+    cmd!(sh, "cp --recursive README.md CHANGELOG.md SECURITY.md docs LICENSE-MIT LICENSE-APACHE observer-ebpf/LICENSE-GPL-2.0 {documents}").quiet().run()?;
     Ok(sh.write_file(documents.join("copyright"), licences::notices(sh)?)?)
 }
 

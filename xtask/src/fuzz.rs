@@ -8,6 +8,7 @@ use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use crate::suite::JvmTests;
+use crate::workspace;
 
 const CAPS: [&str; 5] = ["timeout", "--signal=KILL", "300", "prlimit", "--data=2000000000"];
 
@@ -44,7 +45,7 @@ fn unit_tests(sh: &Shell) -> Result<Vec<(String, PathBuf)>> {
 }
 
 pub fn run(sh: &Shell, minutes: u64, first_seed: Option<u64>) -> Result<()> {
-    let (binaries, jvm_tests) = (unit_tests(sh)?, JvmTests::build(sh)?);
+    let (binaries, jvm_tests) = (unit_tests(sh)?, JvmTests::build(sh, &workspace::release_binary(sh)?)?);
     let first_seed = first_seed.unwrap_or(SystemTime::UNIX_EPOCH.elapsed()?.as_secs());
     let (began, mut spent) = (Instant::now(), [(Duration::ZERO, 0); SUBJECTS.len()]);
     eprintln!("xtask: fuzzing for {minutes} minutes, from seed {first_seed}");

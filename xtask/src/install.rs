@@ -38,9 +38,9 @@ pub fn test(sh: &Shell) -> Result<()> {
         );
     }
 
-    // It takes what is committed. The folder of builds is shared only to save compiling the dependencies again.
+    // It takes what is committed. The shared folder of builds and `--debug` save minutes of compiling and linking.
     let (by_cargo, checkout) = (folder.join("cargo"), workspace::root());
-    cmd!(sh, "cargo install --quiet --locked --git file://{checkout} jvmscope --root {by_cargo} --target-dir target").run()?;
+    cmd!(sh, "cargo install --debug --quiet --locked --git file://{checkout} jvmscope --root {by_cargo} --target-dir target").run()?;
 
     for prefix in [unpacked, system.join("usr"), by_cargo] {
         traces_hello(sh, &prefix.join("bin/jvmscope"), &jdk, folder)

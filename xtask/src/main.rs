@@ -17,6 +17,7 @@ mod root;
 mod suite;
 mod workspace;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -38,13 +39,19 @@ enum Task {
         #[arg(default_value = "trace")]
         kind: demo::Kind,
     },
+    /// Check the format, run the linters and run the unit tests
+    Check,
     /// Run every check and test
     Test {
-        /// Run only the JVM tests whose names contain one of these
+        /// Run only the JVM tests whose names contain one of these, on an incremental build
         filter: Vec<String>,
     },
     /// Trace real JVMs on Debian's Linux 6.1 and 6.12, under QEMU
-    TestKernel,
+    TestKernel {
+        /// Test this jvmscope [default: a release build of the checkout]
+        #[arg(long)]
+        binary: Option<PathBuf>,
+    },
     /// Install the tarball, the package and the committed source outside the checkout, and trace Hello with each
     TestInstall,
     /// Compile jvmscope for arm64
@@ -79,9 +86,11 @@ fn run(task: Task) -> Result<()> {
         Task::BuildEbpf { check: false } => ebpf::Toolchain::get(&sh)?.write_object(),
         Task::Demo { kind: demo::Kind::Trace } => demo::trace(&sh),
         Task::Demo { kind: demo::Kind::Profile } => demo::profile(&sh),
+        Task::Check => suite::check(&sh),
         Task::Test { filter } if filter.is_empty() => suite::everything(&sh),
-        Task::Test { filter } => suite::jvm_tests(&sh, &filter),
-        Task::TestKernel => guest::test(&sh),
+        Task::Test { filter } => suite::jvm_tests(&sh, &workspace::quick_binary(&sh)?, &filter),
+        Task::TestKernel { binary: Some(binary) } => guest::test(&sh, &binary),
+        Task::TestKernel { binary: None } => guest::test(&sh, &workspace::release_binary(&sh)?),
         Task::TestInstall => install::test(&sh),
         Task::BuildArm64 => arm64::build(&sh),
         Task::Soak { minutes } => suite::soak(&sh, minutes),

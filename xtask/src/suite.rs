@@ -29,20 +29,14 @@ pub fn everything(sh: &Shell) -> Result<()> {
     Jdk::test_set(sh)?;
     let kernel_side = ebpf::Toolchain::get(sh)?;
 
-    cmd!(sh, "cargo fmt --all --check").run()?;
-    cmd!(
-        sh,
-        "cargo clippy --locked --workspace --all-targets --features jvmscope/evaluator-bench -- -D warnings"
-    )
-    .run()?;
-    cmd!(sh, "cargo clippy --locked --package observer-agent --features library -- -D warnings").run()?;
+    check(sh)?;
     page::lint(sh)?;
     licences::check(sh)?;
     kernel_side.clippy()?;
     kernel_side.check_object()?;
-    cmd!(sh, "cargo test --locked --workspace --exclude jvm-tests").run()?;
-    jvm_tests(sh, &[])?;
-    guest::test(sh)?;
+    let binary = workspace::release_binary(sh)?;
+    jvm_tests(sh, &binary, &[])?;
+    guest::test(sh, &binary)?;
     demo::trace(sh)?;
     arm64::build(sh)?;
     install::test(sh)?;
@@ -50,14 +44,26 @@ pub fn everything(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-/// The JVM tests are built as the user, and run as root against the release binary.
+/// What needs neither root nor a JVM.
+pub fn check(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    cmd!(
+        sh,
+        "cargo clippy --locked --workspace --all-targets --features jvmscope/evaluator-bench -- -D warnings"
+    )
+    .run()?;
+    cmd!(sh, "cargo clippy --locked --package observer-agent --features library -- -D warnings").run()?;
+    Ok(cmd!(sh, "cargo test --locked --workspace --exclude jvm-tests").run()?)
+}
+
+/// The JVM tests are built as the user, and run as root.
 pub struct JvmTests {
     tests: PathBuf,
     settings: Vec<OsString>,
 }
 
 impl JvmTests {
-    pub fn build(sh: &Shell) -> Result<Self> {
+    pub fn build(sh: &Shell, binary: &Path) -> Result<Self> {
         packages::apt_install(sh, &[TEST_PACKAGES, page::PACKAGES].concat())?;
         let prometheus = cache::entry("prometheus", |folder| packages::apt_unpack(sh, "prometheus", folder))?;
         let go = cache::entry("go-1.19", |folder| packages::apt_unpack(sh, "golang-1.19-go", folder))?;
@@ -70,7 +76,7 @@ impl JvmTests {
             setting("JVMSCOPE_DEMO", &workspace::demo_tasks(sh, &Jdk::debian_17(sh)?)?),
             setting("JVMSCOPE_PERFETTO", &perfetto),
             setting("JVMSCOPE_PROMETHEUS", &prometheus.join("usr/bin")),
-            setting("JVMSCOPE_BINARY", &workspace::release_binary(sh)?),
+            setting("JVMSCOPE_BINARY", binary),
             setting("JVMSCOPE_CLASSES", &workspace::fixture_classes(sh)?),
             setting("JVMSCOPE_JNI_LAUNCHER", &workspace::jni_launcher(sh)?),
         ];
@@ -94,8 +100,8 @@ impl JvmTests {
     }
 }
 
-pub fn jvm_tests(sh: &Shell, filter: &[String]) -> Result<()> {
-    let built = JvmTests::build(sh)?;
+pub fn jvm_tests(sh: &Shell, binary: &Path, filter: &[String]) -> Result<()> {
+    let built = JvmTests::build(sh, binary)?;
     let names = sh.cmd(&built.tests).args(["--list", "--format", "terse"]).args(filter).read()?;
     ensure!(!names.is_empty(), "no JVM test has {filter:?} in its name");
     built.command(sh, &[]).args(filter).run().ok().context("the JVM tests did not pass")
@@ -103,7 +109,8 @@ pub fn jvm_tests(sh: &Shell, filter: &[String]) -> Result<()> {
 
 /// The long form of the tests of endurance, scale and faults.
 pub fn soak(sh: &Shell, minutes: u64) -> Result<()> {
-    let run = JvmTests::build(sh)?.command(sh, &[format!("JVMSCOPE_SOAK_SECONDS={}", 60 * minutes)]);
+    let built = JvmTests::build(sh, &workspace::release_binary(sh)?)?;
+    let run = built.command(sh, &[format!("JVMSCOPE_SOAK_SECONDS={}", 60 * minutes)]);
     run.args(["soak::", "whenever_jvmscope_is_killed"]).run().ok().context("the soak did not pass")
 }
 

@@ -10,6 +10,8 @@ use xshell::{Cmd, Shell, cmd};
 use crate::jdk::Jdk;
 use crate::packages;
 
+const RELEASE_TARGET: &str = "x86_64-unknown-linux-gnu";
+
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
 }
@@ -33,8 +35,17 @@ pub fn executable(build: Cmd<'_>, name: &str) -> Result<PathBuf> {
         .with_context(|| format!("cargo built no executable called {name}"))
 }
 
+/// The static binary that is shipped. Linking it takes minutes, so every test and benchmark shares it.
 pub fn release_binary(sh: &Shell) -> Result<PathBuf> {
-    executable(cmd!(sh, "cargo build --release --locked --package jvmscope"), "jvmscope")
+    // With --target, the flag spares build scripts and macros, which cannot be static.
+    let build = cmd!(sh, "cargo build --release --locked --package jvmscope --target {RELEASE_TARGET}")
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static");
+    executable(build, "jvmscope")
+}
+
+/// An incremental build, for trying an edit.
+pub fn quick_binary(sh: &Shell) -> Result<PathBuf> {
+    executable(cmd!(sh, "cargo build --profile quick --locked --package jvmscope"), "jvmscope")
 }
 
 /// Compiles the Java fixtures so that every JDK can run them, and returns their class path.

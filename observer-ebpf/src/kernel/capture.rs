@@ -17,14 +17,15 @@ use crate::{effort, hit, stack, stop};
 
 #[uprobe(sleepable)]
 pub fn capture(context: ProbeContext) -> u32 {
-    on_hit(Cookie(sys::attach_cookie(context.as_ptr())), |thread| {
+    on_hit(Cookie(sys::attach_cookie(context.as_ptr())), 1, |thread| {
         hit::save_registers(context.as_ptr(), thread)
     });
     0
 }
 
+/// `traps` is 1 for a uprobe, and 0 for a probe in the kernel.
 #[inline(always)]
-pub fn on_hit(cookie: Cookie, save_registers: impl FnOnce(&mut ThreadState)) -> Option<()> {
+pub fn on_hit(cookie: Cookie, traps: u64, save_registers: impl FnOnce(&mut ThreadState)) -> Option<()> {
     let control = CONTROL.get(0)?;
     let spec = SPECS.get(cookie.spec())?;
     let jvm = &control.jvms[cookie.jvm_slot() % MAX_JVMS];
@@ -50,8 +51,12 @@ pub fn on_hit(cookie: Cookie, save_registers: impl FnOnce(&mut ThreadState)) -> 
         return None;
     }
     thread.set_activity(ThreadState::IN_PROBE);
-    save_registers(thread);
-    on_own_hit(cookie, control, jvm, spec, thread);
+    thread.meter.start();
+    if jvm.muted.get() >> (spec.account % u64::BITS) & 1 == 0 {
+        save_registers(thread);
+        on_own_hit(cookie, control, jvm, spec, thread);
+    }
+    thread.meter.stop(jvm, spec.account, traps);
     thread.set_activity(ThreadState::IDLE);
     Some(())
 }
@@ -69,8 +74,9 @@ fn on_own_hit(
         if u64::from(Task::current().pid()) != jvm.pid.get() {
             return None;
         }
-        thread.adopt(cookie.instance());
+        thread.adopt(cookie);
     }
+    thread.reports_switches |= u32::from(spec.flags & Spec::FOLLOW_SWITCHES);
     if spec.prelude_count != 0 {
         hit::evaluate_prelude(spec, thread);
     }

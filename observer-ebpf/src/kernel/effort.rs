@@ -8,6 +8,7 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use bytemuck::Zeroable;
 use observer_ebpf::record::Header;
+use observer_ebpf::state::{KEPT_ACCOUNT, MAX_JVMS};
 
 use crate::maps::{CONTROL, SWITCHED_AT, WAITING, config};
 use crate::sys::{self, SharedWord};
@@ -17,11 +18,13 @@ use crate::thread::ThreadState;
 #[raw_tracepoint]
 pub fn sched_switch(context: RawTracePointContext) -> u32 {
     let Some(switched_at) = SWITCHED_AT.get(0) else { return 0 };
-    let (now_ns, reports) = (sys::now_ns(), config!(reports_switches) != 0);
-    if let Some(thread) = sys::thread_state(false) {
+    let now_ns = sys::now_ns();
+    let mut leaving = sys::thread_state(false);
+    if let Some(thread) = &mut leaving {
+        thread.switch_meter.start();
         thread.effort.cpu_ns += now_ns - switched_at.get();
-        if reports
-            && thread.instance != 0
+        if config!(reports_switches) != 0
+            && thread.reports_switches != 0
             && thread.activity != ThreadState::EXITED
             && WAITING.insert(sys::current_task(), [thread.tid.into(), thread.effort.cpu_ns], 0).is_err()
         {
@@ -29,8 +32,13 @@ pub fn sched_switch(context: RawTracePointContext) -> u32 {
         }
     }
     switched_at.set(now_ns);
-    if reports {
+    if config!(reports_switches) != 0 {
         report_resumed(sys::context_word::<2>(context.as_ptr()), now_ns);
+    }
+    if let Some(thread) = leaving.filter(|thread| thread.instance != 0)
+        && let Some(control) = CONTROL.get(0)
+    {
+        thread.switch_meter.stop(&control.jvms[thread.jvm_slot as usize % MAX_JVMS], KEPT_ACCOUNT as u32, 0);
     }
     0
 }

@@ -10,6 +10,7 @@ mod effort;
 mod hit;
 mod lifecycle;
 mod maps;
+mod meter;
 mod methods;
 mod sample;
 mod stack;

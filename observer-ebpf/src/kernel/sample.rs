@@ -8,10 +8,11 @@ use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use bytemuck::Zeroable;
 use observer_ebpf::record::{Gap, Header, RED_ZONE_BYTES, STACK_PIECE_BYTES, SampleRecord, StackPiece};
-use observer_ebpf::state::MAX_JVMS;
+use observer_ebpf::state::{KEPT_ACCOUNT, MAX_JVMS};
 use observer_ebpf::walk::{Layout, Memory};
 
 use crate::maps::{CONTROL, JAVA_THREADS, JVM_SLOTS, LAYOUTS, config};
+use crate::meter;
 use crate::stack::User;
 use crate::sys::{self, SharedWord};
 use crate::task::Task;
@@ -30,10 +31,12 @@ pub fn sample(context: PerfEventContext) -> u32 {
     if let Some(slot) = sys::lookup(&JVM_SLOTS, Task::current().pid())
         && let Some(control) = CONTROL.get(0).filter(|control| control.stopped.get() == 0)
         && let Some(layout) = LAYOUTS.get(slot)
-        && let jvm = &control.jvms[slot as usize % MAX_JVMS]
-        && take(context.as_ptr(), jvm.instance.get() as u32, layout).is_none()
     {
-        jvm.lost_events.increment();
+        let (jvm, began_ns) = (&control.jvms[slot as usize % MAX_JVMS], sys::now_ns());
+        if take(context.as_ptr(), jvm.instance.get() as u32, layout).is_none() {
+            jvm.lost_events.increment();
+        }
+        meter::charge(jvm, KEPT_ACCOUNT as u32, 1, meter::since(began_ns));
     }
     0
 }

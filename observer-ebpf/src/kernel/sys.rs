@@ -33,7 +33,10 @@ pub fn opaque<T: Copy>(place: &T) -> T {
 pub trait SharedWord {
     fn get(&self) -> u64;
     fn set(&self, value: u64);
-    fn increment(&self);
+    fn add(&self, amount: u64);
+    fn increment(&self) {
+        self.add(1);
+    }
     fn replace_if(&self, expected: u64, new: u64) -> bool;
 }
 
@@ -48,9 +51,9 @@ impl SharedWord for AtomicU64 {
         unsafe { self.as_ptr().write_volatile(value) }
     }
 
-    fn increment(&self) {
+    fn add(&self, amount: u64) {
         // SAFETY: an aligned word in a map.
-        unsafe { asm!("lock *(u64 *)({} + 0) += {}", in(reg) self.as_ptr(), in(reg) 1u64) }
+        unsafe { asm!("lock *(u64 *)({} + 0) += {}", in(reg) self.as_ptr(), in(reg) amount) }
     }
 
     fn replace_if(&self, expected: u64, new: u64) -> bool {

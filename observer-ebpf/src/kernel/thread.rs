@@ -5,12 +5,13 @@
 use aya_ebpf::helpers::{bpf_get_current_comm, bpf_get_current_uid_gid};
 use bytemuck::Zeroable;
 use observer_ebpf::record::{Gap, Header, MAX_RECORD_BYTES, ThreadRecord};
-use observer_ebpf::spec::{FIRST_OPERAND_REGISTER, MAX_OPERANDS, ZERO_REGISTER};
+use observer_ebpf::spec::{Cookie, FIRST_OPERAND_REGISTER, MAX_OPERANDS, ZERO_REGISTER};
 use observer_ebpf::state::Control;
 use observer_ebpf::walk::Walker;
 
 use crate::effort::Effort;
 use crate::maps::config;
+use crate::meter::Meter;
 use crate::sys::{self, SharedWord};
 use crate::task::Task;
 
@@ -31,6 +32,11 @@ pub struct ThreadState {
     pub java_id: u64,
     pub virtual_id: u64,
     pub effort: Effort,
+    pub meter: Meter,
+    /// A switch can interrupt a probe, so it has its own.
+    pub switch_meter: Meter,
+    pub jvm_slot: u32,
+    pub reports_switches: u32,
     pub registers: [u64; ZERO_REGISTER as usize + 1],
     /// A bit for each operand whose memory could not be read.
     pub faults: u64,
@@ -70,8 +76,8 @@ impl ThreadState {
         sys::store_in_order(&mut self.activity, activity);
     }
 
-    pub fn adopt(&mut self, instance: u32) {
-        self.instance = instance;
+    pub fn adopt(&mut self, cookie: Cookie) {
+        (self.instance, self.jvm_slot) = (cookie.instance(), cookie.jvm_slot() as u32);
         self.tid = Task::current().tid();
         self.gap = Gap::zeroed();
         (self.java_id, self.java_thread, self.searched_list, self.virtual_id) = (u64::MAX, 0, 0, 0);

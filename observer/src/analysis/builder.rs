@@ -8,6 +8,7 @@ use super::parts::{Part, Parts};
 use super::pauses::Pauses;
 use super::strand::{Call, Strand};
 use super::tree::{Marks, Wait, WaitKind};
+use crate::event::coverage::{Change, Coverage, Family};
 use crate::event::{ByThread, Effort, Event, Loss, Method, Origin, Pid, Thread, Time};
 use crate::notice;
 use crate::stream::Patterns;
@@ -49,12 +50,14 @@ pub struct Builder {
     /// Whether each method is a root.
     verdicts: FxHashMap<Rc<Method>, bool>,
     overflowed: bool,
+    /// The gaps under way in which waits go unseen.
+    gaps: Vec<(Pid, Family)>,
 }
 
 impl Builder {
     pub fn new(parts: Parts, options: Options) -> Self {
         let (strands, pauses, verdicts) = Default::default();
-        Self { parts, options, strands, pauses, verdicts, overflowed: false }
+        Self { parts, options, strands, pauses, verdicts, overflowed: false, gaps: Vec::new() }
     }
 
     #[inline]
@@ -129,6 +132,7 @@ impl Builder {
             self.strands.get_or_insert_with(event.thread, || Strand::new(event.thread, &self.options));
         let mut marks = marks(event);
         marks.set(Marks::CALLER_UNSEEN, event.depth > 0 && self.options.roots.is_empty());
+        marks.set(Marks::WAITS_UNSEEN, self.gaps.iter().any(|(pid, _)| *pid == event.thread.pid));
         strand.advance(event.time, event.effort, &mut self.pauses);
         strand.enter(event, method, marks);
     }
@@ -139,6 +143,20 @@ impl Builder {
         match loss.thread {
             Some(thread) => self.strands.get_mut(thread).into_iter().for_each(lose),
             None => self.strands.values_mut().filter(|strand| strand.thread.pid == loss.pid).for_each(lose),
+        }
+    }
+
+    pub fn coverage(&mut self, &Coverage { time, pid, family, change }: &Coverage) {
+        self.gaps.retain(|gap| *gap != (pid, family));
+        if change != Change::GapBegins || WaitKind::ALL.iter().all(|kind| kind.family() != family) {
+            return;
+        }
+        self.gaps.push((pid, family));
+        if family == Family::Pauses {
+            self.pauses.lose(pid, None);
+        }
+        for strand in self.strands.values_mut().filter(|strand| strand.thread.pid == pid) {
+            strand.enter_gap(time, family, &mut self.pauses);
         }
     }
 

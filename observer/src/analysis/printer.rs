@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{Aggregate, Builder, Call, Cost, Marks, Style};
+use crate::event::coverage::Coverage;
 use crate::event::{Effort, Event, Flow, Loss, Pid, Sink, Start, Thread, Time};
 use crate::notice;
 
@@ -140,6 +141,10 @@ impl Sink for Printer {
     fn loss(&mut self, loss: &Loss<'_>, _: &mut Vec<u8>) {
         self.chooser.has_losses = true;
         self.builder.loss(loss);
+    }
+
+    fn coverage(&mut self, coverage: &Coverage, _: &mut Vec<u8>) {
+        self.builder.coverage(coverage);
     }
 
     fn thread_leaving(&mut self, now: Time, thread: &Thread, effort: Effort, _: bool, out: &mut Vec<u8>) {

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::builder::Options;
 use super::pauses::{self, Pauses, Totals};
 use super::tree::{Cost, Marks, NodeId, Tree, Wait};
+use crate::event::coverage::Family;
 use crate::event::stack::Stack;
 use crate::event::{Effort, Event, Method, Thread, Time};
 
@@ -176,6 +177,16 @@ impl Strand {
         self.waiting = None;
         if let Some(frame) = self.frames.last_mut() {
             frame.marks |= Marks::LOST;
+        }
+    }
+
+    /// Some of its waits may go unseen from here on. The one that it is in counts up to now.
+    pub fn enter_gap(&mut self, time: Time, family: Family, pauses: &mut Pauses) {
+        if self.waiting.as_ref().is_some_and(|wait| wait.kind.family() == family) {
+            self.advance(time, self.effort, pauses);
+        }
+        if let Some(root) = self.frames.first_mut() {
+            root.marks |= Marks::WAITS_UNSEEN;
         }
     }
 

@@ -9,6 +9,7 @@ use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
 
 use crate::event::Method;
+use crate::event::coverage::Family;
 
 pub type NodeId = usize;
 
@@ -58,6 +59,7 @@ bitflags::bitflags! {
         const CALLER_UNSEEN = 16;
         const RETURN_UNSEEN = 32;
         const CPU_UNKNOWN = 64;
+        const WAITS_UNSEEN = 128;
     }
 }
 
@@ -77,6 +79,7 @@ impl Marks {
             (Self::CALLER_UNSEEN, "caller_unseen", "caller's entry lost"),
             (Self::RETURN_UNSEEN, "return_unseen", "ended while its thread was not selected"),
             (Self::CPU_UNKNOWN, "cpu_unknown", "CPU time known only up to its last event"),
+            (Self::WAITS_UNSEEN, "waits_unseen", "some waits not traced, for the overhead budget"),
         ];
         all.into_iter().filter(move |(mark, ..)| self.contains(*mark)).map(|(_, word, phrase)| (word, phrase))
     }
@@ -95,6 +98,14 @@ pub enum WaitKind {
 
 impl WaitKind {
     pub const ALL: [Self; 6] = [Self::Gc, Self::Safepoint, Self::Lock, Self::Wait, Self::Park, Self::Sleep];
+
+    pub fn family(self) -> Family {
+        match self {
+            Self::Gc | Self::Safepoint => Family::Pauses,
+            Self::Lock => Family::Locks,
+            Self::Wait | Self::Park | Self::Sleep => Family::Waits,
+        }
+    }
 
     pub fn name(self) -> &'static str {
         ["gc", "safepoint", "lock", "wait", "park", "sleep"][self as usize]

@@ -32,7 +32,7 @@ impl Capture {
         let uprobe = Uprobe { offset: address - code.address.0 + code.offset, semaphore: 0, cookie: 1 << 63 };
         let (pid, file) = (Pid(std::process::id()), File::open(OWN_PROGRAM)?.into());
         let mut bundle = Bundle::new(self.linker.clone(), pid, file, OWN_PROGRAM.into(), vec![uprobe]);
-        bundle.put_in()?;
+        bundle.attach()?;
         let batch = |_| {
             let began = Instant::now();
             (0..HITS_IN_A_BATCH).for_each(|_| site());

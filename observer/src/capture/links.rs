@@ -1,15 +1,15 @@
-//! Puts uprobes in one process, and takes them out.
+//! Attaches uprobes to one process.
 
 use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::PathBuf;
-use std::rc::Rc;
-use std::thread::JoinHandle;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::detach::OpenLinks;
 use super::object::Object;
 use super::sys::{self, ProgramKind, Uprobe};
 use crate::event::Pid;
@@ -53,66 +53,65 @@ impl Linker {
         }
     }
 
-    fn link(&self, pid: Pid, file: &File, uprobes: &[Uprobe]) -> Result<Vec<OwnedFd>> {
+    /// Those that were made before an error stay in `links`.
+    fn link(&self, pid: Pid, file: &File, uprobes: &[Uprobe], links: &mut Vec<OwnedFd>) -> Result<()> {
         // The open file, whatever its path means in the target's root or has come to mean since.
         let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
         let (program, pid) = (self.program.as_fd(), pid.0 as i32);
         if self.kind == ProgramKind::MultiUprobe {
-            return Ok(vec![sys::link_uprobes(program, &path, pid, uprobes)?]);
+            links.push(sys::link_uprobes(program, &path, pid, uprobes)?);
+            return Ok(());
         }
         let pmu = std::fs::read_to_string(UPROBE_PMU).context(UPROBE_PMU)?.trim().parse()?;
-        uprobes.iter().map(|uprobe| Ok(sys::link_perf_uprobe(program, pmu, &path, pid, *uprobe)?)).collect()
+        for uprobe in uprobes {
+            links.push(sys::link_perf_uprobe(program, pmu, &path, pid, *uprobe)?);
+        }
+        Ok(())
     }
 }
 
-/// Uprobes in one library of one process, which go in and come out together.
+/// Uprobes in one library of one process, which are attached and detached together.
 pub struct Bundle {
-    linker: Rc<Linker>,
+    linker: Arc<Linker>,
     pid: Pid,
-    file: Rc<File>,
+    file: Arc<File>,
     path: PathBuf,
     uprobes: Vec<Uprobe>,
-    links: Vec<OwnedFd>,
-    closing: Option<JoinHandle<()>>,
+    links: Option<OpenLinks>,
+    /// Shared with each set of links until the kernel has let go of it.
+    lease: Arc<()>,
 }
 
 impl Bundle {
     pub(super) fn new(
-        linker: Rc<Linker>,
+        linker: Arc<Linker>,
         pid: Pid,
-        file: Rc<File>,
+        file: Arc<File>,
         path: PathBuf,
         uprobes: Vec<Uprobe>,
     ) -> Self {
-        Self { linker, pid, file, path, uprobes, links: Vec::new(), closing: None }
+        Self { linker, pid, file, path, uprobes, links: None, lease: Arc::default() }
     }
 
-    pub fn put_in(&mut self) -> Result<()> {
-        self.links = self.linker.link(self.pid, &self.file, &self.uprobes).with_context(|| {
+    pub fn attach(&mut self) -> Result<()> {
+        let mut links = OpenLinks { descriptors: Vec::new(), lease: self.lease.clone() };
+        self.linker.link(self.pid, &self.file, &self.uprobes, &mut links.descriptors).with_context(|| {
             format!(
                 "cannot put uprobes in {}; this needs CONFIG_UPROBE_EVENTS and, for perf links, CAP_SYS_ADMIN and a descriptor for each",
                 self.path.display()
             )
         })?;
+        self.links = Some(links);
         Ok(())
     }
 
-    /// Closing a link waits for the kernel, 70 ms for a perf link, so a thread of its own does it.
-    pub fn take_out(&mut self) {
-        let links = std::mem::take(&mut self.links);
-        if !links.is_empty() {
-            self.closing = std::thread::Builder::new().spawn(move || drop(links)).ok();
-        }
+    /// Returns before the kernel has finished.
+    pub fn detach(&mut self) {
+        self.links = None;
     }
 
-    /// To put it in before this would double some events.
-    pub fn is_out(&self) -> bool {
-        self.links.is_empty() && self.closing.as_ref().is_none_or(JoinHandle::is_finished)
-    }
-}
-
-impl Drop for Bundle {
-    fn drop(&mut self) {
-        self.take_out();
+    /// To attach it again before this would double some events.
+    pub fn is_detached(&self) -> bool {
+        Arc::strong_count(&self.lease) == 1
     }
 }

@@ -5,6 +5,7 @@
 mod arch;
 mod btf;
 mod calibration;
+mod detach;
 mod host;
 mod links;
 mod mapped;
@@ -18,7 +19,6 @@ mod tracepoints;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -29,6 +29,7 @@ use observer_ebpf::state::{Control, JvmState, MAX_JVMS, MAX_TREE_PROCESSES, METH
 use observer_ebpf::walk::Layout;
 
 use self::arch::Arch;
+pub use self::detach::wait_until_detached;
 pub use self::host::Kernel;
 pub use self::links::Bundle;
 use self::links::Linker;
@@ -74,7 +75,7 @@ pub struct Settings {
 pub struct Capture {
     pub control: Arc<Mapped<Control>>,
     pub methods: Mapped<[MethodSlot; METHOD_SLOTS]>,
-    linker: Rc<Linker>,
+    linker: Arc<Linker>,
     kernel_links: Vec<OwnedFd>,
     kernel_specs: Vec<SpecId>,
     specs: Specs,
@@ -95,7 +96,31 @@ pub struct Attachment {
     specs: Vec<SpecId>,
 }
 
+/// A JVM's shared state, for another thread.
+pub struct StateHandle {
+    instance: u32,
+    slot: usize,
+    control: Arc<Mapped<Control>>,
+}
+
+impl StateHandle {
+    pub fn get(&self) -> &JvmState {
+        &self.control.jvms[self.slot]
+    }
+
+    /// Whether its probes will send nothing more.
+    pub fn is_silent(&self) -> bool {
+        self.control.stopped.load(SeqCst) != 0
+            || self.get().ended.load(SeqCst) != 0
+            || self.get().instance.load(SeqCst) != u64::from(self.instance)
+    }
+}
+
 impl Attachment {
+    pub fn handle(&self) -> StateHandle {
+        StateHandle { instance: self.instance, slot: self.slot, control: self.control.clone() }
+    }
+
     pub fn state(&self) -> &JvmState {
         &self.control.jvms[self.slot]
     }
@@ -175,7 +200,7 @@ impl Capture {
         let mut capture = Self {
             control: Arc::new(Mapped::new(&object.map("CONTROL")?)?),
             methods: Mapped::new(&object.map("METHODS")?)?,
-            linker: Rc::new(linker),
+            linker: Arc::new(linker),
             kernel_links,
             kernel_specs: Vec::new(),
             specs: Specs::new(object.typed_map("SPECS")?),
@@ -234,6 +259,10 @@ impl Capture {
         )?)
     }
 
+    pub fn warn_if_slow(&self, sites: usize) {
+        self.linker.warn_if_slow(sites);
+    }
+
     /// Puts each spec on its site, for the threads of that JVM alone.
     pub fn attach(
         &mut self,
@@ -242,7 +271,6 @@ impl Capture {
         sites: &[&(Site, Spec)],
     ) -> Result<Bundle> {
         let Attachment { instance, pid, slot, ref mut specs, .. } = *attachment;
-        self.linker.warn_if_slow(sites.len());
         let mut uprobes = Vec::new();
         for (site, spec) in sites {
             let id = self.specs.id(spec)?;
@@ -252,7 +280,7 @@ impl Capture {
         }
         let mut bundle =
             Bundle::new(self.linker.clone(), pid, library.file.clone(), library.path.clone(), uprobes);
-        bundle.put_in()?;
+        bundle.attach()?;
         tracing::debug!(%pid, sites = sites.len(), "attached");
         Ok(bundle)
     }
@@ -260,8 +288,12 @@ impl Capture {
     pub fn go_live(&mut self, attachment: &Attachment) -> Result<()> {
         let (Attachment { instance, pid, slot, .. }, state) = (attachment, attachment.state());
         let (instance, slot) = (*instance, *slot);
-        for word in [&state.paused_at_ns, &state.ended, &state.lost_events, &state.renamed_at_ns] {
+        for word in [&state.paused_at_ns, &state.ended, &state.lost_events, &state.renamed_at_ns, &state.muted] {
             word.store(0, SeqCst);
+        }
+        for cost in &state.costs {
+            cost.traps.store(0, SeqCst);
+            cost.program_ns.store(0, SeqCst);
         }
         state.pid.store(pid.0.into(), SeqCst);
         state.name_epoch.store(attachment.first_name_epoch(), SeqCst);

@@ -161,6 +161,20 @@ pub struct Settings {
     pub no_warnings: bool,
 }
 
+/// A share of CPU time, or `None` for no limit.
+#[derive(Clone, Copy)]
+pub struct Overhead(pub Option<f64>);
+
+fn overhead(text: &str) -> Result<Overhead, String> {
+    if text.eq_ignore_ascii_case("off") {
+        return Ok(Overhead(None));
+    }
+    match text.trim().trim_end_matches('%').trim_end().parse::<f64>() {
+        Ok(percent) if (0.1..=1000.0).contains(&percent) => Ok(Overhead(Some(percent / 100.0))),
+        _ => Err("give a percentage from 0.1 to 1000, as in 5 or 2.5%, or `off` for no limit".into()),
+    }
+}
+
 #[derive(Args)]
 #[command(next_help_heading = "Target")]
 pub struct Target {
@@ -179,6 +193,10 @@ pub struct Target {
     /// Rewrite the --include methods with an agent: no flag or restart, and far cheaper
     #[arg(long)]
     pub instrument: bool,
+    /// The share of a JVM's CPU time that tracing may add, or off [default: 10; 2 for profile,
+    /// top and serve; off for a launched JVM, except under profile]
+    #[arg(long, verbatim_doc_comment, value_name = "PERCENT", value_parser = overhead)]
+    pub max_overhead: Option<Overhead>,
     /// Launch these words
     #[arg(last = true, value_name = "CMD", conflicts_with = "pids")]
     pub words_to_launch: Vec<OsString>,

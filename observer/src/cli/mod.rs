@@ -1,6 +1,7 @@
 //! From the command line to a run, and from its outcome to an exit status.
 
 mod args;
+mod budget;
 mod calls;
 mod command_line;
 mod doctor;
@@ -49,6 +50,7 @@ pub fn main() -> ExitCode {
         Ok(Job::Print(text)) => print(&text).map_or_else(|error| fail(&error, FAILURE), |()| 0),
         Ok(Job::Run(run)) => run().unwrap_or_else(|error| fail(&error, FAILURE)),
     };
+    crate::capture::wait_until_detached();
     ExitCode::from(status)
 }
 
@@ -92,7 +94,7 @@ fn understand(catalog: &Catalog) -> Result<Job<'_>> {
             return match name.as_deref().map(tools::source).transpose()? {
                 None => Ok(Job::Print(tools::list())),
                 Some(tool) if source => Ok(Job::Print(tool.text)),
-                tool => plan_run(catalog, tool, *run),
+                tool => plan_run(catalog, tool, *run, budget::Kind::Tool),
             };
         }
         (Some(Command::Calls(args)), ..) => return calls::understand(*args, catalog),
@@ -121,24 +123,25 @@ fn understand(catalog: &Catalog) -> Result<Job<'_>> {
         return scripting::compile(&source, &run.settings, &mut Plan::default())
             .map(|_| Job::Print(String::new()));
     }
-    plan_run(catalog, source, run)
+    plan_run(catalog, source, run, budget::Kind::Script)
 }
 
-fn plan_run(catalog: &Catalog, script: Option<scripting::Source>, run: Run) -> Result<Job<'_>> {
+fn plan_run(catalog: &Catalog, script: Option<scripting::Source>, run: Run, kind: budget::Kind) -> Result<Job<'_>> {
     run.output.start_log();
     match script {
-        Some(script) => plan_script(catalog, &script, run),
+        Some(script) => plan_script(catalog, &script, run, kind),
         None => plan_stream(catalog, run),
     }
 }
 
-fn plan_script<'a>(catalog: &'a Catalog, script: &scripting::Source, run: Run) -> Result<Job<'a>> {
+fn plan_script<'a>(catalog: &'a Catalog, script: &scripting::Source, run: Run, kind: budget::Kind) -> Result<Job<'a>> {
     let Run { settings, target, select, output } = run;
     ensure!(select.events.is_empty(), "--events does not go with a script, whose probes are its selection");
     ensure!(!output.json, "--json does not go with a script, which formats its own output");
     ensure!(select.frames() == 0, "--stack does not go with a script; call print_jstack() or jstack() in it");
     let mut plan = Plan::default();
     let sink = scripting::compile(script, &settings, &mut plan)?;
+    let overhead = target.max_overhead;
     let (duration, source) = (target.duration(), Source::choose(target, &select.patterns, &output, false)?);
     Ok(Job::run(move || {
         Content::ScriptOutput.check_name(output.file())?;
@@ -146,11 +149,9 @@ fn plan_script<'a>(catalog: &'a Catalog, script: &scripting::Source, run: Run) -
             // It needs no JVM, and was given none.
             return session::run_alone(sink, duration, Writer::open(output.file(), false)?).map(|()| 0);
         }
-        let trace = Trace::open(
-            source.unwrap_or(Source::live(Target::All, &output, false)),
-            select.filter(),
-            duration,
-        )?;
+        let source = source.unwrap_or(Source::live(Target::All, &output, false, overhead));
+        let mut trace = Trace::open(source, select.filter(), duration)?;
+        trace.kind = kind;
         let writer = trace.writer(output.file())?;
         trace.run(plan, catalog, sink, writer)
     }))

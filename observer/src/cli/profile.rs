@@ -8,7 +8,7 @@ use clap::Args;
 use super::file_name::Content;
 use super::presentation::{Presentation, check_output};
 use super::trace::{Source, Trace};
-use super::{Job, args};
+use super::{Job, args, budget};
 use crate::event::stack::Stack;
 use crate::output::Writer;
 use crate::probe::{Alias, Catalog, Demand, Plan, Sampling};
@@ -79,7 +79,8 @@ pub fn understand(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let is_data = request.style.json || !matches!(request.product, crate::profile::Product::View(_));
     let (duration, source) = (target.duration(), Source::required(target, &patterns, &output, is_data)?);
     Ok(Job::run(move || {
-        let trace = Trace::open(source, patterns.filter(), duration)?;
+        let mut trace = Trace::open(source, patterns.filter(), duration)?;
+        trace.kind = budget::Kind::Profile;
         let (mut plan, aliases) = plan(catalog, &trace)?;
         let usual = Sampling::default();
         if trace.recording().is_some() && frequency != usual.hertz {

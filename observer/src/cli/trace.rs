@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::{args, command_line, conclude};
+use super::{args, budget, command_line, conclude};
 use crate::capture::Links;
 use crate::event::{Pid, Sink};
 use crate::output::Writer;
@@ -20,7 +20,7 @@ use crate::stream::Filter;
 
 /// A recording is a path, until the run opens it.
 pub enum Source<Recorded = PathBuf> {
-    Live { target: Target, ring_bytes: u32, links: Links, instruments: bool },
+    Live { target: Target, ring_bytes: u32, links: Links, instruments: bool, overhead: Option<args::Overhead> },
     Replay(Recorded),
 }
 
@@ -32,7 +32,7 @@ impl Source {
         output: &args::Output,
         is_data: bool,
     ) -> Result<Option<Self>> {
-        let instruments = target.instrument;
+        let (instruments, overhead) = (target.instrument, target.max_overhead);
         ensure!(
             !instruments
                 || target.command_line.is_some()
@@ -48,7 +48,7 @@ impl Source {
             return Self::replay(path, output.file()).map(Some);
         }
         Ok(live_target(target, is_data && output.file().is_none())?
-            .map(|target| Self::live(target, output, instruments)))
+            .map(|target| Self::live(target, output, instruments, overhead)))
     }
 
     pub fn required(
@@ -62,8 +62,8 @@ impl Source {
         )
     }
 
-    pub fn live(target: Target, output: &args::Output, instruments: bool) -> Self {
-        Self::Live { target, ring_bytes: output.ring_size, links: output.links, instruments }
+    pub fn live(target: Target, output: &args::Output, instruments: bool, overhead: Option<args::Overhead>) -> Self {
+        Self::Live { target, ring_bytes: output.ring_size, links: output.links, instruments, overhead }
     }
 
     pub fn replay(path: &Path, output: Option<&Path>) -> Result<Self> {
@@ -105,17 +105,18 @@ pub struct Trace {
     source: Source<Box<Recording>>,
     filter: Filter,
     duration: Option<Duration>,
+    pub kind: budget::Kind,
 }
 
 impl Trace {
     pub fn open(source: Source, filter: Filter, duration: Option<Duration>) -> Result<Self> {
         let source = match source {
-            Source::Live { target, ring_bytes, links, instruments } => {
-                Source::Live { target, ring_bytes, links, instruments }
+            Source::Live { target, ring_bytes, links, instruments, overhead } => {
+                Source::Live { target, ring_bytes, links, instruments, overhead }
             }
             Source::Replay(path) => Source::Replay(Box::new(Recording::open(&path)?)),
         };
-        Ok(Self { source, filter, duration })
+        Ok(Self { source, filter, duration, kind: budget::Kind::Trace })
     }
 
     pub fn recording(&self) -> Option<&Recording> {
@@ -136,11 +137,12 @@ impl Trace {
 
     /// Gives the exit status.
     pub fn run(self, plan: Plan, catalog: &Catalog, sink: Box<dyn Sink>, writer: Writer) -> Result<u8> {
-        let Self { source, filter, duration } = self;
+        let Self { source, filter, duration, kind } = self;
         let filtered = filter.has_patterns();
         let outcome = match source {
-            Source::Live { target, ring_bytes, links, instruments } => {
+            Source::Live { target, ring_bytes, links, instruments, overhead } => {
                 let request = Request {
+                    budget: budget::choose(kind, &target, overhead),
                     target,
                     purpose: Purpose::Trace,
                     plan,

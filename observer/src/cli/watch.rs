@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::args;
+use super::{args, budget};
 use super::file_name::Content;
 use super::trace::live_target;
 use crate::fleet::{self, Shared, Watcher};
@@ -53,9 +53,12 @@ impl Watch {
         output.start_log();
         let (fleet, mut plan) = (Shared::default(), Plan::default());
         let watcher = Watcher::new(fleet.clone(), options, catalog, &mut plan)?;
+        let (duration, overhead) = (target.duration(), target.max_overhead);
+        let target = live_target(target, output.json && output.file().is_none())?.unwrap_or(Target::All);
         let request = Request {
-            duration: target.duration(),
-            target: live_target(target, output.json && output.file().is_none())?.unwrap_or(Target::All),
+            duration,
+            budget: budget::choose(budget::Kind::Watch, &target, overhead),
+            target,
             purpose: Purpose::Watch,
             plan,
             filter,

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::coverage::Family;
 use super::ids::{Pid, Tid};
 use super::time::Time;
 
@@ -120,31 +121,6 @@ pub struct ThreadReading {
     /// The kernel's letter: R runs, S sleeps, D waits for a device.
     pub state: char,
     pub cpu_ns: u64,
-}
-
-/// Probes that are shed together when they fire too often.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
-    /// Collections, memory pools and safepoints.
-    Pauses,
-    Locks,
-    Classes,
-    Compiles,
-    Threads,
-}
-
-impl Family {
-    pub const ALL: [Self; 5] = [Self::Pauses, Self::Locks, Self::Classes, Self::Compiles, Self::Threads];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Pauses => "pauses",
-            Self::Locks => "locks",
-            Self::Classes => "classes",
-            Self::Compiles => "compiles",
-            Self::Threads => "threads",
-        }
-    }
 }
 
 /// How often, and for how long, a family of probes has been out of the JVM.

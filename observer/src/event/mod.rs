@@ -1,8 +1,9 @@
 //! The stream's types. Whatever consumes them never touches a process.
 //!
-//! Events arrive in time order, and every gap among them is a [`Loss`].
+//! Events arrive in time order, and every gap among them is a [`Loss`] or a change of [`coverage::Coverage`].
 
 mod by_thread;
+pub mod coverage;
 pub mod facts;
 mod ids;
 pub mod sample;

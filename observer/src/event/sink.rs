@@ -1,5 +1,6 @@
 //! What a consumer of the stream implements.
 
+use super::coverage::Coverage;
 use super::facts::{JvmInfo, Reading};
 use super::{Effort, Event, Loss, Pid, Start, Thread, Time};
 
@@ -25,6 +26,9 @@ pub trait Sink {
     fn event(&mut self, event: &Event<'_>, out: &mut Vec<u8>) -> Flow;
 
     fn loss(&mut self, loss: &Loss<'_>, out: &mut Vec<u8>);
+
+    /// Probes have been detached or attached, to stay within the overhead budget.
+    fn coverage(&mut self, _coverage: &Coverage, _out: &mut Vec<u8>) {}
 
     /// Every event before `now` has been delivered. Called at least every few hundredths of a second.
     fn tick(&mut self, _now: Time, _out: &mut Vec<u8>) -> Flow {

@@ -1,5 +1,7 @@
 //! A histogram of durations.
 
+use crate::event::coverage::Estimate;
+
 const MILLISECOND: u64 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,6 +25,15 @@ impl Durations {
         1000 * MILLISECOND,
         10_000 * MILLISECOND,
     ];
+
+    /// Adds what a gap is thought to have held, from the window before it.
+    pub fn add_estimate(&mut self, window: &Self, estimate: Estimate) {
+        self.count += estimate.count(window.count);
+        self.total_ns = self.total_ns.saturating_add(estimate.time_ns(window.total_ns));
+        for (count, in_window) in self.at_most.iter_mut().zip(window.at_most) {
+            *count += estimate.count(in_window);
+        }
+    }
 
     pub fn add(&mut self, nanoseconds: u64) {
         self.count += 1;

@@ -12,7 +12,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use self::durations::Durations;
 use self::rates::Rates;
 pub use self::watcher::{Options, Reporter, Watcher};
-use crate::event::facts::{Counters, Family, JvmInfo, Reading, Usage};
+use crate::event::coverage::Family;
+use crate::event::facts::{Counters, JvmInfo, Reading, Usage};
 use crate::event::{Pid, Time};
 
 #[derive(Clone, Default)]

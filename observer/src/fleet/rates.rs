@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::Watched;
 use crate::event::Tid;
-use crate::event::facts::Family;
+use crate::event::coverage::Family;
 
 /// The kernel counts CPU time in hundredths of a second, so a shorter span says little.
 const SHORTEST_SPAN_NS: u64 = 500_000_000;

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{Fleet, Rates, Recent, Shared, Watched};
+use super::{Durations, Fleet, Rates, Recent, Shared, Watched};
+use crate::event::coverage::{Change, Coverage, Family};
 use crate::event::facts::{JvmInfo, Reading, Usage};
 use crate::event::{Event, Flow, Loss, Pid, Sink, Time, UNREADABLE, Value};
 use crate::probe::{Catalog, Demand, Plan};
@@ -74,6 +75,8 @@ pub struct Watcher {
     expire_after_ns: u64,
     /// A collection reports every pool. For each JVM and collector, this is the one that counts it.
     counting_pools: BTreeMap<(Pid, String), String>,
+    /// The lock waits in each JVM's latest window.
+    lock_windows: BTreeMap<Pid, Durations>,
 }
 
 impl Watcher {
@@ -95,7 +98,7 @@ impl Watcher {
             subscriptions.push(Subscription { meaning, described_as, fields: fields.len() });
         }
         let expire_after_ns = options.expire_after.as_nanos().try_into().unwrap_or(u64::MAX);
-        Ok(Self { reporter: None, fleet, subscriptions, expire_after_ns, counting_pools: BTreeMap::new() })
+        Ok(Self { reporter: None, fleet, subscriptions, expire_after_ns, counting_pools: BTreeMap::new(), lock_windows: BTreeMap::new() })
     }
 }
 
@@ -173,6 +176,11 @@ impl Sink for Watcher {
         };
         if let (Some(durations), Some(duration_ns)) = (timed, event.duration_ns) {
             durations.add(duration_ns);
+            if subscription.meaning == Meaning::LockWait
+                && let Some(window) = self.lock_windows.get_mut(&event.thread.pid)
+            {
+                window.add(duration_ns);
+            }
         }
         match subscription.meaning {
             Meaning::Pool => drop(on_pool(jvm, &mut self.counting_pools, event)),
@@ -198,6 +206,18 @@ impl Sink for Watcher {
         }
     }
 
+    /// The JVM's own counters give the totals of the other families.
+    fn coverage(&mut self, &Coverage { pid, family, change, .. }: &Coverage, _: &mut Vec<u8>) {
+        if family == Family::Locks
+            && change != Change::GapBegins
+            && let Some(window) = self.lock_windows.insert(pid, Durations::default())
+            && let Change::GapEnds(estimate) = change
+            && let Some(jvm) = self.fleet.lock().jvms.get_mut(&pid)
+        {
+            jvm.lock_waits.add_estimate(&window, estimate);
+        }
+    }
+
     fn tick(&mut self, now: Time, out: &mut Vec<u8>) -> Flow {
         let mut fleet = self.fleet.lock();
         fleet.counted_until = Some(now);
@@ -212,6 +232,7 @@ impl Sink for Watcher {
     }
 
     fn jvm_ended(&mut self, now: Time, pid: Pid, _: &mut Vec<u8>) {
+        self.lock_windows.remove(&pid);
         self.counting_pools.retain(|(owner, _), _| *owner != pid);
         let jvms = &mut self.fleet.lock().jvms;
         if let Some(jvm) = jvms.get_mut(&pid) {

@@ -18,11 +18,19 @@ const MAX_NAME_BYTES: usize = 128;
 impl Vm {
     /// Fails under `-XX:-UsePerfData`.
     pub fn counters(&self) -> Result<Counters> {
+        Ok(Table::parse(&self.counter_memory()?).context("the JVM's counters are damaged")?.counters())
+    }
+
+    /// `None` if this JVM keeps no counter of that name.
+    pub fn counter(&self, name: &str) -> Option<u64> {
+        Table::parse(&self.counter_memory().ok()?)?.number(name)
+    }
+
+    fn counter_memory(&self) -> Result<Vec<u8>> {
         let start: Address = self.static_value(&["PerfMemory::_start"])?;
         let bytes = self.static_value::<u64>(&["PerfMemory::_top"])?.wrapping_sub(start.0);
         ensure!(!start.is_null() && bytes <= MAX_BYTES, "the JVM keeps no counters");
-        let memory = self.memory.bytes(start, bytes as usize)?;
-        Ok(Table::parse(&memory).context("the JVM's counters are damaged")?.counters())
+        self.memory.bytes(start, bytes as usize)
     }
 }
 

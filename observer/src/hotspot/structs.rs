@@ -31,6 +31,7 @@ pub struct Vm {
 }
 
 /// The addresses of the symbols that lead to the tables, kept from when the library was read.
+#[derive(Clone)]
 pub struct Exports {
     symbols: FxHashMap<&'static str, Address>,
     code: [u64; 2],

@@ -6,6 +6,7 @@ mod invitation;
 mod ledger;
 mod memory;
 mod near;
+mod meter;
 mod reader;
 mod timebase;
 
@@ -21,6 +22,7 @@ use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use observer_agent::control::{MAX_ORDER_BYTES, Orders, Unrestored};
 use observer_agent::pool::BLOCK_WORDS;
 
+pub use self::meter::HookMeter;
 pub use self::attach::load_into;
 pub use self::invitation::{Connection, Invitation};
 use self::ledger::{Ledger, counted, first_of};

@@ -2,7 +2,8 @@
 
 use super::exposition::{Labels, Metric, Page, seconds};
 use crate::clock::ticks_to_ns;
-use crate::event::facts::{Counters, Family, JvmInfo};
+use crate::event::coverage::Family;
+use crate::event::facts::{Counters, JvmInfo};
 use crate::fleet::{Fleet, Watched};
 
 macro_rules! metrics {

@@ -1,6 +1,7 @@
 //! One JSON object a line. Field names are a released interface: add, but never rename.
 
 use super::push_number;
+use crate::event::coverage::{Change, Coverage};
 use crate::event::{Event, Flow, Loss, Origin, Pid, Sink, Thread, Time, Value, escape_controls};
 use crate::probe::Alias;
 
@@ -150,6 +151,20 @@ impl Sink for JsonSink {
         }
         out.extend_from_slice(b"}\n");
         Flow::Continue
+    }
+
+    fn coverage(&mut self, coverage: &Coverage, out: &mut Vec<u8>) {
+        let (probe, gap_ns) = match coverage.change {
+            Change::WindowBegins => return,
+            Change::GapBegins => ("jvmscope.gap_begin", None),
+            Change::GapEnds(estimate) => ("jvmscope.gap_end", Some(estimate.gap_ns)),
+        };
+        open(out, coverage.time, coverage.pid, None, probe, 0);
+        push_string(out, "probes", coverage.family.name());
+        if let Some(gap_ns) = gap_ns {
+            push_integer(out, "duration_ns", gap_ns);
+        }
+        out.extend_from_slice(b"}\n");
     }
 
     fn loss(&mut self, loss: &Loss<'_>, out: &mut Vec<u8>) {

@@ -5,6 +5,7 @@ use std::io::Write;
 use anstyle::{AnsiColor, Style};
 
 use super::push_number;
+use crate::event::coverage::{Change, Coverage};
 use crate::event::facts::JvmInfo;
 use crate::event::{Event, Flow, Loss, Origin, Pid, Sink, Thread, UNREADABLE, Value, escape_controls};
 use crate::probe::{Alias, Piece};
@@ -155,6 +156,24 @@ impl Sink for TextSink {
             stack.push_text(usize::MAX, out);
         }
         Flow::Continue
+    }
+
+    fn coverage(&mut self, coverage: &Coverage, out: &mut Vec<u8>) {
+        if coverage.change == Change::WindowBegins {
+            return;
+        }
+        self.prefix(out, coverage.pid, None, 0, 0);
+        self.styled(out, AnsiColor::Yellow.on_default(), |out| {
+            let family = coverage.family.name();
+            match coverage.change {
+                Change::GapEnds(estimate) => {
+                    let _ = write!(out, "-- gap ends: {family}");
+                    push_duration(out, estimate.gap_ns);
+                }
+                _ => drop(write!(out, "-- gap begins: {family}, over the overhead budget")),
+            }
+        });
+        out.push(b'\n');
     }
 
     fn loss(&mut self, loss: &Loss<'_>, out: &mut Vec<u8>) {

@@ -8,9 +8,11 @@ use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::calls::Calls;
+use super::estimates::Windows;
 use super::model::{Node, Profile, Sample, Span, SpanKind, Spot, Thread, Version, Work};
 use super::{Request, render};
 use crate::analysis::Parts;
+use crate::event::coverage::Coverage;
 use crate::event::facts::JvmInfo;
 use crate::event::sample::{self, Kind, Names, Role, Routine};
 use crate::event::stack::{End, FrameKind};
@@ -46,13 +48,14 @@ pub struct Tables {
     threads: FxHashMap<(Pid, Tid), u32>,
     /// The last stack's spots and nodes, outermost first.
     last: Vec<(u32, u32)>,
+    kept_spans: [u64; SpanKind::ALL.len()],
 }
 
 impl Tables {
     pub fn new() -> Self {
-        let (functions, versions, spots, nodes, threads, last) = Default::default();
+        let (functions, versions, spots, nodes, threads, last, kept_spans) = Default::default();
         let mut tables =
-            Self { profile: Profile::default(), functions, versions, spots, nodes, threads, last };
+            Self { profile: Profile::default(), functions, versions, spots, nodes, threads, last, kept_spans };
         let spot = tables.spot(&sample::Spot::named(Kind::Unknown, "<all>"));
         tables.profile.nodes.push(Node { parent: 0, spot });
         tables
@@ -154,7 +157,8 @@ impl Tables {
         total.count += 1;
         (total.duration_ns, total.longest_ns) =
             (total.duration_ns.saturating_add(duration_ns), total.longest_ns.max(duration_ns));
-        if total.count <= MAX_SPANS {
+        if self.kept_spans[kind as usize] < MAX_SPANS {
+            self.kept_spans[kind as usize] += 1;
             let span = make(self);
             self.profile.spans.push(span);
         }
@@ -227,6 +231,7 @@ pub struct Gatherer {
     /// By probe: the span that it ends, and the positions of its label's values.
     ends: Vec<Option<(SpanKind, Vec<usize>)>>,
     calls: Option<Calls>,
+    windows: Windows,
 }
 
 impl Gatherer {
@@ -247,6 +252,7 @@ impl Gatherer {
             request,
             ends: aliases.iter().map(end).collect(),
             calls: calls.map(Calls::new),
+            windows: Windows::default(),
         }
     }
 }
@@ -282,6 +288,7 @@ impl Sink for Gatherer {
             let words = Vec::from_iter(
                 fields.iter().filter_map(|at| Some(event.values.get(*at)?.text()?.replace('/', "."))),
             );
+            self.windows.add(event.thread.pid, *kind, duration_ns);
             self.tables.span(*kind, duration_ns, |tables| Span {
                 kind: *kind,
                 thread: tables.thread(event.thread, (*kind == SpanKind::Compile).then_some(Role::Compiler)),
@@ -303,6 +310,13 @@ impl Sink for Gatherer {
     fn loss(&mut self, loss: &Loss<'_>, _: &mut Vec<u8>) {
         self.tables.profile.lost = self.tables.profile.lost.saturating_add(loss.count);
         self.calls.iter_mut().for_each(|calls| calls.builder.loss(loss));
+    }
+
+    fn coverage(&mut self, coverage: &Coverage, _: &mut Vec<u8>) {
+        self.windows.follow(coverage, &mut self.tables.profile);
+        if let Some(calls) = &mut self.calls {
+            calls.builder.coverage(coverage);
+        }
     }
 
     fn thread_leaving(

@@ -1,6 +1,7 @@
 //! The analyzer: a whole run in memory, and its views as text, as JSON and as a page. It touches no process.
 
 mod calls;
+mod estimates;
 mod gather;
 mod listing;
 mod mode;

@@ -168,6 +168,8 @@ pub struct SpanTotal {
     pub count: u64,
     pub duration_ns: u64,
     pub longest_ns: u64,
+    /// The count and the duration include what gaps are thought to have held.
+    pub is_estimate: bool,
 }
 
 impl Profile {

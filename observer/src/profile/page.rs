@@ -111,7 +111,7 @@ fn facts(profile: &Profile, request: &Request, sources: &mut Sources) -> serde_j
         json!({ "name": projection.mode.name(), "entries": Value::from_iter(entries), "ofSpots": of_spots })
     };
     let thread = |thread: &super::model::Thread| json!({ "name": profile.thread_title(thread), "tid": thread.tid.0, "role": thread.role.name() });
-    let kind = |kind: SpanKind| json!({ "word": kind.describe().0, "name": kind.describe().1, "count": profile.span_totals[kind as usize].map(|total| total.count) });
+    let kind = |kind: SpanKind| json!({ "word": kind.describe().0, "name": kind.describe().1, "count": profile.span_totals[kind as usize].map(|total| total.count), "estimatedNs": profile.span_totals[kind as usize].filter(|total| total.is_estimate).map(|total| total.duration_ns) });
     let rest = json!({
         "title": profile.jvms.first().map(|jvm| &jvm.main_class),
         "began": profile.began_unix_ns / 1_000_000,

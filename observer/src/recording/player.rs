@@ -11,6 +11,7 @@ use super::samples;
 use super::stamp::{Stamp, Stamper, Trail, kind, take, take_record};
 use super::tables::Known;
 use crate::event::facts::JvmInfo;
+use crate::event::coverage::Coverage;
 use crate::event::{Flow, Method, Origin, Pid, Thread, Tid, Time, Value};
 use crate::stream::{Firing, Gap, Role, Shaper, Spans};
 
@@ -237,6 +238,11 @@ impl Player {
             }
             Record::JvmBegan(jvm) => self.begin_jvm(jvm),
             Record::JvmEnded { pid, time } => self.end_jvm(Pid(pid), time.into()),
+            Record::Coverage { pid, time, family, change } => {
+                let time = Time::from(time);
+                self.reach(time.unix_ns);
+                self.shaper.coverage(&Coverage { time, pid: Pid(pid), family, change });
+            }
             Record::Loss { pid, time, count } => self.shaper.unplaced_loss(Pid(pid), time.into(), count),
         }
         Some(())

@@ -12,6 +12,7 @@ use super::samples;
 use super::stamp::{Stamp, Stamper, Trail, kind, put, put_number, put_record};
 use super::tables::Declared;
 use super::writer::ChunkWriter;
+use crate::event::coverage::Coverage;
 use crate::event::facts::JvmInfo;
 use crate::event::{ByThread, Effort, Event, Flow, Loss, Method, Origin, Pid, Sink, Start, Thread, Time};
 use crate::notice;
@@ -383,6 +384,10 @@ impl Sink for Recorder {
         };
         self.put_for(thread, kind::LOSS, time, Effort::default(), Some(depth));
         put(&mut self.chunk.bytes, count);
+    }
+
+    fn coverage(&mut self, &Coverage { time, pid, family, change }: &Coverage, _: &mut Vec<u8>) {
+        put_record(&mut self.chunk.bytes, &Record::Coverage { pid: pid.0, time: time.into(), family, change });
     }
 
     fn tick(&mut self, now: Time, _: &mut Vec<u8>) -> Flow {

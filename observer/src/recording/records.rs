@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::event::coverage::{Change, Family};
 use crate::event::facts::{Container, JvmInfo};
 use crate::event::{Pid, Time};
 
@@ -30,10 +31,16 @@ pub enum Record {
         count: u64,
     },
     Profile(super::samples::Part),
+    Coverage {
+        pid: u32,
+        time: Moment,
+        family: Family,
+        change: Change,
+    },
 }
 
 impl Record {
-    pub const KINDS: u32 = 11;
+    pub const KINDS: u32 = 12;
 }
 
 /// Unix time, then running time.

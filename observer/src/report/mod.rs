@@ -17,6 +17,7 @@ pub use self::overview::{describe_jvm, push_jvms};
 pub use self::perfetto::Perfetto;
 use crate::analysis::{Builder, Marks, Measure, Options, Parts, Style};
 use crate::event::facts::JvmInfo;
+use crate::event::coverage::Coverage;
 use crate::event::{Effort, Event, Flow, Loss, Pid, Sink, Start, Thread, Time};
 use crate::notice;
 
@@ -85,6 +86,11 @@ fn warn_of_gaps(figures: &Figures, layout: &Layout) {
             "some calls began in a part of the recording that is gone, and the calls that they made there count as their own time; --view tree marks them",
         );
     }
+    if marks.contains(Marks::WAITS_UNSEEN) {
+        notice::warn(
+            "some probes were shed for the overhead budget, so counts and times of waits are too low; --view tree marks the calls",
+        );
+    }
     if marks.contains(Marks::CPU_UNKNOWN) {
         notice::warn(
             "the CPU time of some calls still open is known only up to their last event; --view tree marks them",
@@ -114,6 +120,10 @@ impl Sink for Reporter {
     fn loss(&mut self, loss: &Loss<'_>, _: &mut Vec<u8>) {
         self.figures.lose(loss);
         self.builder.loss(loss);
+    }
+
+    fn coverage(&mut self, coverage: &Coverage, _: &mut Vec<u8>) {
+        self.builder.coverage(coverage);
     }
 
     fn thread_leaving(&mut self, now: Time, thread: &Thread, effort: Effort, _: bool, _: &mut Vec<u8>) {

@@ -24,6 +24,7 @@ pub struct Program {
     pub(super) begin: Vec<Handler>,
     pub(super) end: Vec<Handler>,
     pub(super) error: Vec<Handler>,
+    pub(super) coverage: Vec<Handler>,
     pub(super) timers: Vec<(Period, Handler)>,
     /// Indexed by `ProbeId`, and in source order for each probe.
     pub(super) on_probe: Vec<Vec<(View, Handler)>>,
@@ -278,6 +279,10 @@ pub enum Fact {
     Target,
     OwnPid,
     LostEvents,
+    CoverageFamily,
+    CoverageChange,
+    GapCountScale,
+    GapTimeScale,
 }
 
 /// Of the call that a method return completes.

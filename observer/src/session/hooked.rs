@@ -58,7 +58,7 @@ impl Hooked {
         for probe in probes.iter().filter(|probe| matches!(probe.source, Source::AgentFunction(_))) {
             sites.add(probe, &jvm.process, &connection.library)?;
         }
-        jvm.bundles.extend(sites.attach(capture, &mut jvm.attachment, &connection.library)?);
+        jvm.attach_sites(&sites, &connection.library, capture)?;
         let agent = Agent::start(connection, jvm.process.clone(), &self.brief, greeting)?;
         self.agents.push((jvm.attachment.instance, agent));
         Ok(())

@@ -56,11 +56,11 @@ impl Hook {
             Self::ClassUnloaded => Spec::FORGET_NAMES,
             Self::ClassesRedefined => Spec::FORGET_NAMES | Spec::EMIT,
             Self::Names(_) | Self::DestroyVm => Spec::EMIT | Spec::RENAMES,
+            Self::Announced => Spec::EMIT | Spec::FOLLOW_SWITCHES,
             Self::Starts(..)
             | Self::LastName(_)
             | Self::Monitor(_)
             | Self::Collection(_)
-            | Self::Announced
             | Self::CallStack(_) => Spec::EMIT,
         }
     }

@@ -9,6 +9,7 @@ use bytemuck::Zeroable;
 use observer_ebpf::walk::Layout;
 
 use super::Purpose;
+use super::budget::Subject;
 use super::candidate::{Candidate, Mapping};
 use super::collections::Collections;
 use super::coverage;
@@ -16,12 +17,12 @@ use super::hooked::Invited;
 use super::hooks::Hook;
 use super::names::Names;
 use super::probes::{self, Probe};
-use super::shedding::Shedder;
 use super::sites::Sites;
 use super::strands::Unmounted;
 use crate::capture::{Attachment, Bundle, Capture};
 use crate::clock::Pauses;
-use crate::event::facts::JvmInfo;
+use crate::event::coverage::Family;
+use crate::event::facts::{JvmInfo, Shedding};
 use crate::hotspot::{self, Exports, Flags, FrameNames, Substitute, Vm};
 use crate::notice;
 use crate::stream::Spans;
@@ -47,9 +48,12 @@ pub struct Jvm {
     pub substitutes_monitors: bool,
     /// The part of the kernel's count of losses that thread records have carried.
     pub reported_losses: u64,
-    pub shedder: Shedder,
+    /// Those that it has probes of.
+    pub families: Vec<(Family, Shedding)>,
+    /// Until the governor takes them.
+    pub detachable: Vec<(Family, Bundle)>,
     /// The probes that are never shed.
-    pub bundles: Vec<Bundle>,
+    bundles: Vec<Bundle>,
     pub has_probes: bool,
     pub invited: Option<Invited>,
     silent_probes: Vec<String>,
@@ -99,11 +103,11 @@ impl Candidate {
             ..Jvm::new(Arc::new(process), capture.admit(pid)?, Stage::Traced, exports, None)
         };
         jvm.lay_out(capture, probes)?;
-        jvm.put_in(&sites, &library, capture, probes, purpose)?;
+        jvm.attach_sites(&sites, &library, capture)?;
         match (sites.check_attached(&jvm.process, &library), purpose) {
             (Err(error), Purpose::Watch) => {
                 notice::warn(format_args!("{error:#}; until then it has only its counters"));
-                (jvm.shedder, jvm.has_probes) = (Shedder::new(Vec::new()), false);
+                (jvm.families, jvm.detachable, jvm.has_probes) = (Vec::new(), Vec::new(), false);
             }
             (reached, _) => reached?,
         }
@@ -151,7 +155,8 @@ impl Jvm {
             unmounted: Unmounted::default(),
             substitutes_monitors: false,
             reported_losses: 0,
-            shedder: Shedder::new(Vec::new()),
+            families: Vec::new(),
+            detachable: Vec::new(),
             bundles: Vec::new(),
             has_probes: true,
             invited: None,
@@ -193,7 +198,6 @@ impl Jvm {
         process: Arc<Process>,
         capture: &mut Capture,
         probes: &[Probe],
-        purpose: Purpose,
     ) -> Result<(Self, Option<anyhow::Error>)> {
         let pid = process.pid;
         let lifeline = Lifeline::to_process(pid)?;
@@ -213,27 +217,33 @@ impl Jvm {
         };
         let mut jvm = Self::new(process, capture.admit(pid)?, stage, Exports::of(&library), Some(lifeline));
         jvm.has_probes = library.has_hotspot_marks();
-        jvm.put_in(&sites, &library, capture, probes, purpose)?;
+        jvm.attach_sites(&sites, &library, capture)?;
         capture.go_live(&jvm.attachment)?;
         Ok((jvm, refusal))
     }
 
-    fn put_in(
-        &mut self,
-        sites: &Sites,
-        libjvm: &Library,
-        capture: &mut Capture,
-        probes: &[Probe],
-        purpose: Purpose,
-    ) -> Result<()> {
-        self.silent_probes.clone_from(&sites.silent);
-        match purpose {
-            Purpose::Trace => self.bundles.extend(sites.attach(capture, &mut self.attachment, libjvm)?),
-            Purpose::Watch => {
-                self.shedder = sites.attach_by_family(capture, &mut self.attachment, libjvm, probes)?
+    pub fn attach_sites(&mut self, sites: &Sites, library: &Library, capture: &mut Capture) -> Result<()> {
+        self.silent_probes.extend_from_slice(&sites.silent);
+        for (family, bundle) in sites.attach(capture, &mut self.attachment, library)? {
+            let Some(family) = family else {
+                self.bundles.push(bundle);
+                continue;
+            };
+            self.detachable.push((family, bundle));
+            if self.families.iter().all(|(known, _)| *known != family) {
+                self.families.push((family, Shedding::default()));
             }
         }
         Ok(())
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject {
+            instance: self.attachment.instance,
+            process: self.process.clone(),
+            state: self.attachment.handle(),
+            exports: self.exports.clone(),
+        }
     }
 
     pub fn read_tables(&mut self) -> Result<&Names> {
@@ -297,7 +307,7 @@ impl Jvm {
             sites
                 .add_substitute(probe, Substitute::AllocationSample, &library, (vm, flags))
                 .context("cannot sample allocations")?;
-            self.bundles.extend(sites.attach(capture, &mut self.attachment, &library)?);
+            self.attach_sites(&sites, &library, capture)?;
         }
         Ok(())
     }

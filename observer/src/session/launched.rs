@@ -53,7 +53,7 @@ impl Launched {
         if hold.header.probe == Header::LIBJVM_MAPPED {
             let Ok(process) = Process::open(pid).map(Arc::new) else { return Ok(()) };
             self.launch.adopt(&process);
-            match Jvm::on_mapped(process.clone(), capture, &resolver.probes, resolver.purpose) {
+            match Jvm::on_mapped(process.clone(), capture, &resolver.probes) {
                 Ok((jvm, refusal)) => {
                     refusal.into_iter().for_each(|refusal| self.skip(&process, refusal));
                     resolver.jvms.insert(jvm.attachment.instance, jvm);
@@ -97,7 +97,9 @@ impl Launched {
         jvm.pauses.add(hold.header.time_ns, monotonic_ns());
         let held_again =
             jvm.stage != Stage::Skipped && matches!(hook, Some(Hook::CreateVm | Hook::InitBegin));
-        self.launch.resume(&jvm.process, held_again)
+        let (process, instance) = (jvm.process.clone(), jvm.attachment.instance);
+        resolver.govern(instance);
+        self.launch.resume(&process, held_again)
     }
 
     fn skip(&mut self, process: &Process, why: anyhow::Error) {

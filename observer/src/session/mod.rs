@@ -5,6 +5,7 @@
 
 mod alone;
 mod blocked;
+mod budget;
 mod candidate;
 mod collections;
 mod coverage;
@@ -22,7 +23,6 @@ mod probes;
 mod readings;
 mod resolve;
 mod samples;
-mod shedding;
 mod sites;
 mod slots;
 mod strands;
@@ -38,6 +38,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 pub use self::alone::run_alone;
+use self::budget::Governor;
+pub use self::budget::{Budget, Chosen};
 use self::candidate::Candidate;
 use self::discovery::Discovery;
 use self::ending::Ending;
@@ -81,8 +83,7 @@ pub enum Target {
 pub enum Purpose {
     /// Every event is wanted.
     Trace,
-    /// Figures are wanted, at little cost: readings come each second, probes that fire too often are shed,
-    /// and a JVM with no probes serves too.
+    /// Figures are wanted, at little cost: readings come each second, and a JVM with no probes serves too.
     Watch,
 }
 
@@ -96,6 +97,7 @@ pub struct Request {
     pub links: Links,
     /// Method events come from the agent.
     pub instruments: bool,
+    pub budget: Budget,
 }
 
 struct Session {
@@ -112,7 +114,7 @@ struct Session {
 }
 
 pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer: Writer) -> Result<Outcome> {
-    let Request { target, purpose, mut plan, filter, duration, ring_bytes, links, instruments } = request;
+    let Request { target, purpose, mut plan, filter, duration, ring_bytes, links, instruments, budget } = request;
     capture::Privileges::own()?.check()?;
     capture::lockdown()?;
     let launches = matches!(target, Target::Launch { .. });
@@ -135,7 +137,10 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
     };
     let mut shaper = Shaper::new(&mut plan, catalog, filter, sink);
     shaper.has_stack_pointers = !instruments;
-    let probes = probes::assemble(plan, catalog, &shaper, launches, instruments);
+    let mut probes = probes::assemble(plan, catalog, &shaper, launches, instruments);
+    if budget.share.is_some() || purpose == Purpose::Watch {
+        budget::assign_families(&mut probes, budget.chosen);
+    }
     let hooked = instruments.then(|| Hooked::new(&probes, &shaper, launches, ring_bytes)).transpose()?;
     let pools = hooked.as_ref().map(|hooked| hooked.brief.pools.clone()).unwrap_or_default();
     let mut resolver = Resolver::new(shaper, probes, purpose, timing, hooked);
@@ -143,11 +148,14 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
 
     let (mut capture, ring, tree) =
         Capture::load(&settings, &Vec::from_iter(resolver.probes.iter().filter_map(Probe::in_kernel)))?;
+    let needs_trap_cost = budget.share.is_some() || timing != Timing::Off && !instruments;
+    let trap_ns = if needs_trap_cost { capture.hit_cost_ns().context("cannot time a probe")? } else { 0 };
     let hit_ns = match timing {
         Timing::Off => 0,
         _ if instruments => crate::instrument::hook_cost_ns(),
-        _ => capture.hit_cost_ns().context("cannot time a probe")?,
+        _ => trap_ns,
     };
+    resolver.governor = budget.share.map(|share| Governor::start(share, trap_ns)).transpose()?;
     let ignored = target::ignored_signals()?;
     let (ending, runtime) = Ending::watch(capture.control.clone(), pools, ignored)?;
     let began = resolver.now();
@@ -240,9 +248,12 @@ impl Session {
             let last_round = self.ending.has_ended();
             let (began_ns, start, end) = (clock::monotonic_ns(), self.ring.position(), self.ring.catch_up());
             self.resolver.look_at_agents(began_ns);
+            if let Some(governor) = &mut self.resolver.governor {
+                governor.receive();
+            }
             let mut calls = self.read(last_round)?;
             if self.ring.position() >= end {
-                calls += self.read_calls(began_ns)?;
+                calls += self.read_between_records(began_ns)?;
             }
             if self.ring.position() >= end && !last_round {
                 self.resolver.sample_blocked(began_ns);
@@ -327,14 +338,24 @@ impl Session {
         Ok(calls)
     }
 
-    /// Reads the ring, and the agents' calls between its records. Returns how many calls there were.
+    /// The agents' calls and the governor's reports, up to a time. Returns how many calls there were.
+    fn read_between_records(&mut self, until_ns: u64) -> Result<usize> {
+        let mut calls = 0;
+        while let Some(report_ns) = self.resolver.next_report_ns().filter(|report_ns| *report_ns <= until_ns) {
+            calls += self.read_calls(report_ns)?;
+            self.resolver.deliver_next_report();
+        }
+        Ok(calls + self.read_calls(until_ns)?)
+    }
+
+    /// Reads the ring, and what falls between its records. Returns how many calls there were.
     fn read(&mut self, last_round: bool) -> Result<usize> {
         let mut calls = 0;
         while !self.wants_no_more() {
-            if self.resolver.hooked.is_some()
+            if (self.resolver.hooked.is_some() || self.resolver.next_report_ns().is_some())
                 && let Some(time_ns) = self.ring.unread().next().and_then(resolve::time_of)
             {
-                calls += self.read_calls(time_ns)?;
+                calls += self.read_between_records(time_ns)?;
             }
             let mut records = self.ring.unread();
             let accepted = records

@@ -2,11 +2,14 @@
 
 use anyhow::Result;
 use observer_ebpf::spec::Spec;
+use observer_ebpf::state::KEPT_ACCOUNT;
 
+use super::budget;
 use super::collections::Clue;
 use super::hooks::{FunctionHook, Hook, Needs};
 use crate::capture::Recipe;
 use crate::event::ProbeId;
+use crate::event::coverage::Family;
 use crate::hotspot::Substitute;
 use crate::probe::{Catalog, Demand, Mark, MarkKind, Plan, Read};
 use crate::stream::{Role, Shaper};
@@ -29,6 +32,8 @@ pub struct Probe {
     /// The tapsets' name, or else the mark's.
     pub name: String,
     pub group: Option<String>,
+    /// Set if the overhead budget may detach it.
+    pub family: Option<Family>,
     pub flag: Option<String>,
     pub since: Option<u32>,
     pub reads: Vec<Read>,
@@ -74,9 +79,10 @@ impl Probe {
     }
 
     pub fn specs_at(&self, library: &Library, sites: Vec<Site>) -> Result<Vec<(Site, Spec)>> {
+        let account = self.family.map_or(KEPT_ACCOUNT, budget::account_of) as u32;
         sites
             .into_iter()
-            .map(|site| self.recipe.spec(Some(library), &site).map(|spec| (site, spec)))
+            .map(|site| self.recipe.spec(Some(library), &site).map(|spec| (site, Spec { account, ..spec })))
             .collect()
     }
 }
@@ -116,6 +122,7 @@ pub fn assemble(
             demand: shaper.wants(id).then_some(probe.demand),
             name: alias.map_or_else(|| probe.mark.to_string(), |alias| alias.name.clone()),
             group: alias.map(|alias| alias.group.clone()),
+            family: None,
             flag: alias.and_then(|alias| alias.flag.clone()).filter(|_| !is_hooked),
             since: alias.and_then(|alias| alias.since),
             reads: probe.reads.clone(),
@@ -132,6 +139,7 @@ pub fn assemble(
             demand: None,
             name: name.into(),
             group: None,
+            family: None,
             flag: None,
             since: None,
             reads,

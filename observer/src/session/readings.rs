@@ -30,7 +30,7 @@ impl Jvm {
             cpu_ns: ticks_to_ns(stat.utime + stat.stime),
             resident_bytes: stat.rss * procfs::page_size(),
             counters,
-            families: self.shedder.families(),
+            families: self.families.clone(),
             threads: threads.collect(),
         };
         (!self.process.is_exiting()).then_some(reading)

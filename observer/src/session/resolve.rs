@@ -7,6 +7,7 @@ use observer_ebpf::state::MethodSlot;
 use rustc_hash::FxHashMap;
 
 use super::Purpose;
+use super::budget::Governor;
 use super::collections::{Clue, Pause};
 use super::hooked::Hooked;
 use super::hooks::Hook;
@@ -18,7 +19,6 @@ use super::slots::SlotNames;
 use super::thread::LiveThread;
 use crate::capture::{Attachment, Records};
 use crate::clock::{Clock, Pauses};
-use crate::event::facts::Family;
 use crate::event::{Pid, ProbeId, Thread, Tid, Time, Value};
 use crate::hotspot::FrameNames;
 use crate::instrument::Agent;
@@ -44,6 +44,8 @@ pub struct Resolver {
     /// With `--instrument`.
     pub hooked: Option<Hooked>,
     pub profiler: Option<Profiler>,
+    /// With an overhead budget.
+    pub governor: Option<Governor>,
     /// The running JVMs that have been attached to, in all.
     pub admitted: usize,
     /// By instance.
@@ -82,6 +84,7 @@ impl Resolver {
         Self {
             hooked,
             profiler: None,
+            governor: None,
             tids: FxHashMap::default(),
             has_cpu: timing == Timing::WithCpu,
             shaper,
@@ -210,9 +213,6 @@ impl Resolver {
     fn on_other_event(&mut self, header: &Header, firing: Firing) -> Option<()> {
         let thread = self.threads.get_mut(&header.tid)?;
         let (jvm, probe) = (self.jvms.get_mut(&thread.instance)?, self.probes.get(firing.probe.index())?);
-        if self.purpose == Purpose::Watch && !jvm.shedder.spend(probe, jvm.process.pid) {
-            return None;
-        }
         let mut stack = thread.stack(header, probe, jvm, None);
         match probe.hook {
             Some(Hook::Collection(clue)) => {
@@ -332,24 +332,16 @@ impl Resolver {
         let instance = jvm.attachment.instance;
         self.jvms.insert(instance, jvm);
         self.admitted += 1;
+        self.govern(instance);
         self.watch(instance);
     }
 
-    /// For a watched JVM, puts back the probes that have been shed for long enough, and takes a reading.
+    /// Takes a reading of a watched JVM.
     pub fn watch(&mut self, instance: u32) -> Option<()> {
         let jvm = self
             .jvms
             .get_mut(&instance)
             .filter(|jvm| self.purpose == Purpose::Watch && jvm.stage == Stage::Traced)?;
-        for family in jvm.shedder.refill() {
-            // An end that was missed would leave its beginning to pair with a later one.
-            let threads = self.threads.values_mut().filter(|thread| thread.instance == instance);
-            threads.for_each(|thread| thread.track.strand.forget_waits());
-            if family == Family::Pauses {
-                jvm.spans.clear();
-                jvm.collections.forget();
-            }
-        }
         let with_threads = self.shaper.sink.wants_threads(jvm.process.pid);
         self.shaper.sink.reading(jvm.reading(self.clock.now(), with_threads)?);
         Some(())
@@ -362,6 +354,9 @@ impl Resolver {
         agent: Option<&Agent>,
         last_runtimes: Option<&Runtimes>,
     ) -> Option<Jvm> {
+        for report in self.governor.as_mut().map(|governor| governor.retire(instance)).unwrap_or_default() {
+            self.deliver(&report);
+        }
         let jvm = self.jvms.remove(&instance)?;
         let (state, time) = (jvm.attachment.state(), self.clock.latest(&jvm.pauses));
         let unreported = state.lost_events.load(SeqCst).saturating_sub(jvm.reported_losses);

@@ -2,11 +2,12 @@
 
 use anyhow::{Result, ensure};
 use observer_ebpf::spec::Spec;
+use observer_ebpf::state::KEPT_ACCOUNT;
 
+use super::budget;
 use super::probes::{Probe, Source};
-use super::shedding::{self, Shedder};
 use crate::capture::{Attachment, Bundle, Capture};
-use crate::event::facts::Family;
+use crate::event::coverage::Family;
 use crate::hotspot::{Flags, Substitute, Vm};
 use crate::probe::{Mark, MarkKind};
 use crate::target::{Library, Process, Site};
@@ -29,38 +30,26 @@ pub struct OtherLibrary {
 }
 
 impl Sites {
-    /// For a trace, whose probes stay in to its end.
+    /// Each family has a bundle of its own, so that it can be detached alone.
     pub fn attach(
         &self,
         capture: &mut Capture,
         attachment: &mut Attachment,
         libjvm: &Library,
-    ) -> Result<Vec<Bundle>> {
+    ) -> Result<Vec<(Option<Family>, Bundle)>> {
         let others = self.elsewhere.iter().map(|other| (&other.library, &other.sites));
-        let libraries = others.chain([(libjvm, &self.in_libjvm)]).filter(|(_, sites)| !sites.is_empty());
-        libraries
-            .map(|(library, sites)| capture.attach(attachment, library, &Vec::from_iter(sites)))
-            .collect()
-    }
-
-    /// For a watch, which may shed any family.
-    pub fn attach_by_family(
-        &self,
-        capture: &mut Capture,
-        attachment: &mut Attachment,
-        libjvm: &Library,
-        probes: &[Probe],
-    ) -> Result<Shedder> {
         let mut bundles = Vec::new();
-        for family in Family::ALL {
-            let belongs =
-                |(_, spec): &&(Site, Spec)| shedding::family_of(&probes[usize::from(spec.probe)]) == family;
-            let sites: Vec<_> = self.in_libjvm.iter().filter(belongs).collect();
-            if !sites.is_empty() {
-                bundles.push((family, capture.attach(attachment, libjvm, &sites)?));
+        for (library, sites) in others.chain([(libjvm, &self.in_libjvm)]) {
+            capture.warn_if_slow(sites.len());
+            for family in [None].into_iter().chain(Family::ALL.map(Some)) {
+                let account = family.map_or(KEPT_ACCOUNT, budget::account_of) as u32;
+                let sites = Vec::from_iter(sites.iter().filter(|(_, spec)| spec.account == account));
+                if !sites.is_empty() {
+                    bundles.push((family, capture.attach(attachment, library, &sites)?));
+                }
             }
         }
-        Ok(Shedder::new(bundles))
+        Ok(bundles)
     }
 
     /// Uprobes belong to an inode, and overlayfs gives a file another when it is first changed, even by `touch`.

@@ -46,6 +46,8 @@ pub struct LiveThread {
     call_stack: Option<Rc<Stack>>,
     /// The monitor that it last began to wait for, and that lock's class.
     contended: Option<(i64, Value)>,
+    /// Its wait may have begun in a gap, and the kernel would then report the monitor of an earlier one.
+    pub doubts_monitor: bool,
     pub inner_tid: u32,
     name_due_ns: u64,
     retry_ns: u64,
@@ -71,6 +73,7 @@ impl LiveThread {
             cpu: 0,
             call_stack: None,
             contended: None,
+            doubts_monitor: false,
             inner_tid,
             name_due_ns: 0,
             retry_ns: 0,
@@ -218,7 +221,8 @@ impl LiveThread {
         // The wait began before the attach, or a virtual thread is leaving to wait unmounted.
         let unmounts =
             self.track.thread.virtual_id.is_some() && names.vm.release().is_ok_and(|release| release >= 24);
-        if kind == Some(Substitute::ContendedEntered) && (id == 0 || unmounts) {
+        self.doubts_monitor &= kind != Some(Substitute::ContendedEnter);
+        if kind == Some(Substitute::ContendedEntered) && (id == 0 || unmounts || self.doubts_monitor) {
             return false;
         }
         for (read, value) in probe.reads.iter().zip(values) {

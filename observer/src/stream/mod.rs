@@ -11,12 +11,15 @@ mod summary;
 
 use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
+
 pub use self::filter::{Filter, Patterns};
 pub use self::rules::Role;
 use self::rules::{METHOD_FIELDS, Rule};
 use self::shadow::Shadow;
 pub use self::spans::Spans;
 pub use self::summary::{Outcome, Summary};
+use crate::event::coverage::{Change, Coverage, Family};
 use crate::event::sample::Sample;
 use crate::event::stack::Stack;
 use crate::event::{
@@ -94,6 +97,8 @@ pub struct Totals {
     pub lost_unselected: u64,
     /// Renames, noticed only afterwards, that moved a thread into or out of `--thread`.
     pub late_renames: u64,
+    /// Times that probes were detached for the overhead budget.
+    pub gaps: u64,
 }
 
 pub struct Shaper {
@@ -103,6 +108,8 @@ pub struct Shaper {
     /// A method event's values, put together from its [`Method`].
     values: Vec<Value>,
     builds_values: bool,
+    /// When each family's last gap ended.
+    reattached_ns: FxHashMap<(Pid, Family), u64>,
     pub has_stack_pointers: bool,
     pub sink: Box<dyn Sink>,
     pub out: Vec<u8>,
@@ -125,6 +132,7 @@ impl Shaper {
             filter,
             method_return,
             values: Vec::new(),
+            reattached_ns: FxHashMap::default(),
             has_stack_pointers: true,
             builds_values: sink.reads_method_values(),
             sink,
@@ -191,7 +199,8 @@ impl Shaper {
             return;
         }
         let spans = if rule.span.any_thread { jvm_spans } else { &mut track.strand.spans };
-        let duration_ns = spans.follow(&rule.span, probe, values, time.running_ns);
+        let attached_ns = rule.family.and_then(|family| self.reattached_ns.get(&(track.thread.pid, family)));
+        let duration_ns = spans.follow(&rule.span, probe, values, [attached_ns.copied().unwrap_or(0), time.running_ns]);
         self.emit(
             track,
             Shown { probe, time, origin: Origin::Fired, depth: track.strand.shadow.depth(), duration_ns },
@@ -243,6 +252,16 @@ impl Shaper {
         self.open_unseen(track, gap.frames_opened, time);
     }
 
+    pub fn coverage(&mut self, coverage: &Coverage) {
+        if let Change::GapEnds(_) = coverage.change {
+            self.reattached_ns.insert((coverage.pid, coverage.family), coverage.time.running_ns);
+        }
+        if self.flow == Flow::Continue {
+            self.totals.gaps += u64::from(coverage.change == Change::GapBegins);
+            self.sink.coverage(coverage, &mut self.out);
+        }
+    }
+
     /// For losses that no thread's record has carried.
     pub fn unplaced_loss(&mut self, pid: Pid, time: Time, count: u64) {
         self.report(Loss { time, pid, thread: None, depth: 0, in_call_ns: 0, count });
@@ -253,6 +272,7 @@ impl Shaper {
     }
 
     pub fn jvm_ended(&mut self, time: Time, pid: Pid) {
+        self.reattached_ns.retain(|(owner, _), _| *owner != pid);
         self.sink.jvm_ended(time, pid, &mut self.out);
     }
 

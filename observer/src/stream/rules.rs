@@ -2,6 +2,7 @@
 
 use super::Filter;
 use super::spans::{self, SpanRule};
+use crate::event::coverage::Family;
 use crate::probe::{Catalog, Demand, Plan};
 
 /// The reads of a method probe.
@@ -30,6 +31,7 @@ pub struct Rule {
     pub method: Option<usize>,
     pub lock_class: Option<usize>,
     pub span: SpanRule,
+    pub family: Option<Family>,
 }
 
 /// By probe. Adds to `plan` what the rules need.
@@ -68,6 +70,7 @@ pub fn for_plan(plan: &mut Plan, catalog: &Catalog, filter: &Filter) -> Vec<Rule
             stack_depth: plan.iter().nth(id.index()).map_or(0, |(_, probe)| probe.stack_depth),
             wants_blocked: plan.sampling.wall,
             span,
+            family: Family::of_group(group),
         });
     }
     rules

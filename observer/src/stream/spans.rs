@@ -51,8 +51,19 @@ struct Open {
 pub struct Spans(VecDeque<Open>);
 
 impl Spans {
-    /// Notes a beginning, or returns an end's duration.
-    pub fn follow(&mut self, rule: &SpanRule, probe: ProbeId, values: &[Value], now_ns: u64) -> Option<u64> {
+    /// Notes a beginning, or returns an end's duration. The probes have been attached since `attached_ns`.
+    pub fn follow(
+        &mut self,
+        rule: &SpanRule,
+        probe: ProbeId,
+        values: &[Value],
+        [attached_ns, now_ns]: [u64; 2],
+    ) -> Option<u64> {
+        if attached_ns > 0 {
+            // An end that fell into a gap would leave its beginning to pair with a later one.
+            let begin = rule.ends.unwrap_or(probe);
+            self.0.retain(|open| open.probe != begin || open.began_ns >= attached_ns);
+        }
         let key = rule.keys.iter().filter_map(|position| values.get(*position));
         if rule.begins {
             if self.0.len() == MAX_OPEN {

@@ -32,7 +32,7 @@ pub struct Summary {
 impl Summary {
     /// `filtered` says that the selection has patterns. A run that `failed` has said why it is empty.
     pub fn print(&self, filtered: bool, failed: bool) {
-        let Totals { events, lost, unwound, unmatched, lost_unselected, late_renames } = self.totals;
+        let Totals { events, lost, unwound, unmatched, lost_unselected, late_renames, gaps } = self.totals;
         if self.output_closed && lost == 0 {
             return;
         }
@@ -53,6 +53,7 @@ impl Summary {
             (unwound, "unwound"),
             (unmatched, "left out for returning with no entry"),
             (self.unreadable, "with an unreadable value"),
+            (gaps, if gaps == 1 { "gap for the overhead budget" } else { "gaps for the overhead budget" }),
         ] {
             if count > 0 {
                 let _ = write!(line, ", {count} {what}");

@@ -121,7 +121,7 @@ fn start_tie(group: Pid) -> Option<(Pid, PipeWriter)> {
     }
 }
 
-pub(super) fn close_all_but(kept: &mut [RawFd]) {
+pub fn close_all_but(kept: &mut [RawFd]) {
     kept.sort_unstable();
     let mut first = 0;
     for bound in kept.iter().copied().chain([RawFd::MAX]) {

@@ -11,7 +11,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
@@ -85,7 +85,7 @@ impl Allowance {
 }
 
 pub struct Library {
-    pub file: Rc<File>,
+    pub file: Arc<File>,
     /// In the target's own root.
     pub path: PathBuf,
     /// What loading added to each linked address.

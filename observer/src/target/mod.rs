@@ -14,7 +14,7 @@ mod user;
 
 pub use census::{Runtimes, sees_whole_host, threaded_processes, visible_place};
 pub use code::{CallFrame, Rule};
-pub use guard::Lifeline;
+pub use guard::{Lifeline, close_all_but};
 pub use launch::{Launch, LaunchControl, ignored_signals};
 pub use library::{Arguments, LIBJVM, Library, MAX_SYMBOL_BYTES, Site};
 pub use placed::{Folder, Placed};

@@ -58,6 +58,12 @@ impl Process {
         self.proc.statm().map_or(true, |memory| memory.size == 0)
     }
 
+    /// That of all its threads, past and present.
+    pub fn cpu_ns(&self) -> Option<u64> {
+        let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.pid.0 as i32)).ok()?;
+        Some(Duration::from(clock.now().ok()?).as_nanos() as u64)
+    }
+
     pub fn is_stopped(&self) -> bool {
         self.proc.stat().is_ok_and(|stat| stat.state == 'T')
     }

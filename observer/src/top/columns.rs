@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use serde_json::Value;
 
-use crate::event::facts::Family;
+use crate::event::coverage::Family;
 use crate::fleet::{Fleet, Watched};
 
 #[derive(Clone, PartialEq, PartialOrd)]
@@ -82,11 +82,13 @@ impl Column {
         Self { family: Some(family), ..self }
     }
 
-    /// A figure that may be too low has a `+`.
+    /// An estimate has a `~`, and a figure that may be too low has a `+`.
     pub fn text(&self, jvm: &Watched) -> String {
         let is_short =
             |family| jvm.lost > 0 || !jvm.has(family) || jvm.shed_families().any(|shed| shed == family);
+        let is_estimate = self.family == Some(Family::Locks) && jvm.shed_families().any(|shed| shed == Family::Locks);
         match (self.cell)(jvm) {
+            cell if cell != Cell::Unknown && is_estimate => format!("~{}", cell.text()),
             cell if cell != Cell::Unknown && self.family.is_some_and(is_short) => cell.text() + "+",
             cell => cell.text(),
         }

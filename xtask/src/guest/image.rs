@@ -8,8 +8,7 @@ use xshell::{Shell, cmd};
 use crate::jdk::Jdk;
 use crate::workspace;
 
-pub fn build(sh: &Shell, folder: &Path) -> Result<PathBuf> {
-    let binary = workspace::release_binary(sh)?;
+pub fn build(sh: &Shell, binary: &Path, folder: &Path) -> Result<PathBuf> {
     let classes = workspace::fixture_classes(sh)?;
     let jdk = Jdk::temurin_21(sh)?;
     let (home, libjvm) = (&jdk.home, jdk.libjvm()?);
@@ -20,11 +19,13 @@ pub fn build(sh: &Shell, folder: &Path) -> Result<PathBuf> {
         sh.create_dir(name)?;
     }
     sh.copy_file("/bin/busybox", "bin/busybox")?;
-    sh.copy_file(&binary, "bin/jvmscope")?;
+    sh.copy_file(binary, "bin/jvmscope")?;
     sh.copy_file(workspace::root().join("xtask/src/guest/init.sh"), "init")?;
     cmd!(sh, "cp --recursive {home} jdk").quiet().run()?;
     cmd!(sh, "cp --recursive {classes} classes").quiet().run()?;
-    for word in cmd!(sh, "ldd {binary} {libjvm}").read()?.lines().filter_map(system_library) {
+    // It fails for a static binary, and still lists what the other needs.
+    let needed = cmd!(sh, "ldd {binary} {libjvm}").ignore_status().ignore_stderr().read()?;
+    for word in needed.lines().filter_map(system_library) {
         let copy = files.join(word.trim_start_matches('/'));
         sh.create_dir(copy.parent().unwrap_or(&files))?;
         sh.copy_file(word, copy)?;

@@ -42,10 +42,10 @@ profile saw: Spinner.main;Spinner.spin
 profile losses: 0 lost
 ";
 
-pub fn test(sh: &Shell) -> Result<()> {
+pub fn test(sh: &Shell, binary: &Path) -> Result<()> {
     packages::apt_install(sh, PACKAGES)?;
     let folder = workspace::fresh_folder(sh, "guest")?;
-    let initramfs = image::build(sh, &folder)?;
+    let initramfs = image::build(sh, binary, &folder)?;
     let mut failed = Vec::new();
     for kernel in kernel::ALL {
         if !passes(sh, kernel, &initramfs, &folder)? {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{Scene, cost_fields, functions, millis, percent};
 use crate::event::escape_controls;
 use crate::event::stack::Frame;
-use crate::output::json::{push_integer, push_line, push_list, push_string, push_strings};
+use crate::output::json::{push_integer, push_line, push_list, push_string, push_strings, push_true};
 use crate::output::numeric_table;
 use crate::profile::mode::Projection;
 use crate::profile::model::{Profile, SpanKind, Work};
@@ -100,7 +100,8 @@ pub fn findings(projection: &Projection<'_>) -> Vec<String> {
         .zip(heaviest(spans(SpanKind::Lock).map(|span| (span.label.clone(), span.duration_ns))))
     {
         found.push(format!(
-            "Threads waited {} ms for locks, longest for one of class {class}.",
+            "Threads waited {}{} ms for locks, longest for one of class {class}.",
+            if locks.is_estimate { "an estimated " } else { "" },
             millis(locks.duration_ns)
         ));
     }
@@ -159,6 +160,9 @@ pub fn push(scene: &Scene<'_>, out: &mut Vec<u8>) {
                 push_integer(out, "count", total.count);
                 push_integer(out, "duration_ns", total.duration_ns);
                 push_integer(out, "longest_ns", total.longest_ns);
+                if total.is_estimate {
+                    push_true(out, "estimated");
+                }
             });
             push_strings(out, "findings", &findings);
             functions::push_field(scene, &functions, out);
@@ -193,7 +197,8 @@ pub fn push(scene: &Scene<'_>, out: &mut Vec<u8>) {
         numeric_table(&["cpu ms", "share", "in"], cpu_by_work(profile).into_iter().map(work))
     );
     let rows = spans.map(|((_, name), total)| {
-        vec![total.count.to_string(), millis(total.duration_ns), millis(total.longest_ns), name.into()]
+        let name = if total.is_estimate { format!("{name} (estimated)") } else { name.into() };
+        vec![total.count.to_string(), millis(total.duration_ns), millis(total.longest_ns), name]
     });
     _ = write!(out, "\n{}", numeric_table(&["count", "ms", "longest", "of"], rows));
     if profile.span_totals[SpanKind::Pause as usize].is_none() {

@@ -11,6 +11,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use self::schema::*;
 use super::folded::dotted;
 use crate::event::facts::JvmInfo;
+use crate::event::coverage::{Change, Coverage};
 use crate::event::{
     Effort, Event, Flow, Loss, Method, Origin, Pid, Sink, Start, Thread, Time, UNREADABLE, Value,
 };
@@ -249,6 +250,17 @@ impl Sink for Perfetto {
             Some(format!("lost {} events", loss.count)),
         );
         write_event(loss.time, TrackEvent { kind: INSTANT, track_uuid, name, ..Default::default() }, out);
+    }
+
+    fn coverage(&mut self, coverage: &Coverage, out: &mut Vec<u8>) {
+        let edge = match coverage.change {
+            Change::WindowBegins => return,
+            Change::GapBegins => "begins",
+            Change::GapEnds(_) => "ends",
+        };
+        out.append(&mut self.pending);
+        let (track_uuid, name) = (uuid((coverage.pid, 0)), Some(format!("gap {edge}: {}", coverage.family.name())));
+        write_event(coverage.time, TrackEvent { kind: INSTANT, track_uuid, name, ..Default::default() }, out);
     }
 
     fn thread_leaving(

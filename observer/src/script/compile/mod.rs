@@ -144,6 +144,7 @@ fn add_handlers(program: &mut Program, linked: &Linked<'_>, probes: &[Option<Pro
             (Trigger::Begin(_), _) => program.begin.push(handler),
             (Trigger::End(_), _) => program.end.push(handler),
             (Trigger::Error(_), _) => program.error.push(handler),
+            (Trigger::Coverage, _) => program.coverage.push(handler),
             (Trigger::Timer(period), _) => program.timers.push((*period, handler)),
             (Trigger::Mark(site), Some(probe)) => {
                 program.on_probe.resize_with(program.on_probe.len().max(probe.index() + 1), Vec::new);

@@ -56,6 +56,8 @@ pub enum Trigger {
     End(i64),
     Error(i64),
     Never,
+    /// A change in a family's coverage.
+    Coverage,
     Timer(Period),
     Mark(Site),
 }
@@ -156,6 +158,9 @@ impl<'a> Expansion<'a> {
         }
         if let Some(period) = timers::period_of(point)? {
             return self.bind(Trigger::Timer(period), spelling(point), request);
+        }
+        if point.path == "jvmscope.coverage" && !point.has_arguments() {
+            return self.bind(Trigger::Coverage, spelling(point), request);
         }
         let before = self.bindings.len();
         if let [argument @ (None | Some(Literal::Long(_)))] = &point.arguments[..] {

@@ -23,6 +23,7 @@ use self::schedule::Schedule;
 use super::diagnostic::Diagnostic;
 use super::program::{Handler, Program, View};
 use crate::analysis::{Builder, Call, Marks, Options, Style};
+use crate::event::coverage::{Change, Coverage};
 use crate::event::{Effort, Event, Flow, Loss, Origin, Pid, Sink, Start, Thread, Tid, Time};
 use crate::notice;
 
@@ -38,6 +39,7 @@ pub struct Evaluator {
     /// The latest time that any handler may have seen.
     latest_running_ns: u64,
     skipped_timers: bool,
+    has_gaps: bool,
     /// For `jvmscope.call`.
     calls: Option<Builder>,
     style: Style,
@@ -134,6 +136,7 @@ impl Evaluator {
             },
             latest_running_ns: 0,
             skipped_timers: false,
+            has_gaps: false,
         }
     }
 
@@ -232,6 +235,24 @@ impl Sink for Evaluator {
             ));
         }
         self.progress.state.lost_events = self.progress.state.lost_events.saturating_add(loss.count);
+    }
+
+    fn coverage(&mut self, coverage: &Coverage, out: &mut Vec<u8>) {
+        self.reach(coverage.time, out);
+        let Self { program, progress, calls, .. } = self;
+        if let Some(calls) = calls {
+            calls.coverage(coverage);
+        }
+        if program.coverage.is_empty() && coverage.change == Change::GapBegins && !std::mem::replace(&mut self.has_gaps, true) {
+            progress.warn("the recording has gaps, in which probes were shed for the overhead budget, so the script's results may be incomplete");
+        }
+        progress.state.coverage = Some(*coverage);
+        let thread = Thread { pid: coverage.pid, ..self.own_thread.clone() };
+        for handler in &program.coverage {
+            if progress.flow() == Flow::Continue {
+                progress.run(program, handler, &own_context(&thread, coverage.time), program.limits.session_actions, out);
+            }
+        }
     }
 
     fn tick(&mut self, now: Time, out: &mut Vec<u8>) -> Flow {

@@ -1,5 +1,6 @@
 //! The library functions that the machine runs itself. Each pops its arguments, and pushes or appends its result.
 
+use crate::event::coverage::{Change, Estimate};
 use memchr::memmem;
 
 use super::Machine;
@@ -53,6 +54,10 @@ impl Machine<'_> {
 
     fn fact(&self, fact: Fact) -> i64 {
         let thread = self.context.thread;
+        let estimate = || match self.state.coverage.map(|coverage| coverage.change) {
+            Some(Change::GapEnds(estimate)) => estimate,
+            _ => Estimate::default(),
+        };
         match fact {
             Fact::Pid => thread.pid.0.into(),
             Fact::Tid => thread.tid.0.into(),
@@ -64,6 +69,14 @@ impl Machine<'_> {
             Fact::Target => self.state.target.map_or(0, |pid| pid.0.into()),
             Fact::OwnPid => std::process::id().into(),
             Fact::LostEvents => self.state.lost_events as i64,
+            Fact::CoverageFamily => self.state.coverage.map_or(0, |coverage| coverage.family as i64),
+            Fact::CoverageChange => match self.state.coverage.map(|coverage| coverage.change) {
+                None | Some(Change::WindowBegins) => 0,
+                Some(Change::GapBegins) => 1,
+                Some(Change::GapEnds(_)) => 2,
+            },
+            Fact::GapCountScale => estimate().count_scale as i64,
+            Fact::GapTimeScale => estimate().time_scale as i64,
         }
     }
 

@@ -16,6 +16,7 @@ use super::operators::{arithmetic, unary};
 use super::stack::{Longs, Texts};
 use super::strings::Tokenizer;
 use crate::analysis::{Call, Style};
+use crate::event::coverage::Coverage;
 use crate::event::{Pid, Thread, Time, Value};
 use crate::script::diagnostic::Diagnostic;
 use crate::script::program::{Function, Handler, Op, Program, Slot, Target, Yield};
@@ -47,6 +48,8 @@ pub struct State {
     pub indents: Indents,
     pub target: Option<Pid>,
     pub lost_events: u64,
+    /// The latest change.
+    pub coverage: Option<Coverage>,
     pub exiting: bool,
     /// For standard error, once the handler has ended.
     pub warnings: Vec<String>,
@@ -73,6 +76,7 @@ impl State {
             indents: Indents::default(),
             target: None,
             lost_events: 0,
+            coverage: None,
             exiting: false,
             warnings: Vec::new(),
             warned: FxHashSet::default(),

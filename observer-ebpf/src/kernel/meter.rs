@@ -1,0 +1,49 @@
+//! Measures what the programs cost each JVM, for its overhead budget.
+//!
+//! One run in eight is timed, so that the clock and the shared counters add little to the cost that they measure.
+
+use observer_ebpf::state::{ACCOUNTS, JvmState};
+
+use crate::sys::{self, SharedWord};
+
+const SAMPLED_BITS: u32 = 3;
+const RUNS_A_SAMPLE: u64 = 1 << SAMPLED_BITS;
+/// No program takes longer, so one that seems to was preempted.
+const LONGEST_RUN_NS: u64 = 250_000;
+/// Knuth's, for a linear congruential generator.
+const MULTIPLIER: u64 = 6_364_136_223_846_793_005;
+
+#[repr(C)]
+pub struct Meter {
+    random: u64,
+    /// 0 unless this run is timed.
+    began_ns: u64,
+}
+
+impl Meter {
+    #[inline(never)]
+    pub fn start(&mut self) {
+        // A fixed period would always pick the same one of a thread's alternating probes.
+        self.random = self.random.wrapping_mul(MULTIPLIER).wrapping_add(MULTIPLIER);
+        self.began_ns = if self.random >> (u64::BITS - SAMPLED_BITS) == 0 { sys::now_ns() } else { 0 };
+    }
+
+    #[inline(never)]
+    pub fn stop(&self, jvm: &JvmState, account: u32, traps: u64) {
+        if self.began_ns != 0 {
+            charge(jvm, account, traps * RUNS_A_SAMPLE, since(self.began_ns) * RUNS_A_SAMPLE);
+        }
+    }
+}
+
+#[inline(always)]
+pub fn since(began_ns: u64) -> u64 {
+    sys::now_ns().wrapping_sub(began_ns).min(LONGEST_RUN_NS)
+}
+
+#[inline(always)]
+pub fn charge(jvm: &JvmState, account: u32, traps: u64, program_ns: u64) {
+    let cost = &jvm.costs[account as usize % ACCOUNTS];
+    cost.traps.add(traps);
+    cost.program_ns.add(program_ns);
+}

@@ -1,0 +1,102 @@
+//! Probes that cost a JVM more than its overhead budget are attached in windows, with gaps between them.
+//!
+//! Every event that is delivered happened. Each gap is estimated from the window before it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Pid, Time};
+
+/// Probes that are attached and detached together. Recordings hold the positions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Family {
+    /// Collections, memory pools and safepoints.
+    Pauses,
+    Locks,
+    Classes,
+    Compiles,
+    Threads,
+    /// Parks, sleeps and `Object.wait`.
+    Waits,
+    Allocations,
+}
+
+impl Family {
+    pub const ALL: [Self; 7] = [
+        Self::Pauses,
+        Self::Locks,
+        Self::Classes,
+        Self::Compiles,
+        Self::Threads,
+        Self::Waits,
+        Self::Allocations,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pauses => "pauses",
+            Self::Locks => "locks",
+            Self::Classes => "classes",
+            Self::Compiles => "compiles",
+            Self::Threads => "threads",
+            Self::Waits => "waits",
+            Self::Allocations => "allocations",
+        }
+    }
+
+    /// That of a tapset's group. The other groups are never detached.
+    pub fn of_group(group: &str) -> Option<Self> {
+        Some(match group {
+            "gc" | "heap" | "safepoint" => Self::Pauses,
+            "monitor" => Self::Locks,
+            "class" | "init" => Self::Classes,
+            "jit" => Self::Compiles,
+            "thread" => Self::Threads,
+            "wait" => Self::Waits,
+            "alloc" => Self::Allocations,
+            _ => return None,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Coverage {
+    pub time: Time,
+    pub pid: Pid,
+    pub family: Family,
+    pub change: Change,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    /// The probes have gone over the budget, and the first window begins.
+    WindowBegins,
+    GapBegins,
+    /// Another window begins, unless tracing is ending.
+    GapEnds(Estimate),
+}
+
+/// What a gap is thought to have held, as a multiple of what the window before it did, in thousandths.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Estimate {
+    pub gap_ns: u64,
+    /// For counts and sizes. It allows for the JVM running faster without the probes.
+    pub count_scale: u64,
+    pub time_scale: u64,
+}
+
+impl Estimate {
+    pub const SCALE_UNIT: u64 = 1000;
+
+    pub fn count(&self, in_window: u64) -> u64 {
+        scale(in_window, self.count_scale)
+    }
+
+    pub fn time_ns(&self, in_window_ns: u64) -> u64 {
+        scale(in_window_ns, self.time_scale)
+    }
+}
+
+fn scale(value: u64, thousandths: u64) -> u64 {
+    let unit = u128::from(Estimate::SCALE_UNIT);
+    ((u128::from(value) * u128::from(thousandths) + unit / 2) / unit).try_into().unwrap_or(u64::MAX)
+}

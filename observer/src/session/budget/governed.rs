@@ -1,0 +1,239 @@
+//! Measures what tracing costs one JVM, and detaches and attaches its probes as the policy says.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use observer_ebpf::state::KEPT_ACCOUNT;
+
+use super::policy::{self, Action, Policy, Usage};
+use super::progress::{self, Progress};
+use super::{Report, account_of};
+use crate::capture::{Bundle, StateHandle};
+use crate::clock::monotonic_ns;
+use crate::event::coverage::{Change, Estimate, Family};
+use crate::hotspot::{Exports, Vm};
+use crate::instrument::HookMeter;
+use crate::notice;
+use crate::target::Process;
+
+/// The cost of named probes is reported once it has been over the budget for this long.
+const NOTICE_AFTER_NS: u64 = 1_000_000_000;
+
+/// What the governor is given of a JVM.
+pub struct Subject {
+    pub instance: u32,
+    pub process: Arc<Process>,
+    pub state: StateHandle,
+    pub exports: Exports,
+}
+
+struct Probes {
+    family: Family,
+    bundles: Vec<Bundle>,
+    window: Progress,
+    /// Set while it is in a gap.
+    gap: Option<Progress>,
+    last_estimate: Option<Estimate>,
+}
+
+/// A stretch of time in which the probes that are never detached have cost more than the budget.
+#[derive(Default)]
+struct Overrun {
+    elapsed_ns: u64,
+    base_ns: u64,
+    cost_ns: u64,
+    is_reported: bool,
+}
+
+pub struct Governed {
+    subject: Subject,
+    share: f64,
+    trap_ns: u64,
+    policy: Policy,
+    families: Vec<Probes>,
+    pub hooks: Option<Arc<HookMeter>>,
+    /// Read only once there is a gap to estimate.
+    vm: Option<Vm>,
+    stepped_ns: u64,
+    /// The totals at the last step.
+    last: Usage,
+    last_cpu_ns: Option<u64>,
+    overrun: Overrun,
+}
+
+impl Governed {
+    pub fn new(subject: Subject, share: f64, trap_ns: u64) -> Self {
+        Self {
+            last_cpu_ns: subject.process.cpu_ns(),
+            subject,
+            share,
+            trap_ns,
+            policy: Policy::new(share),
+            families: Vec::new(),
+            hooks: None,
+            vm: None,
+            stepped_ns: monotonic_ns(),
+            last: Usage::default(),
+            overrun: Overrun::default(),
+        }
+    }
+
+    pub fn add(&mut self, family: Family, bundle: Bundle) {
+        match self.families.iter_mut().find(|probes| probes.family == family) {
+            Some(probes) => probes.bundles.push(bundle),
+            None => self.families.push(Probes {
+                family,
+                bundles: vec![bundle],
+                window: Progress::default(),
+                gap: None,
+                last_estimate: None,
+            }),
+        }
+    }
+
+    pub fn is_cycling(&self) -> bool {
+        self.policy.is_cycling()
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.subject.state.is_silent()
+    }
+
+    fn totals(&self) -> Usage {
+        let cost_ns = |account: usize| {
+            let cost = &self.subject.state.get().costs[account];
+            cost.traps.load(Relaxed) * self.trap_ns + cost.program_ns.load(Relaxed)
+        };
+        Usage {
+            kept_ns: cost_ns(KEPT_ACCOUNT),
+            hooks_ns: self.hooks.as_ref().map_or(0, |hooks| hooks.spent_ns.load(Relaxed)),
+            family_ns: Family::ALL.map(|family| cost_ns(account_of(family))),
+            ..Usage::default()
+        }
+    }
+
+    fn measure(&mut self) -> Usage {
+        let (now_ns, totals) = (monotonic_ns(), self.totals());
+        let mut usage = Usage {
+            elapsed_ns: now_ns - std::mem::replace(&mut self.stepped_ns, now_ns),
+            cpu_ns: 0,
+            kept_ns: totals.kept_ns - self.last.kept_ns,
+            hooks_ns: totals.hooks_ns - self.last.hooks_ns,
+            family_ns: std::array::from_fn(|at| totals.family_ns[at] - self.last.family_ns[at]),
+        };
+        self.last = totals;
+        // The kernel adds up every thread for it, which a quiet JVM can do without.
+        let matters = self.is_cycling()
+            || self.hooks.is_some()
+            || usage.cost_ns() as f64 > self.share * usage.elapsed_ns as f64 / 4.0;
+        let cpu_ns = matters.then(|| self.subject.process.cpu_ns()).flatten();
+        if let Some((now, before)) = cpu_ns.zip(std::mem::replace(&mut self.last_cpu_ns, cpu_ns)) {
+            usage.cpu_ns = now.saturating_sub(before);
+        }
+        usage
+    }
+
+    pub fn step(&mut self, report: &impl Fn(Report)) {
+        let usage = self.measure();
+        if let Some(hooks) = &self.hooks {
+            hooks.allowed_ns.fetch_add(self.policy.hooks_allowance_ns(&usage), Relaxed);
+        }
+        self.follow_overrun(&usage);
+        for (family, action) in self.policy.step(&usage) {
+            let Some(at) = self.families.iter().position(|probes| probes.family == family) else { continue };
+            match action {
+                Action::BeginWindow => {
+                    self.families[at].window = self.progress(family);
+                    self.report(family, Change::WindowBegins, report);
+                }
+                Action::Detach => self.detach(at, report),
+                Action::Attach => self.attach(at, report),
+                Action::StayAttached => {}
+            }
+        }
+    }
+
+    fn progress(&mut self, family: Family) -> Progress {
+        let Subject { process, exports, .. } = &self.subject;
+        if self.vm.is_none() {
+            self.vm = process.memory(false).and_then(|memory| Vm::read(memory, exports)).ok();
+        }
+        Progress {
+            counted: self.vm.as_ref().and_then(|vm| progress::count(vm, family)),
+            work_ns: process.cpu_ns().map(|cpu_ns| cpu_ns.saturating_sub(self.totals().cost_ns())),
+            time_ns: monotonic_ns(),
+        }
+    }
+
+    fn report(&self, family: Family, change: Change, report: &impl Fn(Report)) {
+        report(Report { instance: self.subject.instance, time_ns: monotonic_ns(), family, change });
+    }
+
+    /// The sites go one by one, so they are muted first, and the window has a sharp end.
+    fn detach(&mut self, at: usize, report: &impl Fn(Report)) {
+        let family = self.families[at].family;
+        self.subject.state.get().muted.fetch_or(1 << account_of(family), SeqCst);
+        self.families[at].gap = Some(self.progress(family));
+        self.report(family, Change::GapBegins, report);
+        self.families[at].bundles.iter_mut().for_each(Bundle::detach);
+    }
+
+    /// Probes that cannot be attached stay in their gap, and are tried again at the next step.
+    fn attach(&mut self, at: usize, report: &impl Fn(Report)) {
+        let Probes { family, ref mut bundles, .. } = self.families[at];
+        if !bundles.iter().all(Bundle::is_detached) {
+            return;
+        }
+        if bundles.iter_mut().try_for_each(Bundle::attach).is_err() {
+            return bundles.iter_mut().for_each(Bundle::detach);
+        }
+        // The report is queued before any event that follows it.
+        self.end_gap(at, report);
+        self.subject.state.get().muted.fetch_and(!(1 << account_of(family)), SeqCst);
+        self.policy.attached(family);
+    }
+
+    fn end_gap(&mut self, at: usize, report: &impl Fn(Report)) {
+        let Some(gap) = self.families[at].gap.take() else { return };
+        let family = self.families[at].family;
+        let (now, probes) = (self.progress(family), &mut self.families[at]);
+        let estimate = progress::estimate([probes.window, gap, now], probes.last_estimate);
+        (probes.window, probes.last_estimate) = (now, Some(estimate));
+        self.report(family, Change::GapEnds(estimate), report);
+    }
+
+    fn follow_overrun(&mut self, usage: &Usage) {
+        let named_hooks_ns = self.hooks.as_ref().map_or(0, |hooks| hooks.take_named_ns());
+        let overrun = &mut self.overrun;
+        overrun.elapsed_ns += usage.elapsed_ns;
+        overrun.base_ns += usage.base_ns();
+        overrun.cost_ns += usage.kept_ns + named_hooks_ns;
+        if overrun.cost_ns as f64 <= self.share * overrun.base_ns as f64 {
+            *overrun = Overrun { is_reported: overrun.is_reported, ..Overrun::default() };
+        } else if overrun.elapsed_ns >= NOTICE_AFTER_NS {
+            self.report_overrun();
+        }
+    }
+
+    fn report_overrun(&mut self) {
+        let Overrun { elapsed_ns, base_ns, cost_ns, is_reported } = self.overrun;
+        let excess_ns = cost_ns as f64 - self.share * base_ns as f64;
+        if !is_reported && excess_ns > policy::burst_ns(self.share) {
+            self.overrun.is_reported = true;
+            notice::say(format_args!(
+                "what you asked for by name costs pid {} about {:.0}% of a core, which is over the budget of {}%; nothing is dropped for that",
+                self.subject.process.pid,
+                100.0 * cost_ns as f64 / elapsed_ns as f64,
+                super::percent(self.share),
+            ));
+        }
+    }
+
+    /// Accounts for the gaps that are under way, and detaches all.
+    pub fn close(mut self, report: &impl Fn(Report)) {
+        self.report_overrun();
+        for at in 0..self.families.len() {
+            self.end_gap(at, report);
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! Decides when each family of a JVM's probes is attached. It reads no clock and touches no process.
+//!
+//! A family stays attached while the JVM can afford it, bursts included. After that it alternates between a window
+//! and a gap that lasts until the window is paid for, and it stays attached again once a window pays for itself.
+
+use crate::event::coverage::Family;
+
+/// What may be spent at once, as a time for which the allowance has been saved up.
+const BURST_NS: f64 = 2e9;
+const LEAST_BURST_NS: f64 = 100e6;
+/// Costs that cannot be cut leave this part of the budget to those that can.
+const RESERVED_PART: f64 = 0.25;
+/// Windows aim at this part of their share, since costs are measured only roughly.
+const MARGIN: f64 = 0.75;
+const WINDOW_NS: u64 = 50_000_000;
+/// Attaching is not free either.
+const SHORTEST_GAP_NS: u64 = 200_000_000;
+/// Over about this time, costs are compared.
+const RECENT_NS: f64 = 250e6;
+
+/// What a JVM has done since the last step.
+#[derive(Default)]
+pub struct Usage {
+    pub elapsed_ns: u64,
+    /// With what tracing added to it. 0 will do for less than one core.
+    pub cpu_ns: u64,
+    /// The cost of probes that are never detached.
+    pub kept_ns: u64,
+    pub hooks_ns: u64,
+    pub family_ns: [u64; Family::ALL.len()],
+}
+
+impl Usage {
+    pub fn cost_ns(&self) -> u64 {
+        self.kept_ns + self.hooks_ns + self.family_ns.iter().sum::<u64>()
+    }
+
+    /// The CPU time that the budget is a share of.
+    pub fn base_ns(&self) -> u64 {
+        self.cpu_ns.saturating_sub(self.cost_ns()).max(self.elapsed_ns)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    BeginWindow,
+    Detach,
+    /// It is asked for at each step until [`Policy::attached`].
+    Attach,
+    StayAttached,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Phase {
+    #[default]
+    Attached,
+    Window,
+    Gap,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Account {
+    phase: Phase,
+    in_phase_ns: u64,
+    recent_ns: f64,
+    debt_ns: f64,
+}
+
+impl Account {
+    fn enter(&mut self, phase: Phase) {
+        (self.phase, self.in_phase_ns) = (phase, 0);
+    }
+}
+
+pub struct Policy {
+    share: f64,
+    /// What the families that are attached all the time may still spend.
+    balance_ns: f64,
+    accounts: [Account; Family::ALL.len()],
+}
+
+impl Policy {
+    pub fn new(share: f64) -> Self {
+        Self { share, balance_ns: burst_ns(share), accounts: Default::default() }
+    }
+
+    pub fn is_cycling(&self) -> bool {
+        self.accounts.iter().any(|account| account.phase != Phase::Attached)
+    }
+
+    /// What the agent's hooks could have cost. Families that are cycling make do with the rest.
+    pub fn hooks_allowance_ns(&self, usage: &Usage) -> u64 {
+        let allowance_ns = self.share * usage.base_ns() as f64;
+        let reserved_ns = if self.is_cycling() { allowance_ns * RESERVED_PART } else { 0.0 };
+        remainder(allowance_ns, usage.kept_ns as f64 + self.steady_ns(usage) + reserved_ns) as u64
+    }
+
+    fn steady_ns(&self, usage: &Usage) -> f64 {
+        let costs = self.accounts.iter().zip(usage.family_ns);
+        costs.filter(|(account, _)| account.phase == Phase::Attached).map(|(_, ns)| ns as f64).sum()
+    }
+
+    pub fn step(&mut self, usage: &Usage) -> Vec<(Family, Action)> {
+        let allowance_ns = self.share * usage.base_ns() as f64;
+        let earned_ns = remainder(allowance_ns, (usage.kept_ns + usage.hooks_ns) as f64);
+        let steady_ns = self.steady_ns(usage);
+        let most_ns = burst_ns(allowance_ns / usage.elapsed_ns.max(1) as f64);
+        self.balance_ns = (self.balance_ns + earned_ns - steady_ns).min(most_ns.max(self.balance_ns));
+
+        let cycling = self.accounts.iter().filter(|account| account.phase != Phase::Attached).count();
+        let repaid_ns = MARGIN * remainder(earned_ns, steady_ns) / cycling.max(1) as f64;
+        let fading = (-(usage.elapsed_ns as f64) / RECENT_NS).exp();
+        let mut actions = Vec::new();
+        for ((family, account), cost_ns) in Family::ALL.into_iter().zip(&mut self.accounts).zip(usage.family_ns) {
+            account.in_phase_ns += usage.elapsed_ns;
+            account.recent_ns = account.recent_ns * fading + cost_ns as f64;
+            if account.phase != Phase::Attached {
+                account.debt_ns += cost_ns as f64 - repaid_ns;
+            }
+            match account.phase {
+                Phase::Window if account.in_phase_ns >= WINDOW_NS && account.debt_ns > 0.0 => {
+                    account.enter(Phase::Gap);
+                    actions.push((family, Action::Detach));
+                }
+                Phase::Window if account.in_phase_ns >= WINDOW_NS => {
+                    account.enter(Phase::Attached);
+                    actions.push((family, Action::StayAttached));
+                }
+                Phase::Gap if account.in_phase_ns >= SHORTEST_GAP_NS && account.debt_ns <= 0.0 => {
+                    actions.push((family, Action::Attach));
+                }
+                _ => {}
+            }
+        }
+        if self.balance_ns < 0.0 {
+            actions.extend(self.begin_cycling().map(|family| (family, Action::BeginWindow)));
+        }
+        actions
+    }
+
+    /// Picks the dearest family. The cheap ones stay exact.
+    fn begin_cycling(&mut self) -> Option<Family> {
+        let accounts = Family::ALL.into_iter().zip(&mut self.accounts);
+        let (family, account) = accounts
+            .filter(|(_, account)| account.phase == Phase::Attached)
+            .max_by(|(_, one), (_, other)| one.recent_ns.total_cmp(&other.recent_ns))?;
+        account.enter(Phase::Window);
+        // With nothing in hand, the next hit of any other family would set that cycling too.
+        (account.debt_ns, self.balance_ns) = (0.0, LEAST_BURST_NS * RESERVED_PART);
+        Some(family)
+    }
+
+    pub fn attached(&mut self, family: Family) {
+        let account = &mut self.accounts[family as usize];
+        account.enter(Phase::Window);
+        account.debt_ns = 0.0;
+    }
+}
+
+/// `rate` is the allowance for each nanosecond.
+pub fn burst_ns(rate: f64) -> f64 {
+    (rate * BURST_NS).max(LEAST_BURST_NS)
+}
+
+fn remainder(allowance_ns: f64, spent_ns: f64) -> f64 {
+    (allowance_ns - spent_ns).max(allowance_ns * RESERVED_PART)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STEP_NS: u64 = 10_000_000;
+    const STEPS_A_SECOND: u64 = 100;
+
+    /// Runs a JVM whose families cost these parts of a core while attached. Gives the cost, and each one's gaps.
+    fn simulate(policy: &mut Policy, seconds: u64, cores: u64, kept: f64, loads: &[(Family, f64)]) -> (f64, Vec<u32>) {
+        let (mut gaps, mut spent_ns) = (vec![0; loads.len()], 0);
+        for _ in 0..seconds * STEPS_A_SECOND {
+            let kept_ns = (kept * STEP_NS as f64) as u64;
+            let mut usage = Usage { elapsed_ns: STEP_NS, cpu_ns: cores * STEP_NS, kept_ns, ..Usage::default() };
+            for (family, load) in loads {
+                if policy.accounts[*family as usize].phase != Phase::Gap {
+                    usage.family_ns[*family as usize] = (load * STEP_NS as f64) as u64;
+                }
+            }
+            spent_ns += usage.cost_ns();
+            for (family, action) in policy.step(&usage) {
+                match action {
+                    Action::Attach => policy.attached(family),
+                    Action::Detach => gaps[loads.iter().position(|load| load.0 == family).unwrap()] += 1,
+                    _ => {}
+                }
+            }
+        }
+        (spent_ns as f64 / (seconds * 1_000_000_000) as f64, gaps)
+    }
+
+    #[test]
+    fn ordinary_rates_and_short_bursts_have_no_gap() {
+        let mut policy = Policy::new(0.1);
+        assert_eq!(simulate(&mut policy, 60, 0, 0.0, &[(Family::Locks, 0.09)]).1, [0]);
+        assert_eq!(simulate(&mut policy, 1, 0, 0.0, &[(Family::Locks, 0.25)]).1, [0]);
+        assert_eq!(simulate(&mut Policy::new(0.1), 60, 16, 0.0, &[(Family::Locks, 1.0)]).1, [0]);
+    }
+
+    #[test]
+    fn storms_stay_within_the_budget_and_cheap_families_stay_exact() {
+        for share in [0.02, 0.1] {
+            let loads = [(Family::Locks, 0.9), (Family::Waits, 0.3), (Family::Pauses, 0.001)];
+            let (cost, gaps) = simulate(&mut Policy::new(share), 120, 1, 0.0, &loads);
+            assert!(cost < share && cost > share / 2.0, "{cost} of {share}");
+            assert!(gaps[0] > 10 && gaps[1] > 10 && gaps[2] == 0, "{gaps:?}");
+        }
+    }
+
+    #[test]
+    fn named_probes_over_the_budget_do_not_starve_cheap_families() {
+        assert_eq!(simulate(&mut Policy::new(0.1), 60, 1, 0.8, &[(Family::Pauses, 0.01)]).1, [0]);
+    }
+
+    #[test]
+    fn a_family_stays_attached_once_its_storm_is_over() {
+        let mut policy = Policy::new(0.1);
+        simulate(&mut policy, 10, 1, 0.0, &[(Family::Locks, 0.9)]);
+        assert!(policy.is_cycling());
+        simulate(&mut policy, 2, 1, 0.0, &[(Family::Locks, 0.01)]);
+        assert!(!policy.is_cycling());
+    }
+}
