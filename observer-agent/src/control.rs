@@ -1,4 +1,4 @@
-//! What jvmscope and the agent say over their socket: the orders, and at the end what was not restored.
+//! What jvmscope and the agent say over their socket: the orders, and then the [`crate::message`]s.
 //!
 //! The socket is also the lifeline. However it closes, the agent puts the original code back.
 
@@ -28,6 +28,8 @@ pub mod probe {
     pub const STACK: &str = "jvmscope_stack";
     /// There is no room, and the JVM is to be paused until there is.
     pub const FULL: &str = "jvmscope_full";
+    /// The JVM is about to stop for a batch of classes if its argument is 1, and runs again if it is 0.
+    pub const STOP: &str = "jvmscope_stop";
 }
 
 /// The processor's time stamp counter, which takes a third as long to read as the clock that the kernel makes of it.
@@ -50,61 +52,41 @@ pub struct Orders {
     pub reads_counter: bool,
     pub entry_stacks: bool,
     pub return_stacks: bool,
+    /// Of a wide pattern's classes, only those that are seen on a stack are to be hooked.
+    pub may_sample: bool,
+    /// A launched JVM's first classes are not to be offered, since it could not then use its archive of classes.
+    pub keeps_archive: bool,
 }
 
 impl Orders {
     /// No pattern holds a NUL.
     pub fn encode(&self, include: &[Vec<u8>], exclude: &[Vec<u8>]) -> Vec<u8> {
         let mut bytes = Vec::from(self.blocks.to_le_bytes());
-        bytes.extend([self.pauses, self.reads_counter, self.entry_stacks, self.return_stacks].map(u8::from));
+        let Self { pauses, reads_counter, entry_stacks, return_stacks, may_sample, keeps_archive, .. } =
+            *self;
+        bytes.extend(
+            [pauses, reads_counter, entry_stacks, return_stacks, may_sample, keeps_archive].map(u8::from),
+        );
         for (sign, patterns) in [(b"+", include), (b"-", exclude)] {
             patterns.iter().for_each(|pattern| bytes.extend([&sign[..], pattern, b"\0"].concat()));
         }
         bytes
     }
 
-    pub fn decode(bytes: &[u8]) -> Option<(Self, Selection)> {
+    /// Also gives each included pattern by itself.
+    pub fn decode(bytes: &[u8]) -> Option<(Self, Selection, Vec<&[u8]>)> {
         let (blocks, rest) = bytes.split_first_chunk()?;
-        let (switches, patterns) = rest.split_first_chunk::<4>()?;
-        let [pauses, reads_counter, entry_stacks, return_stacks] = switches.map(|switch| switch != 0);
-        let signed = |sign: &[u8]| {
-            Patterns::new(patterns.split(|byte| *byte == 0).filter_map(|pattern| pattern.strip_prefix(sign)))
-        };
+        let (switches, patterns) = rest.split_first_chunk::<6>()?;
+        let [pauses, reads_counter, entry_stacks, return_stacks, may_sample, keeps_archive] =
+            switches.map(|switch| switch != 0);
+        let [include, exclude] = [b"+", b"-"].map(|sign| {
+            Vec::from_iter(patterns.split(|byte| *byte == 0).filter_map(|pattern| pattern.strip_prefix(sign)))
+        });
+        let blocks = u32::from_le_bytes(*blocks);
         Some((
-            Self { blocks: u32::from_le_bytes(*blocks), pauses, reads_counter, entry_stacks, return_stacks },
-            Selection { include: signed(b"+"), exclude: signed(b"-") },
+            Self { blocks, pauses, reads_counter, entry_stacks, return_stacks, may_sample, keeps_archive },
+            Selection { include: Patterns::new(&include), exclude: Patterns::new(exclude) },
+            include,
         ))
-    }
-}
-
-/// The agent's last word: the classes that the JVM would not restore.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Unrestored {
-    pub count: u32,
-    /// Those that fit, each ended by a NUL.
-    names: Vec<u8>,
-}
-
-impl Unrestored {
-    pub const MAX_BYTES: usize = 16 << 10;
-
-    pub fn add(&mut self, name: &[u8]) {
-        self.count = self.count.saturating_add(1);
-        if size_of::<u32>() + self.names.len() + name.len() < Self::MAX_BYTES {
-            self.names.extend(name.iter().chain(&[0]));
-        }
-    }
-
-    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
-        self.names.split(|byte| *byte == 0).filter(|name| !name.is_empty())
-    }
-
-    pub fn encode(&self) -> Vec<u8> {
-        [&self.count.to_le_bytes()[..], &self.names].concat()
-    }
-
-    pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let (count, names) = bytes.split_first_chunk()?;
-        Some(Self { count: u32::from_le_bytes(*count), names: names.into() })
     }
 }

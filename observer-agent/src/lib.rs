@@ -10,6 +10,8 @@ extern crate alloc;
 #[cfg(feature = "library")]
 mod agent;
 pub mod control;
+pub mod message;
+pub mod pacing;
 pub mod pool;
 pub mod record;
 pub mod rewrite;

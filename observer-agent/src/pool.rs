@@ -5,12 +5,15 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use crate::record::MAX_METHODS;
+
 pub const BLOCK_WORDS: usize = 256;
 pub const BLOCK_RECORDS: usize = BLOCK_WORDS - 1;
 /// The first two that are counted during a wait may have begun before it. After the third, only threads hold blocks.
 const LOOKS_TO_EMPTY: u64 = 3;
 /// Each counter has a cache line.
-type Counters = [[AtomicU64; 8]; 7];
+type Counters = [[AtomicU64; 8]; 8];
+const MUTED_WORDS: usize = MAX_METHODS as usize / 64;
 
 /// The first word of a block. It is 0 until a thread has claimed it.
 #[derive(Clone, Copy)]
@@ -59,13 +62,18 @@ pub struct Pool<'a> {
     given: &'a AtomicU64,
     /// The sum of `taken` and `given` when a thread last found that threads hold all the blocks.
     exhausted_at: &'a AtomicU64,
+    /// Grows whenever methods have been muted.
+    pub mutings: &'a AtomicU64,
+    /// A bit for each method whose calls are no longer recorded, and whose hooks are to go.
+    muted: &'a [AtomicU64; MUTED_WORDS],
     queue: &'a [AtomicU64],
     blocks: &'a [[AtomicU64; BLOCK_WORDS]],
 }
 
 impl<'a> Pool<'a> {
     pub const fn words(blocks: usize) -> usize {
-        (size_of::<Counters>() / 8 + blocks).next_multiple_of(BLOCK_WORDS) + blocks * BLOCK_WORDS
+        (size_of::<Counters>() / 8 + MUTED_WORDS + blocks).next_multiple_of(BLOCK_WORDS)
+            + blocks * BLOCK_WORDS
     }
 
     /// `None` if `memory` is too small.
@@ -75,9 +83,10 @@ impl<'a> Pool<'a> {
             .split_at_checked(Self::words(blocks) - blocks * BLOCK_WORDS)?;
         let (counters, queue) = head.as_chunks::<8>().0.split_first_chunk()?;
         let counters: &Counters = counters;
-        let [stopped, lost, unnamed_classes, emptied, taken, given, exhausted_at] =
+        let [stopped, lost, unnamed_classes, emptied, taken, given, exhausted_at, mutings] =
             counters.each_ref().map(|[first, ..]| first);
-        let queue = queue.as_flattened().get(..blocks)?;
+        let (muted, queue) = queue.as_flattened().split_first_chunk()?;
+        let queue = queue.get(..blocks)?;
         Some(Self {
             stopped,
             lost,
@@ -86,9 +95,24 @@ impl<'a> Pool<'a> {
             taken,
             given,
             exhausted_at,
+            mutings,
+            muted,
             queue,
             blocks: body.as_chunks().0,
         })
+    }
+
+    #[inline]
+    pub fn is_muted(&self, method: u32) -> bool {
+        let word = self.muted.get((method % MAX_METHODS / 64) as usize);
+        word.is_some_and(|word| word.load(Relaxed) >> (method % 64) & 1 != 0)
+    }
+
+    pub fn mute(&self, method: u32) {
+        if let Some(word) = self.muted.get((method % MAX_METHODS / 64) as usize) {
+            word.fetch_or(1 << (method % 64), Relaxed);
+            self.mutings.fetch_add(1, Release);
+        }
     }
 
     pub fn blocks(&self) -> usize {

@@ -65,6 +65,11 @@ impl Patterns {
         self.0.iter().any(|rule| rule.matches(class, method))
     }
 
+    /// Whether a pattern with no wildcard names this very method, and not just its class.
+    pub fn names(&self, class: &[u8], method: &[u8]) -> bool {
+        self.0.iter().any(|rule| rule.class == class && rule.method.as_deref() == Some(method))
+    }
+
     /// Whether some method of the class might match.
     pub fn reaches(&self, class: &[u8]) -> bool {
         self.0.iter().any(|rule| glob(&rule.class, class))

@@ -7,7 +7,8 @@ use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
 
 fn rewrite(bytes: &[u8]) -> Option<(Vec<u8>, Vec<Outcome>)> {
-    let rewritten = Class::parse(bytes).ok()?.rewrite(&Selection::default(), b"Hooks", || Some(7)).ok()?;
+    let rewritten =
+        Class::parse(bytes).ok()?.rewrite(&Selection::default(), b"Hooks", |_| Some(Ok(7))).ok()?;
     Some((rewritten.bytes?, rewritten.outcomes))
 }
 

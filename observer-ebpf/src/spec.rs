@@ -66,6 +66,7 @@ pub struct KernelOffsets {
     pub task_files: u32,
     pub task_memory: u32,
     pub task_runtime: u32,
+    pub task_exit_code: u32,
     pub task_thread_pointer: u32,
     pub memory_code_pages: u32,
     pub signal_live: u32,

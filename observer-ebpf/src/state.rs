@@ -40,7 +40,7 @@ pub struct JvmState {
     pub name_epoch: AtomicU64,
     /// When a thread was told to stop for lack of room, or 0. Set after the signal is sent.
     pub paused_at_ns: AtomicU64,
-    /// The process has exited, or has become another program.
+    /// The process has exited, or has become another program. The high half has its status, as `wait` gives it.
     pub ended: AtomicU64,
     /// All counted events that were lost, reported by their threads or not.
     pub lost_events: AtomicU64,

@@ -77,8 +77,17 @@ core::arch::global_asm!(
 
 #[inline]
 pub fn monotonic_ns() -> u64 {
+    read_clock(1)
+}
+
+pub fn thread_cpu_ns() -> u64 {
+    read_clock(3)
+}
+
+#[inline]
+fn read_clock(clock: c_int) -> u64 {
     let mut time = [0; 2];
-    clock_gettime(1, &mut time);
+    clock_gettime(clock, &mut time);
     (time[0] * 1_000_000_000 + time[1]) as u64
 }
 

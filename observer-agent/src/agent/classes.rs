@@ -1,31 +1,31 @@
-//! Hooks classes as they load, hooks those that are loaded, and restores them.
+//! Hooks a class as the JVM offers it: when it loads, and whenever any agent changes it.
 
-use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::c;
 use super::java::Java;
 use super::jni::{Handle, Jni};
 use super::jvmti::Jvmti;
+use super::patches::Patches;
 use super::session::Session;
 use super::threads::Thread;
-use crate::control::Unrestored;
+use super::{c, probes};
 use crate::record::Note;
-use crate::rewrite::{self, Class, Outcome, Refusal};
+use crate::rewrite::{self, Class, Method, Outcome, Refusal};
 
-/// Each batch stops the JVM once, for a time that grows with it.
-const BATCH: usize = 64;
-/// A class is listed as loaded only a little after the moment at which it can be hooked.
-const LOADING_NS: u64 = 100_000_000;
+/// Each version of a class takes about this much metaspace, besides [`BYTES_A_METHOD`].
+const BYTES_A_CLASS: u64 = 6 << 10;
+const BYTES_A_METHOD: u64 = 1 << 10;
 
-/// Retransforming one of these has JFR start, or add its code a second time, which can fail.
-const JFR_EVENT_PACKAGES: [&[u8]; 2] = [b"jdk/internal/event/", b"jdk/jfr/events/"];
+pub fn metadata_bytes(methods: usize) -> u64 {
+    BYTES_A_CLASS + BYTES_A_METHOD * methods as u64
+}
 
 /// One thread's work on classes, in a session.
+#[derive(Clone, Copy)]
 pub struct Work<'a> {
-    pub java: &'a Java,
+    pub java: &'static Java,
     pub session: &'a Session,
     pub thread: &'a Thread,
     pub jni: Jni,
@@ -35,7 +35,7 @@ pub struct Work<'a> {
 pub unsafe extern "C" fn on_class_file(
     jvmti: Jvmti,
     jni: Jni,
-    _redefined: Option<Handle>,
+    redefined: Option<Handle>,
     loader: Option<Handle>,
     name: *const c_char,
     _protection_domain: usize,
@@ -52,8 +52,22 @@ pub unsafe extern "C" fn on_class_file(
             name.as_ref().map(|name| CStr::from_ptr(name).to_bytes()),
         )
     };
+    let (patches, is_own_batch) = (Patches { java, jni }, redefined.is_some() && thread.unoffered.get() > 0);
+    let patch = redefined.zip(name).and_then(|(class, name)| {
+        if is_own_batch {
+            return patches.latest(class, name);
+        }
+        patches.observe(class, name, bytes);
+        None
+    });
+    let bytes = patch.as_deref().unwrap_or(bytes);
     let hooked = thread.in_session(|session| Work { java, session, thread, jni }.hook(name, loader, bytes));
-    if let Some(hooked) = hooked
+    // The JVM stops as soon as it has parsed the last class of a batch.
+    if is_own_batch && thread.unoffered.replace(thread.unoffered.get() - 1) == 1 {
+        thread.offered_at_ns.set(Some(c::monotonic_ns()));
+        probes::stop(1);
+    }
+    if let Some(hooked) = hooked.or(patch)
         && let Some(copy) = jvmti.hand_over(&hooked)
     {
         (*new_length, *new_bytes) = (hooked.len() as i32, copy);
@@ -67,7 +81,7 @@ impl Work<'_> {
         state.lane.note(self.session, note, names, self.thread.is_own.get())
     }
 
-    fn leave_alone(&self, class: &[u8], why: Refusal) -> Option<()> {
+    pub fn leave_alone(&self, class: &[u8], why: Refusal) -> Option<()> {
         self.note(Note::Class, &[class])
             .and_then(|()| self.note(Note::LeftAlone(why), &[]))
             .or_else(|| self.unnamed())
@@ -83,12 +97,15 @@ impl Work<'_> {
         let selection = &self.session.selection;
         if rewrite::is_generated(name) {
             return None;
-        } else if !selection.reaches(name) {
+        } else if !selection.reaches(name) || !self.is_due(name) {
             return self.note(Note::Class, &[name]).and(None);
         }
         let hooks_class = self.java.hooks_class.as_bytes();
         let rewritten = Class::parse(bytes).and_then(|class| {
-            let rewritten = class.rewrite(selection, hooks_class, || self.session.next_id())?;
+            let rewritten = class.rewrite(selection, hooks_class, |method| self.id_of(name, method))?;
+            if rewritten.bytes.is_some() && !self.has_room_to_restore(&class) {
+                return Err(Refusal::NoRoom);
+            }
             match rewritten.bytes.is_none()
                 || loader.is_none_or(|loader| self.java.introduce_hooks(self.jni, loader))
             {
@@ -110,101 +127,50 @@ impl Work<'_> {
         });
         let hooked = rewritten.bytes?;
         noted.or_else(|| self.unnamed())?;
-        self.session.changed_at_ns.store(c::monotonic_ns(), Relaxed);
+        if self.thread.unoffered.get() == 0 {
+            self.session.changed_at_ns.store(c::monotonic_ns(), Relaxed);
+        }
         // The mark is checked under the lock, so a class is either restored or never changed.
-        self.session
-            .changed
-            .with(|changed| (!self.session.is_stopped()).then(|| changed.insert(name.into())))?;
+        let was_changed = self.session.with_class(name, |state| {
+            (!self.session.is_stopped()).then(|| core::mem::replace(&mut state.is_changed, true))
+        })?;
+        if !was_changed {
+            self.session.restoring_bytes.fetch_add(metadata_bytes(class.methods.len()), Relaxed);
+            Patches { java: self.java, jni: self.jni }.note_changed(name);
+        }
         Some(hooked)
     }
 
-    /// Whether the class has a selected method, as far as can be told without its bytes.
-    fn is_wanted(&self, class: Handle, name: &[u8]) -> bool {
-        let (jvmti, selection) = (self.java.jvmti, &self.session.selection);
-        self.note(Note::Class, &[name]);
-        if !selection.reaches(name) || selection.selects(name, None) {
-            return selection.reaches(name);
-        }
-        jvmti.methods(class).is_none_or(|methods| {
-            methods.into_iter().filter_map(|method| jvmti.method_name(method)).any(|method| {
-                selection.selects(name, Some(&method))
-                    || self.note(Note::Passed, &[&method]).and(None).unwrap_or(false)
-            })
-        })
+    fn is_due(&self, class: &[u8]) -> bool {
+        self.session.narrow_includes().any(|patterns| patterns.reaches(class))
+            || self.session.class_is(class, |state| state.was_sampled)
     }
 
-    /// Hooks the selected classes that were loaded before the session began.
-    pub fn hook_loaded(&self, skips: impl Fn(&[u8]) -> bool) {
-        // In a running JVM, a class that began to load before the session was not offered, and is not yet listed.
-        if self.thread.is_own.get() {
-            c::sleep_ms((LOADING_NS / 1_000_000) as u32);
-        }
-        let is_spared = |name: &[u8]| {
-            let is_event = JFR_EVENT_PACKAGES.iter().any(|package| name.starts_with(package));
-            is_event.then(|| self.leave_alone(name, Refusal::Exempt)).is_some()
-        };
-        let wanted = |class, name: &[u8]| !skips(name) && self.is_wanted(class, name) && !is_spared(name);
-        retransform(
-            self.java.jvmti,
-            self.jni,
-            wanted,
-            || self.session.is_stopped(),
-            |name| {
-                self.leave_alone(name, Refusal::Rejected);
-            },
-        );
-        self.note(Note::Ready, &[]);
+    /// A batch of the agent's own has been cleared already.
+    fn has_room_to_restore(&self, class: &Class<'_>) -> bool {
+        let needed = self.session.restoring_bytes.load(Relaxed) + metadata_bytes(class.methods.len());
+        self.thread.unoffered.get() > 0
+            || needed <= self.session.room_bytes.load(Relaxed)
+            || self.session.class_is(class.name, |state| state.is_changed)
     }
-}
 
-pub fn loaded_names(jvmti: Jvmti, jni: Jni) -> Option<BTreeSet<Vec<u8>>> {
-    jni.framed(|| {
-        let classes = jvmti.loaded_classes()?;
-        jni.expect_references(classes.len());
-        Some(classes.into_iter().filter_map(|class| jvmti.class_name(class)).collect())
-    })
-}
-
-/// For a session that has stopped. With no hook in the way, retransforming gives a class its own code back.
-pub fn restore(java: &Java, session: &Session) -> Unrestored {
-    let changed = session.changed.with(core::mem::take);
-    let mut unrestored = Unrestored::default();
-    if changed.is_empty() {
-        return unrestored;
-    }
-    let since_ns = c::monotonic_ns().saturating_sub(session.changed_at_ns.load(Relaxed));
-    c::sleep_ms((LOADING_NS.saturating_sub(since_ns) / 1_000_000) as u32);
-    let work = |jni| {
-        retransform(java.jvmti, jni, |_, name| changed.contains(name), || false, |name| unrestored.add(name))
-    };
-    if java.vm.attached(work).flatten().is_none() {
-        changed.iter().for_each(|name| unrestored.add(name));
-    }
-    unrestored
-}
-
-fn retransform(
-    jvmti: Jvmti,
-    jni: Jni,
-    wanted: impl Fn(Handle, &[u8]) -> bool,
-    gives_up: impl Fn() -> bool,
-    mut on_refusal: impl FnMut(&[u8]),
-) -> Option<()> {
-    jni.framed(|| {
-        let mut classes = jvmti.loaded_classes()?;
-        jni.expect_references(classes.len());
-        classes.retain(|class| {
-            jvmti
-                .class_name(*class)
-                .is_some_and(|name| !rewrite::is_generated(&name) && wanted(*class, &name))
-        });
-        for batch in
-            classes.chunks(BATCH).take_while(|_| !gives_up()).filter(|batch| !jvmti.retransform(batch))
+    /// `None` for a method that is not worth its hooks.
+    fn id_of(&self, class: &[u8], method: &Method<'_>) -> Option<rewrite::Result<u32>> {
+        let session = self.session;
+        if !session.narrow_includes().any(|patterns| patterns.matches(class, Some(method.name)))
+            && method.is_trivial()
         {
-            for class in batch.iter().filter(|class| !jvmti.retransform(&[**class])) {
-                on_refusal(&jvmti.class_name(*class).unwrap_or_default());
-            }
+            return None;
         }
-        Some(())
-    })
+        let id = session.with_class(class, |state| {
+            let key = [method.name, method.descriptor].concat();
+            let id = state.ids.get(&key).copied().or_else(|| session.next_id())?;
+            state.ids.insert(key, id);
+            Some(id)
+        });
+        match id {
+            Some(id) if session.pool.is_muted(id) => None,
+            id => Some(id.ok_or(Refusal::TooManyMethods)),
+        }
+    }
 }

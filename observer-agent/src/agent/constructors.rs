@@ -83,5 +83,5 @@ fn is_waiting_at(place: u16) -> bool {
         *index as u16 & point::PLACE == place
             && method.and_then(|method| jvmti.method_name(method)).is_none_or(|name| name == b"<init>")
     };
-    jvmti.frames(FRAMES_SEARCHED).is_none_or(|frames| frames.iter().any(waits))
+    jvmti.frames(None, FRAMES_SEARCHED).is_none_or(|frames| frames.iter().any(waits))
 }

@@ -45,6 +45,8 @@ static MEMBERS: Once<Members> = Once::new();
 pub struct Java {
     pub vm: Vm,
     pub jvmti: Jvmti,
+    /// The JDK's, or 1 for JDK 8.
+    pub release: u32,
     /// Each copy of the agent in a JVM has its own.
     pub hooks_class: String,
 }
@@ -53,6 +55,7 @@ struct Members {
     class_class: Handle,
     for_name: Handle,
     thread_id: Handle,
+    redefined_count: Option<Handle>,
     /// Early builds of JDK 8 keep characters there.
     thread_name: Option<Handle>,
 }
@@ -76,7 +79,8 @@ impl Java {
     pub fn of(vm: Vm, callbacks: &Callbacks) -> Option<&'static Self> {
         JAVA.get_or(|| {
             let hooks_class = format!("{}{:x}", hooks::CLASS_PREFIX, (&raw const JAVA).addr() >> 12);
-            Some(Self { vm, jvmti: Jvmti::new(vm, callbacks)?, hooks_class })
+            let jvmti = Jvmti::new(vm, callbacks)?;
+            Some(Self { vm, jvmti, release: jvmti.major_version(), hooks_class })
         })
     }
 
@@ -117,6 +121,7 @@ impl Java {
                 class_class: jni.keep(class)?,
                 for_name: jni.static_method(class, for_name)?,
                 thread_id: jni.field(thread, [c"tid", c"J"])?,
+                redefined_count: jni.field(class, [c"classRedefinedCount", c"I"]),
                 thread_name: jni.field(thread, [c"name", c"Ljava/lang/String;"]),
             })
         };
@@ -148,6 +153,11 @@ impl Java {
         // The references to the classes that are being retransformed count against this event's own frame.
         jni.expect_references(64);
         jni.framed(|| names.into_iter().try_for_each(load)).is_some()
+    }
+
+    /// It grows whenever any agent changes the class, or on some JDKs one of its parents.
+    pub fn times_redefined(&self, jni: Jni, class: Handle) -> Option<i32> {
+        Some(jni.int_field(class, MEMBERS.get()?.redefined_count?))
     }
 
     /// Tells jvmscope of this thread, with its name if `jni` can give that.

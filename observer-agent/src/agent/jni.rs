@@ -115,6 +115,14 @@ impl Jni {
         call!(self.0, 95, fn(Handle = object, Handle = field) -> Option<Handle>)
     }
 
+    pub fn int_field(self, object: Handle, field: Handle) -> i32 {
+        call!(self.0, 100, fn(Handle = object, Handle = field) -> i32)
+    }
+
+    pub fn release(self, local: Handle) {
+        call!(self.0, 23, fn(Handle = local));
+    }
+
     pub fn long_field(self, object: Handle, field: Handle) -> i64 {
         call!(self.0, 101, fn(Handle = object, Handle = field) -> i64)
     }

@@ -10,6 +10,9 @@ const VERSION_1_2: i32 = 0x3001_0200;
 const LIVE_PHASE: i32 = 4;
 
 pub const RETRANSFORM: u64 = 1 << 37;
+pub const BYTECODES: u64 = 1 << 3;
+/// From JDK 21.
+pub const VIRTUAL_THREADS: u64 = 1 << 44;
 /// From JDK 9. Together they offer the first classes and then the start of JNI, before any Java code has run.
 pub const EARLY: u64 = 1 << 26 | 1 << 41 | 1 << 42;
 
@@ -57,6 +60,12 @@ impl Jvmti {
         (status == 0).then_some(jvmti)
     }
 
+    pub fn major_version(self) -> u32 {
+        let mut version = 0;
+        call!(self.0, 87, fn(&mut u32 = &mut version) -> i32);
+        version >> 16 & 0xfff
+    }
+
     pub fn is_live(self) -> bool {
         let mut phase = 0;
         call!(self.0, 132, fn(&mut i32 = &mut phase) -> i32);
@@ -95,7 +104,7 @@ impl Jvmti {
         })
     }
 
-    fn free<T>(self, memory: *mut T) {
+    pub(super) fn free<T>(self, memory: *mut T) {
         call!(self.0, 46, fn(*mut u8 = memory.cast()) -> i32);
     }
 
@@ -109,7 +118,10 @@ impl Jvmti {
         })
     }
 
-    fn handles(self, get: impl FnOnce(&mut i32, &mut *mut Option<Handle>) -> i32) -> Option<Vec<Handle>> {
+    pub(super) fn handles(
+        self,
+        get: impl FnOnce(&mut i32, &mut *mut Option<Handle>) -> i32,
+    ) -> Option<Vec<Handle>> {
         let (mut count, mut array) = (0, null_mut());
         (get(&mut count, &mut array) == 0).then(|| {
             // SAFETY: the JVM has made that many.
@@ -138,10 +150,32 @@ impl Jvmti {
     /// JDK 8 calls such a class modifiable, and may crash as it retransforms one. Its name ends with its hash code.
     fn is_anonymous(self, class: Handle, name: &[u8]) -> bool {
         let last = name.rsplit(|byte| *byte == b'/').next().and_then(|last| str::from_utf8(last).ok());
-        last.and_then(|last| last.parse::<i32>().ok()).is_some_and(|number| {
-            let mut hash = 0;
-            call!(self.0, 57, fn(Handle = class, &mut i32 = &mut hash) -> i32) != 0 || hash == number
-        })
+        let number = last.and_then(|last| last.parse::<i32>().ok());
+        number.is_some_and(|number| self.identity(class).is_none_or(|hash| hash == number))
+    }
+
+    /// What `System.identityHashCode` gives.
+    pub fn identity(self, object: Handle) -> Option<i32> {
+        let mut hash = 0;
+        (call!(self.0, 57, fn(Handle = object, &mut i32 = &mut hash) -> i32) == 0).then_some(hash)
+    }
+
+    pub fn declaring_class(self, method: Handle) -> Option<Handle> {
+        let mut class = None;
+        call!(self.0, 64, fn(Handle = method, &mut Option<Handle> = &mut class) -> i32);
+        class
+    }
+
+    /// It needs [`BYTECODES`].
+    pub fn bytecodes(self, method: Handle) -> Option<Vec<u8>> {
+        let (mut count, mut bytes) = (0, null_mut());
+        (call!(self.0, 74, fn(Handle = method, &mut i32 = &mut count, &mut *mut u8 = &mut bytes) -> i32) == 0)
+            .then(|| {
+                // SAFETY: the JVM has made that many.
+                let copy = (0..count as usize).map(|index| unsafe { *bytes.add(index) }).collect();
+                self.free(bytes);
+                copy
+            })
     }
 
     /// `None` until the class has been linked.
@@ -155,11 +189,11 @@ impl Jvmti {
         self.text(|text| call!(self.0, 63, fn(Handle = method, &mut *mut c_char = text, usize = 0, usize = 0) -> i32))
     }
 
-    /// The method and the bytecode index of each of this thread's innermost frames.
-    pub fn frames(self, most: usize) -> Option<Vec<Frame>> {
+    /// The method and the bytecode index of each of a thread's innermost frames. `None` is this thread.
+    pub fn frames(self, thread: Option<Handle>, most: usize) -> Option<Vec<Frame>> {
         let (mut frames, mut count) = (alloc::vec![Frame(None, 0); most], 0);
         let start = frames.as_mut_ptr();
-        let status = call!(self.0, 103, fn(usize = 0, i32 = 0, i32 = most as i32, *mut Frame = start, &mut i32 = &mut count) -> i32);
+        let status = call!(self.0, 103, fn(Option<Handle> = thread, i32 = 0, i32 = most as i32, *mut Frame = start, &mut i32 = &mut count) -> i32);
         frames.truncate(count as usize);
         (status == 0).then_some(frames)
     }
@@ -171,5 +205,5 @@ impl Jvmti {
 }
 
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Frame(pub Option<Handle>, pub i64);

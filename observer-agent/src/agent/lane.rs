@@ -1,5 +1,6 @@
 //! Writes one thread's records into blocks of the pool. What finds no room is counted.
 
+use alloc::vec::Vec;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -13,6 +14,7 @@ use crate::record::{Note, Record, Step, TIME_BITS};
 const CALL_RECORDS: usize = 5;
 /// A pause may end with nothing read: when jvmscope awaits a collection's records, or at once if it has gone.
 const MOST_PAUSES: u32 = 1024;
+const MAX_OPEN: usize = 1 << 12;
 const LONGEST_WAIT_MS: u32 = 10_000;
 
 #[derive(Default)]
@@ -28,6 +30,8 @@ pub struct Lane {
     era: u64,
     mounted: u64,
     gap: Gap,
+    /// The methods whose entries it has recorded, and not their returns. Virtual threads move, and are left out.
+    open: Vec<u32>,
 }
 
 #[derive(Default)]
@@ -86,6 +90,9 @@ impl Lane {
 
     #[inline]
     pub fn call(&mut self, session: &Session, step: Step, method: u32, mounted: u64) {
+        if mounted == 0 && !self.follow(session, step, method) {
+            return;
+        }
         if self.used > BLOCK_RECORDS - CALL_RECORDS && !self.make_room(session) {
             return self.lose(session, step, mounted);
         }
@@ -98,6 +105,24 @@ impl Lane {
         }
         self.put(Record::Call { step, method, time });
         self.publish(false);
+    }
+
+    /// False for a muted method, except for the return of a call that began before it was muted.
+    #[inline]
+    fn follow(&mut self, session: &Session, step: Step, method: u32) -> bool {
+        if step != Step::Entry && self.open.pop_if(|innermost| *innermost == method).is_some() {
+            return true;
+        }
+        if session.pool.is_muted(method) {
+            return false;
+        }
+        match step {
+            Step::Entry if self.open.len() < MAX_OPEN => self.open.push(method),
+            Step::Entry => {}
+            // The calls inside it ended unseen.
+            _ => self.open.truncate(self.open.iter().rposition(|open| *open == method).unwrap_or(usize::MAX)),
+        }
+        true
     }
 
     #[cold]

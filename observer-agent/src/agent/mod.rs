@@ -1,31 +1,44 @@
 //! The agent's life in a JVM. It serves one jvmscope at a time, and between them has no thread, descriptor or hook.
 
+mod batches;
 mod c;
 mod calls;
 mod classes;
 mod constructors;
+mod discovery;
 mod java;
 mod jni;
 mod jvmti;
+mod keeper;
 mod lane;
+mod loaded;
+mod loops;
+mod patches;
 mod probes;
+mod restoring;
 mod session;
 mod socket;
+mod stacks;
 mod threads;
 
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicI32};
 
+use self::batches::Batches;
 use self::classes::Work;
 use self::java::Java;
 use self::jni::{Handle, Jni, Vm};
 use self::jvmti::{Callbacks, Event, Jvmti};
+use self::keeper::Keeper;
 use self::session::Session;
 use self::socket::{Descriptor, Socket};
+use self::stacks::Stacks;
 use self::threads::Thread;
 use crate::control::refusal;
+use crate::message::Message;
 use crate::record::Note;
+use crate::rewrite::Refusal;
 
 const CALLBACKS: Callbacks = Callbacks {
     vm_init: on_vm_init,
@@ -75,6 +88,7 @@ pub unsafe extern "C" fn Agent_OnLoad(vm: Vm, socket_path: *const c_char, _: usi
     java.jvmti.notify(Event::VmInit, true);
     // Being that early turns off the archive of shared classes, so it is only for a selection that may need it.
     if session.may_select_jdk()
+        && !session.orders.keeps_archive
         && java.jvmti.acquire(jvmti::EARLY)
         // No event can be asked for between now and when the JVM is up.
         && java.jvmti.notify(Event::ClassPrepare, true)
@@ -91,8 +105,31 @@ extern "C" fn on_vm_start(_: Jvmti, jni: Jni) {
 
 extern "C" fn on_vm_init(_: Jvmti, jni: Jni, _thread: Handle) {
     let Some(java) = Java::get() else { return };
-    start(java, jni, SAW_FIRST_CLASSES.load(SeqCst));
-    c::spawn(await_end, EARLY_SOCKET.load(SeqCst) as usize);
+    let socket = core::mem::ManuallyDrop::new(Socket(Descriptor(EARLY_SOCKET.load(SeqCst))));
+    if let Some(thread) = Thread::current() {
+        thread.in_session(|session| hook_first_classes(Work { java, session, thread, jni }, &socket));
+    }
+    c::spawn(serve_launched, socket.0.0 as usize);
+}
+
+/// A launched JVM serves nobody yet, so its classes need no pacing.
+fn hook_first_classes(work: Work<'_>, socket: &Socket) -> Option<()> {
+    let Work { java, jni, thread, .. } = work;
+    // If it was early, every class so far has been offered as it loaded.
+    let offered =
+        if SAW_FIRST_CLASSES.load(SeqCst) { loaded::names(java.jvmti, jni) } else { Default::default() };
+    start(work)?;
+    let due = work.survey(|name| offered.contains(name)).due;
+    loaded::with_classes(
+        java.jvmti,
+        jni,
+        |name| due.binary_search_by(|due| due.as_slice().cmp(name)).is_ok(),
+        |classes| {
+            Batches::new(java, thread, socket)
+                .retransform(&classes, &mut |name| _ = work.leave_alone(name, Refusal::Rejected));
+        },
+    );
+    work.note(Note::Ready, &[])
 }
 
 /// For a running JVM.
@@ -103,7 +140,7 @@ extern "C" fn on_vm_init(_: Jvmti, jni: Jni, _thread: Handle) {
 pub unsafe extern "C" fn Agent_OnAttach(vm: Vm, socket_path: *const c_char, _: usize) -> i32 {
     // SAFETY: the JVM passes its option's text.
     match unsafe { connect(vm, socket_path, true) } {
-        Ok((_, socket)) if c::spawn(serve, socket.0.0 as usize) => {
+        Ok((_, socket)) if c::spawn(serve_attached, socket.0.0 as usize) => {
             core::mem::forget(socket);
             0
         }
@@ -115,48 +152,70 @@ pub unsafe extern "C" fn Agent_OnAttach(vm: Vm, socket_path: *const c_char, _: u
     }
 }
 
-extern "C" fn serve(descriptor: usize) -> usize {
+extern "C" fn serve_attached(descriptor: usize) -> usize {
     let socket = Socket(Descriptor(descriptor as i32));
-    let Some(java) = Java::get() else { return 0 };
-    Thread::current().inspect(|thread| thread.is_own.set(true));
-    if Session::begin(&socket).is_some() && java.vm.attached(|jni| start(java, jni, false)).is_some() {
-        socket.receive(&mut [0]);
-    }
-    end(java, socket)
-}
-
-extern "C" fn await_end(descriptor: usize) -> usize {
-    let socket = Socket(Descriptor(descriptor as i32));
-    socket.receive(&mut [0]);
-    Java::get().map_or(0, |java| end(java, socket))
-}
-
-/// `saw_all` says that every class so far has been offered as it loaded.
-fn start(java: &Java, jni: Jni, saw_all: bool) -> Option<()> {
-    let thread = Thread::current()?;
-    thread.in_session(|session| {
-        let work = Work { java, session, thread, jni };
-        let offered = saw_all.then(|| classes::loaded_names(java.jvmti, jni)).flatten().unwrap_or_default();
-        if session.may_select_jdk() {
-            java.jvmti.notify(Event::ClassFile, false);
-            java.rehearse_module_change(jni);
-        }
-        if jni.framed(|| java.prepare(jni)).is_none() || !java.jvmti.notify(Event::ClassFile, true) {
-            return work.note(Note::Failed, &[b"the JVM would not define the class of the hooks"]);
-        }
-        work.hook_loaded(|name| offered.contains(name));
-        Some(())
-    })
-}
-
-fn end(java: &Java, socket: Socket) -> usize {
-    OCCUPIED.store(refusal::NOT_YET, SeqCst);
-    let unrestored = Session::end(|session| {
-        let unrestored = classes::restore(java, session);
-        java.vm.attached(|_| java.jvmti.notify(Event::ClassFile, false));
-        unrestored
-    });
-    OCCUPIED.store(0, SeqCst);
-    socket.send(&unrestored.unwrap_or_default().encode());
+    serve(Session::begin(&socket), &socket, true);
     0
+}
+
+extern "C" fn serve_launched(descriptor: usize) -> usize {
+    // SAFETY: this is the thread that will end it.
+    serve(unsafe { Session::current() }, &Socket(Descriptor(descriptor as i32)), false);
+    0
+}
+
+/// Keeps the session until jvmscope hangs up, and then ends it.
+fn serve(session: Option<&Session>, socket: &Socket, must_start: bool) {
+    let mut outcome = None;
+    if let Some(java) = Java::get()
+        && let Some(thread) = Thread::current()
+        && let Some(session) = session
+    {
+        thread.is_own.set(true);
+        let mut batches = Batches::new(java, thread, socket);
+        let mut keeper = Keeper::new(session, socket, &mut batches);
+        let mut is_starting = must_start;
+        while is_starting || keeper.await_work() {
+            let was_attached = java.vm.attached(|jni| {
+                let work = Work { java, session, thread, jni };
+                if core::mem::take(&mut is_starting) {
+                    start(work)?;
+                    // A class that began to load before the session was not offered, and is not yet listed.
+                    c::sleep_ms(restoring::LOADING_MS);
+                    keeper.adopt_loaded(work);
+                }
+                keeper.work(work, &mut Stacks::new(java, jni));
+                Some(())
+            });
+            if was_attached.is_none() {
+                break;
+            }
+        }
+        OCCUPIED.store(refusal::NOT_YET, SeqCst);
+        outcome = Session::end(|session| {
+            let outcome = restoring::restore(java, session, &mut batches);
+            java.vm.attached(|_| java.jvmti.notify(Event::ClassFile, false));
+            outcome
+        });
+    }
+    // It ends here only if it could not be kept, and then it has changed nothing.
+    Session::end(|_| ());
+    OCCUPIED.store(0, SeqCst);
+    let restoring::Outcome { kept, refused } = outcome.unwrap_or_default();
+    socket.send(&Message::Kept(kept));
+    socket.send(&Message::Unrestored(refused));
+}
+
+/// Has each class hooked as it loads, from here on.
+fn start(work: Work<'_>) -> Option<()> {
+    let Work { java, session, jni, .. } = work;
+    if session.may_select_jdk() {
+        java.jvmti.notify(Event::ClassFile, false);
+        java.rehearse_module_change(jni);
+    }
+    if jni.framed(|| java.prepare(jni)).is_none() || !java.jvmti.notify(Event::ClassFile, true) {
+        work.note(Note::Failed, &[b"the JVM would not define the class of the hooks"]);
+        return None;
+    }
+    Some(())
 }

@@ -16,3 +16,4 @@ macro_rules! probe {
 probe!("jvmscope_thread", thread(name: *const c_char, java_id: i64));
 probe!("jvmscope_stack", stack());
 probe!("jvmscope_full", full());
+probe!("jvmscope_stop", stop(begins: u64));

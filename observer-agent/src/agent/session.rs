@@ -1,11 +1,11 @@
 //! One jvmscope's orders and memory, which threads may use only while they are marked busy.
 
 use alloc::boxed::Box;
-use alloc::collections::BTreeSet;
+use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
 use super::c::{Mapping, Mutex};
 use super::socket::Socket;
@@ -14,7 +14,7 @@ use crate::control::{MAX_ORDER_BYTES, Orders};
 use crate::pool::Pool;
 use crate::record::MAX_METHODS;
 use crate::rewrite::JDK_PACKAGES;
-use crate::selection::Selection;
+use crate::selection::{Patterns, Selection};
 
 static CURRENT: AtomicPtr<Session> = AtomicPtr::new(null_mut());
 static SESSIONS: AtomicU32 = AtomicU32::new(0);
@@ -26,10 +26,34 @@ pub struct Session {
     pub selection: Selection,
     pub pool: Pool<'static>,
     methods: AtomicU32,
-    /// The names of the classes that have been hooked, and when the last was.
-    pub changed: Mutex<BTreeSet<Vec<u8>>>,
+    pub includes: Vec<Include>,
+    /// The selected classes that have been met, by name.
+    pub classes: Mutex<BTreeMap<Vec<u8>, ClassState>>,
+    /// The metadata that restoring the changed classes will take, and the most that there was last room for.
+    pub restoring_bytes: AtomicU64,
+    pub room_bytes: AtomicU64,
+    /// When a class was last hooked as it loaded.
     pub changed_at_ns: AtomicU64,
     _memory: Mapping,
+}
+
+/// One `--include`.
+pub struct Include {
+    pub patterns: Patterns,
+    pub has_wildcard: bool,
+    /// It selects so many classes that only those seen on a stack are hooked.
+    pub is_wide: AtomicBool,
+}
+
+/// Classes of one name share it.
+#[derive(Default)]
+pub struct ClassState {
+    /// By name and descriptor. A method keeps its number when its class is rewritten again.
+    pub ids: BTreeMap<Vec<u8>, u32>,
+    pub was_sampled: bool,
+    pub is_changed: bool,
+    /// Some thread had a frame of it when it was changed, so restoring it takes no frame's compiled code away.
+    pub had_frames: bool,
 }
 
 impl Session {
@@ -37,7 +61,7 @@ impl Session {
     pub fn begin(socket: &Socket) -> Option<&'static Self> {
         let mut buffer = alloc::vec![0; MAX_ORDER_BYTES];
         let (message, file) = socket.receive(&mut buffer)?;
-        let (orders, selection) = Orders::decode(message)?;
+        let (orders, selection, includes) = Orders::decode(message)?;
         let memory = Mapping::new(file?.0, Pool::words(orders.blocks as usize))?;
         let session = Box::leak(Box::new(Self {
             number: SESSIONS.fetch_add(1, Relaxed).wrapping_add(1),
@@ -46,7 +70,14 @@ impl Session {
             // SAFETY: the pool and the mapping go together.
             pool: Pool::new(unsafe { memory.words() }, orders.blocks as usize)?,
             methods: AtomicU32::new(0),
-            changed: Mutex::new(BTreeSet::new()),
+            includes: Vec::from_iter(includes.into_iter().map(|text| Include {
+                patterns: Patterns::new([text]),
+                has_wildcard: text.contains(&b'*'),
+                is_wide: AtomicBool::new(false),
+            })),
+            classes: Mutex::new(BTreeMap::new()),
+            restoring_bytes: AtomicU64::new(0),
+            room_bytes: AtomicU64::new(u64::MAX),
             changed_at_ns: AtomicU64::new(0),
             _memory: memory,
         }));
@@ -65,6 +96,19 @@ impl Session {
     #[inline]
     pub fn is_stopped(&self) -> bool {
         self.pool.stopped.load(Relaxed) != 0
+    }
+
+    /// The patterns whose classes are hooked without waiting to see them on a stack.
+    pub fn narrow_includes(&self) -> impl Iterator<Item = &Patterns> {
+        self.includes.iter().filter(|include| !include.is_wide.load(Relaxed)).map(|include| &include.patterns)
+    }
+
+    pub fn with_class<R>(&self, name: &[u8], work: impl FnOnce(&mut ClassState) -> R) -> R {
+        self.classes.with(|classes| work(classes.entry(name.into()).or_default()))
+    }
+
+    pub fn class_is(&self, name: &[u8], test: impl FnOnce(&ClassState) -> bool) -> bool {
+        self.classes.with(|classes| classes.get(name).is_some_and(test))
     }
 
     pub fn may_select_jdk(&self) -> bool {

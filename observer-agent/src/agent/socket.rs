@@ -6,6 +6,8 @@ const UNIX: u16 = 1;
 const SEQPACKET_CLOEXEC: c_int = 5 | 0o2_000_000;
 const RECEIVE_CLOEXEC: c_int = 0x4000_0000;
 const NO_SIGPIPE: c_int = 0x4000;
+const DONT_WAIT: c_int = 0x40;
+const POLLIN: i16 = 1;
 const EINTR: c_int = 4;
 
 #[repr(C)]
@@ -34,7 +36,12 @@ struct Message<'a> {
     flags: c_int,
 }
 
+/// A `pollfd`.
+#[repr(C)]
+struct Polled(c_int, i16, i16);
+
 unsafe extern "C" {
+    fn poll(polled: &mut Polled, count: usize, milliseconds: c_int) -> c_int;
     safe fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int;
     fn connect(socket: c_int, address: &Address, bytes: u32) -> c_int;
     fn recvmsg(socket: c_int, message: &mut Message<'_>, flags: c_int) -> isize;
@@ -88,8 +95,16 @@ impl Socket {
         }
     }
 
-    pub fn send(&self, bytes: &[u8]) {
-        // SAFETY: the length is the slice's.
-        unsafe { send(self.0.0, bytes.as_ptr().cast(), bytes.len(), NO_SIGPIPE) };
+    /// Whether a message has come, or the other end has closed, within that time.
+    pub fn is_readable(&self, milliseconds: u32) -> bool {
+        // SAFETY: there is one entry.
+        unsafe { poll(&mut Polled(self.0.0, POLLIN, 0), 1, milliseconds.min(i32::MAX as u32) as c_int) > 0 }
+    }
+
+    /// It is dropped if there is no room, since a jvmscope that is stopped must not hold up the restoring.
+    pub fn send(&self, message: &crate::message::Message) {
+        let bytes = message.encode();
+        // SAFETY: the length is the vector's.
+        unsafe { send(self.0.0, bytes.as_ptr().cast(), bytes.len(), NO_SIGPIPE | DONT_WAIT) };
     }
 }

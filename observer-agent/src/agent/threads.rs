@@ -30,6 +30,9 @@ pub struct Thread {
     busy: AtomicU32,
     /// It is the agent's own, which nothing waits for.
     pub is_own: Cell<bool>,
+    /// While it retransforms a batch: the classes that the JVM has yet to offer it, and when it offered the last.
+    pub unoffered: Cell<usize>,
+    pub offered_at_ns: Cell<Option<u64>>,
     pub state: RefCell<State>,
 }
 

@@ -17,6 +17,8 @@ use super::{Attribute, Method, Refusal, Result};
 
 /// The first class version with stack maps.
 const STACK_MAPS: u16 = 50;
+/// HotSpot compiles no method with more bytecode.
+const HUGE_METHOD_LIMIT: usize = 8000;
 const FRAME_TABLE: &[u8] = b"StackMapTable";
 const CALL_BYTES: usize = 3;
 
@@ -232,6 +234,9 @@ pub fn hook(
     new.fitted(usize::from(max_stack) + 3)?;
     new.fitted(usize::from(max_locals) + 2)?;
     u16::try_from(out.code.len()).map_err(|_| Refusal::TooLarge)?;
+    if code.len() <= HUGE_METHOD_LIMIT && out.code.len() > HUGE_METHOD_LIMIT {
+        return Err(Refusal::Huge);
+    }
     new.sized(&out.code);
     let mut table = epilogue.first;
     for [start, end, at, catches] in handlers {

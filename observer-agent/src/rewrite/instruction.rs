@@ -17,7 +17,7 @@ pub const INVOKESTATIC: u8 = 184;
 pub const NEW: u8 = 187;
 pub const ATHROW: u8 = 191;
 pub const WIDE: u8 = 196;
-const IINC: u8 = 132;
+pub const IINC: u8 = 132;
 const TABLESWITCH: u8 = 170;
 const LOOKUPSWITCH: u8 = 171;
 

@@ -7,6 +7,7 @@ mod constants;
 mod constructor;
 mod descriptor;
 mod exempt;
+pub mod flow;
 mod frames;
 pub mod hooks;
 mod instruction;
@@ -20,6 +21,7 @@ use self::hooks::point;
 pub use self::instruction::{Instruction, instruction_at};
 use crate::selection::Selection;
 
+const SYNCHRONIZED: u16 = 0x20;
 const NATIVE: u16 = 0x100;
 /// The packages of the JDK's own classes.
 pub const JDK_PACKAGES: [&[u8]; 3] = [b"java/", b"jdk/", b"sun/"];
@@ -37,10 +39,20 @@ pub enum Refusal {
     Unreachable,
     /// The JVM would not take the rewritten class.
     Rejected,
+    /// With hooks it would pass `HugeMethodLimit`, and never be compiled.
+    Huge,
+    /// A frame of its class is busy in a loop, and would be interpreted for as long as it lasts.
+    BusyLoop,
+    /// Another agent has changed its class, and this JVM would forget that.
+    Patched,
+    /// A debugger has a breakpoint in its class.
+    Debugged,
+    /// The JVM is too near a limit on its memory.
+    NoRoom,
 }
 
 impl Refusal {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 14] = [
         Self::Native,
         Self::Exempt,
         Self::TooLarge,
@@ -50,6 +62,11 @@ impl Refusal {
         Self::Malformed,
         Self::Unreachable,
         Self::Rejected,
+        Self::Huge,
+        Self::BusyLoop,
+        Self::Patched,
+        Self::Debugged,
+        Self::NoRoom,
     ];
 }
 
@@ -97,6 +114,12 @@ impl<'a> Method<'a> {
 
     fn code(&self) -> Option<&'a [u8]> {
         self.attribute(b"Code")
+    }
+
+    /// Whether each call is over in nanoseconds, as a getter's is.
+    pub fn is_trivial(&self) -> bool {
+        let bytecode = self.code().and_then(|body| Reader(body.get(4..)?).sized().ok());
+        self.access & SYNCHRONIZED == 0 && bytecode.is_some_and(flow::is_straight)
     }
 }
 
@@ -146,11 +169,12 @@ impl<'a> Class<'a> {
         })
     }
 
+    /// `id_of` gives a selected method its number, or `None` to pass it over.
     pub fn rewrite(
         &self,
         selection: &Selection,
         hooks_class: &[u8],
-        mut next_id: impl FnMut() -> Option<u32>,
+        mut id_of: impl FnMut(&Method<'_>) -> Option<Result<u32>>,
     ) -> Result<Rewritten> {
         // The check that goes with an unseen call walks the stack, which the JDK's own code cannot always allow.
         let is_of_jdk = JDK_PACKAGES.iter().any(|package| self.name.starts_with(package));
@@ -169,17 +193,15 @@ impl<'a> Class<'a> {
         let mut changed = false;
         methods.fitted(self.methods.len())?;
         for method in &self.methods {
-            let hooked =
-                match method.code() {
-                    _ if !selection.selects(self.name, Some(method.name)) => None,
-                    None => (method.access & NATIVE != 0).then_some(Err(Refusal::Native)),
-                    Some(_) if exempt::is_exempt(self.name, method, &self.constants) => {
-                        Some(Err(Refusal::Exempt))
-                    }
-                    Some(body) => Some(next_id().ok_or(Refusal::TooManyMethods).and_then(|id| {
-                        code::hook(&context, method, body, id, &mut pool).map(|code| (id, code))
-                    })),
-                };
+            let hooked = match method.code() {
+                _ if !selection.selects(self.name, Some(method.name)) => None,
+                None => (method.access & NATIVE != 0).then_some(Err(Refusal::Native)),
+                Some(_) if exempt::is_exempt(self.name, method, &self.constants) => {
+                    Some(Err(Refusal::Exempt))
+                }
+                Some(body) => id_of(method)
+                    .map(|id| id.and_then(|id| Ok((id, code::hook(&context, method, body, id, &mut pool)?)))),
+            };
             methods.extend_from_slice(method.head);
             methods.fitted(method.attributes.len())?;
             for attribute in &method.attributes {

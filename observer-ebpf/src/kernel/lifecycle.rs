@@ -66,7 +66,7 @@ fn on_executable_mapping(descriptor: u32) {
 #[raw_tracepoint]
 pub fn sched_process_exec(_: RawTracePointContext) -> u32 {
     if let Some(control) = CONTROL.get(0) {
-        end_process(control, Task::current().pid());
+        end_process(control, Task::current().pid(), 0);
     }
     0
 }
@@ -91,17 +91,17 @@ pub fn sched_process_exit(_: RawTracePointContext) -> u32 {
     }
     if last {
         let _ = TREE.remove(pid);
-        end_process(control, pid);
+        end_process(control, pid, task.exit_status());
     }
     0
 }
 
-fn end_process(control: &Control, pid: u32) {
+fn end_process(control: &Control, pid: u32, status: u32) {
     let _ = CODE_PAGES.remove(pid);
     if let Some(slot) = sys::lookup(&JVM_SLOTS, pid) {
         let jvm = &control.jvms[slot as usize % MAX_JVMS];
         if jvm.pid.get() == pid.into() {
-            jvm.ended.set(1);
+            jvm.ended.set(u64::from(status) << 32 | 1);
         }
         let _ = JVM_SLOTS.remove(pid);
     }

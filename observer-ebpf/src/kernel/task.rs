@@ -41,6 +41,11 @@ impl Task {
         field(self.0, config!(kernel.task_thread_pointer))
     }
 
+    /// As `wait` reports it, once the task is exiting.
+    pub fn exit_status(self) -> u32 {
+        field(self.0, config!(kernel.task_exit_code))
+    }
+
     pub fn runtime_ns(self) -> u64 {
         field(self.0, config!(kernel.task_runtime))
     }

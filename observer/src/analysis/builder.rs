@@ -9,12 +9,13 @@ use super::pauses::Pauses;
 use super::strand::{Call, Strand};
 use super::tree::{Marks, Wait, WaitKind};
 use crate::event::coverage::{Change, Coverage, Family};
-use crate::event::{ByThread, Effort, Event, Loss, Method, Origin, Pid, Thread, Time};
+use crate::event::{ByThread, Effort, Event, Loss, Method, Origin, Pid, Rewriting, Thread, Tid, Time};
 use crate::notice;
 use crate::stream::Patterns;
 
 /// The most threads with a tree under way.
 const MAX_STRANDS: usize = 1 << 18;
+const REWRITING: &str = "jvmscope rewriting classes";
 const MAX_VERDICTS: usize = 1 << 16;
 
 pub struct Options {
@@ -52,12 +53,23 @@ pub struct Builder {
     overflowed: bool,
     /// The gaps under way in which waits go unseen.
     gaps: Vec<(Pid, Family)>,
+    /// The JVMs that the agent has stopped.
+    rewritten: Vec<Pid>,
 }
 
 impl Builder {
     pub fn new(parts: Parts, options: Options) -> Self {
         let (strands, pauses, verdicts) = Default::default();
-        Self { parts, options, strands, pauses, verdicts, overflowed: false, gaps: Vec::new() }
+        Self {
+            parts,
+            options,
+            strands,
+            pauses,
+            verdicts,
+            overflowed: false,
+            gaps: Vec::new(),
+            rewritten: Vec::new(),
+        }
     }
 
     #[inline]
@@ -68,6 +80,12 @@ impl Builder {
         };
         let (part, thread, now_ns) = (*part, event.thread, event.time.running_ns);
         match part {
+            // It is the one that has been labelled already.
+            Part::Begins(WaitKind::Safepoint) | Part::Ends(WaitKind::Safepoint)
+                if self.rewritten.contains(&thread.pid) =>
+            {
+                return;
+            }
             Part::Begins(kind @ (WaitKind::Gc | WaitKind::Safepoint)) => {
                 return self.pauses.begin(thread.pid, thread.tid, wait(kind, details, event), now_ns);
             }
@@ -144,6 +162,17 @@ impl Builder {
             Some(thread) => self.strands.get_mut(thread).into_iter().for_each(lose),
             None => self.strands.values_mut().filter(|strand| strand.thread.pid == loss.pid).for_each(lose),
         }
+    }
+
+    pub fn rewriting(&mut self, Rewriting { time, pid, is_stopped }: Rewriting) {
+        self.rewritten.retain(|stopped| *stopped != pid);
+        if !is_stopped {
+            return self.pauses.end(pid, WaitKind::Safepoint, time.running_ns);
+        }
+        self.rewritten.push(pid);
+        let wait =
+            Wait { kind: WaitKind::Safepoint, detail: Some(REWRITING.into()), count: 1, elapsed_ns: 0 };
+        self.pauses.begin(pid, Tid(pid.0), wait, time.running_ns);
     }
 
     pub fn coverage(&mut self, &Coverage { time, pid, family, change }: &Coverage) {

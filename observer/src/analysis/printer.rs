@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Aggregate, Builder, Call, Cost, Marks, Style};
 use crate::event::coverage::Coverage;
-use crate::event::{Effort, Event, Flow, Loss, Pid, Sink, Start, Thread, Time};
+use crate::event::{Effort, Event, Flow, Loss, Pid, Rewriting, Sink, Start, Thread, Time};
 use crate::notice;
 
 /// A brief call is mostly tracing by any means.
@@ -145,6 +145,10 @@ impl Sink for Printer {
 
     fn coverage(&mut self, coverage: &Coverage, _: &mut Vec<u8>) {
         self.builder.coverage(coverage);
+    }
+
+    fn rewriting(&mut self, rewriting: Rewriting) {
+        self.builder.rewriting(rewriting);
     }
 
     fn thread_leaving(&mut self, now: Time, thread: &Thread, effort: Effort, _: bool, out: &mut Vec<u8>) {

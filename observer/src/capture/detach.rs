@@ -81,7 +81,8 @@ fn hand_over(links: Vec<OwnedFd>, stack: &mut [u8]) -> nix::Result<Pid> {
     let top = stack.as_mut_ptr_range().end.map_addr(|address| address & !(STACK_ALIGNMENT - 1));
     // SAFETY: the child makes bare system calls alone, and is done with `brief` before it closes `last`, which is
     // awaited below. Its stack outlives it. With no exit signal, only a wait with `__WCLONE` sees it.
-    let child = Errno::result(unsafe { libc::clone(hold, top.cast(), libc::CLONE_VM, (&raw mut brief).cast()) })?;
+    let child =
+        Errno::result(unsafe { libc::clone(hold, top.cast(), libc::CLONE_VM, (&raw mut brief).cast()) })?;
     drop(in_child);
     let _ = read(&child_has_shed, &mut [0]);
     drop(links);

@@ -47,6 +47,7 @@ fn offsets(btf: &Btf<'_>) -> Result<KernelOffsets> {
         task_signal: btf.offset("task_struct.signal")?,
         task_files: btf.offset("task_struct.files")?,
         task_memory: btf.offset("task_struct.mm")?,
+        task_exit_code: btf.offset("task_struct.exit_code")?,
         task_runtime: btf.offset("task_struct.se.sum_exec_runtime")?,
         // Only x86-64 has it, and only the profiler needs it.
         task_thread_pointer: btf.offset("task_struct.thread.fsbase").unwrap_or(0),

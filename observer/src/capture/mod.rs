@@ -288,7 +288,9 @@ impl Capture {
     pub fn go_live(&mut self, attachment: &Attachment) -> Result<()> {
         let (Attachment { instance, pid, slot, .. }, state) = (attachment, attachment.state());
         let (instance, slot) = (*instance, *slot);
-        for word in [&state.paused_at_ns, &state.ended, &state.lost_events, &state.renamed_at_ns, &state.muted] {
+        for word in
+            [&state.paused_at_ns, &state.ended, &state.lost_events, &state.renamed_at_ns, &state.muted]
+        {
             word.store(0, SeqCst);
         }
         for cost in &state.costs {

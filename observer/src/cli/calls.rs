@@ -111,7 +111,9 @@ pub fn understand(args: CallsArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let (duration, source) =
         (target.duration(), Source::required(target, &select.patterns, &output, output.json)?);
     Ok(Job::run(move || {
-        let trace = Trace::open(source, select.filter(), duration)?;
+        let mut filter = select.filter();
+        filter.roots = root;
+        let trace = Trace::open(source, filter, duration)?;
         Content::lines(output.json).check_name(output.file())?;
         let writer = trace.writer(output.file())?;
         trace.run(plan, catalog, Box::new(printer), writer)

@@ -126,7 +126,12 @@ fn understand(catalog: &Catalog) -> Result<Job<'_>> {
     plan_run(catalog, source, run, budget::Kind::Script)
 }
 
-fn plan_run(catalog: &Catalog, script: Option<scripting::Source>, run: Run, kind: budget::Kind) -> Result<Job<'_>> {
+fn plan_run(
+    catalog: &Catalog,
+    script: Option<scripting::Source>,
+    run: Run,
+    kind: budget::Kind,
+) -> Result<Job<'_>> {
     run.output.start_log();
     match script {
         Some(script) => plan_script(catalog, &script, run, kind),
@@ -134,7 +139,12 @@ fn plan_run(catalog: &Catalog, script: Option<scripting::Source>, run: Run, kind
     }
 }
 
-fn plan_script<'a>(catalog: &'a Catalog, script: &scripting::Source, run: Run, kind: budget::Kind) -> Result<Job<'a>> {
+fn plan_script<'a>(
+    catalog: &'a Catalog,
+    script: &scripting::Source,
+    run: Run,
+    kind: budget::Kind,
+) -> Result<Job<'a>> {
     let Run { settings, target, select, output } = run;
     ensure!(select.events.is_empty(), "--events does not go with a script, whose probes are its selection");
     ensure!(!output.json, "--json does not go with a script, which formats its own output");

@@ -92,7 +92,12 @@ pub fn understand(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
         let writer = trace.writer(output.file())?;
         if !records {
             check_output(&request, &writer, output.file())?;
-            return trace.run(plan, catalog, Box::new(Gatherer::new(request, &aliases, None)), writer);
+            return trace.run(
+                plan,
+                catalog,
+                Box::new(Gatherer::new(request, &aliases, None)),
+                writer.for_report(),
+            );
         }
         let selection = Selection { groups: Vec::new(), patterns: patterns.spelt().collect() };
         let depths =

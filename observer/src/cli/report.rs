@@ -44,7 +44,7 @@ pub fn understand(args: ReportArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let source = Source::replay(&recording, file.as_deref())?;
     Ok(Job::run(move || {
         let trace = Trace::open(source, patterns.filter(), None)?;
-        let writer = trace.writer(file.as_deref())?;
+        let writer = trace.writer(file.as_deref())?.for_report();
         check_output(&request, &writer, file.as_deref())?;
         let (plan, sink): (_, Box<dyn Sink>) = if trace
             .recording()

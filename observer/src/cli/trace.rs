@@ -20,7 +20,13 @@ use crate::stream::Filter;
 
 /// A recording is a path, until the run opens it.
 pub enum Source<Recorded = PathBuf> {
-    Live { target: Target, ring_bytes: u32, links: Links, instruments: bool, overhead: Option<args::Overhead> },
+    Live {
+        target: Target,
+        ring_bytes: u32,
+        links: Links,
+        instruments: bool,
+        overhead: Option<args::Overhead>,
+    },
     Replay(Recorded),
 }
 
@@ -62,7 +68,12 @@ impl Source {
         )
     }
 
-    pub fn live(target: Target, output: &args::Output, instruments: bool, overhead: Option<args::Overhead>) -> Self {
+    pub fn live(
+        target: Target,
+        output: &args::Output,
+        instruments: bool,
+        overhead: Option<args::Overhead>,
+    ) -> Self {
         Self::Live { target, ring_bytes: output.ring_size, links: output.links, instruments, overhead }
     }
 

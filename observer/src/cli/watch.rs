@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::{args, budget};
 use super::file_name::Content;
 use super::trace::live_target;
+use super::{args, budget};
 use crate::fleet::{self, Shared, Watcher};
 use crate::notice;
 use crate::output::Writer;

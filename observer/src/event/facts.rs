@@ -130,3 +130,42 @@ pub struct Shedding {
     pub times: u64,
     pub total_ns: u64,
 }
+
+/// A JVM's `-X` option as it may be shown and saved. Any value but a number could be a command or a secret.
+pub fn without_secrets(option: &str) -> String {
+    const HARMLESS: [&str; 6] =
+        ["-Xshare:off", "-Xshare:on", "-Xshare:auto", "-Xverify:none", "-Xverify:all", "-Xcheck:jni"];
+    let after_prefix = if option.starts_with("-XX:") { "-XX:".len() } else { 0 };
+    let value_at = option[after_prefix..].find([':', '=']).map(|at| after_prefix + at + 1);
+    let is_number =
+        |value: &str| value.trim_end_matches(|unit| "kKmMgGtT".contains(unit)).parse::<f64>().is_ok();
+    match value_at.map(|at| option.split_at(at)) {
+        Some((name, value)) if !(HARMLESS.contains(&option) || after_prefix > 0 && is_number(value)) => {
+            format!("{name}...")
+        }
+        _ => option.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_switches_and_numbers_are_kept() {
+        for kept in
+            ["-Xmx4g", "-XX:+UseG1GC", "-XX:MaxMetaspaceSize=20m", "-XX:MaxRAMPercentage=75.0", "-Xshare:off"]
+        {
+            assert_eq!(without_secrets(kept), kept);
+        }
+        for (option, shown) in [
+            ("-Xrunjdwp:transport=dt_socket,launch=/bin/x", "-Xrunjdwp:..."),
+            ("-Xrunvault:1234", "-Xrunvault:..."),
+            ("-XX:OnError=curl -u a:b", "-XX:OnError=..."),
+            ("-XX:StartFlightRecording:name=secret", "-XX:StartFlightRecording:..."),
+            ("-Xbootclasspath/a:/secret.jar", "-Xbootclasspath/a:..."),
+        ] {
+            assert_eq!((without_secrets(option), without_secrets(shown)), (shown.into(), shown.into()));
+        }
+    }
+}

@@ -209,3 +209,11 @@ pub struct Loss<'a> {
     pub in_call_ns: u64,
     pub count: u64,
 }
+
+/// jvmscope's own agent has stopped a JVM to change its classes, or has let it go on.
+#[derive(Clone, Copy, Debug)]
+pub struct Rewriting {
+    pub time: Time,
+    pub pid: Pid,
+    pub is_stopped: bool,
+}

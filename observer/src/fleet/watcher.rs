@@ -98,7 +98,14 @@ impl Watcher {
             subscriptions.push(Subscription { meaning, described_as, fields: fields.len() });
         }
         let expire_after_ns = options.expire_after.as_nanos().try_into().unwrap_or(u64::MAX);
-        Ok(Self { reporter: None, fleet, subscriptions, expire_after_ns, counting_pools: BTreeMap::new(), lock_windows: BTreeMap::new() })
+        Ok(Self {
+            reporter: None,
+            fleet,
+            subscriptions,
+            expire_after_ns,
+            counting_pools: BTreeMap::new(),
+            lock_windows: BTreeMap::new(),
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::memory::{Address, Memory};
 use super::{Flags, PROBE_FLAGS, Vm};
-use crate::event::facts::JvmInfo;
+use crate::event::facts::{JvmInfo, without_secrets};
 use crate::target::Process;
 
 const MAX_VERSION_BYTES: usize = 64;
@@ -34,16 +34,25 @@ impl Vm {
         }
     }
 
-    fn notable_flags(&self, flags: &Flags) -> Vec<String> {
+    /// From the command line, the environment and files alike.
+    fn options(&self) -> impl Iterator<Item = String> {
         let array = self.static_value(&["Arguments::_jvm_args_array"]).unwrap_or(Address(0));
         let count = self.static_value::<u32>(&["Arguments::_num_jvm_args"]).unwrap_or(0);
-        let option = |index| {
+        let option = move |index| {
             self.memory.c_string(self.memory.read(array.element(index, 8)).ok()?, MAX_OPTION_BYTES).ok()
         };
-        let given = (0..MAX_OPTIONS.min(count.into())).filter_map(option);
-        // A command to run on an error may hold a secret too.
-        let mut notable =
-            Vec::from_iter(given.filter(|option| option.starts_with("-X") && !option.starts_with("-XX:On")));
+        (0..MAX_OPTIONS.min(count.into())).filter_map(option)
+    }
+
+    /// Whether it has been told to use an archive of classes, which an agent that sees the first classes rules out.
+    pub fn needs_its_archive(&self) -> bool {
+        let telling = ["-XX:AOTCache=", "-XX:AOTMode=on", "-XX:AOTMode=required", "-Xshare:on"];
+        self.options().any(|option| telling.iter().any(|start| option.starts_with(start)))
+    }
+
+    fn notable_flags(&self, flags: &Flags) -> Vec<String> {
+        let given = self.options().filter(|option| option.starts_with("-X") && !option.starts_with("-XX:On"));
+        let mut notable = Vec::from_iter(given.map(|option| without_secrets(&option)));
         let probes = PROBE_FLAGS
             .into_iter()
             .chain(["DebugNonSafepoints"])

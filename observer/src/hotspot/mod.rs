@@ -3,6 +3,7 @@
 //! The JVM runs on meanwhile and may be hostile, so any read can fail and every loop is bounded.
 
 mod blob;
+mod breakpoints;
 mod bytecode;
 mod causes;
 mod compiled;

@@ -68,19 +68,7 @@ pub fn load_into(process: &Process, vm: &Vm, flags: &Flags) -> Result<Connection
         "pid {pid} refuses agents; restart it with -XX:+EnableDynamicAgentLoading, {LAUNCH}"
     );
     check_not_stopped(process)?;
-    let status = process.proc.status()?;
-    let target = Target {
-        process,
-        vm,
-        flags,
-        user: User::of(process)?,
-        temporary: Folder::find(process, "/tmp".as_ref()).with_context(|| {
-            format!(
-                "pid {pid} has no /tmp, in which a JVM must open its attach socket; give it one, {LAUNCH}"
-            )
-        })?,
-        inner_pid: status.nspid.and_then(|ids| ids.last().copied()).unwrap_or(status.pid),
-    };
+    let target = Target::new(process, vm, flags)?;
     let mut needs_library = !is_resident(process);
     let connection = wait_for(process, LONG_PATIENCE, || {
         let (socket, invitation) = (target.open_socket()?, Invitation::new(process, needs_library)?);
@@ -113,17 +101,28 @@ pub fn load_into(process: &Process, vm: &Vm, flags: &Flags) -> Result<Connection
 }
 
 /// The agent's return code, or else what the JVM said.
-fn load(mut socket: UnixStream, process: &Process, invitation: &Invitation) -> Result<Result<i32, String>> {
-    socket.set_nonblocking(false)?;
+fn load(socket: UnixStream, process: &Process, invitation: &Invitation) -> Result<Result<i32, String>> {
     let (library, options) = (invitation.library_path(), invitation.socket_path());
-    socket.write_all(format!("1\0load\0{}\0true\0{}\0", library.display(), options.display()).as_bytes())?;
+    let request = format!("1\0load\0{}\0true\0{}\0", library.display(), options.display());
+    Ok(return_code(&exchange(socket, process, &request)?))
+}
+
+/// The start of what `jcmd` would print.
+pub fn diagnostic_command(process: &Process, vm: &Vm, flags: &Flags, command: &str) -> Result<String> {
+    let socket = Target::new(process, vm, flags)?.open_socket()?;
+    exchange(socket, process, &format!("1\0jcmd\0{command}\0\0\0"))
+}
+
+fn exchange(mut socket: UnixStream, process: &Process, request: &str) -> Result<String> {
+    socket.set_nonblocking(false)?;
+    socket.write_all(request.as_bytes())?;
     let (mut reply, mut length) = ([0; MAX_REPLY_BYTES], 0);
     while length < reply.len()
         && let more @ 1.. = answer::read(&socket, process, &mut reply[length..])?
     {
         length += more;
     }
-    Ok(return_code(&String::from_utf8_lossy(&reply[..length])))
+    Ok(String::from_utf8_lossy(&reply[..length]).into())
 }
 
 /// A status of 0 is not success: JDK 21 gives it for a library that it could not load.
@@ -133,7 +132,23 @@ fn return_code(reply: &str) -> Result<i32, String> {
     code.ok_or_else(|| format!("status {status}: {}", Vec::from_iter(text.split_whitespace()).join(" ")))
 }
 
-impl Target<'_> {
+impl<'a> Target<'a> {
+    fn new(process: &'a Process, vm: &'a Vm, flags: &'a Flags) -> Result<Self> {
+        let (pid, status) = (process.pid, process.proc.status()?);
+        Ok(Self {
+            process,
+            vm,
+            flags,
+            user: User::of(process)?,
+            temporary: Folder::find(process, "/tmp".as_ref()).with_context(|| {
+                format!(
+                    "pid {pid} has no /tmp, in which a JVM must open its attach socket; give it one, {LAUNCH}"
+                )
+            })?,
+            inner_pid: status.nspid.and_then(|ids| ids.last().copied()).unwrap_or(status.pid),
+        })
+    }
+
     /// `None` if it has no socket, or the one there is left over from another process.
     fn connect(&self) -> Result<Option<UnixStream>> {
         let entry = self.temporary.entry(&format!(".java_pid{}", self.inner_pid)).ok();

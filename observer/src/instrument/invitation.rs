@@ -129,7 +129,7 @@ mod tests {
         );
         // POSIX of 2001, and two that glibc and musl have always had.
         let known = "__errno_location syscall abort bcmp calloc clock_gettime close connect free malloc memcmp memcpy memmove \
-            memset mmap munmap realloc recvmsg send socket strlen usleep";
+            memset mmap munmap poll realloc recvmsg send socket strlen usleep";
         let symbols = sections.symbols(endian, data, SHT_DYNSYM).unwrap();
         for symbol in symbols.iter().skip(1).filter(|symbol| symbol.is_undefined(endian)) {
             let name = str::from_utf8(symbols.symbol_name(endian, symbol).unwrap()).unwrap();

@@ -43,12 +43,16 @@ struct Unmatched {
 pub struct Ledger {
     pub pid: Pid,
     pub is_ready: bool,
+    /// Some selected classes are hooked only once they have been seen on a stack.
+    pub is_sampled: bool,
     pub failure: Option<Rc<str>>,
     /// By the agent's numbers.
     methods: Vec<Option<Rc<Method>>>,
     changed: FxHashMap<Rc<str>, Hooked>,
     /// Whether each has been said.
     left_alone: BTreeMap<Refusal, BTreeMap<String, bool>>,
+    /// Those that have not been said.
+    unhooked: Vec<String>,
     said_intrinsics: usize,
     unmatched: Vec<Unmatched>,
     candidates: FxHashSet<String>,
@@ -84,6 +88,15 @@ fn reason(refusal: Refusal) -> &'static str {
         Refusal::Malformed => "their class files could not be understood",
         Refusal::Unreachable => "their class loaders do not give out the classes of java.lang",
         Refusal::Rejected => "the JVM would not take the rewritten classes",
+        Refusal::Huge => "with hooks they would pass 8,000 bytes, and HotSpot would no longer compile them",
+        Refusal::BusyLoop => {
+            "a thread is busy in a long-running loop of theirs, which would stay interpreted for good"
+        }
+        Refusal::Patched => {
+            "another agent has changed them since an earlier run, and before JDK 20 that would be undone"
+        }
+        Refusal::Debugged => "changing them would clear a debugger's breakpoints",
+        Refusal::NoRoom => "the JVM is too near a limit on its memory",
     }
 }
 
@@ -98,6 +111,8 @@ impl Ledger {
         Self {
             pid,
             is_ready: false,
+            is_sampled: false,
+            unhooked: Vec::new(),
             failure: None,
             methods: Vec::new(),
             changed: FxHashMap::default(),
@@ -144,7 +159,9 @@ impl Ledger {
             }
             Note::Changed => {
                 let class = self.select(subject, "", 0)?;
-                self.changed.insert(class, subject.hooked);
+                // Its later versions may have fewer hooks.
+                let most = self.changed.entry(class).or_default();
+                *most = if subject.hooked.methods >= most.methods { subject.hooked } else { *most };
             }
         }
         Some(())
@@ -170,6 +187,16 @@ impl Ledger {
                 method.map_or_else(|| class.into(), |method| format!("{class}.{method}")).replace('/', ".");
             self.candidates.extend((name.len() <= MAX_CANDIDATE_BYTES).then_some(name));
         }
+    }
+
+    pub fn has_changed(&self, class: &str) -> bool {
+        self.changed.contains_key(class)
+    }
+
+    pub fn note_unhooked(&mut self, number: u32) {
+        let name =
+            self.method(number).map(|method| format!("{}.{}{}", method.class, method.name, method.signature));
+        self.unhooked.extend(name);
     }
 
     /// Classes of one name count once.
@@ -199,6 +226,21 @@ impl Ledger {
                     first_of(&unsaid)
                 ));
             }
+        }
+        let unhooked = std::mem::take(&mut self.unhooked);
+        if !unhooked.is_empty() {
+            let names = Vec::from_iter(
+                unhooked.iter().map(String::as_str).inspect(|name| tracing::debug!(?name, "unhooked")),
+            );
+            notice::warn(format_args!(
+                "unhooked {} of pid {pid} as too short and frequent for the overhead budget, so their later calls count as their callers' own time: {}",
+                counted(names.len(), "method"),
+                first_of(&names)
+            ));
+        }
+        if self.is_sampled {
+            // Their classes exist, and may yet be seen.
+            self.unmatched.retain(|pattern| !pattern.matches_a_name && !pattern.text.starts_with('*'));
         }
         let intrinsics = self.changed.values().map(|hooked| hooked.intrinsics).sum();
         if std::mem::replace(&mut self.said_intrinsics, intrinsics) == 0 && intrinsics > 0 {

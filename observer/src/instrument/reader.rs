@@ -245,6 +245,12 @@ impl Reader {
         Some(popped)
     }
 
+    /// The agent records no more calls of the method, and takes its hooks out when it can.
+    pub fn unhook(&mut self, method: u32) {
+        self.supply.memory.pool().mute(method);
+        self.ledger.note_unhooked(method);
+    }
+
     /// For a gap that has been given its place in the stream.
     pub fn reported(&mut self, gap: Gap) {
         self.reported_losses = self.reported_losses.saturating_add(gap.events);

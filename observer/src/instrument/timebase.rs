@@ -29,6 +29,11 @@ pub fn hook_cost_ns() -> u64 {
     (0..16).map(batch).min().unwrap_or(0)
 }
 
+/// A call has two hooks, and they also keep the compiler from inlining it and from optimising across it.
+pub fn call_cost_ns() -> u64 {
+    3 * hook_cost_ns()
+}
+
 /// The counter and the clock, at one moment.
 #[derive(Clone, Copy)]
 pub struct Reading {

@@ -1,18 +1,21 @@
 //! Standard output or `-o FILE`, written in whole lines.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind, IsTerminal, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileTypeExt, fchown};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use tempfile::TempPath;
 
 use crate::invoker::Invoker;
 
 /// An unfinished line waits for its end only up to this length.
 const MAX_HELD_BYTES: usize = 1 << 20;
+/// What is traced may be secret.
+const PRIVATE: u32 = 0o600;
 
 pub struct Writer {
     file: File,
@@ -26,6 +29,10 @@ pub struct Writer {
     pub failed: bool,
     /// Bytes written since the last line ended.
     unfinished: u64,
+    /// The file is replaced only by output that is complete.
+    is_report: bool,
+    /// Where a report is written until then.
+    draft: Option<TempPath>,
 }
 
 impl Writer {
@@ -47,7 +54,22 @@ impl Writer {
             closed: false,
             failed: false,
             unfinished: 0,
+            is_report: false,
+            draft: None,
         })
+    }
+
+    pub fn for_report(mut self) -> Self {
+        self.is_report = self.is_own_file();
+        self
+    }
+
+    /// For a file that was there already, and is about to hold a recording.
+    pub fn make_private(&self) {
+        if self.is_own_file() {
+            // Only its owner may, and anyone else was given the file as it is.
+            let _ = self.file.set_permissions(Permissions::from_mode(PRIVATE));
+        }
     }
 
     /// For output that has no lines.
@@ -74,8 +96,8 @@ impl Writer {
     }
 
     pub fn start(&mut self) -> Result<()> {
-        self.created = false;
-        if self.is_own_file() {
+        self.created &= self.is_report;
+        if self.is_own_file() && !self.is_report {
             self.file.set_len(0).with_context(|| self.failure())?;
         }
         Ok(())
@@ -90,7 +112,38 @@ impl Writer {
         written
     }
 
+    /// Writes the last of the output.
+    pub fn finish(&mut self, bytes: &[u8]) -> Result<()> {
+        self.write_all(bytes)?;
+        if let Some((draft, path)) = self.draft.take().zip(self.path.as_ref()) {
+            let replaced = self.file.sync_data().and_then(|()| Ok(draft.persist(path.canonicalize()?)?));
+            replaced.with_context(|| format!("cannot replace {}", path.display()))?;
+            self.created = false;
+        }
+        Ok(())
+    }
+
+    /// Beside the file that a link leads to, and with its owner.
+    fn begin_draft(&mut self, path: &Path) -> Result<()> {
+        let (target, old) = (path.canonicalize()?, self.file.metadata()?);
+        let draft =
+            tempfile::Builder::new().prefix(".jvmscope").tempfile_in(target.parent().unwrap_or(&target))?;
+        // Only root can give a file away.
+        let _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
+        let (file, draft) = draft.into_parts();
+        (self.file, self.draft) = (file, Some(draft));
+        Ok(())
+    }
+
     pub fn write_all(&mut self, mut bytes: &[u8]) -> Result<()> {
+        if self.is_report
+            && self.draft.is_none()
+            && !bytes.is_empty()
+            && let Some(path) = self.path.clone()
+        {
+            self.begin_draft(&path)
+                .with_context(|| format!("cannot create a file beside {}, to replace it", path.display()))?;
+        }
         while !bytes.is_empty() && !self.closed {
             let length = match bytes.get(..self.write_limit) {
                 Some(most) => memchr::memrchr(b'\n', most).map_or(most.len(), |last| last + 1),
@@ -135,7 +188,7 @@ impl Writer {
 
 /// Only a file that is new is given to the user behind sudo, so that a link cannot hand them another.
 fn create(path: &Path) -> Result<(File, bool)> {
-    match File::create_new(path) {
+    match File::options().write(true).create_new(true).mode(PRIVATE).open(path) {
         Ok(file) => {
             if let Some(invoker) = Invoker::from_environment()? {
                 fchown(&file, Some(invoker.uid.into()), Some(invoker.gid.into()))?;

@@ -32,7 +32,9 @@ impl Windows {
         }
         for kind in SpanKind::ALL.into_iter().filter(|kind| family_of(*kind) == Some(coverage.family)) {
             let (count, total_ns) = self.0.insert((coverage.pid, kind as usize), (0, 0)).unwrap_or_default();
-            if let (Change::GapEnds(estimate), Some(total)) = (coverage.change, &mut profile.span_totals[kind as usize]) {
+            if let (Change::GapEnds(estimate), Some(total)) =
+                (coverage.change, &mut profile.span_totals[kind as usize])
+            {
                 total.count = total.count.saturating_add(estimate.count(count));
                 total.duration_ns = total.duration_ns.saturating_add(estimate.time_ns(total_ns));
                 total.is_estimate = true;

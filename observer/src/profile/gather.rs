@@ -16,7 +16,7 @@ use crate::event::coverage::Coverage;
 use crate::event::facts::JvmInfo;
 use crate::event::sample::{self, Kind, Names, Role, Routine};
 use crate::event::stack::{End, FrameKind};
-use crate::event::{self, Effort, Event, Flow, Loss, Pid, Sink, Start, Tid, Time};
+use crate::event::{self, Effort, Event, Flow, Loss, Pid, Rewriting, Sink, Start, Tid, Time};
 use crate::notice;
 use crate::probe::Alias;
 
@@ -54,8 +54,16 @@ pub struct Tables {
 impl Tables {
     pub fn new() -> Self {
         let (functions, versions, spots, nodes, threads, last, kept_spans) = Default::default();
-        let mut tables =
-            Self { profile: Profile::default(), functions, versions, spots, nodes, threads, last, kept_spans };
+        let mut tables = Self {
+            profile: Profile::default(),
+            functions,
+            versions,
+            spots,
+            nodes,
+            threads,
+            last,
+            kept_spans,
+        };
         let spot = tables.spot(&sample::Spot::named(Kind::Unknown, "<all>"));
         tables.profile.nodes.push(Node { parent: 0, spot });
         tables
@@ -316,6 +324,12 @@ impl Sink for Gatherer {
         self.windows.follow(coverage, &mut self.tables.profile);
         if let Some(calls) = &mut self.calls {
             calls.builder.coverage(coverage);
+        }
+    }
+
+    fn rewriting(&mut self, rewriting: Rewriting) {
+        if let Some(calls) = &mut self.calls {
+            calls.builder.rewriting(rewriting);
         }
     }
 

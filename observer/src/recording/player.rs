@@ -10,9 +10,9 @@ use super::records::{self, Closing, Field, Record};
 use super::samples;
 use super::stamp::{Stamp, Stamper, Trail, kind, take, take_record};
 use super::tables::Known;
-use crate::event::facts::JvmInfo;
 use crate::event::coverage::Coverage;
-use crate::event::{Flow, Method, Origin, Pid, Thread, Tid, Time, Value};
+use crate::event::facts::JvmInfo;
+use crate::event::{Flow, Method, Origin, Pid, Rewriting, Thread, Tid, Time, Value};
 use crate::stream::{Firing, Gap, Role, Shaper, Spans};
 
 /// The stream ticks this often in recorded time, as it does live.
@@ -242,6 +242,9 @@ impl Player {
                 let time = Time::from(time);
                 self.reach(time.unix_ns);
                 self.shaper.coverage(&Coverage { time, pid: Pid(pid), family, change });
+            }
+            Record::Rewriting { pid, time, is_stopped } => {
+                self.shaper.sink.rewriting(Rewriting { time: time.into(), pid: Pid(pid), is_stopped });
             }
             Record::Loss { pid, time, count } => self.shaper.unplaced_loss(Pid(pid), time.into(), count),
         }

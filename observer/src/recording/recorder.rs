@@ -14,7 +14,9 @@ use super::tables::Declared;
 use super::writer::ChunkWriter;
 use crate::event::coverage::Coverage;
 use crate::event::facts::JvmInfo;
-use crate::event::{ByThread, Effort, Event, Flow, Loss, Method, Origin, Pid, Sink, Start, Thread, Time};
+use crate::event::{
+    ByThread, Effort, Event, Flow, Loss, Method, Origin, Pid, Rewriting, Sink, Start, Thread, Time,
+};
 use crate::notice;
 use crate::probe::Alias;
 
@@ -387,11 +389,19 @@ impl Sink for Recorder {
     }
 
     fn coverage(&mut self, &Coverage { time, pid, family, change }: &Coverage, _: &mut Vec<u8>) {
-        put_record(&mut self.chunk.bytes, &Record::Coverage { pid: pid.0, time: time.into(), family, change });
+        put_record(
+            &mut self.chunk.bytes,
+            &Record::Coverage { pid: pid.0, time: time.into(), family, change },
+        );
     }
 
     fn tick(&mut self, now: Time, _: &mut Vec<u8>) -> Flow {
         self.flush_if_due(now)
+    }
+
+    fn rewriting(&mut self, rewriting: Rewriting) {
+        let Rewriting { time, pid, is_stopped } = rewriting;
+        put_record(&mut self.chunk.bytes, &Record::Rewriting { pid: pid.0, time: time.into(), is_stopped });
     }
 
     fn thread_leaving(&mut self, now: Time, thread: &Thread, effort: Effort, exiting: bool, _: &mut Vec<u8>) {

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::event::coverage::{Change, Family};
-use crate::event::facts::{Container, JvmInfo};
+use crate::event::facts::{Container, JvmInfo, without_secrets};
 use crate::event::{Pid, Time};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -37,10 +37,15 @@ pub enum Record {
         family: Family,
         change: Change,
     },
+    Rewriting {
+        pid: u32,
+        time: Moment,
+        is_stopped: bool,
+    },
 }
 
 impl Record {
-    pub const KINDS: u32 = 12;
+    pub const KINDS: u32 = 13;
 }
 
 /// Unix time, then running time.
@@ -145,7 +150,8 @@ impl From<Jvm> for JvmInfo {
             executable: executable.into(),
             main_class,
             collector,
-            flags,
+            // Earlier releases saved more.
+            flags: flags.iter().map(|flag| without_secrets(flag)).collect(),
             silent_probes: Vec::new(),
             container: Container { id: container, pod_uid },
             has_probes: true,

@@ -62,6 +62,7 @@ impl ChunkWriter {
         parts.iter().try_for_each(|part| self.encoder.write_all(part))?;
         let body = self.encoder.reset(Vec::new())?;
         if self.next.sequence == 0 {
+            self.writer.make_private();
             self.writer.start()?;
         }
         self.next = Header { length: body.len() as u32, run, checksum: crc32fast::hash(&body), ..self.next };

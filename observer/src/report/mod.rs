@@ -16,9 +16,9 @@ use self::figures::Figures;
 pub use self::overview::{describe_jvm, push_jvms};
 pub use self::perfetto::Perfetto;
 use crate::analysis::{Builder, Marks, Measure, Options, Parts, Style};
-use crate::event::facts::JvmInfo;
 use crate::event::coverage::Coverage;
-use crate::event::{Effort, Event, Flow, Loss, Pid, Sink, Start, Thread, Time};
+use crate::event::facts::JvmInfo;
+use crate::event::{Effort, Event, Flow, Loss, Pid, Rewriting, Sink, Start, Thread, Time};
 use crate::notice;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -124,6 +124,10 @@ impl Sink for Reporter {
 
     fn coverage(&mut self, coverage: &Coverage, _: &mut Vec<u8>) {
         self.builder.coverage(coverage);
+    }
+
+    fn rewriting(&mut self, rewriting: Rewriting) {
+        self.builder.rewriting(rewriting);
     }
 
     fn thread_leaving(&mut self, now: Time, thread: &Thread, effort: Effort, _: bool, _: &mut Vec<u8>) {

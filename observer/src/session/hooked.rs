@@ -27,7 +27,13 @@ pub struct Hooked {
 pub struct Invited(Invitation, OwnOptions);
 
 impl Hooked {
-    pub fn new(probes: &[Probe], shaper: &Shaper, launches: bool, ring_bytes: u32) -> Result<Self> {
+    pub fn new(
+        probes: &[Probe],
+        shaper: &Shaper,
+        launches: bool,
+        ring_bytes: u32,
+        share: Option<f64>,
+    ) -> Result<Self> {
         let planned = [Role::MethodEntry, Role::MethodReturn].map(|role| {
             let (id, probe) = (0..).map(ProbeId).zip(probes).find(|(id, _)| shaper.role(*id) == role)?;
             Some((id, probe.shown_frames > 0))
@@ -40,7 +46,7 @@ impl Hooked {
         let [entry_stacks, return_stacks] = planned.map(|probe| probe.is_some_and(|(_, stacks)| stacks));
         let orders = Orders { pauses: launches, entry_stacks, return_stacks, ..Orders::default() };
         Ok(Self {
-            brief: Brief::new(orders, ring_bytes, &shaper.filter)?,
+            brief: Brief::new(orders, ring_bytes, &shaper.filter, share)?,
             agents: Vec::new(),
             probes: planned,
         })
@@ -59,7 +65,8 @@ impl Hooked {
             sites.add(probe, &jvm.process, &connection.library)?;
         }
         jvm.attach_sites(&sites, &connection.library, capture)?;
-        let agent = Agent::start(connection, jvm.process.clone(), &self.brief, greeting)?;
+        let agent =
+            Agent::start(connection, jvm.process.clone(), &jvm.read_tables()?.vm, &self.brief, greeting)?;
         self.agents.push((jvm.attachment.instance, agent));
         Ok(())
     }
@@ -121,7 +128,13 @@ impl Resolver {
                 started.with_context(|| format!("cannot start the agent in pid {}", jvm.process.pid))?;
             }
         }
-        hooked.agents.iter_mut().try_for_each(|(_, agent)| agent.check())
+        for (instance, agent) in &mut hooked.agents {
+            if let Some(Names { vm, flags, .. }) = self.jvms.get(instance).and_then(|jvm| jvm.names.as_ref())
+            {
+                agent.tend(vm, flags)?;
+            }
+        }
+        Ok(())
     }
 
     /// Comes after the ring's end has been read, so that no record there is later than a call that is not yet found.
@@ -158,8 +171,9 @@ impl Resolver {
             self.mount(tid, first.mounted);
             thread = self.threads.get_mut(&tid)?;
         }
-        let (jvm, Hooked { agents, probes, .. }) = (self.jvms.get_mut(&instance)?, self.hooked.as_mut()?);
-        let reader = &mut agents[agent].1.reader;
+        let (jvm, Hooked { agents, probes, brief }) = (self.jvms.get_mut(&instance)?, self.hooked.as_mut()?);
+        agents[agent].1.review_load(first.time_ns);
+        let Agent { reader, load, .. } = &mut agents[agent].1;
         let follows =
             |call: &Call| (call.tid, call.mounted) == (first.tid, first.mounted) && call.time_ns <= until_ns;
         let mut fed = 0;
@@ -182,6 +196,9 @@ impl Resolver {
                 reader.dropped += 1;
                 continue;
             };
+            if let Some(load) = load {
+                load.count(call.method, call.step, call.time_ns, || brief.names(method));
+            }
             thread.track.stack = has_stack.then(|| thread.take_call_stack());
             let (track, firing) =
                 (&mut thread.track, Firing { probe, time, cpu: thread.cpu, stack_pointer: 0 });

@@ -43,6 +43,8 @@ pub enum Hook {
     CallStack(u16),
     /// The agent has no room, in a launched JVM.
     PoolFull,
+    /// The JVM stops for a batch of the agent's classes, or runs again.
+    Rewriting,
 }
 
 impl Hook {
@@ -61,6 +63,7 @@ impl Hook {
             | Self::LastName(_)
             | Self::Monitor(_)
             | Self::Collection(_)
+            | Self::Rewriting
             | Self::CallStack(_) => Spec::EMIT,
         }
     }
@@ -199,6 +202,7 @@ impl Needs {
                 |name, hook| FunctionHook { source: Source::AgentFunction(name), ..on(name, 1, hook) };
             let reads = vec![Read::NulTerminated { pointer: 1 }, Read::Int { arg: 2 }];
             hooks.push(FunctionHook { reads, ..of_agent(probe::THREAD, Hook::Announced) });
+            hooks.push(of_agent(probe::STOP, Hook::Rewriting));
             hooks.extend(self.launches.then(|| of_agent(probe::FULL, Hook::PoolFull)));
             hooks.extend((frames > 0).then(|| FunctionHook {
                 frames: frames + HOOK_FRAMES,

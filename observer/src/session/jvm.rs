@@ -1,5 +1,7 @@
 //! One traced JVM, from attaching to it, or holding it at start-up, until its probes are live.
 
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -185,10 +187,15 @@ impl Jvm {
         self.attachment.state().ended.load(SeqCst) != 0
     }
 
+    /// That of success, unless the kernel has reported another.
+    pub fn exit_status(&self) -> ExitStatus {
+        ExitStatus::from_raw((self.attachment.state().ended.load(SeqCst) >> 32) as i32)
+    }
+
     /// Also looks for an end that the kernel did not report, since it came before the attach.
     pub fn notice_end(&self) -> bool {
         if self.process.has_exited() {
-            self.attachment.state().ended.store(1, SeqCst);
+            self.attachment.state().ended.fetch_or(1, SeqCst);
         }
         self.has_ended()
     }

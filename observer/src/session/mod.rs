@@ -30,12 +30,14 @@ mod survey;
 mod thread;
 
 use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::Signal;
 
 pub use self::alone::run_alone;
 use self::budget::Governor;
@@ -111,10 +113,13 @@ struct Session {
     runtime: tokio::runtime::Handle,
     /// Until its timer has been set.
     duration: Option<Duration>,
+    /// Of a JVM that had the agent in it, which may be to blame.
+    death: Option<anyhow::Error>,
 }
 
 pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer: Writer) -> Result<Outcome> {
-    let Request { target, purpose, mut plan, filter, duration, ring_bytes, links, instruments, budget } = request;
+    let Request { target, purpose, mut plan, filter, duration, ring_bytes, links, instruments, budget } =
+        request;
     capture::Privileges::own()?.check()?;
     capture::lockdown()?;
     let launches = matches!(target, Target::Launch { .. });
@@ -141,7 +146,8 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
     if budget.share.is_some() || purpose == Purpose::Watch {
         budget::assign_families(&mut probes, budget.chosen);
     }
-    let hooked = instruments.then(|| Hooked::new(&probes, &shaper, launches, ring_bytes)).transpose()?;
+    let hooked =
+        instruments.then(|| Hooked::new(&probes, &shaper, launches, ring_bytes, budget.share)).transpose()?;
     let pools = hooked.as_ref().map(|hooked| hooked.brief.pools.clone()).unwrap_or_default();
     let mut resolver = Resolver::new(shaper, probes, purpose, timing, hooked);
     resolver.profiler = timer.map(samples::Profiler::new);
@@ -186,8 +192,18 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
         }
     };
     let started = writer.start();
-    let mut session =
-        Session { capture, ring, resolver, writer, launched, discovery, ending, runtime, duration };
+    let mut session = Session {
+        capture,
+        ring,
+        resolver,
+        writer,
+        launched,
+        discovery,
+        ending,
+        runtime,
+        duration,
+        death: None,
+    };
     let start = Start { time: began, target, has_cpu: timing == Timing::WithCpu, hit_ns };
     let traced = started.and_then(|()| session.trace(start));
     Ok(session.finish(traced))
@@ -341,7 +357,8 @@ impl Session {
     /// The agents' calls and the governor's reports, up to a time. Returns how many calls there were.
     fn read_between_records(&mut self, until_ns: u64) -> Result<usize> {
         let mut calls = 0;
-        while let Some(report_ns) = self.resolver.next_report_ns().filter(|report_ns| *report_ns <= until_ns) {
+        while let Some(report_ns) = self.resolver.next_report_ns().filter(|report_ns| *report_ns <= until_ns)
+        {
             calls += self.read_calls(report_ns)?;
             self.resolver.deliver_next_report();
         }
@@ -392,9 +409,31 @@ impl Session {
         if let Some(jvm) = self.resolver.retire(instance, agent.as_ref(), self.ending.last_runtimes.get()) {
             let is_attached = self.launched.is_none();
             if is_attached && jvm.has_ended() {
-                notice::say(format_args!("pid {} has ended", jvm.process.pid));
+                let (pid, status) = (jvm.process.pid, jvm.exit_status());
+                let signal = status.signal().and_then(|number| Signal::try_from(number).ok());
+                match (signal, status.code()) {
+                    (Some(signal), _) => notice::say(format_args!("pid {pid} has ended, killed by {signal}")),
+                    (_, Some(code @ 1..)) => {
+                        notice::say(format_args!("pid {pid} has ended, with status {code}"))
+                    }
+                    _ => notice::say(format_args!("pid {pid} has ended")),
+                }
+                if let Some(signal) = signal.filter(|_| agent.is_some()) {
+                    let cause = if signal == Signal::SIGKILL {
+                        "the kernel's log, for a lack of memory"
+                    } else {
+                        "its hs_err file"
+                    };
+                    self.death = Some(anyhow!(
+                        "pid {pid} died of {signal} while it was instrumented; look at {cause}"
+                    ));
+                }
             }
-            agent.into_iter().for_each(|agent| agent.finish(is_attached && !jvm.has_ended()));
+            if let Some(agent) = agent {
+                agent.finish(
+                    jvm.names.as_ref().map(|names| &names.vm).filter(|_| is_attached && !jvm.has_ended()),
+                );
+            }
             self.capture.release(jvm.attachment);
         }
     }
@@ -418,7 +457,7 @@ impl Session {
         }
         let now = self.resolver.now();
         let ended = self.resolver.shaper.end(now);
-        let written = traced.and_then(|()| self.writer.write_all(&self.resolver.shaper.out));
+        let written = traced.and_then(|()| self.writer.finish(&self.resolver.shaper.out));
         let status = self.status();
         Outcome {
             status: written.and(ended).and(status),
@@ -446,7 +485,7 @@ impl Session {
 
     fn status(&mut self) -> Result<u8> {
         let (wants_jvm, cut_short) = (self.wants_jvm(), self.ending.was_cut_short());
-        let Some(launched) = &mut self.launched else { return Ok(0) };
+        let Some(launched) = &mut self.launched else { return self.death.take().map_or(Ok(0), Err) };
         let ended_by_itself = !cut_short || launched.outlived;
         let status = Some(launched.wait()?).filter(|_| ended_by_itself).unwrap_or(0);
         let missed = self.capture.control.missed_processes.load(SeqCst);

@@ -19,7 +19,7 @@ use super::slots::SlotNames;
 use super::thread::LiveThread;
 use crate::capture::{Attachment, Records};
 use crate::clock::{Clock, Pauses};
-use crate::event::{Pid, ProbeId, Thread, Tid, Time, Value};
+use crate::event::{Pid, ProbeId, Rewriting, Thread, Tid, Time, Value};
 use crate::hotspot::FrameNames;
 use crate::instrument::Agent;
 use crate::probe::{Read, Timing};
@@ -228,6 +228,10 @@ impl Resolver {
                 }
             }
             Some(Hook::CallStack(depth)) => thread.keep_call_stack(stack.take(), depth),
+            Some(Hook::Rewriting) => {
+                let is_stopped = self.values.first() != Some(&Value::Int(0));
+                self.shaper.sink.rewriting(Rewriting { time: firing.time, pid: jvm.process.pid, is_stopped });
+            }
             Some(Hook::ClassesRedefined) => jvm.frames.iter_mut().for_each(FrameNames::forget),
             // A process can have one JVM, so a later call is refused.
             Some(Hook::CreateVm) if jvm.stage != Stage::Starting => {}

@@ -16,6 +16,8 @@ pub struct Filter {
     /// As they were typed.
     pub include: Vec<String>,
     pub exclude: Vec<String>,
+    /// The patterns of the calls that begin trees.
+    pub roots: Vec<String>,
     classes: Selection,
     locks: Vec<Glob>,
     threads: Vec<Glob>,
@@ -26,6 +28,7 @@ impl Filter {
         Self {
             include: include.into(),
             exclude: exclude.into(),
+            roots: Vec::new(),
             classes: Selection { include: Patterns::new(include), exclude: Patterns::new(exclude) },
             locks: locks.iter().map(|text| class_glob(text)).collect(),
             threads: threads.iter().map(|text| Glob::new(text)).collect(),

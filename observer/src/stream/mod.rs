@@ -200,7 +200,8 @@ impl Shaper {
         }
         let spans = if rule.span.any_thread { jvm_spans } else { &mut track.strand.spans };
         let attached_ns = rule.family.and_then(|family| self.reattached_ns.get(&(track.thread.pid, family)));
-        let duration_ns = spans.follow(&rule.span, probe, values, [attached_ns.copied().unwrap_or(0), time.running_ns]);
+        let duration_ns =
+            spans.follow(&rule.span, probe, values, [attached_ns.copied().unwrap_or(0), time.running_ns]);
         self.emit(
             track,
             Shown { probe, time, origin: Origin::Fired, depth: track.strand.shadow.depth(), duration_ns },

@@ -6,6 +6,7 @@ mod container;
 mod guard;
 mod launch;
 mod library;
+mod memory_limit;
 mod placed;
 mod proc;
 mod process;

@@ -86,7 +86,8 @@ impl Column {
     pub fn text(&self, jvm: &Watched) -> String {
         let is_short =
             |family| jvm.lost > 0 || !jvm.has(family) || jvm.shed_families().any(|shed| shed == family);
-        let is_estimate = self.family == Some(Family::Locks) && jvm.shed_families().any(|shed| shed == Family::Locks);
+        let is_estimate =
+            self.family == Some(Family::Locks) && jvm.shed_families().any(|shed| shed == Family::Locks);
         match (self.cell)(jvm) {
             cell if cell != Cell::Unknown && is_estimate => format!("~{}", cell.text()),
             cell if cell != Cell::Unknown && self.family.is_some_and(is_short) => cell.text() + "+",

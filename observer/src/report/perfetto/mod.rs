@@ -10,8 +10,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use self::schema::*;
 use super::folded::dotted;
-use crate::event::facts::JvmInfo;
 use crate::event::coverage::{Change, Coverage};
+use crate::event::facts::JvmInfo;
 use crate::event::{
     Effort, Event, Flow, Loss, Method, Origin, Pid, Sink, Start, Thread, Time, UNREADABLE, Value,
 };
@@ -259,7 +259,8 @@ impl Sink for Perfetto {
             Change::GapEnds(_) => "ends",
         };
         out.append(&mut self.pending);
-        let (track_uuid, name) = (uuid((coverage.pid, 0)), Some(format!("gap {edge}: {}", coverage.family.name())));
+        let (track_uuid, name) =
+            (uuid((coverage.pid, 0)), Some(format!("gap {edge}: {}", coverage.family.name())));
         write_event(coverage.time, TrackEvent { kind: INSTANT, track_uuid, name, ..Default::default() }, out);
     }
 

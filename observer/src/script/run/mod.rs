@@ -24,7 +24,7 @@ use super::diagnostic::Diagnostic;
 use super::program::{Handler, Program, View};
 use crate::analysis::{Builder, Call, Marks, Options, Style};
 use crate::event::coverage::{Change, Coverage};
-use crate::event::{Effort, Event, Flow, Loss, Origin, Pid, Sink, Start, Thread, Tid, Time};
+use crate::event::{Effort, Event, Flow, Loss, Origin, Pid, Rewriting, Sink, Start, Thread, Tid, Time};
 use crate::notice;
 
 /// The least work that firing a timer counts as. It bounds the firings that make up for one jump in time.
@@ -243,14 +243,23 @@ impl Sink for Evaluator {
         if let Some(calls) = calls {
             calls.coverage(coverage);
         }
-        if program.coverage.is_empty() && coverage.change == Change::GapBegins && !std::mem::replace(&mut self.has_gaps, true) {
+        if program.coverage.is_empty()
+            && coverage.change == Change::GapBegins
+            && !std::mem::replace(&mut self.has_gaps, true)
+        {
             progress.warn("the recording has gaps, in which probes were shed for the overhead budget, so the script's results may be incomplete");
         }
         progress.state.coverage = Some(*coverage);
         let thread = Thread { pid: coverage.pid, ..self.own_thread.clone() };
         for handler in &program.coverage {
             if progress.flow() == Flow::Continue {
-                progress.run(program, handler, &own_context(&thread, coverage.time), program.limits.session_actions, out);
+                progress.run(
+                    program,
+                    handler,
+                    &own_context(&thread, coverage.time),
+                    program.limits.session_actions,
+                    out,
+                );
             }
         }
     }
@@ -258,6 +267,12 @@ impl Sink for Evaluator {
     fn tick(&mut self, now: Time, out: &mut Vec<u8>) -> Flow {
         self.reach(now, out);
         self.progress.flow()
+    }
+
+    fn rewriting(&mut self, rewriting: Rewriting) {
+        if let Some(calls) = &mut self.calls {
+            calls.rewriting(rewriting);
+        }
     }
 
     fn thread_leaving(&mut self, now: Time, thread: &Thread, effort: Effort, _: bool, _: &mut Vec<u8>) {

@@ -54,5 +54,11 @@ impl Resolver {
         for (family, bundle) in jvm.detachable.drain(..) {
             governor.add_probes(instance, family, bundle);
         }
+        let agents = self.hooked.iter().flat_map(|hooked| &hooked.agents);
+        for load in
+            agents.filter(|(owner, _)| *owner == instance).filter_map(|(_, agent)| agent.load.as_ref())
+        {
+            governor.add_hooks(instance, load.meter.clone());
+        }
     }
 }

@@ -136,7 +136,7 @@ impl Governed {
     pub fn step(&mut self, report: &impl Fn(Report)) {
         let usage = self.measure();
         if let Some(hooks) = &self.hooks {
-            hooks.allowed_ns.fetch_add(self.policy.hooks_allowance_ns(&usage), Relaxed);
+            hooks.approach(self.policy.hooks_allowance_ns(&usage) / usage.elapsed_ns.max(1) as f64);
         }
         self.follow_overrun(&usage);
         for (family, action) in self.policy.step(&usage) {

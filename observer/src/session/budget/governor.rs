@@ -38,7 +38,9 @@ impl Governor {
     pub fn start(share: f64, trap_ns: u64) -> Result<Self> {
         let ((commands, inbox), (outbox, reports)) = (channel(), channel());
         let report = move |report| drop(outbox.send(report));
-        std::thread::Builder::new().name("budget".into()).spawn(move || govern(share, trap_ns, &inbox, &report))?;
+        std::thread::Builder::new()
+            .name("budget".into())
+            .spawn(move || govern(share, trap_ns, &inbox, &report))?;
         Ok(Self { commands, reports, received: VecDeque::new() })
     }
 
@@ -66,7 +68,8 @@ impl Governor {
         self.send(instance, Command::Retire(done));
         let _ = awaited.recv();
         self.receive();
-        let (own, others) = self.received.drain(..).partition::<Vec<_>, _>(|report| report.instance == instance);
+        let (own, others) =
+            self.received.drain(..).partition::<Vec<_>, _>(|report| report.instance == instance);
         self.received = others.into();
         own
     }

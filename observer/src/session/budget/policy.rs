@@ -89,10 +89,10 @@ impl Policy {
     }
 
     /// What the agent's hooks could have cost. Families that are cycling make do with the rest.
-    pub fn hooks_allowance_ns(&self, usage: &Usage) -> u64 {
+    pub fn hooks_allowance_ns(&self, usage: &Usage) -> f64 {
         let allowance_ns = self.share * usage.base_ns() as f64;
         let reserved_ns = if self.is_cycling() { allowance_ns * RESERVED_PART } else { 0.0 };
-        remainder(allowance_ns, usage.kept_ns as f64 + self.steady_ns(usage) + reserved_ns) as u64
+        remainder(allowance_ns, usage.kept_ns as f64 + self.steady_ns(usage) + reserved_ns)
     }
 
     fn steady_ns(&self, usage: &Usage) -> f64 {
@@ -111,7 +111,9 @@ impl Policy {
         let repaid_ns = MARGIN * remainder(earned_ns, steady_ns) / cycling.max(1) as f64;
         let fading = (-(usage.elapsed_ns as f64) / RECENT_NS).exp();
         let mut actions = Vec::new();
-        for ((family, account), cost_ns) in Family::ALL.into_iter().zip(&mut self.accounts).zip(usage.family_ns) {
+        for ((family, account), cost_ns) in
+            Family::ALL.into_iter().zip(&mut self.accounts).zip(usage.family_ns)
+        {
             account.in_phase_ns += usage.elapsed_ns;
             account.recent_ns = account.recent_ns * fading + cost_ns as f64;
             if account.phase != Phase::Attached {
@@ -174,11 +176,18 @@ mod tests {
     const STEPS_A_SECOND: u64 = 100;
 
     /// Runs a JVM whose families cost these parts of a core while attached. Gives the cost, and each one's gaps.
-    fn simulate(policy: &mut Policy, seconds: u64, cores: u64, kept: f64, loads: &[(Family, f64)]) -> (f64, Vec<u32>) {
+    fn simulate(
+        policy: &mut Policy,
+        seconds: u64,
+        cores: u64,
+        kept: f64,
+        loads: &[(Family, f64)],
+    ) -> (f64, Vec<u32>) {
         let (mut gaps, mut spent_ns) = (vec![0; loads.len()], 0);
         for _ in 0..seconds * STEPS_A_SECOND {
             let kept_ns = (kept * STEP_NS as f64) as u64;
-            let mut usage = Usage { elapsed_ns: STEP_NS, cpu_ns: cores * STEP_NS, kept_ns, ..Usage::default() };
+            let mut usage =
+                Usage { elapsed_ns: STEP_NS, cpu_ns: cores * STEP_NS, kept_ns, ..Usage::default() };
             for (family, load) in loads {
                 if policy.accounts[*family as usize].phase != Phase::Gap {
                     usage.family_ns[*family as usize] = (load * STEP_NS as f64) as u64;

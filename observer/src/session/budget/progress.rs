@@ -53,7 +53,8 @@ mod tests {
     use super::*;
 
     fn scales(counted: [Option<u64>; 3], work_ns: [Option<u64>; 3]) -> (u64, u64) {
-        let at = |at: usize| Progress { time_ns: [0, 50, 550][at], work_ns: work_ns[at], counted: counted[at] };
+        let at =
+            |at: usize| Progress { time_ns: [0, 50, 550][at], work_ns: work_ns[at], counted: counted[at] };
         let estimate = estimate([at(0), at(1), at(2)], None);
         (estimate.count_scale, estimate.time_scale)
     }

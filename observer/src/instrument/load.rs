@@ -1,0 +1,208 @@
+//! Keeps the agent's hooks within the overhead budget, by choosing the methods to unhook.
+//!
+//! The shortest and most frequent go first: they cost the most, and their times say the least.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use observer_agent::record::Step;
+
+use super::meter::HookMeter;
+
+const REVIEW_EVERY_NS: u64 = 25_000_000;
+/// What may be spent at once, as a time for which the allowance has been saved up. The agent's buffers hold more.
+const BURST_NS: f64 = 0.5e9;
+const MOST_BURST_NS: f64 = 100e6;
+/// Unhooking aims at this part of the allowance, so that it is not needed again at once.
+const MARGIN: f64 = 0.6;
+/// Named methods leave this part of the allowance to the rest.
+const RESERVED_PART: f64 = 0.25;
+/// Over about this time, the methods' calls are compared.
+const RECENT_NS: f64 = 250e6;
+
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    /// Since the last review. Its time is that of its returns less that of its entries.
+    entries: u64,
+    returns: u64,
+    time_ns: i64,
+    /// Earlier reviews count for less and less.
+    recent_calls: f64,
+    recent_time_ns: f64,
+    /// `None` until it has been called.
+    standing: Option<Standing>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    Chosen,
+    Named,
+    Muted,
+}
+
+pub struct Load {
+    pub meter: Arc<HookMeter>,
+    call_cost_ns: f64,
+    /// By the agent's numbers.
+    tallies: Vec<Tally>,
+    /// The methods that have been called.
+    called: Vec<u32>,
+    reviewed_ns: u64,
+    recent_ns: f64,
+    balance_ns: f64,
+}
+
+impl Load {
+    /// `share` is of one core.
+    pub fn new(share: f64, call_cost_ns: u64, now_ns: u64) -> Self {
+        Self {
+            meter: Arc::new(HookMeter::new(share)),
+            call_cost_ns: call_cost_ns as f64,
+            tallies: Vec::new(),
+            called: Vec::new(),
+            reviewed_ns: now_ns,
+            recent_ns: 0.0,
+            balance_ns: burst_ns(share),
+        }
+    }
+
+    #[inline]
+    pub fn count(&mut self, method: u32, step: Step, time_ns: u64, is_named: impl FnOnce() -> bool) {
+        if self.tallies.get(method as usize).is_none_or(|tally| tally.standing.is_none()) {
+            self.add(method, is_named());
+        }
+        let (tally, since_ns) =
+            (&mut self.tallies[method as usize], time_ns.wrapping_sub(self.reviewed_ns) as i64);
+        if step == Step::Entry {
+            (tally.entries, tally.time_ns) = (tally.entries + 1, tally.time_ns.wrapping_sub(since_ns));
+        } else {
+            (tally.returns, tally.time_ns) = (tally.returns + 1, tally.time_ns.wrapping_add(since_ns));
+        }
+    }
+
+    #[cold]
+    fn add(&mut self, method: u32, is_named: bool) {
+        self.tallies.resize(self.tallies.len().max(method as usize + 1), Tally::default());
+        self.tallies[method as usize].standing =
+            Some(if is_named { Standing::Named } else { Standing::Chosen });
+        self.called.push(method);
+    }
+
+    #[inline]
+    pub fn is_due(&self, time_ns: u64) -> bool {
+        time_ns.saturating_sub(self.reviewed_ns) >= REVIEW_EVERY_NS
+    }
+
+    /// Returns the methods to unhook. All calls up to `time_ns` must have been counted.
+    pub fn review(&mut self, time_ns: u64) -> Vec<u32> {
+        let elapsed_ns = time_ns.saturating_sub(std::mem::replace(&mut self.reviewed_ns, time_ns)) as f64;
+        let fading = (-elapsed_ns / RECENT_NS).exp();
+        self.recent_ns = self.recent_ns * fading + elapsed_ns.min(RECENT_NS);
+        let (mut all_ns, mut named_ns, mut chosen_ns) = (0.0, 0.0, 0.0);
+        for method in &self.called {
+            let tally = &mut self.tallies[*method as usize];
+            // A call that is still open has lasted until now.
+            let open_ns = tally.entries.saturating_sub(tally.returns) as f64 * elapsed_ns;
+            tally.recent_time_ns = tally.recent_time_ns * fading + (tally.time_ns as f64 + open_ns).max(0.0);
+            tally.recent_calls = tally.recent_calls * fading + tally.entries as f64;
+            let cost_ns = tally.entries as f64 * self.call_cost_ns;
+            (tally.entries, tally.returns, tally.time_ns) = (0, 0, 0);
+            all_ns += cost_ns;
+            match tally.standing {
+                Some(Standing::Named) => named_ns += cost_ns,
+                Some(Standing::Chosen) => chosen_ns += cost_ns,
+                _ => {}
+            }
+        }
+        self.meter.spent_ns.fetch_add(all_ns as u64, Relaxed);
+        self.meter.named_ns.fetch_add(named_ns as u64, Relaxed);
+        let whole = self.meter.allowance();
+        let allowance = (whole - self.cores(Standing::Named)).max(whole * RESERVED_PART);
+        self.balance_ns = (self.balance_ns + allowance * elapsed_ns - chosen_ns).min(burst_ns(whole));
+        if self.balance_ns >= 0.0 {
+            return Vec::new();
+        }
+        self.balance_ns = 0.0;
+        self.shed(self.cores(Standing::Chosen) - MARGIN * allowance)
+    }
+
+    fn of_standing(&self, standing: Standing) -> impl Iterator<Item = (u32, &Tally)> {
+        let tallies = self.called.iter().map(|method| (*method, &self.tallies[*method as usize]));
+        tallies.filter(move |(_, tally)| tally.standing == Some(standing))
+    }
+
+    /// What the hooks of some methods have lately cost.
+    fn cores(&self, standing: Standing) -> f64 {
+        self.of_standing(standing).map(|(_, tally)| self.cores_of(tally)).sum()
+    }
+
+    fn cores_of(&self, tally: &Tally) -> f64 {
+        tally.recent_calls * self.call_cost_ns / self.recent_ns.max(1.0)
+    }
+
+    fn shed(&mut self, mut excess: f64) -> Vec<u32> {
+        // The rate of calls, divided by their mean length.
+        let rank = |tally: &Tally| {
+            tally.recent_calls * tally.recent_calls / tally.recent_time_ns.max(tally.recent_calls).max(1.0)
+        };
+        let mut candidates = Vec::from_iter(self.of_standing(Standing::Chosen));
+        candidates.sort_by(|(_, one), (_, other)| rank(other).total_cmp(&rank(one)));
+        let mut shed = Vec::new();
+        for (method, tally) in candidates {
+            if excess <= 0.0 {
+                break;
+            }
+            excess -= self.cores_of(tally);
+            shed.push(method);
+        }
+        for method in &shed {
+            self.tallies[*method as usize].standing = Some(Standing::Muted);
+        }
+        shed
+    }
+}
+
+fn burst_ns(allowance: f64) -> f64 {
+    (allowance * BURST_NS).min(MOST_BURST_NS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// For two seconds, a request calls method 1 once, which calls method 2 `inner_calls` times, for 50 ns each.
+    fn unhooked(request_ns: u64, inner_calls: u64, named: &[u32]) -> Vec<u32> {
+        let (mut load, mut shed) = (Load::new(0.1, 50, 0), Vec::new());
+        for began_ns in (0..2_000_000_000).step_by(request_ns as usize) {
+            let inner = (0..inner_calls).map(|call| (2, began_ns + 100 + 60 * call, 50));
+            for (method, at_ns, length_ns) in
+                [(0, began_ns, request_ns - 1), (1, began_ns + 10, request_ns / 2)].into_iter().chain(inner)
+            {
+                if !shed.contains(&method) {
+                    load.count(method, Step::Entry, at_ns, || named.contains(&method));
+                    load.count(method, Step::Return, at_ns + length_ns, || named.contains(&method));
+                }
+            }
+            if load.is_due(began_ns + request_ns) {
+                shed.extend(load.review(began_ns + request_ns));
+            }
+        }
+        shed
+    }
+
+    #[test]
+    fn nothing_is_unhooked_at_an_ordinary_rate() {
+        assert_eq!(unhooked(100_000, 150, &[]), [0; 0]);
+    }
+
+    #[test]
+    fn the_shortest_go_first_and_no_more_than_must() {
+        assert_eq!(unhooked(100_000, 500, &[]), [2]);
+        assert_eq!(unhooked(1000, 1, &[]), [2, 1]);
+    }
+
+    #[test]
+    fn a_named_method_stays_whatever_it_costs() {
+        assert_eq!(unhooked(100_000, 500, &[2]), [0; 0]);
+    }
+}

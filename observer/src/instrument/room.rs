@@ -1,0 +1,87 @@
+//! How much class metadata a running JVM can take on without nearing a limit that would end it.
+//!
+//! Each change of a class, and its restoring too, makes a new version. The old ones go only at a class unloading.
+
+use indicatif::HumanBytes;
+use regex::Regex;
+
+use super::attach::diagnostic_command;
+use crate::hotspot::{Flags, Vm};
+use crate::target::Process;
+
+/// The default of `MaxMetaspaceSize` is a little under 2^64.
+const NO_LIMIT: u64 = 1 << 60;
+/// Left to the program itself, besides a share of each limit.
+const SPARE_METASPACE: u64 = 2 << 20;
+const SPARE_MEMORY: u64 = 12 << 20;
+/// Parsing the classes, and compiling them again, takes memory outside metaspace too.
+const MEMORY_FOR_A_BYTE: u64 = 3;
+const METASPACE_COMMAND_SINCE: u32 = 17;
+
+pub struct Room {
+    pub bytes: u64,
+    /// What limits it, and what to do about that.
+    pub limit: String,
+}
+
+/// The lesser, or `None` if nothing limits the JVM.
+pub fn measure(process: &Process, vm: &Vm, flags: &Flags) -> Option<Room> {
+    [in_metaspace(process, vm, flags), in_cgroup(process)].into_iter().flatten().min_by_key(|room| room.bytes)
+}
+
+fn in_cgroup(process: &Process) -> Option<Room> {
+    let memory = process.memory_limit()?;
+    Some(Room {
+        bytes: memory.free.saturating_sub(SPARE_MEMORY + memory.limit / 100) / MEMORY_FOR_A_BYTE,
+        limit: format!(
+            "its cgroup has only {} free of {}; raise that limit",
+            HumanBytes(memory.free),
+            HumanBytes(memory.limit)
+        ),
+    })
+}
+
+fn in_metaspace(process: &Process, vm: &Vm, flags: &Flags) -> Option<Room> {
+    let limit = flags.size(vm, "MaxMetaspaceSize").filter(|limit| *limit < NO_LIMIT)?;
+    // The JVM's counters for this are as old as its last collection.
+    let is_recent = vm.release().is_ok_and(|release| release >= METASPACE_COMMAND_SINCE);
+    let command = if is_recent { "VM.metaspace basic scale=K" } else { "GC.heap_info" };
+    let reply = diagnostic_command(process, vm, flags, command);
+    let Some(committed) = reply.ok().and_then(|reply| committed_bytes(&reply)) else {
+        return Some(Room {
+            bytes: 0,
+            limit: format!("it has a MaxMetaspaceSize, and did not answer {command}; try again"),
+        });
+    };
+    let free = limit.saturating_sub(committed);
+    Some(Room {
+        bytes: free.saturating_sub(SPARE_METASPACE + limit / 20),
+        limit: format!(
+            "its metaspace has only {} free of {}; raise -XX:MaxMetaspaceSize",
+            HumanBytes(free),
+            HumanBytes(limit)
+        ),
+    })
+}
+
+/// Replies give parts and their total, so the largest figure is the total.
+fn committed_bytes(reply: &str) -> Option<u64> {
+    let figure =
+        Regex::new(r"Metaspace .*committed ([0-9]+)K|([0-9]+)[.,][0-9]+ KB \([^)]*\) committed").ok()?;
+    let kilobytes = figure
+        .captures_iter(reply)
+        .filter_map(|found| found.get(1).or(found.get(2))?.as_str().parse::<u64>().ok());
+    kilobytes.max()?.checked_mul(1024)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_total_is_found_in_either_reply() {
+        let old = " Metaspace       used 2425K, capacity 4498K, committed 4864K, reserved 1056768K\n  class space    used 262K, capacity 386K, committed 512K";
+        let new = "  Non-class space:  65536.00 KB reserved,  192.00 KB ( <1%) committed,  1 nodes.\n  Both:  81920.00 KB reserved,  320.00 KB ( <1%) committed. ";
+        assert_eq!([old, new, "-1\n"].map(committed_bytes), [Some(4864 << 10), Some(320 << 10), None]);
+    }
+}
