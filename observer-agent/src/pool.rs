@@ -62,8 +62,8 @@ pub struct Pool<'a> {
     given: &'a AtomicU64,
     /// The sum of `taken` and `given` when a thread last found that threads hold all the blocks.
     exhausted_at: &'a AtomicU64,
-    /// Grows whenever methods have been muted.
-    pub mutings: &'a AtomicU64,
+    /// Grows whenever jvmscope asks for the hooks of the muted methods to be taken out.
+    pub unhookings: &'a AtomicU64,
     /// A bit for each method whose calls are no longer recorded, and whose hooks are to go.
     muted: &'a [AtomicU64; MUTED_WORDS],
     queue: &'a [AtomicU64],
@@ -83,7 +83,7 @@ impl<'a> Pool<'a> {
             .split_at_checked(Self::words(blocks) - blocks * BLOCK_WORDS)?;
         let (counters, queue) = head.as_chunks::<8>().0.split_first_chunk()?;
         let counters: &Counters = counters;
-        let [stopped, lost, unnamed_classes, emptied, taken, given, exhausted_at, mutings] =
+        let [stopped, lost, unnamed_classes, emptied, taken, given, exhausted_at, unhookings] =
             counters.each_ref().map(|[first, ..]| first);
         let (muted, queue) = queue.as_flattened().split_first_chunk()?;
         let queue = queue.get(..blocks)?;
@@ -95,7 +95,7 @@ impl<'a> Pool<'a> {
             taken,
             given,
             exhausted_at,
-            mutings,
+            unhookings,
             muted,
             queue,
             blocks: body.as_chunks().0,
@@ -111,7 +111,6 @@ impl<'a> Pool<'a> {
     pub fn mute(&self, method: u32) {
         if let Some(word) = self.muted.get((method % MAX_METHODS / 64) as usize) {
             word.fetch_or(1 << (method % 64), Relaxed);
-            self.mutings.fetch_add(1, Release);
         }
     }
 

@@ -1,4 +1,7 @@
 //! Chooses which of a wide pattern's classes to hook, by sampling stacks. A call that is slow enough to matter is seen.
+//!
+//! Each wave of classes stops the JVM and has it compile much again. So a class must be seen in several samples in a
+//! row, which a brief call's seldom is, and waves come ever more seldom.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
@@ -8,19 +11,31 @@ use super::loaded::{self, Name};
 use super::session::Session;
 use super::stacks::Stacks;
 
-const FIRST_WAVE_NS: u64 = 700_000_000;
-/// Each wave stops the JVM and has it compile again, so they come ever more seldom.
-const WAVES_APART_NS: (u64, u64) = (1_000_000_000, 30_000_000_000);
-/// The least time between samples, and the most time as a multiple of what one costs: at first, and later.
-const FIRST_PACE: (u64, u64) = (10_000_000, 20);
-const LATER_PACE: (u64, u64) = (50_000_000, 100);
+const FIRST_WAVE_NS: u64 = 1_000_000_000;
+/// It doubles with each wave.
+const WAVES_APART_NS: (u64, u64) = (4_000_000_000, 60_000_000_000);
+const IN_A_ROW_APART_MS: u32 = 10;
+
+struct Pace {
+    samples_in_a_row: u32,
+    least_rest_ns: u64,
+    /// The rest, as a multiple of what the samples before it cost.
+    rest_for_cost: u64,
+}
+
+const FIRST_PACE: Pace = Pace { samples_in_a_row: 2, least_rest_ns: 5_000_000, rest_for_cost: 15 };
+const EARLY_PACE: Pace = Pace { samples_in_a_row: 2, least_rest_ns: 20_000_000, rest_for_cost: 50 };
+/// After this, the JVM is to settle, and a class needs a slow call of its own.
+const EARLY_NS: u64 = 5_000_000_000;
+const LATER_PACE: Pace = Pace { samples_in_a_row: 4, least_rest_ns: 50_000_000, rest_for_cost: 100 };
 
 pub struct Discovery {
     began_ns: u64,
     pub next_sample_ns: u64,
     next_wave_ns: u64,
+    waves_apart_ns: u64,
     pub has_had_wave: bool,
-    /// How many frames of each have been seen since the last wave.
+    /// How often each has been seen since the last wave.
     seen: BTreeMap<Name, u32>,
     /// Those that need no more thought.
     settled: BTreeSet<Name>,
@@ -28,11 +43,12 @@ pub struct Discovery {
 
 impl Discovery {
     pub fn new(settled: BTreeSet<Name>) -> Self {
-        let began_ns = c::monotonic_ns();
+        let now_ns = c::monotonic_ns();
         Self {
-            began_ns,
-            next_sample_ns: began_ns,
-            next_wave_ns: began_ns + FIRST_WAVE_NS,
+            began_ns: now_ns,
+            next_sample_ns: now_ns,
+            next_wave_ns: now_ns + FIRST_WAVE_NS,
+            waves_apart_ns: WAVES_APART_NS.0,
             has_had_wave: false,
             seen: BTreeMap::new(),
             settled,
@@ -40,34 +56,52 @@ impl Discovery {
     }
 
     pub fn sample(&mut self, session: &Session, stacks: &mut Stacks) {
-        let cost_clock = if stacks.stops_the_jvm() { c::monotonic_ns } else { c::thread_cpu_ns };
-        let before_ns = cost_clock();
-        stacks.sample(|class| {
-            if let Some(count) = self.seen.get_mut(class) {
-                *count += 1;
-            } else if !self.settled.contains(class) {
-                if session.selection.reaches(class) && !loaded::is_jfr_event(class) {
-                    self.seen.insert(class.into(), 1);
-                } else {
-                    self.settled.insert(class.into());
-                }
+        let pace = match c::monotonic_ns() - self.began_ns {
+            ..FIRST_WAVE_NS => FIRST_PACE,
+            FIRST_WAVE_NS..EARLY_NS => EARLY_PACE,
+            _ => LATER_PACE,
+        };
+        let (mut lasting, mut cost_ns) = self.unsettled_on_stacks(session, stacks);
+        for _ in 1..pace.samples_in_a_row {
+            if lasting.iter().all(|class| self.seen.contains_key(class)) {
+                break;
             }
-        });
-        let (least_ns, multiple) = if self.has_had_wave { LATER_PACE } else { FIRST_PACE };
-        self.next_sample_ns = c::monotonic_ns() + least_ns.max((cost_clock() - before_ns) * multiple);
+            c::sleep_ms(IN_A_ROW_APART_MS);
+            let (classes, more_ns) = self.unsettled_on_stacks(session, stacks);
+            lasting.retain(|class| classes.contains(class));
+            cost_ns += more_ns;
+        }
+        for class in lasting {
+            *self.seen.entry(class).or_default() += 1;
+        }
+        self.next_sample_ns = c::monotonic_ns() + pace.least_rest_ns.max(cost_ns * pace.rest_for_cost);
     }
 
-    /// The classes to hook, if it is time for more. Those that were seen most come first.
-    pub fn take_wave(&mut self) -> Vec<Name> {
+    /// Also gives what the sample cost the JVM.
+    fn unsettled_on_stacks(&mut self, session: &Session, stacks: &mut Stacks) -> (BTreeSet<Name>, u64) {
+        let cost_clock = if stacks.stops_the_jvm() { c::monotonic_ns } else { c::thread_cpu_ns };
+        let (before_ns, mut classes) = (cost_clock(), BTreeSet::new());
+        stacks.sample(|class| {
+            if !self.settled.contains(class) && !classes.contains(class) {
+                let is_wanted = session.selection.reaches(class) && !loaded::is_jfr_event(class);
+                if is_wanted { &mut classes } else { &mut self.settled }.insert(Name::from(class));
+            }
+        });
+        (classes, cost_clock() - before_ns)
+    }
+
+    /// The classes to hook, if it is time for more or they can `join` a batch. Those that were seen most come first.
+    pub fn take_wave(&mut self, join: bool) -> Vec<Name> {
         let now_ns = c::monotonic_ns();
-        if now_ns < self.next_wave_ns {
+        let is_due = now_ns >= self.next_wave_ns;
+        if !(is_due || join && self.has_had_wave) {
             return Vec::new();
         }
         self.has_had_wave = true;
         let mut wave = Vec::from_iter(core::mem::take(&mut self.seen));
-        if !wave.is_empty() {
-            self.next_wave_ns =
-                now_ns + ((now_ns - self.began_ns) / 2).max(WAVES_APART_NS.0).min(WAVES_APART_NS.1);
+        if is_due && !wave.is_empty() {
+            self.next_wave_ns = now_ns + self.waves_apart_ns;
+            self.waves_apart_ns = (2 * self.waves_apart_ns).min(WAVES_APART_NS.1);
         }
         wave.sort_unstable_by_key(|(_, count)| core::cmp::Reverse(*count));
         self.settled.extend(wave.iter().map(|(name, _)| name.clone()));

@@ -21,9 +21,8 @@ use crate::rewrite::Refusal;
 
 const IDLE_WAIT_MS: u32 = 100;
 const TURN_WAIT_MS: u32 = 10;
-/// Muted hooks cost little, and one method's muting is soon followed by others'. So their removal waits a while,
-/// and longer as the session ages.
-const UNHOOKING_DELAY_NS: (u64, u64) = (300_000_000, 15_000_000_000);
+/// One method's muting is soon followed by others'.
+const UNHOOKING_DELAY_NS: u64 = 500_000_000;
 
 pub struct Keeper<'a, 'b> {
     session: &'a Session,
@@ -34,8 +33,7 @@ pub struct Keeper<'a, 'b> {
     queue: Vec<Name>,
     is_ready: bool,
     is_out_of_room: bool,
-    began_ns: u64,
-    seen_mutings: u64,
+    seen_unhookings: u64,
     unhook_at_ns: Option<u64>,
     /// The muted methods whose classes have been queued.
     unhooked: BTreeSet<u32>,
@@ -51,8 +49,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
             queue: Vec::new(),
             is_ready: true,
             is_out_of_room: false,
-            began_ns: c::monotonic_ns(),
-            seen_mutings: 0,
+            seen_unhookings: 0,
             unhook_at_ns: None,
             unhooked: BTreeSet::new(),
         }
@@ -92,7 +89,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
                 if c::monotonic_ns() >= discovery.next_sample_ns {
                     discovery.sample(self.session, stacks);
                 }
-                for name in discovery.take_wave() {
+                for name in discovery.take_wave(!self.queue.is_empty()) {
                     self.session.with_class(&name, |state| state.was_sampled = true);
                     self.queue.push(name);
                 }
@@ -123,9 +120,8 @@ impl<'a, 'b> Keeper<'a, 'b> {
 
     fn queue_muted(&mut self) {
         let (pool, now_ns) = (&self.session.pool, c::monotonic_ns());
-        if core::mem::replace(&mut self.seen_mutings, pool.mutings.load(Acquire)) != self.seen_mutings {
-            let delay_ns = ((now_ns - self.began_ns) / 8).max(UNHOOKING_DELAY_NS.0).min(UNHOOKING_DELAY_NS.1);
-            self.unhook_at_ns.get_or_insert(now_ns + delay_ns);
+        if core::mem::replace(&mut self.seen_unhookings, pool.unhookings.load(Acquire)) != self.seen_unhookings {
+            self.unhook_at_ns.get_or_insert(now_ns + UNHOOKING_DELAY_NS);
         }
         if self.unhook_at_ns.take_if(|due_ns| now_ns >= *due_ns).is_none() {
             return;

@@ -13,12 +13,18 @@ const REVIEW_EVERY_NS: u64 = 25_000_000;
 /// What may be spent at once, as a time for which the allowance has been saved up. The agent's buffers hold more.
 const BURST_NS: f64 = 0.5e9;
 const MOST_BURST_NS: f64 = 100e6;
-/// Unhooking aims at this part of the allowance, so that it is not needed again at once.
-const MARGIN: f64 = 0.6;
+/// A reader that is this far behind would lose events before it had seen a whole burst.
+const MOST_LAG_NS: u64 = 50_000_000;
+/// Muting aims at this part of the allowance. Calls come several times faster once the JVM has compiled them again.
+const MARGIN: f64 = 0.15;
+/// A muted hook still leaves Java code, at about this part of its cost.
+const MUTED_COST: f64 = 0.5;
+/// Taking hooks out has the JVM compile again, which is worth it once they cost this part of the allowance.
+const WORTH_UNHOOKING: f64 = 0.2;
 /// Named methods leave this part of the allowance to the rest.
 const RESERVED_PART: f64 = 0.25;
 /// Over about this time, the methods' calls are compared.
-const RECENT_NS: f64 = 250e6;
+const RECENT_NS: f64 = 100e6;
 
 #[derive(Clone, Copy, Default)]
 struct Tally {
@@ -50,6 +56,8 @@ pub struct Load {
     reviewed_ns: u64,
     recent_ns: f64,
     balance_ns: f64,
+    /// What the muted methods that still have hooks are thought to cost.
+    muted_cores: f64,
 }
 
 impl Load {
@@ -62,6 +70,7 @@ impl Load {
             called: Vec::new(),
             reviewed_ns: now_ns,
             recent_ns: 0.0,
+            muted_cores: 0.0,
             balance_ns: burst_ns(share),
         }
     }
@@ -93,8 +102,8 @@ impl Load {
         time_ns.saturating_sub(self.reviewed_ns) >= REVIEW_EVERY_NS
     }
 
-    /// Returns the methods to unhook. All calls up to `time_ns` must have been counted.
-    pub fn review(&mut self, time_ns: u64) -> Vec<u32> {
+    /// Returns the methods to mute. All calls up to `time_ns` must have been counted.
+    pub fn review(&mut self, time_ns: u64, now_ns: u64) -> Vec<u32> {
         let elapsed_ns = time_ns.saturating_sub(std::mem::replace(&mut self.reviewed_ns, time_ns)) as f64;
         let fading = (-elapsed_ns / RECENT_NS).exp();
         self.recent_ns = self.recent_ns * fading + elapsed_ns.min(RECENT_NS);
@@ -114,16 +123,29 @@ impl Load {
                 _ => {}
             }
         }
-        self.meter.spent_ns.fetch_add(all_ns as u64, Relaxed);
+        self.meter.spent_ns.fetch_add((all_ns + self.muted_cores * elapsed_ns) as u64, Relaxed);
         self.meter.named_ns.fetch_add(named_ns as u64, Relaxed);
         let whole = self.meter.allowance();
-        let allowance = (whole - self.cores(Standing::Named)).max(whole * RESERVED_PART);
+        let allowance = (whole - self.cores(Standing::Named) - self.muted_cores).max(whole * RESERVED_PART);
+        if now_ns.saturating_sub(time_ns) > MOST_LAG_NS {
+            self.balance_ns = 0.0;
+        }
         self.balance_ns = (self.balance_ns + allowance * elapsed_ns - chosen_ns).min(burst_ns(whole));
         if self.balance_ns >= 0.0 {
             return Vec::new();
         }
         self.balance_ns = 0.0;
-        self.shed(self.cores(Standing::Chosen) - MARGIN * allowance)
+        let cores = self.cores(Standing::Chosen);
+        tracing::debug!(cores, allowance, call_cost_ns = self.call_cost_ns, "hooks are over the budget");
+        self.shed(cores - MARGIN * allowance)
+    }
+
+    pub fn take_need_to_unhook(&mut self) -> bool {
+        let is_needed = self.muted_cores > WORTH_UNHOOKING * self.meter.allowance();
+        if is_needed {
+            self.muted_cores = 0.0;
+        }
+        is_needed
     }
 
     fn of_standing(&self, standing: Standing) -> impl Iterator<Item = (u32, &Tally)> {
@@ -156,6 +178,7 @@ impl Load {
             shed.push(method);
         }
         for method in &shed {
+            self.muted_cores += MUTED_COST * self.cores_of(&self.tallies[*method as usize]);
             self.tallies[*method as usize].standing = Some(Standing::Muted);
         }
         shed
@@ -184,7 +207,8 @@ mod tests {
                 }
             }
             if load.is_due(began_ns + request_ns) {
-                shed.extend(load.review(began_ns + request_ns));
+                shed.extend(load.review(began_ns + request_ns, began_ns));
+                load.take_need_to_unhook();
             }
         }
         shed
@@ -198,7 +222,7 @@ mod tests {
     #[test]
     fn the_shortest_go_first_and_no_more_than_must() {
         assert_eq!(unhooked(100_000, 500, &[]), [2]);
-        assert_eq!(unhooked(1000, 1, &[]), [2, 1]);
+        assert_eq!(unhooked(5000, 20, &[]), [2, 1]);
     }
 
     #[test]

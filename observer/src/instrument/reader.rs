@@ -245,10 +245,15 @@ impl Reader {
         Some(popped)
     }
 
-    /// The agent records no more calls of the method, and takes its hooks out when it can.
-    pub fn unhook(&mut self, method: u32) {
+    /// The agent records no more calls of the method.
+    pub fn mute(&mut self, method: u32) {
         self.supply.memory.pool().mute(method);
         self.ledger.note_unhooked(method);
+    }
+
+    /// Has the agent take the muted methods' hooks out, as soon as it can.
+    pub fn unhook_muted(&self) {
+        self.supply.memory.pool().unhookings.fetch_add(1, Release);
     }
 
     /// For a gap that has been given its place in the stream.
