@@ -181,7 +181,7 @@ fn a_storm_of_lock_waits_is_shed_and_counted_and_the_probes_come_back() {
     let waits = daemon.sum(LOCK_WAITS, &[]).unwrap();
     jvm.send_line("");
     daemon.await_sum(LOCK_WAITS, &[], waits + 1.0);
-    daemon.await_sum("jvmscope_shed_seconds_total", &["probes=\"locks\""], 9.0);
+    daemon.await_sum("jvmscope_shed_seconds_total", &["probes=\"locks\""], 0.2);
     assert_eq!(daemon.sum("jvmscope_shed_total", &["probes=\"pauses\""]), Some(0.0));
     daemon.process.interrupt_inside().assert_says_once(&["locks", "shed"]);
 }

@@ -11,6 +11,7 @@ use crate::{arm64, cache, demo, ebpf, guest, install, licences, packages, page, 
 
 /// Programs that the JVM tests launch JVMs behind, build one with, or check jvmscope against.
 const TEST_PACKAGES: &[&str] = &[
+    "binutils",
     "bsdutils",
     "g++",
     "libh2-java",

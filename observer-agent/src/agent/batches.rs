@@ -21,7 +21,7 @@ pub struct Batches<'a> {
 
 impl<'a> Batches<'a> {
     pub fn new(java: &'a Java, thread: &'a Thread, socket: &'a Socket) -> Self {
-        let pacer = Pacer::new(if java.release < ONE_PASS_A_BATCH_SINCE { 8 } else { 32 });
+        let pacer = Pacer::new(if java.release < ONE_PASS_A_BATCH_SINCE { 8 } else { 64 });
         Self { java, thread, socket, pacer }
     }
 

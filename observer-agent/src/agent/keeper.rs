@@ -120,7 +120,9 @@ impl<'a, 'b> Keeper<'a, 'b> {
 
     fn queue_muted(&mut self) {
         let (pool, now_ns) = (&self.session.pool, c::monotonic_ns());
-        if core::mem::replace(&mut self.seen_unhookings, pool.unhookings.load(Acquire)) != self.seen_unhookings {
+        if core::mem::replace(&mut self.seen_unhookings, pool.unhookings.load(Acquire))
+            != self.seen_unhookings
+        {
             self.unhook_at_ns.get_or_insert(now_ns + UNHOOKING_DELAY_NS);
         }
         if self.unhook_at_ns.take_if(|due_ns| now_ns >= *due_ns).is_none() {

@@ -1,6 +1,7 @@
 //! What the tests are written in.
 
 mod agent;
+mod bytecode;
 mod daemon;
 mod host;
 mod jdk;
@@ -21,6 +22,7 @@ use std::{env, fmt, thread};
 use rustix::process::Signal;
 
 pub use self::agent::NativeAgent;
+pub use self::bytecode::hooked_class;
 pub use self::daemon::{Daemon, get};
 pub use self::host::Host;
 pub use self::jdk::Jdk;

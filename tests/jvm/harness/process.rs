@@ -3,12 +3,13 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitIdStatus};
 
-use super::{DEADLINE, Line, Scratch, Trace, wait_until};
+use super::{DEADLINE, Line, Scratch, Trace, traces, wait_until};
 
 pub trait Launch {
     /// Starts it with its outputs going to files, so that it never waits for a reader.
@@ -58,15 +59,19 @@ pub struct Process {
     child: Child,
     description: String,
     outputs: Scratch,
+    /// The one in which its program runs.
+    pid_namespace: PathBuf,
 }
 
 impl Process {
     fn spawn(command: &mut Command, outputs: Scratch) -> Process {
         let words: Vec<_> = command.get_args().map(|word| word.to_string_lossy()).collect();
         let description = format!("`{} {}`", command.get_program().display(), words.join(" "));
+        let entered = words.iter().find_map(|word| word.strip_prefix("--pid="));
+        let pid_namespace = entered.unwrap_or("/proc/self/ns/pid").into();
         command.stdin(Stdio::piped()).stderr(log(&outputs, "stderr")).process_group(0);
         let child = command.spawn().unwrap_or_else(|error| panic!("cannot start {description}: {error}"));
-        Process { child, description, outputs }
+        Process { child, description, outputs, pid_namespace }
     }
 
     pub fn pid(&self) -> u32 {
@@ -140,11 +145,13 @@ impl Process {
         self.wait()
     }
 
-    /// Waits for it with its input still open, so something else must end it.
+    /// Waits for it with its input still open, so something else must end it. The JVMs that it traced must be as they were.
     pub fn wait(&self) -> Finished {
         wait_until(&format!("{} ends", self.description), || self.has_ended());
         let status = self.status().and_then(|status| status.exit_status());
-        Finished { status, stdout: self.stdout(), stderr: self.stderr() }
+        let finished = Finished { status, stdout: self.stdout(), stderr: self.stderr() };
+        traces::check_targets(&finished.stderr, &self.pid_namespace);
+        finished
     }
 }
 
