@@ -19,6 +19,7 @@ mod depth;
 mod filters;
 mod flagless;
 mod groups;
+mod harm;
 mod hello;
 mod hostile;
 mod incomplete;

@@ -81,7 +81,7 @@ impl Discovery {
     fn unsettled_on_stacks(&mut self, session: &Session, stacks: &mut Stacks) -> (BTreeSet<Name>, u64) {
         let cost_clock = if stacks.stops_the_jvm() { c::monotonic_ns } else { c::thread_cpu_ns };
         let (before_ns, mut classes) = (cost_clock(), BTreeSet::new());
-        stacks.sample(|class| {
+        stacks.sample(|class, _| {
             if !self.settled.contains(class) && !classes.contains(class) {
                 let is_wanted = session.selection.reaches(class) && !loaded::is_jfr_event(class);
                 if is_wanted { &mut classes } else { &mut self.settled }.insert(Name::from(class));

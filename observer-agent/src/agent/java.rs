@@ -17,6 +17,9 @@ use super::jvmti::{Callbacks, Event, Jvmti};
 use super::{calls, probes};
 use crate::rewrite::hooks;
 
+const MODULES_SINCE: u32 = 9;
+const VIRTUAL_THREADS_SINCE: u32 = 19;
+
 /// Set at most once, by one thread at a time, and never freed.
 struct Once<T>(AtomicPtr<T>);
 
@@ -112,7 +115,8 @@ impl Java {
         self.jvmti.notify(Event::ClassPrepare, false);
         let hooks = hooks?;
         let find = || {
-            if jni.class(hooks::VIRTUAL_THREAD_CLASS).is_some() {
+            // Looking for a class that is not there throws, and a debugger may suspend the JVM for that.
+            if self.release >= VIRTUAL_THREADS_SINCE && jni.class(hooks::VIRTUAL_THREAD_CLASS).is_some() {
                 jni.switch_on(hooks, hooks::VIRTUAL_THREADS)?;
             }
             let (class, thread) = (jni.class(c"java/lang/Class")?, jni.class(c"java/lang/Thread")?);
@@ -132,6 +136,9 @@ impl Java {
     /// that is `java.base`'s first, it calls itself, and `Module` is left with a `ClassCircularityError` for good.
     /// So it runs once before anything is changed.
     pub fn rehearse_module_change(&self, jni: Jni) {
+        if self.release < MODULES_SINCE {
+            return;
+        }
         jni.framed(|| {
             let modules = jni.class(c"jdk/internal/module/Modules")?;
             let changed = jni.static_method(modules, [c"transformedByAgent", c"(Ljava/lang/Module;)V"])?;

@@ -10,6 +10,7 @@ use super::batches::Batches;
 use super::classes::{Work, metadata_bytes};
 use super::discovery::Discovery;
 use super::jni::Handle;
+use super::jvmti::Frame;
 use super::loaded::{self, Name};
 use super::session::Session;
 use super::socket::Socket;
@@ -153,7 +154,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
     fn change_batch(&mut self, work: Work<'_>, stacks: &mut Stacks) {
         let size = self.batches.pacer.batch_size().min(self.queue.len());
         let mut batch = BTreeSet::from_iter(self.queue.drain(..size));
-        let busy = loops::busy_classes(work.java, work.jni, stacks, |class| batch.contains(class));
+        let busy = loops::busy_classes(work.java, work.jni, stacks, |class, _| batch.contains(class));
         let Some(clearance) = self.ask() else { return };
         let busy = busy.iter().map(|name| (name.as_slice(), Refusal::BusyLoop));
         for (name, why) in busy.chain(clearance.debugged.iter().map(|name| (name, Refusal::Debugged))) {
@@ -161,9 +162,10 @@ impl<'a, 'b> Keeper<'a, 'b> {
                 self.spare(work, name, why);
             }
         }
-        stacks.sample(|class| {
+        stacks.sample(|class, Frame(method, _)| {
             if batch.contains(class) {
-                self.session.with_class(class, |state| state.had_frames = true);
+                let name = method.and_then(|method| work.java.jvmti.method_name(method));
+                self.session.with_class(class, |state| state.had_frames.extend(name));
             }
         });
         loaded::with_classes(

@@ -54,7 +54,7 @@ pub fn busy_classes(
     java: &Java,
     jni: Jni,
     stacks: &mut Stacks,
-    matters: impl Fn(&[u8]) -> bool,
+    matters: impl Fn(&[u8], Frame) -> bool,
 ) -> BTreeSet<Vec<u8>> {
     java.jvmti.acquire(jvmti::BYTECODES);
     let find = || {
@@ -69,7 +69,9 @@ pub fn busy_classes(
                     stack.reverse();
                     watched.look(&stack);
                 }
-                has_suspect |= watched.busy(1).any(|(_, frame)| stacks.class_of(frame).is_some_and(&matters));
+                has_suspect |= watched
+                    .busy(1)
+                    .any(|(_, frame)| stacks.class_of(frame).is_some_and(|class| matters(class, frame)));
             }
             if !has_suspect && look + 1 >= LOOKS_WITH_NO_SUSPECT {
                 return None;
@@ -78,7 +80,8 @@ pub fn busy_classes(
         }
         let mut busy = BTreeSet::new();
         for (callers, frame) in threads.iter().flat_map(|(_, watched)| watched.busy(BUSY_LOOKS)) {
-            if stacks.class_of(frame).is_some_and(&matters) && is_one_long_call(java, stacks, callers, frame)
+            if stacks.class_of(frame).is_some_and(|class| matters(class, frame))
+                && is_one_long_call(java, stacks, callers, frame)
             {
                 busy.extend(stacks.class_of(frame).map(Vec::from));
             }

@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::batches::Batches;
 use super::java::Java;
 use super::jni::Jni;
+use super::jvmti::Frame;
 use super::loaded::{self, Name};
 use super::patches::Patches;
 use super::session::Session;
@@ -35,8 +36,10 @@ pub fn restore(java: &'static Java, session: &Session, batches: &mut Batches<'_>
     let since_ms = c::monotonic_ns().saturating_sub(session.changed_at_ns.load(Relaxed)) / 1_000_000;
     c::sleep_ms(u64::from(LOADING_MS).saturating_sub(since_ms) as u32);
     let work = |jni: Jni| {
-        let is_at_risk =
-            |class: &[u8]| session.class_is(class, |state| state.is_changed && !state.had_frames);
+        let is_at_risk = |class: &[u8], Frame(method, _): Frame| {
+            let name = method.and_then(|method| java.jvmti.method_name(method)).unwrap_or_default();
+            session.class_is(class, |state| state.is_changed && !state.had_frames.contains(&name))
+        };
         for name in loops::busy_classes(java, jni, &mut Stacks::new(java, jni), is_at_risk) {
             changed.remove(&name);
             outcome.kept.add(&name);

@@ -1,7 +1,7 @@
 //! One jvmscope's orders and memory, which threads may use only while they are marked busy.
 
 use alloc::boxed::Box;
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
@@ -52,8 +52,8 @@ pub struct ClassState {
     pub ids: BTreeMap<Vec<u8>, u32>,
     pub was_sampled: bool,
     pub is_changed: bool,
-    /// Some thread had a frame of it when it was changed, so restoring it takes no frame's compiled code away.
-    pub had_frames: bool,
+    /// The methods that were on a stack when it was changed. Restoring it takes no compiled code from those frames.
+    pub had_frames: BTreeSet<Vec<u8>>,
 }
 
 impl Session {

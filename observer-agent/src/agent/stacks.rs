@@ -90,13 +90,13 @@ impl Stacks {
         self.classes.entry(method).or_insert_with(name).as_deref()
     }
 
-    /// Visits the class of each frame of each thread, and of each virtual thread that is mounted.
-    pub fn sample(&mut self, mut visit: impl FnMut(&[u8])) {
+    /// Visits each frame, with its class, of each thread, and of each virtual thread that is mounted.
+    pub fn sample(&mut self, mut visit: impl FnMut(&[u8], Frame)) {
         let (jvmti, jni) = (self.java.jvmti, self.jni);
         let mut visit_all = |stacks: &mut Self, frames: &[Frame]| {
             for frame in frames {
                 if let Some(class) = stacks.class_of(*frame) {
-                    visit(class);
+                    visit(class, *frame);
                 }
             }
         };

@@ -104,7 +104,7 @@ impl Agent {
     #[inline]
     pub fn review_load(&mut self, time_ns: u64) {
         if let Some(load) = self.load.as_mut().filter(|load| load.is_due(time_ns)) {
-            for method in load.review(time_ns, monotonic_ns()) {
+            for method in load.review(time_ns, monotonic_ns(), self.reader.lost()) {
                 self.reader.mute(method);
             }
             if load.take_need_to_unhook() {

@@ -150,6 +150,9 @@ impl Ledger {
             }
             Note::LeftAlone(refusal) => {
                 let class = self.select(subject, &name, text.len())?;
+                if name.is_empty() {
+                    self.unmatched.retain(|pattern| !pattern.patterns.reaches(class.as_bytes()));
+                }
                 let what =
                     if name.is_empty() { class.to_string() } else { format!("{class}.{name}{signature}") };
                 self.left_alone.entry(refusal).or_default().entry(what).or_default();

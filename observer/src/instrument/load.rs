@@ -58,6 +58,7 @@ pub struct Load {
     balance_ns: f64,
     /// What the muted methods that still have hooks are thought to cost.
     muted_cores: f64,
+    lost_events: u64,
 }
 
 impl Load {
@@ -71,6 +72,7 @@ impl Load {
             reviewed_ns: now_ns,
             recent_ns: 0.0,
             muted_cores: 0.0,
+            lost_events: 0,
             balance_ns: burst_ns(share),
         }
     }
@@ -103,7 +105,7 @@ impl Load {
     }
 
     /// Returns the methods to mute. All calls up to `time_ns` must have been counted.
-    pub fn review(&mut self, time_ns: u64, now_ns: u64) -> Vec<u32> {
+    pub fn review(&mut self, time_ns: u64, now_ns: u64, lost_events: u64) -> Vec<u32> {
         let elapsed_ns = time_ns.saturating_sub(std::mem::replace(&mut self.reviewed_ns, time_ns)) as f64;
         let fading = (-elapsed_ns / RECENT_NS).exp();
         self.recent_ns = self.recent_ns * fading + elapsed_ns.min(RECENT_NS);
@@ -123,6 +125,12 @@ impl Load {
                 _ => {}
             }
         }
+        // Lost calls cost the JVM too, and are taken to be like those that were seen.
+        let lost_ns =
+            lost_events.saturating_sub(std::mem::replace(&mut self.lost_events, lost_events)) as f64 / 2.0
+                * self.call_cost_ns;
+        named_ns += lost_ns * named_ns / f64::max(all_ns, 1.0);
+        all_ns += lost_ns;
         self.meter.spent_ns.fetch_add((all_ns + self.muted_cores * elapsed_ns) as u64, Relaxed);
         self.meter.named_ns.fetch_add(named_ns as u64, Relaxed);
         let whole = self.meter.allowance();
@@ -207,7 +215,7 @@ mod tests {
                 }
             }
             if load.is_due(began_ns + request_ns) {
-                shed.extend(load.review(began_ns + request_ns, began_ns));
+                shed.extend(load.review(began_ns + request_ns, began_ns, 0));
                 load.take_need_to_unhook();
             }
         }

@@ -261,6 +261,11 @@ impl Reader {
         self.reported_losses = self.reported_losses.saturating_add(gap.events);
     }
 
+    /// The events that have found no room so far.
+    pub fn lost(&self) -> u64 {
+        self.supply.memory.pool().lost.load(Relaxed)
+    }
+
     /// The losses that have no place in the stream.
     pub fn unreported_losses(&self) -> u64 {
         let lost = self.supply.memory.pool().lost.load(Relaxed);

@@ -53,7 +53,10 @@ fn status_field(pid: &str, name: &str) -> Option<Vec<u32>> {
 fn child_of(parent: u32) -> Option<u32> {
     let mut pids =
         fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().into_string().ok());
-    pids.find(|pid| status_field(pid, "PPid:") == Some(vec![parent]))?.parse().ok()
+    // jvmscope's own brief children remove its probes.
+    let is_command =
+        |pid: &String| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name != b"detach\n");
+    pids.find(|pid| status_field(pid, "PPid:") == Some(vec![parent]) && is_command(pid))?.parse().ok()
 }
 
 /// For a command that was started through [`Host::enter`]. Each follows any chain of launchers to its end.

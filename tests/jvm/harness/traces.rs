@@ -11,7 +11,7 @@ use super::bytecode::hooked_class;
 use super::{Jdk, Launch, Process};
 
 /// After a kill, the agent restores classes by itself, at its own pace.
-const TIDYING: Duration = Duration::from_secs(90);
+const TIDYING: Duration = Duration::from_secs(20);
 
 /// `command` runs as pid 1, with `/tmp` a file system of its own, after `setup`.
 pub fn contained(jdk: Jdk, setup: &str, command: &str) -> Process {

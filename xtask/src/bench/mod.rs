@@ -7,6 +7,7 @@ mod calls;
 mod cost;
 mod evaluator;
 mod fleet;
+mod harm;
 mod hello;
 mod instrument;
 mod memory;
@@ -54,6 +55,8 @@ enum Part {
     Profile,
     /// What `serve` costs a host and its JVMs, and how soon it finds a new one
     Fleet,
+    /// What each command costs a JVM that floods its probes, with the default budget, and afterwards
+    Harm,
 }
 
 #[derive(Args)]
@@ -123,7 +126,11 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     {
         packages::apt_install(sh, &["bpftrace"])?;
     }
-    if options.parts().iter().any(|part| matches!(part, Part::Fleet | Part::Instrument | Part::Profile)) {
+    if options
+        .parts()
+        .iter()
+        .any(|part| matches!(part, Part::Fleet | Part::Harm | Part::Instrument | Part::Profile))
+    {
         packages::apt_install(sh, &[fleet::H2_PACKAGE])?;
     }
     let paths = [
@@ -174,6 +181,7 @@ pub fn measure(setup: &Setup) -> Result<()> {
             Part::Instrument => instrument::measure(setup)?,
             Part::Profile => profile::measure(setup)?,
             Part::Fleet => fleet::measure(setup)?,
+            Part::Harm => harm::measure(setup)?,
         });
     }
     print!("{}", table::markdown(&rows));

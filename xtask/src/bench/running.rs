@@ -47,6 +47,16 @@ impl Running {
         Ok(line)
     }
 
+    /// Sends an empty line, and returns the answer.
+    pub fn ask(&mut self) -> Result<String> {
+        self.child.stdin.as_mut().context("no pipe to write")?.write_all(b"\n")?;
+        self.read_line()
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
     pub fn await_message(&mut self, text: &str) -> Result<()> {
         let stderr = self.stderr.path().to_owned();
         self.await_text(&stderr, text)
@@ -122,8 +132,7 @@ impl Calls {
 
     /// Runs a round, and returns the time that it took by the JVM's clock.
     pub fn round(&mut self) -> Result<Duration> {
-        self.jvm.child.stdin.as_mut().context("no pipe to write")?.write_all(b"\n")?;
-        let line = self.jvm.read_line()?;
+        let line = self.jvm.ask()?;
         let nanos = line.strip_prefix("ELAPSED_NS ").with_context(|| format!("Calls printed {line:?}"))?;
         Ok(Duration::from_nanos(nanos.trim().parse()?))
     }

@@ -109,6 +109,32 @@ profile() {
     kill $jvm
 }
 
+# Says how many bytes of libjvm's code in process $1 differ from the file.
+changed_bytes() {
+    grep ' r-xp .*/libjvm.so$' "/proc/$1/maps" | while read -r range _ offset _ _ file; do
+        start=$((0x${range%-*} / 4096)) pages=$((0x${range#*-} / 4096 - 0x${range%-*} / 4096))
+        dd if="/proc/$1/mem" of=loaded bs=4096 skip=$start count=$pages 2>/dev/null
+        dd if="$file" of=stored bs=4096 skip=$((0x$offset / 4096)) count=$pages 2>/dev/null
+        [ -s loaded ] && cmp -l loaded stored | wc -l
+    done
+}
+
+# Emulation widens the race in which an ending jvmscope could leave breakpoints.
+endings() {
+    mkfifo idle
+    java Calls 1 1 wait <idle >idle.out &
+    jvm=$!
+    exec 3>idle
+    await $jvm idle.out READY
+    clean=0
+    for _ in 1 2 3 4 5 6 7 8 9 10; do
+        jvmscope tool gc -p $jvm --duration 0.1s >&2 3>&- && [ "$(changed_bytes $jvm)" = 0 ] && clean=$((clean + 1))
+    done
+    echo "runs that left libjvm's code as it was: $clean"
+    exec 3>&-
+    wait $jvm
+}
+
 {
     echo "kernel: $(uname -r | cut -d . -f 1,2)"
     launch
@@ -118,5 +144,6 @@ profile() {
     calls
     instrument
     profile
+    endings
 } >/dev/ttyS1
 reboot -f

@@ -13,7 +13,7 @@ use crate::{packages, workspace};
 
 pub const PACKAGES: &[&str] = &["busybox-static", "qemu-system-x86"];
 
-const DEADLINE_SECONDS: &str = "600";
+const DEADLINE_SECONDS: &str = "900";
 
 /// What `init.sh` must report after the kernel's version.
 const EXPECTED: &str = "\
@@ -40,6 +40,7 @@ instrument slept: 2 times, off the CPU
 instrument losses: 0 lost
 profile saw: Spinner.main;Spinner.spin
 profile losses: 0 lost
+runs that left libjvm's code as it was: 10
 ";
 
 pub fn test(sh: &Shell, binary: &Path) -> Result<()> {

@@ -118,7 +118,7 @@ impl Governed {
             elapsed_ns: now_ns - std::mem::replace(&mut self.stepped_ns, now_ns),
             cpu_ns: 0,
             kept_ns: totals.kept_ns - self.last.kept_ns,
-            hooks_ns: totals.hooks_ns - self.last.hooks_ns,
+            hooks_ns: totals.hooks_ns.wrapping_sub(self.last.hooks_ns),
             family_ns: std::array::from_fn(|at| totals.family_ns[at] - self.last.family_ns[at]),
         };
         self.last = totals;
@@ -208,9 +208,12 @@ impl Governed {
         overrun.elapsed_ns += usage.elapsed_ns;
         overrun.base_ns += usage.base_ns();
         overrun.cost_ns += usage.kept_ns + named_hooks_ns;
+        if overrun.elapsed_ns < NOTICE_AFTER_NS {
+            return;
+        }
         if overrun.cost_ns as f64 <= self.share * overrun.base_ns as f64 {
             *overrun = Overrun { is_reported: overrun.is_reported, ..Overrun::default() };
-        } else if overrun.elapsed_ns >= NOTICE_AFTER_NS {
+        } else {
             self.report_overrun();
         }
     }

@@ -1,0 +1,152 @@
+//! `--max-overhead`: what jvmscope chose is cut and labelled, and what the user named is not.
+
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use super::Asked;
+use crate::harness::{Finished, Jdk, Launch, Scratch, attach_to, print_figure};
+
+/// Positions in `Overload`'s totals.
+const WAITS: usize = 2;
+const WAITED_MS: usize = 3;
+const ALLOCATED: usize = 5;
+
+fn overload(arguments: &str) -> Asked {
+    Asked::start(Jdk::jdk17(), arguments, "TOTALS")
+}
+
+fn command(words: &str, target: &Asked) -> Command {
+    Jdk::jdk17().jvmscope(&format!("{words} -p {}", target.jvm.pid()))
+}
+
+/// Runs it for some seconds, and gives what the fixture counted meanwhile.
+fn measured(words: &str, target: &mut Asked) -> (Finished, Vec<u64>) {
+    let tracer = command(words, target).start_tracing();
+    let before = target.numbers();
+    std::thread::sleep(std::time::Duration::from_secs(8));
+    let after = target.numbers();
+    tracer.signal(Signal::INT);
+    (tracer.wait().succeeded(), after.iter().zip(before).map(|(after, before)| after - before).collect())
+}
+
+fn row(run: &Finished, ending: &str) -> Vec<f64> {
+    let line =
+        run.stdout.lines().find(|line| line.ends_with(ending)).unwrap_or_else(|| panic!("{}", run.stdout));
+    line.split_whitespace().map_while(|word| word.parse().ok()).collect()
+}
+
+#[track_caller]
+fn assert_near(what: &str, estimate: f64, truth: u64) {
+    let ratio = estimate / truth as f64;
+    print_figure(format_args!("{what}: {ratio:.3} of the program's own {truth}"));
+    assert!((0.85..=1.15).contains(&ratio), "{what}: {estimate} against {truth}");
+}
+
+#[test]
+fn a_tools_totals_of_a_lock_storm_are_estimates_near_the_programs_own() {
+    let (run, own) = measured("tool locks --max-overhead 3", &mut overload("Overload sync"));
+    assert!(run.stdout.starts_with("Estimates, since"), "{}", run.stdout);
+    run.assert_says_once(&["probes for locks", "estimates"]);
+    let figures = row(&run, "  Overload$Gate");
+    assert_near("tool locks, waits", figures[0], own[WAITS]);
+    assert_near("tool locks, ms", figures[1], own[WAITED_MS]);
+}
+
+#[test]
+fn so_are_a_profiles() {
+    let (run, own) = measured("profile", &mut overload("Overload sync"));
+    let figures = row(&run, "lock waits (estimated)");
+    assert_near("profile, waits", figures[0], own[WAITS]);
+    assert_near("profile, ms", figures[1], own[WAITED_MS]);
+}
+
+#[test]
+fn allocations_with_no_tlab_are_estimated_too() {
+    let (run, own) = measured("tool allocs", &mut overload("-XX:-UseTLAB Overload alloc"));
+    run.assert_says_once(&["probes for allocations", "estimates"]);
+    assert_near("tool allocs, bytes", row(&run, "  [B")[1], own[ALLOCATED]);
+}
+
+#[test]
+fn a_trace_shows_each_gap_and_pairs_nothing_across_one_live_or_replayed() {
+    let (storm, scratch) = (overload("Overload sync"), Scratch::new());
+    let file = scratch.join("storm.jvms");
+    command("record --max-overhead 2 --duration 3s", &storm).arg("-o").arg(&file).run().succeeded();
+    let replayed = Jdk::jdk17().jvmscope("--json --events monitor --replay").arg(&file).run();
+    for run in [attach_to(&storm.jvm, "--json --max-overhead 2 --duration 3s").run(), replayed] {
+        let (run, mut attached_since, mut gaps) = (run.succeeded(), Some(0), 0);
+        let mut strays = 0;
+        for event in &run.trace().events {
+            match event.probe() {
+                "jvmscope.gap_begin" if event.text("probes") == "locks" => {
+                    (attached_since, gaps) = (None, gaps + 1)
+                }
+                "jvmscope.gap_end" if event.text("probes") == "locks" => {
+                    attached_since = Some(event.int("time_ns"))
+                }
+                "hotspot.monitor_contended_entered" if event.0.get("duration_ns").is_some() => {
+                    match attached_since {
+                        Some(since) => {
+                            assert!(event.int("time_ns") - event.int("duration_ns") >= since, "{event:?}")
+                        }
+                        // A probe may be under way as its gap begins.
+                        None => strays += 1,
+                    }
+                }
+                _ => {}
+            }
+        }
+        assert!(gaps > 0 && strays <= 8 * gaps && attached_since.is_some(), "{gaps} gaps, {strays} strays");
+        run.assert_says_once(&["for the overhead budget", " lost"]);
+    }
+}
+
+#[test]
+fn what_the_user_named_has_no_gap_and_its_cost_is_said() {
+    let storm = overload("Overload sync");
+    let mut script = attach_to(&storm.jvm, "--max-overhead 1 --duration 3s -e");
+    script.arg("global n probe hotspot.monitor_contended_* { n++ }");
+    for mut tracer in
+        [attach_to(&storm.jvm, "--events monitor --max-overhead 1 --duration 3s -o /dev/null"), script]
+    {
+        let run = tracer.run().succeeded();
+        run.assert_says_once(&["by name costs pid", "% of a core", "budget of 1%"]);
+        assert!(!run.stderr.contains("gap") && !run.stderr.contains("shed"));
+    }
+    let unlimited = command("tool locks --max-overhead off --duration 1s", &storm).run().succeeded();
+    assert!(!unlimited.stdout.contains("Estimates") && !unlimited.stderr.contains("budget"));
+}
+
+#[test]
+fn usdt_method_probes_are_gone_afterwards() {
+    let tiny = overload("-XX:+DTraceMethodProbes Overload tiny");
+    let run = attach_to(&tiny.jvm, "--include Nothing --duration 2s").run().succeeded();
+    run.assert_says_once(&["by name costs pid"]);
+}
+
+#[test]
+fn the_switches_of_threads_that_call_nothing_hooked_are_not_reported() {
+    let ping_pong = overload("Overload queue");
+    // Their reports would overflow this ring, and a warning would say so.
+    let options = "record --instrument --include Overload$Unused --events method --ring-size 256K --duration 2s -o /dev/null";
+    let run = command(options, &ping_pong).run().succeeded();
+    assert!(!run.stderr.contains("warning") && !run.stderr.contains("budget"), "{}", run.stderr);
+}
+
+#[test]
+fn a_short_and_frequent_method_is_unhooked_unless_it_was_named() {
+    let tiny = overload("Overload tiny");
+    let chosen = command("calls --instrument --include Overload$Tiny --aggregate --duration 3s", &tiny)
+        .run()
+        .succeeded();
+    chosen.assert_says_once(&["unhooked 1 method ", "Overload$Tiny.next(I)I"]);
+    assert_eq!(chosen.summary().1, 0);
+    assert!(!chosen.stderr.contains("unwound") && !chosen.stderr.contains("no entry"));
+
+    let named = command("calls --instrument --include Overload$Tiny::next --aggregate --duration 3s", &tiny)
+        .run()
+        .succeeded();
+    named.assert_says_once(&["by name costs pid"]);
+    assert!(!named.stderr.contains("unhooked"));
+}

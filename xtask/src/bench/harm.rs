@@ -1,0 +1,163 @@
+//! What tracing costs a JVM that does nothing but fire probes: its CPU time for each operation, traced over untraced.
+
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::process::Signal;
+
+use super::running::Running;
+use super::table::Row;
+use super::{Setup, median};
+
+const H2_JAR: &str = "/usr/share/java/h2.jar";
+const RECORD: &str = "record --instrument --include Overload$Unused";
+const TRACES: [&str; 4] = ["", "tool locks", "tool allocs", RECORD];
+const CALLS: &str = "calls --instrument --include org.h2.* --root Ledger.request --slower-than 20ms";
+
+/// A fixture that answers each line with its totals: operations, CPU ns, and perhaps more.
+struct Load(Running);
+
+impl Load {
+    fn start(setup: &Setup, arguments: &str) -> Result<Load> {
+        let mut java = Command::new(setup.jdk().tool("java"));
+        java.arg("-cp").arg(format!("{}:{H2_JAR}", setup.classes.display())).args(arguments.split(' '));
+        let mut jvm = Running::start(&mut java, Stdio::piped())?;
+        jvm.read_line()?;
+        Ok(Load(jvm))
+    }
+
+    fn totals(&mut self) -> Result<Vec<f64>> {
+        self.0.ask()?.split_whitespace().skip(1).map(|number| Ok(number.parse()?)).collect()
+    }
+
+    /// What it has done in that time.
+    fn run(&mut self, time: Duration) -> Result<Vec<f64>> {
+        let before = self.totals()?;
+        sleep(time);
+        Ok(self.totals()?.iter().zip(before).map(|(after, before)| after - before).collect())
+    }
+
+    fn trace(&self, setup: &Setup, command: &str, output: &std::path::Path) -> Result<Running> {
+        let mut jvmscope = Command::new(&setup.binary);
+        jvmscope.args(command.split_whitespace()).args(["-p", &self.0.pid().to_string(), "-o"]).arg(output);
+        let mut tracer = Running::start(&mut jvmscope, Stdio::null())?;
+        tracer.await_message("tracing pid")?;
+        Ok(tracer)
+    }
+}
+
+fn cost(done: &[f64]) -> f64 {
+    done[1] / done[0]
+}
+
+fn cpu_seconds(process: &Running) -> Result<f64> {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.pid()))?;
+    let ticks = stat.rsplit(") ").next().context("no stat")?.split(' ').skip(11).take(2);
+    Ok(ticks.filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>()
+        / rustix::param::clock_ticks_per_second() as f64)
+}
+
+pub fn measure(setup: &Setup) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for (load, profiles) in
+        [("Overload sync", true), ("Overload queue", true), ("-XX:-UseTLAB Overload alloc", false)]
+    {
+        rows.extend(storm(setup, load, profiles)?);
+    }
+    rows.extend(ledger(setup)?);
+    Ok(rows)
+}
+
+/// Turns in which one JVM runs while the other is stopped, so that both meet the same noise and neither disturbs the
+/// other. Gives the cost of `subject` over that of `twin`.
+fn alternate(subject: &mut Load, twin: &mut Load, turns: u32) -> Result<f64> {
+    const TURN: Duration = Duration::from_millis(250);
+    let mut sums = [[0.0; 2]; 2];
+    subject.0.signal(Signal::STOP)?;
+    for _ in 0..turns {
+        for (load, sum) in [&mut *twin, &mut *subject].into_iter().zip(&mut sums) {
+            load.0.signal(Signal::CONT)?;
+            let done = load.run(TURN)?;
+            load.0.signal(Signal::STOP)?;
+            *sum = [sum[0] + done[0], sum[1] + done[1]];
+        }
+    }
+    subject.0.signal(Signal::CONT)?;
+    Ok(cost(&sums[1]) / cost(&sums[0]))
+}
+
+/// Each round has an untraced stretch and a traced one. The JVM is never stopped, since the budget goes by the clock.
+fn storm(setup: &Setup, arguments: &str, profiles: bool) -> Result<Vec<Row>> {
+    let (rounds, stretch) = (setup.sized(7, 1), Duration::from_secs(setup.sized(4, 1)));
+    let (mut load, folder, mut rows) = (Load::start(setup, arguments)?, tempfile::tempdir()?, Vec::new());
+    let mut twin = Load::start(setup, arguments)?;
+    sleep(stretch);
+    twin.0.signal(Signal::STOP)?;
+    let turns = setup.sized(40, 2);
+    let before = alternate(&mut load, &mut twin, turns)?;
+    for command in profiles.then_some("profile").into_iter().chain(TRACES) {
+        let (mut ratios, mut own) = (Vec::new(), Vec::new());
+        for _ in 0..rounds {
+            let untraced = load.run(stretch / 2)?;
+            let mut tracer = load.trace(setup, command, &folder.path().join("output"))?;
+            let began = cpu_seconds(&tracer)?;
+            let traced = load.run(stretch)?;
+            own.push((cpu_seconds(&tracer)? - began) / stretch.as_secs_f64());
+            tracer.interrupt()?;
+            ratios.push(cost(&traced) / cost(&untraced));
+        }
+        let (target, most) =
+            if command == "profile" { ("at most 1.05×", 1.05) } else { ("at most 1.15×", 1.15) };
+        let name = match command {
+            "" => "the default trace".into(),
+            RECORD => "`record --instrument`".into(),
+            command => format!("`{command}`"),
+        };
+        let ratio = median(ratios);
+        let result = format!("{ratio:.2}×; jvmscope itself uses {:.0}% of a core", 100.0 * median(own));
+        rows.push(Row::new(format!("`{arguments}` under {name}"), result).target(target, ratio <= most));
+    }
+    rows.push(afterwards(arguments, alternate(&mut load, &mut twin, turns)? / before));
+    Ok(rows)
+}
+
+fn afterwards(load: &str, ratio: f64) -> Row {
+    Row::new(format!("`{load}`, after jvmscope has gone"), format!("{ratio:.2}×"))
+        .target("at most 1.02×", ratio <= 1.02)
+}
+
+/// Its classes take too long to settle for a run in each round, so it is measured against a twin throughout.
+fn ledger(setup: &Setup) -> Result<Vec<Row>> {
+    let (settling, turns) = (Duration::from_secs(setup.sized(30, 2)), setup.sized(80, 2));
+    let (mut load, mut twin) = (Load::start(setup, "Ledger")?, Load::start(setup, "Ledger")?);
+    sleep(settling * 2);
+    twin.0.signal(Signal::STOP)?;
+    let before = alternate(&mut load, &mut twin, turns)?;
+
+    let trees = tempfile::NamedTempFile::new()?;
+    let mut tracer = load.trace(setup, CALLS, trees.path())?;
+    let (began, done) = (cpu_seconds(&tracer)?, load.run(settling)?);
+    let (own, printed) =
+        ((cpu_seconds(&tracer)? - began) / settling.as_secs_f64(), std::fs::read_to_string(&trees)?);
+    let during = alternate(&mut load, &mut twin, turns)? / before;
+    tracer.interrupt()?;
+    let is_whole = tracer.messages()?.contains(" events, 0 lost");
+    let is_slow_one = |tree: &&str| tree.contains("Ledger.request") && !tree.contains("executeUpdate");
+    let (slow, shown) = (done[2], printed.split("\n\n").filter(is_slow_one).count() as f64);
+
+    sleep(settling);
+    let result = format!(
+        "{during:.2}×, {} lost; {shown} trees for its first {slow} slow requests; jvmscope itself uses {:.0}% of a core",
+        if is_whole { "nothing" } else { "events" },
+        100.0 * own
+    );
+    // One may have begun before the hooks were in.
+    let is_met = during <= 1.15 && is_whole && shown + 1.0 >= slow;
+    Ok(vec![
+        Row::new("`Ledger` under `calls --instrument` of all H2, from 30 s after the start", result)
+            .target("at most 1.15×, nothing lost, each slow request printed", is_met),
+        afterwards("Ledger", alternate(&mut load, &mut twin, turns)? / before),
+    ])
+}
