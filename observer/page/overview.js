@@ -97,7 +97,7 @@ export function threadsView() {
     timeColumn("CPU ms", (row) => row.cpu),
     shareColumn("Share", (row) => row.cpu / whole),
     timeColumn("Blocked ms", (row) => row.blocked),
-    timeColumn("Locks ms", (row) => row.locks),
+    timeColumn(facts.spanKinds.some(({ word, estimatedNs }) => word === "lock" && estimatedNs !== null) ? "Locks ms, between gaps" : "Locks ms", (row) => row.locks),
     { title: "Id", value: (row) => row.tid, show: (row) => String(row.tid || "") },
     { title: "Role", value: (row) => row.role },
     { title: "Thread", value: (row) => row.name, show: (row) => button({ class: "link", "data-key": `thread ${row.filter}` }, () => change({ thread: row.filter }), row.name) },

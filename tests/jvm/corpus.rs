@@ -9,12 +9,14 @@ use crate::harness::{Jdk, Launch, Scratch};
 const KERNEL_CONFIG: &str = "CONFIG_UPROBES=y\nCONFIG_ARCH_SUPPORTS_UPROBES=y\nCONFIG_UPROBE_EVENTS=y\n\
     CONFIG_TRACEPOINTS=y\nCONFIG_HIGH_RES_TIMERS=y\n";
 
-/// The types of the functions that only jvmscope has.
+/// The types of the functions and probes that only jvmscope has.
 const OWN_FUNCTIONS: &str = r#"
     function gc_collector() { return "" } function gc_kind() { return "" } function gc_cause() { return "" }
     function java_thread_name() { return "" } function lost_events() { return 0 }
     function thread_key() { return 0 } function virtual_thread_id() { return 0 }
-    function java_stack(frames) { return "" }"#;
+    function java_stack(frames) { return "" }
+    function gap_count(count) { return count + 0 } function gap_time(ns) { return ns + 0 }
+    probe jvmscope.gap_begin = begin { probes = "" } probe jvmscope.window_begin = begin { probes = "" }"#;
 
 fn tapsets() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tapsets"))

@@ -51,6 +51,7 @@ fn tools_and_timers_run_on_a_replay_with_no_root() {
     let file = scratch.join("run.jvms");
     let options = format!("record -p {} --events wait --duration 1300ms -o {}", jvm.pid(), file.display());
     let recorded = Jdk::jdk17().jvmscope(&options).run().succeeded().summary().0;
+    std::os::unix::fs::chown(&file, Some(NOBODY), None).unwrap();
     let script =
         "global n, first probe begin { first = gettimeofday_ms() } probe hotspot.thread_sleep_* { n++ }
         probe timer.ms(500) { println(gettimeofday_ms() - first) } probe end { println(n) }";

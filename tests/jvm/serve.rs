@@ -171,13 +171,16 @@ fn a_storm_of_lock_waits_is_shed_and_counted_and_the_probes_come_back() {
     let host = Host::new();
     let mut jvm = host.enter(&Jdk::jdk17().java("-XX:+UseG1GC LockStorm")).start_ready();
     let daemon = Daemon::start(&host, "");
-    let links = daemon.process.descriptors_inside();
+    let links = daemon.process.links_inside();
     jvm.send_line("");
     daemon.await_sum("jvmscope_shed_total", &["probes=\"locks\""], 1.0);
-    wait_until("the probes are out of the JVM", || daemon.process.descriptors_inside() < links);
+    wait_until("the probes are out of the JVM", || daemon.process.links_inside() < links);
     jvm.send_line("");
     jvm.await_output("CALM\n");
-    wait_until("they are back", || daemon.process.descriptors_inside() == links);
+    wait_until("they are back", || daemon.process.links_inside() == links);
+    // The window in which they came back may still be followed by one more gap.
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    wait_until("they are back for good", || daemon.process.links_inside() == links);
     let waits = daemon.sum(LOCK_WAITS, &[]).unwrap();
     jvm.send_line("");
     daemon.await_sum(LOCK_WAITS, &[], waits + 1.0);

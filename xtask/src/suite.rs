@@ -84,7 +84,9 @@ impl JvmTests {
         for (name, jdk) in Jdk::test_set(sh)? {
             settings.push(setting(&format!("JVMSCOPE_JDK_{name}"), &jdk.home));
         }
-        settings.extend(sh.var("JVMSCOPE_SEED").map(|seed| format!("JVMSCOPE_SEED={seed}").into()));
+        for name in ["JVMSCOPE_SEED", "JVMSCOPE_ENDINGS"] {
+            settings.extend(sh.var(name).map(|value| format!("{name}={value}").into()));
+        }
 
         // The tests parse millions of lines, which takes minutes unoptimised.
         let build =

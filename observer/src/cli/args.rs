@@ -178,7 +178,7 @@ fn overhead(text: &str) -> Result<Overhead, String> {
 #[derive(Args)]
 #[command(next_help_heading = "Target")]
 pub struct Target {
-    /// Launch this command, split into words with no shell, and trace every JVM in it
+    /// Launch this command, split into words with no shell, and trace its JVMs
     #[arg(short = 'c', value_name = "CMD", conflicts_with_all = ["pids", "words_to_launch"])]
     pub command_line: Option<String>,
     /// Attach to a running JVM; may be repeated
@@ -190,12 +190,11 @@ pub struct Target {
     /// Read a recording; needs no root
     #[arg(long, value_name = "FILE", conflicts_with_all = ["command_line", "pids", "all", "words_to_launch"])]
     pub replay: Option<PathBuf>,
-    /// Rewrite the --include methods with an agent: no flag or restart, and far cheaper
+    /// Rewrite the --include methods with an agent: no flag or restart, far cheaper
     #[arg(long)]
     pub instrument: bool,
-    /// The share of a JVM's CPU time that tracing may add, or off [default: 10; 2 for profile,
-    /// top and serve; off for a launched JVM, except under profile]
-    #[arg(long, verbatim_doc_comment, value_name = "PERCENT", value_parser = overhead)]
+    /// Most CPU time to add to a JVM, or off [default: 10; profile, top, serve: 2]
+    #[arg(long, value_name = "PERCENT", value_parser = overhead)]
     pub max_overhead: Option<Overhead>,
     /// Launch these words
     #[arg(last = true, value_name = "CMD", conflicts_with = "pids")]

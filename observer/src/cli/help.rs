@@ -10,7 +10,7 @@ use clap_complete::Shell;
 use super::args::Cli;
 
 /// So that the first help fits a screen. The man page has them.
-const RARE: [&str; 12] = [
+const RARE: [&str; 13] = [
     "globals",
     "list_names",
     "list_variables",
@@ -21,6 +21,7 @@ const RARE: [&str; 12] = [
     "words_to_launch",
     "lock_class",
     "stack_depth",
+    "max_overhead",
     "ring_size",
     "verbose",
 ];

@@ -90,6 +90,14 @@ impl Process {
         pid
     }
 
+    /// Those of uprobe_multi, and perf events.
+    pub fn links_inside(&self) -> usize {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.outer_pid())).unwrap().flatten();
+        let names = descriptors
+            .filter_map(|entry| fs::read_link(entry.path()).ok()?.into_os_string().into_string().ok());
+        names.filter(|name| name.ends_with("link") || name.contains("perf_event")).count()
+    }
+
     pub fn descriptors_inside(&self) -> usize {
         fs::read_dir(format!("/proc/{}/fd", self.outer_pid())).unwrap().count()
     }

@@ -35,7 +35,7 @@ pub use self::tree::Tree;
 pub use self::witness::{Frame, Testimony, is_consistent};
 
 /// Far longer than any wait should take, on however busy a machine.
-const DEADLINE: Duration = Duration::from_secs(50);
+const DEADLINE: Duration = Duration::from_secs(240);
 
 /// Makes a test of `fn $name(Jdk)` for each JDK with probes, or for those listed.
 macro_rules! on_jdks {

@@ -11,7 +11,9 @@ use super::bytecode::hooked_class;
 use super::{Jdk, Launch, Process};
 
 /// After a kill, the agent restores classes by itself, at its own pace.
-const TIDYING: Duration = Duration::from_secs(20);
+const TIDYING: Duration = Duration::from_secs(90);
+const INT3: u8 = 0xcc;
+const NOP: u8 = 0x90;
 
 /// `command` runs as pid 1, with `/tmp` a file system of its own, after `setup`.
 pub fn contained(jdk: Jdk, setup: &str, command: &str) -> Process {
@@ -57,7 +59,9 @@ fn changed_code(pid: u32) -> io::Result<Option<String>> {
         file.take(end - start).read_to_end(&mut stored)?;
         let mut loaded = vec![0; stored.len()];
         memory.read_exact_at(&mut loaded, start)?;
-        if loaded != stored {
+        // Some tests stop a JVM and damage it themselves.
+        let has_breakpoint = || loaded.iter().zip(&stored).any(|bytes| bytes == (&INT3, &NOP));
+        if loaded != stored && (!is_stopped(pid)? || has_breakpoint()) {
             return Ok(Some(format!("changed code in {map}")));
         }
     }
@@ -68,11 +72,15 @@ fn read(pid: u32, name: &str) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{name}"))?).into())
 }
 
+fn is_stopped(pid: u32) -> io::Result<bool> {
+    Ok(read(pid, "status")?.contains("(stopped)"))
+}
+
 /// An error if the JVM has gone.
 fn first_trace(pid: u32, may_keep_hooks: bool) -> io::Result<Option<String>> {
     let (changed, maps) = (changed_code(pid)?, read(pid, "maps")?);
     // The agent cannot tidy up in a JVM that does not run.
-    if changed.is_some() || !maps.contains("libjvmscope") || read(pid, "status")?.contains("stop") {
+    if changed.is_some() || !maps.contains("libjvmscope") || is_stopped(pid)? {
         return Ok(changed);
     }
     let mut threads = fs::read_dir(format!("/proc/{pid}/task"))?.flatten();

@@ -21,6 +21,10 @@ fn with_libraries(mut command: Command) -> Command {
 fn assert_only_natives_and_exempt_are_left(run: &Finished) {
     let mut left = run.messages_with(&["left alone"]);
     left.retain(|line| !line.contains("native methods have") && !line.contains("the JVM depends on them"));
+    // One method of H2's parser is just short of the limit.
+    left.retain(|line| {
+        !(line.contains("8,000 bytes") && line.contains(": org/h2/command/Parser.") && !line.contains(";, "))
+    });
     assert_eq!(left, [""; 0]);
 }
 
@@ -172,7 +176,7 @@ on_jdks!(the_jdks_own_classes_are_changed_and_restored_in_a_running_jvm);
 fn the_jdks_own_classes_are_changed_and_restored_in_a_running_jvm(jdk: Jdk) {
     // Its lambdas leave anonymous classes in `java.lang.invoke`, which JDK 8 cannot retransform.
     let jvm = jdk.java("-Xcheck:jni Busy").start_ready();
-    let options = "--instrument --events method --include * --duration 50ms -o /dev/null";
+    let options = "--instrument --events method --include * --max-overhead off --duration 50ms -o /dev/null";
     let run = attach_to(&jvm, options).run().succeeded();
     run.assert_says_once(&["has its own code back"]);
     assert!(changed(&run).1 > 300);

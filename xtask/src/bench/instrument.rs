@@ -114,6 +114,8 @@ fn all_of_h2(setup: &Setup) -> Result<Row> {
         "method",
         "--include",
         "org.h2.*",
+        "--max-overhead",
+        "off",
         "-p",
         &jvm.pid().to_string(),
     ]);

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::{Scene, cost_fields, millis, percent};
 use crate::analysis::Cost;
 use crate::event::sample::Role;
-use crate::output::json::{push_integer, push_line, push_list, push_string};
+use crate::output::json::{push_integer, push_line, push_list, push_string, push_true};
 use crate::output::numeric_table;
 use crate::profile::mode::Mode;
 use crate::profile::model::{SpanKind, Thread};
@@ -42,6 +42,12 @@ pub fn rows(scene: &Scene<'_>) -> Vec<Row> {
         let row = &mut rows[positions[span.thread as usize]];
         row.lock_ns = row.lock_ns.saturating_add(span.duration_ns);
     }
+    if let Some(total) = profile.span_totals[SpanKind::Lock as usize].filter(|total| total.is_estimate) {
+        let seen_ns = rows.iter().map(|row| row.lock_ns as f64).sum::<f64>().max(1.0);
+        for row in &mut rows {
+            row.lock_ns = (row.lock_ns as f64 * total.duration_ns as f64 / seen_ns) as u64;
+        }
+    }
     rows.retain(|row| !row.threads.is_empty());
     rows.sort_by_key(|row| (!row.cost.cpu_ns, !row.cost.elapsed_ns));
     rows
@@ -75,6 +81,8 @@ impl Row {
 }
 
 pub fn push(scene: &Scene<'_>, out: &mut Vec<u8>) {
+    let is_estimate =
+        scene.projection.profile.span_totals[SpanKind::Lock as usize].is_some_and(|total| total.is_estimate);
     let rows = rows(scene);
     if scene.request.style.json {
         return push_line(out, |out| {
@@ -82,6 +90,9 @@ pub fn push(scene: &Scene<'_>, out: &mut Vec<u8>) {
                 row.push_identity(scene, out);
                 cost_fields(out, row.cost, None);
                 push_integer(out, "lock_wait_ns", row.lock_ns);
+                if is_estimate {
+                    push_true(out, "estimated");
+                }
                 push_string(out, "heaviest", row.heaviest(scene));
             })
         });
@@ -107,7 +118,8 @@ pub fn push(scene: &Scene<'_>, out: &mut Vec<u8>) {
         ]
         .concat()
     };
+    let locks = if is_estimate { "locks ms (estimated)" } else { "locks ms" };
     let titles =
-        ["pid", "tid", "cpu ms", "share", "blocked ms", "locks ms", "role", "thread: its heaviest function"];
+        ["pid", "tid", "cpu ms", "share", "blocked ms", locks, "role", "thread: its heaviest function"];
     out.extend(numeric_table(&titles, rows.iter().map(cells)).bytes());
 }
