@@ -53,7 +53,9 @@ pub unsafe extern "C" fn on_class_file(
         )
     };
     let (patches, is_own_batch) = (Patches { java, jni }, redefined.is_some() && thread.unoffered.get() > 0);
-    let patch = redefined.zip(name).and_then(|(class, name)| {
+    let patch = redefined.zip(name).filter(|_| patches.are_at_risk()).and_then(|(class, name)| {
+        // The references to the classes that are being changed count against this event's own frame.
+        jni.expect_references(64);
         if is_own_batch {
             return patches.latest(class, name);
         }
