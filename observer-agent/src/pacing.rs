@@ -85,7 +85,7 @@ mod tests {
                 .map(|stop| stop.1)
                 .sum()
         };
-        (now_ns, stops.iter().map(|(end_ns, _)| up_to(*end_ns)).max().unwrap())
+        (now_ns, stops.iter().map(|(end_ns, _)| up_to(*end_ns)).max().unwrap_or(u64::MAX))
     }
 
     #[test]
