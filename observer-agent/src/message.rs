@@ -17,6 +17,8 @@ pub enum Message {
     Progress { classes_left: u64, stops: Stops },
     /// Classes that keep their hooks, since restoring them would leave a busy loop interpreted.
     Kept(Names),
+    /// Classes that keep their hooks, since the JVM has no room for another version of them.
+    Unfit(Names),
     /// The last word: the classes that the JVM would not restore.
     Unrestored(Names),
 }
@@ -42,6 +44,7 @@ impl Message {
                 of_words(3, &[*classes_left, stops.count, stops.total_ns, stops.longest_ns])
             }
             Self::Kept(names) => [of_words(4, &[names.count]), names.text.clone()].concat(),
+            Self::Unfit(names) => [of_words(6, &[names.count]), names.text.clone()].concat(),
             Self::Unrestored(names) => [of_words(5, &[names.count]), names.text.clone()].concat(),
         }
     }
@@ -60,6 +63,7 @@ impl Message {
             },
             4 => Self::Kept(names()?),
             5 => Self::Unrestored(names()?),
+            6 => Self::Unfit(names()?),
             _ => return None,
         })
     }

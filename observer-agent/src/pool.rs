@@ -12,7 +12,7 @@ pub const BLOCK_RECORDS: usize = BLOCK_WORDS - 1;
 /// The first two that are counted during a wait may have begun before it. After the third, only threads hold blocks.
 const LOOKS_TO_EMPTY: u64 = 3;
 /// Each counter has a cache line.
-type Counters = [[AtomicU64; 8]; 8];
+type Counters = [[AtomicU64; 8]; 9];
 const MUTED_WORDS: usize = MAX_METHODS as usize / 64;
 
 /// The first word of a block. It is 0 until a thread has claimed it.
@@ -64,6 +64,8 @@ pub struct Pool<'a> {
     exhausted_at: &'a AtomicU64,
     /// Grows whenever jvmscope asks for the hooks of the muted methods to be taken out.
     pub unhookings: &'a AtomicU64,
+    /// As jvmscope last measured it: one more than the bytes of metadata that restoring may take, or 0 for no limit.
+    pub restoring_room: &'a AtomicU64,
     /// A bit for each method whose calls are no longer recorded, and whose hooks are to go.
     muted: &'a [AtomicU64; MUTED_WORDS],
     queue: &'a [AtomicU64],
@@ -83,7 +85,7 @@ impl<'a> Pool<'a> {
             .split_at_checked(Self::words(blocks) - blocks * BLOCK_WORDS)?;
         let (counters, queue) = head.as_chunks::<8>().0.split_first_chunk()?;
         let counters: &Counters = counters;
-        let [stopped, lost, unnamed_classes, emptied, taken, given, exhausted_at, unhookings] =
+        let [stopped, lost, unnamed_classes, emptied, taken, given, exhausted_at, unhookings, restoring_room] =
             counters.each_ref().map(|[first, ..]| first);
         let (muted, queue) = queue.as_flattened().split_first_chunk()?;
         let queue = queue.get(..blocks)?;
@@ -96,6 +98,7 @@ impl<'a> Pool<'a> {
             given,
             exhausted_at,
             unhookings,
+            restoring_room,
             muted,
             queue,
             blocks: body.as_chunks().0,

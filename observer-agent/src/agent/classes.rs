@@ -10,7 +10,7 @@ use super::jvmti::Jvmti;
 use super::patches::Patches;
 use super::session::Session;
 use super::threads::Thread;
-use super::{c, probes};
+use super::{c, loaded, probes};
 use crate::record::Note;
 use crate::rewrite::{self, Class, Method, Outcome, Refusal};
 
@@ -63,6 +63,15 @@ pub unsafe extern "C" fn on_class_file(
         None
     });
     let bytes = patch.as_deref().unwrap_or(bytes);
+    let hooks_class = java.hooks_class.as_bytes();
+    if is_own_batch
+        && let Some(name) = name
+        && bytes.windows(hooks_class.len()).any(|text| text == hooks_class)
+    {
+        if let Ok(mut names) = thread.hooked_for_good.try_borrow_mut() {
+            names.insert(name.into());
+        }
+    }
     let hooked = thread.in_session(|session| Work { java, session, thread, jni }.hook(name, loader, bytes));
     // The JVM stops as soon as it has parsed the last class of a batch.
     if is_own_batch && thread.unoffered.replace(thread.unoffered.get() - 1) == 1 {
@@ -104,6 +113,9 @@ impl Work<'_> {
         }
         let hooks_class = self.java.hooks_class.as_bytes();
         let rewritten = Class::parse(bytes).and_then(|class| {
+            if self.is_lost_to_jfr(&class) {
+                return Err(Refusal::Exempt);
+            }
             let rewritten = class.rewrite(selection, hooks_class, |method| self.id_of(name, method))?;
             if rewritten.bytes.is_some() && !self.has_room_to_restore(&class) {
                 return Err(Refusal::NoRoom);
@@ -141,6 +153,13 @@ impl Work<'_> {
             Patches { java: self.java, jni: self.jni }.note_changed(name);
         }
         Some(hooked)
+    }
+
+    /// JFR rewrites an event class as it loads, and keeps the bytes that it was given as the original ones. Hooks
+    /// that were put in then could never be taken out, which matters unless the JVM ends with the run.
+    fn is_lost_to_jfr(&self, class: &Class<'_>) -> bool {
+        let is_event = loaded::is_jfr_event(class.name) || class.parent == Some(b"jdk/jfr/Event");
+        is_event && !self.session.orders.pauses && self.thread.unoffered.get() == 0
     }
 
     fn is_due(&self, class: &[u8]) -> bool {

@@ -14,7 +14,7 @@ use super::stacks::Stacks;
 const FIRST_WAVE_NS: u64 = 1_000_000_000;
 /// It doubles with each wave.
 const WAVES_APART_NS: (u64, u64) = (4_000_000_000, 60_000_000_000);
-const IN_A_ROW_APART_MS: u32 = 10;
+const IN_A_ROW_APART_MS: u32 = 5;
 
 struct Pace {
     samples_in_a_row: u32,
@@ -27,7 +27,7 @@ const FIRST_PACE: Pace = Pace { samples_in_a_row: 2, least_rest_ns: 5_000_000, r
 const EARLY_PACE: Pace = Pace { samples_in_a_row: 2, least_rest_ns: 20_000_000, rest_for_cost: 50 };
 /// After this, the JVM is to settle, and a class needs a slow call of its own.
 const EARLY_NS: u64 = 5_000_000_000;
-const LATER_PACE: Pace = Pace { samples_in_a_row: 4, least_rest_ns: 50_000_000, rest_for_cost: 100 };
+const LATER_PACE: Pace = Pace { samples_in_a_row: 4, least_rest_ns: 15_000_000, rest_for_cost: 100 };
 
 pub struct Discovery {
     began_ns: u64,

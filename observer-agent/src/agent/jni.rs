@@ -73,6 +73,11 @@ impl Jni {
         call!(self.0, 21, fn(Handle = object) -> Option<Handle>)
     }
 
+    /// For what [`Jni::keep`] gave.
+    pub fn let_go(self, kept: Handle) {
+        call!(self.0, 22, fn(Handle = kept));
+    }
+
     pub fn define_boot_class(self, bytes: &[u8]) -> Option<Handle> {
         let (start, length) = (bytes.as_ptr(), bytes.len() as i32);
         self.checked(

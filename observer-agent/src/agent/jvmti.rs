@@ -22,6 +22,7 @@ pub enum Event {
     ClassFile = 54,
     ClassPrepare = 56,
     VmStart = 57,
+    VirtualThreadStart = 87,
 }
 
 pub type OnClassFile = unsafe extern "C" fn(
@@ -46,6 +47,9 @@ pub struct Callbacks {
     pub class_load: usize,
     pub class_prepare: extern "C" fn(Jvmti, Jni, usize, usize),
     pub vm_start: extern "C" fn(Jvmti, Jni),
+    /// An older JVM copies only as many as it has.
+    pub before_virtual_thread_start: [usize; 29],
+    pub virtual_thread_start: extern "C" fn(Jvmti, Jni, Handle),
 }
 
 #[repr(transparent)]

@@ -15,7 +15,7 @@ use super::loaded::{self, Name};
 use super::session::Session;
 use super::socket::Socket;
 use super::stacks::Stacks;
-use super::{c, loops};
+use super::{c, loops, virtual_threads};
 use crate::message::{self, Clearance, Message};
 use crate::record::Note;
 use crate::rewrite::Refusal;
@@ -60,7 +60,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
     pub fn adopt_loaded(&mut self, work: Work<'_>) {
         let survey = work.survey(|_| false);
         let (due, sampled) = (survey.due.len() as u64, survey.sampled as u64);
-        self.socket.send(&Message::Matched { classes: due + sampled, sampled });
+        self.socket.send(&Message::Matched { classes: due + sampled + survey.spared.len() as u64, sampled });
         if self.session.narrow_includes().count() < self.session.includes.len() {
             self.discovery =
                 Some(Discovery::new(survey.spared.into_iter().chain(survey.due.clone()).collect()));
@@ -84,6 +84,17 @@ impl<'a, 'b> Keeper<'a, 'b> {
 
     /// Returns when there is no more to do for now.
     pub fn work(&mut self, work: Work<'_>, stacks: &mut Stacks) {
+        let follows = self.discovery.is_some() && stacks.has_virtual_threads();
+        if follows {
+            virtual_threads::follow(work.java.jvmti);
+        }
+        self.work_until_idle(work, stacks);
+        if follows {
+            virtual_threads::stop_following(work.java.jvmti, work.jni);
+        }
+    }
+
+    fn work_until_idle(&mut self, work: Work<'_>, stacks: &mut Stacks) {
         while !self.session.is_stopped() {
             self.queue_muted();
             if let Some(discovery) = &mut self.discovery {

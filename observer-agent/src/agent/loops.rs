@@ -10,16 +10,20 @@ use super::c;
 use super::java::Java;
 use super::jni::Jni;
 use super::jvmti::{self, Frame};
-use super::stacks::{MAX_FRAMES, Stacks};
+use super::stacks::Stacks;
 use crate::rewrite::JDK_PACKAGES;
 use crate::rewrite::flow::{self, Loop};
 
-const LOOKS: u32 = 24;
+const WATCH_NS: u64 = 300_000_000;
 /// If no frame of the classes has been running by then, none is busy.
-const LOOKS_WITH_NO_SUSPECT: u32 = 10;
-const LOOK_EVERY_MS: u32 = 5;
-/// A frame is busy if it is the one running at so many looks.
+const WATCH_WITH_NO_SUSPECT_NS: u64 = 150_000_000;
+const LOOK_EVERY_MS: u64 = 2;
+/// Where each look stops the JVM, the rest after it is this many times as long.
+const REST_FOR_A_STOP: u64 = 10;
+/// A frame is busy if it is the one running at so many looks, which takes a few percent of the time.
 const BUSY_LOOKS: u32 = 4;
+/// A virtual thread's frames are on no stack while it is unmounted.
+const CARRIER_CLASS: &[u8] = b"java/util/concurrent/ForkJoinWorkerThread";
 
 #[derive(Default)]
 struct Watched {
@@ -43,9 +47,9 @@ impl Watched {
         }
     }
 
-    /// Each lasting frame that has been running at `looks` looks or more, with its callers.
-    fn busy(&self, looks: u32) -> impl Iterator<Item = (&[Frame], Frame)> {
-        let often = self.running.range(..self.lasting.len()).filter(move |(_, (seen, _))| *seen >= looks);
+    /// Each lasting frame that has been running often, with its callers.
+    fn busy(&self) -> impl Iterator<Item = (&[Frame], Frame)> {
+        let often = self.running.range(..self.lasting.len()).filter(|(_, (seen, _))| *seen >= BUSY_LOOKS);
         often.filter_map(|(depth, (_, frame))| Some((self.lasting.get(..*depth)?, *frame)))
     }
 }
@@ -57,29 +61,40 @@ pub fn busy_classes(
     matters: impl Fn(&[u8], Frame) -> bool,
 ) -> BTreeSet<Vec<u8>> {
     java.jvmti.acquire(jvmti::BYTECODES);
+    let (mut is_on_a_stack, has_virtual_threads) = (false, stacks.has_virtual_threads());
+    stacks.sample(|class, frame| {
+        is_on_a_stack |= matters(class, frame) || has_virtual_threads && class == CARRIER_CLASS
+    });
+    if !is_on_a_stack {
+        return BTreeSet::new();
+    }
     let find = || {
-        let mut threads =
-            Vec::from_iter(stacks.threads().into_iter().map(|thread| (thread, Watched::default())));
-        for look in 0..LOOKS {
-            let mut has_suspect = false;
-            for (thread, watched) in &mut threads {
-                if stacks.runs_java_code(*thread)
-                    && let Some(mut stack) = java.jvmti.frames(Some(*thread), MAX_FRAMES)
-                {
+        let (threads, began_ns, mut watched) =
+            (stacks.threads(), c::monotonic_ns(), BTreeMap::<_, Watched>::new());
+        let mut has_suspect = false;
+        loop {
+            let look_ns = c::monotonic_ns();
+            if look_ns - began_ns >= if has_suspect { WATCH_NS } else { WATCH_WITH_NO_SUSPECT_NS } {
+                break;
+            }
+            for thread in &threads {
+                if let Some((identity, mut stack)) = stacks.running_on(*thread) {
+                    has_suspect |= stack.first().is_some_and(|frame| {
+                        stacks.class_of(*frame).is_some_and(|class| matters(class, *frame))
+                    });
                     stack.reverse();
-                    watched.look(&stack);
+                    watched.entry(identity).or_default().look(&stack);
                 }
-                has_suspect |= watched
-                    .busy(1)
-                    .any(|(_, frame)| stacks.class_of(frame).is_some_and(|class| matters(class, frame)));
             }
-            if !has_suspect && look + 1 >= LOOKS_WITH_NO_SUSPECT {
-                return None;
-            }
-            c::sleep_ms(LOOK_EVERY_MS);
+            let stopped_ms = if stacks.stops_the_jvm() {
+                (c::monotonic_ns() - look_ns) * REST_FOR_A_STOP / 1_000_000
+            } else {
+                0
+            };
+            c::sleep_ms(stopped_ms.clamp(LOOK_EVERY_MS, WATCH_NS / 4_000_000) as u32);
         }
         let mut busy = BTreeSet::new();
-        for (callers, frame) in threads.iter().flat_map(|(_, watched)| watched.busy(BUSY_LOOKS)) {
+        for (callers, frame) in watched.values().flat_map(Watched::busy) {
             if stacks.class_of(frame).is_some_and(|class| matters(class, frame))
                 && is_one_long_call(java, stacks, callers, frame)
             {

@@ -20,6 +20,7 @@ mod session;
 mod socket;
 mod stacks;
 mod threads;
+mod virtual_threads;
 
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::SeqCst;
@@ -47,6 +48,8 @@ const CALLBACKS: Callbacks = Callbacks {
     class_load: 0,
     class_prepare: java::on_class_prepare,
     vm_start: on_vm_start,
+    before_virtual_thread_start: [0; 29],
+    virtual_thread_start: virtual_threads::on_start,
 };
 
 /// What a jvmscope that came now would be told, or 0.
@@ -193,7 +196,10 @@ fn serve(session: Option<&Session>, socket: &Socket, must_start: bool) {
         }
         OCCUPIED.store(refusal::NOT_YET, SeqCst);
         outcome = Session::end(|session| {
-            let outcome = restoring::restore(java, session, &mut batches);
+            let mut outcome = restoring::restore(java, session, &mut batches);
+            for name in thread.hooked_for_good.take() {
+                outcome.refused.add(&name);
+            }
             java.vm.attached(|_| java.jvmti.notify(Event::ClassFile, false));
             outcome
         });
@@ -201,8 +207,9 @@ fn serve(session: Option<&Session>, socket: &Socket, must_start: bool) {
     // It ends here only if it could not be kept, and then it has changed nothing.
     Session::end(|_| ());
     OCCUPIED.store(0, SeqCst);
-    let restoring::Outcome { kept, refused } = outcome.unwrap_or_default();
+    let restoring::Outcome { kept, unfit, refused } = outcome.unwrap_or_default();
     socket.send(&Message::Kept(kept));
+    socket.send(&Message::Unfit(unfit));
     socket.send(&Message::Unrestored(refused));
 }
 

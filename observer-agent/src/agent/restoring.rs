@@ -4,6 +4,7 @@ use alloc::collections::BTreeSet;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::batches::Batches;
+use super::classes::metadata_bytes;
 use super::java::Java;
 use super::jni::Jni;
 use super::jvmti::Frame;
@@ -21,6 +22,8 @@ pub const LOADING_MS: u32 = 100;
 pub struct Outcome {
     /// Restoring these would have left a busy loop interpreted.
     pub kept: Names,
+    /// There was no room to restore these.
+    pub unfit: Names,
     pub refused: Names,
 }
 
@@ -48,7 +51,18 @@ pub fn restore(java: &'static Java, session: &Session, batches: &mut Batches<'_>
             java.jvmti,
             jni,
             |name| changed.contains(name),
-            |classes| {
+            |mut classes| {
+                // The program may have used up what was kept for this.
+                let mut room = session.pool.restoring_room.load(Relaxed).wrapping_sub(1);
+                classes.retain(|(class, name)| {
+                    let methods = java.jvmti.methods(*class).map_or(0, |methods| methods.len());
+                    let left = room.checked_sub(metadata_bytes(methods));
+                    match left {
+                        Some(left) => room = left,
+                        None => outcome.unfit.add(name),
+                    }
+                    left.is_some()
+                });
                 let mut left = classes.as_slice();
                 while !left.is_empty() {
                     batches.wait_for_turn();

@@ -8,8 +8,9 @@ use core::ptr::null_mut;
 use super::java::Java;
 use super::jni::{Handle, Jni, Table, call};
 use super::jvmti::{self, Frame, Jvmti};
+use super::virtual_threads;
 
-pub const MAX_FRAMES: usize = 2048;
+const MAX_FRAMES: usize = 2048;
 /// From this JDK, one thread's stack is read with no safepoint.
 const HANDSHAKES_SINCE: u32 = 16;
 const VIRTUAL_THREADS_SINCE: u32 = 21;
@@ -70,7 +71,24 @@ impl Stacks {
         threads
     }
 
-    pub fn runs_java_code(&self, thread: Handle) -> bool {
+    pub fn has_virtual_threads(&self) -> bool {
+        self.mounted_thread.is_some()
+    }
+
+    /// The identity and the frames of the thread, or of the virtual one that it carries, if that is running Java code.
+    pub fn running_on(&self, carrier: Handle) -> Option<(i32, Vec<Frame>)> {
+        let (jvmti, mounted) = (self.java.jvmti, self.mounted_on(carrier));
+        let thread = mounted.unwrap_or(carrier);
+        let running = self
+            .runs_java_code(thread)
+            .then(|| jvmti.identity(thread).zip(jvmti.frames(Some(thread), MAX_FRAMES)));
+        if let Some(mounted) = mounted {
+            self.jni.release(mounted);
+        }
+        running?
+    }
+
+    fn runs_java_code(&self, thread: Handle) -> bool {
         let mut state = 0;
         call!(self.java.jvmti.0, 16, fn(Handle = thread, &mut i32 = &mut state) -> i32);
         state & (RUNNABLE | IN_NATIVE) == RUNNABLE
@@ -90,7 +108,7 @@ impl Stacks {
         self.classes.entry(method).or_insert_with(name).as_deref()
     }
 
-    /// Visits each frame, with its class, of each thread, and of each virtual thread that is mounted.
+    /// Visits each frame, with its class, of each thread, and of the virtual threads that are mounted or followed.
     pub fn sample(&mut self, mut visit: impl FnMut(&[u8], Frame)) {
         let (jvmti, jni) = (self.java.jvmti, self.jni);
         let mut visit_all = |stacks: &mut Self, frames: &[Frame]| {
@@ -113,6 +131,11 @@ impl Stacks {
                     jni.release(mounted);
                 }
             }
+            virtual_threads::visit(jni, |thread| {
+                let frames = jvmti.frames(Some(thread), MAX_FRAMES).unwrap_or_default();
+                visit_all(self, &frames);
+                !frames.is_empty()
+            });
             Some(())
         });
     }

@@ -2,6 +2,7 @@
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -33,6 +34,8 @@ pub struct Thread {
     /// While it retransforms a batch: the classes that the JVM has yet to offer it, and when it offered the last.
     pub unoffered: Cell<usize>,
     pub offered_at_ns: Cell<Option<u64>>,
+    /// The classes whose hooks the JVM offered it as a part of their own code.
+    pub hooked_for_good: RefCell<BTreeSet<Vec<u8>>>,
     pub state: RefCell<State>,
 }
 

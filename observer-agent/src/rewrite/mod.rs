@@ -135,6 +135,8 @@ pub enum Outcome {
 
 pub struct Class<'a> {
     pub name: &'a [u8],
+    /// `None` for `Object`.
+    pub parent: Option<&'a [u8]>,
     pub methods: Vec<Method<'a>>,
     constants: Constants<'a>,
     version: u16,
@@ -156,12 +158,13 @@ impl<'a> Class<'a> {
         let [0xca, 0xfe, 0xba, 0xbe, _, _, high, low] = *opening else { return Err(Refusal::Malformed) };
         let constants = Constants::read(&mut reader)?;
         let start = reader.clone();
-        let (_access, name, _parent) = (reader.u16()?, reader.u16()?, reader.u16()?);
+        let (_access, name, parent) = (reader.u16()?, reader.u16()?, reader.u16()?);
         let _interfaces = reader.list(Reader::u16)?;
         let _fields = reader.list(|reader| Method::read(reader, &constants))?;
         let middle = reader.since(&start);
         Ok(Self {
             name: constants.class(name)?,
+            parent: constants.class(parent).ok(),
             methods: reader.list(|reader| Method::read(reader, &constants))?,
             version: u16::from_be_bytes([high, low]),
             parts: [opening, middle, reader.0],

@@ -85,7 +85,7 @@ impl Chooser {
             .map(|_| format!(", and the busiest used {} ms of CPU", super::millis(self.most.cpu_ns)));
         match (self.trees, self.passed) {
             (0, _) => {
-                "no trees, as no selected call began; those under way before tracing are not seen".into()
+                "no trees, as no call was seen to begin; those under way before tracing, or before their class was hooked, are not seen".into()
             }
             (1, 1) => "1 tree".into(),
             (trees, passed) if trees == passed => format!("{trees} trees"),

@@ -16,6 +16,7 @@ use super::ledger::{Ledger, counted, first_of};
 use super::load::Load;
 use super::memory::Memory;
 use super::reader::Reader;
+use super::room::Room;
 use super::timebase::{Timebase, call_cost_ns};
 use super::{Brief, Connection, answer, room};
 use crate::clock::monotonic_ns;
@@ -27,6 +28,7 @@ use crate::target::Process;
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 /// Methods are unhooked, and classes left alone, a few at a time.
 const WARNINGS_EVERY: Duration = Duration::from_secs(10);
+const ROOM_EVERY: Duration = Duration::from_secs(2);
 const AT_ONCE: MsgFlags = MsgFlags::MSG_NOSIGNAL.union(MsgFlags::MSG_DONTWAIT);
 
 /// Dropping it has the classes restored, without waiting for that.
@@ -46,6 +48,7 @@ pub struct Agent {
     stops: Stops,
     said_progress: Instant,
     warned: Instant,
+    measured: Instant,
     has_left: bool,
 }
 
@@ -91,6 +94,7 @@ impl Agent {
             stops: Stops::default(),
             said_progress: now,
             warned: now,
+            measured: now,
             has_left: false,
         })
     }
@@ -121,9 +125,14 @@ impl Agent {
         {
             match Message::decode(&buffer[..length]) {
                 Some(Message::MayChange) => self.clear_batch(vm, flags),
-                Some(Message::Kept(_) | Message::Unrestored(_)) | None => self.has_left = true,
+                Some(Message::Kept(_) | Message::Unfit(_) | Message::Unrestored(_)) | None => {
+                    self.has_left = true
+                }
                 Some(message) => self.hear(&message, "instrumenting"),
             }
+        }
+        if self.limit.is_some() && self.measured.elapsed() >= ROOM_EVERY && !self.process.is_stopped() {
+            self.measure_room(vm, flags);
         }
         let (pid, ledger) = (self.process.pid, &mut self.reader.ledger);
         if let Some(failure) = &ledger.failure {
@@ -152,9 +161,18 @@ impl Agent {
         Ok(())
     }
 
+    /// A launched JVM's attach socket is not opened for this.
+    fn measure_room(&mut self, vm: &Vm, flags: &Flags) -> Option<Room> {
+        self.measured = Instant::now();
+        let room = self.is_attached.then(|| room::measure(&self.process, vm, flags))??;
+        if let Some(bytes) = room.restoring_bytes {
+            self.reader.set_restoring_room(bytes);
+        }
+        Some(room)
+    }
+
     fn clear_batch(&mut self, vm: &Vm, flags: &Flags) {
-        // A launched JVM's attach socket is not opened for this.
-        let room = self.is_attached.then(|| room::measure(&self.process, vm, flags)).flatten();
+        let room = self.measure_room(vm, flags);
         let debugged =
             self.debugger.as_mut().map(|debugger| debugger.classes_to_spare(vm, &self.reader.ledger));
         let clearance = Clearance {
@@ -201,7 +219,7 @@ impl Agent {
     }
 
     /// `running` is for a JVM that is to run on, whose restoring is awaited.
-    pub fn finish(mut self, running: Option<&Vm>) {
+    pub fn finish(mut self, running: Option<(&Vm, &Flags)>) {
         let pid = self.process.pid;
         self.reader.warn_of_faults();
         if self.is_starting() {
@@ -214,10 +232,16 @@ impl Agent {
                 "tracing ended before all the selected classes of pid {pid} were instrumented"
             ));
         }
-        if let Some((debugger, vm)) = self.debugger.as_mut().zip(running) {
-            debugger.warn_before_restoring(vm, &self.reader.ledger);
+        if let Some((vm, flags)) = running.filter(|_| !self.process.is_stopped()) {
+            self.limit = self.measure_room(vm, flags).map(|room| room.limit);
+            if let Some(debugger) = &mut self.debugger {
+                debugger.warn_before_restoring(vm, &self.reader.ledger);
+            }
         }
         match running.map(|_| self.await_restoring()) {
+            Some(Ok(true)) if self.reader.ledger.is_unchanged() => {
+                notice::say(format_args!("no class of pid {pid} was changed"))
+            }
             Some(Ok(true)) => {
                 notice::say(format_args!("pid {pid} has its own code back, in place of {changes}"))
             }
@@ -250,6 +274,12 @@ impl Agent {
                 Message::Kept(names) => {
                     is_whole &= warn_of(&names, |classes| {
                         format!("so that a busy loop stays compiled, pid {pid} has not restored {classes}")
+                    });
+                }
+                Message::Unfit(names) => {
+                    let limit = self.limit.as_deref().unwrap_or("it is short of memory");
+                    is_whole &= warn_of(&names, |classes| {
+                        format!("pid {pid} has no room ({limit}) to restore {classes}")
                     });
                 }
                 Message::Unrestored(names) => {

@@ -192,6 +192,10 @@ impl Ledger {
         }
     }
 
+    pub fn is_unchanged(&self) -> bool {
+        self.changed.is_empty()
+    }
+
     pub fn has_changed(&self, class: &str) -> bool {
         self.changed.contains_key(class)
     }
@@ -236,7 +240,7 @@ impl Ledger {
                 unhooked.iter().map(String::as_str).inspect(|name| tracing::debug!(?name, "unhooked")),
             );
             notice::warn(format_args!(
-                "unhooked {} of pid {pid} as too short and frequent for the overhead budget, so their later calls count as their callers' own time: {}",
+                "unhooked {} of pid {pid} as too short and frequent for the overhead budget, so later calls are missing from counts, and are their callers' own time: {}",
                 counted(names.len(), "method"),
                 first_of(&names)
             ));

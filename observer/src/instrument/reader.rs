@@ -261,6 +261,11 @@ impl Reader {
         self.reported_losses = self.reported_losses.saturating_add(gap.events);
     }
 
+    /// It is left in the shared memory, where it serves even if jvmscope is killed.
+    pub fn set_restoring_room(&self, bytes: u64) {
+        self.supply.memory.pool().restoring_room.store(bytes.saturating_add(1), Release);
+    }
+
     /// The events that have found no room so far.
     pub fn lost(&self) -> u64 {
         self.supply.memory.pool().lost.load(Relaxed)

@@ -20,19 +20,24 @@ const METASPACE_COMMAND_SINCE: u32 = 17;
 
 pub struct Room {
     pub bytes: u64,
+    /// Restoring may also use most of what is left to the program. `None` if it could not be measured.
+    pub restoring_bytes: Option<u64>,
     /// What limits it, and what to do about that.
     pub limit: String,
 }
 
 /// The lesser, or `None` if nothing limits the JVM.
 pub fn measure(process: &Process, vm: &Vm, flags: &Flags) -> Option<Room> {
-    [in_metaspace(process, vm, flags), in_cgroup(process)].into_iter().flatten().min_by_key(|room| room.bytes)
+    let rooms = Vec::from_iter([in_metaspace(process, vm, flags), in_cgroup(process)].into_iter().flatten());
+    let restoring_bytes = rooms.iter().map(|room| room.restoring_bytes).min()?;
+    Some(Room { restoring_bytes, ..rooms.into_iter().min_by_key(|room| room.bytes)? })
 }
 
 fn in_cgroup(process: &Process) -> Option<Room> {
     let memory = process.memory_limit()?;
     Some(Room {
         bytes: memory.free.saturating_sub(SPARE_MEMORY + memory.limit / 100) / MEMORY_FOR_A_BYTE,
+        restoring_bytes: Some(memory.free.saturating_sub(SPARE_MEMORY / 4) / MEMORY_FOR_A_BYTE),
         limit: format!(
             "its cgroup has only {} free of {}; raise that limit",
             HumanBytes(memory.free),
@@ -50,12 +55,14 @@ fn in_metaspace(process: &Process, vm: &Vm, flags: &Flags) -> Option<Room> {
     let Some(committed) = reply.ok().and_then(|reply| committed_bytes(&reply)) else {
         return Some(Room {
             bytes: 0,
+            restoring_bytes: None,
             limit: format!("it has a MaxMetaspaceSize, and did not answer {command}; try again"),
         });
     };
     let free = limit.saturating_sub(committed);
     Some(Room {
         bytes: free.saturating_sub(SPARE_METASPACE + limit / 20),
+        restoring_bytes: Some(free.saturating_sub(SPARE_METASPACE / 2)),
         limit: format!(
             "its metaspace has only {} free of {}; raise -XX:MaxMetaspaceSize",
             HumanBytes(free),

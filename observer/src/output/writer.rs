@@ -112,15 +112,26 @@ impl Writer {
         written
     }
 
-    /// Writes the last of the output.
-    pub fn finish(&mut self, bytes: &[u8]) -> Result<()> {
-        self.write_all(bytes)?;
+    /// Puts a report in its place. An empty one counts only if its run `succeeded`.
+    pub fn finish(&mut self, succeeded: bool) -> Result<()> {
+        if succeeded {
+            self.ensure_draft()?;
+        }
         if let Some((draft, path)) = self.draft.take().zip(self.path.as_ref()) {
             let replaced = self.file.sync_data().and_then(|()| Ok(draft.persist(path.canonicalize()?)?));
             replaced.with_context(|| format!("cannot replace {}", path.display()))?;
             self.created = false;
         }
         Ok(())
+    }
+
+    fn ensure_draft(&mut self) -> Result<()> {
+        match self.path.as_ref().filter(|_| self.is_report && self.draft.is_none()).cloned() {
+            Some(path) => self
+                .begin_draft(&path)
+                .with_context(|| format!("cannot create a file beside {}, to replace it", path.display())),
+            None => Ok(()),
+        }
     }
 
     /// Beside the file that a link leads to, and with its owner.
@@ -136,13 +147,8 @@ impl Writer {
     }
 
     pub fn write_all(&mut self, mut bytes: &[u8]) -> Result<()> {
-        if self.is_report
-            && self.draft.is_none()
-            && !bytes.is_empty()
-            && let Some(path) = self.path.clone()
-        {
-            self.begin_draft(&path)
-                .with_context(|| format!("cannot create a file beside {}, to replace it", path.display()))?;
+        if !bytes.is_empty() {
+            self.ensure_draft()?;
         }
         while !bytes.is_empty() && !self.closed {
             let length = match bytes.get(..self.write_limit) {

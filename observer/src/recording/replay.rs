@@ -208,7 +208,8 @@ impl Run {
         self.progress.finish();
         let (now, shaper) = (self.end.unwrap_or(self.player.latest()), &mut self.player.shaper);
         let ended = shaper.end(now);
-        let written = played.and_then(|()| self.writer.finish(&shaper.out));
+        let written = played.and_then(|()| self.writer.write_all(&shaper.out));
+        let written = written.and_then(|()| self.writer.finish(ended.is_ok()));
         let summary = Summary {
             totals: shaper.totals,
             of_sink: shaper.sink.summary(),

@@ -1,5 +1,7 @@
 //! What a report gathers from the stream. None of it grows with the number of events.
 
+use std::collections::BTreeSet;
+
 use super::functions::Functions;
 use super::threads::Threads;
 use crate::analysis::{Aggregate, Call, Marks};
@@ -18,6 +20,8 @@ pub struct Figures {
     /// By probe, with its name.
     pub events: Vec<(String, u64)>,
     pub lost: u64,
+    /// The families of probes that the overhead budget detached for a time.
+    pub shed: BTreeSet<&'static str>,
     /// Of probes, inside calls.
     pub hits: u64,
     pub has_calls: bool,

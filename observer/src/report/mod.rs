@@ -16,7 +16,7 @@ use self::figures::Figures;
 pub use self::overview::{describe_jvm, push_jvms};
 pub use self::perfetto::Perfetto;
 use crate::analysis::{Builder, Marks, Measure, Options, Parts, Style};
-use crate::event::coverage::Coverage;
+use crate::event::coverage::{Change, Coverage};
 use crate::event::facts::JvmInfo;
 use crate::event::{Effort, Event, Flow, Loss, Pid, Rewriting, Sink, Start, Thread, Time};
 use crate::notice;
@@ -86,9 +86,9 @@ fn warn_of_gaps(figures: &Figures, layout: &Layout) {
             "some calls began in a part of the recording that is gone, and the calls that they made there count as their own time; --view tree marks them",
         );
     }
-    if marks.contains(Marks::WAITS_UNSEEN) {
+    if !figures.shed.is_empty() {
         notice::warn(
-            "some probes were shed for the overhead budget, so counts and times of waits are too low; --view tree marks the calls",
+            "some probes were shed for the overhead budget, so their counts and times are too low; the tools give estimates",
         );
     }
     if marks.contains(Marks::CPU_UNKNOWN) {
@@ -123,6 +123,9 @@ impl Sink for Reporter {
     }
 
     fn coverage(&mut self, coverage: &Coverage, _: &mut Vec<u8>) {
+        if coverage.change == Change::GapBegins {
+            self.figures.shed.insert(coverage.family.name());
+        }
         self.builder.coverage(coverage);
     }
 
@@ -151,6 +154,15 @@ impl Sink for Reporter {
         let Self { figures, layout, .. } = self;
         figures.length_ns = now.unix_ns.saturating_sub(figures.began.unix_ns);
         warn_of_gaps(figures, layout);
+        if !figures.shed.is_empty() && !layout.style.json && matches!(layout.product, Product::View(_)) {
+            let families = Vec::from_iter(figures.shed.iter().copied()).join(", ");
+            out.extend(
+                format!(
+                    "Counts and times of {families} are too low: the overhead budget left gaps in them.\n"
+                )
+                .bytes(),
+            );
+        }
         match (layout.product, &figures.aggregate) {
             (Product::View(View::Overview), _) => overview::push(figures, layout, out),
             (Product::View(View::Threads), _) => figures.threads.push(layout, out),

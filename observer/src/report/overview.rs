@@ -22,6 +22,13 @@ pub fn push(figures: &Figures, layout: &Layout, out: &mut Vec<u8>) {
             push_integer(out, "duration_ns", figures.length_ns);
             push_integer(out, "thread_count", figures.threads.len());
             push_integer(out, "lost", figures.lost);
+            if !figures.shed.is_empty() {
+                push_strings(
+                    out,
+                    "shed",
+                    &Vec::from_iter(figures.shed.iter().map(|family| family.to_string())),
+                );
+            }
             push_integer(out, "tracing_ns", tracing_ns);
             push_integer(out, "jvm_count", figures.jvm_count);
             push_jvms(&figures.jvms, out);

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::{Context, Result, ensure};
 
 use bytemuck::Zeroable;
+use nix::sys::signal::Signal;
 use observer_ebpf::walk::Layout;
 
 use super::Purpose;
@@ -187,9 +188,17 @@ impl Jvm {
         self.attachment.state().ended.load(SeqCst) != 0
     }
 
-    /// That of success, unless the kernel has reported another.
-    pub fn exit_status(&self) -> ExitStatus {
-        ExitStatus::from_raw((self.attachment.state().ended.load(SeqCst) >> 32) as i32)
+    /// Returns the signal that killed it, if one did.
+    pub fn say_how_it_ended(&self) -> Option<Signal> {
+        let status = ExitStatus::from_raw((self.attachment.state().ended.load(SeqCst) >> 32) as i32);
+        let signal = status.signal().and_then(|number| Signal::try_from(number).ok());
+        let how = match (signal, status.code()) {
+            (Some(signal), _) => format!(", killed by {signal}"),
+            (_, Some(code @ 1..)) => format!(", with status {code}"),
+            _ => String::new(),
+        };
+        notice::say(format_args!("pid {} has ended{how}", self.process.pid));
+        signal
     }
 
     /// Also looks for an end that the kernel did not report, since it came before the attach.

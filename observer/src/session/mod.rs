@@ -30,7 +30,6 @@ mod survey;
 mod thread;
 
 use std::ffi::OsString;
-use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
@@ -406,36 +405,28 @@ impl Session {
 
     fn retire(&mut self, instance: u32) {
         let agent = self.resolver.take_agent(instance);
-        if let Some(jvm) = self.resolver.retire(instance, agent.as_ref(), self.ending.last_runtimes.get()) {
-            let is_attached = self.launched.is_none();
-            if is_attached && jvm.has_ended() {
-                let (pid, status) = (jvm.process.pid, jvm.exit_status());
-                let signal = status.signal().and_then(|number| Signal::try_from(number).ok());
-                match (signal, status.code()) {
-                    (Some(signal), _) => notice::say(format_args!("pid {pid} has ended, killed by {signal}")),
-                    (_, Some(code @ 1..)) => {
-                        notice::say(format_args!("pid {pid} has ended, with status {code}"))
-                    }
-                    _ => notice::say(format_args!("pid {pid} has ended")),
-                }
-                if let Some(signal) = signal.filter(|_| agent.is_some()) {
-                    let cause = if signal == Signal::SIGKILL {
-                        "the kernel's log, for a lack of memory"
-                    } else {
-                        "its hs_err file"
-                    };
-                    self.death = Some(anyhow!(
-                        "pid {pid} died of {signal} while it was instrumented; look at {cause}"
-                    ));
-                }
-            }
-            if let Some(agent) = agent {
-                agent.finish(
-                    jvm.names.as_ref().map(|names| &names.vm).filter(|_| is_attached && !jvm.has_ended()),
-                );
-            }
-            self.capture.release(jvm.attachment);
+        let last_runtimes = self.ending.last_runtimes.get();
+        let Some(jvm) = self.resolver.retire(instance, agent.as_ref(), last_runtimes) else { return };
+        let (is_attached, had_agent) = (self.launched.is_none(), agent.is_some());
+        if let Some(agent) = agent {
+            let tables = jvm.names.as_ref().map(|names| (&names.vm, &names.flags));
+            agent.finish(tables.filter(|_| is_attached && !jvm.has_ended()));
         }
+        // It may also have ended as its classes were being restored.
+        if is_attached && jvm.has_ended() {
+            let killer = jvm.say_how_it_ended();
+            if let Some(signal) = killer.filter(|_| had_agent) {
+                let clue = if signal == Signal::SIGKILL {
+                    "the kernel's log, for a lack of memory"
+                } else {
+                    "its hs_err file"
+                };
+                let pid = jvm.process.pid;
+                self.death =
+                    Some(anyhow!("pid {pid} died of {signal} while it was instrumented; look at {clue}"));
+            }
+        }
+        self.capture.release(jvm.attachment);
     }
 
     fn finish(mut self, traced: Result<()>) -> Outcome {
@@ -457,8 +448,9 @@ impl Session {
         }
         let now = self.resolver.now();
         let ended = self.resolver.shaper.end(now);
-        let written = traced.and_then(|()| self.writer.finish(&self.resolver.shaper.out));
+        let written = traced.and_then(|()| self.writer.write_all(&self.resolver.shaper.out));
         let status = self.status();
+        let written = written.and_then(|()| self.writer.finish(ended.is_ok() && status.is_ok()));
         Outcome {
             status: written.and(ended).and(status),
             summary: Summary {

@@ -73,6 +73,10 @@ fn a_trace_shows_each_gap_and_pairs_nothing_across_one_live_or_replayed() {
     let (storm, scratch) = (overload("Overload sync"), Scratch::new());
     let file = scratch.join("storm.jvms");
     command("record --max-overhead 2 --duration 3s", &storm).arg("-o").arg(&file).run().succeeded();
+    let replay = |words: &str| Jdk::jdk17().jvmscope(words).arg(&file).run().succeeded().stdout;
+    assert!(replay("report").starts_with("Counts and times of locks"));
+    // Its own probes had no gap.
+    assert!(!replay("tool threads --replay").contains("gap"));
     let replayed = Jdk::jdk17().jvmscope("--json --events monitor --replay").arg(&file).run();
     for run in [attach_to(&storm.jvm, "--json --max-overhead 2 --duration 3s").run(), replayed] {
         let (run, mut attached_since, mut gaps) = (run.succeeded(), Some(0), 0);

@@ -55,3 +55,13 @@ fn a_report_that_is_not_finished_leaves_the_old_one() {
     assert_eq!(scratch.read("page.html"), "the old report");
     assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 1);
 }
+
+#[test]
+fn a_report_that_is_empty_replaces_the_old_one_too() {
+    let (scratch, jvm) = (Scratch::new(), Jdk::jdk17().java("Spinner").start_ready());
+    scratch.write("stacks.txt", "the old report");
+    let profile =
+        format!("profile -p {} --thread nobody --duration 0.1s --format folded -o stacks.txt", jvm.pid());
+    jvmscope(&scratch, &profile).run().succeeded();
+    assert_eq!(scratch.read("stacks.txt"), "");
+}

@@ -132,3 +132,14 @@ fn a_jvm_that_must_use_its_aot_cache_starts() {
             .all(|text| run.stdout.contains(text))
     );
 }
+
+#[test]
+fn a_loop_is_also_left_alone_if_it_mostly_rests_or_runs_on_a_virtual_thread() {
+    for (jdk, arguments) in [(Jdk::jdk17(), "-Drests=true EventLoop"), (Jdk::jdk25(), "VirtualService loop")]
+    {
+        let jvm = jdk.java(arguments).start_ready();
+        let run = interrupt(instrument(&jvm, "EventLoop::handle").start_tracing());
+        run.assert_says_once(&["left alone", "long-running loop", "EventLoop"]);
+        run.assert_says_once(&["no class of pid", "was changed"]);
+    }
+}

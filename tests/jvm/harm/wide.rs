@@ -153,3 +153,23 @@ fn a_jvm_that_dies_during_a_run_fails_the_run() {
     sprawl.jvm.signal(Signal::KILL);
     tracer.wait().exited(1).assert_says_once(&["error", "died of SIGKILL"]);
 }
+
+#[test]
+fn classes_keep_their_hooks_if_the_program_has_used_up_the_room_to_restore_them() {
+    let options = "-XX:MaxMetaspaceSize=16m -XX:+ExitOnOutOfMemoryError -Dgrows=true Sprawl";
+    let mut sprawl = Asked::start(Jdk::jdk17(), options, "METASPACE");
+    let tracer = calls("--include java.util.concurrent.* -o /dev/null", &sprawl).start_tracing();
+    sprawl.numbers();
+    tracer.signal(Signal::INT);
+    tracer.wait().succeeded().assert_says_once(&["has no room", "metaspace has only", "hooks stay"]);
+    sprawl.jvm.finish().succeeded();
+}
+
+on_jdks!(slow_calls_that_wait_on_virtual_threads_are_found: jdk21, jdk25);
+fn slow_calls_that_wait_on_virtual_threads_are_found(jdk: Jdk) {
+    let service = Asked::start(jdk, "VirtualService", "");
+    let tracer = calls("--include java.* --include jdk.* --include sun.* --exclude java.lang.*Thread* --exclude jdk.internal.vm.* --exclude java.util.concurrent.ForkJoin* --slower-than 150ms", &service).start_tracing();
+    tracer.await_output("Semaphore.tryAcquire");
+    tracer.signal(Signal::INT);
+    tracer.wait().succeeded().assert_says_once(&["sample of the stacks"]);
+}
