@@ -67,10 +67,9 @@ pub unsafe extern "C" fn on_class_file(
     if is_own_batch
         && let Some(name) = name
         && bytes.windows(hooks_class.len()).any(|text| text == hooks_class)
+        && let Ok(mut names) = thread.hooked_for_good.try_borrow_mut()
     {
-        if let Ok(mut names) = thread.hooked_for_good.try_borrow_mut() {
-            names.insert(name.into());
-        }
+        names.insert(name.into());
     }
     let hooked = thread.in_session(|session| Work { java, session, thread, jni }.hook(name, loader, bytes));
     // The JVM stops as soon as it has parsed the last class of a batch.

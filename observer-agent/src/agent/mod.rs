@@ -54,14 +54,17 @@ const CALLBACKS: Callbacks = Callbacks {
 
 /// What a jvmscope that came now would be told, or 0.
 static OCCUPIED: AtomicI32 = AtomicI32::new(0);
-/// A launched JVM's socket, from loading until the JVM is up.
-static EARLY_SOCKET: AtomicI32 = AtomicI32::new(-1);
+/// That of the latest session.
+static SOCKET: AtomicI32 = AtomicI32::new(-1);
 static SAW_FIRST_CLASSES: AtomicBool = AtomicBool::new(false);
 
 /// # Safety
 /// `path` is null or a string.
 unsafe fn connect(vm: Vm, path: *const c_char, needs_live_vm: bool) -> Result<(&'static Java, Socket), i32> {
-    OCCUPIED.compare_exchange(0, refusal::BUSY, SeqCst, SeqCst)?;
+    // The agent's thread notices only between batches that its jvmscope has gone.
+    let soon_free =
+        |refusal| if socket::has_hung_up(SOCKET.load(SeqCst)) { refusal::NOT_YET } else { refusal };
+    OCCUPIED.compare_exchange(0, refusal::BUSY, SeqCst, SeqCst).map_err(soon_free)?;
     let connect = || {
         // A JVM that is still starting gives no environment.
         let java = Java::of(vm, &CALLBACKS).ok_or(refusal::NOT_YET)?;
@@ -70,7 +73,9 @@ unsafe fn connect(vm: Vm, path: *const c_char, needs_live_vm: bool) -> Result<(&
         java.jvmti.acquire(jvmti::RETRANSFORM).then_some(()).ok_or(refusal::NO_JVMTI)?;
         // SAFETY: as the caller promises.
         let path = unsafe { path.as_ref().map(|path| CStr::from_ptr(path).to_bytes()) };
-        Ok((java, path.and_then(Socket::connect).ok_or(refusal::NO_SOCKET)?))
+        let socket = path.and_then(Socket::connect).ok_or(refusal::NO_SOCKET)?;
+        SOCKET.store(socket.0.0, SeqCst);
+        Ok((java, socket))
     };
     connect().inspect_err(|_| OCCUPIED.store(0, SeqCst))
 }
@@ -87,7 +92,7 @@ pub unsafe extern "C" fn Agent_OnLoad(vm: Vm, socket_path: *const c_char, _: usi
         OCCUPIED.store(0, SeqCst);
         return 0;
     };
-    EARLY_SOCKET.store(core::mem::ManuallyDrop::new(socket).0.0, SeqCst);
+    core::mem::forget(socket);
     java.jvmti.notify(Event::VmInit, true);
     // Being that early turns off the archive of shared classes, so it is only for a selection that may need it.
     if session.may_select_jdk()
@@ -108,7 +113,7 @@ extern "C" fn on_vm_start(_: Jvmti, jni: Jni) {
 
 extern "C" fn on_vm_init(_: Jvmti, jni: Jni, _thread: Handle) {
     let Some(java) = Java::get() else { return };
-    let socket = core::mem::ManuallyDrop::new(Socket(Descriptor(EARLY_SOCKET.load(SeqCst))));
+    let socket = core::mem::ManuallyDrop::new(Socket(Descriptor(SOCKET.load(SeqCst))));
     if let Some(thread) = Thread::current() {
         thread.in_session(|session| hook_first_classes(Work { java, session, thread, jni }, &socket));
     }

@@ -8,6 +8,7 @@ const RECEIVE_CLOEXEC: c_int = 0x4000_0000;
 const NO_SIGPIPE: c_int = 0x4000;
 const DONT_WAIT: c_int = 0x40;
 const POLLIN: i16 = 1;
+const POLLRDHUP: i16 = 0x2000;
 const EINTR: c_int = 4;
 
 #[repr(C)]
@@ -57,6 +58,11 @@ impl Drop for Descriptor {
         // SAFETY: it is this value's own.
         unsafe { close(self.0) };
     }
+}
+
+pub fn has_hung_up(socket: c_int) -> bool {
+    // SAFETY: there is one entry. A descriptor that has been closed meanwhile is only looked at.
+    unsafe { poll(&mut Polled(socket, POLLRDHUP, 0), 1, 0) > 0 }
 }
 
 pub struct Socket(pub Descriptor);

@@ -8,7 +8,7 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use bytemuck::Zeroable;
 use observer_ebpf::record::Header;
-use observer_ebpf::state::{KEPT_ACCOUNT, MAX_JVMS};
+use observer_ebpf::state::MAX_JVMS;
 
 use crate::maps::{CONTROL, SWITCHED_AT, WAITING, config};
 use crate::sys::{self, SharedWord};
@@ -38,7 +38,7 @@ pub fn sched_switch(context: RawTracePointContext) -> u32 {
     if let Some(thread) = leaving.filter(|thread| thread.instance != 0)
         && let Some(control) = CONTROL.get(0)
     {
-        thread.switch_meter.stop(&control.jvms[thread.jvm_slot as usize % MAX_JVMS], KEPT_ACCOUNT as u32, 0);
+        thread.switch_meter.stop_switch(&control.jvms[thread.jvm_slot as usize % MAX_JVMS]);
     }
     0
 }

@@ -2,7 +2,7 @@
 //!
 //! One run in eight is timed, so that the clock and the shared counters add little to the cost that they measure.
 
-use observer_ebpf::state::{ACCOUNTS, JvmState};
+use observer_ebpf::state::{ACCOUNTS, JvmState, KEPT_ACCOUNT};
 
 use crate::sys::{self, SharedWord};
 
@@ -10,6 +10,8 @@ const SAMPLED_BITS: u32 = 3;
 const RUNS_A_SAMPLE: u64 = 1 << SAMPLED_BITS;
 /// No program takes longer, so one that seems to was preempted.
 const LONGEST_RUN_NS: u64 = 250_000;
+/// Only about half of the program for switches can be timed, and it runs again as the thread comes back.
+const SWITCH_FACTOR: u64 = 4;
 /// Knuth's, for a linear congruential generator.
 const MULTIPLIER: u64 = 6_364_136_223_846_793_005;
 
@@ -32,6 +34,13 @@ impl Meter {
     pub fn stop(&self, jvm: &JvmState, account: u32, traps: u64) {
         if self.began_ns != 0 {
             charge(jvm, account, traps * RUNS_A_SAMPLE, since(self.began_ns) * RUNS_A_SAMPLE);
+        }
+    }
+
+    #[inline(never)]
+    pub fn stop_switch(&self, jvm: &JvmState) {
+        if self.began_ns != 0 {
+            charge(jvm, KEPT_ACCOUNT as u32, 0, since(self.began_ns) * SWITCH_FACTOR * RUNS_A_SAMPLE);
         }
     }
 }

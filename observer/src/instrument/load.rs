@@ -13,8 +13,8 @@ const REVIEW_EVERY_NS: u64 = 25_000_000;
 /// What may be spent at once, as a time for which the allowance has been saved up. The agent's buffers hold more.
 const BURST_NS: f64 = 0.5e9;
 const MOST_BURST_NS: f64 = 100e6;
-/// A reader that is this far behind would lose events before it had seen a whole burst.
-const MOST_LAG_NS: u64 = 50_000_000;
+/// A reader that is so many calls behind could lose events before it had seen a whole burst.
+const MOST_UNREAD_CALLS: f64 = 200_000.0;
 /// Muting aims at this part of the allowance. Calls come several times faster once the JVM has compiled them again.
 const MARGIN: f64 = 0.15;
 /// A muted hook still leaves Java code, at about this part of its cost.
@@ -135,7 +135,8 @@ impl Load {
         self.meter.named_ns.fetch_add(named_ns as u64, Relaxed);
         let whole = self.meter.allowance();
         let allowance = (whole - self.cores(Standing::Named) - self.muted_cores).max(whole * RESERVED_PART);
-        if now_ns.saturating_sub(time_ns) > MOST_LAG_NS {
+        let calls_a_ns = all_ns / self.call_cost_ns.max(1.0) / elapsed_ns.max(1.0);
+        if now_ns.saturating_sub(time_ns) as f64 * calls_a_ns > MOST_UNREAD_CALLS {
             self.balance_ns = 0.0;
         }
         self.balance_ns = (self.balance_ns + allowance * elapsed_ns - chosen_ns).min(burst_ns(whole));

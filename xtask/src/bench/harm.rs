@@ -95,7 +95,7 @@ fn storm(setup: &Setup, arguments: &str, profiles: bool) -> Result<Vec<Row>> {
     let mut twin = Load::start(setup, arguments)?;
     sleep(stretch);
     twin.0.signal(Signal::STOP)?;
-    let turns = setup.sized(40, 2);
+    let turns = setup.sized(60, 2);
     let before = alternate(&mut load, &mut twin, turns)?;
     for command in profiles.then_some("profile").into_iter().chain(TRACES) {
         let (mut ratios, mut own) = (Vec::new(), Vec::new());

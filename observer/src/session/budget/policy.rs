@@ -10,8 +10,8 @@ const BURST_NS: f64 = 2e9;
 const LEAST_BURST_NS: f64 = 100e6;
 /// Costs that cannot be cut leave this part of the budget to those that can.
 const RESERVED_PART: f64 = 0.25;
-/// Windows aim at this part of their share, since costs are measured only roughly.
-const MARGIN: f64 = 0.75;
+/// Windows aim at this part of their share, since what is measured leaves out the caches that a probe evicts.
+const MARGIN: f64 = 0.5;
 const WINDOW_NS: u64 = 50_000_000;
 /// Attaching is not free either.
 const SHORTEST_GAP_NS: u64 = 200_000_000;
@@ -218,7 +218,7 @@ mod tests {
         for share in [0.02, 0.1] {
             let loads = [(Family::Locks, 0.9), (Family::Waits, 0.3), (Family::Pauses, 0.001)];
             let (cost, gaps) = simulate(&mut Policy::new(share), 120, 1, 0.0, &loads);
-            assert!(cost < share && cost > share / 2.0, "{cost} of {share}");
+            assert!(cost < share && cost > share / 4.0, "{cost} of {share}");
             assert!(gaps[0] > 10 && gaps[1] > 10 && gaps[2] == 0, "{gaps:?}");
         }
     }
