@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::harness::{Jdk, Launch, Process, assert_left_alone, attach_to, seeded};
+use crate::harness::{Jdk, Launch, Process, assert_left_alone, attach_to, seeded, wait_until};
+
+/// The number of the system call.
+const WRITE: u32 = 1;
 
 fn rounds() -> u32 {
     std::env::var("JVMSCOPE_ENDINGS").map_or(2, |rounds| rounds.parse().unwrap())
@@ -82,8 +85,10 @@ fn a_second_ctrl_c() {
     repeat(|jvm, links| {
         let (tracer, mut stalled) = attach_to(jvm, &format!("--events monitor {links}")).start_piped();
         stalled.read_line(&mut String::new()).unwrap();
-        // By then the pipe is full, and the first request cannot be met.
-        sleep(Duration::from_millis(300));
+        wait_until("the pipe is full, so that the first request cannot be met", || {
+            let call = std::fs::read_to_string(format!("/proc/{}/syscall", tracer.pid())).unwrap();
+            call.starts_with(&format!("{WRITE} "))
+        });
         while !tracer.has_ended() {
             tracer.signal(Signal::INT);
             sleep(Duration::from_millis(100));
