@@ -19,6 +19,9 @@ use crate::target::Process;
 /// The cost of named probes is reported once it has been over the budget for this long.
 const NOTICE_AFTER_NS: u64 = 1_000_000_000;
 
+/// A trap is timed in a tight loop. Amid other work it takes about twice as long, and slows what follows it.
+const COLD_TRAP_FACTOR: u64 = 2;
+
 /// What the governor is given of a JVM.
 pub struct Subject {
     pub instance: u32,
@@ -102,7 +105,7 @@ impl Governed {
     fn totals(&self) -> Usage {
         let cost_ns = |account: usize| {
             let cost = &self.subject.state.get().costs[account];
-            cost.traps.load(Relaxed) * self.trap_ns + cost.program_ns.load(Relaxed)
+            cost.traps.load(Relaxed) * self.trap_ns * COLD_TRAP_FACTOR + cost.program_ns.load(Relaxed)
         };
         Usage {
             kept_ns: cost_ns(KEPT_ACCOUNT),

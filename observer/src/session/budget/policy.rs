@@ -6,11 +6,12 @@
 use crate::event::coverage::Family;
 
 /// What may be spent at once, as a time for which the allowance has been saved up.
-const BURST_NS: f64 = 2e9;
+const BURST_NS: f64 = 1e9;
 const LEAST_BURST_NS: f64 = 100e6;
+const LONGEST_REPAYMENT_NS: f64 = 1.5e9;
 /// Costs that cannot be cut leave this part of the budget to those that can.
 const RESERVED_PART: f64 = 0.25;
-/// Windows aim at this part of their share, since what is measured leaves out the caches that a probe evicts.
+/// Windows aim at this part of their share, since costs are measured only roughly.
 const MARGIN: f64 = 0.5;
 const WINDOW_NS: u64 = 50_000_000;
 /// Attaching is not free either.
@@ -135,20 +136,23 @@ impl Policy {
             }
         }
         if self.balance_ns < 0.0 {
-            actions.extend(self.begin_cycling().map(|family| (family, Action::BeginWindow)));
+            // The burst is paid for too, or a short run would be well over the budget.
+            let debt_ns =
+                most_ns.min(MARGIN * allowance_ns / usage.elapsed_ns.max(1) as f64 * LONGEST_REPAYMENT_NS);
+            actions.extend(self.begin_cycling(debt_ns).map(|family| (family, Action::BeginWindow)));
         }
         actions
     }
 
     /// Picks the dearest family. The cheap ones stay exact.
-    fn begin_cycling(&mut self) -> Option<Family> {
+    fn begin_cycling(&mut self, debt_ns: f64) -> Option<Family> {
         let accounts = Family::ALL.into_iter().zip(&mut self.accounts);
         let (family, account) = accounts
             .filter(|(_, account)| account.phase == Phase::Attached)
             .max_by(|(_, one), (_, other)| one.recent_ns.total_cmp(&other.recent_ns))?;
         account.enter(Phase::Window);
         // With nothing in hand, the next hit of any other family would set that cycling too.
-        (account.debt_ns, self.balance_ns) = (0.0, LEAST_BURST_NS * RESERVED_PART);
+        (account.debt_ns, self.balance_ns) = (debt_ns, LEAST_BURST_NS * RESERVED_PART);
         Some(family)
     }
 
@@ -209,7 +213,7 @@ mod tests {
     fn ordinary_rates_and_short_bursts_have_no_gap() {
         let mut policy = Policy::new(0.1);
         assert_eq!(simulate(&mut policy, 60, 0, 0.0, &[(Family::Locks, 0.09)]).1, [0]);
-        assert_eq!(simulate(&mut policy, 1, 0, 0.0, &[(Family::Locks, 0.25)]).1, [0]);
+        assert_eq!(simulate(&mut policy, 1, 0, 0.0, &[(Family::Locks, 0.18)]).1, [0]);
         assert_eq!(simulate(&mut Policy::new(0.1), 60, 16, 0.0, &[(Family::Locks, 1.0)]).1, [0]);
     }
 
