@@ -1,4 +1,4 @@
-//! The release binary on real JVMs, with real eBPF, checked against what the JVM or a fixture says it did.
+//! jvmscope on real JVMs, with real eBPF, checked against what the JVM or a fixture says it did.
 //!
 //! A test that cannot run fails. Tests wait for handshakes, never for time to pass, and they trace and signal
 //! only processes that they started.
