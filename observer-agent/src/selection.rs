@@ -75,8 +75,12 @@ impl Patterns {
         self.0.iter().any(|rule| glob(&rule.class, class))
     }
 
+    pub fn reaches_jdk(&self) -> bool {
+        crate::rewrite::JDK_PACKAGES.iter().any(|package| self.reaches_package(package))
+    }
+
     /// Whether a class whose name starts so might match.
-    pub fn reaches_package(&self, prefix: &[u8]) -> bool {
+    fn reaches_package(&self, prefix: &[u8]) -> bool {
         self.0.iter().any(|rule| {
             let fixed = rule.class.split(|byte| *byte == b'*').next().unwrap_or_default();
             fixed.starts_with(prefix) || fixed.len() < rule.class.len() && prefix.starts_with(fixed)

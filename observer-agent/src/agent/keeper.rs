@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::batches::Batches;
-use super::classes::{Work, metadata_bytes};
+use super::classes::Work;
 use super::discovery::Discovery;
 use super::jni::Handle;
 use super::jvmti::Frame;
@@ -165,20 +165,18 @@ impl<'a, 'b> Keeper<'a, 'b> {
     fn change_batch(&mut self, work: Work<'_>, stacks: &mut Stacks) {
         let size = self.batches.pacer.batch_size().min(self.queue.len());
         let mut batch = BTreeSet::from_iter(self.queue.drain(..size));
-        let busy = loops::busy_classes(work.java, work.jni, stacks, |class, _| batch.contains(class));
+        let found = loops::find_busy(work.java, work.jni, stacks, |class, _| batch.contains(class));
         let Some(clearance) = self.ask() else { return };
-        let busy = busy.iter().map(|name| (name.as_slice(), Refusal::BusyLoop));
+        let busy = found.busy.iter().map(|name| (name.as_slice(), Refusal::BusyLoop));
         for (name, why) in busy.chain(clearance.debugged.iter().map(|name| (name, Refusal::Debugged))) {
             if batch.remove(name) {
                 self.spare(work, name, why);
             }
         }
-        stacks.sample(|class, Frame(method, _)| {
-            if batch.contains(class) {
-                let name = method.and_then(|method| work.java.jvmti.method_name(method));
-                self.session.with_class(class, |state| state.had_frames.extend(name));
-            }
-        });
+        for (class, Frame(method, _)) in found.frames.iter().filter(|(class, _)| batch.contains(class)) {
+            let name = method.and_then(|method| work.java.jvmti.method_name(method));
+            self.session.with_class(class, |state| state.had_frames.extend(name));
+        }
         loaded::with_classes(
             work.java.jvmti,
             work.jni,
@@ -203,8 +201,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
         let (mut needed, mut unfit) = (self.session.restoring_bytes.load(Relaxed), Vec::new());
         classes.retain(|(class, name)| {
             let versions = if self.session.class_is(name, |state| state.is_changed) { 1 } else { 2 };
-            needed +=
-                versions * metadata_bytes(work.java.jvmti.methods(*class).map_or(0, |methods| methods.len()));
+            needed += versions * loaded::metadata_bytes_of(work.java.jvmti, *class);
             if needed > room_bytes {
                 unfit.push(name.clone());
             }

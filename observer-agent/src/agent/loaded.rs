@@ -4,7 +4,7 @@ use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::classes::Work;
+use super::classes::{Work, metadata_bytes};
 use super::jni::{Handle, Jni};
 use super::jvmti::Jvmti;
 use super::patches::Patches;
@@ -36,6 +36,10 @@ pub fn with_classes<R>(
 pub fn names(jvmti: Jvmti, jni: Jni) -> BTreeSet<Name> {
     with_classes(jvmti, jni, |_| true, |all| all.into_iter().map(|(_, name)| name).collect())
         .unwrap_or_default()
+}
+
+pub fn metadata_bytes_of(jvmti: Jvmti, class: Handle) -> u64 {
+    metadata_bytes(jvmti.methods(class).map_or(0, |methods| methods.len()))
 }
 
 pub fn is_jfr_event(name: &[u8]) -> bool {

@@ -1,7 +1,8 @@
 //! Finds the classes that have a long-running frame which does real work.
 //!
 //! A frame that is on a stack when its class is changed goes on in the old code, which HotSpot never compiles again.
-//! For a thread's main loop, that means being interpreted for good.
+//! For a thread's main loop, that means being interpreted for good. A thread that runs is judged by where it is seen
+//! to run, and one that rests by its bytecode.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
@@ -10,112 +11,188 @@ use super::c;
 use super::java::Java;
 use super::jni::Jni;
 use super::jvmti::{self, Frame};
+use super::loaded::Name;
 use super::stacks::Stacks;
 use crate::rewrite::JDK_PACKAGES;
-use crate::rewrite::flow::{self, Loop};
+use crate::rewrite::flow::{self, End, Loop};
 
 const WATCH_NS: u64 = 300_000_000;
-/// If no frame of the classes has been running by then, none is busy.
+/// If no frame of the classes has been running by then, none is busy now.
 const WATCH_WITH_NO_SUSPECT_NS: u64 = 150_000_000;
+/// On a busy host, these can take longer than the watch.
+const LEAST_LOOKS: u32 = 12;
 const LOOK_EVERY_MS: u64 = 2;
+const LONGEST_REST_MS: u64 = 75;
 /// Where each look stops the JVM, the rest after it is this many times as long.
 const REST_FOR_A_STOP: u64 = 10;
 /// A frame is busy if it is the one running at so many looks, which takes a few percent of the time.
 const BUSY_LOOKS: u32 = 4;
+/// Fewer looks at a thread while it runs do not show what it runs.
+const TELLING_LOOKS: u32 = 20;
 /// A virtual thread's frames are on no stack while it is unmounted.
 const CARRIER_CLASS: &[u8] = b"java/util/concurrent/ForkJoinWorkerThread";
 
 #[derive(Default)]
 struct Watched {
     /// The frames that have been there at every look, outermost first. The last may have moved on within its method.
-    lasting: Vec<Frame>,
+    lasting: Option<Vec<Frame>>,
     /// By depth: how often that frame was the innermost, and where it last was.
     running: BTreeMap<usize, (u32, Frame)>,
+    /// How many of the watch's two ends have seen it.
+    ends: u32,
 }
 
 impl Watched {
+    /// The innermost frame comes first in `stack`.
     fn look(&mut self, stack: &[Frame]) {
-        if self.running.is_empty() {
-            self.lasting = stack.into();
-        }
-        let same = self.lasting.iter().zip(stack).take_while(|(old, new)| old == new).count();
-        let moved_on = self.lasting.get(same).zip(stack.get(same)).is_some_and(|(old, new)| old.0 == new.0);
-        self.lasting.truncate(same + usize::from(moved_on));
-        if let Some(innermost) = stack.last() {
+        let lasting = self.lasting.get_or_insert_with(|| stack.iter().rev().copied().collect());
+        let pairs = || lasting.iter().zip(stack.iter().rev());
+        let same = pairs().take_while(|(old, new)| old == new).count();
+        let moved_on = pairs().nth(same).is_some_and(|(old, new)| old.0 == new.0);
+        lasting.truncate(same + usize::from(moved_on));
+    }
+
+    fn look_while_running(&mut self, stack: &[Frame]) {
+        self.look(stack);
+        if let Some(innermost) = stack.first() {
             let (looks, frame) = self.running.entry(stack.len() - 1).or_insert((0, *innermost));
             (*looks, *frame) = (*looks + 1, *innermost);
         }
     }
 
-    /// Each lasting frame that has been running often, with its callers.
-    fn busy(&self) -> impl Iterator<Item = (&[Frame], Frame)> {
-        let often = self.running.range(..self.lasting.len()).filter(|(_, (seen, _))| *seen >= BUSY_LOOKS);
-        often.filter_map(|(depth, (_, frame))| Some((self.lasting.get(..*depth)?, *frame)))
+    fn rests(&self) -> bool {
+        self.ends == 2 && self.running.values().map(|(looks, _)| looks).sum::<u32>() < TELLING_LOOKS
     }
 }
 
-pub fn busy_classes(
+#[derive(Default)]
+pub struct Findings {
+    pub busy: BTreeSet<Name>,
+    /// The frames that matter, as of the last look.
+    pub frames: Vec<(Name, Frame)>,
+}
+
+struct Watch<'a, F> {
+    java: &'a Java,
+    matters: F,
+    /// By identity.
+    threads: BTreeMap<i32, Watched>,
+    findings: Findings,
+}
+
+pub fn find_busy(
     java: &Java,
     jni: Jni,
     stacks: &mut Stacks,
     matters: impl Fn(&[u8], Frame) -> bool,
-) -> BTreeSet<Vec<u8>> {
+) -> Findings {
     java.jvmti.acquire(jvmti::BYTECODES);
-    let (mut is_on_a_stack, has_virtual_threads) = (false, stacks.has_virtual_threads());
-    stacks.sample(|class, frame| {
-        is_on_a_stack |= matters(class, frame) || has_virtual_threads && class == CARRIER_CLASS
-    });
-    if !is_on_a_stack {
-        return BTreeSet::new();
+    let mut watch = Watch { java, matters, threads: BTreeMap::new(), findings: Findings::default() };
+    let has_carriers = watch.look_at_all(stacks);
+    if has_carriers || watch.findings.frames.iter().any(|(_, frame)| loop_at(java, *frame).is_some()) {
+        jni.framed(|| {
+            watch.follow_running(stacks);
+            Some(())
+        });
+        watch.look_at_all(stacks);
+        watch.judge(stacks);
     }
-    let find = || {
-        let (threads, began_ns, mut watched) =
-            (stacks.threads(), c::monotonic_ns(), BTreeMap::<_, Watched>::new());
-        let mut has_suspect = false;
-        loop {
-            let look_ns = c::monotonic_ns();
-            if look_ns - began_ns >= if has_suspect { WATCH_NS } else { WATCH_WITH_NO_SUSPECT_NS } {
-                break;
-            }
-            for thread in &threads {
-                if let Some((identity, mut stack)) = stacks.running_on(*thread) {
-                    has_suspect |= stack.first().is_some_and(|frame| {
-                        stacks.class_of(*frame).is_some_and(|class| matters(class, *frame))
-                    });
-                    stack.reverse();
-                    watched.entry(identity).or_default().look(&stack);
+    watch.findings
+}
+
+impl<F: Fn(&[u8], Frame) -> bool> Watch<'_, F> {
+    /// Says whether there are carriers of virtual threads.
+    fn look_at_all(&mut self, stacks: &mut Stacks) -> bool {
+        let (mut has_carriers, mut seen, mut looked_at) = (false, BTreeMap::new(), BTreeSet::new());
+        stacks.visit_stacks(|stacks, thread, stack| {
+            let mut matters = false;
+            for frame in stack {
+                let Some(class) = stacks.class_of(*frame) else { continue };
+                has_carriers |= class == CARRIER_CLASS;
+                if (self.matters)(class, *frame) {
+                    seen.entry((frame.0, frame.1)).or_insert_with(|| (Name::from(class), *frame));
+                    matters = true;
                 }
             }
-            let stopped_ms = if stacks.stops_the_jvm() {
-                (c::monotonic_ns() - look_ns) * REST_FOR_A_STOP / 1_000_000
-            } else {
-                0
-            };
-            c::sleep_ms(stopped_ms.clamp(LOOK_EVERY_MS, WATCH_NS / 4_000_000) as u32);
-        }
-        let mut busy = BTreeSet::new();
-        for (callers, frame) in watched.values().flat_map(Watched::busy) {
-            if stacks.class_of(frame).is_some_and(|class| matters(class, frame))
-                && is_one_long_call(java, stacks, callers, frame)
+            if matters
+                && let Some(identity) = self.java.jvmti.identity(thread)
+                && looked_at.insert(identity)
             {
-                busy.extend(stacks.class_of(frame).map(Vec::from));
+                let watched = self.threads.entry(identity).or_default();
+                watched.look(stack);
+                watched.ends += 1;
+            }
+        });
+        self.findings.frames = seen.into_values().collect();
+        has_carriers && stacks.has_virtual_threads()
+    }
+
+    fn follow_running(&mut self, stacks: &mut Stacks) {
+        let (threads, began_ns, mut has_suspect) = (stacks.threads(), c::monotonic_ns(), false);
+        for looks in 0.. {
+            let look_ns = c::monotonic_ns();
+            let is_over = match has_suspect {
+                true => look_ns - began_ns >= WATCH_NS && looks >= LEAST_LOOKS,
+                false => look_ns - began_ns >= WATCH_WITH_NO_SUSPECT_NS && looks >= BUSY_LOOKS,
+            };
+            if is_over {
+                return;
+            }
+            for thread in &threads {
+                if let Some((identity, stack)) = stacks.running_on(*thread) {
+                    has_suspect |= stack.first().is_some_and(|frame| {
+                        stacks.class_of(*frame).is_some_and(|class| (self.matters)(class, *frame))
+                    });
+                    self.threads.entry(identity).or_default().look_while_running(&stack);
+                }
+            }
+            let stopped_ns = if stacks.stops_the_jvm() { c::monotonic_ns() - look_ns } else { 0 };
+            c::sleep_ms(
+                (stopped_ns * REST_FOR_A_STOP / 1_000_000).clamp(LOOK_EVERY_MS, LONGEST_REST_MS) as u32
+            );
+        }
+    }
+
+    fn judge(&mut self, stacks: &mut Stacks) {
+        for watched in self.threads.values() {
+            let (lasting, rests) = (watched.lasting.as_deref().unwrap_or_default(), watched.rests());
+            for (depth, first_seen) in lasting.iter().enumerate() {
+                let running = watched.running.get(&depth).filter(|(looks, _)| *looks >= BUSY_LOOKS);
+                let frame = running.map_or(*first_seen, |(_, frame)| *frame);
+                let is_open =
+                    |class: &&[u8]| (self.matters)(class, frame) && !self.findings.busy.contains(*class);
+                if (running.is_some() || rests)
+                    && let Some(class) = stacks.class_of(frame).filter(is_open).map(Name::from)
+                    && let Some((code, own_loop)) = loop_at(self.java, frame)
+                    && (running.is_some() || own_loop.computes_apart_from(&code, frame.1 as usize))
+                    && is_one_long_call(self.java, stacks, lasting.iter().take(depth), &code, own_loop.end)
+                {
+                    self.findings.busy.insert(class);
+                }
             }
         }
-        Some(busy)
-    };
-    jni.framed(find).unwrap_or_default()
+    }
+}
+
+/// The frame's bytecode, and the outermost loop that it is in.
+fn loop_at(java: &Java, Frame(method, index): Frame) -> Option<(Vec<u8>, Loop)> {
+    let code = java.jvmti.bytecodes(method?)?;
+    let found = flow::loop_around(&code, usize::try_from(index).ok()?)?;
+    Some((code, found))
 }
 
 /// Looks cannot tell one long call from many short ones in a row, but the loops in the bytecode mostly can.
-fn is_one_long_call(java: &Java, stacks: &mut Stacks, callers: &[Frame], frame: Frame) -> bool {
-    let code_of =
-        |Frame(method, _): Frame| method.and_then(|method| java.jvmti.bytecodes(method)).unwrap_or_default();
-    let loop_at = |frame: Frame| flow::loop_around(&code_of(frame), usize::try_from(frame.1).ok()?);
-    let Some(own_loop) = loop_at(frame) else { return false };
-    let Some(repeating) = callers.iter().rfind(|caller| loop_at(**caller).is_some()) else { return true };
+fn is_one_long_call<'a>(
+    java: &Java,
+    stacks: &mut Stacks,
+    mut callers: impl DoubleEndedIterator<Item = &'a Frame>,
+    code: &[u8],
+    end: End,
+) -> bool {
+    let Some(repeating) = callers.rfind(|caller| loop_at(java, **caller).is_some()) else { return true };
     // An executor's loop runs tasks of both kinds.
     let is_executor = stacks
         .class_of(*repeating)
         .is_some_and(|class| JDK_PACKAGES.iter().any(|package| class.starts_with(package)));
-    !flow::can_return(&code_of(frame)) || is_executor && own_loop == Loop::Open
+    end == End::Flag || !flow::can_return(code) || is_executor && end == End::Open
 }

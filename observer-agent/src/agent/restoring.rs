@@ -4,7 +4,6 @@ use alloc::collections::BTreeSet;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::batches::Batches;
-use super::classes::metadata_bytes;
 use super::java::Java;
 use super::jni::Jni;
 use super::jvmti::Frame;
@@ -43,7 +42,7 @@ pub fn restore(java: &'static Java, session: &Session, batches: &mut Batches<'_>
             let name = method.and_then(|method| java.jvmti.method_name(method)).unwrap_or_default();
             session.class_is(class, |state| state.is_changed && !state.had_frames.contains(&name))
         };
-        for name in loops::busy_classes(java, jni, &mut Stacks::new(java, jni), is_at_risk) {
+        for name in loops::find_busy(java, jni, &mut Stacks::new(java, jni), is_at_risk).busy {
             changed.remove(&name);
             outcome.kept.add(&name);
         }
@@ -55,8 +54,7 @@ pub fn restore(java: &'static Java, session: &Session, batches: &mut Batches<'_>
                 // The program may have used up what was kept for this.
                 let mut room = session.pool.restoring_room.load(Relaxed).wrapping_sub(1);
                 classes.retain(|(class, name)| {
-                    let methods = java.jvmti.methods(*class).map_or(0, |methods| methods.len());
-                    let left = room.checked_sub(metadata_bytes(methods));
+                    let left = room.checked_sub(loaded::metadata_bytes_of(java.jvmti, *class));
                     match left {
                         Some(left) => room = left,
                         None => outcome.unfit.add(name),

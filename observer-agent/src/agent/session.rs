@@ -13,7 +13,6 @@ use super::threads;
 use crate::control::{MAX_ORDER_BYTES, Orders};
 use crate::pool::Pool;
 use crate::record::MAX_METHODS;
-use crate::rewrite::JDK_PACKAGES;
 use crate::selection::{Patterns, Selection};
 
 static CURRENT: AtomicPtr<Session> = AtomicPtr::new(null_mut());
@@ -112,7 +111,7 @@ impl Session {
     }
 
     pub fn may_select_jdk(&self) -> bool {
-        JDK_PACKAGES.iter().any(|package| self.selection.include.reaches_package(package))
+        self.selection.include.reaches_jdk()
     }
 
     /// Ends the current session, which `undo` has the last use of.

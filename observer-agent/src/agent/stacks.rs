@@ -21,7 +21,7 @@ const IN_NATIVE: i32 = 0x40_0000;
 /// A `jvmtiStackInfo`.
 #[repr(C)]
 struct StackInfo {
-    thread: usize,
+    thread: Option<Handle>,
     state: i32,
     frames: *const Frame,
     count: i32,
@@ -108,32 +108,38 @@ impl Stacks {
         self.classes.entry(method).or_insert_with(name).as_deref()
     }
 
-    /// Visits each frame, with its class, of each thread, and of the virtual threads that are mounted or followed.
+    /// Visits each frame, with its class, of the stacks that [`Self::visit_stacks`] gives.
     pub fn sample(&mut self, mut visit: impl FnMut(&[u8], Frame)) {
-        let (jvmti, jni) = (self.java.jvmti, self.jni);
-        let mut visit_all = |stacks: &mut Self, frames: &[Frame]| {
+        self.visit_stacks(|stacks, _, frames| {
             for frame in frames {
                 if let Some(class) = stacks.class_of(*frame) {
                     visit(class, *frame);
                 }
             }
-        };
+        });
+    }
+
+    /// Visits each thread, and the virtual threads that are mounted or followed. The innermost frame comes first.
+    pub fn visit_stacks(&mut self, mut visit: impl FnMut(&mut Self, Handle, &[Frame])) {
+        let (jvmti, jni) = (self.java.jvmti, self.jni);
+        let frames_of = |thread| jvmti.frames(Some(thread), MAX_FRAMES).unwrap_or_default();
         jni.framed(|| {
             if self.stops_the_jvm() {
-                let frames = self.all_frames();
-                visit_all(self, &frames);
+                for (thread, frames) in self.all_stacks() {
+                    visit(self, thread, &frames);
+                }
                 return Some(());
             }
             for thread in self.threads() {
-                visit_all(self, &jvmti.frames(Some(thread), MAX_FRAMES).unwrap_or_default());
+                visit(self, thread, &frames_of(thread));
                 if let Some(mounted) = self.mounted_on(thread) {
-                    visit_all(self, &jvmti.frames(Some(mounted), MAX_FRAMES).unwrap_or_default());
+                    visit(self, mounted, &frames_of(mounted));
                     jni.release(mounted);
                 }
             }
             virtual_threads::visit(jni, |thread| {
-                let frames = jvmti.frames(Some(thread), MAX_FRAMES).unwrap_or_default();
-                visit_all(self, &frames);
+                let frames = frames_of(thread);
+                visit(self, thread, &frames);
                 !frames.is_empty()
             });
             Some(())
@@ -148,8 +154,8 @@ impl Stacks {
     }
 
     /// In one safepoint.
-    fn all_frames(&self) -> Vec<Frame> {
-        let (jvmti, mut all, mut count, mut frames) = (self.java.jvmti, null_mut(), 0, Vec::new());
+    fn all_stacks(&self) -> Vec<(Handle, Vec<Frame>)> {
+        let (jvmti, mut all, mut count, mut stacks) = (self.java.jvmti, null_mut(), 0, Vec::new());
         if call!(jvmti.0, 99, fn(i32 = MAX_FRAMES as i32, &mut *mut StackInfo = &mut all, &mut i32 = &mut count) -> i32)
             == 0
         {
@@ -158,12 +164,13 @@ impl Stacks {
                 // SAFETY: the JVM has made that many stacks, each with as many frames as it says.
                 unsafe {
                     let stack = &*all.add(index);
-                    frames.extend((0..stack.count as usize).map(|depth| *stack.frames.add(depth)));
+                    let frames = (0..stack.count as usize).map(|depth| *stack.frames.add(depth));
+                    stacks.extend(stack.thread.map(|thread| (thread, frames.collect())));
                 }
             }
             jvmti.free(all);
         }
-        frames
+        stacks
     }
 }
 

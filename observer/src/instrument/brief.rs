@@ -60,6 +60,6 @@ impl Brief {
     }
 
     pub(super) fn may_select_jdk(&self) -> bool {
-        observer_agent::rewrite::JDK_PACKAGES.iter().any(|package| self.included.reaches_package(package))
+        self.included.reaches_jdk()
     }
 }

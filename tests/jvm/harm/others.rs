@@ -22,8 +22,21 @@ fn a_class_with_a_busy_loop_is_left_alone_and_one_that_is_only_called_often_is_n
     let mut tracer = instrument(&jvm, "EventLoop::handle");
     let run =
         interrupt(tracer.args(["--include", "EventLoop$Step::hash", "-o", "/dev/null"]).start_tracing());
-    assert!(run.messages_with(&["left alone", "long-running loop"])[0].ends_with(": EventLoop"));
+    assert_eq!(spared_for_loops(&run), "EventLoop");
     run.assert_says_once(&["own code back", "1 method of 1 class"]);
+}
+
+fn spared_for_loops(run: &Finished) -> &str {
+    let words = ["left alone", "long-running loop"];
+    run.assert_says_once(&words);
+    run.messages_with(&words)[0].rsplit(": ").next().unwrap()
+}
+
+on_jdks!(an_idle_loop_is_left_alone_if_it_would_compute_and_not_if_it_would_only_call);
+fn an_idle_loop_is_left_alone_if_it_would_compute_and_not_if_it_would_only_call(jdk: Jdk) {
+    let jvm = jdk.java("IdleLoops").start_ready();
+    let run = interrupt(instrument(&jvm, "IdleLoops$*").start_tracing());
+    assert_eq!(spared_for_loops(&run), "IdleLoops$Poller, IdleLoops$Summer");
 }
 
 #[test]
