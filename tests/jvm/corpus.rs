@@ -14,7 +14,7 @@ const OWN_FUNCTIONS: &str = r#"
     function gc_collector() { return "" } function gc_kind() { return "" } function gc_cause() { return "" }
     function java_thread_name() { return "" } function lost_events() { return 0 }
     function thread_key() { return 0 } function virtual_thread_id() { return 0 }
-    function java_stack(frames) { return "" }
+    function java_stack(frames) { return "" } function is_unhooked(class, method, sig) { return class . method . sig == "" }
     function gap_count(count) { return count + 0 } function gap_time(ns) { return ns + 0 }
     probe jvmscope.gap_begin = begin { probes = "" } probe jvmscope.window_begin = begin { probes = "" }"#;
 

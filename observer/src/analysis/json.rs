@@ -1,18 +1,12 @@
 //! A tree as one line of JSON. Field names are a released interface: add, but never rename.
 
-use super::outline::{Outline, Row};
+use super::outline::{Outline, Row, Style};
 use super::tree::Cost;
-use crate::event::Method;
 use crate::output::json::{
-    push_integer, push_key, push_list, push_null, push_object, push_string, push_thread, push_true,
+    method_fields, push_integer, push_key, push_list, push_null, push_object, push_string, push_thread,
+    push_true,
 };
 use crate::output::stack;
-
-pub fn method_fields(out: &mut Vec<u8>, method: &Method) {
-    push_string(out, "class", &method.class);
-    push_string(out, "method", &method.name);
-    push_string(out, "sig", &method.signature);
-}
 
 pub fn cost_fields(out: &mut Vec<u8>, total: Cost, own: Option<Cost>, has_cpu: bool) {
     push_integer(out, "count", total.calls);
@@ -36,7 +30,7 @@ pub fn push(outline: &Outline<'_>, out: &mut Vec<u8>) {
         if row.level == 0 {
             heading_fields(outline, out);
         }
-        node_fields(row, outline.style.start.has_cpu, out);
+        node_fields(row, outline.style, out);
         // In place of the first key's comma.
         out[start] = b'{';
         push_key(out, "children");
@@ -63,14 +57,18 @@ fn heading_fields(Outline { heading, style, tracing_ns, .. }: &Outline<'_>, out:
     if heading.lost > 0 {
         push_integer(out, "lost", heading.lost);
     }
+    if style.unhooked.count() > 0 {
+        push_integer(out, "unhooked_methods", style.unhooked.count() as u64);
+    }
     style.path.into_iter().for_each(|measure| push_string(out, "path", measure.name()));
     heading.stack.into_iter().for_each(|frames| stack::push_json(out, frames));
 }
 
-fn node_fields(Row { node, own, .. }: &Row<'_>, has_cpu: bool, out: &mut Vec<u8>) {
+fn node_fields(Row { node, own, .. }: &Row<'_>, style: &Style, out: &mut Vec<u8>) {
+    let has_cpu = style.start.has_cpu;
     method_fields(out, &node.method);
     cost_fields(out, node.cost, Some(*own), has_cpu);
-    node.marks.relevant(has_cpu).describe().for_each(|(word, _)| push_true(out, word));
+    style.marks_of(node).describe().for_each(|(word, _)| push_true(out, word));
     if let Some(pruned) = node.pruned() {
         push_key(out, "pruned");
         push_object(out, |out| cost_fields(out, pruned, None, has_cpu));

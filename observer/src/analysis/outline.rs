@@ -1,7 +1,8 @@
 //! A tree as the rows that are shown of it, each followed by its descendants.
 
 use super::strand::Call;
-use super::tree::{Cost, Node, NodeId, Tree, WaitKind};
+use super::tree::{Cost, Marks, Node, NodeId, Tree, WaitKind};
+use super::unhooked::Unhooked;
 use super::{cycles, json, text};
 use crate::event::stack::Stack;
 use crate::event::{Pid, Start, Thread};
@@ -83,12 +84,13 @@ pub struct Heading<'a> {
     pub stack: Option<&'a Stack>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Style {
     pub start: Start,
     pub json: bool,
     pub fold_cycles: bool,
     pub path: Option<Measure>,
+    pub unhooked: Unhooked,
 }
 
 pub struct Outline<'a> {
@@ -101,6 +103,10 @@ pub struct Outline<'a> {
 }
 
 impl Style {
+    pub fn marks_of(&self, node: &Node) -> Marks {
+        node.marks.relevant(self.start.has_cpu) | self.unhooked.marks_of(&node.method)
+    }
+
     pub fn print_call(&self, call: &Call<'_>, out: &mut Vec<u8>) {
         let heading = Heading {
             began_unix_ns: call.began.unix_ns,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Aggregate, Builder, Call, Cost, Marks, Style};
 use crate::event::coverage::Coverage;
-use crate::event::{Effort, Event, Flow, Loss, Pid, Rewriting, Sink, Start, Thread, Time};
+use crate::event::{Effort, Event, Flow, Loss, Pid, Rewriting, Sink, Start, Thread, Time, Unhooking};
 use crate::notice;
 
 /// A brief call is mostly tracing by any means.
@@ -145,6 +145,10 @@ impl Sink for Printer {
 
     fn coverage(&mut self, coverage: &Coverage, _: &mut Vec<u8>) {
         self.builder.coverage(coverage);
+    }
+
+    fn unhooking(&mut self, unhooking: Unhooking<'_>, _: &mut Vec<u8>) {
+        self.chooser.style.unhooked.add(unhooking.method);
     }
 
     fn rewriting(&mut self, rewriting: Rewriting) {

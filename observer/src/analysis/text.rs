@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::outline::{Outline, Row};
+use super::outline::{Outline, Row, Style};
 use super::tree::{Cost, Marks, WaitKind};
 use crate::event::{Method, escape_controls};
 
@@ -45,7 +45,7 @@ pub fn push(outline: &Outline<'_>, out: &mut Vec<u8>) {
         line(
             [&elapsed, &own_elapsed, &cpu, &own_cpu, &node.cost.calls.to_string()],
             *level,
-            &label(row, has_cpu),
+            &label(row, outline.style),
         );
         let mut unexplained_ns = own.elapsed_ns.saturating_sub(own.cpu_ns);
         for wait in node.waits() {
@@ -77,6 +77,9 @@ fn title(Outline { heading, style, rows, .. }: &Outline<'_>) -> String {
     let began = jiff::Timestamp::from_nanosecond(heading.began_unix_ns.into());
     parts.extend(began.map(|began| format!("began {began:.6}")));
     parts.extend((heading.lost > 0).then(|| format!("INCOMPLETE: {} events lost", heading.lost)));
+    if let methods @ 1.. = style.unhooked.count() {
+        parts.push(format!("methods unhooked for the overhead budget: {methods}"));
+    }
     parts.extend(style.path.map(|measure| {
         let own_ns = rows.iter().fold(0, |sum, row| measure.of(row.own).saturating_add(sum));
         format!("only the heaviest path, with {} ms of own {} time", millis(own_ns), measure.name())
@@ -100,7 +103,7 @@ fn breakdown(outline: &Outline<'_>) -> String {
     )
 }
 
-fn label(Row { node, .. }: &Row<'_>, has_cpu: bool) -> String {
+fn label(Row { node, .. }: &Row<'_>, style: &Style) -> String {
     let mut label = spell(&node.method);
     match node.cycle() {
         [] => {}
@@ -117,6 +120,6 @@ fn label(Row { node, .. }: &Row<'_>, has_cpu: bool) -> String {
             label += &format!(" [cycle: {calls} calls of itself{}]", String::from_iter(named.chain(more)));
         }
     }
-    label.extend(node.marks.relevant(has_cpu).describe().map(|(_, phrase)| format!(" ({phrase})")));
+    label.extend(style.marks_of(node).describe().map(|(_, phrase)| format!(" ({phrase})")));
     label
 }

@@ -51,7 +51,7 @@ impl Cost {
 bitflags::bitflags! {
     /// What was unusual about any of a node's calls.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Marks: u8 {
+    pub struct Marks: u16 {
         const OPEN = 1;
         const UNWOUND = 2;
         const LOST = 4;
@@ -60,6 +60,7 @@ bitflags::bitflags! {
         const RETURN_UNSEEN = 32;
         const CPU_UNKNOWN = 64;
         const WAITS_UNSEEN = 128;
+        const UNHOOKED = 256;
     }
 }
 
@@ -80,6 +81,7 @@ impl Marks {
             (Self::RETURN_UNSEEN, "return_unseen", "ended while its thread was not selected"),
             (Self::CPU_UNKNOWN, "cpu_unknown", "CPU time known only up to its last event"),
             (Self::WAITS_UNSEEN, "waits_unseen", "some waits not traced, for the overhead budget"),
+            (Self::UNHOOKED, "unhooked", "unhooked: later calls are not counted"),
         ];
         all.into_iter().filter(move |(mark, ..)| self.contains(*mark)).map(|(_, word, phrase)| (word, phrase))
     }

@@ -80,7 +80,7 @@ fn of_events(
         "method" if needs_calls => Some(Demand::Named),
         _ => groups.names.contains(&group).then_some(Demand::Default),
     });
-    let (style, measure, recording) = (request.style, request.measure, trace.recording());
+    let (style, measure, recording) = (request.style.clone(), request.measure, trace.recording());
     let needs_cpu = measure == Measure::Cpu || style.path == Some(Measure::Cpu);
     plan.time_calls(needs_cpu || recording.is_some_and(|recording| recording.has_cpu()), needs_cpu);
     let product = match request.product {

@@ -210,6 +210,14 @@ pub struct Loss<'a> {
     pub count: u64,
 }
 
+/// The overhead budget has unhooked a method, so its later calls are not seen.
+#[derive(Clone, Copy, Debug)]
+pub struct Unhooking<'a> {
+    pub time: Time,
+    pub pid: Pid,
+    pub method: &'a Rc<Method>,
+}
+
 /// jvmscope's own agent has stopped a JVM to change its classes, or has let it go on.
 #[derive(Clone, Copy, Debug)]
 pub struct Rewriting {

@@ -2,7 +2,7 @@
 
 use super::coverage::Coverage;
 use super::facts::{JvmInfo, Reading};
-use super::{Effort, Event, Loss, Pid, Rewriting, Start, Thread, Time};
+use super::{Effort, Event, Loss, Pid, Rewriting, Start, Thread, Time, Unhooking};
 
 /// Whether a sink wants more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +29,8 @@ pub trait Sink {
 
     /// Probes have been detached or attached, to stay within the overhead budget.
     fn coverage(&mut self, _coverage: &Coverage, _out: &mut Vec<u8>) {}
+
+    fn unhooking(&mut self, _unhooking: Unhooking<'_>, _out: &mut Vec<u8>) {}
 
     fn rewriting(&mut self, _rewriting: Rewriting) {}
 

@@ -4,6 +4,7 @@ use std::io::IoSlice;
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,7 @@ use super::room::Room;
 use super::timebase::{Timebase, call_cost_ns};
 use super::{Brief, Connection, answer, room};
 use crate::clock::monotonic_ns;
+use crate::event::Method;
 use crate::event::decode_name;
 use crate::hotspot::{Flags, Vm};
 use crate::notice;
@@ -106,10 +108,11 @@ impl Agent {
 
     /// Unhooks what the budget cannot afford. All calls up to `time_ns` must have been counted.
     #[inline]
-    pub fn review_load(&mut self, time_ns: u64) {
+    pub fn review_load(&mut self, time_ns: u64, mut unhooked: impl FnMut(&Rc<Method>)) {
         if let Some(load) = self.load.as_mut().filter(|load| load.is_due(time_ns)) {
             for method in load.review(time_ns, monotonic_ns(), self.reader.lost()) {
                 self.reader.mute(method);
+                self.reader.ledger.method(method).into_iter().for_each(&mut unhooked);
             }
             if load.take_need_to_unhook() {
                 self.reader.unhook_muted();

@@ -2,7 +2,9 @@
 
 use super::push_number;
 use crate::event::coverage::{Change, Coverage};
-use crate::event::{Event, Flow, Loss, Origin, Pid, Sink, Thread, Time, Value, escape_controls};
+use crate::event::{
+    Event, Flow, Loss, Method, Origin, Pid, Sink, Thread, Time, Unhooking, Value, escape_controls,
+};
 use crate::probe::Alias;
 
 pub struct JsonSink {
@@ -112,6 +114,12 @@ pub fn push_thread(out: &mut Vec<u8>, thread: &Thread) {
     }
 }
 
+pub fn method_fields(out: &mut Vec<u8>, method: &Method) {
+    push_string(out, "class", &method.class);
+    push_string(out, "method", &method.name);
+    push_string(out, "sig", &method.signature);
+}
+
 fn open(out: &mut Vec<u8>, time: Time, pid: Pid, thread: Option<&Thread>, probe: &str, depth: u32) {
     out.extend_from_slice(b"{\"time_ns\":");
     push_number(out, time.unix_ns);
@@ -164,6 +172,12 @@ impl Sink for JsonSink {
         if let Some(gap_ns) = gap_ns {
             push_integer(out, "duration_ns", gap_ns);
         }
+        out.extend_from_slice(b"}\n");
+    }
+
+    fn unhooking(&mut self, Unhooking { time, pid, method }: Unhooking<'_>, out: &mut Vec<u8>) {
+        open(out, time, pid, None, "jvmscope.unhooked", 0);
+        method_fields(out, method);
         out.extend_from_slice(b"}\n");
     }
 

@@ -7,7 +7,9 @@ use anstyle::{AnsiColor, Style};
 use super::push_number;
 use crate::event::coverage::{Change, Coverage};
 use crate::event::facts::JvmInfo;
-use crate::event::{Event, Flow, Loss, Origin, Pid, Sink, Thread, UNREADABLE, Value, escape_controls};
+use crate::event::{
+    Event, Flow, Loss, Origin, Pid, Sink, Thread, UNREADABLE, Unhooking, Value, escape_controls,
+};
 use crate::probe::{Alias, Piece};
 
 /// Deeper lines give their depth as a number, and stay short enough for a pipe to keep them whole.
@@ -172,6 +174,15 @@ impl Sink for TextSink {
                 }
                 _ => drop(write!(out, "-- gap begins: {family}, over the overhead budget")),
             }
+        });
+        out.push(b'\n');
+    }
+
+    fn unhooking(&mut self, Unhooking { pid, method, .. }: Unhooking<'_>, out: &mut Vec<u8>) {
+        self.prefix(out, pid, None, 0, 0);
+        self.styled(out, AnsiColor::Yellow.on_default(), |out| {
+            let name = format!("{}.{}{}", method.class, method.name, method.signature);
+            _ = write!(out, "-- unhooked: {}, over the overhead budget", escape_controls(&name));
         });
         out.push(b'\n');
     }

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::gather::Tables;
 use super::model::{Sample, Span, SpanKind, Work, title};
 use crate::analysis::{
-    Aggregate, Builder, Call, Measure, NodeId, Options, Parts, Row, Tree, fold, heaviest_path, millis, rows,
+    Aggregate, Builder, Call, Measure, NodeId, Options, Parts, Row, Tree, Unhooked, fold, heaviest_path,
+    millis, rows,
 };
 use crate::event::Method;
 use crate::event::sample::{Kind, Memo, Names, Role, Routine, Spot};
@@ -30,12 +31,13 @@ pub struct Trees {
     all: Aggregate,
     /// Slowest first.
     slowest: Vec<(u64, Value)>,
+    pub unhooked: Unhooked,
 }
 
 impl Calls {
     pub fn new(parts: Parts) -> Self {
-        let (spots, slices, slowest) = Default::default();
-        let trees = Trees { spots, slices, all: Aggregate::new(Options::USUAL_NODES), slowest };
+        let (spots, slices, slowest, unhooked) = Default::default();
+        let trees = Trees { spots, slices, all: Aggregate::new(Options::USUAL_NODES), slowest, unhooked };
         Self { builder: Builder::new(parts, Options::default()), trees }
     }
 }
@@ -51,14 +53,15 @@ fn names(method: &Method) -> Names {
 }
 
 /// As the page's `CallRow`.
-fn page_rows(tree: &Tree, top: NodeId) -> Value {
+fn page_rows(tree: &Tree, top: NodeId, unhooked: &Unhooked) -> Value {
     let all = rows(tree, top, true);
     let paths = [Measure::Elapsed, Measure::Cpu].map(|measure| heaviest_path(&all, measure));
     let row = |Row { node, level, own, .. }: &Row<'_>| {
         let waits =
             node.waits().iter().map(|wait| format!("{} {} ms", wait.kind.name(), millis(wait.elapsed_ns)));
         let cycle = node.cycle().iter().map(|(method, calls)| format!("cycle: {calls} × {}", method.name));
-        let marks = node.marks.describe().map(|(_, phrase)| phrase.to_owned());
+        let marks =
+            (node.marks | unhooked.marks_of(&node.method)).describe().map(|(_, phrase)| phrase.to_owned());
         let pruned = node.pruned().map(|pruned| format!("{} calls pruned", pruned.calls));
         let on_path =
             paths.each_ref().map(|path| path.get(*level).is_some_and(|step| std::ptr::eq(step.node, *node)));
@@ -71,9 +74,9 @@ fn page_rows(tree: &Tree, top: NodeId) -> Value {
     all.iter().map(row).collect()
 }
 
-fn page_tree(tree: &Tree, top: NodeId, thread: Option<u32>, time_ns: u64) -> Value {
+fn page_tree(tree: &Tree, top: NodeId, thread: Option<u32>, time_ns: u64, unhooked: &Unhooked) -> Value {
     let (folded, folded_top) = fold(tree, top);
-    json!({ "thread": thread, "time": time_ns, "plain": page_rows(tree, top), "folded": page_rows(&folded, folded_top) })
+    json!({ "thread": thread, "time": time_ns, "plain": page_rows(tree, top, unhooked), "folded": page_rows(&folded, folded_top, unhooked) })
 }
 
 impl Trees {
@@ -121,14 +124,15 @@ impl Trees {
         }
         let rank = self.slowest.partition_point(|(slower, _)| *slower >= elapsed_ns);
         if rank < KEPT_TREES {
-            self.slowest.insert(rank, (elapsed_ns, page_tree(call.tree, top, Some(thread), time_ns)));
+            self.slowest
+                .insert(rank, (elapsed_ns, page_tree(call.tree, top, Some(thread), time_ns, &self.unhooked)));
             self.slowest.truncate(KEPT_TREES);
         }
     }
 
     /// All calls merged, and then the slowest.
     pub fn finish(self) -> Vec<Value> {
-        [page_tree(&self.all.tree, Tree::TOP, None, 0)]
+        [page_tree(&self.all.tree, Tree::TOP, None, 0, &self.unhooked)]
             .into_iter()
             .chain(self.slowest.into_iter().map(|(_, tree)| tree))
             .collect()

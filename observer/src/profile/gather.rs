@@ -16,7 +16,7 @@ use crate::event::coverage::Coverage;
 use crate::event::facts::JvmInfo;
 use crate::event::sample::{self, Kind, Names, Role, Routine};
 use crate::event::stack::{End, FrameKind};
-use crate::event::{self, Effort, Event, Flow, Loss, Pid, Rewriting, Sink, Start, Tid, Time};
+use crate::event::{self, Effort, Event, Flow, Loss, Pid, Rewriting, Sink, Start, Tid, Time, Unhooking};
 use crate::notice;
 use crate::probe::Alias;
 
@@ -324,6 +324,12 @@ impl Sink for Gatherer {
         self.windows.follow(coverage, &mut self.tables.profile);
         if let Some(calls) = &mut self.calls {
             calls.builder.coverage(coverage);
+        }
+    }
+
+    fn unhooking(&mut self, unhooking: Unhooking<'_>, _: &mut Vec<u8>) {
+        if let Some(calls) = &mut self.calls {
+            calls.trees.unhooked.add(unhooking.method);
         }
     }
 

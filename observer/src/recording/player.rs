@@ -12,7 +12,7 @@ use super::stamp::{Stamp, Stamper, Trail, kind, take, take_record};
 use super::tables::Known;
 use crate::event::coverage::Coverage;
 use crate::event::facts::JvmInfo;
-use crate::event::{Flow, Method, Origin, Pid, Rewriting, Thread, Tid, Time, Value};
+use crate::event::{Flow, Method, Origin, Pid, Rewriting, Thread, Tid, Time, Unhooking, Value};
 use crate::stream::{Firing, Gap, Role, Shaper, Spans};
 
 /// The stream ticks this often in recorded time, as it does live.
@@ -245,6 +245,10 @@ impl Player {
             }
             Record::Rewriting { pid, time, is_stopped } => {
                 self.shaper.sink.rewriting(Rewriting { time: time.into(), pid: Pid(pid), is_stopped });
+            }
+            Record::Unhooking { pid, time, method } => {
+                let method = self.known.methods.get(method as usize)?;
+                self.shaper.unhooking(Unhooking { time: time.into(), pid: Pid(pid), method });
             }
             Record::Loss { pid, time, count } => self.shaper.unplaced_loss(Pid(pid), time.into(), count),
         }

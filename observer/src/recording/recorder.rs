@@ -15,7 +15,7 @@ use super::writer::ChunkWriter;
 use crate::event::coverage::Coverage;
 use crate::event::facts::JvmInfo;
 use crate::event::{
-    ByThread, Effort, Event, Flow, Loss, Method, Origin, Pid, Rewriting, Sink, Start, Thread, Time,
+    ByThread, Effort, Event, Flow, Loss, Method, Origin, Pid, Rewriting, Sink, Start, Thread, Time, Unhooking,
 };
 use crate::notice;
 use crate::probe::Alias;
@@ -397,6 +397,11 @@ impl Sink for Recorder {
 
     fn tick(&mut self, now: Time, _: &mut Vec<u8>) -> Flow {
         self.flush_if_due(now)
+    }
+
+    fn unhooking(&mut self, Unhooking { time, pid, method }: Unhooking<'_>, _: &mut Vec<u8>) {
+        let method = self.chunk.declared.method(method, &mut self.chunk.bytes);
+        put_record(&mut self.chunk.bytes, &Record::Unhooking { pid: pid.0, time: time.into(), method });
     }
 
     fn rewriting(&mut self, rewriting: Rewriting) {

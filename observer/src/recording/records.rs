@@ -42,10 +42,15 @@ pub enum Record {
         time: Moment,
         is_stopped: bool,
     },
+    Unhooking {
+        pid: u32,
+        time: Moment,
+        method: u32,
+    },
 }
 
 impl Record {
-    pub const KINDS: u32 = 13;
+    pub const KINDS: u32 = 14;
 }
 
 /// Unix time, then running time.

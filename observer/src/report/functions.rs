@@ -5,9 +5,9 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::Layout;
-use crate::analysis::{Call, Cost, cost_fields, method_fields, millis, spell};
+use crate::analysis::{Call, Cost, cost_fields, millis, spell};
 use crate::event::Method;
-use crate::output::json::{push_line, push_list};
+use crate::output::json::{method_fields, push_line, push_list, push_true};
 use crate::output::numeric_table;
 
 /// Further methods share a row.
@@ -52,6 +52,7 @@ impl Functions {
         push_list(out, "functions", self.heaviest(layout, rows), |out, (method, function)| {
             method_fields(out, method);
             cost_fields(out, function.total, Some(function.own), layout.style.start.has_cpu);
+            layout.style.unhooked.marks_of(method).describe().for_each(|(word, _)| push_true(out, word));
         });
     }
 
@@ -61,13 +62,14 @@ impl Functions {
         }
         let cpu = |ns| if layout.style.start.has_cpu { millis(ns) } else { "-".into() };
         let rows = self.heaviest(layout, rows).map(|(method, Function { total, own })| {
+            let marks = layout.style.unhooked.marks_of(method).describe();
             vec![
                 millis(own.elapsed_ns),
                 millis(total.elapsed_ns),
                 cpu(own.cpu_ns),
                 cpu(total.cpu_ns),
                 total.calls.to_string(),
-                spell(method),
+                marks.fold(spell(method), |label, (_, phrase)| format!("{label} ({phrase})")),
             ]
         });
         out.extend(

@@ -18,7 +18,7 @@ pub use self::perfetto::Perfetto;
 use crate::analysis::{Builder, Marks, Measure, Options, Parts, Style};
 use crate::event::coverage::{Change, Coverage};
 use crate::event::facts::JvmInfo;
-use crate::event::{Effort, Event, Flow, Loss, Pid, Rewriting, Sink, Start, Thread, Time};
+use crate::event::{Effort, Event, Flow, Loss, Pid, Rewriting, Sink, Start, Thread, Time, Unhooking};
 use crate::notice;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -46,7 +46,7 @@ pub enum Product {
     Pprof,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Layout {
     pub product: Product,
     pub style: Style,
@@ -91,6 +91,11 @@ fn warn_of_gaps(figures: &Figures, layout: &Layout) {
             "some probes were shed for the overhead budget, so their counts and times are too low; the tools give estimates",
         );
     }
+    if layout.style.unhooked.count() > 0 {
+        notice::warn(
+            "some methods were unhooked for the overhead budget, and their later calls count as their callers' own time; --view functions marks them",
+        );
+    }
     if marks.contains(Marks::CPU_UNKNOWN) {
         notice::warn(
             "the CPU time of some calls still open is known only up to their last event; --view tree marks them",
@@ -127,6 +132,10 @@ impl Sink for Reporter {
             self.figures.shed.insert(coverage.family.name());
         }
         self.builder.coverage(coverage);
+    }
+
+    fn unhooking(&mut self, unhooking: Unhooking<'_>, _: &mut Vec<u8>) {
+        self.layout.style.unhooked.add(unhooking.method);
     }
 
     fn rewriting(&mut self, rewriting: Rewriting) {

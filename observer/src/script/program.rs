@@ -244,6 +244,8 @@ pub enum Function {
     /// Takes a depth, then whether to show signatures, and code blobs.
     Stack(StackForm),
     Call(CallFact),
+    /// Takes a class, a method and a signature.
+    IsUnhooked,
     Execname,
     JavaThreadName,
     ProbeName,

@@ -10,7 +10,7 @@ use super::probes::{Probe, Source};
 use super::resolve::Resolver;
 use super::sites::Sites;
 use crate::capture::Capture;
-use crate::event::{Origin, ProbeId};
+use crate::event::{Origin, ProbeId, Unhooking};
 use crate::hotspot::{self, OwnOptions};
 use crate::instrument::{self, Agent, Brief, Call, Connection, Invitation};
 use crate::stream::{Firing, Role, Shaper};
@@ -172,7 +172,10 @@ impl Resolver {
             thread = self.threads.get_mut(&tid)?;
         }
         let (jvm, Hooked { agents, probes, brief }) = (self.jvms.get_mut(&instance)?, self.hooked.as_mut()?);
-        agents[agent].1.review_load(first.time_ns);
+        agents[agent].1.review_load(first.time_ns, |method| {
+            let time = self.clock.advance(first.time_ns, &jvm.pauses);
+            self.shaper.unhooking(Unhooking { time, pid: jvm.process.pid, method });
+        });
         let Agent { reader, load, .. } = &mut agents[agent].1;
         let follows =
             |call: &Call| (call.tid, call.mounted) == (first.tid, first.mounted) && call.time_ns <= until_ns;

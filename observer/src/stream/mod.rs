@@ -23,7 +23,7 @@ use crate::event::coverage::{Change, Coverage, Family};
 use crate::event::sample::Sample;
 use crate::event::stack::Stack;
 use crate::event::{
-    Effort, Event, Flow, Loss, Method, Origin, Pid, ProbeId, Sink, Start, Thread, Time, Value,
+    Effort, Event, Flow, Loss, Method, Origin, Pid, ProbeId, Sink, Start, Thread, Time, Unhooking, Value,
 };
 use crate::probe::{Catalog, Plan};
 
@@ -260,6 +260,12 @@ impl Shaper {
         if self.flow == Flow::Continue {
             self.totals.gaps += u64::from(coverage.change == Change::GapBegins);
             self.sink.coverage(coverage, &mut self.out);
+        }
+    }
+
+    pub fn unhooking(&mut self, unhooking: Unhooking<'_>) {
+        if self.flow == Flow::Continue && unhooking.method.shown {
+            self.sink.unhooking(unhooking, &mut self.out);
         }
     }
 

@@ -146,11 +146,43 @@ fn a_short_and_frequent_method_is_unhooked_unless_it_was_named() {
         .succeeded();
     chosen.assert_says_once(&["unhooked 1 method ", "Overload$Tiny.next(I)I"]);
     assert_eq!(chosen.summary().1, 0);
+    assert!(chosen.stdout.contains(UNHOOKED_ROW) && chosen.stdout.contains("overhead budget: 1"));
     assert!(!chosen.stderr.contains("unwound") && !chosen.stderr.contains("no entry"));
 
     let named = command("calls --instrument --include Overload$Tiny::next --aggregate --duration 3s", &tiny)
         .run()
         .succeeded();
     named.assert_says_once(&["by name costs pid"]);
-    assert!(!named.stderr.contains("unhooked"));
+    assert!(!named.stderr.contains("unhooked") && !named.stdout.contains("unhooked"));
+}
+
+const UNHOOKED_ROW: &str = "Overload$Tiny.next(I)I (unhooked: later calls are not counted)";
+
+#[test]
+fn every_view_of_a_recording_marks_an_unhooked_method_and_no_other() {
+    let (tiny, scratch) = (overload("Overload tiny"), Scratch::new());
+    let mut record = command(
+        "record --instrument --include Overload$Tiny --include Overload$Batch::run --duration 2s -o run.jvms",
+        &tiny,
+    );
+    record.current_dir(scratch.path()).run().succeeded();
+    let shown =
+        |words: &str| Jdk::jdk17().jvmscope(words).current_dir(scratch.path()).run().succeeded().stdout;
+    for view in
+        ["report run.jvms --view functions", "report run.jvms --view tree", "tool methods --replay run.jvms"]
+    {
+        let text = shown(view);
+        assert!(text.contains(UNHOOKED_ROW) && text.contains("Overload$Batch.run"), "{view}: {text}");
+        assert_eq!(text.matches("(unhooked").count(), 1, "{view}: {text}");
+    }
+    let functions: serde_json::Value =
+        serde_json::from_str(&shown("report run.jvms --view functions --json")).unwrap();
+    for function in functions["functions"].as_array().unwrap() {
+        assert_eq!(function["unhooked"] == true, function["method"] == "next", "{function}");
+    }
+    assert!(shown("--replay run.jvms").contains("-- unhooked: Overload$Tiny.next(I)I"));
+    assert!(
+        shown("--replay run.jvms --json")
+            .contains(r#""probe":"jvmscope.unhooked","depth":0,"class":"Overload$Tiny""#)
+    );
 }

@@ -13,7 +13,7 @@ const MAX_INDENT: usize = 128;
 
 pub fn push(scene: &Scene<'_>, out: &mut Vec<u8>) {
     let (style, methods, mut tree) =
-        (scene.request.style, scene.projection.methods(), (scene.projection.tree(), Tree::TOP));
+        (&scene.request.style, scene.projection.methods(), (scene.projection.tree(), Tree::TOP));
     let entries: FxHashMap<_, _> = methods.iter().zip(&scene.projection.entries).rev().collect();
     if style.fold_cycles {
         tree = fold(&tree.0, tree.1);

@@ -10,10 +10,11 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use self::schema::*;
 use super::folded::dotted;
+use crate::analysis::spell;
 use crate::event::coverage::{Change, Coverage};
 use crate::event::facts::JvmInfo;
 use crate::event::{
-    Effort, Event, Flow, Loss, Method, Origin, Pid, Sink, Start, Thread, Time, UNREADABLE, Value,
+    Effort, Event, Flow, Loss, Method, Origin, Pid, Sink, Start, Thread, Time, UNREADABLE, Unhooking, Value,
 };
 use crate::probe::Alias;
 
@@ -262,6 +263,12 @@ impl Sink for Perfetto {
         let (track_uuid, name) =
             (uuid((coverage.pid, 0)), Some(format!("gap {edge}: {}", coverage.family.name())));
         write_event(coverage.time, TrackEvent { kind: INSTANT, track_uuid, name, ..Default::default() }, out);
+    }
+
+    fn unhooking(&mut self, Unhooking { time, pid, method }: Unhooking<'_>, out: &mut Vec<u8>) {
+        out.append(&mut self.pending);
+        let (track_uuid, name) = (uuid((pid, 0)), Some(format!("unhooked: {}", spell(method))));
+        write_event(time, TrackEvent { kind: INSTANT, track_uuid, name, ..Default::default() }, out);
     }
 
     fn thread_leaving(

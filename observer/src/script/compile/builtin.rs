@@ -138,6 +138,7 @@ const SIGNATURES: &[(&str, Signature)] = &[
     ("target", fact(Fact::Target)),
     ("stp_pid", fact(Fact::OwnPid)),
     ("lost_events", fact(Fact::LostEvents)),
+    ("is_unhooked", library(Function::IsUnhooked, &[Text, Text, Text], Long)),
     ("__coverage_family", fact(Fact::CoverageFamily)),
     ("__coverage_change", fact(Fact::CoverageChange)),
     ("__gap_count_scale", fact(Fact::GapCountScale)),

@@ -24,7 +24,9 @@ use super::diagnostic::Diagnostic;
 use super::program::{Handler, Program, View};
 use crate::analysis::{Builder, Call, Marks, Options, Style};
 use crate::event::coverage::{Change, Coverage};
-use crate::event::{Effort, Event, Flow, Loss, Origin, Pid, Rewriting, Sink, Start, Thread, Tid, Time};
+use crate::event::{
+    Effort, Event, Flow, Loss, Origin, Pid, Rewriting, Sink, Start, Thread, Tid, Time, Unhooking,
+};
 use crate::notice;
 
 /// The least work that firing a timer counts as. It bounds the firings that make up for one jump in time.
@@ -267,6 +269,16 @@ impl Sink for Evaluator {
     fn tick(&mut self, now: Time, out: &mut Vec<u8>) -> Flow {
         self.reach(now, out);
         self.progress.flow()
+    }
+
+    fn unhooking(&mut self, Unhooking { method, .. }: Unhooking<'_>, _: &mut Vec<u8>) {
+        if self.style.unhooked.count() == 0 {
+            self.progress.warn(
+                "methods were unhooked for the overhead budget, so the script does not see their later calls",
+            );
+        }
+        self.style.unhooked.add(method);
+        self.progress.state.unhooked.add(method);
     }
 
     fn rewriting(&mut self, rewriting: Rewriting) {

@@ -151,7 +151,6 @@ impl Governed {
                 }
                 Action::Detach => self.detach(at, report),
                 Action::Attach => self.attach(at, report),
-                Action::StayAttached => {}
             }
         }
     }

@@ -48,7 +48,6 @@ pub enum Action {
     Detach,
     /// It is asked for at each step until [`Policy::attached`].
     Attach,
-    StayAttached,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -125,10 +124,7 @@ impl Policy {
                     account.enter(Phase::Gap);
                     actions.push((family, Action::Detach));
                 }
-                Phase::Window if account.in_phase_ns >= WINDOW_NS => {
-                    account.enter(Phase::Attached);
-                    actions.push((family, Action::StayAttached));
-                }
+                Phase::Window if account.in_phase_ns >= WINDOW_NS => account.enter(Phase::Attached),
                 Phase::Gap if account.in_phase_ns >= SHORTEST_GAP_NS && account.debt_ns <= 0.0 => {
                     actions.push((family, Action::Attach));
                 }

@@ -1,9 +1,9 @@
 //! The library functions that the machine runs itself. Each pops its arguments, and pushes or appends its result.
 
-use crate::event::coverage::{Change, Estimate};
 use memchr::memmem;
 
 use super::Machine;
+use crate::event::coverage::{Change, Estimate};
 use crate::event::escape_controls;
 use crate::script::program::{CallFact, Fact, Function, StackForm, TextFunction};
 use crate::script::run::fault::{Fault, Result};
@@ -29,6 +29,11 @@ impl Machine<'_> {
             Function::Text(function) => self.text_function(function)?,
             Function::Stack(form) => self.stack(form)?,
             Function::Call(fact) => self.call_fact(fact)?,
+            Function::IsUnhooked => {
+                let [signature, name, class] = [(); 3].map(|()| self.pop_message().into());
+                let is_unhooked = self.state.unhooked.has(&[class, name, signature]);
+                self.state.operands.push(is_unhooked);
+            }
             Function::Execname => self.append(escape_controls(&thread.kernel_name).as_bytes())?,
             Function::JavaThreadName => self.append(escape_controls(thread.name()).as_bytes())?,
             Function::ProbeName => self.append(self.handler.name.as_bytes())?,

@@ -15,7 +15,7 @@ use super::indent::Indents;
 use super::operators::{arithmetic, unary};
 use super::stack::{Longs, Texts};
 use super::strings::Tokenizer;
-use crate::analysis::{Call, Style};
+use crate::analysis::{Call, Style, Unhooked};
 use crate::event::coverage::Coverage;
 use crate::event::{Pid, Thread, Time, Value};
 use crate::script::diagnostic::Diagnostic;
@@ -50,6 +50,7 @@ pub struct State {
     pub lost_events: u64,
     /// The latest change.
     pub coverage: Option<Coverage>,
+    pub unhooked: Unhooked,
     pub exiting: bool,
     /// For standard error, once the handler has ended.
     pub warnings: Vec<String>,
@@ -77,6 +78,7 @@ impl State {
             target: None,
             lost_events: 0,
             coverage: None,
+            unhooked: Unhooked::default(),
             exiting: false,
             warnings: Vec::new(),
             warned: FxHashSet::default(),
