@@ -13,7 +13,7 @@ const PAGE_BYTES: u64 = 4096;
 const MAX_CACHED_PAGES: usize = 1024;
 
 /// An address in the target. Its arithmetic wraps, since a wrong address only makes a read fail.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, bytemuck::Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, bytemuck::Zeroable)]
 #[repr(transparent)]
 pub struct Address(pub u64);
 

@@ -22,6 +22,7 @@ mod structs;
 mod stubs;
 mod substitutes;
 mod threads;
+mod totals;
 mod witness;
 mod zgc;
 
@@ -35,3 +36,4 @@ pub use structs::{Exports, Vm};
 pub use stubs::Piece;
 pub use substitutes::Substitute;
 pub use threads::ThreadDirectory;
+pub use totals::Totals;

@@ -103,13 +103,6 @@ impl Vm {
     pub fn is_up(&self) -> bool {
         list(self).is_ok_and(|threads| threads.len() > 1)
     }
-
-    /// By the threads that are alive. A thread's count lags by what it has in its current TLAB.
-    pub fn allocated_bytes(&self) -> Result<u64> {
-        let offset = self.offset(&["Thread::_allocated_bytes", "JavaThread::_allocated_bytes"])?;
-        let of_thread = |thread: Address| self.memory.read::<u64>(thread.plus(offset)).ok();
-        Ok(list(self)?.into_iter().filter_map(of_thread).fold(0, u64::saturating_add))
-    }
 }
 
 fn thread_id(vm: &Vm, thread: Address) -> Result<u32> {
@@ -118,7 +111,7 @@ fn thread_id(vm: &Vm, thread: Address) -> Result<u32> {
     vm.field(os_thread, "OSThread::_thread_id")
 }
 
-fn list(vm: &Vm) -> Result<Vec<Address>> {
+pub(super) fn list(vm: &Vm) -> Result<Vec<Address>> {
     if let Ok(mut thread) = vm.static_value::<Address>(&["Threads::_thread_list"]) {
         let mut threads = Vec::new();
         while !thread.is_null() {

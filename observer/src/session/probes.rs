@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use observer_ebpf::spec::Spec;
-use observer_ebpf::state::KEPT_ACCOUNT;
 
 use super::budget;
 use super::collections::Clue;
@@ -79,7 +78,7 @@ impl Probe {
     }
 
     pub fn specs_at(&self, library: &Library, sites: Vec<Site>) -> Result<Vec<(Site, Spec)>> {
-        let account = self.family.map_or(KEPT_ACCOUNT, budget::account_of) as u32;
+        let account = budget::account_of(self.family) as u32;
         sites
             .into_iter()
             .map(|site| self.recipe.spec(Some(library), &site).map(|spec| (site, Spec { account, ..spec })))

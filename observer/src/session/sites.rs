@@ -2,7 +2,6 @@
 
 use anyhow::{Result, ensure};
 use observer_ebpf::spec::Spec;
-use observer_ebpf::state::KEPT_ACCOUNT;
 
 use super::budget;
 use super::probes::{Probe, Source};
@@ -42,7 +41,7 @@ impl Sites {
         for (library, sites) in others.chain([(libjvm, &self.in_libjvm)]) {
             capture.warn_if_slow(sites.len());
             for family in [None].into_iter().chain(Family::ALL.map(Some)) {
-                let account = family.map_or(KEPT_ACCOUNT, budget::account_of) as u32;
+                let account = budget::account_of(family) as u32;
                 let sites = Vec::from_iter(sites.iter().filter(|(_, spec)| spec.account == account));
                 if !sites.is_empty() {
                     bundles.push((family, capture.attach(attachment, library, &sites)?));

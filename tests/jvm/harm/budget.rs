@@ -43,9 +43,10 @@ fn assert_near(what: &str, estimate: f64, truth: u64) {
     assert!((0.85..=1.15).contains(&ratio), "{what}: {estimate} against {truth}");
 }
 
-#[test]
-fn a_tools_totals_of_a_lock_storm_are_estimates_near_the_programs_own() {
-    let (run, own) = measured("tool locks --max-overhead 3", &mut overload("Overload sync"));
+on_jdks!(a_tools_totals_of_a_lock_storm_are_estimates_near_the_programs_own: jdk17, jdk25);
+fn a_tools_totals_of_a_lock_storm_are_estimates_near_the_programs_own(jdk: Jdk) {
+    let (run, own) =
+        measured("tool locks --max-overhead 3", &mut Asked::start(jdk, "Overload sync", "TOTALS"));
     assert!(run.stdout.starts_with("Estimates, since"), "{}", run.stdout);
     run.assert_says_once(&["probes for locks", "estimates"]);
     let figures = row(&run, "  Overload$Gate");

@@ -61,10 +61,11 @@ fn cpu_seconds(process: &Running) -> Result<f64> {
 
 pub fn measure(setup: &Setup) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for (load, profiles) in
-        [("Overload sync", true), ("Overload queue", true), ("-XX:-UseTLAB Overload alloc", false)]
+    // The lock storm's speed varies most.
+    for (load, profiles, rounds) in
+        [("Overload sync", true, 20), ("Overload queue", true, 8), ("-XX:-UseTLAB Overload alloc", false, 8)]
     {
-        rows.extend(storm(setup, load, profiles)?);
+        rows.extend(storm(setup, load, profiles, rounds)?);
     }
     rows.extend(ledger(setup)?);
     Ok(rows)
@@ -88,26 +89,19 @@ fn alternate(subject: &mut Load, twin: &mut Load, turns: u32) -> Result<f64> {
     Ok(cost(&sums[1]) / cost(&sums[0]))
 }
 
-/// Each round has an untraced stretch and a traced one. The JVM is never stopped, since the budget goes by the clock.
-fn storm(setup: &Setup, arguments: &str, profiles: bool) -> Result<Vec<Row>> {
-    let (rounds, stretch) = (setup.sized(7, 1), Duration::from_secs(setup.sized(4, 1)));
-    let (mut load, folder, mut rows) = (Load::start(setup, arguments)?, tempfile::tempdir()?, Vec::new());
-    let mut twin = Load::start(setup, arguments)?;
-    sleep(stretch);
-    twin.0.signal(Signal::STOP)?;
-    let turns = setup.sized(60, 2);
-    let before = alternate(&mut load, &mut twin, turns)?;
-    for command in profiles.then_some("profile").into_iter().chain(TRACES) {
-        let (mut ratios, mut own) = (Vec::new(), Vec::new());
-        for _ in 0..rounds {
-            let untraced = load.run(stretch / 2)?;
-            let mut tracer = load.trace(setup, command, &folder.path().join("output"))?;
-            let began = cpu_seconds(&tracer)?;
-            let traced = load.run(stretch)?;
-            own.push((cpu_seconds(&tracer)? - began) / stretch.as_secs_f64());
-            tracer.interrupt()?;
-            ratios.push(cost(&traced) / cost(&untraced));
-        }
+/// The ratios of one command's rounds, as logarithms, and jvmscope's own share of a core in each.
+#[derive(Default)]
+struct Rounds {
+    logs: Vec<f64>,
+    own: Vec<f64>,
+}
+
+impl Rounds {
+    fn row(self, load: &str, command: &str) -> Row {
+        let count = self.logs.len() as f64;
+        let mean = self.logs.iter().sum::<f64>() / count;
+        let variance = self.logs.iter().map(|log| (log - mean).powi(2)).sum::<f64>() / (count - 1.0).max(1.0);
+        let (ratio, error) = (mean.exp(), mean.exp() * (variance / count).sqrt());
         let (target, most) =
             if command == "profile" { ("at most 1.05×", 1.05) } else { ("at most 1.15×", 1.15) };
         let name = match command {
@@ -115,10 +109,38 @@ fn storm(setup: &Setup, arguments: &str, profiles: bool) -> Result<Vec<Row>> {
             RECORD => "`record --instrument`".into(),
             command => format!("`{command}`"),
         };
-        let ratio = median(ratios);
-        let result = format!("{ratio:.2}×; jvmscope itself uses {:.0}% of a core", 100.0 * median(own));
-        rows.push(Row::new(format!("`{arguments}` under {name}"), result).target(target, ratio <= most));
+        let result = format!(
+            "{ratio:.2}× ± {error:.2}; jvmscope itself uses {:.0}% of a core",
+            100.0 * median(self.own)
+        );
+        Row::new(format!("`{load}` under {name}"), result).target(target, ratio <= most)
     }
+}
+
+/// Each traced stretch is set against the untraced ones before and after it, since the load's speed drifts.
+/// The JVM is never stopped meanwhile, since the budget goes by the clock.
+fn storm(setup: &Setup, arguments: &str, profiles: bool, rounds: u32) -> Result<Vec<Row>> {
+    let stretch = Duration::from_secs(setup.sized(4, 1));
+    let (mut load, mut twin) = (Load::start(setup, arguments)?, Load::start(setup, arguments)?);
+    sleep(stretch);
+    twin.0.signal(Signal::STOP)?;
+    let (turns, folder) = (setup.sized(60, 2), tempfile::tempdir()?);
+    let before = alternate(&mut load, &mut twin, turns)?;
+    let commands = profiles.then_some("profile").into_iter().chain(TRACES);
+    let mut all = Vec::from_iter(commands.map(|command| (command, Rounds::default())));
+    let mut earlier = cost(&load.run(stretch / 2)?);
+    for _ in 0..setup.sized(rounds, 1) {
+        for (command, rounds) in &mut all {
+            let mut tracer = load.trace(setup, command, &folder.path().join("output"))?;
+            let began = cpu_seconds(&tracer)?;
+            let traced = cost(&load.run(stretch)?);
+            rounds.own.push((cpu_seconds(&tracer)? - began) / stretch.as_secs_f64());
+            tracer.interrupt()?;
+            let later = cost(&load.run(stretch / 2)?);
+            rounds.logs.push((traced / f64::midpoint(std::mem::replace(&mut earlier, later), later)).ln());
+        }
+    }
+    let mut rows = Vec::from_iter(all.into_iter().map(|(command, rounds)| rounds.row(arguments, command)));
     rows.push(afterwards(arguments, alternate(&mut load, &mut twin, turns)? / before));
     Ok(rows)
 }

@@ -3,15 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use observer_ebpf::state::KEPT_ACCOUNT;
-
 use super::policy::{self, Action, Policy, Usage};
 use super::progress::{self, Progress};
 use super::{Report, account_of};
 use crate::capture::{Bundle, StateHandle};
 use crate::clock::monotonic_ns;
 use crate::event::coverage::{Change, Estimate, Family};
-use crate::hotspot::{Exports, Vm};
+use crate::hotspot::{Exports, Totals, Vm};
 use crate::instrument::HookMeter;
 use crate::notice;
 use crate::target::Process;
@@ -21,6 +19,8 @@ const NOTICE_AFTER_NS: u64 = 1_000_000_000;
 
 /// A trap is timed in a tight loop. Amid other work it takes about twice as long, and slows what follows it.
 const COLD_TRAP_FACTOR: u64 = 2;
+/// Some probes fire while a contended lock is held, and a thread that waits for it spins meanwhile.
+const SPINNING_FACTOR: u64 = 2;
 
 /// What the governor is given of a JVM.
 pub struct Subject {
@@ -56,7 +56,7 @@ pub struct Governed {
     families: Vec<Probes>,
     pub hooks: Option<Arc<HookMeter>>,
     /// Read only once there is a gap to estimate.
-    vm: Option<Vm>,
+    own_totals: Option<Totals>,
     stepped_ns: u64,
     /// The totals at the last step.
     last: Usage,
@@ -74,7 +74,7 @@ impl Governed {
             policy: Policy::new(share),
             families: Vec::new(),
             hooks: None,
-            vm: None,
+            own_totals: None,
             stepped_ns: monotonic_ns(),
             last: Usage::default(),
             overrun: Overrun::default(),
@@ -103,14 +103,16 @@ impl Governed {
     }
 
     fn totals(&self) -> Usage {
-        let cost_ns = |account: usize| {
-            let cost = &self.subject.state.get().costs[account];
-            cost.traps.load(Relaxed) * self.trap_ns * COLD_TRAP_FACTOR + cost.program_ns.load(Relaxed)
+        let cost_ns = |family: Option<Family>| {
+            let cost = &self.subject.state.get().costs[account_of(family)];
+            let own_ns =
+                cost.traps.load(Relaxed) * self.trap_ns * COLD_TRAP_FACTOR + cost.program_ns.load(Relaxed);
+            if family == Some(Family::Locks) { own_ns * SPINNING_FACTOR } else { own_ns }
         };
         Usage {
-            kept_ns: cost_ns(KEPT_ACCOUNT),
+            kept_ns: cost_ns(None),
             hooks_ns: self.hooks.as_ref().map_or(0, |hooks| hooks.spent_ns.load(Relaxed)),
-            family_ns: Family::ALL.map(|family| cost_ns(account_of(family))),
+            family_ns: Family::ALL.map(|family| cost_ns(Some(family))),
             ..Usage::default()
         }
     }
@@ -157,11 +159,12 @@ impl Governed {
 
     fn progress(&mut self, family: Family) -> Progress {
         let Subject { process, exports, .. } = &self.subject;
-        if self.vm.is_none() {
-            self.vm = process.memory(false).and_then(|memory| Vm::read(memory, exports)).ok();
+        if self.own_totals.is_none() {
+            self.own_totals =
+                process.memory(false).and_then(|memory| Vm::read(memory, exports)).ok().map(Totals::new);
         }
         Progress {
-            counted: self.vm.as_ref().and_then(|vm| progress::count(vm, family)),
+            counted: self.own_totals.as_mut().and_then(|totals| progress::count(totals, family)),
             work_ns: process.cpu_ns().map(|cpu_ns| cpu_ns.saturating_sub(self.totals().cost_ns())),
             time_ns: monotonic_ns(),
         }
@@ -174,7 +177,7 @@ impl Governed {
     /// The sites go one by one, so they are muted first, and the window has a sharp end.
     fn detach(&mut self, at: usize, report: &impl Fn(Report)) {
         let family = self.families[at].family;
-        self.subject.state.get().muted.fetch_or(1 << account_of(family), SeqCst);
+        self.subject.state.get().muted.fetch_or(1 << account_of(Some(family)), SeqCst);
         self.families[at].gap = Some(self.progress(family));
         self.report(family, Change::GapBegins, report);
         self.families[at].bundles.iter_mut().for_each(Bundle::detach);
@@ -191,7 +194,7 @@ impl Governed {
         }
         // The report is queued before any event that follows it.
         self.end_gap(at, report);
-        self.subject.state.get().muted.fetch_and(!(1 << account_of(family)), SeqCst);
+        self.subject.state.get().muted.fetch_and(!(1 << account_of(Some(family))), SeqCst);
         self.policy.attached(family);
     }
 

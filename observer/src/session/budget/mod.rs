@@ -49,9 +49,10 @@ pub fn percent(share: f64) -> f64 {
     (share * 1e5).round() / 1e3
 }
 
-pub fn account_of(family: Family) -> usize {
+/// Probes of no family are never detached.
+pub fn account_of(family: Option<Family>) -> usize {
     const { assert!(KEPT_ACCOUNT == 0 && Family::ALL.len() < ACCOUNTS) };
-    1 + family as usize
+    family.map_or(KEPT_ACCOUNT, |family| 1 + family as usize)
 }
 
 /// Gives each probe that may be detached its family.

@@ -4,7 +4,7 @@
 //! window than in a gap, and a storm may end early in a gap.
 
 use crate::event::coverage::{Estimate, Family};
-use crate::hotspot::Vm;
+use crate::hotspot::Totals;
 
 /// Probes can also add events: a thread that is slowed while it holds a lock makes others wait. A gap whose pace
 /// falls by more than this is taken to have seen the storm end.
@@ -20,10 +20,10 @@ pub struct Progress {
     pub counted: Option<u64>,
 }
 
-pub fn count(vm: &Vm, family: Family) -> Option<u64> {
+pub fn count(totals: &mut Totals, family: Family) -> Option<u64> {
     match family {
-        Family::Locks => vm.counter("sun.rt._sync_ContendedLockAttempts"),
-        Family::Allocations => vm.allocated_bytes().ok(),
+        Family::Locks => totals.lock_waits(),
+        Family::Allocations => totals.allocated_bytes(),
         _ => None,
     }
 }
