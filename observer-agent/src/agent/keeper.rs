@@ -10,7 +10,6 @@ use super::batches::Batches;
 use super::classes::Work;
 use super::discovery::Discovery;
 use super::jni::Handle;
-use super::jvmti::Frame;
 use super::loaded::{self, Name};
 use super::session::Session;
 use super::socket::Socket;
@@ -173,9 +172,8 @@ impl<'a, 'b> Keeper<'a, 'b> {
                 self.spare(work, name, why);
             }
         }
-        for (class, Frame(method, _)) in found.frames.iter().filter(|(class, _)| batch.contains(class)) {
-            let name = method.and_then(|method| work.java.jvmti.method_name(method));
-            self.session.with_class(class, |state| state.had_frames.extend(name));
+        for (class, method) in found.on_stacks.into_iter().filter(|(class, _)| batch.contains(class)) {
+            self.session.with_class(&class, |state| state.had_frames.extend([method]));
         }
         loaded::with_classes(
             work.java.jvmti,

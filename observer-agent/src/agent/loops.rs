@@ -68,8 +68,8 @@ impl Watched {
 #[derive(Default)]
 pub struct Findings {
     pub busy: BTreeSet<Name>,
-    /// The frames that matter, as of the last look.
-    pub frames: Vec<(Name, Frame)>,
+    /// The class and the name of each method that matters and had a frame at the last look.
+    pub on_stacks: Vec<(Name, Name)>,
 }
 
 struct Watch<'a, F> {
@@ -88,8 +88,7 @@ pub fn find_busy(
 ) -> Findings {
     java.jvmti.acquire(jvmti::BYTECODES);
     let mut watch = Watch { java, matters, threads: BTreeMap::new(), findings: Findings::default() };
-    let has_carriers = watch.look_at_all(stacks);
-    if has_carriers || watch.findings.frames.iter().any(|(_, frame)| loop_at(java, *frame).is_some()) {
+    if watch.look_at_all(stacks) {
         jni.framed(|| {
             watch.follow_running(stacks);
             Some(())
@@ -101,17 +100,25 @@ pub fn find_busy(
 }
 
 impl<F: Fn(&[u8], Frame) -> bool> Watch<'_, F> {
-    /// Says whether there are carriers of virtual threads.
+    /// Says whether a frame that matters is in a loop, or might be on an unseen virtual thread.
     fn look_at_all(&mut self, stacks: &mut Stacks) -> bool {
-        let (mut has_carriers, mut seen, mut looked_at) = (false, BTreeMap::new(), BTreeSet::new());
+        let (mut has_loops, mut seen, mut looked_at) = (false, BTreeSet::new(), BTreeSet::new());
+        let has_virtual_threads = stacks.has_virtual_threads();
+        self.findings.on_stacks.clear();
         stacks.visit_stacks(|stacks, thread, stack| {
             let mut matters = false;
             for frame in stack {
                 let Some(class) = stacks.class_of(*frame) else { continue };
-                has_carriers |= class == CARRIER_CLASS;
-                if (self.matters)(class, *frame) {
-                    seen.entry((frame.0, frame.1)).or_insert_with(|| (Name::from(class), *frame));
-                    matters = true;
+                has_loops |= has_virtual_threads && class == CARRIER_CLASS;
+                if !(self.matters)(class, *frame) {
+                    continue;
+                }
+                matters = true;
+                // An old version of a method may be freed once it has returned, so it is asked about at once.
+                if seen.insert((frame.0, frame.1)) {
+                    has_loops = has_loops || loop_at(self.java, *frame).is_some();
+                    let name = frame.0.and_then(|method| self.java.jvmti.method_name(method));
+                    self.findings.on_stacks.extend(name.map(|name| (class.into(), name)));
                 }
             }
             if matters
@@ -123,8 +130,7 @@ impl<F: Fn(&[u8], Frame) -> bool> Watch<'_, F> {
                 watched.ends += 1;
             }
         });
-        self.findings.frames = seen.into_values().collect();
-        has_carriers && stacks.has_virtual_threads()
+        has_loops
     }
 
     fn follow_running(&mut self, stacks: &mut Stacks) {
