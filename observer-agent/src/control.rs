@@ -52,16 +52,19 @@ pub struct Orders {
     pub reads_counter: bool,
     pub entry_stacks: bool,
     pub return_stacks: bool,
-    /// Of a wide pattern's classes, only those that are seen on a stack are to be hooked.
+    /// There is a budget, so of a wide pattern's classes, only those that are seen on a stack are to be hooked.
     pub may_sample: bool,
     /// A launched JVM's first classes are not to be offered, since it could not then use its archive of classes.
     pub keeps_archive: bool,
+    /// That of `Method::_method_data`, or 0 where a method's id does not lead to it.
+    pub profile_offset: u16,
 }
 
 impl Orders {
     /// No pattern holds a NUL.
     pub fn encode(&self, include: &[Vec<u8>], exclude: &[Vec<u8>]) -> Vec<u8> {
         let mut bytes = Vec::from(self.blocks.to_le_bytes());
+        bytes.extend(self.profile_offset.to_le_bytes());
         let Self { pauses, reads_counter, entry_stacks, return_stacks, may_sample, keeps_archive, .. } =
             *self;
         bytes.extend(
@@ -76,15 +79,25 @@ impl Orders {
     /// Also gives each included pattern by itself.
     pub fn decode(bytes: &[u8]) -> Option<(Self, Selection, Vec<&[u8]>)> {
         let (blocks, rest) = bytes.split_first_chunk()?;
+        let (profile_offset, rest) = rest.split_first_chunk()?;
         let (switches, patterns) = rest.split_first_chunk::<6>()?;
         let [pauses, reads_counter, entry_stacks, return_stacks, may_sample, keeps_archive] =
             switches.map(|switch| switch != 0);
         let [include, exclude] = [b"+", b"-"].map(|sign| {
             Vec::from_iter(patterns.split(|byte| *byte == 0).filter_map(|pattern| pattern.strip_prefix(sign)))
         });
-        let blocks = u32::from_le_bytes(*blocks);
+        let (blocks, profile_offset) = (u32::from_le_bytes(*blocks), u16::from_le_bytes(*profile_offset));
         Some((
-            Self { blocks, pauses, reads_counter, entry_stacks, return_stacks, may_sample, keeps_archive },
+            Self {
+                blocks,
+                pauses,
+                reads_counter,
+                entry_stacks,
+                return_stacks,
+                may_sample,
+                keeps_archive,
+                profile_offset,
+            },
             Selection { include: Patterns::new(&include), exclude: Patterns::new(exclude) },
             include,
         ))

@@ -10,7 +10,8 @@ const VERSION_1_2: i32 = 0x3001_0200;
 const LIVE_PHASE: i32 = 4;
 
 pub const RETRANSFORM: u64 = 1 << 37;
-pub const BYTECODES: u64 = 1 << 3;
+/// With constant pools.
+pub const BYTECODES: u64 = 1 << 3 | 1 << 35;
 /// From JDK 21.
 pub const VIRTUAL_THREADS: u64 = 1 << 44;
 /// From JDK 9. Together they offer the first classes and then the start of JNI, before any Java code has run.
@@ -173,13 +174,28 @@ impl Jvmti {
     /// It needs [`BYTECODES`].
     pub fn bytecodes(self, method: Handle) -> Option<Vec<u8>> {
         let (mut count, mut bytes) = (0, null_mut());
-        (call!(self.0, 74, fn(Handle = method, &mut i32 = &mut count, &mut *mut u8 = &mut bytes) -> i32) == 0)
-            .then(|| {
-                // SAFETY: the JVM has made that many.
-                let copy = (0..count as usize).map(|index| unsafe { *bytes.add(index) }).collect();
-                self.free(bytes);
-                copy
-            })
+        let status =
+            call!(self.0, 74, fn(Handle = method, &mut i32 = &mut count, &mut *mut u8 = &mut bytes) -> i32);
+        // SAFETY: the JVM has made that many.
+        (status == 0).then(|| unsafe { self.take_bytes(bytes, count) })
+    }
+
+    /// As in a class file, after its count. It needs [`BYTECODES`].
+    pub fn constant_pool(self, class: Handle) -> Option<Vec<u8>> {
+        let (mut entries, mut count, mut bytes) = (0, 0, null_mut());
+        let status = call!(self.0, 145, fn(Handle = class, &mut i32 = &mut entries, &mut i32 = &mut count, &mut *mut u8 = &mut bytes) -> i32);
+        // SAFETY: the JVM has made that many.
+        let pool = (status == 0).then(|| unsafe { self.take_bytes(bytes, count) })?;
+        Some([&(entries as u16).to_be_bytes(), pool.as_slice()].concat())
+    }
+
+    /// # Safety
+    /// The JVM must have made that many, for the caller to free.
+    unsafe fn take_bytes(self, bytes: *mut u8, count: i32) -> Vec<u8> {
+        // SAFETY: the caller promises it.
+        let copy = (0..count as usize).map(|index| unsafe { *bytes.add(index) }).collect();
+        self.free(bytes);
+        copy
     }
 
     /// `None` until the class has been linked.

@@ -164,7 +164,9 @@ impl<'a, 'b> Keeper<'a, 'b> {
     fn change_batch(&mut self, work: Work<'_>, stacks: &mut Stacks) {
         let size = self.batches.pacer.batch_size().min(self.queue.len());
         let mut batch = BTreeSet::from_iter(self.queue.drain(..size));
-        let found = loops::find_busy(work.java, work.jni, stacks, |class, _| batch.contains(class));
+        let found = loops::find_busy(work.java, work.jni, self.session.orders, stacks, |class, _| {
+            batch.contains(class)
+        });
         let Some(clearance) = self.ask() else { return };
         let busy = found.busy.iter().map(|name| (name.as_slice(), Refusal::BusyLoop));
         for (name, why) in busy.chain(clearance.debugged.iter().map(|name| (name, Refusal::Debugged))) {

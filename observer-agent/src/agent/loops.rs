@@ -7,14 +7,15 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
-use super::c;
 use super::java::Java;
 use super::jni::Jni;
 use super::jvmti::{self, Frame};
 use super::loaded::Name;
 use super::stacks::Stacks;
-use crate::rewrite::JDK_PACKAGES;
+use super::{c, heat};
+use crate::control::Orders;
 use crate::rewrite::flow::{self, End, Loop};
+use crate::rewrite::is_of_jdk;
 
 const WATCH_NS: u64 = 300_000_000;
 /// If no frame of the classes has been running by then, none is busy now.
@@ -74,6 +75,8 @@ pub struct Findings {
 
 struct Watch<'a, F> {
     java: &'a Java,
+    jni: Jni,
+    orders: Orders,
     matters: F,
     /// By identity.
     threads: BTreeMap<i32, Watched>,
@@ -83,11 +86,13 @@ struct Watch<'a, F> {
 pub fn find_busy(
     java: &Java,
     jni: Jni,
+    orders: Orders,
     stacks: &mut Stacks,
     matters: impl Fn(&[u8], Frame) -> bool,
 ) -> Findings {
     java.jvmti.acquire(jvmti::BYTECODES);
-    let mut watch = Watch { java, matters, threads: BTreeMap::new(), findings: Findings::default() };
+    let mut watch =
+        Watch { java, jni, orders, matters, threads: BTreeMap::new(), findings: Findings::default() };
     if watch.look_at_all(stacks) {
         jni.framed(|| {
             watch.follow_running(stacks);
@@ -161,7 +166,9 @@ impl<F: Fn(&[u8], Frame) -> bool> Watch<'_, F> {
 
     fn judge(&mut self, stacks: &mut Stacks) {
         for watched in self.threads.values() {
-            let (lasting, rests) = (watched.lasting.as_deref().unwrap_or_default(), watched.rests());
+            // With no budget, only what is seen counts.
+            let rests = watched.rests() && self.orders.may_sample;
+            let lasting = watched.lasting.as_deref().unwrap_or_default();
             for (depth, first_seen) in lasting.iter().enumerate() {
                 let running = watched.running.get(&depth).filter(|(looks, _)| *looks >= BUSY_LOOKS);
                 let frame = running.map_or(*first_seen, |(_, frame)| *frame);
@@ -170,13 +177,28 @@ impl<F: Fn(&[u8], Frame) -> bool> Watch<'_, F> {
                 if (running.is_some() || rests)
                     && let Some(class) = stacks.class_of(frame).filter(is_open).map(Name::from)
                     && let Some((code, own_loop)) = loop_at(self.java, frame)
-                    && (running.is_some() || own_loop.computes_apart_from(&code, frame.1 as usize))
+                    && (running.is_some() || !is_of_jdk(&class) && self.would_work(frame, &code, &own_loop))
                     && is_one_long_call(self.java, stacks, lasting.iter().take(depth), &code, own_loop.end)
                 {
                     self.findings.busy.insert(class);
                 }
             }
         }
+    }
+
+    /// Whether a resting frame can go round on work of its own. The JDK's small methods are part of that, once inlined.
+    fn would_work(&self, Frame(method, index): Frame, code: &[u8], own_loop: &Loop) -> bool {
+        let rounds = own_loop.rounds_apart_from(code, index as usize);
+        if rounds.iter().any(Vec::is_empty) {
+            return true;
+        }
+        let jvmti = self.java.jvmti;
+        let is_hot_with_jdk = || {
+            let (method, class) = (method?, jvmti.declaring_class(method?)?);
+            let is_hot = !rounds.is_empty() && heat::is_hot(method, class, self.orders.profile_offset);
+            Some(is_hot && flow::one_calls_only_jdk(&rounds, &jvmti.constant_pool(class)?))
+        };
+        self.jni.framed(is_hot_with_jdk).unwrap_or(false)
     }
 }
 
@@ -197,8 +219,6 @@ fn is_one_long_call<'a>(
 ) -> bool {
     let Some(repeating) = callers.rfind(|caller| loop_at(java, **caller).is_some()) else { return true };
     // An executor's loop runs tasks of both kinds.
-    let is_executor = stacks
-        .class_of(*repeating)
-        .is_some_and(|class| JDK_PACKAGES.iter().any(|package| class.starts_with(package)));
-    end == End::Flag || !flow::can_return(code) || is_executor && end == End::Open
+    let is_executor = stacks.class_of(*repeating).is_some_and(is_of_jdk);
+    end == End::Outside || !flow::can_return(code) || is_executor && end == End::Local
 }

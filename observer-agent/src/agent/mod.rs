@@ -6,6 +6,7 @@ mod calls;
 mod classes;
 mod constructors;
 mod discovery;
+mod heat;
 mod java;
 mod jni;
 mod jvmti;

@@ -42,7 +42,8 @@ pub fn restore(java: &'static Java, session: &Session, batches: &mut Batches<'_>
             let name = method.and_then(|method| java.jvmti.method_name(method)).unwrap_or_default();
             session.class_is(class, |state| state.is_changed && !state.had_frames.contains(&name))
         };
-        for name in loops::find_busy(java, jni, &mut Stacks::new(java, jni), is_at_risk).busy {
+        for name in loops::find_busy(java, jni, session.orders, &mut Stacks::new(java, jni), is_at_risk).busy
+        {
             changed.remove(&name);
             outcome.kept.add(&name);
         }

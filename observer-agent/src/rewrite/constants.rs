@@ -10,6 +10,7 @@ const UTF8: u8 = 1;
 const CLASS: u8 = 7;
 pub const FIELD: u8 = 9;
 pub const METHOD: u8 = 10;
+const INTERFACE_METHOD: u8 = 11;
 const NAME_AND_TYPE: u8 = 12;
 
 pub struct Constants<'a> {
@@ -54,6 +55,12 @@ impl<'a> Constants<'a> {
 
     pub fn class(&self, index: u16) -> Result<&'a [u8]> {
         self.text(self.entry(index, CLASS)?.u16()?)
+    }
+
+    /// The class that a call of this method names.
+    pub fn owner(&self, index: u16) -> Option<&'a [u8]> {
+        let mut method = self.entry(index, METHOD).or_else(|_| self.entry(index, INTERFACE_METHOD)).ok()?;
+        self.class(method.u16().ok()?).ok()
     }
 
     /// The class whose constructor this is, if it is one.

@@ -1,24 +1,21 @@
 //! What a method's bytecode shows of how long a call of it can last, and of how much it does itself.
 
+use alloc::vec::Vec;
 use core::ops::RangeInclusive;
 
-use super::instruction::{IINC, INVOKESTATIC, Instruction, instruction_at};
+use super::bytes::Reader;
+use super::constants::Constants;
+use super::instruction::{IINC, Instruction, instruction_at};
+use super::is_of_jdk;
 
 const ALOAD_0: u8 = 42;
-const ARRAY_LOADS: RangeInclusive<u8> = 46..=53;
-const ARRAY_STORES: RangeInclusive<u8> = 79..=86;
-const ARITHMETIC: RangeInclusive<u8> = 96..=131;
+const LOCAL_LOADS: RangeInclusive<u8> = 21..=45;
+const LOCAL_STORES: RangeInclusive<u8> = 54..=78;
 const IFEQ: u8 = 153;
-const IFNE: u8 = 154;
-const GETSTATIC: u8 = 178;
-const GETFIELD: u8 = 180;
-const PUTFIELD: u8 = 181;
-const INVOKEVIRTUAL: u8 = 182;
-const INVOKES: RangeInclusive<u8> = INVOKEVIRTUAL..=186;
+const INVOKES: RangeInclusive<u8> = 182..=INVOKEDYNAMIC;
+const INVOKEDYNAMIC: u8 = 186;
 const MONITORENTER: u8 = 194;
 const GOTO_W: u8 = 200;
-/// Code with fewer operations for each call leaves most of its work to its callees, which stay compiled.
-const OPERATIONS_A_CALL: usize = 2;
 
 fn instructions_from(code: &[u8], at: usize) -> impl Iterator<Item = Instruction<'_>> {
     core::iter::successors(instruction_at(code, at).ok(), |last| instruction_at(code, last.end).ok())
@@ -55,19 +52,29 @@ pub fn can_return(code: &[u8]) -> bool {
     instructions(code).any(|instruction| instruction.is_return())
 }
 
+/// What ends a loop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
     /// It steps an `int`, so it probably ends soon.
     Counted,
-    /// It goes on until a flag is set or its thread is interrupted, as a service's does.
-    Flag,
-    Open,
+    /// It tests what it was given or has found, such as an iterator.
+    Local,
+    /// It tests a flag, or what it has just received, as a service's loop does.
+    Outside,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Loop {
     body: RangeInclusive<usize>,
     pub end: End,
+}
+
+fn within<'a>(
+    code: &'a [u8],
+    range: &RangeInclusive<usize>,
+) -> impl Iterator<Item = Instruction<'a>> + use<'a> {
+    let end = *range.end();
+    instructions_from(code, *range.start()).take_while(move |instruction| instruction.at <= end)
 }
 
 /// The outermost one that holds the instruction at `index`.
@@ -80,106 +87,96 @@ pub fn loop_around(code: &[u8], index: usize) -> Option<Loop> {
         last_opcode = instruction.opcode;
     }
     let (body, is_counted) = found?;
-    let end = match is_counted {
-        _ if tests_a_flag(code, &body) => End::Flag,
-        true => End::Counted,
-        false => End::Open,
+    let (mut reads_locals, mut receives) = (false, false);
+    for Instruction { opcode, .. } in within(code, &body).take_while(|first| target_of(first).is_none()) {
+        reads_locals |= LOCAL_LOADS.contains(&opcode) && opcode != ALOAD_0;
+        receives |= LOCAL_STORES.contains(&opcode);
+    }
+    let end = match (reads_locals, is_counted) {
+        (true, true) => End::Counted,
+        (true, false) if !receives => End::Local,
+        _ => End::Outside,
     };
     Some(Loop { body, end })
 }
 
-/// As `while (running)` and `while (!Thread.currentThread().isInterrupted())` do.
-fn tests_a_flag(code: &[u8], body: &RangeInclusive<usize>) -> bool {
-    let mut first_opcode = None;
-    for instruction in instructions_from(code, *body.start()) {
-        match (first_opcode, instruction.opcode) {
-            (None, ALOAD_0) | (_, GETFIELD | GETSTATIC | INVOKESTATIC) => {}
-            (Some(INVOKESTATIC), INVOKEVIRTUAL) => {}
-            (Some(_), IFEQ | IFNE) => return target_of(&instruction).is_some_and(|exit| exit > *body.end()),
-            _ => return false,
-        }
-        first_opcode.get_or_insert(instruction.opcode);
-    }
-    false
-}
-
 impl Loop {
-    /// Whether it, or a loop inside it, can go round on work of its own with no stop at the call at `index`.
-    pub fn computes_apart_from(&self, code: &[u8], index: usize) -> bool {
+    /// The calls in each way round it, or round a loop inside it, that does not stop at the call at `index`.
+    pub fn rounds_apart_from<'a>(&self, code: &'a [u8], index: usize) -> Vec<Vec<Instruction<'a>>> {
         let is_call = instruction_at(code, index).is_ok_and(|instruction| may_wait(&instruction));
-        let within = |body: &RangeInclusive<usize>| {
-            let end = *body.end();
-            instructions_from(code, *body.start()).take_while(move |instruction| instruction.at <= end)
-        };
-        within(&self.body).filter_map(|jump| loop_closed_by(&jump)).any(|round| {
+        let calls_in = |round: RangeInclusive<usize>| {
             let mut skipped = 0..0;
             if is_call && round.contains(&index) {
-                let skips = within(&round).filter_map(|jump| Some(jump.end..target_of(&jump)?));
+                let skips = within(code, &round).filter_map(|jump| Some(jump.end..target_of(&jump)?));
                 let around = skips.filter(|skip| skip.contains(&index) && round.contains(&skip.end));
-                let Some(least) = around.min_by_key(ExactSizeIterator::len) else { return false };
-                skipped = least;
+                skipped = around.min_by_key(ExactSizeIterator::len)?;
             }
-            computes(within(&round).filter(|instruction| !skipped.contains(&instruction.at)))
-        })
+            let is_made =
+                |call: &Instruction<'_>| INVOKES.contains(&call.opcode) && !skipped.contains(&call.at);
+            Some(within(code, &round).filter(is_made).collect())
+        };
+        within(code, &self.body).filter_map(|jump| loop_closed_by(&jump)).filter_map(calls_in).collect()
     }
 }
 
-fn computes<'a>(round: impl Iterator<Item = Instruction<'a>>) -> bool {
-    let (mut operations, mut calls) = (0, 0);
-    for Instruction { opcode, .. } in round {
-        let kinds = [ARRAY_LOADS, ARRAY_STORES, ARITHMETIC, GETFIELD..=PUTFIELD];
-        operations += usize::from(kinds.iter().any(|kind| kind.contains(&opcode)));
-        calls += usize::from(INVOKES.contains(&opcode));
-    }
-    operations >= OPERATIONS_A_CALL * calls.max(1)
+/// Whether one of the rounds calls only the JDK. `pool` is a constant pool, after its count.
+pub fn one_calls_only_jdk(rounds: &[Vec<Instruction<'_>>], pool: &[u8]) -> bool {
+    let Ok(constants) = Constants::read(&mut Reader(pool)) else { return false };
+    let calls_jdk = |call: &Instruction<'_>| {
+        let class = call.operands.first_chunk().and_then(|index| constants.owner(u16::from_be_bytes(*index)));
+        call.opcode == INVOKEDYNAMIC || class.is_some_and(is_of_jdk)
+    };
+    rounds.iter().any(|calls| calls.iter().all(calls_jdk))
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::instruction::INVOKESTATIC;
     use super::*;
 
+    const ALOAD_1: u8 = 43;
+    const ASTORE_2: u8 = 77;
     const GOTO: u8 = 167;
-    const IADD: u8 = 96;
 
     fn end_at(code: &[u8], index: usize) -> Option<End> {
         loop_around(code, index).map(|found| found.end)
     }
 
-    fn computes_apart_from(code: &[u8], index: usize) -> bool {
-        loop_around(code, index).unwrap().computes_apart_from(code, index)
+    fn calls_apart_from(code: &[u8], index: usize) -> Vec<usize> {
+        loop_around(code, index).unwrap().rounds_apart_from(code, index).iter().map(Vec::len).collect()
     }
 
     #[test]
     fn the_outermost_loop_counts() {
-        // nop; outer: nop; inner: nop; iinc 1 1; goto inner; nop; goto outer
-        let code = [0, 0, 0, IINC, 1, 1, GOTO, 0xff, 0xfc, 0, GOTO, 0xff, 0xf7];
-        assert_eq!([0, 1, 2].map(|index| end_at(&code, index)), [None, Some(End::Open), Some(End::Open)]);
+        // nop; outer: nop; inner: aload_1; iinc 1 1; goto inner; nop; goto outer
+        let code = [0, 0, ALOAD_1, IINC, 1, 1, GOTO, 0xff, 0xfc, 0, GOTO, 0xff, 0xf7];
+        assert_eq!([0, 1, 2].map(|index| end_at(&code, index)), [None, Some(End::Local), Some(End::Local)]);
         assert_eq!(end_at(&code[..9], 2), Some(End::Counted));
         assert!(!can_return(&code) && !is_straight(&code));
     }
 
     #[test]
-    fn a_field_is_a_flag_and_a_methods_result_is_not() {
-        let tested = |opcode| [ALOAD_0, opcode, 0, 1, IFEQ, 0, 6, GOTO, 0xff, 0xf9, 177];
-        assert_eq!(end_at(&tested(GETFIELD), 7), Some(End::Flag));
-        assert_eq!(end_at(&tested(INVOKEVIRTUAL), 7), Some(End::Open));
+    fn a_flag_or_a_message_ends_a_loop_from_outside_and_an_iterator_does_not() {
+        let end =
+            |load, then| end_at(&[load, INVOKESTATIC, 0, 1, then, IFEQ, 0, 6, GOTO, 0xff, 0xf8, 177], 8);
+        assert_eq!(end(ALOAD_0, 0), Some(End::Outside));
+        assert_eq!(end(ALOAD_1, ASTORE_2), Some(End::Outside));
+        assert_eq!(end(ALOAD_1, 0), Some(End::Local));
     }
 
     #[test]
-    fn a_loop_computes_only_if_it_can_do_so_without_waiting() {
-        let always_waits = [IADD, IADD, INVOKESTATIC, 0, 1, GOTO, 0xff, 0xfb];
-        assert!(!computes_apart_from(&always_waits, 2));
-        let may_wait = [IADD, IADD, IFEQ, 0, 6, INVOKESTATIC, 0, 1, GOTO, 0xff, 0xf8];
-        assert!(computes_apart_from(&may_wait, 5));
-        let nested =
-            |[a, b, c]: [u8; 3]| [INVOKESTATIC, 0, 1, IADD, a, b, c, IFNE, 0xff, 0xfc, GOTO, 0xff, 0xf6];
-        assert!(computes_apart_from(&nested([IADD, 0, 0]), 0));
-        assert!(!computes_apart_from(&nested([INVOKESTATIC, 0, 2]), 0));
+    fn a_round_counts_only_if_it_need_not_wait() {
+        let always_waits = [0, 0, INVOKESTATIC, 0, 1, GOTO, 0xff, 0xfb];
+        assert_eq!(calls_apart_from(&always_waits, 2), [0; 0]);
+        let may_wait = [0, 0, IFEQ, 0, 6, INVOKESTATIC, 0, 1, GOTO, 0xff, 0xf8];
+        assert_eq!(calls_apart_from(&may_wait, 5), [0]);
+        let nested = [INVOKESTATIC, 0, 1, 0, INVOKESTATIC, 0, 2, IFEQ, 0xff, 0xfc, GOTO, 0xff, 0xf6];
+        assert_eq!(calls_apart_from(&nested, 0), [1]);
     }
 
     #[test]
     fn a_getter_is_straight_and_a_caller_is_not() {
-        assert!(is_straight(&[ALOAD_0, GETFIELD, 0, 1, 172]));
+        assert!(is_straight(&[ALOAD_0, 180, 0, 1, 172]));
         assert!(!is_straight(&[INVOKESTATIC, 0, 1, 172]));
     }
 }

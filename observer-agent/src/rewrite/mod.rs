@@ -26,6 +26,10 @@ const NATIVE: u16 = 0x100;
 /// The packages of the JDK's own classes.
 pub const JDK_PACKAGES: [&[u8]; 3] = [b"java/", b"jdk/", b"sun/"];
 
+pub fn is_of_jdk(class: &[u8]) -> bool {
+    JDK_PACKAGES.iter().any(|package| class.starts_with(package))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Refusal {
     Native,
@@ -180,7 +184,7 @@ impl<'a> Class<'a> {
         mut id_of: impl FnMut(&Method<'_>) -> Option<Result<u32>>,
     ) -> Result<Rewritten> {
         // The check that goes with an unseen call walks the stack, which the JDK's own code cannot always allow.
-        let is_of_jdk = JDK_PACKAGES.iter().any(|package| self.name.starts_with(package));
+        let is_of_jdk = is_of_jdk(self.name);
         let delegation_hook = |class: &[u8]| match class {
             b"java/lang/Object" => None,
             _ if selection.selects(class, Some(b"<init>")) => Some(point::DELEGATES),

@@ -11,6 +11,7 @@ use crate::target::Library;
 
 /// JDK 25 has about 900 fields and 350 types.
 const MAX_ENTRIES: u64 = 20_000;
+const LAST_WITH_POINTER_IDS: u32 = 25;
 const MAX_NAME_BYTES: usize = 256;
 
 pub struct Vm {
@@ -158,6 +159,12 @@ impl Vm {
     /// From JDK 16 the VM's own structures refer to an object through a handle.
     pub(super) fn holds_objects_by_handle(&self) -> Result<bool> {
         Ok(self.release()? >= 16)
+    }
+
+    /// Where a method keeps its profile, if its JNI id points to its address. From JDK 26, ids are numbers.
+    pub fn profile_offset(&self) -> Option<u16> {
+        self.release().ok().filter(|release| *release <= LAST_WITH_POINTER_IDS)?;
+        self.offset(&["Method::_method_data"]).ok()?.try_into().ok()
     }
 
     pub(super) fn size(&self, name: &str) -> Result<u64> {

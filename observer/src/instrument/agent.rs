@@ -78,8 +78,10 @@ impl Agent {
                 process.pid
             ));
         }
-        let (orders, rights) =
-            (brief.message(keeps_archive), [ControlMessage::ScmRights(&[file.as_raw_fd()])]);
+        let (orders, rights) = (
+            brief.message(keeps_archive, vm.profile_offset().unwrap_or(0)),
+            [ControlMessage::ScmRights(&[file.as_raw_fd()])],
+        );
         sendmsg::<()>(connection.socket.as_raw_fd(), &[IoSlice::new(&orders)], &rights, AT_ONCE, None)
             .context("the agent has gone")?;
         let now = Instant::now();

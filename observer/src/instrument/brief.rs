@@ -40,17 +40,18 @@ impl Brief {
             pools: Arc::default(),
         };
         ensure!(
-            brief.message(false).len() <= MAX_ORDER_BYTES,
+            brief.message(false, 0).len() <= MAX_ORDER_BYTES,
             "--instrument takes at most {MAX_ORDER_BYTES} bytes of patterns"
         );
         Ok(brief)
     }
 
-    pub(super) fn message(&self, keeps_archive: bool) -> Vec<u8> {
+    pub(super) fn message(&self, keeps_archive: bool, profile_offset: u16) -> Vec<u8> {
         let encoded = |patterns: &[String]| {
             Vec::from_iter(patterns.iter().map(|pattern| simd_cesu8::mutf8::encode(pattern).into_owned()))
         };
-        Orders { keeps_archive, ..self.orders }.encode(&encoded(&self.include), &encoded(&self.exclude))
+        Orders { keeps_archive, profile_offset, ..self.orders }
+            .encode(&encoded(&self.include), &encoded(&self.exclude))
     }
 
     /// Whether the user asked for this very method, so that it stays hooked whatever it costs.

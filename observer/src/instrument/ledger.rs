@@ -90,7 +90,7 @@ fn reason(refusal: Refusal) -> &'static str {
         Refusal::Rejected => "the JVM would not take the rewritten classes",
         Refusal::Huge => "with hooks they would pass 8,000 bytes, and HotSpot would no longer compile them",
         Refusal::BusyLoop => {
-            "a thread is busy in a long-running loop of theirs, which would stay interpreted for good"
+            "a thread is in a long-running loop of theirs that does work of its own, and would stay interpreted for good"
         }
         Refusal::Patched => {
             "another agent has changed them since an earlier run, and before JDK 20 that would be undone"

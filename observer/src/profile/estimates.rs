@@ -3,12 +3,19 @@
 use rustc_hash::FxHashMap;
 
 use super::model::{Profile, SpanKind};
-use crate::event::Pid;
 use crate::event::coverage::{Change, Coverage, Family};
+use crate::event::{Pid, Time};
 
-/// The count and duration of each kind of span in each JVM's latest window.
+/// Each JVM's latest, for each kind of span.
 #[derive(Default)]
-pub struct Windows(FxHashMap<(Pid, usize), (u64, u64)>);
+pub struct Windows(FxHashMap<(Pid, usize), Window>);
+
+#[derive(Default)]
+struct Window {
+    began_ns: u64,
+    count: u64,
+    total_ns: u64,
+}
 
 fn family_of(kind: SpanKind) -> Option<Family> {
     match kind {
@@ -20,9 +27,11 @@ fn family_of(kind: SpanKind) -> Option<Family> {
 }
 
 impl Windows {
-    pub fn add(&mut self, pid: Pid, kind: SpanKind, duration_ns: u64) {
-        if let Some((count, total_ns)) = self.0.get_mut(&(pid, kind as usize)) {
-            (*count, *total_ns) = (*count + 1, total_ns.saturating_add(duration_ns));
+    /// Only the part of a span that lies in the window stands for the gap.
+    pub fn add(&mut self, pid: Pid, kind: SpanKind, ended: Time, duration_ns: u64) {
+        if let Some(Window { began_ns, count, total_ns }) = self.0.get_mut(&(pid, kind as usize)) {
+            let inside_ns = duration_ns.min(ended.running_ns.saturating_sub(*began_ns));
+            (*count, *total_ns) = (*count + 1, total_ns.saturating_add(inside_ns));
         }
     }
 
@@ -31,7 +40,9 @@ impl Windows {
             return;
         }
         for kind in SpanKind::ALL.into_iter().filter(|kind| family_of(*kind) == Some(coverage.family)) {
-            let (count, total_ns) = self.0.insert((coverage.pid, kind as usize), (0, 0)).unwrap_or_default();
+            let next = Window { began_ns: coverage.time.running_ns, ..Window::default() };
+            let Window { count, total_ns, .. } =
+                self.0.insert((coverage.pid, kind as usize), next).unwrap_or_default();
             if let (Change::GapEnds(estimate), Some(total)) =
                 (coverage.change, &mut profile.span_totals[kind as usize])
             {

@@ -296,7 +296,7 @@ impl Sink for Gatherer {
             let words = Vec::from_iter(
                 fields.iter().filter_map(|at| Some(event.values.get(*at)?.text()?.replace('/', "."))),
             );
-            self.windows.add(event.thread.pid, *kind, duration_ns);
+            self.windows.add(event.thread.pid, *kind, event.time, duration_ns);
             self.tables.span(*kind, duration_ns, |tables| Span {
                 kind: *kind,
                 thread: tables.thread(event.thread, (*kind == SpanKind::Compile).then_some(Role::Compiler)),

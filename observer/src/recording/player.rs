@@ -31,6 +31,8 @@ pub struct Player {
     samples: samples::Reader,
     /// A method is the same object in every chunk, so that it is compared by its address.
     methods: FxHashSet<Rc<Method>>,
+    /// By pid. A file of limited size repeats them.
+    unhooked: FxHashSet<(u32, Rc<Method>)>,
     slots: Vec<(Pid, i64)>,
     /// It is kept out of `lanes`.
     current: Option<Box<Lane>>,
@@ -67,6 +69,7 @@ impl Player {
             known: Known::default(),
             samples: samples::Reader::default(),
             methods: FxHashSet::default(),
+            unhooked: FxHashSet::default(),
             slots: Vec::new(),
             current: None,
             lanes: FxHashMap::default(),
@@ -248,7 +251,9 @@ impl Player {
             }
             Record::Unhooking { pid, time, method } => {
                 let method = self.known.methods.get(method as usize)?;
-                self.shaper.unhooking(Unhooking { time: time.into(), pid: Pid(pid), method });
+                if self.unhooked.insert((pid, method.clone())) {
+                    self.shaper.unhooking(Unhooking { time: time.into(), pid: Pid(pid), method });
+                }
             }
             Record::Loss { pid, time, count } => self.shaper.unplaced_loss(Pid(pid), time.into(), count),
         }

@@ -37,6 +37,8 @@ pub struct Recorder {
     lanes: ByThread<Lane>,
     jvms: Vec<records::Jvm>,
     has_had_jvm: bool,
+    /// Only for a file of limited size, with the bytes written before they were last restated.
+    unhooked: (Vec<(Pid, Rc<Method>)>, u64),
     events: u64,
     events_by_pid: FxHashMap<u32, u64>,
     samples: samples::Writer,
@@ -57,6 +59,11 @@ struct Chunk {
 impl Chunk {
     /// Declares the event's stack, unless a sample stands for that.
     #[inline(always)]
+    fn put_unhooking(&mut self, Unhooking { time, pid, method }: Unhooking<'_>) {
+        let method = self.declared.method(method, &mut self.bytes);
+        put_record(&mut self.bytes, &Record::Unhooking { pid: pid.0, time: time.into(), method });
+    }
+
     fn stamp_of(&mut self, event: &Event<'_>) -> Stamp {
         let Event { time, cpu, effort, origin, stack, sample, .. } = *event;
         let stack =
@@ -229,6 +236,7 @@ impl Recorder {
             lanes: ByThread::default(),
             jvms: Vec::new(),
             has_had_jvm: false,
+            unhooked: Default::default(),
             events: 0,
             events_by_pid: FxHashMap::default(),
             samples: samples::Writer::default(),
@@ -280,10 +288,23 @@ impl Recorder {
         }
     }
 
+    /// Else a file that wraps would not say which calls count as their callers' own time.
+    fn restate_unhookings(&mut self, max_bytes: u64) {
+        let (unhooked, written_before) = &mut self.unhooked;
+        if self.file.written_bytes - *written_before >= max_bytes / RESTATEMENTS_A_ROUND {
+            *written_before = self.file.written_bytes;
+            let time = Time { unix_ns: self.opening.before.unix_ns, running_ns: 0 };
+            for (pid, method) in unhooked {
+                self.chunk.put_unhooking(Unhooking { time, pid: *pid, method });
+            }
+        }
+    }
+
     #[cold]
     fn flush(&mut self, unix_ns: u64, end: Option<Time>) {
         if let Some(max_bytes) = self.file.max_bytes {
             self.restate_quiet_threads(unix_ns, max_bytes);
+            self.restate_unhookings(max_bytes);
         }
         let written_before = self.file.written_bytes;
         self.lanes.values_mut().for_each(|lane| lane.count_events(&mut self.events_by_pid));
@@ -399,9 +420,9 @@ impl Sink for Recorder {
         self.flush_if_due(now)
     }
 
-    fn unhooking(&mut self, Unhooking { time, pid, method }: Unhooking<'_>, _: &mut Vec<u8>) {
-        let method = self.chunk.declared.method(method, &mut self.chunk.bytes);
-        put_record(&mut self.chunk.bytes, &Record::Unhooking { pid: pid.0, time: time.into(), method });
+    fn unhooking(&mut self, unhooking: Unhooking<'_>, _: &mut Vec<u8>) {
+        self.unhooked.0.extend(self.file.max_bytes.map(|_| (unhooking.pid, unhooking.method.clone())));
+        self.chunk.put_unhooking(unhooking);
     }
 
     fn rewriting(&mut self, rewriting: Rewriting) {

@@ -264,7 +264,8 @@ impl Shaper {
     }
 
     pub fn unhooking(&mut self, unhooking: Unhooking<'_>) {
-        if self.flow == Flow::Continue && unhooking.method.shown {
+        let has_calls = self.rules.iter().any(|rule| rule.role == Role::MethodEntry);
+        if self.flow == Flow::Continue && has_calls && unhooking.method.shown {
             self.sink.unhooking(unhooking, &mut self.out);
         }
     }

@@ -55,7 +55,14 @@ fn a_tools_totals_of_a_lock_storm_are_estimates_near_the_programs_own(jdk: Jdk) 
 }
 
 #[test]
-fn so_are_a_profiles() {
+fn waits_of_threads_that_have_ended_are_estimated_where_only_threads_count_them() {
+    let (run, own) =
+        measured("tool locks --max-overhead 3", &mut Asked::start(Jdk::jdk25(), "Overload relay", "TOTALS"));
+    assert_near("tool locks, brief threads' waits", row(&run, "  Overload$Gate")[0], own[WAITS]);
+}
+
+#[test]
+fn a_profiles_totals_are_near_them_too() {
     let (run, own) = measured("profile", &mut overload("Overload sync"));
     let figures = row(&run, "lock waits (estimated)");
     assert_near("profile, waits", figures[0], own[WAITS]);
@@ -181,9 +188,24 @@ fn every_view_of_a_recording_marks_an_unhooked_method_and_no_other() {
     for function in functions["functions"].as_array().unwrap() {
         assert_eq!(function["unhooked"] == true, function["method"] == "next", "{function}");
     }
+    assert!(!shown("--replay run.jvms --events gc").contains("unhooked"));
     assert!(shown("--replay run.jvms").contains("-- unhooked: Overload$Tiny.next(I)I"));
     assert!(
         shown("--replay run.jvms --json")
             .contains(r#""probe":"jvmscope.unhooked","depth":0,"class":"Overload$Tiny""#)
     );
+}
+
+#[test]
+fn a_recording_that_has_wrapped_still_says_once_what_was_unhooked() {
+    let (tiny, scratch) = (overload("Overload tiny"), Scratch::new());
+    let words = "record --instrument --include Overload$Tiny --include Overload$Batch::run --max-size 100K";
+    command(&format!("{words} --duration 5s -o run.jvms"), &tiny)
+        .current_dir(scratch.path())
+        .run()
+        .succeeded();
+    let trace =
+        Jdk::jdk17().jvmscope("--replay run.jvms").current_dir(scratch.path()).run().succeeded().stdout;
+    assert_eq!(trace.matches("Overload$Tiny.next").count(), 1);
+    assert!(trace.contains("-- unhooked: Overload$Tiny.next"));
 }

@@ -34,9 +34,12 @@ fn spared_for_loops(run: &Finished) -> &str {
 
 on_jdks!(an_idle_loop_is_left_alone_if_it_would_compute_and_not_if_it_would_only_call);
 fn an_idle_loop_is_left_alone_if_it_would_compute_and_not_if_it_would_only_call(jdk: Jdk) {
-    let jvm = jdk.java("IdleLoops").start_ready();
+    // With `-Xbatch`, a hot method is compiled at once, however busy the host.
+    let jvm = jdk.java("-Xbatch IdleLoops").start_ready();
     let run = interrupt(instrument(&jvm, "IdleLoops$*").start_tracing());
-    assert_eq!(spared_for_loops(&run), "IdleLoops$Poller, IdleLoops$Summer");
+    assert_eq!(spared_for_loops(&run), "IdleLoops$ColdCounter, IdleLoops$HotParser");
+    let run = interrupt(instrument(&jvm, "IdleLoops$* --max-overhead off").start_tracing());
+    assert!(!run.stderr.contains("left alone"));
 }
 
 #[test]

@@ -21,6 +21,8 @@ const NOTICE_AFTER_NS: u64 = 1_000_000_000;
 const COLD_TRAP_FACTOR: u64 = 2;
 /// Some probes fire while a contended lock is held, and a thread that waits for it spins meanwhile.
 const SPINNING_FACTOR: u64 = 2;
+/// Threads' counts are read again after this many times as long as reading them took.
+const FOLLOWING_PERIOD: u64 = 30;
 
 /// What the governor is given of a JVM.
 pub struct Subject {
@@ -57,6 +59,7 @@ pub struct Governed {
     pub hooks: Option<Arc<HookMeter>>,
     /// Read only once there is a gap to estimate.
     own_totals: Option<Totals>,
+    follow_at_ns: u64,
     stepped_ns: u64,
     /// The totals at the last step.
     last: Usage,
@@ -75,6 +78,7 @@ impl Governed {
             families: Vec::new(),
             hooks: None,
             own_totals: None,
+            follow_at_ns: 0,
             stepped_ns: monotonic_ns(),
             last: Usage::default(),
             overrun: Overrun::default(),
@@ -144,6 +148,7 @@ impl Governed {
             hooks.approach(self.policy.hooks_allowance_ns(&usage) / usage.elapsed_ns.max(1) as f64);
         }
         self.follow_overrun(&usage);
+        self.follow_threads();
         for (family, action) in self.policy.step(&usage) {
             let Some(at) = self.families.iter().position(|probes| probes.family == family) else { continue };
             match action {
@@ -155,6 +160,16 @@ impl Governed {
                 Action::Attach => self.attach(at, report),
             }
         }
+    }
+
+    /// What a thread has counted goes with it, so its counts are read between a gap's ends too.
+    fn follow_threads(&mut self) {
+        let began_ns = monotonic_ns();
+        let Some(totals) = self.own_totals.as_mut().filter(|_| began_ns >= self.follow_at_ns) else { return };
+        for probes in self.families.iter().filter(|probes| self.policy.cycles(probes.family)) {
+            progress::count(totals, probes.family);
+        }
+        self.follow_at_ns = began_ns + (monotonic_ns() - began_ns) * FOLLOWING_PERIOD;
     }
 
     fn progress(&mut self, family: Family) -> Progress {

@@ -85,7 +85,11 @@ impl Policy {
     }
 
     pub fn is_cycling(&self) -> bool {
-        self.accounts.iter().any(|account| account.phase != Phase::Attached)
+        Family::ALL.into_iter().any(|family| self.cycles(family))
+    }
+
+    pub fn cycles(&self, family: Family) -> bool {
+        self.accounts[family as usize].phase != Phase::Attached
     }
 
     /// What the agent's hooks could have cost. Families that are cycling make do with the rest.
