@@ -143,7 +143,11 @@ mod tests {
     }
 
     fn calls_apart_from(code: &[u8], index: usize) -> Vec<usize> {
-        loop_around(code, index).unwrap().rounds_apart_from(code, index).iter().map(Vec::len).collect()
+        loop_around(code, index)
+            .iter()
+            .flat_map(|found| found.rounds_apart_from(code, index))
+            .map(|calls| calls.len())
+            .collect()
     }
 
     #[test]

@@ -10,7 +10,7 @@ use super::memory::{Address, Memory};
 use super::witness::{Sighting, Witness};
 use super::{Flags, Vm, fields};
 
-const MAX_THREADS: usize = 1 << 17;
+pub(super) const MAX_THREADS: usize = 1 << 17;
 
 pub struct ThreadDirectory {
     heap: Heap,

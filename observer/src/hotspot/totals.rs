@@ -1,10 +1,10 @@
 //! What a JVM counts by itself, whether or not any probe is attached.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Vm;
 use super::memory::{Address, Memory};
-use super::threads::list;
+use super::threads::{MAX_THREADS, list};
 
 /// `JavaThread::_thread_stat` is not exported. It is among so many words before `_lock_stack`, which is.
 const SEARCHED_WORDS: u64 = 64;
@@ -44,12 +44,23 @@ struct ThreadSum {
 }
 
 impl ThreadSum {
-    fn update(&mut self, counts: impl Iterator<Item = (Address, u64)>) -> u64 {
-        let before = std::mem::replace(&mut self.last, counts.collect());
-        for (thread, count) in &self.last {
+    fn update(&mut self, vm: &Vm, count_of: impl Fn(Address) -> Option<u64>) -> Option<u64> {
+        let before = list(vm).ok()?;
+        let counts = Vec::from_iter(before.iter().filter_map(|thread| Some((*thread, count_of(*thread)?))));
+        Some(self.add(&before, counts, &list(vm).ok()?))
+    }
+
+    /// A thread is unlisted before it is freed, so only one that is still listed `after` has been read right.
+    fn add(&mut self, before: &[Address], counts: Vec<(Address, u64)>, after: &[Address]) -> u64 {
+        let alive = FxHashSet::from_iter(after);
+        for (thread, count) in counts.into_iter().filter(|(thread, _)| alive.contains(thread)) {
             // A count that has fallen is that of a new thread at the same address.
-            let grown = before.get(thread).and_then(|before| count.checked_sub(*before));
-            self.total = self.total.saturating_add(grown.unwrap_or(*count));
+            let grown = self.last.insert(thread, count).and_then(|last| count.checked_sub(last));
+            self.total = self.total.saturating_add(grown.unwrap_or(count));
+        }
+        // A list that was being replaced may lack live threads, whose counts would then be added twice.
+        if before == after || self.last.len() > MAX_THREADS {
+            self.last.retain(|thread, _| alive.contains(thread));
         }
         self.total
     }
@@ -77,8 +88,7 @@ impl Totals {
     pub fn allocated_bytes(&mut self) -> Option<u64> {
         let vm = &self.vm;
         let offset = vm.offset(&["Thread::_allocated_bytes", "JavaThread::_allocated_bytes"]).ok()?;
-        let of_thread = |thread: Address| Some((thread, vm.memory.read(thread.plus(offset)).ok()?));
-        Some(self.allocated.update(list(vm).ok()?.into_iter().filter_map(of_thread)))
+        self.allocated.update(vm, |thread| vm.memory.read(thread.plus(offset)).ok())
     }
 
     /// From JDK 25, there are only the counts that `ThreadMXBean` reads.
@@ -87,11 +97,9 @@ impl Totals {
         if let Some(waits) = vm.counter("sun.rt._sync_ContendedLockAttempts") {
             return Some(waits);
         }
-        let threads = list(vm).ok()?;
-        self.statistics_offset = self.statistics_offset.or_else(|| find_statistics(vm, &threads));
+        self.statistics_offset = self.statistics_offset.or_else(|| find_statistics(vm, &list(vm).ok()?));
         let offset = self.statistics_offset?;
-        let of_thread = |thread| Some((thread, contended_enters(vm, thread, offset)?));
-        Some(self.lock_waits.update(threads.into_iter().filter_map(of_thread)))
+        self.lock_waits.update(vm, |thread| contended_enters(vm, thread, offset))
     }
 }
 
@@ -121,13 +129,26 @@ fn find_statistics(vm: &Vm, threads: &[Address]) -> Option<u64> {
 mod tests {
     use super::*;
 
+    fn add(sum: &mut ThreadSum, counts: &[(u64, u64)], after: &[u64]) -> u64 {
+        let counts = Vec::from_iter(counts.iter().map(|(at, count)| (Address(*at), *count)));
+        let before = Vec::from_iter(counts.iter().map(|(thread, _)| *thread));
+        sum.add(&before, counts, &Vec::from_iter(after.iter().copied().map(Address)))
+    }
+
     #[test]
     fn a_sum_keeps_what_threads_counted_before_they_exited() {
         let mut sum = ThreadSum::default();
-        let mut update =
-            |counts: &[(u64, u64)]| sum.update(counts.iter().map(|(at, count)| (Address(*at), *count)));
-        assert_eq!(update(&[(1, 100), (2, 50)]), 150);
-        assert_eq!(update(&[(2, 60)]), 160);
-        assert_eq!(update(&[(2, 5), (3, 7)]), 172);
+        assert_eq!(add(&mut sum, &[(1, 100), (2, 50)], &[1, 2]), 150);
+        assert_eq!(add(&mut sum, &[(2, 60)], &[2]), 160);
+        assert_eq!(add(&mut sum, &[(2, 5), (3, 7)], &[2, 3]), 172);
+    }
+
+    #[test]
+    fn freed_memory_and_a_torn_list_add_nothing() {
+        let mut sum = ThreadSum::default();
+        assert_eq!(add(&mut sum, &[(1, 100), (2, 50)], &[1, 2]), 150);
+        assert_eq!(add(&mut sum, &[(1, 100), (2, 1 << 35)], &[1]), 150);
+        assert_eq!(add(&mut sum, &[(1, 100)], &[9]), 150);
+        assert_eq!(add(&mut sum, &[(1, 101)], &[1]), 151);
     }
 }

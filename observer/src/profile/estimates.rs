@@ -13,8 +13,28 @@ pub struct Windows(FxHashMap<(Pid, usize), Window>);
 #[derive(Default)]
 struct Window {
     began_ns: u64,
+    length_ns: u64,
+    /// Probes were attached before it, so it also sees spans that began earlier.
+    is_first: bool,
     count: u64,
     total_ns: u64,
+    /// The sum of each duration's square.
+    squares: f64,
+}
+
+impl Window {
+    fn add(&mut self, ended: Time, duration_ns: u64) {
+        // What a span has before the window stands only for as much of one that the window's end cuts short.
+        let inside_ns = duration_ns.min(ended.running_ns.saturating_sub(self.began_ns));
+        self.count += 1;
+        self.total_ns = self.total_ns.saturating_add(duration_ns.min(inside_ns.saturating_mul(2)));
+        self.squares += if self.is_first { 0.0 } else { (inside_ns as f64).powi(2) };
+    }
+
+    /// A span is cut short, and so unseen, with a chance that grows with its duration.
+    fn time_ns(&self) -> u64 {
+        self.total_ns.saturating_add((self.squares / self.length_ns.max(1) as f64) as u64)
+    }
 }
 
 fn family_of(kind: SpanKind) -> Option<Family> {
@@ -27,27 +47,26 @@ fn family_of(kind: SpanKind) -> Option<Family> {
 }
 
 impl Windows {
-    /// Only the part of a span that lies in the window stands for the gap.
     pub fn add(&mut self, pid: Pid, kind: SpanKind, ended: Time, duration_ns: u64) {
-        if let Some(Window { began_ns, count, total_ns }) = self.0.get_mut(&(pid, kind as usize)) {
-            let inside_ns = duration_ns.min(ended.running_ns.saturating_sub(*began_ns));
-            (*count, *total_ns) = (*count + 1, total_ns.saturating_add(inside_ns));
+        if let Some(window) = self.0.get_mut(&(pid, kind as usize)) {
+            window.add(ended, duration_ns);
         }
     }
 
-    pub fn follow(&mut self, coverage: &Coverage, profile: &mut Profile) {
-        if coverage.change == Change::GapBegins {
-            return;
-        }
-        for kind in SpanKind::ALL.into_iter().filter(|kind| family_of(*kind) == Some(coverage.family)) {
-            let next = Window { began_ns: coverage.time.running_ns, ..Window::default() };
-            let Window { count, total_ns, .. } =
-                self.0.insert((coverage.pid, kind as usize), next).unwrap_or_default();
+    pub fn follow(&mut self, &Coverage { time, pid, family, change }: &Coverage, profile: &mut Profile) {
+        for kind in SpanKind::ALL.into_iter().filter(|kind| family_of(*kind) == Some(family)) {
+            let (window, now_ns) = (self.0.entry((pid, kind as usize)).or_default(), time.running_ns);
+            if change == Change::GapBegins {
+                window.length_ns = now_ns.saturating_sub(window.began_ns);
+                continue;
+            }
+            let is_first = change == Change::WindowBegins;
+            let ended = std::mem::replace(window, Window { began_ns: now_ns, is_first, ..Window::default() });
             if let (Change::GapEnds(estimate), Some(total)) =
-                (coverage.change, &mut profile.span_totals[kind as usize])
+                (change, &mut profile.span_totals[kind as usize])
             {
-                total.count = total.count.saturating_add(estimate.count(count));
-                total.duration_ns = total.duration_ns.saturating_add(estimate.time_ns(total_ns));
+                total.count = total.count.saturating_add(estimate.count(ended.count));
+                total.duration_ns = total.duration_ns.saturating_add(estimate.time_ns(ended.time_ns()));
                 total.is_estimate = true;
             }
         }

@@ -8,6 +8,7 @@ mod shadow;
 pub mod simulation;
 mod spans;
 mod summary;
+mod window;
 
 use std::rc::Rc;
 
@@ -19,6 +20,7 @@ use self::rules::{METHOD_FIELDS, Rule};
 use self::shadow::Shadow;
 pub use self::spans::Spans;
 pub use self::summary::{Outcome, Summary};
+use self::window::Window;
 use crate::event::coverage::{Change, Coverage, Family};
 use crate::event::sample::Sample;
 use crate::event::stack::Stack;
@@ -108,8 +110,8 @@ pub struct Shaper {
     /// A method event's values, put together from its [`Method`].
     values: Vec<Value>,
     builds_values: bool,
-    /// When each family's last gap ended.
-    reattached_ns: FxHashMap<(Pid, Family), u64>,
+    /// The latest of each family that has had one.
+    pub windows: FxHashMap<(Pid, Family), Window>,
     pub has_stack_pointers: bool,
     pub sink: Box<dyn Sink>,
     pub out: Vec<u8>,
@@ -132,7 +134,7 @@ impl Shaper {
             filter,
             method_return,
             values: Vec::new(),
-            reattached_ns: FxHashMap::default(),
+            windows: FxHashMap::default(),
             has_stack_pointers: true,
             builds_values: sink.reads_method_values(),
             sink,
@@ -199,9 +201,13 @@ impl Shaper {
             return;
         }
         let spans = if rule.span.any_thread { jvm_spans } else { &mut track.strand.spans };
-        let attached_ns = rule.family.and_then(|family| self.reattached_ns.get(&(track.thread.pid, family)));
-        let duration_ns =
-            spans.follow(&rule.span, probe, values, [attached_ns.copied().unwrap_or(0), time.running_ns]);
+        let window = rule.family.and_then(|family| self.windows.get_mut(&(track.thread.pid, family)));
+        let attached_ns = window.as_ref().map_or(0, |window| window.attached_ns);
+        let duration_ns = spans.follow(&rule.span, probe, values, [attached_ns, time.running_ns]);
+        if let Some(window) = window {
+            window.begun += u64::from(rule.span.begins);
+            window.ended += u64::from(duration_ns.is_some());
+        }
         self.emit(
             track,
             Shown { probe, time, origin: Origin::Fired, depth: track.strand.shadow.depth(), duration_ns },
@@ -254,8 +260,10 @@ impl Shaper {
     }
 
     pub fn coverage(&mut self, coverage: &Coverage) {
-        if let Change::GapEnds(_) = coverage.change {
-            self.reattached_ns.insert((coverage.pid, coverage.family), coverage.time.running_ns);
+        if coverage.change != Change::GapBegins {
+            let attached_ns =
+                if coverage.change == Change::WindowBegins { 0 } else { coverage.time.running_ns };
+            self.windows.insert((coverage.pid, coverage.family), Window { attached_ns, ..Window::default() });
         }
         if self.flow == Flow::Continue {
             self.totals.gaps += u64::from(coverage.change == Change::GapBegins);
@@ -280,7 +288,7 @@ impl Shaper {
     }
 
     pub fn jvm_ended(&mut self, time: Time, pid: Pid) {
-        self.reattached_ns.retain(|(owner, _), _| *owner != pid);
+        self.windows.retain(|(owner, _), _| *owner != pid);
         self.sink.jvm_ended(time, pid, &mut self.out);
     }
 

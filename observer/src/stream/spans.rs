@@ -10,7 +10,7 @@ const MAX_OPEN: usize = 1024;
 
 #[derive(Clone, Default)]
 pub struct SpanRule {
-    begins: bool,
+    pub begins: bool,
     /// The probe whose span this one ends.
     ends: Option<ProbeId>,
     /// The positions of the values that must agree.

@@ -19,7 +19,7 @@ impl Resolver {
     }
 
     pub fn deliver(&mut self, report: &Report) {
-        let Report { instance, time_ns, family, change } = *report;
+        let Report { instance, time_ns, family, mut change } = *report;
         let Some(jvm) = self.jvms.get_mut(&instance) else { return };
         let time = self.clock.advance(time_ns, &jvm.pauses);
         let pid = jvm.process.pid;
@@ -34,6 +34,11 @@ impl Resolver {
                 )),
                 _ => {}
             }
+        }
+        if let (Family::Locks, Change::GapEnds(estimate)) = (family, &mut change)
+            && let Some(window) = self.shaper.windows.get(&(pid, family))
+        {
+            *estimate = window.allow_for_unended(*estimate);
         }
         self.shaper.coverage(&Coverage { time, pid, family, change });
         match (family, change) {
