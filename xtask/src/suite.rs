@@ -24,6 +24,9 @@ const TEST_PACKAGES: &[&str] = &[
     "util-linux",
 ];
 
+/// These tests run one at a time. Beside a busy process, a lock's holder loses the CPU and the storm dies down.
+const STORMS: &str = "harm::budget::";
+
 pub fn everything(sh: &Shell) -> Result<()> {
     // Installing comes first, so that whoever must type a password is still there.
     packages::apt_install(sh, &[TEST_PACKAGES, page::PACKAGES, guest::PACKAGES, arm64::PACKAGES].concat())?;
@@ -107,7 +110,16 @@ pub fn jvm_tests(sh: &Shell, binary: &Path, filter: &[String]) -> Result<()> {
     let built = JvmTests::build(sh, binary)?;
     let names = sh.cmd(&built.tests).args(["--list", "--format", "terse"]).args(filter).read()?;
     ensure!(!names.is_empty(), "no JVM test has {filter:?} in its name");
-    built.command(sh, &[]).args(filter).run().ok().context("the JVM tests did not pass")
+    let (storms, others): (Vec<_>, Vec<_>) = names
+        .lines()
+        .filter_map(|line| line.strip_suffix(": test"))
+        .partition(|name| name.starts_with(STORMS));
+    let mut passed = true;
+    for (names, options) in [(others, &["--exact"][..]), (storms, &["--exact", "--test-threads=1"])] {
+        passed &= names.is_empty() || built.command(sh, &[]).args(options).args(names).run().is_ok();
+    }
+    ensure!(passed, "the JVM tests did not pass");
+    Ok(())
 }
 
 /// The long form of the tests of endurance, scale and faults.
