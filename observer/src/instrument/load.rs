@@ -10,6 +10,8 @@ use observer_agent::record::Step;
 use super::meter::HookMeter;
 
 const REVIEW_EVERY_NS: u64 = 25_000_000;
+/// The JVM can fill the agent's buffers while the reader is still within one such time of its calls.
+const REVIEW_EVERY_EVENTS: u64 = 100_000;
 /// What may be spent at once, as a time for which the allowance has been saved up. The agent's buffers hold more.
 const BURST_NS: f64 = 0.5e9;
 const MOST_BURST_NS: f64 = 100e6;
@@ -54,6 +56,7 @@ pub struct Load {
     /// The methods that have been called.
     called: Vec<u32>,
     reviewed_ns: u64,
+    unreviewed_events: u64,
     recent_ns: f64,
     balance_ns: f64,
     /// What the muted methods that still have hooks are thought to cost.
@@ -70,6 +73,7 @@ impl Load {
             tallies: Vec::new(),
             called: Vec::new(),
             reviewed_ns: now_ns,
+            unreviewed_events: 0,
             recent_ns: 0.0,
             muted_cores: 0.0,
             lost_events: 0,
@@ -82,6 +86,7 @@ impl Load {
         if self.tallies.get(method as usize).is_none_or(|tally| tally.standing.is_none()) {
             self.add(method, is_named());
         }
+        self.unreviewed_events += 1;
         let (tally, since_ns) =
             (&mut self.tallies[method as usize], time_ns.wrapping_sub(self.reviewed_ns) as i64);
         if step == Step::Entry {
@@ -102,11 +107,13 @@ impl Load {
     #[inline]
     pub fn is_due(&self, time_ns: u64) -> bool {
         time_ns.saturating_sub(self.reviewed_ns) >= REVIEW_EVERY_NS
+            || self.unreviewed_events >= REVIEW_EVERY_EVENTS
     }
 
     /// Returns the methods to mute. All calls up to `time_ns` must have been counted.
     pub fn review(&mut self, time_ns: u64, now_ns: u64, lost_events: u64) -> Vec<u32> {
         let elapsed_ns = time_ns.saturating_sub(std::mem::replace(&mut self.reviewed_ns, time_ns)) as f64;
+        self.unreviewed_events = 0;
         let fading = (-elapsed_ns / RECENT_NS).exp();
         self.recent_ns = self.recent_ns * fading + elapsed_ns.min(RECENT_NS);
         let (mut all_ns, mut named_ns, mut chosen_ns) = (0.0, 0.0, 0.0);
@@ -232,6 +239,20 @@ mod tests {
     fn the_shortest_go_first_and_no_more_than_must() {
         assert_eq!(unhooked(100_000, 500, &[]), [2]);
         assert_eq!(unhooked(5000, 20, &[]), [2, 1]);
+    }
+
+    #[test]
+    fn a_method_is_muted_before_it_can_outrun_the_reader_by_the_default_buffers() {
+        const BUFFERED_CALLS: u64 = 2 << 20;
+        let (call_ns, reading_ns, hooked_ns) = (20, 140, 110_000_000);
+        let mut load = Load::new(0.1, 15, 0);
+        let read = (0..).find(|call| {
+            let time_ns = hooked_ns + call * call_ns;
+            load.count(0, Step::Entry, time_ns, || false);
+            load.count(0, Step::Return, time_ns + 5, || false);
+            load.is_due(time_ns) && !load.review(time_ns, hooked_ns + call * reading_ns, 0).is_empty()
+        });
+        assert!(read.unwrap() * (reading_ns / call_ns - 1) < BUFFERED_CALLS, "{read:?}");
     }
 
     #[test]
