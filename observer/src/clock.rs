@@ -18,6 +18,10 @@ pub fn monotonic_ns() -> u64 {
     read(ClockId::CLOCK_MONOTONIC).wrapping_sub(*OWN_OFFSET_NS as u64)
 }
 
+pub fn thread_cpu_ns() -> u64 {
+    read(ClockId::CLOCK_THREAD_CPUTIME_ID)
+}
+
 /// `process` names a folder of `/proc`. A kernel without time namespaces has no such file.
 pub fn namespace_offset_ns(process: impl Display) -> i64 {
     let offsets = std::fs::read_to_string(format!("/proc/{process}/timens_offsets")).unwrap_or_default();

@@ -5,6 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Vm;
 use super::memory::{Address, Memory};
 use super::threads::{MAX_THREADS, list};
+use crate::clock::monotonic_ns;
 
 /// `JavaThread::_thread_stat` is not exported. It is among so many words before `_lock_stack`, which is.
 const SEARCHED_WORDS: u64 = 64;
@@ -39,31 +40,63 @@ impl Statistics {
 /// The sum of a count that each thread has. It does not fall when a thread exits.
 #[derive(Default)]
 struct ThreadSum {
-    last: FxHashMap<Address, u64>,
+    last: FxHashMap<Address, Reading>,
+    read_ns: u64,
     total: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Reading {
+    count: u64,
+    /// Its growth for each nanosecond since the reading before.
+    rate: f64,
 }
 
 impl ThreadSum {
     fn update(&mut self, vm: &Vm, count_of: impl Fn(Address) -> Option<u64>) -> Option<u64> {
         let before = list(vm).ok()?;
         let counts = Vec::from_iter(before.iter().filter_map(|thread| Some((*thread, count_of(*thread)?))));
-        Some(self.add(&before, counts, &list(vm).ok()?))
+        let after = list(vm).ok()?;
+        Some(self.add(&before, confirmed(counts, count_of), &after, monotonic_ns()))
     }
 
     /// A thread is unlisted before it is freed, so only one that is still listed `after` has been read right.
-    fn add(&mut self, before: &[Address], counts: Vec<(Address, u64)>, after: &[Address]) -> u64 {
+    fn add(
+        &mut self,
+        before: &[Address],
+        counts: Vec<(Address, u64)>,
+        after: &[Address],
+        now_ns: u64,
+    ) -> u64 {
         let alive = FxHashSet::from_iter(after);
+        let elapsed_ns = now_ns.saturating_sub(std::mem::replace(&mut self.read_ns, now_ns)).max(1) as f64;
+        // A thread that has exited went on, on average, for half of the time since it was last read.
+        let unread = |exited: Reading| (exited.rate * elapsed_ns / 2.0) as u64;
         for (thread, count) in counts.into_iter().filter(|(thread, _)| alive.contains(thread)) {
-            // A count that has fallen is that of a new thread at the same address.
-            let grown = self.last.insert(thread, count).and_then(|last| count.checked_sub(last));
-            self.total = self.total.saturating_add(grown.unwrap_or(count));
+            let (grown, of_exited) = match self.last.get(&thread) {
+                Some(last) if count >= last.count => (count - last.count, 0),
+                // A count that has fallen is that of a new thread at the same address.
+                Some(last) => (count, unread(*last)),
+                None => (count, 0),
+            };
+            self.last.insert(thread, Reading { count, rate: grown as f64 / elapsed_ns });
+            self.total = self.total.saturating_add(grown).saturating_add(of_exited);
         }
         // A list that was being replaced may lack live threads, whose counts would then be added twice.
         if before == after || self.last.len() > MAX_THREADS {
-            self.last.retain(|thread, _| alive.contains(thread));
+            for (_, exited) in self.last.extract_if(|thread, _| !alive.contains(thread)) {
+                self.total = self.total.saturating_add(unread(exited));
+            }
         }
         self.total
     }
+}
+
+/// A thread may have been freed as it was read, and a new one listed at its address. A second reading is then lower.
+fn confirmed(counts: Vec<(Address, u64)>, count_of: impl Fn(Address) -> Option<u64>) -> Vec<(Address, u64)> {
+    Vec::from_iter(
+        counts.into_iter().filter_map(|(thread, count)| Some((thread, count.min(count_of(thread)?)))),
+    )
 }
 
 /// Only the difference between two readings means anything.
@@ -132,15 +165,27 @@ mod tests {
     fn add(sum: &mut ThreadSum, counts: &[(u64, u64)], after: &[u64]) -> u64 {
         let counts = Vec::from_iter(counts.iter().map(|(at, count)| (Address(*at), *count)));
         let before = Vec::from_iter(counts.iter().map(|(thread, _)| *thread));
-        sum.add(&before, counts, &Vec::from_iter(after.iter().copied().map(Address)))
+        // The first reading comes long after the machine has started.
+        let now_ns = sum.read_ns.max(1 << 40) + (1 << 20);
+        sum.add(&before, counts, &Vec::from_iter(after.iter().copied().map(Address)), now_ns)
     }
 
     #[test]
-    fn a_sum_keeps_what_threads_counted_before_they_exited() {
+    fn a_sum_keeps_what_threads_counted_and_half_a_last_step_for_each_that_exits() {
         let mut sum = ThreadSum::default();
         assert_eq!(add(&mut sum, &[(1, 100), (2, 50)], &[1, 2]), 150);
         assert_eq!(add(&mut sum, &[(2, 60)], &[2]), 160);
-        assert_eq!(add(&mut sum, &[(2, 5), (3, 7)], &[2, 3]), 172);
+        assert_eq!(add(&mut sum, &[(2, 5), (3, 7)], &[2, 3]), 160 + 10 / 2 + 5 + 7);
+        assert_eq!(add(&mut sum, &[(2, 5), (3, 47)], &[2, 3]), 217);
+        assert_eq!(add(&mut sum, &[], &[]), 217 + 40 / 2);
+    }
+
+    #[test]
+    fn freed_memory_is_not_taken_for_the_count_of_a_new_thread_at_its_address() {
+        const FREED: u64 = 0x7_fe24_0001;
+        let counts = vec![(Address(1), FREED), (Address(2), 40), (Address(3), 9)];
+        let again = |thread: Address| [Some(3), Some(FREED), None][thread.0 as usize - 1];
+        assert_eq!(confirmed(counts, again), [(Address(1), 3), (Address(2), 40)]);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use super::policy::{self, Action, Policy, Usage};
 use super::progress::{self, Progress};
 use super::{Report, account_of};
 use crate::capture::{Bundle, StateHandle};
-use crate::clock::monotonic_ns;
+use crate::clock::{monotonic_ns, thread_cpu_ns};
 use crate::event::coverage::{Change, Estimate, Family};
 use crate::hotspot::{Exports, Totals, Vm};
 use crate::instrument::HookMeter;
@@ -21,7 +21,7 @@ const NOTICE_AFTER_NS: u64 = 1_000_000_000;
 const COLD_TRAP_FACTOR: u64 = 2;
 /// Some probes fire while a contended lock is held, and a thread that waits for it spins meanwhile.
 const SPINNING_FACTOR: u64 = 2;
-/// Threads' counts are read again after this many times as long as reading them took.
+/// Threads' counts are read again after this many times the CPU time that reading them took.
 const FOLLOWING_PERIOD: u64 = 30;
 
 /// What the governor is given of a JVM.
@@ -166,10 +166,11 @@ impl Governed {
     fn follow_threads(&mut self) {
         let began_ns = monotonic_ns();
         let Some(totals) = self.own_totals.as_mut().filter(|_| began_ns >= self.follow_at_ns) else { return };
+        let used_ns = thread_cpu_ns();
         for probes in self.families.iter().filter(|probes| self.policy.cycles(probes.family)) {
             progress::count(totals, probes.family);
         }
-        self.follow_at_ns = began_ns + (monotonic_ns() - began_ns) * FOLLOWING_PERIOD;
+        self.follow_at_ns = began_ns + (thread_cpu_ns() - used_ns) * FOLLOWING_PERIOD;
     }
 
     fn progress(&mut self, family: Family) -> Progress {
