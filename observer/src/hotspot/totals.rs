@@ -1,5 +1,7 @@
 //! What a JVM counts by itself, whether or not any probe is attached.
 
+use std::time::Duration;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Vm;
@@ -10,6 +12,7 @@ use crate::clock::monotonic_ns;
 /// `JavaThread::_thread_stat` is not exported. It is among so many words before `_lock_stack`, which is.
 const SEARCHED_WORDS: u64 = 64;
 const SEARCHED_THREADS: usize = 256;
+const GROWING_TIME: Duration = Duration::from_millis(5);
 /// No count is so large, and any address on the C heap is larger.
 const MOST_COUNT: u64 = 1 << 40;
 
@@ -152,7 +155,20 @@ fn find_statistics(vm: &Vm, threads: &[Address]) -> Option<u64> {
             && counts.any(|count| count > Some(0))
     };
     let offsets = (1..=SEARCHED_WORDS).filter_map(|words| end.checked_sub(8 * words));
-    match Vec::from_iter(offsets.filter(is_statistics))[..] {
+    let counts = |offset| Vec::from_iter(threads.iter().map(|thread| contended_enters(vm, *thread, offset)));
+    choose_field(Vec::from_iter(offsets.filter(is_statistics)), counts)
+}
+
+/// Another field can lead to memory that looks the same, but only the counts grow in a storm.
+fn choose_field(mut offsets: Vec<u64>, counts: impl Fn(u64) -> Vec<Option<u64>>) -> Option<u64> {
+    if offsets.len() > 1 {
+        let earlier = FxHashMap::from_iter(offsets.iter().map(|offset| (*offset, counts(*offset))));
+        std::thread::sleep(GROWING_TIME);
+        offsets.retain(|offset| {
+            earlier[offset].iter().zip(counts(*offset)).any(|(then, now)| then.is_some() && now > *then)
+        });
+    }
+    match offsets[..] {
         [offset] => Some(offset),
         _ => None,
     }
@@ -186,6 +202,19 @@ mod tests {
         let counts = vec![(Address(1), FREED), (Address(2), 40), (Address(3), 9)];
         let again = |thread: Address| [Some(3), Some(FREED), None][thread.0 as usize - 1];
         assert_eq!(confirmed(counts, again), [(Address(1), 3), (Address(2), 40)]);
+    }
+
+    #[test]
+    fn of_several_fields_the_one_whose_counts_grow_is_chosen() {
+        let readings = std::cell::Cell::new(0);
+        let counts = |offset| {
+            readings.set(readings.get() + 1);
+            vec![None, Some(0), Some(if offset < 100 { readings.get() } else { 7 })]
+        };
+        assert_eq!(choose_field(vec![200, 8, 300], counts), Some(8));
+        assert_eq!(choose_field(vec![200, 300], counts), None);
+        assert_eq!(choose_field(vec![8, 16], counts), None);
+        assert_eq!(choose_field(vec![200], counts), Some(200));
     }
 
     #[test]
