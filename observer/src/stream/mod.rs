@@ -204,7 +204,8 @@ impl Shaper {
         let window = rule.family.and_then(|family| self.windows.get_mut(&(track.thread.pid, family)));
         let attached_ns = window.as_ref().map_or(0, |window| window.attached_ns);
         let duration_ns = spans.follow(&rule.span, probe, values, [attached_ns, time.running_ns]);
-        if let Some(window) = window {
+        // A virtual thread that unmounts to wait is never seen to end its wait.
+        if let Some(window) = window.filter(|_| track.thread.virtual_id.is_none()) {
             window.begun += u64::from(rule.span.begins);
             window.ended += u64::from(duration_ns.is_some());
         }

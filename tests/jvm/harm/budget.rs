@@ -62,6 +62,15 @@ fn waits_of_threads_that_have_ended_are_estimated_where_only_threads_count_them(
 }
 
 #[test]
+fn virtual_threads_that_unmount_to_wait_do_not_swell_the_estimate_of_another_lock() {
+    let (run, own) = measured(
+        "tool locks --max-overhead 3",
+        &mut Asked::start(Jdk::jdk25(), "Overload virtual", "TOTALS"),
+    );
+    assert_near("tool locks, waits beside virtual threads", row(&run, "  Overload$Gate")[0], own[WAITS]);
+}
+
+#[test]
 fn a_profiles_totals_are_near_them_too() {
     let (run, own) = measured("profile", &mut overload("Overload sync"));
     let figures = row(&run, "lock waits (estimated)");
