@@ -166,8 +166,8 @@ impl<F: Fn(&[u8], Frame) -> bool> Watch<'_, F> {
 
     fn judge(&mut self, stacks: &mut Stacks) {
         for watched in self.threads.values() {
-            // With no budget, only what is seen counts.
-            let rests = watched.rests() && self.orders.may_sample;
+            // Where the user has lifted the budget, only what is seen counts. A launched JVM has none to lift.
+            let rests = watched.rests() && (self.orders.may_sample || self.orders.pauses);
             let lasting = watched.lasting.as_deref().unwrap_or_default();
             for (depth, first_seen) in lasting.iter().enumerate() {
                 let running = watched.running.get(&depth).filter(|(looks, _)| *looks >= BUSY_LOOKS);
