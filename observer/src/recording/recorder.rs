@@ -57,13 +57,13 @@ struct Chunk {
 }
 
 impl Chunk {
-    /// Declares the event's stack, unless a sample stands for that.
-    #[inline(always)]
     fn put_unhooking(&mut self, Unhooking { time, pid, method }: Unhooking<'_>) {
         let method = self.declared.method(method, &mut self.bytes);
         put_record(&mut self.bytes, &Record::Unhooking { pid: pid.0, time: time.into(), method });
     }
 
+    /// Declares the event's stack, unless a sample stands for that.
+    #[inline(always)]
     fn stamp_of(&mut self, event: &Event<'_>) -> Stamp {
         let Event { time, cpu, effort, origin, stack, sample, .. } = *event;
         let stack =
@@ -291,12 +291,14 @@ impl Recorder {
     /// Else a file that wraps would not say which calls count as their callers' own time.
     fn restate_unhookings(&mut self, max_bytes: u64) {
         let (unhooked, written_before) = &mut self.unhooked;
-        if self.file.written_bytes - *written_before >= max_bytes / RESTATEMENTS_A_ROUND {
-            *written_before = self.file.written_bytes;
+        if self.file.written_bytes >= *written_before + max_bytes / RESTATEMENTS_A_ROUND {
+            let began_at = self.chunk.bytes.len();
             let time = Time { unix_ns: self.opening.before.unix_ns, running_ns: 0 };
             for (pid, method) in unhooked {
                 self.chunk.put_unhooking(Unhooking { time, pid: *pid, method });
             }
+            // A long list must not make itself due again, and so push out the events.
+            *written_before = self.file.written_bytes + (self.chunk.bytes.len() - began_at) as u64;
         }
     }
 
