@@ -12,7 +12,7 @@ use super::session::Session;
 use super::stacks::Stacks;
 
 const FIRST_WAVE_NS: u64 = 1_000_000_000;
-/// It doubles with each wave.
+/// It grows fourfold with each wave, since a busy JVM compiles for a second or two after each.
 const WAVES_APART_NS: (u64, u64) = (4_000_000_000, 60_000_000_000);
 const IN_A_ROW_APART_MS: u32 = 5;
 
@@ -101,7 +101,7 @@ impl Discovery {
         let mut wave = Vec::from_iter(core::mem::take(&mut self.seen));
         if is_due && !wave.is_empty() {
             self.next_wave_ns = now_ns + self.waves_apart_ns;
-            self.waves_apart_ns = (2 * self.waves_apart_ns).min(WAVES_APART_NS.1);
+            self.waves_apart_ns = (4 * self.waves_apart_ns).min(WAVES_APART_NS.1);
         }
         wave.sort_unstable_by_key(|(_, count)| core::cmp::Reverse(*count));
         self.settled.extend(wave.iter().map(|(name, _)| name.clone()));
