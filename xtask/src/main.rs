@@ -3,6 +3,7 @@
 mod arm64;
 mod bench;
 mod cache;
+mod debian;
 mod demo;
 mod dist;
 mod ebpf;
@@ -51,6 +52,9 @@ enum Task {
         /// Test this jvmscope [default: a release build of the checkout]
         #[arg(long)]
         binary: Option<PathBuf>,
+        /// Boot only this one: 6.1, 6.12 or 7
+        #[arg(long)]
+        series: Option<String>,
     },
     /// Install the tarball, the package and the committed source outside the checkout, and trace Hello with each
     TestInstall,
@@ -89,8 +93,10 @@ fn run(task: Task) -> Result<()> {
         Task::Check => suite::check(&sh),
         Task::Test { filter } if filter.is_empty() => suite::everything(&sh),
         Task::Test { filter } => suite::jvm_tests(&sh, &workspace::quick_binary(&sh)?, &filter),
-        Task::TestKernel { binary: Some(binary) } => guest::test(&sh, &binary),
-        Task::TestKernel { binary: None } => guest::test(&sh, &workspace::release_binary(&sh)?),
+        Task::TestKernel { binary, series } => {
+            let binary = binary.map_or_else(|| workspace::release_binary(&sh), Ok)?;
+            guest::test(&sh, &binary, series.as_deref())
+        }
         Task::TestInstall => install::test(&sh),
         Task::BuildArm64 => arm64::build(&sh),
         Task::Soak { minutes } => suite::soak(&sh, minutes),

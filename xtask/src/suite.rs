@@ -40,7 +40,7 @@ pub fn everything(sh: &Shell) -> Result<()> {
     kernel_side.check_object()?;
     let binary = workspace::release_binary(sh)?;
     jvm_tests(sh, &binary, &[])?;
-    guest::test(sh, &binary)?;
+    guest::test(sh, &binary, None)?;
     demo::trace(sh)?;
     arm64::build(sh)?;
     install::test(sh)?;

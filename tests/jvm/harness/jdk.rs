@@ -31,8 +31,26 @@ impl Jdk {
         Jdk { version: 21, variable: "JVMSCOPE_JDK_21" }
     }
 
+    /// It has no USDT probes.
+    pub fn jdk23() -> Jdk {
+        Jdk { version: 23, variable: "JVMSCOPE_JDK_23" }
+    }
+
+    /// It has no USDT probes.
+    pub fn jdk24() -> Jdk {
+        Jdk { version: 24, variable: "JVMSCOPE_JDK_24" }
+    }
+
     pub fn jdk25() -> Jdk {
         Jdk { version: 25, variable: "JVMSCOPE_JDK_25" }
+    }
+
+    pub fn jdk26() -> Jdk {
+        Jdk { version: 26, variable: "JVMSCOPE_JDK_26" }
+    }
+
+    pub fn jdk27() -> Jdk {
+        Jdk { version: 27, variable: "JVMSCOPE_JDK_27" }
     }
 
     pub fn without_probes() -> Jdk {

@@ -136,7 +136,7 @@ endings() {
 }
 
 {
-    echo "kernel: $(uname -r | cut -d . -f 1,2)"
+    echo "kernel: $(uname -r)"
     launch
     attach
     stacks

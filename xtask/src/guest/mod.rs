@@ -1,11 +1,11 @@
-//! Runs jvmscope on older kernels under QEMU, because their verifiers refuse much that a new one accepts.
+//! Runs jvmscope on other kernels under QEMU. Old verifiers refuse much that a new one accepts, and emulation widens races.
 
 mod image;
 mod kernel;
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use xshell::{Shell, cmd};
 
 use self::kernel::Kernel;
@@ -43,12 +43,15 @@ profile losses: 0 lost
 runs that left libjvm's code as it was: 10
 ";
 
-pub fn test(sh: &Shell, binary: &Path) -> Result<()> {
+/// With no `series`, it boots every kernel.
+pub fn test(sh: &Shell, binary: &Path, series: Option<&str>) -> Result<()> {
+    let kernels = Vec::from_iter(kernel::ALL.iter().filter(|kernel| series.is_none_or(|only| only == kernel.series)));
+    ensure!(!kernels.is_empty(), "there is no such guest; choose 6.1, 6.12 or 7");
     packages::apt_install(sh, PACKAGES)?;
     let folder = workspace::fresh_folder(sh, "guest")?;
     let initramfs = image::build(sh, binary, &folder)?;
     let mut failed = Vec::new();
-    for kernel in kernel::ALL {
+    for kernel in kernels {
         if !passes(sh, kernel, &initramfs, &folder)? {
             failed.push(kernel.series);
         }
@@ -78,12 +81,13 @@ fn passes(sh: &Shell, kernel: &Kernel, initramfs: &Path, folder: &Path) -> Resul
 
     let read =
         |path| Ok::<_, anyhow::Error>(String::from_utf8_lossy(&sh.read_binary_file(path)?).replace('\r', ""));
-    let (expected, reported) = (format!("kernel: {series}\n{EXPECTED}"), read(&report)?);
-    if booted.is_ok() && reported == expected {
+    let reported = read(&report)?;
+    let (version, results) = reported.split_once('\n').unwrap_or_default();
+    if booted.is_ok() && version.starts_with(&format!("kernel: {series}.")) && results == EXPECTED {
         eprintln!("xtask: Linux {series} passed");
         return Ok(true);
     }
-    eprintln!("--- console\n{}--- expected\n{expected}--- reported\n{reported}", read(&console)?);
+    eprintln!("--- console\n{}--- expected\n{EXPECTED}--- reported\n{reported}", read(&console)?);
     if let Err(error) = booted {
         eprintln!("--- QEMU failed, or ran for over {DEADLINE_SECONDS} s: {error}");
     }

@@ -1,0 +1,64 @@
+//! Packages of newer Debian suites. They are unpacked with an apt of their own, so the machine's is left as it is.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+use xshell::{Cmd, Shell, cmd};
+
+use crate::packages;
+
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+
+pub struct Suite<'a> {
+    sh: &'a Shell,
+    folder: TempDir,
+}
+
+impl<'a> Suite<'a> {
+    /// Fetches its lists from the mirror that this machine uses.
+    pub fn open(sh: &'a Shell, name: &str) -> Result<Self> {
+        packages::apt_update(sh);
+        let format = "$(REPO_URI)";
+        let mirrors =
+            cmd!(sh, "apt-get indextargets --no-release-info --format {format} 'Release: bookworm'").read()?;
+        let mirror = mirrors.lines().next().context("apt has no source for Debian 12")?;
+        let suite = Self { sh, folder: tempfile::tempdir()? };
+        let folder = suite.folder.path();
+        for empty in ["sources.list.d", "lists/partial", "archives/partial"] {
+            sh.create_dir(folder.join(empty))?;
+        }
+        sh.write_file(folder.join("status"), "")?;
+        sh.write_file(folder.join("sources.list"), format!("deb [signed-by={KEYRING}] {mirror} {name} main\n"))?;
+        suite.apt("apt-get").args(["update", "-qq"]).run()?;
+        Ok(suite)
+    }
+
+    fn apt(&self, program: &str) -> Cmd<'a> {
+        let places = [
+            ("Dir::State", ""),
+            ("Dir::Cache", ""),
+            ("Dir::State::status", "status"),
+            ("Dir::Etc::sourcelist", "sources.list"),
+            ("Dir::Etc::sourceparts", "sources.list.d"),
+        ];
+        let options = places.map(|(key, name)| format!("-o{key}={}", self.folder.path().join(name).display()));
+        // apt's own user cannot enter the folder.
+        self.sh.cmd(program).args(options).arg("-oAPT::Sandbox::User=root").quiet()
+    }
+
+    /// What `apt-cache depends` says.
+    pub fn dependencies(&self, package: &str) -> Result<String> {
+        Ok(self.apt("apt-cache").args(["depends", package]).read()?)
+    }
+
+    pub fn unpack(&self, packages: &[&str], folder: &Path) -> Result<()> {
+        let (sh, download) = (self.sh, tempfile::tempdir()?);
+        let _in_download = sh.push_dir(download.path());
+        self.apt("apt-get").args(["download", "-qq"]).args(packages).run()?;
+        for archive in sh.read_dir(".")? {
+            cmd!(sh, "dpkg-deb --extract {archive} {folder}").quiet().run()?;
+        }
+        Ok(())
+    }
+}
