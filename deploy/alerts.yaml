@@ -14,6 +14,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.main_class }} (pid {{ $labels.pid }} on {{ $labels.instance }}) was paused for over a second"
+      - alert: JvmFrozen
+        expr: jvm_safepoint_current_seconds > 10
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.main_class }} (pid {{ $labels.pid }} on {{ $labels.instance }}) has been in one safepoint for over 10 seconds"
       - alert: JvmHeapNearlyFull
         expr: >-
           sum without (jvm_memory_pool_name) (jvm_memory_used_after_last_gc_bytes{jvm_memory_type="heap"})

@@ -56,6 +56,8 @@ pub struct Orders {
     pub may_sample: bool,
     /// A launched JVM's first classes are not to be offered, since it could not then use its archive of classes.
     pub keeps_archive: bool,
+    /// CPU time is measured, so virtual threads' mounts are to be recorded.
+    pub follows_mounts: bool,
     /// That of `Method::_method_data`, or 0 where a method's id does not lead to it.
     pub profile_offset: u16,
 }
@@ -65,10 +67,10 @@ impl Orders {
     pub fn encode(&self, include: &[Vec<u8>], exclude: &[Vec<u8>]) -> Vec<u8> {
         let mut bytes = Vec::from(self.blocks.to_le_bytes());
         bytes.extend(self.profile_offset.to_le_bytes());
-        let Self { pauses, reads_counter, entry_stacks, return_stacks, may_sample, keeps_archive, .. } =
+        let Self { pauses, reads_counter, entry_stacks, return_stacks, may_sample, keeps_archive, follows_mounts, .. } =
             *self;
         bytes.extend(
-            [pauses, reads_counter, entry_stacks, return_stacks, may_sample, keeps_archive].map(u8::from),
+            [pauses, reads_counter, entry_stacks, return_stacks, may_sample, keeps_archive, follows_mounts].map(u8::from),
         );
         for (sign, patterns) in [(b"+", include), (b"-", exclude)] {
             patterns.iter().for_each(|pattern| bytes.extend([&sign[..], pattern, b"\0"].concat()));
@@ -80,8 +82,8 @@ impl Orders {
     pub fn decode(bytes: &[u8]) -> Option<(Self, Selection, Vec<&[u8]>)> {
         let (blocks, rest) = bytes.split_first_chunk()?;
         let (profile_offset, rest) = rest.split_first_chunk()?;
-        let (switches, patterns) = rest.split_first_chunk::<6>()?;
-        let [pauses, reads_counter, entry_stacks, return_stacks, may_sample, keeps_archive] =
+        let (switches, patterns) = rest.split_first_chunk::<7>()?;
+        let [pauses, reads_counter, entry_stacks, return_stacks, may_sample, keeps_archive, follows_mounts] =
             switches.map(|switch| switch != 0);
         let [include, exclude] = [b"+", b"-"].map(|sign| {
             Vec::from_iter(patterns.split(|byte| *byte == 0).filter_map(|pattern| pattern.strip_prefix(sign)))
@@ -96,6 +98,7 @@ impl Orders {
                 return_stacks,
                 may_sample,
                 keeps_archive,
+                follows_mounts,
                 profile_offset,
             },
             Selection { include: Patterns::new(&include), exclude: Patterns::new(exclude) },

@@ -15,6 +15,15 @@ pub enum Step {
     Return,
     /// The method was found to have ended, some time ago.
     Unwound,
+    /// A virtual thread begins to run on this thread. This and the next have no method.
+    Mount,
+    Unmount,
+}
+
+impl Step {
+    pub const fn is_switch(self) -> bool {
+        matches!(self, Self::Mount | Self::Unmount)
+    }
 }
 
 /// It goes with the [`Record::Text`] since the last note, in which a NUL parts the names.
@@ -65,6 +74,8 @@ impl Record {
     #[inline]
     pub fn encode(self) -> u64 {
         let (kind, payload) = match self {
+            Self::Call { step: Step::Mount, time, .. } => (12, low(time, TIME_BITS)),
+            Self::Call { step: Step::Unmount, time, .. } => (13, low(time, TIME_BITS)),
             Self::Call { step, method, time } => {
                 return step as u64 | u64::from(method % MAX_METHODS) << 2 | time << (64 - TIME_BITS);
             }
@@ -110,6 +121,8 @@ impl Record {
             9 => Self::Note(Note::Changed),
             10 => Self::Note(Note::Ready),
             11 => Self::Note(Note::Failed),
+            12 => Self::Call { step: Step::Mount, method: 0, time: low(payload, TIME_BITS) },
+            13 => Self::Call { step: Step::Unmount, method: 0, time: low(payload, TIME_BITS) },
             _ => return None,
         })
     }

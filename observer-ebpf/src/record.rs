@@ -102,6 +102,8 @@ pub struct ThreadRecord {
     pub virtual_id: u64,
     /// Its CPU time by the kernel's own count, which may be a tick behind.
     pub runtime_ns: u64,
+    /// At a mount in a run that times calls, its time off the CPU so far.
+    pub off_cpu_ns: u64,
     pub gap: Gap,
     pub kernel_name: [u8; 16],
 }

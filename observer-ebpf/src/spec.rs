@@ -54,6 +54,8 @@ pub struct Config {
     pub sample_bytes: u32,
     /// A process whose code has grown by this much may have loaded libjvm.
     pub suspect_code_pages: u32,
+    /// Always 0, which the verifier knows and the compiler does not.
+    pub never: u32,
 }
 
 /// Byte offsets in kernel structures, from the running kernel's BTF.

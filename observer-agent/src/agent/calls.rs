@@ -3,6 +3,7 @@
 use super::java::Java;
 use super::jni::{Handle, Jni};
 use super::lane::Lane;
+use super::mounts;
 use super::session::Session;
 use super::threads::{State, Thread};
 use crate::record::Step;
@@ -15,9 +16,9 @@ pub extern "C" fn record(jni: Jni, _class: Handle, point: i32, method: u32, moun
     };
     thread.in_session(|session| {
         let mut state = thread.state.try_borrow_mut().ok().filter(|_| session.owns(method))?;
-        if state.lane.session != session.number || state.lane.announced != jni.0.addr() {
-            // JNI would give a virtual thread's name, and not its carrier's.
-            state.announce(session, jni, mounted == 0);
+        state.introduce(session, jni, mounted);
+        if mounted != 0 {
+            mounts::note_caller(mounted);
         }
         let State { lane, constructors } = &mut *state;
         match point as u16 {
@@ -34,7 +35,25 @@ pub extern "C" fn record(jni: Jni, _class: Handle, point: i32, method: u32, moun
     });
 }
 
+pub fn record_switch(jni: Jni, step: Step, mounted: u64) {
+    let Some(thread) = Thread::current().filter(|thread| !thread.is_busy()) else { return };
+    thread.in_session(|session| {
+        let mut state = thread.state.try_borrow_mut().ok()?;
+        state.introduce(session, jni, mounted);
+        state.lane.call(session, step, 0, mounted);
+        Some(())
+    });
+}
+
 impl State {
+    #[inline]
+    fn introduce(&mut self, session: &Session, jni: Jni, mounted: u64) {
+        if self.lane.session != session.number || self.lane.announced != jni.0.addr() {
+            // JNI would give a virtual thread's name, and not its carrier's.
+            self.announce(session, jni, mounted == 0);
+        }
+    }
+
     pub fn join(&mut self, session: &Session) {
         if self.lane.session != session.number {
             *self = Self { lane: Lane::new(session), ..Self::default() };

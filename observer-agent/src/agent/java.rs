@@ -167,6 +167,10 @@ impl Java {
         Some(jni.int_field(class, MEMBERS.get()?.redefined_count?))
     }
 
+    pub fn thread_id(jni: Jni, thread: Handle) -> Option<u64> {
+        Some(jni.long_field(thread, MEMBERS.get()?.thread_id) as u64)
+    }
+
     /// Tells jvmscope of this thread, with its name if `jni` can give that.
     pub fn announce_thread(&self, jni: Option<Jni>) {
         let named = |(jni, members): (Jni, &Members)| {

@@ -39,6 +39,25 @@ pub type OnClassFile = unsafe extern "C" fn(
     &mut *mut u8,
 );
 
+pub type OnMount = extern "C" fn(Jvmti, Jni, Handle);
+
+/// `jvmtiExtensionEventInfo`. The JVM allocates all that it points to.
+#[repr(C)]
+struct ExtensionEvent {
+    index: i32,
+    id: *mut c_char,
+    description: *mut c_char,
+    parameter_count: i32,
+    parameters: *mut Parameter,
+}
+
+/// `jvmtiParamInfo`.
+#[repr(C)]
+struct Parameter {
+    name: *mut c_char,
+    rest: [i32; 3],
+}
+
 /// The start of `jvmtiEventCallbacks`.
 #[repr(C)]
 pub struct Callbacks {
@@ -85,11 +104,43 @@ impl Jvmti {
     }
 
     pub fn notify(self, event: Event, on: bool) -> bool {
+        self.set_notification(event as i32, on)
+    }
+
+    /// For one of HotSpot's own events. With no `callback`, it is turned off.
+    pub fn notify_extension(self, id: &CStr, callback: Option<OnMount>) -> bool {
+        self.extension_index(id).is_some_and(|index| {
+            call!(self.0, 126, fn(i32 = index, Option<OnMount> = callback) -> i32) == 0
+                && self.set_notification(index, callback.is_some())
+        })
+    }
+
+    fn extension_index(self, wanted: &CStr) -> Option<i32> {
+        let (mut count, mut events, mut found) = (0, null_mut(), None);
+        if call!(self.0, 125, fn(&mut i32 = &mut count, &mut *mut ExtensionEvent = &mut events) -> i32) != 0 {
+            return None;
+        }
+        for position in 0..count as usize {
+            // SAFETY: the JVM has made that many events, and for each a string and as many parameters as it says.
+            unsafe {
+                let ExtensionEvent { index, id, description, parameter_count, parameters } = events.add(position).read();
+                found = found.or((CStr::from_ptr(id) == wanted).then_some(index));
+                (0..parameter_count as usize).for_each(|at| self.free((*parameters.add(at)).name));
+                self.free(parameters);
+                self.free(description);
+                self.free(id);
+            }
+        }
+        self.free(events);
+        found
+    }
+
+    fn set_notification(self, event: i32, on: bool) -> bool {
         // SAFETY: as in `call`, but this one function is variadic.
         unsafe {
             let function: unsafe extern "C" fn(Table, i32, i32, usize, ...) -> i32 =
                 core::mem::transmute(*(*self.0).add(1));
-            function(self.0, on.into(), event as i32, 0) == 0
+            function(self.0, on.into(), event, 0) == 0
         }
     }
 

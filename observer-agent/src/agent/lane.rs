@@ -96,7 +96,11 @@ impl Lane {
         if self.used > BLOCK_RECORDS - CALL_RECORDS && !self.make_room(session) {
             return self.lose(session, step, mounted);
         }
-        if if step == Step::Entry { session.orders.entry_stacks } else { session.orders.return_stacks } {
+        if match step {
+            Step::Entry => session.orders.entry_stacks,
+            Step::Return | Step::Unwound => session.orders.return_stacks,
+            Step::Mount | Step::Unmount => false,
+        } {
             probes::stack();
         }
         let time = if session.orders.reads_counter { control::counter() } else { c::monotonic_ns() };
@@ -164,6 +168,7 @@ impl Lane {
         }
         gap.events += 1;
         match (step, gap.opened) {
+            (Step::Mount | Step::Unmount, _) => {}
             (Step::Entry, _) => gap.opened += 1,
             (_, 0) => gap.closed += 1,
             _ => gap.opened -= 1,

@@ -14,6 +14,7 @@ mod keeper;
 mod lane;
 mod loaded;
 mod loops;
+mod mounts;
 mod patches;
 mod probes;
 mod restoring;
@@ -202,6 +203,9 @@ fn serve(session: Option<&Session>, socket: &Socket, must_start: bool) {
         }
         OCCUPIED.store(refusal::NOT_YET, SeqCst);
         outcome = Session::end(|session| {
+            if session.orders.follows_mounts {
+                java.vm.attached(|_| mounts::follow(java, false));
+            }
             let mut outcome = restoring::restore(java, session, &mut batches);
             for name in thread.hooked_for_good.take() {
                 outcome.refused.add(&name);
@@ -228,6 +232,10 @@ fn start(work: Work<'_>) -> Option<()> {
     }
     if jni.framed(|| java.prepare(jni)).is_none() || !java.jvmti.notify(Event::ClassFile, true) {
         work.note(Note::Failed, &[b"the JVM would not define the class of the hooks"]);
+        return None;
+    }
+    if session.orders.follows_mounts && !mounts::follow(java, true) {
+        work.note(Note::Failed, &[b"the JVM would not report the mounts of virtual threads; add --no-cpu"]);
         return None;
     }
     Some(())

@@ -17,6 +17,11 @@ use crate::{effort, hit, stack, stop};
 
 #[uprobe(sleepable)]
 pub fn capture(context: ProbeContext) -> u32 {
+    // From Linux 6.13 a program may get one stack for each CPU. A uprobe can be preempted, and another thread's hit then
+    // writes over its variables. A program that holds a tail call, even a dead one, stays on its thread's own stack.
+    if config!(never) != 0 {
+        sys::tail_call_nowhere(context.as_ptr());
+    }
     on_hit(Cookie(sys::attach_cookie(context.as_ptr())), 1, |thread| {
         hit::save_registers(context.as_ptr(), thread)
     });
@@ -105,15 +110,23 @@ fn on_own_hit(
     Some(())
 }
 
-/// `None` for a method that the filter hides.
+/// `None` if it sends nothing, for a method that the filter hides.
 #[inline(always)]
 fn emit(spec: &Spec, jvm: &JvmState, layout: &Layout, thread: &mut ThreadState) -> Option<()> {
     let caches = spec.flags & Spec::CACHE_NAMES != 0;
     let key = Key::read(spec, jvm, thread);
     let cached = if caches { key.find() } else { Cached::NONE };
+    // A virtual thread's CPU time must end with its mount, so hidden hits look for that too.
+    if layout.mounted != 0 && (config!(times_calls) != 0 || !cached.is_hidden()) {
+        stack::follow_mounts(layout, thread);
+    }
     if cached.is_hidden() {
         thread.effort.hidden_hits += 1;
-        return None;
+        if thread.owed & ThreadState::OWED_FOR_MOUNT == 0 {
+            return None;
+        }
+        let now_ns = thread.effort.now_ns();
+        return thread.settle(now_ns).then_some(());
     }
     thread.header = Header {
         kind: Header::EVENT,
@@ -125,9 +138,6 @@ fn emit(spec: &Spec, jvm: &JvmState, layout: &Layout, thread: &mut ThreadState) 
         slot: Header::NO_SLOT,
         cpu: sys::cpu() as u16,
     };
-    if layout.mounted != 0 {
-        stack::follow_mounts(layout, thread);
-    }
     if thread.settle(thread.header.time_ns)
         && (config!(times_calls) == 0 || effort::send_changes(thread))
         && (config!(walks_stacks) == 0 || spec.stack_steps == 0 || stack::send(spec, jvm, layout, thread))

@@ -75,7 +75,7 @@ fn miss_switch() {
 pub struct Effort {
     /// Up to its last switch, from an arbitrary start.
     cpu_ns: u64,
-    off_cpu_ns: u64,
+    pub off_cpu_ns: u64,
     sent_off_cpu_ns: u64,
     pub hidden_hits: u64,
 }

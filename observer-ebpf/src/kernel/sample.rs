@@ -69,7 +69,7 @@ fn take(context: *mut c_void, instance: u32, layout: &Layout) -> Option<()> {
         (thread.uid, thread.gid) =
             (bpf_get_current_uid_gid() as u32, (bpf_get_current_uid_gid() >> 32) as u32);
         thread.kernel_name = bpf_get_current_comm().unwrap_or_default();
-        (thread.virtual_id, record.anchor) = (0, [0; 3]);
+        (thread.virtual_id, thread.off_cpu_ns, record.anchor) = (0, 0, [0; 3]);
         if let Some(java_thread) = sys::lookup(&JAVA_THREADS, tid) {
             record.anchor = memory.get(java_thread, layout.thread_anchor);
             if layout.mounted != 0 {

@@ -66,7 +66,7 @@ pub fn follow_mounts(layout: &Layout, thread: &mut ThreadState) {
     };
     if id != walk.thread.virtual_id {
         walk.thread.virtual_id = id;
-        walk.thread.owe(0);
+        walk.thread.owed |= ThreadState::OWED_FOR_MOUNT;
         // Frames counted in a gap so far were another thread's.
         (walk.thread.gap.frames_closed, walk.thread.gap.frames_opened) = (0, 0);
     }

@@ -86,6 +86,13 @@ pub fn signal_this_thread(signal: u32) -> bool {
     unsafe { helper::bpf_send_signal_thread(signal) == 0 }
 }
 
+/// Only for code that never runs.
+#[inline(always)]
+pub fn tail_call_nowhere(context: *mut c_void) {
+    // SAFETY: the verifier would refuse the null map if the call could be reached.
+    unsafe { helper::bpf_tail_call(context, null_mut(), 0) };
+}
+
 pub fn attach_cookie(context: *mut c_void) -> u64 {
     // SAFETY: the verifier accepts only the program's own context.
     unsafe { helper::bpf_get_attach_cookie(context) }

@@ -25,7 +25,7 @@ pub struct ThreadState {
     pub activity: u64,
     pub instance: u32,
     pub tid: u32,
-    /// Flags for the thread record that is owed, with [`ThreadState::OWED`], or 0.
+    /// Flags for the thread record that is owed, with [`ThreadState::OWED`] or [`ThreadState::OWED_FOR_MOUNT`], or 0.
     pub owed: u64,
     pub gap: Gap,
     /// As user space last heard it.
@@ -57,6 +57,8 @@ pub struct ThreadState {
 
 impl ThreadState {
     const OWED: u64 = 1 << 8;
+    /// It cannot wait for the thread's next event.
+    pub const OWED_FOR_MOUNT: u64 = 1 << 9;
     pub const IDLE: u64 = 0;
     pub const IN_PROBE: u64 = 1;
     /// Its exit has been reported. The kernel's own last steps for it are not traced.
@@ -118,6 +120,7 @@ impl ThreadState {
             gid: (bpf_get_current_uid_gid() >> 32) as u32,
             virtual_id: self.virtual_id,
             runtime_ns: Task::current().runtime_ns(),
+            off_cpu_ns: self.effort.off_cpu_ns,
             gap: self.gap,
             kernel_name: bpf_get_current_comm().unwrap_or_default(),
         };

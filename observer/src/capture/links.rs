@@ -7,10 +7,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::detach::OpenLinks;
 use super::object::Object;
+use super::privileges::Privileges;
 use super::sys::{self, ProgramKind, Uprobe};
 use crate::event::Pid;
 use crate::notice;
@@ -95,12 +96,11 @@ impl Bundle {
 
     pub fn attach(&mut self) -> Result<()> {
         let mut links = OpenLinks { descriptors: Vec::new(), lease: self.lease.clone() };
-        self.linker.link(self.pid, &self.file, &self.uprobes, &mut links.descriptors).with_context(|| {
-            format!(
-                "cannot put uprobes in {}; this needs CONFIG_UPROBE_EVENTS and, for perf links, CAP_SYS_ADMIN and a descriptor for each",
-                self.path.display()
-            )
-        })?;
+        if let Err(error) = self.linker.link(self.pid, &self.file, &self.uprobes, &mut links.descriptors) {
+            let usual = "this needs CONFIG_UPROBE_EVENTS and, for perf links, CAP_SYS_ADMIN and a descriptor for each";
+            let remedy = error.downcast_ref().and_then(Privileges::perf_refusal).unwrap_or(usual.into());
+            bail!("cannot put uprobes in {}: {error:#}; {remedy}", self.path.display());
+        }
         self.links = Some(links);
         Ok(())
     }

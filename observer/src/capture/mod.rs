@@ -15,6 +15,7 @@ mod privileges;
 mod recipe;
 mod specs;
 mod sys;
+mod timers;
 mod tracepoints;
 
 use std::os::fd::{AsFd, OwnedFd};
@@ -39,6 +40,7 @@ pub use self::privileges::{Capability, Privileges, lockdown};
 pub use self::recipe::Recipe;
 use self::specs::{SpecId, Specs};
 use self::sys::{ProgramKind, Uprobe};
+pub use self::timers::{Timers, sampling_shortfall, warn_of_sampling_shortfall};
 use crate::event::{Pid, Tid};
 use crate::probe::{Mark, Sampling, Timing};
 use crate::target::{Library, Site, Tree};
@@ -75,6 +77,7 @@ pub struct Settings {
 pub struct Capture {
     pub control: Arc<Mapped<Control>>,
     pub methods: Mapped<[MethodSlot; METHOD_SLOTS]>,
+    pub timers: Option<Timers>,
     linker: Arc<Linker>,
     kernel_links: Vec<OwnedFd>,
     kernel_specs: Vec<SpecId>,
@@ -157,6 +160,7 @@ impl Capture {
             reports_switches: settings.reports_switches.into(),
             sample_bytes: settings.sampling.map_or(0, Sampling::stack_bytes),
             suspect_code_pages: (SUSPECT_CODE_BYTES / procfs::page_size()) as u32,
+            never: 0,
         };
         let sizes = [
             ("RING", settings.ring_bytes),
@@ -192,14 +196,13 @@ impl Capture {
                 log = Some(aya_log::EbpfLogger::init_from_id(program_id(&program)?)?);
             }
         }
-        if let Some(sampling) = settings.sampling {
-            kernel_links.extend(start_timers(&object, sampling)?);
-        }
+        let timers = settings.sampling.map(|sampling| Timers::start(&object, sampling.hertz)).transpose()?;
         tracing::debug!(multi = linker.kind == ProgramKind::MultiUprobe, "programs loaded");
 
         let mut capture = Self {
             control: Arc::new(Mapped::new(&object.map("CONTROL")?)?),
             methods: Mapped::new(&object.map("METHODS")?)?,
+            timers,
             linker: Arc::new(linker),
             kernel_links,
             kernel_specs: Vec::new(),
@@ -333,16 +336,6 @@ impl Capture {
             log.flush();
         }
     }
-}
-
-fn start_timers(object: &Object, sampling: Sampling) -> Result<Vec<OwnedFd>> {
-    anyhow::ensure!(cfg!(target_arch = "x86_64"), "the profiler runs on x86-64 only");
-    let program = object.wakeful_program("sample", ProgramKind::Timer, None)?;
-    let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?;
-    let links = cpus.into_iter().map(|cpu| sys::link_timer(program.as_fd(), cpu, sampling.period_ns()));
-    links
-        .collect::<Result<_, _>>()
-        .context("cannot start the profiler's timers; this needs CONFIG_PERF_EVENTS, and root or CAP_PERFMON")
 }
 
 fn program_id(program: &OwnedFd) -> Result<u32> {

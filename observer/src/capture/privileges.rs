@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::{Context, Result, bail, ensure};
 
 const HOST_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
+const PARANOIA: &str = "/proc/sys/kernel/perf_event_paranoid";
 const LOCKDOWN: &str = "/sys/kernel/security/lockdown";
 
 #[derive(Clone, Copy)]
@@ -41,6 +42,15 @@ impl Privileges {
         let unmet = needs.iter().filter(|any| !any.iter().any(has));
         let names: Vec<_> = unmet.filter_map(|any| Some(any.first()?.name)).collect();
         (!names.is_empty()).then(|| names.join(" and "))
+    }
+
+    /// The remedy, if `error` from `perf_event_open` is due to a level that Debian and Ubuntu add to the kernel's own.
+    pub(super) fn perf_refusal(error: &std::io::Error) -> Option<String> {
+        let level: i32 = std::fs::read_to_string(PARANOIA).ok()?.trim().parse().ok()?;
+        let missing = Self::own().ok()?.missing(&[&[Capability::SYS_ADMIN]])?;
+        (error.raw_os_error() == Some(libc::EACCES) && level > 2).then(|| {
+            format!("kernel.perf_event_paranoid is {level}, which refuses that without {missing}: grant it, or set 2 with sysctl")
+        })
     }
 
     pub fn check(&self) -> Result<()> {

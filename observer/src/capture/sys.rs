@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use aya_obj::Function;
 use aya_obj::generated::{
@@ -10,6 +10,7 @@ use aya_obj::generated::{
 };
 
 const PERF_FLAG_FD_CLOEXEC: libc::c_ulong = 8;
+const PERF_EVENT_IOC_PERIOD: libc::Ioctl = libc::_IOW::<u64>(b'$' as u32, 4);
 const PERF_UPROBE_SEMAPHORE_SHIFT: u32 = 32;
 
 fn descriptor(result: libc::c_long) -> io::Result<OwnedFd> {
@@ -152,17 +153,18 @@ pub fn link_perf_uprobe(
     pid: i32,
     uprobe: Uprobe,
 ) -> io::Result<OwnedFd> {
-    link_perf_event(program, pid, -1, uprobe.cookie, |event| {
+    let event = open_perf_event(pid, -1, |event| {
         event.type_ = pmu;
         event.config = uprobe.semaphore << PERF_UPROBE_SEMAPHORE_SHIFT;
         event.__bindgen_anon_3.config1 = path.as_ptr() as u64;
         event.__bindgen_anon_4.config2 = uprobe.offset;
-    })
+    })?;
+    link_perf_event(program, event.as_fd(), uprobe.cookie)
 }
 
 /// On the clock of one CPU, whatever runs there.
-pub fn link_timer(program: BorrowedFd<'_>, cpu: u32, period_ns: u64) -> io::Result<OwnedFd> {
-    link_perf_event(program, -1, cpu as i32, 0, |event| {
+pub fn open_timer(cpu: u32, period_ns: u64) -> io::Result<OwnedFd> {
+    open_perf_event(-1, cpu as i32, |event| {
         event.type_ = perf_type_id::PERF_TYPE_SOFTWARE as u32;
         event.config = perf_sw_ids::PERF_COUNT_SW_CPU_CLOCK as u64;
         event.__bindgen_anon_1.sample_period = period_ns;
@@ -170,26 +172,30 @@ pub fn link_timer(program: BorrowedFd<'_>, cpu: u32, period_ns: u64) -> io::Resu
     })
 }
 
+/// It next fires a whole period from now.
+pub fn restart_timer(timer: BorrowedFd<'_>, period_ns: u64) -> io::Result<()> {
+    // SAFETY: the kernel only reads the period, which outlives the call.
+    let result = unsafe { libc::ioctl(timer.as_raw_fd(), PERF_EVENT_IOC_PERIOD, &raw const period_ns) };
+    Ok(nix::errno::Errno::result(result).map(drop)?)
+}
+
 /// Whatever `fill` points to is borrowed by the caller until this returns.
-fn link_perf_event(
-    program: BorrowedFd<'_>,
-    pid: i32,
-    cpu: i32,
-    cookie: u64,
-    fill: impl FnOnce(&mut perf_event_attr),
-) -> io::Result<OwnedFd> {
+fn open_perf_event(pid: i32, cpu: i32, fill: impl FnOnce(&mut perf_event_attr)) -> io::Result<OwnedFd> {
     // SAFETY: the structure is plain integers, and the kernel wants unused ones to be zero.
     let mut event: perf_event_attr = unsafe { std::mem::zeroed() };
     event.size = size_of::<perf_event_attr>() as u32;
     fill(&mut event);
     // SAFETY: the structure, and what it points to, outlive the call.
-    let event = descriptor(unsafe {
+    descriptor(unsafe {
         libc::syscall(libc::SYS_perf_event_open, &raw const event, pid, cpu, -1, PERF_FLAG_FD_CLOEXEC)
-    })?;
-    // The link keeps the event alive.
+    })
+}
+
+/// The link keeps the event alive.
+pub fn link_perf_event(program: BorrowedFd<'_>, event: BorrowedFd<'_>, cookie: u64) -> io::Result<OwnedFd> {
     descriptor(bpf(bpf_cmd::BPF_LINK_CREATE, |attributes| {
         attributes.link_create.__bindgen_anon_1.prog_fd = number(program);
-        attributes.link_create.__bindgen_anon_2.target_fd = event.as_raw_fd() as u32;
+        attributes.link_create.__bindgen_anon_2.target_fd = number(event);
         attributes.link_create.attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
         attributes.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
     }))

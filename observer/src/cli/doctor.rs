@@ -7,7 +7,8 @@ use serde_json::json;
 use super::{FAILURE, Job, args, print};
 use crate::capture::{self, Capability, Capture, Kernel, Links, Privileges, Settings};
 use crate::event::{Pid, escape_controls};
-use crate::probe::{Catalog, Timing};
+use crate::hotspot::use_known_release;
+use crate::probe::{Catalog, Sampling, Timing};
 use crate::session::{Reach, Survey, Surveyor};
 use crate::target;
 
@@ -134,13 +135,26 @@ fn check_host(links: Links) -> Result<(Checks, Option<Capture>)> {
         }
     };
     check("ebpf", verdict);
+    if capture.is_some() {
+        check("sampling", try_timers(settings));
+    }
     Ok((checks, capture))
+}
+
+fn try_timers(settings: Settings) -> Verdict {
+    let sampling = Sampling::default();
+    let settings = Settings { sampling: Some(sampling), walks_stacks: false, timing: Timing::Off, ..settings };
+    match (Capture::load(&settings, &[]), capture::sampling_shortfall(sampling.hertz)) {
+        (Ok(_), None) => Fine("the profiler's timers start".into()),
+        (Ok(_), Some(shortfall)) => Limited(shortfall, "raise it with sysctl".into()),
+        (Err(error), _) => Verdict::of(Err(error), "the other commands work without the profiler"),
+    }
 }
 
 fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Checks {
     let Survey { info, groups, is_stripped, stacks, counters } = match surveyor.one(pid) {
         Ok(survey) => survey,
-        Err(error) => return vec![("jvm".into(), Verdict::of(Err(error), "use a HotSpot JDK from 8 to 25"))],
+        Err(error) => return vec![("jvm".into(), Verdict::of(Err(error), &use_known_release()))],
     };
     let mut checks: Checks = Vec::new();
     let mut check = |name: &str, verdict| checks.push((name.into(), verdict));
@@ -149,10 +163,25 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
     check(
         "counters",
         match counters {
-            Ok(()) => Fine("top and serve can read its heap, threads and totals".into()),
+            Ok(()) => Fine("top and serve can read its threads and totals".into()),
             Err(error) => Limited(format!("{error:#}"), "restart it without -XX:-UsePerfData".into()),
         },
     );
+    check(
+        "stacks",
+        match stacks {
+            Ok(()) => Fine("Java stacks can be walked".into()),
+            Err(error) => Problem(format!("it can have no stacks or profile: {error:#}"), use_known_release()),
+        },
+    );
+    if let Some(safepoint) = Surveyor::safepoint(pid) {
+        let remedy = match safepoint.awaited.is_empty() {
+            true => "see its collections, with `jvmscope tool gc`",
+            false => "find the loop with `jvmscope profile`; -XX:+UseCountedLoopSafepoints lets such a loop stop",
+        };
+        let stalled = |stall| Problem(format!("it {stall}"), remedy.into());
+        check("safepoint", safepoint.stall().map_or(Fine("none holds it up".into()), stalled));
+    }
     let good_builds = "run it on Eclipse Temurin, or the OpenJDK of Debian, Ubuntu or Red Hat";
     if !info.has_probes {
         let remedy = format!("{good_builds}; --instrument traces chosen methods as it is");
@@ -176,13 +205,6 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
         let finding = "its libjvm is stripped, so collections have no causes, and flagless locks and allocations are off";
         check("symbols", Limited(finding.into(), good_builds.into()));
     }
-    check(
-        "stacks",
-        match stacks {
-            Ok(()) => Fine("Java stacks can be walked".into()),
-            Err(error) => Limited(format!("{error:#}"), "use JDK 8, 11, 17, 21 or 25".into()),
-        },
-    );
     check(
         "attach",
         match capture.map(|capture| surveyor.try_probe(pid, capture)) {

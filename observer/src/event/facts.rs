@@ -72,6 +72,9 @@ pub struct Reading {
     pub pid: Pid,
     pub cpu_ns: u64,
     pub resident_bytes: u64,
+    pub heap: Option<Usage>,
+    /// `None` if it cannot be told whether one is under way.
+    pub safepoint: Option<Safepoint>,
     /// `None` under `-XX:-UsePerfData`.
     pub counters: Option<Counters>,
     /// Each family of probes that is in the JVM.
@@ -83,7 +86,6 @@ pub struct Reading {
 /// From the JVM's `hsperfdata` counters. What this JDK does not count is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
-    pub heap: Option<Usage>,
     pub threads: Option<u64>,
     pub daemon_threads: Option<u64>,
     pub threads_started: Option<u64>,
@@ -94,6 +96,29 @@ pub struct Counters {
     pub safepoints: Option<u64>,
     pub safepoint_ns: Option<u64>,
     pub collectors: Vec<CollectorCounters>,
+}
+
+/// The safepoint that is under way.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Safepoint {
+    /// 0 if there is none.
+    pub elapsed_ns: u64,
+    /// The names of some threads that have yet to stop. They are not escaped.
+    pub awaited: Vec<String>,
+}
+
+impl Safepoint {
+    /// A shorter one is an ordinary pause.
+    pub const STALLED_NS: u64 = 500_000_000;
+
+    /// What to say of a JVM in which it has gone on for long.
+    pub fn stall(&self) -> Option<String> {
+        let seconds = self.elapsed_ns as f64 / 1e9;
+        (self.elapsed_ns >= Self::STALLED_NS).then(|| match &self.awaited[..] {
+            [] => format!("has been stopped at a safepoint for {seconds:.1} s"),
+            threads => format!("has been reaching a safepoint for {seconds:.1} s, held up by {}", threads.join(", ")),
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -13,7 +13,7 @@ pub use self::durations::Durations;
 use self::rates::Rates;
 pub use self::watcher::{Options, Reporter, Watcher};
 use crate::event::coverage::Family;
-use crate::event::facts::{Counters, JvmInfo, Reading, Usage};
+use crate::event::facts::{Counters, JvmInfo, Reading, Safepoint, Usage};
 use crate::event::{Pid, Time};
 
 #[derive(Clone, Default)]
@@ -58,6 +58,8 @@ pub struct Watched {
     pub pools: BTreeMap<String, Usage>,
     /// Every pause of all Java threads, for a collection or anything else.
     pub safepoints: Durations,
+    /// When the one under way began, if a probe said so.
+    safepoint_began: Option<Time>,
     /// For `synchronized` locks.
     pub lock_waits: Durations,
     /// As events counted them, for a JVM with no counters.
@@ -100,6 +102,7 @@ impl Watched {
             collections,
             pools,
             safepoints,
+            safepoint_began: None,
             lock_waits,
             tallies,
             lost: 0,
@@ -137,9 +140,19 @@ impl Watched {
         self.total(|counters| counters.threads_started, Family::Threads, self.tallies.threads_started)
     }
 
-    /// The time for which all its Java threads have been stopped.
+    pub fn heap(&self) -> Option<Usage> {
+        self.reading.as_ref()?.heap
+    }
+
+    /// The one under way at its last reading. `None` if that cannot be told.
+    pub fn safepoint(&self) -> Option<&Safepoint> {
+        self.reading.as_ref()?.safepoint.as_ref()
+    }
+
+    /// The time that its Java threads have spent stopping or stopped.
     pub fn paused_ns(&self) -> Option<u64> {
-        self.total(|counters| counters.safepoint_ns, Family::Pauses, self.safepoints.total_ns)
+        let ended_ns = self.total(|counters| counters.safepoint_ns, Family::Pauses, self.safepoints.total_ns)?;
+        Some(ended_ns.saturating_add(self.safepoint().map_or(0, |safepoint| safepoint.elapsed_ns)))
     }
 
     fn total(&self, counter: fn(&Counters) -> Option<u64>, family: Family, tally: u64) -> Option<u64> {
@@ -156,6 +169,8 @@ impl Watched {
             pid: Pid(pid),
             cpu_ns: 0,
             resident_bytes: 0,
+            heap: None,
+            safepoint: None,
             counters: None,
             families: Family::ALL.map(|family| (family, Default::default())).into(),
             threads: Vec::new(),

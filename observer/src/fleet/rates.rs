@@ -49,7 +49,8 @@ impl Rates {
         };
         let per_second = Measures {
             cpu_ns: rate(totals.cpu_ns, before.cpu_ns),
-            paused_ns: rate(totals.paused_ns, before.paused_ns),
+            // A safepoint that began unseen adds all its time as it ends.
+            paused_ns: rate(totals.paused_ns, before.paused_ns).map(|ns| ns.min(1e9)),
             lock_waits: rate(totals.lock_waits, before.lock_waits),
             classes_loaded: rate(totals.classes_loaded, before.classes_loaded),
             compiles: rate(totals.compiles, before.compiles),

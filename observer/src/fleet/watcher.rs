@@ -33,6 +33,7 @@ enum Meaning {
     Beginning,
     Pause,
     Pool,
+    SafepointBegins,
     Safepoint,
     LockWait,
     ClassLoaded,
@@ -47,7 +48,7 @@ const PROBES: [(&str, Meaning, Option<&str>, &[&str]); 12] = [
     ("gc_end", Meaning::Pause, Some("collection"), &["kind", "cause"]),
     ("mem_pool_gc_begin", Meaning::Beginning, None, &[]),
     ("mem_pool_gc_end", Meaning::Pool, None, &["manager", "pool", "used", "committed", "max"]),
-    ("safepoint_begin", Meaning::Beginning, None, &[]),
+    ("safepoint_begin", Meaning::SafepointBegins, None, &[]),
     ("safepoint_end", Meaning::Safepoint, None, &[]),
     ("monitor_contended_enter", Meaning::Beginning, None, &[]),
     ("monitor_contended_entered", Meaning::LockWait, Some("lock wait"), &["class"]),
@@ -191,6 +192,8 @@ impl Sink for Watcher {
         }
         match subscription.meaning {
             Meaning::Pool => drop(on_pool(jvm, &mut self.counting_pools, event)),
+            Meaning::SafepointBegins => jvm.safepoint_began = Some(event.time),
+            Meaning::Safepoint => jvm.safepoint_began = None,
             Meaning::ClassLoaded => jvm.tallies.classes_loaded += 1,
             Meaning::ClassUnloaded => jvm.tallies.classes_unloaded += 1,
             Meaning::Compile => jvm.tallies.compiles += 1,
@@ -210,11 +213,17 @@ impl Sink for Watcher {
         fleet.lost += loss.count;
         if let Some(jvm) = fleet.jvms.get_mut(&loss.pid) {
             jvm.lost += loss.count;
+            jvm.safepoint_began = None;
         }
     }
 
     /// The JVM's own counters give the totals of the other families.
     fn coverage(&mut self, &Coverage { pid, family, change, .. }: &Coverage, _: &mut Vec<u8>) {
+        if family == Family::Pauses
+            && let Some(jvm) = self.fleet.lock().jvms.get_mut(&pid)
+        {
+            jvm.safepoint_began = None;
+        }
         if family == Family::Locks
             && change != Change::GapBegins
             && let Some(window) = self.lock_windows.insert(pid, Durations::default())
@@ -251,8 +260,15 @@ impl Sink for Watcher {
         }
     }
 
-    fn reading(&mut self, reading: Reading) {
+    fn reading(&mut self, mut reading: Reading) {
         if let Some(jvm) = self.fleet.lock().jvms.get_mut(&reading.pid) {
+            // The probe knows what a stripped libjvm does not tell, and when a safepoint of JDK 8 or 11 began.
+            if let Some(began) = jvm.safepoint_began
+                && reading.safepoint.as_ref().is_none_or(|safepoint| safepoint.elapsed_ns > 0)
+            {
+                reading.safepoint.get_or_insert_default().elapsed_ns =
+                    reading.time.unix_ns.saturating_sub(began.unix_ns);
+            }
             let collectors = reading.counters.iter().flat_map(|counters| &counters.collectors);
             jvm.longest_pause_read_ns =
                 collectors.filter_map(|collector| collector.last_ns).chain(jvm.longest_pause_read_ns).max();

@@ -98,7 +98,11 @@ impl Vm {
         // JDK 23 began to move the tables out of the code cache.
         if let Ok(immutable) = field("nmethod::_immutable_data").map(Address) {
             let scopes = from(immutable, "nmethod::_scopes_data_offset")?;
-            let metadata = from(Address(field("CodeBlob::_mutable_data")?), "CodeBlob::_relocation_size")?;
+            let metadata = match field("CodeBlob::_mutable_data") {
+                Ok(mutable) => from(Address(mutable), "CodeBlob::_relocation_size")?,
+                // JDK 23 and 24 still keep it after the code.
+                Err(_) => from(from(blob, "CodeBlob::_data_offset")?, "nmethod::_metadata_offset")?,
+            };
             return Ok(Tables {
                 code,
                 pcs: from(immutable, "nmethod::_scopes_pcs_offset")?.0..scopes.0,
@@ -135,17 +139,20 @@ impl Vm {
 
     /// Fails, naming the field, if this JDK lacks one that naming needs.
     pub(super) fn check_code_tables(&self) -> Result<()> {
-        let moved = ["CodeBlob::_mutable_data", "CodeBlob::_relocation_size", "nmethod::_scopes_data_offset"];
-        let inside = ["nmethod::_metadata_offset", "nmethod::_dependencies_offset"];
+        let by_version: &[&str] = match (self.has("nmethod::_immutable_data"), self.has("CodeBlob::_mutable_data")) {
+            (true, true) => &["CodeBlob::_relocation_size"],
+            (true, false) => &["CodeBlob::_data_offset", "nmethod::_metadata_offset"],
+            (false, _) => &["nmethod::_metadata_offset", "nmethod::_dependencies_offset"],
+        };
         let always = [
             "nmethod::_scopes_pcs_offset",
             "PcDesc::_pc_offset",
             "PcDesc::_scope_decode_offset",
             "HeapBlock::Header::_used",
         ];
-        let by_version = if self.has("nmethod::_immutable_data") { &moved[..] } else { &inside };
         by_version.iter().chain(&always).try_for_each(|name| self.offset(&[name]).map(drop))?;
         self.offset(&["CodeBlob::_code_begin", "CodeBlob::_code_offset"])?;
+        self.offset(&["CodeBlob::_code_end", "CodeBlob::_data_offset"])?;
         self.offset(&["CompiledMethod::_scopes_data_begin", "nmethod::_scopes_data_offset"])?;
         self.size("PcDesc")?;
         self.offset(&METHOD).map(drop)

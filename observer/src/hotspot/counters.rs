@@ -5,13 +5,13 @@ use rustc_hash::FxHashMap;
 
 use super::Vm;
 use super::memory::{Address, Memory};
-use crate::event::facts::{CollectorCounters, Counters, Usage};
+use crate::event::facts::{CollectorCounters, Counters};
 
 /// The most that `-XX:PerfDataMemorySize` allows.
 const MAX_BYTES: u64 = 2 << 20;
 const MAGIC: [u8; 4] = [0xca, 0xfe, 0xc0, 0xc0];
 const FIRST_ENTRY_AT: usize = 24;
-/// No collector has more generations, spaces in one, or kinds of pause.
+/// No collector has more kinds of pause.
 const MAX_PARTS: usize = 4;
 const MAX_NAME_BYTES: usize = 128;
 
@@ -24,6 +24,16 @@ impl Vm {
     /// `None` if this JVM keeps no counter of that name.
     pub fn counter(&self, name: &str) -> Option<u64> {
         Table::parse(&self.counter_memory().ok()?)?.number(name)
+    }
+
+    pub(super) fn counted_heap(&self) -> Result<[u64; 2]> {
+        Table::parse(&self.counter_memory()?).and_then(|table| table.heap()).context("the JVM does not count its heap")
+    }
+
+    /// A system property as the JVM started with it, cut after 1,024 bytes.
+    pub fn counted_property(&self, name: &str) -> Option<Vec<u8>> {
+        let (memory, name) = (self.counter_memory().ok()?, format!("java.property.{name}"));
+        Some(until_nul(Table::parse(&memory)?.0.get(name.as_bytes())?).to_vec())
     }
 
     fn counter_memory(&self) -> Result<Vec<u8>> {
@@ -77,7 +87,6 @@ impl<'a> Table<'a> {
 
     fn counters(&self) -> Counters {
         Counters {
-            heap: self.heap(),
             threads: self.number("java.threads.live"),
             daemon_threads: self.number("java.threads.daemon"),
             threads_started: self.number("java.threads.started"),
@@ -91,16 +100,12 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// It has no maximum: under G1 and ZGC each generation claims the whole heap's.
-    fn heap(&self) -> Option<Usage> {
-        let over_spaces = |counter: &str| {
-            self.sum((0..MAX_PARTS * MAX_PARTS).map(|index| {
-                format!("sun.gc.generation.{}.space.{}.{counter}", index / MAX_PARTS, index % MAX_PARTS)
-            }))
-        };
-        // ZGC says 0 until its first cycle, and G1 pads each space's capacity by a word.
-        let used = over_spaces("used").filter(|used| *used > 0)?;
-        Some(Usage { used, committed: over_spaces("capacity")? / 1024 * 1024, max: None })
+    /// The bytes in use and committed. One of the two survivor spaces is always empty, and is left out.
+    fn heap(&self) -> Option<[u64; 2]> {
+        let spaces = ["0.space.0", "0.space.1", "0.space.2", "1.space.0"];
+        let sum = |counter: &str| self.sum(spaces.map(|space| format!("sun.gc.generation.{space}.{counter}")));
+        let empty = self.number("sun.gc.generation.0.space.2.capacity")?;
+        Some([sum("used")?, sum("capacity")?.saturating_sub(empty)])
     }
 
     fn collector(&self, index: usize) -> Option<CollectorCounters> {

@@ -51,6 +51,19 @@ impl Vm {
         let code: Address = self.static_value(&["AbstractInterpreter::_code"])?;
         let interpreter: u64 = self.field(code, "StubQueue::_stub_buffer")?;
         let deopt_is_relative = !self.has("CompiledMethod::_deopt_handler_begin");
+        let deopt_handler = offset(&[
+            "CompiledMethod::_deopt_handler_begin",
+            "nmethod::_deoptimize_offset",
+            "nmethod::_deopt_handler_offset",
+            "nmethod::_deopt_handler_entry_offset",
+        ])?;
+        // From JDK 26, calls of method handles have no handler of their own.
+        let method_handle_handler = offset(&[
+            "CompiledMethod::_deopt_mh_handler_begin",
+            "nmethod::_deoptimize_mh_offset",
+            "nmethod::_deopt_mh_handler_offset",
+            "nmethod::_deopt_handler_entry_offset",
+        ])?;
         let mut layout = Layout {
             state: Layout::READY,
             interpreter: [
@@ -63,18 +76,7 @@ impl Vm {
             blob_name: offset(&["CodeBlob::_name"])?,
             blob_frame_words: offset(&["CodeBlob::_frame_size"])?,
             compile_id: offset(&["nmethod::_compile_id"])?,
-            deopt_handlers: [
-                offset(&[
-                    "CompiledMethod::_deopt_handler_begin",
-                    "nmethod::_deoptimize_offset",
-                    "nmethod::_deopt_handler_offset",
-                ])?,
-                offset(&[
-                    "CompiledMethod::_deopt_mh_handler_begin",
-                    "nmethod::_deoptimize_mh_offset",
-                    "nmethod::_deopt_mh_handler_offset",
-                ])?,
-            ],
+            deopt_handlers: [deopt_handler, method_handle_handler],
             deopt_is_relative: deopt_is_relative.into(),
             original_pc: offset(&["nmethod::_orig_pc_offset"])?,
             const_method: offset(&["Method::_constMethod"])?,

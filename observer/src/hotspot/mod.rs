@@ -18,11 +18,13 @@ mod memory;
 mod methods;
 mod numbers;
 mod options;
+mod safepoint;
 mod structs;
 mod stubs;
 mod substitutes;
 mod threads;
 mod totals;
+mod usage;
 mod witness;
 mod zgc;
 
@@ -32,8 +34,17 @@ pub use frames::{FrameNames, end_of};
 pub use memory::{Address, Memory};
 pub use methods::Method;
 pub use options::{EXTENDED_FLAG, OwnOptions, PROBE_FLAGS, add_option, translate_extended_probes};
+pub use safepoint::SafepointState;
 pub use structs::{Exports, Vm};
 pub use stubs::Piece;
 pub use substitutes::Substitute;
 pub use threads::ThreadDirectory;
 pub use totals::Totals;
+
+/// The releases that jvmscope is tested on lie in this range.
+pub const KNOWN_RELEASES: std::ops::RangeInclusive<u32> = 8..=27;
+
+/// What to do about a JDK whose structures are not known.
+pub fn use_known_release() -> String {
+    format!("use a HotSpot JDK from {} to {}, or a newer jvmscope", KNOWN_RELEASES.start(), KNOWN_RELEASES.end())
+}

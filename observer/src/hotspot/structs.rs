@@ -7,6 +7,7 @@ use bytemuck::Pod;
 use rustc_hash::FxHashMap;
 
 use super::memory::{Address, Memory, PageCache};
+use super::safepoint;
 use crate::target::Library;
 
 /// JDK 25 has about 900 fields and 350 types.
@@ -27,6 +28,8 @@ pub struct Vm {
     pub(super) gc_cause_names: Option<Address>,
     /// Where the list of the VM's stubs is kept, likewise.
     pub(super) stub_list: Option<Address>,
+    /// Those of [`safepoint::SYMBOLS`], likewise.
+    pub(super) safepoint: [Option<Address>; 3],
     /// The bounds of libjvm's code.
     pub(super) code: [u64; 2],
 }
@@ -60,7 +63,7 @@ const GC_CAUSE_SYMBOL: &str = "_ZN7GCCause9to_stringENS_5CauseE";
 
 impl Exports {
     pub fn of(library: &Library) -> Self {
-        let names = STRUCT_SYMBOLS.into_iter().chain(TYPE_SYMBOLS).chain([
+        let names = STRUCT_SYMBOLS.into_iter().chain(TYPE_SYMBOLS).chain(safepoint::SYMBOLS).chain([
             VM_THREAD_SYMBOL,
             GC_CAUSE_SYMBOL,
             STUB_LIST_SYMBOL,
@@ -125,11 +128,17 @@ impl Vm {
         })?;
         let [vm_thread, gc_cause_names, stub_list] = [VM_THREAD_SYMBOL, GC_CAUSE_SYMBOL, STUB_LIST_SYMBOL]
             .map(|name| exports.symbols.get(name).copied());
-        Ok(Self { memory, fields, types, sizes, vm_thread, gc_cause_names, stub_list, code: exports.code })
+        let safepoint = safepoint::SYMBOLS.map(|name| exports.symbols.get(name).copied());
+        Ok(Self { memory, fields, types, sizes, vm_thread, gc_cause_names, stub_list, safepoint, code: exports.code })
     }
 
     pub(super) fn has(&self, field: &str) -> bool {
         self.fields.contains_key(field)
+    }
+
+    /// The table gives such a field's address, and no object is as large as one of those.
+    pub(super) fn is_static(&self, field: &str) -> bool {
+        self.fields.get(field).is_some_and(|place| *place > u32::MAX.into())
     }
 
     /// The offset of a field, by the first of its names in the various JDKs that this one has.

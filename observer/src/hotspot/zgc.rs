@@ -17,7 +17,6 @@ const REMAP_SHIFT: u32 = 12;
 const REMEMBERED_BITS: u64 = 0b11 << 4;
 
 pub struct Zgc {
-    /// The letter that its classes begin with: JDK 21 has the single-generation collector as X.
     prefix: char,
     globals: Address,
     /// The arrays that map a granule of the heap to its forwarding, if it is being emptied.
@@ -34,9 +33,14 @@ enum Tables {
     },
 }
 
+/// The letter that the collector's classes begin with: JDK 21 to 23 have the single-generation one as X.
+pub fn class_prefix(vm: &Vm, flags: &Flags) -> char {
+    if flags.get(vm, "ZGenerational") == Some(false) { 'X' } else { 'Z' }
+}
+
 impl Zgc {
     pub fn read(vm: &Vm, flags: &Flags) -> Result<Self> {
-        let prefix = if flags.get(vm, "ZGenerational") == Some(false) { 'X' } else { 'Z' };
+        let prefix = class_prefix(vm, flags);
         let offset = |name: &str| vm.offset(&[&name.replace('Z', &prefix.to_string())]);
         let globals = vm.memory.read(Address(offset("ZGlobalsForVMStructs::_instance_p")?))?;
         let heap =

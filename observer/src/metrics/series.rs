@@ -18,7 +18,7 @@ metrics! {
     INFO: gauge jvm_info "Always 1, for a running JVM.";
     GC: histogram jvm_gc_duration_seconds "Collections, by the name of the collector's MXBean.";
     POOL: gauge jvm_memory_used_after_last_gc_bytes "Each memory pool, as the last collection left it.";
-    USED: gauge jvm_memory_used_bytes "The heap in use, as the JVM last counted it.";
+    USED: gauge jvm_memory_used_bytes "The heap in use.";
     COMMITTED: gauge jvm_memory_committed_bytes "The heap that is committed.";
     LIMIT: gauge jvm_memory_limit_bytes "The most that the heap may grow to.";
     RESIDENT: gauge jvm_memory_resident_bytes "The process's resident memory.";
@@ -29,6 +29,7 @@ metrics! {
     LOADED: counter jvm_class_loaded_total "Classes loaded.";
     UNLOADED: counter jvm_class_unloaded_total "Classes unloaded.";
     SAFEPOINTS: histogram jvm_safepoint_duration_seconds "Pauses of all Java threads, for any reason.";
+    SAFEPOINT_NOW: gauge jvm_safepoint_current_seconds "How long the safepoint under way has taken so far, or 0.";
     LOCKS: histogram jvm_lock_wait_duration_seconds "Waits for synchronized locks.";
     COMPILES: counter jvm_compilations_total "Methods compiled.";
     COMPILE_TIME: counter jvm_compilation_time_seconds_total "Time spent compiling.";
@@ -144,13 +145,14 @@ fn add_state(page: &mut Page, jvm: &Watched, labels: &Labels) {
         let labels = labels.with("jvm_memory_type", if is_heap { "heap" } else { "non_heap" });
         page.add(POOL, &labels.with("jvm_memory_pool_name", pool), Some(usage.used));
     }
-    let Some(counters) = jvm.counters() else { return };
-    if let Some(heap) = counters.heap {
+    page.add(SAFEPOINT_NOW, labels, jvm.safepoint().map(|safepoint| seconds(safepoint.elapsed_ns)));
+    if let Some(heap) = jvm.heap() {
         let labels = labels.with("jvm_memory_type", "heap");
         page.add(USED, &labels, Some(heap.used));
         page.add(COMMITTED, &labels, Some(heap.committed));
         page.add(LIMIT, &labels, heap.max);
     }
+    let Some(counters) = jvm.counters() else { return };
     let difference = |all: Option<u64>, some: Option<u64>| Some(all?.saturating_sub(some?));
     page.add(THREADS, &labels.with("jvm_thread_daemon", true), counters.daemon_threads);
     page.add(

@@ -370,7 +370,7 @@ impl Sink for Gatherer {
         }
         profile.warnings = notice::first_warnings().clone();
         // The run has failed, and says why.
-        if profile.jvms.is_empty() && profile.samples.is_empty() {
+        if profile.jvms.is_empty() {
             return Ok(());
         }
         render(&profile, &self.request, out)

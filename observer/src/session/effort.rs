@@ -35,9 +35,4 @@ impl CpuClock {
                 .min(time.running_ns.saturating_sub(last_running_ns));
         }
     }
-
-    /// Another Java thread runs on it now, and nothing says when the change came.
-    pub fn change_hands(&mut self) {
-        self.last = None;
-    }
 }

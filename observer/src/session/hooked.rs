@@ -33,6 +33,7 @@ impl Hooked {
         launches: bool,
         ring_bytes: u32,
         share: Option<f64>,
+        follows_mounts: bool,
     ) -> Result<Self> {
         let planned = [Role::MethodEntry, Role::MethodReturn].map(|role| {
             let (id, probe) = (0..).map(ProbeId).zip(probes).find(|(id, _)| shaper.role(*id) == role)?;
@@ -44,7 +45,7 @@ impl Hooked {
             "the agent has no $arg variables; with --instrument, use the probe's thread_id, class, method and sig"
         );
         let [entry_stacks, return_stacks] = planned.map(|probe| probe.is_some_and(|(_, stacks)| stacks));
-        let orders = Orders { pauses: launches, entry_stacks, return_stacks, ..Orders::default() };
+        let orders = Orders { pauses: launches, entry_stacks, return_stacks, follows_mounts, ..Orders::default() };
         Ok(Self {
             brief: Brief::new(orders, ring_bytes, &shaper.filter, share)?,
             agents: Vec::new(),
@@ -166,7 +167,11 @@ impl Resolver {
     fn feed_thread(&mut self, agent: usize, first: Call, until_ns: u64, most: usize) -> Option<usize> {
         let instance = self.hooked.as_ref()?.agents[agent].0;
         let tid = *self.tids.get(&(instance, first.tid))?;
+        if first.step.is_switch() {
+            return self.feed_switch(agent, tid).map(|()| 1);
+        }
         let mut thread = self.threads.get_mut(&tid)?;
+        thread.mounted_for_agent = if self.has_cpu { first.mounted } else { 0 };
         if thread.mounted != Some(first.mounted) {
             self.mount(tid, first.mounted);
             thread = self.threads.get_mut(&tid)?;
@@ -178,7 +183,7 @@ impl Resolver {
         });
         let Agent { reader, load, .. } = &mut agents[agent].1;
         let follows =
-            |call: &Call| (call.tid, call.mounted) == (first.tid, first.mounted) && call.time_ns <= until_ns;
+            |call: &Call| (call.tid, call.mounted) == (first.tid, first.mounted) && call.time_ns <= until_ns && !call.step.is_switch();
         let mut fed = 0;
         while fed < most
             && let Some((call, gap)) = reader.pop_if(follows)
@@ -209,9 +214,28 @@ impl Resolver {
                 Step::Entry => self.shaper.enter(track, firing, method, None, &[]),
                 Step::Return => self.shaper.method_return(track, firing, method, Origin::Fired, &[]),
                 Step::Unwound => self.shaper.method_return(track, firing, method, Origin::Unwound, &[]),
+                Step::Mount | Step::Unmount => {}
             }
         }
         Some(fed)
+    }
+
+    /// The CPU time up to a mount is the carrier's, and that up to an unmount is the virtual thread's.
+    fn feed_switch(&mut self, agent: usize, tid: u32) -> Option<()> {
+        let (instance, Agent { reader, .. }) = &mut self.hooked.as_mut()?.agents[agent];
+        let (jvm, (switch, gap)) = (self.jvms.get(instance)?, reader.pop_if(|_| true)?);
+        gap.into_iter().for_each(|gap| reader.reported(gap));
+        let time = self.clock.advance(switch.time_ns, &jvm.pauses);
+        let [before, after] = if switch.step == Step::Mount { [0, switch.mounted] } else { [switch.mounted, 0] };
+        self.mount(tid, before);
+        let thread = self.threads.get_mut(&tid)?;
+        thread.cpu_clock.advance(self.clock.latest_ns(), time, &mut thread.track.strand.effort);
+        thread.mounted_for_agent = after;
+        if let Some(gap) = gap {
+            self.mount(tid, switch.mounted);
+            self.shaper.gap(&mut self.threads.get_mut(&tid)?.track, &mut Default::default(), time, gap);
+        }
+        self.mount(tid, after)
     }
 
     #[cold]

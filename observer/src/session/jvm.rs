@@ -5,7 +5,7 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use bytemuck::Zeroable;
 use nix::sys::signal::Signal;
@@ -83,8 +83,9 @@ impl Candidate {
         let flags = Flags::locate(&vm).with_context(|| format!("cannot read the flags of pid {pid}"))?;
         let instruments = probes::instruments(probes);
         let sites = match (has_probes || probes::work_without_marks(probes), purpose) {
-            (true, _) => coverage::choose_sites(&process, probes, &library, Some((&vm, &flags)))?,
-            (false, Purpose::Watch) => Sites::default(),
+            (true, Purpose::Trace) => Ok(coverage::choose_sites(&process, probes, &library, Some((&vm, &flags)))?),
+            (true, Purpose::Watch) => coverage::choose_sites(&process, probes, &library, Some((&vm, &flags))),
+            (false, Purpose::Watch) => Ok(Sites::default()),
             (false, Purpose::Trace) => return Err(coverage::no_probes(pid, &library)),
         };
         if purpose == Purpose::Trace && has_probes {
@@ -101,16 +102,19 @@ impl Candidate {
         let mut jvm = Jvm {
             names: Some(names),
             collections,
-            substitutes_monitors: sites.substitutes_monitors,
             has_probes,
             ..Jvm::new(Arc::new(process), capture.admit(pid)?, Stage::Traced, exports, None)
         };
         jvm.lay_out(capture, probes)?;
-        jvm.attach_sites(&sites, &library, capture)?;
-        match (sites.check_attached(&jvm.process, &library), purpose) {
-            (Err(error), Purpose::Watch) => {
-                notice::warn(format_args!("{error:#}; until then it has only its counters"));
-                (jvm.families, jvm.detachable, jvm.has_probes) = (Vec::new(), Vec::new(), false);
+        let attached = sites.and_then(|sites| {
+            jvm.attach_sites(&sites, &library, capture)?;
+            sites.check_attached(&jvm.process, &library)
+        });
+        match (attached, purpose) {
+            (Err(error), Purpose::Watch) if !jvm.process.is_exiting() => {
+                notice::warn(format_args!("pid {pid} has only its counters: {error:#}"));
+                (jvm.families, jvm.detachable, jvm.bundles) = Default::default();
+                jvm.has_probes = false;
             }
             (reached, _) => reached?,
         }
@@ -240,6 +244,7 @@ impl Jvm {
 
     pub fn attach_sites(&mut self, sites: &Sites, library: &Library, capture: &mut Capture) -> Result<()> {
         self.silent_probes.extend_from_slice(&sites.silent);
+        self.substitutes_monitors |= sites.substitutes_monitors;
         for (family, bundle) in sites.attach(capture, &mut self.attachment, library)? {
             let Some(family) = family else {
                 self.bundles.push(bundle);
@@ -298,6 +303,10 @@ impl Jvm {
             .and_then(|threads| wants_stacks.then(|| FrameNames::new(vm, flags, threads)).transpose())
         {
             Ok(frames) => self.frames = frames.inspect(|frames| layout = frames.layout),
+            // Every Java frame would be taken for native code.
+            Err(error) if probes.iter().any(Probe::is_timer) => {
+                bail!("the stacks of pid {pid} cannot be walked: {error:#}; {}", hotspot::use_known_release())
+            }
             Err(error) if wants_stacks => {
                 notice::warn(format_args!("stacks are off for pid {pid}: {error:#}"))
             }

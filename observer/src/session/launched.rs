@@ -66,6 +66,7 @@ impl Launched {
         let live = |jvm: &&mut Jvm| jvm.process.pid == pid && !jvm.has_ended();
         let Some(jvm) = resolver.jvms.values_mut().find(live) else { return Ok(()) };
         let hook = resolver.probes.get(usize::from(hold.header.probe)).and_then(|probe| probe.hook);
+        let was_counted = jvm.stage == Stage::Traced && self.traced_jvms > 0;
         let prepared = match (hook, jvm.stage) {
             (Some(Hook::CreateVm), Stage::Starting) => jvm.on_create(hold.argument).and_then(|()| {
                 if resolver.hooked.is_some() {
@@ -90,6 +91,7 @@ impl Launched {
             _ => Ok(()),
         };
         if let Err(error) = prepared.with_context(|| format!("cannot prepare pid {pid}")) {
+            self.traced_jvms -= usize::from(was_counted);
             jvm.stage = Stage::Skipped;
             jvm.attachment.state().ended.store(1, SeqCst);
             self.skip(&jvm.process, error);

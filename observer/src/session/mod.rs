@@ -22,6 +22,7 @@ mod names;
 mod probes;
 mod readings;
 mod resolve;
+mod safepoints;
 mod samples;
 mod sites;
 mod slots;
@@ -68,6 +69,7 @@ const STARTING_JVM_WAIT_MS: u8 = 10;
 /// After this many of the agent's calls in one round, more will be waiting.
 const BUSY_CALLS: usize = 8192;
 const ROUNDS_EVERY: Duration = Duration::from_secs(1);
+const USUAL_TRAP_NS: u64 = 1000;
 const BLOCKED_WAIT: Duration = Duration::from_micros(500);
 
 pub enum Target {
@@ -146,15 +148,23 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
         budget::assign_families(&mut probes, budget.chosen);
     }
     let hooked =
-        instruments.then(|| Hooked::new(&probes, &shaper, launches, ring_bytes, budget.share)).transpose()?;
+        instruments.then(|| Hooked::new(&probes, &shaper, launches, ring_bytes, budget.share, timing == Timing::WithCpu)).transpose()?;
     let pools = hooked.as_ref().map(|hooked| hooked.brief.pools.clone()).unwrap_or_default();
     let mut resolver = Resolver::new(shaper, probes, purpose, timing, hooked);
-    resolver.profiler = timer.map(samples::Profiler::new);
 
     let (mut capture, ring, tree) =
         Capture::load(&settings, &Vec::from_iter(resolver.probes.iter().filter_map(Probe::in_kernel)))?;
+    if let Some((probe, sampling)) = timer {
+        capture::warn_of_sampling_shortfall(sampling.hertz);
+        resolver.profiler = Some(samples::Profiler::new(probe, sampling));
+        resolver.tend_profiler(&mut capture, false);
+    }
     let needs_trap_cost = budget.share.is_some() || timing != Timing::Off && !instruments;
-    let trap_ns = if needs_trap_cost { capture.hit_cost_ns().context("cannot time a probe")? } else { 0 };
+    let trap_ns = match needs_trap_cost.then(|| capture.hit_cost_ns()).transpose() {
+        // JVMs have their counters even where no probe can be attached.
+        Err(_) if purpose == Purpose::Watch => USUAL_TRAP_NS,
+        timed => timed.context("cannot time a probe")?.unwrap_or(0),
+    };
     let hit_ns = match timing {
         Timing::Off => 0,
         _ if instruments => crate::instrument::hook_cost_ns(),

@@ -7,12 +7,14 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::safepoints::Sighting;
 use crate::clock::monotonic_ns;
 use crate::hotspot::{Flags, ThreadDirectory, Vm};
 
 pub struct Names {
     pub vm: Vm,
     pub flags: Flags,
+    pub last_safepoint: Sighting,
     directory: Option<ThreadDirectory>,
     listed_at_ns: u64,
     /// From the time of attaching, for threads that are gone before their events are read.
@@ -25,6 +27,7 @@ impl Names {
         Self {
             vm,
             flags,
+            last_safepoint: None,
             directory: None,
             listed_at_ns: 0,
             at_attach: FxHashMap::default(),

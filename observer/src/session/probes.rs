@@ -155,5 +155,6 @@ pub fn instruments(probes: &[Probe]) -> bool {
 
 /// Whether a JDK that was built without USDT probes has something to give.
 pub fn work_without_marks(probes: &[Probe]) -> bool {
-    instruments(probes) || probes.iter().any(Probe::is_timer)
+    let needs_no_mark = |probe: &Probe| matches!(&probe.source, Source::Mark(mark) if mark.kind != MarkKind::Usdt);
+    instruments(probes) || probes.iter().any(needs_no_mark)
 }

@@ -4,16 +4,19 @@ use super::jvm::Jvm;
 use crate::clock::monotonic_ns;
 use crate::clock::ticks_to_ns;
 use crate::event::Time;
-use crate::event::facts::{Reading, ThreadReading};
+use crate::event::facts::{Reading, Safepoint, ThreadReading};
 
 impl Jvm {
+    /// `None` if that cannot be told.
+    pub fn look_for_safepoint(&mut self) -> Option<Safepoint> {
+        self.names.as_mut()?.safepoint(&self.process)
+    }
+
     /// `None` for one that is going.
     pub fn reading(&mut self, time: Time, with_threads: bool) -> Option<Reading> {
-        let (stat, names) = (self.process.proc.stat().ok()?, self.names.as_mut()?);
-        let mut counters = names.vm.counters().ok();
-        if let Some(heap) = counters.as_mut().and_then(|counters| counters.heap.as_mut()) {
-            heap.max = names.flags.size(&names.vm, "MaxHeapSize");
-        }
+        let (stat, counters) = (self.process.proc.stat().ok()?, self.names.as_ref()?.vm.counters().ok());
+        let (safepoint, names) = (self.look_for_safepoint(), self.names.as_mut()?);
+        let heap = names.vm.heap_usage(&names.flags).ok();
         let now_ns = monotonic_ns();
         let threads = with_threads.then(|| self.process.threads().ok()).flatten().into_iter().flatten();
         let threads = threads.map(|thread| ThreadReading {
@@ -29,6 +32,8 @@ impl Jvm {
             pid: self.process.pid,
             cpu_ns: ticks_to_ns(stat.utime + stat.stime),
             resident_bytes: stat.rss * procfs::page_size(),
+            heap,
+            safepoint,
             counters,
             families: self.families.clone(),
             threads: threads.collect(),

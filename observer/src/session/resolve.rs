@@ -22,6 +22,7 @@ use crate::clock::{Clock, Pauses};
 use crate::event::{Pid, ProbeId, Rewriting, Thread, Tid, Time, Value};
 use crate::hotspot::FrameNames;
 use crate::instrument::Agent;
+use crate::notice;
 use crate::probe::{Read, Timing};
 use crate::stream::{Firing, Gap, Role, Shaper};
 use crate::target::Runtimes;
@@ -152,7 +153,7 @@ impl Resolver {
 
     fn on_event(&mut self, header: &Header, body: &[u8], slots: &[MethodSlot]) -> Option<()> {
         let mut thread = self.threads.get_mut(&header.tid)?;
-        if let id = thread.mounted_for_kernel
+        if let id = thread.running()
             && thread.mounted != Some(id)
         {
             self.mount(header.tid, id);
@@ -255,7 +256,7 @@ impl Resolver {
     }
 
     pub fn on_thread(&mut self, record: &ThreadRecord) -> Option<()> {
-        let ThreadRecord { header, instance, inner_tid, uid, gid, virtual_id, runtime_ns, gap, kernel_name } =
+        let ThreadRecord { header, instance, inner_tid, uid, gid, virtual_id, runtime_ns, off_cpu_ns, gap, kernel_name } =
             *record;
         let jvm = self.jvms.get_mut(&instance)?;
         let time = self.clock.advance(header.time_ns, &jvm.pauses);
@@ -285,9 +286,16 @@ impl Resolver {
             self.threads.get_mut(&header.tid)?.track.thread.kernel_name = kernel_name;
         }
 
-        self.mount(header.tid, virtual_id);
+        let thread = self.threads.get_mut(&header.tid)?;
+        let is_switch = std::mem::replace(&mut thread.mounted_for_kernel, virtual_id) != virtual_id;
+        // Every method hits a probe, so this is the moment of the switch. The agent gives its own.
+        if is_switch && self.has_cpu && self.hooked.is_none() && header.flags & Header::THREAD_EXITED == 0 {
+            thread.cpu_clock.off_cpu_ns = off_cpu_ns;
+            thread.cpu_clock.advance(header.time_ns, time, &mut thread.track.strand.effort);
+        }
+        let running = thread.running();
+        self.mount(header.tid, running);
         let (thread, jvm) = (self.threads.get_mut(&header.tid)?, self.jvms.get_mut(&instance)?);
-        thread.mounted_for_kernel = virtual_id;
         if thread.track.thread.virtual_id.is_some() {
             jvm.on_virtual_thread(&self.probes);
         }
@@ -340,12 +348,12 @@ impl Resolver {
         self.watch(instance);
     }
 
-    /// Takes a reading of a watched JVM.
+    /// Takes a reading of a watched JVM. Of a traced one, it only notes a safepoint, to know its age at the end.
     pub fn watch(&mut self, instance: u32) -> Option<()> {
-        let jvm = self
-            .jvms
-            .get_mut(&instance)
-            .filter(|jvm| self.purpose == Purpose::Watch && jvm.stage == Stage::Traced)?;
+        let jvm = self.jvms.get_mut(&instance).filter(|jvm| jvm.stage == Stage::Traced)?;
+        if self.purpose == Purpose::Trace {
+            return jvm.look_for_safepoint().map(drop);
+        }
         let with_threads = self.shaper.sink.wants_threads(jvm.process.pid);
         self.shaper.sink.reading(jvm.reading(self.clock.now(), with_threads)?);
         Some(())
@@ -361,7 +369,10 @@ impl Resolver {
         for report in self.governor.as_mut().map(|governor| governor.retire(instance)).unwrap_or_default() {
             self.deliver(&report);
         }
-        let jvm = self.jvms.remove(&instance)?;
+        let mut jvm = self.jvms.remove(&instance)?;
+        if let Some(stall) = jvm.look_for_safepoint().and_then(|safepoint| safepoint.stall()) {
+            notice::warn(format_args!("pid {} {stall}", jvm.process.pid));
+        }
         let (state, time) = (jvm.attachment.state(), self.clock.latest(&jvm.pauses));
         let unreported = state.lost_events.load(SeqCst).saturating_sub(jvm.reported_losses);
         let unreported = unreported.saturating_add(agent.map_or(0, |agent| agent.reader.unreported_losses()));

@@ -27,6 +27,8 @@ const FORGET_NS: u64 = 10_000_000_000;
 pub struct Profiler {
     probe: ProbeId,
     pub sampling: Sampling,
+    /// The time that one of the timers' samples stands for.
+    weight_ns: u64,
     kernel: KernelNames,
     /// By CPU.
     copies: FxHashMap<u16, Copy>,
@@ -55,9 +57,9 @@ struct Sampled {
 }
 
 impl Profiler {
-    pub fn new((probe, sampling): (ProbeId, Sampling)) -> Self {
+    pub fn new(probe: ProbeId, sampling: Sampling) -> Self {
         let (kernel, copies, samplers, blocked, sampled, unsent) = Default::default();
-        Self { probe, sampling, kernel, copies, samplers, blocked, sampled, unsent }
+        Self { probe, sampling, weight_ns: sampling.period_ns(), kernel, copies, samplers, blocked, sampled, unsent }
     }
 
     /// A piece that is missing reads as zeros.
@@ -98,7 +100,7 @@ impl Resolver {
             stack: if copy.time_ns == thread.header.time_ns { &copy.bytes } else { &[] },
             is_cut: *is_cut != 0,
         };
-        let (mut spots, weight_ns) = (Vec::new(), profiler.sampling.period_ns());
+        let (mut spots, weight_ns) = (Vec::new(), profiler.weight_ns);
         profiler.kernel.name(kernel.get(..*kernel_frames as usize)?, &mut spots);
         let sample = self.unwind(thread, &snapshot, spots);
         self.profiler.as_mut()?.copies.insert(thread.header.cpu, copy);
@@ -170,6 +172,9 @@ impl Resolver {
     /// Comes each round.
     pub fn tend_profiler(&mut self, capture: &mut Capture, forgets: bool) {
         let Some(profiler) = &mut self.profiler else { return };
+        if let Some(timers) = &capture.timers {
+            profiler.weight_ns = timers.weight_ns();
+        }
         let now_ns = self.clock.latest_ns();
         let is_old = |_: &u32, sampled: &mut Sampled| sampled.last_ns + FORGET_NS < now_ns;
         for (tid, _) in

@@ -1,13 +1,16 @@
 //! What a running JVM could show, for `ps` and `doctor`. Only [`Surveyor::try_probe`] touches it.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 
 use super::candidate::{Candidate, Mapping};
 use super::coverage::{self, Assessment, Obstacle};
+use super::names::Names;
 use super::probes::{self, Probe};
 use super::sites::Sites;
 use crate::capture::Capture;
-use crate::event::facts::JvmInfo;
+use crate::event::facts::{JvmInfo, Safepoint};
 use crate::event::{Event, Flow, Loss, Pid, Sink};
 use crate::hotspot::{Flags, FrameNames};
 use crate::probe::{Catalog, Demand, Plan};
@@ -99,6 +102,17 @@ impl Surveyor {
                 .map(drop),
             counters: vm.counters().map(drop),
         })
+    }
+
+    /// The safepoint under way, after waiting to see whether one lasts. `None` if that cannot be told.
+    pub fn safepoint(pid: Pid) -> Option<Safepoint> {
+        let Candidate { mapping, vm } = Candidate::examine(pid).ok()?;
+        let flags = Flags::locate(&vm).ok()?;
+        let mut names = Names::new(vm, flags);
+        if (1..Safepoint::STALLED_NS).contains(&names.safepoint(&mapping.process)?.elapsed_ns) {
+            std::thread::sleep(Duration::from_nanos(Safepoint::STALLED_NS));
+        }
+        names.safepoint(&mapping.process)
     }
 
     /// Puts one probe into the JVM, checks that it is there, and takes it out.

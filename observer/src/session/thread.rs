@@ -38,6 +38,8 @@ pub struct LiveThread {
     pub mounted: Option<u64>,
     /// The one that the kernel last saw on it. The kernel reports only changes to that.
     pub mounted_for_kernel: u64,
+    /// The one that the agent last saw, if that reports unmounts. On JDK 21 the kernel sees the carrier for moments.
+    pub mounted_for_agent: u64,
     /// No probe has seen it, so the kernel will not report its exit.
     pub is_only_sampled: bool,
     /// Where it last ran.
@@ -69,6 +71,7 @@ impl LiveThread {
             carrier: None,
             mounted: Some(0),
             mounted_for_kernel: 0,
+            mounted_for_agent: 0,
             is_only_sampled: false,
             cpu: 0,
             call_stack: None,
@@ -181,7 +184,6 @@ impl LiveThread {
         if next == self.track.thread.virtual_id {
             return;
         }
-        self.cpu_clock.change_hands();
         let incoming = next.map_or_else(
             || self.carrier.take().unwrap_or_default(),
             |id| jvm.unmounted.take(id, self.track.thread.tid),
@@ -191,6 +193,12 @@ impl LiveThread {
             Some(id) => jvm.unmounted.keep(id, outgoing),
             None => self.carrier = Some(outgoing),
         }
+    }
+
+    /// The virtual thread, or 0, that the kernel's next event belongs to.
+    #[inline]
+    pub fn running(&self) -> u64 {
+        if self.mounted_for_kernel == 0 { self.mounted_for_agent } else { self.mounted_for_kernel }
     }
 
     /// The JDK's scheduler names its carriers so, and they cannot be renamed by what they carry.

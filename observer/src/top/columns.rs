@@ -101,7 +101,14 @@ fn or_unknown<T>(value: Option<T>, cell: fn(T) -> Cell) -> Cell {
 }
 
 fn longest_pause(jvm: &Watched) -> Option<u64> {
-    if jvm.has(Family::Pauses) { Some(jvm.safepoints.longest_ns) } else { jvm.longest_pause_read_ns }
+    let ended = if jvm.has(Family::Pauses) { Some(jvm.safepoints.longest_ns) } else { jvm.longest_pause_read_ns };
+    ended.max(jvm.safepoint().map(|safepoint| safepoint.elapsed_ns).filter(|ns| *ns > 0))
+}
+
+/// A line for each JVM that a safepoint has frozen. They are not escaped.
+pub fn stalls(fleet: &Fleet) -> impl Iterator<Item = String> {
+    let running = fleet.jvms.values().filter(|jvm| jvm.ended.is_none());
+    running.filter_map(|jvm| Some(format!("pid {} {}", jvm.info.pid, jvm.safepoint()?.stall()?)))
 }
 
 fn collections(jvm: &Watched) -> Option<u64> {
@@ -126,10 +133,10 @@ pub const COLUMNS: [Column; 21] = [
         or_unknown(jvm.reading.as_ref().map(|reading| reading.resident_bytes), Cell::Bytes)
     }),
     Column::new("heap_bytes", "HEAP", 6, 0, |jvm| {
-        or_unknown(jvm.counters().and_then(|counters| Some(counters.heap?.used)), Cell::Bytes)
+        or_unknown(jvm.heap().map(|heap| heap.used), Cell::Bytes)
     }),
     Column::new("max_heap_bytes", "MAX", 6, 100, |jvm| {
-        or_unknown(jvm.counters().and_then(|counters| counters.heap?.max), Cell::Bytes)
+        or_unknown(jvm.heap().and_then(|heap| heap.max), Cell::Bytes)
     }),
     Column::new("pause_percent", "PAUSE%", 6, 0, |jvm| Cell::share(jvm.rates.per_second.paused_ns)),
     Column::new("longest_pause_ns", "LONGEST", 7, 60, |jvm| {

@@ -9,7 +9,8 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{Paragraph, Row, Table, TableState, Wrap};
 
-use super::columns::{COLUMNS, Cell, Column, Order};
+use super::columns::{COLUMNS, Cell, Column, Order, stalls};
+use crate::event::facts::Safepoint;
 use crate::event::{Flow, Pid, escape_controls};
 use crate::fleet::{Fleet, Watched};
 
@@ -164,6 +165,7 @@ impl View {
         {
             heading.extend((count > 0).then(|| format!("; {count} {what}")));
         }
+        heading.extend(stalls(fleet).map(|stall| format!("; {stall}")));
         heading
     }
 
@@ -187,6 +189,7 @@ impl View {
             info.collector,
             info.user()
         );
+        heading.extend(jvm.safepoint().and_then(Safepoint::stall).map(|stall| format!(", {stall}")));
         heading.extend(info.container.short_id().map(|id| format!(", container {id}")));
         heading
     }

@@ -1,0 +1,46 @@
+//! Whether a safepoint is under way, which neither the JVM's counters nor a probe tell of one that began earlier.
+
+use super::Vm;
+use super::memory::{Address, Memory};
+
+pub(super) const SYMBOLS: [&str; 3] = [
+    "_ZN20SafepointSynchronize6_stateE",
+    "_ZN20SafepointSynchronize18_safepoint_counterE",
+    "_ZN16SafepointTracing29_last_safepoint_begin_time_nsE",
+];
+const NOT_SYNCHRONIZED: u32 = 0;
+const SYNCHRONIZING: u32 = 1;
+/// The states of a `JavaThread` that a safepoint must wait for it to leave.
+const THREAD_IN_VM: u32 = 6;
+const THREAD_IN_JAVA: u32 = 8;
+
+pub enum SafepointState {
+    None,
+    UnderWay {
+        /// It differs from that of the safepoint before.
+        number: u32,
+        is_reached: bool,
+        /// On the JVM's monotonic clock. JDK 8 and 11 do not keep it.
+        began_ns: Option<u64>,
+    },
+}
+
+impl Vm {
+    /// `None` for a libjvm that has been stripped of its symbols.
+    pub fn safepoint_state(&self) -> Option<SafepointState> {
+        let [state, counter, began] = self.safepoint;
+        let state: u32 = self.memory.read(state?).ok()?;
+        if state == NOT_SYNCHRONIZED {
+            return Some(SafepointState::None);
+        }
+        // It counts each beginning and each end. Older JDKs count a beginning only once it is reached.
+        let number = self.memory.read::<u32>(counter?).ok()? / 2;
+        let began_ns = began.and_then(|place| self.memory.read(place).ok());
+        Some(SafepointState::UnderWay { number, is_reached: state != SYNCHRONIZING, began_ns })
+    }
+
+    /// Whether a safepoint would have to wait for this `JavaThread`.
+    pub fn is_running(&self, thread: u64) -> bool {
+        matches!(self.field(Address(thread), "JavaThread::_thread_state"), Ok(THREAD_IN_VM | THREAD_IN_JAVA))
+    }
+}
