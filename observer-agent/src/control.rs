@@ -67,10 +67,19 @@ impl Orders {
     pub fn encode(&self, include: &[Vec<u8>], exclude: &[Vec<u8>]) -> Vec<u8> {
         let mut bytes = Vec::from(self.blocks.to_le_bytes());
         bytes.extend(self.profile_offset.to_le_bytes());
-        let Self { pauses, reads_counter, entry_stacks, return_stacks, may_sample, keeps_archive, follows_mounts, .. } =
-            *self;
+        let Self {
+            pauses,
+            reads_counter,
+            entry_stacks,
+            return_stacks,
+            may_sample,
+            keeps_archive,
+            follows_mounts,
+            ..
+        } = *self;
         bytes.extend(
-            [pauses, reads_counter, entry_stacks, return_stacks, may_sample, keeps_archive, follows_mounts].map(u8::from),
+            [pauses, reads_counter, entry_stacks, return_stacks, may_sample, keeps_archive, follows_mounts]
+                .map(u8::from),
         );
         for (sign, patterns) in [(b"+", include), (b"-", exclude)] {
             patterns.iter().for_each(|pattern| bytes.extend([&sign[..], pattern, b"\0"].concat()));

@@ -23,6 +23,7 @@ pub const ARM64_REGISTERS: u32 = 33;
 pub const X86_64_ARGUMENTS: [u8; 4] = [14, 13, 12, 11];
 /// Where `pt_regs` keeps a system call's number.
 pub const X86_64_ORIGINAL_RAX: u64 = 15;
+pub const X86_64_RAX: u8 = 10;
 pub const X86_64_R13: u8 = 2;
 pub const X86_64_RBP: u8 = 4;
 /// A site may compute this many values before its operands, into the registers from [`ARM64_REGISTERS`] on.

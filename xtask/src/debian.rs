@@ -21,7 +21,8 @@ impl<'a> Suite<'a> {
         packages::apt_update(sh);
         let format = "$(REPO_URI)";
         let mirrors =
-            cmd!(sh, "apt-get indextargets --no-release-info --format {format} 'Release: bookworm'").read()?;
+            cmd!(sh, "apt-get indextargets --no-release-info --format {format} 'Release: bookworm'")
+                .read()?;
         let mirror = mirrors.lines().next().context("apt has no source for Debian 12")?;
         let suite = Self { sh, folder: tempfile::tempdir()? };
         let folder = suite.folder.path();
@@ -29,7 +30,10 @@ impl<'a> Suite<'a> {
             sh.create_dir(folder.join(empty))?;
         }
         sh.write_file(folder.join("status"), "")?;
-        sh.write_file(folder.join("sources.list"), format!("deb [signed-by={KEYRING}] {mirror} {name} main\n"))?;
+        sh.write_file(
+            folder.join("sources.list"),
+            format!("deb [signed-by={KEYRING}] {mirror} {name} main\n"),
+        )?;
         suite.apt("apt-get").args(["update", "-qq"]).run()?;
         Ok(suite)
     }
@@ -42,7 +46,8 @@ impl<'a> Suite<'a> {
             ("Dir::Etc::sourcelist", "sources.list"),
             ("Dir::Etc::sourceparts", "sources.list.d"),
         ];
-        let options = places.map(|(key, name)| format!("-o{key}={}", self.folder.path().join(name).display()));
+        let options =
+            places.map(|(key, name)| format!("-o{key}={}", self.folder.path().join(name).display()));
         // apt's own user cannot enter the folder.
         self.sh.cmd(program).args(options).arg("-oAPT::Sandbox::User=root").quiet()
     }

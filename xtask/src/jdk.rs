@@ -92,18 +92,21 @@ impl Jdk {
 
     /// Debian unstable's runtime. It needs that suite's libc, so its executables are pointed at a copy.
     fn sid(sh: &Shell, release: u32) -> Result<Jdk> {
-        let (name, home) = (format!("debian-jre-{release}"), format!("usr/lib/jvm/java-{release}-openjdk-amd64"));
+        let (name, home) =
+            (format!("debian-jre-{release}"), format!("usr/lib/jvm/java-{release}-openjdk-amd64"));
         let folder = cache::entry(&name, |folder| {
             packages::apt_install(sh, &["patchelf"])?;
             let runtime = format!("openjdk-{release}-jre-headless");
-            Suite::open(sh, "sid")?.unpack(&[&runtime, "libc6", "libstdc++6", "libgcc-s1", "zlib1g"], folder)?;
+            Suite::open(sh, "sid")?
+                .unpack(&[&runtime, "libc6", "libstdc++6", "libgcc-s1", "zlib1g"], folder)?;
             let (installed, _in_home) = (folder.with_file_name(&name), sh.push_dir(folder.join(&home)));
             for link in cmd!(sh, "find . -lname /etc/*").read()?.lines() {
                 let target = installed.join(cmd!(sh, "readlink {link}").read()?.trim_start_matches('/'));
                 cmd!(sh, "ln --symbolic --force {target} {link}").quiet().run()?;
             }
             let libraries = installed.join("usr/lib/x86_64-linux-gnu");
-            let (linker, path) = (libraries.join("ld-linux-x86-64.so.2"), format!("$ORIGIN/../lib:{}", libraries.display()));
+            let (linker, path) =
+                (libraries.join("ld-linux-x86-64.so.2"), format!("$ORIGIN/../lib:{}", libraries.display()));
             let patch = cmd!(sh, "patchelf --set-interpreter {linker} --force-rpath --set-rpath {path}");
             Ok(patch.args(["bin/java", "lib/jspawnhelper"]).quiet().run()?)
         })?;

@@ -123,7 +123,8 @@ impl Jvmti {
         for position in 0..count as usize {
             // SAFETY: the JVM has made that many events, and for each a string and as many parameters as it says.
             unsafe {
-                let ExtensionEvent { index, id, description, parameter_count, parameters } = events.add(position).read();
+                let ExtensionEvent { index, id, description, parameter_count, parameters } =
+                    events.add(position).read();
                 found = found.or((CStr::from_ptr(id) == wanted).then_some(index));
                 (0..parameter_count as usize).for_each(|at| self.free((*parameters.add(at)).name));
                 self.free(parameters);

@@ -71,6 +71,7 @@ impl Aggregate {
             hits: self.hits,
             lost: self.lost,
             stack: None,
+            unended_wait: None,
         }
     }
 }

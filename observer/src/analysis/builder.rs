@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 use super::parts::{Part, Parts};
 use super::pauses::Pauses;
 use super::strand::{Call, Strand};
-use super::tree::{Marks, Wait, WaitKind};
+use super::tree::{Marks, Wait};
 use crate::event::coverage::{Change, Coverage, Family};
+use crate::event::wait::{UnendedWait, WaitKind};
 use crate::event::{ByThread, Effort, Event, Loss, Method, Origin, Pid, Rewriting, Thread, Tid, Time};
 use crate::notice;
 use crate::stream::Patterns;
@@ -186,6 +187,12 @@ impl Builder {
         }
         for strand in self.strands.values_mut().filter(|strand| strand.thread.pid == pid) {
             strand.enter_gap(time, family, &mut self.pauses);
+        }
+    }
+
+    pub fn unended_wait(&mut self, thread: &Thread, wait: &UnendedWait) {
+        if let Some(strand) = self.strands.get_mut(thread) {
+            strand.unended_wait = Some(wait.clone());
         }
     }
 

@@ -62,6 +62,15 @@ fn heading_fields(Outline { heading, style, tracing_ns, .. }: &Outline<'_>, out:
     }
     style.path.into_iter().for_each(|measure| push_string(out, "path", measure.name()));
     heading.stack.into_iter().for_each(|frames| stack::push_json(out, frames));
+    if let Some(wait) = heading.unended_wait {
+        push_key(out, "waiting");
+        push_object(out, |out| {
+            push_string(out, "kind", wait.kind.name());
+            wait.class.iter().for_each(|class| push_string(out, "detail", class));
+            push_integer(out, "elapsed_ns", wait.elapsed_ns);
+            wait.stack.iter().for_each(|frames| stack::push_json(out, frames));
+        });
+    }
 }
 
 fn node_fields(Row { node, own, .. }: &Row<'_>, style: &Style, out: &mut Vec<u8>) {

@@ -24,5 +24,5 @@ pub use parts::{Parts, TREE_GROUPS};
 pub use printer::{Printer, Thresholds};
 pub use strand::Call;
 pub use text::{millis, spell};
-pub use tree::{Cost, Marks, NodeId, Tree, WaitKind};
+pub use tree::{Cost, Marks, NodeId, Tree};
 pub use unhooked::Unhooked;

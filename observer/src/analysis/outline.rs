@@ -1,10 +1,11 @@
 //! A tree as the rows that are shown of it, each followed by its descendants.
 
 use super::strand::Call;
-use super::tree::{Cost, Marks, Node, NodeId, Tree, WaitKind};
+use super::tree::{Cost, Marks, Node, NodeId, Tree};
 use super::unhooked::Unhooked;
 use super::{cycles, json, text};
 use crate::event::stack::Stack;
+use crate::event::wait::{UnendedWait, WaitKind};
 use crate::event::{Pid, Start, Thread};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -82,6 +83,7 @@ pub struct Heading<'a> {
     pub hits: u64,
     pub lost: u64,
     pub stack: Option<&'a Stack>,
+    pub unended_wait: Option<&'a UnendedWait>,
 }
 
 #[derive(Clone, Default)]
@@ -116,6 +118,7 @@ impl Style {
             hits: call.hits,
             lost: call.lost,
             stack: call.stack,
+            unended_wait: call.unended_wait,
         };
         if let Some(node) = call.node {
             return self.print(call.tree, node, heading, out);

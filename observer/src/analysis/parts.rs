@@ -1,7 +1,7 @@
 //! What each probe means to a call tree.
 
-use super::WaitKind;
 use crate::event::ProbeId;
+use crate::event::wait::WaitKind;
 use crate::probe::{Catalog, Demand, Plan};
 
 /// The event groups that a tree shows.

@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::tree::{Wait, WaitKind};
+use super::tree::Wait;
+use crate::event::wait::WaitKind;
 use crate::event::{Pid, Tid};
 
 /// The totals at some moment. Later ones list the same waits in the same order, and perhaps more.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Aggregate, Builder, Call, Cost, Marks, Style};
 use crate::event::coverage::Coverage;
+use crate::event::wait::UnendedWait;
 use crate::event::{Effort, Event, Flow, Loss, Pid, Rewriting, Sink, Start, Thread, Time, Unhooking};
 use crate::notice;
 
@@ -145,6 +146,10 @@ impl Sink for Printer {
 
     fn coverage(&mut self, coverage: &Coverage, _: &mut Vec<u8>) {
         self.builder.coverage(coverage);
+    }
+
+    fn unended_wait(&mut self, thread: &Thread, wait: &UnendedWait, _: &mut Vec<u8>) {
+        self.builder.unended_wait(thread, wait);
     }
 
     fn unhooking(&mut self, unhooking: Unhooking<'_>, _: &mut Vec<u8>) {

@@ -10,6 +10,7 @@ use super::pauses::{self, Pauses, Totals};
 use super::tree::{Cost, Marks, NodeId, Tree, Wait};
 use crate::event::coverage::Family;
 use crate::event::stack::Stack;
+use crate::event::wait::UnendedWait;
 use crate::event::{Effort, Event, Method, Thread, Time};
 
 /// Deeper calls are pruned. So are those past a quarter of the limit on nodes, since open ones cannot be later.
@@ -39,6 +40,8 @@ pub struct Call<'a> {
     pub node: Option<NodeId>,
     /// At the entry of a call of level 0.
     pub stack: Option<&'a Stack>,
+    /// Of a call that is still open.
+    pub unended_wait: Option<&'a UnendedWait>,
 }
 
 struct Frame {
@@ -70,6 +73,7 @@ pub struct Strand {
     pub effort: Effort,
     /// What that event began. Its next one ends it, since HotSpot leaves out some ends.
     pub waiting: Option<Wait>,
+    pub unended_wait: Option<UnendedWait>,
     pauses: (u64, Option<Totals>),
 }
 
@@ -87,6 +91,7 @@ impl Strand {
             time: Time::default(),
             effort: Effort::default(),
             waiting: None,
+            unended_wait: None,
             pauses: (0, None),
         }
     }
@@ -234,6 +239,7 @@ impl Strand {
             tree: &self.tree,
             node: has_node.then_some(frame.node),
             stack: self.stack.as_ref().filter(|_| level == 0),
+            unended_wait: self.unended_wait.as_ref(),
         });
         let Some(caller) = self.frames.last_mut() else { return self.tree.clear() };
         caller.inner.add(cost);

@@ -3,7 +3,8 @@
 use std::io::Write;
 
 use super::outline::{Outline, Row, Style};
-use super::tree::{Cost, Marks, WaitKind};
+use super::tree::{Cost, Marks};
+use crate::event::wait::{UnendedWait, WaitKind};
 use crate::event::{Method, escape_controls};
 
 /// Deeper rows give their level as a number.
@@ -64,6 +65,11 @@ pub fn push(outline: &Outline<'_>, out: &mut Vec<u8>) {
             let cells = [&millis(elapsed_ns), "", &millis(cpu_ns), "", &calls.to_string()];
             line(cells, level + 1, "-- pruned calls, counted as their caller's own time");
         }
+    }
+    if let Some(UnendedWait { kind, class, elapsed_ns, stack, .. }) = outline.heading.unended_wait {
+        let what = format!("{} {}", kind.name(), escape_controls(class.as_deref().unwrap_or_default()));
+        _ = writeln!(out, "still waiting, for {} ms so far: {}", millis(*elapsed_ns), what.trim_end());
+        stack.iter().for_each(|stack| stack.push_text(usize::MAX, out));
     }
     out.push(b'\n');
 }

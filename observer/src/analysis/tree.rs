@@ -9,7 +9,7 @@ use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
 
 use crate::event::Method;
-use crate::event::coverage::Family;
+use crate::event::wait::WaitKind;
 
 pub type NodeId = usize;
 
@@ -84,33 +84,6 @@ impl Marks {
             (Self::UNHOOKED, "unhooked", "unhooked: later calls are not counted"),
         ];
         all.into_iter().filter(move |(mark, ..)| self.contains(*mark)).map(|(_, word, phrase)| (word, phrase))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WaitKind {
-    Gc,
-    Safepoint,
-    Lock,
-    /// `Object.wait`.
-    Wait,
-    Park,
-    Sleep,
-}
-
-impl WaitKind {
-    pub const ALL: [Self; 6] = [Self::Gc, Self::Safepoint, Self::Lock, Self::Wait, Self::Park, Self::Sleep];
-
-    pub fn family(self) -> Family {
-        match self {
-            Self::Gc | Self::Safepoint => Family::Pauses,
-            Self::Lock => Family::Locks,
-            Self::Wait | Self::Park | Self::Sleep => Family::Waits,
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        ["gc", "safepoint", "lock", "wait", "park", "sleep"][self as usize]
     }
 }
 

@@ -18,6 +18,8 @@ const CACHED_ARGUMENTS: [u8; 4] = [1, 2, 4, 6];
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
     Argument(u8),
+    /// What the site has for correcting that argument, or else the argument.
+    Correction(u8),
     /// An earlier operand plus an offset, and the integer at that address unless `bytes` is 0.
     From {
         operand: usize,
@@ -60,6 +62,7 @@ impl Recipe {
         let (pointer, length) = match read {
             Read::Pause(_) => return Place::Derived,
             Read::Int { arg } => return Place::Operand(self.operand(Step::Argument(arg))),
+            Read::Corrected { arg } => return Place::Operand(self.operand(Step::Correction(arg))),
             Read::IntAt { address, bytes, signed } => {
                 return Place::Operand(self.follow(address, bytes, signed));
             }
@@ -113,7 +116,7 @@ impl Recipe {
         let (operands, computed) = match &site.arguments {
             Arguments::Noted(text) => (operand::split(text), &[][..]),
             Arguments::OfFunction => (operand::split(Arch::HOST.function_arguments()), &[][..]),
-            Arguments::Computed { prelude, values } => {
+            Arguments::Computed { prelude, values, .. } => {
                 spec.prelude[..prelude.len()].copy_from_slice(prelude);
                 spec.prelude_count = prelude.len() as u16;
                 (Vec::new(), &values[..])
@@ -126,10 +129,17 @@ impl Recipe {
                 Step::From { operand, offset, bytes, signed } => {
                     operand::from_earlier(operand, offset, bytes, signed)
                 }
-                Step::Argument(argument) if (1..=computed.len()).contains(&argument.into()) => {
+                Step::Correction(_)
+                    if let Arguments::Computed { correction: Some(operand), .. } = site.arguments =>
+                {
+                    operand
+                }
+                Step::Argument(argument) | Step::Correction(argument)
+                    if (1..=computed.len()).contains(&argument.into()) =>
+                {
                     computed[usize::from(argument) - 1]
                 }
-                Step::Argument(argument) => {
+                Step::Argument(argument) | Step::Correction(argument) => {
                     let text = usize::from(argument).checked_sub(1).and_then(|index| operands.get(index));
                     let text = text.with_context(|| {
                         format!("it has {} arguments, and no $arg{argument}", operands.len() + computed.len())

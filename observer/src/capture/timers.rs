@@ -5,10 +5,10 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
@@ -70,7 +70,9 @@ impl Pace {
 pub fn sampling_shortfall(hertz: u32) -> Option<String> {
     let Pace { weight_ns, limit, .. } = Pace::now(hertz);
     let (limit, rate) = (limit?, SECOND_NS / weight_ns);
-    Some(format!("kernel.perf_event_max_sample_rate is {limit}, so each CPU is sampled only {rate} times a second"))
+    Some(format!(
+        "kernel.perf_event_max_sample_rate is {limit}, so each CPU is sampled only {rate} times a second"
+    ))
 }
 
 struct Timer {
@@ -115,10 +117,13 @@ impl Cpus {
     fn tend(mut self, hertz: u32, mut pace: Pace, weight_ns: &AtomicU64, stop: &mpsc::Receiver<()>) {
         let mut random = fastrand::Rng::with_seed(monotonic_ns());
         let mut next_restart = |pace: Pace| {
-            Instant::now() + Duration::from_nanos(pace.restart_after_ns / 2 + random.u64(..pace.restart_after_ns))
+            Instant::now()
+                + Duration::from_nanos(pace.restart_after_ns / 2 + random.u64(..pace.restart_after_ns))
         };
         let (mut due, mut has_warned) = (next_restart(pace), false);
-        let wait = |due: Instant| due.saturating_duration_since(Instant::now()).min(Duration::from_nanos(LOOK_EVERY_NS));
+        let wait = |due: Instant| {
+            due.saturating_duration_since(Instant::now()).min(Duration::from_nanos(LOOK_EVERY_NS))
+        };
         while stop.recv_timeout(wait(due)) == Err(RecvTimeoutError::Timeout) {
             let before = std::mem::replace(&mut pace, Pace::now(hertz));
             if pace != before || Instant::now() >= due {
@@ -135,7 +140,9 @@ impl Cpus {
             if let Err(error) = self.cover(pace.period_ns)
                 && !std::mem::replace(&mut has_warned, true)
             {
-                notice::warn(format_args!("a CPU that has come online cannot be sampled, so times are short: {error}"));
+                notice::warn(format_args!(
+                    "a CPU that has come online cannot be sampled, so times are short: {error}"
+                ));
             }
         }
     }
@@ -143,7 +150,9 @@ impl Cpus {
 
 pub fn warn_of_sampling_shortfall(hertz: u32) {
     if let Some(shortfall) = sampling_shortfall(hertz) {
-        notice::warn(format_args!("{shortfall}; each sample stands for more time, and sysctl raises the limit"));
+        notice::warn(format_args!(
+            "{shortfall}; each sample stands for more time, and sysctl raises the limit"
+        ));
     }
 }
 

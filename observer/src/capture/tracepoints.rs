@@ -29,7 +29,7 @@ pub fn spec(mark: &Mark, recipe: &Recipe, btf: &Btf<'_>) -> Result<Spec> {
         let values = (0..count.min(TRACEPOINT_ARGUMENTS))
             .map(|word| super::operand::whole_register(word as u8))
             .collect();
-        Arguments::Computed { prelude: Vec::new(), values }
+        Arguments::Computed { prelude: Vec::new(), values, correction: None }
     } else {
         ensure!(cfg!(target_arch = "x86_64"), "system calls are traced on x86-64 only");
         Arguments::Noted(SYSCALL_ARGUMENTS.into())

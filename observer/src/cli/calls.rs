@@ -90,6 +90,7 @@ pub fn understand(args: CallsArgs, catalog: &Catalog) -> Result<Job<'_>> {
     });
     let parts = Parts::plan(&mut plan, catalog, demand);
     parts.entry().into_iter().for_each(|entry| plan.capture_stack(entry, select.frames()));
+    plan.wants_unended_waits = true;
     plan.time_calls(!no_cpu, needs_cpu);
     if !select.patterns.include.is_empty() {
         select.patterns.include.extend(root.iter().cloned());

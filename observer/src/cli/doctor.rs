@@ -143,7 +143,8 @@ fn check_host(links: Links) -> Result<(Checks, Option<Capture>)> {
 
 fn try_timers(settings: Settings) -> Verdict {
     let sampling = Sampling::default();
-    let settings = Settings { sampling: Some(sampling), walks_stacks: false, timing: Timing::Off, ..settings };
+    let settings =
+        Settings { sampling: Some(sampling), walks_stacks: false, timing: Timing::Off, ..settings };
     match (Capture::load(&settings, &[]), capture::sampling_shortfall(sampling.hertz)) {
         (Ok(_), None) => Fine("the profiler's timers start".into()),
         (Ok(_), Some(shortfall)) => Limited(shortfall, "raise it with sysctl".into()),
@@ -171,13 +172,17 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
         "stacks",
         match stacks {
             Ok(()) => Fine("Java stacks can be walked".into()),
-            Err(error) => Problem(format!("it can have no stacks or profile: {error:#}"), use_known_release()),
+            Err(error) => {
+                Problem(format!("it can have no stacks or profile: {error:#}"), use_known_release())
+            }
         },
     );
     if let Some(safepoint) = Surveyor::safepoint(pid) {
         let remedy = match safepoint.awaited.is_empty() {
             true => "see its collections, with `jvmscope tool gc`",
-            false => "find the loop with `jvmscope profile`; -XX:+UseCountedLoopSafepoints lets such a loop stop",
+            false => {
+                "find the loop with `jvmscope profile`; -XX:+UseCountedLoopSafepoints lets such a loop stop"
+            }
         };
         let stalled = |stall| Problem(format!("it {stall}"), remedy.into());
         check("safepoint", safepoint.stall().map_or(Fine("none holds it up".into()), stalled));

@@ -62,6 +62,7 @@ pub fn plan<'a>(catalog: &'a Catalog, trace: &Trace) -> Result<(Plan, Vec<&'a Al
         plan.capture_stack(pause, PAUSE_FRAMES);
     }
     plan.keep_pauses_on_any_thread(catalog);
+    plan.wants_unended_waits = true;
     plan.sampling.wall = trace.recording().is_some();
     Ok((plan, aliases))
 }

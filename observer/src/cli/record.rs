@@ -44,6 +44,7 @@ pub fn understand(args: RecordArgs, catalog: &Catalog) -> Result<Job<'_>> {
         let named = trace.groups(&select.events);
         let groups = Groups::choose(catalog, &named, &DEFAULT_WITH_WAITS)?;
         let (mut plan, aliases) = groups.plan(catalog, select.frames())?;
+        plan.wants_unended_waits = true;
         if groups.names.contains(&"method") {
             plan.time_calls(!no_cpu, false);
             plan.keep_pauses_on_any_thread(catalog);

@@ -116,7 +116,9 @@ impl Safepoint {
         let seconds = self.elapsed_ns as f64 / 1e9;
         (self.elapsed_ns >= Self::STALLED_NS).then(|| match &self.awaited[..] {
             [] => format!("has been stopped at a safepoint for {seconds:.1} s"),
-            threads => format!("has been reaching a safepoint for {seconds:.1} s, held up by {}", threads.join(", ")),
+            threads => {
+                format!("has been reaching a safepoint for {seconds:.1} s, held up by {}", threads.join(", "))
+            }
         })
     }
 }

@@ -11,6 +11,7 @@ mod sink;
 pub mod stack;
 mod text;
 mod time;
+pub mod wait;
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;

@@ -2,6 +2,7 @@
 
 use super::coverage::Coverage;
 use super::facts::{JvmInfo, Reading};
+use super::wait::UnendedWait;
 use super::{Effort, Event, Loss, Pid, Rewriting, Start, Thread, Time, Unhooking};
 
 /// Whether a sink wants more.
@@ -38,6 +39,9 @@ pub trait Sink {
     fn tick(&mut self, _now: Time, _out: &mut Vec<u8>) -> Flow {
         Flow::Continue
     }
+
+    /// Comes just before the thread leaves, if the plan asks for such waits.
+    fn unended_wait(&mut self, _thread: &Thread, _wait: &UnendedWait, _out: &mut Vec<u8>) {}
 
     /// The thread is `exiting`, or else tracing is ending. The calls that it still has open never return,
     /// although returns are supplied for those of one that exits.

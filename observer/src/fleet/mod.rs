@@ -151,7 +151,8 @@ impl Watched {
 
     /// The time that its Java threads have spent stopping or stopped.
     pub fn paused_ns(&self) -> Option<u64> {
-        let ended_ns = self.total(|counters| counters.safepoint_ns, Family::Pauses, self.safepoints.total_ns)?;
+        let ended_ns =
+            self.total(|counters| counters.safepoint_ns, Family::Pauses, self.safepoints.total_ns)?;
         Some(ended_ns.saturating_add(self.safepoint().map_or(0, |safepoint| safepoint.elapsed_ns)))
     }
 

@@ -139,11 +139,12 @@ impl Vm {
 
     /// Fails, naming the field, if this JDK lacks one that naming needs.
     pub(super) fn check_code_tables(&self) -> Result<()> {
-        let by_version: &[&str] = match (self.has("nmethod::_immutable_data"), self.has("CodeBlob::_mutable_data")) {
-            (true, true) => &["CodeBlob::_relocation_size"],
-            (true, false) => &["CodeBlob::_data_offset", "nmethod::_metadata_offset"],
-            (false, _) => &["nmethod::_metadata_offset", "nmethod::_dependencies_offset"],
-        };
+        let by_version: &[&str] =
+            match (self.has("nmethod::_immutable_data"), self.has("CodeBlob::_mutable_data")) {
+                (true, true) => &["CodeBlob::_relocation_size"],
+                (true, false) => &["CodeBlob::_data_offset", "nmethod::_metadata_offset"],
+                (false, _) => &["nmethod::_metadata_offset", "nmethod::_dependencies_offset"],
+            };
         let always = [
             "nmethod::_scopes_pcs_offset",
             "PcDesc::_pc_offset",

@@ -27,7 +27,9 @@ impl Vm {
     }
 
     pub(super) fn counted_heap(&self) -> Result<[u64; 2]> {
-        Table::parse(&self.counter_memory()?).and_then(|table| table.heap()).context("the JVM does not count its heap")
+        Table::parse(&self.counter_memory()?)
+            .and_then(|table| table.heap())
+            .context("the JVM does not count its heap")
     }
 
     /// A system property as the JVM started with it, cut after 1,024 bytes.
@@ -103,7 +105,8 @@ impl<'a> Table<'a> {
     /// The bytes in use and committed. One of the two survivor spaces is always empty, and is left out.
     fn heap(&self) -> Option<[u64; 2]> {
         let spaces = ["0.space.0", "0.space.1", "0.space.2", "1.space.0"];
-        let sum = |counter: &str| self.sum(spaces.map(|space| format!("sun.gc.generation.{space}.{counter}")));
+        let sum =
+            |counter: &str| self.sum(spaces.map(|space| format!("sun.gc.generation.{space}.{counter}")));
         let empty = self.number("sun.gc.generation.0.space.2.capacity")?;
         Some([sum("used")?, sum("capacity")?.saturating_sub(empty)])
     }

@@ -6,7 +6,8 @@
 use std::rc::Rc;
 
 use anyhow::Result;
-use observer_ebpf::walk::{self, Layout, RawFrame, outcome};
+use bytemuck::Zeroable;
+use observer_ebpf::walk::{self, Layout, RawFrame, Registers, SiteFrame, Walker, outcome};
 
 use super::compiled::Code;
 use super::memory::{Address, Memory};
@@ -121,6 +122,22 @@ impl FrameNames {
             }
         }
         stack
+    }
+
+    /// The stack of a `JavaThread` that is blocked, and so holds still.
+    pub fn of_blocked(&mut self, vm: &Vm, thread: u64) -> Stack {
+        let (mut walker, mut raw, depth) = (Walker::zeroed(), Vec::new(), usize::from(Stack::DEFAULT_DEPTH));
+        let registers = Registers { sp: 0, fp: 0, bytecode: 0 };
+        let mut ending = walker.start(vm, &self.layout, thread, &SiteFrame::default(), registers);
+        // Stubs and hidden frames take steps too.
+        for _ in 0..2 * depth {
+            if ending > outcome::NO_FRAME {
+                break;
+            }
+            ending = walker.step(vm, &self.layout);
+            raw.extend((ending == outcome::FRAME).then_some(walker.frame));
+        }
+        self.name(vm, &raw, if ending > outcome::NO_FRAME { ending } else { outcome::TOO_DEEP }, depth, None)
     }
 
     /// A redefined class may put other code, with the same names, at the same addresses.

@@ -53,7 +53,7 @@ pub struct Heap {
     classes: Option<Compression>,
     compact_headers: bool,
     zgc: Option<Zgc>,
-    array_length: u64,
+    pub array_length: u64,
     array_elements: u64,
     string_class: Address,
     string_value: u64,

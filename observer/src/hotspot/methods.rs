@@ -76,6 +76,11 @@ impl Method {
         Ok((const_method, vm.memory.bytes(const_method, vm.size("ConstMethod")?.min(256) as usize)?))
     }
 
+    /// Code whose line has no counterpart counts as part of the line before it.
+    pub fn map_lines(&mut self, map: impl Fn(u32) -> Option<u32>) {
+        self.lines.retain_mut(|(_, line)| map(*line).map(|mapped| *line = mapped).is_some());
+    }
+
     /// Its file, under its package's folders.
     pub fn source_path(&self) -> Option<Rc<str>> {
         self.file.as_ref().map(|file| crate::event::sample::java_source_path(&self.class, file))

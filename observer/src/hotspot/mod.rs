@@ -7,6 +7,7 @@ mod breakpoints;
 mod bytecode;
 mod causes;
 mod compiled;
+mod corrections;
 mod counters;
 mod fields;
 mod flags;
@@ -18,6 +19,7 @@ mod memory;
 mod methods;
 mod numbers;
 mod options;
+mod prelude;
 mod safepoint;
 mod structs;
 mod stubs;
@@ -29,6 +31,10 @@ mod witness;
 mod zgc;
 
 pub use blob::{Blob, Compiled};
+pub use corrections::{
+    RIGHT_ALLOCATION_SIZES_SINCE, allocated_bytes, can_size_allocations, monitor_result_sites,
+    sized_allocation_sites,
+};
 pub use flags::Flags;
 pub use frames::{FrameNames, end_of};
 pub use memory::{Address, Memory};
@@ -46,5 +52,9 @@ pub const KNOWN_RELEASES: std::ops::RangeInclusive<u32> = 8..=27;
 
 /// What to do about a JDK whose structures are not known.
 pub fn use_known_release() -> String {
-    format!("use a HotSpot JDK from {} to {}, or a newer jvmscope", KNOWN_RELEASES.start(), KNOWN_RELEASES.end())
+    format!(
+        "use a HotSpot JDK from {} to {}, or a newer jvmscope",
+        KNOWN_RELEASES.start(),
+        KNOWN_RELEASES.end()
+    )
 }

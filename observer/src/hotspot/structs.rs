@@ -129,7 +129,17 @@ impl Vm {
         let [vm_thread, gc_cause_names, stub_list] = [VM_THREAD_SYMBOL, GC_CAUSE_SYMBOL, STUB_LIST_SYMBOL]
             .map(|name| exports.symbols.get(name).copied());
         let safepoint = safepoint::SYMBOLS.map(|name| exports.symbols.get(name).copied());
-        Ok(Self { memory, fields, types, sizes, vm_thread, gc_cause_names, stub_list, safepoint, code: exports.code })
+        Ok(Self {
+            memory,
+            fields,
+            types,
+            sizes,
+            vm_thread,
+            gc_cause_names,
+            stub_list,
+            safepoint,
+            code: exports.code,
+        })
     }
 
     pub(super) fn has(&self, field: &str) -> bool {

@@ -1,9 +1,10 @@
 //! Probes on the VM's own functions, in place of marks whose flag is off. Each gives a mark's arguments.
 
 use anyhow::{Context, Result};
-use observer_ebpf::spec::{ARM64_REGISTERS, Operand, X86_64_ARGUMENTS, ZERO_REGISTER};
+use observer_ebpf::spec::{Operand, X86_64_ARGUMENTS, ZERO_REGISTER};
 
 use super::heap::Heap;
+use super::prelude::{Prelude, value};
 use super::{Flags, Vm};
 use crate::probe::Mark;
 use crate::target::{Arguments, Library, Site};
@@ -41,36 +42,6 @@ pub enum Substitute {
     AllocationSample,
 }
 
-fn value(base: u8, displacement: u64, load_bytes: u8) -> Operand {
-    Operand {
-        displacement: displacement as i64,
-        base,
-        index: ZERO_REGISTER,
-        load_bytes,
-        ..bytemuck::Zeroable::zeroed()
-    }
-}
-
-/// Values that a site computes first, each into a register of its own.
-#[derive(Default)]
-struct Prelude(Vec<Operand>);
-
-impl Prelude {
-    fn push(&mut self, operand: Operand) -> u8 {
-        self.0.push(operand);
-        ARM64_REGISTERS as u8 + self.0.len() as u8 - 1
-    }
-
-    /// The address and length of the name of the class at `class + base`.
-    fn class_name(&mut self, vm: &Vm, class: u8, base: u64) -> Result<[Operand; 2]> {
-        let symbol = self.push(value(class, base.wrapping_add(vm.offset(&["Klass::_name"])?), 8));
-        Ok([
-            value(symbol, vm.offset(&["Symbol::_body"])?, 0),
-            value(symbol, vm.offset(&["Symbol::_length"])?, 2),
-        ])
-    }
-}
-
 impl Substitute {
     pub fn of(mark: &Mark) -> Option<Self> {
         Some(match (mark.library.as_ref(), mark.provider.as_str(), mark.name.as_str()) {
@@ -89,7 +60,11 @@ impl Substitute {
             found.context("its libjvm has been stripped of its symbols, or is of an unknown version")
         };
         let with = |site: Site, prelude: &[Operand], values: &[Operand]| Site {
-            arguments: Arguments::Computed { prelude: prelude.to_vec(), values: values.to_vec() },
+            arguments: Arguments::Computed {
+                prelude: prelude.to_vec(),
+                values: values.to_vec(),
+                correction: None,
+            },
             ..site
         };
         let argument = |position: usize| value(X86_64_ARGUMENTS[position], 0, 0);
@@ -129,8 +104,6 @@ fn lock_class(prelude: &mut Prelude, monitor: u8, vm: &Vm, flags: &Flags) -> Res
         object = prelude.push(value(object, 0, 8));
     }
     let word = Heap::read(vm, flags)?.class_word();
-    let narrow =
-        prelude.push(Operand { shift_right: word.unused_low_bits, ..value(object, word.offset, word.bytes) });
-    let distance = prelude.push(Operand { shift_left: word.shift, ..value(narrow, 0, 0) });
+    let distance = prelude.class_of(object, &word);
     prelude.class_name(vm, distance, word.base)
 }

@@ -17,6 +17,7 @@ pub struct ThreadDirectory {
     witness: Witness,
     name_field: u64,
     id_field: u64,
+    blocker_field: Option<u64>,
     /// As last listed. Each is checked before use.
     java_threads: FxHashMap<u32, Listed>,
 }
@@ -36,7 +37,14 @@ impl ThreadDirectory {
         };
         let (name_field, id_field) = (field("name")?, field("tid")?);
         let (heap, witness) = (Heap::read(vm, flags)?, Witness::of(vm)?);
-        Ok(Self { heap, witness, name_field, id_field, java_threads: FxHashMap::default() })
+        Ok(Self {
+            heap,
+            witness,
+            name_field,
+            id_field,
+            blocker_field: field("parkBlocker").ok(),
+            java_threads: FxHashMap::default(),
+        })
     }
 
     /// Lists the threads anew.
@@ -80,6 +88,16 @@ impl ThreadDirectory {
     pub fn lock_class(&self, vm: &Vm, monitor: u64) -> Option<Rc<str>> {
         let read = || self.heap.class(vm, self.heap.held_by(vm, Address(monitor), "ObjectMonitor::_object")?);
         let class = self.witness.confirm(&vm.memory, &Sighting::default(), read)?;
+        vm.symbol(vm.field(class, "Klass::_name").ok()?).ok()
+    }
+
+    /// The class of the object that a thread is parked on, if it has named one.
+    pub fn blocker_class(&self, vm: &Vm, id: u32) -> Option<Rc<str>> {
+        let field = self.blocker_field?;
+        let class = self.of_live_thread(vm, id, &Sighting::default(), |thread| {
+            let blocker = self.heap.reference(vm, thread, field)?;
+            (!blocker.is_null()).then(|| self.heap.class(vm, blocker)).transpose()
+        })??;
         vm.symbol(vm.field(class, "Klass::_name").ok()?).ok()
     }
 

@@ -46,7 +46,8 @@ impl Vm {
     }
 
     fn g1_sizes(&self, heap: Address) -> Result<Sizes> {
-        let support = self.pointer(heap, &["G1CollectedHeap::_monitoring_support", "G1CollectedHeap::_g1mm"])?;
+        let support =
+            self.pointer(heap, &["G1CollectedHeap::_monitoring_support", "G1CollectedHeap::_g1mm"])?;
         let size = |names: [&str; 2], kind: &str| {
             let names = names.map(|name| format!("G1MonitoringSupport::_{name}_{kind}"));
             self.word(support, &[&names[0], &names[1]])
@@ -87,7 +88,8 @@ impl Vm {
             true => self.static_value(&[name]),
             false => self.pointer(heap, &[name]),
         };
-        let (young, old) = (generation("ParallelScavengeHeap::_young_gen")?, generation("ParallelScavengeHeap::_old_gen")?);
+        let (young, old) =
+            (generation("ParallelScavengeHeap::_young_gen")?, generation("ParallelScavengeHeap::_old_gen")?);
         let spaces = [
             self.pointer(young, &["PSYoungGen::_eden_space"]),
             self.pointer(young, &["PSYoungGen::_from_space"]),
@@ -98,7 +100,9 @@ impl Vm {
 
     fn zgc_sizes(&self, heap: Address, flags: &Flags) -> Result<Sizes> {
         let prefix = super::zgc::class_prefix(self, flags);
-        let inside = |object: Address, name: &str| self.offset(&[&format!("{prefix}{name}")]).map(|at| object.plus(at));
+        let inside = |object: Address, name: &str| {
+            self.offset(&[&format!("{prefix}{name}")]).map(|at| object.plus(at))
+        };
         let allocator = inside(inside(heap, "CollectedHeap::_heap")?, "Heap::_page_allocator")?;
         // From JDK 25 each NUMA node has its own part.
         if let Ok(partitions) = inside(allocator, "PageAllocator::_partitions") {
@@ -110,8 +114,9 @@ impl Vm {
                 Ok([self.word(part, &["ZPartition::_used"])?, self.word(part, &["ZPartition::_capacity"])?])
             }));
         }
-        let capacity = inside(allocator, "PageAllocator::_capacity")
-            .or_else(|_| inside(inside(allocator, "PageAllocator::_physical")?, "PhysicalMemoryManager::_capacity"))?;
+        let capacity = inside(allocator, "PageAllocator::_capacity").or_else(|_| {
+            inside(inside(allocator, "PageAllocator::_physical")?, "PhysicalMemoryManager::_capacity")
+        })?;
         Ok([self.memory.read(inside(allocator, "PageAllocator::_used")?)?, self.memory.read(capacity)?])
     }
 

@@ -67,6 +67,10 @@ pub enum Read {
     Int {
         arg: u8,
     },
+    /// The value that HotSpot should have passed in an argument that it passes wrongly.
+    Corrected {
+        arg: u8,
+    },
     Text {
         pointer: u8,
         length: u8,
@@ -90,7 +94,7 @@ pub enum Read {
 
 impl Read {
     pub fn is_text(self) -> bool {
-        !matches!(self, Self::Int { .. } | Self::IntAt { .. })
+        !matches!(self, Self::Int { .. } | Self::Corrected { .. } | Self::IntAt { .. })
     }
 }
 
@@ -136,6 +140,13 @@ pub struct PlannedProbe {
     pub on_any_thread: bool,
 }
 
+impl PlannedProbe {
+    /// The position of its [`Read::Corrected`].
+    pub fn corrected(&self) -> Option<usize> {
+        self.reads.iter().position(|read| matches!(read, Read::Corrected { .. }))
+    }
+}
+
 /// What is measured of each thread, for timing its calls.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timing {
@@ -179,6 +190,8 @@ pub struct Plan {
     pub timing: Timing,
     /// It is an error if there are no CPU times.
     pub needs_cpu: bool,
+    /// The sink is told of each wait that has not ended when its thread leaves.
+    pub wants_unended_waits: bool,
 }
 
 impl Plan {

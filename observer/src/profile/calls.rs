@@ -5,8 +5,8 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use super::gather::Tables;
 use super::model::{Sample, Span, SpanKind, Work, title};
+use super::tables::Tables;
 use crate::analysis::{
     Aggregate, Builder, Call, Measure, NodeId, Options, Parts, Row, Tree, Unhooked, fold, heaviest_path,
     millis, rows,
@@ -120,6 +120,7 @@ impl Trees {
                 duration_ns: elapsed_ns,
                 label,
                 stack: None,
+                is_open: false,
             });
         }
         let rank = self.slowest.partition_point(|(slower, _)| *slower >= elapsed_ns);

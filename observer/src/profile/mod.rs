@@ -3,6 +3,7 @@
 mod calls;
 mod estimates;
 mod gather;
+mod generated;
 mod listing;
 mod mode;
 mod model;
@@ -11,6 +12,7 @@ mod perfetto;
 mod places;
 mod sources;
 mod subject;
+mod tables;
 mod views;
 
 use std::path::PathBuf;

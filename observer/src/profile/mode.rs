@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::model::{Profile, Sample, Spot, Work};
+use super::model::{Profile, Sample, Spot, Work, title};
 use crate::analysis::{Cost, Tree};
 use crate::event::Method;
 use crate::event::sample::{Kind, Names};
@@ -87,7 +87,8 @@ impl<'a> Projection<'a> {
         let (mut entries, mut known) = (Vec::from(TAILS.map(tail)), FxHashMap::default());
         let titles = profile.titles();
         let entry_of = |spot: &Spot| {
-            let names = profile.names(spot.function);
+            let real = spot.real_names.filter(|_| mode == Mode::Machine);
+            let names = real.map_or(profile.names(spot.function), |real| &profile.real_names[real as usize]);
             let version = match (mode, spot.version) {
                 (Mode::Machine, _) if spot.kind == FrameKind::Inlined => return None,
                 (Mode::Machine, _) if !names.kind.is_java() || profile.call_trees.is_some() => None,
@@ -98,8 +99,8 @@ impl<'a> Projection<'a> {
                 _ if names.kind == Kind::Interpreter => return None,
                 _ => None,
             };
-            Some(*known.entry((spot.function, version.clone())).or_insert_with(|| {
-                let title = titles[spot.function as usize].clone()
+            Some(*known.entry((spot.function, real, version.clone())).or_insert_with(|| {
+                let title = real.map_or_else(|| titles[spot.function as usize].clone(), |_| title(names))
                     + &version.as_ref().map(|version| format!(" [{version}]")).unwrap_or_default();
                 entries.push(Entry { title, names: names.clone(), function: Some(spot.function), version });
                 entries.len() as u32 - 1

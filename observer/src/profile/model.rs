@@ -20,7 +20,11 @@ pub struct Profile {
     pub spots: Vec<Spot>,
     /// The first stands above all stacks.
     pub nodes: Vec<Node>,
+    /// What generated functions are called in their JVMs. `functions` has their stable names.
+    pub real_names: Vec<Names>,
+    /// A thread that was renamed is here under each name, and counts once in `thread_count`.
     pub threads: Vec<Thread>,
+    pub thread_count: usize,
     /// In the order of their times.
     pub samples: Vec<Sample>,
     pub spans: Vec<Span>,
@@ -51,6 +55,8 @@ pub struct Spot {
     pub kind: FrameKind,
     pub line: Option<u32>,
     pub bytecode_index: Option<u32>,
+    /// A position in [`Profile::real_names`].
+    pub real_names: Option<u32>,
     /// With an offset in it.
     pub version: Option<(u32, u32)>,
 }
@@ -161,6 +167,18 @@ pub struct Span {
     pub label: String,
     /// For a pause, that of the thread that asked for it.
     pub stack: Option<Box<Stack>>,
+    /// It had not ended when the run did.
+    pub is_open: bool,
+}
+
+impl Span {
+    pub fn description(&self) -> String {
+        if self.is_open {
+            format!("{} (not ended)", self.label).trim_start().into()
+        } else {
+            self.label.clone()
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default)]

@@ -151,7 +151,7 @@ fn span(span: &Span) -> Value {
         Frame::Unknown { reason, .. } => json!([format!("<{reason}>"), null]),
     };
     let stack = Value::from_iter(span.stack.iter().flat_map(|stack| &stack.frames).map(frame));
-    json!([span.kind as usize, span.thread, span.time_ns, span.duration_ns, span.label, stack])
+    json!([span.kind as usize, span.thread, span.time_ns, span.duration_ns, span.description(), stack])
 }
 
 /// The heaviest functions, by own time and by total time in turn. For that, recursion may count again.

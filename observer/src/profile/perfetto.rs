@@ -41,7 +41,7 @@ pub fn push(projection: &Projection<'_>, out: &mut Vec<u8>) {
     };
     for span in &profile.spans {
         let (track_uuid, name) =
-            (track(span.thread, true), format!("{} {}", span.kind.describe().0, span.label));
+            (track(span.thread, true), format!("{} {}", span.kind.describe().0, span.description()));
         event(
             span.time_ns,
             TrackEvent {

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use wildmatch::WildMatch;
 
+use super::generated;
 use super::mode::Projection;
 use super::model::{KERNEL_SUFFIX, library_suffix, title};
 use crate::analysis::{Cost, Measure};
@@ -29,7 +30,7 @@ pub fn choose(
     };
 
     let plain = |text: &str| text.trim().replace("::", ".").replace('/', ".");
-    let wanted = plain(name);
+    let wanted = plain(&generated::stable(name));
     // Without its library and with it. It has its parameters only if the wanted name does.
     let comparable = |function: &u32| {
         let names = profile.names(*function);

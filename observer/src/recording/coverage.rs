@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::records::{Probe, Run};
 use crate::event::ProbeId;
 use crate::notice;
-use crate::probe::{Alias, Catalog, Demand, Plan, PlannedProbe, Timing};
+use crate::probe::{Alias, Catalog, Demand, Plan, PlannedProbe, Read, Timing};
 
 /// Where one recorded probe's events go.
 #[derive(Clone)]
@@ -71,7 +71,9 @@ fn route(probe: ProbeId, planned: &PlannedProbe, alias: &Alias, recorded: &Probe
         "stacks were not recorded; record again with --stack"
     );
     let pick = |read| {
-        let field = alias.fields.iter().find(|field| field.read == read)?;
+        // Of an argument that HotSpot passes wrongly, a recording holds only the alias's value.
+        let corrected = if let Read::Int { arg } = read { Read::Corrected { arg } } else { read };
+        let field = alias.fields.iter().find(|field| field.read == read || field.read == corrected)?;
         recorded.fields.iter().position(|name| *name == field.name)
     };
     let picks = planned.reads.iter().copied().map(pick).collect::<Option<_>>().with_context(|| {

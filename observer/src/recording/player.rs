@@ -12,6 +12,7 @@ use super::stamp::{Stamp, Stamper, Trail, kind, take, take_record};
 use super::tables::Known;
 use crate::event::coverage::Coverage;
 use crate::event::facts::JvmInfo;
+use crate::event::wait::UnendedWait;
 use crate::event::{Flow, Method, Origin, Pid, Rewriting, Thread, Tid, Time, Unhooking, Value};
 use crate::stream::{Firing, Gap, Role, Shaper, Spans};
 
@@ -253,6 +254,14 @@ impl Player {
                 let method = self.known.methods.get(method as usize)?;
                 if self.unhooked.insert((pid, method.clone())) {
                     self.shaper.unhooking(Unhooking { time: time.into(), pid: Pid(pid), method });
+                }
+            }
+            Record::UnendedWait { time, kind, class, elapsed_ns, stack } => {
+                let (class, stack) =
+                    (self.known.optional_text(class)?, stack_of(&self.known, stack, usize::MAX)?);
+                let wait = UnendedWait { time: time.into(), kind, class, elapsed_ns, stack };
+                if self.reach(wait.time.unix_ns) == Flow::Continue {
+                    self.shaper.unended_wait(&self.current.as_ref()?.track, &wait);
                 }
             }
             Record::Loss { pid, time, count } => self.shaper.unplaced_loss(Pid(pid), time.into(), count),

@@ -14,6 +14,7 @@ use super::tables::Declared;
 use super::writer::ChunkWriter;
 use crate::event::coverage::Coverage;
 use crate::event::facts::JvmInfo;
+use crate::event::wait::UnendedWait;
 use crate::event::{
     ByThread, Effort, Event, Flow, Loss, Method, Origin, Pid, Rewriting, Sink, Start, Thread, Time, Unhooking,
 };
@@ -430,6 +431,19 @@ impl Sink for Recorder {
     fn rewriting(&mut self, rewriting: Rewriting) {
         let Rewriting { time, pid, is_stopped } = rewriting;
         put_record(&mut self.chunk.bytes, &Record::Rewriting { pid: pid.0, time: time.into(), is_stopped });
+    }
+
+    fn unended_wait(&mut self, thread: &Thread, wait: &UnendedWait, _: &mut Vec<u8>) {
+        let (&UnendedWait { time, kind, elapsed_ns, .. }, chunk) = (wait, &mut self.chunk);
+        let lane = self.lanes.get_or_insert_with(thread, || Lane::new(thread));
+        lane.select(thread, lane.java_id, lane.depth, time, chunk);
+        let class = wait.class.as_ref().map(|class| chunk.declared.text(class, &mut chunk.bytes));
+        let stack = wait.stack.as_ref().map(|stack| chunk.declared.stack(stack, &mut chunk.bytes));
+        put_record(
+            &mut chunk.bytes,
+            &Record::UnendedWait { time: time.into(), kind, class, elapsed_ns, stack },
+        );
+        self.flush_if_due(time);
     }
 
     fn thread_leaving(&mut self, now: Time, thread: &Thread, effort: Effort, exiting: bool, _: &mut Vec<u8>) {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::coverage::{Change, Family};
 use crate::event::facts::{Container, JvmInfo, without_secrets};
+use crate::event::wait::WaitKind;
 use crate::event::{Pid, Time};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,10 +48,18 @@ pub enum Record {
         time: Moment,
         method: u32,
     },
+    /// Of the current thread.
+    UnendedWait {
+        time: Moment,
+        kind: WaitKind,
+        class: Option<u32>,
+        elapsed_ns: u64,
+        stack: Option<u32>,
+    },
 }
 
 impl Record {
-    pub const KINDS: u32 = 14;
+    pub const KINDS: u32 = 15;
 }
 
 /// Unix time, then running time.

@@ -5,7 +5,8 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::Layout;
-use crate::analysis::{Call, Cost, WaitKind, cost_fields, millis};
+use crate::analysis::{Call, Cost, cost_fields, millis};
+use crate::event::wait::WaitKind;
 use crate::event::{Pid, Thread, Tid};
 use crate::output::json::{push_integer, push_line, push_list, push_null, push_string};
 use crate::output::numeric_table;

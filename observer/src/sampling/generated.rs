@@ -7,6 +7,7 @@ use std::rc::Rc;
 use observer_ebpf::walk::Layout;
 use rustc_hash::FxHashMap;
 
+use super::kotlin::KotlinLines;
 use super::native::Natives;
 use super::simulate::{self, Path};
 use super::{FRAME_POINTER, Site};
@@ -70,6 +71,7 @@ pub struct InInterpreter {
 /// The caches, for the length of one sample.
 pub struct Lookup<'a> {
     known: &'a mut Generated,
+    kotlin: &'a mut KotlinLines,
     vm: &'a Vm,
     now_ns: u64,
 }
@@ -80,7 +82,7 @@ impl Generated {
         Self { layout, blobs, methods, cached: 0, swept_ns: 0, interpreter: None, in_interpreter, stubs }
     }
 
-    pub fn at<'a>(&'a mut self, vm: &'a Vm, now_ns: u64) -> Lookup<'a> {
+    pub fn at<'a>(&'a mut self, kotlin: &'a mut KotlinLines, vm: &'a Vm, now_ns: u64) -> Lookup<'a> {
         // Once the JVM has gone, nothing could be read again.
         if self.cached > MAX_CACHED && vm.has_heap() {
             *self = Self::new(self.layout);
@@ -90,13 +92,14 @@ impl Generated {
             self.blobs.retain(|_, known| known.checked_ns >= since_ns);
             self.methods.retain(|_, known| known.checked_ns >= since_ns);
         }
-        Lookup { known: self, vm, now_ns }
+        Lookup { known: self, kotlin, vm, now_ns }
     }
 }
 
 impl KnownMethod {
-    fn read(vm: &Vm, address: Address) -> Option<Self> {
-        let (identity, method) = (Method::identity(vm, address).ok()?, Method::read(vm, address).ok()?);
+    fn read(vm: &Vm, address: Address, kotlin: &mut KotlinLines, now_ns: u64) -> Option<Self> {
+        let (identity, mut method) = (Method::identity(vm, address).ok()?, Method::read(vm, address).ok()?);
+        kotlin.mend(&mut method, vm, now_ns);
         let kind = if method.is_hidden { Kind::Hidden } else { Kind::Java };
         let names = Names {
             kind,
@@ -150,7 +153,7 @@ impl Lookup<'_> {
         };
         if !methods.get(&address).is_some_and(holds) {
             methods.remove(&address);
-            methods.insert(address, KnownMethod::read(vm, Address(address))?);
+            methods.insert(address, KnownMethod::read(vm, Address(address), self.kotlin, now_ns)?);
             self.known.cached += 4;
         }
         let known = methods.get_mut(&address)?;

@@ -7,9 +7,11 @@ mod dwarf;
 mod dwarf_cost;
 mod generated;
 mod kernel;
+mod kotlin;
 mod native;
 mod role;
 mod simulate;
+mod source_map;
 mod unwind;
 
 use std::rc::Rc;
@@ -19,6 +21,7 @@ use observer_ebpf::walk::Layout;
 
 use self::generated::Generated;
 pub use self::kernel::KernelNames;
+use self::kotlin::KotlinLines;
 use self::native::Natives;
 pub use self::role::role_of;
 use self::unwind::Unwinder;
@@ -53,6 +56,8 @@ struct Site {
     rules: Vec<Rule>,
     /// The first rule is the compiler's own.
     is_sure: bool,
+    /// A guess for when its rule needs the frame pointer, and that is not known.
+    without_frame_pointer: Option<Rule>,
     /// A compiler recorded it, or it follows a call.
     is_return_address: bool,
     is_java: bool,
@@ -71,12 +76,18 @@ pub struct Sampler {
     natives: Natives,
     /// `None` until a launched JVM has generated its interpreter, or if its version is not known.
     generated: Option<Generated>,
+    kotlin: KotlinLines,
     depth: usize,
 }
 
 impl Sampler {
     pub fn new(process: Arc<Process>, depth: u16) -> Self {
-        Self { natives: Natives::new(process), generated: None, depth: depth.into() }
+        Self {
+            kotlin: KotlinLines::new(process.clone()),
+            natives: Natives::new(process),
+            generated: None,
+            depth: depth.into(),
+        }
     }
 
     pub fn lay_out(&mut self, layout: Layout) {
@@ -86,8 +97,11 @@ impl Sampler {
     /// Adds to `spots`, innermost first.
     pub fn unwind(&mut self, vm: Option<&Vm>, snapshot: &Snapshot<'_>, spots: &mut Vec<Rc<Spot>>) -> End {
         self.natives.now_ns = snapshot.time_ns;
-        let generated =
-            self.generated.as_mut().zip(vm).map(|(generated, vm)| generated.at(vm, snapshot.time_ns));
+        let generated = self
+            .generated
+            .as_mut()
+            .zip(vm)
+            .map(|(generated, vm)| generated.at(&mut self.kotlin, vm, snapshot.time_ns));
         Unwinder::new(&mut self.natives, generated, snapshot).run(self.depth, spots)
     }
 }

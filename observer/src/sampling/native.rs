@@ -96,8 +96,10 @@ fn demangle(name: &[u8], kind: Kind) -> String {
 }
 
 impl Contents {
-    fn read(process: &Process, map: &MemoryMap, dwarf_bytes: usize) -> Option<Self> {
-        let library = Library::of_code(process, map).ok()?;
+    fn read(process: &Process, module: &Module, dwarf_bytes: usize) -> Option<Self> {
+        let mut library = Library::of_code(process, &module.map).ok()?;
+        // The DWARF of libc and of the VM is large, and their sources are seldom at hand.
+        library.add_debug_file(process, module.kind == Kind::Native);
         let mut functions = Vec::from_iter(library.functions());
         // Of several names for one function, the shortest is the public one.
         functions.sort_by_cached_key(|(code, name)| (code.start, library.symbol_name(*name).len()));
@@ -208,6 +210,11 @@ impl Module {
             rules: sure
                 .map_or_else(|| simulated().into_iter().chain([FRAME_POINTER]).collect(), |rule| vec![rule]),
             is_sure: sure.is_some(),
+            without_frame_pointer: (sure.filter(|rule| rule.from_frame_pointer))
+                .and_then(|_| {
+                    library.code(function.start..linked.min(function.start.saturating_add(SIMULATED_BYTES)))
+                })
+                .and_then(|code| simulate::rule_from_prologue(&code)),
             is_return_address: call.is_some(),
             is_java: false,
             end: matches!(frame, Some(CallFrame { is_outermost: true, .. })).then_some(End::Complete),
@@ -228,13 +235,13 @@ impl Natives {
     }
 
     /// As far as the other libraries leave room for.
-    fn read_contents(&self, map: &MemoryMap) -> Option<Contents> {
+    fn read_contents(&self, module: &Module) -> Option<Contents> {
         let (mut held_bytes, mut dwarf_bytes) = (0, MAX_DWARF_BYTES);
         for contents in self.modules.iter().filter_map(|module| module.contents.get()?.as_ref()) {
             held_bytes += contents.library.bytes_read() + size_of_val(&contents.functions[..]) as u64;
             dwarf_bytes -= contents.dwarf.as_ref().map_or(0, |dwarf| dwarf.cost);
         }
-        (held_bytes < MAX_HELD_BYTES).then(|| Contents::read(&self.process, map, dwarf_bytes))?
+        (held_bytes < MAX_HELD_BYTES).then(|| Contents::read(&self.process, module, dwarf_bytes))?
     }
 
     /// A process that has gone has no maps, and its last samples need the old ones.
@@ -259,7 +266,7 @@ impl Natives {
         }
         let position = self.position(pc)?;
         let module = &self.modules[position];
-        module.contents.get_or_init(|| self.read_contents(&module.map));
+        module.contents.get_or_init(|| self.read_contents(module));
         let module = &mut self.modules[position];
         if let Some(site) = module.sites.get(&(pc, is_top)) {
             return Some(site.clone());

@@ -7,6 +7,8 @@ use rustc_hash::FxHashSet;
 
 use crate::target::Rule;
 
+const PROLOGUE_STEPS: usize = 64;
+
 pub struct Path<'a> {
     /// The bytes at `start`, which need not be all of `function`.
     pub code: &'a [u8],
@@ -122,6 +124,24 @@ impl State {
         };
         (size > 0).then_some(Rule { size, from_frame_pointer, frame_pointer_at })
     }
+}
+
+/// For a function that keeps a frame pointer, where that register is not known: the size that its prologue gives its
+/// frame. `code` runs from its start up to the pc. The size is wrong if it has since grown the frame, as `alloca` does.
+pub fn rule_from_prologue(code: &[u8]) -> Option<Rule> {
+    let mut state = State { pc: 0, sp: Value::Stack(0), fp: Value::Frame(0), stored: Vec::new() };
+    for instruction in Decoder::new(64, code, DecoderOptions::NONE).into_iter().take(PROLOGUE_STEPS) {
+        // A test for a quick way out may come before the prologue.
+        match instruction.flow_control() {
+            FlowControl::Next if !matches!(instruction.mnemonic(), Mnemonic::Leave | Mnemonic::Pop) => {
+                state.step(&instruction)
+            }
+            FlowControl::ConditionalBranch => {}
+            _ => break,
+        }
+    }
+    let (Value::Stack(offset), Value::Stack(-8)) = (state.sp, state.fp) else { return None };
+    Some(Rule { size: 8i32.wrapping_sub(offset), from_frame_pointer: false, frame_pointer_at: -16 })
 }
 
 impl Path<'_> {

@@ -233,6 +233,11 @@ impl<'a> Unwinder<'a> {
             };
         let mut frame = Frame { is_sure: site.is_sure, ..Frame::default() };
         site.rules.iter().for_each(|rule| self.follow(at, *rule, &mut frame));
+        // The kernel does not say what a blocked thread's frame pointer is.
+        if let Some(rule) = site.without_frame_pointer.filter(|_| at.fp == 0) {
+            self.follow(at, rule, &mut frame);
+            frame.is_sure = false;
+        }
         // Compiled Java is called by generated code alone.
         frame.callers.retain(|caller| !site.is_java || self.is_generated(caller.pc));
         Some(Frame { site: Some(site), ..frame })

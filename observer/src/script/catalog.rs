@@ -81,6 +81,7 @@ fn field(statement: &Statement) -> Option<Field> {
             ("user_string_n", [pointer, length]) => {
                 Read::Text { pointer: argument(pointer)?, length: argument(length)? }
             }
+            ("__corrected", [wrong]) => Read::Corrected { arg: argument(wrong)? },
             ("gc_collector", []) => Read::Pause(PauseFact::Collector),
             ("gc_kind", []) => Read::Pause(PauseFact::Kind),
             ("gc_cause", []) => Read::Pause(PauseFact::Cause),

@@ -14,6 +14,8 @@ const TABLE: &str = include_str!("../../../tapsets/jni.table");
 pub enum Style {
     Hex,
     Decimal,
+    /// `JNI_OK` or an error code, which some marks get wrong.
+    Status,
     Text,
 }
 
@@ -22,23 +24,32 @@ impl Style {
         match letter {
             "x" => Some(Self::Hex),
             "d" => Some(Self::Decimal),
+            "e" => Some(Self::Status),
             "s" => Some(Self::Text),
             _ => None,
         }
     }
 
     fn read(self, arg: u8) -> Read {
-        if self == Self::Text { Read::NulTerminated { pointer: arg } } else { Read::Int { arg } }
+        match self {
+            Self::Text => Read::NulTerminated { pointer: arg },
+            Self::Status => Read::Corrected { arg },
+            Self::Hex | Self::Decimal => Read::Int { arg },
+        }
     }
 
     fn expression(self, arg: u8) -> String {
-        if self == Self::Text { format!("user_string($arg{arg})") } else { format!("$arg{arg}") }
+        match self {
+            Self::Text => format!("user_string($arg{arg})"),
+            Self::Status => format!("__corrected($arg{arg})"),
+            Self::Hex | Self::Decimal => format!("$arg{arg}"),
+        }
     }
 
     fn conversion(self) -> &'static str {
         match self {
             Self::Hex => "0x%x",
-            Self::Decimal => "%d",
+            Self::Decimal | Self::Status => "%d",
             Self::Text => "%s",
         }
     }

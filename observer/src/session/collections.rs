@@ -95,6 +95,12 @@ pub struct Pause {
 }
 
 impl Pause {
+    /// Before JDK 25 the mark's own argument misses most full collections of Serial and Parallel.
+    pub fn is_full(&self) -> Value {
+        let is_full = self.kind == Some("full");
+        if is_full || self.settled { Value::Int(is_full.into()) } else { Value::Unreadable }
+    }
+
     pub fn observe(&mut self, clue: Clue, values: &[Value], causes: &Causes) {
         match clue {
             _ if self.settled => return,

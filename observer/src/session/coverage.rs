@@ -9,7 +9,7 @@ use super::hooks::Hook;
 use super::probes::{Probe, Source};
 use super::sites::Sites;
 use crate::event::Pid;
-use crate::hotspot::{Flags, Substitute, Vm};
+use crate::hotspot::{self, Flags, Substitute, Vm};
 use crate::notice;
 use crate::probe::{Demand, Mark, MarkKind};
 use crate::target::{Library, Process};
@@ -90,6 +90,9 @@ pub fn assess<'a>(
                 sites.add_substitute(probe, substitute, library, running).map_err(|_| Obstacle::FlagOff(flag))
             }
             (_, Some(flag), _) => Err(Obstacle::FlagOff(flag)),
+            (_, None, _) if probe.sizes_allocations() && hotspot::can_size_allocations(library) => sites
+                .add_sized_allocations(probe, library, running)
+                .map_err(|error| Obstacle::Unusable(format!("{error:#}"))),
             (_, None, _) => {
                 sites.add(probe, process, library).map_err(|error| match (probe.since, &probe.source) {
                     (Some(release), Source::Mark(mark)) if !library.marks.contains_key(mark) => {
@@ -212,7 +215,7 @@ pub fn wants_field_reads(probes: &[Probe]) -> bool {
     getters.any(|(kind, _)| PRIMITIVES.contains(&kind))
 }
 
-/// Warns of what this JDK, with these flags, is known to report wrongly.
+/// Warns of what this JDK, with these flags, is known to leave out.
 pub fn warn_of_faults(pid: Pid, probes: &[Probe], vm: &Vm, flags: &Flags) {
     let release = vm.release().unwrap_or(0);
     let fires = |name: &str| {
@@ -222,16 +225,11 @@ pub fn warn_of_faults(pid: Pid, probes: &[Probe], vm: &Vm, flags: &Flags) {
         };
         probes.iter().any(|probe| probe.demand.is_some() && probe.name == name && enabled(probe))
     };
-    if fires("hotspot.object_alloc") && release < 18 {
-        notice::warn(format_args!(
-            "JDK {release} (pid {pid}) gives wrong allocation sizes, except in code that C2 compiled; classes and counts are right"
-        ));
-    }
     let collector = flags.collector(vm);
     let pauses = fires("hotspot.gc_begin") || fires("hotspot.gc_end");
     if pauses && release < 25 && matches!(collector, "Serial" | "Parallel") {
         notice::warn(format_args!(
-            "on JDK {release} (pid {pid}) one gc event of the {collector} collector may hold several collections, and is_full misses most full ones; kind does not"
+            "on JDK {release} (pid {pid}) one gc event of the {collector} collector may hold a young collection and then a full one, and is shown as the full one"
         ));
     }
     if wants_field_reads(probes) && flags.is_on(vm, FAST_FIELD_READS) {

@@ -45,7 +45,8 @@ impl Hooked {
             "the agent has no $arg variables; with --instrument, use the probe's thread_id, class, method and sig"
         );
         let [entry_stacks, return_stacks] = planned.map(|probe| probe.is_some_and(|(_, stacks)| stacks));
-        let orders = Orders { pauses: launches, entry_stacks, return_stacks, follows_mounts, ..Orders::default() };
+        let orders =
+            Orders { pauses: launches, entry_stacks, return_stacks, follows_mounts, ..Orders::default() };
         Ok(Self {
             brief: Brief::new(orders, ring_bytes, &shaper.filter, share)?,
             agents: Vec::new(),
@@ -182,8 +183,11 @@ impl Resolver {
             self.shaper.unhooking(Unhooking { time, pid: jvm.process.pid, method });
         });
         let Agent { reader, load, .. } = &mut agents[agent].1;
-        let follows =
-            |call: &Call| (call.tid, call.mounted) == (first.tid, first.mounted) && call.time_ns <= until_ns && !call.step.is_switch();
+        let follows = |call: &Call| {
+            (call.tid, call.mounted) == (first.tid, first.mounted)
+                && call.time_ns <= until_ns
+                && !call.step.is_switch()
+        };
         let mut fed = 0;
         while fed < most
             && let Some((call, gap)) = reader.pop_if(follows)
@@ -226,7 +230,8 @@ impl Resolver {
         let (jvm, (switch, gap)) = (self.jvms.get(instance)?, reader.pop_if(|_| true)?);
         gap.into_iter().for_each(|gap| reader.reported(gap));
         let time = self.clock.advance(switch.time_ns, &jvm.pauses);
-        let [before, after] = if switch.step == Step::Mount { [0, switch.mounted] } else { [switch.mounted, 0] };
+        let [before, after] =
+            if switch.step == Step::Mount { [0, switch.mounted] } else { [switch.mounted, 0] };
         self.mount(tid, before);
         let thread = self.threads.get_mut(&tid)?;
         thread.cpu_clock.advance(self.clock.latest_ns(), time, &mut thread.track.strand.effort);

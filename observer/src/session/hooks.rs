@@ -83,6 +83,9 @@ pub struct Needs {
     call_frames: Option<u16>,
     has_probes: bool,
     has_stacks: bool,
+    examines_waits: bool,
+    /// Allocations may come from a substitute.
+    sizes_allocations: bool,
     caches_methods: bool,
     selects_threads: bool,
     explains_pauses: bool,
@@ -100,15 +103,20 @@ impl Needs {
         let substituted = |mark: &&Mark| {
             !launches && Substitute::of(mark).is_some_and(|kind| kind != Substitute::AllocationSample)
         };
+        let corrects =
+            |mark: &str| probes().any(|probe| probe.mark.name == mark && probe.corrected().is_some());
         let calls = plan.iter().filter(|(id, _)| shaper.role(*id) != Role::Other);
         Self {
             launches,
             call_frames: calls.map(|(_, probe)| probe.stack_depth).max().filter(|_| instruments),
             has_probes: probes().next().is_some(),
             has_stacks: probes().any(|probe| probe.stack_depth > 0 || probe.mark == Mark::profile()),
+            examines_waits: plan.wants_unended_waits,
+            sizes_allocations: corrects("object__alloc"),
             caches_methods: !instruments && plan.iter().any(|(id, _)| shaper.needs_only_names(id)),
             selects_threads: shaper.selects_threads(),
             explains_pauses: pause_frames > 0
+                || corrects("gc__begin")
                 || probes().flat_map(|probe| &probe.reads).any(|read| matches!(read, Read::Pause(_))),
             pause_frames,
             monitors: probes()
@@ -129,8 +137,9 @@ impl Needs {
             }
         };
         hook(self.has_probes, "thread__start", &|plan, id| {
-            // A monitor probe's substitute has no Java id, and a brief thread is gone before that can be read.
-            let java_id = (!self.monitors.is_empty()).then(|| plan.capture(id, Read::Int { arg: 3 }));
+            // A substitute has no Java id, and a brief thread is gone before that can be read.
+            let java_id = (!self.monitors.is_empty() || self.sizes_allocations)
+                .then(|| plan.capture(id, Read::Int { arg: 3 }));
             Hook::Starts(plan.capture(id, FIRST_TEXT), java_id)
         });
         hook(self.selects_threads, "thread__stop", &|plan, id| Hook::LastName(plan.capture(id, FIRST_TEXT)));
@@ -172,7 +181,7 @@ impl Needs {
                 ..on("_ZN2os22set_native_thread_nameEPKc", 1, Hook::Names(0))
             });
         }
-        if self.has_stacks || self.caches_methods {
+        if self.has_stacks || self.caches_methods || self.examines_waits {
             hooks.push(on("_ZN18VM_RedefineClasses4doitEv", 1, Hook::ClassesRedefined));
         }
         if self.explains_pauses {

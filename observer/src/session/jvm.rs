@@ -15,6 +15,7 @@ use super::Purpose;
 use super::budget::Subject;
 use super::candidate::{Candidate, Mapping};
 use super::collections::Collections;
+use super::corrections::Sizes;
 use super::coverage;
 use super::hooked::Invited;
 use super::hooks::Hook;
@@ -22,7 +23,7 @@ use super::names::Names;
 use super::probes::{self, Probe};
 use super::sites::Sites;
 use super::strands::Unmounted;
-use crate::capture::{Attachment, Bundle, Capture};
+use crate::capture::{self, Attachment, Bundle, Capture};
 use crate::clock::Pauses;
 use crate::event::coverage::Family;
 use crate::event::facts::{JvmInfo, Shedding};
@@ -49,6 +50,7 @@ pub struct Jvm {
     pub layout_for_sampler: Option<Layout>,
     pub unmounted: Unmounted,
     pub substitutes_monitors: bool,
+    pub allocation_sizes: Sizes,
     /// The part of the kernel's count of losses that thread records have carried.
     pub reported_losses: u64,
     /// Those that it has probes of.
@@ -57,6 +59,8 @@ pub struct Jvm {
     pub detachable: Vec<(Family, Bundle)>,
     /// The probes that are never shed.
     bundles: Vec<Bundle>,
+    /// Those of [`Sites::provisional`].
+    provisional: Option<Bundle>,
     pub has_probes: bool,
     pub invited: Option<Invited>,
     silent_probes: Vec<String>,
@@ -83,7 +87,9 @@ impl Candidate {
         let flags = Flags::locate(&vm).with_context(|| format!("cannot read the flags of pid {pid}"))?;
         let instruments = probes::instruments(probes);
         let sites = match (has_probes || probes::work_without_marks(probes), purpose) {
-            (true, Purpose::Trace) => Ok(coverage::choose_sites(&process, probes, &library, Some((&vm, &flags)))?),
+            (true, Purpose::Trace) => {
+                Ok(coverage::choose_sites(&process, probes, &library, Some((&vm, &flags)))?)
+            }
             (true, Purpose::Watch) => coverage::choose_sites(&process, probes, &library, Some((&vm, &flags))),
             (false, Purpose::Watch) => Ok(Sites::default()),
             (false, Purpose::Trace) => return Err(coverage::no_probes(pid, &library)),
@@ -108,6 +114,7 @@ impl Candidate {
         jvm.lay_out(capture, probes)?;
         let attached = sites.and_then(|sites| {
             jvm.attach_sites(&sites, &library, capture)?;
+            jvm.learn_sizes(&sites, probes)?;
             sites.check_attached(&jvm.process, &library)
         });
         match (attached, purpose) {
@@ -161,6 +168,8 @@ impl Jvm {
             layout_for_sampler: None,
             unmounted: Unmounted::default(),
             substitutes_monitors: false,
+            allocation_sizes: Sizes::Passed,
+            provisional: None,
             reported_losses: 0,
             families: Vec::new(),
             detachable: Vec::new(),
@@ -245,6 +254,10 @@ impl Jvm {
     pub fn attach_sites(&mut self, sites: &Sites, library: &Library, capture: &mut Capture) -> Result<()> {
         self.silent_probes.extend_from_slice(&sites.silent);
         self.substitutes_monitors |= sites.substitutes_monitors;
+        if !sites.provisional.is_empty() {
+            let provisional = Vec::from_iter(&sites.provisional);
+            self.provisional = Some(capture.attach(&mut self.attachment, library, &provisional)?);
+        }
         for (family, bundle) in sites.attach(capture, &mut self.attachment, library)? {
             let Some(family) = family else {
                 self.bundles.push(bundle);
@@ -255,6 +268,22 @@ impl Jvm {
                 self.families.push((family, Shedding::default()));
             }
         }
+        Ok(())
+    }
+
+    fn learn_sizes(&mut self, sites: &Sites, probes: &[Probe]) -> Result<()> {
+        let pid = self.process.pid;
+        let Names { vm, flags, .. } = self.read_tables()?;
+        let sizes = Sizes::of(vm, flags, sites.sizes_allocations);
+        if matches!(sizes, Sizes::Unknown)
+            && flags.is_on(vm, "DTraceAllocProbes")
+            && probes.iter().any(Probe::sizes_allocations)
+        {
+            notice::warn(format_args!(
+                "the sizes of allocations in pid {pid} are unknown: before JDK 18 they take libjvm's symbols, so install its debug file"
+            ));
+        }
+        self.allocation_sizes = sizes;
         Ok(())
     }
 
@@ -293,8 +322,12 @@ impl Jvm {
 
     /// Tells the kernel where the JVM keeps its threads and frames.
     fn lay_out(&mut self, capture: &mut Capture, probes: &[Probe]) -> Result<()> {
-        let (pid, wants_stacks) =
-            (self.process.pid, probes.iter().any(|probe| probe.captured_frames > 0 || probe.is_timer()));
+        let (pid, wants_stacks) = (
+            self.process.pid,
+            probes
+                .iter()
+                .any(|probe| probe.captured_frames > 0 || probe.is_timer() || probe.wait_edge.is_some()),
+        );
         let Names { vm, flags, .. } = self.read_tables()?;
         let threads = vm.thread_layout(flags);
         let mut layout =
@@ -326,15 +359,25 @@ impl Jvm {
             self.on_init(probes)?;
         }
         self.lay_out(capture, probes)?;
-        if let Some(probe) = coverage::samples_allocations(probes, |_| true) {
+        let (sampled, mut sites) = (coverage::samples_allocations(probes, |_| true), Sites::default());
+        let sized =
+            self.provisional.take().and_then(|_| probes.iter().find(|probe| probe.sizes_allocations()));
+        if sampled.is_some() || sized.is_some() {
+            // With both the marks and their replacements in place, each event would come twice.
+            capture::wait_until_detached();
             let library = Library::mapped(&self.process, LIBJVM)?.context("it has unmapped its libjvm.so")?;
-            let (Names { vm, flags, .. }, mut sites) = (self.read_tables()?, Sites::default());
-            sites
-                .add_substitute(probe, Substitute::AllocationSample, &library, (vm, flags))
-                .context("cannot sample allocations")?;
+            let Names { vm, flags, .. } = self.read_tables()?;
+            if let Some(probe) = sampled {
+                sites
+                    .add_substitute(probe, Substitute::AllocationSample, &library, (vm, flags))
+                    .context("cannot sample allocations")?;
+            }
+            if let Some(probe) = sized {
+                sites.add_sized_allocations(probe, &library, Some((vm, flags)))?;
+            }
             self.attach_sites(&sites, &library, capture)?;
         }
-        Ok(())
+        self.learn_sizes(&sites, probes)
     }
 
     pub fn on_virtual_thread(&mut self, probes: &[Probe]) {

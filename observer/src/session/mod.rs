@@ -8,6 +8,7 @@ mod blocked;
 mod budget;
 mod candidate;
 mod collections;
+mod corrections;
 mod coverage;
 mod discovery;
 mod effort;
@@ -29,6 +30,7 @@ mod slots;
 mod strands;
 mod survey;
 mod thread;
+mod unended;
 
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -147,8 +149,9 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
     if budget.share.is_some() || purpose == Purpose::Watch {
         budget::assign_families(&mut probes, budget.chosen);
     }
-    let hooked =
-        instruments.then(|| Hooked::new(&probes, &shaper, launches, ring_bytes, budget.share, timing == Timing::WithCpu)).transpose()?;
+    let hooked = instruments
+        .then(|| Hooked::new(&probes, &shaper, launches, ring_bytes, budget.share, timing == Timing::WithCpu))
+        .transpose()?;
     let pools = hooked.as_ref().map(|hooked| hooked.brief.pools.clone()).unwrap_or_default();
     let mut resolver = Resolver::new(shaper, probes, purpose, timing, hooked);
 
@@ -252,7 +255,7 @@ impl Session {
     fn trace(&mut self, start: Start) -> Result<()> {
         let idle = Idle::new(&self.ring, &self.writer)?;
         self.resolver.shaper.begin(start);
-        let mut last_rounds = Instant::now();
+        let (mut last_rounds, mut last_examined) = (Instant::now(), Instant::now());
         loop {
             self.resolver.tend_agents(&mut self.capture)?;
             let is_starting = self.resolver.hooked.as_ref().is_some_and(Hooked::is_starting);
@@ -304,6 +307,10 @@ impl Session {
             ended.into_iter().for_each(|instance| self.retire(instance));
             if let Some(discovery) = &mut self.discovery {
                 discovery.step(&mut self.capture, &mut self.resolver)?;
+            }
+            if last_examined.elapsed() >= unended::EXAMINE_EVERY {
+                last_examined = Instant::now();
+                self.resolver.examine_long_waits(|| !self.ending.has_ended());
             }
             let is_due = last_rounds.elapsed() >= ROUNDS_EVERY;
             self.resolver.tend_profiler(&mut self.capture, is_due);

@@ -80,6 +80,10 @@ impl Names {
         self.directory.as_ref()?.lock_class(&self.vm, monitor)
     }
 
+    pub fn blocker_class(&self, inner_tid: u32) -> Option<Rc<str>> {
+        self.directory.as_ref()?.blocker_class(&self.vm, inner_tid)
+    }
+
     fn list(&mut self) -> anyhow::Result<()> {
         self.listed_at_ns = monotonic_ns();
         let directory = match &mut self.directory {

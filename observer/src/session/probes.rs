@@ -5,11 +5,13 @@ use observer_ebpf::spec::Spec;
 
 use super::budget;
 use super::collections::Clue;
+use super::corrections::{self, Correction};
 use super::hooks::{FunctionHook, Hook, Needs};
+use super::unended::{self, Edge};
 use crate::capture::Recipe;
 use crate::event::ProbeId;
 use crate::event::coverage::Family;
-use crate::hotspot::Substitute;
+use crate::hotspot::{self, Substitute};
 use crate::probe::{Catalog, Demand, Mark, MarkKind, Plan, Read};
 use crate::stream::{Role, Shaper};
 use crate::target::{Library, Site};
@@ -36,6 +38,8 @@ pub struct Probe {
     pub flag: Option<String>,
     pub since: Option<u32>,
     pub reads: Vec<Read>,
+    pub correction: Option<Correction>,
+    pub wait_edge: Option<Edge>,
     /// The frames that the sink wants, and those that are captured, which a hook may need more of.
     pub shown_frames: u16,
     pub captured_frames: u16,
@@ -44,6 +48,9 @@ pub struct Probe {
 impl Probe {
     pub fn specs(&self, library: &Library) -> Result<Vec<(Site, Spec)>> {
         let sites = match &self.source {
+            Source::Mark(mark) if matches!(self.correction, Some(Correction::MonitorResult(_))) => {
+                hotspot::monitor_result_sites(library, mark)
+            }
             Source::Mark(mark) => library.sites(mark),
             Source::Function(name) | Source::AgentFunction(name) => {
                 library.function(name).into_iter().collect()
@@ -56,7 +63,8 @@ impl Probe {
     /// It is a `gc__begin` whose values or stack come from the records after it.
     pub fn needs_foresight(&self) -> bool {
         self.hook == Some(Hook::Collection(Clue::Begin))
-            && (self.shown_frames > 0 || self.reads.iter().any(|read| matches!(read, Read::Pause(_))))
+            && (self.shown_frames > 0
+                || self.reads.iter().any(|read| matches!(read, Read::Pause(_) | Read::Corrected { .. })))
     }
 
     pub fn in_kernel(&self) -> Option<(&Mark, &Recipe)> {
@@ -64,6 +72,10 @@ impl Probe {
             Source::Mark(mark) if mark.kind.is_in_kernel() && !self.is_timer() => Some((mark, &self.recipe)),
             _ => None,
         }
+    }
+
+    pub fn sizes_allocations(&self) -> bool {
+        matches!(self.correction, Some(Correction::AllocationSize { .. }))
     }
 
     pub fn is_timer(&self) -> bool {
@@ -97,10 +109,11 @@ pub fn assemble(
     let shown_frames: Vec<_> = plan.iter().map(|(_, probe)| probe.stack_depth).collect();
     let needs = Needs::of(&plan, shaper, launches, instruments);
     let hooks = needs.hook_marks(&mut plan);
+    let (edges, corrections) = (unended::edges(&mut plan, catalog), corrections::plan(&mut plan));
 
     let mut probes = Vec::new();
     for (id, probe) in plan.iter() {
-        let hook = hooks.iter().find(|(hooked, _)| *hooked == id).map(|(_, hook)| *hook);
+        let hook = of_probe(&hooks, id);
         let own_flags = [
             (Spec::EMIT, id.index() < shown_frames.len()),
             (Spec::COUNTED, shaper.wants(id)),
@@ -125,6 +138,8 @@ pub fn assemble(
             flag: alias.and_then(|alias| alias.flag.clone()).filter(|_| !is_hooked),
             since: alias.and_then(|alias| alias.since),
             reads: probe.reads.clone(),
+            correction: of_probe(&corrections, id),
+            wait_edge: of_probe(&edges, id),
             shown_frames: shown_frames.get(id.index()).copied().unwrap_or(0),
             captured_frames: probe.stack_depth,
         });
@@ -142,11 +157,17 @@ pub fn assemble(
             flag: None,
             since: None,
             reads,
+            correction: None,
+            wait_edge: None,
             shown_frames: 0,
             captured_frames: frames,
         });
     }
     probes
+}
+
+fn of_probe<T: Copy>(list: &[(ProbeId, T)], probe: ProbeId) -> Option<T> {
+    list.iter().find(|(known, _)| *known == probe).map(|(_, value)| *value)
 }
 
 pub fn instruments(probes: &[Probe]) -> bool {
@@ -155,6 +176,7 @@ pub fn instruments(probes: &[Probe]) -> bool {
 
 /// Whether a JDK that was built without USDT probes has something to give.
 pub fn work_without_marks(probes: &[Probe]) -> bool {
-    let needs_no_mark = |probe: &Probe| matches!(&probe.source, Source::Mark(mark) if mark.kind != MarkKind::Usdt);
+    let needs_no_mark =
+        |probe: &Probe| matches!(&probe.source, Source::Mark(mark) if mark.kind != MarkKind::Usdt);
     instruments(probes) || probes.iter().any(needs_no_mark)
 }

@@ -222,8 +222,10 @@ impl Resolver {
                     let pause = ended.as_ref().unwrap_or(&self.foreseen);
                     stack = stack.map(|_| jvm.collections.stack(pause));
                     for (read, value) in probe.reads.iter().zip(&mut self.values) {
-                        if let Read::Pause(fact) = read {
-                            *value = jvm.collections.fact(pause, *fact);
+                        match read {
+                            Read::Pause(fact) => *value = jvm.collections.fact(pause, *fact),
+                            Read::Corrected { .. } => *value = pause.is_full(),
+                            _ => {}
                         }
                     }
                 }
@@ -249,15 +251,29 @@ impl Resolver {
         if let Some(Hook::Monitor(id_at)) = probe.hook.filter(|_| jvm.substitutes_monitors) {
             thread.complete_monitor_event(probe, id_at, &mut self.values, jvm).then_some(())?;
         }
+        if let Some(correction) = probe.correction {
+            correction.apply(&mut self.values, thread, jvm, header.time_ns);
+        }
         self.unreadable += u64::from(self.values.contains(&Value::Unreadable));
         thread.track.stack = stack.filter(|_| probe.shown_frames > 0);
+        thread.follow_wait(probe, firing.time, &self.values);
         self.shaper.event(&mut thread.track, &mut jvm.spans, firing, &self.values);
         Some(())
     }
 
     pub fn on_thread(&mut self, record: &ThreadRecord) -> Option<()> {
-        let ThreadRecord { header, instance, inner_tid, uid, gid, virtual_id, runtime_ns, off_cpu_ns, gap, kernel_name } =
-            *record;
+        let ThreadRecord {
+            header,
+            instance,
+            inner_tid,
+            uid,
+            gid,
+            virtual_id,
+            runtime_ns,
+            off_cpu_ns,
+            gap,
+            kernel_name,
+        } = *record;
         let jvm = self.jvms.get_mut(&instance)?;
         let time = self.clock.advance(header.time_ns, &jvm.pauses);
         let kernel_name = String::from_utf8_lossy(kernel_name.split(|byte| *byte == 0).next()?).into();
@@ -302,6 +318,7 @@ impl Resolver {
         if header.flags & Header::THREAD_GAP != 0 {
             // A rename may have been among what was lost.
             thread.doubt_name();
+            thread.wait = None;
             thread.check_name(jvm, &mut self.shaper, header.time_ns);
             jvm.reported_losses += gap.events;
             // The VM thread, which runs no Java code, may have collected or redefined meanwhile.
@@ -318,6 +335,7 @@ impl Resolver {
         }
         if header.flags & Header::THREAD_EXITED != 0 {
             thread.cpu_clock.catch_up(runtime_ns, time, &mut thread.track.strand.effort);
+            thread.report_unended_wait(jvm, &mut self.shaper, time);
             self.tids.remove(&(instance, inner_tid));
             self.shaper.thread_ended(self.threads.remove(&header.tid)?.into_track(jvm), time);
         }
@@ -369,6 +387,7 @@ impl Resolver {
         for report in self.governor.as_mut().map(|governor| governor.retire(instance)).unwrap_or_default() {
             self.deliver(&report);
         }
+        self.report_parked(instance);
         let mut jvm = self.jvms.remove(&instance)?;
         if let Some(stall) = jvm.look_for_safepoint().and_then(|safepoint| safepoint.stall()) {
             notice::warn(format_args!("pid {} {stall}", jvm.process.pid));
@@ -394,6 +413,10 @@ impl Resolver {
         for (tid, mut thread) in threads {
             if let Some(runtime_ns) = runtimes.get(&Tid(tid)) {
                 thread.cpu_clock.catch_up(*runtime_ns, time, &mut thread.track.strand.effort);
+            }
+            // The end of its wait may be among what it could not report.
+            if unreported == 0 {
+                thread.report_unended_wait(&jvm, &mut self.shaper, time);
             }
             match has_ended {
                 true => self.shaper.thread_ended(thread.track, time),

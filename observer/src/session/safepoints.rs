@@ -21,13 +21,16 @@ impl Names {
         let seen_ns = last.filter(|(known, _)| *known == number).map_or(now_ns, |(_, seen_ns)| seen_ns);
         self.last_safepoint = Some((number, seen_ns));
         let began_ns = began_ns.map_or(seen_ns, |ns| ns.wrapping_sub(process.clock_offset_ns() as u64));
-        let mut safepoint = Safepoint { elapsed_ns: now_ns.saturating_sub(began_ns).max(1), awaited: Vec::new() };
+        let mut safepoint =
+            Safepoint { elapsed_ns: now_ns.saturating_sub(began_ns).max(1), awaited: Vec::new() };
         if !is_reached && safepoint.elapsed_ns >= Safepoint::STALLED_NS {
             for id in Vec::from_iter(self.listed(now_ns)) {
                 if safepoint.awaited.len() < MOST_AWAITED
                     && self.java_thread(id, 0).is_some_and(|thread| self.vm.is_running(thread))
                 {
-                    safepoint.awaited.push(self.read(id, 0).map_or(format!("thread {id}"), |name| name.to_string()));
+                    safepoint
+                        .awaited
+                        .push(self.read(id, 0).map_or(format!("thread {id}"), |name| name.to_string()));
                 }
             }
         }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use observer_ebpf::record::{Header, STACK_PIECE_BYTES, SampleRecord, ThreadRecord};
-use observer_ebpf::spec::{X86_64_R13, X86_64_RBP};
+use observer_ebpf::spec::{X86_64_R13, X86_64_RAX, X86_64_RBP};
 use rustc_hash::FxHashMap;
 
 use super::blocked::Blocked;
@@ -18,7 +18,6 @@ use crate::stream::Firing;
 
 /// Words of `pt_regs`.
 const RBX: usize = 5;
-const RAX: usize = 10;
 const RIP: usize = 16;
 const RSP: usize = 19;
 /// The kernel reports no exit of a thread that only samples have seen, so one is forgotten after this long unseen.
@@ -59,7 +58,17 @@ struct Sampled {
 impl Profiler {
     pub fn new(probe: ProbeId, sampling: Sampling) -> Self {
         let (kernel, copies, samplers, blocked, sampled, unsent) = Default::default();
-        Self { probe, sampling, weight_ns: sampling.period_ns(), kernel, copies, samplers, blocked, sampled, unsent }
+        Self {
+            probe,
+            sampling,
+            weight_ns: sampling.period_ns(),
+            kernel,
+            copies,
+            samplers,
+            blocked,
+            sampled,
+            unsent,
+        }
     }
 
     /// A piece that is missing reads as zeros.
@@ -92,7 +101,7 @@ impl Resolver {
             pc: registers[RIP],
             sp: registers[RSP],
             fp: registers[usize::from(X86_64_RBP)],
-            rax: registers[RAX],
+            rax: registers[usize::from(X86_64_RAX)],
             rbx: registers[RBX],
             r13: registers[usize::from(X86_64_R13)],
             anchor: *anchor,

@@ -7,7 +7,7 @@ use super::budget;
 use super::probes::{Probe, Source};
 use crate::capture::{Attachment, Bundle, Capture};
 use crate::event::coverage::Family;
-use crate::hotspot::{Flags, Substitute, Vm};
+use crate::hotspot::{self, Flags, Substitute, Vm};
 use crate::probe::{Mark, MarkKind};
 use crate::target::{Library, Process, Site};
 
@@ -15,6 +15,10 @@ use crate::target::{Library, Process, Site};
 pub struct Sites {
     pub in_libjvm: Vec<(Site, Spec)>,
     pub elsewhere: Vec<OtherLibrary>,
+    /// Marks that serve a launched JVM until it is laid out, when others take their place.
+    pub provisional: Vec<(Site, Spec)>,
+    /// Allocation events give the object's layout.
+    pub sizes_allocations: bool,
     /// Monitor events come from the VM's functions.
     pub substitutes_monitors: bool,
     /// The names of the probes that have none.
@@ -75,6 +79,23 @@ impl Sites {
     ) -> Result<()> {
         self.in_libjvm.extend(probe.specs_at(libjvm, substitute.sites(libjvm, vm, flags)?)?);
         self.substitutes_monitors |= substitute != Substitute::AllocationSample;
+        Ok(())
+    }
+
+    /// For a JDK that passes wrong sizes. Its sites depend on the VM's tables, and no Java code runs before those are whole.
+    pub fn add_sized_allocations(
+        &mut self,
+        probe: &Probe,
+        libjvm: &Library,
+        running: Option<(&Vm, &Flags)>,
+    ) -> Result<()> {
+        let (Source::Mark(mark), Some((vm, flags))) = (&probe.source, running) else {
+            self.provisional = probe.specs(libjvm)?;
+            return Ok(());
+        };
+        let sites = hotspot::sized_allocation_sites(libjvm, mark, vm, flags).ok();
+        self.sizes_allocations = sites.is_some();
+        self.in_libjvm.extend(probe.specs_at(libjvm, sites.unwrap_or_else(|| libjvm.sites(mark)))?);
         Ok(())
     }
 

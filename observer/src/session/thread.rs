@@ -11,6 +11,7 @@ use super::effort::CpuClock;
 use super::hooks::Hook;
 use super::jvm::Jvm;
 use super::probes::Probe;
+use super::unended::OpenWait;
 use crate::clock::monotonic_ns;
 use crate::event::stack::{End, Frame, Stack};
 use crate::event::{Method, Thread, Value};
@@ -50,6 +51,9 @@ pub struct LiveThread {
     contended: Option<(i64, Value)>,
     /// Its wait may have begun in a gap, and the kernel would then report the monitor of an earlier one.
     pub doubts_monitor: bool,
+    pub wait: Option<OpenWait>,
+    /// It is a launched JVM's `main`.
+    is_main: bool,
     pub inner_tid: u32,
     name_due_ns: u64,
     retry_ns: u64,
@@ -77,6 +81,8 @@ impl LiveThread {
             call_stack: None,
             contended: None,
             doubts_monitor: false,
+            wait: None,
+            is_main: false,
             inner_tid,
             name_due_ns: 0,
             retry_ns: 0,
@@ -105,9 +111,12 @@ impl LiveThread {
             }
             Hook::LastName(position) => return self.rename_late(shaper, values[position].text().cloned()),
             // HotSpot gives these two threads their names itself, and fires nothing when it does.
-            Hook::CreateVm | Hook::InitBegin => Some("main".into()),
+            Hook::CreateVm | Hook::InitBegin => {
+                self.is_main = true;
+                Some("main".into())
+            }
             Hook::DestroyVm => {
-                self.track.java_id = 0;
+                (self.track.java_id, self.is_main) = (0, false);
                 Some(Thread::AFTER_MAIN.into())
             }
             _ => None,
@@ -256,6 +265,18 @@ impl LiveThread {
             }
         }
         true
+    }
+
+    /// For an allocation before JDK 18, where `main`'s id is always 1. As HotSpot gives it, it is 0 if there is none.
+    pub fn allocating_id(&mut self, jvm: &mut Jvm, event_ns: u64) -> i64 {
+        if self.track.java_id == 0
+            && !self.is_main
+            && let Some(names) = &mut jvm.names
+        {
+            names.java_thread(self.inner_tid, event_ns);
+            self.track.java_id = names.java_id(self.inner_tid).unwrap_or(0);
+        }
+        if self.is_main { 1 } else { self.track.java_id }
     }
 
     pub fn set_java_id(&mut self, java_id: i64) {

@@ -24,6 +24,7 @@ use self::window::Window;
 use crate::event::coverage::{Change, Coverage, Family};
 use crate::event::sample::Sample;
 use crate::event::stack::Stack;
+use crate::event::wait::{UnendedWait, WaitKind};
 use crate::event::{
     Effort, Event, Flow, Loss, Method, Origin, Pid, ProbeId, Sink, Start, Thread, Time, Unhooking, Value,
 };
@@ -282,6 +283,21 @@ impl Shaper {
     /// For losses that no thread's record has carried.
     pub fn unplaced_loss(&mut self, pid: Pid, time: Time, count: u64) {
         self.report(Loss { time, pid, thread: None, depth: 0, in_call_ns: 0, count });
+    }
+
+    pub fn unended_wait(&mut self, track: &Track, wait: &UnendedWait) {
+        let is_shown = match wait.kind {
+            WaitKind::Gc | WaitKind::Safepoint => {
+                track.shown || self.rules.iter().any(|rule| rule.on_any_thread)
+            }
+            WaitKind::Lock | WaitKind::Wait => {
+                track.shown && wait.class.as_ref().is_none_or(|class| self.filter.shows_lock(class))
+            }
+            WaitKind::Park | WaitKind::Sleep => track.shown,
+        };
+        if is_shown {
+            self.sink.unended_wait(&track.thread, wait, &mut self.out);
+        }
     }
 
     pub fn thread_leaving(&mut self, track: &Track, time: Time, exiting: bool) {

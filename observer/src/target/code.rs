@@ -82,12 +82,22 @@ impl Library {
     pub fn exits(&self, function: &str) -> Result<Vec<Site>> {
         let (start, code) =
             self.function_code(function).with_context(|| format!("its libjvm has no function {function}"))?;
-        let inside = start..start + code.len() as u64;
+        self.exits_of(start, &code).with_context(|| format!("{function} cannot be decoded"))
+    }
+
+    /// The same for a function that has no symbol, by its linked addresses.
+    pub fn exits_within(&self, function: Range<u64>) -> Result<Vec<Site>> {
+        let code = self.code(function.clone()).context("it is no code")?;
+        self.exits_of(function.start, &code).context("it cannot be decoded")
+    }
+
+    fn exits_of(&self, start: u64, code: &[u8]) -> Option<Vec<Site>> {
+        let inside = start..start.saturating_add(code.len() as u64);
         let has_no_frame =
             |at: u64| self.frame_at(at).is_some_and(|frame| (frame.size, frame.from_frame_pointer) == (8, 0));
         let mut exits = Vec::new();
-        for instruction in Decoder::with_ip(64, &code, start, DecoderOptions::NONE) {
-            anyhow::ensure!(!instruction.is_invalid(), "{function} cannot be decoded");
+        for instruction in Decoder::with_ip(64, code, start, DecoderOptions::NONE) {
+            (!instruction.is_invalid()).then_some(())?;
             let leaves = match instruction.flow_control() {
                 FlowControl::Return => true,
                 FlowControl::UnconditionalBranch => {
@@ -97,6 +107,6 @@ impl Library {
             };
             exits.extend(leaves.then(|| self.site(instruction.ip())).flatten());
         }
-        Ok(exits)
+        Some(exits)
     }
 }

@@ -23,7 +23,7 @@ use observer_ebpf::spec::Operand;
 use procfs::process::{MMapPath, MemoryMap};
 use rustc_hash::FxHashMap;
 
-use super::Process;
+use super::{Process, debug_file};
 use crate::probe::{Mark, MarkKind};
 
 pub const LIBJVM: &str = "libjvm.so";
@@ -31,7 +31,7 @@ const MAX_SECTION_BYTES: u64 = 256 << 20;
 /// Of all the sections that are read from one file. A sparse file can have large ones at no cost to its owner.
 const MAX_LIBRARY_BYTES: u64 = 512 << 20;
 /// Of segments, and of sections. A linked library has a few dozen.
-const MAX_HEADERS: u64 = 4096;
+pub(super) const MAX_HEADERS: u64 = 4096;
 pub const MAX_SYMBOL_BYTES: usize = 1024;
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 const MAX_SITES: usize = 1 << 16;
@@ -57,8 +57,8 @@ pub enum Arguments {
     Noted(String),
     /// The calling convention's, at a function's entry.
     OfFunction,
-    /// Each of `values` may use the results of `prelude`.
-    Computed { prelude: Vec<Operand>, values: Vec<Operand> },
+    /// Each of `values` may use the results of `prelude`. So may `correction`, which leads to a wrong one's true value.
+    Computed { prelude: Vec<Operand>, values: Vec<Operand>, correction: Option<Operand> },
 }
 
 /// A section's linked address and its bytes.
@@ -94,8 +94,9 @@ pub struct Library {
     segments: Vec<ProgramHeader64<LE>>,
     /// Each table's symbols and names, the small dynamic one first.
     symbol_tables: Vec<(Vec<u8>, Vec<u8>)>,
-    /// Those of call frames and of DWARF, by name.
-    sections: Vec<(Vec<u8>, SectionHeader64<LE>)>,
+    has_full_symbols: bool,
+    /// Those of call frames, of DWARF and of the way to a debug file, by name, each with the file that it is in.
+    sections: Vec<(Vec<u8>, SectionHeader64<LE>, Arc<File>)>,
     /// `.eh_frame_hdr` and `.eh_frame`, read only when a stack is wanted.
     unwind_sections: OnceCell<Option<[Contents; 2]>>,
     allowance: Allowance,
@@ -118,7 +119,10 @@ impl Library {
         });
         let Some((map, path)) = found else { return Ok(None) };
         let library = open_mapped(process, map, path).and_then(|file| Self::read(file, path, map.address.0));
-        library.map(Some).with_context(|| format!("cannot read {} of pid {}", path.display(), process.pid))
+        let mut library =
+            library.with_context(|| format!("cannot read {} of pid {}", path.display(), process.pid))?;
+        library.add_debug_file(process, false);
+        Ok(Some(library))
     }
 
     /// The file behind an executable mapping.
@@ -182,8 +186,39 @@ impl Library {
         self.marks.iter().filter(|(known, _)| wanted(known)).flat_map(|(_, sites)| sites.clone()).collect()
     }
 
+    /// Takes from its debug file, if the target has that, the symbols and perhaps the DWARF that it lacks.
+    pub fn add_debug_file(&mut self, process: &Process, wants_dwarf: bool) {
+        let wants_dwarf = wants_dwarf && self.sections.iter().all(|(name, ..)| name != b".debug_info");
+        if (wants_dwarf || !self.has_full_symbols)
+            && let Some(file) = debug_file::find(self, process)
+            && let Err(error) = self.read_debug_file(file.into(), wants_dwarf)
+        {
+            tracing::debug!("cannot read the debug file of {}: {error:#}", self.path.display());
+        }
+    }
+
+    fn read_debug_file(&mut self, file: Arc<File>, wants_dwarf: bool) -> Result<()> {
+        let cache = object::ReadCache::new(&*file);
+        let header = FileHeader64::<LE>::parse(&cache)?;
+        ensure!(header.shnum(LE, &cache)? as u64 <= MAX_HEADERS, "it has more than {MAX_HEADERS} sections");
+        let sections = header.sections(LE, &cache)?;
+        for section in sections.iter() {
+            let name = sections.section_name(LE, section)?;
+            if section.sh_type.get(LE) == elf::SHT_SYMTAB && !self.has_full_symbols {
+                let names = sections.section(object::SectionIndex(section.sh_link.get(LE) as usize))?;
+                self.symbol_tables
+                    .push((self.allowance.read(&file, section)?, self.allowance.read(&file, names)?));
+                self.has_full_symbols = true;
+            } else if wants_dwarf && name.starts_with(b".debug_") {
+                self.sections.push((name.into(), *section, file.clone()));
+            }
+        }
+        Ok(())
+    }
+
     fn read(file: File, path: &Path, load_address: u64) -> Result<Self> {
-        let cache = object::ReadCache::new(&file);
+        let file = Arc::new(file);
+        let cache = object::ReadCache::new(&*file);
         let header = FileHeader64::<LE>::parse(&cache).context("it is not a 64-bit ELF file")?;
         let headers = (header.phnum(LE, &cache)? as u64).max(header.shnum(LE, &cache)? as u64);
         ensure!(headers <= MAX_HEADERS, "it has more than {MAX_HEADERS} segments or sections");
@@ -208,16 +243,19 @@ impl Library {
 
         let named =
             sections.iter().filter_map(|section| Some((sections.section_name(LE, section).ok()?, *section)));
-        let wanted = named.filter(|(name, _)| name.starts_with(b".eh_frame") || name.starts_with(b".debug_"));
-        let sections = wanted.map(|(name, section)| (name.to_vec(), section)).collect();
+        let kept = [".eh_frame", ".debug_", debug_file::BUILD_ID, debug_file::DEBUG_LINK];
+        let wanted = named.filter(|(name, _)| kept.iter().any(|start| name.starts_with(start.as_bytes())));
+        let has_full_symbols = sections.iter().any(|section| section.sh_type.get(LE) == elf::SHT_SYMTAB);
+        let sections = wanted.map(|(name, section)| (name.to_vec(), section, file.clone())).collect();
         let (marks, unwind_sections) = Default::default();
         let mut library = Self {
-            file: file.into(),
+            file: file.clone(),
             path: path.into(),
             bias,
             marks,
             segments,
             symbol_tables,
+            has_full_symbols,
             sections,
             unwind_sections,
             allowance,
@@ -299,9 +337,9 @@ impl Library {
 
     /// `None` if it is missing, or larger than `most_bytes`.
     pub fn section(&self, name: &str, most_bytes: u64) -> Option<Contents> {
-        let (_, section) = self.sections.iter().find(|(known, _)| known == name.as_bytes())?;
-        let mut bytes = (section.sh_size.get(LE) <= most_bytes)
-            .then(|| self.allowance.read(&self.file, section).ok())??;
+        let (_, section, file) = self.sections.iter().find(|(known, ..)| known == name.as_bytes())?;
+        let mut bytes =
+            (section.sh_size.get(LE) <= most_bytes).then(|| self.allowance.read(file, section).ok())??;
         if section.sh_flags.get(LE) & u64::from(elf::SHF_COMPRESSED) != 0 {
             let packed = std::mem::take(&mut bytes);
             let stream =
@@ -413,7 +451,7 @@ pub(super) fn find_in_root(process: &Process, path: &Path) -> Result<File> {
 }
 
 /// Opening a device could have effects, so this looks first. Nor does it wait for the file's owner to give up a lease.
-fn open_found(found: File) -> Result<File> {
+pub(super) fn open_found(found: File) -> Result<File> {
     ensure!(found.metadata()?.is_file(), "it is not a regular file");
     let path = format!("/proc/self/fd/{}", found.as_raw_fd());
     Ok(File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?)

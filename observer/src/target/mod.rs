@@ -1,8 +1,10 @@
 //! Finds, launches and follows processes. Nothing that a target controls is trusted.
 
 mod census;
+mod class_path;
 mod code;
 mod container;
+mod debug_file;
 mod guard;
 mod launch;
 mod library;
@@ -14,6 +16,7 @@ mod tree;
 mod user;
 
 pub use census::{Runtimes, sees_whole_host, threaded_processes, visible_place};
+pub use class_path::ClassPath;
 pub use code::{CallFrame, Rule};
 pub use guard::{Lifeline, close_all_but};
 pub use launch::{Launch, LaunchControl, ignored_signals};

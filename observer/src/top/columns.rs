@@ -101,7 +101,8 @@ fn or_unknown<T>(value: Option<T>, cell: fn(T) -> Cell) -> Cell {
 }
 
 fn longest_pause(jvm: &Watched) -> Option<u64> {
-    let ended = if jvm.has(Family::Pauses) { Some(jvm.safepoints.longest_ns) } else { jvm.longest_pause_read_ns };
+    let ended =
+        if jvm.has(Family::Pauses) { Some(jvm.safepoints.longest_ns) } else { jvm.longest_pause_read_ns };
     ended.max(jvm.safepoint().map(|safepoint| safepoint.elapsed_ns).filter(|ns| *ns > 0))
 }
 
@@ -132,9 +133,7 @@ pub const COLUMNS: [Column; 21] = [
     Column::new("resident_bytes", "RES", 6, 110, |jvm| {
         or_unknown(jvm.reading.as_ref().map(|reading| reading.resident_bytes), Cell::Bytes)
     }),
-    Column::new("heap_bytes", "HEAP", 6, 0, |jvm| {
-        or_unknown(jvm.heap().map(|heap| heap.used), Cell::Bytes)
-    }),
+    Column::new("heap_bytes", "HEAP", 6, 0, |jvm| or_unknown(jvm.heap().map(|heap| heap.used), Cell::Bytes)),
     Column::new("max_heap_bytes", "MAX", 6, 100, |jvm| {
         or_unknown(jvm.heap().and_then(|heap| heap.max), Cell::Bytes)
     }),

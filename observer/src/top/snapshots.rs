@@ -25,7 +25,8 @@ pub fn snapshots(order: Order, interval: Duration, as_json: bool) -> Reporter {
             jvms.for_each(|jvm| out.extend(format!("{}\n", object(jvm, now)).bytes()));
         } else {
             let rows = jvms.map(|jvm| COLUMNS.iter().map(|column| column.text(jvm)).collect());
-            let stalls = String::from_iter(stalls(fleet).map(|stall| format!("{}\n", escape_controls(&stall))));
+            let stalls =
+                String::from_iter(stalls(fleet).map(|stall| format!("{}\n", escape_controls(&stall))));
             out.extend((table(&COLUMNS.map(|column| column.title), rows) + &stalls + "\n").bytes());
         }
     })
@@ -36,7 +37,10 @@ fn object(jvm: &Watched, now: Time) -> Value {
     object.extend(COLUMNS.iter().map(|column| (column.key.into(), (column.cell)(jvm).json())));
     object.insert("usdt".into(), jvm.info.has_probes.into());
     object.insert("safepoint_ns".into(), jvm.safepoint().map(|safepoint| safepoint.elapsed_ns).into());
-    object.insert("safepoint_waiting_for".into(), jvm.safepoint().map(|safepoint| safepoint.awaited.clone()).into());
+    object.insert(
+        "safepoint_waiting_for".into(),
+        jvm.safepoint().map(|safepoint| safepoint.awaited.clone()).into(),
+    );
     object.insert("lost".into(), jvm.lost.into());
     object.insert("shed".into(), jvm.shed_families().map(|family| family.name()).collect());
     object.into()

@@ -35,7 +35,8 @@ impl Kernel {
                 format!("usr/lib/modules/{release}/vmlinuz")
             } else {
                 packages::apt_update(sh);
-                let release = self.release(&cmd!(sh, "apt-cache depends {metapackage}").ignore_status().read()?)?;
+                let release =
+                    self.release(&cmd!(sh, "apt-cache depends {metapackage}").ignore_status().read()?)?;
                 packages::apt_unpack(sh, &format!("linux-image-{release}"), files.path())?;
                 format!("boot/vmlinuz-{release}")
             };
@@ -47,10 +48,13 @@ impl Kernel {
     /// Such as `6.1.0-40-cloud-amd64`.
     fn release(&self, dependencies: &str) -> Result<String> {
         let Kernel { series, metapackage, suite } = self;
-        let mut releases = dependencies.split_whitespace().filter_map(|word| word.strip_prefix("linux-image-"));
-        releases.find(|release| release.starts_with(&format!("{series}."))).map(str::to_owned).with_context(|| {
-            let archive = suite.unwrap_or("Debian 12's security archive");
-            format!("apt has no {metapackage} that is Linux {series}; it is expected in {archive}")
-        })
+        let mut releases =
+            dependencies.split_whitespace().filter_map(|word| word.strip_prefix("linux-image-"));
+        releases.find(|release| release.starts_with(&format!("{series}."))).map(str::to_owned).with_context(
+            || {
+                let archive = suite.unwrap_or("Debian 12's security archive");
+                format!("apt has no {metapackage} that is Linux {series}; it is expected in {archive}")
+            },
+        )
     }
 }

@@ -45,7 +45,8 @@ runs that left libjvm's code as it was: 10
 
 /// With no `series`, it boots every kernel.
 pub fn test(sh: &Shell, binary: &Path, series: Option<&str>) -> Result<()> {
-    let kernels = Vec::from_iter(kernel::ALL.iter().filter(|kernel| series.is_none_or(|only| only == kernel.series)));
+    let kernels =
+        Vec::from_iter(kernel::ALL.iter().filter(|kernel| series.is_none_or(|only| only == kernel.series)));
     ensure!(!kernels.is_empty(), "there is no such guest; choose 6.1, 6.12 or 7");
     packages::apt_install(sh, PACKAGES)?;
     let folder = workspace::fresh_folder(sh, "guest")?;

@@ -6,13 +6,17 @@ use rustc_hash::FxHashMap;
 
 use super::{Scene, cost_fields, functions, millis, percent};
 use crate::event::escape_controls;
-use crate::event::stack::Frame;
+use crate::event::stack::{Frame, JavaFrame, Stack};
 use crate::output::json::{push_integer, push_line, push_list, push_string, push_strings, push_true};
 use crate::output::numeric_table;
 use crate::profile::mode::Projection;
-use crate::profile::model::{Profile, SpanKind, Work};
+use crate::profile::model::{Profile, Span, SpanKind, Work};
 use crate::report::{describe_jvm, push_jvms};
 
+const JDK_PACKAGES: [&str; 3] = ["java/", "jdk/", "sun/"];
+/// Any busy JVM has some shorter wait under way as the run ends.
+const STUCK_NS: u64 = 250_000_000;
+const MOST_STUCK: usize = 5;
 const FUNCTIONS: usize = 10;
 /// With fewer, shares are mostly chance.
 const FEW_SAMPLES: u64 = 100;
@@ -37,9 +41,49 @@ fn heaviest(spans: impl Iterator<Item = (String, u64)>) -> Option<(String, u64)>
     sums.into_iter().max_by(|a, b| (a.1, &a.0).cmp(&(b.1, &b.0)))
 }
 
+/// The innermost frame outside the JDK.
+fn own_frame(stack: &Stack) -> Option<&JavaFrame> {
+    stack.frames.iter().find_map(|frame| match frame {
+        Frame::Java { frame, .. } if !JDK_PACKAGES.iter().any(|package| frame.class.starts_with(package)) => {
+            Some(&**frame)
+        }
+        _ => None,
+    })
+}
+
+/// A sentence for each of the longest waits that had not ended.
+fn stuck_threads(profile: &Profile) -> Vec<String> {
+    let mut stuck =
+        Vec::from_iter(profile.spans.iter().filter(|span| span.is_open && span.duration_ns >= STUCK_NS));
+    stuck.sort_by_key(|span| !span.duration_ns);
+    let sentence = |span: &&Span| {
+        let (thread, ms) =
+            (profile.thread_title(&profile.threads[span.thread as usize]), millis(span.duration_ns));
+        if span.kind == SpanKind::Safepoint {
+            return format!("A safepoint has lasted {ms} ms, and has not ended.");
+        }
+        let place = span.stack.as_deref().and_then(own_frame).map(|frame| {
+            let line = frame.line.map(|line| format!(", line {line}")).unwrap_or_default();
+            format!(", in {}.{}{line}", frame.class.replace('/', "."), frame.method)
+        });
+        format!(
+            "{thread} is still waiting, after {ms} ms, for a lock of class {}{}.",
+            span.label,
+            place.unwrap_or_default()
+        )
+    };
+    let mut sentences = Vec::from_iter(stuck.iter().take(MOST_STUCK).map(sentence));
+    if let Some(more @ 1..) = stuck.len().checked_sub(MOST_STUCK) {
+        sentences.push(format!(
+            "Further threads that are still waiting for a lock: {more}. The timeline has their stacks."
+        ));
+    }
+    sentences
+}
+
 /// In plain sentences, which are not escaped.
 pub fn findings(projection: &Projection<'_>) -> Vec<String> {
-    let (profile, mut found) = (projection.profile, Vec::new());
+    let (profile, mut found) = (projection.profile, stuck_threads(projection.profile));
     let (cpu_ns, is_sampled) = (profile.total().cpu_ns, profile.call_trees.is_none());
     let own =
         projection.entries.iter().zip(projection.own_costs()).filter(|(entry, _)| entry.function.is_some());
@@ -143,7 +187,7 @@ pub fn push(scene: &Scene<'_>, out: &mut Vec<u8>) {
         return push_line(out, |out| {
             push_integer(out, "time_ns", profile.began_unix_ns);
             push_integer(out, "duration_ns", profile.length_ns);
-            push_integer(out, "thread_count", profile.threads.len());
+            push_integer(out, "thread_count", profile.thread_count);
             push_integer(out, "lost", profile.lost);
             push_string(out, "mode", scene.projection.mode.name());
             cost_fields(out, scene.total, None);
@@ -173,9 +217,7 @@ pub fn push(scene: &Scene<'_>, out: &mut Vec<u8>) {
     _ = writeln!(
         out,
         "began {began:.3}, {length:.1} s long; {} samples of {} threads, {} lost",
-        scene.total.calls,
-        profile.threads.len(),
-        profile.lost
+        scene.total.calls, profile.thread_count, profile.lost
     );
     profile.jvms.iter().for_each(|jvm| _ = writeln!(out, "{}", describe_jvm(jvm)));
     if profile.java_samples > 0 {

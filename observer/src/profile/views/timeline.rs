@@ -4,7 +4,7 @@ use std::io::Write;
 
 use super::{Scene, millis, threads};
 use crate::event::escape_controls;
-use crate::output::json::{push_integer, push_line, push_list, push_string};
+use crate::output::json::{push_integer, push_line, push_list, push_string, push_true};
 use crate::output::{stack, table};
 use crate::profile::model::{Span, SpanKind};
 
@@ -60,6 +60,9 @@ pub fn push(scene: &Scene<'_>, out: &mut Vec<u8>) {
                 push_integer(out, "duration_ns", span.duration_ns);
                 push_integer(out, "tid", profile.threads[span.thread as usize].tid.0);
                 push_string(out, "detail", &span.label);
+                if span.is_open {
+                    push_true(out, "open");
+                }
                 span.stack.iter().for_each(|frames| stack::push_json(out, frames));
             });
         });
@@ -90,8 +93,11 @@ pub fn push(scene: &Scene<'_>, out: &mut Vec<u8>) {
         let asked = longest.iter().skip(LONGEST_SHOWN).find(|span| span.label.contains("System.gc"));
         _ = writeln!(out, "\nThe longest {}:", kind.describe().1);
         for span in longest.iter().take(LONGEST_SHOWN).chain(asked) {
-            let what =
-                format!("{}  {}", profile.thread_title(&profile.threads[span.thread as usize]), span.label);
+            let what = format!(
+                "{}  {}",
+                profile.thread_title(&profile.threads[span.thread as usize]),
+                span.description()
+            );
             _ = writeln!(
                 out,
                 "{:>10} ms at {:.3} s  {}",

@@ -12,6 +12,8 @@ pub enum Builtin {
     /// One with a result gives the text in place of printing it.
     Print(Layout),
     Pause(PauseFact),
+    /// For the tapsets. Its argument is the `$argN` that HotSpot gets wrong.
+    Corrected,
     /// Arguments that a call leaves out are a depth of 32, and then `full` twice. One with no result prints.
     Stack {
         form: StackForm,
@@ -153,6 +155,7 @@ const SIGNATURES: &[(&str, Signature)] = &[
     ("java_thread_name", library(Function::JavaThreadName, &[], Text)),
     ("pn", library(Function::ProbeName, &[], Text)),
     ("pp", library(Function::ProbePoint, &[], Text)),
+    ("__corrected", fixed(Builtin::Corrected, &[Long], Some(Long))),
     ("gc_collector", fixed(Builtin::Pause(PauseFact::Collector), &[], Some(Text))),
     ("gc_kind", fixed(Builtin::Pause(PauseFact::Kind), &[], Some(Text))),
     ("gc_cause", fixed(Builtin::Pause(PauseFact::Cause), &[], Some(Text))),

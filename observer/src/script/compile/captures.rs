@@ -174,7 +174,7 @@ pub fn bare_argument(chain: Chain) -> Option<u8> {
 
 pub fn last_argument(read: Read) -> u8 {
     match read {
-        Read::Int { arg } | Read::NulTerminated { pointer: arg } => arg,
+        Read::Int { arg } | Read::Corrected { arg } | Read::NulTerminated { pointer: arg } => arg,
         Read::Text { pointer, length } => pointer.max(length),
         Read::IntAt { address, .. } | Read::TextAt { address } => address.arg,
         Read::Pause(_) => 0,

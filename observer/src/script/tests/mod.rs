@@ -100,7 +100,7 @@ impl Run {
         let (probe, planned) = self.plan.iter().find(|(_, probe)| probe.mark.name == mark).unwrap();
         let passed = |number: u8| arguments[usize::from(number) - 1];
         let value = |read: &Read| match *read {
-            Read::Int { arg } => match passed(arg) {
+            Read::Int { arg } | Read::Corrected { arg } => match passed(arg) {
                 Int(value) => Value::Int(value),
                 Text(_) | Bad => Value::Int(0x7f00),
             },

@@ -75,7 +75,7 @@ fn family_row(family: &Family) -> String {
     let variables: Vec<_> = family.variables.iter().map(listed).collect();
     let result = match family.outcome {
         Outcome::Value(Style::Hex) => "hex",
-        Outcome::Value(Style::Decimal) => "decimal",
+        Outcome::Value(Style::Decimal | Style::Status) => "decimal",
         Outcome::Value(Style::Text) => "string",
         Outcome::Nothing => "",
         Outcome::NeverReturns => "never returns",

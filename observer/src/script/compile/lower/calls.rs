@@ -36,6 +36,7 @@ impl<'a> Lowering<'a, '_, '_> {
             Builtin::Pause(fact) => {
                 self.capture(Read::Pause(fact), span).map(|index| self.emit(Op::AppendCaptured(index), span))
             }
+            Builtin::Corrected => self.read_corrected(&arguments[0], span),
             Builtin::Stack { form, full } => {
                 self.stack(form, full, arguments, signature.result.is_none(), span)
             }

@@ -42,6 +42,21 @@ impl<'a> Lowering<'a, '_, '_> {
         self.either(span, zero, load)
     }
 
+    /// A script has no null, so a value that cannot be known is -1.
+    pub(super) fn read_corrected(&mut self, wrong: &Expr, span: Span) -> Result<()> {
+        let arg =
+            self.captures.argument_in(wrong).ok_or_else(|| Diagnostic::new(span, "this takes an `$argN`"))?;
+        let index = self.capture(Read::Corrected { arg }, span)?;
+        let emit = |op: Op| {
+            move |code: &mut Self| {
+                code.emit(op, span);
+                Ok(())
+            }
+        };
+        self.emit(Op::IsUnreadable(index), span);
+        self.either(span, emit(Op::Push(-1)), emit(Op::LoadCaptured(index)))
+    }
+
     pub(super) fn read_text(
         &mut self,
         arguments: &'a [Expr],

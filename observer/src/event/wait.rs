@@ -1,0 +1,63 @@
+//! What a thread can wait for.
+
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Time;
+use super::coverage::Family;
+use super::stack::Stack;
+
+/// Their order is part of the recording format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WaitKind {
+    Gc,
+    Safepoint,
+    Lock,
+    /// `Object.wait`.
+    Wait,
+    Park,
+    Sleep,
+}
+
+impl WaitKind {
+    pub const ALL: [Self; 6] = [Self::Gc, Self::Safepoint, Self::Lock, Self::Wait, Self::Park, Self::Sleep];
+
+    pub fn family(self) -> Family {
+        match self {
+            Self::Gc | Self::Safepoint => Family::Pauses,
+            Self::Lock => Family::Locks,
+            Self::Wait | Self::Park | Self::Sleep => Family::Waits,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        ["gc", "safepoint", "lock", "wait", "park", "sleep"][self as usize]
+    }
+}
+
+/// A wait that a thread was still in when it was killed, or when tracing ended.
+#[derive(Clone, Debug)]
+pub struct UnendedWait {
+    /// When it was last known to go on.
+    pub time: Time,
+    pub kind: WaitKind,
+    /// That of the lock, or of a park's blocker. It is not escaped.
+    pub class: Option<Rc<str>>,
+    pub elapsed_ns: u64,
+    /// A wait that had only just begun has none.
+    pub stack: Option<Rc<Stack>>,
+}
+
+/// Whether a thread that parks on a blocker of this class is waiting for a lock.
+pub fn is_lock(blocker: &str) -> bool {
+    blocker.strip_prefix("java/util/concurrent/locks/").is_some_and(|name| !name.contains("Condition"))
+}
+
+impl UnendedWait {
+    /// For `synchronized`, or for a lock of `java.util.concurrent`.
+    pub fn is_for_lock(&self) -> bool {
+        self.kind == WaitKind::Lock
+            || self.kind == WaitKind::Park && self.class.as_deref().is_some_and(is_lock)
+    }
+}

@@ -1,0 +1,99 @@
+//! Other sites for the marks that HotSpot passes a wrong value, at which the true one can be had.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use observer_ebpf::spec::{Operand, X86_64_ARGUMENTS, X86_64_RAX, ZERO_REGISTER};
+
+use super::heap::Heap;
+use super::prelude::{Prelude, value};
+use super::{Flags, Vm};
+use crate::probe::Mark;
+use crate::target::{Arguments, Library, Site};
+
+/// JDK-8276209 mended them.
+pub const RIGHT_ALLOCATION_SIZES_SINCE: u32 = 18;
+/// Until then these hold the mark. Each has the position of the object among its arguments, and its size follows.
+const ALLOCATION_HOOKS: [(&str, usize); 2] = [
+    ("_ZN13SharedRuntime19dtrace_object_allocEP7oopDesci", 0),
+    ("_ZN13SharedRuntime24dtrace_object_alloc_baseEP6ThreadP7oopDesci", 1),
+];
+/// A `jint` is the low half of its register.
+const HALF_BITS: u8 = 32;
+const LOG2_WORD_BYTES: u8 = 3;
+
+fn jint(register: u8) -> Operand {
+    Operand { shift_left: HALF_BITS, shift_right: HALF_BITS, signed: 1, ..value(register, 0, 0) }
+}
+
+/// From JDK 19 the marks of `MonitorEnter` and `MonitorExit` always have -1. Their functions' exits have the result.
+pub fn monitor_result_sites(library: &Library, mark: &Mark) -> Vec<Site> {
+    let marks = library.sites(mark);
+    let is_constant =
+        |site: &Site| matches!(&site.arguments, Arguments::Noted(text) if text.ends_with("@$-1"));
+    let exits = || {
+        let functions = marks.iter().map(|site| Some(library.call_frame(site.address)?.function));
+        let functions: BTreeSet<_> =
+            functions.map(|code| code.map(|code| (code.start, code.end))).collect::<Option<_>>()?;
+        let exits = functions.into_iter().map(|(start, end)| library.exits_within(start..end).ok());
+        let arguments = Arguments::Computed {
+            prelude: Vec::new(),
+            values: vec![value(ZERO_REGISTER, u64::MAX, 0)],
+            correction: Some(jint(X86_64_RAX)),
+        };
+        let exits = exits.collect::<Option<Vec<_>>>()?.concat();
+        Some(Vec::from_iter(exits.into_iter().map(|site| Site { arguments: arguments.clone(), ..site })))
+    };
+    match cfg!(target_arch = "x86_64") && marks.iter().all(is_constant) {
+        true => exits().filter(|exits| !exits.is_empty()).unwrap_or(marks),
+        false => marks,
+    }
+}
+
+/// Whether it passes wrong sizes, and has the symbols that it takes to do better.
+pub fn can_size_allocations(library: &Library) -> bool {
+    cfg!(target_arch = "x86_64") && library.function(ALLOCATION_HOOKS[0].0).is_some()
+}
+
+/// The entries of the functions that hold the mark, where the object is still at hand. The thread's id is left 0, and
+/// the correction is for [`allocated_bytes`].
+pub fn sized_allocation_sites(library: &Library, mark: &Mark, vm: &Vm, flags: &Flags) -> Result<Vec<Site>> {
+    let (heap, marks, mut sites) = (Heap::read(vm, flags)?, library.sites(mark), Vec::new());
+    let holds_mark = |entry: &Site| {
+        let function = library.call_frame(entry.address).map(|frame| frame.function);
+        function.is_some_and(|function| marks.iter().any(|mark| function.contains(&mark.address)))
+    };
+    for (name, position) in ALLOCATION_HOOKS {
+        let Some(entry) = library.function(name).filter(holds_mark) else { continue };
+        let (object, words) = (X86_64_ARGUMENTS[position], X86_64_ARGUMENTS[position + 1]);
+        let (mut prelude, word) = (Prelude::default(), heap.class_word());
+        let class = prelude.class_of(object, &word);
+        let [name, length] = prelude.class_name(vm, class, word.base)?;
+        let layout_at = word.base.wrapping_add(vm.offset(&["Klass::_layout_helper"])?);
+        let layout = prelude.push(Operand { shift_left: HALF_BITS, ..value(class, layout_at, 4) });
+        let elements = prelude.push(value(object, heap.array_length, 4));
+        let passed_bytes = Operand { shift_left: HALF_BITS + LOG2_WORD_BYTES, ..jint(words) };
+        let arguments = Arguments::Computed {
+            prelude: prelude.0,
+            values: vec![value(ZERO_REGISTER, 0, 0), name, length, passed_bytes],
+            correction: Some(Operand { index: elements, ..value(layout, 0, 0) }),
+        };
+        sites.push(Site { arguments, ..entry });
+    }
+    ensure!(sites.len() == marks.len(), "its mark for allocations is in an unknown function");
+    Ok(sites)
+}
+
+/// `facts` has the class's layout helper in its high half, and in the other an array's length.
+pub fn allocated_bytes(facts: i64, passed_bytes: i64, alignment: u64) -> i64 {
+    /// Such an object is allocated by the VM's own code, which passes the right size. A `Class` has no fixed one.
+    const SLOW_PATH: i32 = 1;
+    let (layout, elements) = ((facts >> HALF_BITS) as i32, u64::from(facts as u32));
+    let [log2_element_bytes, _, header_bytes, _] = layout.to_le_bytes();
+    match layout {
+        ..0 => (u64::from(header_bytes) + (elements << (log2_element_bytes & 3)))
+            .next_multiple_of(alignment.max(1)) as i64,
+        _ if layout & SLOW_PATH == 0 => layout.into(),
+        _ => passed_bytes,
+    }
+}
