@@ -1,11 +1,15 @@
 //! Finds a script and what stap's options add to it, and compiles it.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::builder::TypedValueParser;
+use clap::error::ErrorKind;
+use clap::{Arg, Command};
+use encoding_rs::{DecoderResult, UTF_8};
 
 use super::args::{Script, Settings};
 use super::trace::would_overwrite;
@@ -33,14 +37,16 @@ pub fn source(script: &Script, output: Option<&Path>) -> Result<Option<Source>> 
         }
         (None, [dash, arguments @ ..]) if dash == "-" => (
             "<input>".into(),
-            read(std::io::stdin()).context("cannot read the script from standard input")?,
+            read_text(std::io::stdin()).context("cannot read the script from standard input")?,
             arguments,
         ),
         (None, [file, arguments @ ..]) => {
-            let text = File::open(file).and_then(read).with_context(|| {
+            let bytes = File::open(file).and_then(read).with_context(|| {
                 let hint = "a command to launch goes after -- or in -c, and a pid after -p";
                 format!("cannot read the script {} ({hint})", file.display())
             })?;
+            let text =
+                decode(&bytes).with_context(|| format!("cannot read the script {}", file.display()))?;
             (file.display().to_string(), text, arguments)
         }
         (None, []) => return Ok(None),
@@ -48,10 +54,46 @@ pub fn source(script: &Script, output: Option<&Path>) -> Result<Option<Source>> 
     Ok(Some(Source { origin, text, arguments: arguments.to_vec() }))
 }
 
-fn read(input: impl Read) -> std::io::Result<String> {
+fn read(input: impl Read) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     input.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    Ok(bytes)
+}
+
+fn read_text(input: impl Read) -> Result<String> {
+    decode(&read(input)?)
+}
+
+/// A script is UTF-8, unless a byte order mark says that it is UTF-16.
+fn decode(bytes: &[u8]) -> Result<String> {
+    let mut decoder = UTF_8.new_decoder();
+    let room = decoder.max_utf8_buffer_length_without_replacement(bytes.len()).context("it is too long")?;
+    let mut text = String::with_capacity(room);
+    // A file that was cut at the limit may end inside a character.
+    let is_whole = (bytes.len() as u64) < MAX_FILE_BYTES;
+    let (result, _) = decoder.decode_to_string_without_replacement(bytes, &mut text, is_whole);
+    ensure!(
+        result == DecoderResult::InputEmpty,
+        "line {} is not valid {}; save the script as UTF-8, or convert it with `iconv -f ITS_ENCODING -t UTF-8`",
+        1 + text.matches(['\n', '\r']).count() - text.matches("\r\n").count(),
+        decoder.encoding().name()
+    );
+    Ok(text)
+}
+
+/// Decodes the value of `-e` as a file is decoded. clap's own error would name no line.
+#[derive(Clone)]
+pub struct ScriptText;
+
+impl TypedValueParser for ScriptText {
+    type Value = String;
+
+    fn parse_ref(&self, command: &Command, _: Option<&Arg>, value: &OsStr) -> Result<String, clap::Error> {
+        decode(value.as_encoded_bytes()).map_err(|error| {
+            let message = format!("cannot read the script of -e: {error}\n");
+            clap::Error::raw(ErrorKind::InvalidUtf8, message).with_cmd(command)
+        })
+    }
 }
 
 pub fn compile(source: &Source, settings: &Settings, plan: &mut Plan) -> Result<Box<dyn Sink>> {
@@ -62,8 +104,13 @@ pub fn compile(source: &Source, settings: &Settings, plan: &mut Plan) -> Result<
     if let Some(bare) = settings.globals.iter().find(|pair| !pair.contains('=')) {
         bail!("-G {bare} gives no value; write -G {bare}=VALUE");
     }
+    let arguments = source.arguments.iter().zip(1..).map(|(argument, number)| {
+        argument.to_str().map(String::from).with_context(|| {
+            format!("argument {number} of the script is not valid UTF-8; convert it with iconv")
+        })
+    });
     let options = script::Options {
-        arguments: source.arguments.iter().map(|argument| argument.to_string_lossy().into_owned()).collect(),
+        arguments: arguments.collect::<Result<_>>()?,
         libraries: libraries(&settings.include_folders)?,
         globals: settings.globals.iter().map(split).collect(),
         defines: settings.defines.iter().map(split).collect(),
@@ -93,10 +140,44 @@ fn libraries(folders: &[PathBuf]) -> Result<Vec<(String, String)>> {
         );
         for file in files {
             let text = File::open(&file)
-                .and_then(read)
+                .map_err(Into::into)
+                .and_then(read_text)
                 .with_context(|| format!("cannot read {}", file.display()))?;
             libraries.push((file.display().to_string(), text));
         }
     }
     Ok(libraries)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
+        text.encode_utf16().flat_map(unit).collect()
+    }
+
+    #[test]
+    fn a_byte_order_mark_chooses_the_encoding() {
+        let marked = "\u{feff}é\r\n";
+        for bytes in
+            ["é\r\n".into(), marked.into(), utf16(marked, u16::to_le_bytes), utf16(marked, u16::to_be_bytes)]
+        {
+            assert_eq!(decode(&bytes).unwrap(), "é\r\n");
+        }
+        assert_eq!(decode(b"").unwrap(), "");
+    }
+
+    #[test]
+    fn a_bad_byte_is_reported_with_its_line_and_the_encoding() {
+        for (bytes, expected) in [
+            (&b"caf\xe9"[..], "line 1 is not valid UTF-8"),
+            (b"a\nb\r\nc\rcaf\xe9\n\xe9", "line 4 is not valid UTF-8"),
+            (b"\xef\xbb\xbf\n\xe9\n", "line 2 is not valid UTF-8"),
+            (b"\xff\xfe\n\0\0\xd8a\0", "line 2 is not valid UTF-16LE"),
+        ] {
+            let error = decode(bytes).unwrap_err().to_string();
+            assert!(error.starts_with(expected), "{error}");
+        }
+    }
 }

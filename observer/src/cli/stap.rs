@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use anyhow::{Result, bail};
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
+use super::scripting::ScriptText;
 use crate::notice;
 
 /// Each with whether it takes a value.
@@ -48,6 +49,7 @@ const UNSUPPORTED: [(&str, &str); 8] = [
 ];
 
 pub fn accept_module_options(command: Command) -> Command {
+    let command = command.mut_arg("text", |script| script.value_parser(ScriptText));
     command.args(MODULE_OPTIONS.map(|(spelling, takes_value)| {
         let option = Arg::new(spelling).hide(true).action(if takes_value {
             ArgAction::Append
