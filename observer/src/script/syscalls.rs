@@ -1,4 +1,4 @@
-//! The `syscall.*` tapset, generated from the host's system calls and `tapsets/syscalls.table`.
+//! The `syscall.*` and `syscall_any` tapsets, generated from the host's system calls and `tapsets/syscalls.table`.
 
 use std::fmt::Write;
 
@@ -40,4 +40,31 @@ pub fn source() -> String {
         );
     }
     source
+}
+
+/// Each alias is defined once for every system call, so that it shares that call's probe with `syscall.NAME`.
+pub fn source_of_any() -> String {
+    let mut source = String::new();
+    for call in syscalls::Sysno::iter() {
+        let (name, number) = (call.name(), call.id());
+        for (suffix, result) in [("", ""), (".return", "retval = $arg7")] {
+            _ = writeln!(
+                source,
+                "probe syscall_any{suffix} = kernel.syscall(\"{name}\"){suffix} {{ name = \"{name}\" syscall_nr = {number} {result} }}"
+            );
+        }
+    }
+    source
+}
+
+/// Empty for an unknown number.
+pub fn name_of(number: i64) -> &'static str {
+    let call = u32::try_from(number).ok().and_then(|number| syscalls::Sysno::new(number as usize));
+    call.map_or("", |call| call.name())
+}
+
+/// -1 for an unknown name.
+pub fn number_of(name: &[u8]) -> i64 {
+    let call = str::from_utf8(name).ok().and_then(|name| name.parse::<syscalls::Sysno>().ok());
+    call.map_or(-1, |call| call.id().into())
 }

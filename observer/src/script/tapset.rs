@@ -42,6 +42,8 @@ pub fn load_generated_for(files: &[File], sources: &mut Sources) -> Result<Vec<A
     let of_aliases = files.iter().flat_map(|file| &file.aliases).flat_map(|alias| &alias.points);
     let (of_syscalls, others): (Vec<_>, Vec<_>) =
         of_probes.chain(of_aliases).partition(|point| point.path.starts_with("syscall."));
+    let any = (others.iter().any(|point| point.path.starts_with("syscall_")))
+        .then(|| ("<syscall_any>", super::syscalls::source_of_any()));
     let jni = others
         .into_iter()
         .any(may_mean_jni)
@@ -49,7 +51,7 @@ pub fn load_generated_for(files: &[File], sources: &mut Sources) -> Result<Vec<A
     let syscalls =
         (!of_syscalls.is_empty()).then(|| ("tapsets/syscalls.table (expanded)", super::syscalls::source()));
     let mut aliases = Vec::new();
-    for (name, text) in jni.into_iter().chain(syscalls) {
+    for (name, text) in jni.into_iter().chain(syscalls).chain(any) {
         let source = sources.add(name, text.into());
         aliases.extend(syntax::parse(sources, source, &[])?.aliases);
     }
