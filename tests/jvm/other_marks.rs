@@ -40,7 +40,7 @@ fn an_unreadable_operand_disables_its_probe_alone() {
     let script =
         r#"probe LIB.mark("floating")? { println($arg1) } probe LIB.mark("guarded") { log("heard") }"#;
     let run = trace_agent(script).succeeded();
-    run.assert_says_once(&["warning", "floating is disabled", "floating point"]);
+    run.assert_says_once(&["warning", "floating in", "is disabled", "floating point"]);
     assert_eq!(run.stdout, "heard\n");
 }
 

@@ -13,6 +13,8 @@ pub enum MarkKind {
     Usdt,
     /// The entry of a native function.
     Function,
+    /// Each of its return instructions.
+    FunctionReturn,
     Syscall,
     SyscallReturn,
     Tracepoint,
@@ -22,7 +24,7 @@ pub enum MarkKind {
 
 impl MarkKind {
     pub fn is_in_kernel(self) -> bool {
-        !matches!(self, Self::Usdt | Self::Function)
+        !matches!(self, Self::Usdt | Self::Function | Self::FunctionReturn)
     }
 }
 
@@ -30,16 +32,24 @@ impl MarkKind {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Mark {
     pub kind: MarkKind,
-    /// `None` for its libjvm. Otherwise a path in its own root, or the bare name of a file that it has mapped.
+    /// `None` for its libjvm. Otherwise a path in its own root, or the bare name of a library. Either may be a glob.
     pub library: Option<String>,
     /// Outside libjvm, `*` stands for any.
     pub provider: String,
     pub name: String,
+    /// It is a fallback, which is left out of a JVM that has any of these.
+    pub unless: Vec<Mark>,
 }
 
 impl Mark {
+    /// The argument that holds the result, at the return of a system call or a function.
+    pub const RESULT: u8 = 7;
+    /// The argument that holds a function's stack pointer, which is the same at its entry and its return.
+    pub const STACK_POINTER: u8 = 8;
+
     pub fn new(provider: &str, name: &str) -> Self {
-        Self { kind: MarkKind::Usdt, library: None, provider: provider.into(), name: name.into() }
+        let (provider, name) = (provider.into(), name.into());
+        Self { kind: MarkKind::Usdt, library: None, provider, name, unless: Vec::new() }
     }
 
     pub fn profile() -> Self {
@@ -53,10 +63,15 @@ impl fmt::Display for Mark {
         match self.kind {
             MarkKind::Usdt => write!(f, "{}:{name}", self.provider),
             MarkKind::Function => write!(f, "function({name:?})"),
+            MarkKind::FunctionReturn => write!(f, "function({name:?}).return"),
             MarkKind::Syscall => write!(f, "syscall.{name}"),
             MarkKind::SyscallReturn => write!(f, "syscall.{name}.return"),
             MarkKind::Tracepoint => write!(f, "kernel.trace({name:?})"),
             MarkKind::Timer => write!(f, "timer.{name}"),
+        }?;
+        match &self.library {
+            Some(library) => write!(f, " in {library}"),
+            None => Ok(()),
         }
     }
 }
@@ -117,6 +132,8 @@ pub enum PauseFact {
 /// How much it matters that a probe can fire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Demand {
+    /// Marked `?` or `!`, and only the target can say whether it exists: its absence is expected.
+    Optional,
     /// Part of a default, or of a wildcard: its absence is a warning.
     Default,
     /// Part of a group that was asked for by name: it is an error if none of the group can fire.

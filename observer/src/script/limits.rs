@@ -62,6 +62,18 @@ pub const HANDLERS: usize = 10_000;
 /// The tokens of all handlers, each with its prologues, and of the functions that they call.
 pub const EXPANDED_TOKENS: usize = 2 << 20;
 
+/// The points with `!` that one point is a fallback for, if only the target can say whether they exist.
+pub const PREFERRED_POINTS: usize = 32;
+
+/// The uses of `@entry` in one handler.
+pub const ENTRY_VALUES: usize = 64;
+
+/// What `@entry` keeps for all open calls. Past this, outer calls are forgotten.
+pub const ENTRY_BYTES: usize = 64 << 20;
+
+/// The open calls of one JNI function on one thread. HotSpot fires no return on some paths, so these can pile up.
+pub const ENTRY_JNI_DEPTH: i64 = 4096;
+
 /// Later warnings are dropped.
 pub const WARNINGS: usize = 20;
 

@@ -64,6 +64,35 @@ pub struct Handler {
     pub name: String,
     /// What `pp()` gives.
     pub point: String,
+    pub half: Option<Half>,
+    /// It is a fallback, which runs only for a JVM that has none of the probes with these names.
+    pub unless: Vec<String>,
+}
+
+/// One of the two handlers behind `@entry`: the one that saves values, or the one that reads them.
+#[derive(Clone, Copy, Debug)]
+pub struct Half {
+    /// The same for both.
+    pub pair: usize,
+    pub is_return: bool,
+    /// How many are saved.
+    pub values: usize,
+    pub nesting: Nesting,
+    /// A position among the event's values.
+    pub stack_pointer: Option<usize>,
+}
+
+/// How a return finds its own entry among a thread's open calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nesting {
+    /// A thread is in one system call at a time.
+    Flat,
+    /// A JNI function's return closes its latest entry.
+    Counted,
+    /// A native function can be left with no return, by `longjmp` or an exception.
+    ByStackPointer,
+    /// The stream has already matched a method's return with its entry.
+    ByDepth,
 }
 
 /// Which method returns a handler sees.
@@ -144,6 +173,10 @@ pub enum Op {
     /// A position among the event's values.
     LoadCaptured(usize),
     IsUnreadable(usize),
+    /// Keeps a long or the topmost string for the return of the call that is being entered.
+    Save(Type),
+    /// Pushes or appends a value that the call's entry saved.
+    LoadSaved(usize),
     SetLong {
         target: Target,
         operator: Option<Arithmetic>,
@@ -311,4 +344,6 @@ pub enum TextFunction {
     Tokenize,
     Escape,
     Ctime { local: bool },
+    SyscallName,
+    SyscallNumber,
 }

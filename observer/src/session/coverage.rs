@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use super::collections::Clue;
 use super::hooks::Hook;
 use super::probes::{Probe, Source};
-use super::sites::Sites;
+use super::sites::{Absent, Sites};
 use crate::event::Pid;
 use crate::hotspot::{Flags, Substitute, Vm};
 use crate::notice;
@@ -90,14 +90,20 @@ pub fn assess<'a>(
                 sites.add_substitute(probe, substitute, library, running).map_err(|_| Obstacle::FlagOff(flag))
             }
             (_, Some(flag), _) => Err(Obstacle::FlagOff(flag)),
-            (_, None, _) => {
-                sites.add(probe, process, library).map_err(|error| match (probe.since, &probe.source) {
+            _ if sites.is_superseded(probe, process, library) => continue,
+            (_, None, _) => match sites.add(probe, process, library) {
+                Err(error) if probe.demand == Some(Demand::Optional) && error.is::<Absent>() => {
+                    tracing::debug!(%pid, "skipping an optional probe: {error}");
+                    sites.silent.push(probe.name.clone());
+                    continue;
+                }
+                added => added.map_err(|error| match (probe.since, &probe.source) {
                     (Some(release), Source::Mark(mark)) if !library.marks.contains_key(mark) => {
                         Obstacle::TooOld(release)
                     }
                     _ => Obstacle::Unusable(format!("{error:#}")),
-                })
-            }
+                }),
+            },
         };
         let Err(obstacle) = added else {
             usable.extend(probe.demand.map(|_| probe));
@@ -183,6 +189,7 @@ pub fn choose_sites(
             // An operand that cannot be read disables only its own probe.
             Some(Demand::Named) => !(fires_in_part && matches!(obstacle, Obstacle::Unusable(_))),
             Some(Demand::Group) => !fires_in_part,
+            Some(Demand::Optional) => false,
             _ => usable.is_empty(),
         };
         let messages = if fatal { &mut errors } else { &mut warnings };
@@ -193,11 +200,16 @@ pub fn choose_sites(
     if !errors.is_empty() {
         bail!(errors.join("\n"));
     }
+    if usable.is_empty() && !sites.silent.is_empty() {
+        warnings
+            .push(format!("pid {pid} has none of the script's optional points: {}", sites.silent.join(", ")));
+    }
     warnings.into_iter().for_each(notice::warn);
     let sampler =
         probes.iter().filter(|probe| !samples && probe.substitute() == Some(Substitute::AllocationSample));
-    sites.silent =
-        blocked.iter().map(|(probe, _)| *probe).chain(sampler).map(|probe| probe.name.clone()).collect();
+    sites
+        .silent
+        .extend(blocked.iter().map(|(probe, _)| *probe).chain(sampler).map(|probe| probe.name.clone()));
     Ok(sites)
 }
 

@@ -1,5 +1,7 @@
 //! The places in one JVM where probes go.
 
+use std::fmt;
+
 use anyhow::{Result, ensure};
 use observer_ebpf::spec::Spec;
 
@@ -9,24 +11,36 @@ use crate::capture::{Attachment, Bundle, Capture};
 use crate::event::coverage::Family;
 use crate::hotspot::{Flags, Substitute, Vm};
 use crate::probe::{Mark, MarkKind};
-use crate::target::{Library, Process, Site};
+use crate::target::{Library, Process, Site, find_libraries};
 
 #[derive(Default)]
 pub struct Sites {
     pub in_libjvm: Vec<(Site, Spec)>,
-    pub elsewhere: Vec<OtherLibrary>,
+    pub elsewhere: Vec<OtherFiles>,
     /// Monitor events come from the VM's functions.
     pub substitutes_monitors: bool,
     /// The names of the probes that have none.
     pub silent: Vec<String>,
 }
 
-pub struct OtherLibrary {
+/// The libraries that one name stands for, each with its sites.
+pub struct OtherFiles {
     /// As the script gave it.
     name: String,
-    library: Library,
-    sites: Vec<(Site, Spec)>,
+    libraries: Vec<(Library, Vec<(Site, Spec)>)>,
 }
+
+/// Says that a probe's file, function or mark does not exist, which an optional probe allows.
+#[derive(Debug)]
+pub struct Absent(String);
+
+impl fmt::Display for Absent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Absent {}
 
 impl Sites {
     /// Each family has a bundle of its own, so that it can be detached alone.
@@ -36,7 +50,8 @@ impl Sites {
         attachment: &mut Attachment,
         libjvm: &Library,
     ) -> Result<Vec<(Option<Family>, Bundle)>> {
-        let others = self.elsewhere.iter().map(|other| (&other.library, &other.sites));
+        let others =
+            self.elsewhere.iter().flat_map(|other| &other.libraries).map(|(library, sites)| (library, sites));
         let mut bundles = Vec::new();
         for (library, sites) in others.chain([(libjvm, &self.in_libjvm)]) {
             capture.warn_if_slow(sites.len());
@@ -80,39 +95,76 @@ impl Sites {
 
     /// Adds every site of `probe`, or says why none can be.
     pub fn add(&mut self, probe: &Probe, process: &Process, libjvm: &Library) -> Result<()> {
-        let (library, sites) = match &probe.source {
-            Source::Mark(Mark { library: Some(name), .. }) => {
-                let known = self.elsewhere.iter().position(|other| other.name == *name);
-                let position = known.unwrap_or(self.elsewhere.len());
-                if known.is_none() {
-                    let library = Library::named(process, name)?;
-                    self.elsewhere.push(OtherLibrary { name: name.clone(), library, sites: Vec::new() });
-                }
-                let other = &mut self.elsewhere[position];
-                (&other.library, &mut other.sites)
-            }
-            _ => (libjvm, &mut self.in_libjvm),
+        let Source::Mark(mark) = &probe.source else {
+            let specs = probe.specs(libjvm)?;
+            ensure!(!specs.is_empty(), "its libjvm.so has no function {}", probe.name);
+            self.in_libjvm.extend(specs);
+            return Ok(());
         };
-        let specs = probe.specs(library)?;
-        ensure!(!specs.is_empty(), missing(probe, library));
-        sites.extend(specs);
+        let places = self.places_of(mark, process, libjvm)?;
+        let specs =
+            places.iter().map(|(library, _)| probe.specs_at(library, library.sites_with_returns(mark)?));
+        let specs = specs.collect::<Result<Vec<_>>>()?;
+        if specs.iter().all(Vec::is_empty) {
+            return Err(missing(mark, &Vec::from_iter(places.iter().map(|(library, _)| *library))).into());
+        }
+        for ((_, sites), specs) in places.into_iter().zip(specs) {
+            sites.extend(specs);
+        }
         Ok(())
+    }
+
+    /// Whether `probe` is a fallback for a point that this JVM has.
+    pub fn is_superseded(&mut self, probe: &Probe, process: &Process, libjvm: &Library) -> bool {
+        let Source::Mark(mark) = &probe.source else { return false };
+        mark.unless.iter().any(|preferred| {
+            let places = self.places_of(preferred, process, libjvm).unwrap_or_default();
+            places.iter().any(|(library, _)| {
+                library.sites_with_returns(preferred).is_ok_and(|sites| !sites.is_empty())
+            })
+        })
+    }
+
+    /// The libraries in which to look for `mark`.
+    fn places_of<'a>(
+        &'a mut self,
+        mark: &Mark,
+        process: &Process,
+        libjvm: &'a Library,
+    ) -> Result<Vec<Place<'a>>> {
+        let Some(name) = &mark.library else { return Ok(vec![(libjvm, &mut self.in_libjvm)]) };
+        let known = self.elsewhere.iter().position(|other| other.name == *name);
+        let position = known.unwrap_or(self.elsewhere.len());
+        if known.is_none() {
+            let libraries = find_libraries(process, name)?.into_iter().map(|library| (library, Vec::new()));
+            self.elsewhere.push(OtherFiles { name: name.clone(), libraries: libraries.collect() });
+        }
+        Ok(self.elsewhere[position].libraries.iter_mut().map(|(library, sites)| (&*library, sites)).collect())
     }
 }
 
-fn missing(probe: &Probe, library: &Library) -> String {
-    let file = library.path.file_name().unwrap_or_default().display();
-    let names = library.marks.keys().map(|mark| mark.name.as_str());
-    match &probe.source {
-        Source::Mark(Mark { kind: MarkKind::Function, name, .. }) => {
-            format!("its {file} has no function {name}, or only chooses one at run time")
+/// A library, and the sites that have been chosen in it.
+type Place<'a> = (&'a Library, &'a mut Vec<(Site, Spec)>);
+
+fn missing(mark: &Mark, libraries: &[&Library]) -> Absent {
+    let (given, name) = (mark.library.as_deref().unwrap_or_default(), &mark.name);
+    let file = match libraries {
+        [] if given.contains('/') => {
+            return Absent(format!(
+                "it has no library {given}; correct the path, or make the probe optional with `?`"
+            ));
         }
-        Source::Mark(mark) => {
-            match crate::suggest::nearest(&mark.name, names).filter(|near| *near != mark.name) {
-                Some(near) => format!("its {file} has no mark {mark}; did you mean {near}?"),
-                None => format!("its {file} has no mark {mark}"),
-            }
-        }
-        _ => format!("its {file} has no function {}", probe.name),
+        [] => return Absent(format!("it has not loaded {given} yet; give the library's path")),
+        [only] => only.path.file_name().unwrap_or_default().display().to_string(),
+        _ => given.into(),
+    };
+    if mark.kind != MarkKind::Usdt {
+        return Absent(format!("its {file} has no function {name}, or only chooses one at run time"));
     }
+    let names = libraries.iter().flat_map(|library| library.marks.keys()).map(|mark| mark.name.as_str());
+    let lacks = format!("its {file} has no mark {}:{name}", mark.provider);
+    Absent(match crate::suggest::nearest(name, names).filter(|near| near != name) {
+        Some(near) => format!("{lacks}; did you mean {near}?"),
+        None => lacks,
+    })
 }

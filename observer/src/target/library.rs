@@ -149,16 +149,11 @@ impl Library {
         Ok(library)
     }
 
-    /// By a path in the process's root, or else by the name of a file that it has mapped. Its `bias` means nothing.
-    pub fn named(process: &Process, name: &str) -> Result<Self> {
-        if !name.contains('/') {
-            let mapped = Self::mapped(process, name)?;
-            return mapped.with_context(|| format!("it has not loaded {name} yet; give the library's path"));
-        }
-        let path = std::path::absolute(name)?;
+    /// By a path in the process's root. Its `bias` means nothing.
+    pub(super) fn at(process: &Process, path: &Path) -> Result<Self> {
         let library =
-            find_in_root(process, &path).and_then(open_found).and_then(|file| Self::read(file, &path, 0));
-        library.with_context(|| format!("cannot read {name}"))
+            find_in_root(process, path).and_then(open_found).and_then(|file| Self::read(file, path, 0));
+        library.with_context(|| format!("cannot read {}", path.display()))
     }
 
     /// In another library than libjvm, a mark's provider may be `*`.

@@ -12,6 +12,7 @@ pub enum Builtin {
     /// One with a result gives the text in place of printing it.
     Print(Layout),
     Pause(PauseFact),
+    ReturnValue,
     /// Arguments that a call leaves out are a depth of 32, and then `full` twice. One with no result prints.
     Stack {
         form: StackForm,
@@ -186,6 +187,9 @@ const SIGNATURES: &[(&str, Signature)] = &[
     ("strtol", text(TextFunction::ParseLong, &[Text, Long], Long)),
     ("tokenize", text(TextFunction::Tokenize, &[Text, Text], Text)),
     ("text_strn", text(TextFunction::Escape, &[Text, Long, Long], Text)),
+    ("syscall_name", text(TextFunction::SyscallName, &[Long], Text)),
+    ("syscall_num", text(TextFunction::SyscallNumber, &[Text], Long)),
+    ("returnval", fixed(Builtin::ReturnValue, &[], Some(Long))),
     ("matched", library(Function::Matched, &[Long], Text)),
     ("ngroups", library(Function::GroupCount, &[], Long)),
     ("user_string", read_text(&[Long, Text], 1, Unreadable::Error)),

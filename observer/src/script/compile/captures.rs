@@ -76,9 +76,17 @@ impl<'a> Captures<'a> {
                 combine(*operator, self.known(left)?, self.known(right)?)?
             }
             ExprKind::Call { function, arguments } => {
-                let Builtin::ReadLong { bytes: 8, .. } = builtin::find(&function.text)?.builtin else {
-                    return None;
-                };
+                match builtin::find(&function.text)?.builtin {
+                    Builtin::ReadLong { bytes: 8, .. } => {}
+                    Builtin::ReturnValue => {
+                        return Some(Address(Chain {
+                            arg: self.result()?,
+                            loads: 0,
+                            offsets: Default::default(),
+                        }));
+                    }
+                    _ => return None,
+                }
                 match self.known(arguments.first()?)? {
                     Address(chain) if usize::from(chain.loads) < Chain::MAX_LOADS => {
                         Address(Chain { loads: chain.loads + 1, ..chain })
@@ -88,6 +96,11 @@ impl<'a> Captures<'a> {
             }
             _ => return None,
         })
+    }
+
+    /// The argument that holds a return's result.
+    pub fn result(&self) -> Option<u8> {
+        self.binding?.site()?.result()
     }
 
     /// The argument that `expr` certainly equals.

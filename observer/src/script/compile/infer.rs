@@ -146,6 +146,11 @@ impl<'a> Inference<'_, 'a> {
                 result.map(Term::from).ok_or_else(|| gives_no_value(&function.text, function.span))
             }
             ExprKind::Invoke { routine, arguments } => self.invoke(*routine, arguments),
+            ExprKind::Saved(saved) => Ok(self.types.entry_value(*saved)),
+            ExprKind::Save(saved, value) => {
+                let wanted = self.types.entry_value(*saved);
+                self.expect(value, wanted)
+            }
             _ => self.long_operation(expr).map(|()| Long.into()),
         }
     }
@@ -178,7 +183,7 @@ impl<'a> Inference<'_, 'a> {
             }
             ExprKind::Context(word) => Err(Diagnostic::new(expr.span, format!("there is no `{word}` here"))
                 .help(format!(
-                    "a mark has `$arg1` to `$arg{}`, `$$name`, `$$provider` and `$$vars`",
+                    "a mark has `$arg1` to `$arg{}`, `$$name`, `$$provider` and `$$vars`; a return with a result has `$return`",
                     limits::MARK_ARGUMENTS
                 ))),
             ExprKind::Wildcard => {

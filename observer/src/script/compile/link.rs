@@ -5,6 +5,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::builtin::{self, Builtin};
+use super::entry::Split;
 use super::points::{Binding, Expansion};
 use super::prune::prune;
 use super::specialise::specialise;
@@ -20,6 +21,15 @@ pub struct Linked<'a> {
     pub routines: Vec<Routine<'a>>,
     /// The script's own come first, in the order of their declarations.
     pub globals: Vec<&'a Global>,
+    pub pairs: Vec<Pair>,
+}
+
+/// A handler that uses `@entry`, and the one that saves its values, by the positions of their routines.
+pub struct Pair {
+    pub at_entry: usize,
+    pub at_return: usize,
+    pub values: usize,
+    pub nesting: program::Nesting,
 }
 
 /// A handler or a function, with a copy of its code that fits where it runs.
@@ -104,6 +114,7 @@ impl<'a> Names<'a> {
                         if matches!(
                             signature.builtin,
                             Builtin::Pause(_)
+                                | Builtin::ReturnValue
                                 | Builtin::Stack { .. }
                                 | Builtin::Library(program::Function::Call(_))
                         ) =>
@@ -140,6 +151,7 @@ pub fn link(units: &Units, dead_code: DeadCode) -> Result<Linked<'_>> {
         included: vec![SCRIPT],
         routines: Vec::new(),
         instances: FxHashMap::default(),
+        pairs: Vec::new(),
     };
     let (mut expanded, mut finished) = (0, 0);
     while let Some(&unit) = linker.included.get(expanded) {
@@ -152,7 +164,12 @@ pub fn link(units: &Units, dead_code: DeadCode) -> Result<Linked<'_>> {
     }
     let declared = linker.included.iter().flat_map(|unit| &units.files[*unit].globals);
     let globals = declared.filter(|global| std::ptr::eq(*global, linker.names.globals[&*global.name.text].0));
-    Ok(Linked { globals: globals.collect(), bindings: linker.expansion.bindings, routines: linker.routines })
+    Ok(Linked {
+        globals: globals.collect(),
+        bindings: linker.expansion.bindings,
+        routines: linker.routines,
+        pairs: linker.pairs,
+    })
 }
 
 struct Linker<'a> {
@@ -164,6 +181,7 @@ struct Linker<'a> {
     routines: Vec<Routine<'a>>,
     /// The routine of each function's first overload, for each binding if it is tied to one.
     instances: FxHashMap<(Callee<'a>, Option<usize>), usize>,
+    pairs: Vec<Pair>,
 }
 
 impl<'a> Linker<'a> {
@@ -217,6 +235,10 @@ impl<'a> Linker<'a> {
             prune(&mut body, &self.names);
         }
         let parameters = routine.function.map_or(&[][..], |function| &function.parameters);
+        if self.add_entry_handler(index, &mut body)? && dead_code == DeadCode::Drop {
+            // A variable that was read only inside `@entry` is not needed at the return.
+            prune(&mut body, &self.names);
+        }
         body.walk_mentions(&mut |name, _| {
             if let Some(&(_, unit)) = self.names.globals.get(name.text.as_str())
                 && parameters.iter().all(|(parameter, _)| parameter.text != name.text)
@@ -227,6 +249,32 @@ impl<'a> Linker<'a> {
         self.link_statement(&mut body, binding)?;
         self.routines[index].body = body;
         Ok(())
+    }
+
+    /// Moves what is inside each `@entry` of a routine's `body` to a new handler. Says whether there was any.
+    fn add_entry_handler(&mut self, index: usize, body: &mut Statement) -> Result<bool> {
+        let Routine { binding, function, span, .. } = self.routines[index];
+        let site = binding.and_then(|binding| self.expansion.bindings[binding].site());
+        let at_entry = self.routines.len();
+        let mut split = Split { site, in_function: function.is_some(), routine: at_entry, saves: Vec::new() };
+        split.statement(body)?;
+        let saves = split.saves;
+        let entry = site.filter(|_| !saves.is_empty()).and_then(|site| site.entry.clone());
+        let Some((binding, (entry, nesting))) = binding.zip(entry) else { return Ok(false) };
+        self.pairs.push(Pair { at_entry, at_return: index, values: saves.len(), nesting });
+
+        let (binding, prologue) = self.expansion.bind_entry(binding, &entry)?;
+        // The script did not ask for the entry's alias, so that must not overwrite a global.
+        let variables = prologue.into_iter().flat_map(|prologue| &prologue.statements).filter(|statement| {
+            statement.as_assignment().is_some_and(|(target, _)| !self.names.is_global(&target.text))
+        });
+        self.routines.push(Routine::new(
+            Some(binding),
+            None,
+            variables.cloned().chain(saves).collect(),
+            span,
+        ));
+        Ok(true)
     }
 
     fn link_statement(&mut self, statement: &mut Statement, binding: Option<usize>) -> Result<()> {

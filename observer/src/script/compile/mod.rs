@@ -5,6 +5,7 @@
 
 mod builtin;
 mod captures;
+mod entry;
 mod forward;
 mod fuse;
 pub mod glob;
@@ -23,6 +24,8 @@ mod types;
 mod units;
 mod warnings;
 
+use rustc_hash::FxHashMap;
+
 use self::globals::Globals;
 use self::link::{DeadCode, Linked};
 use self::points::{Binding, Trigger};
@@ -30,11 +33,11 @@ use self::units::{SCRIPT, Units};
 use self::warnings::Warnings;
 use super::Options;
 use super::diagnostic::{Diagnostic, Result, ScriptError};
-use super::program::{CallFact, Function, Handler, Op, Program};
+use super::program::{CallFact, Function, Half, Handler, Nesting, Op, Program};
 use super::source::{SourceId, Span};
 use crate::analysis::Parts;
 use crate::event::ProbeId;
-use crate::probe::{Catalog, Demand, Plan};
+use crate::probe::{Catalog, Demand, Mark, Plan, Read};
 
 /// Compiles `source`, and adds what it needs to `plan`. After an error the plan is as it was.
 ///
@@ -88,7 +91,7 @@ fn build(
         return Err(does_nothing(&units, &linked, script));
     }
     program.globals = globals.finish(&types, units.files[SCRIPT].globals.len());
-    add_handlers(program, &linked, &probes);
+    add_handlers(program, &linked, &probes, plan);
     program.calls = follow_calls(&program.code.ops, &units.catalog, plan);
     warnings.inspect(&linked, &types);
     Ok(())
@@ -129,7 +132,25 @@ fn subscribe(plan: &mut Plan, binding: &Binding<'_>) -> Result<Option<ProbeId>> 
     })
 }
 
-fn add_handlers(program: &mut Program, linked: &Linked<'_>, probes: &[Option<ProbeId>]) {
+/// By routine, the part that each plays in an `@entry`. This plans what pairs a return with its entry.
+fn halves(linked: &Linked<'_>, probes: &[Option<ProbeId>], plan: &mut Plan) -> FxHashMap<usize, Half> {
+    let mut halves = FxHashMap::default();
+    for (position, pair) in linked.pairs.iter().enumerate() {
+        for (routine, is_return) in [(pair.at_entry, false), (pair.at_return, true)] {
+            let probe = linked.routines[routine].binding.and_then(|binding| probes[binding]);
+            let stack_pointer = probe
+                .filter(|_| pair.nesting == Nesting::ByStackPointer)
+                .map(|probe| plan.capture(probe, Read::Int { arg: Mark::STACK_POINTER }));
+            let half =
+                Half { pair: position, is_return, values: pair.values, nesting: pair.nesting, stack_pointer };
+            halves.insert(routine, half);
+        }
+    }
+    halves
+}
+
+fn add_handlers(program: &mut Program, linked: &Linked<'_>, probes: &[Option<ProbeId>], plan: &mut Plan) {
+    let halves = halves(linked, probes, plan);
     let handlers = linked.routines.iter().enumerate().filter(|(_, routine)| routine.function.is_none());
     let mut handlers: Vec<_> = handlers.filter_map(|(routine, it)| Some((routine, it.binding?))).collect();
     handlers.sort_by_key(|(_, binding)| match linked.bindings[*binding].trigger {
@@ -138,8 +159,13 @@ fn add_handlers(program: &mut Program, linked: &Linked<'_>, probes: &[Option<Pro
     });
     for (routine, index) in handlers {
         let binding = &linked.bindings[index];
-        let handler =
-            Handler { routine, name: binding.name_in_script.clone(), point: binding.resolved.clone() };
+        let handler = Handler {
+            routine,
+            name: binding.name_in_script.clone(),
+            point: binding.resolved.clone(),
+            half: halves.get(&routine).copied(),
+            unless: binding.unless.iter().map(Mark::to_string).collect(),
+        };
         match (&binding.trigger, probes[index]) {
             (Trigger::Begin(_), _) => program.begin.push(handler),
             (Trigger::End(_), _) => program.end.push(handler),

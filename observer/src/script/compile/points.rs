@@ -11,12 +11,14 @@ use crate::probe::{Alias, Catalog, Demand, Mark, MarkKind};
 use crate::script::diagnostic::{Diagnostic, Result};
 use crate::script::limits::{self, expands_too_far};
 use crate::script::marks;
-use crate::script::program::{Period, View};
+use crate::script::program::{Nesting, Period, View};
 use crate::script::source::Span;
 use crate::script::syntax::ast::{AliasDefinition, Body, Condition, File, Literal, Point, Probe};
 use crate::suggest::nearest;
 
 const SESSION_POINTS: [&str; 4] = ["begin", "end", "error", "never"];
+/// Of a system call or a native function.
+const CALL_ARGUMENTS: u8 = 6;
 
 /// One handler: a probe's body, at one place where it runs.
 pub struct Binding<'a> {
@@ -33,6 +35,8 @@ pub struct Binding<'a> {
     /// From the probe's own point inwards.
     pub aliases: Vec<NamedAlias<'a>>,
     pub body: &'a Body,
+    /// It is a fallback, which runs only for a JVM that has none of these.
+    pub unless: Vec<Mark>,
 }
 
 impl Binding<'_> {
@@ -62,12 +66,31 @@ pub enum Trigger {
     Mark(Site),
 }
 
+#[derive(Clone)]
 pub struct Site {
     pub mark: Mark,
     pub demand: Demand,
     pub view: View,
     /// How many the mark has, or may have if no tapset knows it.
     pub arguments: u8,
+    /// For a return: where its call begins, and how the two are paired.
+    pub entry: Option<(Rc<Site>, Nesting)>,
+}
+
+impl Site {
+    /// By its return, a function has reused the registers of its arguments.
+    pub fn has_argument(&self, number: u8) -> bool {
+        number <= self.arguments && (self.mark.kind != MarkKind::FunctionReturn || number == Mark::RESULT)
+    }
+
+    /// The argument that `$return` stands for.
+    pub fn result(&self) -> Option<u8> {
+        match self.entry.as_ref()?.1 {
+            Nesting::Flat | Nesting::ByStackPointer => Some(Mark::RESULT),
+            Nesting::Counted => (self.arguments > 0).then_some(1),
+            Nesting::ByDepth => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -94,6 +117,8 @@ pub struct Expansion<'a> {
     /// The aliases being expanded, outermost first, and the conditions met on the way.
     chain: Vec<NamedAlias<'a>>,
     conditions: Vec<Rc<Condition>>,
+    /// The earlier points with `!` in the lists being expanded, of which only the target can say whether they exist.
+    preferred: Vec<Mark>,
     steps: usize,
     tokens: usize,
     pub bindings: Vec<Binding<'a>>,
@@ -116,13 +141,41 @@ impl<'a> Expansion<'a> {
             }
         }
         aliases.sort_by_key(|alias| alias.unit == SCRIPT);
-        let (chain, conditions, bindings) = Default::default();
-        Self { catalog, aliases, by_name, chain, conditions, steps: 0, tokens: 0, bindings }
+        let (chain, conditions, preferred, bindings) = Default::default();
+        Self { catalog, aliases, by_name, chain, conditions, preferred, steps: 0, tokens: 0, bindings }
     }
 
     /// Adds a binding for each place where the probe runs.
     pub fn probe(&mut self, Probe { points, body }: &'a Probe) -> Result<()> {
         self.list(points, |point| Request { body, span: point.span, demand: Demand::Named, optional: false })
+    }
+
+    /// Adds a binding at `site`, the entry of the call whose return another binding handles. Gives its position,
+    /// and the prologue that sets the variables of the entry's alias.
+    pub fn bind_entry(&mut self, of: usize, site: &Site) -> Result<(usize, Option<&'a Body>)> {
+        let at_return = &self.bindings[of];
+        let alias = at_return.aliases.last().filter(|alias| alias.unit == TAPSETS).and_then(|alias| {
+            // A system call's return has all the variables of its entry.
+            if site.mark.kind == MarkKind::Syscall {
+                return Some(alias);
+            }
+            let namesakes = self.by_name.get(self.catalog.on_mark(&site.mark)?.name.as_str())?;
+            namesakes.iter().find(|alias| alias.unit == TAPSETS)
+        });
+        let prologue = alias.map(|alias| &alias.definition.prologue);
+        let binding = Binding {
+            trigger: Trigger::Mark(site.clone()),
+            name: "@entry".into(),
+            name_in_script: at_return.name_in_script.clone(),
+            resolved: at_return.resolved.clone(),
+            conditions: Vec::new(),
+            aliases: Vec::new(),
+            unless: at_return.unless.clone(),
+            ..*at_return
+        };
+        self.spend_tokens(prologue.map_or(0, |prologue| prologue.tokens), binding.span)?;
+        self.bindings.push(binding);
+        Ok((self.bindings.len() - 1, prologue))
     }
 
     /// Counts code that is copied for a handler.
@@ -135,15 +188,22 @@ impl<'a> Expansion<'a> {
     }
 
     fn list(&mut self, points: &[Point], request: impl Fn(&Point) -> Request<'a>) -> Result<()> {
+        let preferred = self.preferred.len();
         for point in points {
             let (bindings, conditions) = (self.bindings.len(), self.conditions.len());
             self.conditions.extend(point.condition.clone());
             self.point(point, request(point))?;
             self.conditions.truncate(conditions);
             if point.sufficient && self.bindings.len() > bindings {
-                break;
+                let uncertain = self.bindings[bindings..].iter().map(|binding| {
+                    let site = binding.site().filter(|site| site.demand == Demand::Optional)?;
+                    Some(Mark { unless: Vec::new(), ..site.mark.clone() })
+                });
+                let Some(uncertain) = uncertain.collect::<Option<Vec<_>>>() else { break };
+                self.preferred.extend(uncertain);
             }
         }
+        self.preferred.truncate(preferred);
         Ok(())
     }
 
@@ -194,7 +254,7 @@ impl<'a> Expansion<'a> {
         if matching.is_empty() {
             match self.split_suffix(point) {
                 Some(found) => (matching, suffix) = (found.0, Some(found.1)),
-                None if request.optional => return Ok(()),
+                None if request.optional || !self.preferred.is_empty() => return Ok(()),
                 None => return Err(self.unknown(point)),
             }
         }
@@ -245,19 +305,25 @@ impl<'a> Expansion<'a> {
     }
 
     fn marks(&mut self, point: &Point, pattern: Mark, request: Request<'a>) -> Result<()> {
+        // Only the target can say whether it has a file, a function, or a mark that no tapset knows.
+        let of_target =
+            if request.optional { Request { demand: Demand::Optional, ..request } } else { request };
         match pattern.kind {
-            MarkKind::Usdt if pattern.library.is_none() => {}
-            MarkKind::Usdt | MarkKind::Tracepoint => {
-                return self.bind_mark(&pattern, limits::MARK_ARGUMENTS, request);
-            }
-            MarkKind::Function | MarkKind::Syscall => return self.bind_mark(&pattern, 6, request),
+            // A glob such as `*.so` means libjvm, if the tapsets know the mark.
+            MarkKind::Usdt if pattern.library.as_deref().is_none_or(marks::covers_libjvm) => {}
+            MarkKind::Usdt => return self.bind_mark(&pattern, limits::MARK_ARGUMENTS, of_target),
+            MarkKind::Tracepoint => return self.bind_mark(&pattern, limits::MARK_ARGUMENTS, request),
+            MarkKind::Function => return self.bind_mark(&pattern, CALL_ARGUMENTS, of_target),
+            MarkKind::FunctionReturn => return self.bind_mark(&pattern, Mark::RESULT, of_target),
+            MarkKind::Syscall => return self.bind_mark(&pattern, CALL_ARGUMENTS, request),
             MarkKind::Timer => return self.bind_mark(&pattern, 0, request),
-            // The seventh is its result.
-            MarkKind::SyscallReturn => return self.bind_mark(&pattern, 7, request),
+            MarkKind::SyscallReturn => return self.bind_mark(&pattern, Mark::RESULT, request),
         }
         let catalog = self.catalog;
         self.spend(catalog.aliases.len(), request)?;
-        let has_wildcard = pattern.provider.contains('*') || pattern.name.contains('*');
+        // Outside libjvm, `*` only says that no provider was given.
+        let has_wildcard =
+            pattern.library.is_none() && (pattern.provider.contains('*') || pattern.name.contains('*'));
         let request = if has_wildcard { Request { demand: Demand::Default, ..request } } else { request };
         let matches = |Alias { mark, .. }: &&Alias| {
             glob::matches(&pattern.name, &mark.name) && glob::matches(&pattern.provider, &mark.provider)
@@ -268,6 +334,9 @@ impl<'a> Expansion<'a> {
                 .iter()
                 .try_for_each(|alias| self.bind_mark(&alias.mark, arguments_of(alias), request));
         }
+        if pattern.library.is_some() {
+            return self.bind_mark(&pattern, limits::MARK_ARGUMENTS, of_target);
+        }
         match (has_wildcard, request.optional) {
             (true, true) => Ok(()),
             (true, false) => {
@@ -276,8 +345,7 @@ impl<'a> Expansion<'a> {
             }
             (false, optional) => match self.misspelt(point, &pattern) {
                 Some(error) if !optional => Err(error),
-                // Only the target can say whether it has this mark.
-                _ => self.bind_mark(&pattern, limits::MARK_ARGUMENTS, request),
+                _ => self.bind_mark(&pattern, limits::MARK_ARGUMENTS, of_target),
             },
         }
     }
@@ -296,16 +364,40 @@ impl<'a> Expansion<'a> {
 
     fn bind_mark(&mut self, mark: &Mark, arguments: u8, request: Request<'a>) -> Result<()> {
         let view = if self.tapset_alias().is_some() { View::Repaired } else { View::Raw };
-        let Mark { kind, library, provider, name } = mark;
+        let Mark { kind, library, provider, name, .. } = mark;
         let library = library.as_deref().unwrap_or("libjvm.so");
         let provider = if provider == "*" { String::new() } else { format!(".provider(\"{provider}\")") };
-        let site = Site { mark: mark.clone(), demand: request.demand, view, arguments };
+        let mut site = Site { mark: mark.clone(), demand: request.demand, view, arguments, entry: None };
+        if is_found_by_name(mark) {
+            site.mark.unless = self.preferred.clone();
+        } else if !self.preferred.is_empty() {
+            site.demand = site.demand.min(Demand::Default);
+        }
+        site.entry = self.entry_of(&site);
         let resolved = match kind {
             MarkKind::Usdt => format!("process(\"{library}\"){provider}.mark(\"{name}\")"),
-            MarkKind::Function => format!("process(\"{library}\").{mark}"),
+            MarkKind::Function | MarkKind::FunctionReturn => {
+                format!("process(\"{library}\").{}", Mark { library: None, ..mark.clone() })
+            }
             _ => mark.to_string(),
         };
         self.bind(Trigger::Mark(site), resolved, request)
+    }
+
+    fn entry_of(&self, Site { mark, demand, .. }: &Site) -> Option<(Rc<Site>, Nesting)> {
+        let of_kind = |kind| (Mark { kind, ..mark.clone() }, CALL_ARGUMENTS);
+        let ((mark, arguments), nesting) = match mark.kind {
+            MarkKind::SyscallReturn => (of_kind(MarkKind::Syscall), Nesting::Flat),
+            MarkKind::FunctionReturn => (of_kind(MarkKind::Function), Nesting::ByStackPointer),
+            _ => {
+                let name = [mark.name.strip_suffix("__return")?, "__entry"].concat();
+                let alias = self.catalog.on_mark(&Mark { name, ..mark.clone() })?;
+                let nesting = if alias.group == "method" { Nesting::ByDepth } else { Nesting::Counted };
+                ((alias.mark.clone(), arguments_of(alias)), nesting)
+            }
+        };
+        // The raw view leaves out the entries that a replay supplies, whose times are not their own.
+        Some((Rc::new(Site { mark, demand: *demand, view: View::Raw, arguments, entry: None }), nesting))
     }
 
     fn tapset_alias(&self) -> Option<&'a str> {
@@ -321,13 +413,21 @@ impl<'a> Expansion<'a> {
         if self.bindings.len() == limits::HANDLERS {
             return Err(expands_too_far(span, limits::HANDLERS, "handlers"));
         }
+        if self.preferred.len() > limits::PREFERRED_POINTS {
+            return Err(expands_too_far(span, limits::PREFERRED_POINTS, "points with `!` in one list"));
+        }
+        let unless = match &trigger {
+            Trigger::Mark(site) if is_found_by_name(&site.mark) => Vec::new(),
+            _ => self.preferred.clone(),
+        };
         let name = match &trigger {
             Trigger::Mark(site) => self.tapset_alias().unwrap_or(&site.mark.name).into(),
             _ => resolved.clone(),
         };
         let name_in_script = self.chain.first().map_or(resolved.as_str(), |alias| alias.name).into();
         let (conditions, aliases) = (self.conditions.clone(), self.chain.clone());
-        let binding = Binding { trigger, name, name_in_script, resolved, span, conditions, aliases, body };
+        let binding =
+            Binding { trigger, name, name_in_script, resolved, span, conditions, aliases, body, unless };
         let of_conditions = binding.conditions.iter().map(|condition| condition.tokens);
         self.spend_tokens(binding.bodies().map(|body| body.tokens).chain(of_conditions).sum(), span)?;
         self.bindings.push(binding);
@@ -341,6 +441,12 @@ impl<'a> Expansion<'a> {
         }
         Ok(())
     }
+}
+
+/// Such a mark can be planned once more as a fallback, and then be left out of a JVM that does not need it.
+/// Any other is planned only once, so its fallback handlers are skipped instead.
+fn is_found_by_name(mark: &Mark) -> bool {
+    mark.library.is_some() || matches!(mark.kind, MarkKind::Function | MarkKind::FunctionReturn)
 }
 
 /// An alias's own point, with the components that its user wrote after the alias.

@@ -70,6 +70,7 @@ impl Pruning<'_, '_> {
                 }
                 // It sets what `matched` gives.
                 ExprKind::Match { .. } => false,
+                ExprKind::Save(..) => false,
                 other => other.mention().is_none_or(|(_, mention)| mention == Mention::Read),
             }
         });

@@ -42,6 +42,8 @@ fn settle(expr: &mut Expr, binding: Option<&Binding<'_>>) -> Option<bool> {
             }
             None
         }
+        // It is settled later, for the entry.
+        ExprKind::Entry(_) => None,
         ExprKind::Unary(Unary::Not, operand) => settle(operand, binding).map(|truth| !truth),
         ExprKind::Binary(operator @ (Binary::And | Binary::Or), left, right) => {
             let deciding = *operator == Binary::Or;
@@ -73,17 +75,14 @@ pub fn take(expr: &mut Expr) -> Expr {
 }
 
 fn is_defined(tested: &Expr, site: Option<&Site>) -> bool {
-    let mut defined = true;
-    tested.walk(&mut |expr| {
-        defined &= match &expr.kind {
-            ExprKind::Argument(number) => site.is_some_and(|site| *number <= site.arguments),
-            ExprKind::Context(word) => {
-                site.is_some_and(|site| context_value(word, site, expr.span).is_some())
-            }
-            _ => true,
+    match &tested.kind {
+        ExprKind::Argument(number) => site.is_some_and(|site| site.has_argument(*number)),
+        ExprKind::Context(word) => site.is_some_and(|site| context_value(word, site, tested.span).is_some()),
+        ExprKind::Entry(value) => {
+            site.and_then(|site| site.entry.as_ref()).is_some_and(|(entry, _)| is_defined(value, Some(entry)))
         }
-    });
-    defined
+        other => other.operands().into_iter().all(|operand| is_defined(operand, site)),
+    }
 }
 
 fn writes(binding: &Binding<'_>, variable: &str) -> bool {
@@ -99,8 +98,9 @@ fn context_value(word: &str, site: &Site, span: Span) -> Option<ExprKind> {
     Some(match word {
         "$$name" => ExprKind::string(&site.mark.name),
         "$$provider" => ExprKind::string(&site.mark.provider),
+        "$return" => ExprKind::Argument(site.result()?),
         "$$vars" | "$$parms" => {
-            let numbers = 1..=site.arguments;
+            let numbers = (1..=site.arguments).filter(|number| site.has_argument(*number));
             let format = Vec::from_iter(numbers.clone().map(|number| format!("$arg{number}=%#x"))).join(" ");
             let format = ExprKind::string(&format);
             let arguments = std::iter::once(format).chain(numbers.map(ExprKind::Argument));

@@ -5,7 +5,7 @@
 use rustc_hash::FxHashMap;
 
 use super::link::Linked;
-use crate::script::syntax::ast::{Buckets, Global, Type};
+use crate::script::syntax::ast::{Buckets, EntryValue, Global, Type};
 
 /// A member of a class: a variable, or one of the types themselves.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,6 +41,7 @@ pub struct Types<'a> {
     global_positions: FxHashMap<&'a str, usize>,
     /// By routine. Parameters are there from the start, which is how they hide globals.
     locals: FxHashMap<(usize, &'a str), Term>,
+    entry_values: FxHashMap<EntryValue, Term>,
     /// One for each routine.
     pub results: Vec<Term>,
 }
@@ -49,8 +50,8 @@ impl<'a> Types<'a> {
     /// Knows only what the declarations say.
     pub fn declared(linked: &Linked<'a>) -> Self {
         let members = TYPES.map(|known| Member { parent: known.into(), size: 1 }).into();
-        let (globals, global_positions, locals, results) = Default::default();
-        let mut types = Self { members, globals, global_positions, locals, results };
+        let (globals, global_positions, locals, entry_values, results) = Default::default();
+        let mut types = Self { members, globals, global_positions, locals, entry_values, results };
         for &declaration in &linked.globals {
             let value = types.term(declaration.initial.as_ref().map(|literal| literal.holds()));
             let keys = declaration.initial.as_ref().map(|_| Vec::new());
@@ -79,6 +80,18 @@ impl<'a> Types<'a> {
             self.locals.insert((routine, name), term);
             term
         })
+    }
+
+    pub fn entry_value(&mut self, value: EntryValue) -> Term {
+        self.entry_values.get(&value).copied().unwrap_or_else(|| {
+            let term = self.term(None);
+            self.entry_values.insert(value, term);
+            term
+        })
+    }
+
+    pub fn of_entry_value(&self, value: EntryValue) -> Option<Type> {
+        self.known(*self.entry_values.get(&value)?)
     }
 
     /// For an array, the type of its elements. `None` when nothing in the script settles it.

@@ -4,12 +4,14 @@
 
 mod array;
 mod budget;
+mod fallbacks;
 mod fault;
 mod histogram;
 mod indent;
 mod jstack;
 mod key;
 mod machine;
+mod open_calls;
 mod operators;
 mod report;
 mod schedule;
@@ -18,12 +20,15 @@ mod statistic;
 mod strings;
 
 use self::budget::Budget;
+use self::fallbacks::Fallbacks;
 use self::machine::{Context, Machine, State};
+use self::open_calls::OpenCalls;
 use self::schedule::Schedule;
 use super::diagnostic::Diagnostic;
-use super::program::{Handler, Program, View};
+use super::program::{Half, Handler, Program, View};
 use crate::analysis::{Builder, Call, Marks, Options, Style};
 use crate::event::coverage::{Change, Coverage};
+use crate::event::facts::JvmInfo;
 use crate::event::{
     Effort, Event, Flow, Loss, Origin, Pid, Rewriting, Sink, Start, Thread, Tid, Time, Unhooking,
 };
@@ -50,6 +55,11 @@ pub struct Evaluator {
 /// All that running a handler may change.
 pub(super) struct Progress {
     state: State,
+    open_calls: OpenCalls,
+    /// The runs of handlers that were left out, since `@entry` had no values for them.
+    skipped_returns: u64,
+    fallbacks: Fallbacks,
+    own_pid: Pid,
     errors: u64,
     fatal: Option<Diagnostic>,
     /// Takes each message for standard error.
@@ -71,6 +81,9 @@ impl Progress {
         actions: u64,
         out: &mut Vec<u8>,
     ) -> u64 {
+        if !self.is_enabled(handler, context) {
+            return 0;
+        }
         let (work, error) = Machine::run(program, handler, context, actions, &mut self.state, out);
         if error.is_some() || !self.state.warnings.is_empty() {
             self.report(program, error);
@@ -87,11 +100,44 @@ impl Progress {
         out: &mut Vec<u8>,
     ) {
         let Event { time, thread, cpu, values, stack, depth, .. } = *event;
-        let context = Context { time, thread, cpu, values, stack, call, depth };
+        let context = Context { time, thread, cpu, values, stack, call, depth, saved: &[] };
         for (view, handler) in program.on_probe.get(event.probe.index()).into_iter().flatten() {
             if view.shows(event.origin) && self.flow() == Flow::Continue {
-                self.run(program, handler, &context, program.limits.actions, out);
+                match handler.half {
+                    None => _ = self.run(program, handler, &context, program.limits.actions, out),
+                    Some(half) => self.run_half(program, (handler, half), event, &context, out),
+                }
             }
+        }
+    }
+
+    #[inline]
+    fn is_enabled(&self, handler: &Handler, context: &Context<'_>) -> bool {
+        let jvm = || Some(context.thread.pid).filter(|pid| *pid != self.own_pid);
+        handler.unless.is_empty() || self.fallbacks.are_needed(&handler.unless, jvm())
+    }
+
+    /// As in SystemTap, a handler that uses `@entry` does not run for a call whose entry was not seen.
+    #[inline(never)]
+    fn run_half(
+        &mut self,
+        program: &Program,
+        (handler, half): (&Handler, Half),
+        event: &Event<'_>,
+        context: &Context<'_>,
+        out: &mut Vec<u8>,
+    ) {
+        if !self.is_enabled(handler, context) {
+            return;
+        }
+        if !half.is_return {
+            self.state.saving = Vec::with_capacity(half.values);
+            self.run(program, handler, context, program.limits.actions, out);
+            self.open_calls.enter(half, event, std::mem::take(&mut self.state.saving));
+        } else if let Some(saved) = self.open_calls.leave(half, event) {
+            self.run(program, handler, &Context { saved: &saved, ..*context }, program.limits.actions, out);
+        } else {
+            self.skipped_returns += 1;
         }
     }
 
@@ -119,7 +165,16 @@ impl Evaluator {
         let pid = std::process::id();
         let say = Box::new(|message: &str| notice::say(message));
         Self {
-            progress: Progress { state: State::new(&program), errors: 0, fatal: None, say },
+            progress: Progress {
+                state: State::new(&program),
+                open_calls: OpenCalls::default(),
+                skipped_returns: 0,
+                fallbacks: Fallbacks::default(),
+                own_pid: Pid(pid),
+                errors: 0,
+                fatal: None,
+                say,
+            },
             schedule: Schedule::new(program.timers.iter().map(|(period, _)| *period)),
             calls: program
                 .calls
@@ -173,7 +228,7 @@ impl Evaluator {
 }
 
 fn own_context(thread: &Thread, time: Time) -> Context<'_> {
-    Context { time, thread, cpu: 0, values: &[], stack: None, call: None, depth: 0 }
+    Context { time, thread, cpu: 0, values: &[], stack: None, call: None, depth: 0, saved: &[] }
 }
 
 impl View {
@@ -230,6 +285,11 @@ impl Sink for Evaluator {
 
     fn loss(&mut self, loss: &Loss<'_>, _out: &mut Vec<u8>) {
         self.calls.iter_mut().for_each(|calls| calls.loss(loss));
+        // A lost return would leave its entry to be paired with another.
+        match loss.thread {
+            Some(thread) => self.progress.open_calls.forget_thread(thread),
+            None => self.progress.open_calls.forget_jvm(loss.pid),
+        }
         if self.progress.state.lost_events == 0 {
             self.progress.warn(&format!(
                 "events of process {} were lost, so the script's results are incomplete",
@@ -291,12 +351,19 @@ impl Sink for Evaluator {
         self.calls.iter_mut().for_each(|calls| calls.leave(now, thread, effort, |_| {}));
     }
 
+    fn jvm_began(&mut self, info: &JvmInfo) {
+        self.progress.fallbacks.jvm_began(info);
+    }
+
     fn jvm_ended(&mut self, now: Time, pid: Pid, _: &mut Vec<u8>) {
+        self.progress.fallbacks.jvm_ended(pid);
+        self.progress.open_calls.forget_jvm(pid);
         self.calls.iter_mut().for_each(|calls| calls.leave_all(now, Some(pid), |_| {}));
     }
 
     fn thread_ended(&mut self, thread: &Thread) {
         self.progress.state.indents.forget(thread);
+        self.progress.open_calls.forget_thread(thread);
     }
 
     fn end(&mut self, now: Time, out: &mut Vec<u8>) -> anyhow::Result<()> {
@@ -311,6 +378,12 @@ impl Sink for Evaluator {
         }
         for (name, holds, target) in program.globals.unread.iter().filter(|_| progress.fatal.is_none()) {
             report::append(name, *holds, *target, &progress.state, out);
+        }
+        if let skipped @ 1.. = progress.skipped_returns {
+            let plural = if skipped == 1 { "" } else { "s" };
+            progress.warn(&format!(
+                "handlers that use @entry were skipped {skipped} time{plural}, at returns whose entries were not seen"
+            ));
         }
         if let lost @ 1.. = progress.state.lost_events {
             let plural = if lost == 1 { "" } else { "s" };

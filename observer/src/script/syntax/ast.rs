@@ -248,6 +248,11 @@ pub enum ExprKind {
     Defined(Box<Expr>),
     ChooseDefined(Box<Expr>, Box<Expr>),
     ProbeWrite(String),
+    /// `@entry`. Linking splits it into the next two.
+    Entry(Box<Expr>),
+    /// At a call's entry, keeps a value for its return.
+    Save(EntryValue, Box<Expr>),
+    Saved(EntryValue),
     /// Once linked, only a built-in function is called this way.
     Call {
         function: Name,
@@ -258,6 +263,13 @@ pub enum ExprKind {
         routine: usize,
         arguments: Vec<Expr>,
     },
+}
+
+/// One use of `@entry`: the routine that saves it, and its position among that routine's values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct EntryValue {
+    pub routine: usize,
+    pub position: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

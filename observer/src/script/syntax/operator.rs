@@ -41,6 +41,7 @@ pub fn at_operator(cursor: &mut Cursor<'_>) -> Result<ExprKind> {
     let inner = |cursor: &mut Cursor<'_>| cursor.nested(expression).map(Box::new);
     match word {
         "@defined" => parenthesised(cursor, inner).map(ExprKind::Defined),
+        "@entry" => parenthesised(cursor, inner).map(ExprKind::Entry),
         "@choose_defined" => parenthesised(cursor, |cursor| {
             let preferred = inner(cursor)?;
             cursor.expect(",")?;
@@ -48,12 +49,13 @@ pub fn at_operator(cursor: &mut Cursor<'_>) -> Result<ExprKind> {
         }),
         "@probewrite" => parenthesised(cursor, |cursor| cursor.variable("a variable"))
             .map(|name| ExprKind::ProbeWrite(name.text)),
-        "@cast" | "@var" | "@entry" | "@const" | "@perf" | "@kderef" | "@uderef" => {
+        "@cast" | "@var" | "@const" | "@perf" | "@kderef" | "@uderef" => {
             Err(Diagnostic::unsupported(start, format!("`{word}`"))
                 .help("it reads no debug symbols or kernel state"))
         }
         _ => {
-            let others = ["@hist_log", "@hist_linear", "@defined", "@choose_defined", "@probewrite"];
+            let others =
+                ["@hist_log", "@hist_linear", "@defined", "@choose_defined", "@probewrite", "@entry"];
             Err(Diagnostic::new(start, format!("there is no operator or macro `{word}`"))
                 .suggest(word, EXTRACTORS.iter().map(|(name, _)| *name).chain(others)))
         }

@@ -20,6 +20,8 @@ macro_rules! accessors {
                     Self::Literal(_) | Self::Argument(_) | Self::Context(_) | Self::Wildcard | Self::ProbeWrite(_) => {
                         Vec::new()
                     }
+                    Self::Saved(_) => Vec::new(),
+                    Self::Entry(only) | Self::Save(_, only) => vec![only],
                     Self::Unary(_, only) | Self::Match { subject: only, .. } | Self::Defined(only) => vec![only],
                     Self::Binary(_, first, second)
                     | Self::Bucket { histogram: first, index: second }

@@ -3,11 +3,13 @@
 mod arrays;
 mod control;
 mod diagnostics;
+mod entry;
 mod jni;
 mod language;
 mod library;
 mod limits;
 mod options;
+mod points;
 mod probes;
 mod random;
 mod reference;
@@ -19,7 +21,7 @@ use std::rc::Rc;
 
 use super::{Evaluator, Options, catalog, compile};
 use crate::event::{Event, Flow, Origin, Pid, Sink, Start, Thread, Tid, Time, Value};
-use crate::probe::{Plan, Read};
+use crate::probe::{Mark, Plan, Read};
 
 /// What a mark passes in one argument. A string's length takes an argument of its own.
 #[derive(Clone, Copy)]
@@ -63,10 +65,11 @@ struct Run {
     out: Vec<u8>,
     /// What went to standard error, a line each.
     said: Rc<RefCell<String>>,
-    /// The thread, time and origin of the next event.
+    /// The thread, time, origin and depth of the next event.
     thread: Thread,
     time: Time,
     origin: Origin,
+    depth: u32,
 }
 
 impl Run {
@@ -93,11 +96,22 @@ impl Run {
         let stderr = said.clone();
         evaluator.progress.say = Box::new(move |message| stderr.borrow_mut().extend([message, "\n"]));
         evaluator.begin(Start { time, target: Some(Pid(99)), ..Start::default() }, &mut out);
-        Ok(Self { plan, evaluator, out, said, thread: thread(101, "main"), time, origin: Origin::Fired })
+        Ok(Self {
+            plan,
+            evaluator,
+            out,
+            said,
+            thread: thread(101, "main"),
+            time,
+            origin: Origin::Fired,
+            depth: 0,
+        })
     }
 
+    /// `mark` is a name, or a whole point such as `syscall.read.return`.
     fn fire(&mut self, mark: &str, arguments: &[Passed<'_>]) -> Flow {
-        let (probe, planned) = self.plan.iter().find(|(_, probe)| probe.mark.name == mark).unwrap();
+        let is_it = |known: &Mark| known.name == mark || known.to_string() == mark;
+        let (probe, planned) = self.plan.iter().find(|(_, probe)| is_it(&probe.mark)).unwrap();
         let passed = |number: u8| arguments[usize::from(number) - 1];
         let value = |read: &Read| match *read {
             Read::Int { arg } => match passed(arg) {
@@ -136,7 +150,7 @@ impl Run {
             probe,
             values: &values,
             origin,
-            depth: 0,
+            depth: self.depth,
             in_call_ns: 0,
             duration_ns: None,
         };

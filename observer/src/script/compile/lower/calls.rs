@@ -36,6 +36,13 @@ impl<'a> Lowering<'a, '_, '_> {
             Builtin::Pause(fact) => {
                 self.capture(Read::Pause(fact), span).map(|index| self.emit(Op::AppendCaptured(index), span))
             }
+            Builtin::ReturnValue => {
+                let arg = self.captures.result().ok_or_else(|| {
+                    Diagnostic::new(span, "`returnval` needs a return that has a result")
+                        .help("use it in `.return` of a system call, a JNI function or a native function")
+                })?;
+                self.capture(Read::Int { arg }, span).map(|index| self.emit(Op::LoadCaptured(index), span))
+            }
             Builtin::Stack { form, full } => {
                 self.stack(form, full, arguments, signature.result.is_none(), span)
             }

@@ -27,6 +27,14 @@ impl<'a> Lowering<'a, '_, '_> {
                 return Ok(builtin::resolve(function, arguments)?.result);
             }
             ExprKind::Invoke { routine, .. } => return Ok(self.result_of(*routine)),
+            ExprKind::Save(..) => return Ok(None),
+            ExprKind::Saved(saved) => {
+                let holds = self.types.of_entry_value(*saved).filter(|holds| *holds != Type::Statistic);
+                holds.ok_or_else(|| {
+                    Diagnostic::new(expr.span, "this `@entry` gives neither a long nor a string")
+                        .help("it is evaluated at the entry, where the handler's own locals are not set")
+                })?
+            }
             _ => Type::Long,
         }))
     }
@@ -98,6 +106,8 @@ impl<'a> Lowering<'a, '_, '_> {
                 (_, Target::Variable(slot)) => Op::Load(slot),
             },
             ExprKind::Argument(arg) => Op::LoadCaptured(self.capture(Read::Int { arg: *arg }, expr.span)?),
+            ExprKind::Save(_, value) => Op::Save(self.argument(value)?),
+            ExprKind::Saved(saved) => Op::LoadSaved(saved.position),
             ExprKind::Unary(operator, operand) => self.value(operand).map(|()| Op::Unary(*operator))?,
             ExprKind::Member(place) => Op::Contains(self.slice(place, Access::Read)?),
             ExprKind::Match { subject, pattern } => {

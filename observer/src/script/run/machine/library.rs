@@ -8,6 +8,7 @@ use crate::event::escape_controls;
 use crate::script::program::{CallFact, Fact, Function, StackForm, TextFunction};
 use crate::script::run::fault::{Fault, Result};
 use crate::script::run::{budget, jstack, strings};
+use crate::script::syscalls;
 
 /// The last use of `=~`, if it succeeded. Its groups are found only when they are asked for.
 #[derive(Default)]
@@ -198,6 +199,14 @@ impl Machine<'_> {
                 let (quoted, length) = (longs.pop(), longs.pop());
                 strings::escape(texts.top(), length, quoted != 0, result);
                 (1, 2 * result.len().max(texts.top().len()))
+            }
+            TextFunction::SyscallName => {
+                result.extend_from_slice(syscalls::name_of(longs.pop()).as_bytes());
+                (0, 0)
+            }
+            TextFunction::SyscallNumber => {
+                longs.push(syscalls::number_of(texts.top()));
+                (1, budget::LOOKUP + texts.top().len())
             }
             TextFunction::Ctime { local } => {
                 strings::ctime(longs.pop(), local, result)?;

@@ -12,6 +12,7 @@ use super::array::Array;
 use super::budget::{self, Budget, Memory};
 use super::fault::{Fault, Result};
 use super::indent::Indents;
+use super::open_calls::Saved;
 use super::operators::{arithmetic, unary};
 use super::stack::{Longs, Texts};
 use super::strings::Tokenizer;
@@ -21,7 +22,7 @@ use crate::event::{Pid, Thread, Time, Value};
 use crate::script::diagnostic::Diagnostic;
 use crate::script::program::{Function, Handler, Op, Program, Slot, Target, Yield};
 use crate::script::source::Span;
-use crate::script::syntax::ast::Arithmetic;
+use crate::script::syntax::ast::{Arithmetic, Type};
 
 /// What outlives a handler, or is kept so that the next need not allocate.
 pub struct State {
@@ -52,6 +53,8 @@ pub struct State {
     pub coverage: Option<Coverage>,
     pub unhooked: Unhooked,
     pub exiting: bool,
+    /// What the running handler has kept for `@entry`.
+    pub saving: Vec<Saved>,
     /// For standard error, once the handler has ended.
     pub warnings: Vec<String>,
     warned: FxHashSet<u64>,
@@ -80,6 +83,7 @@ impl State {
             coverage: None,
             unhooked: Unhooked::default(),
             exiting: false,
+            saving: Vec::new(),
             warnings: Vec::new(),
             warned: FxHashSet::default(),
         }
@@ -111,6 +115,8 @@ pub struct Context<'a> {
     pub call: Option<(&'a Call<'a>, &'a Style)>,
     /// The number of shown frames around the event.
     pub depth: u32,
+    /// The values of `@entry`.
+    pub saved: &'a [Saved],
 }
 
 /// Where the current routine's locals lie among the variables.
@@ -199,6 +205,8 @@ impl<'a> Machine<'a> {
                 Op::IsUnreadable(index) => {
                     state.operands.push(self.context.values.get(index) == Some(&Value::Unreadable))
                 }
+                Op::Save(holds) => self.save(holds),
+                Op::LoadSaved(position) => self.load_saved(position)?,
                 Op::SetLong { target, operator, yields } => self.set_long(target, operator, yields)?,
                 Op::Unary(operator) => {
                     let value = state.operands.pop();
@@ -312,6 +320,27 @@ impl<'a> Machine<'a> {
             Yield::Nothing => {}
             Yield::Before => state.operands.push(before),
             Yield::After => state.operands.push(*variable),
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn save(&mut self, holds: Type) {
+        let state = &mut *self.state;
+        if holds == Type::String {
+            state.saving.push(Saved::Text(state.texts.top().into()));
+            state.texts.pop(1);
+        } else {
+            state.saving.push(Saved::Long(state.operands.pop()));
+        }
+    }
+
+    /// The handler runs only if its entry saved every value.
+    #[inline(never)]
+    fn load_saved(&mut self, position: usize) -> Result<()> {
+        match &self.context.saved[position] {
+            Saved::Long(value) => self.state.operands.push(*value),
+            Saved::Text(text) => self.append(text)?,
         }
         Ok(())
     }

@@ -1,0 +1,94 @@
+//! Probes a native function's return at its return instructions, since a uretprobe can crash HotSpot.
+//!
+//! A function that can leave in another way is refused, because its probe would miss returns in silence.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use iced_x86::{Decoder, DecoderOptions, FlowControl};
+
+use super::{Arguments, Library, Site};
+use crate::probe::{Mark, MarkKind};
+
+/// A function's six arguments, then [`Mark::RESULT`] and [`Mark::STACK_POINTER`].
+const ARGUMENTS: &str = "8@%rdi 8@%rsi 8@%rdx 8@%rcx 8@%r8 8@%r9 8@%rax 8@%rsp";
+/// A compiler moves a function's cold code to a part of its own.
+const MAX_PARTS: usize = 16;
+const MAX_RETURNS: usize = 1024;
+
+impl Library {
+    /// As [`Library::sites`], with a function's returns too, and with what pairs them with its entries.
+    pub fn sites_with_returns(&self, mark: &Mark) -> Result<Vec<Site>> {
+        let mut sites = match mark.kind {
+            MarkKind::Function if cfg!(target_arch = "x86_64") => self.sites(mark),
+            MarkKind::FunctionReturn => {
+                let mut sites = Vec::new();
+                for entry in self.sites(&Mark { kind: MarkKind::Function, ..mark.clone() }) {
+                    sites.extend(self.returns(entry.address).with_context(|| {
+                        format!(
+                            "the return of {} cannot be probed, so probe a later function or mark",
+                            mark.name
+                        )
+                    })?);
+                }
+                sites.sort_by_key(|site| site.address);
+                sites.dedup_by_key(|site| site.address);
+                sites
+            }
+            _ => return Ok(self.sites(mark)),
+        };
+        for site in &mut sites {
+            site.arguments = Arguments::Noted(ARGUMENTS.into());
+        }
+        Ok(sites)
+    }
+
+    fn returns(&self, entry: u64) -> Result<Vec<Site>> {
+        ensure!(cfg!(target_arch = "x86_64"), "that is done on x86-64 only");
+        let (mut parts, mut returns) = (vec![self.part_around(entry)?], Vec::new());
+        ensure!(parts[0].start == entry, "it begins inside another function");
+        let mut decoded = 0;
+        while let Some(part) = parts.get(decoded).cloned() {
+            decoded += 1;
+            let code = self.code(part.clone()).filter(|code| code.len() as u64 == part.end - part.start);
+            let code = code.context("its code is too long, or cannot be read")?;
+            for instruction in Decoder::with_ip(64, &code, part.start, DecoderOptions::NONE) {
+                ensure!(!instruction.is_invalid(), "its code cannot be decoded");
+                let (address, target) = (instruction.ip(), instruction.near_branch_target());
+                match instruction.flow_control() {
+                    FlowControl::Return => {
+                        // Two probes on one instruction fire in no set order.
+                        ensure!(address != entry, "its first instruction is its return");
+                        ensure!(returns.len() < MAX_RETURNS, "it has more than {MAX_RETURNS} returns");
+                        returns.extend(self.site(address));
+                    }
+                    FlowControl::IndirectBranch => {
+                        ensure!(self.has_frame_at(address), "it may end in a tail call")
+                    }
+                    FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
+                        ensure!(target != entry, "it jumps back to its first instruction");
+                        if !parts.iter().any(|part| part.contains(&target)) {
+                            ensure!(self.has_frame_at(address), "it may end in a tail call");
+                            ensure!(parts.len() < MAX_PARTS, "its code is in more than {MAX_PARTS} parts");
+                            parts.push(self.part_around(target)?);
+                        }
+                    }
+                    _ => {}
+                }
+            }
+        }
+        ensure!(!returns.is_empty(), "it never returns");
+        Ok(returns)
+    }
+
+    fn part_around(&self, address: u64) -> Result<Range<u64>> {
+        let part = self.call_frame(address).map(|frame| frame.function);
+        part.filter(|part| part.contains(&address)).context("it has no call frame information")
+    }
+
+    /// A tail call comes after the frame is gone, so a jump from inside a frame stays in the function.
+    fn has_frame_at(&self, address: u64) -> bool {
+        let frame = self.call_frame(address);
+        frame.is_some_and(|frame| frame.rule.is_none_or(|rule| rule.from_frame_pointer || rule.size != 8))
+    }
+}
