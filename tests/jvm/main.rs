@@ -41,6 +41,7 @@ mod recordings;
 mod redefinition;
 mod refusals;
 mod report;
+mod script_points;
 mod script_stacks;
 mod scripts;
 mod serve;
