@@ -16,7 +16,9 @@ const OWN_FUNCTIONS: &str = r#"
     function thread_key() { return 0 } function virtual_thread_id() { return 0 }
     function java_stack(frames) { return "" } function is_unhooked(class, method, sig) { return class . method . sig == "" }
     function gap_count(count) { return count + 0 } function gap_time(ns) { return ns + 0 }
-    probe jvmscope.gap_begin = begin { probes = "" } probe jvmscope.window_begin = begin { probes = "" }"#;
+    probe jvmscope.gap_begin = begin { probes = "" } probe jvmscope.window_begin = begin { probes = "" }
+    function __corrected(wrong) { return wrong + 0 }
+    probe jvmscope.unended_wait = begin { kind = ""; class = ""; elapsed_ns = 0 }"#;
 
 fn tapsets() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tapsets"))

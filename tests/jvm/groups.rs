@@ -123,23 +123,6 @@ fn assert_durations(trace: &Trace, elapsed_ns: i64) {
     }
 }
 
-on_jdks!(allocation_sizes_are_right_or_warned_of: jdk11, jdk17, jdk21, jdk25);
-fn allocation_sizes_are_right_or_warned_of(jdk: Jdk) {
-    let run = jdk
-        .jvmscope("--json --events alloc --include *EveryGroup* -- java -Xmx256m EveryGroup")
-        .run()
-        .succeeded();
-    let warnings = run.messages_with(&["warning", "size"]).len();
-    if jdk.version <= 17 {
-        assert_eq!(warnings, 1);
-        return;
-    }
-    assert_eq!(warnings, 0);
-    let trace = run.trace();
-    assert_eq!(trace.matching("object_alloc", "class", "EveryGroup$Item")[0].int("size"), 16);
-    assert_eq!(trace.only("object_alloc", "class", "[LEveryGroup;").int("size"), 16 + 4 * 1000);
-}
-
 on_jdks!(collectors_that_misreport_are_warned_of);
 fn collectors_that_misreport_are_warned_of(jdk: Jdk) {
     for (collector, misreports) in

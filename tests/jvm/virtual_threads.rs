@@ -1,6 +1,8 @@
 //! Depths, durations and stacks belong to the virtual thread, whichever carrier it is on.
 
-use crate::harness::{Event, Finished, Jdk, Launch, Testimony, is_consistent, run_until_done};
+use crate::harness::{
+    Event, Finished, Jdk, Launch, Testimony, Tree, is_consistent, run_until_done, trace_until_done_with,
+};
 
 const OPTIONS: &str = "--json --events method --stack --include Carriers::work --include Carriers::nap --include Carriers::awake";
 const NAP_NS: i64 = 50_000_000;
@@ -78,6 +80,29 @@ fn with_all_of_the_jdk_instrumented(jdk: Jdk) {
         .jvmscope("calls --instrument --json --include * --root Carriers::work -- java Carriers")
         .run()
         .succeeded();
-    let trees = crate::harness::Tree::all(&run);
+    let trees = Tree::all(&run);
     assert!(trees.len() == 12 && trees.iter().all(|tree| tree.child("nap").number("count") == 2));
+}
+
+/// The median allows for a call or two from which the hypervisor took time.
+fn assert_cpu_time_survives_unmounting(jdk: Jdk, flags: &str, options: &str) {
+    let jvm = jdk.java(&format!("{flags} -Djdk.virtualThreadScheduler.parallelism=1 Remounts")).start_ready();
+    let mut calls = jdk
+        .jvmscope(&format!("calls {options} --json --include Remounts$App --cpu-over 50ms -p {}", jvm.pid()));
+    let (jvm, calls) = trace_until_done_with(jvm, &mut calls);
+    let (trees, truths) = (Tree::all(&calls), jvm.facts("CPU_NS").map(|ns| ns.parse::<f64>().unwrap()));
+    let mut ratios =
+        Vec::from_iter(trees.iter().zip(truths).map(|(tree, truth)| tree.number("cpu_ns") as f64 / truth));
+    ratios.sort_by(f64::total_cmp);
+    assert!(trees.len() == 7 && ratios[0] > 0.97 && ratios[3] < 1.12, "{ratios:?}");
+}
+
+on_jdks!(cpu_time_through_the_agent: jdk21, jdk24, jdk25, jdk27);
+fn cpu_time_through_the_agent(jdk: Jdk) {
+    assert_cpu_time_survives_unmounting(jdk, "", "--instrument");
+}
+
+on_jdks!(cpu_time_through_method_probes: jdk21, jdk25);
+fn cpu_time_through_method_probes(jdk: Jdk) {
+    assert_cpu_time_survives_unmounting(jdk, "-XX:+DTraceMethodProbes", "");
 }

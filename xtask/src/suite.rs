@@ -14,6 +14,7 @@ const TEST_PACKAGES: &[&str] = &[
     "binutils",
     "bsdutils",
     "g++",
+    "kotlin",
     "libh2-java",
     "librhino-java",
     "maven",

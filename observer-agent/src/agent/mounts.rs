@@ -22,8 +22,9 @@ static CALLERS: [AtomicU64; SLOTS] = [const { AtomicU64::new(0) }; SLOTS];
 
 #[inline]
 pub fn note_caller(id: u64) {
-    let highest = &CALLERS[id as usize % SLOTS];
-    if highest.load(Relaxed) < id {
+    if let Some(highest) = CALLERS.get(id as usize % SLOTS)
+        && highest.load(Relaxed) < id
+    {
         highest.fetch_max(id, Relaxed);
     }
 }
@@ -38,7 +39,7 @@ extern "C" fn on_unmount(_: Jvmti, jni: Jni, thread: Handle) {
 
 fn on_switch(jni: Jni, thread: Handle, step: Step) {
     if let Some(id @ 1..) = Java::thread_id(jni, thread)
-        && CALLERS[id as usize % SLOTS].load(Relaxed) >= id
+        && CALLERS.get(id as usize % SLOTS).is_some_and(|highest| highest.load(Relaxed) >= id)
     {
         calls::record_switch(jni, step, id);
     }

@@ -1,6 +1,6 @@
 //! Other sites for the marks that HotSpot passes a wrong value, at which the true one can be had.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use observer_ebpf::spec::{Operand, X86_64_ARGUMENTS, X86_64_RAX, ZERO_REGISTER};
@@ -26,28 +26,23 @@ fn jint(register: u8) -> Operand {
     Operand { shift_left: HALF_BITS, shift_right: HALF_BITS, signed: 1, ..value(register, 0, 0) }
 }
 
-/// From JDK 19 the marks of `MonitorEnter` and `MonitorExit` always have -1. Their functions' exits have the result.
+/// On JDK 21 and later the marks of `MonitorEnter` and `MonitorExit` always have -1. Their functions' returns have the result.
 pub fn monitor_result_sites(library: &Library, mark: &Mark) -> Vec<Site> {
     let marks = library.sites(mark);
     let is_constant =
         |site: &Site| matches!(&site.arguments, Arguments::Noted(text) if text.ends_with("@$-1"));
-    let exits = || {
-        let functions = marks.iter().map(|site| Some(library.call_frame(site.address)?.function));
-        let functions: BTreeSet<_> =
-            functions.map(|code| code.map(|code| (code.start, code.end))).collect::<Option<_>>()?;
-        let exits = functions.into_iter().map(|(start, end)| library.exits_within(start..end).ok());
-        let arguments = Arguments::Computed {
-            prelude: Vec::new(),
-            values: vec![value(ZERO_REGISTER, u64::MAX, 0)],
-            correction: Some(jint(X86_64_RAX)),
-        };
-        let exits = exits.collect::<Option<Vec<_>>>()?.concat();
-        Some(Vec::from_iter(exits.into_iter().map(|site| Site { arguments: arguments.clone(), ..site })))
-    };
-    match cfg!(target_arch = "x86_64") && marks.iter().all(is_constant) {
-        true => exits().filter(|exits| !exits.is_empty()).unwrap_or(marks),
-        false => marks,
+    let functions = marks.iter().filter_map(|site| library.call_frame(site.address));
+    let returns = functions.flat_map(|frame| library.returns(frame.function.start).unwrap_or_default());
+    let returns = BTreeMap::from_iter(returns.map(|site| (site.address, site)));
+    if returns.is_empty() || !marks.iter().all(is_constant) {
+        return marks;
     }
+    let arguments = Arguments::Computed {
+        prelude: Vec::new(),
+        values: vec![value(ZERO_REGISTER, u64::MAX, 0)],
+        correction: Some(jint(X86_64_RAX)),
+    };
+    returns.into_values().map(|site| Site { arguments: arguments.clone(), ..site }).collect()
 }
 
 /// Whether it passes wrong sizes, and has the symbols that it takes to do better.

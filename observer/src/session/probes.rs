@@ -51,7 +51,7 @@ impl Probe {
             Source::Mark(mark) if matches!(self.correction, Some(Correction::MonitorResult(_))) => {
                 hotspot::monitor_result_sites(library, mark)
             }
-            Source::Mark(mark) => library.sites(mark),
+            Source::Mark(mark) => library.sites_with_returns(mark)?,
             Source::Function(name) | Source::AgentFunction(name) => {
                 library.function(name).into_iter().collect()
             }

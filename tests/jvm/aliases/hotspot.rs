@@ -88,7 +88,7 @@ fn shown_in_probestr(alias: &str) -> &'static str {
 
 fn assert_variables(jdk: Jdk, trace: &Trace, run: &Finished) {
     assert_all_fired(jdk, PATTERN, &trace.probes());
-    assert_methods_and_allocations(jdk, trace, run);
+    assert_methods_and_allocations(trace, run);
     assert_threads(trace, run);
     assert_waits(trace, run);
     assert_monitors(trace, run);
@@ -97,7 +97,7 @@ fn assert_variables(jdk: Jdk, trace: &Trace, run: &Finished) {
     assert_collections(trace, run);
 }
 
-fn assert_methods_and_allocations(jdk: Jdk, trace: &Trace, run: &Finished) {
+fn assert_methods_and_allocations(trace: &Trace, run: &Finished) {
     for probe in ["method_entry", "method_return"] {
         let calls = trace.matching(probe, "method", "wake");
         let seen: Vec<_> =
@@ -106,8 +106,7 @@ fn assert_methods_and_allocations(jdk: Jdk, trace: &Trace, run: &Finished) {
     }
     let array = trace.only("object_alloc", "class", "[LEveryGroup;");
     assert_eq!(array.int("thread_id"), run.number("main_ID"));
-    // Older JDKs get sizes wrong, and jvmscope warns of it.
-    assert!(array.int("size") == 16 + 4 * 1000 || jdk.version < 18, "{}", array.0);
+    assert_eq!(array.int("size"), 16 + 4 * 1000);
 }
 
 fn assert_threads(trace: &Trace, run: &Finished) {

@@ -23,18 +23,6 @@ const CONTEXT: &[&str] = &[
     "retstr",
 ];
 
-/// Where HotSpot's mark passes something other than the truth, as `docs/limits.md` says.
-fn as_hotspot_reports(jdk: Jdk, mut event: Event) -> Event {
-    match (event.probe(), event.0["ret"].as_i64()) {
-        ("jni.PushLocalFrame.return", Some(-1)) if jdk.version >= 11 => event.0["ret"] = u32::MAX.into(),
-        ("jni.MonitorEnter.return" | "jni.MonitorExit.return", _) if jdk.version >= 21 => {
-            event.0["ret"] = (-1).into()
-        }
-        _ => {}
-    }
-    event
-}
-
 pub fn launch(command: &mut Command, jdk: Jdk, ending: &str) {
     command.arg("--").args([jni_launcher(), jdk.libjvm_path(), fixture_classes()]).arg(ending);
 }
@@ -52,14 +40,13 @@ fn variables(event: &Event) -> serde_json::Value {
 }
 
 /// Finds each of the launcher's calls in the trace, among the JVM's own, and returns the events that matched.
-pub fn assert_calls_traced<'a>(jdk: Jdk, run: &Finished, trace: &'a Trace) -> Vec<&'a Event> {
+pub fn assert_calls_traced<'a>(run: &Finished, trace: &'a Trace) -> Vec<&'a Event> {
     let lines = run.stdout.lines().chain(run.stderr.lines());
     let reported: Vec<_> = lines.filter_map(|line| line.strip_prefix("JNI ")).collect();
     let tid = trace.of("jni.CreateJavaVM")[0].int("tid");
     let mut rest = trace.events.iter().filter(|event| event.int("tid") == tid);
     let (mut matched, mut wrong) = (Vec::new(), Vec::new());
     for expected in Trace::parse(&reported.join("\n")).events {
-        let expected = as_hotspot_reports(jdk, expected);
         let mut ahead = rest.clone();
         let found = match expected.probe().strip_suffix(".return") {
             Some(entry) => own_return(&mut ahead, entry),
@@ -94,7 +81,7 @@ fn every_function_fires_with_what_it_was_passed_and_gave(jdk: Jdk) {
     let mut fired = BTreeSet::new();
     for (run, trace) in runs.iter().zip(&traces) {
         assert_eq!(run.messages_with(&["warning"]), [""; 0]);
-        let matched = assert_calls_traced(jdk, run, trace);
+        let matched = assert_calls_traced(run, trace);
         for pair in matched.windows(2).filter(|pair| pair[1].probe().ends_with(".return")) {
             let between_ns = pair[1].int("time_ns") - pair[0].int("time_ns");
             assert!((0..=between_ns).contains(&pair[1].int("duration_ns")), "{}", pair[1].0);
@@ -108,7 +95,7 @@ on_jdks!(scripts_see_the_same_with_name_probestr_and_retstr);
 fn scripts_see_the_same_with_name_probestr_and_retstr(jdk: Jdk) {
     let aliases = listed(PATTERN);
     let (trace, run) = trace_by_script(jdk, PATTERN, |command| launch(command, jdk, "destroy"));
-    for event in assert_calls_traced(jdk, &run, &trace) {
+    for event in assert_calls_traced(&run, &trace) {
         let function = event.probe().split('.').nth(1).unwrap();
         assert_eq!(event.text("name"), function);
         if event.probe().ends_with(".return") {

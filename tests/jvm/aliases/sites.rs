@@ -21,7 +21,7 @@ fn all_attach_within_256_descriptors(jdk: Jdk) {
     let run = command.run().succeeded();
     assert_eq!(run.messages_with(&["disabled"]), [""; 0]);
     let trace = run.trace();
-    jni::assert_calls_traced(jdk, &run, &trace);
+    jni::assert_calls_traced(&run, &trace);
     assert_eq!(trace.calls("JniSubject.staticLong").len(), 3);
 }
 

@@ -1,20 +1,20 @@
 //! A running JVM with no flags: its CPU time, its blocked threads, its virtual threads, and `timer.profile`.
 
-use super::{Profiled, Stacks, row};
+use super::{Profiled, Stacks, row, rows};
 use crate::harness::{Finished, Jdk, Launch, attach_to, trace_until_done_with};
 
-fn profile(jdk: Jdk, fixture: &str, options: &str) -> (Finished, Profiled) {
+pub fn profile(jdk: Jdk, fixture: &str, options: &str) -> (Finished, Profiled) {
     let (profiled, jvm) = (Profiled::new(), jdk.java(fixture).start_ready());
     let mut tracer = profiled.jvmscope(jdk, &format!("profile -o run.jvms -p {} {options}", jvm.pid()));
     (trace_until_done_with(jvm, &mut tracer).0, profiled)
 }
 
 #[track_caller]
-fn assert_near(seen: u64, truth: u64) {
+pub fn assert_near(seen: u64, truth: u64) {
     assert!(seen.abs_diff(truth) < truth / 5, "{seen} is far from {truth}");
 }
 
-on_jdks!(wall_time_has_each_blocked_thread: jdk8, jdk11, jdk17, jdk21, jdk25, without_probes);
+on_jdks!(wall_time_has_each_blocked_thread: jdk8, jdk11, jdk17, jdk21, jdk23, jdk25, jdk26);
 fn wall_time_has_each_blocked_thread(jdk: Jdk) {
     let (jvm, profiled) = profile(jdk, "Idlers", "--wall --frequency 499");
     let (elapsed, length_ns) = (profiled.folded(""), profiled.json("")["duration_ns"].as_u64().unwrap());
@@ -43,7 +43,26 @@ fn only_running_threads_are_sampled_without_wall() {
     assert!(profiled.report("").succeeded().stdout.contains("lines and inlined methods are approximate"));
 }
 
-on_jdks!(a_virtual_thread_has_its_own_frames: jdk21, jdk25);
+/// Timers in step with the tasks would give each task all of its samples or none, for a sum of about 400.
+#[test]
+fn work_that_repeats_each_second_is_sampled_fairly() {
+    const SAMPLE_NS: f64 = 1e9 / 99.0;
+    /// Chance takes the sum of 48 such terms above this less than once in a million runs.
+    const BOUND: f64 = 115.0;
+    let (jvm, profiled) = profile(Jdk::jdk17(), "Periodic", "");
+    let threads = profiled.json("--view threads");
+    let term = |task: &str| {
+        let (name, cpu_ns) = task.split_once(' ').unwrap();
+        let row = rows(&threads["threads"]).find(|row| row["thread"] == name);
+        let (seen, expected) =
+            (row.map_or(0.0, |row| row["cpu_ns"].as_f64().unwrap()), cpu_ns.parse::<f64>().unwrap());
+        (seen - expected).powi(2) / expected / SAMPLE_NS
+    };
+    let chi_squared: f64 = jvm.facts("TASK").map(term).sum();
+    assert!(jvm.facts("TASK").count() == 48 && chi_squared < BOUND, "{chi_squared}");
+}
+
+on_jdks!(a_virtual_thread_has_its_own_frames: jdk21, jdk24, jdk25, jdk27);
 fn a_virtual_thread_has_its_own_frames(jdk: Jdk) {
     let stacks = profile(jdk, "Idlers virtual", "--frequency 499").1.folded("");
     let is_whole =

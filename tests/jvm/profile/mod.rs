@@ -2,6 +2,7 @@
 
 mod attached;
 mod demo;
+mod names;
 mod page;
 mod programs;
 

@@ -54,12 +54,12 @@ fn javac(jdk: Jdk) {
     );
 }
 
-on_jdks!(h2: jdk11, jdk25);
+on_jdks!(h2: jdk11, jdk23, jdk25, jdk26);
 fn h2(jdk: Jdk) {
     assert_complete("H2", jdk, "java Database", Vec::new());
 }
 
-on_jdks!(rhino: jdk8, jdk17, jdk25);
+on_jdks!(rhino: jdk8, jdk17, jdk24, jdk25, jdk27);
 fn rhino(jdk: Jdk) {
     assert_complete("Rhino", jdk, "java org.mozilla.javascript.tools.shell.Main -e", vec![RHINO_WORK.into()]);
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{AT_PARKS, C1, C2, INTERPRETED, PARK_FRAMES, assert_exact, marks};
-use crate::harness::{Jdk, Launch, Line, Testimony, Trace, run_until_done};
+use crate::harness::{Jdk, Launch, Line, Testimony, Trace, attach_to, run_until_done, trace_until_done_with};
 
 fn exact_trace(jdk: Jdk, java: &str) -> Trace {
     let (jvm, tracer) = run_until_done(jdk, java, AT_PARKS);
@@ -30,19 +30,37 @@ fn assert_compiled(trace: &Trace) {
     assert!(kinds_of(trace, |method| method == "longLoop").contains("compiled"), "no on-stack replacement");
 }
 
-on_jdks!(interpreted);
+on_jdks!(interpreted: jdk8, jdk11, jdk17, jdk21, jdk25, jdk26, jdk27);
 fn interpreted(jdk: Jdk) {
     assert_eq!(kinds_of(&exact_trace(jdk, INTERPRETED), |_| true), ["interpreted", "native"].into());
 }
 
-on_jdks!(compiled_by_c1);
+on_jdks!(compiled_by_c1: jdk8, jdk11, jdk17, jdk21, jdk25, jdk26, jdk27);
 fn compiled_by_c1(jdk: Jdk) {
     assert_compiled(&exact_trace(jdk, C1));
 }
 
-on_jdks!(compiled_by_c2);
+on_jdks!(compiled_by_c2: jdk8, jdk11, jdk17, jdk21, jdk25, jdk26, jdk27);
 fn compiled_by_c2(jdk: Jdk) {
     assert_compiled(&exact_trace(jdk, C2));
+}
+
+on_jdks!(at_a_function_of_a_jdk_without_marks: jdk23, jdk24);
+fn at_a_function_of_a_jdk_without_marks(jdk: Jdk) {
+    // Its arguments are JNI's two, whether the time is absolute, and the time.
+    let script = r#"probe process("libjvm.so").function("Unsafe_Park") { if ($arg3 & 1) printf("AT %d\n%s", $arg4, java_stack(256)) }"#;
+    for java in [INTERPRETED, C1, C2] {
+        let jvm = jdk.java(java).start_ready();
+        let mut tracer = attach_to(&jvm, "-e");
+        let (jvm, tracer) = trace_until_done_with(jvm, tracer.arg(script));
+        let (testimony, stacks) = (Testimony::of(&jvm), Vec::from_iter(tracer.stdout.split("AT ").skip(1)));
+        assert_eq!(stacks.len() as i64, jvm.number("MARKS"));
+        for stack in stacks {
+            let mut lines = stack.lines().map(|line| line.trim_start_matches("\tat "));
+            let number = lines.next().unwrap().parse().unwrap();
+            assert_eq!(Vec::from_iter(lines.skip(PARK_FRAMES)), testimony.printed(number), "with {java}");
+        }
+    }
 }
 
 on_jdks!(tiered_without_shared_classes: jdk17, jdk25);

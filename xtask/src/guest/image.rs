@@ -8,6 +8,8 @@ use xshell::{Shell, cmd};
 use crate::jdk::Jdk;
 use crate::workspace;
 
+const SETPRIV: &str = "/usr/bin/setpriv";
+
 pub fn build(sh: &Shell, binary: &Path, folder: &Path) -> Result<PathBuf> {
     let classes = workspace::fixture_classes(sh)?;
     let jdk = Jdk::temurin_21(sh)?;
@@ -19,12 +21,14 @@ pub fn build(sh: &Shell, binary: &Path, folder: &Path) -> Result<PathBuf> {
         sh.create_dir(name)?;
     }
     sh.copy_file("/bin/busybox", "bin/busybox")?;
+    // Busybox's own cannot drop a capability.
+    sh.copy_file(SETPRIV, "bin/setpriv")?;
     sh.copy_file(binary, "bin/jvmscope")?;
     sh.copy_file(workspace::root().join("xtask/src/guest/init.sh"), "init")?;
     cmd!(sh, "cp --recursive {home} jdk").quiet().run()?;
     cmd!(sh, "cp --recursive {classes} classes").quiet().run()?;
     // It fails for a static binary, and still lists what the other needs.
-    let needed = cmd!(sh, "ldd {binary} {libjvm}").ignore_status().ignore_stderr().read()?;
+    let needed = cmd!(sh, "ldd {binary} {libjvm} {SETPRIV}").ignore_status().ignore_stderr().read()?;
     for word in needed.lines().filter_map(system_library) {
         let copy = files.join(word.trim_start_matches('/'));
         sh.create_dir(copy.parent().unwrap_or(&files))?;

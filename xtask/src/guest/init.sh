@@ -109,6 +109,63 @@ profile() {
     kill $jvm
 }
 
+# The CPU time of the process $1, in hundredths of a second.
+cpu_time() {
+    awk '{ print $14 + $15 }' "/proc/$1/stat"
+}
+
+# The JVM runs only on a CPU that comes online during the profile, and the kernel allows one sample a tick.
+timers() {
+    online=/sys/devices/system/cpu/cpu1/online
+    echo 0 >$online
+    java Spinner >spinner.out &
+    jvm=$!
+    await $jvm spinner.out READY
+    kill -STOP $jvm
+    jvmscope profile -p $jvm --frequency 1000 --json >timers.json 2>timers.err &
+    tracer=$!
+    await $tracer timers.err 'tracing pid'
+    echo 1 >$online
+    sysctl -qw kernel.perf_event_max_sample_rate=250
+    await $tracer timers.err 'max_sample_rate is 250'
+    # One busy CPU at a time, since they take turns on one thread of the host.
+    for task in "/proc/$jvm/task/"* "/proc/$tracer/task/"*; do taskset -p 2 "${task##*/}" >/dev/null; done
+    sleep 1
+    before=$(cpu_time $jvm)
+    kill -CONT $jvm
+    sleep 5
+    kill -STOP $jvm
+    used=$(($(cpu_time $jvm) - before))
+    kill -TERM $tracer
+    wait $tracer
+    kill -KILL $jvm
+    sysctl -qw kernel.perf_event_max_sample_rate=100000
+    losses timers
+    sampled=$(($(grep -o '"cpu_ns":[0-9]*' timers.json | head -n 1 | cut -d : -f 2) / 10000000))
+    echo "timers sampled $sampled of $used" >&2
+    echo "timers saw the JVM's CPU time: $((sampled * 100 > used * 80 && sampled * 100 < used * 120))"
+}
+
+# With the capabilities that the unit ships, perf events are refused, and so are the probes of perf links.
+refusals() {
+    ifconfig lo up
+    sysctl -qw kernel.perf_event_paranoid=3
+    java Spinner >spinner.out &
+    jvm=$!
+    await $jvm spinner.out READY
+    kill -STOP $jvm
+    limited='/bin/setpriv --bounding-set -sys_admin jvmscope'
+    echo "doctor blames perf_event_paranoid: $($limited doctor | grep -A 1 'problem  sampling' | grep -c 'perf_event_paranoid is 3')"
+    JVMSCOPE_LINKS=perf $limited serve -p $jvm 2>serve.err &
+    daemon=$!
+    await $daemon serve.err /metrics
+    echo "serve without probes: $(wget -qO- 127.0.0.1:9464/metrics | grep -cE '^jvm_(memory_used_bytes|class_count|info.*"counters")')"
+    kill $daemon
+    wait $daemon
+    cat serve.err >&2
+    kill -KILL $jvm
+}
+
 # Says how many bytes of libjvm's code in process $1 differ from the file.
 changed_bytes() {
     grep ' r-xp .*/libjvm.so$' "/proc/$1/maps" | while read -r range _ offset _ _ file; do
@@ -144,6 +201,8 @@ endings() {
     calls
     instrument
     profile
+    timers
+    refusals
     endings
 } >/dev/ttyS1
 reboot -f

@@ -40,6 +40,10 @@ instrument slept: 2 times, off the CPU
 instrument losses: 0 lost
 profile saw: Spinner.main;Spinner.spin
 profile losses: 0 lost
+timers losses: 0 lost
+timers saw the JVM's CPU time: 1
+doctor blames perf_event_paranoid: 1
+serve without probes: 3
 runs that left libjvm's code as it was: 10
 ";
 

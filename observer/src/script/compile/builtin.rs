@@ -12,8 +12,11 @@ pub enum Builtin {
     /// One with a result gives the text in place of printing it.
     Print(Layout),
     Pause(PauseFact),
+    ReturnValue,
     /// For the tapsets. Its argument is the `$argN` that HotSpot gets wrong.
     Corrected,
+    /// For the standard library: the value at this position, in a probe that has no mark.
+    OwnValue(usize),
     /// Arguments that a call leaves out are a depth of 32, and then `full` twice. One with no result prints.
     Stack {
         form: StackForm,
@@ -155,6 +158,9 @@ const SIGNATURES: &[(&str, Signature)] = &[
     ("java_thread_name", library(Function::JavaThreadName, &[], Text)),
     ("pn", library(Function::ProbeName, &[], Text)),
     ("pp", library(Function::ProbePoint, &[], Text)),
+    ("__wait_kind", fixed(Builtin::OwnValue(0), &[], Some(Text))),
+    ("__wait_class", fixed(Builtin::OwnValue(1), &[], Some(Text))),
+    ("__wait_elapsed_ns", fixed(Builtin::OwnValue(2), &[], Some(Long))),
     ("__corrected", fixed(Builtin::Corrected, &[Long], Some(Long))),
     ("gc_collector", fixed(Builtin::Pause(PauseFact::Collector), &[], Some(Text))),
     ("gc_kind", fixed(Builtin::Pause(PauseFact::Kind), &[], Some(Text))),
@@ -189,6 +195,9 @@ const SIGNATURES: &[(&str, Signature)] = &[
     ("strtol", text(TextFunction::ParseLong, &[Text, Long], Long)),
     ("tokenize", text(TextFunction::Tokenize, &[Text, Text], Text)),
     ("text_strn", text(TextFunction::Escape, &[Text, Long, Long], Text)),
+    ("syscall_name", text(TextFunction::SyscallName, &[Long], Text)),
+    ("syscall_num", text(TextFunction::SyscallNumber, &[Text], Long)),
+    ("returnval", fixed(Builtin::ReturnValue, &[], Some(Long))),
     ("matched", library(Function::Matched, &[Long], Text)),
     ("ngroups", library(Function::GroupCount, &[], Long)),
     ("user_string", read_text(&[Long, Text], 1, Unreadable::Error)),

@@ -36,7 +36,19 @@ impl<'a> Lowering<'a, '_, '_> {
             Builtin::Pause(fact) => {
                 self.capture(Read::Pause(fact), span).map(|index| self.emit(Op::AppendCaptured(index), span))
             }
+            Builtin::OwnValue(index) => {
+                let is_text = signature.result == Some(Type::String);
+                self.emit(if is_text { Op::AppendCaptured(index) } else { Op::LoadCaptured(index) }, span);
+                Ok(())
+            }
             Builtin::Corrected => self.read_corrected(&arguments[0], span),
+            Builtin::ReturnValue => {
+                let arg = self.captures.result().ok_or_else(|| {
+                    Diagnostic::new(span, "`returnval` needs a return that has a result")
+                        .help("use it in `.return` of a system call, a JNI function or a native function")
+                })?;
+                self.capture(Read::Int { arg }, span).map(|index| self.emit(Op::LoadCaptured(index), span))
+            }
             Builtin::Stack { form, full } => {
                 self.stack(form, full, arguments, signature.result.is_none(), span)
             }

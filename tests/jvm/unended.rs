@@ -1,0 +1,154 @@
+//! Waits and safepoints that have not ended, against `ThreadMXBean`'s account of the deadlocks.
+
+use std::collections::BTreeSet;
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::harness::{Daemon, Finished, Jdk, Launch, Process, Scratch, trace_until_done_with, wait_until};
+
+/// The fixture sleeps for two seconds, and a profile sees a park only at its next look.
+const AT_LEAST_NS: u64 = 1_500_000_000;
+
+fn deadlocked(jdk: Jdk, command: &str) -> (Finished, Finished) {
+    let jvm = jdk.java("Deadlocks").start_ready();
+    let mut tracer = jdk.jvmscope(&format!("{command} -p {}", jvm.pid()));
+    trace_until_done_with(jvm, &mut tracer)
+}
+
+/// Each is a thread, the lock's class, and the fixture's method that waits.
+fn truth(jvm: &Finished) -> BTreeSet<String> {
+    jvm.facts("STUCK").map(String::from).collect()
+}
+
+fn own_method(stack: &Value) -> &str {
+    let frames = stack.as_array().unwrap_or_else(|| panic!("no stack"));
+    frames.iter().find(|frame| frame["class"] == "Deadlocks").unwrap()["method"].as_str().unwrap()
+}
+
+fn shown_by_the_tool(output: &str) -> BTreeSet<String> {
+    let mut shown = BTreeSet::new();
+    for section in output.split("\nStill waiting, for ").skip(1) {
+        let (heading, stack) = section.split_once('\n').unwrap();
+        let Some((time, rest)) = heading.split_once(" ms so far, for ") else { continue };
+        assert!(
+            time.trim_start_matches("up to ").parse::<f64>().unwrap() * 1e6 >= AT_LEAST_NS as f64,
+            "{heading}"
+        );
+        let (class, threads) = rest.split_once(": ").unwrap();
+        let method = stack.split_once("at Deadlocks.").unwrap().1.split('(').next().unwrap();
+        shown.extend(threads.split(", ").map(|thread| format!("{thread} {class} {method}")));
+    }
+    shown
+}
+
+on_jdks!(the_locks_tool_shows_deadlocked_threads: jdk8, jdk17, jdk25, jdk27);
+fn the_locks_tool_shows_deadlocked_threads(jdk: Jdk) {
+    let (jvm, tool) = deadlocked(jdk, "tool locks");
+    assert_eq!(shown_by_the_tool(&tool.stdout), truth(&jvm), "{}", tool.stdout);
+    assert!(
+        tool.stdout
+            .lines()
+            .any(|row| row.trim_start().starts_with("1 ") && row.ends_with("  Deadlocks$Left"))
+    );
+}
+
+#[test]
+fn they_are_shown_when_the_jvm_exits_first() {
+    let run = Jdk::jdk21().jvmscope("tool locks -- java Deadlocks").run().succeeded();
+    assert_eq!(shown_by_the_tool(&run.stdout), truth(&run), "{}", run.stdout);
+}
+
+on_jdks!(a_recorded_profile_shows_them: jdk11, jdk24, jdk25);
+fn a_recorded_profile_shows_them(jdk: Jdk) {
+    let scratch = Scratch::new();
+    let recording = scratch.join("run.jvms").display().to_string();
+    let (jvm, _) = deadlocked(jdk, &format!("profile --wall -o {recording}"));
+    let report =
+        |options: &str| jdk.jvmscope(&format!("report {recording} {options}")).run().succeeded().stdout;
+    let timeline: Value = serde_json::from_str(&report("--json --view timeline")).unwrap();
+    let open = timeline["spans"].as_array().unwrap().iter().filter(|span| span["open"] == true);
+    let describe = |span: &Value| {
+        assert!(span["duration_ns"].as_u64().unwrap() >= AT_LEAST_NS, "{span}");
+        let thread =
+            timeline["threads"].as_array().unwrap().iter().find(|thread| thread["tid"] == span["tid"]);
+        let (thread, class) = (thread.unwrap()["thread"].as_str().unwrap(), span["detail"].as_str().unwrap());
+        format!("{thread} {} {}", class.replace('.', "/"), own_method(&span["stack"]))
+    };
+    assert_eq!(BTreeSet::from_iter(open.map(describe)), truth(&jvm));
+    assert_eq!(report("").matches("is still waiting").count(), 4);
+}
+
+on_jdks!(call_trees_show_them: jdk8, jdk21);
+fn call_trees_show_them(jdk: Jdk) {
+    let (jvm, calls) =
+        deadlocked(jdk, "calls --json --instrument --include Deadlocks::monitors --include Deadlocks::locks");
+    let describe = |line: &str| {
+        let tree: Value = serde_json::from_str(line).unwrap();
+        let (wait, thread) = (&tree["waiting"], tree["thread"].as_str().unwrap());
+        assert!(
+            (AT_LEAST_NS..=tree["elapsed_ns"].as_u64().unwrap())
+                .contains(&wait["elapsed_ns"].as_u64().unwrap())
+        );
+        format!("{thread} {} {}", wait["detail"].as_str().unwrap(), own_method(&wait["stack"]))
+    };
+    assert_eq!(BTreeSet::from_iter(calls.stdout.lines().map(describe)), truth(&jvm));
+}
+
+#[test]
+fn waits_that_have_ended_are_not_shown_as_going_on() {
+    let jdk = Jdk::jdk25();
+    for fixture in ["Queues 12", "Carriers"] {
+        let jvm = jdk.java(fixture).start_ready();
+        let mut tool = jdk.jvmscope(&format!("tool locks -p {}", jvm.pid()));
+        assert!(!trace_until_done_with(jvm, &mut tool).1.stdout.contains("so far, for "), "{fixture}");
+    }
+}
+
+fn start_freezing(jdk: Jdk) -> Process {
+    jdk.java("-XX:+UseSerialGC -Xbatch -XX:-TieredCompilation Frozen").start_ready()
+}
+
+on_jdks!(a_safepoint_that_is_held_up_is_shown: jdk8, jdk17, jdk27);
+fn a_safepoint_that_is_held_up_is_shown(jdk: Jdk) {
+    let mut jvm = start_freezing(jdk);
+    let on_it = |command: &str| jdk.jvmscope(&format!("{command} -p {}", jvm.pid()));
+    let (tool, top, mut doctor) =
+        (on_it("tool safepoints").start_tracing(), on_it("top --json").start_tracing(), on_it("doctor"));
+    let daemon = Daemon::of(&mut on_it("serve --listen 127.0.0.1:0"));
+    assert!(daemon.sum("jvm_safepoint_current_seconds", &[]).is_some_and(|seconds| seconds < 1.0));
+    jvm.send_line("");
+    daemon.await_sum("jvm_safepoint_current_seconds", &[], 2.0);
+    wait_until("top shows it frozen", || {
+        let rows = top.stdout();
+        rows.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()).any(|row| {
+            row["pause_percent"].as_f64() > Some(95.0)
+                && row["longest_pause_ns"].as_u64() > Some(AT_LEAST_NS)
+                && row["safepoint_waiting_for"][0] == "culprit"
+        })
+    });
+    let doctor = doctor.run().exited(1);
+    assert!(doctor.stdout.contains("held up by culprit"), "{}", doctor.stdout);
+    tool.signal(Signal::INT);
+    wait_until("the tool ends", || tool.has_ended());
+    assert!(tool.stderr().contains("held up by culprit"), "{}", tool.stderr());
+    let output = tool.stdout();
+    let row = output
+        .lines()
+        .find(|row| row.ends_with(" (still being reached)"))
+        .unwrap_or_else(|| panic!("{output}"));
+    assert!(
+        row.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() >= 2000.0 && row.contains("Collect"),
+        "{row}"
+    );
+}
+
+#[test]
+fn one_that_began_before_the_attach_is_shown_without_probes() {
+    let (jdk, mut jvm) = (Jdk::without_probes(), start_freezing(Jdk::without_probes()));
+    jvm.send_line("");
+    jvm.await_output("DONE\n");
+    let top = jdk.jvmscope(&format!("top -p {}", jvm.pid())).start();
+    top.await_output("held up by culprit");
+    assert!(top.stdout().contains(&format!("pid {} has been reaching a safepoint for ", jvm.pid())));
+}
