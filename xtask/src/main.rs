@@ -47,7 +47,7 @@ enum Task {
         /// Run only the JVM tests whose names contain one of these, on an incremental build
         filter: Vec<String>,
     },
-    /// Trace real JVMs on Debian's Linux 6.1 and 6.12, under QEMU
+    /// Trace real JVMs on Debian's Linux 6.1, 6.12 and 7, under QEMU
     TestKernel {
         /// Test this jvmscope [default: a release build of the checkout]
         #[arg(long)]

@@ -354,7 +354,7 @@ impl<'a> Expansion<'a> {
         }
     }
 
-    /// The tapsets cover the provider `hotspot`, which is the same from JDK 8 to 25, and the safepoints.
+    /// The tapsets cover the provider `hotspot`, which is the same from JDK 8 to 27, and the safepoints.
     fn misspelt(&self, point: &Point, mark: &Mark) -> Option<Diagnostic> {
         if mark.provider != "hotspot" && !mark.name.starts_with("safepoint") {
             return None;
