@@ -8,10 +8,13 @@ const OF_THE_LOOP: &str = "--json --events alloc --thread sizer";
 const CLASSES: [&str; 4] = ["Sized$Item", "[LSized$Item;", "[S", "[D"];
 const ALLOCATIONS: usize = 4 * 2000;
 
+/// With any that the JVM makes there for itself, as it does when the loop has been compiled.
 fn of_the_loop(tracer: &Finished) -> Vec<Event> {
     let mut events = tracer.trace().events;
-    events.retain(|event| CLASSES.contains(&event.text("class")));
-    assert_eq!(events.len(), ALLOCATIONS);
+    let first = events.iter().position(|event| event.text("class") == CLASSES[0]).unwrap();
+    let last = events.iter().rposition(|event| event.text("class") == CLASSES[0]).unwrap();
+    let events = Vec::from_iter(events.drain(first..last + CLASSES.len()));
+    assert_eq!(events.iter().filter(|event| CLASSES.contains(&event.text("class"))).count(), ALLOCATIONS);
     events
 }
 

@@ -86,7 +86,8 @@ fn with_all_of_the_jdk_instrumented(jdk: Jdk) {
 
 /// The median allows for a call or two from which the hypervisor took time.
 fn assert_cpu_time_survives_unmounting(jdk: Jdk, flags: &str, options: &str) {
-    let jvm = jdk.java(&format!("{flags} -Djdk.virtualThreadScheduler.parallelism=1 Remounts")).start_ready();
+    let one_carrier = "-Djdk.virtualThreadScheduler.parallelism=1 -Djdk.virtualThreadScheduler.maxPoolSize=1";
+    let jvm = jdk.java(&format!("{flags} {one_carrier} Remounts")).start_ready();
     let mut calls = jdk
         .jvmscope(&format!("calls {options} --json --include Remounts$App --cpu-over 50ms -p {}", jvm.pid()));
     let (jvm, calls) = trace_until_done_with(jvm, &mut calls);

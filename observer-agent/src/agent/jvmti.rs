@@ -110,14 +110,14 @@ impl Jvmti {
     /// For one of HotSpot's own events. With no `callback`, it is turned off.
     pub fn notify_extension(self, id: &CStr, callback: Option<OnMount>) -> bool {
         self.extension_index(id).is_some_and(|index| {
-            call!(self.0, 126, fn(i32 = index, Option<OnMount> = callback) -> i32) == 0
+            call!(self.0, 125, fn(i32 = index, Option<OnMount> = callback) -> i32) == 0
                 && self.set_notification(index, callback.is_some())
         })
     }
 
     fn extension_index(self, wanted: &CStr) -> Option<i32> {
         let (mut count, mut events, mut found) = (0, null_mut(), None);
-        if call!(self.0, 125, fn(&mut i32 = &mut count, &mut *mut ExtensionEvent = &mut events) -> i32) != 0 {
+        if call!(self.0, 124, fn(&mut i32 = &mut count, &mut *mut ExtensionEvent = &mut events) -> i32) != 0 {
             return None;
         }
         for position in 0..count as usize {

@@ -10,24 +10,25 @@ use crate::probe::Mark;
 use crate::target::{Arguments, Library, Site};
 
 /// Each is called once by a thread that is about to block, in one JDK or another.
-const CONTEND: [&str; 3] = [
+const CONTEND: &[&str] = &[
+    "_ZN13ObjectMonitor26enter_with_contention_markEP10JavaThreadR27ObjectMonitorContentionMarkb",
     "_ZN13ObjectMonitor26enter_with_contention_markEP10JavaThreadR27ObjectMonitorContentionMark",
     "_ZN13ObjectMonitor6EnterIEP10JavaThread",
     "_ZN13ObjectMonitor6EnterIEP6Thread",
 ];
-const WAKE_SUCCESSOR: [&str; 3] = [
+const WAKE_SUCCESSOR: &[&str] = &[
     "_ZN13ObjectMonitor11exit_epilogEP10JavaThreadP12ObjectWaiter",
     "_ZN13ObjectMonitor10ExitEpilogEP10JavaThreadP12ObjectWaiter",
     "_ZN13ObjectMonitor10ExitEpilogEP6ThreadP12ObjectWaiter",
 ];
 /// The class, the object, the new buffer's size, the object's size.
-const IN_NEW_BUFFER: [&str; 3] = [
+const IN_NEW_BUFFER: &[&str] = &[
     "_ZN11AllocTracer27send_allocation_in_new_tlabEP5KlassPP12HeapWordImplmmP10JavaThread",
     "_ZN11AllocTracer27send_allocation_in_new_tlabEP5KlassP8HeapWordmmP6Thread",
     "_ZN11AllocTracer33send_allocation_in_new_tlab_eventE11KlassHandleP8HeapWordmmP6Thread",
 ];
 /// The class, the object, the object's size.
-const OUTSIDE_BUFFER: [&str; 3] = [
+const OUTSIDE_BUFFER: &[&str] = &[
     "_ZN11AllocTracer28send_allocation_outside_tlabEP5KlassPP12HeapWordImplmP10JavaThread",
     "_ZN11AllocTracer28send_allocation_outside_tlabEP5KlassP8HeapWordmP6Thread",
     "_ZN11AllocTracer34send_allocation_outside_tlab_eventE11KlassHandleP8HeapWordmP6Thread",
@@ -55,8 +56,8 @@ impl Substitute {
 
     pub fn sites(self, library: &Library, vm: &Vm, flags: &Flags) -> Result<Vec<Site>> {
         anyhow::ensure!(cfg!(target_arch = "x86_64"), "that is done on x86-64 only");
-        let function = |names: [&'static str; 3]| {
-            let found = names.into_iter().find_map(|name| Some((name, library.function(name)?)));
+        let function = |names: &[&'static str]| {
+            let found = names.iter().find_map(|name| Some((*name, library.function(name)?)));
             found.context("its libjvm has been stripped of its symbols, or is of an unknown version")
         };
         let with = |site: Site, prelude: &[Operand], values: &[Operand]| Site {

@@ -65,7 +65,7 @@ impl Filter {
     }
 
     pub fn shows_lock(&self, class: &str) -> bool {
-        self.locks.iter().any(|glob| glob.matches(class))
+        self.locks.is_empty() || self.locks.iter().any(|glob| glob.matches(class))
     }
 
     pub fn shows_thread(&self, name: &str) -> bool {
