@@ -123,7 +123,7 @@ impl Vm {
     }
 }
 
-fn thread_id(vm: &Vm, thread: Address) -> Result<u32> {
+pub(super) fn thread_id(vm: &Vm, thread: Address) -> Result<u32> {
     let os_thread =
         vm.memory.read(thread.plus(vm.offset(&["Thread::_osthread", "JavaThread::_osthread"])?))?;
     vm.field(os_thread, "OSThread::_thread_id")

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Vm;
 use super::memory::{Address, Memory};
-use super::threads::{MAX_THREADS, list};
+use super::threads::{MAX_THREADS, list, thread_id};
 use crate::clock::monotonic_ns;
 
 /// `JavaThread::_thread_stat` is not exported. It is among so many words before `_lock_stack`, which is.
@@ -48,15 +48,23 @@ struct ThreadSum {
     total: u64,
 }
 
+/// A new thread often gets the address of one that has just exited, so only its id tells them apart.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Count {
+    tid: u32,
+    value: u64,
+}
+
 #[derive(Clone, Copy)]
 struct Reading {
-    count: u64,
+    count: Count,
     /// Its growth for each nanosecond since the reading before.
     rate: f64,
 }
 
 impl ThreadSum {
-    fn update(&mut self, vm: &Vm, count_of: impl Fn(Address) -> Option<u64>) -> Option<u64> {
+    fn update(&mut self, vm: &Vm, value_of: impl Fn(Address) -> Option<u64>) -> Option<u64> {
+        let count_of = |thread| Some(Count { tid: thread_id(vm, thread).ok()?, value: value_of(thread)? });
         let before = list(vm).ok()?;
         let counts = Vec::from_iter(before.iter().filter_map(|thread| Some((*thread, count_of(*thread)?))));
         let after = list(vm).ok()?;
@@ -67,7 +75,7 @@ impl ThreadSum {
     fn add(
         &mut self,
         before: &[Address],
-        counts: Vec<(Address, u64)>,
+        counts: Vec<(Address, Count)>,
         after: &[Address],
         now_ns: u64,
     ) -> u64 {
@@ -76,13 +84,14 @@ impl ThreadSum {
         // A thread that has exited went on, on average, for half of the time since it was last read.
         let unread = |exited: Reading| (exited.rate * elapsed_ns / 2.0) as u64;
         for (thread, count) in counts.into_iter().filter(|(thread, _)| alive.contains(thread)) {
-            let (grown, of_exited) = match self.last.get(&thread) {
-                Some(last) if count >= last.count => (count - last.count, 0),
-                // A count that has fallen is that of a new thread at the same address.
-                Some(last) => (count, unread(*last)),
-                None => (count, 0),
+            let (grown, lived_ns, of_exited) = match self.last.get(&thread) {
+                Some(last) if count.tid == last.count.tid => {
+                    (count.value.saturating_sub(last.count.value), elapsed_ns, 0)
+                }
+                // Likewise, a new one has lived for half of that time.
+                last => (count.value, elapsed_ns / 2.0, last.copied().map_or(0, unread)),
             };
-            self.last.insert(thread, Reading { count, rate: grown as f64 / elapsed_ns });
+            self.last.insert(thread, Reading { count, rate: grown as f64 / lived_ns });
             self.total = self.total.saturating_add(grown).saturating_add(of_exited);
         }
         // A list that was being replaced may lack live threads, whose counts would then be added twice.
@@ -95,11 +104,15 @@ impl ThreadSum {
     }
 }
 
-/// A thread may have been freed as it was read, and a new one listed at its address. A second reading is then lower.
-fn confirmed(counts: Vec<(Address, u64)>, count_of: impl Fn(Address) -> Option<u64>) -> Vec<(Address, u64)> {
-    Vec::from_iter(
-        counts.into_iter().filter_map(|(thread, count)| Some((thread, count.min(count_of(thread)?)))),
-    )
+/// A thread may have been freed as it was read, and a new one listed at its address. A second reading then differs.
+fn confirmed(
+    mut counts: Vec<(Address, Count)>,
+    count_of: impl Fn(Address) -> Option<Count>,
+) -> Vec<(Address, Count)> {
+    counts.retain(|(thread, count)| {
+        count_of(*thread).is_some_and(|again| again.tid == count.tid && again.value >= count.value)
+    });
+    counts
 }
 
 /// Only the difference between two readings means anything.
@@ -178,8 +191,13 @@ fn choose_field(mut offsets: Vec<u64>, counts: impl Fn(u64) -> Vec<Option<u64>>)
 mod tests {
     use super::*;
 
-    fn add(sum: &mut ThreadSum, counts: &[(u64, u64)], after: &[u64]) -> u64 {
-        let counts = Vec::from_iter(counts.iter().map(|(at, count)| (Address(*at), *count)));
+    /// Threads 2 and 12 have the same address.
+    fn count(tid: u32, value: u64) -> (Address, Count) {
+        (Address(u64::from(tid % 10)), Count { tid, value })
+    }
+
+    fn add(sum: &mut ThreadSum, counts: &[(u32, u64)], after: &[u64]) -> u64 {
+        let counts = Vec::from_iter(counts.iter().map(|&(tid, value)| count(tid, value)));
         let before = Vec::from_iter(counts.iter().map(|(thread, _)| *thread));
         // The first reading comes long after the machine has started.
         let now_ns = sum.read_ns.max(1 << 40) + (1 << 20);
@@ -191,17 +209,18 @@ mod tests {
         let mut sum = ThreadSum::default();
         assert_eq!(add(&mut sum, &[(1, 100), (2, 50)], &[1, 2]), 150);
         assert_eq!(add(&mut sum, &[(2, 60)], &[2]), 160);
-        assert_eq!(add(&mut sum, &[(2, 5), (3, 7)], &[2, 3]), 160 + 10 / 2 + 5 + 7);
-        assert_eq!(add(&mut sum, &[(2, 5), (3, 47)], &[2, 3]), 217);
-        assert_eq!(add(&mut sum, &[], &[]), 217 + 40 / 2);
+        assert_eq!(add(&mut sum, &[(12, 70), (3, 7)], &[2, 3]), 160 + 10 / 2 + 70 + 7);
+        assert_eq!(add(&mut sum, &[(12, 70), (3, 47), (4, 8)], &[2, 3, 4]), 290);
+        assert_eq!(add(&mut sum, &[], &[]), 290 + 40 / 2 + 8);
     }
 
     #[test]
     fn freed_memory_is_not_taken_for_the_count_of_a_new_thread_at_its_address() {
         const FREED: u64 = 0x7_fe24_0001;
-        let counts = vec![(Address(1), FREED), (Address(2), 40), (Address(3), 9)];
-        let again = |thread: Address| [Some(3), Some(FREED), None][thread.0 as usize - 1];
-        assert_eq!(confirmed(counts, again), [(Address(1), 3), (Address(2), 40)]);
+        let counts = vec![count(1, FREED), count(2, 40), count(3, 9), count(4, 9)];
+        let second = [Some(count(1, 3)), Some(count(2, FREED)), None, Some(count(14, 20))];
+        let again = |thread: Address| Some(second[thread.0 as usize - 1]?.1);
+        assert_eq!(confirmed(counts, again), [count(2, 40)]);
     }
 
     #[test]
