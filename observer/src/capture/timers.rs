@@ -28,8 +28,8 @@ const PERCENT_OF_LIMIT: u64 = 40;
 /// For changes of the CPUs and of the limit, which the kernel lowers by itself when interrupts are slow.
 const LOOK_EVERY_NS: u64 = 250_000_000;
 const PERIODS_BETWEEN_RESTARTS: u64 = 32;
-/// A timer's interrupt comes no later than this.
-const LATENCY_NS: u64 = 100_000;
+/// Where a timer may have to wait for the next tick, this keeps the doubt about its period to 2.5%.
+const LEAST_TICKS_IN_PERIOD: u64 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Pace {
@@ -45,14 +45,18 @@ struct Pace {
 impl Pace {
     fn new(hertz: u32, limit: u64, tick_ns: u64) -> Self {
         let rate = u64::from(hertz).min(limit * PERCENT_OF_LIMIT / 100).max(1);
-        // From Linux 6.16 a limit of one sample a tick stops the timer after each, until the next tick.
+        // At a limit of one sample a tick, newer kernels stop the timer after each, until the next tick.
         let waits_for_ticks = limit * tick_ns <= SECOND_NS;
-        let interval_ns = (SECOND_NS / rate).next_multiple_of(if waits_for_ticks { tick_ns } else { 1 });
+        let interval_ns = match waits_for_ticks {
+            true => (SECOND_NS / rate).next_multiple_of(tick_ns).max(LEAST_TICKS_IN_PERIOD * tick_ns),
+            false => SECOND_NS / rate,
+        };
         let restart_after_ns = LOOK_EVERY_NS.max(PERIODS_BETWEEN_RESTARTS * interval_ns);
         // A restart loses half a period, on average.
         let stretch = 1.0 + interval_ns as f64 / 2.0 / restart_after_ns as f64;
         let (period_ns, weight_ns) = match waits_for_ticks {
-            true => (interval_ns.saturating_sub(LATENCY_NS), (interval_ns as f64 * stretch) as u64),
+            // It fires between two ticks, so that a late interrupt misses none.
+            true => (interval_ns - tick_ns / 2, ((interval_ns - tick_ns / 4) as f64 * stretch) as u64),
             false => ((interval_ns as f64 / stretch) as u64, interval_ns),
         };
         let limit = (rate < hertz.into() || waits_for_ticks).then_some(limit);
@@ -198,6 +202,17 @@ mod tests {
             let samples = restart_after_ns as f64 / period_ns as f64 - 0.5;
             assert!((samples * weight_ns as f64 / restart_after_ns as f64 - 1.0).abs() < 1e-4, "{hertz}");
             assert_eq!((weight_ns, limit), (SECOND_NS / u64::from(hertz), None));
+        }
+    }
+
+    #[test]
+    fn a_weight_is_near_the_period_whether_or_not_the_timer_waits_for_ticks() {
+        for hertz in [1, 99, 1000] {
+            let Pace { period_ns, weight_ns, restart_after_ns, .. } = Pace::new(hertz, 250, TICK_NS);
+            for interval_ns in [period_ns, (period_ns + TICK_NS / 3).next_multiple_of(TICK_NS)] {
+                let samples = restart_after_ns as f64 / interval_ns as f64 - 0.5;
+                assert!((samples * weight_ns as f64 / restart_after_ns as f64 - 1.0).abs() < 0.03, "{hertz}");
+            }
         }
     }
 
