@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use crate::harness::{Daemon, Finished, Jdk, Launch, Process, Scratch, trace_until_done_with, wait_until};
 
-/// The fixture sleeps for two seconds, and a profile sees a park only at its next look.
-const AT_LEAST_NS: u64 = 1_500_000_000;
+/// The fixture sleeps for longer, but a wait that no probe saw is timed only from the first look that finds it.
+const AT_LEAST_NS: u64 = 1_000_000_000;
 
 fn deadlocked(jdk: Jdk, command: &str) -> (Finished, Finished) {
     let jvm = jdk.java("Deadlocks").start_ready();
@@ -28,11 +28,15 @@ fn own_method(stack: &Value) -> &str {
 
 fn shown_by_the_tool(output: &str) -> BTreeSet<String> {
     let mut shown = BTreeSet::new();
-    for section in output.split("\nStill waiting, for ").skip(1) {
+    for section in output.split("\nStill waiting, ").skip(1) {
         let (heading, stack) = section.split_once('\n').unwrap();
-        let Some((time, rest)) = heading.split_once(" ms so far, for ") else { continue };
+        let Some((time, rest)) = heading.split_once(" ms or more, for ") else { continue };
+        // A storm's thread may be seen to wait for a moment.
+        if rest.starts_with("Overload") {
+            continue;
+        }
         assert!(
-            time.trim_start_matches("up to ").parse::<f64>().unwrap() * 1e6 >= AT_LEAST_NS as f64,
+            time.rsplit(' ').next().unwrap().parse::<f64>().unwrap() * 1e6 >= AT_LEAST_NS as f64,
             "{heading}"
         );
         let (class, threads) = rest.split_once(": ").unwrap();
@@ -53,6 +57,46 @@ fn the_locks_tool_shows_deadlocked_threads(jdk: Jdk) {
     );
 }
 
+on_jdks!(they_are_shown_when_they_began_in_a_gap: jdk11, jdk25);
+fn they_are_shown_when_they_began_in_a_gap(jdk: Jdk) {
+    let jvm = jdk.java("Gridlock 2000").start_ready();
+    let mut tool = jdk.jvmscope(&format!("tool locks --max-overhead 0.1 -p {}", jvm.pid()));
+    let (jvm, tool) = trace_until_done_with(jvm, &mut tool);
+    assert!(tool.stdout.starts_with("Estimates"), "{}", tool.stdout);
+    assert_eq!(shown_by_the_tool(&tool.stdout), truth(&jvm), "{}", tool.stdout);
+}
+
+#[test]
+fn they_are_shown_when_they_began_before_the_attach() {
+    let (jdk, mut jvm) = (Jdk::jdk17(), Jdk::jdk17().java("Deadlocks").start_ready());
+    jvm.send_line("");
+    jvm.await_output("DONE\n");
+    let tool = |options: &str| {
+        let run = jdk.jvmscope(&format!("tool locks --duration 2s {options} -p {}", jvm.pid())).run();
+        shown_by_the_tool(&run.succeeded().stdout)
+    };
+    let output = jvm.stdout();
+    assert_eq!(
+        tool(""),
+        output.lines().filter_map(|line| line.strip_prefix("STUCK ")).map(String::from).collect()
+    );
+    assert_eq!(tool("--lock-class Deadlocks$Left"), ["right Deadlocks$Left monitors".into()].into());
+}
+
+#[test]
+fn a_virtual_thread_that_got_its_monitor_is_not_taken_to_wait() {
+    let jdk = Jdk::jdk25();
+    let output = |command: &str| {
+        let jvm = jdk.java("BriefWait").start_ready();
+        let mut tracer = jdk.jvmscope(&format!("{command} -p {}", jvm.pid()));
+        trace_until_done_with(jvm, &mut tracer).1.stdout
+    };
+    let profile = output("profile");
+    assert!(!profile.contains("still waiting") && profile.contains("leave out 1 of virtual"), "{profile}");
+    let tree = output("calls --instrument --include BriefWait::spin");
+    assert!(tree.contains("BriefWait.spin") && !tree.contains("lock"), "{tree}");
+}
+
 #[test]
 fn they_are_shown_when_the_jvm_exits_first() {
     let run = Jdk::jdk21().jvmscope("tool locks -- java Deadlocks").run().succeeded();
@@ -63,7 +107,7 @@ on_jdks!(a_recorded_profile_shows_them: jdk11, jdk24, jdk25);
 fn a_recorded_profile_shows_them(jdk: Jdk) {
     let scratch = Scratch::new();
     let recording = scratch.join("run.jvms").display().to_string();
-    let (jvm, _) = deadlocked(jdk, &format!("profile --wall -o {recording}"));
+    let (jvm, _) = deadlocked(jdk, &format!("profile -o {recording}"));
     let report =
         |options: &str| jdk.jvmscope(&format!("report {recording} {options}")).run().succeeded().stdout;
     let timeline: Value = serde_json::from_str(&report("--json --view timeline")).unwrap();
@@ -101,7 +145,7 @@ fn waits_that_have_ended_are_not_shown_as_going_on() {
     for fixture in ["Queues 12", "Carriers"] {
         let jvm = jdk.java(fixture).start_ready();
         let mut tool = jdk.jvmscope(&format!("tool locks -p {}", jvm.pid()));
-        assert!(!trace_until_done_with(jvm, &mut tool).1.stdout.contains("so far, for "), "{fixture}");
+        assert!(!trace_until_done_with(jvm, &mut tool).1.stdout.contains("or more, for "), "{fixture}");
     }
 }
 

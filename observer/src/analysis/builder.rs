@@ -96,6 +96,9 @@ impl Builder {
             _ => {}
         }
         if let Some(strand) = self.strands.get_mut(thread).filter(|strand| !strand.is_idle()) {
+            if part != Part::Ends(WaitKind::Lock) {
+                strand.doubt_lock_wait();
+            }
             strand.advance(event.time, event.effort, &mut self.pauses);
             // Deeper calls ended unseen, while `--thread` was hiding their thread.
             strand.close(
@@ -200,6 +203,7 @@ impl Builder {
     pub fn leave(&mut self, now: Time, thread: &Thread, effort: Effort, mut ended: impl FnMut(&Call<'_>)) {
         if let Some(mut strand) = self.strands.remove(thread) {
             let mut marks = Marks::OPEN;
+            strand.doubt_lock_wait();
             marks.set(Marks::CPU_UNKNOWN, strand.lacks_cpu_reading(now, effort));
             strand.advance(now, effort, &mut self.pauses);
             strand.close(0, marks, thread, &mut ended);

@@ -10,7 +10,7 @@ use super::pauses::{self, Pauses, Totals};
 use super::tree::{Cost, Marks, NodeId, Tree, Wait};
 use crate::event::coverage::Family;
 use crate::event::stack::Stack;
-use crate::event::wait::UnendedWait;
+use crate::event::wait::{UnendedWait, WaitKind};
 use crate::event::{Effort, Event, Method, Thread, Time};
 
 /// Deeper calls are pruned. So are those past a quarter of the limit on nodes, since open ones cannot be later.
@@ -112,6 +112,13 @@ impl Strand {
                 || self.frames.last().is_some_and(is_only_restated))
     }
 
+    /// From JDK 24 a virtual thread unmounts to wait for a monitor, and nothing says when it gets it.
+    #[inline]
+    pub fn doubt_lock_wait(&mut self) {
+        let is_unknown = self.thread.virtual_id.is_some() && self.unended_wait.is_none();
+        self.waiting.take_if(|wait| is_unknown && wait.kind == WaitKind::Lock);
+    }
+
     /// Gives the innermost call the waits since the last event.
     #[inline]
     pub fn advance(&mut self, time: Time, effort: Effort, pauses: &mut Pauses) {
@@ -187,6 +194,7 @@ impl Strand {
 
     /// Some of its waits may go unseen from here on. The one that it is in counts up to now.
     pub fn enter_gap(&mut self, time: Time, family: Family, pauses: &mut Pauses) {
+        self.doubt_lock_wait();
         if self.waiting.as_ref().is_some_and(|wait| wait.kind.family() == family) {
             self.advance(time, self.effort, pauses);
         }

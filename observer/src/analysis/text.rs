@@ -68,7 +68,7 @@ pub fn push(outline: &Outline<'_>, out: &mut Vec<u8>) {
     }
     if let Some(UnendedWait { kind, class, elapsed_ns, stack, .. }) = outline.heading.unended_wait {
         let what = format!("{} {}", kind.name(), escape_controls(class.as_deref().unwrap_or_default()));
-        _ = writeln!(out, "still waiting, for {} ms so far: {}", millis(*elapsed_ns), what.trim_end());
+        _ = writeln!(out, "still waiting, for {} ms or more: {}", millis(*elapsed_ns), what.trim_end());
         stack.iter().for_each(|stack| stack.push_text(usize::MAX, out));
     }
     out.push(b'\n');

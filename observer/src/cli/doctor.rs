@@ -186,6 +186,9 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
         };
         let stalled = |stall| Problem(format!("it {stall}"), remedy.into());
         check("safepoint", safepoint.stall().map_or(Fine("none holds it up".into()), stalled));
+    } else {
+        let unknown = "whether one has frozen it cannot be told, since its libjvm has no symbols";
+        check("safepoint", Limited(unknown.into(), "install its debug file".into()));
     }
     let good_builds = "run it on Eclipse Temurin, or the OpenJDK of Debian, Ubuntu or Red Hat";
     if !info.has_probes {

@@ -66,6 +66,8 @@ fn read_text(input: impl Read) -> Result<String> {
 
 /// A script is UTF-8, unless a byte order mark says that it is UTF-16.
 fn decode(bytes: &[u8]) -> Result<String> {
+    let is_utf32 = bytes.starts_with(b"\xff\xfe\0\0") || bytes.starts_with(b"\0\0\xfe\xff");
+    ensure!(!is_utf32, "it is in UTF-32; convert it with `iconv -f UTF-32 -t UTF-8`");
     let mut decoder = UTF_8.new_decoder();
     let room = decoder.max_utf8_buffer_length_without_replacement(bytes.len()).context("it is too long")?;
     let mut text = String::with_capacity(room);
@@ -175,6 +177,7 @@ mod tests {
             (b"a\nb\r\nc\rcaf\xe9\n\xe9", "line 4 is not valid UTF-8"),
             (b"\xef\xbb\xbf\n\xe9\n", "line 2 is not valid UTF-8"),
             (b"\xff\xfe\n\0\0\xd8a\0", "line 2 is not valid UTF-16LE"),
+            (b"\xff\xfe\0\0a\0\0\0", "it is in UTF-32"),
         ] {
             let error = decode(bytes).unwrap_err().to_string();
             assert!(error.starts_with(expected), "{error}");

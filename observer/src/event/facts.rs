@@ -115,9 +115,12 @@ impl Safepoint {
     pub fn stall(&self) -> Option<String> {
         let seconds = self.elapsed_ns as f64 / 1e9;
         (self.elapsed_ns >= Self::STALLED_NS).then(|| match &self.awaited[..] {
-            [] => format!("has been stopped at a safepoint for {seconds:.1} s"),
+            [] => format!("has been frozen by a safepoint for {seconds:.1} s or more"),
             threads => {
-                format!("has been reaching a safepoint for {seconds:.1} s, held up by {}", threads.join(", "))
+                format!(
+                    "has been reaching a safepoint for {seconds:.1} s or more, held up by {}",
+                    threads.join(", ")
+                )
             }
         })
     }

@@ -11,6 +11,7 @@ use super::witness::{Sighting, Witness};
 use super::{Flags, Vm, fields};
 
 pub(super) const MAX_THREADS: usize = 1 << 17;
+const THREAD_BLOCKED: u32 = 10;
 
 pub struct ThreadDirectory {
     heap: Heap,
@@ -120,6 +121,18 @@ impl Vm {
     /// Whether start-up has come far enough for its flags to be final, and its threads and frames to be read.
     pub fn is_up(&self) -> bool {
         list(self).is_ok_and(|threads| threads.len() > 1)
+    }
+
+    /// The `ObjectMonitor` that a `JavaThread` is waiting to enter, and that monitor's word for its owner.
+    pub fn pending_monitor(&self, thread: u64) -> Option<(u64, u64)> {
+        let names = ["JavaThread::_current_pending_monitor", "Thread::_current_pending_monitor"];
+        let monitor: Address = self.memory.read(Address(thread).plus(self.offset(&names).ok()?)).ok()?;
+        (!monitor.is_null()).then(|| Some((monitor.0, self.field(monitor, "ObjectMonitor::_owner").ok()?)))?
+    }
+
+    /// Whether a `JavaThread` is blocked in the VM, as it is in `LockSupport.park`.
+    pub fn is_blocked(&self, thread: u64) -> bool {
+        matches!(self.field(Address(thread), "JavaThread::_thread_state"), Ok(THREAD_BLOCKED))
     }
 }
 

@@ -17,6 +17,7 @@ use crate::notice;
 use crate::probe::Alias;
 
 const MAX_JVMS: usize = 1000;
+const LOCK_PROBES: [&str; 2] = ["hotspot.monitor_contended_enter", "hotspot.monitor_contended_entered"];
 
 /// The probes that begin and end each kind of span, and the fields of its label.
 pub const SPAN_PROBES: [([&str; 2], SpanKind, &[&str]); 4] = [
@@ -27,7 +28,7 @@ pub const SPAN_PROBES: [([&str; 2], SpanKind, &[&str]); 4] = [
         SpanKind::Compile,
         &["compiler", "class", "method"],
     ),
-    (["hotspot.monitor_contended_enter", "hotspot.monitor_contended_entered"], SpanKind::Lock, &["class"]),
+    (LOCK_PROBES, SpanKind::Lock, &["class"]),
 ];
 
 pub struct Gatherer {
@@ -35,6 +36,8 @@ pub struct Gatherer {
     request: Request,
     /// By probe: the span that it ends, and the positions of its label's values.
     ends: Vec<Option<(SpanKind, Vec<usize>)>>,
+    /// The probes that begin and end a wait for a monitor.
+    lock_probes: [Option<usize>; 2],
     calls: Option<Calls>,
     windows: Windows,
 }
@@ -56,6 +59,7 @@ impl Gatherer {
             tables: Tables::new(),
             request,
             ends: aliases.iter().map(end).collect(),
+            lock_probes: LOCK_PROBES.map(|name| aliases.iter().position(|alias| alias.name == name)),
             calls: calls.map(Calls::new),
             windows: Windows::default(),
         }
@@ -85,6 +89,10 @@ impl Sink for Gatherer {
     }
 
     fn event(&mut self, event: &Event<'_>, _: &mut Vec<u8>) -> Flow {
+        if event.thread.virtual_id.is_some() {
+            let [begins, ends] = self.lock_probes.map(|probe| i64::from(probe == Some(event.probe.index())));
+            self.tables.profile.unmeasured_lock_waits += begins - ends;
+        }
         if let Some(sample) = event.sample {
             self.tables.sample(event.time, event.thread, sample);
         } else if let (Some(Some((kind, fields))), Some(duration_ns)) =
@@ -145,6 +153,8 @@ impl Sink for Gatherer {
         };
         let tables = &mut self.tables;
         tables.count_span(kind, wait.elapsed_ns);
+        tables.profile.unmeasured_lock_waits -=
+            i64::from(wait.kind == WaitKind::Lock && thread.virtual_id.is_some());
         // A thread has only one, and it matters more than those that have filled the limit.
         let span = Span {
             kind,

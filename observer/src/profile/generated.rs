@@ -15,7 +15,7 @@ const PATTERNS: [&str; 9] = [
     r"(LambdaForm\$[A-Z]+)[0-9]*(?:[+/.](?:0x[0-9a-f]+|[0-9]+))?",
     r"()[+/.]0x[0-9a-f]{8,16}",
     // The JDK's proxies with their modules' packages, and its accessors for reflection.
-    r"(\$Proxy|\bjdk[/.]proxy|\bGenerated(?:Method|Constructor|SerializationConstructor)Accessor)[0-9]+\b",
+    r"((?:^|[/.])\$Proxy|\bjdk[/.]proxy|\bGenerated(?:Method|Constructor|SerializationConstructor)Accessor)[0-9]+\b",
     // CGLIB, as Spring and Guice have it too, and its methods.
     r"(\$\$[A-Za-z]*(?:CGLIB|ByGuice)(?:\$\$FastClass)?)\$\$-?[0-9a-f]+(?:_[0-9]+)?\b",
     r"(^CGLIB\$.+)\$[0-9]+$",
@@ -29,9 +29,15 @@ const PATTERNS: [&str; 9] = [
 static GENERATED: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(&format!("(?-u){}", PATTERNS.join("|"))).expect("the patterns are tested"));
 
+/// A nested class such as `$Listener` is as long as a random suffix, and one in 1,000 of those looks like it.
+fn is_word(suffix: &[u8]) -> bool {
+    matches!(suffix, [b'$', b'A'..=b'Z', rest @ ..] if rest.iter().all(u8::is_ascii_lowercase))
+}
+
 pub fn stable(name: &str) -> Cow<'_, str> {
     let kept = |found: &Captures<'_>| {
-        found.iter().skip(1).flatten().next().map_or(Vec::new(), |kept| kept.as_bytes().into())
+        let kept = found.iter().skip(1).flatten().next().map_or(&[][..], |kept| kept.as_bytes());
+        Vec::from(if is_word(&found[0][kept.len()..]) { &found[0] } else { kept })
     };
     match GENERATED.replace_all(name.as_bytes(), kept) {
         Cow::Owned(shorter) if shorter.len() < name.len() => {
@@ -66,6 +72,7 @@ mod tests {
             ("java/lang/invoke/LambdaForm$DMH+0x00007f3c1c000400", "java/lang/invoke/LambdaForm$DMH"),
             ("a/Hidden+0x00007f3c1c000400", "a/Hidden"),
             ("jdk/proxy2/$Proxy7", "jdk/proxy/$Proxy"),
+            ("$Proxy0", "$Proxy"),
             ("(Lcom/sun/proxy/$Proxy123;I)V", "(Lcom/sun/proxy/$Proxy;I)V"),
             ("jdk/internal/reflect/GeneratedMethodAccessor3", "jdk/internal/reflect/GeneratedMethodAccessor"),
             (
@@ -86,9 +93,17 @@ mod tests {
 
     #[test]
     fn written_names_stay() {
-        for name in
-            ["a/B$1", "lambda$main$0", "a/Proxy7", "a/B$Proxy2Handler", "a/Sha256", "access$000", "é$Proxy"]
-        {
+        for name in [
+            "a/B$1",
+            "lambda$main$0",
+            "a/Proxy7",
+            "a/B$Proxy2Handler",
+            "a/Sha256",
+            "access$000",
+            "é$Proxy",
+            "a/B$Proxy1",
+            "a/B$ByteBuddy$Listener",
+        ] {
             assert_eq!(stable(name), name);
         }
     }

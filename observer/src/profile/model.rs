@@ -30,6 +30,8 @@ pub struct Profile {
     pub spans: Vec<Span>,
     /// By [`SpanKind`], with those past the limit too. `None` for a kind that was not recorded.
     pub span_totals: [Option<SpanTotal>; SpanKind::ALL.len()],
+    /// Virtual threads' waits for monitors whose ends were not seen.
+    pub unmeasured_lock_waits: i64,
     pub lost: u64,
     /// Past the limit.
     pub dropped_samples: u64,

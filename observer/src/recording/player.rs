@@ -261,7 +261,7 @@ impl Player {
                     (self.known.optional_text(class)?, stack_of(&self.known, stack, usize::MAX)?);
                 let wait = UnendedWait { time: time.into(), kind, class, elapsed_ns, stack };
                 if self.reach(wait.time.unix_ns) == Flow::Continue {
-                    self.shaper.unended_wait(&self.current.as_ref()?.track, &wait);
+                    self.shaper.unended_wait(&self.current.as_ref()?.track.thread, &wait);
                 }
             }
             Record::Loss { pid, time, count } => self.shaper.unplaced_loss(Pid(pid), time.into(), count),

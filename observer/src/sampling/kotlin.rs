@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::source_map::SourceMap;
+use crate::event::stack::{Frame, Stack};
 use crate::hotspot::{Method, Vm};
 use crate::recent::Recent;
 use crate::target::{ClassPath, Process};
@@ -28,22 +29,28 @@ impl KotlinLines {
     }
 
     pub fn mend(&mut self, method: &mut Method, vm: &Vm, now_ns: u64) {
-        if !method.file.as_ref().is_some_and(|file| file.ends_with(".kt") || file.ends_with(".kts")) {
-            return;
-        }
-        let map = self.maps.get(&method.class).cloned().unwrap_or_else(|| {
-            let map = self.read(&method.class, vm, now_ns).map(Rc::new);
-            self.maps.insert(
-                method.class.clone(),
-                map.clone(),
-                map.as_deref().map_or(0, SourceMap::bytes),
-                now_ns,
-            );
-            map
-        });
-        if let Some(map) = map {
+        if let Some(map) = self.map_of(&method.class, method.file.as_deref(), vm, now_ns) {
             method.map_lines(|line| map.own_line(line));
         }
+    }
+
+    pub fn mend_stack(&mut self, stack: &mut Stack, vm: &Vm, now_ns: u64) {
+        for frame in &mut stack.frames {
+            if let Frame::Java { frame, .. } = frame
+                && let Some(map) = self.map_of(&frame.class, frame.file.as_deref(), vm, now_ns)
+            {
+                Rc::make_mut(frame).line = frame.line.and_then(|line| map.own_line(line));
+            }
+        }
+    }
+
+    fn map_of(&mut self, class: &Rc<str>, file: Option<&str>, vm: &Vm, now_ns: u64) -> Option<Rc<SourceMap>> {
+        file.filter(|file| file.ends_with(".kt") || file.ends_with(".kts"))?;
+        self.maps.get(class).cloned().unwrap_or_else(|| {
+            let map = self.read(class, vm, now_ns).map(Rc::new);
+            self.maps.insert(class.clone(), map.clone(), map.as_deref().map_or(0, SourceMap::bytes), now_ns);
+            map
+        })
     }
 
     fn read(&mut self, class: &str, vm: &Vm, now_ns: u64) -> Option<SourceMap> {

@@ -21,7 +21,7 @@ use observer_ebpf::walk::Layout;
 
 use self::generated::Generated;
 pub use self::kernel::KernelNames;
-use self::kotlin::KotlinLines;
+pub use self::kotlin::KotlinLines;
 use self::native::Natives;
 pub use self::role::role_of;
 use self::unwind::Unwinder;
@@ -76,18 +76,12 @@ pub struct Sampler {
     natives: Natives,
     /// `None` until a launched JVM has generated its interpreter, or if its version is not known.
     generated: Option<Generated>,
-    kotlin: KotlinLines,
     depth: usize,
 }
 
 impl Sampler {
     pub fn new(process: Arc<Process>, depth: u16) -> Self {
-        Self {
-            kotlin: KotlinLines::new(process.clone()),
-            natives: Natives::new(process),
-            generated: None,
-            depth: depth.into(),
-        }
+        Self { natives: Natives::new(process), generated: None, depth: depth.into() }
     }
 
     pub fn lay_out(&mut self, layout: Layout) {
@@ -95,13 +89,16 @@ impl Sampler {
     }
 
     /// Adds to `spots`, innermost first.
-    pub fn unwind(&mut self, vm: Option<&Vm>, snapshot: &Snapshot<'_>, spots: &mut Vec<Rc<Spot>>) -> End {
+    pub fn unwind(
+        &mut self,
+        vm: Option<&Vm>,
+        kotlin: &mut KotlinLines,
+        snapshot: &Snapshot<'_>,
+        spots: &mut Vec<Rc<Spot>>,
+    ) -> End {
         self.natives.now_ns = snapshot.time_ns;
-        let generated = self
-            .generated
-            .as_mut()
-            .zip(vm)
-            .map(|(generated, vm)| generated.at(&mut self.kotlin, vm, snapshot.time_ns));
+        let generated =
+            self.generated.as_mut().zip(vm).map(|(generated, vm)| generated.at(kotlin, vm, snapshot.time_ns));
         Unwinder::new(&mut self.natives, generated, snapshot).run(self.depth, spots)
     }
 }

@@ -4,7 +4,6 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::rc::Rc;
 
 use bytemuck::Zeroable;
 use observer_ebpf::record::{Header, RED_ZONE_BYTES, ThreadRecord};
@@ -12,11 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::jvm::{Jvm, Stage};
 use super::resolve::Resolver;
-use super::unended::LONG_WAIT_NS;
-use crate::event::Thread;
 use crate::event::sample::{Role, Sample};
-use crate::event::stack::Stack;
-use crate::event::wait::{UnendedWait, WaitKind, is_lock};
 use crate::sampling::Snapshot;
 
 /// With many threads, each is looked at less often, and its samples stand for more time.
@@ -39,17 +34,6 @@ struct Watched {
     folder: PathBuf,
     schedstat: Option<File>,
     last: Option<(Vec<u8>, Sample)>,
-    /// The first look since it last ran, until it has been asked what it waits for.
-    still_since_ns: Option<u64>,
-    /// No probe of a profile's sees a wait for a lock of `java.util.concurrent`.
-    parked: Option<Parked>,
-}
-
-struct Parked {
-    thread: Thread,
-    since_ns: u64,
-    lock_class: Rc<str>,
-    stack: Rc<Stack>,
 }
 
 fn read_line(file: &File) -> Option<Vec<u8>> {
@@ -105,10 +89,7 @@ impl Blocked {
                 ..ThreadRecord::zeroed()
             };
             record.kernel_name.iter_mut().zip(thread.name.bytes()).for_each(|(place, byte)| *place = byte);
-            self.threads.insert(
-                (instance, thread.tid.0),
-                Watched { record, folder, schedstat, last: None, still_since_ns: None, parked: None },
-            );
+            self.threads.insert((instance, thread.tid.0), Watched { record, folder, schedstat, last: None });
         }
         Some(())
     }
@@ -132,26 +113,10 @@ impl Resolver {
         }
         let mut threads = std::mem::take(&mut blocked.threads);
         threads.retain(|_, thread| {
-            let progress = thread.progress();
-            let unchanged = thread
-                .last
-                .take()
-                .filter(|(last, _)| Some(last) == progress.as_ref())
-                .map(|(_, sample)| sample);
-            // A JVM's exit wakes every thread, and ends no wait.
-            let is_exiting = |jvm: &Jvm| jvm.process.is_exiting();
-            if unchanged.is_none()
-                && thread.parked.is_some()
-                && self.jvms.get(&thread.record.instance).is_none_or(is_exiting)
-            {
-                return true;
-            }
-            let Some(progress) = progress else { return false };
+            let Some(progress) = thread.progress() else { return false };
             thread.record.header.time_ns = now_ns;
-            match &unchanged {
-                Some(sample) => self.look_for_lock(thread, sample, now_ns),
-                None => (thread.still_since_ns, thread.parked) = (Some(now_ns), None),
-            }
+            let unchanged =
+                thread.last.take().filter(|(last, _)| *last == progress).map(|(_, sample)| sample);
             let sample =
                 unchanged.filter(|_| progress != b"0 0 0\n").or_else(|| self.read_blocked(thread, &progress));
             let sample = sample.and_then(|sample| match sample.role {
@@ -164,35 +129,6 @@ impl Resolver {
             true
         });
         self.profiler.as_mut()?.blocked.threads = threads;
-        Some(())
-    }
-
-    fn look_for_lock(&self, thread: &mut Watched, sample: &Sample, now_ns: u64) {
-        if let Some(since_ns) = thread.still_since_ns.take_if(|since_ns| *since_ns + LONG_WAIT_NS <= now_ns)
-            && let Some(names) = self.jvms.get(&thread.record.instance).and_then(|jvm| jvm.names.as_ref())
-            && let Some(lock_class) =
-                names.blocker_class(thread.record.inner_tid).filter(|class| is_lock(class))
-            && let Some(live) = self.threads.get(&thread.record.header.tid)
-        {
-            let stack = Rc::new(sample.java_stack(Stack::DEFAULT_DEPTH.into()));
-            thread.parked = Some(Parked { thread: live.track.thread.clone(), since_ns, lock_class, stack });
-        }
-    }
-
-    /// For a JVM that is leaving: its threads that were parked on a lock at the last look.
-    pub fn report_parked(&mut self, instance: u32) -> Option<()> {
-        let (blocked, jvm) = (&mut self.profiler.as_mut()?.blocked, self.jvms.get(&instance)?);
-        let time = self.clock.latest(&jvm.pauses);
-        for watched in blocked.threads.values_mut().filter(|thread| thread.record.instance == instance) {
-            if let Some(Parked { thread, since_ns, lock_class, stack }) = watched.parked.take() {
-                let (kind, elapsed_ns) =
-                    (WaitKind::Park, watched.record.header.time_ns.saturating_sub(since_ns));
-                let wait =
-                    UnendedWait { time, kind, class: Some(lock_class), elapsed_ns, stack: Some(stack) };
-                let track = self.shaper.track(thread);
-                self.shaper.unended_wait(&track, &wait);
-            }
-        }
         Some(())
     }
 

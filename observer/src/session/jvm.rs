@@ -2,6 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -23,12 +24,16 @@ use super::names::Names;
 use super::probes::{self, Probe};
 use super::sites::Sites;
 use super::strands::Unmounted;
+use super::unended;
+use super::waiters::Waiters;
 use crate::capture::{self, Attachment, Bundle, Capture};
-use crate::clock::Pauses;
+use crate::clock::{Pauses, monotonic_ns};
 use crate::event::coverage::Family;
 use crate::event::facts::{JvmInfo, Shedding};
+use crate::event::stack::Stack;
 use crate::hotspot::{self, Exports, Flags, FrameNames, Substitute, Vm};
 use crate::notice;
+use crate::sampling::KotlinLines;
 use crate::stream::Spans;
 use crate::target::{LIBJVM, Library, Lifeline, Process};
 
@@ -48,6 +53,9 @@ pub struct Jvm {
     /// If stacks can be walked. The sampler takes the second.
     pub layout: Option<Layout>,
     pub layout_for_sampler: Option<Layout>,
+    /// Only a profile has it. Other stacks have the lines that a `Throwable` would.
+    pub kotlin: Option<KotlinLines>,
+    pub waiters: Waiters,
     pub unmounted: Unmounted,
     pub substitutes_monitors: bool,
     pub allocation_sizes: Sizes,
@@ -168,6 +176,8 @@ impl Jvm {
             layout_for_sampler: None,
             unmounted: Unmounted::default(),
             substitutes_monitors: false,
+            kotlin: None,
+            waiters: Waiters::default(),
             allocation_sizes: Sizes::Passed,
             provisional: None,
             reported_losses: 0,
@@ -195,6 +205,20 @@ impl Jvm {
 
     pub fn description(&self) -> Option<String> {
         self.names.as_ref().map(|names| describe(&self.process, &names.vm))
+    }
+
+    /// Shares a stack, with its lines as a profile's samples have them if this is a profile.
+    pub fn finish_stack(&mut self, mut stack: Stack) -> Rc<Stack> {
+        if let (Some(kotlin), Some(names)) = (&mut self.kotlin, &self.names) {
+            kotlin.mend_stack(&mut stack, &names.vm, monotonic_ns());
+        }
+        Rc::new(stack)
+    }
+
+    /// That of a `JavaThread` that holds still. `None` if stacks are off.
+    pub fn blocked_stack(&mut self, java_thread: u64) -> Option<Rc<Stack>> {
+        let stack = self.frames.as_mut()?.of_blocked(&self.names.as_ref()?.vm, java_thread);
+        Some(self.finish_stack(stack))
     }
 
     pub fn has_ended(&self) -> bool {
@@ -348,6 +372,10 @@ impl Jvm {
             )),
         }
         self.layout = self.frames.as_ref().map(|frames| frames.layout);
+        if probes.iter().any(Probe::is_timer) {
+            self.kotlin.get_or_insert_with(|| KotlinLines::new(self.process.clone()));
+        }
+        self.waiters.sought = unended::sought_locks(probes);
         self.layout_for_sampler = self.layout;
         capture.set_layout(&self.attachment, &layout)
     }

@@ -31,6 +31,7 @@ mod strands;
 mod survey;
 mod thread;
 mod unended;
+mod waiters;
 
 use std::ffi::OsString;
 use std::sync::Arc;

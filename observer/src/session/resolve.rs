@@ -256,7 +256,7 @@ impl Resolver {
         }
         self.unreadable += u64::from(self.values.contains(&Value::Unreadable));
         thread.track.stack = stack.filter(|_| probe.shown_frames > 0);
-        thread.follow_wait(probe, firing.time, &self.values);
+        thread.follow_wait(probe, firing.time, &self.values, jvm);
         self.shaper.event(&mut thread.track, &mut jvm.spans, firing, &self.values);
         Some(())
     }
@@ -387,7 +387,6 @@ impl Resolver {
         for report in self.governor.as_mut().map(|governor| governor.retire(instance)).unwrap_or_default() {
             self.deliver(&report);
         }
-        self.report_parked(instance);
         let mut jvm = self.jvms.remove(&instance)?;
         if let Some(stall) = jvm.look_for_safepoint().and_then(|safepoint| safepoint.stall()) {
             notice::warn(format_args!("pid {} {stall}", jvm.process.pid));
@@ -415,14 +414,16 @@ impl Resolver {
                 thread.cpu_clock.catch_up(*runtime_ns, time, &mut thread.track.strand.effort);
             }
             // The end of its wait may be among what it could not report.
-            if unreported == 0 {
-                thread.report_unended_wait(&jvm, &mut self.shaper, time);
-            }
+            thread.wait.take_if(|_| unreported > 0);
+            thread.report_unended_wait(&mut jvm, &mut self.shaper, time);
             match has_ended {
                 true => self.shaper.thread_ended(thread.track, time),
                 // The frames of a JVM that runs on have not ended.
                 false => self.shaper.thread_leaving(&thread.track, time, false),
             }
+        }
+        for (thread, wait) in jvm.waiters.take_all(time) {
+            self.shaper.unended_wait(&thread, &wait);
         }
         if has_ended {
             self.shaper.jvm_ended(time, jvm.process.pid);

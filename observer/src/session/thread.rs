@@ -144,7 +144,7 @@ impl LiveThread {
         method: Option<&Method>,
     ) -> Option<Rc<Stack>> {
         (header.flags & Header::AFTER_STACK != 0 && method.is_none_or(|method| method.shown)).then(|| {
-            Rc::new(match (&mut jvm.frames, &jvm.names) {
+            let stack = match (&mut jvm.frames, &jvm.names) {
                 (Some(frames), Some(names)) => {
                     let entered = method.map(|method| (&*method.class, &*method.name));
                     frames.name(
@@ -156,7 +156,8 @@ impl LiveThread {
                     )
                 }
                 _ => Stack { frames: Vec::new(), end: hotspot::end_of(self.walk_outcome) },
-            })
+            };
+            jvm.finish_stack(stack)
         })
     }
 

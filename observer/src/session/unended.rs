@@ -10,6 +10,7 @@ use super::jvm::Jvm;
 use super::probes::Probe;
 use super::resolve::Resolver;
 use super::thread::LiveThread;
+use super::waiters::Sought;
 use crate::clock::monotonic_ns;
 use crate::event::facts::Safepoint;
 use crate::event::stack::Stack;
@@ -19,10 +20,10 @@ use crate::probe::{Catalog, Plan};
 use crate::stream::Shaper;
 
 /// A wait gets its stack once it is this old.
-pub const LONG_WAIT_NS: u64 = 100_000_000;
+const LONG_WAIT_NS: u64 = 100_000_000;
 pub const EXAMINE_EVERY: Duration = Duration::from_millis(200);
-/// Of each such period. Waits that find no time get their turn in the next.
-const LONGEST_EXAMINING: Duration = Duration::from_millis(10);
+/// Of each such period, for long waits and again for waiters. What finds no time gets its turn in the next.
+const LONGEST_EXAMINING: Duration = Duration::from_millis(5);
 
 const PROBES: [([&str; 2], WaitKind); 5] = [
     (["monitor_contended_enter", "monitor_contended_entered"], WaitKind::Lock),
@@ -55,11 +56,19 @@ pub fn edges(plan: &mut Plan, catalog: &Catalog) -> Vec<(ProbeId, Edge)> {
     edges
 }
 
+/// A profile has no probes for parks, which would cost too much, and looks for them all the same.
+pub fn sought_locks(probes: &[Probe]) -> Sought {
+    let has = |wanted| {
+        probes.iter().any(|probe| matches!(probe.wait_edge, Some(Edge::Begins(kind, _)) if kind == wanted))
+    };
+    let monitors = has(WaitKind::Lock);
+    Sought { monitors, parks: has(WaitKind::Park) || monitors && probes.iter().any(Probe::is_timer) }
+}
+
 #[derive(Clone)]
 pub struct OpenWait {
     kind: WaitKind,
     began: Time,
-    virtual_id: Option<u64>,
     class: Option<Rc<str>>,
     stack: Option<Rc<Stack>>,
     is_examined: bool,
@@ -67,14 +76,18 @@ pub struct OpenWait {
 
 impl LiveThread {
     /// The thread has its event's stack, if that has one.
-    pub fn follow_wait(&mut self, probe: &Probe, time: Time, values: &[Value]) {
-        self.wait = match probe.wait_edge {
-            None => return,
-            Some(Edge::Ends) => None,
-            Some(Edge::Begins(kind, class_at)) => Some(OpenWait {
+    pub fn follow_wait(&mut self, probe: &Probe, time: Time, values: &[Value], jvm: &mut Jvm) {
+        let Some(edge) = probe.wait_edge else { return };
+        jvm.waiters.forget(self.inner_tid);
+        self.wait = match edge {
+            Edge::Ends => None,
+            // From JDK 24 a virtual thread unmounts for these, and nothing says when they end.
+            Edge::Begins(WaitKind::Lock | WaitKind::Wait, _) if self.track.thread.virtual_id.is_some() => {
+                None
+            }
+            Edge::Begins(kind, class_at) => Some(OpenWait {
                 kind,
                 began: time,
-                virtual_id: self.track.thread.virtual_id,
                 class: class_at.and_then(|position| values.get(position)?.text().cloned()),
                 stack: self.track.stack.clone(),
                 is_examined: false,
@@ -82,40 +95,39 @@ impl LiveThread {
         };
     }
 
-    /// `None` if the wait turns out to be over.
-    fn examine(&self, mut wait: OpenWait, jvm: &mut Jvm) -> Option<OpenWait> {
+    fn examine(&self, mut wait: OpenWait, jvm: &mut Jvm) -> OpenWait {
         wait.is_examined = true;
-        let (Some(names), Some(frames)) = (&mut jvm.names, &mut jvm.frames) else {
-            return wait.virtual_id.is_none().then_some(wait);
-        };
-        let java_thread = names.java_thread(self.inner_tid, monotonic_ns() - LONG_WAIT_NS)?;
-        // From JDK 24 a virtual thread unmounts to wait for a monitor, and nothing says when it gets it.
-        let (_, _, mounted) = names.vm.thread_state(&frames.layout, java_thread);
-        wait.virtual_id.is_none_or(|id| id == mounted).then_some(())?;
-        if wait.kind == WaitKind::Park {
-            wait.class = names.blocker_class(self.inner_tid);
+        let alive_ns = monotonic_ns() - LONG_WAIT_NS;
+        if let Some(names) = &mut jvm.names
+            && let Some(java_thread) = names.java_thread(self.inner_tid, alive_ns)
+        {
+            if wait.kind == WaitKind::Park {
+                wait.class = names.blocker_class(self.inner_tid);
+            }
+            wait.stack = wait.stack.or_else(|| jvm.blocked_stack(java_thread));
         }
-        wait.stack.get_or_insert_with(|| Rc::new(frames.of_blocked(&names.vm, java_thread)));
-        Some(wait)
+        wait
     }
 
-    /// For a thread that is leaving.
-    pub fn report_unended_wait(&mut self, jvm: &Jvm, shaper: &mut Shaper, time: Time) {
-        let Some(OpenWait { kind, began, virtual_id, class, stack, is_examined }) = self.wait.take() else {
-            return;
-        };
+    /// `None` if its end may have fallen into a gap.
+    fn take_probed_wait(&mut self, jvm: &Jvm, shaper: &Shaper, time: Time) -> Option<UnendedWait> {
+        let OpenWait { kind, began, class, stack, .. } = self.wait.take()?;
         let elapsed_ns = time.running_ns.saturating_sub(began.running_ns);
-        // Its end may have fallen into a gap.
         let is_detached =
             jvm.families.iter().any(|(family, shedding)| *family == kind.family() && shedding.now);
         let window = shaper.windows.get(&(jvm.process.pid, kind.family()));
-        let is_certain = !is_detached
-            && window.is_none_or(|window| window.attached_ns <= began.running_ns)
-            && virtual_id == self.track.thread.virtual_id
-            && (is_examined || virtual_id.is_none());
+        let is_certain = !is_detached && window.is_none_or(|window| window.attached_ns <= began.running_ns);
         // A JVM exits inside a safepoint.
-        if is_certain && (kind != WaitKind::Safepoint || elapsed_ns >= Safepoint::STALLED_NS) {
-            shaper.unended_wait(&self.track, &UnendedWait { time, kind, class, elapsed_ns, stack });
+        (is_certain && (kind != WaitKind::Safepoint || elapsed_ns >= Safepoint::STALLED_NS))
+            .then_some(UnendedWait { time, kind, class, elapsed_ns, stack })
+    }
+
+    /// For a thread that is leaving.
+    pub fn report_unended_wait(&mut self, jvm: &mut Jvm, shaper: &mut Shaper, time: Time) {
+        match (self.take_probed_wait(jvm, shaper, time), jvm.waiters.take(self.inner_tid, time)) {
+            (Some(wait), _) => shaper.unended_wait(&self.track.thread, &wait),
+            (None, Some((thread, wait))) => shaper.unended_wait(&thread, &wait),
+            (None, None) => {}
         }
     }
 }
@@ -141,8 +153,12 @@ impl Resolver {
                 && let examined = thread.examine(wait, jvm)
                 && is_tracing()
             {
-                thread.wait = examined;
+                thread.wait = Some(examined);
             }
+        }
+        let share = LONGEST_EXAMINING / self.jvms.len().max(1) as u32;
+        for jvm in self.jvms.values_mut() {
+            jvm.look_for_waiters(self.clock.latest(&jvm.pauses), share);
         }
     }
 }

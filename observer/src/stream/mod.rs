@@ -285,18 +285,16 @@ impl Shaper {
         self.report(Loss { time, pid, thread: None, depth: 0, in_call_ns: 0, count });
     }
 
-    pub fn unended_wait(&mut self, track: &Track, wait: &UnendedWait) {
+    pub fn unended_wait(&mut self, thread: &Thread, wait: &UnendedWait) {
+        let is_selected = self.filter.shows_thread(thread.name());
         let is_shown = match wait.kind {
             WaitKind::Gc | WaitKind::Safepoint => {
-                track.shown || self.rules.iter().any(|rule| rule.on_any_thread)
+                is_selected || self.rules.iter().any(|rule| rule.on_any_thread)
             }
-            WaitKind::Lock | WaitKind::Wait => {
-                track.shown && wait.class.as_ref().is_none_or(|class| self.filter.shows_lock(class))
-            }
-            WaitKind::Park | WaitKind::Sleep => track.shown,
+            _ => is_selected && wait.class.as_ref().is_none_or(|class| self.filter.shows_lock(class)),
         };
         if is_shown {
-            self.sink.unended_wait(&track.thread, wait, &mut self.out);
+            self.sink.unended_wait(thread, wait, &mut self.out);
         }
     }
 

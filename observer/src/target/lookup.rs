@@ -79,7 +79,8 @@ impl Search<'_> {
         is_wanted: impl Fn(&Path) -> bool,
     ) -> Result<()> {
         for (path, map) in mapped.iter().filter(|(path, _)| is_wanted(path)) {
-            let library = Library::of_code(self.process, map);
+            let mut library = Library::of_code(self.process, map);
+            library.iter_mut().for_each(|library| library.add_debug_file(self.process, false));
             self.add(library.with_context(|| format!("cannot read {}", path.display())))?;
         }
         Ok(())

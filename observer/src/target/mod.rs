@@ -17,7 +17,7 @@ mod returns;
 mod tree;
 mod user;
 
-pub use census::{Runtimes, sees_whole_host, threaded_processes, visible_place};
+pub use census::{KernelThread, Runtimes, sees_whole_host, threaded_processes, visible_place};
 pub use class_path::ClassPath;
 pub use code::{CallFrame, Rule};
 pub use guard::{Lifeline, close_all_but};

@@ -50,6 +50,11 @@ fn kotlins_inlined_code_has_the_lines_of_its_source() {
     for place in ["app.jar", "classes"] {
         let java = format!("java -Xint -cp {place}:/usr/share/java/kotlin-stdlib.jar InlinedKt");
         profiled.jvmscope(jdk, &format!("profile --frequency 499 -o run.jvms -- {java}")).run().succeeded();
+        let findings = profiled.json("")["findings"].to_string();
+        assert!(
+            findings.contains(&format!("InlinedKt.stuck, line {}.", line_of("// GUARDED"))),
+            "{findings}"
+        );
         for (function, marker) in [("own", "// WRITTEN"), ("borrowed", "// CALLED")] {
             let view = profiled.json(&format!("--view source --function InlinedKt.{function}"));
             let heaviest = rows(&view["functions"][0]["lines"]).max_by_key(|line| line["cpu_ns"].as_u64());

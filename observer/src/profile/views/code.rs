@@ -91,7 +91,7 @@ pub fn push_source(scene: &Scene<'_>, sources: &mut Sources, out: &mut Vec<u8>) 
         },
         |out, (excerpt, lines)| {
             let heading = match &excerpt {
-                None => "it was built with no line numbers".into(),
+                None => "it has no line numbers that can be read".into(),
                 Some(excerpt) if excerpt.text.is_none() => format!(
                     "{} was not found; name its folder or jar with --source-path",
                     escape_controls(&excerpt.path)

@@ -67,7 +67,7 @@ fn stuck_threads(profile: &Profile) -> Vec<String> {
             format!(", in {}.{}{line}", frame.class.replace('/', "."), frame.method)
         });
         format!(
-            "{thread} is still waiting, after {ms} ms, for a lock of class {}{}.",
+            "{thread} is still waiting, after {ms} ms or more, for a lock of class {}{}.",
             span.label,
             place.unwrap_or_default()
         )
@@ -110,6 +110,11 @@ pub fn findings(projection: &Projection<'_>) -> Vec<String> {
                 work.describe().1
             ));
         }
+    }
+    if let waits @ 1.. = profile.unmeasured_lock_waits {
+        found.push(format!(
+            "The lock waits leave out {waits} of virtual threads, whose lengths are unknown, and which may not have ended."
+        ));
     }
     let spans = |kind| profile.spans.iter().filter(move |span| span.kind == kind);
     let notable = |kind: SpanKind| {
