@@ -143,7 +143,8 @@ timers() {
     losses timers
     sampled=$(($(grep -o '"cpu_ns":[0-9]*' timers.json | head -n 1 | cut -d : -f 2) / 10000000))
     echo "timers sampled $sampled of $used" >&2
-    echo "timers saw the JVM's CPU time: $((sampled * 100 > used * 80 && sampled * 100 < used * 120))"
+    # An emulated clock is rough. Throttling that went unnoticed would leave a quarter, and a missed CPU nothing.
+    echo "timers saw the JVM's CPU time: $((sampled * 100 > used * 70 && sampled * 100 < used * 135))"
 }
 
 # With the capabilities that the unit ships, perf events are refused, and so are the probes of perf links.

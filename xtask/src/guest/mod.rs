@@ -4,11 +4,11 @@ mod image;
 mod kernel;
 
 use std::path::Path;
+use std::thread;
 
 use anyhow::{Result, bail, ensure};
 use xshell::{Shell, cmd};
 
-use self::kernel::Kernel;
 use crate::{packages, workspace};
 
 pub const PACKAGES: &[&str] = &["busybox-static", "qemu-system-x86"];
@@ -55,11 +55,23 @@ pub fn test(sh: &Shell, binary: &Path, series: Option<&str>) -> Result<()> {
     packages::apt_install(sh, PACKAGES)?;
     let folder = workspace::fresh_folder(sh, "guest")?;
     let initramfs = image::build(sh, binary, &folder)?;
+    let images =
+        kernels.iter().map(|kernel| Ok((kernel.series, kernel.image(sh)?))).collect::<Result<Vec<_>>>()?;
     let mut failed = Vec::new();
-    for kernel in kernels {
-        if !passes(sh, kernel, &initramfs, &folder)? {
-            failed.push(kernel.series);
-        }
+    // Each guest takes one core.
+    for batch in images.chunks(thread::available_parallelism()?.get()) {
+        thread::scope(|scope| {
+            let (initramfs, folder) = (&initramfs, &folder);
+            let runs = Vec::from_iter(batch.iter().map(|(series, image)| {
+                (series, scope.spawn(move || passes(&Shell::new()?, series, image, initramfs, folder)))
+            }));
+            for (series, run) in runs {
+                if !run.join().expect("a guest's thread does not panic")? {
+                    failed.push(*series);
+                }
+            }
+            anyhow::Ok(())
+        })?;
     }
     if !failed.is_empty() {
         bail!("jvmscope failed on Linux {}; the logs are in {}", failed.join(" and "), folder.display());
@@ -67,8 +79,7 @@ pub fn test(sh: &Shell, binary: &Path, series: Option<&str>) -> Result<()> {
     Ok(())
 }
 
-fn passes(sh: &Shell, kernel: &Kernel, initramfs: &Path, folder: &Path) -> Result<bool> {
-    let (series, image) = (kernel.series, kernel.image(sh)?);
+fn passes(sh: &Shell, series: &str, image: &Path, initramfs: &Path, folder: &Path) -> Result<bool> {
     let console = folder.join(format!("console-{series}.log"));
     let report = folder.join(format!("report-{series}.log"));
     eprintln!("xtask: booting Linux {series}");
@@ -78,7 +89,7 @@ fn passes(sh: &Shell, kernel: &Kernel, initramfs: &Path, folder: &Path) -> Resul
         .args(["-accel", "tcg,thread=single"])
         .args(["-smp", "2", "-m", "2G", "-nodefaults", "-display", "none", "-no-reboot"])
         .args(["-append", "console=ttyS0 quiet panic=-1"])
-        .args([Path::new("-kernel"), &image, Path::new("-initrd"), initramfs])
+        .args([Path::new("-kernel"), image, Path::new("-initrd"), initramfs])
         .args(["-serial", &format!("file:{}", console.display())])
         .args(["-serial", &format!("file:{}", report.display())])
         .quiet()
