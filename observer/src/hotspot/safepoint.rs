@@ -1,7 +1,7 @@
 //! Whether a safepoint is under way, which neither the JVM's counters nor a probe tell of one that began earlier.
 
 use super::Vm;
-use super::memory::{Address, Memory};
+use super::memory::Memory;
 
 pub(super) const SYMBOLS: [&str; 3] = [
     "_ZN20SafepointSynchronize6_stateE",
@@ -10,9 +10,6 @@ pub(super) const SYMBOLS: [&str; 3] = [
 ];
 const NOT_SYNCHRONIZED: u32 = 0;
 const SYNCHRONIZING: u32 = 1;
-/// The states of a `JavaThread` that a safepoint must wait for it to leave.
-const THREAD_IN_VM: u32 = 6;
-const THREAD_IN_JAVA: u32 = 8;
 
 pub enum SafepointState {
     None,
@@ -37,10 +34,5 @@ impl Vm {
         let number = self.memory.read::<u32>(counter?).ok()? / 2;
         let began_ns = began.and_then(|place| self.memory.read(place).ok());
         Some(SafepointState::UnderWay { number, is_reached: state != SYNCHRONIZING, began_ns })
-    }
-
-    /// Whether a safepoint would have to wait for this `JavaThread`.
-    pub fn is_running(&self, thread: u64) -> bool {
-        matches!(self.field(Address(thread), "JavaThread::_thread_state"), Ok(THREAD_IN_VM | THREAD_IN_JAVA))
     }
 }

@@ -11,6 +11,9 @@ use super::witness::{Sighting, Witness};
 use super::{Flags, Vm, fields};
 
 pub(super) const MAX_THREADS: usize = 1 << 17;
+/// Values of `JavaThreadState`.
+const THREAD_IN_VM: u32 = 6;
+const THREAD_IN_JAVA: u32 = 8;
 const THREAD_BLOCKED: u32 = 10;
 
 pub struct ThreadDirectory {
@@ -132,7 +135,16 @@ impl Vm {
 
     /// Whether a `JavaThread` is blocked in the VM, as it is in `LockSupport.park`.
     pub fn is_blocked(&self, thread: u64) -> bool {
-        matches!(self.field(Address(thread), "JavaThread::_thread_state"), Ok(THREAD_BLOCKED))
+        self.state_of(thread) == Some(THREAD_BLOCKED)
+    }
+
+    /// Whether a safepoint would have to wait for this `JavaThread`.
+    pub fn is_running(&self, thread: u64) -> bool {
+        matches!(self.state_of(thread), Some(THREAD_IN_VM | THREAD_IN_JAVA))
+    }
+
+    fn state_of(&self, thread: u64) -> Option<u32> {
+        self.field(Address(thread), "JavaThread::_thread_state").ok()
     }
 }
 

@@ -91,14 +91,13 @@ impl Sampler {
     /// Adds to `spots`, innermost first.
     pub fn unwind(
         &mut self,
-        vm: Option<&Vm>,
-        kotlin: &mut KotlinLines,
+        java: Option<(&Vm, &mut KotlinLines)>,
         snapshot: &Snapshot<'_>,
         spots: &mut Vec<Rc<Spot>>,
     ) -> End {
         self.natives.now_ns = snapshot.time_ns;
-        let generated =
-            self.generated.as_mut().zip(vm).map(|(generated, vm)| generated.at(kotlin, vm, snapshot.time_ns));
+        let generated = self.generated.as_mut().zip(java);
+        let generated = generated.map(|(generated, (vm, kotlin))| generated.at(kotlin, vm, snapshot.time_ns));
         Unwinder::new(&mut self.natives, generated, snapshot).run(self.depth, spots)
     }
 }

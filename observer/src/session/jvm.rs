@@ -346,12 +346,9 @@ impl Jvm {
 
     /// Tells the kernel where the JVM keeps its threads and frames.
     fn lay_out(&mut self, capture: &mut Capture, probes: &[Probe]) -> Result<()> {
-        let (pid, wants_stacks) = (
-            self.process.pid,
-            probes
-                .iter()
-                .any(|probe| probe.captured_frames > 0 || probe.is_timer() || probe.wait_edge.is_some()),
-        );
+        let (pid, is_sampled) = (self.process.pid, probes.iter().any(Probe::is_timer));
+        let wants_stacks =
+            is_sampled || probes.iter().any(|probe| probe.captured_frames > 0 || probe.wait_edge.is_some());
         let Names { vm, flags, .. } = self.read_tables()?;
         let threads = vm.thread_layout(flags);
         let mut layout =
@@ -361,7 +358,7 @@ impl Jvm {
         {
             Ok(frames) => self.frames = frames.inspect(|frames| layout = frames.layout),
             // Every Java frame would be taken for native code.
-            Err(error) if probes.iter().any(Probe::is_timer) => {
+            Err(error) if is_sampled => {
                 bail!("the stacks of pid {pid} cannot be walked: {error:#}; {}", hotspot::use_known_release())
             }
             Err(error) if wants_stacks => {
@@ -372,7 +369,7 @@ impl Jvm {
             )),
         }
         self.layout = self.frames.as_ref().map(|frames| frames.layout);
-        if probes.iter().any(Probe::is_timer) {
+        if is_sampled {
             self.kotlin.get_or_insert_with(|| KotlinLines::new(self.process.clone()));
         }
         self.waiters.sought = unended::sought_locks(probes);

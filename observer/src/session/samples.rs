@@ -13,7 +13,7 @@ use crate::event::sample::{Sample, Spot};
 use crate::event::stack::End;
 use crate::event::{ProbeId, Tid};
 use crate::probe::Sampling;
-use crate::sampling::{KernelNames, KotlinLines, Sampler, Snapshot, role_of};
+use crate::sampling::{KernelNames, Sampler, Snapshot, role_of};
 use crate::stream::Firing;
 
 /// Words of `pt_regs`.
@@ -140,8 +140,8 @@ impl Resolver {
         if let Some(layout) = jvm.layout_for_sampler.take() {
             sampler.lay_out(layout);
         }
-        let kotlin = jvm.kotlin.get_or_insert_with(|| KotlinLines::new(jvm.process.clone()));
-        let end = sampler.unwind(jvm.names.as_ref().map(|names| &names.vm), kotlin, snapshot, &mut spots);
+        let java = jvm.names.as_ref().map(|names| &names.vm).zip(jvm.kotlin.as_mut());
+        let end = sampler.unwind(java, snapshot, &mut spots);
         let role =
             role_of(thread.track.thread.name(), sampled.java_thread.is_some(), &spots, end == End::Complete);
         Some(Sample { role, weight_ns: 0, is_blocked: false, spots, end })
