@@ -9,6 +9,7 @@ use crate::harness::{Daemon, Finished, Jdk, Launch, Process, Scratch, trace_unti
 
 /// The fixture sleeps for longer, but a wait that no probe saw is timed only from the first look that finds it.
 const AT_LEAST_NS: u64 = 1_000_000_000;
+const FREEZING: &str = "-XX:+UseSerialGC -Xbatch -XX:-TieredCompilation Frozen";
 
 fn deadlocked(jdk: Jdk, command: &str) -> (Finished, Finished) {
     let jvm = jdk.java("Deadlocks").start_ready();
@@ -150,7 +151,7 @@ fn waits_that_have_ended_are_not_shown_as_going_on() {
 }
 
 fn start_freezing(jdk: Jdk) -> Process {
-    jdk.java("-XX:+UseSerialGC -Xbatch -XX:-TieredCompilation Frozen").start_ready()
+    jdk.java(FREEZING).start_ready()
 }
 
 on_jdks!(a_safepoint_that_is_held_up_is_shown: jdk8, jdk17, jdk27);
@@ -195,4 +196,21 @@ fn one_that_began_before_the_attach_is_shown_without_probes() {
     let top = jdk.jvmscope(&format!("top -p {}", jvm.pid())).start();
     top.await_output("held up by culprit");
     assert!(top.stdout().contains(&format!("pid {} has been reaching a safepoint for ", jvm.pid())));
+}
+
+#[test]
+fn without_symbols_one_that_began_earlier_is_unknown_and_not_zero() {
+    let (jdk, scratch) = (Jdk::jdk21(), Scratch::new());
+    jdk.command("strip", "-o").arg(scratch.join("stripped.so")).arg(jdk.libjvm_path()).run().succeeded();
+    let java = jdk.copy_with(&std::fs::read(scratch.join("stripped.so")).unwrap(), &scratch);
+    let mut jvm = jdk.command(java, FREEZING).start_ready();
+    jvm.send_line("");
+    jvm.await_output("DONE\n");
+    let top = jdk.jvmscope(&format!("top --json -p {}", jvm.pid())).start();
+    wait_until("top has rates", || top.stdout().matches('\n').count() >= 2);
+    let row: Value = serde_json::from_str(top.stdout().lines().nth(1).unwrap()).unwrap();
+    assert!(row["cpu_percent"].is_number(), "{row}");
+    assert!(row["pause_percent"].is_null() && row["longest_pause_ns"].is_null(), "{row}");
+    let doctor = jdk.jvmscope(&format!("doctor -p {}", jvm.pid())).run();
+    assert!(doctor.stdout.contains("whether one has frozen it cannot be told"), "{}", doctor.stdout);
 }

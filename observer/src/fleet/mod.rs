@@ -149,6 +149,11 @@ impl Watched {
         self.reading.as_ref()?.safepoint.as_ref()
     }
 
+    /// Its memory does not say whether a safepoint is under way, and no probe has seen one end.
+    pub fn may_be_frozen(&self) -> bool {
+        self.safepoint().is_none() && self.safepoints.count == 0
+    }
+
     /// The time that its Java threads have spent stopping or stopped.
     pub fn paused_ns(&self) -> Option<u64> {
         let ended_ns =

@@ -137,9 +137,11 @@ pub const COLUMNS: [Column; 21] = [
     Column::new("max_heap_bytes", "MAX", 6, 100, |jvm| {
         or_unknown(jvm.heap().and_then(|heap| heap.max), Cell::Bytes)
     }),
-    Column::new("pause_percent", "PAUSE%", 6, 0, |jvm| Cell::share(jvm.rates.per_second.paused_ns)),
+    Column::new("pause_percent", "PAUSE%", 6, 0, |jvm| {
+        Cell::share(jvm.rates.per_second.paused_ns.filter(|ns| *ns > 0.0 || !jvm.may_be_frozen()))
+    }),
     Column::new("longest_pause_ns", "LONGEST", 7, 60, |jvm| {
-        or_unknown(longest_pause(jvm), Cell::Nanoseconds)
+        or_unknown(longest_pause(jvm).filter(|ns| *ns > 0 || !jvm.may_be_frozen()), Cell::Nanoseconds)
     })
     .needing(Family::Pauses),
     Column::new("collections", "GCS", 7, 180, |jvm| or_unknown(collections(jvm), Cell::Count)),
