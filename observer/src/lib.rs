@@ -1,30 +1,15 @@
 //! jvmscope traces what a JVM really does, through eBPF. Its interface is the `jvmscope` command.
 
-mod analysis;
+mod agent;
+mod arch;
 mod capture;
 mod cli;
 mod clock;
-mod event;
 mod fleet;
 mod hotspot;
-mod instrument;
-mod invoker;
-mod metrics;
-mod notice;
-mod output;
-mod probe;
-mod profile;
 mod recent;
-mod recording;
-mod report;
-mod sampling;
-mod script;
 mod session;
-mod stream;
-mod suggest;
 mod target;
-mod top;
+mod unwind;
 
 pub use cli::main;
-#[cfg(feature = "evaluator-bench")]
-pub use script::bench::Workload;

@@ -14,9 +14,9 @@ const CAPS: [&str; 5] = ["timeout", "--signal=KILL", "300", "prlimit", "--data=2
 
 /// What is fuzzed, its test binary, and the tests in that.
 const SUBJECTS: [(&str, &str, &[&str]); 8] = [
-    ("scripts", "jvmscope", &["never_panic"]),
+    ("scripts", "observer_script", &["never_panic"]),
     ("USDT operands", "jvmscope", &["whatever_parses"]),
-    ("recordings", "jvmscope", &["recording::tests::nonsense", "recording::tests::a_replay"]),
+    ("recordings", "recording", &["nonsense", "a_replay"]),
     ("the agent's buffers", "jvmscope", &["whatever_the_jvm_writes"]),
     ("counters files", "jvmscope", &["hotspot::counters"]),
     ("class files", "rewrite", &["a_damaged_class"]),
@@ -29,9 +29,10 @@ fn unit_tests(sh: &Shell) -> Result<Vec<(String, PathBuf)>> {
     let messages =
         cmd!(sh, "cargo test --locked --profile fuzz --no-run --message-format=json-render-diagnostics")
             .args(
-                ["jvmscope", "observer-agent", "observer-ebpf"].map(|package| format!("--package={package}")),
+                ["jvmscope", "observer-agent", "observer-ebpf", "observer-events", "observer-script"]
+                    .map(|package| format!("--package={package}")),
             )
-            .args(["--lib", "--test=rewrite", "--test=walk"])
+            .args(["--lib", "--test=recording", "--test=rewrite", "--test=walk"])
             .read()?;
     let messages = messages
         .lines()

@@ -37,6 +37,7 @@ pub fn lint(sh: &Shell) -> Result<()> {
     let tools = tools(sh)?;
     let modules = tools.join("node_modules");
     let _settings = (sh.push_env("PATH", path_with(&tools)?), sh.push_env("NODE_PATH", &modules));
-    cmd!(sh, "{modules}/.bin/tsc --project observer/page").run()?;
-    Ok(cmd!(sh, "{modules}/.bin/eslint --max-warnings 0 observer/page tests/page eslint.config.mjs").run()?)
+    cmd!(sh, "{modules}/.bin/tsc --project observer-report/page").run()?;
+    Ok(cmd!(sh, "{modules}/.bin/eslint --max-warnings 0 observer-report/page tests/page eslint.config.mjs")
+        .run()?)
 }

@@ -54,7 +54,7 @@ pub fn check(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(
         sh,
-        "cargo clippy --locked --workspace --all-targets --features jvmscope/evaluator-bench -- -D warnings"
+        "cargo clippy --locked --workspace --all-targets --features observer-script/evaluator-bench -- -D warnings"
     )
     .run()?;
     cmd!(sh, "cargo clippy --locked --package observer-agent --features library -- -D warnings").run()?;

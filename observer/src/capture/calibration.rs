@@ -4,10 +4,10 @@ use std::fs::File;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use observer_events::event::Pid;
 
 use super::sys::Uprobe;
 use super::{Bundle, Capture};
-use crate::event::Pid;
 
 const OWN_PROGRAM: &str = "/proc/self/exe";
 const BATCHES: usize = 16;

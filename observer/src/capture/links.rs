@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use observer_events::event::Pid;
+use observer_events::notice;
 
 use super::detach::OpenLinks;
 use super::object::Object;
 use super::privileges::Privileges;
 use super::sys::{self, ProgramKind, Uprobe};
-use crate::event::Pid;
-use crate::notice;
 
 const PERF_LINK_CLOSE: Duration = Duration::from_millis(70);
 const NOTICEABLE_WAIT: Duration = Duration::from_secs(3);

@@ -2,7 +2,6 @@
 //!
 //! Everything is held by descriptors, so nothing outlives jvmscope, however it ends.
 
-mod arch;
 mod btf;
 mod calibration;
 mod detach;
@@ -28,8 +27,9 @@ use aya::maps::{Array, HashMap, MapData};
 use observer_ebpf::spec::{Config, Cookie, Spec};
 use observer_ebpf::state::{Control, JvmState, MAX_JVMS, MAX_TREE_PROCESSES, METHOD_SLOTS, MethodSlot};
 use observer_ebpf::walk::Layout;
+use observer_events::event::{Pid, Tid};
+use observer_events::probe::{Mark, Sampling, Timing};
 
-use self::arch::Arch;
 pub use self::detach::wait_until_detached;
 pub use self::host::Kernel;
 pub use self::links::Bundle;
@@ -41,8 +41,7 @@ pub use self::recipe::Recipe;
 use self::specs::{SpecId, Specs};
 use self::sys::{ProgramKind, Uprobe};
 pub use self::timers::{Timers, sampling_shortfall, warn_of_sampling_shortfall};
-use crate::event::{Pid, Tid};
-use crate::probe::{Mark, Sampling, Timing};
+use crate::arch::Arch;
 use crate::target::{Library, Site, Tree};
 
 /// The smallest libjvm, that of the minimal VM, has more code than this.

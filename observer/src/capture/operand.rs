@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use observer_ebpf::spec::{FIRST_OPERAND_REGISTER, Operand, ZERO_REGISTER};
 
-use super::arch::{Arch, Register, X86_64_RIP};
+use crate::arch::{Arch, Register, X86_64_RIP};
 
 /// Splits a note's arguments. On arm64 an operand may hold a space: `8@[sp, 16]`.
 pub fn split(arguments: &str) -> Vec<&str> {

@@ -4,11 +4,11 @@ use anyhow::{Context, Result, ensure};
 use bytemuck::Zeroable;
 use observer_ebpf::record::TextHeader;
 use observer_ebpf::spec::{MAX_OPERANDS, MAX_TEXTS, Spec, TextSpec};
+use observer_events::event::{ProbeId, Value, decode_name};
+use observer_events::probe::{Chain, Read};
 
-use super::arch::Arch;
 use super::operand;
-use crate::event::{ProbeId, Value, decode_name};
-use crate::probe::{Chain, Read};
+use crate::arch::Arch;
 use crate::target::{Arguments, Library, Site};
 
 /// The arguments of a method probe that the kernel's cache wants first, and all that it can stand for.

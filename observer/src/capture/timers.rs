@@ -14,12 +14,12 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use nix::time::ClockId;
+use observer_events::notice;
 
 use super::object::Object;
 use super::privileges::Privileges;
 use super::sys::{self, ProgramKind};
 use crate::clock::monotonic_ns;
-use crate::notice;
 
 const SECOND_NS: u64 = 1_000_000_000;
 const RATE_LIMIT: &str = "/proc/sys/kernel/perf_event_max_sample_rate";

@@ -6,12 +6,13 @@ use std::os::fd::{AsFd, OwnedFd};
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, MapData};
 use observer_ebpf::spec::{MAX_SYSCALLS, PATCHED_SPEC, Spec, TRACEPOINT_ARGUMENTS};
+use observer_events::probe::{Mark, MarkKind};
 
 use super::btf::Btf;
 use super::object::Object;
 use super::recipe::Recipe;
-use super::sys::{self, ProgramKind::RawTracepoint};
-use crate::probe::{Mark, MarkKind};
+use super::sys::ProgramKind::RawTracepoint;
+use super::sys::{self};
 use crate::target::{Arguments, Site};
 
 /// A system call's six arguments, then its result.
@@ -20,7 +21,7 @@ const SYSCALL_ARGUMENTS: &str = "-8@%rdi -8@%rsi -8@%rdx -8@%r10 -8@%r8 -8@%r9 -
 pub fn spec(mark: &Mark, recipe: &Recipe, btf: &Btf<'_>) -> Result<Spec> {
     let arguments = if mark.kind == MarkKind::Tracepoint {
         let count = btf.tracepoint_arguments(&mark.name).with_context(|| {
-            let near = crate::suggest::nearest(&mark.name, btf.tracepoints());
+            let near = observer_events::suggest::nearest(&mark.name, btf.tracepoints());
             format!(
                 "this kernel has no such tracepoint{}",
                 near.map(|near| format!("; did you mean {near}?")).unwrap_or_default()

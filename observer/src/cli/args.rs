@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
+use observer_events::event::stack::Stack;
+use observer_events::stream::Filter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
@@ -17,8 +19,6 @@ use super::report::ReportArgs;
 use super::serve::ServeArgs;
 use super::top::TopArgs;
 use crate::capture::Links;
-use crate::event::stack::Stack;
-use crate::stream::Filter;
 
 pub const MIN_RING_BYTES: u64 = 256 << 10;
 const MAX_RING_BYTES: u64 = 1 << 30;

@@ -4,15 +4,17 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use observer_events::notice;
+use observer_events::probe::{Catalog, Demand, Plan};
+use observer_events::stream::Patterns;
+use observer_report::calltree::{
+    Aggregate, Builder, Measure, Options, Parts, Printer, Style, TREE_GROUPS, Thresholds,
+};
 
 use super::file_name::Content;
 use super::groups::{DEFAULT_WITH_WAITS, Groups};
 use super::trace::{Source, Trace};
 use super::{Job, args};
-use crate::analysis::{Aggregate, Builder, Measure, Options, Parts, Printer, Style, TREE_GROUPS, Thresholds};
-use crate::notice;
-use crate::probe::{Catalog, Demand, Plan};
-use crate::stream::Patterns;
 
 #[derive(Args)]
 #[command(after_help = "Examples:

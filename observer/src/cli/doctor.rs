@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use clap::Args;
+use observer_events::event::{Pid, escape_controls};
+use observer_events::probe::{Catalog, Sampling, Timing};
 use serde_json::json;
 
 use super::{FAILURE, Job, args, print};
 use crate::capture::{self, Capability, Capture, Kernel, Links, Privileges, Settings};
-use crate::event::{Pid, escape_controls};
 use crate::hotspot::use_known_release;
-use crate::probe::{Catalog, Sampling, Timing};
 use crate::session::{Reach, Survey, Surveyor};
 use crate::target;
 

@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-
-use crate::notice;
-use crate::recording::Recording;
+use observer_events::notice;
+use observer_events::recording::Recording;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Content {

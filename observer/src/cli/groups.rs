@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
+use observer_events::probe::{Alias, Catalog, Demand, Plan};
 
 use super::did_you_mean;
-use crate::probe::{Alias, Catalog, Demand, Plan};
 
 pub const DEFAULT: [&str; 4] = ["method", "gc", "monitor", "thread"];
 pub const DEFAULT_WITH_WAITS: [&str; 5] = ["method", "gc", "monitor", "thread", "wait"];

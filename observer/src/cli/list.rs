@@ -3,10 +3,10 @@
 use std::fmt::Write;
 
 use anyhow::{Result, bail, ensure};
+use observer_events::probe::{Alias, Catalog};
+use observer_script::{self, wildcard_matches};
 
 use super::did_you_mean;
-use crate::probe::{Alias, Catalog};
-use crate::script::{self, wildcard_matches};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -35,7 +35,11 @@ pub fn render(catalog: &Catalog, pattern: &str, detail: Detail) -> Result<String
     if pattern.trim().starts_with("timer.") && wildcard_matches(pattern.trim(), &catalog.profile.name) {
         return Ok(timer(catalog, detail));
     }
-    ensure!(!pattern.contains("gc_collect_"), "no probe matches `{pattern}`: {}", script::NO_GC_COLLECT);
+    ensure!(
+        !pattern.contains("gc_collect_"),
+        "no probe matches `{pattern}`: {}",
+        observer_script::NO_GC_COLLECT
+    );
     let mut aliases = select(catalog, pattern.trim());
     if aliases.is_empty() {
         let names = catalog.aliases.iter().flat_map(|alias| [alias.name.as_str(), short_name(alias)]);
@@ -101,7 +105,7 @@ fn render_marks(catalog: &Catalog, pattern: &str, detail: Detail) -> Option<Stri
 
 fn system_calls(pattern: &str, detail: Detail) -> Result<String> {
     let mut lines = Vec::new();
-    for (call, arguments) in script::system_calls() {
+    for (call, arguments) in observer_script::system_calls() {
         let typed = |(name, style): &(&str, &str)| {
             format!(" {name}:{}", if *style == "s" { "string" } else { "long" })
         };
@@ -150,8 +154,9 @@ fn arguments(alias: &Alias) -> String {
 
 #[cfg(test)]
 mod tests {
+    use observer_script::catalog;
+
     use super::*;
-    use crate::script::catalog;
 
     #[test]
     fn one_star_stays_inside_a_component() {

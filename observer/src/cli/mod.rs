@@ -26,25 +26,25 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::FromArgMatches;
+use observer_events::event::Sink;
+use observer_events::notice;
+use observer_events::output::{JsonSink, TextSink, Writer};
+use observer_events::probe::{Catalog, Plan};
+use observer_events::stream::Outcome;
 
 use self::args::{Cli, Command, Run};
 use self::file_name::Content;
 use self::groups::Groups;
 use self::list::Detail;
 use self::trace::{Source, Trace};
-use crate::event::Sink;
-use crate::output::{JsonSink, TextSink, Writer};
-use crate::probe::{Catalog, Plan};
 use crate::session::{self, Target};
-use crate::stream::Outcome;
-use crate::{notice, script};
 
 const FAILURE: u8 = 1;
 const WRONG_CALL: u8 = 2;
 
 /// Runs the `jvmscope` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let catalog = script::catalog();
+    let catalog = observer_script::catalog();
     let status = match understand(&catalog) {
         Err(error) => fail(&error, WRONG_CALL),
         Ok(Job::Print(text)) => print(&text).map_or_else(|error| fail(&error, FAILURE), |()| 0),
@@ -188,7 +188,7 @@ fn plan_stream(catalog: &Catalog, Run { settings, target, select, output }: Run)
 }
 
 fn did_you_mean<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> String {
-    crate::suggest::nearest(word, candidates)
+    observer_events::suggest::nearest(word, candidates)
         .map(|near| format!("did you mean `{near}`? "))
         .unwrap_or_default()
 }

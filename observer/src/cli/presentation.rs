@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
+use observer_events::output::Writer;
+use observer_report::calltree::Measure;
+use observer_report::profile::{Mode, Product, Request};
+use observer_report::report::View;
 
 use super::calls::Shape;
 use super::file_name::Content;
-use crate::analysis::Measure;
-use crate::output::Writer;
-use crate::profile::{Mode, Product, Request};
-use crate::report::View;
 
 #[derive(Args)]
 #[command(next_help_heading = "Report")]
@@ -88,7 +88,9 @@ impl Presentation {
             "--function goes only with --view functions, source or disassembly, as text or JSON"
         );
         if self.view.is_some() && !matches!(product, Product::View(_)) {
-            crate::notice::warn("--view has no effect on this format, which holds the whole recording");
+            observer_events::notice::warn(
+                "--view has no effect on this format, which holds the whole recording",
+            );
         }
         let (style, function, source_path) =
             (self.shape.style(format == Format::Json), self.function.clone(), self.source_path.clone());

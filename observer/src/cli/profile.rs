@@ -4,16 +4,16 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use observer_events::event::stack::Stack;
+use observer_events::output::Writer;
+use observer_events::probe::{Alias, Catalog, Demand, Plan, Sampling};
+use observer_events::recording::{ChunkWriter, Recorder, Selection};
+use observer_report::profile::{Gatherer, SPAN_PROBES};
 
 use super::file_name::Content;
 use super::presentation::{Presentation, check_output};
 use super::trace::{Source, Trace};
 use super::{Job, args, budget};
-use crate::event::stack::Stack;
-use crate::output::Writer;
-use crate::probe::{Alias, Catalog, Demand, Plan, Sampling};
-use crate::profile::{Gatherer, SPAN_PROBES};
-use crate::recording::{ChunkWriter, Recorder, Selection};
 
 const PAUSE_FRAMES: u16 = 64;
 
@@ -77,7 +77,8 @@ pub fn understand(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
     );
     let request = presentation.request(output.json, output.file())?;
     output.start_log();
-    let is_data = request.style.json || !matches!(request.product, crate::profile::Product::View(_));
+    let is_data =
+        request.style.json || !matches!(request.product, observer_report::profile::Product::View(_));
     let (duration, source) = (target.duration(), Source::required(target, &patterns, &output, is_data)?);
     Ok(Job::run(move || {
         let mut trace = Trace::open(source, patterns.filter(), duration)?;
@@ -85,7 +86,7 @@ pub fn understand(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
         let (mut plan, aliases) = plan(catalog, &trace)?;
         let usual = Sampling::default();
         if trace.recording().is_some() && frequency != usual.hertz {
-            crate::notice::warn(
+            observer_events::notice::warn(
                 "--frequency has no effect on a recording, which keeps the rate it was taken at",
             );
         }

@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use clap::Args;
+use observer_events::event::Pid;
+use observer_events::notice;
+use observer_events::output::table;
+use observer_events::probe::Catalog;
 use serde_json::{Map, Value, json};
 
 use super::{Job, args, print};
-use crate::event::Pid;
-use crate::notice;
-use crate::output::table;
-use crate::probe::Catalog;
 use crate::session::{Reach, Survey, Surveyor};
 use crate::target;
 

@@ -4,14 +4,14 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use observer_events::output::Writer;
+use observer_events::probe::Catalog;
+use observer_events::recording::{ChunkWriter, MIN_MAX_BYTES, Recorder, Selection};
 
 use super::file_name::Content;
 use super::groups::{DEFAULT_WITH_WAITS, Groups};
 use super::trace::{Source, Trace};
 use super::{Job, args};
-use crate::output::Writer;
-use crate::probe::Catalog;
-use crate::recording::{ChunkWriter, MIN_MAX_BYTES, Recorder, Selection};
 
 #[derive(Args)]
 #[command(after_help = "Examples:

@@ -4,16 +4,16 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use observer_events::event::Sink;
+use observer_events::probe::{Catalog, Demand, Plan};
+use observer_report::calltree::{Aggregate, Measure, Parts};
+use observer_report::profile::{self, Gatherer, Request};
+use observer_report::report::{Layout, Perfetto, Product, Reporter, View};
 
 use super::groups::Groups;
 use super::presentation::{Presentation, check_output};
 use super::trace::{Source, Trace};
 use super::{Job, args};
-use crate::analysis::{Aggregate, Measure, Parts};
-use crate::event::Sink;
-use crate::probe::{Catalog, Demand, Plan};
-use crate::profile::{self, Gatherer, Request};
-use crate::report::{Layout, Perfetto, Product, Reporter, View};
 
 #[derive(Args)]
 #[command(after_help = "Examples:

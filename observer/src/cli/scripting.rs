@@ -10,12 +10,12 @@ use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
 use clap::{Arg, Command};
 use encoding_rs::{DecoderResult, UTF_8};
+use observer_events::event::Sink;
+use observer_events::notice;
+use observer_events::probe::Plan;
 
 use super::args::{Script, Settings};
 use super::trace::would_overwrite;
-use crate::event::Sink;
-use crate::probe::Plan;
-use crate::{notice, script};
 
 /// Past the compiler's own limit, which then refuses the script.
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -111,18 +111,18 @@ pub fn compile(source: &Source, settings: &Settings, plan: &mut Plan) -> Result<
             format!("argument {number} of the script is not valid UTF-8; convert it with iconv")
         })
     });
-    let options = script::Options {
+    let options = observer_script::Options {
         arguments: arguments.collect::<Result<_>>()?,
         libraries: libraries(&settings.include_folders)?,
         globals: settings.globals.iter().map(split).collect(),
         defines: settings.defines.iter().map(split).collect(),
     };
-    let program = script::compile(&source.origin, &source.text, &options, plan)?;
+    let program = observer_script::compile(&source.origin, &source.text, &options, plan)?;
     if !settings.no_warnings {
         program.warnings().iter().for_each(notice::say);
     }
     tracing::debug!(marks = plan.iter().count(), "script compiled");
-    Ok(Box::new(script::Evaluator::new(program)))
+    Ok(Box::new(observer_script::Evaluator::new(program)))
 }
 
 /// The name and text of each tapset in the `-I` folders.

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use observer_events::notice;
+use observer_events::probe::Catalog;
 
 use super::watch::{Watch, WatchArgs};
 use super::{Job, args, conclude};
-use crate::metrics::Server;
-use crate::probe::Catalog;
-use crate::{fleet, notice};
+use crate::fleet;
+use crate::fleet::metrics::Server;
 
 #[derive(Args)]
 pub struct ServeArgs {

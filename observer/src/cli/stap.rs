@@ -4,9 +4,9 @@ use std::ffi::OsString;
 
 use anyhow::{Result, bail};
 use clap::{Arg, ArgAction, ArgMatches, Command};
+use observer_events::notice;
 
 use super::scripting::ScriptText;
-use crate::notice;
 
 /// Each with whether it takes a value.
 const MODULE_OPTIONS: [(&str, bool); 25] = [

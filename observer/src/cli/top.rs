@@ -6,12 +6,12 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use clap::builder::PossibleValuesParser;
+use observer_events::probe::Catalog;
 
 use super::watch::{Watch, WatchArgs};
 use super::{Job, args, conclude};
 use crate::fleet;
-use crate::probe::Catalog;
-use crate::top::{self, Order, Screen};
+use crate::fleet::top::{self, Order, Screen};
 
 /// So that the last events of a JVM that is open can still be read.
 const KEEP_EXITED: Duration = Duration::from_secs(60);

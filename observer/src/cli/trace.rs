@@ -7,16 +7,16 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use observer_events::event::{Pid, Sink};
+use observer_events::output::Writer;
+use observer_events::probe::{Catalog, Plan};
+use observer_events::recording::{self, Recording, Replay};
+use observer_events::stream::Filter;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::{args, budget, command_line, conclude};
 use crate::capture::Links;
-use crate::event::{Pid, Sink};
-use crate::output::Writer;
-use crate::probe::{Catalog, Plan};
-use crate::recording::{self, Recording, Replay};
 use crate::session::{self, Purpose, Request, Target};
-use crate::stream::Filter;
 
 /// A recording is a path, until the run opens it.
 pub enum Source<Recorded = PathBuf> {

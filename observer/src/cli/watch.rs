@@ -2,16 +2,16 @@
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use observer_events::notice;
+use observer_events::output::Writer;
+use observer_events::probe::{Catalog, Plan};
+use observer_events::stream::Outcome;
 
 use super::file_name::Content;
 use super::trace::live_target;
 use super::{args, budget};
 use crate::fleet::{self, Shared, Watcher};
-use crate::notice;
-use crate::output::Writer;
-use crate::probe::{Catalog, Plan};
 use crate::session::{self, Purpose, Request, Target};
-use crate::stream::Outcome;
 
 #[derive(Args)]
 pub struct WatchArgs {

@@ -1,6 +1,6 @@
 //! A histogram of durations.
 
-use crate::event::coverage::Estimate;
+use observer_events::event::coverage::Estimate;
 
 const MILLISECOND: u64 = 1_000_000;
 

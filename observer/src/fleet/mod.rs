@@ -3,18 +3,21 @@
 //! The session's thread writes them. A reader copies what it needs under the lock, and works on the copy.
 
 mod durations;
+pub mod metrics;
 mod rates;
+pub mod top;
 mod watcher;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use observer_events::event::coverage::Family;
+use observer_events::event::facts::{Counters, JvmInfo, JvmStats, Safepoint, Usage};
+use observer_events::event::{Pid, Time};
+
 pub use self::durations::Durations;
 use self::rates::Rates;
 pub use self::watcher::{Options, Reporter, Watcher};
-use crate::event::coverage::Family;
-use crate::event::facts::{Counters, JvmInfo, Reading, Safepoint, Usage};
-use crate::event::{Pid, Time};
 
 #[derive(Clone, Default)]
 pub struct Shared(Arc<Mutex<Fleet>>);
@@ -48,7 +51,7 @@ pub struct Fleet {
 pub struct Watched {
     pub info: JvmInfo,
     pub ended: Option<Time>,
-    pub reading: Option<Reading>,
+    pub reading: Option<JvmStats>,
     pub rates: Rates,
     /// Of the pauses that its counters have shown, which are only each collector's last at each reading.
     pub longest_pause_read_ns: Option<u64>,
@@ -170,7 +173,7 @@ impl Watched {
 impl Watched {
     /// With probes of every family, and no counters.
     pub fn example(pid: u32, main_class: &str) -> Self {
-        let reading = Reading {
+        let reading = JvmStats {
             time: Time::default(),
             pid: Pid(pid),
             cpu_ns: 0,

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use observer_events::event::Tid;
+use observer_events::event::coverage::Family;
+
 use super::Watched;
-use crate::event::Tid;
-use crate::event::coverage::Family;
 
 /// The kernel counts CPU time in hundredths of a second, so a shorter span says little.
 const SHORTEST_SPAN_NS: u64 = 500_000_000;

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use observer_events::event::coverage::{Change, Coverage, Family};
+use observer_events::event::facts::{JvmInfo, JvmStats, Usage};
+use observer_events::event::{Event, Flow, Loss, Pid, Sink, Time, UNREADABLE, Update, Value};
+use observer_events::probe::{Catalog, Demand, Plan};
 
 use super::{Durations, Fleet, Rates, Recent, Shared, Watched};
-use crate::event::coverage::{Change, Coverage, Family};
-use crate::event::facts::{JvmInfo, Reading, Usage};
-use crate::event::{Event, Flow, Loss, Pid, Sink, Time, UNREADABLE, Value};
-use crate::probe::{Catalog, Demand, Plan};
 
 /// A JVM has at most four collectors and nine pools. Names come from its memory, so both are bounded.
 const MAX_NAMES: usize = 16;
@@ -164,6 +164,83 @@ fn remember(jvm: &mut Watched, kind: &'static str, event: &Event<'_>, values: &[
     });
 }
 
+impl Watcher {
+    fn on_loss(&mut self, loss: &Loss<'_>) {
+        let mut fleet = self.fleet.lock();
+        fleet.lost += loss.count;
+        if let Some(jvm) = fleet.jvms.get_mut(&loss.pid) {
+            jvm.lost += loss.count;
+            jvm.safepoint_began = None;
+        }
+    }
+
+    /// The JVM's own counters give the totals of the other families.
+    fn on_coverage(&mut self, &Coverage { pid, family, change, .. }: &Coverage) {
+        if family == Family::Pauses
+            && let Some(jvm) = self.fleet.lock().jvms.get_mut(&pid)
+        {
+            jvm.safepoint_began = None;
+        }
+        if family == Family::Locks
+            && change != Change::GapBegins
+            && let Some(window) = self.lock_windows.insert(pid, Durations::default())
+            && let Change::GapEnds(estimate) = change
+            && let Some(jvm) = self.fleet.lock().jvms.get_mut(&pid)
+        {
+            jvm.lock_waits.add_estimate(&window, estimate);
+        }
+    }
+
+    fn on_tick(&mut self, now: Time, out: &mut Vec<u8>) -> Flow {
+        let mut fleet = self.fleet.lock();
+        fleet.counted_until = Some(now);
+        let has_expired = |ended: Time| now.unix_ns.saturating_sub(ended.unix_ns) >= self.expire_after_ns;
+        fleet.jvms.retain(|_, jvm| !jvm.ended.is_some_and(has_expired));
+        self.reporter.iter_mut().for_each(|report| report(&fleet, now, out));
+        if fleet.stop { Flow::Stop } else { Flow::Continue }
+    }
+
+    fn on_jvm_began(&mut self, info: &JvmInfo) {
+        self.fleet.lock().jvms.insert(info.pid, Watched::new(info.clone()));
+    }
+
+    fn on_jvm_ended(&mut self, now: Time, pid: Pid) {
+        self.lock_windows.remove(&pid);
+        self.counting_pools.retain(|(owner, _), _| *owner != pid);
+        let jvms = &mut self.fleet.lock().jvms;
+        if let Some(jvm) = jvms.get_mut(&pid) {
+            jvm.ended.get_or_insert(now);
+        }
+        let exited = || jvms.iter().filter_map(|(pid, jvm)| Some((jvm.ended?.unix_ns, *pid)));
+        if let Some((_, first)) = exited().min().filter(|_| exited().count() > MAX_EXITED) {
+            jvms.remove(&first);
+        }
+    }
+
+    fn on_reading(&mut self, mut reading: JvmStats) {
+        if let Some(jvm) = self.fleet.lock().jvms.get_mut(&reading.pid) {
+            // The probe knows what a stripped libjvm does not tell, and when a safepoint of JDK 8 or 11 began.
+            if let Some(began) = jvm.safepoint_began
+                && reading.safepoint.as_ref().is_none_or(|safepoint| safepoint.elapsed_ns > 0)
+            {
+                reading.safepoint.get_or_insert_default().elapsed_ns =
+                    reading.time.unix_ns.saturating_sub(began.unix_ns);
+            }
+            let collectors = reading.counters.iter().flat_map(|counters| &counters.collectors);
+            jvm.longest_pause_read_ns =
+                collectors.filter_map(|collector| collector.last_ns).chain(jvm.longest_pause_read_ns).max();
+            jvm.reading = Some(reading);
+            if let Some(rates) = Rates::following(jvm) {
+                jvm.rates = rates;
+            }
+        }
+    }
+
+    fn on_untraceable(&mut self, jvms: usize) {
+        self.fleet.lock().untraceable = jvms;
+    }
+}
+
 impl Sink for Watcher {
     fn event(&mut self, event: &Event<'_>, _: &mut Vec<u8>) -> Flow {
         let mut fleet = self.fleet.lock();
@@ -208,79 +285,18 @@ impl Sink for Watcher {
         Flow::Continue
     }
 
-    fn loss(&mut self, loss: &Loss<'_>, _: &mut Vec<u8>) {
-        let mut fleet = self.fleet.lock();
-        fleet.lost += loss.count;
-        if let Some(jvm) = fleet.jvms.get_mut(&loss.pid) {
-            jvm.lost += loss.count;
-            jvm.safepoint_began = None;
+    fn update(&mut self, update: Update<'_>, out: &mut Vec<u8>) -> Flow {
+        match update {
+            Update::Loss(loss) => self.on_loss(loss),
+            Update::Coverage(coverage) => self.on_coverage(coverage),
+            Update::Tick(now) => return self.on_tick(now, out),
+            Update::JvmBegan(info) => self.on_jvm_began(info),
+            Update::JvmEnded(now, pid) => self.on_jvm_ended(now, pid),
+            Update::Stats(stats) => self.on_reading(stats.clone()),
+            Update::Untraceable(jvms) => self.on_untraceable(jvms),
+            _ => {}
         }
-    }
-
-    /// The JVM's own counters give the totals of the other families.
-    fn coverage(&mut self, &Coverage { pid, family, change, .. }: &Coverage, _: &mut Vec<u8>) {
-        if family == Family::Pauses
-            && let Some(jvm) = self.fleet.lock().jvms.get_mut(&pid)
-        {
-            jvm.safepoint_began = None;
-        }
-        if family == Family::Locks
-            && change != Change::GapBegins
-            && let Some(window) = self.lock_windows.insert(pid, Durations::default())
-            && let Change::GapEnds(estimate) = change
-            && let Some(jvm) = self.fleet.lock().jvms.get_mut(&pid)
-        {
-            jvm.lock_waits.add_estimate(&window, estimate);
-        }
-    }
-
-    fn tick(&mut self, now: Time, out: &mut Vec<u8>) -> Flow {
-        let mut fleet = self.fleet.lock();
-        fleet.counted_until = Some(now);
-        let has_expired = |ended: Time| now.unix_ns.saturating_sub(ended.unix_ns) >= self.expire_after_ns;
-        fleet.jvms.retain(|_, jvm| !jvm.ended.is_some_and(has_expired));
-        self.reporter.iter_mut().for_each(|report| report(&fleet, now, out));
-        if fleet.stop { Flow::Stop } else { Flow::Continue }
-    }
-
-    fn jvm_began(&mut self, info: &JvmInfo) {
-        self.fleet.lock().jvms.insert(info.pid, Watched::new(info.clone()));
-    }
-
-    fn jvm_ended(&mut self, now: Time, pid: Pid, _: &mut Vec<u8>) {
-        self.lock_windows.remove(&pid);
-        self.counting_pools.retain(|(owner, _), _| *owner != pid);
-        let jvms = &mut self.fleet.lock().jvms;
-        if let Some(jvm) = jvms.get_mut(&pid) {
-            jvm.ended.get_or_insert(now);
-        }
-        let exited = || jvms.iter().filter_map(|(pid, jvm)| Some((jvm.ended?.unix_ns, *pid)));
-        if let Some((_, first)) = exited().min().filter(|_| exited().count() > MAX_EXITED) {
-            jvms.remove(&first);
-        }
-    }
-
-    fn reading(&mut self, mut reading: Reading) {
-        if let Some(jvm) = self.fleet.lock().jvms.get_mut(&reading.pid) {
-            // The probe knows what a stripped libjvm does not tell, and when a safepoint of JDK 8 or 11 began.
-            if let Some(began) = jvm.safepoint_began
-                && reading.safepoint.as_ref().is_none_or(|safepoint| safepoint.elapsed_ns > 0)
-            {
-                reading.safepoint.get_or_insert_default().elapsed_ns =
-                    reading.time.unix_ns.saturating_sub(began.unix_ns);
-            }
-            let collectors = reading.counters.iter().flat_map(|counters| &counters.collectors);
-            jvm.longest_pause_read_ns =
-                collectors.filter_map(|collector| collector.last_ns).chain(jvm.longest_pause_read_ns).max();
-            jvm.reading = Some(reading);
-            if let Some(rates) = Rates::following(jvm) {
-                jvm.rates = rates;
-            }
-        }
-    }
-
-    fn untraceable(&mut self, jvms: usize) {
-        self.fleet.lock().untraceable = jvms;
+        Flow::Continue
     }
 
     fn wants_threads(&self, pid: Pid) -> bool {

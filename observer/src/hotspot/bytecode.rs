@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use observer_agent::rewrite::instruction_at;
+use observer_events::event::sample::Listing;
 
 use super::Vm;
 use super::memory::{Address, Memory};
 use super::methods::Method;
-use crate::event::sample::Listing;
 
 /// Of the names that one method's instructions refer to. Each three bytes of code may name three long symbols.
 const MAX_NOTE_BYTES: usize = 1 << 20;

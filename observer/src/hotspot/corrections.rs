@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use observer_ebpf::spec::{Operand, X86_64_ARGUMENTS, X86_64_RAX, ZERO_REGISTER};
+use observer_events::probe::Mark;
 
 use super::heap::Heap;
 use super::prelude::{Prelude, value};
 use super::{Flags, Vm};
-use crate::probe::Mark;
 use crate::target::{Arguments, Library, Site};
 
 /// JDK-8276209 mended them.

@@ -1,11 +1,11 @@
 //! The JVM's `hsperfdata` counters. They are read from its memory, so they need no file in its `/tmp`.
 
 use anyhow::{Context, Result, ensure};
+use observer_events::event::facts::{CollectorCounters, Counters};
 use rustc_hash::FxHashMap;
 
 use super::Vm;
 use super::memory::{Address, Memory};
-use crate::event::facts::{CollectorCounters, Counters};
 
 /// The most that `-XX:PerfDataMemorySize` allows.
 const MAX_BYTES: u64 = 2 << 20;
@@ -175,7 +175,7 @@ mod tests {
     }
 
     proptest::proptest! {
-        #![proptest_config(crate::stream::simulation::seeded(2000))]
+        #![proptest_config(observer_events::stream::simulation::seeded(2000))]
 
         #[test]
         fn damage_gives_no_more_counters_and_no_panic(place: proptest::sample::Index, byte: u8, cut in 0..200usize) {

@@ -8,13 +8,13 @@ use std::rc::Rc;
 use anyhow::Result;
 use bytemuck::Zeroable;
 use observer_ebpf::walk::{self, Layout, RawFrame, Registers, SiteFrame, Walker, outcome};
+use observer_events::event::stack::{FrameKind, JavaFrame, Stack, StackElement, StackEnd};
 
 use super::compiled::Code;
 use super::memory::{Address, Memory};
 use super::methods::Method;
 use super::{Flags, Vm};
 use crate::clock::monotonic_ns;
-use crate::event::stack::{End, Frame, FrameKind, JavaFrame, Stack};
 use crate::recent::Recent;
 
 /// A frame that could not be named is tried again only this rarely, since the same class may be loaded in its place.
@@ -97,27 +97,27 @@ impl FrameNames {
                         stack.frames.is_empty() && entered == Some((&frame.class, &frame.method))
                     };
                     if !exact && !frames.first().is_some_and(is_top) {
-                        stack.frames.push(Frame::Unknown { reason: INLINING_UNKNOWN.into(), pc });
+                        stack.frames.push(StackElement::Unknown { reason: INLINING_UNKNOWN.into(), pc });
                     }
-                    stack.frames.extend(frames.iter().map(|frame| Frame::Java {
+                    stack.frames.extend(frames.iter().map(|frame| StackElement::Java {
                         frame: frame.clone(),
                         pc,
                         interpreted,
                     }));
                 }
                 Ok(Named::Stub { of_continuations: true }) if ending == outcome::UNSIZED_STUB => {
-                    stack.end = End::Frozen
+                    stack.end = StackEnd::Frozen
                 }
                 Ok(Named::Stub { .. }) => {}
                 Ok(Named::ContinuationBase) => {
-                    stack.end = End::Continuation;
+                    stack.end = StackEnd::Continuation;
                     break;
                 }
-                Err(reason) => stack.frames.push(Frame::Unknown { reason: (*reason).into(), pc }),
+                Err(reason) => stack.frames.push(StackElement::Unknown { reason: (*reason).into(), pc }),
             }
             if stack.frames.len() > depth {
                 stack.frames.truncate(depth);
-                stack.end = End::Cut;
+                stack.end = StackEnd::Cut;
                 break;
             }
         }
@@ -199,15 +199,15 @@ impl FrameNames {
     }
 }
 
-pub fn end_of(outcome: u16) -> End {
+pub fn end_of(outcome: u16) -> StackEnd {
     let reason = match outcome {
-        outcome::COMPLETE | outcome::NOT_A_JAVA_THREAD => return End::Complete,
-        outcome::TOO_DEEP => return End::Cut,
+        outcome::COMPLETE | outcome::NOT_A_JAVA_THREAD => return StackEnd::Complete,
+        outcome::TOO_DEEP => return StackEnd::Cut,
         outcome::NO_ANCHOR => "the thread is in Java code, and has not recorded where",
         outcome::OUTSIDE_CODE => "the next frame is not in the JVM's code",
         outcome::UNSIZED_STUB => "the next frame is a stub of the VM's, whose size is not recorded",
         outcome::UNSUPPORTED => "stacks are off for this JVM",
         _ => "the next frame could not be read",
     };
-    End::Broken(reason.into())
+    StackEnd::Broken(reason.into())
 }

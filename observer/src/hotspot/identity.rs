@@ -1,8 +1,9 @@
 //! Who a JVM is: its version, and what it runs.
 
+use observer_events::event::facts::{JvmInfo, without_secrets};
+
 use super::memory::{Address, Memory};
 use super::{Flags, PROBE_FLAGS, Vm};
-use crate::event::facts::{JvmInfo, without_secrets};
 use crate::target::Process;
 
 const MAX_VERSION_BYTES: usize = 64;

@@ -4,11 +4,11 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use observer_ebpf::record::MAX_TEXT_BYTES;
+use observer_events::event::stack::{FrameKind, JavaFrame};
 
 use super::Vm;
 use super::memory::{Address, Memory};
 use super::numbers::Numbers;
-use crate::event::stack::{FrameKind, JavaFrame};
 
 const ACC_NATIVE: u64 = 0x100;
 const HAS_LINE_NUMBERS: u64 = 1;
@@ -83,7 +83,7 @@ impl Method {
 
     /// Its file, under its package's folders.
     pub fn source_path(&self) -> Option<Rc<str>> {
-        self.file.as_ref().map(|file| crate::event::sample::java_source_path(&self.class, file))
+        self.file.as_ref().map(|file| observer_events::event::sample::java_source_path(&self.class, file))
     }
 
     /// The bytecode index at this distance from the `ConstMethod`, if that is within the code.
@@ -154,6 +154,6 @@ impl Vm {
         let length = usize::from(self.field::<u16>(symbol, "Symbol::_length")?);
         let bytes =
             self.memory.bytes(symbol.plus(self.offset(&["Symbol::_body"])?), length.min(MAX_TEXT_BYTES))?;
-        Ok(crate::event::decode_name(&bytes, Some(length)))
+        Ok(observer_events::event::decode_name(&bytes, Some(length)))
     }
 }

@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result};
 use observer_ebpf::spec::{Operand, X86_64_ARGUMENTS, ZERO_REGISTER};
+use observer_events::probe::Mark;
 
 use super::heap::Heap;
 use super::prelude::{Prelude, value};
 use super::{Flags, Vm};
-use crate::probe::Mark;
 use crate::target::{Arguments, Library, Site};
 
 /// Each is called once by a thread that is about to block, in one JDK or another.

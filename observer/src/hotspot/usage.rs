@@ -3,10 +3,10 @@
 //! The JVM's counters will not do: ZGC updates them only around a cycle, and from JDK 25 so do Serial and Parallel.
 
 use anyhow::{Result, ensure};
+use observer_events::event::facts::Usage;
 
 use super::memory::{Address, Memory};
 use super::{Flags, Vm};
-use crate::event::facts::Usage;
 
 const MAX_NUMA_NODES: u32 = 1024;
 /// ZGC keeps each node's copy of a value this far from the last.

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use observer_events::event::{Flow, Sink, Start, Update};
+use observer_events::output::Writer;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::clock::{Clock, Pauses, monotonic_ns};
-use crate::event::{Flow, Sink, Start};
-use crate::output::Writer;
 
 const TICK: Duration = Duration::from_millis(2);
 
@@ -20,7 +20,7 @@ pub fn run_alone(mut sink: Box<dyn Sink>, duration: Option<Duration>, mut writer
         let mut out = Vec::new();
         writer.start()?;
         let began = now();
-        let mut flow = sink.begin(Start { time: began, ..Start::default() }, &mut out);
+        let mut flow = sink.update(Update::Begin(Start { time: began, ..Start::default() }), &mut out);
         while flow == Flow::Continue && !writer.closed {
             writer.write_lines(&mut out)?;
             tokio::select! {
@@ -34,7 +34,7 @@ pub fn run_alone(mut sink: Box<dyn Sink>, duration: Option<Duration>, mut writer
             {
                 break;
             }
-            flow = sink.tick(time, &mut out);
+            flow = sink.update(Update::Tick(time), &mut out);
         }
         let ended = sink.end(now(), &mut out);
         writer.write_all(&out).and(ended)

@@ -7,12 +7,12 @@ use std::path::PathBuf;
 
 use bytemuck::Zeroable;
 use observer_ebpf::record::{Header, RED_ZONE_BYTES, ThreadRecord};
+use observer_events::event::sample::{Sample, ThreadRole};
 use rustc_hash::FxHashMap;
 
 use super::jvm::{Jvm, Stage};
 use super::resolve::Resolver;
-use crate::event::sample::{Role, Sample};
-use crate::sampling::Snapshot;
+use crate::unwind::Snapshot;
 
 /// With many threads, each is looked at less often, and its samples stand for more time.
 const MOST_LOOKS_A_SECOND: u64 = 10_000;
@@ -120,7 +120,7 @@ impl Resolver {
             let sample =
                 unchanged.filter(|_| progress != b"0 0 0\n").or_else(|| self.read_blocked(thread, &progress));
             let sample = sample.and_then(|sample| match sample.role {
-                Role::Java => {
+                ThreadRole::Java => {
                     self.emit_sample(&thread.record, Sample { weight_ns, is_blocked: true, ..sample })
                 }
                 _ => Some(sample),

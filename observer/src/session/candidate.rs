@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use observer_events::event::Pid;
 
-use crate::event::Pid;
 use crate::hotspot::{Exports, Vm};
 use crate::target::{LIBJVM, Library, Process};
 

@@ -5,12 +5,12 @@
 
 use std::rc::Rc;
 
+use observer_events::event::stack::{Stack, StackEnd};
+use observer_events::event::{Tid, Value};
+use observer_events::probe::PauseFact;
 use rustc_hash::FxHashMap;
 
-use crate::event::stack::{End, Stack};
-use crate::event::{Tid, Value};
 use crate::hotspot::{Flags, Vm};
-use crate::probe::PauseFact;
 
 const UNKNOWN: &str = "unknown";
 /// A JVM has a handful of threads that drive collections, and of operations that they request.
@@ -235,7 +235,7 @@ impl Collections {
         known.clone().unwrap_or_else(|| {
             Rc::new(Stack {
                 frames: Vec::new(),
-                end: End::Broken("the request for this pause was not seen".into()),
+                end: StackEnd::Broken("the request for this pause was not seen".into()),
             })
         })
     }

@@ -1,10 +1,11 @@
 //! Gives an alias the true value where HotSpot passes its mark a wrong one, or says that it is unknown.
 
+use observer_events::event::{ProbeId, Value};
+use observer_events::probe::{Mark, Plan, Read};
+
 use super::jvm::Jvm;
 use super::thread::LiveThread;
-use crate::event::{ProbeId, Value};
 use crate::hotspot::{self, Flags, Vm};
-use crate::probe::{Mark, Plan, Read};
 
 /// Numbers are positions among the event's values. A pause's `is_full` comes with its kind instead.
 #[derive(Clone, Copy)]

@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
+use observer_events::event::Pid;
+use observer_events::notice;
+use observer_events::probe::{Demand, Mark, MarkKind};
 
 use super::collections::Clue;
 use super::hooks::Hook;
 use super::probes::{Probe, Source};
 use super::sites::{Absent, Sites};
-use crate::event::Pid;
 use crate::hotspot::{self, Flags, Substitute, Vm};
-use crate::notice;
-use crate::probe::{Demand, Mark, MarkKind};
 use crate::target::{Library, Process};
 
 const INSTRUMENT: &str = "chosen methods can be traced as it is, with --instrument --include PATTERN";

@@ -4,12 +4,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use observer_events::event::Pid;
+use observer_events::notice;
 
 use super::candidate::{Candidate, Mapping};
 use super::resolve::Resolver;
 use crate::capture::Capture;
-use crate::event::Pid;
-use crate::notice;
 use crate::target::{self, Process};
 
 /// A process may load libjvm long before it creates a JVM. The kernel reports its next thread.

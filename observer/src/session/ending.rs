@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use nix::sys::signal::{SigSet, Signal};
 use observer_ebpf::state::Control;
+use observer_events::notice;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::agent::Pools;
 use crate::capture::Mapped;
-use crate::instrument::Pools;
-use crate::notice;
 use crate::target::{LaunchControl, Runtimes};
 
 /// `timeout` and the like send one request as two signals.

@@ -3,17 +3,17 @@
 use anyhow::{Context, Result, ensure};
 use observer_agent::control::Orders;
 use observer_agent::record::Step;
+use observer_events::event::{Origin, ProbeId, Unhooking};
+use observer_events::stream::{EventPipeline, ProbeHit, Role};
 
 use super::jvm::Jvm;
 use super::names::Names;
 use super::probes::{Probe, Source};
 use super::resolve::Resolver;
 use super::sites::Sites;
+use crate::agent::{self, Agent, Brief, Call, Connection, Invitation};
 use crate::capture::Capture;
-use crate::event::{Origin, ProbeId, Unhooking};
 use crate::hotspot::{self, OwnOptions};
-use crate::instrument::{self, Agent, Brief, Call, Connection, Invitation};
-use crate::stream::{Firing, Role, Shaper};
 
 pub struct Hooked {
     pub brief: Brief,
@@ -29,26 +29,26 @@ pub struct Invited(Invitation, OwnOptions);
 impl Hooked {
     pub fn new(
         probes: &[Probe],
-        shaper: &Shaper,
+        pipeline: &EventPipeline,
         launches: bool,
         ring_bytes: u32,
         share: Option<f64>,
         follows_mounts: bool,
     ) -> Result<Self> {
         let planned = [Role::MethodEntry, Role::MethodReturn].map(|role| {
-            let (id, probe) = (0..).map(ProbeId).zip(probes).find(|(id, _)| shaper.role(*id) == role)?;
+            let (id, probe) = (0..).map(ProbeId).zip(probes).find(|(id, _)| pipeline.role(*id) == role)?;
             Some((id, probe.shown_frames > 0))
         });
         ensure!(planned[0].is_some(), "--instrument gives method events, and none is asked for");
         ensure!(
-            planned.iter().flatten().all(|(id, _)| shaper.needs_only_names(*id)),
+            planned.iter().flatten().all(|(id, _)| pipeline.needs_only_names(*id)),
             "the agent has no $arg variables; with --instrument, use the probe's thread_id, class, method and sig"
         );
         let [entry_stacks, return_stacks] = planned.map(|probe| probe.is_some_and(|(_, stacks)| stacks));
         let orders =
             Orders { pauses: launches, entry_stacks, return_stacks, follows_mounts, ..Orders::default() };
         Ok(Self {
-            brief: Brief::new(orders, ring_bytes, &shaper.filter, share)?,
+            brief: Brief::new(orders, ring_bytes, &pipeline.filter, share)?,
             agents: Vec::new(),
             probes: planned,
         })
@@ -76,7 +76,7 @@ impl Hooked {
     /// For a running JVM.
     pub fn attach(&mut self, jvm: &mut Jvm, capture: &mut Capture, probes: &[Probe]) -> Result<()> {
         let Names { vm, flags, .. } = jvm.names.as_ref().context("its tables have not been read")?;
-        let (connection, greeting) = (instrument::load_into(&jvm.process, vm, flags)?, jvm.description());
+        let (connection, greeting) = (agent::load_into(&jvm.process, vm, flags)?, jvm.description());
         self.start(connection, jvm, greeting, capture, probes)
     }
 
@@ -180,7 +180,7 @@ impl Resolver {
         let (jvm, Hooked { agents, probes, brief }) = (self.jvms.get_mut(&instance)?, self.hooked.as_mut()?);
         agents[agent].1.review_load(first.time_ns, |method| {
             let time = self.clock.advance(first.time_ns, &jvm.pauses);
-            self.shaper.unhooking(Unhooking { time, pid: jvm.process.pid, method });
+            self.pipeline.unhooking(Unhooking { time, pid: jvm.process.pid, method });
         });
         let Agent { reader, load, .. } = &mut agents[agent].1;
         let follows = |call: &Call| {
@@ -194,14 +194,18 @@ impl Resolver {
         {
             fed += 1;
             let time = self.clock.advance(call.time_ns, &jvm.pauses);
-            thread.track.strand.effort.hits += 1;
+            thread.track.java_thread.counters.hits += 1;
             if self.has_cpu {
-                thread.cpu_clock.advance(self.clock.latest_ns(), time, &mut thread.track.strand.effort);
+                thread.cpu_clock.advance(
+                    self.clock.latest_ns(),
+                    time,
+                    &mut thread.track.java_thread.counters,
+                );
             }
-            thread.check_name(jvm, &mut self.shaper, call.time_ns);
+            thread.check_name(jvm, &mut self.pipeline, call.time_ns);
             if let Some(gap) = gap {
                 reader.reported(gap);
-                self.shaper.gap(&mut thread.track, &mut Default::default(), time, gap);
+                self.pipeline.gap(&mut thread.track, &mut Default::default(), time, gap);
             }
             let Some((probe, has_stack)) = probes[usize::from(call.step != Step::Entry)] else { continue };
             let Some(method) = reader.ledger.method(call.method) else {
@@ -212,12 +216,12 @@ impl Resolver {
                 load.count(call.method, call.step, call.time_ns, || brief.names(method));
             }
             thread.track.stack = has_stack.then(|| thread.take_call_stack());
-            let (track, firing) =
-                (&mut thread.track, Firing { probe, time, cpu: thread.cpu, stack_pointer: 0 });
+            let (track, hit) =
+                (&mut thread.track, ProbeHit { probe, time, cpu: thread.cpu, stack_pointer: 0 });
             match call.step {
-                Step::Entry => self.shaper.enter(track, firing, method, None, &[]),
-                Step::Return => self.shaper.method_return(track, firing, method, Origin::Fired, &[]),
-                Step::Unwound => self.shaper.method_return(track, firing, method, Origin::Unwound, &[]),
+                Step::Entry => self.pipeline.enter(track, hit, method, None, &[]),
+                Step::Return => self.pipeline.method_return(track, hit, method, Origin::Fired, &[]),
+                Step::Unwound => self.pipeline.method_return(track, hit, method, Origin::Unwound, &[]),
                 Step::Mount | Step::Unmount => {}
             }
         }
@@ -234,11 +238,11 @@ impl Resolver {
             if switch.step == Step::Mount { [0, switch.mounted] } else { [switch.mounted, 0] };
         self.mount(tid, before);
         let thread = self.threads.get_mut(&tid)?;
-        thread.cpu_clock.advance(self.clock.latest_ns(), time, &mut thread.track.strand.effort);
+        thread.cpu_clock.advance(self.clock.latest_ns(), time, &mut thread.track.java_thread.counters);
         thread.mounted_for_agent = after;
         if let Some(gap) = gap {
             self.mount(tid, switch.mounted);
-            self.shaper.gap(&mut self.threads.get_mut(&tid)?.track, &mut Default::default(), time, gap);
+            self.pipeline.gap(&mut self.threads.get_mut(&tid)?.track, &mut Default::default(), time, gap);
         }
         self.mount(tid, after)
     }

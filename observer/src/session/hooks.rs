@@ -2,13 +2,13 @@
 
 use observer_agent::control::probe;
 use observer_ebpf::spec::Spec;
+use observer_events::event::ProbeId;
+use observer_events::probe::{Demand, Mark, Plan, Read};
+use observer_events::stream::{EventPipeline, Role};
 
 use super::collections::{self, Clue};
 use super::probes::Source;
-use crate::event::ProbeId;
 use crate::hotspot::Substitute;
-use crate::probe::{Demand, Mark, Plan, Read};
-use crate::stream::{Role, Shaper};
 
 const FIRST_TEXT: Read = Read::Text { pointer: 1, length: 2 };
 /// Those of the agent's own class, on top of a call's stack.
@@ -96,7 +96,7 @@ pub struct Needs {
 }
 
 impl Needs {
-    pub fn of(plan: &Plan, shaper: &Shaper, launches: bool, instruments: bool) -> Self {
+    pub fn of(plan: &Plan, pipeline: &EventPipeline, launches: bool, instruments: bool) -> Self {
         let probes = || plan.iter().map(|(_, probe)| probe);
         let pauses = probes().filter(|probe| matches!(probe.mark.name.as_str(), "gc__begin" | "gc__end"));
         let pause_frames = pauses.map(|probe| probe.stack_depth).max().unwrap_or(0);
@@ -105,7 +105,7 @@ impl Needs {
         };
         let corrects =
             |mark: &str| probes().any(|probe| probe.mark.name == mark && probe.corrected().is_some());
-        let calls = plan.iter().filter(|(id, _)| shaper.role(*id) != Role::Other);
+        let calls = plan.iter().filter(|(id, _)| pipeline.role(*id) != Role::Other);
         Self {
             launches,
             call_frames: calls.map(|(_, probe)| probe.stack_depth).max().filter(|_| instruments),
@@ -113,8 +113,8 @@ impl Needs {
             has_stacks: probes().any(|probe| probe.stack_depth > 0 || probe.mark == Mark::profile()),
             examines_waits: plan.wants_unended_waits,
             sizes_allocations: corrects("object__alloc"),
-            caches_methods: !instruments && plan.iter().any(|(id, _)| shaper.needs_only_names(id)),
-            selects_threads: shaper.selects_threads(),
+            caches_methods: !instruments && plan.iter().any(|(id, _)| pipeline.needs_only_names(id)),
+            selects_threads: pipeline.selects_threads(),
             explains_pauses: pause_frames > 0
                 || corrects("gc__begin")
                 || probes().flat_map(|probe| &probe.reads).any(|read| matches!(read, Read::Pause(_))),

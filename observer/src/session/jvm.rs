@@ -7,35 +7,32 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result, bail, ensure};
-
 use bytemuck::Zeroable;
 use nix::sys::signal::Signal;
 use observer_ebpf::walk::Layout;
+use observer_events::event::coverage::Family;
+use observer_events::event::facts::{JvmInfo, Shedding};
+use observer_events::event::stack::Stack;
+use observer_events::notice;
+use observer_events::stream::Spans;
 
-use super::Purpose;
 use super::budget::Subject;
 use super::candidate::{Candidate, Mapping};
 use super::collections::Collections;
 use super::corrections::Sizes;
-use super::coverage;
 use super::hooked::Invited;
 use super::hooks::Hook;
 use super::names::Names;
 use super::probes::{self, Probe};
 use super::sites::Sites;
 use super::strands::Unmounted;
-use super::unended;
 use super::waiters::Waiters;
+use super::{Purpose, coverage, unended};
 use crate::capture::{self, Attachment, Bundle, Capture};
 use crate::clock::{Pauses, monotonic_ns};
-use crate::event::coverage::Family;
-use crate::event::facts::{JvmInfo, Shedding};
-use crate::event::stack::Stack;
 use crate::hotspot::{self, Exports, Flags, FrameNames, Substitute, Vm};
-use crate::notice;
-use crate::sampling::KotlinLines;
-use crate::stream::Spans;
 use crate::target::{LIBJVM, Library, Lifeline, Process};
+use crate::unwind::KotlinLines;
 
 const EXACT_LINES: &str = "DebugNonSafepoints";
 

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use observer_ebpf::record::{Header, HoldRecord};
+use observer_events::event::{Pid, Update};
+use observer_events::notice;
 
 use super::hooks::Hook;
 use super::jvm::{Jvm, Stage};
 use super::resolve::Resolver;
 use crate::capture::Capture;
 use crate::clock::monotonic_ns;
-use crate::event::Pid;
-use crate::notice;
 use crate::target::{Launch, Process};
 
 /// How long processes that the command left behind get to become JVMs, as in `sh -c 'java Main &'`.
@@ -85,7 +85,7 @@ impl Launched {
             }),
             // Only now has it chosen its collector.
             (Some(Hook::LaidOut), _) => jvm.on_laid_out(capture, &resolver.probes).map(|()| {
-                jvm.info().iter().for_each(|info| resolver.shaper.sink.jvm_began(info));
+                jvm.info().iter().for_each(|info| resolver.pipeline.update(Update::JvmBegan(info)));
             }),
             // At a shutdown, the events before it have now been named.
             _ => Ok(()),

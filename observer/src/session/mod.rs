@@ -41,6 +41,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
+use observer_events::event::{Flow, Pid, Sink, Start, Update};
+use observer_events::notice;
+use observer_events::output::Writer;
+use observer_events::probe::{Catalog, Plan, Timing};
+use observer_events::stream::{EventPipeline, Filter, Outcome, Summary};
 
 pub use self::alone::run_alone;
 use self::budget::Governor;
@@ -56,11 +61,6 @@ use self::resolve::{Accepted, Resolver};
 pub use self::survey::{Reach, Survey, Surveyor};
 use crate::capture::{self, Capture, Links, Ring, Settings};
 use crate::clock;
-use crate::event::{Flow, Pid, Sink, Start};
-use crate::notice;
-use crate::output::Writer;
-use crate::probe::{Catalog, Plan, Timing};
-use crate::stream::{Filter, Outcome, Shaper, Summary};
 use crate::target::{self, Launch, Process};
 
 const WRITE_AT_BYTES: usize = 64 << 10;
@@ -144,17 +144,19 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
         // Without `--no-cpu`, a script or a recording is to have the right CPU for each call too.
         reports_switches: instruments && timing != Timing::WithoutCpu,
     };
-    let mut shaper = Shaper::new(&mut plan, catalog, filter, sink);
-    shaper.has_stack_pointers = !instruments;
-    let mut probes = probes::assemble(plan, catalog, &shaper, launches, instruments);
+    let mut pipeline = EventPipeline::new(&mut plan, catalog, filter, sink);
+    pipeline.has_stack_pointers = !instruments;
+    let mut probes = probes::assemble(plan, catalog, &pipeline, launches, instruments);
     if budget.share.is_some() || purpose == Purpose::Watch {
         budget::assign_families(&mut probes, budget.chosen);
     }
     let hooked = instruments
-        .then(|| Hooked::new(&probes, &shaper, launches, ring_bytes, budget.share, timing == Timing::WithCpu))
+        .then(|| {
+            Hooked::new(&probes, &pipeline, launches, ring_bytes, budget.share, timing == Timing::WithCpu)
+        })
         .transpose()?;
     let pools = hooked.as_ref().map(|hooked| hooked.brief.pools.clone()).unwrap_or_default();
-    let mut resolver = Resolver::new(shaper, probes, purpose, timing, hooked);
+    let mut resolver = Resolver::new(pipeline, probes, purpose, timing, hooked);
 
     let (mut capture, ring, tree) =
         Capture::load(&settings, &Vec::from_iter(resolver.probes.iter().filter_map(Probe::in_kernel)))?;
@@ -171,7 +173,7 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, mut writer:
     };
     let hit_ns = match timing {
         Timing::Off => 0,
-        _ if instruments => crate::instrument::hook_cost_ns(),
+        _ if instruments => crate::agent::hook_cost_ns(),
         _ => trap_ns,
     };
     resolver.governor = budget.share.map(|share| Governor::start(share, trap_ns)).transpose()?;
@@ -255,7 +257,7 @@ fn attach(pids: &[Pid], capture: &mut Capture, resolver: &mut Resolver) -> Resul
 impl Session {
     fn trace(&mut self, start: Start) -> Result<()> {
         let idle = Idle::new(&self.ring, &self.writer)?;
-        self.resolver.shaper.begin(start);
+        self.resolver.pipeline.begin(start);
         let (mut last_rounds, mut last_examined) = (Instant::now(), Instant::now());
         loop {
             self.resolver.tend_agents(&mut self.capture)?;
@@ -287,9 +289,9 @@ impl Session {
             if self.ring.position() >= end && !last_round {
                 self.resolver.sample_blocked(began_ns);
                 let now = self.resolver.watermark(began_ns);
-                self.resolver.shaper.tick(now);
+                self.resolver.pipeline.tick(now);
             }
-            self.writer.write_lines(&mut self.resolver.shaper.out)?;
+            self.writer.write_lines(&mut self.resolver.pipeline.out)?;
             if self.wants_no_more() {
                 self.ending.end_now();
                 return Ok(());
@@ -340,7 +342,7 @@ impl Session {
     fn do_rounds(&mut self) {
         self.capture.control.refusals.store(0, SeqCst);
         if let Some(discovery) = &mut self.discovery {
-            self.resolver.shaper.sink.untraceable(discovery.count_refused());
+            self.resolver.pipeline.update(Update::Untraceable(discovery.count_refused()));
         }
         let running = self.resolver.jvms.iter().filter(|(_, jvm)| !jvm.notice_end());
         for instance in Vec::from_iter(running.map(|(instance, _)| *instance)) {
@@ -349,12 +351,12 @@ impl Session {
     }
 
     fn wants_no_more(&self) -> bool {
-        self.writer.closed || self.resolver.shaper.flow == Flow::Stop
+        self.writer.closed || self.resolver.pipeline.flow == Flow::Stop
     }
 
     fn write_if_due(&mut self) -> Result<()> {
-        if self.resolver.shaper.out.len() >= WRITE_AT_BYTES {
-            self.writer.write_lines(&mut self.resolver.shaper.out)?;
+        if self.resolver.pipeline.out.len() >= WRITE_AT_BYTES {
+            self.writer.write_lines(&mut self.resolver.pipeline.out)?;
         }
         Ok(())
     }
@@ -465,15 +467,15 @@ impl Session {
             ));
         }
         let now = self.resolver.now();
-        let ended = self.resolver.shaper.end(now);
-        let written = traced.and_then(|()| self.writer.write_all(&self.resolver.shaper.out));
+        let ended = self.resolver.pipeline.end(now);
+        let written = traced.and_then(|()| self.writer.write_all(&self.resolver.pipeline.out));
         let status = self.status();
         let written = written.and_then(|()| self.writer.finish(ended.is_ok() && status.is_ok()));
         Outcome {
             status: written.and(ended).and(status),
             summary: Summary {
-                totals: self.resolver.shaper.totals,
-                of_sink: self.resolver.shaper.sink.summary(),
+                totals: self.resolver.pipeline.totals,
+                of_sink: self.resolver.pipeline.sink.summary(),
                 unreadable: self.resolver.unreadable,
                 explained_losses: starved.saturating_add(self.resolver.crowded_out),
                 paused: Duration::from_nanos(self.launched.as_ref().map_or(0, |launched| launched.paused_ns)),

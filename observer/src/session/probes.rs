@@ -2,6 +2,10 @@
 
 use anyhow::Result;
 use observer_ebpf::spec::Spec;
+use observer_events::event::ProbeId;
+use observer_events::event::coverage::Family;
+use observer_events::probe::{Catalog, Demand, Mark, MarkKind, Plan, Read};
+use observer_events::stream::{EventPipeline, Role};
 
 use super::budget;
 use super::collections::Clue;
@@ -9,11 +13,7 @@ use super::corrections::{self, Correction};
 use super::hooks::{FunctionHook, Hook, Needs};
 use super::unended::{self, Edge};
 use crate::capture::Recipe;
-use crate::event::ProbeId;
-use crate::event::coverage::Family;
 use crate::hotspot::{self, Substitute};
-use crate::probe::{Catalog, Demand, Mark, MarkKind, Plan, Read};
-use crate::stream::{Role, Shaper};
 use crate::target::{Library, Site};
 
 pub enum Source {
@@ -102,12 +102,12 @@ impl Probe {
 pub fn assemble(
     mut plan: Plan,
     catalog: &Catalog,
-    shaper: &Shaper,
+    pipeline: &EventPipeline,
     launches: bool,
     instruments: bool,
 ) -> Vec<Probe> {
     let shown_frames: Vec<_> = plan.iter().map(|(_, probe)| probe.stack_depth).collect();
-    let needs = Needs::of(&plan, shaper, launches, instruments);
+    let needs = Needs::of(&plan, pipeline, launches, instruments);
     let hooks = needs.hook_marks(&mut plan);
     let (edges, corrections) = (unended::edges(&mut plan, catalog), corrections::plan(&mut plan));
 
@@ -116,22 +116,22 @@ pub fn assemble(
         let hook = of_probe(&hooks, id);
         let own_flags = [
             (Spec::EMIT, id.index() < shown_frames.len()),
-            (Spec::COUNTED, shaper.wants(id)),
-            (Spec::METHOD_ENTRY, shaper.role(id) == Role::MethodEntry),
-            (Spec::METHOD_RETURN, shaper.role(id) == Role::MethodReturn),
-            (Spec::CACHE_NAMES, shaper.needs_only_names(id)),
+            (Spec::COUNTED, pipeline.wants(id)),
+            (Spec::METHOD_ENTRY, pipeline.role(id) == Role::MethodEntry),
+            (Spec::METHOD_RETURN, pipeline.role(id) == Role::MethodReturn),
+            (Spec::CACHE_NAMES, pipeline.needs_only_names(id)),
         ];
         let flags = own_flags
             .iter()
             .filter(|(_, on)| *on)
             .fold(hook.map_or(0, Hook::flags), |all, (flag, _)| all | flag);
         let alias = catalog.on_mark(&probe.mark);
-        let is_hooked = instruments && shaper.role(id) != Role::Other;
+        let is_hooked = instruments && pipeline.role(id) != Role::Other;
         probes.push(Probe {
             source: if is_hooked { Source::Agent } else { Source::Mark(probe.mark.clone()) },
             recipe: Recipe::new(id, &probe.reads, flags, probe.stack_depth),
             hook,
-            demand: shaper.wants(id).then_some(probe.demand),
+            demand: pipeline.wants(id).then_some(probe.demand),
             name: alias.map_or_else(|| probe.mark.to_string(), |alias| alias.name.clone()),
             group: alias.map(|alias| alias.group.clone()),
             family: None,

@@ -1,10 +1,10 @@
 //! Reads a watched JVM's state, for `top` and `serve`.
 
+use observer_events::event::Time;
+use observer_events::event::facts::{JvmStats, Safepoint, ThreadStats};
+
 use super::jvm::Jvm;
-use crate::clock::monotonic_ns;
-use crate::clock::ticks_to_ns;
-use crate::event::Time;
-use crate::event::facts::{Reading, Safepoint, ThreadReading};
+use crate::clock::{monotonic_ns, ticks_to_ns};
 
 impl Jvm {
     /// `None` if that cannot be told.
@@ -13,13 +13,13 @@ impl Jvm {
     }
 
     /// `None` for one that is going.
-    pub fn reading(&mut self, time: Time, with_threads: bool) -> Option<Reading> {
+    pub fn reading(&mut self, time: Time, with_threads: bool) -> Option<JvmStats> {
         let (stat, counters) = (self.process.proc.stat().ok()?, self.names.as_ref()?.vm.counters().ok());
         let (safepoint, names) = (self.look_for_safepoint(), self.names.as_mut()?);
         let heap = names.vm.heap_usage(&names.flags).ok();
         let now_ns = monotonic_ns();
         let threads = with_threads.then(|| self.process.threads().ok()).flatten().into_iter().flatten();
-        let threads = threads.map(|thread| ThreadReading {
+        let threads = threads.map(|thread| ThreadStats {
             name: names
                 .read(thread.inner_tid, now_ns)
                 .map_or(format!("[{}]", thread.name), |name| name.to_string()),
@@ -27,7 +27,7 @@ impl Jvm {
             state: thread.state,
             cpu_ns: thread.cpu_ns,
         });
-        let reading = Reading {
+        let reading = JvmStats {
             time,
             pid: self.process.pid,
             cpu_ns: ticks_to_ns(stat.utime + stat.stime),

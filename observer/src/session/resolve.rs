@@ -4,27 +4,26 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use observer_ebpf::record::{Header, HoldRecord, ThreadRecord};
 use observer_ebpf::state::MethodSlot;
+use observer_events::event::{Pid, ProbeId, Rewriting, Thread, Tid, Time, Update, Value};
+use observer_events::notice;
+use observer_events::probe::{Read, Timing};
+use observer_events::stream::{EventPipeline, Gap, ProbeHit, Role};
 use rustc_hash::FxHashMap;
 
-use super::Purpose;
 use super::budget::Governor;
 use super::collections::{Clue, Pause};
 use super::hooked::Hooked;
 use super::hooks::Hook;
 use super::jvm::{Jvm, Stage};
-use super::lookahead;
 use super::probes::Probe;
 use super::samples::Profiler;
 use super::slots::SlotNames;
 use super::thread::LiveThread;
+use super::{Purpose, lookahead};
+use crate::agent::Agent;
 use crate::capture::{Attachment, Records};
 use crate::clock::{Clock, Pauses};
-use crate::event::{Pid, ProbeId, Rewriting, Thread, Tid, Time, Value};
 use crate::hotspot::FrameNames;
-use crate::instrument::Agent;
-use crate::notice;
-use crate::probe::{Read, Timing};
-use crate::stream::{Firing, Gap, Role, Shaper};
 use crate::target::Runtimes;
 
 pub enum Accepted {
@@ -38,7 +37,7 @@ pub enum Accepted {
 }
 
 pub struct Resolver {
-    pub shaper: Shaper,
+    pub pipeline: EventPipeline,
     pub probes: Vec<Probe>,
     pub purpose: Purpose,
     pub has_cpu: bool,
@@ -76,7 +75,7 @@ pub fn time_of(record: &[u8]) -> Option<u64> {
 
 impl Resolver {
     pub fn new(
-        shaper: Shaper,
+        pipeline: EventPipeline,
         probes: Vec<Probe>,
         purpose: Purpose,
         timing: Timing,
@@ -88,7 +87,7 @@ impl Resolver {
             governor: None,
             tids: FxHashMap::default(),
             has_cpu: timing == Timing::WithCpu,
-            shaper,
+            pipeline,
             probes,
             purpose,
             admitted: 0,
@@ -131,7 +130,7 @@ impl Resolver {
             Header::THREAD => read(record).and_then(|record| self.on_thread(&record)),
             Header::EFFORT => self.threads.get_mut(&header.tid).map(|thread| {
                 thread.cpu_clock.off_cpu_ns = header.time_ns;
-                thread.track.strand.effort.hits += u64::from(header.stack_pointer);
+                thread.track.java_thread.counters.hits += u64::from(header.stack_pointer);
             }),
             Header::RESUMED => self.threads.get_mut(&header.tid).map(|thread| {
                 thread.cpu_clock.off_cpu_ns = read(&record[size_of::<Header>()..]).unwrap_or(0);
@@ -162,22 +161,22 @@ impl Resolver {
         thread.cpu = header.cpu;
         let jvm = self.jvms.get_mut(&thread.instance)?;
         let time = self.clock.advance(header.time_ns, &jvm.pauses);
-        thread.track.strand.effort.hits += 1;
+        thread.track.java_thread.counters.hits += 1;
         if self.has_cpu {
-            thread.cpu_clock.advance(header.time_ns, time, &mut thread.track.strand.effort);
+            thread.cpu_clock.advance(header.time_ns, time, &mut thread.track.java_thread.counters);
         }
-        let firing = Firing {
+        let hit = ProbeHit {
             probe: ProbeId(header.probe),
             time,
             cpu: header.cpu,
             stack_pointer: header.stack_pointer,
         };
-        let probe = self.probes.get(firing.probe.index())?;
+        let probe = self.probes.get(hit.probe.index())?;
         if header.kind == Header::CACHED_METHOD {
             let method = self.slot_names.get(header.slot as usize)?;
-            thread.check_name(jvm, &mut self.shaper, header.time_ns);
+            thread.check_name(jvm, &mut self.pipeline, header.time_ns);
             thread.track.stack = thread.stack(header, probe, jvm, Some(method));
-            self.shaper.method_event(&mut thread.track, firing, method, &[]);
+            self.pipeline.method_event(&mut thread.track, hit, method, &[]);
             return Some(());
         }
 
@@ -189,20 +188,20 @@ impl Resolver {
             return None;
         }
         let slot_version = probe.recipe.decode(&thread.parts, &mut self.values)?;
-        if self.shaper.role(firing.probe) == Role::Other {
-            return self.on_other_event(header, firing);
+        if self.pipeline.role(hit.probe) == Role::Other {
+            return self.on_other_event(header, hit);
         }
 
-        let (java_id, method) = self.shaper.method_of(firing.probe, &self.values)?;
+        let (java_id, method) = self.pipeline.method_of(hit.probe, &self.values)?;
         self.unreadable += u64::from(self.values.contains(&Value::Unreadable));
         thread.set_java_id(java_id);
-        thread.check_name(jvm, &mut self.shaper, header.time_ns);
+        thread.check_name(jvm, &mut self.pipeline, header.time_ns);
         thread.track.stack = thread.stack(header, probe, jvm, Some(&method));
         if let Some(slot) = slots.get(header.slot as usize) {
             slot.verdict.store(slot_version + u64::from(method.shown), Relaxed);
             self.slot_names.define(header.slot as usize, method.clone());
         }
-        self.shaper.method_event(&mut thread.track, firing, &method, &self.values);
+        self.pipeline.method_event(&mut thread.track, hit, &method, &self.values);
         self.slot_names.sweep_if_due(header.time_ns, slots, |epoch| {
             let owner = self.jvms.get(&Attachment::instance_of(epoch));
             owner.is_some_and(|jvm| jvm.attachment.state().name_epoch.load(SeqCst) == epoch)
@@ -211,9 +210,9 @@ impl Resolver {
     }
 
     /// Its values have been decoded.
-    fn on_other_event(&mut self, header: &Header, firing: Firing) -> Option<()> {
+    fn on_other_event(&mut self, header: &Header, hit: ProbeHit) -> Option<()> {
         let thread = self.threads.get_mut(&header.tid)?;
-        let (jvm, probe) = (self.jvms.get_mut(&thread.instance)?, self.probes.get(firing.probe.index())?);
+        let (jvm, probe) = (self.jvms.get_mut(&thread.instance)?, self.probes.get(hit.probe.index())?);
         let mut stack = thread.stack(header, probe, jvm, None);
         match probe.hook {
             Some(Hook::Collection(clue)) => {
@@ -233,7 +232,11 @@ impl Resolver {
             Some(Hook::CallStack(depth)) => thread.keep_call_stack(stack.take(), depth),
             Some(Hook::Rewriting) => {
                 let is_stopped = self.values.first() != Some(&Value::Int(0));
-                self.shaper.sink.rewriting(Rewriting { time: firing.time, pid: jvm.process.pid, is_stopped });
+                self.pipeline.update(Update::Rewriting(Rewriting {
+                    time: hit.time,
+                    pid: jvm.process.pid,
+                    is_stopped,
+                }));
             }
             Some(Hook::ClassesRedefined) => jvm.frames.iter_mut().for_each(FrameNames::forget),
             // A process can have one JVM, so a later call is refused.
@@ -242,12 +245,12 @@ impl Resolver {
                 if jvm.stage == Stage::Starting && matches!(hook, Hook::Names(_) | Hook::Starts(..)) {
                     jvm.missed_start();
                 }
-                thread.on_hook(hook, &self.values, &mut self.shaper, header.time_ns);
+                thread.on_hook(hook, &self.values, &mut self.pipeline, header.time_ns);
             }
             None => {}
         }
         probe.demand?;
-        thread.check_name(jvm, &mut self.shaper, header.time_ns);
+        thread.check_name(jvm, &mut self.pipeline, header.time_ns);
         if let Some(Hook::Monitor(id_at)) = probe.hook.filter(|_| jvm.substitutes_monitors) {
             thread.complete_monitor_event(probe, id_at, &mut self.values, jvm).then_some(())?;
         }
@@ -256,8 +259,8 @@ impl Resolver {
         }
         self.unreadable += u64::from(self.values.contains(&Value::Unreadable));
         thread.track.stack = stack.filter(|_| probe.shown_frames > 0);
-        thread.follow_wait(probe, firing.time, &self.values, jvm);
-        self.shaper.event(&mut thread.track, &mut jvm.spans, firing, &self.values);
+        thread.follow_wait(probe, hit.time, &self.values, jvm);
+        self.pipeline.event(&mut thread.track, &mut jvm.spans, hit, &self.values);
         Some(())
     }
 
@@ -292,11 +295,11 @@ impl Resolver {
                 java_name,
                 kernel_name,
             };
-            let new = LiveThread::new(self.shaper.track(thread), instance, inner_tid, runtime_ns);
+            let new = LiveThread::new(self.pipeline.track(thread), instance, inner_tid, runtime_ns);
             self.tids.insert((instance, inner_tid), header.tid);
             // The id's last holder, whose exit fell into a gap.
             if let Some(old) = self.threads.insert(header.tid, new) {
-                self.shaper.thread_ended(old.track, time);
+                self.pipeline.thread_ended(old.track, time);
             }
         } else {
             self.threads.get_mut(&header.tid)?.track.thread.kernel_name = kernel_name;
@@ -307,7 +310,7 @@ impl Resolver {
         // Every method hits a probe, so this is the moment of the switch. The agent gives its own.
         if is_switch && self.has_cpu && self.hooked.is_none() && header.flags & Header::THREAD_EXITED == 0 {
             thread.cpu_clock.off_cpu_ns = off_cpu_ns;
-            thread.cpu_clock.advance(header.time_ns, time, &mut thread.track.strand.effort);
+            thread.cpu_clock.advance(header.time_ns, time, &mut thread.track.java_thread.counters);
         }
         let running = thread.running();
         self.mount(header.tid, running);
@@ -319,7 +322,7 @@ impl Resolver {
             // A rename may have been among what was lost.
             thread.doubt_name();
             thread.wait = None;
-            thread.check_name(jvm, &mut self.shaper, header.time_ns);
+            thread.check_name(jvm, &mut self.pipeline, header.time_ns);
             jvm.reported_losses += gap.events;
             // The VM thread, which runs no Java code, may have collected or redefined meanwhile.
             if thread.track.java_id == 0 {
@@ -331,13 +334,13 @@ impl Resolver {
                 frames_closed: gap.frames_closed,
                 frames_opened: gap.frames_opened,
             };
-            self.shaper.gap(&mut thread.track, &mut jvm.spans, time, gap);
+            self.pipeline.gap(&mut thread.track, &mut jvm.spans, time, gap);
         }
         if header.flags & Header::THREAD_EXITED != 0 {
-            thread.cpu_clock.catch_up(runtime_ns, time, &mut thread.track.strand.effort);
-            thread.report_unended_wait(jvm, &mut self.shaper, time);
+            thread.cpu_clock.catch_up(runtime_ns, time, &mut thread.track.java_thread.counters);
+            thread.report_unended_wait(jvm, &mut self.pipeline, time);
             self.tids.remove(&(instance, inner_tid));
-            self.shaper.thread_ended(self.threads.remove(&header.tid)?.into_track(jvm), time);
+            self.pipeline.thread_ended(self.threads.remove(&header.tid)?.into_track(jvm), time);
         }
         Some(())
     }
@@ -358,7 +361,7 @@ impl Resolver {
     }
 
     pub fn admit(&mut self, jvm: Jvm) {
-        jvm.info().iter().for_each(|info| self.shaper.sink.jvm_began(info));
+        jvm.info().iter().for_each(|info| self.pipeline.update(Update::JvmBegan(info)));
         let instance = jvm.attachment.instance;
         self.jvms.insert(instance, jvm);
         self.admitted += 1;
@@ -372,8 +375,8 @@ impl Resolver {
         if self.purpose == Purpose::Trace {
             return jvm.look_for_safepoint().map(drop);
         }
-        let with_threads = self.shaper.sink.wants_threads(jvm.process.pid);
-        self.shaper.sink.reading(jvm.reading(self.clock.now(), with_threads)?);
+        let with_threads = self.pipeline.sink.wants_threads(jvm.process.pid);
+        self.pipeline.update(Update::Stats(&jvm.reading(self.clock.now(), with_threads)?));
         Some(())
     }
 
@@ -399,7 +402,7 @@ impl Resolver {
         self.profiler.iter_mut().for_each(|profiler| profiler.retire(instance));
         self.tids.retain(|(owner, _), _| *owner != instance);
         if unreported > 0 {
-            self.shaper.unplaced_loss(jvm.process.pid, time, unreported);
+            self.pipeline.unplaced_loss(jvm.process.pid, time, unreported);
         }
         let mut threads: Vec<_> = self.threads.extract_if(|_, thread| thread.instance == instance).collect();
         threads.sort_by_key(|(tid, _)| *tid);
@@ -411,22 +414,22 @@ impl Resolver {
         };
         for (tid, mut thread) in threads {
             if let Some(runtime_ns) = runtimes.get(&Tid(tid)) {
-                thread.cpu_clock.catch_up(*runtime_ns, time, &mut thread.track.strand.effort);
+                thread.cpu_clock.catch_up(*runtime_ns, time, &mut thread.track.java_thread.counters);
             }
             // The end of its wait may be among what it could not report.
             thread.wait.take_if(|_| unreported > 0);
-            thread.report_unended_wait(&mut jvm, &mut self.shaper, time);
+            thread.report_unended_wait(&mut jvm, &mut self.pipeline, time);
             match has_ended {
-                true => self.shaper.thread_ended(thread.track, time),
+                true => self.pipeline.thread_ended(thread.track, time),
                 // The frames of a JVM that runs on have not ended.
-                false => self.shaper.thread_leaving(&thread.track, time, false),
+                false => self.pipeline.thread_leaving(&thread.track, time, false),
             }
         }
         for (thread, wait) in jvm.waiters.take_all(time) {
-            self.shaper.unended_wait(&thread, &wait);
+            self.pipeline.unended_wait(&thread, &wait);
         }
         if has_ended {
-            self.shaper.jvm_ended(time, jvm.process.pid);
+            self.pipeline.jvm_ended(time, jvm.process.pid);
         }
         Some(jvm)
     }

@@ -1,8 +1,9 @@
 //! Looks in a JVM's memory for a safepoint that is under way, and for the threads that hold it up.
 
+use observer_events::event::facts::Safepoint;
+
 use super::names::Names;
 use crate::clock::monotonic_ns;
-use crate::event::facts::Safepoint;
 use crate::hotspot::SafepointState;
 use crate::target::Process;
 

@@ -4,17 +4,17 @@ use std::rc::Rc;
 
 use observer_ebpf::record::{Header, STACK_PIECE_BYTES, SampleRecord, ThreadRecord};
 use observer_ebpf::spec::{X86_64_R13, X86_64_RAX, X86_64_RBP};
+use observer_events::event::sample::{Frame, Sample};
+use observer_events::event::stack::StackEnd;
+use observer_events::event::{ProbeId, Tid};
+use observer_events::probe::Sampling;
+use observer_events::stream::ProbeHit;
 use rustc_hash::FxHashMap;
 
 use super::blocked::Blocked;
 use super::resolve::{Resolver, read};
 use crate::capture::Capture;
-use crate::event::sample::{Sample, Spot};
-use crate::event::stack::End;
-use crate::event::{ProbeId, Tid};
-use crate::probe::Sampling;
-use crate::sampling::{KernelNames, Sampler, Snapshot, role_of};
-use crate::stream::Firing;
+use crate::unwind::{KernelNames, Sampler, Snapshot, role_of};
 
 /// Words of `pt_regs`.
 const RBX: usize = 5;
@@ -109,25 +109,25 @@ impl Resolver {
             stack: if copy.time_ns == thread.header.time_ns { &copy.bytes } else { &[] },
             is_cut: *is_cut != 0,
         };
-        let (mut spots, weight_ns) = (Vec::new(), profiler.weight_ns);
-        profiler.kernel.name(kernel.get(..*kernel_frames as usize)?, &mut spots);
-        let sample = self.unwind(thread, &snapshot, spots);
+        let (mut frames, weight_ns) = (Vec::new(), profiler.weight_ns);
+        profiler.kernel.name(kernel.get(..*kernel_frames as usize)?, &mut frames);
+        let sample = self.unwind(thread, &snapshot, frames);
         self.profiler.as_mut()?.copies.insert(thread.header.cpu, copy);
         self.emit_sample(thread, Sample { weight_ns, ..sample? }).map(drop)
     }
 
-    /// `spots` are those of the kernel.
+    /// `frames` are those of the kernel.
     pub fn unwind(
         &mut self,
         record: &ThreadRecord,
         snapshot: &Snapshot<'_>,
-        mut spots: Vec<Rc<Spot>>,
+        mut frames: Vec<Rc<Frame>>,
     ) -> Option<Sample> {
         self.meet(record);
         let (tid, now_ns) = (record.header.tid, record.header.time_ns);
         let (profiler, thread, jvm) =
             (self.profiler.as_mut()?, self.threads.get_mut(&tid)?, self.jvms.get_mut(&record.instance)?);
-        thread.check_name(jvm, &mut self.shaper, now_ns);
+        thread.check_name(jvm, &mut self.pipeline, now_ns);
         let sampled = profiler.sampled.entry(tid).or_default();
         if now_ns >= sampled.due_ns {
             let java_thread =
@@ -141,10 +141,14 @@ impl Resolver {
             sampler.lay_out(layout);
         }
         let java = jvm.names.as_ref().map(|names| &names.vm).zip(jvm.kotlin.as_mut());
-        let end = sampler.unwind(java, snapshot, &mut spots);
-        let role =
-            role_of(thread.track.thread.name(), sampled.java_thread.is_some(), &spots, end == End::Complete);
-        Some(Sample { role, weight_ns: 0, is_blocked: false, spots, end })
+        let end = sampler.unwind(java, snapshot, &mut frames);
+        let role = role_of(
+            thread.track.thread.name(),
+            sampled.java_thread.is_some(),
+            &frames,
+            end == StackEnd::Complete,
+        );
+        Some(Sample { role, weight_ns: 0, is_blocked: false, frames, end })
     }
 
     /// Makes sure that the thread is known, as a probe's first event would.
@@ -172,9 +176,9 @@ impl Resolver {
         let (profiler, thread) = (self.profiler.as_mut()?, self.threads.get_mut(&tid)?);
         profiler.sampled.entry(tid).or_default().last_ns = time_ns;
         let time = self.clock.advance(time_ns, &self.jvms.get(&record.instance)?.pauses);
-        self.shaper.sample(
+        self.pipeline.sample(
             &mut thread.track,
-            Firing { probe: profiler.probe, time, cpu, stack_pointer: 0 },
+            ProbeHit { probe: profiler.probe, time, cpu, stack_pointer: 0 },
             sample,
         )
     }
@@ -195,7 +199,7 @@ impl Resolver {
                 && let Some(thread) = self.threads.remove(&tid)
             {
                 self.tids.remove(&(thread.instance, thread.inner_tid));
-                self.shaper.thread_ended(thread.track, self.clock.now());
+                self.pipeline.thread_ended(thread.track, self.clock.now());
             }
         }
         profiler.unsent.drain(..).for_each(|(tid, address)| capture.set_java_thread(tid, address));

@@ -4,13 +4,13 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 use observer_ebpf::spec::Spec;
+use observer_events::event::coverage::Family;
+use observer_events::probe::{Mark, MarkKind};
 
 use super::budget;
 use super::probes::{Probe, Source};
 use crate::capture::{Attachment, Bundle, Capture};
-use crate::event::coverage::Family;
 use crate::hotspot::{self, Flags, Substitute, Vm};
-use crate::probe::{Mark, MarkKind};
 use crate::target::{Library, Process, Site, find_libraries};
 
 #[derive(Default)]
@@ -183,7 +183,7 @@ fn missing(mark: &Mark, libraries: &[&Library]) -> Absent {
     }
     let names = libraries.iter().flat_map(|library| library.marks.keys()).map(|mark| mark.name.as_str());
     let lacks = format!("its {file} has no mark {}:{name}", mark.provider);
-    Absent(match crate::suggest::nearest(name, names).filter(|near| near != name) {
+    Absent(match observer_events::suggest::nearest(name, names).filter(|near| near != name) {
         Some(near) => format!("{lacks}; did you mean {near}?"),
         None => lacks,
     })

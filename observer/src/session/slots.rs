@@ -7,9 +7,9 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use observer_ebpf::state::{METHOD_SLOTS, MethodSlot};
+use observer_events::event::Method;
 
 use crate::clock::monotonic_ns;
-use crate::event::Method;
 
 const SWEEP_INTERVAL_NS: u64 = 30_000_000_000;
 

@@ -3,6 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use observer_events::event::facts::{JvmInfo, Safepoint};
+use observer_events::event::{Event, Flow, Pid, Sink, Update};
+use observer_events::probe::{Catalog, Demand, Plan};
+use observer_events::stream::{EventPipeline, Filter};
 
 use super::candidate::{Candidate, Mapping};
 use super::coverage::{self, Assessment, Obstacle};
@@ -10,11 +14,7 @@ use super::names::Names;
 use super::probes::{self, Probe};
 use super::sites::Sites;
 use crate::capture::Capture;
-use crate::event::facts::{JvmInfo, Safepoint};
-use crate::event::{Event, Flow, Loss, Pid, Sink};
 use crate::hotspot::{Flags, FrameNames};
-use crate::probe::{Catalog, Demand, Plan};
-use crate::stream::{Filter, Shaper};
 use crate::target::{self, Process};
 
 /// A JVM fires it once, as it ends.
@@ -56,14 +56,16 @@ impl Sink for Discard {
         Flow::Continue
     }
 
-    fn loss(&mut self, _: &Loss<'_>, _: &mut Vec<u8>) {}
+    fn update(&mut self, _: Update<'_>, _: &mut Vec<u8>) -> Flow {
+        Flow::Continue
+    }
 }
 
 impl Surveyor {
     pub fn new(catalog: &Catalog) -> Result<Self> {
         let mut plan = Plan::of_aliases(&catalog.aliases, Demand::Default, 0).context("too many probes")?;
-        let shaper = Shaper::new(&mut plan, catalog, Filter::default(), Box::new(Discard));
-        Ok(Self { probes: probes::assemble(plan, catalog, &shaper, false, false) })
+        let pipeline = EventPipeline::new(&mut plan, catalog, Filter::default(), Box::new(Discard));
+        Ok(Self { probes: probes::assemble(plan, catalog, &pipeline, false, false) })
     }
 
     pub fn one(&self, pid: Pid) -> Result<Survey> {

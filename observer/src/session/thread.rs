@@ -6,6 +6,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use observer_agent::rewrite::hooks::CLASS_PREFIX;
 use observer_ebpf::record::Header;
 use observer_ebpf::walk::RawFrame;
+use observer_events::event::stack::{Stack, StackElement, StackEnd};
+use observer_events::event::{Method, Thread, Value};
+use observer_events::probe::Read;
+use observer_events::stream::{EventPipeline, JavaThreadState, ThreadState};
 
 use super::effort::CpuClock;
 use super::hooks::Hook;
@@ -13,11 +17,7 @@ use super::jvm::Jvm;
 use super::probes::Probe;
 use super::unended::OpenWait;
 use crate::clock::monotonic_ns;
-use crate::event::stack::{End, Frame, Stack};
-use crate::event::{Method, Thread, Value};
 use crate::hotspot::{self, Substitute};
-use crate::probe::Read;
-use crate::stream::{Shaper, Strand, Track};
 
 /// A rename by another thread fires no probe, so an active thread's name is read again this often.
 const RECHECK_NS: u64 = 1_000_000_000;
@@ -25,7 +25,7 @@ const FIRST_RETRY_NS: u64 = 1_000_000;
 const LONGEST_RETRY_NS: u64 = 60 * RECHECK_NS;
 
 pub struct LiveThread {
-    pub track: Track,
+    pub track: ThreadState,
     pub instance: u32,
     pub cpu_clock: CpuClock,
     /// The parts so far of an event too large for one record.
@@ -34,7 +34,7 @@ pub struct LiveThread {
     raw_frames: Vec<RawFrame>,
     walk_outcome: u16,
     /// Its own frames and waits, while a virtual thread is mounted on it.
-    carrier: Option<Strand>,
+    carrier: Option<JavaThreadState>,
     /// The virtual thread, or 0, that it was last told to mount. `None` if that one has since turned up elsewhere.
     pub mounted: Option<u64>,
     /// The one that the kernel last saw on it. The kernel reports only changes to that.
@@ -64,7 +64,7 @@ pub struct LiveThread {
 }
 
 impl LiveThread {
-    pub fn new(track: Track, instance: u32, inner_tid: u32, runtime_ns: u64) -> Self {
+    pub fn new(track: ThreadState, instance: u32, inner_tid: u32, runtime_ns: u64) -> Self {
         Self {
             cpu_clock: CpuClock::new(runtime_ns),
             track,
@@ -92,7 +92,7 @@ impl LiveThread {
     }
 
     /// Takes the name that a hook gives, if it gives one.
-    pub fn on_hook(&mut self, hook: Hook, values: &[Value], shaper: &mut Shaper, event_ns: u64) {
+    pub fn on_hook(&mut self, hook: Hook, values: &[Value], pipeline: &mut EventPipeline, event_ns: u64) {
         let name = match hook {
             Hook::Names(position) => values[position].text().cloned(),
             Hook::Starts(name_at, id_at) => {
@@ -109,7 +109,7 @@ impl LiveThread {
                 }
                 values[0].text().filter(|name| !name.is_empty()).cloned()
             }
-            Hook::LastName(position) => return self.rename_late(shaper, values[position].text().cloned()),
+            Hook::LastName(position) => return self.rename_late(pipeline, values[position].text().cloned()),
             // HotSpot gives these two threads their names itself, and fires nothing when it does.
             Hook::CreateVm | Hook::InitBegin => {
                 self.is_main = true;
@@ -122,7 +122,7 @@ impl LiveThread {
             _ => None,
         };
         let Some(name) = name else { return };
-        shaper.rename(&mut self.track, Some(name));
+        pipeline.rename(&mut self.track, Some(name));
         self.confirm_name(event_ns);
     }
 
@@ -166,11 +166,11 @@ impl LiveThread {
         self.call_stack = stack.map(|mut stack| {
             let Stack { frames, end } = Rc::make_mut(&mut stack);
             frames.retain(
-                |frame| !matches!(frame, Frame::Java { frame, .. } if frame.class.starts_with(CLASS_PREFIX)),
+                |frame| !matches!(frame, StackElement::Java { frame, .. } if frame.class.starts_with(CLASS_PREFIX)),
             );
             if frames.len() > depth.into() {
                 frames.truncate(depth.into());
-                *end = End::Cut;
+                *end = StackEnd::Cut;
             }
             stack
         });
@@ -180,7 +180,7 @@ impl LiveThread {
         let lost = || {
             Rc::new(Stack {
                 frames: Vec::new(),
-                end: End::Broken("there was no room for it in the ring".into()),
+                end: StackEnd::Broken("there was no room for it in the ring".into()),
             })
         };
         self.call_stack.take().unwrap_or_else(lost)
@@ -198,7 +198,7 @@ impl LiveThread {
             || self.carrier.take().unwrap_or_default(),
             |id| jvm.unmounted.take(id, self.track.thread.tid),
         );
-        let outgoing = std::mem::replace(&mut self.track.strand, incoming);
+        let outgoing = std::mem::replace(&mut self.track.java_thread, incoming);
         match std::mem::replace(&mut self.track.thread.virtual_id, next) {
             Some(id) => jvm.unmounted.keep(id, outgoing),
             None => self.carrier = Some(outgoing),
@@ -217,7 +217,7 @@ impl LiveThread {
     }
 
     /// For a thread that has ended.
-    pub fn into_track(mut self, jvm: &mut Jvm) -> Track {
+    pub fn into_track(mut self, jvm: &mut Jvm) -> ThreadState {
         self.mount(0, jvm);
         self.track
     }
@@ -294,15 +294,15 @@ impl LiveThread {
 
     /// Comes before each of its events.
     #[inline]
-    pub fn check_name(&mut self, jvm: &mut Jvm, shaper: &mut Shaper, event_ns: u64) {
+    pub fn check_name(&mut self, jvm: &mut Jvm, pipeline: &mut EventPipeline, event_ns: u64) {
         if event_ns >= self.name_due_ns {
-            self.read_name(jvm, shaper, event_ns);
+            self.read_name(jvm, pipeline, event_ns);
         }
         self.has_fired = true;
     }
 
     #[cold]
-    fn read_name(&mut self, jvm: &mut Jvm, shaper: &mut Shaper, event_ns: u64) {
+    fn read_name(&mut self, jvm: &mut Jvm, pipeline: &mut EventPipeline, event_ns: u64) {
         let name = jvm.names.as_mut().and_then(|names| names.read(self.inner_tid, event_ns));
         if name.as_deref() == Some(Thread::AFTER_MAIN) {
             // A stripped JDK without marks has no hook for this rename.
@@ -316,12 +316,12 @@ impl LiveThread {
             self.retry_ns = (self.retry_ns * 2).clamp(FIRST_RETRY_NS, LONGEST_RETRY_NS);
             self.name_due_ns = event_ns + self.retry_ns;
         } else {
-            if self.track.java_id == 0 && !shaper.has_stack_pointers {
+            if self.track.java_id == 0 && !pipeline.has_stack_pointers {
                 // The agent could not give it: the thread was carrying a virtual one, or the JVM was not yet up.
                 self.track.java_id =
                     jvm.names.as_ref().and_then(|names| names.java_id(self.inner_tid)).unwrap_or(0);
             }
-            self.rename_late(shaper, name);
+            self.rename_late(pipeline, name);
             self.confirm_name(event_ns);
         }
     }
@@ -331,10 +331,10 @@ impl LiveThread {
     }
 
     /// For a name that was taken at some unknown earlier time.
-    fn rename_late(&mut self, shaper: &mut Shaper, name: Option<Rc<str>>) {
+    fn rename_late(&mut self, pipeline: &mut EventPipeline, name: Option<Rc<str>>) {
         let (was_named, was_shown) = (self.track.thread.java_name.is_some(), self.track.is_shown());
-        shaper.rename(&mut self.track, name);
-        shaper.totals.late_renames +=
+        pipeline.rename(&mut self.track, name);
+        pipeline.totals.late_renames +=
             u64::from(was_named && self.has_fired && was_shown != self.track.is_shown());
     }
 }

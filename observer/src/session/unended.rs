@@ -6,18 +6,19 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use observer_events::event::facts::Safepoint;
+use observer_events::event::stack::Stack;
+use observer_events::event::wait::{UnendedWait, WaitKind};
+use observer_events::event::{ProbeId, Time, Value};
+use observer_events::probe::{Catalog, Plan};
+use observer_events::stream::EventPipeline;
+
 use super::jvm::Jvm;
 use super::probes::Probe;
 use super::resolve::Resolver;
 use super::thread::LiveThread;
 use super::waiters::Sought;
 use crate::clock::monotonic_ns;
-use crate::event::facts::Safepoint;
-use crate::event::stack::Stack;
-use crate::event::wait::{UnendedWait, WaitKind};
-use crate::event::{ProbeId, Time, Value};
-use crate::probe::{Catalog, Plan};
-use crate::stream::Shaper;
 
 /// A wait gets its stack once it is this old.
 const LONG_WAIT_NS: u64 = 100_000_000;
@@ -110,12 +111,12 @@ impl LiveThread {
     }
 
     /// `None` if its end may have fallen into a gap.
-    fn take_probed_wait(&mut self, jvm: &Jvm, shaper: &Shaper, time: Time) -> Option<UnendedWait> {
+    fn take_probed_wait(&mut self, jvm: &Jvm, pipeline: &EventPipeline, time: Time) -> Option<UnendedWait> {
         let OpenWait { kind, began, class, stack, .. } = self.wait.take()?;
         let elapsed_ns = time.running_ns.saturating_sub(began.running_ns);
         let is_detached =
             jvm.families.iter().any(|(family, shedding)| *family == kind.family() && shedding.now);
-        let window = shaper.windows.get(&(jvm.process.pid, kind.family()));
+        let window = pipeline.windows.get(&(jvm.process.pid, kind.family()));
         let is_certain = !is_detached && window.is_none_or(|window| window.attached_ns <= began.running_ns);
         // A JVM exits inside a safepoint.
         (is_certain && (kind != WaitKind::Safepoint || elapsed_ns >= Safepoint::STALLED_NS))
@@ -123,10 +124,10 @@ impl LiveThread {
     }
 
     /// For a thread that is leaving.
-    pub fn report_unended_wait(&mut self, jvm: &mut Jvm, shaper: &mut Shaper, time: Time) {
-        match (self.take_probed_wait(jvm, shaper, time), jvm.waiters.take(self.inner_tid, time)) {
-            (Some(wait), _) => shaper.unended_wait(&self.track.thread, &wait),
-            (None, Some((thread, wait))) => shaper.unended_wait(&thread, &wait),
+    pub fn report_unended_wait(&mut self, jvm: &mut Jvm, pipeline: &mut EventPipeline, time: Time) {
+        match (self.take_probed_wait(jvm, pipeline, time), jvm.waiters.take(self.inner_tid, time)) {
+            (Some(wait), _) => pipeline.unended_wait(&self.track.thread, &wait),
+            (None, Some((thread, wait))) => pipeline.unended_wait(&thread, &wait),
             (None, None) => {}
         }
     }

@@ -6,13 +6,13 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use observer_events::event::stack::Stack;
+use observer_events::event::wait::{UnendedWait, WaitKind, is_lock};
+use observer_events::event::{Thread, Time};
 use rustc_hash::FxHashMap;
 
 use super::jvm::{Jvm, Stage};
 use crate::clock::monotonic_ns;
-use crate::event::stack::Stack;
-use crate::event::wait::{UnendedWait, WaitKind, is_lock};
-use crate::event::{Thread, Time};
 use crate::hotspot::SafepointState;
 use crate::target::KernelThread;
 

@@ -3,12 +3,12 @@
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
+use observer_events::event::{Pid, Tid};
 use procfs::process::Status;
 
 use super::Process;
 use super::proc::{Lossy, Proc};
 use crate::clock::ticks_to_ns;
-use crate::event::{Pid, Tid};
 
 const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 

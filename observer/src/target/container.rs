@@ -1,7 +1,8 @@
 //! A process's container and pod, from its cgroup paths.
 
+use observer_events::event::facts::Container;
+
 use super::Process;
-use crate::event::facts::Container;
 
 impl Process {
     pub fn container(&self) -> Container {

@@ -20,7 +20,7 @@ const F_SETSIG: libc::c_int = 10;
 pub struct Lifeline(PipeReader, PipeWriter);
 
 impl Lifeline {
-    pub fn to_process(pid: crate::event::Pid) -> io::Result<Self> {
+    pub fn to_process(pid: observer_events::event::Pid) -> io::Result<Self> {
         Self::new(pid.0 as i32)
     }
 

@@ -12,11 +12,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use observer_events::event::Pid;
+use observer_events::invoker::Invoker;
 
 use super::guard::Watchdog;
 use super::{Lifeline, Process, Runtimes, Tree};
-use crate::event::Pid;
-use crate::invoker::Invoker;
 
 /// How long after a JVM is continued its ancestors are still checked.
 const ANCESTOR_WATCH: Duration = Duration::from_secs(5);

@@ -20,11 +20,11 @@ use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader, NoteIterator};
 use observer_ebpf::spec::Operand;
+use observer_events::probe::{Mark, MarkKind};
 use procfs::process::{MMapPath, MemoryMap};
 use rustc_hash::FxHashMap;
 
 use super::{Process, debug_file};
-use crate::probe::{Mark, MarkKind};
 
 pub const LIBJVM: &str = "libjvm.so";
 const MAX_SECTION_BYTES: u64 = 256 << 20;

@@ -190,8 +190,9 @@ fn matches(glob: &OsStr, name: &OsStr) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use observer_events::event::Pid;
+
     use super::*;
-    use crate::event::Pid;
 
     fn find(name: &Path) -> Result<Vec<PathBuf>> {
         let found = find_libraries(&Process::open(Pid(std::process::id()))?, name.to_str().unwrap())?;

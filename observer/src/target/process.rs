@@ -9,9 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
+use observer_events::event::Pid;
 
 use super::proc::Proc;
-use crate::event::Pid;
 
 pub struct Process {
     pub pid: Pid,

@@ -6,9 +6,9 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use observer_events::probe::{Mark, MarkKind};
 
 use super::{Arguments, Library, Site};
-use crate::probe::{Mark, MarkKind};
 
 /// A function's six arguments, then [`Mark::RESULT`] and [`Mark::STACK_POINTER`].
 const ARGUMENTS: &str = "8@%rdi 8@%rsi 8@%rdx 8@%rcx 8@%r8 8@%r9 8@%rax 8@%rsp";

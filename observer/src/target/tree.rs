@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 use aya::maps::{HashMap, MapData};
-
-use crate::event::Pid;
+use observer_events::event::Pid;
 
 pub struct Tree(HashMap<MapData, u32, u32>);
 

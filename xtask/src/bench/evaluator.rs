@@ -13,7 +13,8 @@ const STATEMENTS: [&str; 3] =
     ["n[class, method] <<< 1", r#"n[class . "." . method]++"#, "n[class, method, sig]++"];
 
 pub fn build(sh: &Shell) -> Result<PathBuf> {
-    let build = cmd!(sh, "cargo build --release --locked --package jvmscope --features evaluator-bench");
+    let build =
+        cmd!(sh, "cargo build --release --locked --package observer-script --features evaluator-bench");
     workspace::executable(build.args(["--example", "evaluator-bench"]), "evaluator-bench")
 }
 

@@ -1,8 +1,9 @@
 //! Puts the governor's reports into the stream, in their place among the events.
 
+use observer_events::event::coverage::{Change, Coverage, Family};
+use observer_events::notice;
+
 use super::Report;
-use crate::event::coverage::{Change, Coverage, Family};
-use crate::notice;
 use crate::session::resolve::Resolver;
 
 impl Resolver {
@@ -36,11 +37,11 @@ impl Resolver {
             }
         }
         if let (Family::Locks, Change::GapEnds(estimate)) = (family, &mut change)
-            && let Some(window) = self.shaper.windows.get(&(pid, family))
+            && let Some(window) = self.pipeline.windows.get(&(pid, family))
         {
             *estimate = window.allow_for_unended(*estimate);
         }
-        self.shaper.coverage(&Coverage { time, pid, family, change });
+        self.pipeline.coverage(&Coverage { time, pid, family, change });
         match (family, change) {
             (Family::Pauses, Change::GapEnds(_)) => jvm.collections.forget(),
             (Family::Locks, Change::GapEnds(_)) => {

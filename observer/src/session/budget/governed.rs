@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use observer_events::event::coverage::{Change, Estimate, Family};
+use observer_events::notice;
+
 use super::policy::{self, Action, Policy, Usage};
 use super::progress::{self, Progress};
 use super::{Report, account_of};
+use crate::agent::HookMeter;
 use crate::capture::{Bundle, StateHandle};
 use crate::clock::{monotonic_ns, thread_cpu_ns};
-use crate::event::coverage::{Change, Estimate, Family};
 use crate::hotspot::{Exports, Totals, Vm};
-use crate::instrument::HookMeter;
-use crate::notice;
 use crate::target::Process;
 
 /// The cost of named probes is reported once it has been over the budget for this long.

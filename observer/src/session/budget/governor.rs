@@ -6,13 +6,13 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use observer_events::event::coverage::Family;
 use rustc_hash::FxHashMap;
 
 use super::Report;
 use super::governed::{Governed, Subject};
+use crate::agent::HookMeter;
 use crate::capture::Bundle;
-use crate::event::coverage::Family;
-use crate::instrument::HookMeter;
 
 const QUIET_STEP: Duration = Duration::from_millis(50);
 /// While some probes are attached only in windows.

@@ -10,13 +10,13 @@ mod policy;
 mod progress;
 
 use observer_ebpf::state::{ACCOUNTS, KEPT_ACCOUNT};
+use observer_events::event::coverage::{Change, Family};
+use observer_events::probe::Demand;
 
 pub use self::governed::Subject;
 pub use self::governor::Governor;
 use super::hooks::Hook;
 use super::probes::{Probe, Source};
-use crate::event::coverage::{Change, Family};
-use crate::probe::Demand;
 
 #[derive(Clone, Copy)]
 pub struct Budget {

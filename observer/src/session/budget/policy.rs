@@ -3,7 +3,7 @@
 //! A family stays attached while the JVM can afford it, bursts included. After that it alternates between a window
 //! and a gap that lasts until the window is paid for, and it stays attached again once a window pays for itself.
 
-use crate::event::coverage::Family;
+use observer_events::event::coverage::Family;
 
 /// What may be spent at once, as a time for which the allowance has been saved up.
 const BURST_NS: f64 = 1e9;

@@ -3,7 +3,8 @@
 //! Time alone would not do. Probes slow the very code that fires them, so events come at another pace in a
 //! window than in a gap, and a storm may end early in a gap.
 
-use crate::event::coverage::{Estimate, Family};
+use observer_events::event::coverage::{Estimate, Family};
+
 use crate::hotspot::Totals;
 
 /// Probes can also add events: a thread that is slowed while it holds a lock makes others wait. A gap whose pace

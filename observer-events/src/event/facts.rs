@@ -1,0 +1,201 @@
+//! What the stream says of a JVM besides its events: who it is, and readings of its state.
+
+use std::path::PathBuf;
+
+use super::coverage::Family;
+use super::ids::{Pid, Tid};
+use super::time::Time;
+
+/// Its text comes from the JVM, and is not escaped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JvmInfo {
+    pub pid: Pid,
+    pub uid: u32,
+    /// Such as `17.0.15` or `1.8.0_472`.
+    pub version: Option<String>,
+    /// In the JVM's own root.
+    pub executable: PathBuf,
+    /// The class or jar that it runs, or else its launcher's name. Never the program's arguments.
+    pub main_class: String,
+    pub collector: String,
+    /// Its `-X` options, and the flags in effect that bear on tracing. Never a property, which may be a secret.
+    pub flags: Vec<String>,
+    /// Those that were asked for, and cannot fire in it.
+    pub silent_probes: Vec<String>,
+    pub container: Container,
+    /// Its JDK was built with USDT probes, and they can be reached.
+    pub has_probes: bool,
+}
+
+impl JvmInfo {
+    /// The name that this host has for its user, or else the number.
+    pub fn user(&self) -> String {
+        let user = nix::unistd::User::from_uid(self.uid.into()).ok().flatten();
+        user.map_or_else(|| self.uid.to_string(), |user| user.name)
+    }
+
+    #[cfg(feature = "testing")]
+    pub fn example(pid: u32, main_class: &str) -> Self {
+        Self {
+            pid: Pid(pid),
+            uid: 0,
+            version: Some("17.0.1".into()),
+            executable: "/jdk/bin/java".into(),
+            main_class: main_class.into(),
+            collector: "G1".into(),
+            flags: Vec::new(),
+            silent_probes: Vec::new(),
+            container: Default::default(),
+            has_probes: true,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Container {
+    /// 64 hexadecimal digits.
+    pub id: Option<String>,
+    pub pod_uid: Option<String>,
+}
+
+impl Container {
+    /// As `docker ps` and `crictl ps` begin it.
+    pub fn short_id(&self) -> Option<&str> {
+        self.id.as_ref()?.get(..12)
+    }
+}
+
+/// A JVM's state at one time. Totals count from its start.
+#[derive(Clone, Debug)]
+pub struct JvmStats {
+    pub time: Time,
+    pub pid: Pid,
+    pub cpu_ns: u64,
+    pub resident_bytes: u64,
+    pub heap: Option<Usage>,
+    /// `None` if it cannot be told whether one is under way.
+    pub safepoint: Option<Safepoint>,
+    /// `None` under `-XX:-UsePerfData`.
+    pub counters: Option<Counters>,
+    /// Each family of probes that is in the JVM.
+    pub families: Vec<(Family, Shedding)>,
+    /// Empty, unless the sink wants them.
+    pub threads: Vec<ThreadStats>,
+}
+
+/// From the JVM's `hsperfdata` counters. What this JDK does not count is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub threads: Option<u64>,
+    pub daemon_threads: Option<u64>,
+    pub threads_started: Option<u64>,
+    pub classes_loaded: Option<u64>,
+    pub classes_unloaded: Option<u64>,
+    pub compiles: Option<u64>,
+    pub compile_ns: Option<u64>,
+    pub safepoints: Option<u64>,
+    pub safepoint_ns: Option<u64>,
+    pub collectors: Vec<CollectorCounters>,
+}
+
+/// The safepoint that is under way.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Safepoint {
+    /// 0 if there is none.
+    pub elapsed_ns: u64,
+    /// The names of some threads that have yet to stop. They are not escaped.
+    pub awaited: Vec<String>,
+}
+
+impl Safepoint {
+    /// A shorter one is an ordinary pause.
+    pub const STALLED_NS: u64 = 500_000_000;
+
+    /// What to say of a JVM in which it has gone on for long.
+    pub fn stall(&self) -> Option<String> {
+        let seconds = self.elapsed_ns as f64 / 1e9;
+        (self.elapsed_ns >= Self::STALLED_NS).then(|| match &self.awaited[..] {
+            [] => format!("has been frozen by a safepoint for {seconds:.1} s or more"),
+            threads => {
+                format!(
+                    "has been reaching a safepoint for {seconds:.1} s or more, held up by {}",
+                    threads.join(", ")
+                )
+            }
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub used: u64,
+    pub committed: u64,
+    pub max: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CollectorCounters {
+    /// That of its MXBean, for a collector that stops the world.
+    pub name: String,
+    pub pauses: u64,
+    pub total_ns: u64,
+    /// `None` while a pause is under way, and before the first.
+    pub last_ns: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ThreadStats {
+    pub tid: Tid,
+    /// Java's name, or else the kernel's in brackets.
+    pub name: String,
+    /// The kernel's letter: R runs, S sleeps, D waits for a device.
+    pub state: char,
+    pub cpu_ns: u64,
+}
+
+/// How often, and for how long, a family of probes has been out of the JVM.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Shedding {
+    pub now: bool,
+    pub times: u64,
+    pub total_ns: u64,
+}
+
+/// A JVM's `-X` option as it may be shown and saved. Any value but a number could be a command or a secret.
+pub fn without_secrets(option: &str) -> String {
+    const HARMLESS: [&str; 6] =
+        ["-Xshare:off", "-Xshare:on", "-Xshare:auto", "-Xverify:none", "-Xverify:all", "-Xcheck:jni"];
+    let after_prefix = if option.starts_with("-XX:") { "-XX:".len() } else { 0 };
+    let value_at = option[after_prefix..].find([':', '=']).map(|at| after_prefix + at + 1);
+    let is_number =
+        |value: &str| value.trim_end_matches(|unit| "kKmMgGtT".contains(unit)).parse::<f64>().is_ok();
+    match value_at.map(|at| option.split_at(at)) {
+        Some((name, value)) if !(HARMLESS.contains(&option) || after_prefix > 0 && is_number(value)) => {
+            format!("{name}...")
+        }
+        _ => option.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_switches_and_numbers_are_kept() {
+        for kept in
+            ["-Xmx4g", "-XX:+UseG1GC", "-XX:MaxMetaspaceSize=20m", "-XX:MaxRAMPercentage=75.0", "-Xshare:off"]
+        {
+            assert_eq!(without_secrets(kept), kept);
+        }
+        for (option, shown) in [
+            ("-Xrunjdwp:transport=dt_socket,launch=/bin/x", "-Xrunjdwp:..."),
+            ("-Xrunvault:1234", "-Xrunvault:..."),
+            ("-XX:OnError=curl -u a:b", "-XX:OnError=..."),
+            ("-XX:StartFlightRecording:name=secret", "-XX:StartFlightRecording:..."),
+            ("-Xbootclasspath/a:/secret.jar", "-Xbootclasspath/a:..."),
+        ] {
+            assert_eq!((without_secrets(option), without_secrets(shown)), (shown.into(), shown.into()));
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! The stream's types. Whatever consumes them never touches a process.
+//!
+//! Events arrive in time order, and every gap among them is a [`Loss`] or a change of [`coverage::Coverage`].
+
+mod by_thread;
+pub mod coverage;
+pub mod facts;
+mod ids;
+pub mod sample;
+mod sink;
+pub mod stack;
+mod text;
+mod time;
+pub mod wait;
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::rc::Rc;
+
+use rustc_hash::FxBuildHasher;
+
+pub use self::by_thread::ByThread;
+pub use self::ids::{Pid, Tid};
+use self::sample::Sample;
+pub use self::sink::{Flow, Sink, Update};
+use self::stack::Stack;
+pub use self::text::{decode_name, escape_controls};
+pub use self::time::Time;
+
+/// The position of a probe in the run's capture plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ProbeId(pub u16);
+
+impl ProbeId {
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Value {
+    Int(i64),
+    /// Decoded, but not escaped: it may hold any character.
+    Text(Rc<str>),
+    /// The address that it was to be read from was bad. A null string is empty instead.
+    Unreadable,
+}
+
+/// How [`Value::Unreadable`] is shown.
+pub const UNREADABLE: &str = "<unreadable>";
+
+impl Value {
+    pub fn text(&self) -> Option<&Rc<str>> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Int(_) | Self::Unreadable => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Eq)]
+pub struct Thread {
+    pub pid: Pid,
+    pub tid: Tid,
+    pub uid: u32,
+    pub gid: u32,
+    /// The Java id of the virtual thread that is mounted on it. The other fields are then the carrier's.
+    pub virtual_id: Option<u64>,
+    /// The JVM's own whole name for the thread, where it could be had.
+    pub java_name: Option<Rc<str>>,
+    /// The kernel's name, of at most 15 bytes.
+    pub kernel_name: Rc<str>,
+}
+
+/// Sinks compare a thread with its own copy at every event, so names are compared by address first.
+impl PartialEq for Thread {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        let Self { pid, tid, uid, gid, virtual_id, ref java_name, ref kernel_name } = *self;
+        let same = |ours: &Rc<str>, theirs: &Rc<str>| Rc::ptr_eq(ours, theirs) || ours == theirs;
+        (pid, tid, uid, gid, virtual_id) == (other.pid, other.tid, other.uid, other.gid, other.virtual_id)
+            && same(kernel_name, &other.kernel_name)
+            && match (java_name, &other.java_name) {
+                (Some(ours), Some(theirs)) => same(ours, theirs),
+                (ours, theirs) => ours == theirs,
+            }
+    }
+}
+
+impl Thread {
+    /// What the launcher's thread is called once `main` has returned.
+    pub const AFTER_MAIN: &str = "DestroyJavaVM";
+
+    /// Tells apart the threads that are alive at one time, virtual ones too: their ids are negated.
+    pub fn key(&self) -> i64 {
+        self.virtual_id.map_or(self.tid.0.into(), |id| (id as i64).wrapping_neg())
+    }
+
+    /// The same, among those of all JVMs.
+    pub fn identity(&self) -> (Pid, i64) {
+        (self.pid, self.key())
+    }
+
+    /// As the text trace shows it, and not escaped.
+    pub fn label(&self) -> String {
+        let mounted = self.virtual_id.map(|id| format!("#{id}@")).unwrap_or_default();
+        match &self.java_name {
+            Some(name) => format!("{mounted}{name}({})", self.tid.0),
+            None => format!("{mounted}[{}]({})", self.kernel_name, self.tid.0),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.java_name.as_ref().unwrap_or(&self.kernel_name)
+    }
+}
+
+/// Its text is decoded, but not escaped.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Method {
+    /// Of the names. It comes first, so that unequal methods are quickly told apart.
+    digest: u64,
+    pub class: Rc<str>,
+    pub name: Rc<str>,
+    pub signature: Rc<str>,
+    /// Whether the selection shows it.
+    pub shown: bool,
+}
+
+impl Method {
+    pub fn new([class, name, signature]: [Rc<str>; 3], shown: bool) -> Rc<Self> {
+        let digest = FxBuildHasher.hash_one((&class, &name, &signature));
+        Rc::new(Self { digest, class, name, signature, shown })
+    }
+}
+
+impl Hash for Method {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.digest);
+    }
+}
+
+/// What a thread has done so far, from an arbitrary start. It is measured only if the plan times calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ThreadCounters {
+    pub cpu_ns: u64,
+    /// Of probes, shown or not.
+    pub hits: u64,
+}
+
+/// What is known of a run as it begins.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Start {
+    pub time: Time,
+    /// The launched command, or the first attached JVM.
+    pub target: Option<Pid>,
+    pub has_cpu: bool,
+    /// What a probe hit costs its thread, if the plan times calls.
+    pub hit_ns: u64,
+}
+
+/// How an event relates to what the JVM fired. Only method events are ever not `Fired`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Fired,
+    /// Supplied by jvmscope, for a frame that ended with no return of its own.
+    Unwound,
+    /// Fired, by a frame whose entry fell into a gap.
+    EntryLost,
+    /// Fired, but by no frame that was seen to begin.
+    Unmatched,
+    /// An entry from before the part of a recording that is left. It has the time since as its duration,
+    /// and the thread's counters at the entry.
+    Resumed,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Event<'a> {
+    pub time: Time,
+    pub thread: &'a Thread,
+    /// The thread's own id in Java, or 0 while that is unknown.
+    pub java_id: i64,
+    pub cpu: u16,
+    pub probe: ProbeId,
+    /// One value for each read that the plan lists for `probe`, in that order.
+    pub values: &'a [Value],
+    /// For an entry or a return.
+    pub method: Option<&'a Rc<Method>>,
+    pub counters: ThreadCounters,
+    /// If the plan asks for one. A return that jvmscope supplied has none.
+    pub stack: Option<&'a Stack>,
+    /// For `timer.profile`.
+    pub sample: Option<&'a Sample>,
+    pub origin: Origin,
+    /// The number of shown frames around the event.
+    pub depth: u32,
+    /// Time since the thread's outermost shown call began.
+    pub in_call_ns: u64,
+    /// For an end event whose beginning was seen.
+    pub duration_ns: Option<u64>,
+}
+
+/// Events that fired and could not be delivered.
+#[derive(Clone, Copy, Debug)]
+pub struct Loss<'a> {
+    pub time: Time,
+    pub pid: Pid,
+    /// Unknown when the thread never got another record through.
+    pub thread: Option<&'a Thread>,
+    pub depth: u32,
+    pub in_call_ns: u64,
+    pub count: u64,
+}
+
+/// The overhead budget has unhooked a method, so its later calls are not seen.
+#[derive(Clone, Copy, Debug)]
+pub struct Unhooking<'a> {
+    pub time: Time,
+    pub pid: Pid,
+    pub method: &'a Rc<Method>,
+}
+
+/// jvmscope's own agent has stopped a JVM to change its classes, or has let it go on.
+#[derive(Clone, Copy, Debug)]
+pub struct Rewriting {
+    pub time: Time,
+    pub pid: Pid,
+    pub is_stopped: bool,
+}

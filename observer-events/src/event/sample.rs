@@ -1,0 +1,192 @@
+//! A profiler's sample: a whole stack, of Java, native, VM and kernel frames, with the code that was running.
+//!
+//! Frames are shared between samples. The types that derive `Serialize` are part of the recording format.
+
+use std::cell::{Cell, OnceCell};
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use super::stack::{FrameKind, JavaFrame, Stack, StackElement, StackEnd};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum FunctionKind {
+    Java,
+    /// A Java method that `Throwable` leaves out.
+    Hidden,
+    Native,
+    /// Of libc and its like, or of the launcher.
+    System,
+    /// Of libjvm.
+    Vm,
+    /// Code that the VM generated for itself.
+    Stub,
+    Interpreter,
+    Kernel,
+    /// It stands for frames that could not be had, and its name says why.
+    Unknown,
+}
+
+impl FunctionKind {
+    pub fn is_java(self) -> bool {
+        matches!(self, Self::Java | Self::Hidden)
+    }
+
+    pub fn name(self) -> &'static str {
+        ["java", "hidden", "native", "system", "vm", "stub", "interpreter", "kernel", "unknown"]
+            [self as usize]
+    }
+}
+
+/// What a thread is there for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ThreadRole {
+    Java,
+    Collector,
+    Compiler,
+    Vm,
+    /// The program's own, outside Java.
+    Native,
+}
+
+impl ThreadRole {
+    pub fn name(self) -> &'static str {
+        ["java", "collector", "compiler", "vm", "native"][self as usize]
+    }
+}
+
+/// A note that the run's one sink keeps on a shared value, so as to know it again without hashing it.
+pub type Memo = Cell<Option<u64>>;
+
+/// Its text is decoded, but not escaped.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FunctionName {
+    pub kind: FunctionKind,
+    /// A method's class, or a function's library.
+    pub owner: Rc<str>,
+    pub name: Rc<str>,
+    pub signature: Rc<str>,
+}
+
+/// Bytecode or machine code.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Listing {
+    pub bytes: Vec<u8>,
+    /// What the instruction at an offset refers to.
+    pub notes: Vec<(u32, String)>,
+    /// The file and line of the instructions from each offset on. A Java file has its package's folders.
+    pub lines: Vec<(u32, Rc<str>, u32)>,
+}
+
+/// A method or a function.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Function {
+    pub names: FunctionName,
+    pub file: Option<Rc<str>>,
+    pub bytecode: Option<Listing>,
+    #[serde(skip)]
+    pub memo: Memo,
+}
+
+/// One piece of machine code, such as one compiled version of a method.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Code {
+    /// Such as `C2 #123`. Empty if its function has no other.
+    pub label: Rc<str>,
+    pub address: u64,
+    /// It is read once a sample has fallen in the code itself.
+    #[serde(skip)]
+    pub listing: OnceCell<Listing>,
+    #[serde(skip)]
+    pub memos: [Memo; 2],
+}
+
+/// One frame.
+#[derive(Debug)]
+pub struct Frame {
+    pub function: Rc<Function>,
+    pub kind: FrameKind,
+    pub line: Option<u32>,
+    pub bytecode_index: Option<u32>,
+    /// With an offset within the instruction. An inlined frame has none.
+    pub code: Option<(Rc<Code>, u32)>,
+    pub memo: Memo,
+}
+
+impl Function {
+    pub fn new(kind: FunctionKind, owner: &Rc<str>, name: &str, file: Option<Rc<str>>) -> Rc<Self> {
+        let names = FunctionName { kind, owner: owner.clone(), name: name.into(), signature: Rc::default() };
+        Rc::new(Self { names, file, bytecode: None, memo: Memo::default() })
+    }
+}
+
+impl Code {
+    pub fn new(label: &str, address: u64) -> Rc<Self> {
+        Rc::new(Self { label: label.into(), address, listing: OnceCell::new(), memos: Default::default() })
+    }
+}
+
+impl Frame {
+    pub fn of(function: Rc<Function>) -> Self {
+        Self {
+            function,
+            kind: FrameKind::Compiled,
+            line: None,
+            bytecode_index: None,
+            code: None,
+            memo: Memo::default(),
+        }
+    }
+
+    /// For a frame of which only a name is known.
+    pub fn named(kind: FunctionKind, name: &str) -> Rc<Self> {
+        Rc::new(Self::of(Function::new(kind, &Rc::default(), name, None)))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Sample {
+    pub role: ThreadRole,
+    /// The time that it stands for.
+    pub weight_ns: u64,
+    pub is_blocked: bool,
+    /// Innermost first.
+    pub frames: Vec<Rc<Frame>>,
+    pub end: StackEnd,
+}
+
+impl Sample {
+    /// As `Throwable` would have it.
+    pub fn java_stack(&self, depth: usize) -> Stack {
+        let java =
+            self.frames.iter().filter(|frame| frame.function.names.kind == FunctionKind::Java).map(|frame| {
+                let Function { names: FunctionName { owner, name, signature, .. }, file, .. } =
+                    &*frame.function;
+                let (class, method, signature, file) =
+                    (owner.clone(), name.clone(), signature.clone(), file.clone());
+                StackElement::Java {
+                    frame: Rc::new(JavaFrame {
+                        class,
+                        method,
+                        signature,
+                        file,
+                        line: frame.line,
+                        kind: frame.kind,
+                    }),
+                    pc: frame
+                        .code
+                        .as_ref()
+                        .map_or(0, |(code, offset)| code.address.wrapping_add((*offset).into())),
+                    interpreted: frame.kind == FrameKind::Interpreted,
+                }
+            });
+        let mut frames = Vec::from_iter(java.take(depth + 1));
+        let end = if frames.len() > depth { StackEnd::Cut } else { self.end.clone() };
+        frames.truncate(depth);
+        Stack { frames, end }
+    }
+}
+
+pub fn java_source_path(class: &str, file: &str) -> Rc<str> {
+    format!("{}{file}", &class[..class.rfind('/').map_or(0, |slash| slash + 1)]).into()
+}

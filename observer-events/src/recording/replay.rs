@@ -1,0 +1,225 @@
+//! A replayed run: from a recording's chunks to the sink and the output. All that is missing from it is said.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::coverage;
+use super::player::Player;
+use super::progress::Progress;
+use super::reader::{Chunk, Chunks, Recording};
+use super::records::{Opening, Tally};
+use crate::event::{Flow, Pid, Sink, Start, Time};
+use crate::notice;
+use crate::output::Writer;
+use crate::probe::{Catalog, Plan, Timing};
+use crate::stream::{EventPipeline, Filter, Outcome, Summary};
+
+const WRITE_AT_BYTES: usize = 64 << 10;
+
+pub struct Replay {
+    pub recording: Recording,
+    pub plan: Plan,
+    pub filter: Filter,
+    /// Of recorded time.
+    pub duration: Option<Duration>,
+    /// Set to end it early.
+    pub interrupted: Arc<AtomicBool>,
+}
+
+struct Run {
+    name: String,
+    player: Player,
+    writer: Writer,
+    progress: Progress,
+    interrupted: Arc<AtomicBool>,
+    began_ns: u64,
+    /// The chunk that should come next, and what came before it.
+    expected: (u32, Tally),
+    warnings: Vec<String>,
+    end: Option<Time>,
+}
+
+pub fn replay(
+    request: Replay,
+    catalog: &Catalog,
+    sink: Box<dyn Sink>,
+    mut writer: Writer,
+) -> Result<Outcome> {
+    let Replay {
+        recording: Recording { name, bytes, first, wrapped, chunks },
+        mut plan,
+        filter,
+        duration,
+        interrupted,
+    } = request;
+    let (Opening { run, before, .. }, pipeline) =
+        (&first.opening, EventPipeline::new(&mut plan, catalog, filter, sink));
+    let routes = coverage::routes(run, &plan, catalog).with_context(|| format!("cannot replay {name}"))?;
+    let patterns = run.selection.patterns.iter().map(|(option, pattern)| format!(" {option} '{pattern}'"));
+    let (groups, patterns) = (coverage::groups(run, catalog).join(","), String::from_iter(patterns));
+    let is_profile = run.probes.iter().any(|probe| probe.name == catalog.profile.name);
+    let origin = if is_profile { "a profile".into() } else { format!("recorded with --events {groups}") };
+    notice::say(format_args!("replaying {name}, {origin}{patterns}"));
+
+    let began = Time::from(run.began);
+    let start = Start {
+        time: began.later_by(if wrapped { before.unix_ns.saturating_sub(began.unix_ns) } else { 0 }),
+        target: run.target.map(Pid),
+        has_cpu: run.has_cpu && plan.timing == Timing::WithCpu,
+        hit_ns: run.hit_ns,
+    };
+    let length_ns = duration.map_or(u64::MAX, |duration| duration.as_nanos().try_into().unwrap_or(u64::MAX));
+    writer.start()?;
+    let mut run = Run {
+        name,
+        player: Player::new(
+            pipeline,
+            routes,
+            run.has_cpu,
+            start.time,
+            start.time.unix_ns.saturating_add(length_ns),
+        ),
+        writer,
+        progress: Progress::new(bytes),
+        interrupted,
+        began_ns: began.unix_ns,
+        expected: (0, Tally { unix_ns: began.unix_ns, ..Tally::default() }),
+        warnings: Vec::new(),
+        end: None,
+    };
+    if wrapped {
+        let (events, length) = (before.events, run.at(before.unix_ns));
+        run.warn(format!("lacks its first {length} and {events} events, which --max-size dropped"));
+        run.expected = (first.header.sequence, before.clone());
+    }
+    run.player.pipeline.begin(start);
+    let played = run.play(first, chunks);
+    Ok(run.finish(played, plan.iter().next().is_some()))
+}
+
+impl Run {
+    fn wants_more(&self) -> bool {
+        self.player.pipeline.flow == Flow::Continue && !self.writer.closed && !self.interrupted.load(Relaxed)
+    }
+
+    fn play(&mut self, first: Chunk, mut chunks: Chunks) -> Result<()> {
+        let mut next = Some(first);
+        while let Some(chunk) = next {
+            self.play_chunk(&chunk)?;
+            if self.interrupted.load(Relaxed) {
+                self.warn(format!("was replayed only up to {}", self.at(self.player.latest().unix_ns)));
+            }
+            if !self.wants_more() {
+                return Ok(());
+            }
+            self.progress.set(chunks.read_bytes);
+            next = chunks.next(chunk.records).with_context(|| format!("cannot read on in {}", self.name))?;
+        }
+        match (self.end, chunks.left_over()) {
+            (Some(_), 0) => {}
+            (Some(_), bytes) => self.warn(format!("is followed by {bytes} bytes that are no part of it")),
+            (None, bytes) => self.warn(format!(
+                "is cut short at {}{}, and what came later is missing: it is a cut copy, or its recorder was killed, ran out of disk or still runs",
+                self.at(self.player.latest().unix_ns),
+                if bytes > 0 { format!(", before {bytes} bytes that are no whole chunk") } else { String::new() }
+            )),
+        }
+        Ok(())
+    }
+
+    fn play_chunk(&mut self, Chunk { header, opening, records }: &Chunk) -> Result<()> {
+        self.player.begin_chunk();
+        for jvm in &opening.jvms {
+            if !self.player.jvms.contains(&Pid(jvm.pid)) {
+                self.player.begin_jvm(jvm.clone());
+            }
+        }
+        if header.sequence != self.expected.0 {
+            self.bridge(opening);
+        }
+        self.expected = (header.sequence, opening.before.clone());
+        let mut input = &records[..];
+        while self.wants_more() && !input.is_empty() && self.player.play(&mut input).is_some() {
+            if self.player.pipeline.out.len() >= WRITE_AT_BYTES {
+                self.write()?;
+            }
+        }
+        // Without its closing, it counts as missing, although its first records were played.
+        if let Some(closing) = self.player.closing.take() {
+            for warning in closing.warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
+                self.progress.aside(|| notice::warn(format_args!("when recorded: {warning}")));
+            }
+            self.player.reach(closing.after.unix_ns);
+            self.end = closing.end.filter(|_| self.wants_more()).map(Into::into);
+            (self.expected, self.warnings) =
+                ((header.sequence.wrapping_add(1), closing.after), closing.warnings);
+        }
+        self.write()
+    }
+
+    /// Accounts for the chunks that are missing before `opening`'s.
+    fn bridge(&mut self, Opening { before, jvms, .. }: &Opening) {
+        let known = self.expected.1.clone();
+        let mut events = before.events.saturating_sub(known.events);
+        let (from, to) = (self.at(known.unix_ns), self.at(before.unix_ns));
+        self.warn(format!("is damaged or cut from {from} to {to}, so {events} events are missing"));
+        self.player.reach(before.unix_ns);
+        self.player.forget_waits();
+        let (now, of) = (self.player.now, |tally: &Tally, pid: Pid| {
+            Some(tally.by_pid.iter().find(|(known, _)| *known == pid.0)?.1)
+        });
+        let (running, ended): (Vec<_>, Vec<_>) =
+            self.player.jvms.iter().partition(|pid| jvms.iter().any(|jvm| jvm.pid == pid.0));
+        // Those that ended meanwhile have no counts of their own.
+        let counts = running
+            .into_iter()
+            .map(|pid| (pid, of(before, pid).unwrap_or(0).saturating_sub(of(&known, pid).unwrap_or(0))));
+        for (pid, most) in counts.chain(ended.iter().copied().chain([Pid(0)]).map(|pid| (pid, u64::MAX))) {
+            let count = most.min(events);
+            events -= count;
+            if count > 0 {
+                self.player.pipeline.unplaced_loss(pid, now, count);
+            }
+        }
+        ended.into_iter().for_each(|pid| self.player.end_jvm(pid, now));
+    }
+
+    fn at(&self, unix_ns: u64) -> String {
+        format!("{:.3}s", unix_ns.saturating_sub(self.began_ns) as f64 / 1e9)
+    }
+
+    fn warn(&self, what: String) {
+        self.progress.aside(|| notice::warn(format_args!("{} {what}", self.name)));
+    }
+
+    fn write(&mut self) -> Result<()> {
+        let out = &mut self.player.pipeline.out;
+        match self.writer.is_terminal() && !out.is_empty() {
+            true => self.progress.aside(|| self.writer.write_lines(out)),
+            false => self.writer.write_lines(out),
+        }
+    }
+
+    fn finish(mut self, played: Result<()>, wants_events: bool) -> Outcome {
+        self.progress.finish();
+        let (now, pipeline) = (self.end.unwrap_or(self.player.latest()), &mut self.player.pipeline);
+        let ended = pipeline.end(now);
+        let written = played.and_then(|()| self.writer.write_all(&pipeline.out));
+        let written = written.and_then(|()| self.writer.finish(ended.is_ok()));
+        let summary = Summary {
+            totals: pipeline.totals,
+            of_sink: pipeline.sink.summary(),
+            unreadable: self.player.unreadable,
+            output_closed: self.writer.closed,
+            output_failed: self.writer.failed,
+            traced_a_jvm: wants_events,
+            replayed: true,
+            ..Summary::default()
+        };
+        Outcome { status: written.and(ended).map(|()| 0), summary }
+    }
+}

@@ -1,0 +1,203 @@
+//! A profile's part of a recording.
+//!
+//! Frames and code are most of its bytes, so unlike all else they are declared once for a run of chunks. After damage,
+//! samples keep their times and threads, and get their stacks back at the next fresh start.
+
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use super::records::Record;
+use super::stamp::put_record;
+use super::tables::FRAME_KINDS;
+use crate::event::sample::{Code, Frame, Function, Listing, Memo, Sample, ThreadRole};
+use crate::event::stack::StackEnd;
+
+const FRESH_START_NS: u64 = 120_000_000_000;
+/// A reader refuses more, and a writer starts afresh at half as many.
+const MAX_DECLARED: u32 = 1 << 22;
+const MAX_FRAMES: usize = 1 << 12;
+
+/// Numbers that stand for a function, code or a frame are positions among those declared since the last fresh start.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Part {
+    /// Before a chunk's first sample: the parts declared since the last fresh start, or 0 for one.
+    Declared(u32),
+    Function(Rc<Function>),
+    Code(Rc<Code>),
+    Listing {
+        code: u32,
+        listing: Listing,
+    },
+    Frame {
+        function: u32,
+        kind: u8,
+        line: Option<u32>,
+        bytecode_index: Option<u32>,
+        code: Option<(u32, u32)>,
+    },
+    /// For the next event. Its frames are outermost first: the first `kept` of the chunk's last sample, and then these.
+    Sample {
+        role: ThreadRole,
+        weight_ns: u64,
+        is_blocked: bool,
+        end: (u8, String),
+        kept: u32,
+        frames: Vec<u32>,
+    },
+}
+
+#[derive(Default)]
+pub struct Writer {
+    /// Counts fresh starts. It goes in each memo, above the position.
+    era: u64,
+    began_ns: u64,
+    declared: u32,
+    /// Of functions, code and frames.
+    counts: [u32; 3],
+    /// `None` before a chunk's first sample.
+    last: Option<Vec<u32>>,
+}
+
+impl Writer {
+    /// In a file that wraps, each chunk `stands_alone`.
+    pub fn begin_chunk(&mut self, now_ns: u64, stands_alone: bool) {
+        self.last = None;
+        if stands_alone || self.began_ns + FRESH_START_NS <= now_ns || self.declared > MAX_DECLARED / 2 {
+            *self = Self { era: self.era + 1, began_ns: now_ns, ..Self::default() };
+        }
+    }
+
+    fn known(&self, memo: &Memo) -> Option<u32> {
+        memo.get().filter(|memo| memo >> 32 == self.era).map(|memo| memo as u32)
+    }
+
+    fn declare(&mut self, table: usize, memo: &Memo, part: Part, out: &mut Vec<u8>) -> u32 {
+        put_record(out, &Record::Profile(part));
+        memo.set(Some(self.era << 32 | u64::from(self.counts[table])));
+        (self.declared, self.counts[table]) = (self.declared + 1, self.counts[table] + 1);
+        self.counts[table] - 1
+    }
+
+    fn code(&mut self, code: &Rc<Code>, out: &mut Vec<u8>) -> u32 {
+        let [memo, listed] = &code.memos;
+        let position =
+            self.known(memo).unwrap_or_else(|| self.declare(1, memo, Part::Code(code.clone()), out));
+        if let Some(listing) = code.listing.get().filter(|_| self.known(listed).is_none()) {
+            put_record(out, &Record::Profile(Part::Listing { code: position, listing: listing.clone() }));
+            listed.set(Some(self.era << 32));
+        }
+        position
+    }
+
+    fn frame(&mut self, frame: &Frame, out: &mut Vec<u8>) -> u32 {
+        self.known(&frame.memo).unwrap_or_else(|| {
+            let Frame { function, line, bytecode_index, .. } = frame;
+            let function = self
+                .known(&function.memo)
+                .unwrap_or_else(|| self.declare(0, &function.memo, Part::Function(function.clone()), out));
+            let kind = FRAME_KINDS.iter().position(|kind| *kind == frame.kind).unwrap_or(0) as u8;
+            let code = frame.code.as_ref().map(|(code, offset)| (self.code(code, out), *offset));
+            self.declare(
+                2,
+                &frame.memo,
+                Part::Frame { function, kind, line: *line, bytecode_index: *bytecode_index, code },
+                out,
+            )
+        })
+    }
+
+    pub fn put(&mut self, sample: &Sample, out: &mut Vec<u8>) {
+        if self.last.is_none() {
+            put_record(out, &Record::Profile(Part::Declared(self.declared)));
+        }
+        let all = Vec::from_iter(sample.frames.iter().rev().map(|frame| self.frame(frame, out)));
+        let kept = all.iter().zip(self.last.iter().flatten()).take_while(|(new, old)| new == old).count();
+        let end = match &sample.end {
+            StackEnd::Complete => (0, String::new()),
+            StackEnd::Cut => (1, String::new()),
+            StackEnd::Continuation => (2, String::new()),
+            StackEnd::Frozen => (3, String::new()),
+            StackEnd::Broken(reason) => (4, reason.to_string()),
+        };
+        let Sample { role, weight_ns, is_blocked, .. } = *sample;
+        put_record(
+            out,
+            &Record::Profile(Part::Sample {
+                role,
+                weight_ns,
+                is_blocked,
+                end,
+                kept: kept as u32,
+                frames: all[kept..].to_vec(),
+            }),
+        );
+        self.last = Some(all);
+    }
+}
+
+#[derive(Default)]
+pub struct Reader {
+    functions: Vec<Rc<Function>>,
+    codes: Vec<Rc<Code>>,
+    frames: Vec<Rc<Frame>>,
+    /// Some of what was declared is missing.
+    is_lost: bool,
+    /// Outermost first.
+    last: Vec<u32>,
+    pub pending: Option<Sample>,
+}
+
+impl Reader {
+    fn declared(&self) -> usize {
+        self.functions.len() + self.codes.len() + self.frames.len()
+    }
+
+    /// `None` for a part that makes no sense.
+    pub fn take(&mut self, part: Part) -> Option<()> {
+        match part {
+            Part::Declared(0) => *self = Self::default(),
+            Part::Declared(count) => {
+                (self.is_lost, _) = (self.is_lost || count as usize != self.declared(), self.last.clear())
+            }
+            Part::Sample { role, weight_ns, is_blocked, end: (end, reason), kept, frames } => {
+                self.last.truncate(kept as usize);
+                self.last.extend(frames);
+                (self.last.len() <= MAX_FRAMES).then_some(())?;
+                let ends = [
+                    StackEnd::Complete,
+                    StackEnd::Cut,
+                    StackEnd::Continuation,
+                    StackEnd::Frozen,
+                    StackEnd::Broken(reason.into()),
+                ];
+                let (frames, end) = match self.is_lost {
+                    true => (
+                        Vec::new(),
+                        StackEnd::Broken("its frames were in a damaged part of the recording".into()),
+                    ),
+                    false => {
+                        let frames =
+                            self.last.iter().rev().map(|frame| self.frames.get(*frame as usize).cloned());
+                        (frames.collect::<Option<_>>()?, ends.into_iter().nth(end.into())?)
+                    }
+                };
+                self.pending = Some(Sample { role, weight_ns, is_blocked, frames, end });
+            }
+            _ if self.is_lost => {}
+            _ if self.declared() >= MAX_DECLARED as usize => return None,
+            Part::Function(function) => self.functions.push(function),
+            Part::Code(code) => self.codes.push(code),
+            Part::Listing { code, listing } => drop(self.codes.get(code as usize)?.listing.set(listing)),
+            Part::Frame { function, kind, line, bytecode_index, code } => {
+                let code = code.map_or(Some(None), |(code, offset)| {
+                    Some(Some((self.codes.get(code as usize)?.clone(), offset)))
+                })?;
+                let (function, kind) =
+                    (self.functions.get(function as usize)?.clone(), *FRAME_KINDS.get(usize::from(kind))?);
+                self.frames.push(Rc::new(Frame { kind, line, bytecode_index, code, ..Frame::of(function) }));
+            }
+        }
+        Some(())
+    }
+}

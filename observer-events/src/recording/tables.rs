@@ -1,0 +1,149 @@
+//! A chunk's own texts, methods and stacks. Each is declared before its first use, and known by its position after.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::records::{self, Field, Record, StackFrame};
+use super::stamp::put_record;
+use crate::event::stack::{FrameKind, JavaFrame, Stack, StackElement, StackEnd};
+use crate::event::{Method, Value};
+
+pub const FRAME_KINDS: [FrameKind; 4] =
+    [FrameKind::Interpreted, FrameKind::Compiled, FrameKind::Inlined, FrameKind::Native];
+
+/// For writing.
+#[derive(Default)]
+pub struct Declared {
+    texts: FxHashMap<Rc<str>, u32>,
+    methods: FxHashMap<Rc<Method>, u32>,
+    stacks: FxHashMap<Stack, u32>,
+}
+
+impl Declared {
+    pub fn text(&mut self, text: &str, out: &mut Vec<u8>) -> u32 {
+        self.texts.get(text).copied().unwrap_or_else(|| {
+            put_record(out, &Record::Text(text.into()));
+            let position = self.texts.len() as u32;
+            *self.texts.entry(text.into()).or_insert(position)
+        })
+    }
+
+    #[inline]
+    pub fn method(&mut self, method: &Rc<Method>, out: &mut Vec<u8>) -> u32 {
+        self.methods.get(method).copied().unwrap_or_else(|| self.new_method(method, out))
+    }
+
+    #[cold]
+    fn new_method(&mut self, method: &Rc<Method>, out: &mut Vec<u8>) -> u32 {
+        let names = [&method.class, &method.name, &method.signature].map(|name| self.text(name, out));
+        put_record(out, &Record::Method(names));
+        let position = self.methods.len() as u32;
+        *self.methods.entry(method.clone()).or_insert(position)
+    }
+
+    pub fn field(&mut self, value: &Value, out: &mut Vec<u8>) -> Field {
+        match value {
+            Value::Int(number) => Field::Int(*number),
+            Value::Text(text) => Field::Text(self.text(text, out)),
+            Value::Unreadable => Field::Unreadable,
+        }
+    }
+
+    pub fn stack(&mut self, stack: &Stack, out: &mut Vec<u8>) -> u32 {
+        if let Some(position) = self.stacks.get(stack) {
+            return *position;
+        }
+        let mut text = |text: &str| self.text(text, out);
+        let frames = Vec::from_iter(stack.frames.iter().map(|frame| match frame {
+            StackElement::Unknown { reason, pc } => StackFrame::Unknown { reason: text(reason), pc: *pc },
+            StackElement::Java { frame, pc, interpreted } => StackFrame::Java {
+                names: [&frame.class, &frame.method, &frame.signature].map(|name| text(name)),
+                file: frame.file.as_deref().map(&mut text),
+                line: frame.line,
+                kind: FRAME_KINDS.iter().position(|kind| *kind == frame.kind).unwrap_or(0) as u8,
+                pc: *pc,
+                interpreted: *interpreted,
+            },
+        }));
+        let end = match &stack.end {
+            StackEnd::Complete => records::StackEnd::Complete,
+            StackEnd::Cut => records::StackEnd::Cut,
+            StackEnd::Continuation => records::StackEnd::Continuation,
+            StackEnd::Frozen => records::StackEnd::Frozen,
+            StackEnd::Broken(reason) => records::StackEnd::Broken(text(reason)),
+        };
+        put_record(out, &Record::Stack(records::Stack { frames, end }));
+        let position = self.stacks.len() as u32;
+        *self.stacks.entry(stack.clone()).or_insert(position)
+    }
+}
+
+/// For reading. `None` is a position that was never declared.
+#[derive(Default)]
+pub struct Known {
+    pub texts: Vec<Rc<str>>,
+    pub methods: Vec<Rc<Method>>,
+    pub stacks: Vec<Rc<Stack>>,
+}
+
+impl Known {
+    pub fn text(&self, position: u32) -> Option<Rc<str>> {
+        self.texts.get(position as usize).cloned()
+    }
+
+    pub fn optional_text(&self, position: Option<u32>) -> Option<Option<Rc<str>>> {
+        position.map_or(Some(None), |position| self.text(position).map(Some))
+    }
+
+    pub fn names(&self, [class, name, signature]: [u32; 3]) -> Option<[Rc<str>; 3]> {
+        Some([self.text(class)?, self.text(name)?, self.text(signature)?])
+    }
+
+    pub fn value(&self, field: Field) -> Option<Value> {
+        Some(match field {
+            Field::Int(number) => Value::Int(number),
+            Field::Text(position) => Value::Text(self.text(position)?),
+            Field::Unreadable => Value::Unreadable,
+        })
+    }
+
+    pub fn add_stack(&mut self, stack: records::Stack) -> Option<()> {
+        let frames = stack.frames.into_iter().map(|frame| self.frame(frame)).collect::<Option<_>>()?;
+        let end = match stack.end {
+            records::StackEnd::Complete => StackEnd::Complete,
+            records::StackEnd::Cut => StackEnd::Cut,
+            records::StackEnd::Continuation => StackEnd::Continuation,
+            records::StackEnd::Frozen => StackEnd::Frozen,
+            records::StackEnd::Broken(reason) => StackEnd::Broken(self.text(reason)?.to_string().into()),
+        };
+        self.stacks.push(Rc::new(Stack { frames, end }));
+        Some(())
+    }
+
+    fn frame(&self, frame: StackFrame) -> Option<StackElement> {
+        Some(match frame {
+            StackFrame::Unknown { reason, pc } => {
+                StackElement::Unknown { reason: self.text(reason)?.to_string().into(), pc }
+            }
+            StackFrame::Java { names, file, line, kind, pc, interpreted } => {
+                let ([class, method, signature], file) = (self.names(names)?, self.optional_text(file)?);
+                let kind = *FRAME_KINDS.get(usize::from(kind))?;
+                StackElement::Java {
+                    frame: Rc::new(JavaFrame { class, method, signature, file, line, kind }),
+                    pc,
+                    interpreted,
+                }
+            }
+        })
+    }
+
+    /// With at most `depth` frames, as it would have been captured.
+    pub fn stack(&self, position: u32, depth: usize) -> Option<Rc<Stack>> {
+        let stack = self.stacks.get(position as usize)?;
+        Some(match stack.frames.get(..=depth) {
+            Some(frames) => Rc::new(Stack { frames: frames[..depth].to_vec(), end: StackEnd::Cut }),
+            None => stack.clone(),
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! A tree as one line of JSON. Field names are a released interface: add, but never rename.
+
+use observer_events::output::json::{
+    method_fields, push_integer, push_key, push_list, push_null, push_object, push_string, push_thread,
+    push_true,
+};
+use observer_events::output::stack;
+
+use super::outline::{Outline, Row, Style};
+use super::tree::Cost;
+
+pub fn cost_fields(out: &mut Vec<u8>, total: Cost, own: Option<Cost>, has_cpu: bool) {
+    push_integer(out, "count", total.calls);
+    for (cost, elapsed, cpu) in [(Some(total), "elapsed_ns", "cpu_ns"), (own, "own_elapsed_ns", "own_cpu_ns")]
+    {
+        if let Some(cost) = cost {
+            push_integer(out, elapsed, cost.elapsed_ns);
+            if has_cpu { push_integer(out, cpu, cost.cpu_ns) } else { push_null(out, cpu) }
+        }
+    }
+}
+
+pub fn push(outline: &Outline<'_>, out: &mut Vec<u8>) {
+    let mut open = 0;
+    for row in &outline.rows {
+        if open > row.level {
+            out.extend(b"]}".repeat(open - row.level));
+            out.push(b',');
+        }
+        let start = out.len();
+        if row.level == 0 {
+            heading_fields(outline, out);
+        }
+        node_fields(row, outline.style, out);
+        // In place of the first key's comma.
+        out[start] = b'{';
+        push_key(out, "children");
+        out.push(b'[');
+        open = row.level + 1;
+    }
+    out.extend(b"]}".repeat(open));
+    out.push(b'\n');
+}
+
+fn heading_fields(Outline { heading, style, tracing_ns, .. }: &Outline<'_>, out: &mut Vec<u8>) {
+    push_integer(out, "time_ns", heading.began_unix_ns);
+    match heading.pid {
+        Some(pid) => push_integer(out, "pid", pid.0),
+        None => push_null(out, "pid"),
+    }
+    match heading.thread {
+        Some(thread) => push_thread(out, thread),
+        None => ["tid", "thread"].into_iter().for_each(|key| push_null(out, key)),
+    }
+    push_integer(out, "tracing_ns", *tracing_ns);
+    push_integer(out, "probe_hits", heading.hits);
+    heading.trees.into_iter().for_each(|trees| push_integer(out, "trees", trees));
+    if heading.lost > 0 {
+        push_integer(out, "lost", heading.lost);
+    }
+    if style.unhooked.count() > 0 {
+        push_integer(out, "unhooked_methods", style.unhooked.count() as u64);
+    }
+    style.path.into_iter().for_each(|measure| push_string(out, "path", measure.name()));
+    heading.stack.into_iter().for_each(|frames| stack::push_json(out, frames));
+    if let Some(wait) = heading.unended_wait {
+        push_key(out, "waiting");
+        push_object(out, |out| {
+            push_string(out, "kind", wait.kind.name());
+            wait.class.iter().for_each(|class| push_string(out, "detail", class));
+            push_integer(out, "elapsed_ns", wait.elapsed_ns);
+            wait.stack.iter().for_each(|frames| stack::push_json(out, frames));
+        });
+    }
+}
+
+fn node_fields(Row { node, own, .. }: &Row<'_>, style: &Style, out: &mut Vec<u8>) {
+    let has_cpu = style.start.has_cpu;
+    method_fields(out, &node.method);
+    cost_fields(out, node.cost, Some(*own), has_cpu);
+    style.marks_of(node).describe().for_each(|(word, _)| push_true(out, word));
+    if let Some(pruned) = node.pruned() {
+        push_key(out, "pruned");
+        push_object(out, |out| cost_fields(out, pruned, None, has_cpu));
+    }
+    if !node.cycle().is_empty() {
+        push_list(out, "cycle", node.cycle(), |out, (method, calls)| {
+            method_fields(out, method);
+            push_integer(out, "count", *calls);
+        });
+    }
+    push_list(out, "waits", node.waits(), |out, wait| {
+        push_string(out, "kind", wait.kind.name());
+        wait.detail.iter().for_each(|detail| push_string(out, "detail", detail));
+        push_integer(out, "count", wait.count);
+        push_integer(out, "elapsed_ns", wait.elapsed_ns);
+    });
+}

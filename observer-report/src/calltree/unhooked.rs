@@ -1,0 +1,39 @@
+//! The methods that the overhead budget has unhooked, whose counts and times stop there.
+
+use std::rc::Rc;
+
+use observer_events::event::Method;
+use rustc_hash::FxHashSet;
+
+use super::tree::Marks;
+
+/// As many as the agent can hook.
+const MAX_METHODS: usize = 1 << 20;
+
+#[derive(Clone, Default)]
+pub struct Unhooked(FxHashSet<[Rc<str>; 3]>);
+
+fn names(method: &Method) -> [Rc<str>; 3] {
+    [&method.class, &method.name, &method.signature].map(Rc::clone)
+}
+
+impl Unhooked {
+    pub fn add(&mut self, method: &Method) {
+        if self.0.len() < MAX_METHODS {
+            self.0.insert(names(method));
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Takes a class, a name and a signature.
+    pub fn has(&self, names: &[Rc<str>; 3]) -> bool {
+        self.0.contains(names)
+    }
+
+    pub fn marks_of(&self, method: &Method) -> Marks {
+        if !self.0.is_empty() && self.has(&names(method)) { Marks::UNHOOKED } else { Marks::empty() }
+    }
+}

@@ -1,0 +1,166 @@
+//! Derives the catalogue of probes from the tapsets, so that the two cannot disagree.
+//!
+//! `tapsets/README.md` describes the tags that are read here.
+
+use observer_events::probe::{Alias, Catalog, Field, Pairing, PauseFact, Piece, Read};
+
+use super::diagnostic::{Diagnostic, Result};
+use super::source::Sources;
+use super::syntax::ast::{AliasDefinition, Expr, ExprKind, Statement};
+use super::{jni, marks, tapset};
+
+/// Every probe that the embedded tapsets define.
+pub fn catalog() -> Catalog {
+    let mut sources = Sources::default();
+    tapset::load(&mut sources)
+        .and_then(|definitions| derive(&definitions))
+        .unwrap_or_else(|error| panic!("a built-in tapset is broken\n{}", error.into_error(&sources)))
+}
+
+/// The probes of the written tapsets, then those of the JNI table.
+pub fn derive(definitions: &[AliasDefinition]) -> Result<Catalog> {
+    let mut aliases: Vec<_> = definitions.iter().map(alias).collect::<Result<_>>()?;
+    aliases.extend(jni::Table::embedded().aliases());
+    Ok(Catalog::new(aliases))
+}
+
+fn alias(definition: &AliasDefinition) -> Result<Alias> {
+    let name = &definition.names[0];
+    let invalid = |message: &str| Diagnostic::new(name.span, message);
+    let mark = match definition.points.as_slice() {
+        [point] => marks::spelt_by(point)?,
+        _ => None,
+    };
+    let mut alias = Alias {
+        name: name.text.clone(),
+        summary: String::new(),
+        group: String::new(),
+        mark: mark.ok_or_else(|| invalid("a tapset's alias must sit on one mark"))?,
+        flag: None,
+        since: None,
+        fields: definition.prologue.statements.iter().filter_map(field).collect(),
+        pairing: None,
+        text: Vec::new(),
+    };
+    let lines = definition.doc.iter().flat_map(|doc| doc.lines());
+    for line in
+        lines.map(|line| line.trim_start_matches([' ', '*']).trim_end()).filter(|line| !line.is_empty())
+    {
+        apply_doc_line(&mut alias, line).ok_or_else(|| invalid(&format!("cannot understand `{line}`")))?;
+    }
+    if alias.summary.is_empty() || alias.group.is_empty() {
+        return Err(invalid("a tapset's alias needs a summary and a `@group`"));
+    }
+    Ok(alias)
+}
+
+fn apply_doc_line(alias: &mut Alias, line: &str) -> Option<()> {
+    let (tag, value) = line.split_once(' ').unwrap_or((line, ""));
+    match tag {
+        "@group" => alias.group = value.into(),
+        "@flag" => alias.flag = Some(value.into()),
+        "@ends" => alias.pairing = Some(Pairing { begin: value.into(), keys: Vec::new(), any_thread: false }),
+        "@keys" => alias.pairing.as_mut()?.keys = value.split_whitespace().map(Into::into).collect(),
+        "@any_thread" => alias.pairing.as_mut()?.any_thread = true,
+        "@text" => alias.text = pieces(value, &alias.fields)?,
+        _ if tag.starts_with('@') => return None,
+        _ if alias.summary.is_empty() => alias.summary = line.into(),
+        _ => alias.summary.extend([" ", line]),
+    }
+    Some(())
+}
+
+fn field(statement: &Statement) -> Option<Field> {
+    let argument = |expr: &Expr| match expr.kind {
+        ExprKind::Argument(number) => Some(number),
+        _ => None,
+    };
+    let (target, value) = statement.as_assignment()?;
+    let read = match &value.kind {
+        ExprKind::Call { function, arguments } => match (function.text.as_str(), arguments.as_slice()) {
+            ("user_string", [pointer]) => Read::NulTerminated { pointer: argument(pointer)? },
+            ("user_string_n", [pointer, length]) => {
+                Read::Text { pointer: argument(pointer)?, length: argument(length)? }
+            }
+            ("__corrected", [wrong]) => Read::Corrected { arg: argument(wrong)? },
+            ("gc_collector", []) => Read::Pause(PauseFact::Collector),
+            ("gc_kind", []) => Read::Pause(PauseFact::Kind),
+            ("gc_cause", []) => Read::Pause(PauseFact::Cause),
+            _ => return None,
+        },
+        _ => Read::Int { arg: argument(value)? },
+    };
+    Some(Field { name: target.text.clone(), read })
+}
+
+fn pieces(mut template: &str, fields: &[Field]) -> Option<Vec<Piece>> {
+    let literal = |text: &str| (!text.is_empty()).then(|| Piece::Literal(text.into()));
+    let mut pieces = Vec::new();
+    while let Some((before, rest)) = template.split_once('{') {
+        let (inside, after) = rest.split_once('}')?;
+        let (name, hex) = inside.strip_suffix(":x").map_or((inside, false), |name| (name, true));
+        pieces.extend(literal(before));
+        pieces.push(Piece::Field { index: fields.iter().position(|field| field.name == name)?, hex });
+        template = after;
+    }
+    pieces.extend(literal(template));
+    Some(pieces)
+}
+
+#[cfg(test)]
+mod tests {
+    use observer_events::probe::Mark;
+
+    use super::*;
+
+    #[test]
+    fn an_alias_gets_its_fields_from_its_prologue_and_the_rest_from_its_tags() {
+        let catalog = catalog();
+        let waited = catalog.named("hotspot.monitor_waited").unwrap();
+        assert_eq!(waited.summary, "A thread's Object.wait ended.");
+        assert_eq!(waited.group, "monitor");
+        assert_eq!(waited.flag.as_deref(), Some("DTraceMonitorProbes"));
+        let fields: Vec<_> = waited.fields.iter().map(|field| (field.name.as_str(), field.read)).collect();
+        let class = Read::Text { pointer: 3, length: 4 };
+        assert_eq!(
+            fields,
+            [("thread_id", Read::Int { arg: 1 }), ("id", Read::Int { arg: 2 }), ("class", class)]
+        );
+        let pairing =
+            Pairing { begin: "hotspot.monitor_wait".into(), keys: vec!["id".into()], any_thread: false };
+        assert_eq!(waited.pairing, Some(pairing));
+        assert_eq!(waited.text, [Piece::Field { index: 2, hex: false }]);
+
+        let unpark = catalog.named("hotspot.thread_unpark").unwrap();
+        assert_eq!(unpark.text, [Piece::Literal("parker=".into()), Piece::Field { index: 0, hex: true }]);
+    }
+
+    #[test]
+    fn every_alias_sits_on_the_mark_of_its_own_name() {
+        let catalog = catalog();
+        let written: Vec<_> = catalog.aliases.iter().filter(|alias| alias.group != "jni").collect();
+        assert_eq!(written.len(), 45);
+        for alias in written {
+            let name = alias.name.strip_prefix("hotspot.").unwrap();
+            let provider = match name {
+                "safepoint_begin" | "safepoint_end" => "hs_private",
+                "object_alloc_sample" => "jvmscope",
+                _ => "hotspot",
+            };
+            assert_eq!(alias.mark, Mark::new(provider, &name.replace('_', "__")));
+        }
+    }
+
+    #[test]
+    fn both_ends_of_a_span_share_a_group_and_have_its_keys() {
+        let catalog = catalog();
+        let ends: Vec<_> =
+            catalog.aliases.iter().filter_map(|end| Some((end, end.pairing.as_ref()?))).collect();
+        assert_eq!(ends.len(), 17 + 237);
+        for (end, pairing) in ends {
+            let begin = catalog.named(&pairing.begin).unwrap();
+            assert_eq!(begin.group, end.group);
+            assert!(pairing.keys.iter().all(|key| begin.field(key).is_some() && end.field(key).is_some()));
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! The library functions that the machine runs itself. Each pops its arguments, and pushes or appends its result.
+
+use memchr::memmem;
+use observer_events::event::coverage::{Change, Estimate};
+use observer_events::event::escape_controls;
+
+use super::Machine;
+use crate::program::{CallFact, Fact, Function, StackForm, TextFunction};
+use crate::run::fault::{Fault, Result};
+use crate::run::{budget, jstack, strings};
+use crate::syscalls;
+
+/// The last use of `=~`, if it succeeded. Its groups are found only when they are asked for.
+#[derive(Default)]
+pub struct LastMatch {
+    pattern: Option<usize>,
+    subject: Vec<u8>,
+}
+
+impl Machine<'_> {
+    pub(super) fn library(&mut self, function: Function) -> Result<()> {
+        let (state, thread) = (&mut *self.state, self.context.thread);
+        match function {
+            Function::Fact(fact) => self.state.operands.push(self.fact(fact)),
+            Function::Clock { unix, unit_ns } => {
+                let ns = if unix { self.context.time.unix_ns } else { self.context.time.running_ns };
+                state.operands.push((ns / u64::from(unit_ns)) as i64);
+            }
+            Function::Indent { per_thread, depth_only } => self.indent(per_thread, depth_only)?,
+            Function::Text(function) => self.text_function(function)?,
+            Function::Stack(form) => self.stack(form)?,
+            Function::Call(fact) => self.call_fact(fact)?,
+            Function::IsUnhooked => {
+                let [signature, name, class] = [(); 3].map(|()| self.pop_message().into());
+                let is_unhooked = self.state.unhooked.has(&[class, name, signature]);
+                self.state.operands.push(is_unhooked);
+            }
+            Function::Execname => self.append(escape_controls(&thread.kernel_name).as_bytes())?,
+            Function::JavaThreadName => self.append(escape_controls(thread.name()).as_bytes())?,
+            Function::ProbeName => self.append(self.handler.name.as_bytes())?,
+            Function::ProbePoint => self.append(self.handler.point.as_bytes())?,
+            Function::Random => match state.operands.pop() {
+                end @ 1.. => state.operands.push(state.random.i64(0..end)),
+                end => return Err(Fault::new(format!("`randint` takes a positive number, not {end}"))),
+            },
+            Function::Matched => self.append_group()?,
+            Function::GroupCount => {
+                let groups = self.program.code.patterns[self.last_pattern()?].captures_len();
+                self.state.operands.push(groups as i64);
+            }
+            Function::Exit | Function::Abort => state.exiting = true,
+            Function::Warn => {
+                let message = self.pop_message();
+                self.warn(message)?;
+            }
+            Function::Error => return Err(Fault::new(self.pop_message())),
+        }
+        Ok(())
+    }
+
+    fn fact(&self, fact: Fact) -> i64 {
+        let thread = self.context.thread;
+        let estimate = || match self.state.coverage.map(|coverage| coverage.change) {
+            Some(Change::GapEnds(estimate)) => estimate,
+            _ => Estimate::default(),
+        };
+        match fact {
+            Fact::Pid => thread.pid.0.into(),
+            Fact::Tid => thread.tid.0.into(),
+            Fact::ThreadKey => thread.key(),
+            Fact::VirtualThreadId => thread.virtual_id.unwrap_or(0) as i64,
+            Fact::Uid => thread.uid.into(),
+            Fact::Gid => thread.gid.into(),
+            Fact::Cpu => self.context.cpu.into(),
+            Fact::Target => self.state.target.map_or(0, |pid| pid.0.into()),
+            Fact::OwnPid => std::process::id().into(),
+            Fact::LostEvents => self.state.lost_events as i64,
+            Fact::CoverageFamily => self.state.coverage.map_or(0, |coverage| coverage.family as i64),
+            Fact::CoverageChange => match self.state.coverage.map(|coverage| coverage.change) {
+                None | Some(Change::WindowBegins) => 0,
+                Some(Change::GapBegins) => 1,
+                Some(Change::GapEnds(_)) => 2,
+            },
+            Fact::GapCountScale => estimate().count_scale as i64,
+            Fact::GapTimeScale => estimate().time_scale as i64,
+        }
+    }
+
+    fn call_fact(&mut self, fact: CallFact) -> Result<()> {
+        let cost = self.context.call.map(|(call, _)| call.cost).unwrap_or_default();
+        let value = match fact {
+            CallFact::Completed => cost.calls,
+            CallFact::Depth => self.context.depth.into(),
+            CallFact::ElapsedNs => cost.elapsed_ns,
+            CallFact::CpuNs => cost.cpu_ns,
+            CallFact::Tree => {
+                let text = &mut self.state.texts.bytes;
+                let before = text.len();
+                self.context.call.into_iter().for_each(|(call, style)| style.print_call(call, text));
+                let added = text.len() - before;
+                return self.appended(added);
+            }
+        };
+        self.state.operands.push(value as i64);
+        Ok(())
+    }
+
+    /// A handler that runs on no JVM's thread, or for a supplied return, has an empty stack.
+    fn stack(&mut self, form: StackForm) -> Result<()> {
+        let operands = &mut self.state.operands;
+        let (blobs, signatures, depth) =
+            (operands.pop() != 0, operands.pop() != 0, operands.pop().max(0) as usize);
+        let Some(stack) = self.context.stack else { return Ok(()) };
+        let text = &mut self.state.texts.bytes;
+        let before = text.len();
+        match form {
+            StackForm::Java => stack.push_text(depth, text),
+            StackForm::Lines => jstack::append(stack, depth, signatures, blobs, b'\n', text),
+            StackForm::Words => {
+                jstack::append(stack, depth, signatures, blobs, b' ', text);
+                text.truncate(text.len().saturating_sub(1).max(before));
+            }
+        }
+        let added = text.len() - before;
+        self.appended(added)
+    }
+
+    fn pop_message(&mut self) -> String {
+        let text = self.state.texts.top();
+        let message = String::from_utf8_lossy(text.strip_suffix(b"\n").unwrap_or(text)).into_owned();
+        self.state.texts.pop(1);
+        self.budget.work += message.len() as u64 / 4;
+        message
+    }
+
+    fn indent(&mut self, per_thread: bool, depth_only: bool) -> Result<()> {
+        let (thread, by) = (per_thread.then_some(self.context.thread), self.state.operands.pop());
+        let mut indent = self.state.indents.step(thread, self.context.time, by);
+        self.budget.spend(budget::LOOKUP)?;
+        if depth_only {
+            self.state.operands.push(indent.spaces as i64);
+            return Ok(());
+        }
+        if indent.spaces > self.most_string_bytes() {
+            indent.spaces = self.most_string_bytes();
+            self.cut(0)?;
+        }
+        indent.append(thread, &mut self.state.texts.bytes);
+        self.appended(indent.spaces)
+    }
+
+    fn text_function(&mut self, function: TextFunction) -> Result<()> {
+        let most = self.most_string_bytes();
+        let state = &mut *self.state;
+        let (longs, texts, result) = (&mut state.operands, &state.texts, &mut state.result);
+        result.clear();
+        // Each arm gives the number of strings that it took, and how many bytes it looked at one by one.
+        let (taken, scanned) = match function {
+            TextFunction::Length => {
+                longs.push(texts.top().len() as i64);
+                (1, 0)
+            }
+            TextFunction::Substring => {
+                let (length, start) = (longs.pop(), longs.pop());
+                result.extend_from_slice(strings::substring(texts.top(), start, length));
+                (1, 0)
+            }
+            TextFunction::ByteAt => {
+                let position = longs.pop();
+                longs.push(strings::byte_at(texts.top(), position)?);
+                (1, 0)
+            }
+            TextFunction::Position | TextFunction::Contains => {
+                let [text, part] = texts.last();
+                let position = memmem::find(text, part).map_or(-1, |position| position as i64);
+                longs.push(if function == TextFunction::Contains {
+                    (position >= 0).into()
+                } else {
+                    position
+                });
+                (2, text.len() / 4 + part.len())
+            }
+            TextFunction::Replace => {
+                let [text, old, new] = texts.last();
+                strings::replace(text, old, new, most, result);
+                (3, 2 * text.len() + old.len())
+            }
+            TextFunction::ParseLong => {
+                let base = longs.pop();
+                longs.push(strings::parse_long(texts.top(), base));
+                (1, texts.top().len())
+            }
+            TextFunction::Tokenize => {
+                let [text, delimiters] = texts.last();
+                result.extend_from_slice(state.tokenizer.next(text, delimiters));
+                (2, text.len() + delimiters.len())
+            }
+            TextFunction::Escape => {
+                let (quoted, length) = (longs.pop(), longs.pop());
+                strings::escape(texts.top(), length, quoted != 0, result);
+                (1, 2 * result.len().max(texts.top().len()))
+            }
+            TextFunction::SyscallName => {
+                result.extend_from_slice(syscalls::name_of(longs.pop()).as_bytes());
+                (0, 0)
+            }
+            TextFunction::SyscallNumber => {
+                longs.push(syscalls::number_of(texts.top()));
+                (1, budget::LOOKUP + texts.top().len())
+            }
+            TextFunction::Ctime { local } => {
+                strings::ctime(longs.pop(), local, result)?;
+                (0, budget::CAUGHT_ERROR)
+            }
+        };
+        state.texts.pop(taken);
+        state.texts.append(&state.result);
+        self.budget.spend(budget::CALL + scanned)?;
+        self.appended(self.state.result.len())
+    }
+
+    pub(super) fn match_pattern(&mut self, pattern: usize) -> Result<()> {
+        let (state, regex) = (&mut *self.state, &self.program.code.patterns[pattern]);
+        let subject = state.texts.top();
+        self.budget.spend(budget::LOOKUP + 2 * subject.len())?;
+        let found = regex.is_match(subject);
+        state.last_match.pattern = found.then_some(pattern);
+        if found {
+            subject.clone_into(&mut state.last_match.subject);
+        }
+        state.texts.pop(1);
+        state.operands.push(found);
+        Ok(())
+    }
+
+    fn last_pattern(&self) -> Result<usize> {
+        self.state
+            .last_match
+            .pattern
+            .ok_or_else(|| Fault::new("the last `=~` did not match, so there are no groups"))
+    }
+
+    fn append_group(&mut self) -> Result<()> {
+        let (regex, number) = (&self.program.code.patterns[self.last_pattern()?], self.state.operands.pop());
+        if !(0..regex.captures_len() as i64).contains(&number) {
+            return Err(Fault::new(format!("the last pattern has no group {number}")));
+        }
+        let subject = &self.state.last_match.subject;
+        self.budget.spend(budget::CAUGHT_ERROR + 16 * subject.len())?;
+        let group = regex.captures(subject).and_then(|groups| groups.get(number as usize));
+        let group = group.map_or(&[][..], |group| group.as_bytes());
+        self.state.texts.append(group);
+        self.appended(group.len())
+    }
+}

@@ -1,0 +1,57 @@
+//! Keeps a debugger's breakpoints, which the JVM clears in any class that is changed.
+
+use std::rc::Rc;
+
+use observer_agent::message::Names;
+use observer_events::notice;
+
+use super::ledger::{Ledger, first_of};
+use crate::hotspot::Vm;
+use crate::target::{Library, Process};
+
+/// The JDWP agent of one JVM.
+#[derive(Default)]
+pub struct Debugger {
+    has_warned: bool,
+}
+
+impl Debugger {
+    pub fn of(process: &Process) -> Option<Self> {
+        Library::mapped(process, "libjdwp.so").ok().flatten().map(|_| Self::default())
+    }
+
+    fn classes(&mut self, vm: &Vm, ledger: &Ledger) -> Vec<Rc<str>> {
+        vm.classes_with_breakpoints().unwrap_or_else(|_| {
+            if !std::mem::replace(&mut self.has_warned, true) {
+                notice::warn(format_args!(
+                    "pid {} can be debugged, and its breakpoints cannot be listed; any in the selected classes are cleared, now and at the end, so set them again",
+                    ledger.pid
+                ));
+            }
+            Vec::new()
+        })
+    }
+
+    /// Those that the agent is to leave alone.
+    pub fn classes_to_spare(&mut self, vm: &Vm, ledger: &Ledger) -> Names {
+        let mut names = Names::default();
+        for class in self.classes(vm, ledger) {
+            names.add(&simd_cesu8::mutf8::encode(&class));
+        }
+        names
+    }
+
+    /// Restoring cannot wait for breakpoints that were set during the run.
+    pub fn warn_before_restoring(&mut self, vm: &Vm, ledger: &Ledger) {
+        let classes = self.classes(vm, ledger);
+        let changed =
+            Vec::from_iter(classes.iter().map(|class| &**class).filter(|class| ledger.has_changed(class)));
+        if !changed.is_empty() {
+            notice::warn(format_args!(
+                "restoring clears the debugger's breakpoints in these classes of pid {}, so set them again: {}",
+                ledger.pid,
+                first_of(&changed)
+            ));
+        }
+    }
+}

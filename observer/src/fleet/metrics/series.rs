@@ -1,0 +1,204 @@
+//! Every metric. Names are a released interface, and OpenTelemetry's where it has one.
+
+use observer_events::event::coverage::Family;
+use observer_events::event::facts::{Counters, JvmInfo};
+
+use super::exposition::{Labels, Metric, Page, seconds};
+use crate::clock::ticks_to_ns;
+use crate::fleet::{Fleet, Watched};
+
+macro_rules! metrics {
+    ($($constant:ident: $kind:ident $name:ident $help:literal;)*) => {
+        $(const $constant: Metric = Metric { name: stringify!($name), kind: stringify!($kind), help: $help };)*
+        #[cfg(test)]
+        const ALL: &[Metric] = &[$($constant),*];
+    };
+}
+
+metrics! {
+    INFO: gauge jvm_info "Always 1, for a running JVM.";
+    GC: histogram jvm_gc_duration_seconds "Collections, by the name of the collector's MXBean.";
+    POOL: gauge jvm_memory_used_after_last_gc_bytes "Each memory pool, as the last collection left it.";
+    USED: gauge jvm_memory_used_bytes "The heap in use.";
+    COMMITTED: gauge jvm_memory_committed_bytes "The heap that is committed.";
+    LIMIT: gauge jvm_memory_limit_bytes "The most that the heap may grow to.";
+    RESIDENT: gauge jvm_memory_resident_bytes "The process's resident memory.";
+    CPU: counter jvm_cpu_time_seconds_total "The process's CPU time.";
+    THREADS: untyped jvm_thread_count "Live platform threads.";
+    STARTED: counter jvm_thread_started_total "Platform threads started.";
+    CLASSES: untyped jvm_class_count "Classes that are loaded now.";
+    LOADED: counter jvm_class_loaded_total "Classes loaded.";
+    UNLOADED: counter jvm_class_unloaded_total "Classes unloaded.";
+    SAFEPOINTS: histogram jvm_safepoint_duration_seconds "Pauses of all Java threads, for any reason.";
+    SAFEPOINT_NOW: gauge jvm_safepoint_current_seconds "How long the safepoint under way has taken so far, or 0.";
+    LOCKS: histogram jvm_lock_wait_duration_seconds "Waits for synchronized locks.";
+    COMPILES: counter jvm_compilations_total "Methods compiled.";
+    COMPILE_TIME: counter jvm_compilation_time_seconds_total "Time spent compiling.";
+    JVM_LOST: counter jvmscope_jvm_lost_events_total "Events of this JVM that were lost, and are missing from its metrics.";
+    SHED: counter jvmscope_shed_total "Times that probes were taken out of this JVM for firing too often.";
+    SHED_TIME: counter jvmscope_shed_seconds_total "Time for which they have been out.";
+    JVMS: gauge jvmscope_jvms "Running JVMs that are watched.";
+    UNTRACEABLE: gauge jvmscope_untraceable_jvms "Running JVMs that cannot be watched; the log says why.";
+    EVENTS: counter jvmscope_events_total "Events counted.";
+    LOST: counter jvmscope_lost_events_total "Events lost, over all JVMs.";
+    OWN_CPU: counter process_cpu_seconds_total "jvmscope's own CPU time.";
+    OWN_MEMORY: gauge process_resident_memory_bytes "jvmscope's own resident memory.";
+    OWN_DESCRIPTORS: gauge process_open_fds "jvmscope's own open descriptors.";
+}
+
+pub fn render(fleet: &Fleet) -> String {
+    let (mut page, none) = (Page::default(), Labels::default());
+    for jvm in fleet.jvms.values() {
+        let labels = identity(&jvm.info);
+        add_pauses(&mut page, jvm, &labels);
+        add_totals(&mut page, jvm, &labels);
+        // Totals outlast a JVM so that its last moments are scraped, but it no longer has a state.
+        if jvm.ended.is_none() {
+            add_state(&mut page, jvm, &labels);
+        }
+    }
+    page.add(JVMS, &none, Some(fleet.jvms.values().filter(|jvm| jvm.ended.is_none()).count()));
+    page.add(UNTRACEABLE, &none, Some(fleet.untraceable));
+    page.add(EVENTS, &none, Some(fleet.events));
+    page.add(LOST, &none, Some(fleet.lost));
+    if let Ok(myself) = procfs::process::Process::myself() {
+        let stat = myself.stat().ok();
+        page.add(OWN_CPU, &none, stat.as_ref().map(|stat| seconds(ticks_to_ns(stat.utime + stat.stime))));
+        page.add(OWN_MEMORY, &none, stat.map(|stat| stat.rss * procfs::page_size()));
+        page.add(OWN_DESCRIPTORS, &none, myself.fd_count().ok());
+    }
+    page.into_text()
+}
+
+fn identity(info: &JvmInfo) -> Labels {
+    let labels = Labels::default().with("pid", info.pid).with("main_class", &info.main_class);
+    let places = [("container_id", &info.container.id), ("pod_uid", &info.container.pod_uid)];
+    places
+        .into_iter()
+        .fold(labels, |labels, (name, id)| id.as_ref().map_or(labels.clone(), |id| labels.with(name, id)))
+}
+
+/// What the collector's MXBean calls the end of its work.
+fn action(collector: &str) -> &'static str {
+    match collector {
+        "Copy" | "ParNew" | "PS Scavenge" | "G1 Young Generation" => "end of minor GC",
+        "MarkSweepCompact" | "ConcurrentMarkSweep" | "PS MarkSweep" | "G1 Old Generation" => {
+            "end of major GC"
+        }
+        "G1 Concurrent GC" => "end of concurrent GC pause",
+        _ if collector.ends_with("Cycles") || collector == "ZGC" => "end of GC cycle",
+        _ => "end of GC pause",
+    }
+}
+
+fn add_pauses(page: &mut Page, jvm: &Watched, labels: &Labels) {
+    let of = |collector: &str| labels.with("jvm_gc_name", collector).with("jvm_gc_action", action(collector));
+    let counted = jvm.counters().into_iter().flat_map(|counters| &counters.collectors);
+    if !jvm.has(Family::Pauses) {
+        counted.for_each(|collector| {
+            page.add_totals(GC, &of(&collector.name), collector.pauses, collector.total_ns)
+        });
+        if let Some(Counters { safepoints: Some(count), safepoint_ns: Some(total_ns), .. }) = jvm.counters() {
+            page.add_totals(SAFEPOINTS, labels, *count, *total_ns);
+        }
+        return;
+    }
+    // Without a zero to start from, a rate would miss the first full collection.
+    let mut collections = jvm.collections.clone();
+    for collector in
+        counted.filter(|collector| matches!(action(&collector.name), "end of minor GC" | "end of major GC"))
+    {
+        collections.entry(collector.name.clone()).or_default();
+    }
+    // Its counter is of pauses, and so does not have the MXBean's name.
+    if jvm.info.collector == "CMS" {
+        collections.entry("ConcurrentMarkSweep".into()).or_default();
+    }
+    collections.iter().for_each(|(collector, durations)| page.add_histogram(GC, &of(collector), durations));
+    page.add_histogram(SAFEPOINTS, labels, &jvm.safepoints);
+}
+
+fn add_totals(page: &mut Page, jvm: &Watched, labels: &Labels) {
+    if jvm.has(Family::Locks) {
+        page.add_histogram(LOCKS, labels, &jvm.lock_waits);
+    }
+    page.add(CPU, labels, jvm.reading.as_ref().map(|reading| seconds(reading.cpu_ns)));
+    page.add(STARTED, labels, jvm.threads_started());
+    page.add(LOADED, labels, jvm.classes_loaded());
+    page.add(UNLOADED, labels, jvm.classes_unloaded());
+    page.add(COMPILES, labels, jvm.compiles());
+    page.add(COMPILE_TIME, labels, jvm.counters().and_then(|counters| counters.compile_ns).map(seconds));
+    page.add(JVM_LOST, labels, Some(jvm.lost));
+    for (family, shedding) in jvm.reading.iter().flat_map(|reading| &reading.families) {
+        let labels = labels.with("probes", family.name());
+        page.add(SHED, &labels, Some(shedding.times));
+        page.add(SHED_TIME, &labels, Some(seconds(shedding.total_ns)));
+    }
+}
+
+fn add_state(page: &mut Page, jvm: &Watched, labels: &Labels) {
+    let JvmInfo { version, collector, has_probes, .. } = &jvm.info;
+    let about = labels.with("version", version.as_deref().unwrap_or_default()).with("collector", collector);
+    page.add(INFO, &about.with("source", if *has_probes { "probes" } else { "counters" }), Some(1));
+    page.add(RESIDENT, labels, jvm.reading.as_ref().map(|reading| reading.resident_bytes));
+    for (pool, usage) in &jvm.pools {
+        let is_heap = !["Code", "Metaspace", "Compressed Class"].iter().any(|start| pool.starts_with(start));
+        let labels = labels.with("jvm_memory_type", if is_heap { "heap" } else { "non_heap" });
+        page.add(POOL, &labels.with("jvm_memory_pool_name", pool), Some(usage.used));
+    }
+    page.add(SAFEPOINT_NOW, labels, jvm.safepoint().map(|safepoint| seconds(safepoint.elapsed_ns)));
+    if let Some(heap) = jvm.heap() {
+        let labels = labels.with("jvm_memory_type", "heap");
+        page.add(USED, &labels, Some(heap.used));
+        page.add(COMMITTED, &labels, Some(heap.committed));
+        page.add(LIMIT, &labels, heap.max);
+    }
+    let Some(counters) = jvm.counters() else { return };
+    let difference = |all: Option<u64>, some: Option<u64>| Some(all?.saturating_sub(some?));
+    page.add(THREADS, &labels.with("jvm_thread_daemon", true), counters.daemon_threads);
+    page.add(
+        THREADS,
+        &labels.with("jvm_thread_daemon", false),
+        difference(counters.threads, counters.daemon_threads),
+    );
+    page.add(CLASSES, labels, difference(counters.classes_loaded, counters.classes_unloaded));
+}
+
+#[cfg(test)]
+mod tests {
+    use observer_events::event::Time;
+
+    use super::*;
+
+    fn page_of(jvm: Watched) -> String {
+        render(&Fleet { jvms: [(jvm.info.pid, jvm)].into(), ..Fleet::default() })
+    }
+
+    #[test]
+    fn a_name_stays_inside_its_label() {
+        let page = page_of(Watched::example(7, "a\"} 1\nb\\"));
+        assert!(page.contains(r#"jvm_cpu_time_seconds_total{pid="7",main_class="a\"} 1\nb\\"} 0"#), "{page}");
+    }
+
+    #[test]
+    fn an_exited_jvm_keeps_its_totals_and_loses_its_state() {
+        let mut jvm = Watched::example(7, "A");
+        jvm.ended = Some(Time::default());
+        [10_000_000, 10_000_001].into_iter().for_each(|wait_ns| jvm.lock_waits.add(wait_ns));
+        let page = page_of(jvm);
+        for (bound, count) in [("0.001", 0), ("0.01", 1), ("0.03", 2), ("+Inf", 2)] {
+            let line = format!(
+                "jvm_lock_wait_duration_seconds_bucket{{pid=\"7\",main_class=\"A\",le=\"{bound}\"}} {count}\n"
+            );
+            assert!(page.contains(&line), "{line}");
+        }
+        assert!(!page.contains("jvm_info") && page.contains("\njvmscope_jvms 0\n"));
+    }
+
+    #[test]
+    fn the_manual_has_every_metric() {
+        let manual = include_str!("../../../../docs/fleet.md");
+        ALL.iter()
+            .for_each(|metric| assert!(manual.contains(&format!("`{}`", metric.name)), "{}", metric.name));
+    }
+}

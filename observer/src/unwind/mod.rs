@@ -1,0 +1,103 @@
+//! Turns a thread's registers and a copy of its stack into a named stack, through Java, native code and the kernel.
+//!
+//! It comes a few milliseconds after the sample, and the JVM runs on. So what is cached is checked again before use,
+//! and a step that cannot be sure is taken only if the frames beyond it make sense too.
+
+mod dwarf;
+mod dwarf_cost;
+mod generated;
+mod kernel;
+mod kotlin;
+mod native;
+mod role;
+mod simulate;
+mod source_map;
+mod walk;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use observer_ebpf::walk::Layout;
+use observer_events::event::sample::Frame;
+use observer_events::event::stack::StackEnd;
+
+use self::generated::Generated;
+pub use self::kernel::KernelNames;
+pub use self::kotlin::KotlinLines;
+use self::native::Natives;
+pub use self::role::role_of;
+use self::walk::Unwinder;
+use crate::hotspot::Vm;
+use crate::target::{Process, Rule};
+
+/// What is known of a thread at one moment. A register that is not known is 0.
+#[derive(Clone, Copy, Default)]
+pub struct Snapshot<'a> {
+    pub time_ns: u64,
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+    /// Between frames, the interpreter and its adapters keep a return address or a stack pointer in these.
+    pub rax: u64,
+    pub rbx: u64,
+    pub r13: u64,
+    pub anchor: [u64; 3],
+    pub stack_start: u64,
+    pub stack: &'a [u8],
+    pub is_cut: bool,
+}
+
+/// What one pc stands for, and how to get past it.
+#[derive(Default)]
+struct Site {
+    /// Innermost first.
+    spots: Vec<Rc<Frame>>,
+    /// The likeliest first.
+    rules: Vec<Rule>,
+    /// The first rule is the compiler's own.
+    is_sure: bool,
+    /// A guess for when its rule needs the frame pointer, and that is not known.
+    without_frame_pointer: Option<Rule>,
+    /// A compiler recorded it, or it follows a call.
+    is_return_address: bool,
+    is_java: bool,
+    /// No caller is to be looked for.
+    end: Option<StackEnd>,
+    /// For native code, where its function starts. And where the call before it goes, if that is direct.
+    function: u64,
+    callee: Option<u64>,
+}
+
+/// The rule of a function that keeps a frame pointer.
+const FRAME_POINTER: Rule = Rule { size: 16, from_frame_pointer: true, frame_pointer_at: -16 };
+
+/// For one JVM.
+pub struct Sampler {
+    natives: Natives,
+    /// `None` until a launched JVM has generated its interpreter, or if its version is not known.
+    generated: Option<Generated>,
+    depth: usize,
+}
+
+impl Sampler {
+    pub fn new(process: Arc<Process>, depth: u16) -> Self {
+        Self { natives: Natives::new(process), generated: None, depth: depth.into() }
+    }
+
+    pub fn lay_out(&mut self, layout: Layout) {
+        self.generated = Some(Generated::new(layout));
+    }
+
+    /// Adds to `spots`, innermost first.
+    pub fn unwind(
+        &mut self,
+        java: Option<(&Vm, &mut KotlinLines)>,
+        snapshot: &Snapshot<'_>,
+        spots: &mut Vec<Rc<Frame>>,
+    ) -> StackEnd {
+        self.natives.now_ns = snapshot.time_ns;
+        let generated = self.generated.as_mut().zip(java);
+        let generated = generated.map(|(generated, (vm, kotlin))| generated.at(kotlin, vm, snapshot.time_ns));
+        Unwinder::new(&mut self.natives, generated, snapshot).run(self.depth, spots)
+    }
+}

@@ -1,0 +1,286 @@
+//! The code of a process's libraries: its names, and its call frame information.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use observer_events::event::sample::{Code, Frame, Function, FunctionKind, Listing};
+use observer_events::event::stack::{FrameKind, StackEnd};
+use procfs::process::{MMPermissions, MMapPath, MemoryMap};
+use rustc_hash::FxHashMap;
+
+use super::dwarf::{Dwarf, Place};
+use super::simulate::{self, Path};
+use super::{FRAME_POINTER, Site};
+use crate::recent::Recent;
+use crate::target::{CallFrame, Library, Process};
+
+/// The maps are read again for an unknown pc no sooner than the first, and in any case after the second.
+const REREAD_NS: Range<u64> = 10_000_000..5_000_000_000;
+const MAX_MODULES: usize = 4096;
+/// Once a JVM's libraries hold this much, no more are read.
+const MAX_HELD_BYTES: u64 = 512 << 20;
+/// What their DWARF could cost at worst, which is several times what it does.
+const MAX_DWARF_BYTES: usize = 512 << 20;
+const MAX_NAME_BYTES: usize = 4096;
+const MAX_LISTING_BYTES: u64 = 256 << 10;
+/// Of the names of all that one function calls.
+const MAX_NOTE_BYTES: usize = 1 << 20;
+const SIMULATED_BYTES: u64 = 4096;
+const SYSTEM: [&str; 16] = [
+    "libc.",
+    "libc-2.",
+    "libpthread",
+    "ld-",
+    "libdl.",
+    "libdl-",
+    "libm.",
+    "libm-",
+    "librt.",
+    "librt-",
+    "libstdc++",
+    "libgcc",
+    "libjli",
+    "libjsig",
+    "java",
+    "[vdso]",
+];
+
+pub struct Natives {
+    process: Arc<Process>,
+    pub now_ns: u64,
+    read_ns: u64,
+    /// In the order of their addresses.
+    modules: Vec<Module>,
+}
+
+struct Module {
+    map: MemoryMap,
+    name: Rc<str>,
+    kind: FunctionKind,
+    contents: OnceCell<Option<Contents>>,
+    sites: Recent<(u64, bool), Rc<Site>>,
+    routines: FxHashMap<String, Rc<Function>>,
+    /// By linked address.
+    codes: FxHashMap<u64, Rc<Code>>,
+}
+
+struct Contents {
+    library: Library,
+    /// In the order of their addresses.
+    functions: Vec<(Range<u64>, (u8, u32))>,
+    dwarf: Option<Dwarf>,
+}
+
+/// Stops the demangler at the limit: each few bytes of a symbol can double the length of its name.
+#[derive(Default)]
+struct BoundedName(String);
+
+impl std::fmt::Write for BoundedName {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        (self.0.len() + text.len() <= MAX_NAME_BYTES).then(|| self.0.push_str(text)).ok_or(std::fmt::Error)
+    }
+}
+
+fn demangle(name: &[u8], kind: FunctionKind) -> String {
+    // Parameters tell the user's overloads apart. The VM's would only fill the line.
+    let options = cpp_demangle::DemangleOptions::new().no_return_type();
+    let options = if kind == FunctionKind::Vm { options.no_params() } else { options };
+    let symbol = name.starts_with(b"_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
+    let mut plain = BoundedName::default();
+    match symbol.map(|symbol| symbol.structured_demangle(&mut plain, &options)) {
+        Some(Ok(())) => plain.0,
+        _ => String::from_utf8_lossy(name).into(),
+    }
+}
+
+impl Contents {
+    fn read(process: &Process, module: &Module, dwarf_bytes: usize) -> Option<Self> {
+        let mut library = Library::of_code(process, &module.map).ok()?;
+        // The DWARF of libc and of the VM is large, and their sources are seldom at hand.
+        library.add_debug_file(process, module.kind == FunctionKind::Native);
+        let mut functions = Vec::from_iter(library.functions());
+        // Of several names for one function, the shortest is the public one.
+        functions.sort_by_cached_key(|(code, name)| (code.start, library.symbol_name(*name).len()));
+        functions.dedup_by_key(|(code, _)| code.start);
+        Some(Self { dwarf: Dwarf::of(&library, dwarf_bytes), library, functions })
+    }
+
+    fn function(&self, address: u64, kind: FunctionKind) -> Option<(Range<u64>, String)> {
+        let before = &self.functions[..self.functions.partition_point(|(code, _)| code.start <= address)];
+        let (code, name) = before.last().filter(|(code, _)| code.contains(&address))?;
+        Some((code.clone(), demangle(self.library.symbol_name(*name), kind)))
+    }
+
+    fn listing(&self, function: Range<u64>, kind: FunctionKind) -> Listing {
+        let function = function.start..function.end.min(function.start.saturating_add(MAX_LISTING_BYTES));
+        let (bytes, mut note_bytes) = (self.library.code(function.clone()).unwrap_or_default(), 0);
+        let notes = simulate::calls(&bytes, function.start)
+            .filter_map(|(at, target)| Some((at, self.function(target, kind)?.1)))
+            .take_while(|(_, name)| {
+                note_bytes += name.len();
+                note_bytes <= MAX_NOTE_BYTES
+            });
+        let lines = self.dwarf.as_ref().map(|dwarf| dwarf.lines(function)).unwrap_or_default();
+        Listing { notes: notes.collect(), lines, bytes }
+    }
+}
+
+impl Module {
+    fn new(map: MemoryMap) -> Self {
+        let name = match &map.pathname {
+            MMapPath::Path(path) => path.file_name().unwrap_or_default().to_string_lossy(),
+            _ => "[vdso]".into(),
+        };
+        let name: Rc<str> = name.trim_end_matches(" (deleted)").into();
+        let kind = match &*name {
+            crate::target::LIBJVM => FunctionKind::Vm,
+            name if SYSTEM.iter().any(|prefix| name.starts_with(prefix)) => FunctionKind::System,
+            _ => FunctionKind::Native,
+        };
+        let (sites, (routines, codes)) = (Recent::new(), Default::default());
+        Self { map, name, kind, contents: OnceCell::new(), sites, routines, codes }
+    }
+
+    fn read_site(&mut self, pc: u64, is_top: bool) -> Site {
+        let Self { name: owner, kind, contents, routines, codes, .. } = self;
+        let mut routine = |name: String, file: Option<Rc<str>>| {
+            routines.entry(name).or_insert_with_key(|name| Function::new(*kind, owner, name, file)).clone()
+        };
+        let Some(contents) = contents.get().and_then(Option::as_ref) else {
+            let spots = vec![Rc::new(Frame::of(routine(owner.to_string(), None)))];
+            return Site { spots, rules: vec![FRAME_POINTER], ..Site::default() };
+        };
+        // A return address is that of the instruction after the call, which may be in the next function.
+        let (library, linked) = (&contents.library, pc.wrapping_sub(contents.library.bias));
+        let inside = linked.wrapping_sub((!is_top).into());
+        let frame = library.call_frame(inside);
+        let unnamed = || {
+            frame
+                .as_ref()
+                .map(|frame| (frame.function.clone(), format!("{owner}+{:#x}", frame.function.start)))
+        };
+        let (function, name) =
+            contents.function(inside, *kind).or_else(unnamed).unwrap_or((0..0, owner.to_string()));
+
+        let mut places = contents.dwarf.as_ref().map(|dwarf| dwarf.places(inside)).unwrap_or_default();
+        let outermost = places.pop().unwrap_or_default();
+        let mut spot = |name: String, Place { file, line, .. }: Place| {
+            let routine = routine(name, file.clone());
+            Frame { line: line.filter(|_| routine.file == file), ..Frame::of(routine) }
+        };
+        let mut spots = Vec::new();
+        for place in places {
+            let name = demangle(place.function.as_deref().unwrap_or(b"<inlined>"), *kind);
+            spots.push(Rc::new(Frame { kind: FrameKind::Inlined, ..spot(name, place) }));
+        }
+        let code = (!function.is_empty())
+            .then(|| codes.entry(function.start).or_insert_with(|| Code::new("", function.start)).clone());
+        if let Some(code) = code.as_ref().filter(|_| is_top) {
+            code.listing.get_or_init(|| contents.listing(function.clone(), *kind));
+        }
+        spots.push(Rc::new(Frame {
+            code: code.map(|code| (code, (inside - function.start) as u32)),
+            ..spot(name, outermost)
+        }));
+
+        let call =
+            library.code(linked.wrapping_sub(8)..linked).and_then(|bytes| simulate::call_before(&bytes, pc));
+        let simulated = || {
+            let function = if function.is_empty() {
+                linked..linked.saturating_add(SIMULATED_BYTES)
+            } else {
+                function.clone()
+            };
+            let code = library.code(function.clone())?;
+            Path {
+                code: &code,
+                start: function.start,
+                function,
+                whole_at: None,
+                is_stub: true,
+                most_steps: 2000,
+            }
+            .rule_from(linked)
+        };
+        let sure = frame.as_ref().and_then(|frame| frame.rule);
+        Site {
+            spots,
+            rules: sure
+                .map_or_else(|| simulated().into_iter().chain([FRAME_POINTER]).collect(), |rule| vec![rule]),
+            is_sure: sure.is_some(),
+            without_frame_pointer: (sure.filter(|rule| rule.from_frame_pointer))
+                .and_then(|_| {
+                    library.code(function.start..linked.min(function.start.saturating_add(SIMULATED_BYTES)))
+                })
+                .and_then(|code| simulate::rule_from_prologue(&code)),
+            is_return_address: call.is_some(),
+            is_java: false,
+            end: matches!(frame, Some(CallFrame { is_outermost: true, .. })).then_some(StackEnd::Complete),
+            function: function.start.wrapping_add(library.bias),
+            callee: call.flatten(),
+        }
+    }
+}
+
+impl Natives {
+    pub fn new(process: Arc<Process>) -> Self {
+        Self { process, now_ns: 0, read_ns: 0, modules: Vec::new() }
+    }
+
+    fn position(&self, pc: u64) -> Option<usize> {
+        let after = self.modules.partition_point(|module| module.map.address.0 <= pc);
+        after.checked_sub(1).filter(|position| pc < self.modules[*position].map.address.1)
+    }
+
+    /// As far as the other libraries leave room for.
+    fn read_contents(&self, module: &Module) -> Option<Contents> {
+        let (mut held_bytes, mut dwarf_bytes) = (0, MAX_DWARF_BYTES);
+        for contents in self.modules.iter().filter_map(|module| module.contents.get()?.as_ref()) {
+            held_bytes += contents.library.bytes_read() + size_of_val(&contents.functions[..]) as u64;
+            dwarf_bytes -= contents.dwarf.as_ref().map_or(0, |dwarf| dwarf.cost);
+        }
+        (held_bytes < MAX_HELD_BYTES).then(|| Contents::read(&self.process, module, dwarf_bytes))?
+    }
+
+    /// A process that has gone has no maps, and its last samples need the old ones.
+    fn read_maps(&mut self) {
+        self.read_ns = self.now_ns;
+        let Some(maps) = self.process.proc.maps().ok().filter(|maps| !maps.is_empty()) else { return };
+        let key = |map: &MemoryMap| (map.address, map.offset, map.inode);
+        let mut known: FxHashMap<_, _> =
+            self.modules.drain(..).map(|module| (key(&module.map), module)).collect();
+        let code = maps.into_iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE));
+        self.modules = code
+            .take(MAX_MODULES)
+            .map(|map| known.remove(&key(&map)).unwrap_or_else(|| Module::new(map)))
+            .collect();
+    }
+
+    /// `is_guess` is for a word that may be no pc at all, which is no reason to look for new libraries.
+    pub fn site(&mut self, pc: u64, is_top: bool, is_guess: bool) -> Option<Rc<Site>> {
+        let age_ns = self.now_ns.saturating_sub(self.read_ns);
+        if age_ns >= REREAD_NS.end || !is_guess && age_ns >= REREAD_NS.start && self.position(pc).is_none() {
+            self.read_maps();
+        }
+        let position = self.position(pc)?;
+        let module = &self.modules[position];
+        module.contents.get_or_init(|| self.read_contents(module));
+        let module = &mut self.modules[position];
+        if let Some(site) = module.sites.get(&(pc, is_top)) {
+            return Some(site.clone());
+        }
+        let site = Rc::new(module.read_site(pc, is_top));
+        if module.sites.insert((pc, is_top), site.clone(), 0, self.now_ns) {
+            module.routines.retain(|_, routine| Rc::strong_count(routine) > 1);
+            module.codes.retain(|_, code| Rc::strong_count(code) > 1);
+        }
+        Some(site)
+    }
+
+    /// Of the function at an address, for a listing.
+    pub fn name(&mut self, pc: u64) -> Option<Rc<str>> {
+        Some(self.site(pc.checked_add(1)?, false, true)?.spots.last()?.function.names.name.clone())
+    }
+}
