@@ -14,7 +14,8 @@ const CLOCK_SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current
 
 /// The kernel uses the counter only if it is steady, and the same on every CPU.
 pub fn trusts_counter() -> bool {
-    std::fs::read_to_string(CLOCK_SOURCE).is_ok_and(|source| source.trim() == "tsc")
+    std::fs::read_to_string(CLOCK_SOURCE)
+        .is_ok_and(|source| source.trim() == crate::arch::x86_64::COUNTER_CLOCK_SOURCE)
 }
 
 /// A hook reads the time, and passes through JNI at about the same cost.

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use observer_ebpf::spec::{FIRST_OPERAND_REGISTER, Operand, ZERO_REGISTER};
 
-use crate::arch::{Arch, Register, X86_64_RIP};
+use crate::arch::{Arch, Register};
 
 /// Splits a note's arguments. On arm64 an operand may hold a space: `8@[sp, 16]`.
 pub fn split(arguments: &str) -> Vec<&str> {
@@ -142,7 +142,7 @@ fn x86_64(text: &str, symbol: &dyn Fn(&str) -> Option<i64>) -> Result<Place> {
     }
     // At a uprobe rip is the site, and no other register says where the library is loaded.
     ensure!(
-        !text.is_empty() && symbols == i32::from(base == X86_64_RIP),
+        !text.is_empty() && symbols == i32::from(base == crate::arch::x86_64::RIP),
         "its address is not one that can be found"
     );
     Ok(Place::Memory(Address { base, index, scale, displacement: sum }))

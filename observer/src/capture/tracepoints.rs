@@ -13,10 +13,8 @@ use super::object::Object;
 use super::recipe::Recipe;
 use super::sys::ProgramKind::RawTracepoint;
 use super::sys::{self};
+use crate::arch::x86_64::SYSCALL_OPERANDS;
 use crate::target::{Arguments, Site};
-
-/// A system call's six arguments, then its result.
-const SYSCALL_ARGUMENTS: &str = "-8@%rdi -8@%rsi -8@%rdx -8@%r10 -8@%r8 -8@%r9 -8@%rax";
 
 pub fn spec(mark: &Mark, recipe: &Recipe, btf: &Btf<'_>) -> Result<Spec> {
     let arguments = if mark.kind == MarkKind::Tracepoint {
@@ -33,7 +31,7 @@ pub fn spec(mark: &Mark, recipe: &Recipe, btf: &Btf<'_>) -> Result<Spec> {
         Arguments::Computed { prelude: Vec::new(), values, correction: None }
     } else {
         ensure!(cfg!(target_arch = "x86_64"), "system calls are traced on x86-64 only");
-        Arguments::Noted(SYSCALL_ARGUMENTS.into())
+        Arguments::Noted(SYSCALL_OPERANDS.into())
     };
     recipe.spec(None, &Site { address: 0, file_offset: 0, semaphore_offset: 0, arguments })
 }

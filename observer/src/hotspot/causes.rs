@@ -5,6 +5,7 @@
 
 use super::Vm;
 use super::memory::{Address, Memory};
+use crate::arch::x86_64::decode;
 
 const FIRST_CAUSE: &str = "System.gc()";
 const MAX_CAUSES: u32 = 64;
@@ -28,12 +29,8 @@ impl Vm {
         form.map_or_else(Vec::new, |form| (0..MAX_CAUSES).map_while(|number| name(form(number))).collect())
     }
 
-    /// The operand of the first `lea distance(%rip)` in the `length` bytes at `code`.
+    /// The first address that the `length` bytes at `code` compute from the pc.
     fn first_address_taken(&self, code: Address, length: usize) -> Option<Address> {
-        self.memory.bytes(code, length).ok()?.windows(7).enumerate().find_map(|(at, instruction)| {
-            let [0x48 | 0x4c, 0x8d, operands, distance @ ..] = instruction else { return None };
-            let distance = i32::from_le_bytes(distance.try_into().ok()?);
-            (operands & 0xc7 == 0x05).then(|| code.plus(at as u64 + 7).plus(i64::from(distance) as u64))
-        })
+        decode::first_address_taken(&self.memory.bytes(code, length).ok()?, code.0).map(Address)
     }
 }

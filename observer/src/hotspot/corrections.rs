@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use observer_ebpf::spec::{Operand, X86_64_ARGUMENTS, X86_64_RAX, ZERO_REGISTER};
+use observer_ebpf::spec::{Operand, ZERO_REGISTER};
 use observer_events::probe::Mark;
 
 use super::heap::Heap;
 use super::prelude::{Prelude, value};
 use super::{Flags, Vm};
+use crate::arch::x86_64::{self, ARGUMENT_REGISTERS, RESULT_REGISTER};
 use crate::target::{Arguments, Library, Site};
 
 /// JDK-8276209 mended them.
@@ -40,14 +41,14 @@ pub fn monitor_result_sites(library: &Library, mark: &Mark) -> Vec<Site> {
     let arguments = Arguments::Computed {
         prelude: Vec::new(),
         values: vec![value(ZERO_REGISTER, u64::MAX, 0)],
-        correction: Some(jint(X86_64_RAX)),
+        correction: Some(jint(RESULT_REGISTER)),
     };
     returns.into_values().map(|site| Site { arguments: arguments.clone(), ..site }).collect()
 }
 
 /// Whether it passes wrong sizes, and has the symbols that it takes to do better.
 pub fn can_size_allocations(library: &Library) -> bool {
-    cfg!(target_arch = "x86_64") && library.function(ALLOCATION_HOOKS[0].0).is_some()
+    x86_64::IS_HOST && library.function(ALLOCATION_HOOKS[0].0).is_some()
 }
 
 /// The entries of the functions that hold the mark, where the object is still at hand. The thread's id is left 0, and
@@ -60,7 +61,7 @@ pub fn sized_allocation_sites(library: &Library, mark: &Mark, vm: &Vm, flags: &F
     };
     for (name, position) in ALLOCATION_HOOKS {
         let Some(entry) = library.function(name).filter(holds_mark) else { continue };
-        let (object, words) = (X86_64_ARGUMENTS[position], X86_64_ARGUMENTS[position + 1]);
+        let (object, words) = (ARGUMENT_REGISTERS[position], ARGUMENT_REGISTERS[position + 1]);
         let (mut prelude, word) = (Prelude::default(), heap.class_word());
         let class = prelude.class_of(object, &word);
         let [name, length] = prelude.class_name(vm, class, word.base)?;

@@ -7,6 +7,7 @@ use observer_ebpf::walk::{BLOB_BYTES, CodeHeap, Layout, MAX_CODE_HEAPS};
 use super::heap::well_known_class;
 use super::memory::{Address, Memory};
 use super::{Flags, Vm, fields};
+use crate::arch::x86_64;
 
 impl Vm {
     /// What finding a thread, and the virtual thread on it, takes. Stacks are off in it.
@@ -42,7 +43,7 @@ impl Vm {
 
     /// Adds what a walk takes. The interpreter must have been generated. An error names what this JDK lacks.
     pub fn stack_layout(&self, threads: Layout) -> Result<Layout> {
-        ensure!(cfg!(target_arch = "x86_64"), "stacks are walked on x86-64 only");
+        ensure!(x86_64::IS_HOST, "stacks are walked on x86-64 only");
         let offset = |names: &[&str]| self.offset(names).map(|offset| offset as u32);
         let [sp, pc, fp] =
             ["sp", "pc", "fp"].map(|register| offset(&[&format!("JavaFrameAnchor::_last_Java_{register}")]));

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::memory::{Address, Memory};
 use super::{Flags, Vm};
+use crate::arch::Arch;
 
 const GRANULE_SHIFT: u32 = 21;
 const MAX_PROBES: u64 = 4096;
@@ -77,12 +78,8 @@ impl Zgc {
             Tables::Generational { young, old } => {
                 let remap = |bits: u64| (bits >> REMAP_SHIFT & 0xf).trailing_zeros();
                 let good = remap(self.global(vm, "_ZPointerLoadGoodMask")?);
-                // arm64 stores those bits inverted, under an address that does not move with them.
-                let (own, shift) = match cfg!(target_arch = "aarch64") {
-                    true => (remap(!reference), 16),
-                    false => (remap(reference), REMAP_SHIFT + 1 + remap(reference)),
-                };
-                let candidates = match own ^ good {
+                let (colour, shift) = Arch::HOST.zgc_colour_and_shift(reference);
+                let candidates = match remap(colour) ^ good {
                     0 => vec![],
                     1 => vec![young],
                     2 => vec![old],

@@ -3,7 +3,6 @@
 use std::rc::Rc;
 
 use observer_ebpf::record::{Header, STACK_PIECE_BYTES, SampleRecord, ThreadRecord};
-use observer_ebpf::spec::{X86_64_R13, X86_64_RAX, X86_64_RBP};
 use observer_events::event::sample::{Frame, Sample};
 use observer_events::event::stack::StackEnd;
 use observer_events::event::{ProbeId, Tid};
@@ -16,10 +15,6 @@ use super::resolve::{Resolver, read};
 use crate::capture::Capture;
 use crate::unwind::{KernelNames, Sampler, Snapshot, role_of};
 
-/// Words of `pt_regs`.
-const RBX: usize = 5;
-const RIP: usize = 16;
-const RSP: usize = 19;
 /// The kernel reports no exit of a thread that only samples have seen, so one is forgotten after this long unseen.
 const FORGET_NS: u64 = 10_000_000_000;
 
@@ -98,16 +93,11 @@ impl Resolver {
         let copy = profiler.copies.remove(&thread.header.cpu).unwrap_or_default();
         let snapshot = Snapshot {
             time_ns: thread.header.time_ns,
-            pc: registers[RIP],
-            sp: registers[RSP],
-            fp: registers[usize::from(X86_64_RBP)],
-            rax: registers[usize::from(X86_64_RAX)],
-            rbx: registers[RBX],
-            r13: registers[usize::from(X86_64_R13)],
             anchor: *anchor,
             stack_start: copy.start,
             stack: if copy.time_ns == thread.header.time_ns { &copy.bytes } else { &[] },
             is_cut: *is_cut != 0,
+            ..Snapshot::of_registers(registers)
         };
         let (mut frames, weight_ns) = (Vec::new(), profiler.weight_ns);
         profiler.kernel.name(kernel.get(..*kernel_frames as usize)?, &mut frames);

@@ -3,14 +3,12 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result};
-use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, RegisterRule, UnwindContext, UnwindSection,
-    X86_64,
-};
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindContext, UnwindSection};
 use observer_ebpf::walk::SiteFrame;
 
 use super::{Library, Site};
+use crate::arch::x86_64::decode::{Flow, control_flow};
+use crate::arch::x86_64::frame::{self, UnwindRule};
 
 /// What a library's call frame information says of one address.
 pub struct CallFrame {
@@ -19,18 +17,8 @@ pub struct CallFrame {
     /// It has no caller.
     pub is_outermost: bool,
     /// `None` if that takes more than a register and an offset to say.
-    pub rule: Option<Rule>,
+    pub rule: Option<UnwindRule>,
     bytecode_pointer_at: Option<i32>,
-}
-
-/// How to get from a frame to its caller, whose return address is just below its stack pointer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rule {
-    /// The caller's stack pointer is this far above the stack pointer, or the frame pointer.
-    pub size: i32,
-    pub from_frame_pointer: bool,
-    /// From the caller's stack pointer, or 0 if the register is unchanged.
-    pub frame_pointer_at: i32,
 }
 
 impl Library {
@@ -43,26 +31,11 @@ impl Library {
             index.table()?.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset).ok()?;
         let mut context = UnwindContext::new();
         let row = entry.unwind_info_for_address(&frames, &bases, &mut context, address).ok()?;
-        let saved = |register| match row.register(register) {
-            Some(RegisterRule::Offset(offset)) => offset.try_into().ok(),
-            None | Some(RegisterRule::SameValue) => Some(0),
-            _ => None,
-        };
-        let rule = || match *row.cfa() {
-            CfaRule::RegisterAndOffset { register: base @ (X86_64::RSP | X86_64::RBP), offset } => {
-                Some(Rule {
-                    size: offset.try_into().ok().filter(|_| saved(X86_64::RA) == Some(-8))?,
-                    from_frame_pointer: base == X86_64::RBP,
-                    frame_pointer_at: saved(X86_64::RBP)?,
-                })
-            }
-            _ => None,
-        };
         Some(CallFrame {
             function: entry.initial_address()..entry.end_address(),
-            is_outermost: matches!(row.register(X86_64::RA), None | Some(RegisterRule::Undefined)),
-            rule: rule(),
-            bytecode_pointer_at: saved(X86_64::R13),
+            is_outermost: frame::is_outermost(row),
+            rule: UnwindRule::from_cfi(row),
+            bytecode_pointer_at: frame::bytecode_pointer_at(row),
         })
     }
 
@@ -83,19 +56,17 @@ impl Library {
         let (start, code) =
             self.function_code(function).with_context(|| format!("its libjvm has no function {function}"))?;
         let inside = start..start + code.len() as u64;
-        let has_no_frame =
-            |at: u64| self.frame_at(at).is_some_and(|frame| (frame.size, frame.from_frame_pointer) == (8, 0));
+        let is_frameless =
+            |at: u64| self.call_frame(at).and_then(|frame| frame.rule).is_some_and(UnwindRule::is_frameless);
         let mut exits = Vec::new();
-        for instruction in Decoder::with_ip(64, &code, start, DecoderOptions::NONE) {
-            anyhow::ensure!(!instruction.is_invalid(), "{function} cannot be decoded");
-            let leaves = match instruction.flow_control() {
-                FlowControl::Return => true,
-                FlowControl::UnconditionalBranch => {
-                    !inside.contains(&instruction.near_branch_target()) && has_no_frame(instruction.ip())
-                }
+        for (address, flow) in control_flow(&code, start) {
+            let leaves = match flow {
+                Flow::Invalid => anyhow::bail!("{function} cannot be decoded"),
+                Flow::Return => true,
+                Flow::Jump(target) => !inside.contains(&target) && is_frameless(address),
                 _ => false,
             };
-            exits.extend(leaves.then(|| self.site(instruction.ip())).flatten());
+            exits.extend(leaves.then(|| self.site(address)).flatten());
         }
         Ok(exits)
     }

@@ -25,6 +25,7 @@ use procfs::process::{MMapPath, MemoryMap};
 use rustc_hash::FxHashMap;
 
 use super::{Process, debug_file};
+use crate::arch::Arch;
 
 pub const LIBJVM: &str = "libjvm.so";
 const MAX_SECTION_BYTES: u64 = 256 << 20;
@@ -36,9 +37,6 @@ pub const MAX_SYMBOL_BYTES: usize = 1024;
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 const MAX_SITES: usize = 1 << 16;
 const NT_STAPSDT: u32 = 3;
-/// How the instruction at a mark may begin.
-const NO_OPS: &[&[u8]] =
-    if cfg!(target_arch = "aarch64") { &[&[0x1f, 0x20, 0x03, 0xd5]] } else { &[&[0x90], &[0x0f, 0x1f]] };
 
 /// A place where a uprobe can go.
 #[derive(Clone, Debug)]
@@ -280,7 +278,7 @@ impl Library {
             // Anywhere else, a probe could land inside an instruction and break it.
             let mut code = [0; 4];
             self.file.read_exact_at(&mut code, site.file_offset)?;
-            ensure!(NO_OPS.iter().any(|no_op| code.starts_with(no_op)), "one is not at a no-op instruction");
+            ensure!(Arch::HOST.starts_with_no_op(&code), "one is not at a no-op instruction");
             site.arguments = Arguments::Noted(arguments.into_owned());
             if semaphore != 0 {
                 let offset = self.file_offset(semaphore.wrapping_add(moved), elf::PF_W);

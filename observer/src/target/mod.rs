@@ -19,7 +19,7 @@ mod user;
 
 pub use census::{KernelThread, Runtimes, sees_whole_host, threaded_processes, visible_place};
 pub use class_path::ClassPath;
-pub use code::{CallFrame, Rule};
+pub use code::CallFrame;
 pub use guard::{Lifeline, close_all_but};
 pub use launch::{Launch, LaunchControl, ignored_signals};
 pub use library::{Arguments, LIBJVM, Library, MAX_SYMBOL_BYTES, Site};

@@ -5,13 +5,12 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use observer_events::probe::{Mark, MarkKind};
 
 use super::{Arguments, Library, Site};
+use crate::arch::x86_64::FUNCTION_OPERANDS;
+use crate::arch::x86_64::decode::{Flow, control_flow};
 
-/// A function's six arguments, then [`Mark::RESULT`] and [`Mark::STACK_POINTER`].
-const ARGUMENTS: &str = "8@%rdi 8@%rsi 8@%rdx 8@%rcx 8@%r8 8@%r9 8@%rax 8@%rsp";
 /// A compiler moves a function's cold code to a part of its own.
 const MAX_PARTS: usize = 16;
 const MAX_RETURNS: usize = 1024;
@@ -38,7 +37,7 @@ impl Library {
             _ => return Ok(self.sites(mark)),
         };
         for site in &mut sites {
-            site.arguments = Arguments::Noted(ARGUMENTS.into());
+            site.arguments = Arguments::Noted(FUNCTION_OPERANDS.into());
         }
         Ok(sites)
     }
@@ -53,20 +52,19 @@ impl Library {
             decoded += 1;
             let code = self.code(part.clone()).filter(|code| code.len() as u64 == part.end - part.start);
             let code = code.context("its code is too long, or cannot be read")?;
-            for instruction in Decoder::with_ip(64, &code, part.start, DecoderOptions::NONE) {
-                ensure!(!instruction.is_invalid(), "its code cannot be decoded");
-                let (address, target) = (instruction.ip(), instruction.near_branch_target());
-                match instruction.flow_control() {
-                    FlowControl::Return => {
+            for (address, flow) in control_flow(&code, part.start) {
+                ensure!(flow != Flow::Invalid, "its code cannot be decoded");
+                match flow {
+                    Flow::Return => {
                         // Two probes on one instruction fire in no set order.
                         ensure!(address != entry, "its first instruction is its return");
                         ensure!(returns.len() < MAX_RETURNS, "it has more than {MAX_RETURNS} returns");
                         returns.extend(self.site(address));
                     }
-                    FlowControl::IndirectBranch => {
+                    Flow::IndirectJump => {
                         ensure!(self.has_frame_at(address), "it may end in a tail call")
                     }
-                    FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
+                    Flow::Jump(target) | Flow::ConditionalJump(target) => {
                         ensure!(target != entry, "it jumps back to its first instruction");
                         if !parts.iter().any(|part| part.contains(&target)) {
                             ensure!(self.has_frame_at(address), "it may end in a tail call");
@@ -90,6 +88,6 @@ impl Library {
     /// A tail call comes after the frame is gone, so a jump from inside a frame stays in the function.
     fn has_frame_at(&self, address: u64) -> bool {
         let frame = self.call_frame(address);
-        frame.is_some_and(|frame| frame.rule.is_none_or(|rule| rule.from_frame_pointer || rule.size != 8))
+        frame.is_some_and(|frame| frame.rule.is_none_or(|rule| !rule.is_frameless()))
     }
 }

@@ -9,13 +9,14 @@ use observer_events::event::sample::{Code, Frame, Function, FunctionKind, Functi
 use observer_events::event::stack::{FrameKind, StackEnd};
 use rustc_hash::FxHashMap;
 
+use super::Site;
 use super::kotlin::KotlinLines;
 use super::native::Natives;
-use super::simulate::{self, Path};
-use super::{FRAME_POINTER, Site};
+use crate::arch::x86_64::decode::{self, LEAVE, MAX_CALL_BYTES, MAX_INSTRUCTION_BYTES};
+use crate::arch::x86_64::frame::UnwindRule;
+use crate::arch::x86_64::simulate::Simulation;
 use crate::hotspot::{Address, Blob, Compiled, Memory, Method, Piece, Vm};
 use crate::recent::SWEEP_INTERVAL_NS;
-use crate::target::Rule;
 
 /// What has been in use this recently has not been freed and replaced, which takes a collection.
 const TRUSTED_NS: u64 = 25_000_000;
@@ -195,8 +196,8 @@ impl Lookup<'_> {
         if let Some(site) = self.known.blobs.get(&blob.code.start)?.sites.get(&(pc, is_top)) {
             return Some(site.clone());
         }
-        let before = pc.saturating_sub(8).max(blob.code.start)..pc;
-        let call = simulate::call_before(&self.bytes(&before), pc);
+        let before = pc.saturating_sub(MAX_CALL_BYTES).max(blob.code.start)..pc;
+        let call = decode::call_before(&self.bytes(&before), pc);
         let mut site = match &blob.compiled {
             Some(compiled) => self.compiled_site(blob, compiled, pc, is_top, natives)?,
             None => self.stub_site(blob, pc, is_top, natives)?,
@@ -214,12 +215,12 @@ impl Lookup<'_> {
         pc: u64,
         whole_at: Option<(u64, u32)>,
         most_steps: usize,
-    ) -> Option<Rule> {
+    ) -> Option<UnwindRule> {
         let is_stub = most_steps > 100;
-        let reach = if is_stub { SIMULATED_BYTES } else { 16 * most_steps as u64 };
+        let reach = if is_stub { SIMULATED_BYTES } else { MAX_INSTRUCTION_BYTES * most_steps as u64 };
         let window = pc.saturating_sub(if is_stub { reach } else { 0 }).max(function.start)
             ..pc.saturating_add(reach).min(function.end);
-        Path {
+        Simulation {
             code: &self.bytes(&window),
             start: window.start,
             function: function.clone(),
@@ -283,7 +284,7 @@ impl Lookup<'_> {
         });
         site.rules.extend(whole_frame(blob));
         // A wrapper keeps a frame pointer, and moves the stack pointer for its slow paths.
-        site.rules.extend(compiled.pcs.is_empty().then_some(FRAME_POINTER));
+        site.rules.extend(compiled.pcs.is_empty().then_some(UnwindRule::FRAME_POINTER));
         Some(site)
     }
 
@@ -309,7 +310,7 @@ impl Lookup<'_> {
             spots: Vec::from_iter(
                 (!is_barrier).then_some(Rc::new(Frame { code: Some((code, offset)), ..Frame::of(routine?) })),
             ),
-            rules: rules.into_iter().flatten().chain([FRAME_POINTER]).collect(),
+            rules: rules.into_iter().flatten().chain([UnwindRule::FRAME_POINTER]).collect(),
             is_return_address: is_barrier,
             end: is_barrier.then_some(StackEnd::Frozen),
             ..Site::default()
@@ -334,7 +335,9 @@ impl Lookup<'_> {
 
     fn listing(&mut self, code: &Range<u64>, natives: &mut Natives) -> Listing {
         let (bytes, mut notes) = (self.bytes(code), Vec::new());
-        for (at, target) in simulate::calls(&bytes, code.start).filter(|(_, target)| !code.contains(target)) {
+        for (at, target) in
+            decode::direct_calls(&bytes, code.start).filter(|(_, target)| !code.contains(target))
+        {
             let name = match self.layout().is_generated(target).then(|| self.blob(target)).flatten() {
                 Some(blob) => match &blob.compiled {
                     Some(compiled) => self
@@ -395,24 +398,18 @@ impl Lookup<'_> {
             if code.listing.get().is_none() {
                 let _ = code.listing.set(self.listing(&range, natives));
             }
-            // push rbp; mov rbp, rsp. The entries of intrinsics build no frame at all.
+            // The entries of intrinsics build no frame at all.
             let bytes = code.listing.get().map_or(&[][..], |listing| &listing.bytes);
-            let enter = bytes
-                .windows(4)
-                .position(|code| matches!(code, [0x55, 0x48, 0x8b, 0xec] | [0x55, 0x48, 0x89, 0xe5]));
-            is_before_frame = is_entry && enter.is_none_or(|enter| pc - range.start <= enter as u64 + 1);
+            is_before_frame =
+                is_entry && decode::frame_pointer_setup(bytes).is_none_or(|setup| pc - range.start <= setup);
             spot.code = Some((code, (pc - range.start) as u32));
         }
-        let is_after_leave = self.bytes(&(pc - 1..pc)) == [0xc9];
+        let is_after_leave = self.bytes(&(pc - 1..pc)) == [LEAVE];
         let known = Rc::new(InInterpreter { spot: Rc::new(spot), is_before_frame, is_after_leave });
         self.known.in_interpreter.entry(pc).or_insert(known).clone()
     }
 }
 
-fn whole_frame(blob: &Blob) -> Option<Rule> {
-    (blob.frame_bytes > 0).then_some(Rule {
-        size: blob.frame_bytes as i32,
-        from_frame_pointer: false,
-        frame_pointer_at: -16,
-    })
+fn whole_frame(blob: &Blob) -> Option<UnwindRule> {
+    (blob.frame_bytes > 0).then(|| UnwindRule::fixed_size(blob.frame_bytes as i32))
 }

@@ -10,7 +10,6 @@ mod kernel;
 mod kotlin;
 mod native;
 mod role;
-mod simulate;
 mod source_map;
 mod walk;
 
@@ -27,8 +26,10 @@ pub use self::kotlin::KotlinLines;
 use self::native::Natives;
 pub use self::role::role_of;
 use self::walk::Unwinder;
+use crate::arch::x86_64::frame::UnwindRule;
+use crate::arch::x86_64::{InterpreterRegisters, PtRegs, unwinding_registers};
 use crate::hotspot::Vm;
-use crate::target::{Process, Rule};
+use crate::target::Process;
 
 /// What is known of a thread at one moment. A register that is not known is 0.
 #[derive(Clone, Copy, Default)]
@@ -37,14 +38,19 @@ pub struct Snapshot<'a> {
     pub pc: u64,
     pub sp: u64,
     pub fp: u64,
-    /// Between frames, the interpreter and its adapters keep a return address or a stack pointer in these.
-    pub rax: u64,
-    pub rbx: u64,
-    pub r13: u64,
+    pub interpreter: InterpreterRegisters,
     pub anchor: [u64; 3],
     pub stack_start: u64,
     pub stack: &'a [u8],
     pub is_cut: bool,
+}
+
+impl Snapshot<'_> {
+    /// The result has only the registers, and no stack yet.
+    pub fn of_registers(registers: &PtRegs) -> Self {
+        let ([pc, sp, fp], interpreter) = unwinding_registers(registers);
+        Self { pc, sp, fp, interpreter, ..Self::default() }
+    }
 }
 
 /// What one pc stands for, and how to get past it.
@@ -53,11 +59,11 @@ struct Site {
     /// Innermost first.
     spots: Vec<Rc<Frame>>,
     /// The likeliest first.
-    rules: Vec<Rule>,
+    rules: Vec<UnwindRule>,
     /// The first rule is the compiler's own.
     is_sure: bool,
     /// A guess for when its rule needs the frame pointer, and that is not known.
-    without_frame_pointer: Option<Rule>,
+    without_frame_pointer: Option<UnwindRule>,
     /// A compiler recorded it, or it follows a call.
     is_return_address: bool,
     is_java: bool,
@@ -67,9 +73,6 @@ struct Site {
     function: u64,
     callee: Option<u64>,
 }
-
-/// The rule of a function that keeps a frame pointer.
-const FRAME_POINTER: Rule = Rule { size: 16, from_frame_pointer: true, frame_pointer_at: -16 };
 
 /// For one JVM.
 pub struct Sampler {

@@ -10,9 +10,11 @@ use observer_events::event::stack::{FrameKind, StackEnd};
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 use rustc_hash::FxHashMap;
 
+use super::Site;
 use super::dwarf::{Dwarf, Place};
-use super::simulate::{self, Path};
-use super::{FRAME_POINTER, Site};
+use crate::arch::x86_64::decode::{self, Call, MAX_CALL_BYTES};
+use crate::arch::x86_64::frame::UnwindRule;
+use crate::arch::x86_64::simulate::{self, Simulation};
 use crate::recent::Recent;
 use crate::target::{CallFrame, Library, Process};
 
@@ -116,7 +118,7 @@ impl Contents {
     fn listing(&self, function: Range<u64>, kind: FunctionKind) -> Listing {
         let function = function.start..function.end.min(function.start.saturating_add(MAX_LISTING_BYTES));
         let (bytes, mut note_bytes) = (self.library.code(function.clone()).unwrap_or_default(), 0);
-        let notes = simulate::calls(&bytes, function.start)
+        let notes = decode::direct_calls(&bytes, function.start)
             .filter_map(|(at, target)| Some((at, self.function(target, kind)?.1)))
             .take_while(|(_, name)| {
                 note_bytes += name.len();
@@ -150,7 +152,7 @@ impl Module {
         };
         let Some(contents) = contents.get().and_then(Option::as_ref) else {
             let spots = vec![Rc::new(Frame::of(routine(owner.to_string(), None)))];
-            return Site { spots, rules: vec![FRAME_POINTER], ..Site::default() };
+            return Site { spots, rules: vec![UnwindRule::FRAME_POINTER], ..Site::default() };
         };
         // A return address is that of the instruction after the call, which may be in the next function.
         let (library, linked) = (&contents.library, pc.wrapping_sub(contents.library.bias));
@@ -185,8 +187,9 @@ impl Module {
             ..spot(name, outermost)
         }));
 
-        let call =
-            library.code(linked.wrapping_sub(8)..linked).and_then(|bytes| simulate::call_before(&bytes, pc));
+        let call = library
+            .code(linked.wrapping_sub(MAX_CALL_BYTES)..linked)
+            .and_then(|bytes| decode::call_before(&bytes, pc));
         let simulated = || {
             let function = if function.is_empty() {
                 linked..linked.saturating_add(SIMULATED_BYTES)
@@ -194,7 +197,7 @@ impl Module {
                 function.clone()
             };
             let code = library.code(function.clone())?;
-            Path {
+            Simulation {
                 code: &code,
                 start: function.start,
                 function,
@@ -207,8 +210,10 @@ impl Module {
         let sure = frame.as_ref().and_then(|frame| frame.rule);
         Site {
             spots,
-            rules: sure
-                .map_or_else(|| simulated().into_iter().chain([FRAME_POINTER]).collect(), |rule| vec![rule]),
+            rules: sure.map_or_else(
+                || simulated().into_iter().chain([UnwindRule::FRAME_POINTER]).collect(),
+                |rule| vec![rule],
+            ),
             is_sure: sure.is_some(),
             without_frame_pointer: (sure.filter(|rule| rule.from_frame_pointer))
                 .and_then(|_| {
@@ -219,7 +224,7 @@ impl Module {
             is_java: false,
             end: matches!(frame, Some(CallFrame { is_outermost: true, .. })).then_some(StackEnd::Complete),
             function: function.start.wrapping_add(library.bias),
-            callee: call.flatten(),
+            callee: if let Some(Call::Direct(callee)) = call { Some(callee) } else { None },
         }
     }
 }

@@ -8,15 +8,15 @@ use observer_events::event::stack::StackEnd;
 
 use super::generated::Lookup;
 use super::native::Natives;
-use super::{FRAME_POINTER, Site, Snapshot};
-use crate::target::Rule;
+use super::{Site, Snapshot};
+use crate::arch::x86_64::frame::{
+    INTERPRETER_CALLER_SP_BELOW, INTERPRETER_FIXED_BYTES, UnwindRule, WORD_BYTES,
+};
 
 /// How many frames beyond a doubtful one must make sense.
 const LOOKAHEAD: u32 = 3;
 /// How far a return address is searched for, when no rule finds it.
 const SEARCHED_WORDS: u64 = 512;
-/// An interpreted frame has this much below its frame pointer once it is whole.
-const FIXED_FRAME_BYTES: u64 = 64;
 
 /// A frame's registers. The frame pointer is 0 if it is not known.
 #[derive(Clone, Copy, Default)]
@@ -91,7 +91,8 @@ impl<'a> Unwinder<'a> {
     }
 
     fn anchor(&self, [sp, pc, fp]: [u64; 3]) -> Option<At> {
-        Some(At { sp, fp, pc: if pc == 0 { self.word(sp.checked_sub(8)?)? } else { pc } }).filter(|_| sp != 0)
+        Some(At { sp, fp, pc: if pc == 0 { self.word(sp.checked_sub(WORD_BYTES)?)? } else { pc } })
+            .filter(|_| sp != 0)
     }
 
     fn is_generated(&self, pc: u64) -> bool {
@@ -161,27 +162,36 @@ impl<'a> Unwinder<'a> {
         (holds && (lookahead == 0 || site.is_none_or(|site| site.is_return_address))).then_some((at, frame))
     }
 
-    /// The interpreter and its adapters move the return address, and keep the caller's stack pointer in r13.
+    /// The interpreter and its adapters move the return address, and keep the caller's stack pointer in a register.
     fn between_frames(&self, At { sp, fp, .. }: At) -> Vec<At> {
-        let Snapshot { rax, r13, .. } = *self.thread;
-        let is_near = r13 >= sp && r13 - sp < 8 * SEARCHED_WORDS;
-        let on_top = self.word(sp).map(|pc| At { pc, sp: if is_near { r13 } else { sp + 8 }, fp });
-        let after_push = self.word(sp).zip(self.word(sp + 8)).map(|(fp, pc)| At { pc, sp: r13, fp });
-        [on_top, Some(At { pc: rax, sp: r13, fp }).filter(|_| is_near), after_push.filter(|_| is_near)]
-            .into_iter()
-            .flatten()
-            .collect()
+        let (return_address, caller_sp) =
+            (self.thread.interpreter.return_address_on_entry(), self.thread.interpreter.caller_sp_on_entry());
+        let is_near = caller_sp >= sp && caller_sp - sp < WORD_BYTES * SEARCHED_WORDS;
+        let on_top =
+            self.word(sp).map(|pc| At { pc, sp: if is_near { caller_sp } else { sp + WORD_BYTES }, fp });
+        let after_push =
+            self.word(sp).zip(self.word(sp + WORD_BYTES)).map(|(fp, pc)| At { pc, sp: caller_sp, fp });
+        [
+            on_top,
+            Some(At { pc: return_address, sp: caller_sp, fp }).filter(|_| is_near),
+            after_push.filter(|_| is_near),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
     }
 
     /// For a function whose frame pointer is not known: the slot that holds the return from a call of it.
     fn search_native(&mut self, at: At, frame: &Registers, anchor: Option<At>) -> Option<(At, Registers)> {
         let function = frame.site.as_ref()?.function;
-        let end = anchor.map_or(u64::MAX, |anchor| anchor.sp).min(at.sp.saturating_add(8 * SEARCHED_WORDS));
-        (at.sp..end).step_by(8).find_map(|slot| {
-            let (pc, fp) = (self.word(slot)?, self.word(slot.wrapping_sub(8)).unwrap_or(0));
+        let end = anchor
+            .map_or(u64::MAX, |anchor| anchor.sp)
+            .min(at.sp.saturating_add(WORD_BYTES * SEARCHED_WORDS));
+        (at.sp..end).step_by(WORD_BYTES as usize).find_map(|slot| {
+            let (pc, fp) = (self.word(slot)?, self.word(slot.wrapping_sub(WORD_BYTES)).unwrap_or(0));
             self.natives.site(pc, false, true).filter(|site| site.callee == Some(function))?;
             self.confirm(
-                At { pc, sp: slot + 8, fp: if frame.callers.is_empty() { fp } else { at.fp } },
+                At { pc, sp: slot + WORD_BYTES, fp: if frame.callers.is_empty() { fp } else { at.fp } },
                 1,
                 true,
             )
@@ -190,16 +200,16 @@ impl<'a> Unwinder<'a> {
 
     /// Code may have pushed or popped what no rule knows of.
     fn search_generated(&mut self, at: At) -> Option<(At, Registers)> {
-        (0..SEARCHED_WORDS).map(|words| at.sp.wrapping_add(8 * words)).find_map(|slot| {
+        (0..SEARCHED_WORDS).map(|words| at.sp.wrapping_add(WORD_BYTES * words)).find_map(|slot| {
             let pc = self.word(slot).filter(|pc| self.is_generated(*pc))?;
-            let saved = self.word(slot.wrapping_sub(8)).unwrap_or(0);
+            let saved = self.word(slot.wrapping_sub(WORD_BYTES)).unwrap_or(0);
             [saved, at.fp]
                 .into_iter()
-                .find_map(|fp| self.confirm(At { pc, sp: slot + 8, fp }, LOOKAHEAD + 1, true))
+                .find_map(|fp| self.confirm(At { pc, sp: slot + WORD_BYTES, fp }, LOOKAHEAD + 1, true))
         })
     }
 
-    fn follow(&self, at: At, rule: Rule, frame: &mut Registers) {
+    fn follow(&self, at: At, rule: UnwindRule, frame: &mut Registers) {
         let base = if rule.from_frame_pointer { at.fp } else { at.sp };
         let sp = base.wrapping_add_signed(rule.size.into());
         if base == 0 || sp <= at.sp || sp - at.sp > 1 << 24 {
@@ -210,7 +220,7 @@ impl<'a> Unwinder<'a> {
         } else {
             self.word(sp.wrapping_add_signed(rule.frame_pointer_at.into()))
         };
-        match self.word(sp.wrapping_sub(8)) {
+        match self.word(sp.wrapping_sub(WORD_BYTES)) {
             Some(pc) => frame.callers.push(At { pc, sp, fp: fp.unwrap_or(0) }),
             None => frame.is_at_edge = true,
         }
@@ -251,30 +261,34 @@ impl<'a> Unwinder<'a> {
     /// The VM called Java here, and kept the anchor of any Java code that had called it.
     fn entry(&self, at: At, anchor_offset: u32) -> Option<Registers> {
         let mut frame = Registers { is_sure: true, ..Registers::default() };
-        self.follow(at, FRAME_POINTER, &mut frame);
+        self.follow(at, UnwindRule::FRAME_POINTER, &mut frame);
         let wrapper = self.word(at.fp.wrapping_sub(CALL_WRAPPER_BYTES_BELOW));
         let anchor = wrapper
             .filter(|wrapper| *wrapper > at.fp)
             .map(|wrapper| wrapper.wrapping_add(anchor_offset.into()));
-        match anchor
-            .and_then(|anchor| Some([self.word(anchor)?, self.word(anchor + 8)?, self.word(anchor + 16)?]))
-        {
+        match anchor.and_then(|anchor| {
+            Some([self.word(anchor)?, self.word(anchor + WORD_BYTES)?, self.word(anchor + 16)?])
+        }) {
             Some(words) => Some(Registers { anchor: Some(self.anchor(words)), ..frame }),
             None => Some(frame).filter(|frame| frame.is_at_edge),
         }
     }
 
     fn interpreted(&mut self, at: At, is_top: bool) -> Option<Registers> {
-        let Snapshot { rbx, r13, .. } = *self.thread;
+        let registers = self.thread.interpreter;
         let mut frame = Registers::default();
         if is_top {
             let place = self.generated.as_mut()?.in_interpreter(at.pc, self.natives);
             frame.spots[0] = Some(place.spot.clone());
-            // On the way out, the return address goes to r13 and the caller's stack pointer to rbx.
-            let returns_to = if place.is_after_leave { self.word(at.sp) } else { Some(r13) };
+            // On the way out, the return address goes and the caller's stack pointer to registers.
+            let returns_to = if place.is_after_leave {
+                self.word(at.sp)
+            } else {
+                Some(registers.return_address_on_exit())
+            };
             if let Some(pc) = returns_to.filter(|pc| self.is_generated(*pc)) {
                 frame.callers.extend(
-                    [rbx, at.sp]
+                    [registers.caller_sp_on_exit(), at.sp]
                         .map(|sp| At { pc, sp, fp: at.fp })
                         .into_iter()
                         .filter(|caller| caller.sp >= at.sp),
@@ -287,15 +301,21 @@ impl<'a> Unwinder<'a> {
                 return Some(frame);
             }
         }
-        let size = at.fp.checked_sub(at.sp).filter(|size| *size < 1 << 20 && at.fp.is_multiple_of(8));
-        let is_whole = size.is_some_and(|size| size >= FIXED_FRAME_BYTES);
-        let (Some(size), Some(fp), Some(pc)) = (size, self.word(at.fp), self.word(at.fp.wrapping_add(8)))
+        let size =
+            at.fp.checked_sub(at.sp).filter(|size| *size < 1 << 20 && at.fp.is_multiple_of(WORD_BYTES));
+        let is_whole = size.is_some_and(|size| size >= INTERPRETER_FIXED_BYTES);
+        let (Some(size), Some(fp), Some(pc)) =
+            (size, self.word(at.fp), self.word(at.fp.wrapping_add(WORD_BYTES)))
         else {
             frame.is_at_edge = size.is_some();
             return (is_top || frame.is_at_edge).then_some(frame);
         };
         // It is the caller's own, from before room was made for arguments and locals.
-        let sp = if size == 0 { r13 } else { self.word(at.fp - 8)? };
+        let sp = if size == 0 {
+            registers.caller_sp_on_entry()
+        } else {
+            self.word(at.fp - INTERPRETER_CALLER_SP_BELOW)?
+        };
         frame.callers.extend(Some(At { pc, sp, fp }).filter(|_| sp > at.fp && self.is_generated(pc)));
         let saved = self.word(at.fp.wrapping_sub(self.generated.as_ref()?.layout().bytecode_pointer_below()));
         let address = self
@@ -305,7 +325,10 @@ impl<'a> Unwinder<'a> {
         let Some(known) = address.and_then(|address| generated.method(address)) else {
             return is_top.then_some(frame);
         };
-        let index = is_top.then(|| known.index(r13)).flatten().or_else(|| known.index(saved?));
+        let index = is_top
+            .then(|| known.index(registers.bytecode_pointer()))
+            .flatten()
+            .or_else(|| known.index(saved?));
         if index.is_none() && !known.method.is_native && !is_top {
             return None;
         }

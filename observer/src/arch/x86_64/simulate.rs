@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashSet;
 
-use crate::target::Rule;
+use super::decode::decoder;
+use super::frame::{SAVED_FRAME_POINTER_AT, UnwindRule};
 
 const PROLOGUE_STEPS: usize = 64;
 
-pub struct Path<'a> {
+pub struct Simulation<'a> {
     /// The bytes at `start`, which need not be all of `function`.
     pub code: &'a [u8],
     pub start: u64,
@@ -115,22 +116,22 @@ impl State {
     }
 
     /// For a state whose return address is on top of the stack.
-    fn rule(&self) -> Option<Rule> {
+    fn rule(&self) -> Option<UnwindRule> {
         let (from_frame_pointer, size) = self.sp.plus(8).place()?;
         let frame_pointer_at = match self.fp {
             Value::Loaded(from_fp, offset) if from_fp == from_frame_pointer => offset.wrapping_sub(size),
             Value::Frame(0) => 0,
-            _ => -16,
+            _ => SAVED_FRAME_POINTER_AT,
         };
-        (size > 0).then_some(Rule { size, from_frame_pointer, frame_pointer_at })
+        (size > 0).then_some(UnwindRule { size, from_frame_pointer, frame_pointer_at })
     }
 }
 
 /// For a function that keeps a frame pointer, where that register is not known: the size that its prologue gives its
 /// frame. `code` runs from its start up to the pc. The size is wrong if it has since grown the frame, as `alloca` does.
-pub fn rule_from_prologue(code: &[u8]) -> Option<Rule> {
+pub fn rule_from_prologue(code: &[u8]) -> Option<UnwindRule> {
     let mut state = State { pc: 0, sp: Value::Stack(0), fp: Value::Frame(0), stored: Vec::new() };
-    for instruction in Decoder::new(64, code, DecoderOptions::NONE).into_iter().take(PROLOGUE_STEPS) {
+    for instruction in decoder(code, 0).into_iter().take(PROLOGUE_STEPS) {
         // A test for a quick way out may come before the prologue.
         match instruction.flow_control() {
             FlowControl::Next if !matches!(instruction.mnemonic(), Mnemonic::Leave | Mnemonic::Pop) => {
@@ -141,11 +142,11 @@ pub fn rule_from_prologue(code: &[u8]) -> Option<Rule> {
         }
     }
     let (Value::Stack(offset), Value::Stack(-8)) = (state.sp, state.fp) else { return None };
-    Some(Rule { size: 8i32.wrapping_sub(offset), from_frame_pointer: false, frame_pointer_at: -16 })
+    Some(UnwindRule::fixed_size(8i32.wrapping_sub(offset)))
 }
 
-impl Path<'_> {
-    pub fn rule_from(&self, pc: u64) -> Option<Rule> {
+impl Simulation<'_> {
+    pub fn rule_from(&self, pc: u64) -> Option<UnwindRule> {
         let mut pending = vec![State { pc, sp: Value::Stack(0), fp: Value::Frame(0), stored: Vec::new() }];
         let mut seen = FxHashSet::default();
         while let Some(mut state) = pending.pop() {
@@ -157,8 +158,7 @@ impl Path<'_> {
                 }
                 let code =
                     state.pc.checked_sub(self.start).and_then(|offset| self.code.get(offset as usize..));
-                let instruction =
-                    Decoder::with_ip(64, code.unwrap_or_default(), state.pc, DecoderOptions::NONE).decode();
+                let instruction = decoder(code.unwrap_or_default(), state.pc).decode();
                 let target = instruction.near_branch_target();
                 state.pc = instruction.next_ip();
                 let leaves = match instruction.flow_control() {
@@ -194,31 +194,13 @@ impl Path<'_> {
     }
 }
 
-/// Whether these bytes, which end at `pc`, end with a call. If so, where it goes if it is direct.
-pub fn call_before(bytes: &[u8], pc: u64) -> Option<Option<u64>> {
-    [5, 2, 3, 6, 7, 4].into_iter().find_map(|length| {
-        let code = bytes.get(bytes.len().checked_sub(length)?..)?;
-        let instruction =
-            Decoder::with_ip(64, code, pc.wrapping_sub(length as u64), DecoderOptions::NONE).decode();
-        (instruction.mnemonic() == Mnemonic::Call && instruction.len() == length)
-            .then(|| instruction.is_call_near().then(|| instruction.near_branch_target()))
-    })
-}
-
-/// Each direct call, by its offset, with where it goes.
-pub fn calls(code: &[u8], start: u64) -> impl Iterator<Item = (u32, u64)> {
-    let direct =
-        Decoder::with_ip(64, code, start, DecoderOptions::NONE).into_iter().filter(Instruction::is_call_near);
-    direct.map(move |call| (call.ip().wrapping_sub(start) as u32, call.near_branch_target()))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     /// The size, whether it is from the frame pointer, and where that is saved.
     fn rule(code: &[u8], pc: u64, whole_at: Option<(u64, u32)>) -> Option<(i32, bool, i32)> {
-        let path = Path {
+        let path = Simulation {
             code,
             start: 0,
             function: 0..code.len() as u64,

@@ -1,0 +1,106 @@
+//! The registers and calling convention of x86-64. The modules below decode its code and describe its frames.
+
+pub mod decode;
+pub mod frame;
+pub mod simulate;
+
+use observer_ebpf::spec::{X86_64_ARGUMENTS, X86_64_R13, X86_64_RAX, X86_64_RBP, X86_64_REGISTERS};
+
+pub const IS_HOST: bool = cfg!(target_arch = "x86_64");
+/// The kernel's clock source has this name when it trusts the time stamp counter, which the agent then reads.
+pub const COUNTER_CLOCK_SOURCE: &str = "tsc";
+
+/// In `pt_regs` order. Each row has the 64, 32, 16 and 8-bit names, then that of bits 8 to 15.
+const REGISTER_NAMES: [&str; X86_64_REGISTERS as usize] = [
+    "r15 r15d r15w r15b",
+    "r14 r14d r14w r14b",
+    "r13 r13d r13w r13b",
+    "r12 r12d r12w r12b",
+    "rbp ebp bp bpl",
+    "rbx ebx bx bl bh",
+    "r11 r11d r11w r11b",
+    "r10 r10d r10w r10b",
+    "r9 r9d r9w r9b",
+    "r8 r8d r8w r8b",
+    "rax eax ax al ah",
+    "rcx ecx cx cl ch",
+    "rdx edx dx dl dh",
+    "rsi esi si sil",
+    "rdi edi di dil",
+    "",
+    "rip",
+    "",
+    "",
+    "rsp esp sp spl",
+];
+
+// Words of `pt_regs`.
+const RBX: u8 = 5;
+pub const RIP: u8 = 16;
+const RSP: u8 = 19;
+/// The words that hold a function's first arguments.
+pub const ARGUMENT_REGISTERS: [u8; 4] = X86_64_ARGUMENTS;
+/// The word that holds a function's result.
+pub const RESULT_REGISTER: u8 = X86_64_RAX;
+
+pub(super) const FUNCTION_ARGUMENTS: &str = "8@%rdi 8@%rsi 8@%rdx 8@%rcx 8@%r8 8@%r9";
+/// A function's six arguments, its result and the stack pointer, as a USDT note would give them.
+pub const FUNCTION_OPERANDS: &str = "8@%rdi 8@%rsi 8@%rdx 8@%rcx 8@%r8 8@%r9 8@%rax 8@%rsp";
+pub(super) const SYSCALL_REGISTERS: [&str; 6] = ["rdi", "rsi", "rdx", "r10", "r8", "r9"];
+/// A system call's six arguments and its result, as a USDT note would give them.
+pub const SYSCALL_OPERANDS: &str = "-8@%rdi -8@%rsi -8@%rdx -8@%r10 -8@%r8 -8@%r9 -8@%rax";
+/// The first bytes of `nop`, in its short and long forms.
+pub(super) const NO_OPS: [&[u8]; 2] = [&[0x90], &[0x0f, 0x1f]];
+
+/// A register's word in `pt_regs`, its lowest bit and its width.
+pub(super) fn register(name: &str) -> Option<(u8, u8, u8)> {
+    (0..).zip(REGISTER_NAMES).find_map(|(word, names)| {
+        let column = names.split_whitespace().position(|known| known == name)?;
+        let (lowest_bit, bits) = [(0, 64), (0, 32), (0, 16), (0, 8), (8, 8)][column];
+        Some((word, lowest_bit, bits))
+    })
+}
+
+/// The address starts just above whichever of the remap bits, 12 to 15, is set.
+pub(super) fn zgc_colour_and_shift(reference: u64) -> (u64, u32) {
+    (reference, 13 + (reference >> 12 & 0xf).trailing_zeros())
+}
+
+/// The registers in which HotSpot's interpreter and adapters keep what is not yet, or no longer, in a frame.
+#[derive(Clone, Copy, Default)]
+pub struct InterpreterRegisters {
+    rax: u64,
+    rbx: u64,
+    r13: u64,
+}
+
+impl InterpreterRegisters {
+    pub fn return_address_on_entry(self) -> u64 {
+        self.rax
+    }
+
+    pub fn caller_sp_on_entry(self) -> u64 {
+        self.r13
+    }
+
+    pub fn bytecode_pointer(self) -> u64 {
+        self.r13
+    }
+
+    pub fn return_address_on_exit(self) -> u64 {
+        self.r13
+    }
+
+    pub fn caller_sp_on_exit(self) -> u64 {
+        self.rbx
+    }
+}
+
+pub type PtRegs = [u64; X86_64_REGISTERS as usize];
+
+/// The pc, the stack pointer and the frame pointer, and then the other registers that unwinding needs.
+pub fn unwinding_registers(registers: &PtRegs) -> ([u64; 3], InterpreterRegisters) {
+    let [pc, sp, fp, rax, rbx, r13] =
+        [RIP, RSP, X86_64_RBP, X86_64_RAX, RBX, X86_64_R13].map(|word| registers[usize::from(word)]);
+    ([pc, sp, fp], InterpreterRegisters { rax, rbx, r13 })
+}
