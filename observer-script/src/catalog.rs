@@ -2,7 +2,8 @@
 //!
 //! `tapsets/README.md` describes the tags that are read here.
 
-use observer_events::probe::{Alias, Catalog, Field, Pairing, PauseFact, Piece, Read};
+use observer_events::event::coverage::Family;
+use observer_events::probe::{Alias, Catalog, Field, Meaning, Pairing, PauseFact, Piece, Read, Scope};
 
 use super::diagnostic::{Diagnostic, Result};
 use super::source::Sources;
@@ -31,17 +32,9 @@ fn alias(definition: &AliasDefinition) -> Result<Alias> {
         [point] => marks::spelt_by(point)?,
         _ => None,
     };
-    let mut alias = Alias {
-        name: name.text.clone(),
-        summary: String::new(),
-        group: String::new(),
-        mark: mark.ok_or_else(|| invalid("a tapset's alias must sit on one mark"))?,
-        flag: None,
-        since: None,
-        fields: definition.prologue.statements.iter().filter_map(field).collect(),
-        pairing: None,
-        text: Vec::new(),
-    };
+    let mark = mark.ok_or_else(|| invalid("a tapset's alias must sit on one mark"))?;
+    let mut alias = Alias::new(name.text.clone(), String::new(), "", mark);
+    alias.fields = definition.prologue.statements.iter().filter_map(field).collect();
     let lines = definition.doc.iter().flat_map(|doc| doc.lines());
     for line in
         lines.map(|line| line.trim_start_matches([' ', '*']).trim_end()).filter(|line| !line.is_empty())
@@ -58,6 +51,13 @@ fn apply_doc_line(alias: &mut Alias, line: &str) -> Option<()> {
     let (tag, value) = line.split_once(' ').unwrap_or((line, ""));
     match tag {
         "@group" => alias.group = value.into(),
+        "@family" => alias.family = Some(Family::ALL.into_iter().find(|family| family.name() == value)?),
+        "@scope" => alias.scope = Scope::parse(value)?,
+        "@means" => alias.meaning = Meaning::parse(value)?,
+        "@subject" => {
+            alias.subject =
+                value.split_whitespace().map(|name| alias.field_position(name)).collect::<Option<_>>()?
+        }
         "@flag" => alias.flag = Some(value.into()),
         "@ends" => alias.pairing = Some(Pairing { begin: value.into(), keys: Vec::new(), any_thread: false }),
         "@keys" => alias.pairing.as_mut()?.keys = value.split_whitespace().map(Into::into).collect(),
@@ -148,6 +148,29 @@ mod tests {
                 _ => "hotspot",
             };
             assert_eq!(alias.mark, Mark::new(provider, &name.replace('_', "__")));
+        }
+    }
+
+    #[test]
+    fn meanings_are_unique_and_an_end_is_paired_with_its_beginning() {
+        let catalog = catalog();
+        let meant = Vec::from_iter(catalog.aliases.iter().filter(|alias| alias.meaning != Meaning::Other));
+        assert_eq!(meant.len(), 21);
+        for alias in meant {
+            assert_eq!(catalog.meaning(alias.meaning).unwrap().name, alias.name);
+            if let Meaning::Ends(activity) = alias.meaning {
+                let begin = catalog.meaning(Meaning::Begins(activity)).unwrap();
+                assert_eq!(alias.pairing.as_ref().unwrap().begin, begin.name);
+            }
+        }
+    }
+
+    #[test]
+    fn the_aliases_of_a_group_share_a_family_and_a_scope() {
+        let catalog = catalog();
+        for alias in &catalog.aliases {
+            let first = catalog.aliases.iter().find(|other| other.group == alias.group).unwrap();
+            assert_eq!((alias.family, alias.scope), (first.family, first.scope), "{}", alias.name);
         }
     }
 

@@ -164,17 +164,9 @@ struct Function<'a> {
 
 impl Function<'_> {
     fn alias(&self, suffix: &str, mark_suffix: &str, summary: String) -> Alias {
-        Alias {
-            name: ["hotspot.jni.", &self.name, suffix].concat(),
-            summary,
-            group: "jni".into(),
-            mark: Mark::new("hotspot_jni", &[&self.name, mark_suffix].concat()),
-            flag: None,
-            since: self.family.since,
-            fields: Vec::new(),
-            pairing: None,
-            text: Vec::new(),
-        }
+        let name = ["hotspot.jni.", &self.name, suffix].concat();
+        let mark = Mark::new("hotspot_jni", &[&self.name, mark_suffix].concat());
+        Alias { since: self.family.since, ..Alias::new(name, summary, "jni", mark) }
     }
 
     fn entry(&self) -> Alias {

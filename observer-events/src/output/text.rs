@@ -10,7 +10,7 @@ use crate::event::facts::JvmInfo;
 use crate::event::{
     Event, Flow, Loss, Origin, Pid, Sink, Thread, UNREADABLE, Unhooking, Update, Value, escape_controls,
 };
-use crate::probe::{Alias, Piece};
+use crate::probe::{Alias, Meaning, Piece};
 
 /// Deeper lines give their depth as a number, and stay short enough for a pipe to keep them whole.
 const MAX_INDENT: u32 = 2048;
@@ -32,12 +32,14 @@ pub struct TextSink {
 impl TextSink {
     pub fn new(aliases: &[&Alias], colour: bool) -> Self {
         let line = |alias: &&Alias| {
-            let position = |name| alias.fields.iter().position(|field| field.name == name).unwrap_or(0);
-            let fields = ["class", "method", "sig"].map(position);
-            match alias.name.trim_start_matches("hotspot.") {
-                "method_entry" => Line::Method { arrow: b"=> ", fields },
-                "method_return" => Line::Method { arrow: b"<= ", fields },
-                name => Line::Other { name: name.into(), text: alias.text.clone() },
+            let fields = ["class", "method", "sig"].map(|name| alias.field_position(name).unwrap_or(0));
+            match alias.meaning {
+                Meaning::MethodEntry => Line::Method { arrow: b"=> ", fields },
+                Meaning::MethodReturn => Line::Method { arrow: b"<= ", fields },
+                _ => Line::Other {
+                    name: alias.name.trim_start_matches("hotspot.").into(),
+                    text: alias.text.clone(),
+                },
             }
         };
         Self { lines: aliases.iter().map(line).collect(), colour, jvms: 0 }

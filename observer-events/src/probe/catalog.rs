@@ -1,6 +1,7 @@
 //! The named probes, as the tapsets define them.
 
-use super::{Mark, Read};
+use super::{Mark, Meaning, Read, Scope};
+use crate::event::coverage::Family;
 
 /// A tapset variable that is read straight from a mark's arguments.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +40,12 @@ pub struct Alias {
     /// Its `--events` group.
     pub group: String,
     pub mark: Mark,
+    pub meaning: Meaning,
+    pub scope: Scope,
+    /// `None` if the overhead budget never detaches the probe.
+    pub family: Option<Family>,
+    /// The positions in `fields` of the values that label an event, such as a collection's kind and cause.
+    pub subject: Vec<usize>,
     /// The JVM flag without which the mark never fires.
     pub flag: Option<String>,
     /// The first JDK that has the mark, if some lack it.
@@ -50,6 +57,33 @@ pub struct Alias {
 }
 
 impl Alias {
+    /// Makes an alias with no fields and no optional tags.
+    pub fn new(name: String, summary: String, group: &str, mark: Mark) -> Self {
+        Self {
+            name,
+            summary,
+            group: group.into(),
+            mark,
+            meaning: Meaning::Other,
+            scope: Scope::Thread,
+            family: None,
+            subject: Vec::new(),
+            flag: None,
+            since: None,
+            fields: Vec::new(),
+            pairing: None,
+            text: Vec::new(),
+        }
+    }
+
+    pub fn subject_fields(&self) -> impl Iterator<Item = &Field> {
+        self.subject.iter().map(|position| &self.fields[*position])
+    }
+
+    pub fn field_position(&self, name: &str) -> Option<usize> {
+        self.fields.iter().position(|field| field.name == name)
+    }
+
     pub fn field(&self, name: &str) -> Option<&Field> {
         self.fields.iter().find(|field| field.name == name)
     }
@@ -75,23 +109,19 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn new(aliases: Vec<Alias>) -> Self {
-        let profile = Alias {
-            name: Mark::profile().to_string(),
-            summary: "A thread of the JVM is on a CPU; it fires 99 times a second for each, and has a stack."
-                .into(),
-            group: "profile".into(),
-            mark: Mark::profile(),
-            flag: None,
-            since: None,
-            fields: Vec::new(),
-            pairing: None,
-            text: Vec::new(),
-        };
+        let summary =
+            "A thread of the JVM is on a CPU; it fires 99 times a second for each, and has a stack.";
+        let profile = Alias::new(Mark::profile().to_string(), summary.into(), "profile", Mark::profile());
         Self { aliases, profile }
     }
 
     pub fn named(&self, name: &str) -> Option<&Alias> {
         self.aliases.iter().chain([&self.profile]).find(|alias| alias.name == name)
+    }
+
+    /// Finds the one alias that has `meaning`.
+    pub fn meaning(&self, meaning: Meaning) -> Option<&Alias> {
+        self.aliases.iter().find(|alias| alias.meaning == meaning && meaning != Meaning::Other)
     }
 
     pub fn on_mark(&self, mark: &Mark) -> Option<&Alias> {

@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use super::{Alias, Catalog};
+use super::{Alias, Catalog, Scope};
 use crate::event::ProbeId;
 use crate::event::stack::Stack;
 
@@ -274,8 +274,7 @@ impl Plan {
     /// The JVM's own threads report the pauses that the selected ones suffer.
     pub fn keep_pauses_on_any_thread(&mut self, catalog: &Catalog) {
         for probe in &mut self.probes {
-            probe.on_any_thread =
-                catalog.on_mark(&probe.mark).is_some_and(|alias| matches!(&*alias.group, "gc" | "safepoint"));
+            probe.on_any_thread = catalog.on_mark(&probe.mark).is_some_and(|alias| alias.scope == Scope::Jvm);
         }
     }
 

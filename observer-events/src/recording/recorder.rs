@@ -20,7 +20,7 @@ use crate::event::{
     Unhooking, Update,
 };
 use crate::notice;
-use crate::probe::Alias;
+use crate::probe::{Alias, Meaning};
 
 const FLUSH_NS: u64 = 500_000_000;
 /// With no events, a chunk only says that time has passed. In a file of limited size it takes the room of older ones.
@@ -215,9 +215,9 @@ impl Lane {
 impl Recorder {
     /// `aliases` are by probe, and each has its fields as its values.
     pub fn new(file: ChunkWriter, aliases: &[&Alias], stack_depth: u16, selection: Selection) -> Self {
-        let kind = |alias: &&Alias| match &*alias.name {
-            "hotspot.method_entry" => kind::ENTRY,
-            "hotspot.method_return" => kind::RETURN,
+        let kind = |alias: &&Alias| match alias.meaning {
+            Meaning::MethodEntry => kind::ENTRY,
+            Meaning::MethodReturn => kind::RETURN,
             _ => kind::EVENT,
         };
         let probe = |alias: &&Alias| Probe {

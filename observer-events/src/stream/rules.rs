@@ -3,7 +3,7 @@
 use super::Filter;
 use super::spans::{self, SpanRule};
 use crate::event::coverage::Family;
-use crate::probe::{Catalog, Demand, Plan};
+use crate::probe::{Catalog, Demand, Meaning, Plan, Scope};
 
 /// The reads of a method probe.
 pub const METHOD_FIELDS: [&str; 4] = ["thread_id", "class", "method", "sig"];
@@ -37,10 +37,10 @@ pub struct Rule {
 /// By probe. Adds to `plan` what the rules need.
 pub fn for_plan(plan: &mut Plan, catalog: &Catalog, filter: &Filter) -> Vec<Rule> {
     let wanted = plan.iter().count();
-    let mark = |name: &str| catalog.named(name).map(|alias| &alias.mark);
-    let method_return = mark("hotspot.method_return").and_then(|mark| plan.find(mark));
+    let mark = |meaning| catalog.meaning(meaning).map(|alias| &alias.mark);
+    let method_return = mark(Meaning::MethodReturn).and_then(|mark| plan.find(mark));
     // Returns cannot be repaired without their entries.
-    let method_entry = mark("hotspot.method_entry").and_then(|mark| match method_return {
+    let method_entry = mark(Meaning::MethodEntry).and_then(|mark| match method_return {
         Some(_) => plan.subscribe(mark, Demand::Default),
         None => plan.find(mark),
     });
@@ -54,10 +54,10 @@ pub fn for_plan(plan: &mut Plan, catalog: &Catalog, filter: &Filter) -> Vec<Rule
             id if id == method_return => Role::MethodReturn,
             _ => Role::Other,
         };
-        let group = alias.map_or("", |alias| alias.group.as_str());
+        let scope = alias.map_or(Scope::Thread, |alias| alias.scope);
         let mut field =
             |needed: bool, name: &str| Some(plan.capture(id, alias?.field(name).filter(|_| needed)?.read));
-        let by_class = filter.selects_classes() && matches!(group, "class" | "jit" | "alloc");
+        let by_class = filter.selects_classes() && scope == Scope::Class;
         rules.push(Rule {
             role,
             wanted: id.index() < wanted,
@@ -65,12 +65,12 @@ pub fn for_plan(plan: &mut Plan, catalog: &Catalog, filter: &Filter) -> Vec<Rule
             method_fields: METHOD_FIELDS.map(|name| field(role != Role::Other, name).unwrap_or(0)),
             class: field(by_class, "class"),
             method: field(by_class, "method"),
-            lock_class: field(filter.selects_locks() && group == "monitor", "class"),
+            lock_class: field(filter.selects_locks() && scope == Scope::Lock, "class"),
             reads: plan.iter().nth(id.index()).map_or(0, |(_, probe)| probe.reads.len()),
             stack_depth: plan.iter().nth(id.index()).map_or(0, |(_, probe)| probe.stack_depth),
             wants_blocked: plan.sampling.wall,
             span,
-            family: Family::of_group(group),
+            family: alias.and_then(|alias| alias.family),
         });
     }
     rules

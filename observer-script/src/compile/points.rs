@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use observer_events::probe::{Alias, Catalog, Demand, Mark, MarkKind};
+use observer_events::probe::{Alias, Catalog, Demand, Mark, MarkKind, Meaning};
 use observer_events::suggest::nearest;
 use rustc_hash::FxHashMap;
 
@@ -396,7 +396,11 @@ impl<'a> Expansion<'a> {
             _ => {
                 let name = [mark.name.strip_suffix("__return")?, "__entry"].concat();
                 let alias = self.catalog.on_mark(&Mark { name, ..mark.clone() })?;
-                let nesting = if alias.group == "method" { Nesting::ByDepth } else { Nesting::Counted };
+                let nesting = if matches!(alias.meaning, Meaning::MethodEntry | Meaning::MethodReturn) {
+                    Nesting::ByDepth
+                } else {
+                    Nesting::Counted
+                };
                 ((alias.mark.clone(), arguments_of(alias)), nesting)
             }
         };

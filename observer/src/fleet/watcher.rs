@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use observer_events::event::coverage::{Change, Coverage, Family};
 use observer_events::event::facts::{JvmInfo, JvmStats, Usage};
+use observer_events::event::wait::WaitKind;
 use observer_events::event::{Event, Flow, Loss, Pid, Sink, Time, UNREADABLE, Update, Value};
-use observer_events::probe::{Catalog, Demand, Plan};
+use observer_events::probe::{Activity, Catalog, Demand, Meaning, Plan};
 
 use super::{Durations, Fleet, Rates, Recent, Shared, Watched};
 
@@ -27,36 +28,26 @@ pub struct Options {
     pub expire_after: Duration,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Meaning {
-    /// It only gives its end a duration.
-    Beginning,
-    Pause,
-    Pool,
-    SafepointBegins,
-    Safepoint,
-    LockWait,
-    ClassLoaded,
-    ClassUnloaded,
-    Compile,
-    ThreadStart,
-}
+const GC: Activity = Activity::Wait(WaitKind::Gc);
+const SAFEPOINT: Activity = Activity::Wait(WaitKind::Safepoint);
+const LOCK_WAIT: Activity = Activity::Wait(WaitKind::Lock);
 
-/// Each probe, what it is called among the latest events, and the fields that describe it there.
-const PROBES: [(&str, Meaning, Option<&str>, &[&str]); 12] = [
-    ("gc_begin", Meaning::Beginning, None, &[]),
-    ("gc_end", Meaning::Pause, Some("collection"), &["kind", "cause"]),
-    ("mem_pool_gc_begin", Meaning::Beginning, None, &[]),
-    ("mem_pool_gc_end", Meaning::Pool, None, &["manager", "pool", "used", "committed", "max"]),
-    ("safepoint_begin", Meaning::SafepointBegins, None, &[]),
-    ("safepoint_end", Meaning::Safepoint, None, &[]),
-    ("monitor_contended_enter", Meaning::Beginning, None, &[]),
-    ("monitor_contended_entered", Meaning::LockWait, Some("lock wait"), &["class"]),
-    ("class_loaded", Meaning::ClassLoaded, Some("class load"), &["class"]),
-    ("class_unloaded", Meaning::ClassUnloaded, Some("class unload"), &["class"]),
-    ("method_compile_end", Meaning::Compile, Some("compile"), &["compiler", "class", "method"]),
-    ("thread_start", Meaning::ThreadStart, Some("thread start"), &["thread_name"]),
+/// The probes to attach, each with its title in `top`'s list of latest events, if it is listed there.
+const PROBES: [(Meaning, Option<&str>); 12] = [
+    (Meaning::Begins(GC), None),
+    (Meaning::Ends(GC), Some("collection")),
+    (Meaning::Begins(Activity::PoolGc), None),
+    (Meaning::Ends(Activity::PoolGc), None),
+    (Meaning::Begins(SAFEPOINT), None),
+    (Meaning::Ends(SAFEPOINT), None),
+    (Meaning::Begins(LOCK_WAIT), None),
+    (Meaning::Ends(LOCK_WAIT), Some("lock wait")),
+    (Meaning::ClassLoad, Some("class load")),
+    (Meaning::ClassUnload, Some("class unload")),
+    (Meaning::Ends(Activity::Compile), Some("compile")),
+    (Meaning::ThreadStart, Some("thread start")),
 ];
+const POOL_FIELDS: [&str; 5] = ["manager", "pool", "used", "committed", "max"];
 
 struct Subscription {
     meaning: Meaning,
@@ -84,17 +75,19 @@ impl Watcher {
     /// `plan` must be empty.
     pub fn new(fleet: Shared, options: Options, catalog: &Catalog, plan: &mut Plan) -> Result<Self> {
         let mut subscriptions = Vec::new();
-        for (name, meaning, described_as, fields) in PROBES {
-            let alias =
-                catalog.named(&format!("hotspot.{name}")).with_context(|| format!("no probe {name}"))?;
+        for (meaning, described_as) in PROBES {
+            let alias = catalog.meaning(meaning).with_context(|| format!("no probe means {meaning:?}"))?;
             let probe = plan.subscribe(&alias.mark, Demand::Default).context("too many probes")?;
             let described_as = described_as.filter(|_| options.describes_events);
-            let fields = if described_as.is_some() || meaning == Meaning::Pool { fields } else { &[] };
-            for field in fields {
-                plan.capture(
-                    probe,
-                    alias.field(field).with_context(|| format!("{name} has no {field}"))?.read,
-                );
+            let fields: Vec<_> = match meaning {
+                Meaning::Ends(Activity::PoolGc) => {
+                    POOL_FIELDS.iter().filter_map(|name| alias.field(name)).collect()
+                }
+                _ if described_as.is_some() => alias.subject_fields().collect(),
+                _ => Vec::new(),
+            };
+            for field in &fields {
+                plan.capture(probe, field.read);
             }
             subscriptions.push(Subscription { meaning, described_as, fields: fields.len() });
         }
@@ -252,28 +245,28 @@ impl Sink for Watcher {
         };
         let timed = match subscription.meaning {
             // The pauses of these two collectors report no pools.
-            Meaning::Pause if matches!(&*jvm.info.collector, "ZGC" | "Shenandoah") => {
+            Meaning::Ends(GC) if matches!(&*jvm.info.collector, "ZGC" | "Shenandoah") => {
                 entry(&mut jvm.collections, &format!("{} Pauses", jvm.info.collector))
             }
-            Meaning::Safepoint => Some(&mut jvm.safepoints),
-            Meaning::LockWait => Some(&mut jvm.lock_waits),
+            Meaning::Ends(SAFEPOINT) => Some(&mut jvm.safepoints),
+            Meaning::Ends(LOCK_WAIT) => Some(&mut jvm.lock_waits),
             _ => None,
         };
         if let (Some(durations), Some(duration_ns)) = (timed, event.duration_ns) {
             durations.add(duration_ns);
-            if subscription.meaning == Meaning::LockWait
+            if subscription.meaning == Meaning::Ends(LOCK_WAIT)
                 && let Some(window) = self.lock_windows.get_mut(&event.thread.pid)
             {
                 window.add(duration_ns);
             }
         }
         match subscription.meaning {
-            Meaning::Pool => drop(on_pool(jvm, &mut self.counting_pools, event)),
-            Meaning::SafepointBegins => jvm.safepoint_began = Some(event.time),
-            Meaning::Safepoint => jvm.safepoint_began = None,
-            Meaning::ClassLoaded => jvm.tallies.classes_loaded += 1,
-            Meaning::ClassUnloaded => jvm.tallies.classes_unloaded += 1,
-            Meaning::Compile => jvm.tallies.compiles += 1,
+            Meaning::Ends(Activity::PoolGc) => drop(on_pool(jvm, &mut self.counting_pools, event)),
+            Meaning::Begins(SAFEPOINT) => jvm.safepoint_began = Some(event.time),
+            Meaning::Ends(SAFEPOINT) => jvm.safepoint_began = None,
+            Meaning::ClassLoad => jvm.tallies.classes_loaded += 1,
+            Meaning::ClassUnload => jvm.tallies.classes_unloaded += 1,
+            Meaning::Ends(Activity::Compile) => jvm.tallies.compiles += 1,
             Meaning::ThreadStart => jvm.tallies.threads_started += 1,
             _ => {}
         }
