@@ -3,7 +3,6 @@
 //! Nothing here touches a process, so all of it works the same on a recording.
 
 pub mod event;
-pub mod invoker;
 pub mod notice;
 pub mod output;
 pub mod probe;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use observer_events::event::Sink;
 use observer_events::notice;
-use observer_events::output::{JsonSink, TextSink, Writer};
+use observer_events::output::{JsonSink, TextSink};
 use observer_events::probe::{Alias, Catalog, Demand, Plan};
 use observer_events::recording::chunk::{self, HEADER_BYTES, Header};
 use observer_events::recording::*;
@@ -80,7 +80,7 @@ fn profile(product: Product, mode: Mode, function: Option<&str>) -> Consumer {
 fn recorder(file: &Path, max_bytes: Option<u64>) -> Consumer {
     let (mut plan, aliases) = plan_groups(0);
     plan.time_calls(true, false);
-    let file = ChunkWriter::new(Writer::open(Some(file), false).unwrap(), max_bytes).unwrap();
+    let file = ChunkWriter::new(fs::File::create(file).unwrap(), max_bytes).unwrap();
     (plan, Box::new(Recorder::new(file, &aliases, 0, Selection::default())))
 }
 
@@ -96,18 +96,18 @@ fn record(steps: &[Step], max_bytes: Option<u64>) -> Vec<u8> {
 
 /// Its output, and what it said of the file or of single probes, or why it refused it.
 fn replayed(bytes: &[u8], (plan, sink): Consumer, filter: Filter) -> (String, String) {
-    let (input, output) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+    let (input, mut output) = (NamedTempFile::new().unwrap(), Vec::new());
     fs::write(&input, bytes).unwrap();
     notice::take_said();
     let outcome = Recording::open(input.path()).and_then(|recording| {
         let request = Replay { recording, plan, filter, duration: None, interrupted: Default::default() };
-        replay(request, catalog(), sink, Writer::open(Some(output.path()), false)?)?.status
+        replay(request, catalog(), sink, &mut output)?.status
     });
     let of_file = notice::take_said().into_iter().filter(|line| {
         line.starts_with(&format!("warning: {}", input.path().display())) || line.contains(" hotspot.")
     });
     (
-        fs::read_to_string(output).unwrap(),
+        String::from_utf8(output).unwrap(),
         of_file.chain(outcome.err().map(|error| format!("{error:#}"))).collect(),
     )
 }
@@ -123,7 +123,7 @@ fn chunks(mut bytes: &[u8]) -> Vec<&[u8]> {
 /// Each chunk's records, changed and packed again with good checksums.
 fn rewritten(bytes: &[u8], mut change: impl FnMut(&mut Vec<u8>)) -> Vec<u8> {
     let file = NamedTempFile::new().unwrap();
-    let mut writer = ChunkWriter::new(Writer::open(Some(file.path()), false).unwrap(), None).unwrap();
+    let mut writer = ChunkWriter::new(file.reopen().unwrap(), None).unwrap();
     for chunk in chunks(bytes) {
         let mut records = Vec::new();
         std::io::copy(&mut flate2::read::DeflateDecoder::new(&chunk[HEADER_BYTES..]), &mut records).unwrap();

@@ -27,7 +27,7 @@ pub use bench::Workload;
 pub use catalog::catalog;
 pub use compile::compile;
 pub use compile::glob::matches as wildcard_matches;
-pub use options::Options;
+pub use options::{Host, Options};
 pub use run::Evaluator;
 pub use syscalls::calls as system_calls;
 pub use tapset::NO_GC_COLLECT;

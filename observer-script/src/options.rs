@@ -10,4 +10,15 @@ pub struct Options {
     pub globals: Vec<(String, String)>,
     /// `-D`: limits, under SystemTap's names.
     pub defines: Vec<(String, String)>,
+    pub host: Host,
+}
+
+/// What a script can learn of the machine and of jvmscope's own process.
+#[derive(Clone, Debug, Default)]
+pub struct Host {
+    /// As `uname -r` prints it, for `kernel_v` and `kernel_vr` in the preprocessor.
+    pub kernel_release: String,
+    /// The values of `uid()` and `gid()` in handlers that run on no JVM's thread.
+    pub uid: u32,
+    pub gid: u32,
 }

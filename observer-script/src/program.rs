@@ -7,6 +7,7 @@
 use observer_report::calltree::Parts;
 use regex::bytes::Regex;
 
+use super::Host;
 use super::format::Conversion;
 use super::limits::RunLimits;
 use super::source::{SourceId, Sources, Span};
@@ -14,6 +15,7 @@ use super::syntax::ast::{Arithmetic, Buckets, Bytes, Comparison, Extractor, Sort
 
 #[derive(Debug, Default)]
 pub struct Program {
+    pub(crate) host: Host,
     pub(super) sources: Sources,
     /// The functions that jvmscope defines in the language itself. Their errors are shown at the call.
     pub(super) standard_library: Option<SourceId>,

@@ -9,7 +9,10 @@ mod fleet;
 mod hotspot;
 mod recent;
 mod session;
+mod sudo;
 mod target;
 mod unwind;
+mod user;
+mod writer;
 
 pub use cli::main;

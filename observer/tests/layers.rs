@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 const LAYERS: &[&[&str]] = &[
-    &["arch", "clock", "recent"],
-    &["fleet", "target"],
+    &["arch", "clock", "recent", "sudo", "user"],
+    &["fleet", "target", "writer"],
     &["capture", "hotspot"],
     &["agent", "unwind"],
     &["session"],
@@ -40,7 +40,7 @@ fn modules_form_no_cycle() {
             let used = &used[1];
             assert!(used == module || layer(used) < layer(module), "{relative} uses {used}");
             assert!(
-                module != "fleet" || matches!(used, "clock" | "fleet"),
+                module != "fleet" || matches!(used, "clock" | "fleet" | "user"),
                 "{relative} could touch a process"
             );
             uses += 1;

@@ -28,12 +28,6 @@ pub struct JvmInfo {
 }
 
 impl JvmInfo {
-    /// The name that this host has for its user, or else the number.
-    pub fn user(&self) -> String {
-        let user = nix::unistd::User::from_uid(self.uid.into()).ok().flatten();
-        user.map_or_else(|| self.uid.to_string(), |user| user.name)
-    }
-
     #[cfg(feature = "testing")]
     pub fn example(pid: u32, main_class: &str) -> Self {
         Self {

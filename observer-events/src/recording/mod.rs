@@ -3,6 +3,7 @@
 pub mod chunk;
 mod coverage;
 mod lanes;
+mod output;
 mod player;
 mod progress;
 mod reader;
@@ -15,6 +16,7 @@ pub mod stamp;
 mod tables;
 mod writer;
 
+pub use output::{RecordingOutput, ReplayOutput};
 pub use reader::Recording;
 pub use recorder::Recorder;
 pub use records::Selection;

@@ -8,13 +8,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::coverage;
+use super::output::ReplayOutput;
 use super::player::Player;
 use super::progress::Progress;
 use super::reader::{Chunk, Chunks, Recording};
 use super::records::{Opening, Tally};
 use crate::event::{Flow, Pid, Sink, Start, Time};
 use crate::notice;
-use crate::output::Writer;
 use crate::probe::{Catalog, Plan, Timing};
 use crate::stream::{EventPipeline, Filter, Outcome, Summary};
 
@@ -30,10 +30,10 @@ pub struct Replay {
     pub interrupted: Arc<AtomicBool>,
 }
 
-struct Run {
+struct Run<Output> {
     name: String,
     player: Player,
-    writer: Writer,
+    writer: Output,
     progress: Progress,
     interrupted: Arc<AtomicBool>,
     began_ns: u64,
@@ -47,7 +47,7 @@ pub fn replay(
     request: Replay,
     catalog: &Catalog,
     sink: Box<dyn Sink>,
-    mut writer: Writer,
+    mut writer: impl ReplayOutput,
 ) -> Result<Outcome> {
     let Replay {
         recording: Recording { name, bytes, first, wrapped, chunks },
@@ -101,9 +101,11 @@ pub fn replay(
     Ok(run.finish(played, plan.iter().next().is_some()))
 }
 
-impl Run {
+impl<Output: ReplayOutput> Run<Output> {
     fn wants_more(&self) -> bool {
-        self.player.pipeline.flow == Flow::Continue && !self.writer.closed && !self.interrupted.load(Relaxed)
+        self.player.pipeline.flow == Flow::Continue
+            && !self.writer.is_closed()
+            && !self.interrupted.load(Relaxed)
     }
 
     fn play(&mut self, first: Chunk, mut chunks: Chunks) -> Result<()> {
@@ -208,14 +210,13 @@ impl Run {
         self.progress.finish();
         let (now, pipeline) = (self.end.unwrap_or(self.player.latest()), &mut self.player.pipeline);
         let ended = pipeline.end(now);
-        let written = played.and_then(|()| self.writer.write_all(&pipeline.out));
-        let written = written.and_then(|()| self.writer.finish(ended.is_ok()));
+        let written = played.and_then(|()| self.writer.finish(&pipeline.out, ended.is_ok()));
         let summary = Summary {
             totals: pipeline.totals,
             of_sink: pipeline.sink.summary(),
             unreadable: self.player.unreadable,
-            output_closed: self.writer.closed,
-            output_failed: self.writer.failed,
+            output_closed: self.writer.is_closed(),
+            output_failed: self.writer.has_failed(),
             traced_a_jvm: wants_events,
             replayed: true,
             ..Summary::default()

@@ -1,13 +1,13 @@
 //! Writes chunks, each in one piece. Past its greatest size, a file is written over from its start.
 
-use std::io::{ErrorKind, Seek, Write};
+use std::io::{ErrorKind, IsTerminal, Seek, Write};
 
 use anyhow::{Context, Result, ensure};
 use flate2::Compression;
 use flate2::write::DeflateEncoder;
 
 use super::chunk::{Header, MAX_BYTES, VERSION};
-use crate::output::Writer;
+use super::output::RecordingOutput;
 
 pub const MIN_MAX_BYTES: u64 = 16 << 10;
 const USUAL_CHUNK_BYTES: u64 = 1 << 20;
@@ -17,7 +17,9 @@ const FEWEST_CHUNKS: u64 = 8;
 const LEVEL: u32 = 2;
 
 pub struct ChunkWriter {
-    writer: Writer,
+    output: Box<dyn RecordingOutput>,
+    /// The reader of a pipe has gone.
+    is_closed: bool,
     pub max_bytes: Option<u64>,
     position: u64,
     /// With those that have been written over.
@@ -29,12 +31,20 @@ pub struct ChunkWriter {
 
 impl ChunkWriter {
     /// An existing file keeps its contents until the first chunk.
-    pub fn new(writer: Writer, max_bytes: Option<u64>) -> Result<Self> {
-        ensure!(!writer.is_terminal(), "a recording is not text; name a file for it with -o");
-        ensure!(max_bytes.is_none() || writer.is_own_file(), "--max-size needs -o to name a regular file");
+    pub fn new(output: impl RecordingOutput + 'static, max_bytes: Option<u64>) -> Result<Self> {
+        ensure!(!output.file().is_terminal(), "a recording is not text; name a file for it with -o");
+        ensure!(max_bytes.is_none() || output.can_rewind(), "--max-size needs -o to name a regular file");
         let next = Header { version: VERSION, wrapped: false, length: 0, run: 0, sequence: 0, checksum: 0 };
         let encoder = DeflateEncoder::new(Vec::new(), Compression::new(LEVEL));
-        Ok(Self { writer, max_bytes, position: 0, written_bytes: 0, next, encoder })
+        Ok(Self {
+            output: Box::new(output),
+            is_closed: false,
+            max_bytes,
+            position: 0,
+            written_bytes: 0,
+            next,
+            encoder,
+        })
     }
 
     /// Before they are compressed.
@@ -43,15 +53,15 @@ impl ChunkWriter {
     }
 
     pub fn is_closed(&self) -> bool {
-        self.writer.closed
+        self.is_closed
     }
 
     /// `None` before the first chunk.
     pub fn summary(&self) -> Option<String> {
-        let bytes = self.writer.file().metadata().map_or(0, |file| file.len()).max(self.position);
+        let bytes = self.output.file().metadata().map_or(0, |file| file.len()).max(self.position);
         let dropped = if self.next.wrapped { ", the newest part only" } else { "" };
         (self.next.sequence > 0)
-            .then(|| format!("wrote {} to {}{dropped}", indicatif::HumanBytes(bytes), self.writer.place()))
+            .then(|| format!("wrote {} to {}{dropped}", indicatif::HumanBytes(bytes), self.output.name()))
     }
 
     pub fn write(&mut self, run: u32, parts: [&[u8]; 2]) -> Result<()> {
@@ -62,21 +72,20 @@ impl ChunkWriter {
         parts.iter().try_for_each(|part| self.encoder.write_all(part))?;
         let body = self.encoder.reset(Vec::new())?;
         if self.next.sequence == 0 {
-            self.writer.make_private();
-            self.writer.start()?;
+            self.output.start()?;
         }
         self.next = Header { length: body.len() as u32, run, checksum: crc32fast::hash(&body), ..self.next };
         match self.append(body) {
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => self.writer.closed = true,
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => self.is_closed = true,
             written => written.with_context(|| {
-                format!("cannot write to {}, so the recording ends there", self.writer.place())
+                format!("cannot write to {}, so the recording ends there", self.output.name())
             })?,
         }
         Ok(())
     }
 
     fn append(&mut self, body: Vec<u8>) -> std::io::Result<()> {
-        let (mut file, bytes) = (self.writer.file(), (super::chunk::HEADER_BYTES + body.len()) as u64);
+        let (mut file, bytes) = (self.output.file(), (super::chunk::HEADER_BYTES + body.len()) as u64);
         if self.position > 0 && self.max_bytes.is_some_and(|most| self.position + bytes > most) {
             // What lies beyond is older than what is about to be overwritten.
             file.set_len(self.position)?;

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use observer_events::event::Sink;
-use observer_events::output::Writer;
 use observer_events::probe::{Catalog, Demand, Plan};
 use observer_events::recording::{Recording, Replay, replay};
 use observer_events::stream::Filter;
@@ -46,7 +45,7 @@ fn a_view_with_no_marks_warns_of_what_they_would_say() {
         let (plan, sink) = reporter(View::Functions);
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/recordings").join(sample);
         let (recording, (filter, interrupted)) = (Recording::open(&path).unwrap(), Default::default());
-        let writer = Writer::open(Some(Path::new("/dev/null")), false).unwrap();
+        let writer = &mut Vec::new();
         replay(Replay { recording, plan, filter, duration: None, interrupted }, catalog(), sink, writer)
             .unwrap();
         assert_eq!(notice::take_said().concat().contains("count as their own time"), began_earlier);

@@ -49,6 +49,7 @@ pub fn compile(
     plan: &mut Plan,
 ) -> std::result::Result<Program, ScriptError> {
     let (mut program, mut extended, mut warnings) = (Program::default(), plan.clone(), Warnings::default());
+    program.host = options.host.clone();
     let script = program.sources.add_file(origin_name, source);
     if let Err(error) = build(&mut program, script, options, &mut extended, &mut warnings) {
         // A skipped library may be why a name is unknown.

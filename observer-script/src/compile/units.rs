@@ -36,7 +36,12 @@ pub fn load(
     let arguments = sources.add("<arguments>", argument_globals(options.arguments.len()).into());
 
     // As in SystemTap, a broken library stops only a script that needs it.
-    let mut parser = Parser { sources, arguments: &options.arguments, macros: Macros::default() };
+    let mut parser = Parser {
+        kernel_release: &options.host.kernel_release,
+        sources,
+        arguments: &options.arguments,
+        macros: Macros::default(),
+    };
     for source in macro_libraries {
         parser.add_macros(source).unwrap_or_else(|error| warnings.skipped(error));
     }

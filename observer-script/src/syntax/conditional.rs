@@ -13,12 +13,17 @@ use crate::limits;
 /// The release of SystemTap whose language this is.
 const SYSTEMTAP_VERSION: &str = "4.8";
 
-pub fn decide<'a>(tokens: &[Token<'a>]) -> Result<Vec<Token<'a>>> {
+pub fn decide<'a>(tokens: &[Token<'a>], kernel_release: &str) -> Result<Vec<Token<'a>>> {
     let mut out = Vec::with_capacity(tokens.len());
-    append_chosen(tokens, 0, &mut out).map(|()| out)
+    append_chosen(tokens, kernel_release, 0, &mut out).map(|()| out)
 }
 
-fn append_chosen<'a>(mut rest: &[Token<'a>], depth: usize, out: &mut Vec<Token<'a>>) -> Result<()> {
+fn append_chosen<'a>(
+    mut rest: &[Token<'a>],
+    kernel_release: &str,
+    depth: usize,
+    out: &mut Vec<Token<'a>>,
+) -> Result<()> {
     while let Some(token) = rest.split_off_first() {
         if token.text() == "@define" {
             // Only a library's definitions get here. The `%(` of one begins its body, and no conditional.
@@ -49,7 +54,8 @@ fn append_chosen<'a>(mut rest: &[Token<'a>], depth: usize, out: &mut Vec<Token<'
         let otherwise = if end == "%:" { part(&["%)"])?.0 } else { &[] };
         let condition = [condition, &[Token { kind: Kind::Symbol("%?"), ..token.clone() }]].concat();
         append_chosen(
-            if holds(&mut Cursor::new(&condition, None))? { then } else { otherwise },
+            if holds(&mut Cursor::new(&condition, None), kernel_release)? { then } else { otherwise },
+            kernel_release,
             depth + 1,
             out,
         )?;
@@ -57,10 +63,10 @@ fn append_chosen<'a>(mut rest: &[Token<'a>], depth: usize, out: &mut Vec<Token<'
     Ok(())
 }
 
-fn holds(cursor: &mut Cursor<'_>) -> Result<bool> {
+fn holds(cursor: &mut Cursor<'_>, kernel_release: &str) -> Result<bool> {
     let (mut any, mut all) = (false, true);
     loop {
-        all &= comparison(cursor)?;
+        all &= comparison(cursor, kernel_release)?;
         if cursor.eat("||") {
             (any, all) = (any || all, true);
         } else if !cursor.eat("&&") {
@@ -77,8 +83,8 @@ enum Subject {
     Setting(&'static str),
 }
 
-fn comparison(cursor: &mut Cursor<'_>) -> Result<bool> {
-    let subject = subject(cursor)?;
+fn comparison(cursor: &mut Cursor<'_>, kernel_release: &str) -> Result<bool> {
+    let subject = subject(cursor, kernel_release)?;
     let Some((Binary::Compare(how), _)) = infix(cursor.peek_text()) else {
         return Err(cursor.expected("a comparison"));
     };
@@ -101,15 +107,11 @@ fn comparison(cursor: &mut Cursor<'_>) -> Result<bool> {
     }))
 }
 
-fn subject(cursor: &mut Cursor<'_>) -> Result<Subject> {
-    let release = || {
-        nix::sys::utsname::uname()
-            .map_or(String::new(), |names| names.release().to_string_lossy().into_owned())
-    };
+fn subject(cursor: &mut Cursor<'_>, kernel_release: &str) -> Result<Subject> {
     let subject = match cursor.peek_text() {
         "" | "-" => return cursor.literal().map(Subject::Literal),
-        "kernel_vr" => Subject::Version(release()),
-        "kernel_v" => Subject::Version(release().split('-').next().unwrap_or_default().into()),
+        "kernel_vr" => Subject::Version(kernel_release.into()),
+        "kernel_v" => Subject::Version(kernel_release.split('-').next().unwrap_or_default().into()),
         "systemtap_v" => Subject::Version(SYSTEMTAP_VERSION.into()),
         "arch" => {
             Subject::Setting(if cfg!(target_arch = "aarch64") { "arm64" } else { std::env::consts::ARCH })

@@ -30,13 +30,14 @@ pub fn parse(sources: &Sources, source: SourceId, arguments: &[String]) -> Resul
 pub struct Parser<'a> {
     pub sources: &'a Sources,
     pub arguments: &'a [String],
+    pub kernel_release: &'a str,
     pub macros: Macros<'a>,
 }
 
 impl<'a> Parser<'a> {
     /// Takes in the macros of a `.stpm` file. There, conditionals come first, so that they can choose among them.
     pub fn add_macros(&mut self, source: SourceId) -> Result<()> {
-        let rest = self.macros.expand(&conditional::decide(&self.tokenize(source)?)?)?;
+        let rest = self.macros.expand(&conditional::decide(&self.tokenize(source)?, self.kernel_release)?)?;
         let cursor = Cursor::new(&rest, None);
         if matches!(cursor.peek().kind, Kind::End) { Ok(()) } else { Err(cursor.expected("`@define`")) }
     }
@@ -65,6 +66,6 @@ impl<'a> Parser<'a> {
     }
 
     fn preprocess(&self, source: SourceId) -> Result<Vec<Token<'a>>> {
-        conditional::decide(&self.macros.clone().expand(&self.tokenize(source)?)?)
+        conditional::decide(&self.macros.clone().expand(&self.tokenize(source)?)?, self.kernel_release)
     }
 }

@@ -28,7 +28,7 @@ use anyhow::{Context, Result, ensure};
 use clap::FromArgMatches;
 use observer_events::event::Sink;
 use observer_events::notice;
-use observer_events::output::{JsonSink, TextSink, Writer};
+use observer_events::output::{JsonSink, TextSink};
 use observer_events::probe::{Catalog, Plan};
 use observer_events::stream::Outcome;
 
@@ -38,6 +38,7 @@ use self::groups::Groups;
 use self::list::Detail;
 use self::trace::{Source, Trace};
 use crate::session::{self, Target};
+use crate::writer::Writer;
 
 const FAILURE: u8 = 1;
 const WRONG_CALL: u8 = 2;

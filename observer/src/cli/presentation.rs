@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::writer::Writer;
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use observer_events::output::Writer;
 use observer_report::calltree::Measure;
 use observer_report::profile::{Mode, Product, Request};
 use observer_report::report::View;

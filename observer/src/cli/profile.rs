@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use crate::writer::Writer;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use observer_events::event::stack::Stack;
-use observer_events::output::Writer;
 use observer_events::probe::{Alias, Catalog, Demand, Plan, Sampling};
 use observer_events::recording::{ChunkWriter, Recorder, Selection};
 use observer_report::profile::{Gatherer, SPAN_PROBES};

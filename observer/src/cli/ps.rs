@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Job, args, print};
 use crate::session::{Reach, Survey, Surveyor};
-use crate::target;
+use crate::{target, user};
 
 const TITLES: [&str; 7] = ["PID", "USER", "JDK", "GC", "CONTAINER", "MAIN CLASS", "EVENTS"];
 
@@ -57,7 +57,7 @@ fn row(pid: Pid, survey: &Result<Survey>) -> Vec<String> {
     };
     vec![
         pid.to_string(),
-        info.user(),
+        user::name(info.uid),
         info.version.as_deref().unwrap_or("?").into(),
         info.collector.clone(),
         info.container.short_id().unwrap_or("-").into(),
@@ -93,7 +93,7 @@ fn object(pid: Pid, survey: &Result<Survey>) -> Value {
     json!({
         "pid": pid.0,
         "uid": info.uid,
-        "user": info.user(),
+        "user": user::name(info.uid),
         "jdk": info.version,
         "java": info.executable.to_string_lossy(),
         "main_class": info.main_class,

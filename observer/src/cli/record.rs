@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use crate::writer::Writer;
 use anyhow::{Result, ensure};
 use clap::Args;
-use observer_events::output::Writer;
 use observer_events::probe::Catalog;
 use observer_events::recording::{ChunkWriter, MIN_MAX_BYTES, Recorder, Selection};
 

@@ -10,6 +10,8 @@ use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
 use clap::{Arg, Command};
 use encoding_rs::{DecoderResult, UTF_8};
+use nix::sys::utsname::uname;
+use nix::unistd::{getgid, getuid};
 use observer_events::event::Sink;
 use observer_events::notice;
 use observer_events::probe::Plan;
@@ -116,6 +118,7 @@ pub fn compile(source: &Source, settings: &Settings, plan: &mut Plan) -> Result<
         libraries: libraries(&settings.include_folders)?,
         globals: settings.globals.iter().map(split).collect(),
         defines: settings.defines.iter().map(split).collect(),
+        host: host(),
     };
     let program = observer_script::compile(&source.origin, &source.text, &options, plan)?;
     if !settings.no_warnings {
@@ -123,6 +126,12 @@ pub fn compile(source: &Source, settings: &Settings, plan: &mut Plan) -> Result<
     }
     tracing::debug!(marks = plan.iter().count(), "script compiled");
     Ok(Box::new(observer_script::Evaluator::new(program)))
+}
+
+fn host() -> observer_script::Host {
+    let kernel_release =
+        uname().map_or(String::new(), |names| names.release().to_string_lossy().into_owned());
+    observer_script::Host { kernel_release, uid: getuid().into(), gid: getgid().into() }
 }
 
 /// The name and text of each tapset in the `-I` folders.

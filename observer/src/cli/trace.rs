@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use crate::writer::Writer;
 use anyhow::{Context, Result, ensure};
 use observer_events::event::{Pid, Sink};
-use observer_events::output::Writer;
 use observer_events::probe::{Catalog, Plan};
 use observer_events::recording::{self, Recording, Replay};
 use observer_events::stream::Filter;

@@ -1,9 +1,9 @@
 //! What `top` and `serve` have in common: a run that keeps a fleet's figures.
 
+use crate::writer::Writer;
 use anyhow::{Result, ensure};
 use clap::Args;
 use observer_events::notice;
-use observer_events::output::Writer;
 use observer_events::probe::{Catalog, Plan};
 use observer_events::stream::Outcome;
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use crate::writer::Writer;
 use anyhow::Result;
 use observer_events::event::{Flow, Sink, Start, Update};
-use observer_events::output::Writer;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::clock::{Clock, Pauses, monotonic_ns};

@@ -38,12 +38,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+use crate::writer::Writer;
 use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use observer_events::event::{Flow, Pid, Sink, Start, Update};
 use observer_events::notice;
-use observer_events::output::Writer;
 use observer_events::probe::{Catalog, Plan, Timing};
 use observer_events::stream::{EventPipeline, Filter, Outcome, Summary};
 

@@ -10,10 +10,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::sudo::Invoker;
 use anyhow::{Context, Result, anyhow};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use observer_events::event::Pid;
-use observer_events::invoker::Invoker;
 
 use super::guard::Watchdog;
 use super::{Lifeline, Process, Runtimes, Tree};

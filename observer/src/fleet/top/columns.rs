@@ -6,6 +6,7 @@ use observer_events::event::coverage::Family;
 use serde_json::Value;
 
 use crate::fleet::{Fleet, Watched};
+use crate::user;
 
 #[derive(Clone, PartialEq, PartialOrd)]
 pub enum Cell {
@@ -122,7 +123,7 @@ fn collections(jvm: &Watched) -> Option<u64> {
 
 pub const COLUMNS: [Column; 21] = [
     Column::new("pid", "PID", 7, 0, |jvm| Cell::Count(jvm.info.pid.0.into())),
-    Column::new("user", "USER", 9, 120, |jvm| Cell::Text(jvm.info.user())).of_text(),
+    Column::new("user", "USER", 9, 120, |jvm| Cell::Text(user::name(jvm.info.uid))).of_text(),
     Column::new("container_id", "CONTAINER", 12, 150, |jvm| {
         or_unknown(jvm.info.container.id.clone(), Cell::Text)
     })

@@ -13,6 +13,7 @@ use ratatui::widgets::{Paragraph, Row, Table, TableState, Wrap};
 
 use super::columns::{COLUMNS, Cell, Column, Order, stalls};
 use crate::fleet::{Fleet, Watched};
+use crate::user;
 
 const LIST_KEYS: &str = "↑↓ select  Enter open  ←→ sort  r reverse  q quit";
 const DETAIL_KEYS: &str = "↑↓ scroll threads  Esc back  q quit";
@@ -187,7 +188,7 @@ impl View {
             info.pid,
             info.main_class,
             info.collector,
-            info.user()
+            user::name(info.uid)
         );
         heading.extend(jvm.safepoint().and_then(Safepoint::stall).map(|stall| format!(", {stall}")));
         heading.extend(info.container.short_id().map(|id| format!(", container {id}")));

@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use observer_events::recording::{RecordingOutput, ReplayOutput};
 use tempfile::TempPath;
 
-use crate::invoker::Invoker;
+use crate::sudo::Invoker;
 
 /// An unfinished line waits for its end only up to this length.
 const MAX_HELD_BYTES: usize = 1 << 20;
@@ -62,19 +63,6 @@ impl Writer {
     pub fn for_report(mut self) -> Self {
         self.is_report = self.is_own_file();
         self
-    }
-
-    /// For a file that was there already, and is about to hold a recording.
-    pub fn make_private(&self) {
-        if self.is_own_file() {
-            // Only its owner may, and anyone else was given the file as it is.
-            let _ = self.file.set_permissions(Permissions::from_mode(PRIVATE));
-        }
-    }
-
-    /// For output that has no lines.
-    pub fn file(&self) -> &File {
-        &self.file
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -205,6 +193,55 @@ fn create(path: &Path) -> Result<(File, bool)> {
             Ok((File::options().write(true).open(path)?, false))
         }
         Err(error) => Err(error.into()),
+    }
+}
+
+impl ReplayOutput for Writer {
+    fn start(&mut self) -> Result<()> {
+        Writer::start(self)
+    }
+
+    fn write_lines(&mut self, buffer: &mut Vec<u8>) -> Result<()> {
+        Writer::write_lines(self, buffer)
+    }
+
+    fn finish(&mut self, rest: &[u8], succeeded: bool) -> Result<()> {
+        self.write_all(rest)?;
+        Writer::finish(self, succeeded)
+    }
+
+    fn is_terminal(&self) -> bool {
+        Writer::is_terminal(self)
+    }
+
+    fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    fn has_failed(&self) -> bool {
+        self.failed
+    }
+}
+
+impl RecordingOutput for Writer {
+    fn file(&self) -> &File {
+        &self.file
+    }
+
+    fn name(&self) -> String {
+        self.place()
+    }
+
+    fn can_rewind(&self) -> bool {
+        self.is_own_file()
+    }
+
+    fn start(&mut self) -> Result<()> {
+        if self.is_own_file() {
+            // An existing file may be readable by others. Only its owner can change that, so a failure is ignored.
+            let _ = self.file.set_permissions(Permissions::from_mode(PRIVATE));
+        }
+        Writer::start(self)
     }
 }
 
