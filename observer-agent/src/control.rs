@@ -1,19 +1,19 @@
-//! What jvmscope and the agent say over their socket: the orders, and then the [`crate::message`]s.
+//! The start of the protocol between jvmscope and the agent: the configuration, which [`crate::message`]s follow.
 //!
-//! The socket is also the lifeline. However it closes, the agent puts the original code back.
+//! The socket also shows that jvmscope is alive. However the socket closes, the agent restores the original code.
 
 use alloc::vec::Vec;
 
 use crate::selection::{Patterns, Selection};
 
-/// The most bytes of the orders, and so of all the patterns.
-pub const MAX_ORDER_BYTES: usize = 64 << 10;
+/// The limit on the encoded configuration, and so on all the patterns.
+pub const MAX_CONFIG_BYTES: usize = 64 << 10;
 
-/// What loading the agent returns, besides 0.
-pub mod refusal {
-    /// It is working for another jvmscope.
+/// The codes that `Agent_OnAttach` returns when it fails.
+pub mod attach_error {
+    /// The agent is serving another jvmscope.
     pub const BUSY: i32 = 11;
-    /// It is still restoring the last one's classes, or the JVM is still starting.
+    /// The agent is still restoring the previous session's classes, or the JVM is still starting.
     pub const NOT_YET: i32 = 12;
     pub const NO_SOCKET: i32 = 13;
     pub const NO_JVMTI: i32 = 14;
@@ -22,19 +22,19 @@ pub mod refusal {
 
 /// The empty functions that the agent calls for jvmscope's uprobes.
 pub mod probe {
-    /// Before a thread's first record. It takes the thread's name or null, and its Java id or 0.
+    /// Fires before a thread's first record. The arguments are the thread's name or null, and its Java id or 0.
     pub const THREAD: &str = "jvmscope_thread";
-    /// Before a record that is to have a stack.
+    /// Fires before a record that needs a stack trace.
     pub const STACK: &str = "jvmscope_stack";
-    /// There is no room, and the JVM is to be paused until there is.
+    /// Fires when the pool is full, so that the kernel pauses the JVM until jvmscope has drained the pool.
     pub const FULL: &str = "jvmscope_full";
-    /// The JVM is about to stop for a batch of classes if its argument is 1, and runs again if it is 0.
+    /// Fires with 1 just before the safepoint of a batch of classes, and with 0 after it.
     pub const STOP: &str = "jvmscope_stop";
 }
 
-/// The processor's time stamp counter, which takes a third as long to read as the clock that the kernel makes of it.
+/// Reads the processor's time stamp counter (TSC), which takes a third as long as reading the monotonic clock.
 #[inline]
-pub fn counter() -> u64 {
+pub fn read_tsc() -> u64 {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has it.
     return unsafe { core::arch::x86_64::_rdtsc() };
@@ -42,73 +42,85 @@ pub fn counter() -> u64 {
     0
 }
 
-/// They come with the descriptor of the pool.
+/// The configuration of one session. jvmscope sends it together with the pool's file descriptor.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Orders {
     pub blocks: u32,
-    /// Rather than lose events.
+    /// A full pool pauses the JVM instead of losing events.
     pub pauses: bool,
-    /// Times are readings of [`counter`], and not of the monotonic clock.
-    pub reads_counter: bool,
+    /// Timestamps come from [`read_tsc`] instead of the monotonic clock.
+    pub uses_tsc: bool,
     pub entry_stacks: bool,
     pub return_stacks: bool,
-    /// There is a budget, so of a wide pattern's classes, only those that are seen on a stack are to be hooked.
+    /// A wide pattern's classes are hooked only after a stack sample has shown them, to stay within the budget.
     pub may_sample: bool,
-    /// A launched JVM's first classes are not to be offered, since it could not then use its archive of classes.
+    /// The user has turned off the overhead budget of an attached JVM. A loop then counts as busy only if its thread
+    /// is seen running it.
+    pub budget_lifted: bool,
+    /// A launched JVM's first classes are not hooked as they load, because that would disable its CDS archive.
     pub keeps_archive: bool,
-    /// CPU time is measured, so virtual threads' mounts are to be recorded.
+    /// CPU time is measured, so the agent records when virtual threads are mounted.
     pub follows_mounts: bool,
-    /// That of `Method::_method_data`, or 0 where a method's id does not lead to it.
-    pub profile_offset: u16,
+    /// The offset of `Method::_method_data`, or 0 on a JDK whose `jmethodID` does not lead to a `Method`.
+    pub method_data_offset: u16,
 }
 
 impl Orders {
-    /// No pattern holds a NUL.
+    /// A NUL ends each pattern, so no pattern may contain one.
     pub fn encode(&self, include: &[Vec<u8>], exclude: &[Vec<u8>]) -> Vec<u8> {
         let mut bytes = Vec::from(self.blocks.to_le_bytes());
-        bytes.extend(self.profile_offset.to_le_bytes());
-        let Self {
-            pauses,
-            reads_counter,
-            entry_stacks,
-            return_stacks,
-            may_sample,
-            keeps_archive,
-            follows_mounts,
-            ..
-        } = *self;
-        bytes.extend(
-            [pauses, reads_counter, entry_stacks, return_stacks, may_sample, keeps_archive, follows_mounts]
-                .map(u8::from),
-        );
+        bytes.extend(self.method_data_offset.to_le_bytes());
+        let flags = [
+            self.pauses,
+            self.uses_tsc,
+            self.entry_stacks,
+            self.return_stacks,
+            self.may_sample,
+            self.budget_lifted,
+            self.keeps_archive,
+            self.follows_mounts,
+        ];
+        bytes.extend(flags.map(u8::from));
         for (sign, patterns) in [(b"+", include), (b"-", exclude)] {
-            patterns.iter().for_each(|pattern| bytes.extend([&sign[..], pattern, b"\0"].concat()));
+            for pattern in patterns {
+                bytes.extend([&sign[..], pattern, b"\0"].concat());
+            }
         }
         bytes
     }
 
-    /// Also gives each included pattern by itself.
+    /// Returns the configuration, the selection, and the text of each `--include`.
     pub fn decode(bytes: &[u8]) -> Option<(Self, Selection, Vec<&[u8]>)> {
         let (blocks, rest) = bytes.split_first_chunk()?;
-        let (profile_offset, rest) = rest.split_first_chunk()?;
-        let (switches, patterns) = rest.split_first_chunk::<7>()?;
-        let [pauses, reads_counter, entry_stacks, return_stacks, may_sample, keeps_archive, follows_mounts] =
-            switches.map(|switch| switch != 0);
+        let (method_data_offset, rest) = rest.split_first_chunk()?;
+        let (flags, patterns) = rest.split_first_chunk()?;
+        let [
+            pauses,
+            uses_tsc,
+            entry_stacks,
+            return_stacks,
+            may_sample,
+            budget_lifted,
+            keeps_archive,
+            follows_mounts,
+        ] = flags.map(|flag| flag != 0);
         let [include, exclude] = [b"+", b"-"].map(|sign| {
             Vec::from_iter(patterns.split(|byte| *byte == 0).filter_map(|pattern| pattern.strip_prefix(sign)))
         });
-        let (blocks, profile_offset) = (u32::from_le_bytes(*blocks), u16::from_le_bytes(*profile_offset));
+        let (blocks, method_data_offset) =
+            (u32::from_le_bytes(*blocks), u16::from_le_bytes(*method_data_offset));
         Some((
             Self {
                 blocks,
                 pauses,
-                reads_counter,
+                uses_tsc,
                 entry_stacks,
                 return_stacks,
                 may_sample,
+                budget_lifted,
                 keeps_archive,
                 follows_mounts,
-                profile_offset,
+                method_data_offset,
             },
             Selection { include: Patterns::new(&include), exclude: Patterns::new(exclude) },
             include,

@@ -1,22 +1,24 @@
-//! Decides when the next batch of classes may stop the JVM, and how large it is.
+//! Decides when the next batch of classes may be retransformed, and how large the batch is.
 //!
-//! A stop has a fixed cost, which grows with the JVM's classes and compiled code, and a cost for each class. So
-//! batches grow until their classes account for a fair part of the stop, and stops are spread out.
+//! Each batch stops the JVM at a safepoint. A stop has a fixed cost, which grows with the JVM's classes and compiled
+//! code, and a cost for each class. So batches grow until their classes account for a fair part of the stop, and
+//! stops are spread out.
 
 use alloc::vec::Vec;
 
-use crate::message::Stops;
+use crate::message::SafepointStats;
 
 const WINDOW_NS: u64 = 2_000_000_000;
-/// Of any window, unless one stop alone takes longer.
-const MOST_STOPPED_NS: u64 = 150_000_000;
-const USUAL_STOP_NS: u64 = 100_000_000;
-const BATCH_SIZES: (usize, usize) = (4, 1024);
+/// The JVM is stopped for at most this long in any window, unless a single stop takes longer.
+const MAX_STOPPED_NS: u64 = 150_000_000;
+const TARGET_STOP_NS: u64 = 100_000_000;
+const MIN_BATCH: usize = 4;
+const MAX_BATCH: usize = 1024;
 
 pub struct Pacer {
-    pub stops: Stops,
+    pub safepoints: SafepointStats,
     batch: usize,
-    /// When each recent stop ended, and its length.
+    /// The end time and the length of each recent stop.
     recent: Vec<(u64, u64)>,
     shortest_ns: u64,
     expected_ns: u64,
@@ -25,7 +27,7 @@ pub struct Pacer {
 impl Pacer {
     pub fn new(first_batch: usize) -> Self {
         Self {
-            stops: Stops::default(),
+            safepoints: SafepointStats::default(),
             batch: first_batch,
             recent: Vec::new(),
             shortest_ns: u64::MAX,
@@ -40,22 +42,25 @@ impl Pacer {
     pub fn is_ready(&self, now_ns: u64) -> bool {
         let recent = self.recent.iter().filter(|(ended_ns, _)| now_ns.saturating_sub(*ended_ns) < WINDOW_NS);
         let stopped_ns: u64 = recent.map(|(_, stop_ns)| stop_ns).sum();
-        stopped_ns == 0 || stopped_ns + self.expected_ns <= MOST_STOPPED_NS
+        stopped_ns == 0 || stopped_ns + self.expected_ns <= MAX_STOPPED_NS
     }
 
     pub fn record(&mut self, classes: usize, stop_ns: u64, now_ns: u64) {
-        let Stops { count, total_ns, longest_ns } = self.stops;
-        self.stops =
-            Stops { count: count + 1, total_ns: total_ns + stop_ns, longest_ns: longest_ns.max(stop_ns) };
+        let SafepointStats { count, total_ns, longest_ns } = self.safepoints;
+        self.safepoints = SafepointStats {
+            count: count + 1,
+            total_ns: total_ns + stop_ns,
+            longest_ns: longest_ns.max(stop_ns),
+        };
         self.recent.retain(|(ended_ns, _)| now_ns.saturating_sub(*ended_ns) < WINDOW_NS);
         self.recent.push((now_ns, stop_ns));
         self.shortest_ns = self.shortest_ns.min(stop_ns);
-        let aim_ns = USUAL_STOP_NS.max(self.shortest_ns + self.shortest_ns / 4);
-        let fitting = (classes as u64 * aim_ns / stop_ns.max(1)) as usize;
-        // A small batch that was quick says nothing against a larger one.
-        let least = if stop_ns <= aim_ns { self.batch } else { self.batch / 2 };
-        self.batch = fitting.min(2 * classes).max(least).max(BATCH_SIZES.0).min(BATCH_SIZES.1);
-        self.expected_ns = stop_ns.max(aim_ns.min(stop_ns * self.batch as u64 / classes.max(1) as u64));
+        let target_ns = TARGET_STOP_NS.max(self.shortest_ns + self.shortest_ns / 4);
+        let fitting = (classes as u64 * target_ns / stop_ns.max(1)) as usize;
+        // A small batch that was quick is no reason to shrink the batch size.
+        let least = if stop_ns <= target_ns { self.batch } else { self.batch / 2 };
+        self.batch = fitting.min(2 * classes).max(least).clamp(MIN_BATCH, MAX_BATCH);
+        self.expected_ns = stop_ns.max(target_ns.min(stop_ns * self.batch as u64 / classes.max(1) as u64));
     }
 }
 
@@ -65,9 +70,9 @@ mod tests {
 
     const MILLISECOND: u64 = 1_000_000;
 
-    /// Gives the time for 3,000 classes, and the most that the JVM was stopped in any window.
+    /// Returns the time for 3,000 classes, and the longest that the JVM was stopped in any window.
     fn simulate(fixed_ns: u64, each_ns: u64) -> (u64, u64) {
-        let (mut pacer, mut now_ns, mut left, mut stops) = (Pacer::new(16), 0, 3000, Vec::new());
+        let (mut pacer, mut now_ns, mut left, mut safepoints) = (Pacer::new(16), 0, 3000, Vec::new());
         while left > 0 {
             now_ns += MILLISECOND;
             if pacer.is_ready(now_ns) {
@@ -75,17 +80,17 @@ mod tests {
                 let stop_ns = fixed_ns + each_ns * classes as u64;
                 (left, now_ns) = (left - classes, now_ns + stop_ns);
                 pacer.record(classes, stop_ns, now_ns);
-                stops.push((now_ns, stop_ns));
+                safepoints.push((now_ns, stop_ns));
             }
         }
         let up_to = |end_ns: u64| {
-            stops
+            safepoints
                 .iter()
                 .filter(|(at_ns, _)| *at_ns <= end_ns && end_ns - at_ns < WINDOW_NS)
                 .map(|stop| stop.1)
                 .sum()
         };
-        (now_ns, stops.iter().map(|(end_ns, _)| up_to(*end_ns)).max().unwrap_or(u64::MAX))
+        (now_ns, safepoints.iter().map(|(end_ns, _)| up_to(*end_ns)).max().unwrap_or(u64::MAX))
     }
 
     #[test]

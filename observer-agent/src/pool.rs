@@ -1,6 +1,6 @@
-//! The shared memory: a pool of blocks that threads take, fill and close, and that jvmscope gives back.
+//! The shared memory: a pool of blocks that JVM threads take, fill and close, and that jvmscope gives back.
 //!
-//! Blocks are taken in the order in which they were given, so jvmscope knows each thread's in order.
+//! Threads take blocks in the order in which jvmscope gave them, so jvmscope knows the order of each thread's blocks.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -9,64 +9,65 @@ use crate::record::MAX_METHODS;
 
 pub const BLOCK_WORDS: usize = 256;
 pub const BLOCK_RECORDS: usize = BLOCK_WORDS - 1;
-/// The first two that are counted during a wait may have begun before it. After the third, only threads hold blocks.
-const LOOKS_TO_EMPTY: u64 = 3;
-/// Each counter has a cache line.
+/// A waiting thread gives up after this many drains. The first two may have begun before the wait did. After the
+/// third, every block that is not free belongs to a thread.
+const DRAINS_BEFORE_GIVING_UP: u64 = 3;
+/// Each counter has a cache line of its own.
 type Counters = [[AtomicU64; 8]; 9];
 const MUTED_WORDS: usize = MAX_METHODS as usize / 64;
 
-/// The first word of a block. It is 0 until a thread has claimed it.
+/// The first word of a block, which is 0 until a thread has claimed the block.
 #[derive(Clone, Copy)]
-pub struct Label {
-    /// In the JVM's own pid namespace.
+pub struct BlockHeader {
+    /// The id of the owning thread, in the JVM's own pid namespace.
     pub tid: u32,
     pub records: u16,
     pub closed: bool,
 }
 
 pub struct Block<'a> {
-    label: &'a AtomicU64,
+    header: &'a AtomicU64,
     pub records: &'a [AtomicU64; BLOCK_RECORDS],
 }
 
 impl<'a> Block<'a> {
     #[inline]
-    pub fn of([label, records @ ..]: &'a [AtomicU64; BLOCK_WORDS]) -> Self {
-        Self { label, records }
+    pub fn of([header, records @ ..]: &'a [AtomicU64; BLOCK_WORDS]) -> Self {
+        Self { header, records }
     }
 
     #[inline]
-    pub fn label(&self) -> Label {
-        let word = self.label.load(Acquire);
-        Label { tid: (word >> 32) as u32, records: word as u16, closed: word & 1 << 16 != 0 }
+    pub fn header(&self) -> BlockHeader {
+        let word = self.header.load(Acquire);
+        BlockHeader { tid: (word >> 32) as u32, records: word as u16, closed: word & 1 << 16 != 0 }
     }
 
-    /// Publishes the records that it counts.
+    /// Storing the header publishes the records that it counts.
     #[inline]
-    pub fn set_label(&self, Label { tid, records, closed }: Label) {
-        self.label.store(u64::from(tid) << 32 | u64::from(closed) << 16 | u64::from(records), Release);
+    pub fn set_header(&self, BlockHeader { tid, records, closed }: BlockHeader) {
+        self.header.store(u64::from(tid) << 32 | u64::from(closed) << 16 | u64::from(records), Release);
     }
 }
 
 #[derive(Clone, Copy)]
 pub struct Pool<'a> {
-    /// Set by jvmscope: record nothing more.
+    /// jvmscope sets this to make the agent stop recording.
     pub stopped: &'a AtomicU64,
-    /// Events for which there was no room.
+    /// Counts the events that found the pool full.
     pub lost: &'a AtomicU64,
-    /// Classes that were left alone, since there was no room for their names.
+    /// Counts the classes that were skipped because the pool was too full for their names.
     pub unnamed_classes: &'a AtomicU64,
-    /// How many of jvmscope's looks have been followed by reading all that they found.
-    pub emptied: &'a AtomicU64,
+    /// Counts the polls after which jvmscope read every record that it had found.
+    pub drains: &'a AtomicU64,
     pub taken: &'a AtomicU64,
     given: &'a AtomicU64,
     /// The sum of `taken` and `given` when a thread last found that threads hold all the blocks.
     exhausted_at: &'a AtomicU64,
-    /// Grows whenever jvmscope asks for the hooks of the muted methods to be taken out.
-    pub unhookings: &'a AtomicU64,
-    /// As jvmscope last measured it: one more than the bytes of metadata that restoring may take, or 0 for no limit.
-    pub restoring_room: &'a AtomicU64,
-    /// A bit for each method whose calls are no longer recorded, and whose hooks are to go.
+    /// jvmscope increments this to ask the agent to remove the muted methods' hooks.
+    pub unhook_requests: &'a AtomicU64,
+    /// One more than the bytes of metadata that restoring may use, as jvmscope last measured it, or 0 for no limit.
+    pub restore_headroom: &'a AtomicU64,
+    /// A set bit mutes a method: its calls are no longer recorded, and its hooks are due for removal.
     muted: &'a [AtomicU64; MUTED_WORDS],
     queue: &'a [AtomicU64],
     blocks: &'a [[AtomicU64; BLOCK_WORDS]],
@@ -78,27 +79,36 @@ impl<'a> Pool<'a> {
             + blocks * BLOCK_WORDS
     }
 
-    /// `None` if `memory` is too small.
+    /// Returns `None` if `memory` is too small.
     pub fn new(memory: &'a [AtomicU64], blocks: usize) -> Option<Self> {
         let (head, body) = memory
             .get(..Self::words(blocks))?
             .split_at_checked(Self::words(blocks) - blocks * BLOCK_WORDS)?;
         let (counters, queue) = head.as_chunks::<8>().0.split_first_chunk()?;
         let counters: &Counters = counters;
-        let [stopped, lost, unnamed_classes, emptied, taken, given, exhausted_at, unhookings, restoring_room] =
-            counters.each_ref().map(|[first, ..]| first);
+        let [
+            stopped,
+            lost,
+            unnamed_classes,
+            drains,
+            taken,
+            given,
+            exhausted_at,
+            unhook_requests,
+            restore_headroom,
+        ] = counters.each_ref().map(|[first, ..]| first);
         let (muted, queue) = queue.as_flattened().split_first_chunk()?;
         let queue = queue.get(..blocks)?;
         Some(Self {
             stopped,
             lost,
             unnamed_classes,
-            emptied,
+            drains,
             taken,
             given,
             exhausted_at,
-            unhookings,
-            restoring_room,
+            unhook_requests,
+            restore_headroom,
             muted,
             queue,
             blocks: body.as_chunks().0,
@@ -121,8 +131,9 @@ impl<'a> Pool<'a> {
         self.blocks.len()
     }
 
-    /// Calls leave so many blocks for the names of methods, and twice as many after a loss, which keeps gaps few.
-    pub fn spare(&self) -> usize {
+    /// Calls leave this many blocks free for the names of methods. After a loss they leave twice as many, which keeps
+    /// gaps few.
+    pub fn reserved_blocks(&self) -> usize {
         self.blocks() / 16
     }
 
@@ -131,63 +142,66 @@ impl<'a> Pool<'a> {
         self.blocks.get(index as usize).map(Block::of)
     }
 
-    fn slot(&self, turn: u64) -> Option<&AtomicU64> {
-        self.queue.get(turn.checked_rem(self.queue.len() as u64)? as usize)
+    fn slot(&self, position: u64) -> Option<&AtomicU64> {
+        self.queue.get(position.checked_rem(self.queue.len() as u64)? as usize)
     }
 
-    /// For jvmscope, which counts the turns itself.
-    pub fn give(&self, turn: u64, index: u32) -> Option<()> {
-        self.block(index)?.label.store(0, Relaxed);
-        self.slot(turn)?.store(index.into(), Relaxed);
-        self.given.store(turn + 1, Release);
-        Some(())
+    /// Puts a block in the free queue. jvmscope counts the positions itself, because the JVM can overwrite the pool.
+    pub fn give(&self, position: u64, index: u32) {
+        if let Some(block) = self.block(index)
+            && let Some(slot) = self.slot(position)
+        {
+            block.header.store(0, Relaxed);
+            slot.store(index.into(), Relaxed);
+            self.given.store(position + 1, Release);
+        }
     }
 
-    /// For the agent. It leaves at least `spare` blocks.
-    pub fn take(&self, spare: usize) -> Option<&'a [AtomicU64; BLOCK_WORDS]> {
+    /// Takes a free block for the agent, unless that would leave fewer than `reserved` blocks.
+    pub fn take(&self, reserved: usize) -> Option<&'a [AtomicU64; BLOCK_WORDS]> {
         loop {
-            let turn = self.taken.load(Acquire);
-            if self.given.load(Acquire).saturating_sub(turn) <= spare as u64 {
+            let position = self.taken.load(Acquire);
+            if self.given.load(Acquire).saturating_sub(position) <= reserved as u64 {
                 return None;
             }
-            let index = self.slot(turn)?.load(Relaxed);
-            if self.taken.compare_exchange_weak(turn, turn + 1, Release, Relaxed).is_ok() {
+            let index = self.slot(position)?.load(Relaxed);
+            if self.taken.compare_exchange_weak(position, position + 1, Release, Relaxed).is_ok() {
                 return self.blocks.get(index as usize);
             }
         }
     }
 
-    /// The same, but it waits for room, up to `tries` times in a row with no block taken by any thread.
+    /// Like [`Self::take`], but waits for a block. It gives up after `tries` waits in which no thread took a block.
     pub fn take_waiting(
         &self,
-        spare: usize,
+        reserved: usize,
         tries: u32,
         wait: impl Fn(),
     ) -> Option<&'a [AtomicU64; BLOCK_WORDS]> {
-        let (mut taken, mut emptied, mut fruitless) =
-            (self.taken.load(Acquire), self.emptied.load(Acquire), 0);
+        let (mut taken, mut drains, mut failed_waits) =
+            (self.taken.load(Acquire), self.drains.load(Acquire), 0);
         loop {
-            let is_hopeless = self.emptied.load(Acquire).wrapping_sub(emptied) >= LOOKS_TO_EMPTY;
-            let turns = self.taken.load(Acquire).wrapping_add(self.given.load(Acquire));
-            if let Some(block) = self.take(spare) {
+            let is_exhausted = self.drains.load(Acquire).wrapping_sub(drains) >= DRAINS_BEFORE_GIVING_UP;
+            let positions = self.taken.load(Acquire).wrapping_add(self.given.load(Acquire));
+            if let Some(block) = self.take(reserved) {
                 return Some(block);
             }
-            // If other threads got there first, there will be room again.
+            // If other threads took the free blocks first, jvmscope is still freeing blocks.
             if let now = self.taken.load(Acquire)
                 && now != taken
             {
-                (taken, emptied, fruitless) = (now, self.emptied.load(Acquire), 0);
-            } else if is_hopeless {
+                (taken, drains, failed_waits) = (now, self.drains.load(Acquire), 0);
+            } else if is_exhausted {
                 // Other threads need not pause the JVM to learn the same.
-                self.exhausted_at.store(turns, Relaxed);
+                self.exhausted_at.store(positions, Relaxed);
             }
-            if fruitless == tries
-                || self.exhausted_at.load(Relaxed) == turns
+            if failed_waits == tries
+                || self.exhausted_at.load(Relaxed) == positions
                 || self.stopped.load(Relaxed) != 0
             {
                 return None;
             }
-            fruitless += 1;
+            failed_waits += 1;
             wait();
         }
     }

@@ -1,21 +1,47 @@
-//! What a thread writes in its blocks. Each record is one word.
+//! The records that a JVM thread writes in its blocks. Each record is one 64-bit word.
 
-use crate::rewrite::Refusal;
+use crate::rewrite::SkipReason;
 
-/// The methods that one run can hook.
+/// The number of methods that one session can hook.
 pub const MAX_METHODS: u32 = 1 << 20;
-/// A call has the low bits of its time, and an [`Record::Era`] the rest.
+/// A call record holds this many low bits of its timestamp. A [`Record::TimeHigh`] holds the rest.
 pub const TIME_BITS: u32 = 40;
-/// Three names, each of at most 65,535 bytes.
+/// A note holds up to three names, each of at most 65,535 bytes.
 pub const MAX_NOTE_BYTES: usize = 3 << 16;
+/// The bytes of text in one [`Record::Text`].
+pub const TEXT_BYTES: usize = 7;
+
+/// The lowest bits of a word are the [`Step`] of a call, or [`TAGGED`].
+const STEP_BITS: u32 = 2;
+/// The rest of the word's first byte is a tag, and the other seven bytes are the payload.
+const TAGGED: u64 = 3;
+/// The width of each count in a [`Record::Frames`].
+const FRAME_COUNT_BITS: u32 = 28;
+
+mod tag {
+    pub const TIME_HIGH: u64 = 0;
+    pub const MOUNTED: u64 = 1;
+    pub const LOST: u64 = 2;
+    pub const FRAMES: u64 = 3;
+    pub const TEXT: u64 = 4;
+    pub const CLASS: u64 = 5;
+    pub const NOT_SELECTED: u64 = 6;
+    pub const HOOKED: u64 = 7;
+    pub const SKIPPED: u64 = 8;
+    pub const CHANGED: u64 = 9;
+    pub const READY: u64 = 10;
+    pub const FAILED: u64 = 11;
+    pub const MOUNT: u64 = 12;
+    pub const UNMOUNT: u64 = 13;
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Entry,
     Return,
-    /// The method was found to have ended, some time ago.
+    /// The method ended some time ago, and no hook saw it end.
     Unwound,
-    /// A virtual thread begins to run on this thread. This and the next have no method.
+    /// A virtual thread begins to run on this thread. Mounts and unmounts have no method.
     Mount,
     Unmount,
 }
@@ -26,22 +52,23 @@ impl Step {
     }
 }
 
-/// It goes with the [`Record::Text`] since the last note, in which a NUL parts the names.
+/// A record about a class or a method, as opposed to a call. Its text is the [`Record::Text`] records since the
+/// previous note, in which NULs separate the names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Note {
-    /// The name of a class that is loaded. The notes that follow are about it.
+    /// The text names a loaded class. The notes that follow are about this class.
     Class,
-    /// The name of a method that is not selected.
-    Passed,
-    /// A method's name and signature, and the number that its calls will have.
+    /// The text names a method that is not selected.
+    NotSelected,
+    /// The text is a method's name and signature, and `method` is the id in its call records.
     Hooked { method: u32, is_intrinsic: bool },
-    /// A selected method's name and signature, or nothing for the whole class.
-    LeftAlone(Refusal),
-    /// The class goes to the JVM with the hooks just noted.
+    /// The text is a selected method's name and signature, or is empty if the whole class was skipped.
+    Skipped(SkipReason),
+    /// The JVM receives the class with the hooks that were just noted.
     Changed,
-    /// The classes that were already loaded have all been dealt with.
+    /// The agent has processed every class that was already loaded.
     Ready,
-    /// Why the agent cannot work.
+    /// The text says why the agent cannot work.
     Failed,
 }
 
@@ -52,17 +79,18 @@ pub enum Record {
         method: u32,
         time: u64,
     },
-    Era(u64),
+    /// The high bits of the timestamps that follow.
+    TimeHigh(u64),
     /// The virtual thread that the calls from here on belong to, or 0.
     Mounted(u64),
     Lost(u64),
-    /// Frames from before the loss that ended in it, and those that began in it and outlast it.
+    /// Counts the frames that were open before a loss and ended in it, and the frames that began in it and are open.
     Frames {
         closed: u32,
         opened: u32,
     },
-    /// Padded with NULs.
-    Text([u8; 7]),
+    /// A piece of a note's text, padded with NULs.
+    Text([u8; TEXT_BYTES]),
     Note(Note),
 }
 
@@ -74,55 +102,60 @@ impl Record {
     #[inline]
     pub fn encode(self) -> u64 {
         let (kind, payload) = match self {
-            Self::Call { step: Step::Mount, time, .. } => (12, low(time, TIME_BITS)),
-            Self::Call { step: Step::Unmount, time, .. } => (13, low(time, TIME_BITS)),
+            Self::Call { step: Step::Mount, time, .. } => (tag::MOUNT, low(time, TIME_BITS)),
+            Self::Call { step: Step::Unmount, time, .. } => (tag::UNMOUNT, low(time, TIME_BITS)),
             Self::Call { step, method, time } => {
-                return step as u64 | u64::from(method % MAX_METHODS) << 2 | time << (64 - TIME_BITS);
+                return step as u64 | u64::from(method % MAX_METHODS) << STEP_BITS | time << (64 - TIME_BITS);
             }
-            Self::Era(era) => (0, era),
-            Self::Mounted(id) => (1, id),
-            Self::Lost(events) => (2, events),
-            Self::Frames { closed, opened } => (3, low(closed.into(), 28) | u64::from(opened) << 28),
-            Self::Text([a, b, c, d, e, f, g]) => (4, u64::from_le_bytes([a, b, c, d, e, f, g, 0])),
-            Self::Note(Note::Class) => (5, 0),
-            Self::Note(Note::Passed) => (6, 0),
+            Self::TimeHigh(time_high) => (tag::TIME_HIGH, time_high),
+            Self::Mounted(id) => (tag::MOUNTED, id),
+            Self::Lost(events) => (tag::LOST, events),
+            Self::Frames { closed, opened } => {
+                (tag::FRAMES, low(closed.into(), FRAME_COUNT_BITS) | u64::from(opened) << FRAME_COUNT_BITS)
+            }
+            Self::Text([a, b, c, d, e, f, g]) => (tag::TEXT, u64::from_le_bytes([a, b, c, d, e, f, g, 0])),
+            Self::Note(Note::Class) => (tag::CLASS, 0),
+            Self::Note(Note::NotSelected) => (tag::NOT_SELECTED, 0),
             Self::Note(Note::Hooked { method, is_intrinsic }) => {
-                (7, u64::from(method) << 1 | u64::from(is_intrinsic))
+                (tag::HOOKED, u64::from(method) << 1 | u64::from(is_intrinsic))
             }
-            Self::Note(Note::LeftAlone(refusal)) => (8, refusal as u64),
-            Self::Note(Note::Changed) => (9, 0),
-            Self::Note(Note::Ready) => (10, 0),
-            Self::Note(Note::Failed) => (11, 0),
+            Self::Note(Note::Skipped(reason)) => (tag::SKIPPED, reason as u64),
+            Self::Note(Note::Changed) => (tag::CHANGED, 0),
+            Self::Note(Note::Ready) => (tag::READY, 0),
+            Self::Note(Note::Failed) => (tag::FAILED, 0),
         };
-        3 | kind << 2 | payload << 8
+        TAGGED | kind << STEP_BITS | payload << u8::BITS
     }
 
-    /// `None` for a word that the agent never writes.
+    /// Returns `None` for a word that the agent never writes.
     #[inline]
     pub fn decode(word: u64) -> Option<Self> {
-        if let Some(step) = [Step::Entry, Step::Return, Step::Unwound].get(word as usize & 3) {
-            let method = (word >> 2) as u32 % MAX_METHODS;
+        if let Some(step) = [Step::Entry, Step::Return, Step::Unwound].get(low(word, STEP_BITS) as usize) {
+            let method = (word >> STEP_BITS) as u32 % MAX_METHODS;
             return Some(Self::Call { step: *step, method, time: word >> (64 - TIME_BITS) });
         }
-        let (payload, [_, text @ ..]) = (word >> 8, word.to_le_bytes());
-        Some(match word as u8 >> 2 {
-            0 => Self::Era(payload),
-            1 => Self::Mounted(payload),
-            2 => Self::Lost(payload),
-            3 => Self::Frames { closed: low(payload, 28) as u32, opened: (payload >> 28) as u32 },
-            4 => Self::Text(text),
-            5 => Self::Note(Note::Class),
-            6 => Self::Note(Note::Passed),
-            7 => Self::Note(Note::Hooked {
+        let (payload, [first_byte, text @ ..]) = (word >> u8::BITS, word.to_le_bytes());
+        Some(match u64::from(first_byte >> STEP_BITS) {
+            tag::TIME_HIGH => Self::TimeHigh(payload),
+            tag::MOUNTED => Self::Mounted(payload),
+            tag::LOST => Self::Lost(payload),
+            tag::FRAMES => Self::Frames {
+                closed: low(payload, FRAME_COUNT_BITS) as u32,
+                opened: (payload >> FRAME_COUNT_BITS) as u32,
+            },
+            tag::TEXT => Self::Text(text),
+            tag::CLASS => Self::Note(Note::Class),
+            tag::NOT_SELECTED => Self::Note(Note::NotSelected),
+            tag::HOOKED => Self::Note(Note::Hooked {
                 method: (payload >> 1) as u32 % MAX_METHODS,
                 is_intrinsic: payload & 1 != 0,
             }),
-            8 => Self::Note(Note::LeftAlone(*Refusal::ALL.get(payload as usize)?)),
-            9 => Self::Note(Note::Changed),
-            10 => Self::Note(Note::Ready),
-            11 => Self::Note(Note::Failed),
-            12 => Self::Call { step: Step::Mount, method: 0, time: low(payload, TIME_BITS) },
-            13 => Self::Call { step: Step::Unmount, method: 0, time: low(payload, TIME_BITS) },
+            tag::SKIPPED => Self::Note(Note::Skipped(*SkipReason::ALL.get(payload as usize)?)),
+            tag::CHANGED => Self::Note(Note::Changed),
+            tag::READY => Self::Note(Note::Ready),
+            tag::FAILED => Self::Note(Note::Failed),
+            tag::MOUNT => Self::Call { step: Step::Mount, method: 0, time: low(payload, TIME_BITS) },
+            tag::UNMOUNT => Self::Call { step: Step::Unmount, method: 0, time: low(payload, TIME_BITS) },
             _ => return None,
         })
     }

@@ -1,4 +1,4 @@
-//! `--include` and `--exclude`, on bytes: UTF-8 in jvmscope, and the JVM's modified UTF-8 in the agent.
+//! Matches `--include` and `--exclude` against bytes: UTF-8 in jvmscope, and the JVM's modified UTF-8 in the agent.
 
 use alloc::vec::Vec;
 
@@ -18,7 +18,7 @@ fn glob(pattern: &[u8], mut text: &[u8]) -> bool {
 
 struct Rule {
     class: Vec<u8>,
-    /// `None` for the class itself, with all its methods.
+    /// `None` matches the class itself, with all its methods.
     method: Option<Vec<u8>>,
 }
 
@@ -79,7 +79,7 @@ impl Patterns {
         crate::rewrite::JDK_PACKAGES.iter().any(|package| self.reaches_package(package))
     }
 
-    /// Whether a class whose name starts so might match.
+    /// Whether a class whose name starts with `prefix` might match.
     fn reaches_package(&self, prefix: &[u8]) -> bool {
         self.0.iter().any(|rule| {
             let fixed = rule.class.split(|byte| *byte == b'*').next().unwrap_or_default();

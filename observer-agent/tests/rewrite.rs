@@ -1,6 +1,6 @@
 //! No class file, however damaged, makes the rewriter panic, and what it writes it can read. The seed is fixed.
 
-use observer_agent::rewrite::{Class, Outcome, Refusal, hooks};
+use observer_agent::rewrite::{Class, Outcome, SkipReason, hooks};
 use observer_agent::selection::Selection;
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -12,7 +12,7 @@ fn rewrite(bytes: &[u8]) -> Option<(Vec<u8>, Vec<Outcome>)> {
     Some((rewritten.bytes?, rewritten.outcomes))
 }
 
-/// Rewritten once, so that it has handlers and full frames.
+/// The sample is rewritten once, so that it has handlers and full frames.
 fn sample() -> Vec<u8> {
     rewrite(&hooks::class(b"Sample").unwrap()).unwrap().0
 }
@@ -21,7 +21,7 @@ fn sample() -> Vec<u8> {
 fn each_method_has_an_outcome() {
     let (_, outcomes) = rewrite(&sample()).unwrap();
     assert_eq!(outcomes.iter().filter(|outcome| matches!(outcome, Outcome::Hooked { id: 7, .. })).count(), 4);
-    assert!(matches!(outcomes[..], [.., Outcome::LeftAlone(Refusal::Native)]));
+    assert!(matches!(outcomes[..], [.., Outcome::Skipped(SkipReason::Native)]));
 }
 
 proptest! {

@@ -1,4 +1,4 @@
-//! The part of JNI that the agent uses. A call that throws gives `None`, and leaves no exception pending.
+//! The part of JNI that the agent uses. A call that throws reports failure, and leaves no exception pending.
 
 use core::ffi::{CStr, c_char, c_void};
 use core::ptr::{NonNull, null_mut};
@@ -7,17 +7,61 @@ use core::ptr::{NonNull, null_mut};
 pub type Handle = NonNull<c_void>;
 pub type Table = *mut *const *const c_void;
 
-/// Calls a function of an interface's table, by its position there.
+/// Calls the function in a slot of a JNI or JVMTI function table.
 macro_rules! call {
-    ($table:expr, $position:expr, fn($($kind:ty = $argument:expr),*) $(-> $result:ty)?) => {{
+    ($table:expr, $slot:expr, fn($($kind:ty = $argument:expr),*) $(-> $result:ty)?) => {{
         type Function = unsafe extern "C" fn($crate::agent::jni::Table $(, $kind)*) $(-> $result)?;
-        // SAFETY: the JVM gave the table, and the position and signature are those of jni.h or jvmti.h.
-        unsafe { core::mem::transmute::<*const core::ffi::c_void, Function>(*(*$table).add($position))($table $(, $argument)*) }
+        // SAFETY: the JVM gave the table, and the slot and signature are those of jni.h or jvmti.h.
+        unsafe { core::mem::transmute::<*const core::ffi::c_void, Function>(*(*$table).add($slot))($table $(, $argument)*) }
     }};
 }
 pub(super) use call;
 
+const JNI_OK: i32 = 0;
+const JNI_FALSE: u8 = 0;
+const JNI_TRUE: u8 = 1;
 const VERSION_1_6: i32 = 0x1_0006;
+/// The local references that a new local frame has capacity for.
+pub const FRAME_LOCAL_REFS: usize = 16;
+/// The capacity that `ClassFileLoadHook` asks for before it makes references of its own.
+pub const EVENT_LOCAL_REFS: usize = 64;
+/// The default of HotSpot's `MaxJNILocalCapacity`.
+const MAX_LOCAL_REFS: usize = 1 << 16;
+
+/// The slots of `JNIInvokeInterface`.
+mod vm_slot {
+    pub const DETACH_CURRENT_THREAD: usize = 5;
+    pub const GET_ENV: usize = 6;
+    pub const ATTACH_CURRENT_THREAD_AS_DAEMON: usize = 7;
+}
+
+/// The slots of `JNINativeInterface`.
+mod slot {
+    pub const DEFINE_CLASS: usize = 5;
+    pub const FIND_CLASS: usize = 6;
+    pub const EXCEPTION_CLEAR: usize = 17;
+    pub const PUSH_LOCAL_FRAME: usize = 19;
+    pub const POP_LOCAL_FRAME: usize = 20;
+    pub const NEW_GLOBAL_REF: usize = 21;
+    pub const DELETE_GLOBAL_REF: usize = 22;
+    pub const DELETE_LOCAL_REF: usize = 23;
+    pub const ENSURE_LOCAL_CAPACITY: usize = 26;
+    pub const GET_FIELD_ID: usize = 94;
+    pub const GET_OBJECT_FIELD: usize = 95;
+    pub const GET_INT_FIELD: usize = 100;
+    pub const GET_LONG_FIELD: usize = 101;
+    pub const GET_STATIC_METHOD_ID: usize = 113;
+    pub const CALL_STATIC_OBJECT_METHOD_A: usize = 116;
+    pub const CALL_STATIC_VOID_METHOD_A: usize = 143;
+    pub const GET_STATIC_FIELD_ID: usize = 144;
+    pub const SET_STATIC_BOOLEAN_FIELD: usize = 155;
+    pub const NEW_STRING_UTF: usize = 167;
+    pub const GET_STRING_UTF_CHARS: usize = 169;
+    pub const RELEASE_STRING_UTF_CHARS: usize = 170;
+    pub const REGISTER_NATIVES: usize = 215;
+    pub const EXCEPTION_CHECK: usize = 228;
+    pub const GET_MODULE: usize = 233;
+}
 
 #[repr(transparent)]
 #[derive(Clone, Copy)]
@@ -26,18 +70,20 @@ pub struct Vm(pub Table);
 impl Vm {
     pub fn environment(self, version: i32) -> Option<Table> {
         let mut table = null_mut();
-        (call!(self.0, 6, fn(&mut Table = &mut table, i32 = version) -> i32) == 0).then_some(table)
+        (call!(self.0, vm_slot::GET_ENV, fn(&mut Table = &mut table, i32 = version) -> i32) == JNI_OK)
+            .then_some(table)
     }
 
-    /// Makes this thread one of the JVM's, for as long as `work` takes.
-    pub fn attached<R>(self, work: impl FnOnce(Jni) -> R) -> Option<R> {
+    /// Attaches this thread to the JVM as a daemon while `work` runs.
+    pub fn with_attached_thread<R>(self, work: impl FnOnce(Jni) -> R) -> Option<R> {
         #[repr(C)]
         struct Arguments(i32, *const c_char, Option<Handle>);
         let (mut table, arguments) = (null_mut(), Arguments(VERSION_1_6, c"jvmscope".as_ptr(), None));
-        let attached = call!(self.0, 7, fn(&mut Table = &mut table, &Arguments = &arguments) -> i32) == 0;
-        attached.then(|| {
+        let with_attached_thread = call!(self.0, vm_slot::ATTACH_CURRENT_THREAD_AS_DAEMON, fn(&mut Table = &mut table, &Arguments = &arguments) -> i32)
+            == JNI_OK;
+        with_attached_thread.then(|| {
             let result = work(Jni(table));
-            call!(self.0, 5, fn() -> i32);
+            call!(self.0, vm_slot::DETACH_CURRENT_THREAD, fn() -> i32);
             result
         })
     }
@@ -48,119 +94,135 @@ impl Vm {
 pub struct Jni(pub Table);
 
 impl Jni {
-    fn checked<T>(self, result: Option<T>) -> Option<T> {
-        if call!(self.0, 228, fn() -> u8) == 0 {
-            return result;
+    /// Clears any pending exception, and returns whether there was one.
+    fn clear_exception(self) -> bool {
+        let is_pending = call!(self.0, slot::EXCEPTION_CHECK, fn() -> u8) != JNI_FALSE;
+        if is_pending {
+            call!(self.0, slot::EXCEPTION_CLEAR, fn());
         }
-        call!(self.0, 17, fn());
-        None
+        is_pending
     }
 
-    /// Frees the references that `work` makes.
-    pub fn framed<R>(self, work: impl FnOnce() -> Option<R>) -> Option<R> {
-        self.checked((call!(self.0, 19, fn(i32 = 16) -> i32) == 0).then_some(()))?;
+    fn checked<T>(self, result: Option<T>) -> Option<T> {
+        if self.clear_exception() { None } else { result }
+    }
+
+    /// Runs `work`, and frees the local references that it makes. Returns `None` if no frame can be pushed.
+    pub fn with_local_frame<R>(self, work: impl FnOnce() -> R) -> Option<R> {
+        let status = call!(self.0, slot::PUSH_LOCAL_FRAME, fn(i32 = FRAME_LOCAL_REFS as i32) -> i32);
+        if self.clear_exception() || status != JNI_OK {
+            return None;
+        }
         let result = work();
-        call!(self.0, 20, fn(Option<Handle> = None) -> Option<Handle>);
-        result
+        call!(self.0, slot::POP_LOCAL_FRAME, fn(Option<Handle> = None) -> Option<Handle>);
+        Some(result)
     }
 
-    /// Only so that `-Xcheck:jni` does not warn of them.
-    pub fn expect_references(self, count: usize) {
-        self.checked(Some(call!(self.0, 26, fn(i32 = count.min(1 << 16) as i32) -> i32)));
+    /// HotSpot needs no notice of local references, but `-Xcheck:jni` warns without it.
+    pub fn ensure_local_capacity(self, count: usize) {
+        call!(self.0, slot::ENSURE_LOCAL_CAPACITY, fn(i32 = count.min(MAX_LOCAL_REFS) as i32) -> i32);
+        self.clear_exception();
     }
 
-    pub fn keep(self, object: Handle) -> Option<Handle> {
-        call!(self.0, 21, fn(Handle = object) -> Option<Handle>)
+    pub fn new_global_ref(self, object: Handle) -> Option<Handle> {
+        call!(self.0, slot::NEW_GLOBAL_REF, fn(Handle = object) -> Option<Handle>)
     }
 
-    /// For what [`Jni::keep`] gave.
-    pub fn let_go(self, kept: Handle) {
-        call!(self.0, 22, fn(Handle = kept));
+    pub fn delete_global_ref(self, kept: Handle) {
+        call!(self.0, slot::DELETE_GLOBAL_REF, fn(Handle = kept));
     }
 
     pub fn define_boot_class(self, bytes: &[u8]) -> Option<Handle> {
         let (start, length) = (bytes.as_ptr(), bytes.len() as i32);
         self.checked(
-            call!(self.0, 5, fn(usize = 0, usize = 0, *const u8 = start, i32 = length) -> Option<Handle>),
+            call!(self.0, slot::DEFINE_CLASS, fn(usize = 0, usize = 0, *const u8 = start, i32 = length) -> Option<Handle>),
         )
     }
 
-    pub fn class(self, name: &CStr) -> Option<Handle> {
-        self.checked(call!(self.0, 6, fn(*const c_char = name.as_ptr()) -> Option<Handle>))
+    pub fn find_class(self, name: &CStr) -> Option<Handle> {
+        self.checked(call!(self.0, slot::FIND_CLASS, fn(*const c_char = name.as_ptr()) -> Option<Handle>))
     }
 
-    pub fn register(self, class: Handle, [name, descriptor]: [&CStr; 2], function: *const ()) -> Option<()> {
+    pub fn register_native(self, class: Handle, [name, descriptor]: [&CStr; 2], function: *const ()) -> bool {
         let method = [name.as_ptr().cast(), descriptor.as_ptr().cast(), function];
-        let status = call!(self.0, 215, fn(Handle = class, &[*const (); 3] = &method, i32 = 1) -> i32);
-        self.checked((status == 0).then_some(()))
+        let status = call!(self.0, slot::REGISTER_NATIVES, fn(Handle = class, &[*const (); 3] = &method, i32 = 1) -> i32);
+        !self.clear_exception() && status == JNI_OK
     }
 
-    fn member(self, position: usize, class: Handle, names: [&CStr; 2]) -> Option<Handle> {
+    fn member(self, slot: usize, class: Handle, names: [&CStr; 2]) -> Option<Handle> {
         let [name, descriptor] = names.map(CStr::as_ptr);
         self.checked(
-            call!(self.0, position, fn(Handle = class, *const c_char = name, *const c_char = descriptor) -> Option<Handle>),
+            call!(self.0, slot, fn(Handle = class, *const c_char = name, *const c_char = descriptor) -> Option<Handle>),
         )
     }
 
     pub fn field(self, class: Handle, names: [&CStr; 2]) -> Option<Handle> {
-        self.member(94, class, names)
+        self.member(slot::GET_FIELD_ID, class, names)
     }
 
     pub fn static_method(self, class: Handle, names: [&CStr; 2]) -> Option<Handle> {
-        self.member(113, class, names)
+        self.member(slot::GET_STATIC_METHOD_ID, class, names)
     }
 
-    pub fn switch_on(self, class: Handle, names: [&CStr; 2]) -> Option<()> {
-        let field = self.member(144, class, names)?;
-        call!(self.0, 155, fn(Handle = class, Handle = field, u8 = 1));
-        Some(())
+    /// Sets a static boolean field to true. Returns false if there is no such field.
+    pub fn set_static_flag(self, class: Handle, names: [&CStr; 2]) -> bool {
+        let Some(field) = self.member(slot::GET_STATIC_FIELD_ID, class, names) else { return false };
+        call!(self.0, slot::SET_STATIC_BOOLEAN_FIELD, fn(Handle = class, Handle = field, u8 = JNI_TRUE));
+        true
     }
 
     pub fn object_field(self, object: Handle, field: Handle) -> Option<Handle> {
-        call!(self.0, 95, fn(Handle = object, Handle = field) -> Option<Handle>)
+        call!(self.0, slot::GET_OBJECT_FIELD, fn(Handle = object, Handle = field) -> Option<Handle>)
     }
 
     pub fn int_field(self, object: Handle, field: Handle) -> i32 {
-        call!(self.0, 100, fn(Handle = object, Handle = field) -> i32)
+        call!(self.0, slot::GET_INT_FIELD, fn(Handle = object, Handle = field) -> i32)
     }
 
-    pub fn release(self, local: Handle) {
-        call!(self.0, 23, fn(Handle = local));
+    pub fn delete_local_ref(self, local: Handle) {
+        call!(self.0, slot::DELETE_LOCAL_REF, fn(Handle = local));
     }
 
     pub fn long_field(self, object: Handle, field: Handle) -> i64 {
-        call!(self.0, 101, fn(Handle = object, Handle = field) -> i64)
+        call!(self.0, slot::GET_LONG_FIELD, fn(Handle = object, Handle = field) -> i64)
     }
 
-    pub fn string(self, text: &CStr) -> Option<Handle> {
-        self.checked(call!(self.0, 167, fn(*const c_char = text.as_ptr()) -> Option<Handle>))
+    pub fn new_string(self, text: &CStr) -> Option<Handle> {
+        self.checked(call!(self.0, slot::NEW_STRING_UTF, fn(*const c_char = text.as_ptr()) -> Option<Handle>))
     }
 
-    /// `read` gets the string in modified UTF-8.
-    pub fn with_text(self, string: Handle, read: impl FnOnce(*const c_char)) -> Option<()> {
-        let text = self.checked(call!(self.0, 169, fn(Handle = string, usize = 0) -> Option<Handle>))?;
+    /// Passes the string to `read` in modified UTF-8. Returns false if the JVM cannot supply the characters.
+    pub fn with_utf_chars(self, string: Handle, read: impl FnOnce(*const c_char)) -> bool {
+        let text =
+            call!(self.0, slot::GET_STRING_UTF_CHARS, fn(Handle = string, usize = 0) -> Option<Handle>);
+        let Some(text) = self.checked(text) else { return false };
         read(text.as_ptr().cast());
-        call!(self.0, 170, fn(Handle = string, Handle = text));
-        Some(())
+        call!(self.0, slot::RELEASE_STRING_UTF_CHARS, fn(Handle = string, Handle = text));
+        true
     }
 
-    /// Only from JDK 9.
+    /// This function exists only from JDK 9.
     pub fn module(self, class: Handle) -> Option<Handle> {
-        self.checked(call!(self.0, 233, fn(Handle = class) -> Option<Handle>))
+        self.checked(call!(self.0, slot::GET_MODULE, fn(Handle = class) -> Option<Handle>))
     }
 
-    /// For a method that returns nothing.
-    pub fn run_static(self, class: Handle, method: Handle, arguments: &[Option<Handle>]) -> Option<()> {
+    /// Calls a static method that returns nothing, and ignores any exception.
+    pub fn call_static_void(self, class: Handle, method: Handle, arguments: &[Option<Handle>]) {
         let arguments = arguments.as_ptr();
-        call!(self.0, 143, fn(Handle = class, Handle = method, *const Option<Handle> = arguments));
-        self.checked(Some(()))
+        call!(self.0, slot::CALL_STATIC_VOID_METHOD_A, fn(Handle = class, Handle = method, *const Option<Handle> = arguments));
+        self.clear_exception();
     }
 
-    /// For a method that returns an object. `None` stands for null, false or 0.
-    pub fn call_static(self, class: Handle, method: Handle, arguments: &[Option<Handle>]) -> Option<Handle> {
+    /// Calls a static method that returns an object. An argument of `None` stands for null, false or 0.
+    pub fn call_static_object(
+        self,
+        class: Handle,
+        method: Handle,
+        arguments: &[Option<Handle>],
+    ) -> Option<Handle> {
         let arguments = arguments.as_ptr();
         self.checked(
-            call!(self.0, 116, fn(Handle = class, Handle = method, *const Option<Handle> = arguments) -> Option<Handle>),
+            call!(self.0, slot::CALL_STATIC_OBJECT_METHOD_A, fn(Handle = class, Handle = method, *const Option<Handle> = arguments) -> Option<Handle>),
         )
     }
 }

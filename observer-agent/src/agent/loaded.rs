@@ -4,36 +4,36 @@ use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::classes::{Work, metadata_bytes};
+use super::classes::{Instrumenter, metadata_bytes};
 use super::jni::{Handle, Jni};
 use super::jvmti::Jvmti;
-use super::patches::Patches;
+use super::redefinitions::Redefinitions;
 use crate::record::Note;
-use crate::rewrite::{self, Refusal};
+use crate::rewrite::{self, SkipReason};
 
-/// Past this many, a pattern's classes are hooked only as they are seen on stacks.
-const MOST_CLASSES_AT_ONCE: usize = 300;
-/// Retransforming one of these has JFR start, or add its code a second time, which can fail.
+/// Beyond this many classes, a pattern's classes are hooked only after a stack sample has shown them.
+const MAX_CLASSES_AT_ONCE: usize = 300;
+/// Retransforming a class of these packages makes JFR start, or add its code a second time, which can fail.
 const JFR_EVENT_PACKAGES: [&[u8]; 2] = [b"jdk/internal/event/", b"jdk/jfr/events/"];
 
-pub type Name = Vec<u8>;
+pub type ClassName = Vec<u8>;
 
-/// Gives `work` each class that can be changed and that is `wanted`. The handles last until it returns.
+/// Passes `action` every modifiable class that is `wanted`. The handles are valid until `action` returns.
 pub fn with_classes<R>(
     jvmti: Jvmti,
     jni: Jni,
     wanted: impl Fn(&[u8]) -> bool,
-    work: impl FnOnce(Vec<(Handle, Name)>) -> R,
+    action: impl FnOnce(Vec<(Handle, ClassName)>) -> R,
 ) -> Option<R> {
-    jni.framed(|| {
+    jni.with_local_frame(|| {
         let classes = jvmti.loaded_classes()?;
-        jni.expect_references(classes.len());
+        jni.ensure_local_capacity(classes.len());
         let named = classes.into_iter().filter_map(|class| Some((class, jvmti.class_name(class)?)));
-        Some(work(named.filter(|(_, name)| !rewrite::is_generated(name) && wanted(name)).collect()))
-    })
+        Some(action(named.filter(|(_, name)| !rewrite::is_generated(name) && wanted(name)).collect()))
+    })?
 }
 
-pub fn names(jvmti: Jvmti, jni: Jni) -> BTreeSet<Name> {
+pub fn names(jvmti: Jvmti, jni: Jni) -> BTreeSet<ClassName> {
     with_classes(jvmti, jni, |_| true, |all| all.into_iter().map(|(_, name)| name).collect())
         .unwrap_or_default()
 }
@@ -48,18 +48,19 @@ pub fn is_jfr_event(name: &[u8]) -> bool {
 
 /// The selected classes that were loaded before the session began.
 #[derive(Default)]
-pub struct Survey {
-    pub due: Vec<Name>,
-    /// How many others wait to be seen on a stack.
+pub struct LoadedSelection {
+    /// The classes to hook at once.
+    pub due: Vec<ClassName>,
+    /// How many other classes wait to be seen in a stack sample.
     pub sampled: usize,
-    /// Those that must not be changed.
-    pub spared: BTreeSet<Name>,
+    /// The classes that must not be changed.
+    pub skipped: BTreeSet<ClassName>,
 }
 
-impl Work<'_> {
+impl Instrumenter<'_> {
     /// The positions of the includes that select a method of the class, as far as can be told without its bytes.
     fn selecting(&self, class: Handle, name: &[u8]) -> Vec<usize> {
-        let (jvmti, session) = (self.java.jvmti, self.session);
+        let (jvmti, session) = (self.jvm.jvmti, self.session);
         if !session.selection.reaches(name) {
             return Vec::new();
         }
@@ -73,7 +74,7 @@ impl Work<'_> {
         methods.retain(|method| {
             let is_selected = session.selection.selects(name, Some(method));
             if !is_selected {
-                self.note(Note::Passed, &[method]);
+                self.note(Note::NotSelected, &[method]);
             }
             is_selected
         });
@@ -82,51 +83,55 @@ impl Work<'_> {
         selecting.map(|(position, _)| position).collect()
     }
 
-    /// Also decides which patterns are wide.
-    pub fn survey(&self, skips: impl Fn(&[u8]) -> bool) -> Survey {
-        let (patches, mut survey, mut selected) =
-            (Patches { java: self.java, jni: self.jni }, Survey::default(), Vec::new());
+    /// Lists the selected classes that are loaded, and decides which patterns are wide.
+    pub fn select_loaded(&self, skips: impl Fn(&[u8]) -> bool) -> LoadedSelection {
+        let (redefinitions, mut loaded, mut selected) =
+            (Redefinitions { jvm: self.jvm, jni: self.jni }, LoadedSelection::default(), Vec::new());
         with_classes(
-            self.java.jvmti,
+            self.jvm.jvmti,
             self.jni,
             |name| !skips(name),
             |classes| {
                 for (class, name) in classes {
                     self.note(Note::Class, &[&name]);
-                    let (is_patched, includes) = (patches.check(class, &name), self.selecting(class, &name));
+                    let (is_redefined, includes) =
+                        (redefinitions.check(class, &name), self.selecting(class, &name));
                     if includes.is_empty() {
                         continue;
                     }
-                    if is_patched || is_jfr_event(&name) {
-                        self.leave_alone(&name, if is_patched { Refusal::Patched } else { Refusal::Exempt });
-                        survey.spared.insert(name);
+                    if is_redefined || is_jfr_event(&name) {
+                        self.report_skipped(
+                            &name,
+                            if is_redefined { SkipReason::RedefinedByOtherAgent } else { SkipReason::Exempt },
+                        );
+                        loaded.skipped.insert(name);
                     } else {
                         selected.push((name, includes));
                     }
                 }
             },
         );
-        if self.session.orders.may_sample {
+        if self.session.config.may_sample {
             self.mark_wide_includes(&selected);
         }
         let is_narrow = |position: &usize| {
             self.session.includes.get(*position).is_some_and(|include| !include.is_wide.load(Relaxed))
         };
-        for (name, includes) in selected.into_iter().filter(|(name, _)| !survey.spared.contains(name)) {
+        for (name, includes) in selected.into_iter().filter(|(name, _)| !loaded.skipped.contains(name)) {
             if includes.iter().any(is_narrow) {
-                survey.due.push(name);
+                loaded.due.push(name);
             } else {
-                survey.sampled += 1;
+                loaded.sampled += 1;
             }
         }
-        survey.due.sort_unstable();
-        survey.due.dedup();
-        survey
+        loaded.due.sort_unstable();
+        loaded.due.dedup();
+        loaded
     }
 
-    /// The patterns with the fewest classes are served first.
-    fn mark_wide_includes(&self, selected: &[(Name, Vec<usize>)]) {
-        if selected.len() <= MOST_CLASSES_AT_ONCE {
+    /// The patterns with the fewest classes are the first to count as narrow.
+    fn mark_wide_includes(&self, selected: &[(ClassName, Vec<usize>)]) {
+        if selected.len() <= MAX_CLASSES_AT_ONCE {
             return;
         }
         let mut counts = Vec::from_iter(self.session.includes.iter().map(|include| (0, include)));
@@ -139,7 +144,7 @@ impl Work<'_> {
         let mut total = 0;
         for (count, include) in counts {
             total += count;
-            include.is_wide.store(include.has_wildcard && total > MOST_CLASSES_AT_ONCE, Relaxed);
+            include.is_wide.store(include.has_wildcard && total > MAX_CLASSES_AT_ONCE, Relaxed);
         }
     }
 }

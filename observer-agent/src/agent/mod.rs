@@ -1,148 +1,158 @@
-//! The agent's life in a JVM. It serves one jvmscope at a time, and between them has no thread, descriptor or hook.
+//! The agent's entry points. It serves one jvmscope at a time, and between sessions has no thread, descriptor or hook.
 
 mod batches;
-mod c;
+mod busy_loops;
 mod calls;
+mod class_sampler;
 mod classes;
 mod constructors;
-mod discovery;
-mod heat;
-mod java;
+mod hotness;
 mod jni;
+mod jvm;
 mod jvmti;
-mod keeper;
-mod lane;
 mod loaded;
-mod loops;
 mod mounts;
-mod patches;
 mod probes;
-mod restoring;
+mod redefinitions;
+mod restore;
 mod session;
 mod socket;
 mod stacks;
+mod sys;
 mod threads;
 mod virtual_threads;
+mod worker;
+mod writer;
 
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicI32};
 
 use self::batches::Batches;
-use self::classes::Work;
-use self::java::Java;
+use self::classes::Instrumenter;
 use self::jni::{Handle, Jni, Vm};
+use self::jvm::Jvm;
 use self::jvmti::{Callbacks, Event, Jvmti};
-use self::keeper::Keeper;
 use self::session::Session;
 use self::socket::{Descriptor, Socket};
 use self::stacks::Stacks;
 use self::threads::Thread;
-use crate::control::refusal;
+use self::worker::Worker;
+use crate::control::attach_error;
 use crate::message::Message;
 use crate::record::Note;
-use crate::rewrite::Refusal;
+use crate::rewrite::SkipReason;
 
 const CALLBACKS: Callbacks = Callbacks {
     vm_init: on_vm_init,
     before_class_file: [0; 3],
     class_file: classes::on_class_file,
     class_load: 0,
-    class_prepare: java::on_class_prepare,
+    class_prepare: jvm::on_class_prepare,
     vm_start: on_vm_start,
     before_virtual_thread_start: [0; 29],
     virtual_thread_start: virtual_threads::on_start,
 };
 
-/// What a jvmscope that came now would be told, or 0.
-static OCCUPIED: AtomicI32 = AtomicI32::new(0);
-/// That of the latest session.
+/// The error code that another jvmscope would get now, or 0 if the agent is free.
+static BUSY_CODE: AtomicI32 = AtomicI32::new(0);
+/// The socket of the latest session.
 static SOCKET: AtomicI32 = AtomicI32::new(-1);
 static SAW_FIRST_CLASSES: AtomicBool = AtomicBool::new(false);
 
 /// # Safety
 /// `path` is null or a string.
-unsafe fn connect(vm: Vm, path: *const c_char, needs_live_vm: bool) -> Result<(&'static Java, Socket), i32> {
-    // The agent's thread notices only between batches that its jvmscope has gone.
+unsafe fn connect(vm: Vm, path: *const c_char, needs_live_vm: bool) -> Result<(&'static Jvm, Socket), i32> {
+    // The worker notices only between batches that its jvmscope has gone.
     let soon_free =
-        |refusal| if socket::has_hung_up(SOCKET.load(SeqCst)) { refusal::NOT_YET } else { refusal };
-    OCCUPIED.compare_exchange(0, refusal::BUSY, SeqCst, SeqCst).map_err(soon_free)?;
+        |code| if socket::has_hung_up(SOCKET.load(SeqCst)) { attach_error::NOT_YET } else { code };
+    BUSY_CODE.compare_exchange(0, attach_error::BUSY, SeqCst, SeqCst).map_err(soon_free)?;
     let connect = || {
         // A JVM that is still starting gives no environment.
-        let java = Java::of(vm, &CALLBACKS).ok_or(refusal::NOT_YET)?;
-        threads::prepare().then_some(()).ok_or(refusal::NO_THREAD)?;
-        (!needs_live_vm || java.jvmti.is_live()).then_some(()).ok_or(refusal::NOT_YET)?;
-        java.jvmti.acquire(jvmti::RETRANSFORM).then_some(()).ok_or(refusal::NO_JVMTI)?;
+        let jvm = Jvm::of(vm, &CALLBACKS).ok_or(attach_error::NOT_YET)?;
+        if !threads::prepare() {
+            return Err(attach_error::NO_THREAD);
+        }
+        if needs_live_vm && !jvm.jvmti.is_live() {
+            return Err(attach_error::NOT_YET);
+        }
+        if !jvm.jvmti.add_capabilities(jvmti::CAN_RETRANSFORM_CLASSES) {
+            return Err(attach_error::NO_JVMTI);
+        }
         // SAFETY: as the caller promises.
         let path = unsafe { path.as_ref().map(|path| CStr::from_ptr(path).to_bytes()) };
-        let socket = path.and_then(Socket::connect).ok_or(refusal::NO_SOCKET)?;
+        let socket = path.and_then(Socket::connect).ok_or(attach_error::NO_SOCKET)?;
         SOCKET.store(socket.0.0, SeqCst);
-        Ok((java, socket))
+        Ok((jvm, socket))
     };
-    connect().inspect_err(|_| OCCUPIED.store(0, SeqCst))
+    connect().inspect_err(|_| BUSY_CODE.store(0, SeqCst))
 }
 
-/// For a launched JVM, which any result but 0 would end.
+/// The entry point in a launched JVM. It always returns 0, because any other result would end the JVM.
 ///
 /// # Safety
 /// Only the JVM calls it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn Agent_OnLoad(vm: Vm, socket_path: *const c_char, _: usize) -> i32 {
     // SAFETY: the JVM passes its option's text.
-    let Ok((java, socket)) = (unsafe { connect(vm, socket_path, false) }) else { return 0 };
+    let Ok((jvm, socket)) = (unsafe { connect(vm, socket_path, false) }) else { return 0 };
     let Some(session) = Session::begin(&socket) else {
-        OCCUPIED.store(0, SeqCst);
+        BUSY_CODE.store(0, SeqCst);
         return 0;
     };
     core::mem::forget(socket);
-    java.jvmti.notify(Event::VmInit, true);
-    // Being that early turns off the archive of shared classes, so it is only for a selection that may need it.
+    jvm.jvmti.set_event_enabled(Event::VmInit, true);
+    // Early events disable class data sharing, so they are requested only for a selection that may need them.
     if session.may_select_jdk()
-        && !session.orders.keeps_archive
-        && java.jvmti.acquire(jvmti::EARLY)
+        && !session.config.keeps_archive
+        && jvm.jvmti.add_capabilities(jvmti::EARLY_CAPABILITIES)
         // No event can be asked for between now and when the JVM is up.
-        && java.jvmti.notify(Event::ClassPrepare, true)
-        && java.jvmti.notify(Event::VmStart, true)
+        && jvm.jvmti.set_event_enabled(Event::ClassPrepare, true)
+        && jvm.jvmti.set_event_enabled(Event::VmStart, true)
     {
-        SAW_FIRST_CLASSES.store(java.jvmti.notify(Event::ClassFile, true), SeqCst);
+        SAW_FIRST_CLASSES.store(jvm.jvmti.set_event_enabled(Event::ClassFileLoadHook, true), SeqCst);
     }
     0
 }
 
 extern "C" fn on_vm_start(_: Jvmti, jni: Jni) {
-    Java::get().and_then(|java| java.define_hooks(jni));
+    if let Some(jvm) = Jvm::get() {
+        jvm.define_hooks(jni);
+    }
 }
 
 extern "C" fn on_vm_init(_: Jvmti, jni: Jni, _thread: Handle) {
-    let Some(java) = Java::get() else { return };
+    let Some(jvm) = Jvm::get() else { return };
     let socket = core::mem::ManuallyDrop::new(Socket(Descriptor(SOCKET.load(SeqCst))));
     if let Some(thread) = Thread::current() {
-        thread.in_session(|session| hook_first_classes(Work { java, session, thread, jni }, &socket));
+        thread.in_session(|session| hook_first_classes(Instrumenter { jvm, session, thread, jni }, &socket));
     }
-    c::spawn(serve_launched, socket.0.0 as usize);
+    sys::spawn(serve_launched, socket.0.0 as usize);
 }
 
-/// A launched JVM serves nobody yet, so its classes need no pacing.
-fn hook_first_classes(work: Work<'_>, socket: &Socket) -> Option<()> {
-    let Work { java, jni, thread, .. } = work;
-    // If it was early, every class so far has been offered as it loaded.
+/// A JVM that is starting has no users to disturb yet, so its classes need no pacing.
+fn hook_first_classes(instrumenter: Instrumenter<'_>, socket: &Socket) {
+    let Instrumenter { jvm, jni, thread, .. } = instrumenter;
+    // With early events, every class so far has passed through `ClassFileLoadHook`.
     let offered =
-        if SAW_FIRST_CLASSES.load(SeqCst) { loaded::names(java.jvmti, jni) } else { Default::default() };
-    start(work)?;
-    let due = work.survey(|name| offered.contains(name)).due;
+        if SAW_FIRST_CLASSES.load(SeqCst) { loaded::names(jvm.jvmti, jni) } else { Default::default() };
+    if !start(instrumenter) {
+        return;
+    }
+    let due = instrumenter.select_loaded(|name| offered.contains(name)).due;
     loaded::with_classes(
-        java.jvmti,
+        jvm.jvmti,
         jni,
         |name| due.binary_search_by(|due| due.as_slice().cmp(name)).is_ok(),
         |classes| {
-            Batches::new(java, thread, socket)
-                .retransform(&classes, &mut |name| _ = work.leave_alone(name, Refusal::Rejected));
+            Batches::new(jvm, thread, socket)
+                .retransform(&classes, &mut |name| instrumenter.report_skipped(name, SkipReason::Rejected));
         },
     );
-    work.note(Note::Ready, &[])
+    instrumenter.note(Note::Ready, &[]);
 }
 
-/// For a running JVM.
+/// The entry point in a running JVM.
 ///
 /// # Safety
 /// Only the JVM calls it.
@@ -150,15 +160,15 @@ fn hook_first_classes(work: Work<'_>, socket: &Socket) -> Option<()> {
 pub unsafe extern "C" fn Agent_OnAttach(vm: Vm, socket_path: *const c_char, _: usize) -> i32 {
     // SAFETY: the JVM passes its option's text.
     match unsafe { connect(vm, socket_path, true) } {
-        Ok((_, socket)) if c::spawn(serve_attached, socket.0.0 as usize) => {
+        Ok((_, socket)) if sys::spawn(serve_attached, socket.0.0 as usize) => {
             core::mem::forget(socket);
             0
         }
         Ok(_) => {
-            OCCUPIED.store(0, SeqCst);
-            refusal::NO_THREAD
+            BUSY_CODE.store(0, SeqCst);
+            attach_error::NO_THREAD
         }
-        Err(refusal) => refusal,
+        Err(code) => code,
     }
 }
 
@@ -169,74 +179,78 @@ extern "C" fn serve_attached(descriptor: usize) -> usize {
 }
 
 extern "C" fn serve_launched(descriptor: usize) -> usize {
-    // SAFETY: this is the thread that will end it.
+    // SAFETY: this is the thread that will end the session.
     serve(unsafe { Session::current() }, &Socket(Descriptor(descriptor as i32)), false);
     0
 }
 
-/// Keeps the session until jvmscope hangs up, and then ends it.
+/// Runs the worker until jvmscope hangs up, and then ends the session.
 fn serve(session: Option<&Session>, socket: &Socket, must_start: bool) {
     let mut outcome = None;
-    if let Some(java) = Java::get()
+    if let Some(jvm) = Jvm::get()
         && let Some(thread) = Thread::current()
         && let Some(session) = session
     {
-        thread.is_own.set(true);
-        let mut batches = Batches::new(java, thread, socket);
-        let mut keeper = Keeper::new(session, socket, &mut batches);
+        thread.is_worker.set(true);
+        let mut batches = Batches::new(jvm, thread, socket);
+        let mut worker = Worker::new(session, socket, &mut batches);
         let mut is_starting = must_start;
-        while is_starting || keeper.await_work() {
-            let was_attached = java.vm.attached(|jni| {
-                let work = Work { java, session, thread, jni };
+        while is_starting || worker.await_work() {
+            let was_attached = jvm.vm.with_attached_thread(|jni| {
+                let instrumenter = Instrumenter { jvm, session, thread, jni };
                 if core::mem::take(&mut is_starting) {
-                    start(work)?;
-                    // A class that began to load before the session was not offered, and is not yet listed.
-                    c::sleep_ms(restoring::LOADING_MS);
-                    keeper.adopt_loaded(work);
+                    if !start(instrumenter) {
+                        return;
+                    }
+                    // A class that began to load before the session missed the hook, and is not yet listed as loaded.
+                    sys::sleep_ms(restore::LOADING_MS);
+                    worker.queue_loaded(instrumenter);
                 }
-                keeper.work(work, &mut Stacks::new(java, jni));
-                Some(())
+                worker.work(instrumenter, &mut Stacks::new(jvm, jni));
             });
             if was_attached.is_none() {
                 break;
             }
         }
-        OCCUPIED.store(refusal::NOT_YET, SeqCst);
+        BUSY_CODE.store(attach_error::NOT_YET, SeqCst);
         outcome = Session::end(|session| {
-            if session.orders.follows_mounts {
-                java.vm.attached(|_| mounts::follow(java, false));
+            if session.config.follows_mounts {
+                jvm.vm.with_attached_thread(|_| mounts::follow(jvm, false));
             }
-            let mut outcome = restoring::restore(java, session, &mut batches);
-            for name in thread.hooked_for_good.take() {
+            let mut outcome = restore::restore(jvm, session, &mut batches);
+            for name in thread.permanently_hooked.take() {
                 outcome.refused.add(&name);
             }
-            java.vm.attached(|_| java.jvmti.notify(Event::ClassFile, false));
+            jvm.vm.with_attached_thread(|_| jvm.jvmti.set_event_enabled(Event::ClassFileLoadHook, false));
             outcome
         });
     }
-    // It ends here only if it could not be kept, and then it has changed nothing.
+    // The session ends here only if the worker could not run, and then no class has been changed.
     Session::end(|_| ());
-    OCCUPIED.store(0, SeqCst);
-    let restoring::Outcome { kept, unfit, refused } = outcome.unwrap_or_default();
-    socket.send(&Message::Kept(kept));
-    socket.send(&Message::Unfit(unfit));
-    socket.send(&Message::Unrestored(refused));
+    BUSY_CODE.store(0, SeqCst);
+    let restore::Outcome { kept, too_large, refused } = outcome.unwrap_or_default();
+    socket.send(&Message::KeptForBusyLoop(kept));
+    socket.send(&Message::KeptForMemory(too_large));
+    socket.send(&Message::RestoreRejected(refused));
 }
 
-/// Has each class hooked as it loads, from here on.
-fn start(work: Work<'_>) -> Option<()> {
-    let Work { java, session, jni, .. } = work;
+/// Enables `ClassFileLoadHook`, so that classes are hooked as they load. On failure, tells jvmscope and returns false.
+fn start(instrumenter: Instrumenter<'_>) -> bool {
+    let Instrumenter { jvm, session, jni, .. } = instrumenter;
     if session.may_select_jdk() {
-        java.jvmti.notify(Event::ClassFile, false);
-        java.rehearse_module_change(jni);
+        jvm.jvmti.set_event_enabled(Event::ClassFileLoadHook, false);
+        jvm.warm_up_module_change(jni);
     }
-    if jni.framed(|| java.prepare(jni)).is_none() || !java.jvmti.notify(Event::ClassFile, true) {
-        work.note(Note::Failed, &[b"the JVM would not define the class of the hooks"]);
-        return None;
+    if jni.with_local_frame(|| jvm.prepare(jni)) != Some(true)
+        || !jvm.jvmti.set_event_enabled(Event::ClassFileLoadHook, true)
+    {
+        instrumenter.note(Note::Failed, &[b"the JVM would not define the class of the hooks"]);
+        return false;
     }
-    if session.orders.follows_mounts && !mounts::follow(java, true) {
-        work.note(Note::Failed, &[b"the JVM would not report the mounts of virtual threads; add --no-cpu"]);
-        return None;
+    if session.config.follows_mounts && !mounts::follow(jvm, true) {
+        instrumenter
+            .note(Note::Failed, &[b"the JVM would not report the mounts of virtual threads; add --no-cpu"]);
+        return false;
     }
-    Some(())
+    true
 }

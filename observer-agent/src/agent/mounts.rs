@@ -5,8 +5,8 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::calls;
-use super::java::Java;
 use super::jni::{Handle, Jni};
+use super::jvm::Jvm;
 use super::jvmti::{Jvmti, OnMount};
 use crate::record::Step;
 
@@ -38,15 +38,17 @@ extern "C" fn on_unmount(_: Jvmti, jni: Jni, thread: Handle) {
 }
 
 fn on_switch(jni: Jni, thread: Handle, step: Step) {
-    if let Some(id @ 1..) = Java::thread_id(jni, thread)
+    if let Some(id @ 1..) = Jvm::thread_id(jni, thread)
         && CALLERS.get(id as usize % SLOTS).is_some_and(|highest| highest.load(Relaxed) >= id)
     {
         calls::record_switch(jni, step, id);
     }
 }
 
-/// False if the JVM has virtual threads, and will not report their mounts.
-pub fn follow(java: &Java, is_on: bool) -> bool {
-    java.release < SINCE
-        || EVENTS.into_iter().all(|(id, callback)| java.jvmti.notify_extension(id, is_on.then_some(callback)))
+/// Turns the mount events on or off. Returns false if the JVM has virtual threads and will not report their mounts.
+pub fn follow(jvm: &Jvm, is_on: bool) -> bool {
+    jvm.release < SINCE
+        || EVENTS
+            .into_iter()
+            .all(|(id, callback)| jvm.jvmti.set_extension_callback(id, is_on.then_some(callback)))
 }

@@ -4,7 +4,7 @@ use core::ffi::c_char;
 
 macro_rules! probe {
     ($symbol:literal, $name:ident($($argument:ident: $kind:ty),*)) => {
-        // SAFETY: it changes nothing, and returns. No other library has this symbol.
+        // SAFETY: the function changes nothing, and returns. No other library has this symbol.
         #[unsafe(naked)]
         #[unsafe(export_name = $symbol)]
         pub extern "C" fn $name($($argument: $kind),*) {

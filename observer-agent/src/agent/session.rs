@@ -1,4 +1,4 @@
-//! One jvmscope's orders and memory, which threads may use only while they are marked busy.
+//! One jvmscope's configuration and shared memory. A thread may use them only while it is marked as in the agent.
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
@@ -7,10 +7,10 @@ use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
-use super::c::{Mapping, Mutex};
 use super::socket::Socket;
+use super::sys::{Mapping, Mutex};
 use super::threads;
-use crate::control::{MAX_ORDER_BYTES, Orders};
+use crate::control::{MAX_CONFIG_BYTES, Orders};
 use crate::pool::Pool;
 use crate::record::MAX_METHODS;
 use crate::selection::{Patterns, Selection};
@@ -19,18 +19,18 @@ static CURRENT: AtomicPtr<Session> = AtomicPtr::new(null_mut());
 static SESSIONS: AtomicU32 = AtomicU32::new(0);
 
 pub struct Session {
-    /// From 1.
+    /// Sessions are numbered from 1.
     pub number: u32,
-    pub orders: Orders,
+    pub config: Orders,
     pub selection: Selection,
     pub pool: Pool<'static>,
     methods: AtomicU32,
     pub includes: Vec<Include>,
-    /// The selected classes that have been met, by name.
+    /// The selected classes that the agent has seen, by name.
     pub classes: Mutex<BTreeMap<Vec<u8>, ClassState>>,
-    /// The metadata that restoring the changed classes will take, and the most that there was last room for.
+    /// The metadata that restoring the changed classes will take, and the headroom in the last permit.
     pub restoring_bytes: AtomicU64,
-    pub room_bytes: AtomicU64,
+    pub headroom_bytes: AtomicU64,
     /// When a class was last hooked as it loaded.
     pub changed_at_ns: AtomicU64,
     _memory: Mapping,
@@ -40,34 +40,34 @@ pub struct Session {
 pub struct Include {
     pub patterns: Patterns,
     pub has_wildcard: bool,
-    /// It selects so many classes that only those seen on a stack are hooked.
+    /// The pattern selects so many classes that only those in a stack sample are hooked.
     pub is_wide: AtomicBool,
 }
 
-/// Classes of one name share it.
+/// Classes of the same name share one state.
 #[derive(Default)]
 pub struct ClassState {
-    /// By name and descriptor. A method keeps its number when its class is rewritten again.
+    /// The key is a method's name and descriptor. A method keeps its id when its class is rewritten again.
     pub ids: BTreeMap<Vec<u8>, u32>,
     pub was_sampled: bool,
     pub is_changed: bool,
-    /// The methods that were on a stack when it was changed. Restoring it takes no compiled code from those frames.
+    /// The methods that were on a stack when the class was changed. Restoring takes no compiled code from those frames.
     pub had_frames: BTreeSet<Vec<u8>>,
 }
 
 impl Session {
-    /// Waits for the orders, and makes them the current session's.
+    /// Waits for the configuration, and makes a new session with it the current one.
     pub fn begin(socket: &Socket) -> Option<&'static Self> {
-        let mut buffer = alloc::vec![0; MAX_ORDER_BYTES];
+        let mut buffer = alloc::vec![0; MAX_CONFIG_BYTES];
         let (message, file) = socket.receive(&mut buffer)?;
-        let (orders, selection, includes) = Orders::decode(message)?;
-        let memory = Mapping::new(file?.0, Pool::words(orders.blocks as usize))?;
+        let (config, selection, includes) = Orders::decode(message)?;
+        let memory = Mapping::new(file?.0, Pool::words(config.blocks as usize))?;
         let session = Box::leak(Box::new(Self {
             number: SESSIONS.fetch_add(1, Relaxed).wrapping_add(1),
-            orders,
+            config,
             selection,
             // SAFETY: the pool and the mapping go together.
-            pool: Pool::new(unsafe { memory.words() }, orders.blocks as usize)?,
+            pool: Pool::new(unsafe { memory.words() }, config.blocks as usize)?,
             methods: AtomicU32::new(0),
             includes: Vec::from_iter(includes.into_iter().map(|text| Include {
                 patterns: Patterns::new([text]),
@@ -76,7 +76,7 @@ impl Session {
             })),
             classes: Mutex::new(BTreeMap::new()),
             restoring_bytes: AtomicU64::new(0),
-            room_bytes: AtomicU64::new(u64::MAX),
+            headroom_bytes: AtomicU64::new(u64::MAX),
             changed_at_ns: AtomicU64::new(0),
             _memory: memory,
         }));
@@ -85,10 +85,10 @@ impl Session {
     }
 
     /// # Safety
-    /// It must be used only while this thread is busy, or by the one that will end it.
+    /// The session may be used only while this thread is marked as in the agent, or by the thread that will end it.
     #[inline]
     pub unsafe fn current() -> Option<&'static Self> {
-        // SAFETY: it is freed only when no thread is busy.
+        // SAFETY: the session is freed only when no thread is in the agent.
         unsafe { CURRENT.load(Acquire).as_ref() }
     }
 
@@ -114,15 +114,15 @@ impl Session {
         self.selection.include.reaches_jdk()
     }
 
-    /// Ends the current session, which `undo` has the last use of.
+    /// Ends the current session. `undo` is the last code to use it.
     pub fn end<R>(undo: impl FnOnce(&Self) -> R) -> Option<R> {
         let ended = CURRENT.swap(null_mut(), SeqCst);
-        // SAFETY: only this function frees it.
+        // SAFETY: only this function frees the session.
         let session = unsafe { ended.as_ref() }?;
         session.pool.stopped.store(1, SeqCst);
         let result = undo(session);
         if threads::await_idle() {
-            // SAFETY: it was a box, and no thread can reach it any more.
+            // SAFETY: the session was a box, and no thread can reach it any more.
             drop(unsafe { Box::from_raw(ended) });
         }
         Some(result)

@@ -2,19 +2,24 @@
 
 use core::ffi::{c_int, c_void};
 
-const UNIX: u16 = 1;
-const SEQPACKET_CLOEXEC: c_int = 5 | 0o2_000_000;
-const RECEIVE_CLOEXEC: c_int = 0x4000_0000;
-const NO_SIGPIPE: c_int = 0x4000;
-const DONT_WAIT: c_int = 0x40;
+const AF_UNIX: u16 = 1;
+const SOCK_SEQPACKET: c_int = 5;
+const SOCK_CLOEXEC: c_int = 0o2_000_000;
+const SOL_SOCKET: c_int = 1;
+const SCM_RIGHTS: c_int = 1;
+const MSG_CMSG_CLOEXEC: c_int = 0x4000_0000;
+const MSG_NOSIGNAL: c_int = 0x4000;
+const MSG_DONTWAIT: c_int = 0x40;
+const UNIX_PATH_MAX: usize = 108;
 const POLLIN: i16 = 1;
 const POLLRDHUP: i16 = 0x2000;
 const EINTR: c_int = 4;
 
+/// A `sockaddr_un`.
 #[repr(C)]
 struct Address {
     family: u16,
-    path: [u8; 108],
+    path: [u8; UNIX_PATH_MAX],
 }
 
 /// A `cmsghdr` with one descriptor.
@@ -55,7 +60,7 @@ pub struct Descriptor(pub c_int);
 
 impl Drop for Descriptor {
     fn drop(&mut self) {
-        // SAFETY: it is this value's own.
+        // SAFETY: this value owns the descriptor.
         unsafe { close(self.0) };
     }
 }
@@ -69,15 +74,20 @@ pub struct Socket(pub Descriptor);
 
 impl Socket {
     pub fn connect(path: &[u8]) -> Option<Self> {
-        let mut address = Address { family: UNIX, path: [0; 108] };
-        address.path.iter_mut().zip(path).for_each(|(place, byte)| *place = *byte);
-        let socket =
-            Some(socket(UNIX.into(), SEQPACKET_CLOEXEC, 0)).filter(|made| *made >= 0).map(Descriptor)?;
+        let mut address = Address { family: AF_UNIX, path: [0; UNIX_PATH_MAX] };
+        for (slot, byte) in address.path.iter_mut().zip(path) {
+            *slot = *byte;
+        }
+        let descriptor = socket(AF_UNIX.into(), SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+        if descriptor < 0 {
+            return None;
+        }
+        let socket = Descriptor(descriptor);
         // SAFETY: the length is the address's.
         (unsafe { connect(socket.0, &address, size_of::<Address>() as u32) } == 0).then_some(Self(socket))
     }
 
-    /// Waits for a message. `None` once the other end has closed.
+    /// Waits for a message. Returns `None` once the other end has closed.
     pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<(&'a [u8], Option<Descriptor>)> {
         loop {
             let mut rights = Rights::default();
@@ -90,9 +100,10 @@ impl Socket {
                 flags: 0,
             };
             // SAFETY: each length in the message is that of its buffer.
-            match unsafe { recvmsg(self.0.0, &mut message, RECEIVE_CLOEXEC) } {
+            match unsafe { recvmsg(self.0.0, &mut message, MSG_CMSG_CLOEXEC) } {
                 length @ 1.. => {
-                    let descriptor = (rights.level_and_kind == [1, 1]).then(|| Descriptor(rights.descriptor));
+                    let descriptor = (rights.level_and_kind == [SOL_SOCKET, SCM_RIGHTS])
+                        .then(|| Descriptor(rights.descriptor));
                     return Some((buffer.get(..length as usize)?, descriptor));
                 }
                 -1 if *__errno_location() == EINTR => {}
@@ -107,10 +118,10 @@ impl Socket {
         unsafe { poll(&mut Polled(self.0.0, POLLIN, 0), 1, milliseconds.min(i32::MAX as u32) as c_int) > 0 }
     }
 
-    /// It is dropped if there is no room, since a jvmscope that is stopped must not hold up the restoring.
+    /// The message is dropped if the socket is full, because a stopped jvmscope must not delay restoring.
     pub fn send(&self, message: &crate::message::Message) {
         let bytes = message.encode();
         // SAFETY: the length is the vector's.
-        unsafe { send(self.0.0, bytes.as_ptr().cast(), bytes.len(), NO_SIGPIPE | DONT_WAIT) };
+        unsafe { send(self.0.0, bytes.as_ptr().cast(), bytes.len(), MSG_NOSIGNAL | MSG_DONTWAIT) };
     }
 }

@@ -1,13 +1,13 @@
-//! Looks at the stacks of the JVM's threads.
+//! Samples the stacks of the JVM's threads through JVMTI.
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::ffi::{CStr, c_char};
 use core::ptr::null_mut;
 
-use super::java::Java;
-use super::jni::{Handle, Jni, Table, call};
-use super::jvmti::{self, Frame, Jvmti};
+use super::jni::{FRAME_LOCAL_REFS, Handle, Jni, Table, call};
+use super::jvm::Jvm;
+use super::jvmti::{self, ERROR_NONE, Frame, Jvmti, THREAD_STATE_IN_NATIVE, THREAD_STATE_RUNNABLE, slot};
 use super::virtual_threads;
 
 const MAX_FRAMES: usize = 2048;
@@ -15,8 +15,6 @@ const MAX_FRAMES: usize = 2048;
 const HANDSHAKES_SINCE: u32 = 16;
 const VIRTUAL_THREADS_SINCE: u32 = 21;
 const MAX_KNOWN_METHODS: usize = 1 << 16;
-const RUNNABLE: i32 = 0x4;
-const IN_NATIVE: i32 = 0x40_0000;
 
 /// A `jvmtiStackInfo`.
 #[repr(C)]
@@ -42,32 +40,32 @@ struct Extension {
 type MountedThread = unsafe extern "C" fn(Table, ...) -> i32;
 
 pub struct Stacks {
-    java: &'static Java,
+    jvm: &'static Jvm,
     jni: Jni,
     mounted_thread: Option<MountedThread>,
-    /// Each method's class. A method is asked about only once, just after it was seen, while it must still exist.
+    /// Caches each method's class. JVMTI is asked only once, just after the method was sampled, while it must exist.
     classes: BTreeMap<Handle, Option<Vec<u8>>>,
 }
 
 impl Stacks {
-    pub fn new(java: &'static Java, jni: Jni) -> Self {
-        let has_virtual_threads =
-            java.release >= VIRTUAL_THREADS_SINCE && java.jvmti.acquire(jvmti::VIRTUAL_THREADS);
-        let mounted_thread = has_virtual_threads.then(|| find_mounted_thread(java.jvmti)).flatten();
-        Self { java, jni, mounted_thread, classes: BTreeMap::new() }
+    pub fn new(jvm: &'static Jvm, jni: Jni) -> Self {
+        let has_virtual_threads = jvm.release >= VIRTUAL_THREADS_SINCE
+            && jvm.jvmti.add_capabilities(jvmti::CAN_SUPPORT_VIRTUAL_THREADS);
+        let mounted_thread = has_virtual_threads.then(|| find_mounted_thread(jvm.jvmti)).flatten();
+        Self { jvm, jni, mounted_thread, classes: BTreeMap::new() }
     }
 
-    pub fn stops_the_jvm(&self) -> bool {
-        self.java.release < HANDSHAKES_SINCE
+    pub fn needs_safepoint(&self) -> bool {
+        self.jvm.release < HANDSHAKES_SINCE
     }
 
-    /// The caller's frame of references gets them.
+    /// Returns local references, which belong to the caller's local frame.
     pub fn threads(&self) -> Vec<Handle> {
-        let jvmti = self.java.jvmti;
+        let jvmti = self.jvm.jvmti;
         let threads = jvmti
-            .handles(|count, array| call!(jvmti.0, 3, fn(&mut i32 = count, &mut *mut Option<Handle> = array) -> i32))
+            .handles(|count, array| call!(jvmti.0, slot::GET_ALL_THREADS, fn(&mut i32 = count, &mut *mut Option<Handle> = array) -> i32))
             .unwrap_or_default();
-        self.jni.expect_references(threads.len() + 16);
+        self.jni.ensure_local_capacity(threads.len() + FRAME_LOCAL_REFS);
         threads
     }
 
@@ -77,32 +75,32 @@ impl Stacks {
 
     /// The identity and the frames of the thread, or of the virtual one that it carries, if that is running Java code.
     pub fn running_on(&self, carrier: Handle) -> Option<(i32, Vec<Frame>)> {
-        let (jvmti, mounted) = (self.java.jvmti, self.mounted_on(carrier));
+        let (jvmti, mounted) = (self.jvm.jvmti, self.mounted_on(carrier));
         let thread = mounted.unwrap_or(carrier);
         let running = self
             .runs_java_code(thread)
-            .then(|| jvmti.identity(thread).zip(jvmti.frames(Some(thread), MAX_FRAMES)));
+            .then(|| jvmti.identity_hash(thread).zip(jvmti.frames(Some(thread), MAX_FRAMES)));
         if let Some(mounted) = mounted {
-            self.jni.release(mounted);
+            self.jni.delete_local_ref(mounted);
         }
         running?
     }
 
     fn runs_java_code(&self, thread: Handle) -> bool {
         let mut state = 0;
-        call!(self.java.jvmti.0, 16, fn(Handle = thread, &mut i32 = &mut state) -> i32);
-        state & (RUNNABLE | IN_NATIVE) == RUNNABLE
+        call!(self.jvm.jvmti.0, slot::GET_THREAD_STATE, fn(Handle = thread, &mut i32 = &mut state) -> i32);
+        state & (THREAD_STATE_RUNNABLE | THREAD_STATE_IN_NATIVE) == THREAD_STATE_RUNNABLE
     }
 
     pub fn class_of(&mut self, Frame(method, _): Frame) -> Option<&[u8]> {
-        let (jvmti, jni, method) = (self.java.jvmti, self.jni, method?);
+        let (jvmti, jni, method) = (self.jvm.jvmti, self.jni, method?);
         if self.classes.len() == MAX_KNOWN_METHODS {
             self.classes.clear();
         }
         let name = || {
             let class = jvmti.declaring_class(method)?;
             let name = jvmti.class_name(class);
-            jni.release(class);
+            jni.delete_local_ref(class);
             name
         };
         self.classes.entry(method).or_insert_with(name).as_deref()
@@ -121,20 +119,20 @@ impl Stacks {
 
     /// Visits each thread, and the virtual threads that are mounted or followed. The innermost frame comes first.
     pub fn visit_stacks(&mut self, mut visit: impl FnMut(&mut Self, Handle, &[Frame])) {
-        let (jvmti, jni) = (self.java.jvmti, self.jni);
+        let (jvmti, jni) = (self.jvm.jvmti, self.jni);
         let frames_of = |thread| jvmti.frames(Some(thread), MAX_FRAMES).unwrap_or_default();
-        jni.framed(|| {
-            if self.stops_the_jvm() {
+        jni.with_local_frame(|| {
+            if self.needs_safepoint() {
                 for (thread, frames) in self.all_stacks() {
                     visit(self, thread, &frames);
                 }
-                return Some(());
+                return;
             }
             for thread in self.threads() {
                 visit(self, thread, &frames_of(thread));
                 if let Some(mounted) = self.mounted_on(thread) {
                     visit(self, mounted, &frames_of(mounted));
-                    jni.release(mounted);
+                    jni.delete_local_ref(mounted);
                 }
             }
             virtual_threads::visit(jni, |thread| {
@@ -142,24 +140,23 @@ impl Stacks {
                 visit(self, thread, &frames);
                 !frames.is_empty()
             });
-            Some(())
         });
     }
 
     fn mounted_on(&self, carrier: Handle) -> Option<Handle> {
         let mut mounted: Option<Handle> = None;
         // SAFETY: these are the arguments of HotSpot's GetVirtualThread.
-        let status = unsafe { self.mounted_thread?(self.java.jvmti.0, carrier.as_ptr(), &raw mut mounted) };
-        mounted.filter(|_| status == 0)
+        let status = unsafe { self.mounted_thread?(self.jvm.jvmti.0, carrier.as_ptr(), &raw mut mounted) };
+        mounted.filter(|_| status == ERROR_NONE)
     }
 
-    /// In one safepoint.
+    /// Reads every thread's stack in one safepoint.
     fn all_stacks(&self) -> Vec<(Handle, Vec<Frame>)> {
-        let (jvmti, mut all, mut count, mut stacks) = (self.java.jvmti, null_mut(), 0, Vec::new());
-        if call!(jvmti.0, 99, fn(i32 = MAX_FRAMES as i32, &mut *mut StackInfo = &mut all, &mut i32 = &mut count) -> i32)
-            == 0
+        let (jvmti, mut all, mut count, mut stacks) = (self.jvm.jvmti, null_mut(), 0, Vec::new());
+        if call!(jvmti.0, slot::GET_ALL_STACK_TRACES, fn(i32 = MAX_FRAMES as i32, &mut *mut StackInfo = &mut all, &mut i32 = &mut count) -> i32)
+            == ERROR_NONE
         {
-            self.jni.expect_references(count as usize + 16);
+            self.jni.ensure_local_capacity(count as usize + FRAME_LOCAL_REFS);
             for index in 0..count as usize {
                 // SAFETY: the JVM has made that many stacks, each with as many frames as it says.
                 unsafe {
@@ -174,14 +171,16 @@ impl Stacks {
     }
 }
 
-/// A carrier's own stack leaves out the frames of the virtual thread that it runs.
+/// Finds HotSpot's `GetVirtualThread`, because a carrier's own stack leaves out its virtual thread's frames.
 fn find_mounted_thread(jvmti: Jvmti) -> Option<MountedThread> {
     let (mut count, mut all, mut found) = (0, null_mut(), None);
-    if call!(jvmti.0, 123, fn(&mut i32 = &mut count, &mut *mut Extension = &mut all) -> i32) != 0 {
+    if call!(jvmti.0, slot::GET_EXTENSION_FUNCTIONS, fn(&mut i32 = &mut count, &mut *mut Extension = &mut all) -> i32)
+        != ERROR_NONE
+    {
         return None;
     }
     for index in 0..count as usize {
-        // SAFETY: the JVM has made that many, and each part of each is the caller's to free.
+        // SAFETY: the JVM has allocated that many entries, and the caller must free each part of each.
         unsafe {
             let extension = &*all.add(index);
             if CStr::from_ptr(extension.id) == c"com.sun.hotspot.functions.GetVirtualThread" {

@@ -1,4 +1,4 @@
-//! Each thread's own state, and the mark that keeps a session alive while the thread uses it.
+//! Each thread's own state, and the counter that keeps a session alive while the thread uses it.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
@@ -8,13 +8,13 @@ use core::ffi::c_int;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicU32, compiler_fence};
 
-use super::c::{self, Mutex};
 use super::constructors::Constructors;
-use super::lane::Lane;
 use super::session::Session;
+use super::sys::{self, Mutex};
+use super::writer::RecordWriter;
 
 const NO_KEY: u32 = u32::MAX;
-const LONGEST_WAIT_MS: u32 = 5000;
+const MAX_WAIT_MS: u32 = 5000;
 
 static KEY: AtomicU32 = AtomicU32::new(NO_KEY);
 static ALL: Mutex<BTreeSet<*const Thread>> = Mutex::new(BTreeSet::new());
@@ -27,31 +27,35 @@ unsafe extern "C" {
 
 #[derive(Default)]
 pub struct Thread {
-    /// How deep it is in the agent. Only the thread itself changes this.
-    busy: AtomicU32,
-    /// It is the agent's own, which nothing waits for.
-    pub is_own: Cell<bool>,
-    /// While it retransforms a batch: the classes that the JVM has yet to offer it, and when it offered the last.
-    pub unoffered: Cell<usize>,
-    pub offered_at_ns: Cell<Option<u64>>,
-    /// The classes whose hooks the JVM offered it as a part of their own code.
-    pub hooked_for_good: RefCell<BTreeSet<Vec<u8>>>,
+    /// How many calls deep the thread is in the agent. Only the thread itself changes this.
+    depth: AtomicU32,
+    /// This is the agent's worker thread, which the program never waits for.
+    pub is_worker: Cell<bool>,
+    /// While the thread retransforms a batch: how many classes have yet to reach `ClassFileLoadHook`, and when the
+    /// last one did.
+    pub batch_classes_left: Cell<usize>,
+    pub safepoint_began_ns: Cell<Option<u64>>,
+    /// The classes whose original bytes, as the JVM keeps them, already contain hooks.
+    pub permanently_hooked: RefCell<BTreeSet<Vec<u8>>>,
     pub state: RefCell<State>,
 }
 
-/// For one session.
+/// The part of a thread's state that lasts for one session.
 #[derive(Default)]
 pub struct State {
-    pub lane: Lane,
+    pub writer: RecordWriter,
     pub constructors: Constructors,
 }
 
-/// Comes before all else here.
+/// Creates the thread-local key. This must be called before anything else in this module.
 pub fn prepare() -> bool {
     let mut key = KEY.load(Relaxed);
     // SAFETY: the library is never unloaded, so the function stays.
     let made = key != NO_KEY || unsafe { pthread_key_create(&mut key, on_exit) } == 0;
-    made.then(|| KEY.store(key, SeqCst)).is_some()
+    if made {
+        KEY.store(key, SeqCst);
+    }
+    made
 }
 
 impl Thread {
@@ -76,37 +80,40 @@ impl Thread {
     }
 
     #[inline]
-    pub fn is_busy(&self) -> bool {
-        self.busy.load(Acquire) != 0
+    pub fn is_in_agent(&self) -> bool {
+        self.depth.load(Acquire) != 0
     }
 
     /// Runs `work`, if a session is under way.
     #[inline]
-    pub fn in_session<R>(&self, work: impl FnOnce(&Session) -> Option<R>) -> Option<R> {
-        let depth = self.busy.load(Relaxed);
-        self.busy.store(depth + 1, Relaxed);
+    pub fn in_session<R>(&self, work: impl FnOnce(&Session) -> R) -> Option<R> {
+        let depth = self.depth.load(Relaxed);
+        self.depth.store(depth + 1, Relaxed);
         // The processor may hold that store back too, but not for the millisecond that `await_idle` allows.
         compiler_fence(SeqCst);
-        // SAFETY: the thread is marked busy.
-        let result = unsafe { Session::current() }.filter(|session| !session.is_stopped()).and_then(work);
-        self.busy.store(depth, Release);
+        // SAFETY: the thread is marked as in the agent.
+        let result = unsafe { Session::current() }.filter(|session| !session.is_stopped()).map(work);
+        self.depth.store(depth, Release);
         result
     }
 }
 
 unsafe extern "C" fn on_exit(thread: *mut u8) {
-    // SAFETY: it is the box that `create` made, and the thread has no more use for it.
+    // SAFETY: this is the box that `create` made, and the thread has no more use for it.
     let thread = unsafe { Box::from_raw(thread.cast::<Thread>()) };
-    thread
-        .in_session(|session| thread.state.try_borrow_mut().ok().map(|mut state| state.lane.leave(session)));
+    thread.in_session(|session| {
+        if let Ok(mut state) = thread.state.try_borrow_mut() {
+            state.writer.close_block(session);
+        }
+    });
     ALL.with(|all| all.remove(&&raw const *thread));
 }
 
-/// Whether every thread has left a session that is no longer current.
+/// Waits for every thread to leave a session that is no longer current. Returns false on a timeout.
 pub fn await_idle() -> bool {
-    (0..LONGEST_WAIT_MS).any(|_| {
-        c::sleep_ms(1);
+    (0..MAX_WAIT_MS).any(|_| {
+        sys::sleep_ms(1);
         // SAFETY: a thread's state is freed only after it has left the set.
-        ALL.with(|all| all.iter().all(|thread| !unsafe { &**thread }.is_busy()))
+        ALL.with(|all| all.iter().all(|thread| !unsafe { &**thread }.is_in_agent()))
     })
 }

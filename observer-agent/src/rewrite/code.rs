@@ -1,112 +1,121 @@
-//! Puts the hooks into one method's `Code`.
+//! Inserts the hooks into one method's `Code` attribute.
 //!
-//! An exit hook needs stack like any call. So the result waits in a new local, and a handler ignores a
-//! `StackOverflowError` from the hook: a method that has done its work never fails for being traced.
+//! An exit hook needs stack space like any call. So the result is saved in a new local, and a handler ignores a
+//! `StackOverflowError` from the hook: a method that has done its work never fails because it is traced.
 
 use alloc::vec::Vec;
 use core::ops::Range;
 
 use super::bytes::{Reader, Write};
-use super::constants::{Additions, Constants, METHOD};
+use super::constant_pool::{ConstantPool, METHOD_REF, PoolAdditions};
 use super::constructor::{self, Delegation};
-use super::descriptor::{self, Value};
-use super::frames::{self, Change, Frame, Type};
+use super::descriptor::{self, ValueType};
 use super::hooks::{self, point};
 use super::instruction::{self, Instruction};
-use super::{Attribute, Method, Refusal, Result};
+use super::opcode;
+use super::stack_map::{self, LocalsChange, StackMapFrame, VerificationType};
+use super::{Attribute, Method, Result, SkipReason};
 
-/// The first class version with stack maps.
-const STACK_MAPS: u16 = 50;
-/// HotSpot compiles no method with more bytecode.
+/// The first class file version that has stack maps (Java 6).
+const STACK_MAPS_SINCE: u16 = 50;
+/// HotSpot does not compile a method with more bytes of bytecode than this.
 const HUGE_METHOD_LIMIT: usize = 8000;
-const FRAME_TABLE: &[u8] = b"StackMapTable";
+const STACK_MAP_TABLE: &[u8] = b"StackMapTable";
+/// The length of an invoke instruction, and also of a `sipush`.
 const CALL_BYTES: usize = 3;
+/// A hook pushes three ints.
+const HOOK_STACK_SLOTS: usize = 3;
+/// The saved result may be a long or a double.
+const RESULT_LOCAL_SLOTS: usize = 2;
+/// The catch type of a handler for every exception.
+const CATCH_ANY: u16 = 0;
 
 pub struct Context<'a> {
-    pub constants: &'a Constants<'a>,
+    pub constants: &'a ConstantPool<'a>,
     pub version: u16,
     pub hooks_class: &'a [u8],
-    /// The hook, if any, for a call of `super(...)` or `this(...)` in this class.
+    /// Returns the hook point, if any, for a call of `super(...)` or `this(...)` that goes to the given class.
     pub delegation_hook: &'a dyn Fn(&[u8]) -> Option<u16>,
 }
 
 struct Handler {
     covers: Range<usize>,
     at: usize,
-    /// A class constant, or 0 for anything.
+    /// A class constant, or [`CATCH_ANY`].
     catches: u16,
 }
 
-/// New code, as it is written.
+/// The rewritten bytecode, while it is being written.
 #[derive(Default)]
 struct Output {
     code: Vec<u8>,
     at_hook: u16,
     id: u32,
-    spare_local: u16,
-    /// For each old offset: where its instruction, or the hook before that, now starts. 0 inside an instruction.
-    places: Vec<usize>,
-    /// Where each return's hook is called.
+    result_local: u16,
+    /// Maps each old offset to where its instruction, or the hook before it, now starts. An offset inside an
+    /// instruction maps to 0.
+    new_offsets: Vec<usize>,
+    /// The offset of each return hook's call.
     exits: Vec<usize>,
-    /// Where the call of `super(...)` is.
+    /// The offset of the call of `super(...)` or `this(...)`.
     delegation: Option<usize>,
 }
 
 impl Output {
-    fn number(&mut self, value: u16) {
-        self.code.push(instruction::SIPUSH);
+    fn push_short(&mut self, value: u16) {
+        self.code.push(opcode::SIPUSH);
         self.code.u16(value);
     }
 
-    /// Returns where the call is.
+    /// Writes a call of the hook, and returns the offset of its invoke instruction.
     fn hook(&mut self, point: u16) -> usize {
         match point {
-            ..point::DELEGATES_UNSEEN => self.code.push(instruction::ICONST_0 + point as u8),
-            _ => self.number(point),
+            ..point::DELEGATES_TO_UNHOOKED => self.code.push(opcode::ICONST_0 + point as u8),
+            _ => self.push_short(point),
         }
-        self.number((self.id >> 16) as u16);
-        self.number(self.id as u16);
-        self.code.push(instruction::INVOKESTATIC);
+        self.push_short((self.id >> 16) as u16);
+        self.push_short(self.id as u16);
+        self.code.push(opcode::INVOKESTATIC);
         self.code.u16(self.at_hook);
         self.code.len() - CALL_BYTES
     }
 
     /// Loads or stores the new local.
-    fn spare(&mut self, for_int: u8, value: Option<Value<'_>>) {
+    fn access_result_local(&mut self, for_int: u8, value: Option<ValueType<'_>>) {
         let Some(opcode) = value.map(|value| value.opcode(for_int)) else { return };
-        match self.spare_local.to_be_bytes() {
+        match self.result_local.to_be_bytes() {
             [0, low] => self.code.extend([opcode, low]),
-            [high, low] => self.code.extend([instruction::WIDE, opcode, high, low]),
+            [high, low] => self.code.extend([opcode::WIDE, opcode, high, low]),
         }
     }
 
-    /// `moved` gives the new place of a jump's target.
+    /// Writes the method's own instructions with their hooks. `relocate` maps a jump's target to its new offset.
     fn body(
         &mut self,
         instructions: &[Instruction<'_>],
-        result: Option<Value<'_>>,
+        result: Option<ValueType<'_>>,
         delegation: Option<(usize, Option<u16>)>,
-        moved: impl Fn(usize, usize) -> Result<usize>,
+        relocate: impl Fn(usize, usize) -> Result<usize>,
     ) -> Result<()> {
         self.hook(point::ENTRY);
         for instruction in instructions {
-            self.places.resize(instruction.at, 0);
-            self.places.push(self.code.len());
+            self.new_offsets.resize(instruction.at, 0);
+            self.new_offsets.push(self.code.len());
             let delegates = delegation.filter(|(at, _)| *at == instruction.at);
             let around = delegates.and_then(|(_, hook)| hook);
             if instruction.is_return() {
-                self.spare(instruction::ISTORE, result);
+                self.access_result_local(opcode::ISTORE, result);
                 let call = self.hook(point::RETURN);
                 self.exits.push(call);
-                self.spare(instruction::ILOAD, result);
-            } else if around == Some(point::DELEGATES_UNSEEN) {
+                self.access_result_local(opcode::ILOAD, result);
+            } else if around == Some(point::DELEGATES_TO_UNHOOKED) {
                 let call = self.code.len() + 4 * CALL_BYTES;
-                self.hook(point::DELEGATES_UNSEEN | (call as u16 & point::PLACE) << point::BITS);
+                self.hook(point::DELEGATES_TO_UNHOOKED | (call as u16 & point::OFFSET_MASK) << point::BITS);
             } else if let Some(point) = around {
                 self.hook(point);
             }
             let here = self.code.len();
-            instruction.write(&mut self.code, |target| moved(target, here))?;
+            instruction.write(&mut self.code, |target| relocate(target, here))?;
             self.delegation = self.delegation.or(delegates.map(|_| here));
             if around.is_some() {
                 self.hook(point::RESUMES);
@@ -120,76 +129,83 @@ impl Output {
 struct Epilogue {
     overflow: u16,
     throwable: u16,
-    /// They take precedence over the method's own handlers.
+    /// These handlers take precedence over the method's own.
     first: Vec<Handler>,
     last: Vec<Handler>,
-    frames: Vec<Frame>,
+    frames: Vec<StackMapFrame>,
 }
 
 impl Epilogue {
-    fn frame(&mut self, out: &Output, locals: Vec<Type>, thrown: u16) -> usize {
+    fn frame(&mut self, out: &Output, locals: Vec<VerificationType>, thrown: u16) -> usize {
         let at = out.code.len();
-        self.frames.push(Frame { at, change: Change::Whole, locals, stack: [Type::Object(thrown)].into() });
+        self.frames.push(StackMapFrame {
+            at,
+            change: LocalsChange::Full,
+            locals,
+            stack: [VerificationType::Object(thrown)].into(),
+        });
         at
     }
 
-    /// Carries on with `ending` if one of the `calls` overflows the stack. `kept` is in the new local.
+    /// Adds a handler that goes on with `ending` if one of the `calls` overflows the stack. The new local holds `kept`.
     fn ignore_overflow(
         &mut self,
         out: &mut Output,
         calls: &[usize],
-        mut locals: Vec<Type>,
-        kept: Option<(Value<'_>, Type)>,
+        mut locals: Vec<VerificationType>,
+        kept: Option<(ValueType<'_>, VerificationType)>,
         ending: u8,
     ) {
         if let Some((_, kept)) = kept {
-            locals.resize(out.spare_local.into(), Type::TOP);
+            locals.resize(out.result_local.into(), VerificationType::TOP);
             locals.push(kept);
         }
         let (at, catches) = (self.frame(out, locals, self.overflow), self.overflow);
         self.first.extend(calls.iter().map(|call| Handler { covers: *call..call + CALL_BYTES, at, catches }));
-        out.code.push(instruction::POP);
-        out.spare(instruction::ILOAD, kept.map(|(value, _)| value));
+        out.code.push(opcode::POP);
+        out.access_result_local(opcode::ILOAD, kept.map(|(value, _)| value));
         out.code.push(ending);
     }
 
-    fn catch_all(&mut self, out: &mut Output, covers: Range<usize>, locals: &[Type]) {
+    fn catch_all(&mut self, out: &mut Output, covers: Range<usize>, locals: &[VerificationType]) {
         let (at, thrown) =
-            (self.frame(out, locals.into(), self.throwable), Value::Reference(hooks::THROWABLE));
-        self.last.push(Handler { covers, at, catches: 0 });
-        out.spare(instruction::ISTORE, Some(thrown));
+            (self.frame(out, locals.into(), self.throwable), ValueType::Reference(hooks::THROWABLE));
+        self.last.push(Handler { covers, at, catches: CATCH_ANY });
+        out.access_result_local(opcode::ISTORE, Some(thrown));
         let call = out.hook(point::THROW);
-        out.spare(instruction::ILOAD, Some(thrown));
-        out.code.push(instruction::ATHROW);
-        let kept = Some((thrown, Type::Object(self.throwable)));
-        self.ignore_overflow(out, &[call], locals.into(), kept, instruction::ATHROW);
+        out.access_result_local(opcode::ILOAD, Some(thrown));
+        out.code.push(opcode::ATHROW);
+        let kept = Some((thrown, VerificationType::Object(self.throwable)));
+        self.ignore_overflow(out, &[call], locals.into(), kept, opcode::ATHROW);
     }
 
     fn write(
         out: &mut Output,
         body: Range<usize>,
-        result: Option<Value<'_>>,
-        pool: &mut Additions<'_>,
+        result: Option<ValueType<'_>>,
+        pool: &mut PoolAdditions<'_>,
     ) -> Result<Self> {
-        let (overflow, throwable) = (pool.class(hooks::OVERFLOW)?, pool.class(hooks::THROWABLE)?);
+        let (overflow, throwable) = (pool.class(hooks::STACK_OVERFLOW_ERROR)?, pool.class(hooks::THROWABLE)?);
         let mut epilogue =
             Self { overflow, throwable, first: Vec::new(), last: Vec::new(), frames: Vec::new() };
         let exits = core::mem::take(&mut out.exits);
         if !exits.is_empty() {
             let kept = match result {
                 None => None,
-                Some(value @ Value::Int) => Some((value, Type::Plain(1))),
-                Some(value @ Value::Float) => Some((value, Type::Plain(2))),
-                Some(value @ Value::Double) => Some((value, Type::Plain(3))),
-                Some(value @ Value::Long) => Some((value, Type::Plain(4))),
-                Some(value @ Value::Reference(class)) => Some((value, Type::Object(pool.class(class)?))),
+                Some(value @ ValueType::Int) => Some((value, VerificationType::INTEGER)),
+                Some(value @ ValueType::Float) => Some((value, VerificationType::FLOAT)),
+                Some(value @ ValueType::Double) => Some((value, VerificationType::DOUBLE)),
+                Some(value @ ValueType::Long) => Some((value, VerificationType::LONG)),
+                Some(value @ ValueType::Reference(class)) => {
+                    Some((value, VerificationType::Object(pool.class(class)?)))
+                }
             };
-            let ending = result.map_or(instruction::RETURN, |value| value.opcode(instruction::IRETURN));
+            let ending = result.map_or(opcode::RETURN, |value| value.opcode(opcode::IRETURN));
             epilogue.ignore_overflow(out, &exits, Vec::new(), kept, ending);
         }
         match out.delegation {
             Some(call) => {
-                epilogue.catch_all(out, body.start..call, &[Type::UNINITIALIZED_THIS]);
+                epilogue.catch_all(out, body.start..call, &[VerificationType::UNINITIALIZED_THIS]);
                 epilogue.catch_all(out, call + CALL_BYTES..body.end, &[]);
             }
             None => epilogue.catch_all(out, body, &[]),
@@ -198,97 +214,108 @@ impl Epilogue {
     }
 }
 
-/// Gives the attribute's new body.
+/// Returns the new body of the `Code` attribute.
 pub fn hook(
     context: &Context<'_>,
     method: &Method<'_>,
     body: &[u8],
     id: u32,
-    pool: &mut Additions<'_>,
+    pool: &mut PoolAdditions<'_>,
 ) -> Result<Vec<u8>> {
     let mut reader = Reader(body);
-    let (max_stack, max_locals, code) = (reader.u16()?, reader.u16()?, reader.sized()?);
+    let (max_stack, max_locals, code) = (reader.u16()?, reader.u16()?, reader.length_prefixed()?);
     let handlers = reader.list(|reader| Ok([reader.u16()?, reader.u16()?, reader.u16()?, reader.u16()?]))?;
     let attributes = reader.list(|reader| Attribute::read(reader, context.constants))?;
-    let frame_table =
-        attributes.iter().find(|attribute| attribute.name == FRAME_TABLE && context.version >= STACK_MAPS);
-    let mut frames = frame_table.map_or(Ok(Vec::new()), |table| frames::read(table.body))?;
+    let frame_table = attributes
+        .iter()
+        .find(|attribute| attribute.name == STACK_MAP_TABLE && context.version >= STACK_MAPS_SINCE);
+    let mut frames = frame_table.map_or(Ok(Vec::new()), |table| stack_map::read(table.body))?;
     let (instructions, descriptor) = (instruction::split(code)?, descriptor::parse(method.descriptor)?);
     let delegation = (method.name == b"<init>")
         .then(|| constructor::find(context.constants, &instructions, &frames, descriptor.parameters))
         .transpose()?
         .map(|Delegation { at, class }| (at, (context.delegation_hook)(class)));
 
-    let at_hook = pool.member(METHOD, context.hooks_class, hooks::AT[0], hooks::AT[1])?;
-    let [mut draft, mut out] =
-        [(); 2].map(|()| Output { at_hook, id, spare_local: max_locals, ..Output::default() });
-    // No instruction's length depends on where it jumps to, so a draft gives every place.
-    draft.body(&instructions, descriptor.result, delegation, |_, here| Ok(here))?;
-    draft.places.resize(code.len(), 0);
-    draft.places.push(draft.code.len());
-    let moved = |old: usize| draft.places.get(old).copied().filter(|new| *new != 0).ok_or(Refusal::Malformed);
-    out.body(&instructions, descriptor.result, delegation, |target, _| moved(target))?;
-    let epilogue = Epilogue::write(&mut out, moved(0)?..draft.code.len(), descriptor.result, pool)?;
+    let at_hook = pool.member(METHOD_REF, context.hooks_class, hooks::AT[0], hooks::AT[1])?;
+    let [mut first_pass, mut out] =
+        [(); 2].map(|()| Output { at_hook, id, result_local: max_locals, ..Output::default() });
+    // No instruction's length depends on its jump target, so a first pass yields every new offset.
+    first_pass.body(&instructions, descriptor.result, delegation, |_, here| Ok(here))?;
+    first_pass.new_offsets.resize(code.len(), 0);
+    first_pass.new_offsets.push(first_pass.code.len());
+    let relocate = |old: usize| {
+        first_pass.new_offsets.get(old).copied().filter(|new| *new != 0).ok_or(SkipReason::Malformed)
+    };
+    out.body(&instructions, descriptor.result, delegation, |target, _| relocate(target))?;
+    let epilogue = Epilogue::write(&mut out, relocate(0)?..first_pass.code.len(), descriptor.result, pool)?;
 
     let mut new = Vec::new();
-    new.fitted(usize::from(max_stack) + 3)?;
-    new.fitted(usize::from(max_locals) + 2)?;
-    u16::try_from(out.code.len()).map_err(|_| Refusal::TooLarge)?;
+    new.checked_u16(usize::from(max_stack) + HOOK_STACK_SLOTS)?;
+    new.checked_u16(usize::from(max_locals) + RESULT_LOCAL_SLOTS)?;
+    u16::try_from(out.code.len()).map_err(|_| SkipReason::TooLarge)?;
     if code.len() <= HUGE_METHOD_LIMIT && out.code.len() > HUGE_METHOD_LIMIT {
-        return Err(Refusal::Huge);
+        return Err(SkipReason::TooLargeToCompile);
     }
-    new.sized(&out.code);
+    new.length_prefixed(&out.code);
     let mut table = epilogue.first;
     for [start, end, at, catches] in handlers {
         table.push(Handler {
-            covers: moved(start.into())?..moved(end.into())?,
-            at: moved(at.into())?,
+            covers: relocate(start.into())?..relocate(end.into())?,
+            at: relocate(at.into())?,
             catches,
         });
     }
     table.extend(epilogue.last);
-    new.fitted(table.len())?;
+    new.checked_u16(table.len())?;
     for Handler { covers, at, catches } in table {
-        [covers.start, covers.end, at, catches.into()].into_iter().try_for_each(|value| new.fitted(value))?;
+        for value in [covers.start, covers.end, at, catches.into()] {
+            new.checked_u16(value)?;
+        }
     }
 
     let mut tables = Vec::new();
     for attribute in &attributes {
-        tables.extend(debug_table(attribute, &draft.places)?.map(|table| (attribute.name_index, table)));
+        tables.extend(
+            debug_table(attribute, &first_pass.new_offsets)?.map(|table| (attribute.name_index, table)),
+        );
     }
-    if context.version >= STACK_MAPS {
-        frames.iter_mut().try_for_each(|frame| frame.relocate(moved))?;
+    if context.version >= STACK_MAPS_SINCE {
+        for frame in &mut frames {
+            frame.relocate(relocate)?;
+        }
         frames.extend(epilogue.frames);
-        tables.push((pool.text(FRAME_TABLE)?, frames::write(&frames)?));
+        tables.push((pool.text(STACK_MAP_TABLE)?, stack_map::write(&frames)?));
     }
-    new.fitted(tables.len())?;
+    new.checked_u16(tables.len())?;
     for (name, table) in tables {
         new.u16(name);
-        new.sized(&table);
+        new.length_prefixed(&table);
     }
     Ok(new)
 }
 
-/// `None` for any other attribute. The JVM keeps none of those, and their offsets would be wrong.
-fn debug_table(attribute: &Attribute<'_>, places: &[usize]) -> Result<Option<Vec<u8>>> {
+/// Relocates a table of lines or local variables. Any other attribute yields `None` and is dropped, because the JVM
+/// keeps none of them and their offsets would be wrong.
+fn debug_table(attribute: &Attribute<'_>, new_offsets: &[usize]) -> Result<Option<Vec<u8>>> {
     let has_length = match attribute.name {
         b"LineNumberTable" => false,
         b"LocalVariableTable" | b"LocalVariableTypeTable" => true,
         _ => return Ok(None),
     };
     // The entry hook belongs to the first line, and a line may start inside an instruction.
-    let moved = |old: usize| match old {
+    let relocate = |old: usize| match old {
         0 => Ok(0),
-        _ => places.iter().skip(old).copied().find(|new| *new != 0).ok_or(Refusal::Malformed),
+        _ => new_offsets.iter().skip(old).copied().find(|new| *new != 0).ok_or(SkipReason::Malformed),
     };
     let (mut reader, mut table) = (Reader(attribute.body), Vec::new());
     table.u16(reader.clone().u16()?);
     reader.list(|reader| {
         let start = reader.u16()?.into();
-        table.fitted(moved(start)?)?;
+        table.checked_u16(relocate(start)?)?;
         if has_length {
-            table.fitted(moved(start + usize::from(reader.u16()?))? - moved(start)?)?;
+            table.checked_u16(relocate(start + usize::from(reader.u16()?))? - relocate(start)?)?;
         }
+        // What is left of the entry is a variable's name, type and slot, or a line number.
         reader.take(if has_length { 6 } else { 2 }).map(|rest| table.extend_from_slice(rest))
     })?;
     Ok(Some(table))

@@ -5,10 +5,11 @@
 
 use alloc::vec::Vec;
 
-use super::constants::Constants;
-use super::frames::{Change, Frame, Type};
-use super::instruction::{INVOKESPECIAL, Instruction, NEW};
-use super::{Refusal, Result};
+use super::constant_pool::ConstantPool;
+use super::instruction::Instruction;
+use super::opcode::{INVOKESPECIAL, NEW};
+use super::stack_map::{LocalsChange, StackMapFrame, VerificationType};
+use super::{Result, SkipReason};
 
 #[derive(Clone, Copy)]
 pub struct Delegation<'a> {
@@ -16,44 +17,45 @@ pub struct Delegation<'a> {
     pub class: &'a [u8],
 }
 
-/// It is the one call of a constructor that goes with no `new`. The stack maps must bear that out.
+/// Finds the only constructor call that has no matching `new`, and checks that the stack maps agree.
 pub fn find<'a>(
-    constants: &Constants<'a>,
+    constants: &ConstantPool<'a>,
     instructions: &[Instruction<'_>],
-    frames: &[Frame],
+    frames: &[StackMapFrame],
     parameters: usize,
 ) -> Result<Delegation<'a>> {
-    let (mut unbuilt, mut found) = (Vec::new(), None);
+    let (mut uninitialized, mut found) = (Vec::new(), None);
     for instruction in instructions {
         if instruction.opcode == NEW {
-            unbuilt.push(constants.class(instruction.index()?)?);
+            uninitialized.push(constants.class(instruction.index()?)?);
         } else if instruction.opcode == INVOKESPECIAL
             && let Some(class) = constants.constructed(instruction.index()?)
-            && unbuilt.pop_if(|last| *last == class).is_none()
+            && uninitialized.pop_if(|last| *last == class).is_none()
         {
-            found
-                .replace(Delegation { at: instruction.at, class })
-                .map_or(Ok(()), |_| Err(Refusal::OddConstructor))?;
+            if found.is_some() {
+                return Err(SkipReason::UnusualConstructor);
+            }
+            found = Some(Delegation { at: instruction.at, class });
         } else if found.is_none() && instruction.overwrites_this() {
-            return Err(Refusal::OddConstructor);
+            return Err(SkipReason::UnusualConstructor);
         }
     }
-    let delegation = found.ok_or(Refusal::OddConstructor)?;
+    let delegation = found.ok_or(SkipReason::UnusualConstructor)?;
 
-    let mut locals = Vec::from([Type::UNINITIALIZED_THIS]);
-    locals.resize(1 + parameters, Type::TOP);
+    let mut locals = Vec::from([VerificationType::UNINITIALIZED_THIS]);
+    locals.resize(1 + parameters, VerificationType::TOP);
     for frame in frames {
         locals.truncate(match frame.change {
-            Change::Drops(dropped) => locals.len().saturating_sub(dropped.into()),
-            Change::Whole => 0,
+            LocalsChange::Chop(dropped) => locals.len().saturating_sub(dropped.into()),
+            LocalsChange::Full => 0,
         });
         locals.extend(&frame.locals);
         let agrees = match frame.at <= delegation.at {
-            true => locals.first() == Some(&Type::UNINITIALIZED_THIS),
-            false => !locals.contains(&Type::UNINITIALIZED_THIS),
+            true => locals.first() == Some(&VerificationType::UNINITIALIZED_THIS),
+            false => !locals.contains(&VerificationType::UNINITIALIZED_THIS),
         };
         if !agrees {
-            return Err(Refusal::OddConstructor);
+            return Err(SkipReason::UnusualConstructor);
         }
     }
     Ok(delegation)

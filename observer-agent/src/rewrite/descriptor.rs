@@ -1,25 +1,25 @@
-//! What the rewriter needs of a method's descriptor.
+//! Parses as much of a method descriptor as the rewriter needs.
 
-use super::{Refusal, Result};
+use super::{Result, SkipReason};
 
 pub struct Descriptor<'a> {
     pub parameters: usize,
-    pub result: Option<Value<'a>>,
+    pub result: Option<ValueType<'a>>,
 }
 
-/// In the order of the JVM's typed opcodes.
+/// The type of a value. The variants are in the order of the JVM's typed opcodes.
 #[derive(Clone, Copy)]
-pub enum Value<'a> {
+pub enum ValueType<'a> {
     Int,
     Long,
     Float,
     Double,
-    /// With the name that a class constant would have.
+    /// Holds the name that a class constant for the type would have.
     Reference(&'a [u8]),
 }
 
-impl Value<'_> {
-    /// This type's form of an opcode for ints.
+impl ValueType<'_> {
+    /// Converts an opcode for ints, such as `iload`, to the one for this type.
     pub fn opcode(self, for_int: u8) -> u8 {
         for_int
             + match self {
@@ -33,7 +33,7 @@ impl Value<'_> {
 }
 
 pub fn parse(descriptor: &[u8]) -> Result<Descriptor<'_>> {
-    let mut rest = descriptor.strip_prefix(b"(").ok_or(Refusal::Malformed)?;
+    let mut rest = descriptor.strip_prefix(b"(").ok_or(SkipReason::Malformed)?;
     let mut parameters = 0;
     let result = loop {
         rest = match rest {
@@ -47,17 +47,17 @@ pub fn parse(descriptor: &[u8]) -> Result<Descriptor<'_>> {
                     after
                 }
             }
-            [] => return Err(Refusal::Malformed),
+            [] => return Err(SkipReason::Malformed),
         };
     };
     let result = match result {
         b"V" => None,
-        b"J" => Some(Value::Long),
-        b"F" => Some(Value::Float),
-        b"D" => Some(Value::Double),
-        [b'L', class @ .., b';'] => Some(Value::Reference(class)),
-        [b'[', ..] => Some(Value::Reference(result)),
-        _ => Some(Value::Int),
+        b"J" => Some(ValueType::Long),
+        b"F" => Some(ValueType::Float),
+        b"D" => Some(ValueType::Double),
+        [b'L', class @ .., b';'] => Some(ValueType::Reference(class)),
+        [b'[', ..] => Some(ValueType::Reference(result)),
+        _ => Some(ValueType::Int),
     };
     Ok(Descriptor { parameters, result })
 }

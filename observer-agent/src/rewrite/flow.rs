@@ -1,21 +1,17 @@
-//! What a method's bytecode shows of how long a call of it can last, and of how much it does itself.
+//! Analyses a method's control flow: how long a call can last, and how much work the method does itself.
 
 use alloc::vec::Vec;
 use core::ops::RangeInclusive;
 
 use super::bytes::Reader;
-use super::constants::Constants;
-use super::instruction::{IINC, Instruction, instruction_at};
-use super::is_of_jdk;
+use super::constant_pool::ConstantPool;
+use super::instruction::{Instruction, instruction_at};
+use super::is_jdk_class;
+use super::opcode::*;
 
-const ALOAD_0: u8 = 42;
-const LOCAL_LOADS: RangeInclusive<u8> = 21..=45;
-const LOCAL_STORES: RangeInclusive<u8> = 54..=78;
-const IFEQ: u8 = 153;
-const INVOKES: RangeInclusive<u8> = 182..=INVOKEDYNAMIC;
-const INVOKEDYNAMIC: u8 = 186;
-const MONITORENTER: u8 = 194;
-const GOTO_W: u8 = 200;
+const LOCAL_LOADS: RangeInclusive<u8> = ILOAD..=ALOAD_3;
+const LOCAL_STORES: RangeInclusive<u8> = ISTORE..=ASTORE_3;
+const INVOKES: RangeInclusive<u8> = INVOKEVIRTUAL..=INVOKEDYNAMIC;
 
 fn instructions_from(code: &[u8], at: usize) -> impl Iterator<Item = Instruction<'_>> {
     core::iter::successors(instruction_at(code, at).ok(), |last| instruction_at(code, last.end).ok())
@@ -27,14 +23,14 @@ fn instructions(code: &[u8]) -> impl Iterator<Item = Instruction<'_>> {
 
 fn target_of(jump: &Instruction<'_>) -> Option<usize> {
     let offset = match (jump.opcode, jump.operands) {
-        (IFEQ..=167 | 198 | 199, &[high, low]) => i16::from_be_bytes([high, low]).into(),
+        (IFEQ..=GOTO | IFNULL | IFNONNULL, &[high, low]) => i16::from_be_bytes([high, low]).into(),
         (GOTO_W, &[a, b, c, d]) => i32::from_be_bytes([a, b, c, d]),
         _ => return None,
     };
     jump.at.checked_add_signed(offset as isize)
 }
 
-/// The instructions that a backward jump repeats.
+/// Returns the offsets that a backward jump repeats.
 fn loop_closed_by(jump: &Instruction<'_>) -> Option<RangeInclusive<usize>> {
     target_of(jump).filter(|target| *target <= jump.at).map(|target| target..=jump.at)
 }
@@ -43,8 +39,8 @@ fn may_wait(instruction: &Instruction<'_>) -> bool {
     INVOKES.contains(&instruction.opcode) || instruction.opcode == MONITORENTER
 }
 
-/// It has no loop, calls nothing and takes no lock.
-pub fn is_straight(code: &[u8]) -> bool {
+/// Whether the code has no loop, calls nothing and takes no lock.
+pub fn is_straight_line(code: &[u8]) -> bool {
     instructions(code).all(|instruction| !may_wait(&instruction) && loop_closed_by(&instruction).is_none())
 }
 
@@ -54,19 +50,19 @@ pub fn can_return(code: &[u8]) -> bool {
 
 /// What ends a loop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
-    /// It steps an `int`, so it probably ends soon.
+pub enum LoopExit {
+    /// The loop increments an `int`, so it probably ends soon.
     Counted,
-    /// It tests what it was given or has found, such as an iterator.
+    /// The loop tests a parameter or a local, such as an iterator.
     Local,
-    /// It tests a flag, or what it has just received, as a service's loop does.
-    Outside,
+    /// The loop tests a flag or a value that it has just received, as a service's main loop does.
+    External,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Loop {
     body: RangeInclusive<usize>,
-    pub end: End,
+    pub end: LoopExit,
 }
 
 fn within<'a>(
@@ -77,7 +73,7 @@ fn within<'a>(
     instructions_from(code, *range.start()).take_while(move |instruction| instruction.at <= end)
 }
 
-/// The outermost one that holds the instruction at `index`.
+/// Returns the outermost loop that contains the instruction at `index`.
 pub fn loop_around(code: &[u8], index: usize) -> Option<Loop> {
     let (mut found, mut last_opcode) = (None, 0);
     for instruction in instructions(code) {
@@ -93,59 +89,58 @@ pub fn loop_around(code: &[u8], index: usize) -> Option<Loop> {
         receives |= LOCAL_STORES.contains(&opcode);
     }
     let end = match (reads_locals, is_counted) {
-        (true, true) => End::Counted,
-        (true, false) if !receives => End::Local,
-        _ => End::Outside,
+        (true, true) => LoopExit::Counted,
+        (true, false) if !receives => LoopExit::Local,
+        _ => LoopExit::External,
     };
     Some(Loop { body, end })
 }
 
 impl Loop {
-    /// The calls in each way round it, or round a loop inside it, that does not stop at the call at `index`.
-    pub fn rounds_apart_from<'a>(&self, code: &'a [u8], index: usize) -> Vec<Vec<Instruction<'a>>> {
+    /// Lists the calls of each iteration, of this loop or a nested one, that can avoid the call at `index`.
+    pub fn iterations_avoiding<'a>(&self, code: &'a [u8], index: usize) -> Vec<Vec<Instruction<'a>>> {
         let is_call = instruction_at(code, index).is_ok_and(|instruction| may_wait(&instruction));
-        let calls_in = |round: RangeInclusive<usize>| {
+        let calls_in = |iteration: RangeInclusive<usize>| {
             let mut skipped = 0..0;
-            if is_call && round.contains(&index) {
-                let skips = within(code, &round).filter_map(|jump| Some(jump.end..target_of(&jump)?));
-                let around = skips.filter(|skip| skip.contains(&index) && round.contains(&skip.end));
+            if is_call && iteration.contains(&index) {
+                let skips = within(code, &iteration).filter_map(|jump| Some(jump.end..target_of(&jump)?));
+                let around = skips.filter(|skip| skip.contains(&index) && iteration.contains(&skip.end));
                 skipped = around.min_by_key(ExactSizeIterator::len)?;
             }
             let is_made =
                 |call: &Instruction<'_>| INVOKES.contains(&call.opcode) && !skipped.contains(&call.at);
-            Some(within(code, &round).filter(is_made).collect())
+            Some(within(code, &iteration).filter(is_made).collect())
         };
         within(code, &self.body).filter_map(|jump| loop_closed_by(&jump)).filter_map(calls_in).collect()
     }
 }
 
-/// Whether one of the rounds calls only the JDK. `pool` is a constant pool, after its count.
-pub fn one_calls_only_jdk(rounds: &[Vec<Instruction<'_>>], pool: &[u8]) -> bool {
-    let Ok(constants) = Constants::read(&mut Reader(pool)) else { return false };
+/// Whether one of the iterations calls only the JDK. `pool` is a constant pool in class file format, count first.
+pub fn any_calls_only_jdk(iterations: &[Vec<Instruction<'_>>], pool: &[u8]) -> bool {
+    let Ok(constants) = ConstantPool::read(&mut Reader(pool)) else { return false };
     let calls_jdk = |call: &Instruction<'_>| {
         let class = call.operands.first_chunk().and_then(|index| constants.owner(u16::from_be_bytes(*index)));
-        call.opcode == INVOKEDYNAMIC || class.is_some_and(is_of_jdk)
+        call.opcode == INVOKEDYNAMIC || class.is_some_and(is_jdk_class)
     };
-    rounds.iter().any(|calls| calls.iter().all(calls_jdk))
+    iterations.iter().any(|calls| calls.iter().all(calls_jdk))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::instruction::INVOKESTATIC;
     use super::*;
 
-    const ALOAD_1: u8 = 43;
-    const ASTORE_2: u8 = 77;
-    const GOTO: u8 = 167;
+    const ALOAD_1: u8 = ALOAD_0 + 1;
+    const ASTORE_2: u8 = ASTORE_0 + 2;
+    const GETFIELD: u8 = 180;
 
-    fn end_at(code: &[u8], index: usize) -> Option<End> {
+    fn end_at(code: &[u8], index: usize) -> Option<LoopExit> {
         loop_around(code, index).map(|found| found.end)
     }
 
     fn calls_apart_from(code: &[u8], index: usize) -> Vec<usize> {
         loop_around(code, index)
             .iter()
-            .flat_map(|found| found.rounds_apart_from(code, index))
+            .flat_map(|found| found.iterations_avoiding(code, index))
             .map(|calls| calls.len())
             .collect()
     }
@@ -153,34 +148,37 @@ mod tests {
     #[test]
     fn the_outermost_loop_counts() {
         // nop; outer: nop; inner: aload_1; iinc 1 1; goto inner; nop; goto outer
-        let code = [0, 0, ALOAD_1, IINC, 1, 1, GOTO, 0xff, 0xfc, 0, GOTO, 0xff, 0xf7];
-        assert_eq!([0, 1, 2].map(|index| end_at(&code, index)), [None, Some(End::Local), Some(End::Local)]);
-        assert_eq!(end_at(&code[..9], 2), Some(End::Counted));
-        assert!(!can_return(&code) && !is_straight(&code));
+        let code = [NOP, NOP, ALOAD_1, IINC, 1, 1, GOTO, 0xff, 0xfc, NOP, GOTO, 0xff, 0xf7];
+        assert_eq!(
+            [0, 1, 2].map(|index| end_at(&code, index)),
+            [None, Some(LoopExit::Local), Some(LoopExit::Local)]
+        );
+        assert_eq!(end_at(&code[..9], 2), Some(LoopExit::Counted));
+        assert!(!can_return(&code) && !is_straight_line(&code));
     }
 
     #[test]
     fn a_flag_or_a_message_ends_a_loop_from_outside_and_an_iterator_does_not() {
         let end =
-            |load, then| end_at(&[load, INVOKESTATIC, 0, 1, then, IFEQ, 0, 6, GOTO, 0xff, 0xf8, 177], 8);
-        assert_eq!(end(ALOAD_0, 0), Some(End::Outside));
-        assert_eq!(end(ALOAD_1, ASTORE_2), Some(End::Outside));
-        assert_eq!(end(ALOAD_1, 0), Some(End::Local));
+            |load, then| end_at(&[load, INVOKESTATIC, 0, 1, then, IFEQ, 0, 6, GOTO, 0xff, 0xf8, RETURN], 8);
+        assert_eq!(end(ALOAD_0, NOP), Some(LoopExit::External));
+        assert_eq!(end(ALOAD_1, ASTORE_2), Some(LoopExit::External));
+        assert_eq!(end(ALOAD_1, NOP), Some(LoopExit::Local));
     }
 
     #[test]
-    fn a_round_counts_only_if_it_need_not_wait() {
-        let always_waits = [0, 0, INVOKESTATIC, 0, 1, GOTO, 0xff, 0xfb];
+    fn an_iteration_counts_only_if_it_need_not_wait() {
+        let always_waits = [NOP, NOP, INVOKESTATIC, 0, 1, GOTO, 0xff, 0xfb];
         assert_eq!(calls_apart_from(&always_waits, 2), [0; 0]);
-        let may_wait = [0, 0, IFEQ, 0, 6, INVOKESTATIC, 0, 1, GOTO, 0xff, 0xf8];
+        let may_wait = [NOP, NOP, IFEQ, 0, 6, INVOKESTATIC, 0, 1, GOTO, 0xff, 0xf8];
         assert_eq!(calls_apart_from(&may_wait, 5), [0]);
-        let nested = [INVOKESTATIC, 0, 1, 0, INVOKESTATIC, 0, 2, IFEQ, 0xff, 0xfc, GOTO, 0xff, 0xf6];
+        let nested = [INVOKESTATIC, 0, 1, NOP, INVOKESTATIC, 0, 2, IFEQ, 0xff, 0xfc, GOTO, 0xff, 0xf6];
         assert_eq!(calls_apart_from(&nested, 0), [1]);
     }
 
     #[test]
     fn a_getter_is_straight_and_a_caller_is_not() {
-        assert!(is_straight(&[ALOAD_0, 180, 0, 1, 172]));
-        assert!(!is_straight(&[INVOKESTATIC, 0, 1, 172]));
+        assert!(is_straight_line(&[ALOAD_0, GETFIELD, 0, 1, IRETURN]));
+        assert!(!is_straight_line(&[INVOKESTATIC, 0, 1, IRETURN]));
     }
 }

@@ -1,4 +1,4 @@
-//! The class that rewritten methods call, which is in effect:
+//! Generates the class that rewritten methods call, which is equivalent to:
 //!
 //! ```java
 //! public final class Hooks {
@@ -14,113 +14,129 @@
 //! }
 //! ```
 //!
-//! A method's number comes in halves, as a constant for each would stay in its class's pool for good.
+//! A method's id is passed in two halves, because an int constant would stay in the class's constant pool for good.
 
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
-use super::Result;
 use super::bytes::Write;
-use super::constants::{Additions, Constants, FIELD, METHOD};
-use super::instruction::{INVOKESTATIC, RETURN};
+use super::constant_pool::{ConstantPool, FIELD_REF, METHOD_REF, PoolAdditions};
+use super::opcode::*;
+use super::{MAGIC, Result, access};
 
-/// It is in `java.lang`, which every class loader can see and every module reads.
+/// The class file version of Java 8, as a minor and a major number.
+const VERSION: [u16; 2] = [0, 52];
+/// These limits are enough for every method of the class.
+const MAX_STACK: u16 = 4;
+const MAX_LOCALS: u16 = 3;
+
+/// The class is in `java.lang`, which every class loader can see and every module reads.
 pub const CLASS_PREFIX: &str = "java/lang/JvmscopeHooks$";
 pub const AT: [&[u8]; 2] = [b"at", b"(III)V"];
 pub const RECORD: [&CStr; 2] = [c"record", c"(IIJ)V"];
 pub const LINK_TWIN: [&CStr; 2] = [c"linkTwin", c"()V"];
 pub const VIRTUAL_THREADS: [&CStr; 2] = [c"virtualThreads", c"Z"];
 pub const VIRTUAL_THREAD_CLASS: &CStr = c"java/lang/BaseVirtualThread";
-/// The classes that hooked code names, besides this one.
+/// Hooked code refers to these two classes, besides the hooks class.
 pub const THROWABLE: &[u8] = b"java/lang/Throwable";
-pub const OVERFLOW: &[u8] = b"java/lang/StackOverflowError";
+pub const STACK_OVERFLOW_ERROR: &[u8] = b"java/lang/StackOverflowError";
 
 /// Where in a method a hook is: the low bits of `at`'s first argument.
 pub mod point {
     pub const ENTRY: u16 = 0;
     pub const RETURN: u16 = 1;
     pub const THROW: u16 = 2;
-    /// A constructor is about to call a hooked one, for the same object.
+    /// A constructor is about to call `super(...)` or `this(...)`, and the callee is hooked.
     pub const DELEGATES: u16 = 3;
-    /// It has come back from that call.
+    /// The constructor has returned from that call.
     pub const RESUMES: u16 = 4;
-    /// The other is not hooked. The rest of the argument is the place of the call, masked by [`PLACE`].
-    pub const DELEGATES_UNSEEN: u16 = 5;
+    /// Like [`DELEGATES`], but the callee is not hooked. The higher bits are the call's offset, masked by [`OFFSET_MASK`].
+    pub const DELEGATES_TO_UNHOOKED: u16 = 5;
     pub const BITS: u32 = 3;
-    pub const PLACE: u16 = 0xfff;
+    pub const OFFSET_MASK: u16 = 0xfff;
 }
 
 pub fn twin(name: &[u8]) -> Vec<u8> {
     [name, b"$"].concat()
 }
 
+/// Returns the class file of a hooks class with this name.
 pub fn class(name: &[u8]) -> Result<Vec<u8>> {
     const THREAD: &[u8] = b"java/lang/Thread";
-    const PUBLIC: u16 = 1;
-    const STATIC: u16 = 8;
-    let none = Constants::none();
-    let (mut pool, mut body) = (Additions::to(&none), Vec::new());
-    let (record, switch) = (RECORD.map(CStr::to_bytes), VIRTUAL_THREADS.map(CStr::to_bytes));
+    let empty = ConstantPool::empty();
+    let (mut pool, mut body) = (PoolAdditions::to(&empty), Vec::new());
+    let (record, virtual_threads) = (RECORD.map(CStr::to_bytes), VIRTUAL_THREADS.map(CStr::to_bytes));
     let mounted: [&[u8]; 2] = [b"mounted", b"()J"];
-    let mut using = |opcode: u8, tag: u8, class: &[u8], [name, descriptor]: [&[u8]; 2]| {
+    let mut member_instruction = |opcode: u8, tag: u8, class: &[u8], [name, descriptor]: [&[u8]; 2]| {
         pool.member(tag, class, name, descriptor).map(u16::to_be_bytes).map(|[high, low]| [opcode, high, low])
     };
-    let current = using(INVOKESTATIC, METHOD, THREAD, [b"currentThread", b"()Ljava/lang/Thread;"])?;
-    let get_switch = using(178, FIELD, name, switch)?;
-    let get_id = using(182, METHOD, THREAD, [b"threadId", b"()J"])?;
+    let current =
+        member_instruction(INVOKESTATIC, METHOD_REF, THREAD, [b"currentThread", b"()Ljava/lang/Thread;"])?;
+    let get_virtual_threads = member_instruction(GETSTATIC, FIELD_REF, name, virtual_threads)?;
+    let get_id = member_instruction(INVOKEVIRTUAL, METHOD_REF, THREAD, [b"threadId", b"()J"])?;
     let touch_twin: [&[u8]; 2] = [b"touchTwin", b"()V"];
-    let link_code = [&using(INVOKESTATIC, METHOD, name, touch_twin)?[..], &[RETURN]].concat();
-    let touch_code = [&using(178, FIELD, &twin(name), switch)?[..], &[RETURN]].concat();
+    let link_code =
+        [&member_instruction(INVOKESTATIC, METHOD_REF, name, touch_twin)?[..], &[RETURN]].concat();
+    let touch_code =
+        [&member_instruction(GETSTATIC, FIELD_REF, &twin(name), virtual_threads)?[..], &[RETURN]].concat();
     let at_code = [
-        // iload_0, iload_1, bipush 16, ishl, iload_2, i2c, ior
-        &[26, 27, 16, 16, 120, 28, 146, 128][..],
-        &using(INVOKESTATIC, METHOD, name, mounted)?,
-        &using(INVOKESTATIC, METHOD, name, record)?,
+        &[ILOAD_0, ILOAD_1, BIPUSH, 16, ISHL, ILOAD_2, I2C, IOR][..],
+        &member_instruction(INVOKESTATIC, METHOD_REF, name, mounted)?,
+        &member_instruction(INVOKESTATIC, METHOD_REF, name, record)?,
         &[RETURN],
     ]
     .concat();
     let [high, low] = pool.class(VIRTUAL_THREAD_CLASS.to_bytes())?.to_be_bytes();
-    // Each ifeq (153) goes to the lconst_0 (9) at 22. 193 is instanceof, and 173 lreturn.
+    // Both branches, at offsets 3 and 12, go to the final `return 0`.
+    const RETURN_ZERO_AT: u8 = 22;
     let mounted_code = [
-        &get_switch[..],
-        &[153, 0, 19],
+        &get_virtual_threads[..],
+        &[IFEQ, 0, RETURN_ZERO_AT - 3],
         &current,
-        &[193, high, low, 153, 0, 10],
+        &[INSTANCEOF, high, low, IFEQ, 0, RETURN_ZERO_AT - 12],
         &current,
         &get_id,
-        &[173, 9, 173],
+        &[LRETURN, LCONST_0, LRETURN],
     ]
     .concat();
 
-    // Public, final and synthetic, with no interfaces and one field.
-    [0x1031, pool.class(name)?, pool.class(b"java/lang/Object")?, 0, 1]
-        .into_iter()
-        .for_each(|word| body.u16(word));
+    body.u16(access::PUBLIC | access::FINAL | access::SUPER | access::SYNTHETIC);
+    body.u16(pool.class(name)?);
+    body.u16(pool.class(b"java/lang/Object")?);
+    body.u16(0); // interfaces_count
+    // The type of a `same_frame` is its offset, so `same_frames` is both the offsets and the table's entries.
     let mut member =
-        |body: &mut Vec<u8>, access: u16, [name, descriptor]: [&[u8]; 2], code: &[u8], frames: &[u8]| {
-            [access, pool.text(name)?, pool.text(descriptor)?].into_iter().for_each(|word| body.u16(word));
-            body.u16((!code.is_empty()).into());
+        |body: &mut Vec<u8>, access: u16, [name, descriptor]: [&[u8]; 2], code: &[u8], same_frames: &[u8]| {
+            body.u16(access);
+            body.u16(pool.text(name)?);
+            body.u16(pool.text(descriptor)?);
+            body.u16((!code.is_empty()).into()); // attributes_count
             if !code.is_empty() {
-                // Four words of stack, and three locals.
-                let mut attribute = Vec::from([0, 4, 0, 3]);
-                attribute.sized(code);
-                [0, 1, pool.text(b"StackMapTable")?].into_iter().for_each(|word| attribute.u16(word));
-                attribute.sized(frames);
+                let mut attribute = Vec::new();
+                attribute.u16(MAX_STACK);
+                attribute.u16(MAX_LOCALS);
+                attribute.length_prefixed(code);
+                attribute.u16(0); // exception_table_length
+                attribute.u16(1); // attributes_count
+                attribute.u16(pool.text(b"StackMapTable")?);
+                attribute.length_prefixed(&[&(same_frames.len() as u16).to_be_bytes(), same_frames].concat());
                 body.u16(pool.text(b"Code")?);
-                body.sized(&attribute);
+                body.length_prefixed(&attribute);
             }
             Ok(())
         };
-    member(&mut body, STATIC, switch, &[], &[])?;
-    body.u16(5);
-    member(&mut body, STATIC, LINK_TWIN.map(CStr::to_bytes), &link_code, &[0, 0])?;
-    member(&mut body, STATIC, touch_twin, &touch_code, &[0, 0])?;
-    member(&mut body, PUBLIC | STATIC, AT, &at_code, &[0, 0])?;
-    member(&mut body, STATIC, mounted, &mounted_code, &[0, 1, 22])?;
-    member(&mut body, STATIC | super::NATIVE, record, &[], &[])?;
-    body.u16(0);
+    body.u16(1); // fields_count
+    member(&mut body, access::STATIC, virtual_threads, &[], &[])?;
+    body.u16(5); // methods_count
+    member(&mut body, access::STATIC, LINK_TWIN.map(CStr::to_bytes), &link_code, &[])?;
+    member(&mut body, access::STATIC, touch_twin, &touch_code, &[])?;
+    member(&mut body, access::PUBLIC | access::STATIC, AT, &at_code, &[])?;
+    member(&mut body, access::STATIC, mounted, &mounted_code, &[RETURN_ZERO_AT])?;
+    member(&mut body, access::STATIC | access::NATIVE, record, &[], &[])?;
+    body.u16(0); // attributes_count
 
-    let mut class = Vec::from(*b"\xca\xfe\xba\xbe\0\0\0\x34");
+    let mut class = Vec::from(MAGIC);
+    class.extend(VERSION.map(u16::to_be_bytes).as_flattened());
     pool.write(&mut class)?;
     class.extend(body);
     Ok(class)

@@ -1,80 +1,94 @@
 //! The class rewriter. It hooks each selected method's entry, returns and exceptional exit, and copies all else byte
-//! for byte. It never guesses: a method that it cannot be sure of is left as it is, with the reason.
+//! for byte. It never guesses: a method that it cannot be sure of is skipped, and the reason is reported.
 
 mod bytes;
 mod code;
-mod constants;
+mod constant_pool;
 mod constructor;
 mod descriptor;
 mod exempt;
 pub mod flow;
-mod frames;
 pub mod hooks;
 mod instruction;
+mod opcode;
+mod stack_map;
 
 use alloc::vec::Vec;
 
 use self::bytes::{Reader, Write};
-use self::constants::{Additions, Constants};
+use self::constant_pool::{ConstantPool, PoolAdditions};
 pub use self::exempt::is_generated;
 use self::hooks::point;
 pub use self::instruction::{Instruction, instruction_at};
 use crate::selection::Selection;
 
-const SYNCHRONIZED: u16 = 0x20;
-const NATIVE: u16 = 0x100;
+const MAGIC: [u8; 4] = 0xcafe_babe_u32.to_be_bytes();
+
+/// The access flags of classes and their members.
+mod access {
+    pub const PUBLIC: u16 = 0x0001;
+    pub const STATIC: u16 = 0x0008;
+    pub const FINAL: u16 = 0x0010;
+    /// This bit means `SUPER` on a class and `SYNCHRONIZED` on a method.
+    pub const SUPER: u16 = 0x0020;
+    pub const SYNCHRONIZED: u16 = 0x0020;
+    pub const NATIVE: u16 = 0x0100;
+    pub const SYNTHETIC: u16 = 0x1000;
+}
+
 /// The packages of the JDK's own classes.
 pub const JDK_PACKAGES: [&[u8]; 3] = [b"java/", b"jdk/", b"sun/"];
 
-pub fn is_of_jdk(class: &[u8]) -> bool {
+pub fn is_jdk_class(class: &[u8]) -> bool {
     JDK_PACKAGES.iter().any(|package| class.starts_with(package))
 }
 
+/// Why a selected method or class is not hooked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Refusal {
+pub enum SkipReason {
     Native,
     Exempt,
     TooLarge,
     TooManyConstants,
     TooManyMethods,
-    OddConstructor,
+    UnusualConstructor,
     Malformed,
-    /// Its class loader would not supply the classes that the hooks name.
-    Unreachable,
-    /// The JVM would not take the rewritten class.
+    /// The class loader would not supply the classes that the hooks refer to.
+    HooksNotVisible,
+    /// The JVM rejected the rewritten class.
     Rejected,
-    /// With hooks it would pass `HugeMethodLimit`, and never be compiled.
-    Huge,
-    /// A frame of its class is busy in a loop, and would be interpreted for as long as it lasts.
+    /// With hooks the method would exceed `HugeMethodLimit`, and never be compiled.
+    TooLargeToCompile,
+    /// A frame of the class is in a busy loop, and would be interpreted for as long as the loop lasts.
     BusyLoop,
-    /// Another agent has changed its class, and this JVM would forget that.
-    Patched,
-    /// A debugger has a breakpoint in its class.
-    Debugged,
+    /// Another agent has redefined the class, and this JVM would undo that.
+    RedefinedByOtherAgent,
+    /// A debugger has a breakpoint in the class.
+    HasBreakpoint,
     /// The JVM is too near a limit on its memory.
-    NoRoom,
+    LowMemory,
 }
 
-impl Refusal {
+impl SkipReason {
     pub const ALL: [Self; 14] = [
         Self::Native,
         Self::Exempt,
         Self::TooLarge,
         Self::TooManyConstants,
         Self::TooManyMethods,
-        Self::OddConstructor,
+        Self::UnusualConstructor,
         Self::Malformed,
-        Self::Unreachable,
+        Self::HooksNotVisible,
         Self::Rejected,
-        Self::Huge,
+        Self::TooLargeToCompile,
         Self::BusyLoop,
-        Self::Patched,
-        Self::Debugged,
-        Self::NoRoom,
+        Self::RedefinedByOtherAgent,
+        Self::HasBreakpoint,
+        Self::LowMemory,
     ];
 }
 
-pub type Result<T> = core::result::Result<T, Refusal>;
+pub type Result<T> = core::result::Result<T, SkipReason>;
 
 struct Attribute<'a> {
     name_index: u16,
@@ -83,24 +97,24 @@ struct Attribute<'a> {
 }
 
 impl<'a> Attribute<'a> {
-    fn read(reader: &mut Reader<'a>, constants: &Constants<'a>) -> Result<Self> {
+    fn read(reader: &mut Reader<'a>, constants: &ConstantPool<'a>) -> Result<Self> {
         let name_index = reader.u16()?;
-        Ok(Self { name_index, name: constants.text(name_index)?, body: reader.sized()? })
+        Ok(Self { name_index, name: constants.text(name_index)?, body: reader.length_prefixed()? })
     }
 }
 
-/// Fields have the same form.
+/// A `method_info`. A `field_info` has the same layout, so this reads fields too.
 pub struct Method<'a> {
     pub name: &'a [u8],
     pub descriptor: &'a [u8],
     access: u16,
-    /// Up to its attributes.
+    /// The bytes that come before the attributes.
     head: &'a [u8],
     attributes: Vec<Attribute<'a>>,
 }
 
 impl<'a> Method<'a> {
-    fn read(reader: &mut Reader<'a>, constants: &Constants<'a>) -> Result<Self> {
+    fn read(reader: &mut Reader<'a>, constants: &ConstantPool<'a>) -> Result<Self> {
         let start = reader.clone();
         let (access, name, descriptor) = (reader.u16()?, reader.u16()?, reader.u16()?);
         Ok(Self {
@@ -120,21 +134,26 @@ impl<'a> Method<'a> {
         self.attribute(b"Code")
     }
 
+    fn bytecode(&self) -> Option<&'a [u8]> {
+        let mut code = Reader(self.code()?);
+        let (_max_stack, _max_locals) = (code.u16().ok()?, code.u16().ok()?);
+        code.length_prefixed().ok()
+    }
+
     /// Whether each call is over in nanoseconds, as a getter's is.
     pub fn is_trivial(&self) -> bool {
-        let bytecode = self.code().and_then(|body| Reader(body.get(4..)?).sized().ok());
-        self.access & SYNCHRONIZED == 0 && bytecode.is_some_and(flow::is_straight)
+        self.access & access::SYNCHRONIZED == 0 && self.bytecode().is_some_and(flow::is_straight_line)
     }
 }
 
 pub enum Outcome {
-    /// It is not selected, or is abstract.
-    Passed,
+    /// The method is not selected, or is abstract.
+    NotSelected,
     Hooked {
         id: u32,
         is_intrinsic: bool,
     },
-    LeftAlone(Refusal),
+    Skipped(SkipReason),
 }
 
 pub struct Class<'a> {
@@ -142,25 +161,29 @@ pub struct Class<'a> {
     /// `None` for `Object`.
     pub parent: Option<&'a [u8]>,
     pub methods: Vec<Method<'a>>,
-    constants: Constants<'a>,
+    constants: ConstantPool<'a>,
     version: u16,
-    /// What comes before the constants, between them and the methods, and after those.
+    /// The bytes before the constant pool, between the pool and the methods, and after the methods.
     parts: [&'a [u8]; 3],
 }
 
 pub struct Rewritten {
     /// `None` if no method was hooked.
     pub bytes: Option<Vec<u8>>,
-    /// One for each of the class's methods.
+    /// There is one outcome for each of the class's methods.
     pub outcomes: Vec<Outcome>,
 }
 
 impl<'a> Class<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         let mut reader = Reader(bytes);
-        let opening = reader.take(8)?;
-        let [0xca, 0xfe, 0xba, 0xbe, _, _, high, low] = *opening else { return Err(Refusal::Malformed) };
-        let constants = Constants::read(&mut reader)?;
+        let file_start = reader.clone();
+        if reader.take(MAGIC.len())? != MAGIC {
+            return Err(SkipReason::Malformed);
+        }
+        let (_minor_version, version) = (reader.u16()?, reader.u16()?);
+        let opening = reader.since(&file_start);
+        let constants = ConstantPool::read(&mut reader)?;
         let start = reader.clone();
         let (_access, name, parent) = (reader.u16()?, reader.u16()?, reader.u16()?);
         let _interfaces = reader.list(Reader::u16)?;
@@ -170,25 +193,25 @@ impl<'a> Class<'a> {
             name: constants.class(name)?,
             parent: constants.class(parent).ok(),
             methods: reader.list(|reader| Method::read(reader, &constants))?,
-            version: u16::from_be_bytes([high, low]),
+            version,
             parts: [opening, middle, reader.0],
             constants,
         })
     }
 
-    /// `id_of` gives a selected method its number, or `None` to pass it over.
+    /// `id_of` returns a selected method's id, or `None` to treat the method as not selected.
     pub fn rewrite(
         &self,
         selection: &Selection,
         hooks_class: &[u8],
         mut id_of: impl FnMut(&Method<'_>) -> Option<Result<u32>>,
     ) -> Result<Rewritten> {
-        // The check that goes with an unseen call walks the stack, which the JDK's own code cannot always allow.
-        let is_of_jdk = is_of_jdk(self.name);
+        // Tracking a call of an unhooked constructor takes a stack walk, which is not always safe in the JDK's code.
+        let is_jdk_class = is_jdk_class(self.name);
         let delegation_hook = |class: &[u8]| match class {
             b"java/lang/Object" => None,
             _ if selection.selects(class, Some(b"<init>")) => Some(point::DELEGATES),
-            _ => (!is_of_jdk).then_some(point::DELEGATES_UNSEEN),
+            _ => (!is_jdk_class).then_some(point::DELEGATES_TO_UNHOOKED),
         };
         let context = code::Context {
             constants: &self.constants,
@@ -196,41 +219,44 @@ impl<'a> Class<'a> {
             hooks_class,
             delegation_hook: &delegation_hook,
         };
-        let (mut pool, mut methods, mut outcomes) = (Additions::to(&self.constants), Vec::new(), Vec::new());
+        let (mut pool, mut methods, mut outcomes) =
+            (PoolAdditions::to(&self.constants), Vec::new(), Vec::new());
         let mut changed = false;
-        methods.fitted(self.methods.len())?;
+        methods.checked_u16(self.methods.len())?;
         for method in &self.methods {
             let hooked = match method.code() {
                 _ if !selection.selects(self.name, Some(method.name)) => None,
-                None => (method.access & NATIVE != 0).then_some(Err(Refusal::Native)),
+                None => (method.access & access::NATIVE != 0).then_some(Err(SkipReason::Native)),
                 Some(_) if exempt::is_exempt(self.name, method, &self.constants) => {
-                    Some(Err(Refusal::Exempt))
+                    Some(Err(SkipReason::Exempt))
                 }
                 Some(body) => id_of(method)
                     .map(|id| id.and_then(|id| Ok((id, code::hook(&context, method, body, id, &mut pool)?)))),
             };
             methods.extend_from_slice(method.head);
-            methods.fitted(method.attributes.len())?;
+            methods.checked_u16(method.attributes.len())?;
             for attribute in &method.attributes {
                 methods.u16(attribute.name_index);
-                methods.sized(match &hooked {
+                methods.length_prefixed(match &hooked {
                     Some(Ok((_, code))) if attribute.name == b"Code" => code,
                     _ => attribute.body,
                 });
             }
             changed |= matches!(hooked, Some(Ok(_)));
             outcomes.push(match hooked {
-                None => Outcome::Passed,
+                None => Outcome::NotSelected,
                 Some(Ok((id, _))) => {
                     Outcome::Hooked { id, is_intrinsic: exempt::is_intrinsic(method, &self.constants) }
                 }
-                Some(Err(refusal)) => Outcome::LeftAlone(refusal),
+                Some(Err(reason)) => Outcome::Skipped(reason),
             });
         }
         let [opening, middle, closing] = self.parts;
         let mut bytes = Vec::from(opening);
         pool.write(&mut bytes)?;
-        [middle, &methods, closing].into_iter().for_each(|part| bytes.extend_from_slice(part));
+        for part in [middle, &methods, closing] {
+            bytes.extend_from_slice(part);
+        }
         Ok(Rewritten { bytes: changed.then_some(bytes), outcomes })
     }
 }

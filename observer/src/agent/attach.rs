@@ -11,14 +11,14 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::Signal;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr};
 use nix::sys::statvfs::FsFlags;
-use observer_agent::control::refusal;
+use observer_agent::control::attach_error;
 
-use super::answer::{self, LONG_PATIENCE};
-use super::invitation::{Connection, Invitation, is_from, is_resident};
+use super::files::{Connection, Invitation, is_already_loaded, is_from};
+use super::reply::{self, REPLY_TIMEOUT};
 use crate::hotspot::{Flags, ThreadDirectory, Vm};
 use crate::target::{Folder, Process, User};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 4096;
 const LAUNCH: &str = "or launch it with jvmscope --instrument -c";
 
@@ -33,13 +33,13 @@ fn check_not_stopped(process: &Process) -> Result<()> {
 
 fn wait_for<T>(
     process: &Process,
-    patience: Duration,
+    timeout: Duration,
     mut get: impl FnMut() -> Result<Option<T>>,
 ) -> Result<Option<T>> {
     let began = Instant::now();
     loop {
         match get()? {
-            None if began.elapsed() < patience && !process.has_exited() => {
+            None if began.elapsed() < timeout && !process.has_exited() => {
                 std::thread::sleep(Duration::from_millis(2))
             }
             got => return Ok(got),
@@ -53,7 +53,7 @@ struct Target<'a> {
     flags: &'a Flags,
     user: User,
     temporary: Folder,
-    /// In its own namespace.
+    /// The pid in the JVM's own namespace.
     inner_pid: i32,
 }
 
@@ -69,29 +69,31 @@ pub fn load_into(process: &Process, vm: &Vm, flags: &Flags) -> Result<Connection
     );
     check_not_stopped(process)?;
     let target = Target::new(process, vm, flags)?;
-    let mut needs_library = !is_resident(process);
-    let connection = wait_for(process, LONG_PATIENCE, || {
-        let (socket, invitation) = (target.open_socket()?, Invitation::new(process, needs_library)?);
-        match load(socket, process, &invitation)
+    let mut needs_library = !is_already_loaded(process);
+    let connection = wait_for(process, REPLY_TIMEOUT, || {
+        let (socket, files) = (target.open_socket()?, Invitation::new(process, needs_library)?);
+        match load(socket, process, &files)
             .with_context(|| format!("pid {pid} did not answer the request to load the agent"))?
         {
-            Ok(0) => invitation.accept(process)?.context("the agent did not call back").map(Some),
-            Ok(refusal::NOT_YET) => Ok(None),
+            Ok(0) => files.accept(process)?.context("the agent did not call back").map(Some),
+            Ok(attach_error::NOT_YET) => Ok(None),
             Err(text) if text.contains("live phase") => Ok(None),
-            Ok(refusal::BUSY) => bail!("another jvmscope is instrumenting pid {pid}; end that one first"),
-            Ok(refusal::NO_SOCKET) => {
-                bail!("pid {pid} is not allowed to connect to {}", invitation.socket_path().display())
+            Ok(attach_error::BUSY) => {
+                bail!("another jvmscope is instrumenting pid {pid}; end that one first")
             }
-            Ok(refusal::NO_THREAD) => {
+            Ok(attach_error::NO_SOCKET) => {
+                bail!("pid {pid} is not allowed to connect to {}", files.socket_path().display())
+            }
+            Ok(attach_error::NO_THREAD) => {
                 bail!("pid {pid} cannot start the agent's thread; raise its limit on threads")
             }
-            Ok(refusal::NO_JVMTI) => bail!("this JVM (pid {pid}) cannot retransform classes"),
+            Ok(attach_error::NO_JVMTI) => bail!("this JVM (pid {pid}) cannot retransform classes"),
             // musl looks for a file even for a library that it has loaded.
             _ if !std::mem::replace(&mut needs_library, true) => Ok(None),
             Ok(code) => bail!("pid {pid} failed to load the agent, with code {code}"),
             Err(text) => bail!(
                 "pid {pid} would not load the agent ({text}); check that its security policy lets it load {}",
-                invitation.library_path().display()
+                files.library_path().display()
             ),
         }
     })?;
@@ -100,14 +102,14 @@ pub fn load_into(process: &Process, vm: &Vm, flags: &Flags) -> Result<Connection
     })
 }
 
-/// The agent's return code, or else what the JVM said.
-fn load(socket: UnixStream, process: &Process, invitation: &Invitation) -> Result<Result<i32, String>> {
-    let (library, options) = (invitation.library_path(), invitation.socket_path());
+/// Returns the agent's return code, or else the JVM's error text.
+fn load(socket: UnixStream, process: &Process, files: &Invitation) -> Result<Result<i32, String>> {
+    let (library, options) = (files.library_path(), files.socket_path());
     let request = format!("1\0load\0{}\0true\0{}\0", library.display(), options.display());
     Ok(return_code(&exchange(socket, process, &request)?))
 }
 
-/// The start of what `jcmd` would print.
+/// Returns the start of what `jcmd` would print.
 pub fn diagnostic_command(process: &Process, vm: &Vm, flags: &Flags, command: &str) -> Result<String> {
     let socket = Target::new(process, vm, flags)?.open_socket()?;
     exchange(socket, process, &format!("1\0jcmd\0{command}\0\0\0"))
@@ -118,7 +120,7 @@ fn exchange(mut socket: UnixStream, process: &Process, request: &str) -> Result<
     socket.write_all(request.as_bytes())?;
     let (mut reply, mut length) = ([0; MAX_REPLY_BYTES], 0);
     while length < reply.len()
-        && let more @ 1.. = answer::read(&socket, process, &mut reply[length..])?
+        && let more @ 1.. = reply::read(&socket, process, &mut reply[length..])?
     {
         length += more;
     }
@@ -149,7 +151,7 @@ impl<'a> Target<'a> {
         })
     }
 
-    /// `None` if it has no socket, or the one there is left over from another process.
+    /// Returns `None` if the JVM has no socket, or if the socket there is left over from another process.
     fn connect(&self) -> Result<Option<UnixStream>> {
         let entry = self.temporary.entry(&format!(".java_pid{}", self.inner_pid)).ok();
         let Some(entry) =
@@ -179,21 +181,21 @@ impl<'a> Target<'a> {
             !self.temporary.has(FsFlags::ST_RDONLY),
             "the /tmp of pid {pid} is read-only, and a JVM can open its attach socket nowhere else; give it a writable /tmp, {LAUNCH}"
         );
-        // Under -Xrs it opens its socket unasked, as it starts.
+        // Under -Xrs the JVM opens its socket at startup, without a signal.
         let is_asked = !self.flags.is_on(self.vm, "ReduceSignalUsage");
         let mut _request = None;
         if is_asked {
-            wait_for(self.process, PATIENCE, || Ok(self.handles_quit().then_some(())))?
+            wait_for(self.process, ATTACH_TIMEOUT, || Ok(self.handles_quit().then_some(())))?
                 .with_context(|| format!("pid {pid} does not handle SIGQUIT, so it cannot be asked to attach; try again, {LAUNCH}"))?;
             let name = format!(".attach_pid{}", self.inner_pid);
             let made = self.temporary.place(&name, |path| self.user.act(|| Ok(File::create_new(path)?)));
-            // Without that file, the signal would have it print its threads.
+            // Without that file, the signal would make the JVM print a thread dump.
             _request = Some(made.with_context(|| {
                 format!("cannot create /tmp/{name} for pid {pid}; if it is left over, remove it")
             })?);
             self.process.signal(Signal::SIGQUIT)?;
         }
-        let socket = wait_for(self.process, PATIENCE, || self.connect())?;
+        let socket = wait_for(self.process, ATTACH_TIMEOUT, || self.connect())?;
         if socket.is_none() {
             check_not_stopped(self.process)?;
         }
@@ -203,7 +205,7 @@ impl<'a> Target<'a> {
         })
     }
 
-    /// From JDK 17 it catches the signal, and ignores it, for a while before the thread that acts on it exists.
+    /// From JDK 17 the JVM catches SIGQUIT, and ignores it, for a while before the thread that acts on it exists.
     fn handles_quit(&self) -> bool {
         let has_dispatcher = || {
             let mut threads = ThreadDirectory::open(self.vm, self.flags).ok()?;
@@ -218,7 +220,8 @@ impl<'a> Target<'a> {
             .status()
             .is_ok_and(|status| status.sigcgt >> (Signal::SIGQUIT as u32 - 1) & 1 != 0);
         is_caught
-            && has_dispatcher().unwrap_or_else(|| self.process.age().is_some_and(|age| age > PATIENCE / 2))
+            && has_dispatcher()
+                .unwrap_or_else(|| self.process.age().is_some_and(|age| age > ATTACH_TIMEOUT / 2))
     }
 }
 

@@ -1,4 +1,4 @@
-//! One agent at work, as jvmscope sees it: starts it, answers it, and tells the user how it is getting on.
+//! jvmscope's side of one agent: configures the agent, answers its messages, and reports its progress to the user.
 
 use std::io::IoSlice;
 use std::net::Shutdown;
@@ -10,44 +10,44 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::socket::{ControlMessage, MsgFlags, recv, send, sendmsg};
-use observer_agent::message::{self, Clearance, Message, Names, Stops};
+use observer_agent::message::{self, BatchPermit, ClassNames, Message, SafepointStats};
 use observer_events::event::{Method, decode_name};
 use observer_events::notice;
 
+use super::budget::HookBudget;
 use super::debugger::Debugger;
-use super::ledger::{Ledger, counted, first_of};
-use super::load::Load;
+use super::headroom::Headroom;
 use super::memory::Memory;
+use super::method_table::{MethodTable, counted, first_of};
 use super::reader::Reader;
-use super::room::Room;
 use super::timebase::{Timebase, call_cost_ns};
-use super::{Brief, Connection, answer, room};
+use super::{Brief, Connection, headroom, reply};
 use crate::clock::monotonic_ns;
 use crate::hotspot::{Flags, Vm};
 use crate::target::Process;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
-/// Methods are unhooked, and classes left alone, a few at a time.
+/// Methods are unhooked and classes are skipped a few at a time, so the warnings are batched.
 const WARNINGS_EVERY: Duration = Duration::from_secs(10);
-const ROOM_EVERY: Duration = Duration::from_secs(2);
-const AT_ONCE: MsgFlags = MsgFlags::MSG_NOSIGNAL.union(MsgFlags::MSG_DONTWAIT);
+const HEADROOM_EVERY: Duration = Duration::from_secs(2);
+const NONBLOCKING: MsgFlags = MsgFlags::MSG_NOSIGNAL.union(MsgFlags::MSG_DONTWAIT);
 
-/// Dropping it has the classes restored, without waiting for that.
+/// Dropping an `Agent` makes the JVM restore its classes, and does not wait for that.
 pub struct Agent {
     pub reader: Reader,
-    /// With an overhead budget.
-    pub load: Option<Load>,
+    /// This is `None` without an overhead budget.
+    pub load: Option<HookBudget>,
     process: Arc<Process>,
     socket: UnixStream,
     debugger: Option<Debugger>,
     began: Instant,
-    /// For a running JVM: what to say of it once its loaded classes have been changed.
-    greeting: Option<String>,
+    /// The description of an attached JVM, which is printed once its loaded classes have been instrumented.
+    description: Option<String>,
     is_attached: bool,
-    /// What limited the last clearance.
+    /// Describes the memory limit behind the last permit.
     limit: Option<String>,
-    stops: Stops,
-    said_progress: Instant,
+    safepoints: SafepointStats,
+    progress_reported: Instant,
     warned: Instant,
     measured: Instant,
     has_left: bool,
@@ -58,44 +58,44 @@ impl Agent {
         connection: Connection,
         process: Arc<Process>,
         vm: &Vm,
-        brief: &Brief,
-        greeting: Option<String>,
+        settings: &Brief,
+        description: Option<String>,
     ) -> Result<Self> {
-        let (memory, file) = Memory::new(brief.orders.blocks as usize)
+        let (memory, file) = Memory::new(settings.config.blocks as usize)
             .context("cannot make the agent's buffers; lower --ring-size")?;
         let memory = Arc::new(memory);
-        brief.pools.add(&memory);
-        let timebase = match brief.orders.reads_counter {
-            true => Timebase::counter(),
+        settings.pools.add(&memory);
+        let timebase = match settings.config.uses_tsc {
+            true => Timebase::tsc(),
             false => Timebase::Clock { offset_ns: process.clock_offset_ns() },
         };
-        let reader = Reader::new(memory, Ledger::new(process.pid, &brief.include), timebase);
-        let keeps_archive = greeting.is_none() && brief.may_select_jdk() && vm.needs_its_archive();
+        let reader = Reader::new(memory, MethodTable::new(process.pid, &settings.include), timebase);
+        let keeps_archive = description.is_none() && settings.may_select_jdk() && vm.needs_its_archive();
         if keeps_archive {
             notice::warn(format_args!(
                 "pid {} starts from an archive of classes, so the JDK's own calls are seen only once the JVM is up",
                 process.pid
             ));
         }
-        let (orders, rights) = (
-            brief.message(keeps_archive, vm.profile_offset().unwrap_or(0)),
+        let (config, rights) = (
+            settings.message(keeps_archive, vm.profile_offset().unwrap_or(0)),
             [ControlMessage::ScmRights(&[file.as_raw_fd()])],
         );
-        sendmsg::<()>(connection.socket.as_raw_fd(), &[IoSlice::new(&orders)], &rights, AT_ONCE, None)
+        sendmsg::<()>(connection.socket.as_raw_fd(), &[IoSlice::new(&config)], &rights, NONBLOCKING, None)
             .context("the agent has gone")?;
         let now = Instant::now();
         Ok(Self {
             reader,
-            load: brief.share.map(|share| Load::new(share, call_cost_ns(), monotonic_ns())),
+            load: settings.share.map(|share| HookBudget::new(share, call_cost_ns(), monotonic_ns())),
             debugger: Debugger::of(&process),
             process,
             socket: connection.socket,
             began: now,
-            is_attached: greeting.is_some(),
-            greeting,
+            is_attached: description.is_some(),
+            description,
             limit: None,
-            stops: Stops::default(),
-            said_progress: now,
+            safepoints: SafepointStats::default(),
+            progress_reported: now,
             warned: now,
             measured: now,
             has_left: false,
@@ -104,7 +104,7 @@ impl Agent {
 
     /// Whether a running JVM's classes are still being changed.
     pub fn is_starting(&self) -> bool {
-        self.greeting.is_some()
+        self.description.is_some()
     }
 
     /// Unhooks what the budget cannot afford. All calls up to `time_ns` must have been counted.
@@ -113,7 +113,9 @@ impl Agent {
         if let Some(load) = self.load.as_mut().filter(|load| load.is_due(time_ns)) {
             for method in load.review(time_ns, monotonic_ns(), self.reader.lost()) {
                 self.reader.mute(method);
-                self.reader.ledger.method(method).into_iter().for_each(&mut unhooked);
+                if let Some(method) = self.reader.ledger.method(method) {
+                    unhooked(method);
+                }
             }
             if load.take_need_to_unhook() {
                 self.reader.unhook_muted();
@@ -121,31 +123,32 @@ impl Agent {
         }
     }
 
-    /// Answers it, and says what has come of starting, once that is known.
+    /// Answers the agent's messages, and reports the result of its startup once that is known.
     pub fn tend(&mut self, vm: &Vm, flags: &Flags) -> Result<()> {
         let mut buffer = [0; message::MAX_BYTES];
         while !self.has_left
-            && let Ok(length) = recv(self.socket.as_raw_fd(), &mut buffer, AT_ONCE)
+            && let Ok(length) = recv(self.socket.as_raw_fd(), &mut buffer, NONBLOCKING)
         {
             match Message::decode(&buffer[..length]) {
-                Some(Message::MayChange) => self.clear_batch(vm, flags),
-                Some(Message::Kept(_) | Message::Unfit(_) | Message::Unrestored(_)) | None => {
-                    self.has_left = true
-                }
-                Some(message) => self.hear(&message, "instrumenting"),
+                Some(Message::RequestBatch) => self.permit_batch(vm, flags),
+                Some(
+                    Message::KeptForBusyLoop(_) | Message::KeptForMemory(_) | Message::RestoreRejected(_),
+                )
+                | None => self.has_left = true,
+                Some(message) => self.report(&message, "instrumenting"),
             }
         }
-        if self.limit.is_some() && self.measured.elapsed() >= ROOM_EVERY && !self.process.is_stopped() {
-            self.measure_room(vm, flags);
+        if self.limit.is_some() && self.measured.elapsed() >= HEADROOM_EVERY && !self.process.is_stopped() {
+            self.measure_headroom(vm, flags);
         }
         let (pid, ledger) = (self.process.pid, &mut self.reader.ledger);
         if let Some(failure) = &ledger.failure {
             bail!("the agent cannot work in pid {pid}: {failure}");
         }
-        if let Some(greeting) = self.greeting.take_if(|_| ledger.is_ready) {
+        if let Some(description) = self.description.take_if(|_| ledger.is_ready) {
             ledger.warn(false);
             notice::say(format_args!(
-                "{greeting}: instrumented {} in {:.2}s; native methods, and calls already under way, are not seen",
+                "{description}: instrumented {} in {:.2}s; native methods, and calls already under way, are not seen",
                 ledger.changes(),
                 self.began.elapsed().as_secs_f64()
             ));
@@ -155,7 +158,7 @@ impl Agent {
         }
         // `--duration` has not begun, so nothing else would end the wait.
         ensure!(
-            self.greeting.is_none() || !self.process.is_stopped(),
+            self.description.is_none() || !self.process.is_stopped(),
             "pid {pid} is stopped, and cannot finish instrumenting; continue it, and try again"
         );
         ensure!(
@@ -165,30 +168,30 @@ impl Agent {
         Ok(())
     }
 
-    /// A launched JVM's attach socket is not opened for this.
-    fn measure_room(&mut self, vm: &Vm, flags: &Flags) -> Option<Room> {
+    /// Only an attached JVM is measured, so that a launched JVM's attach socket is not opened for this.
+    fn measure_headroom(&mut self, vm: &Vm, flags: &Flags) -> Option<Headroom> {
         self.measured = Instant::now();
-        let room = self.is_attached.then(|| room::measure(&self.process, vm, flags))??;
-        if let Some(bytes) = room.restoring_bytes {
-            self.reader.set_restoring_room(bytes);
+        let headroom = self.is_attached.then(|| headroom::measure(&self.process, vm, flags))??;
+        if let Some(bytes) = headroom.restoring_bytes {
+            self.reader.set_restore_headroom(bytes);
         }
-        Some(room)
+        Some(headroom)
     }
 
-    fn clear_batch(&mut self, vm: &Vm, flags: &Flags) {
-        let room = self.measure_room(vm, flags);
+    fn permit_batch(&mut self, vm: &Vm, flags: &Flags) {
+        let headroom = self.measure_headroom(vm, flags);
         let debugged =
-            self.debugger.as_mut().map(|debugger| debugger.classes_to_spare(vm, &self.reader.ledger));
-        let clearance = Clearance {
-            room_bytes: room.as_ref().map_or(u64::MAX, |room| room.bytes),
+            self.debugger.as_mut().map(|debugger| debugger.classes_to_skip(vm, &self.reader.ledger));
+        let permit = BatchPermit {
+            headroom_bytes: headroom.as_ref().map_or(u64::MAX, |headroom| headroom.bytes),
             debugged: debugged.unwrap_or_default(),
         };
-        self.limit = room.map(|room| room.limit);
-        // If it has gone, the next read says so.
-        let _ = send(self.socket.as_raw_fd(), &clearance.encode(), AT_ONCE);
+        self.limit = headroom.map(|headroom| headroom.limit);
+        // If the agent has gone, the next read shows it.
+        let _ = send(self.socket.as_raw_fd(), &permit.encode(), NONBLOCKING);
     }
 
-    fn hear(&mut self, message: &Message, activity: &str) {
+    fn report(&mut self, message: &Message, activity: &str) {
         let pid = self.process.pid;
         match *message {
             Message::Matched { classes, sampled: 0 } => {
@@ -203,15 +206,15 @@ impl Agent {
                     "the patterns match {classes} loaded classes in pid {pid}, too many to change at once. {sampled} of them are hooked only after a sample of the stacks has shown them, and without their trivial methods, so earlier calls are not seen; a narrower pattern, or --max-overhead off, hooks all"
                 ));
             }
-            Message::OutOfRoom => notice::warn(format_args!(
+            Message::OutOfMemory => notice::warn(format_args!(
                 "no more classes of pid {pid} are instrumented, so that there is room to restore them: {}, or select fewer",
                 self.limit.as_deref().unwrap_or("it is short of memory")
             )),
-            Message::Progress { classes_left, stops } => {
-                self.stops = stops;
+            Message::Progress { classes_left, safepoints } => {
+                self.safepoints = safepoints;
                 let is_awaited = self.is_starting() || self.has_left;
-                if is_awaited && classes_left > 0 && self.said_progress.elapsed() >= PROGRESS_EVERY {
-                    self.said_progress = Instant::now();
+                if is_awaited && classes_left > 0 && self.progress_reported.elapsed() >= PROGRESS_EVERY {
+                    self.progress_reported = Instant::now();
                     notice::say(format_args!(
                         "{activity} pid {pid}: {} to go",
                         counted(classes_left as usize, "class")
@@ -222,7 +225,7 @@ impl Agent {
         }
     }
 
-    /// `running` is for a JVM that is to run on, whose restoring is awaited.
+    /// `running` is given for a JVM that will keep running. This then waits for its classes to be restored.
     pub fn finish(mut self, running: Option<(&Vm, &Flags)>) {
         let pid = self.process.pid;
         self.reader.warn_of_faults();
@@ -237,7 +240,7 @@ impl Agent {
             ));
         }
         if let Some((vm, flags)) = running.filter(|_| !self.process.is_stopped()) {
-            self.limit = self.measure_room(vm, flags).map(|room| room.limit);
+            self.limit = self.measure_headroom(vm, flags).map(|headroom| headroom.limit);
             if let Some(debugger) = &mut self.debugger {
                 debugger.warn_before_restoring(vm, &self.reader.ledger);
             }
@@ -257,7 +260,7 @@ impl Agent {
                 notice::say(format_args!("instrumented {changes} in pid {pid}; native methods are not seen"))
             }
         }
-        if let Stops { count: count @ 1.., total_ns, longest_ns } = self.stops {
+        if let SafepointStats { count: count @ 1.., total_ns, longest_ns } = self.safepoints {
             notice::say(format_args!(
                 "changing classes stopped pid {pid} {}, for {:.0} ms in all and at most {:.0} ms at once",
                 counted(count as usize, "time"),
@@ -267,37 +270,37 @@ impl Agent {
         }
     }
 
-    /// Says whether all is restored. If this gives up, the agent goes on restoring by itself.
+    /// Returns whether every class was restored. If this gives up, the agent goes on restoring by itself.
     fn await_restoring(&mut self) -> Result<bool> {
         self.socket.shutdown(Shutdown::Write)?;
-        (self.has_left, self.said_progress) = (true, Instant::now() - PROGRESS_EVERY);
+        (self.has_left, self.progress_reported) = (true, Instant::now() - PROGRESS_EVERY);
         let (pid, mut buffer, mut is_whole) = (self.process.pid, [0; message::MAX_BYTES], true);
         loop {
-            let length = answer::read(&self.socket, &self.process, &mut buffer)?;
+            let length = reply::read(&self.socket, &self.process, &mut buffer)?;
             match Message::decode(&buffer[..length]).context("its agent has hung up")? {
-                Message::Kept(names) => {
+                Message::KeptForBusyLoop(names) => {
                     is_whole &= warn_of(&names, |classes| {
                         format!("so that a busy loop stays compiled, pid {pid} has not restored {classes}")
                     });
                 }
-                Message::Unfit(names) => {
+                Message::KeptForMemory(names) => {
                     let limit = self.limit.as_deref().unwrap_or("it is short of memory");
                     is_whole &= warn_of(&names, |classes| {
                         format!("pid {pid} has no room ({limit}) to restore {classes}")
                     });
                 }
-                Message::Unrestored(names) => {
+                Message::RestoreRejected(names) => {
                     return Ok(warn_of(&names, |classes| format!("pid {pid} would not restore {classes}"))
                         && is_whole);
                 }
-                message => self.hear(&message, "restoring"),
+                message => self.report(&message, "restoring"),
             }
         }
     }
 }
 
-/// For classes that keep their hooks. Says whether there are none.
-fn warn_of(classes: &Names, why: impl FnOnce(String) -> String) -> bool {
+/// Warns about classes that keep their hooks. Returns true if there are none.
+fn warn_of(classes: &ClassNames, why: impl FnOnce(String) -> String) -> bool {
     let names = Vec::from_iter(classes.iter().map(|name| decode_name(name, Some(name.len()))));
     if classes.count > 0 {
         let names = Vec::from_iter(

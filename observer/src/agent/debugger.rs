@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use observer_agent::message::Names;
+use observer_agent::message::ClassNames;
 use observer_events::notice;
 
-use super::ledger::{Ledger, first_of};
+use super::method_table::{MethodTable, first_of};
 use crate::hotspot::Vm;
 use crate::target::{Library, Process};
 
@@ -20,7 +20,7 @@ impl Debugger {
         Library::mapped(process, "libjdwp.so").ok().flatten().map(|_| Self::default())
     }
 
-    fn classes(&mut self, vm: &Vm, ledger: &Ledger) -> Vec<Rc<str>> {
+    fn classes(&mut self, vm: &Vm, ledger: &MethodTable) -> Vec<Rc<str>> {
         vm.classes_with_breakpoints().unwrap_or_else(|_| {
             if !std::mem::replace(&mut self.has_warned, true) {
                 notice::warn(format_args!(
@@ -32,9 +32,9 @@ impl Debugger {
         })
     }
 
-    /// Those that the agent is to leave alone.
-    pub fn classes_to_spare(&mut self, vm: &Vm, ledger: &Ledger) -> Names {
-        let mut names = Names::default();
+    /// Returns the classes that the agent must skip.
+    pub fn classes_to_skip(&mut self, vm: &Vm, ledger: &MethodTable) -> ClassNames {
+        let mut names = ClassNames::default();
         for class in self.classes(vm, ledger) {
             names.add(&simd_cesu8::mutf8::encode(&class));
         }
@@ -42,7 +42,7 @@ impl Debugger {
     }
 
     /// Restoring cannot wait for breakpoints that were set during the run.
-    pub fn warn_before_restoring(&mut self, vm: &Vm, ledger: &Ledger) {
+    pub fn warn_before_restoring(&mut self, vm: &Vm, ledger: &MethodTable) {
         let classes = self.classes(vm, ledger);
         let changed =
             Vec::from_iter(classes.iter().map(|class| &**class).filter(|class| ledger.has_changed(class)));

@@ -20,9 +20,9 @@ impl Memory {
     pub fn new(blocks: usize) -> Result<(Self, File)> {
         let file =
             File::from(memfd_create(c"jvmscope", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
-        // Allocated here, it counts against jvmscope's memory limit and not the JVM's.
+        // Memory that is allocated here counts against jvmscope's memory limit and not the JVM's.
         fallocate(&file, FallocateFlags::empty(), 0, 8 * Pool::words(blocks) as i64)?;
-        // If the JVM could cut it short, reading it would kill jvmscope.
+        // If the JVM could truncate the file, reading the mapping would kill jvmscope with SIGBUS.
         fcntl(
             &file,
             FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL),
@@ -52,6 +52,8 @@ impl Pools {
 
     pub fn stop(&self) {
         let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        all.iter().filter_map(Weak::upgrade).for_each(|memory| memory.pool().stopped.store(1, SeqCst));
+        for memory in all.iter().filter_map(Weak::upgrade) {
+            memory.pool().stopped.store(1, SeqCst);
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! What the agent's hooks cost a JVM, and what they may, as the reader and the governor tell each other.
+//! The cost of the agent's hooks and their allowance, which the reader's thread and the governor's thread share.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 pub struct HookMeter {
     /// A running total.
     pub spent_ns: AtomicU64,
-    /// The part of that for methods which the user named, since the governor last took it.
+    /// The cost of the methods that the user named, since the governor last took this value.
     pub named_ns: AtomicU64,
     /// The bits of an `f64`.
     allowance: AtomicU64,
@@ -21,7 +21,7 @@ impl HookMeter {
         self.named_ns.swap(0, Relaxed)
     }
 
-    /// In cores.
+    /// Returns the allowance in cores.
     pub fn allowance(&self) -> f64 {
         f64::from_bits(self.allowance.load(Relaxed))
     }

@@ -1,25 +1,25 @@
-//! `--instrument`: gets the agent into a JVM, reads what it records, and sees it out again.
+//! `--instrument`: loads the agent into a JVM, reads what it records, and waits for it to restore the classes.
 
-mod answer;
 mod attach;
-mod brief;
+mod budget;
 mod connection;
 mod debugger;
-mod invitation;
-mod ledger;
-mod load;
+mod files;
+mod headroom;
 mod memory;
 mod meter;
-mod near;
+mod method_table;
 mod reader;
-mod room;
+mod reply;
+mod settings;
+mod suggest;
 mod timebase;
 
 pub use self::attach::load_into;
-pub use self::brief::Brief;
 pub use self::connection::Agent;
-pub use self::invitation::{Connection, Invitation};
+pub use self::files::{Connection, Invitation};
 pub use self::memory::Pools;
 pub use self::meter::HookMeter;
 pub use self::reader::Call;
+pub use self::settings::Brief;
 pub use self::timebase::hook_cost_ns;

@@ -1,8 +1,8 @@
-//! Puts the agent's times on the monotonic clock, which the kernel's records use.
+//! Converts the agent's timestamps to the monotonic clock, which the kernel's records use.
 
 use std::time::Instant;
 
-use observer_agent::control::counter;
+use observer_agent::control::read_tsc;
 
 use crate::clock::monotonic_ns;
 
@@ -12,8 +12,8 @@ const SHORTEST_SPAN_NS: u64 = 1_000_000;
 const FRACTION_BITS: u32 = 48;
 const CLOCK_SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
 
-/// The kernel uses the counter only if it is steady, and the same on every CPU.
-pub fn trusts_counter() -> bool {
+/// The kernel uses the TSC as its clock source only if the TSC is steady, and the same on every CPU.
+pub fn is_tsc_reliable() -> bool {
     std::fs::read_to_string(CLOCK_SOURCE)
         .is_ok_and(|source| source.trim() == crate::arch::x86_64::COUNTER_CLOCK_SOURCE)
 }
@@ -21,10 +21,12 @@ pub fn trusts_counter() -> bool {
 /// A hook reads the time, and passes through JNI at about the same cost.
 pub fn hook_cost_ns() -> u64 {
     const READS: u32 = 256;
-    let read = if trusts_counter() { counter } else { monotonic_ns };
+    let read = if is_tsc_reliable() { read_tsc } else { monotonic_ns };
     let batch = |_| {
         let began = Instant::now();
-        (0..READS).for_each(|_| _ = std::hint::black_box(read()));
+        for _ in 0..READS {
+            std::hint::black_box(read());
+        }
         (2 * began.elapsed() / READS).as_nanos() as u64
     };
     (0..16).map(batch).min().unwrap_or(0)
@@ -35,16 +37,16 @@ pub fn call_cost_ns() -> u64 {
     3 * hook_cost_ns()
 }
 
-/// The counter and the clock, at one moment.
+/// The TSC and the monotonic clock, read at the same moment.
 #[derive(Clone, Copy)]
-pub struct Reading {
+pub struct ClockPair {
     ticks: u64,
     ns: u64,
 }
 
-impl Reading {
+impl ClockPair {
     fn now() -> Self {
-        let attempt = |_| (monotonic_ns(), counter(), monotonic_ns());
+        let attempt = |_| (monotonic_ns(), read_tsc(), monotonic_ns());
         let quickest = (0..3).map(attempt).min_by_key(|(before, _, after)| after - before);
         let (before, ticks, after) = quickest.unwrap_or_default();
         Self { ticks, ns: before.midpoint(after) }
@@ -54,19 +56,19 @@ impl Reading {
 pub enum Timebase {
     /// The JVM's time namespace is this far ahead.
     Clock { offset_ns: i64 },
-    /// The calls of one look lie between two readings, so the line through those follows any slewing of the clock.
-    Counter { earlier: Reading, latest: Reading, ns_per_tick: i64 },
+    /// The calls of one poll lie between two readings, so the line through them follows any slewing of the clock.
+    Tsc { earlier: ClockPair, latest: ClockPair, ns_per_tick: i64 },
 }
 
 impl Timebase {
-    pub fn counter() -> Self {
-        let now = Reading::now();
-        Self::Counter { earlier: now, latest: now, ns_per_tick: 0 }
+    pub fn tsc() -> Self {
+        let now = ClockPair::now();
+        Self::Tsc { earlier: now, latest: now, ns_per_tick: 0 }
     }
 
     pub fn update(&mut self) {
-        let Self::Counter { earlier, latest, ns_per_tick } = self else { return };
-        let now = Reading::now();
+        let Self::Tsc { earlier, latest, ns_per_tick } = self else { return };
+        let now = ClockPair::now();
         if now.ns - latest.ns >= SHORTEST_SPAN_NS {
             *earlier = *latest;
         }
@@ -79,7 +81,7 @@ impl Timebase {
     pub fn ns(&self, time: u64) -> u64 {
         match self {
             Self::Clock { offset_ns } => time.wrapping_sub(*offset_ns as u64),
-            Self::Counter { latest, ns_per_tick, .. } => {
+            Self::Tsc { latest, ns_per_tick, .. } => {
                 let ticks = i128::from(time.wrapping_sub(latest.ticks) as i64);
                 let ns = i128::from(latest.ns) + ((ticks * i128::from(*ns_per_tick)) >> FRACTION_BITS);
                 ns.clamp(0, u64::MAX.into()) as u64

@@ -1,9 +1,9 @@
-//! What every agent of a run is told.
+//! The settings that every agent of a run shares.
 
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use observer_agent::control::{MAX_ORDER_BYTES, Orders};
+use observer_agent::control::{MAX_CONFIG_BYTES, Orders};
 use observer_agent::pool::BLOCK_WORDS;
 use observer_events::event::Method;
 use observer_events::stream::{Filter, Patterns};
@@ -12,25 +12,26 @@ use super::memory::Pools;
 use super::timebase;
 
 pub struct Brief {
-    pub(super) orders: Orders,
+    pub(super) config: Orders,
     pub(super) include: Vec<String>,
     exclude: Vec<String>,
     included: Patterns,
     roots: Patterns,
-    /// The overhead budget.
+    /// The overhead budget, as a share of one core.
     pub(super) share: Option<f64>,
     pub pools: Arc<Pools>,
 }
 
 impl Brief {
-    /// The pool's size goes with the ring's.
-    pub fn new(orders: Orders, ring_bytes: u32, filter: &Filter, share: Option<f64>) -> Result<Self> {
-        let brief = Self {
-            orders: Orders {
+    /// The pool is twice the size of the ring buffer.
+    pub fn new(config: Orders, ring_bytes: u32, filter: &Filter, share: Option<f64>) -> Result<Self> {
+        let settings = Self {
+            config: Orders {
                 blocks: ring_bytes / (BLOCK_WORDS * 8) as u32 * 2,
-                reads_counter: timebase::trusts_counter(),
-                may_sample: share.is_some() && !orders.pauses,
-                ..orders
+                uses_tsc: timebase::is_tsc_reliable(),
+                may_sample: share.is_some() && !config.pauses,
+                budget_lifted: share.is_none() && !config.pauses,
+                ..config
             },
             include: filter.include.clone(),
             exclude: filter.exclude.clone(),
@@ -40,17 +41,17 @@ impl Brief {
             pools: Arc::default(),
         };
         ensure!(
-            brief.message(false, 0).len() <= MAX_ORDER_BYTES,
-            "--instrument takes at most {MAX_ORDER_BYTES} bytes of patterns"
+            settings.message(false, 0).len() <= MAX_CONFIG_BYTES,
+            "--instrument takes at most {MAX_CONFIG_BYTES} bytes of patterns"
         );
-        Ok(brief)
+        Ok(settings)
     }
 
-    pub(super) fn message(&self, keeps_archive: bool, profile_offset: u16) -> Vec<u8> {
+    pub(super) fn message(&self, keeps_archive: bool, method_data_offset: u16) -> Vec<u8> {
         let encoded = |patterns: &[String]| {
             Vec::from_iter(patterns.iter().map(|pattern| simd_cesu8::mutf8::encode(pattern).into_owned()))
         };
-        Orders { keeps_archive, profile_offset, ..self.orders }
+        Orders { keeps_archive, method_data_offset, ..self.config }
             .encode(&encoded(&self.include), &encoded(&self.exclude))
     }
 

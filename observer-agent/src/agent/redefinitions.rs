@@ -1,4 +1,4 @@
-//! Keeps the changes that other agents make to classes which this one has changed.
+//! Preserves other agents' redefinitions of classes that this agent has changed.
 //!
 //! Once an agent has changed a class, the JVM keeps its earlier bytes, and starts each retransformation from those.
 //! Before JDK 20 it goes on doing so after the class has been redefined (JDK-7124710), which undoes the redefinition.
@@ -6,53 +6,53 @@
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
-use super::c::Mutex;
-use super::java::Java;
 use super::jni::{Handle, Jni};
+use super::jvm::Jvm;
+use super::sys::Mutex;
 
-const MENDED_IN: u32 = 20;
+const FIXED_IN: u32 = 20;
 
-/// By name, and then by identity. It outlives a session, as the JVM's stale bytes do.
+/// The key is the class's name and then its identity hash code. This outlives a session, as the JVM's stale bytes do.
 static CHANGED: Mutex<BTreeMap<Vec<u8>, BTreeMap<i32, History>>> = Mutex::new(BTreeMap::new());
 
 #[derive(Default)]
 struct History {
-    /// How often it had been redefined when the last session ended.
+    /// How often the class had been redefined when the last session ended.
     count: Option<i32>,
-    /// It was redefined at a time of which no bytes are kept.
+    /// The class was redefined at some time, and the agent does not have those bytes.
     is_stale: bool,
-    patch: Option<Vec<u8>>,
-    /// One that the JVM may yet refuse, with the count before it.
+    redefinition: Option<Vec<u8>>,
+    /// A redefinition that the JVM may yet reject, with the class's count before it.
     offered: Option<(i32, Vec<u8>)>,
 }
 
 impl History {
     fn settle(&mut self, count: i32) {
         if let Some((_, bytes)) = self.offered.take().filter(|(before, _)| count != *before) {
-            self.patch = Some(bytes);
+            self.redefinition = Some(bytes);
         }
     }
 }
 
 #[derive(Clone, Copy)]
-pub struct Patches<'a> {
-    pub java: &'a Java,
+pub struct Redefinitions<'a> {
+    pub jvm: &'a Jvm,
     pub jni: Jni,
 }
 
-impl Patches<'_> {
+impl Redefinitions<'_> {
     pub fn are_at_risk(self) -> bool {
-        self.java.release < MENDED_IN
+        self.jvm.release < FIXED_IN
     }
 
-    /// Gives `work` the class's history and its count of redefinitions, if this agent has ever changed it.
+    /// Passes `work` the class's history and its count of redefinitions, if this agent has ever changed the class.
     fn with<R>(self, class: Handle, name: &[u8], work: impl FnOnce(&mut History, i32) -> R) -> Option<R> {
         if !CHANGED.with(|changed| changed.contains_key(name)) {
             return None;
         }
-        let (identity, count) =
-            (self.java.jvmti.identity(class)?, self.java.times_redefined(self.jni, class)?);
-        CHANGED.with(|changed| Some(work(changed.get_mut(name)?.entry(identity).or_default(), count)))
+        let (identity_hash, count) =
+            (self.jvm.jvmti.identity_hash(class)?, self.jvm.times_redefined(self.jni, class)?);
+        CHANGED.with(|changed| Some(work(changed.get_mut(name)?.entry(identity_hash).or_default(), count)))
     }
 
     pub fn note_changed(self, name: &[u8]) {
@@ -69,15 +69,15 @@ impl Patches<'_> {
         });
     }
 
-    /// What this agent must start from, in place of what the JVM offers.
+    /// Returns the bytes that a retransformation must start from, in place of the JVM's stale ones.
     pub fn latest(self, class: Handle, name: &[u8]) -> Option<Vec<u8>> {
         self.with(class, name, |history, count| {
             history.settle(count);
-            history.patch.clone()
+            history.redefinition.clone()
         })?
     }
 
-    /// As a session begins, before it has changed anything. Says whether the class must be left alone.
+    /// Returns whether the class must be skipped. A session calls this before it has changed anything.
     pub fn check(self, class: Handle, name: &[u8]) -> bool {
         let is_stale = self.with(class, name, |history, count| {
             history.is_stale |= history.count.is_some_and(|known| known != count);
@@ -86,11 +86,11 @@ impl Patches<'_> {
         is_stale == Some(true)
     }
 
-    /// As a session ends, once all is restored.
+    /// Records the class's state for the next session. A session calls this after it has restored every class.
     pub fn remember(self, class: Handle, name: &[u8]) {
         self.with(class, name, |history, count| {
             history.settle(count);
-            history.is_stale |= history.patch.take().is_some();
+            history.is_stale |= history.redefinition.take().is_some();
             history.count = Some(count);
         });
     }

@@ -1,4 +1,4 @@
-//! What a JVM needs in its own root to load the agent: the library, and a socket on which to call back.
+//! The files that a JVM needs in its own root to load the agent: the library, and a socket to connect back to.
 
 use std::fs::{File, Permissions};
 use std::io::Write;
@@ -14,10 +14,10 @@ use nix::sys::statvfs::FsFlags;
 use crate::target::{Folder, Library, Placed, Process, User};
 
 const AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
-/// It has a digest of the agent's source, and with `.so` is its soname.
+/// The name contains a digest of the agent's source. With `.so` it is the library's soname.
 const NAME: &str = env!("JVMSCOPE_AGENT_NAME");
-/// A container with a read-only root often has nothing but the last in which a library can run.
-const FOLDERS: [&str; 5] = ["/tmp", "/dev/shm", "/var/tmp", "/run", "/dev"];
+/// In a container with a read-only root, `/dev` is often the only writable place that is not mounted noexec.
+const DIRECTORIES: [&str; 5] = ["/tmp", "/dev/shm", "/var/tmp", "/run", "/dev"];
 
 pub struct Invitation {
     /// `None` if the JVM has the agent already.
@@ -31,7 +31,7 @@ pub struct Connection {
     pub library: Library,
 }
 
-pub fn is_resident(process: &Process) -> bool {
+pub fn is_already_loaded(process: &Process) -> bool {
     matches!(Library::mapped_as(process, |name| name.starts_with(NAME.as_bytes())), Ok(Some(_)))
 }
 
@@ -39,10 +39,10 @@ pub fn is_from(socket: &UnixStream, process: &Process) -> bool {
     getsockopt(socket, sockopt::PeerCredentials).is_ok_and(|peer| peer.pid() as u32 == process.pid.0)
 }
 
-fn in_any_folder<T>(process: &Process, what: &str, place: impl Fn(&Folder) -> Result<T>) -> Result<T> {
+fn in_any_directory<T>(process: &Process, what: &str, place: impl Fn(&Folder) -> Result<T>) -> Result<T> {
     let mut reasons = Vec::new();
-    for path in FOLDERS {
-        match Folder::find(process, path.as_ref()).and_then(|folder| place(&folder)) {
+    for path in DIRECTORIES {
+        match Folder::find(process, path.as_ref()).and_then(|directory| place(&directory)) {
             Ok(placed) => return Ok(placed),
             Err(error) => reasons.push(format!("{path}: {error:#}")),
         }
@@ -73,20 +73,21 @@ impl Invitation {
         let (user, mut random) = (User::of(process)?, [0; 8]);
         std::io::Read::read_exact(&mut File::open("/dev/urandom")?, &mut random)?;
         let stem = format!("{NAME}-{:016x}", u64::from_ne_bytes(random));
-        let place_library = |folder: &Folder| {
-            ensure!(!folder.has(FsFlags::ST_NOEXEC), "it is mounted noexec");
+        let place_library = |directory: &Folder| {
+            ensure!(!directory.has(FsFlags::ST_NOEXEC), "it is mounted noexec");
             // In a user namespace's own file system, root can own no file.
             let write = |path: &Path| write_library(path).or_else(|_| user.act(|| write_library(path)));
-            Ok(folder.place(&format!("{stem}.so"), write)?.0)
+            Ok(directory.place(&format!("{stem}.so"), write)?.0)
         };
-        let library = with_library.then(|| in_any_folder(process, "library", place_library)).transpose()?;
-        let (socket, listener) = in_any_folder(process, "socket", |folder| {
-            folder.place(&format!("{stem}.socket"), |path| user.act(|| listen(path)))
+        let library =
+            with_library.then(|| in_any_directory(process, "library", place_library)).transpose()?;
+        let (socket, listener) = in_any_directory(process, "socket", |directory| {
+            directory.place(&format!("{stem}.socket"), |path| user.act(|| listen(path)))
         })?;
         Ok(Self { library, socket, listener: listener.into() })
     }
 
-    /// glibc finds a library that is loaded by its soname, with no file.
+    /// glibc finds an already loaded library by its soname, and needs no file.
     pub fn library_path(&self) -> PathBuf {
         self.library.as_ref().map_or_else(|| format!("{NAME}.so").into(), |library| library.path.clone())
     }
@@ -95,12 +96,12 @@ impl Invitation {
         &self.socket.path
     }
 
-    /// For a JVM that is starting.
+    /// Returns the JVM option that loads the agent at startup.
     pub fn option(&self) -> String {
         format!("-agentpath:{}={}", self.library_path().display(), self.socket_path().display())
     }
 
-    /// It does not wait, and hangs up on any other process.
+    /// Accepts the agent's connection without waiting, and hangs up on any other process.
     pub fn accept(&self, process: &Process) -> Result<Option<Connection>> {
         let mut callers = self.listener.incoming().map_while(Result::ok).take(64);
         let Some(socket) = callers.find(|socket| is_from(socket, process)) else { return Ok(None) };

@@ -1,51 +1,66 @@
-//! The constant pool. Entries are only ever added at its end, so every index in the class stays good.
+//! The constant pool. Entries are only ever appended, so every index in the class stays valid.
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
 use super::bytes::{Reader, Write};
-use super::{Refusal, Result};
+use super::{Result, SkipReason};
 
+// The tags of constants, from section 4.4 of the JVM specification.
 const UTF8: u8 = 1;
+const INTEGER: u8 = 3;
+const FLOAT: u8 = 4;
+const LONG: u8 = 5;
+const DOUBLE: u8 = 6;
 const CLASS: u8 = 7;
-pub const FIELD: u8 = 9;
-pub const METHOD: u8 = 10;
-const INTERFACE_METHOD: u8 = 11;
+const STRING: u8 = 8;
+pub const FIELD_REF: u8 = 9;
+pub const METHOD_REF: u8 = 10;
+const INTERFACE_METHOD_REF: u8 = 11;
 const NAME_AND_TYPE: u8 = 12;
+const METHOD_HANDLE: u8 = 15;
+const METHOD_TYPE: u8 = 16;
+const DYNAMIC: u8 = 17;
+const INVOKE_DYNAMIC: u8 = 18;
+const MODULE: u8 = 19;
+const PACKAGE: u8 = 20;
 
-pub struct Constants<'a> {
-    /// Each with its tag. Index 0, and the one after a long or a double, are empty.
+pub struct ConstantPool<'a> {
+    /// Each entry starts with its tag. Entry 0 and the entry after a long or a double are empty.
     entries: Vec<&'a [u8]>,
 }
 
-impl<'a> Constants<'a> {
-    pub fn none() -> Self {
+impl<'a> ConstantPool<'a> {
+    pub fn empty() -> Self {
         Self { entries: [&[][..]].into() }
     }
 
     pub fn read(reader: &mut Reader<'a>) -> Result<Self> {
-        let (count, mut constants) = (reader.u16()?, Self::none());
+        let (count, mut constants) = (reader.u16()?, Self::empty());
         while constants.entries.len() < count.into() {
             let start = reader.clone();
             let tag = reader.u8()?;
             let length = match tag {
                 UTF8 => reader.u16()?.into(),
-                7 | 8 | 16 | 19 | 20 => 2,
-                15 => 3,
-                3 | 4 | 9..=12 | 17 | 18 => 4,
-                5 | 6 => 8,
-                _ => return Err(Refusal::Malformed),
+                CLASS | STRING | METHOD_TYPE | MODULE | PACKAGE => 2,
+                METHOD_HANDLE => 3,
+                INTEGER | FLOAT | FIELD_REF | METHOD_REF | INTERFACE_METHOD_REF | NAME_AND_TYPE | DYNAMIC
+                | INVOKE_DYNAMIC => 4,
+                LONG | DOUBLE => 8,
+                _ => return Err(SkipReason::Malformed),
             };
             reader.take(length)?;
             constants.entries.push(reader.since(&start));
-            constants.entries.extend(matches!(tag, 5 | 6).then_some(&[][..]));
+            if matches!(tag, LONG | DOUBLE) {
+                constants.entries.push(&[]);
+            }
         }
         Ok(constants)
     }
 
     fn entry(&self, index: u16, tag: u8) -> Result<Reader<'a>> {
         let body = self.entries.get(usize::from(index)).and_then(|entry| entry.strip_prefix(&[tag]));
-        body.map(Reader).ok_or(Refusal::Malformed)
+        body.map(Reader).ok_or(SkipReason::Malformed)
     }
 
     pub fn text(&self, index: u16) -> Result<&'a [u8]> {
@@ -57,30 +72,31 @@ impl<'a> Constants<'a> {
         self.text(self.entry(index, CLASS)?.u16()?)
     }
 
-    /// The class that a call of this method names.
+    /// Returns the class of a method reference.
     pub fn owner(&self, index: u16) -> Option<&'a [u8]> {
-        let mut method = self.entry(index, METHOD).or_else(|_| self.entry(index, INTERFACE_METHOD)).ok()?;
+        let mut method =
+            self.entry(index, METHOD_REF).or_else(|_| self.entry(index, INTERFACE_METHOD_REF)).ok()?;
         self.class(method.u16().ok()?).ok()
     }
 
-    /// The class whose constructor this is, if it is one.
+    /// Returns the class of a method reference, if the method is a constructor.
     pub fn constructed(&self, index: u16) -> Option<&'a [u8]> {
-        let mut method = self.entry(index, METHOD).ok()?;
+        let mut method = self.entry(index, METHOD_REF).ok()?;
         let (class, name) = (method.u16().ok()?, method.u16().ok()?);
         let name = self.text(self.entry(name, NAME_AND_TYPE).ok()?.u16().ok()?).ok()?;
         self.class(class).ok().filter(|_| name == b"<init>")
     }
 }
 
-/// Entries for the end of a pool.
-pub struct Additions<'a> {
-    before: &'a Constants<'a>,
+/// The entries to append to a constant pool.
+pub struct PoolAdditions<'a> {
+    before: &'a ConstantPool<'a>,
     indexes: BTreeMap<Vec<u8>, u16>,
     bytes: Vec<u8>,
 }
 
-impl<'a> Additions<'a> {
-    pub fn to(before: &'a Constants<'a>) -> Self {
+impl<'a> PoolAdditions<'a> {
+    pub fn to(before: &'a ConstantPool<'a>) -> Self {
         Self { before, indexes: BTreeMap::new(), bytes: Vec::new() }
     }
 
@@ -93,7 +109,7 @@ impl<'a> Additions<'a> {
             return Ok(*index);
         }
         let index = u16::try_from(self.count()).ok().filter(|index| *index < u16::MAX);
-        let index = index.ok_or(Refusal::TooManyConstants)?;
+        let index = index.ok_or(SkipReason::TooManyConstants)?;
         self.bytes.extend_from_slice(&entry);
         self.indexes.insert(entry, index);
         Ok(index)
@@ -105,7 +121,7 @@ impl<'a> Additions<'a> {
 
     pub fn text(&mut self, text: &[u8]) -> Result<u16> {
         let mut entry = Vec::from([UTF8]);
-        entry.fitted(text.len())?;
+        entry.checked_u16(text.len())?;
         entry.extend_from_slice(text);
         self.add(entry)
     }
@@ -115,17 +131,19 @@ impl<'a> Additions<'a> {
         self.add_indexes(CLASS, &[name])
     }
 
-    /// `tag` is [`FIELD`] or [`METHOD`].
+    /// `tag` is [`FIELD_REF`] or [`METHOD_REF`].
     pub fn member(&mut self, tag: u8, class: &[u8], name: &[u8], descriptor: &[u8]) -> Result<u16> {
         let (class, name, descriptor) = (self.class(class)?, self.text(name)?, self.text(descriptor)?);
         let name_and_type = self.add_indexes(NAME_AND_TYPE, &[name, descriptor])?;
         self.add_indexes(tag, &[class, name_and_type])
     }
 
-    /// The whole pool.
+    /// Writes the whole pool: the original entries, and then the new ones.
     pub fn write(&self, out: &mut Vec<u8>) -> Result<()> {
-        out.fitted(self.count())?;
-        self.before.entries.iter().for_each(|entry| out.extend_from_slice(entry));
+        out.checked_u16(self.count())?;
+        for entry in &self.before.entries {
+            out.extend_from_slice(entry);
+        }
         out.extend_from_slice(&self.bytes);
         Ok(())
     }

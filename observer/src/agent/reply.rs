@@ -1,4 +1,4 @@
-//! Waiting for a JVM to answer, which one that is stopped will not do.
+//! Waits for a JVM's reply, and gives up on a JVM that is stopped.
 
 use std::io::{ErrorKind, Read};
 use std::os::unix::net::UnixStream;
@@ -8,13 +8,13 @@ use anyhow::{Result, bail, ensure};
 
 use crate::target::Process;
 
-/// For an answer, and for the last jvmscope's classes to be restored.
-pub const LONG_PATIENCE: Duration = Duration::from_secs(60);
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// How long to wait for a reply, or for the previous jvmscope's classes to be restored.
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// One read, of 0 bytes if the JVM has hung up.
+/// Reads once. Returns 0 if the JVM has hung up.
 pub fn read(mut socket: &UnixStream, process: &Process, buffer: &mut [u8]) -> Result<usize> {
-    socket.set_read_timeout(Some(LOOK_EVERY))?;
+    socket.set_read_timeout(Some(POLL_INTERVAL))?;
     let began = Instant::now();
     loop {
         match socket.read(buffer) {
@@ -26,9 +26,9 @@ pub fn read(mut socket: &UnixStream, process: &Process, buffer: &mut [u8]) -> Re
             bail!("it is stopped");
         }
         ensure!(
-            began.elapsed() < LONG_PATIENCE,
+            began.elapsed() < REPLY_TIMEOUT,
             "it has been silent for {}s, and may be frozen, in a debugger or in a long pause",
-            LONG_PATIENCE.as_secs()
+            REPLY_TIMEOUT.as_secs()
         );
     }
 }

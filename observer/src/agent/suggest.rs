@@ -1,13 +1,13 @@
-//! What a pattern that matches nothing may have been meant as.
+//! Suggests corrections for a pattern that matches nothing.
 
-const MOST_SUGGESTIONS: usize = 3;
-const MOST_SLIPS: usize = 3;
+const MAX_SUGGESTIONS: usize = 3;
+const MAX_EDIT_DISTANCE: usize = 3;
 
-/// `names` are of classes, and of methods after their classes, with dots.
+/// `names` are dotted class names, and dotted class names followed by a method name.
 pub fn suggestions<'a>(pattern: &str, names: impl Iterator<Item = &'a str> + Clone) -> Vec<String> {
     let dotted = pattern.trim().replace("::", ".").replace('/', ".").to_lowercase();
     let whole = dotted.trim_matches(['*', '.']);
-    // Failing that, its class alone, and then its last part alone.
+    // If the whole pattern is near no name, its class is tried alone, and then its last part.
     let (class, last) = whole.rsplit_once('.').unwrap_or_default();
     let mut stems = [whole, class, last].into_iter().filter(|stem| !stem.is_empty());
     stems
@@ -16,22 +16,22 @@ pub fn suggestions<'a>(pattern: &str, names: impl Iterator<Item = &'a str> + Clo
 }
 
 fn nearest<'a>(stem: &str, names: impl Iterator<Item = &'a str>) -> Vec<String> {
-    let (dots, allowed) = (stem.matches('.').count(), (stem.len() / 4).clamp(1, MOST_SLIPS));
-    let slips = |text: &str| {
+    let (dots, allowed) = (stem.matches('.').count(), (stem.len() / 4).clamp(1, MAX_EDIT_DISTANCE));
+    let distance = |text: &str| {
         (text.len().abs_diff(stem.len()) <= allowed)
             .then(|| strsim::osa_distance(stem, &text.to_lowercase()))
-            .filter(|slips| *slips <= allowed)
+            .filter(|distance| *distance <= allowed)
     };
     let mut near = Vec::new();
     for name in names {
         let tail = name.rmatch_indices('.').nth(dots).map_or(name, |(at, _)| &name[at + 1..]);
         let package = name.match_indices('.').nth(dots).map(|(at, _)| &name[..at]);
-        near.extend(slips(tail).map(|slips| (slips, name.to_owned())));
-        near.extend(package.and_then(|package| Some((slips(package)?, format!("{package}.*")))));
+        near.extend(distance(tail).map(|distance| (distance, name.to_owned())));
+        near.extend(package.and_then(|package| Some((distance(package)?, format!("{package}.*")))));
     }
     near.sort();
     near.dedup();
-    near.into_iter().take(MOST_SUGGESTIONS).map(|(_, name)| name).collect()
+    near.into_iter().take(MAX_SUGGESTIONS).map(|(_, name)| name).collect()
 }
 
 #[cfg(test)]
@@ -39,7 +39,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn slips_and_missing_packages_are_recognised() {
+    fn typos_and_missing_packages_are_recognised() {
         let names = ["com.acme.Shop", "com.acme.Db", "com.acme.Db.query", "java.lang.String"];
         let first = |pattern| suggestions(pattern, names.into_iter()).into_iter().next().unwrap_or_default();
         assert_eq!(first("com.acne.*"), "com.acme.*");

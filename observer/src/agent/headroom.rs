@@ -1,6 +1,7 @@
-//! How much class metadata a running JVM can take on without nearing a limit that would end it.
+//! Measures how much class metadata a running JVM can add without nearing a memory limit that would end it.
 //!
-//! Each change of a class, and its restoring too, makes a new version. The old ones go only at a class unloading.
+//! Each retransformation of a class, including the one that restores it, makes a new version. Only class unloading
+//! frees the old versions.
 
 use indicatif::HumanBytes;
 use regex::Regex;
@@ -11,33 +12,34 @@ use crate::target::Process;
 
 /// The default of `MaxMetaspaceSize` is a little under 2^64.
 const NO_LIMIT: u64 = 1 << 60;
-/// Left to the program itself, besides a share of each limit.
-const SPARE_METASPACE: u64 = 2 << 20;
-const SPARE_MEMORY: u64 = 12 << 20;
+/// This much is left to the program itself, besides a share of each limit.
+const RESERVED_METASPACE: u64 = 2 << 20;
+const RESERVED_MEMORY: u64 = 12 << 20;
 /// Parsing the classes, and compiling them again, takes memory outside metaspace too.
-const MEMORY_FOR_A_BYTE: u64 = 3;
+const MEMORY_PER_METADATA_BYTE: u64 = 3;
 const METASPACE_COMMAND_SINCE: u32 = 17;
 
-pub struct Room {
+pub struct Headroom {
     pub bytes: u64,
     /// Restoring may also use most of what is left to the program. `None` if it could not be measured.
     pub restoring_bytes: Option<u64>,
-    /// What limits it, and what to do about that.
+    /// Describes the limit, and how to raise it.
     pub limit: String,
 }
 
-/// The lesser, or `None` if nothing limits the JVM.
-pub fn measure(process: &Process, vm: &Vm, flags: &Flags) -> Option<Room> {
-    let rooms = Vec::from_iter([in_metaspace(process, vm, flags), in_cgroup(process)].into_iter().flatten());
-    let restoring_bytes = rooms.iter().map(|room| room.restoring_bytes).min()?;
-    Some(Room { restoring_bytes, ..rooms.into_iter().min_by_key(|room| room.bytes)? })
+/// Returns the lesser of the headroom in metaspace and in the cgroup, or `None` if nothing limits the JVM.
+pub fn measure(process: &Process, vm: &Vm, flags: &Flags) -> Option<Headroom> {
+    let headrooms =
+        Vec::from_iter([in_metaspace(process, vm, flags), in_cgroup(process)].into_iter().flatten());
+    let restoring_bytes = headrooms.iter().map(|headroom| headroom.restoring_bytes).min()?;
+    Some(Headroom { restoring_bytes, ..headrooms.into_iter().min_by_key(|headroom| headroom.bytes)? })
 }
 
-fn in_cgroup(process: &Process) -> Option<Room> {
+fn in_cgroup(process: &Process) -> Option<Headroom> {
     let memory = process.memory_limit()?;
-    Some(Room {
-        bytes: memory.free.saturating_sub(SPARE_MEMORY + memory.limit / 100) / MEMORY_FOR_A_BYTE,
-        restoring_bytes: Some(memory.free.saturating_sub(SPARE_MEMORY / 4) / MEMORY_FOR_A_BYTE),
+    Some(Headroom {
+        bytes: memory.free.saturating_sub(RESERVED_MEMORY + memory.limit / 100) / MEMORY_PER_METADATA_BYTE,
+        restoring_bytes: Some(memory.free.saturating_sub(RESERVED_MEMORY / 4) / MEMORY_PER_METADATA_BYTE),
         limit: format!(
             "its cgroup has only {} free of {}; raise that limit",
             HumanBytes(memory.free),
@@ -46,23 +48,23 @@ fn in_cgroup(process: &Process) -> Option<Room> {
     })
 }
 
-fn in_metaspace(process: &Process, vm: &Vm, flags: &Flags) -> Option<Room> {
+fn in_metaspace(process: &Process, vm: &Vm, flags: &Flags) -> Option<Headroom> {
     let limit = flags.size(vm, "MaxMetaspaceSize").filter(|limit| *limit < NO_LIMIT)?;
-    // The JVM's counters for this are as old as its last collection.
+    // The JVM's metaspace counters are only as recent as its last garbage collection.
     let is_recent = vm.release().is_ok_and(|release| release >= METASPACE_COMMAND_SINCE);
     let command = if is_recent { "VM.metaspace basic scale=K" } else { "GC.heap_info" };
     let reply = diagnostic_command(process, vm, flags, command);
     let Some(committed) = reply.ok().and_then(|reply| committed_bytes(&reply)) else {
-        return Some(Room {
+        return Some(Headroom {
             bytes: 0,
             restoring_bytes: None,
             limit: format!("it has a MaxMetaspaceSize, and did not answer {command}; try again"),
         });
     };
     let free = limit.saturating_sub(committed);
-    Some(Room {
-        bytes: free.saturating_sub(SPARE_METASPACE + limit / 20),
-        restoring_bytes: Some(free.saturating_sub(SPARE_METASPACE / 2)),
+    Some(Headroom {
+        bytes: free.saturating_sub(RESERVED_METASPACE + limit / 20),
+        restoring_bytes: Some(free.saturating_sub(RESERVED_METASPACE / 2)),
         limit: format!(
             "its metaspace has only {} free of {}; raise -XX:MaxMetaspaceSize",
             HumanBytes(free),

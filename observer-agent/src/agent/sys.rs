@@ -37,8 +37,18 @@ unsafe extern "C" {
     ) -> c_int;
 }
 
-/// Room for a mutex, which is unlocked when zeroed, or for a thread's attributes.
+/// Space for a `pthread_mutex_t`, which is unlocked when zeroed, or for a `pthread_attr_t`.
 type Opaque = [u64; 8];
+
+const CLOCK_MONOTONIC: c_int = 1;
+const CLOCK_THREAD_CPUTIME_ID: c_int = 3;
+const SYS_GETTID: c_long = if cfg!(target_arch = "x86_64") { 186 } else { 178 };
+const PTHREAD_CREATE_DETACHED: c_int = 1;
+const PROT_READ: c_int = 1;
+const PROT_WRITE: c_int = 2;
+const MAP_SHARED: c_int = 1;
+const MAP_POPULATE: c_int = 0x8000;
+const MAP_FAILED: isize = -1;
 
 struct Malloc;
 
@@ -49,12 +59,12 @@ unsafe impl GlobalAlloc for Malloc {
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, _: Layout) {
-        // SAFETY: it came from malloc.
+        // SAFETY: the memory came from malloc.
         unsafe { free(memory) }
     }
 
     unsafe fn realloc(&self, memory: *mut u8, _: Layout, bytes: usize) -> *mut u8 {
-        // SAFETY: likewise.
+        // SAFETY: the memory came from malloc.
         unsafe { realloc(memory, bytes) }
     }
 }
@@ -68,7 +78,7 @@ fn on_panic(_: &core::panic::PanicInfo<'_>) -> ! {
     abort()
 }
 
-// `alloc` was compiled to unwind, and names these. Nothing here unwinds, and no other library may see them.
+// `alloc` was compiled to unwind, and refers to these symbols. Nothing here unwinds, and no other library may see them.
 core::arch::global_asm!(
     ".globl rust_eh_personality, _Unwind_Resume",
     ".hidden rust_eh_personality, _Unwind_Resume",
@@ -77,11 +87,11 @@ core::arch::global_asm!(
 
 #[inline]
 pub fn monotonic_ns() -> u64 {
-    read_clock(1)
+    read_clock(CLOCK_MONOTONIC)
 }
 
 pub fn thread_cpu_ns() -> u64 {
-    read_clock(3)
+    read_clock(CLOCK_THREAD_CPUTIME_ID)
 }
 
 #[inline]
@@ -96,23 +106,23 @@ pub fn sleep_ms(milliseconds: u32) {
 }
 
 pub fn thread_id() -> u32 {
-    // SAFETY: gettid takes nothing.
-    unsafe { syscall(if cfg!(target_arch = "x86_64") { 186 } else { 178 }) as u32 }
+    // SAFETY: gettid has no arguments.
+    unsafe { syscall(SYS_GETTID) as u32 }
 }
 
-/// Starts a thread that nobody joins.
+/// Starts a detached thread, and returns whether that succeeded.
 pub fn spawn(run: extern "C" fn(usize) -> usize, argument: usize) -> bool {
     let mut attributes = Opaque::default();
     pthread_attr_init(&mut attributes);
     // musl's default is too small for a JVM's guard pages.
     pthread_attr_setstacksize(&mut attributes, 2 << 20);
-    pthread_attr_setdetachstate(&mut attributes, 1);
+    pthread_attr_setdetachstate(&mut attributes, PTHREAD_CREATE_DETACHED);
     let started = pthread_create(&mut 0, &attributes, run, argument) == 0;
     pthread_attr_destroy(&mut attributes);
     started
 }
 
-/// It must not move once it has been used.
+/// A pthread mutex, which must not move once it has been used.
 pub struct Mutex<T>(UnsafeCell<Opaque>, UnsafeCell<T>);
 
 // SAFETY: the value is reached only under the lock.
@@ -139,17 +149,17 @@ pub struct Mapping(*const AtomicU64, usize);
 
 impl Mapping {
     pub fn new(file: c_int, words: usize) -> Option<Self> {
-        const READ_WRITE: c_int = 3;
-        const SHARED_POPULATE: c_int = 0x8001;
-        // SAFETY: it replaces no mapping.
-        let at = unsafe { mmap(null_mut(), words * 8, READ_WRITE, SHARED_POPULATE, file, 0) };
-        (at as isize != -1).then(|| Self(at.cast(), words))
+        // SAFETY: with a null address, mmap replaces no mapping.
+        let at = unsafe {
+            mmap(null_mut(), words * 8, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0)
+        };
+        (at as isize != MAP_FAILED).then(|| Self(at.cast(), words))
     }
 
     /// # Safety
     /// The words must not be used once the mapping has been dropped.
     pub unsafe fn words(&self) -> &'static [AtomicU64] {
-        // SAFETY: that many are mapped, and any bits are a valid word.
+        // SAFETY: that many words are mapped, and any bits are a valid word.
         unsafe { core::slice::from_raw_parts(self.0, self.1) }
     }
 }

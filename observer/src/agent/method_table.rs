@@ -1,27 +1,30 @@
-//! What an agent has hooked, and what it has not and why.
+//! The table of the methods that an agent has hooked, and of those that it has skipped and why.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use observer_agent::record::Note;
-use observer_agent::rewrite::Refusal;
+use observer_agent::rewrite::SkipReason;
 use observer_events::event::{Method, Pid, decode_name};
 use observer_events::notice;
 use observer_events::stream::Patterns;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::near;
+use super::suggest;
 
-/// Of all the names that are kept, with an allowance for each.
+/// The limit on all the names that are kept, with an allowance for each name's overhead.
 const MAX_BYTES: usize = 256 << 20;
-const BYTES_A_NAME: usize = 64;
+const BYTES_PER_NAME: usize = 64;
 const MAX_CANDIDATES: usize = 1 << 17;
 const MAX_CANDIDATE_BYTES: usize = 256;
 const NAMES_SHOWN: usize = 8;
 
+/// A record that a working agent cannot have written.
+pub struct InvalidRecord;
+
 /// The class that a thread's notes are about.
 #[derive(Default)]
-pub struct Subject {
+pub struct CurrentClass {
     class: Option<Rc<str>>,
     hooked: Hooked,
 }
@@ -37,23 +40,23 @@ struct Unmatched {
     text: String,
     patterns: Patterns,
     matches_a_name: bool,
-    was_said: bool,
+    was_reported: bool,
 }
 
-pub struct Ledger {
+pub struct MethodTable {
     pub pid: Pid,
     pub is_ready: bool,
-    /// Some selected classes are hooked only once they have been seen on a stack.
+    /// Some selected classes are hooked only after a stack sample has shown them.
     pub is_sampled: bool,
     pub failure: Option<Rc<str>>,
-    /// By the agent's numbers.
+    /// The index is the agent's method id.
     methods: Vec<Option<Rc<Method>>>,
     changed: FxHashMap<Rc<str>, Hooked>,
-    /// Whether each has been said.
-    left_alone: BTreeMap<Refusal, BTreeMap<String, bool>>,
-    /// Those that have not been said.
+    /// The flag says whether the name has been reported.
+    skipped: BTreeMap<SkipReason, BTreeMap<String, bool>>,
+    /// The unhooked methods that have not been reported yet.
     unhooked: Vec<String>,
-    said_intrinsics: usize,
+    reported_intrinsics: usize,
     unmatched: Vec<Unmatched>,
     candidates: FxHashSet<String>,
     bytes: usize,
@@ -68,7 +71,7 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{ending}")
 }
 
-/// For a message. The caller logs them all.
+/// Lists the first few names for a message. The caller logs all of them.
 pub fn first_of(names: &[&str]) -> String {
     let shown = names[..names.len().min(NAMES_SHOWN)].join(", ").replace('\n', "\\n");
     match names.len().saturating_sub(NAMES_SHOWN) {
@@ -77,36 +80,38 @@ pub fn first_of(names: &[&str]) -> String {
     }
 }
 
-fn reason(refusal: Refusal) -> &'static str {
-    match refusal {
-        Refusal::Native => "native methods have no bytecode",
-        Refusal::Exempt => "the JVM depends on them as they are",
-        Refusal::TooLarge => "with hooks, their code or their jumps would be too long for a class file",
-        Refusal::TooManyConstants => "their classes have no room for more constants",
-        Refusal::TooManyMethods => "one run hooks at most 1,048,576 methods",
-        Refusal::OddConstructor => "these constructors have no single call of super(...) or this(...)",
-        Refusal::Malformed => "their class files could not be understood",
-        Refusal::Unreachable => "their class loaders do not give out the classes of java.lang",
-        Refusal::Rejected => "the JVM would not take the rewritten classes",
-        Refusal::Huge => "with hooks they would pass 8,000 bytes, and HotSpot would no longer compile them",
-        Refusal::BusyLoop => {
+fn explain(reason: SkipReason) -> &'static str {
+    match reason {
+        SkipReason::Native => "native methods have no bytecode",
+        SkipReason::Exempt => "the JVM depends on them as they are",
+        SkipReason::TooLarge => "with hooks, their code or their jumps would be too long for a class file",
+        SkipReason::TooManyConstants => "their classes have no room for more constants",
+        SkipReason::TooManyMethods => "one run hooks at most 1,048,576 methods",
+        SkipReason::UnusualConstructor => "these constructors have no single call of super(...) or this(...)",
+        SkipReason::Malformed => "their class files could not be understood",
+        SkipReason::HooksNotVisible => "their class loaders do not give out the classes of java.lang",
+        SkipReason::Rejected => "the JVM would not take the rewritten classes",
+        SkipReason::TooLargeToCompile => {
+            "with hooks they would pass 8,000 bytes, and HotSpot would no longer compile them"
+        }
+        SkipReason::BusyLoop => {
             "a thread is in a long-running loop of theirs that does work of its own, and would stay interpreted for good"
         }
-        Refusal::Patched => {
+        SkipReason::RedefinedByOtherAgent => {
             "another agent has changed them since an earlier run, and before JDK 20 that would be undone"
         }
-        Refusal::Debugged => "changing them would clear a debugger's breakpoints",
-        Refusal::NoRoom => "the JVM is too near a limit on its memory",
+        SkipReason::HasBreakpoint => "changing them would clear a debugger's breakpoints",
+        SkipReason::LowMemory => "the JVM is too near a limit on its memory",
     }
 }
 
-impl Ledger {
+impl MethodTable {
     pub fn new(pid: Pid, include: &[String]) -> Self {
         let unmatched = BTreeSet::from_iter(include).into_iter().map(|text| Unmatched {
             text: text.clone(),
             patterns: Patterns::new([text]),
             matches_a_name: false,
-            was_said: false,
+            was_reported: false,
         });
         Self {
             pid,
@@ -116,8 +121,8 @@ impl Ledger {
             failure: None,
             methods: Vec::new(),
             changed: FxHashMap::default(),
-            left_alone: BTreeMap::new(),
-            said_intrinsics: 0,
+            skipped: BTreeMap::new(),
+            reported_intrinsics: 0,
             unmatched: unmatched.collect(),
             candidates: FxHashSet::default(),
             bytes: 0,
@@ -129,59 +134,73 @@ impl Ledger {
         self.methods.get(number as usize)?.as_ref()
     }
 
-    /// `None` for a note that makes no sense, or is past the limit.
-    pub fn take(&mut self, note: Note, text: &[u8], subject: &mut Subject) -> Option<()> {
+    /// Applies a note. It is invalid if it is out of order or exceeds the limit on names.
+    pub fn apply(
+        &mut self,
+        note: Note,
+        text: &[u8],
+        current_class: &mut CurrentClass,
+    ) -> Result<(), InvalidRecord> {
         let mut names = text.split(|byte| *byte == 0).map(|name| decode_name(name, Some(name.len())));
-        let (name, signature) = (names.next()?, names.next().unwrap_or_default());
+        let (name, signature) = (names.next().ok_or(InvalidRecord)?, names.next().unwrap_or_default());
         match note {
             Note::Ready => self.is_ready = true,
             Note::Failed => self.failure = Some(name),
             Note::Class => {
-                self.pass(&name, None);
-                *subject = Subject { class: Some(name), hooked: Hooked::default() };
+                self.note_unselected(&name, None);
+                *current_class = CurrentClass { class: Some(name), hooked: Hooked::default() };
             }
-            Note::Passed => self.pass(subject.class.as_ref()?, Some(&name)),
+            Note::NotSelected => {
+                self.note_unselected(current_class.class.as_ref().ok_or(InvalidRecord)?, Some(&name))
+            }
             Note::Hooked { method, is_intrinsic } => {
-                let class = self.select(subject, &name, text.len())?;
-                subject.hooked.methods += 1;
-                subject.hooked.intrinsics += usize::from(is_intrinsic);
+                let class = self.select(current_class, &name, text.len())?;
+                current_class.hooked.methods += 1;
+                current_class.hooked.intrinsics += usize::from(is_intrinsic);
                 self.methods.resize(self.methods.len().max(method as usize + 1), None);
                 self.methods[method as usize] = Some(Method::new([class, name, signature], true));
             }
-            Note::LeftAlone(refusal) => {
-                let class = self.select(subject, &name, text.len())?;
+            Note::Skipped(reason) => {
+                let class = self.select(current_class, &name, text.len())?;
                 if name.is_empty() {
                     self.unmatched.retain(|pattern| !pattern.patterns.reaches(class.as_bytes()));
                 }
                 let what =
                     if name.is_empty() { class.to_string() } else { format!("{class}.{name}{signature}") };
-                self.left_alone.entry(refusal).or_default().entry(what).or_default();
-                if refusal == Refusal::Rejected {
+                self.skipped.entry(reason).or_default().entry(what).or_default();
+                if reason == SkipReason::Rejected {
                     self.changed.remove(&class);
                 }
             }
             Note::Changed => {
-                let class = self.select(subject, "", 0)?;
-                // Its later versions may have fewer hooks.
+                let class = self.select(current_class, "", 0)?;
+                // Later versions of the class may have fewer hooks.
                 let most = self.changed.entry(class).or_default();
-                *most = if subject.hooked.methods >= most.methods { subject.hooked } else { *most };
+                *most =
+                    if current_class.hooked.methods >= most.methods { current_class.hooked } else { *most };
             }
         }
-        Some(())
+        Ok(())
     }
 
     /// Accounts for a selected method, or with no name for a whole class, and returns the class.
-    fn select(&mut self, subject: &Subject, method: &str, bytes: usize) -> Option<Rc<str>> {
-        let class = subject.class.clone()?;
-        self.bytes += bytes + class.len() + BYTES_A_NAME;
+    fn select(
+        &mut self,
+        current_class: &CurrentClass,
+        method: &str,
+        bytes: usize,
+    ) -> Result<Rc<str>, InvalidRecord> {
+        let class = current_class.class.clone().ok_or(InvalidRecord)?;
+        self.bytes += bytes + class.len() + BYTES_PER_NAME;
         self.unmatched.retain(|pattern| !pattern.patterns.matches(class.as_bytes(), Some(method.as_bytes())));
         if self.unmatched.is_empty() {
             self.candidates = FxHashSet::default();
         }
-        (self.bytes <= MAX_BYTES).then_some(class)
+        if self.bytes <= MAX_BYTES { Ok(class) } else { Err(InvalidRecord) }
     }
 
-    fn pass(&mut self, class: &str, method: Option<&str>) {
+    /// Remembers a name that was not selected, to explain a pattern that selects nothing.
+    fn note_unselected(&mut self, class: &str, method: Option<&str>) {
         for pattern in &mut self.unmatched {
             pattern.matches_a_name |= pattern.patterns.matches(class.as_bytes(), method.map(str::as_bytes));
         }
@@ -212,25 +231,25 @@ impl Ledger {
         format!("{} of {}", counted(methods, "method"), counted(self.changed.len(), "class"))
     }
 
-    /// For a run that ends before the agent has been through the loaded classes, any of which might have matched.
+    /// This is for a run that ends before the agent has seen every loaded class, any of which might have matched.
     pub fn forget_unmatched(&mut self) {
         self.unmatched.clear();
     }
 
-    /// Says what is missing from the trace, and has not been said.
+    /// Warns about what is missing from the trace, except for what has been reported already.
     pub fn warn(&mut self, is_last: bool) {
         let pid = self.pid;
-        for (refusal, names) in &mut self.left_alone {
-            let unsaid = names
+        for (reason, names) in &mut self.skipped {
+            let unreported = names
                 .iter_mut()
-                .filter_map(|(name, said)| (!std::mem::replace(said, true)).then_some(name.as_str()));
-            let unsaid =
-                Vec::from_iter(unsaid.inspect(|name| tracing::debug!(?refusal, ?name, "left alone")));
-            if !unsaid.is_empty() {
+                .filter_map(|(name, reported)| (!std::mem::replace(reported, true)).then_some(name.as_str()));
+            let unreported =
+                Vec::from_iter(unreported.inspect(|name| tracing::debug!(?reason, ?name, "left alone")));
+            if !unreported.is_empty() {
                 notice::warn(format_args!(
                     "left alone in pid {pid}, as {}: {}",
-                    reason(*refusal),
-                    first_of(&unsaid)
+                    explain(*reason),
+                    first_of(&unreported)
                 ));
             }
         }
@@ -240,31 +259,31 @@ impl Ledger {
                 unhooked.iter().map(String::as_str).inspect(|name| tracing::debug!(?name, "unhooked")),
             );
             notice::warn(format_args!(
-                "unhooked {} of pid {pid} as too short and frequent for the overhead budget, so later calls are missing from counts, and are their callers' own time: {}",
+                "unhooked {} of pid {pid} as too short and frequent for the overhead budget, so later calls are missing from counts, and count as their callers' self time: {}",
                 counted(names.len(), "method"),
                 first_of(&names)
             ));
         }
         if self.is_sampled {
-            // Their classes exist, and may yet be seen.
+            // These patterns' classes exist, and a sample may yet show them.
             self.unmatched.retain(|pattern| !pattern.matches_a_name && !pattern.text.starts_with('*'));
         }
         let intrinsics = self.changed.values().map(|hooked| hooked.intrinsics).sum();
-        if std::mem::replace(&mut self.said_intrinsics, intrinsics) == 0 && intrinsics > 0 {
+        if std::mem::replace(&mut self.reported_intrinsics, intrinsics) == 0 && intrinsics > 0 {
             notice::warn(format_args!(
-                "the JVM has its own code for {} selected in pid {pid}, and calls that run that code are not seen",
+                "the JVM has intrinsics for {} selected in pid {pid}, and calls that run an intrinsic are not seen",
                 counted(intrinsics, "method")
             ));
         }
-        for pattern in self.unmatched.iter_mut().filter(|pattern| !pattern.was_said) {
-            pattern.was_said = true;
-            let near = near::suggestions(&pattern.text, self.candidates.iter().map(String::as_str));
-            let hint = match near.join(" or ").replace('\n', "\\n") {
+        for pattern in self.unmatched.iter_mut().filter(|pattern| !pattern.was_reported) {
+            pattern.was_reported = true;
+            let suggestions = suggest::suggestions(&pattern.text, self.candidates.iter().map(String::as_str));
+            let hint = match suggestions.join(" or ").replace('\n', "\\n") {
                 _ if pattern.matches_a_name => {
                     "; what it matches is abstract or excluded, so name the classes that have the code".into()
                 }
-                near if near.is_empty() => near,
-                near => format!("; did you mean {near}?"),
+                suggestions if suggestions.is_empty() => suggestions,
+                suggestions => format!("; did you mean {suggestions}?"),
             };
             let so_far = if is_last { "" } else { " so far" };
             notice::warn(format_args!(

@@ -1,6 +1,6 @@
 //! Keeps the agent's hooks within the overhead budget, by choosing the methods to unhook.
 //!
-//! The shortest and most frequent go first: they cost the most, and their times say the least.
+//! The shortest and most frequent methods go first: they cost the most, and their times say the least.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,49 +10,51 @@ use observer_agent::record::Step;
 use super::meter::HookMeter;
 
 const REVIEW_EVERY_NS: u64 = 25_000_000;
-/// The JVM can fill the agent's buffers while the reader is still within one such time of its calls.
+/// The JVM can fill the agent's buffers within one review interval, so a count of events also triggers a review.
 const REVIEW_EVERY_EVENTS: u64 = 100_000;
-/// What may be spent at once, as a time for which the allowance has been saved up. The agent's buffers hold more.
+/// A burst may spend the allowance of this much time at once. The agent's buffers hold more than that.
 const BURST_NS: f64 = 0.5e9;
-const MOST_BURST_NS: f64 = 100e6;
-/// A reader that is so many calls behind could lose events before it had seen a whole burst.
-const MOST_UNREAD_CALLS: f64 = 200_000.0;
+const MAX_BURST_NS: f64 = 100e6;
+/// A reader that is this many calls behind could lose events before it had seen a whole burst.
+const MAX_UNREAD_CALLS: f64 = 200_000.0;
 /// Muting aims at this part of the allowance. Calls come several times faster once the JVM has compiled them again.
 const MARGIN: f64 = 0.15;
 /// A muted hook still leaves Java code, at about this part of its cost.
 const MUTED_COST: f64 = 0.5;
-/// Taking hooks out has the JVM compile again, which is worth it once they cost this part of the allowance.
+/// Removing hooks makes the JVM recompile, which is worth it once they cost this part of the allowance.
 const WORTH_UNHOOKING: f64 = 0.2;
 /// Named methods leave this part of the allowance to the rest.
 const RESERVED_PART: f64 = 0.25;
-/// Over about this time, the methods' calls are compared.
+/// Methods are compared by their calls over about this much time.
 const RECENT_NS: f64 = 100e6;
 
 #[derive(Clone, Copy, Default)]
-struct Tally {
-    /// Since the last review. Its time is that of its returns less that of its entries.
+struct MethodStats {
+    /// These count from the last review. `time_ns` is the sum of the return times less the sum of the entry times.
     entries: u64,
     returns: u64,
     time_ns: i64,
-    /// Earlier reviews count for less and less.
+    /// These sums decay exponentially.
     recent_calls: f64,
     recent_time_ns: f64,
-    /// `None` until it has been called.
-    standing: Option<Standing>,
+    /// This is `None` until the method has been called.
+    priority: Option<Priority>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
-    Chosen,
+enum Priority {
+    /// A wildcard or a class selects the method, so it may be muted.
+    Optional,
+    /// The user named the method, so it stays hooked.
     Named,
     Muted,
 }
 
-pub struct Load {
+pub struct HookBudget {
     pub meter: Arc<HookMeter>,
     call_cost_ns: f64,
-    /// By the agent's numbers.
-    tallies: Vec<Tally>,
+    /// The index is the agent's method id.
+    methods: Vec<MethodStats>,
     /// The methods that have been called.
     called: Vec<u32>,
     reviewed_ns: u64,
@@ -64,13 +66,13 @@ pub struct Load {
     lost_events: u64,
 }
 
-impl Load {
-    /// `share` is of one core.
+impl HookBudget {
+    /// `share` is the budget, as a share of one core.
     pub fn new(share: f64, call_cost_ns: u64, now_ns: u64) -> Self {
         Self {
             meter: Arc::new(HookMeter::new(share)),
             call_cost_ns: call_cost_ns as f64,
-            tallies: Vec::new(),
+            methods: Vec::new(),
             called: Vec::new(),
             reviewed_ns: now_ns,
             unreviewed_events: 0,
@@ -83,24 +85,24 @@ impl Load {
 
     #[inline]
     pub fn count(&mut self, method: u32, step: Step, time_ns: u64, is_named: impl FnOnce() -> bool) {
-        if self.tallies.get(method as usize).is_none_or(|tally| tally.standing.is_none()) {
+        if self.methods.get(method as usize).is_none_or(|stats| stats.priority.is_none()) {
             self.add(method, is_named());
         }
         self.unreviewed_events += 1;
-        let (tally, since_ns) =
-            (&mut self.tallies[method as usize], time_ns.wrapping_sub(self.reviewed_ns) as i64);
+        let (stats, since_ns) =
+            (&mut self.methods[method as usize], time_ns.wrapping_sub(self.reviewed_ns) as i64);
         if step == Step::Entry {
-            (tally.entries, tally.time_ns) = (tally.entries + 1, tally.time_ns.wrapping_sub(since_ns));
+            (stats.entries, stats.time_ns) = (stats.entries + 1, stats.time_ns.wrapping_sub(since_ns));
         } else {
-            (tally.returns, tally.time_ns) = (tally.returns + 1, tally.time_ns.wrapping_add(since_ns));
+            (stats.returns, stats.time_ns) = (stats.returns + 1, stats.time_ns.wrapping_add(since_ns));
         }
     }
 
     #[cold]
     fn add(&mut self, method: u32, is_named: bool) {
-        self.tallies.resize(self.tallies.len().max(method as usize + 1), Tally::default());
-        self.tallies[method as usize].standing =
-            Some(if is_named { Standing::Named } else { Standing::Chosen });
+        self.methods.resize(self.methods.len().max(method as usize + 1), MethodStats::default());
+        self.methods[method as usize].priority =
+            Some(if is_named { Priority::Named } else { Priority::Optional });
         self.called.push(method);
     }
 
@@ -114,21 +116,21 @@ impl Load {
     pub fn review(&mut self, time_ns: u64, now_ns: u64, lost_events: u64) -> Vec<u32> {
         let elapsed_ns = time_ns.saturating_sub(std::mem::replace(&mut self.reviewed_ns, time_ns)) as f64;
         self.unreviewed_events = 0;
-        let fading = (-elapsed_ns / RECENT_NS).exp();
-        self.recent_ns = self.recent_ns * fading + elapsed_ns.min(RECENT_NS);
-        let (mut all_ns, mut named_ns, mut chosen_ns) = (0.0, 0.0, 0.0);
+        let decay = (-elapsed_ns / RECENT_NS).exp();
+        self.recent_ns = self.recent_ns * decay + elapsed_ns.min(RECENT_NS);
+        let (mut all_ns, mut named_ns, mut optional_ns) = (0.0, 0.0, 0.0);
         for method in &self.called {
-            let tally = &mut self.tallies[*method as usize];
+            let stats = &mut self.methods[*method as usize];
             // A call that is still open has lasted until now.
-            let open_ns = tally.entries.saturating_sub(tally.returns) as f64 * elapsed_ns;
-            tally.recent_time_ns = tally.recent_time_ns * fading + (tally.time_ns as f64 + open_ns).max(0.0);
-            tally.recent_calls = tally.recent_calls * fading + tally.entries as f64;
-            let cost_ns = tally.entries as f64 * self.call_cost_ns;
-            (tally.entries, tally.returns, tally.time_ns) = (0, 0, 0);
+            let open_ns = stats.entries.saturating_sub(stats.returns) as f64 * elapsed_ns;
+            stats.recent_time_ns = stats.recent_time_ns * decay + (stats.time_ns as f64 + open_ns).max(0.0);
+            stats.recent_calls = stats.recent_calls * decay + stats.entries as f64;
+            let cost_ns = stats.entries as f64 * self.call_cost_ns;
+            (stats.entries, stats.returns, stats.time_ns) = (0, 0, 0);
             all_ns += cost_ns;
-            match tally.standing {
-                Some(Standing::Named) => named_ns += cost_ns,
-                Some(Standing::Chosen) => chosen_ns += cost_ns,
+            match stats.priority {
+                Some(Priority::Named) => named_ns += cost_ns,
+                Some(Priority::Optional) => optional_ns += cost_ns,
                 _ => {}
             }
         }
@@ -141,17 +143,17 @@ impl Load {
         self.meter.spent_ns.fetch_add((all_ns + self.muted_cores * elapsed_ns) as u64, Relaxed);
         self.meter.named_ns.fetch_add(named_ns as u64, Relaxed);
         let whole = self.meter.allowance();
-        let allowance = (whole - self.cores(Standing::Named) - self.muted_cores).max(whole * RESERVED_PART);
-        let calls_a_ns = all_ns / self.call_cost_ns.max(1.0) / elapsed_ns.max(1.0);
-        if now_ns.saturating_sub(time_ns) as f64 * calls_a_ns > MOST_UNREAD_CALLS {
+        let allowance = (whole - self.cores(Priority::Named) - self.muted_cores).max(whole * RESERVED_PART);
+        let calls_per_ns = all_ns / self.call_cost_ns.max(1.0) / elapsed_ns.max(1.0);
+        if now_ns.saturating_sub(time_ns) as f64 * calls_per_ns > MAX_UNREAD_CALLS {
             self.balance_ns = 0.0;
         }
-        self.balance_ns = (self.balance_ns + allowance * elapsed_ns - chosen_ns).min(burst_ns(whole));
+        self.balance_ns = (self.balance_ns + allowance * elapsed_ns - optional_ns).min(burst_ns(whole));
         if self.balance_ns >= 0.0 {
             return Vec::new();
         }
         self.balance_ns = 0.0;
-        let cores = self.cores(Standing::Chosen);
+        let cores = self.cores(Priority::Optional);
         tracing::debug!(cores, allowance, call_cost_ns = self.call_cost_ns, "hooks are over the budget");
         self.shed(cores - MARGIN * allowance)
     }
@@ -164,45 +166,45 @@ impl Load {
         is_needed
     }
 
-    fn of_standing(&self, standing: Standing) -> impl Iterator<Item = (u32, &Tally)> {
-        let tallies = self.called.iter().map(|method| (*method, &self.tallies[*method as usize]));
-        tallies.filter(move |(_, tally)| tally.standing == Some(standing))
+    fn with_priority(&self, priority: Priority) -> impl Iterator<Item = (u32, &MethodStats)> {
+        let methods = self.called.iter().map(|method| (*method, &self.methods[*method as usize]));
+        methods.filter(move |(_, stats)| stats.priority == Some(priority))
     }
 
     /// What the hooks of some methods have lately cost.
-    fn cores(&self, standing: Standing) -> f64 {
-        self.of_standing(standing).map(|(_, tally)| self.cores_of(tally)).sum()
+    fn cores(&self, priority: Priority) -> f64 {
+        self.with_priority(priority).map(|(_, stats)| self.cores_of(stats)).sum()
     }
 
-    fn cores_of(&self, tally: &Tally) -> f64 {
-        tally.recent_calls * self.call_cost_ns / self.recent_ns.max(1.0)
+    fn cores_of(&self, stats: &MethodStats) -> f64 {
+        stats.recent_calls * self.call_cost_ns / self.recent_ns.max(1.0)
     }
 
     fn shed(&mut self, mut excess: f64) -> Vec<u32> {
         // The rate of calls, divided by their mean length.
-        let rank = |tally: &Tally| {
-            tally.recent_calls * tally.recent_calls / tally.recent_time_ns.max(tally.recent_calls).max(1.0)
+        let rank = |stats: &MethodStats| {
+            stats.recent_calls * stats.recent_calls / stats.recent_time_ns.max(stats.recent_calls).max(1.0)
         };
-        let mut candidates = Vec::from_iter(self.of_standing(Standing::Chosen));
+        let mut candidates = Vec::from_iter(self.with_priority(Priority::Optional));
         candidates.sort_by(|(_, one), (_, other)| rank(other).total_cmp(&rank(one)));
         let mut shed = Vec::new();
-        for (method, tally) in candidates {
+        for (method, stats) in candidates {
             if excess <= 0.0 {
                 break;
             }
-            excess -= self.cores_of(tally);
+            excess -= self.cores_of(stats);
             shed.push(method);
         }
         for method in &shed {
-            self.muted_cores += MUTED_COST * self.cores_of(&self.tallies[*method as usize]);
-            self.tallies[*method as usize].standing = Some(Standing::Muted);
+            self.muted_cores += MUTED_COST * self.cores_of(&self.methods[*method as usize]);
+            self.methods[*method as usize].priority = Some(Priority::Muted);
         }
         shed
     }
 }
 
 fn burst_ns(allowance: f64) -> f64 {
-    (allowance * BURST_NS).min(MOST_BURST_NS)
+    (allowance * BURST_NS).min(MAX_BURST_NS)
 }
 
 #[cfg(test)]
@@ -211,7 +213,7 @@ mod tests {
 
     /// For two seconds, a request calls method 1 once, which calls method 2 `inner_calls` times, for 50 ns each.
     fn unhooked(request_ns: u64, inner_calls: u64, named: &[u32]) -> Vec<u32> {
-        let (mut load, mut shed) = (Load::new(0.1, 50, 0), Vec::new());
+        let (mut load, mut shed) = (HookBudget::new(0.1, 50, 0), Vec::new());
         for began_ns in (0..2_000_000_000).step_by(request_ns as usize) {
             let inner = (0..inner_calls).map(|call| (2, began_ns + 100 + 60 * call, 50));
             for (method, at_ns, length_ns) in
@@ -245,7 +247,7 @@ mod tests {
     fn a_method_is_muted_before_it_can_outrun_the_reader_by_the_default_buffers() {
         const BUFFERED_CALLS: u64 = 2 << 20;
         let (call_ns, reading_ns, hooked_ns) = (20, 140, 110_000_000);
-        let mut load = Load::new(0.1, 15, 0);
+        let mut load = HookBudget::new(0.1, 15, 0);
         let read = (0..).find(|call| {
             let time_ns = hooked_ns + call * call_ns;
             load.count(0, Step::Entry, time_ns, || false);
