@@ -6,6 +6,8 @@ mod by_thread;
 pub mod coverage;
 pub mod facts;
 mod ids;
+mod memo;
+mod open_calls;
 pub mod sample;
 mod sink;
 pub mod stack;
@@ -20,7 +22,9 @@ use rustc_hash::FxBuildHasher;
 
 pub use self::by_thread::ByThread;
 pub use self::ids::{Pid, Tid};
+pub use self::open_calls::OpenCalls;
 use self::sample::Sample;
+pub(crate) use self::sink::OnTick;
 pub use self::sink::{Flow, Sink, Update};
 use self::stack::Stack;
 pub use self::text::{decode_name, escape_controls};

@@ -2,11 +2,12 @@
 //!
 //! Frames are shared between samples. The types that derive `Serialize` are part of the recording format.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
+pub use super::memo::{Memo, MemoKey, MemoSlot};
 use super::stack::{FrameKind, JavaFrame, Stack, StackElement, StackEnd};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -54,9 +55,6 @@ impl ThreadRole {
         ["java", "collector", "compiler", "vm", "native"][self as usize]
     }
 }
-
-/// A note that the run's one sink keeps on a shared value, so as to know it again without hashing it.
-pub type Memo = Cell<Option<u64>>;
 
 /// Its text is decoded, but not escaped.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

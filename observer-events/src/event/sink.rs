@@ -13,7 +13,7 @@ pub enum Flow {
 }
 
 /// All that the stream says besides its events. A sink ignores what it has no use for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Update<'a> {
     /// It comes once, before any event.
     Begin(Start),
@@ -44,6 +44,22 @@ pub enum Update<'a> {
     Stats(&'a JvmStats),
     /// It comes each second under `--all`, and counts the running JVMs that were skipped.
     Untraceable(usize),
+}
+
+/// A sink that needs no events, and calls a function at each [`Update::Tick`].
+pub struct OnTick<F>(pub F);
+
+impl<F: FnMut(Time, &mut Vec<u8>)> Sink for OnTick<F> {
+    fn event(&mut self, _: &Event<'_>, _: &mut Vec<u8>) -> Flow {
+        Flow::Continue
+    }
+
+    fn update(&mut self, update: Update<'_>, out: &mut Vec<u8>) -> Flow {
+        if let Update::Tick(now) = update {
+            (self.0)(now, out);
+        }
+        Flow::Continue
+    }
 }
 
 /// A consumer of the stream. It appends its output to `out`, which the caller writes in whole lines.

@@ -90,6 +90,12 @@ impl Stack {
     pub const DEFAULT_DEPTH: u16 = 256;
     pub const MAX_DEPTH: u16 = 2048;
 
+    /// Returns the stack as a capture of at most `depth` frames would give it, or `None` if it is no deeper than that.
+    pub(crate) fn truncated(&self, depth: usize) -> Option<Self> {
+        (self.frames.len() > depth)
+            .then(|| Self { frames: self.frames[..depth].to_vec(), end: StackEnd::Cut })
+    }
+
     /// As Java prints a stack trace, up to `depth` frames.
     pub fn push_text(&self, depth: usize, out: &mut Vec<u8>) {
         let push = |out: &mut Vec<u8>, text: &str| out.extend_from_slice(escape_controls(text).as_bytes());

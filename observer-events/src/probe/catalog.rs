@@ -90,13 +90,7 @@ impl Alias {
 
     /// How many its mark has: its fields cover them all.
     pub fn arguments(&self) -> u8 {
-        let last = |field: &Field| match field.read {
-            Read::Int { arg } | Read::Corrected { arg } | Read::NulTerminated { pointer: arg } => arg,
-            Read::Text { pointer, length } => pointer.max(length),
-            Read::IntAt { address, .. } | Read::TextAt { address } => address.arg,
-            Read::Pause(_) => 0,
-        };
-        self.fields.iter().map(last).max().unwrap_or(0)
+        self.fields.iter().map(|field| field.read.last_argument()).max().unwrap_or(0)
     }
 }
 

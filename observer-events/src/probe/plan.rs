@@ -108,6 +108,16 @@ pub enum Read {
 }
 
 impl Read {
+    /// The highest argument number that the read uses, or 0 if it uses none.
+    pub fn last_argument(self) -> u8 {
+        match self {
+            Self::Int { arg } | Self::Corrected { arg } | Self::NulTerminated { pointer: arg } => arg,
+            Self::Text { pointer, length } => pointer.max(length),
+            Self::IntAt { address, .. } | Self::TextAt { address } => address.arg,
+            Self::Pause(_) => 0,
+        }
+    }
+
     pub fn is_text(self) -> bool {
         !matches!(self, Self::Int { .. } | Self::Corrected { .. } | Self::IntAt { .. })
     }
@@ -211,6 +221,14 @@ pub struct Plan {
     pub wants_unended_waits: bool,
 }
 
+impl std::ops::Index<ProbeId> for Plan {
+    type Output = PlannedProbe;
+
+    fn index(&self, id: ProbeId) -> &PlannedProbe {
+        &self.probes[id.index()]
+    }
+}
+
 impl Plan {
     /// The most marks in one plan. A libjvm has under 600.
     pub const MAX_PROBES: usize = 2048;
@@ -264,6 +282,24 @@ impl Plan {
     pub fn capture_stack(&mut self, probe: ProbeId, depth: u16) {
         let planned = &mut self.probes[probe.index()].stack_depth;
         *planned = depth.min(Stack::MAX_DEPTH).max(*planned);
+    }
+
+    /// Adds all that `other` asks for. Returns, for each of its probes, the id here and the positions of its values.
+    pub(crate) fn merge(&mut self, other: &Self) -> Option<Vec<(ProbeId, Vec<usize>)>> {
+        if other.timer().is_some() {
+            let wall = other.sampling.wall || self.timer().is_some() && self.sampling.wall;
+            self.sampling = Sampling { wall, ..other.sampling };
+        }
+        self.timing = self.timing.max(other.timing);
+        self.needs_cpu |= other.needs_cpu;
+        self.wants_unended_waits |= other.wants_unended_waits;
+        let merge_probe = |probe: &PlannedProbe| {
+            let id = self.subscribe(&probe.mark, probe.demand)?;
+            self.capture_stack(id, probe.stack_depth);
+            self.probes[id.index()].on_any_thread |= probe.on_any_thread;
+            Some((id, probe.reads.iter().map(|read| self.capture(id, *read)).collect()))
+        };
+        other.probes.iter().map(merge_probe).collect()
     }
 
     pub fn time_calls(&mut self, with_cpu: bool, needs_cpu: bool) {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::records::Frames;
 use super::stamp::Trail;
 use super::tables::Known;
-use crate::event::{Method, Origin, ProbeId, ThreadCounters, Time};
+use crate::event::{Method, OpenCalls, Origin, ProbeId, ThreadCounters, Time};
 use crate::stream::{EventPipeline, ProbeHit, ThreadState};
 
 /// Past this many threads at the end of a chunk, all are forgotten, and their calls begin anew.
@@ -19,9 +19,8 @@ pub struct MethodProbes {
     pub exit: Option<ProbeId>,
 }
 
-struct Frame {
+struct Call {
     method: Rc<Method>,
-    depth: u32,
     began_ns: u64,
 }
 
@@ -29,9 +28,7 @@ pub struct Lane {
     pub track: ThreadState,
     pub trail: Trail,
     probes: MethodProbes,
-    depth: u32,
-    /// Those whose entries were seen.
-    frames: Vec<Frame>,
+    calls: OpenCalls<Call>,
 }
 
 fn hit(probe: ProbeId, time: Time, cpu: u16) -> ProbeHit {
@@ -40,11 +37,11 @@ fn hit(probe: ProbeId, time: Time, cpu: u16) -> ProbeHit {
 
 impl Lane {
     pub fn new(track: ThreadState, probes: MethodProbes) -> Self {
-        Self { track, trail: Trail::default(), probes, depth: 0, frames: Vec::new() }
+        Self { track, trail: Trail::default(), probes, calls: OpenCalls::default() }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.depth == 0 && self.track.java_thread.is_empty()
+        self.calls.depth() == 0 && self.track.java_thread.is_empty()
     }
 
     #[inline]
@@ -57,9 +54,8 @@ impl Lane {
         earlier_ns: Option<u64>,
     ) -> Option<()> {
         let began_ns = time.earlier_by(earlier_ns.unwrap_or(0)).running_ns;
-        (self.depth < MAX_DEPTH)
-            .then(|| self.frames.push(Frame { method: method.clone(), depth: self.depth, began_ns }))?;
-        self.depth += 1;
+        (self.calls.depth() < MAX_DEPTH).then_some(())?;
+        self.calls.push(Call { method: method.clone(), began_ns });
         if let Some(probe) = self.probes.entry.filter(|_| method.shown) {
             pipeline.enter(&mut self.track, hit(probe, time, cpu), method, earlier_ns, &[]);
         }
@@ -78,8 +74,8 @@ impl Lane {
     ) -> Option<()> {
         let mut frame = None;
         if origin != Origin::Unmatched {
-            self.depth = self.depth.checked_sub(1)?;
-            frame = self.frames.pop_if(|frame| frame.depth == self.depth);
+            (self.calls.depth() > 0).then_some(())?;
+            frame = self.calls.pop();
         }
         let (method, was_unseen) = (frame.as_ref().map(|frame| &frame.method).or(named)?, frame.is_none());
         match self.probes.exit {
@@ -94,12 +90,12 @@ impl Lane {
 
     /// Makes its calls those that the recording says are open. They differ where events or chunks are missing.
     pub fn restate(&mut self, pipeline: &mut EventPipeline, known: &Known, stated: &Frames) -> Option<()> {
-        let (time, pairs) = (Time::from(stated.time), self.frames.iter().zip(&stated.frames));
+        let (time, pairs) = (Time::from(stated.time), self.calls.seen().iter().zip(&stated.frames));
         let kept = pairs
-            .take_while(|(ours, theirs)| (ours.depth, ours.began_ns) == (theirs.depth, theirs.began_ns))
+            .take_while(|((depth, ours), theirs)| (*depth, ours.began_ns) == (theirs.depth, theirs.began_ns))
             .count();
         self.track.stack = None;
-        while let Some(depth) = self.frames[kept..].last().map(|frame| frame.depth) {
+        while let Some(&(depth, _)) = self.calls.seen()[kept..].last() {
             self.move_unseen(pipeline, depth + 1, time)?;
             self.leave(pipeline, None, time, 0, Origin::Unwound)?;
         }
@@ -114,12 +110,14 @@ impl Lane {
 
     /// Opens or closes calls whose entries were not seen, so as to be at `depth`.
     fn move_unseen(&mut self, pipeline: &mut EventPipeline, depth: u32, time: Time) -> Option<()> {
-        (self.frames.last().map_or(0, |frame| frame.depth + 1)..=MAX_DEPTH).contains(&depth).then_some(())?;
+        (self.calls.seen().last().map_or(0, |(depth, _)| depth + 1)..=MAX_DEPTH)
+            .contains(&depth)
+            .then_some(())?;
         if self.probes.exit.is_some() {
-            (depth..self.depth).for_each(|_| pipeline.forget_frame(&mut self.track));
-            pipeline.open_unseen(&mut self.track, depth.saturating_sub(self.depth), time);
+            (depth..self.calls.depth()).for_each(|_| pipeline.forget_frame(&mut self.track));
+            pipeline.open_unseen(&mut self.track, depth.saturating_sub(self.calls.depth()), time);
         }
-        self.depth = depth;
+        self.calls.set_depth(depth);
         Some(())
     }
 }

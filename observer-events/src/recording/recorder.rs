@@ -16,8 +16,8 @@ use crate::event::coverage::Coverage;
 use crate::event::facts::JvmInfo;
 use crate::event::wait::UnendedWait;
 use crate::event::{
-    ByThread, Event, Flow, Loss, Method, Origin, Pid, Rewriting, Sink, Start, Thread, ThreadCounters, Time,
-    Unhooking, Update,
+    ByThread, Event, Flow, Loss, Method, OpenCalls, Origin, Pid, Rewriting, Sink, Start, Thread,
+    ThreadCounters, Time, Unhooking, Update,
 };
 use crate::notice;
 use crate::probe::{Alias, Meaning};
@@ -74,6 +74,12 @@ impl Chunk {
     }
 }
 
+struct Call {
+    method: Rc<Method>,
+    began_ns: u64,
+    counters: ThreadCounters,
+}
+
 /// What a reader knows of a thread.
 struct Lane {
     thread: Thread,
@@ -81,8 +87,7 @@ struct Lane {
     /// In this chunk.
     slot: Option<u32>,
     trail: Trail,
-    depth: u32,
-    frames: Vec<(Rc<Method>, u32, u64, ThreadCounters)>,
+    calls: OpenCalls<Call>,
     must_restate: bool,
     /// Of its last record.
     time: Time,
@@ -96,14 +101,12 @@ struct Lane {
 
 impl Lane {
     fn new(thread: &Thread) -> Self {
-        let (trail, frames) = Default::default();
         Self {
             thread: thread.clone(),
             java_id: 0,
             slot: None,
-            trail,
-            depth: 0,
-            frames,
+            trail: Trail::default(),
+            calls: OpenCalls::default(),
             must_restate: true,
             time: Time::default(),
             written_before: 0,
@@ -127,7 +130,7 @@ impl Lane {
             Some(_) => {}
         }
         (chunk.current, self.time) = (self.slot, time);
-        if self.must_restate || depth != self.depth {
+        if self.must_restate || depth != self.calls.depth() {
             self.restate(depth, time, chunk);
         }
     }
@@ -158,16 +161,15 @@ impl Lane {
     #[cold]
     fn restate(&mut self, depth: u32, time: Time, chunk: &mut Chunk) {
         let before = chunk.bytes.len();
-        (self.depth, self.must_restate) = (depth, false);
-        self.frames.retain(|(_, own_depth, ..)| *own_depth < depth);
-        let frames =
-            Vec::from_iter(self.frames.iter().map(|(method, depth, began_ns, counters)| OpenFrame {
-                method: chunk.declared.method(method, &mut chunk.bytes),
-                depth: *depth,
-                began_ns: *began_ns,
-                cpu_ns: counters.cpu_ns,
-                hits: counters.hits,
-            }));
+        self.must_restate = false;
+        self.calls.set_depth(depth);
+        let frames = Vec::from_iter(self.calls.seen().iter().map(|(depth, call)| OpenFrame {
+            method: chunk.declared.method(&call.method, &mut chunk.bytes),
+            depth: *depth,
+            began_ns: call.began_ns,
+            cpu_ns: call.counters.cpu_ns,
+            hits: call.counters.hits,
+        }));
         put_record(&mut chunk.bytes, &Record::Frames(Frames { time: time.into(), depth, frames }));
         chunk.restated += chunk.bytes.len() - before;
     }
@@ -175,8 +177,8 @@ impl Lane {
     #[inline(always)]
     fn push(&mut self, event: &Event<'_>, method: &Rc<Method>) {
         let began_ns = event.time.earlier_by(event.duration_ns.unwrap_or(0)).running_ns;
-        self.frames.push((method.clone(), event.depth, began_ns, event.counters));
-        (self.depth, self.time) = (event.depth + 1, event.time);
+        self.calls.push(Call { method: method.clone(), began_ns, counters: event.counters });
+        self.time = event.time;
     }
 
     #[inline(always)]
@@ -190,8 +192,7 @@ impl Lane {
     ) {
         let mut stamp = chunk.stamp_of(event);
         if closes {
-            self.depth = event.depth;
-            if self.frames.pop_if(|(_, depth, ..)| *depth == event.depth).is_none() {
+            if self.calls.pop().is_none() {
                 stamp.origin = Origin::EntryLost;
             }
         } else if kind == kind::ENTRY {
@@ -242,7 +243,7 @@ impl Recorder {
             unhooked: Default::default(),
             events: 0,
             events_by_pid: FxHashMap::default(),
-            samples: samples::Writer::default(),
+            samples: samples::Writer::new(0),
             failure: None,
         }
     }
@@ -279,7 +280,7 @@ impl Recorder {
         let is_due = |lane: &&mut Lane| {
             lane.slot.is_none()
                 && !lane.leaving
-                && !lane.frames.is_empty()
+                && !lane.calls.seen().is_empty()
                 && written - lane.written_before >= max_bytes / RESTATEMENTS_A_ROUND
         };
         for lane in self.lanes.values_mut().filter(is_due) {
@@ -287,7 +288,7 @@ impl Recorder {
                 break;
             }
             let time = lane.time.later_by(unix_ns.saturating_sub(lane.time.unix_ns));
-            lane.select(&lane.thread.clone(), lane.java_id, lane.depth, time, &mut self.chunk);
+            lane.select(&lane.thread.clone(), lane.java_id, lane.calls.depth(), time, &mut self.chunk);
         }
     }
 
@@ -337,7 +338,7 @@ impl Recorder {
                 lane.written_before = written_before;
             }
             (lane.slot, lane.trail, lane.must_restate) = (None, Trail::default(), true);
-            has_room && (lane.depth > 0 || lane.thread.virtual_id.is_none())
+            has_room && (lane.calls.depth() > 0 || lane.thread.virtual_id.is_none())
         });
     }
 
@@ -351,7 +352,13 @@ impl Recorder {
         depth: Option<u32>,
     ) -> &mut Lane {
         let lane = self.lanes.get_or_insert_with(thread, || Lane::new(thread));
-        lane.select(thread, lane.java_id, depth.unwrap_or(lane.depth).min(MAX_DEPTH), time, &mut self.chunk);
+        lane.select(
+            thread,
+            lane.java_id,
+            depth.unwrap_or(lane.calls.depth()).min(MAX_DEPTH),
+            time,
+            &mut self.chunk,
+        );
         let stamp = Stamp { time, cpu: 0, counters, origin: Origin::Fired, stack: None };
         self.chunk.stamper.put(&mut self.chunk.bytes, kind, stamp, &mut lane.trail);
         lane
@@ -402,7 +409,7 @@ impl Recorder {
     fn on_unended_wait(&mut self, thread: &Thread, wait: &UnendedWait) {
         let (&UnendedWait { time, kind, elapsed_ns, .. }, chunk) = (wait, &mut self.chunk);
         let lane = self.lanes.get_or_insert_with(thread, || Lane::new(thread));
-        lane.select(thread, lane.java_id, lane.depth, time, chunk);
+        lane.select(thread, lane.java_id, lane.calls.depth(), time, chunk);
         let class = wait.class.as_ref().map(|class| chunk.declared.text(class, &mut chunk.bytes));
         let stack = wait.stack.as_ref().map(|stack| chunk.declared.stack(stack, &mut chunk.bytes));
         put_record(
@@ -462,7 +469,7 @@ impl Sink for Recorder {
             return Flow::Stop;
         }
         if let (Origin::Resumed, Some(method)) = (origin, event.method) {
-            lane.frames.truncate(lane.frames.partition_point(|(_, own_depth, ..)| *own_depth < depth));
+            lane.calls.set_depth(depth);
             lane.push(event, method);
             lane.must_restate = true;
             return Flow::Continue;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::records::Record;
 use super::stamp::put_record;
 use super::tables::FRAME_KINDS;
-use crate::event::sample::{Code, Frame, Function, Listing, Memo, Sample, ThreadRole};
+use crate::event::sample::{Code, Frame, Function, Listing, Memo, MemoKey, MemoSlot, Sample, ThreadRole};
 use crate::event::stack::StackEnd;
 
 const FRESH_START_NS: u64 = 120_000_000_000;
@@ -47,45 +47,62 @@ pub enum Part {
     },
 }
 
-#[derive(Default)]
+enum Table {
+    Function,
+    Code,
+    Frame,
+}
+
 pub struct Writer {
-    /// Counts fresh starts. It goes in each memo, above the position.
-    era: u64,
+    /// Each reset of the tables takes a new key.
+    memo_key: MemoKey,
     began_ns: u64,
     declared: u32,
-    /// Of functions, code and frames.
+    /// Indexed by [`Table`].
     counts: [u32; 3],
     /// `None` before a chunk's first sample.
     last: Option<Vec<u32>>,
 }
 
 impl Writer {
+    pub fn new(now_ns: u64) -> Self {
+        Self {
+            memo_key: MemoKey::new(MemoSlot::Recorder),
+            began_ns: now_ns,
+            declared: 0,
+            counts: [0; 3],
+            last: None,
+        }
+    }
+
     /// In a file that wraps, each chunk `stands_alone`.
     pub fn begin_chunk(&mut self, now_ns: u64, stands_alone: bool) {
         self.last = None;
         if stands_alone || self.began_ns + FRESH_START_NS <= now_ns || self.declared > MAX_DECLARED / 2 {
-            *self = Self { era: self.era + 1, began_ns: now_ns, ..Self::default() };
+            *self = Self::new(now_ns);
         }
     }
 
     fn known(&self, memo: &Memo) -> Option<u32> {
-        memo.get().filter(|memo| memo >> 32 == self.era).map(|memo| memo as u32)
+        memo.lookup(self.memo_key).map(|position| position as u32)
     }
 
-    fn declare(&mut self, table: usize, memo: &Memo, part: Part, out: &mut Vec<u8>) -> u32 {
+    fn declare(&mut self, table: Table, memo: &Memo, part: Part, out: &mut Vec<u8>) -> u32 {
+        let table = table as usize;
         put_record(out, &Record::Profile(part));
-        memo.set(Some(self.era << 32 | u64::from(self.counts[table])));
+        memo.store(self.memo_key, self.counts[table].into());
         (self.declared, self.counts[table]) = (self.declared + 1, self.counts[table] + 1);
         self.counts[table] - 1
     }
 
     fn code(&mut self, code: &Rc<Code>, out: &mut Vec<u8>) -> u32 {
         let [memo, listed] = &code.memos;
-        let position =
-            self.known(memo).unwrap_or_else(|| self.declare(1, memo, Part::Code(code.clone()), out));
+        let position = self
+            .known(memo)
+            .unwrap_or_else(|| self.declare(Table::Code, memo, Part::Code(code.clone()), out));
         if let Some(listing) = code.listing.get().filter(|_| self.known(listed).is_none()) {
             put_record(out, &Record::Profile(Part::Listing { code: position, listing: listing.clone() }));
-            listed.set(Some(self.era << 32));
+            listed.store(self.memo_key, 0);
         }
         position
     }
@@ -93,13 +110,13 @@ impl Writer {
     fn frame(&mut self, frame: &Frame, out: &mut Vec<u8>) -> u32 {
         self.known(&frame.memo).unwrap_or_else(|| {
             let Frame { function, line, bytecode_index, .. } = frame;
-            let function = self
-                .known(&function.memo)
-                .unwrap_or_else(|| self.declare(0, &function.memo, Part::Function(function.clone()), out));
+            let function = self.known(&function.memo).unwrap_or_else(|| {
+                self.declare(Table::Function, &function.memo, Part::Function(function.clone()), out)
+            });
             let kind = FRAME_KINDS.iter().position(|kind| *kind == frame.kind).unwrap_or(0) as u8;
             let code = frame.code.as_ref().map(|(code, offset)| (self.code(code, out), *offset));
             self.declare(
-                2,
+                Table::Frame,
                 &frame.memo,
                 Part::Frame { function, kind, line: *line, bytecode_index: *bytecode_index, code },
                 out,

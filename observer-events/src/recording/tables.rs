@@ -141,9 +141,6 @@ impl Known {
     /// With at most `depth` frames, as it would have been captured.
     pub fn stack(&self, position: u32, depth: usize) -> Option<Rc<Stack>> {
         let stack = self.stacks.get(position as usize)?;
-        Some(match stack.frames.get(..=depth) {
-            Some(frames) => Rc::new(Stack { frames: frames[..depth].to_vec(), end: StackEnd::Cut }),
-            None => stack.clone(),
-        })
+        Some(stack.truncated(depth).map_or_else(|| stack.clone(), Rc::new))
     }
 }

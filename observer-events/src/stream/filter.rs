@@ -20,7 +20,17 @@ pub struct Filter {
     pub roots: Vec<String>,
     classes: Selection,
     locks: Vec<Glob>,
-    threads: Vec<Glob>,
+    pub(super) threads: ThreadFilter,
+}
+
+/// The patterns of `--thread`.
+#[derive(Clone, Default)]
+pub(super) struct ThreadFilter(Vec<Glob>);
+
+impl ThreadFilter {
+    pub fn shows(&self, name: &str) -> bool {
+        self.0.is_empty() || self.0.iter().any(|glob| glob.matches(name))
+    }
 }
 
 impl Filter {
@@ -31,7 +41,7 @@ impl Filter {
             roots: Vec::new(),
             classes: Selection { include: Patterns::new(include), exclude: Patterns::new(exclude) },
             locks: locks.iter().map(|text| class_glob(text)).collect(),
-            threads: threads.iter().map(|text| Glob::new(text)).collect(),
+            threads: ThreadFilter(threads.iter().map(|text| Glob::new(text)).collect()),
         }
     }
 
@@ -44,7 +54,7 @@ impl Filter {
     }
 
     pub fn selects_threads(&self) -> bool {
-        !self.threads.is_empty()
+        !self.threads.0.is_empty()
     }
 
     pub fn selects_locks(&self) -> bool {
@@ -69,7 +79,7 @@ impl Filter {
     }
 
     pub fn shows_thread(&self, name: &str) -> bool {
-        self.threads.is_empty() || self.threads.iter().any(|glob| glob.matches(name))
+        self.threads.shows(name)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Turns named firings into the stream: selected, nested, repaired and timed. It touches no process.
 
 mod calls;
+mod fanout;
 mod filter;
 mod rules;
 mod shadow;
@@ -14,6 +15,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+pub use self::fanout::Consumer;
 pub use self::filter::{Filter, Patterns};
 pub use self::rules::Role;
 use self::rules::{METHOD_FIELDS, Rule};

@@ -7,6 +7,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::{EventPipeline, Filter, Gap, ProbeHit, Spans, ThreadState};
 use crate::event::facts::JvmInfo;
+use crate::event::stack::{FrameKind, JavaFrame, Stack, StackElement, StackEnd};
 use crate::event::{Origin, Pid, ProbeId, Sink, Start, Thread, Tid, Time, Update, Value};
 use crate::probe::{Catalog, Plan};
 
@@ -105,15 +106,27 @@ fn track(pipeline: &EventPipeline, index: usize) -> ThreadState {
     track
 }
 
+fn java_stack(calls: &[char], depth: usize) -> Stack {
+    let frames = calls.iter().rev().take(depth).map(|name| {
+        let [class, method, signature] = ["p/C", &name.to_string(), "()V"].map(Rc::from);
+        let frame = JavaFrame { class, method, signature, file: None, line: None, kind: FrameKind::Compiled };
+        StackElement::Java { frame: Rc::new(frame), pc: 0, interpreted: false }
+    });
+    Stack {
+        frames: frames.collect(),
+        end: if calls.len() > depth { StackEnd::Cut } else { StackEnd::Complete },
+    }
+}
+
 impl Jvm {
     fn take(&mut self, step: Step, thread: usize) {
         match step {
             Step::Enter(name) => self.call(thread, "method__entry", name),
-            Step::Leave => self.threads[thread]
-                .1
-                .pop()
-                .into_iter()
-                .for_each(|name| self.call(thread, "method__return", name)),
+            Step::Leave => {
+                if let Some(name) = self.threads[thread].1.pop() {
+                    self.call(thread, "method__return", name);
+                }
+            }
             Step::Compute(ns) => {
                 self.threads[thread].0.java_thread.counters.cpu_ns += ns;
                 self.time = self.time.later_by(ns);
@@ -140,6 +153,9 @@ impl Jvm {
     fn hit(&mut self, thread: usize, mark: &str) -> Option<ProbeHit> {
         self.threads[thread].0.java_thread.counters.hits += 1;
         let probe: ProbeId = self.plan.iter().find(|(_, probe)| probe.mark.name == mark)?.0;
+        let (track, calls) = &mut self.threads[thread];
+        let depth = usize::from(self.plan[probe].stack_depth);
+        track.stack = (depth > 0).then(|| Rc::new(java_stack(calls, depth)));
         Some(ProbeHit { probe, time: self.time, cpu: thread as u16, stack_pointer: 0 })
     }
 
@@ -157,7 +173,7 @@ impl Jvm {
     fn span(&mut self, thread: usize, marks: &str, ns: u64) {
         for (end, ns) in [("begin", ns), ("end", 0)] {
             if let Some(hit) = self.hit(thread, &format!("{marks}{end}")) {
-                let reads = &self.plan.iter().nth(hit.probe.index()).unwrap().1.reads;
+                let reads = &self.plan[hit.probe].reads;
                 let values = Vec::from_iter(reads.iter().map(|read| match read.is_text() {
                     true => Value::Text(format!("{read:?}").into()),
                     false => Value::Int(-(ns as i64)),

@@ -151,7 +151,7 @@ impl<'a> Captures<'a> {
             return Err(Diagnostic::new(span, format!("`{place}` is not a collection pause"))
                 .help("this is known only in `hotspot.gc_begin` and `hotspot.gc_end`"));
         }
-        let (last, available) = (last_argument(read), site.map_or(0, |site| site.arguments));
+        let (last, available) = (read.last_argument(), site.map_or(0, |site| site.arguments));
         let probe = self.probe.filter(|_| last <= available).ok_or_else(|| {
             let count = count_of_arguments(available.into());
             Diagnostic::new(span, format!("there is no `$arg{last}`: `{place}` has {count}"))
@@ -183,13 +183,4 @@ pub fn moved(mut chain: Chain, by: i64) -> Option<Chain> {
 
 pub fn bare_argument(chain: Chain) -> Option<u8> {
     (chain.loads == 0 && chain.offsets[0] == 0).then_some(chain.arg)
-}
-
-pub fn last_argument(read: Read) -> u8 {
-    match read {
-        Read::Int { arg } | Read::Corrected { arg } | Read::NulTerminated { pointer: arg } => arg,
-        Read::Text { pointer, length } => pointer.max(length),
-        Read::IntAt { address, .. } | Read::TextAt { address } => address.arg,
-        Read::Pause(_) => 0,
-    }
 }

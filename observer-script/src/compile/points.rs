@@ -6,7 +6,6 @@ use observer_events::probe::{Alias, Catalog, Demand, Mark, MarkKind, Meaning};
 use observer_events::suggest::nearest;
 use rustc_hash::FxHashMap;
 
-use super::captures::last_argument;
 use super::units::{SCRIPT, TAPSETS};
 use super::{glob, timers};
 use crate::diagnostic::{Diagnostic, Result};
@@ -336,7 +335,7 @@ impl<'a> Expansion<'a> {
         if !known.is_empty() {
             return known
                 .iter()
-                .try_for_each(|alias| self.bind_mark(&alias.mark, arguments_of(alias), request));
+                .try_for_each(|alias| self.bind_mark(&alias.mark, alias.arguments(), request));
         }
         if pattern.library.is_some() {
             return self.bind_mark(&pattern, limits::MARK_ARGUMENTS, of_target);
@@ -401,7 +400,7 @@ impl<'a> Expansion<'a> {
                 } else {
                     Nesting::Counted
                 };
-                ((alias.mark.clone(), arguments_of(alias)), nesting)
+                ((alias.mark.clone(), alias.arguments()), nesting)
             }
         };
         // The raw view leaves out the entries that a replay supplies, whose times are not their own.
@@ -470,11 +469,6 @@ fn spelling(point: &Point) -> String {
         _ => name.into(),
     });
     Vec::from_iter(components).join(".")
-}
-
-/// A tapset's fields cover all the arguments of its mark.
-fn arguments_of(alias: &Alias) -> u8 {
-    alias.fields.iter().map(|field| last_argument(field.read)).max().unwrap_or(0)
 }
 
 /// IcedTea renamed one alias twice. The new names are not aliases here, or a wildcard would match it thrice.

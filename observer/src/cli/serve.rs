@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use observer_events::notice;
 use observer_events::probe::Catalog;
+use observer_events::stream::Consumer;
 
 use super::watch::{Watch, WatchArgs};
 use super::{Job, args, conclude};
@@ -34,16 +35,18 @@ pub fn understand(args: ServeArgs, catalog: &Catalog) -> Result<Job<'_>> {
     );
     let addresses = addresses(&args.listen)?;
     let options = fleet::Options { describes_events: false, expire_after: args.expire_after };
-    let mut watch = Watch::plan(args.watch, options, catalog)?;
+    let watch = Watch::plan(args.watch, options, catalog)?;
     Ok(Job::run(move || {
         let server = Server::bind(&addresses)?;
         let mut address = Some(server.address()?);
         server.start(watch.fleet.clone())?;
-        // Said at the first tick, from which on a scrape succeeds.
-        watch.watcher.reporter = Some(Box::new(move |_, _, _| {
-            address.take().inspect(|address| notice::say(format_args!("serving http://{address}/metrics")));
-        }));
-        Ok(conclude(watch.run(catalog)?, false))
+        // Scrapes succeed from the first tick on.
+        let announcement = Consumer::on_tick(move |_, _| {
+            if let Some(address) = address.take() {
+                notice::say(format_args!("serving http://{address}/metrics"));
+            }
+        });
+        Ok(conclude(watch.run(catalog, [announcement])?, false))
     }))
 }
 

@@ -35,11 +35,12 @@ pub fn understand(args: TopArgs, catalog: &Catalog) -> Result<Job<'_>> {
         std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let is_live = can_draw && !output.json && output.file().is_none();
     let options = fleet::Options { describes_events: is_live, expire_after: KEEP_EXITED };
-    let mut watch = Watch::plan(args.watch, options, catalog)?;
-    watch.watcher.reporter = (!is_live).then(|| top::snapshots(order, args.interval, watch.output.json));
+    let watch = Watch::plan(args.watch, options, catalog)?;
+    let snapshots =
+        (!is_live).then(|| top::snapshots(watch.fleet.clone(), order, args.interval, watch.output.json));
     Ok(Job::run(move || {
         let screen = is_live.then(|| Screen::open(watch.fleet.clone(), order)).transpose()?;
-        let outcome = watch.run(catalog);
+        let outcome = watch.run(catalog, snapshots);
         let closed = screen.map_or(Ok(()), Screen::close);
         let status = conclude(outcome?, false);
         closed.map(|()| status)

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use observer_events::notice;
 use observer_events::probe::{Catalog, Plan};
-use observer_events::stream::Outcome;
+use observer_events::stream::{Consumer, Outcome};
 
 use super::file_name::Content;
 use super::trace::live_target;
@@ -69,9 +69,13 @@ impl Watch {
         Ok(Self { request, watcher, fleet, output })
     }
 
-    pub fn run(self, catalog: &Catalog) -> Result<Outcome> {
+    /// `others` get the stream too, each event after the watcher.
+    pub fn run(self, catalog: &Catalog, others: impl IntoIterator<Item = Consumer>) -> Result<Outcome> {
         Content::lines(self.output.json).check_name(self.output.file())?;
         let writer = Writer::open(self.output.file(), matches!(self.request.target, Target::Launch { .. }))?;
-        session::run(self.request, catalog, Box::new(self.watcher), writer)
+        let watcher = Consumer { plan: self.request.plan, sink: Box::new(self.watcher) };
+        let consumers = [watcher].into_iter().chain(others).collect();
+        let Consumer { plan, sink } = Consumer::combine(consumers, catalog, &self.request.filter)?;
+        session::run(Request { plan, ..self.request }, catalog, sink, writer)
     }
 }

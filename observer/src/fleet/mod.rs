@@ -17,7 +17,7 @@ use observer_events::event::{Pid, Time};
 
 pub use self::durations::Durations;
 use self::rates::Rates;
-pub use self::watcher::{Options, Reporter, Watcher};
+pub use self::watcher::{Options, Watcher};
 
 #[derive(Clone, Default)]
 pub struct Shared(Arc<Mutex<Fleet>>);

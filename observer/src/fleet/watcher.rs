@@ -10,7 +10,7 @@ use observer_events::event::wait::WaitKind;
 use observer_events::event::{Event, Flow, Loss, Pid, Sink, Time, UNREADABLE, Update, Value};
 use observer_events::probe::{Activity, Catalog, Demand, Meaning, Plan};
 
-use super::{Durations, Fleet, Rates, Recent, Shared, Watched};
+use super::{Durations, Rates, Recent, Shared, Watched};
 
 /// A JVM has at most four collectors and nine pools. Names come from its memory, so both are bounded.
 const MAX_NAMES: usize = 16;
@@ -56,11 +56,7 @@ struct Subscription {
     fields: usize,
 }
 
-/// Is shown the fleet at each tick, and may append output.
-pub type Reporter = Box<dyn FnMut(&Fleet, Time, &mut Vec<u8>)>;
-
 pub struct Watcher {
-    pub reporter: Option<Reporter>,
     fleet: Shared,
     /// By probe.
     subscriptions: Vec<Subscription>,
@@ -93,7 +89,6 @@ impl Watcher {
         }
         let expire_after_ns = options.expire_after.as_nanos().try_into().unwrap_or(u64::MAX);
         Ok(Self {
-            reporter: None,
             fleet,
             subscriptions,
             expire_after_ns,
@@ -184,12 +179,11 @@ impl Watcher {
         }
     }
 
-    fn on_tick(&mut self, now: Time, out: &mut Vec<u8>) -> Flow {
+    fn on_tick(&mut self, now: Time) -> Flow {
         let mut fleet = self.fleet.lock();
         fleet.counted_until = Some(now);
         let has_expired = |ended: Time| now.unix_ns.saturating_sub(ended.unix_ns) >= self.expire_after_ns;
         fleet.jvms.retain(|_, jvm| !jvm.ended.is_some_and(has_expired));
-        self.reporter.iter_mut().for_each(|report| report(&fleet, now, out));
         if fleet.stop { Flow::Stop } else { Flow::Continue }
     }
 
@@ -278,11 +272,11 @@ impl Sink for Watcher {
         Flow::Continue
     }
 
-    fn update(&mut self, update: Update<'_>, out: &mut Vec<u8>) -> Flow {
+    fn update(&mut self, update: Update<'_>, _: &mut Vec<u8>) -> Flow {
         match update {
             Update::Loss(loss) => self.on_loss(loss),
             Update::Coverage(coverage) => self.on_coverage(coverage),
-            Update::Tick(now) => return self.on_tick(now, out),
+            Update::Tick(now) => return self.on_tick(now),
             Update::JvmBegan(info) => self.on_jvm_began(info),
             Update::JvmEnded(now, pid) => self.on_jvm_ended(now, pid),
             Update::Stats(stats) => self.on_reading(stats.clone()),

@@ -4,22 +4,24 @@ use std::time::Duration;
 
 use observer_events::event::{Time, escape_controls};
 use observer_events::output::table;
+use observer_events::stream::Consumer;
 use serde_json::{Map, Value};
 
 use super::columns::{COLUMNS, Order, stalls};
-use crate::fleet::{Reporter, Watched};
+use crate::fleet::{Shared, Watched};
 
 /// Rates need two readings, a second apart.
 const FIRST_AFTER_NS: u64 = 1_200_000_000;
 
-pub fn snapshots(order: Order, interval: Duration, as_json: bool) -> Reporter {
+pub fn snapshots(fleet: Shared, order: Order, interval: Duration, as_json: bool) -> Consumer {
     let mut due_ns = None;
-    Box::new(move |fleet, now, out| {
+    Consumer::on_tick(move |now, out| {
         let due_ns = due_ns.get_or_insert(now.unix_ns + FIRST_AFTER_NS);
         if now.unix_ns < *due_ns {
             return;
         }
         *due_ns = now.unix_ns.saturating_add(interval.as_nanos().try_into().unwrap_or(u64::MAX));
+        let fleet = &*fleet.lock();
         let jvms = order.sort(fleet).into_iter();
         if as_json {
             jvms.for_each(|jvm| out.extend(format!("{}\n", object(jvm, now)).bytes()));
