@@ -1,10 +1,10 @@
-//! The records in the ring. Each starts with a [`Header`].
+//! The records in the ring buffer. Each starts with a [`Header`].
 
 use bytemuck::{Pod, Zeroable};
 
-/// Longer strings are cut.
+/// Longer strings are truncated.
 pub const MAX_TEXT_BYTES: usize = 4096;
-/// No record is larger. An event that would be is sent in parts.
+/// No record is larger than this. A larger event is sent in parts.
 pub const MAX_RECORD_BYTES: usize = 5376;
 
 #[repr(C)]
@@ -14,9 +14,9 @@ pub struct Header {
     pub flags: u8,
     pub probe: u16,
     pub tid: u32,
-    /// `CLOCK_MONOTONIC`.
+    /// The time on `CLOCK_MONOTONIC`.
     pub time_ns: u64,
-    /// The low half is enough to compare frames of one stack.
+    /// The low half of the stack pointer, which is enough to compare frames of one stack.
     pub stack_pointer: u32,
     /// A slot of the method cache, or [`Header::NO_SLOT`].
     pub slot: u16,
@@ -24,38 +24,41 @@ pub struct Header {
 }
 
 impl Header {
-    /// A method event, by its slot alone.
+    /// A method event that names its method only by a slot of the method cache.
     pub const CACHED_METHOD: u8 = 0;
-    /// Followed by the version of the slot that it defines, a mask of the operands that could not be
-    /// read, a word for each operand, and each string as a [`TextHeader`] and bytes padded to a word.
+    /// The header is followed by the version of the slot that the event defines, a mask of the operands that could
+    /// not be read, a word for each operand, and each string as a [`TextHeader`] and bytes padded to a word.
     pub const EVENT: u8 = 1;
+    /// A [`ThreadRecord`].
     pub const THREAD: u8 = 2;
+    /// A [`HoldRecord`].
     pub const HOLD: u8 = 3;
-    /// Followed by raw frames. In the last part, `slot` says how the walk ended.
+    /// The header is followed by raw frames. In the last part, `slot` says how the walk ended.
     pub const STACK: u8 = 4;
     /// A [`HoldRecord`] for a process that may have loaded libjvm, and has not been stopped.
     pub const SUSPECT: u8 = 5;
-    /// `time_ns` is the thread's time off the CPU so far, and `stack_pointer` its hidden hits since the last of these.
+    /// `time_ns` is the thread's off-CPU time so far, and `stack_pointer` counts its filtered hits since its last
+    /// record of this kind.
     pub const EFFORT: u8 = 6;
-    /// A thread is back on a CPU. Its time off the CPU so far follows.
+    /// A thread is back on a CPU. The header is followed by its off-CPU time so far.
     pub const RESUMED: u8 = 7;
     /// A [`StackPiece`], for the next sample of the same CPU and time.
     pub const STACK_PIECE: u8 = 8;
     /// A [`SampleRecord`].
     pub const SAMPLE: u8 = 9;
 
-    /// This part of an event continues the thread's last.
+    /// This part of an event continues the thread's previous record.
     pub const CONTINUES: u8 = 1;
     /// Another part of this event follows.
     pub const MORE: u8 = 1 << 1;
 
-    /// The thread's last stack is this event's.
+    /// The thread's last stack record belongs to this event.
     pub const AFTER_STACK: u8 = 1 << 2;
 
     /// The thread's first record.
     pub const THREAD_NEW: u8 = 1;
     pub const THREAD_EXITED: u8 = 1 << 1;
-    /// Records were dropped since the thread's last, counted or not.
+    /// Records were dropped since the thread's previous record, whether or not they count as lost events.
     pub const THREAD_GAP: u8 = 1 << 2;
 
     pub const NO_SLOT: u16 = u16::MAX;
@@ -73,22 +76,22 @@ pub struct TextHeader {
 
 impl TextHeader {
     pub const UNREADABLE: u32 = u32::MAX;
-    /// Longer than what was copied, by an unknown amount.
+    /// The string is longer than what was copied, by an unknown amount.
     pub const UNBOUNDED: u32 = u32::MAX - 1;
 }
 
-/// What a thread could not send.
+/// Describes the events that a thread could not send.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Gap {
     pub events: u64,
-    /// Shown frames from before the gap that returned in it.
+    /// Counts the selected frames from before the gap that returned during it.
     pub frames_closed: u32,
-    /// Shown frames that began in the gap and outlast it.
+    /// Counts the selected frames that began during the gap and are still open.
     pub frames_opened: u32,
 }
 
-/// Precedes a thread's first event, and its first after a gap, a rename or a mount, and marks its exit.
+/// A thread sends this before its first event, before its first event after a gap, a rename or a mount, and at exit.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct ThreadRecord {
@@ -98,17 +101,17 @@ pub struct ThreadRecord {
     pub inner_tid: u32,
     pub uid: u32,
     pub gid: u32,
-    /// The virtual thread that is mounted on it from here on, or 0.
+    /// The virtual thread that is mounted on this thread from here on, or 0.
     pub virtual_id: u64,
-    /// Its CPU time by the kernel's own count, which may be a tick behind.
+    /// The thread's CPU time by the kernel's own count, which may be a tick behind.
     pub runtime_ns: u64,
-    /// At a mount in a run that times calls, its time off the CPU so far.
+    /// The thread's off-CPU time so far. It is valid at a mount, in a run that times calls.
     pub off_cpu_ns: u64,
     pub gap: Gap,
     pub kernel_name: [u8; 16],
 }
 
-/// A launched process has been stopped, and waits for user space.
+/// Reports a hold: the kernel has stopped a launched process, so that user space can set it up.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct HoldRecord {
@@ -124,7 +127,7 @@ pub const MAX_KERNEL_FRAMES: usize = 64;
 /// Code may keep values this far below the stack pointer.
 pub const RED_ZONE_BYTES: u64 = 128;
 
-/// Aligned to its size, so it lies within one page.
+/// A piece of a thread's stack. Its address is aligned to its size, so it lies within one page.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct StackPiece {
@@ -133,18 +136,18 @@ pub struct StackPiece {
     pub bytes: [u8; STACK_PIECE_BYTES],
 }
 
-/// A timer found this thread on a CPU. It stands alone, since the timer may have interrupted a probe.
+/// A CPU sample. It uses none of the thread's other records, because the timer may have interrupted a probe.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct SampleRecord {
     pub thread: ThreadRecord,
-    /// Of user space, as in `pt_regs`.
+    /// The user-space registers, in the order of `pt_regs`.
     pub registers: [u64; crate::spec::X86_64_REGISTERS as usize],
-    /// The stack pointer, pc and frame pointer of its last Java frame, if the VM has them, or else zeros.
+    /// The stack pointer, pc and frame pointer of the last Java frame, if the VM has them, or else zeros.
     pub anchor: [u64; 3],
     /// The pieces that were sent end before the stack does.
     pub is_cut: u32,
     pub kernel_frames: u32,
-    /// Innermost first.
+    /// The kernel stack, innermost frame first.
     pub kernel: [u64; MAX_KERNEL_FRAMES],
 }

@@ -30,7 +30,7 @@ pub const X86_64_RBP: u8 = 4;
 /// They stay until another site of the same thread computes its own.
 pub const MAX_PRELUDE: usize = 7;
 
-/// Constant for a run, so that the verifier drops the branches that it rules out.
+/// These values are constant for a run, so the verifier drops the branches that they rule out.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Config {
@@ -39,23 +39,23 @@ pub struct Config {
     /// The inode of jvmscope's pid namespace.
     pub pid_namespace: u32,
     pub tracer_pid: u32,
-    /// Past this many unread bytes a JVM is paused. 0 for attached JVMs, which never are.
+    /// A JVM is paused when the ring has more unread bytes than this. It is 0 for attached JVMs, which never pause.
     pub pause_above: u32,
-    /// A thread that has lost events tries again only below this many, which keeps gaps few.
+    /// A thread that has lost events tries again only below this many unread bytes, which keeps gaps few.
     pub retry_below: u32,
-    /// Non-zero when a method is shown only once user space has judged it.
+    /// Non-zero when user space decides for each cached method whether it is selected.
     pub filters_methods: u32,
-    /// 0 spares the verifier the stack walker.
+    /// If this is 0, the verifier need not check the stack walker.
     pub walks_stacks: u32,
     /// Non-zero when threads send their [`Header::EFFORT`](crate::record::Header::EFFORT).
     pub times_calls: u32,
-    /// Non-zero when they send [`Header::RESUMED`](crate::record::Header::RESUMED) too.
+    /// Non-zero when threads send [`Header::RESUMED`](crate::record::Header::RESUMED) too.
     pub reports_switches: u32,
-    /// The most of a thread's stack that a sample copies.
+    /// The most bytes of a thread's stack that a sample copies.
     pub sample_bytes: u32,
     /// A process whose code has grown by this much may have loaded libjvm.
-    pub suspect_code_pages: u32,
-    /// Always 0, which the verifier knows and the compiler does not.
+    pub libjvm_code_pages: u32,
+    /// This is always 0, which the verifier knows and the compiler does not.
     pub never: u32,
 }
 
@@ -121,10 +121,11 @@ pub struct TextSpec {
 }
 
 impl TextSpec {
-    /// In place of `length`.
+    /// A `length` with this value means that the string ends at a NUL.
     pub const NUL_TERMINATED: u8 = u8::MAX;
 }
 
+/// Tells the kernel program what to do at one probe site, and where the site's arguments are.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct Spec {
@@ -135,7 +136,7 @@ pub struct Spec {
     pub text_count: u16,
     /// The most steps of a stack walk, or 0 for no stack.
     pub stack_steps: u16,
-    /// Which of the JVM's costs a hit adds to.
+    /// The index of the JVM's cost account that a hit is charged to.
     pub account: u32,
     pub site_frame: SiteFrame,
     pub prelude: [Operand; MAX_PRELUDE],
@@ -146,7 +147,7 @@ pub struct Spec {
 impl Spec {
     /// Send an event.
     pub const EMIT: u16 = 1;
-    /// The user asked for the event, so losing it counts.
+    /// The user asked for the event, so a drop counts as a lost event.
     pub const COUNTED: u16 = 1 << 1;
     pub const METHOD_ENTRY: u16 = 1 << 2;
     pub const METHOD_RETURN: u16 = 1 << 3;
@@ -159,7 +160,7 @@ impl Spec {
     pub const RENAMES: u16 = 1 << 6;
     /// Stop the process until user space continues it.
     pub const HOLD: u16 = 1 << 7;
-    /// The same, but only while the JVM's layout is not known.
+    /// Like [`Spec::HOLD`], but only while the JVM's layout is not known.
     pub const HOLD_FOR_LAYOUT: u16 = 1 << 8;
     /// Stop the process until user space has caught up, as when the ring is half full.
     pub const PAUSE: u16 = 1 << 9;

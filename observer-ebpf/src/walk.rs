@@ -1,9 +1,9 @@
 //! Walks a HotSpot thread's Java frames on x86-64, one frame a step, over any memory.
 //!
-//! The kernel runs it at a probe, and tests run it on the host. It yields raw frames, each with a
-//! cookie by which user space can tell that the code is still what it was.
+//! The kernel runs the walker at a probe, and tests run it on the host. It yields raw frames, each with a
+//! cookie by which user space can tell that the code has not been replaced since.
 //!
-//! It is written for the verifier: no value with an unset payload, and every index masked at its use.
+//! The code is written for the verifier: no value has an unset payload, and every index is masked at its use.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -13,9 +13,9 @@ pub const BLOB_BYTES: usize = 512;
 /// Each hop goes back up to 254 segments of 64 bytes or more, and fewer where the heap is fragmented.
 const MAX_SEGMENT_HOPS: u32 = 24;
 const FREE_SEGMENT: u8 = 255;
-/// C frames between a leaf probe and the Java code that called it.
+/// The most C frames between a leaf probe and the Java code that called it.
 const MAX_LEAF_FRAMES: u32 = 8;
-/// The end of each name that goes into a method's fingerprint.
+/// This many bytes from the end of each name go into a method's fingerprint.
 const FINGERPRINT_BYTES: usize = 63;
 
 /// The interpreter's frame, in words around the frame pointer. HotSpot does not export the first two.
@@ -26,10 +26,10 @@ pub const METHOD_BYTES_BELOW: u64 = 8 * (FRAME_WORDS_BELOW - METHOD_WORD) as u64
 pub const CALL_WRAPPER_BYTES_BELOW: u64 = 48;
 
 pub trait Memory {
-    /// False if any of it cannot be read.
+    /// Returns false if any of the bytes cannot be read.
     fn read(&self, into: &mut [u8], address: u64) -> bool;
 
-    /// 0 if it cannot be read, which no caller takes for a good value.
+    /// Returns 0 if the value cannot be read. No caller takes 0 for a valid value.
     #[inline(always)]
     fn get<T: Pod>(&self, object: u64, offset: u32) -> T {
         let mut value = T::zeroed();
@@ -37,7 +37,7 @@ pub trait Memory {
         value
     }
 
-    /// [`fingerprint`], which the kernel remembers.
+    /// Returns the method's [`fingerprint`], which the kernel's implementation caches.
     fn fingerprint(&self, layout: &Layout, method: u64, const_method: u64) -> u32;
 }
 
@@ -60,7 +60,7 @@ pub struct Layout {
     pub heaps: [CodeHeap; MAX_CODE_HEAPS],
     /// Where the list of threads, or its first link, is kept.
     pub threads: u64,
-    /// 0 until the rest is known, then [`Layout::READY`] or [`Layout::UNSUPPORTED`].
+    /// This is 0 until the other fields are known, and then [`Layout::READY`] or [`Layout::UNSUPPORTED`].
     pub state: u32,
     pub log2_segment: u32,
     pub block_header: u32,
@@ -69,7 +69,7 @@ pub struct Layout {
     pub blob_frame_words: u32,
     pub compile_id: u32,
     pub deopt_handlers: [u32; 2],
-    /// They are 32-bit distances from the blob, and not addresses.
+    /// Non-zero if the deoptimisation handlers are 32-bit offsets from the blob instead of addresses.
     pub deopt_is_relative: u32,
     pub original_pc: u32,
     pub const_method: u32,
@@ -88,7 +88,7 @@ pub struct Layout {
     pub thread_state: u32,
     pub thread_os: u32,
     pub os_thread_id: u32,
-    /// A linked list has the first of these, and an array the other two.
+    /// A linked list of threads uses `thread_next`, and an array uses the next two fields.
     pub thread_next: u32,
     pub list_length: u32,
     pub list_array: u32,
@@ -96,12 +96,12 @@ pub struct Layout {
     /// 0 for a JDK without virtual threads. With `mounted_flag`, the field of a `JavaThread` that holds the
     /// mounted one's id. Without it, the field that holds a handle to that thread's object.
     pub mounted: u32,
-    /// A field that is 0 unless one is mounted.
+    /// A field that is 0 unless a virtual thread is mounted.
     pub mounted_flag: u32,
     /// The handle to the carrier's own object, and the id's offset in either object.
     pub carrier_handle: u32,
     pub thread_object_id: u32,
-    /// The references behind those handles are generational ZGC's.
+    /// Non-zero if the references behind those handles are generational ZGC's coloured pointers.
     pub coloured: u32,
     pub padding: u32,
 }
@@ -144,7 +144,7 @@ impl Layout {
         8 * (FRAME_WORDS_BELOW as u64 - u64::from(self.bytecode_word & 1))
     }
 
-    /// [`MAX_CODE_HEAPS`] if `pc` is in none.
+    /// Returns [`MAX_CODE_HEAPS`] if `pc` is in no code heap.
     #[inline(always)]
     fn heap_of(&self, pc: u64) -> usize {
         self.heaps.iter().position(|heap| heap.low <= pc && pc < heap.high).unwrap_or(MAX_CODE_HEAPS)
@@ -162,7 +162,7 @@ pub struct RawFrame {
     pub detail: u32,
 }
 
-/// What a step came to. All but the first two end the walk.
+/// The results of a step. All but the first two end the walk.
 pub mod outcome {
     pub const FRAME: u16 = 0;
     pub const NO_FRAME: u16 = 1;
@@ -172,7 +172,7 @@ pub mod outcome {
     pub const NO_ANCHOR: u16 = 5;
     pub const OUTSIDE_CODE: u16 = 6;
     pub const UNREADABLE: u16 = 7;
-    /// The frame before was a stub's, of no fixed size.
+    /// The previous frame was a stub's, which has no fixed size.
     pub const UNSIZED_STUB: u16 = 8;
     pub const UNSUPPORTED: u16 = 9;
 }
@@ -184,7 +184,7 @@ pub struct SiteFrame {
     /// The caller's stack pointer is this far above the stack pointer, or the frame pointer. 0 if unknown.
     pub size: i16,
     pub from_frame_pointer: i16,
-    /// From the caller's stack pointer, or 0 if the register is unchanged.
+    /// These are offsets from the caller's stack pointer, or 0 if the register is unchanged.
     pub frame_pointer_at: i16,
     pub bytecode_pointer_at: i16,
 }
@@ -200,9 +200,9 @@ pub struct Registers {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Walker {
-    /// The last step's.
+    /// The frame that the last step found.
     pub frame: RawFrame,
-    /// 0 after a stub of no fixed size.
+    /// This is 0 after a stub of no fixed size.
     pc: u64,
     sp: u64,
     fp: u64,
@@ -287,11 +287,11 @@ impl Walker {
         }
     }
 
-    /// The VM called Java here, and kept the anchor of any Java code that had called it.
+    /// Steps over an entry frame, where the VM called Java and saved the anchor of any Java code further out.
     #[inline(always)]
     fn leave_entry(&mut self, memory: &impl Memory, layout: &Layout) -> u16 {
         let wrapper: u64 = memory.get(self.fp.wrapping_sub(CALL_WRAPPER_BYTES_BELOW), 0);
-        // It is a local variable of a caller.
+        // The `JavaCallWrapper` is a local variable of a caller, so it lies a little above this frame.
         if wrapper <= self.fp || wrapper - self.fp > 1 << 20 {
             outcome::UNREADABLE
         } else if self.go_to_anchor(memory, wrapper.wrapping_add(layout.wrapper_anchor.into())) {
@@ -334,7 +334,7 @@ impl Walker {
         if !memory.read(&mut self.blob[..=layout.blob_bytes as usize % BLOB_BYTES], blob) {
             return outcome::UNREADABLE;
         }
-        // A deoptimised frame returns to its code's handler, and keeps where it would have returned to.
+        // A deoptimised frame returns to its code's handler, and saves its original pc in the frame.
         if self.is_deopt_handler(layout, blob, 0) || self.is_deopt_handler(layout, blob, 1) {
             self.pc = memory.get(self.sp, self.blob_word(layout.original_pc) as u32);
         }
@@ -384,7 +384,7 @@ pub fn find_blob(memory: &impl Memory, layout: &Layout, pc: u64) -> u64 {
     0
 }
 
-/// A hash of a method's names. Its address alone may come to mean another, once its class is unloaded.
+/// Hashes a method's names. Its address alone may come to mean another method once its class is unloaded.
 #[inline(always)]
 pub fn fingerprint(memory: &impl Memory, layout: &Layout, const_method: u64) -> u32 {
     let constants: u64 = memory.get(const_method, layout.constants);
@@ -404,7 +404,7 @@ pub fn fingerprint(memory: &impl Memory, layout: &Layout, const_method: u64) -> 
 fn mix_symbol(memory: &impl Memory, layout: &Layout, symbol: u64, hash: u64) -> u64 {
     let length = u64::from(memory.get::<u16>(symbol, layout.symbol_length));
     let mut tail = [0u64; FINGERPRINT_BYTES.div_ceil(8)];
-    // Linux 6.1 loses the bound that `min` gives, and the compiler would drop a mask that it knew to be idle.
+    // Linux 6.1 loses the bound that `min` gives, and the compiler would drop a mask that it knew to be redundant.
     let taken = core::hint::black_box(length.min(FINGERPRINT_BYTES as u64)) & FINGERPRINT_BYTES as u64;
     let start = symbol.wrapping_add(layout.symbol_body.into()).wrapping_add(length - taken);
     memory.read(&mut bytemuck::bytes_of_mut(&mut tail)[..taken as usize], start);

@@ -1,4 +1,4 @@
-//! The uprobe behind every site, and what all probes do. Each firing is sent, hidden by a filter, or counted as lost.
+//! The uprobe program behind every site, and the work that all probes share. Each hit is sent, filtered out, or lost.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::uprobe;
@@ -9,11 +9,11 @@ use observer_ebpf::state::{Control, JvmState, MAX_JVMS};
 use observer_ebpf::walk::Layout;
 
 use crate::maps::{CONTROL, LAYOUTS, SPECS, config};
-use crate::methods::{Cached, Key};
+use crate::methods::{CachedMethod, MethodKey};
 use crate::sys::{self, SharedWord};
 use crate::task::Task;
 use crate::thread::ThreadState;
-use crate::{effort, hit, stack, stop};
+use crate::{counters, hit, stack, stop};
 
 #[uprobe(sleepable)]
 pub fn capture(context: ProbeContext) -> u32 {
@@ -30,12 +30,12 @@ pub fn capture(context: ProbeContext) -> u32 {
 
 /// `traps` is 1 for a uprobe, and 0 for a probe in the kernel.
 #[inline(always)]
-pub fn on_hit(cookie: Cookie, traps: u64, save_registers: impl FnOnce(&mut ThreadState)) -> Option<()> {
-    let control = CONTROL.get(0)?;
-    let spec = SPECS.get(cookie.spec())?;
+pub fn on_hit(cookie: Cookie, traps: u64, save_registers: impl FnOnce(&mut ThreadState)) {
+    let Some(control) = CONTROL.get(0) else { return };
+    let Some(spec) = SPECS.get(cookie.spec()) else { return };
     let jvm = &control.jvms[cookie.jvm_slot() % MAX_JVMS];
     if control.stopped.get() | jvm.ended.get() | (jvm.instance.get() ^ u64::from(cookie.instance())) != 0 {
-        return None;
+        return;
     }
     if spec.flags & Spec::FORGET_NAMES != 0 {
         jvm.name_epoch.increment();
@@ -45,7 +45,7 @@ pub fn on_hit(cookie: Cookie, traps: u64, save_registers: impl FnOnce(&mut Threa
             jvm.lost_events.increment();
             control.starved_events.increment();
         }
-        return None;
+        return;
     };
     let activity = sys::opaque(&thread.activity);
     if activity != ThreadState::IDLE {
@@ -53,44 +53,37 @@ pub fn on_hit(cookie: Cookie, traps: u64, save_registers: impl FnOnce(&mut Threa
         if spec.flags & Spec::COUNTED != 0 && activity == ThreadState::IN_PROBE {
             jvm.lost_events.increment();
         }
-        return None;
+        return;
     }
     thread.set_activity(ThreadState::IN_PROBE);
     thread.meter.start();
     if jvm.muted.get() >> (spec.account % u64::BITS) & 1 == 0 {
         save_registers(thread);
-        on_own_hit(cookie, control, jvm, spec, thread);
+        handle_hit(cookie, control, jvm, spec, thread);
     }
     thread.meter.stop(jvm, spec.account, traps);
     thread.set_activity(ThreadState::IDLE);
-    Some(())
 }
 
 #[inline(always)]
-fn on_own_hit(
-    cookie: Cookie,
-    control: &Control,
-    jvm: &JvmState,
-    spec: &Spec,
-    thread: &mut ThreadState,
-) -> Option<()> {
+fn handle_hit(cookie: Cookie, control: &Control, jvm: &JvmState, spec: &Spec, thread: &mut ThreadState) {
     if thread.instance != cookie.instance() {
         // A vforked child shares the JVM's memory, and so its perf events.
         if u64::from(Task::current().pid()) != jvm.pid.get() {
-            return None;
+            return;
         }
-        thread.adopt(cookie);
+        thread.bind_to_jvm(cookie);
     }
     thread.reports_switches |= u32::from(spec.flags & Spec::FOLLOW_SWITCHES);
     if spec.prelude_count != 0 {
         hit::evaluate_prelude(spec, thread);
     }
-    let layout = LAYOUTS.get(cookie.jvm_slot() as u32)?;
-    if spec.flags & Spec::EMIT != 0 {
-        emit(spec, jvm, layout, thread)?;
+    let Some(layout) = LAYOUTS.get(cookie.jvm_slot() as u32) else { return };
+    if spec.flags & Spec::EMIT != 0 && !emit(spec, jvm, layout, thread) {
+        return;
     }
     if spec.flags & Spec::RENAMES != 0 {
-        thread.owe(0);
+        thread.request_record(0);
         jvm.renamed_at_ns.set(thread.header.time_ns);
     }
     if spec.flags & Spec::HOLD != 0 || spec.flags & Spec::HOLD_FOR_LAYOUT != 0 && layout.state == 0 {
@@ -107,72 +100,71 @@ fn on_own_hit(
     } else {
         stop::pause_if_behind(control, jvm);
     }
-    Some(())
 }
 
-/// `None` if it sends nothing, for a method that the filter hides.
+/// Sends the event, or counts it as lost. Returns false if the method is filtered out and nothing at all was sent.
 #[inline(always)]
-fn emit(spec: &Spec, jvm: &JvmState, layout: &Layout, thread: &mut ThreadState) -> Option<()> {
+fn emit(spec: &Spec, jvm: &JvmState, layout: &Layout, thread: &mut ThreadState) -> bool {
     let caches = spec.flags & Spec::CACHE_NAMES != 0;
-    let key = Key::read(spec, jvm, thread);
-    let cached = if caches { key.find() } else { Cached::NONE };
-    // A virtual thread's CPU time must end with its mount, so hidden hits look for that too.
-    if layout.mounted != 0 && (config!(times_calls) != 0 || !cached.is_hidden()) {
+    let key = MethodKey::read(spec, jvm, thread);
+    let cached = if caches { key.find() } else { CachedMethod::NONE };
+    // A virtual thread's CPU time must end with its mount, so filtered hits check for that too.
+    if layout.mounted != 0 && (config!(times_calls) != 0 || !cached.is_filtered_out()) {
         stack::follow_mounts(layout, thread);
     }
-    if cached.is_hidden() {
-        thread.effort.hidden_hits += 1;
-        if thread.owed & ThreadState::OWED_FOR_MOUNT == 0 {
-            return None;
+    if cached.is_filtered_out() {
+        thread.counters.filtered_hits += 1;
+        if thread.pending & ThreadState::PENDING_FOR_MOUNT == 0 {
+            return false;
         }
-        let now_ns = thread.effort.now_ns();
-        return thread.settle(now_ns).then_some(());
+        let now_ns = thread.counters.now_ns();
+        return thread.send_pending_record(now_ns);
     }
     thread.header = Header {
         kind: Header::EVENT,
         flags: 0,
         probe: spec.probe,
         tid: thread.tid,
-        time_ns: if config!(times_calls) == 0 { sys::now_ns() } else { thread.effort.now_ns() },
+        time_ns: if config!(times_calls) == 0 { sys::now_ns() } else { thread.counters.now_ns() },
         stack_pointer: hit::register(thread, config!(abi.stack_pointer) as u8) as u32,
         slot: Header::NO_SLOT,
         cpu: sys::cpu() as u16,
     };
-    if thread.settle(thread.header.time_ns)
-        && (config!(times_calls) == 0 || effort::send_changes(thread))
+    if thread.send_pending_record(thread.header.time_ns)
+        && (config!(times_calls) == 0 || counters::send_changes(thread))
         && (config!(walks_stacks) == 0 || spec.stack_steps == 0 || stack::send(spec, jvm, layout, thread))
     {
         // The short record leaves out the Java thread id, which seldom changes.
         if thread.java_id == thread.operand(0) && cached.send(thread) {
-            return Some(());
+            return true;
         }
-        // One call for all cases, since the verifier follows each anew, and that delays the first event.
+        // One call serves all cases, because the verifier checks each call anew, and that delays the first event.
         let slot_version = if caches && !cached.exists() { key.claim(thread) } else { 0 };
-        let sent = hit::send_whole(spec, thread, slot_version);
+        let sent = hit::send_full_event(spec, thread, slot_version);
         key.define(thread, sent);
         if sent {
             if spec.flags & (Spec::METHOD_ENTRY | Spec::METHOD_RETURN) != 0 {
                 thread.java_id = thread.operand(0);
             }
-            return Some(());
+            return true;
         }
     }
-    lose(spec, jvm, thread, config!(filters_methods) == 0 || cached.is_known_shown());
-    Some(())
+    count_lost(spec, jvm, thread, config!(filters_methods) == 0 || cached.is_known_selected());
+    true
 }
 
-/// Counts a lost event, and follows the depth of shown frames through the gap.
+/// Counts a lost event, and follows the depth of selected frames through the gap.
 #[inline(never)]
-fn lose(spec: &Spec, jvm: &JvmState, thread: &mut ThreadState, shown: bool) {
-    thread.owe(Header::THREAD_GAP);
+fn count_lost(spec: &Spec, jvm: &JvmState, thread: &mut ThreadState, is_selected: bool) {
+    thread.request_record(Header::THREAD_GAP);
     let gap = &mut thread.gap;
     if spec.flags & Spec::COUNTED != 0 {
         gap.events += 1;
         jvm.lost_events.increment();
     }
-    if shown && spec.flags & Spec::METHOD_ENTRY != 0 {
+    if is_selected && spec.flags & Spec::METHOD_ENTRY != 0 {
         gap.frames_opened += 1;
-    } else if shown && spec.flags & Spec::METHOD_RETURN != 0 {
+    } else if is_selected && spec.flags & Spec::METHOD_RETURN != 0 {
         match gap.frames_opened {
             0 => gap.frames_closed += 1,
             _ => gap.frames_opened -= 1,

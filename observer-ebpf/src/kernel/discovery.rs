@@ -19,7 +19,7 @@ pub fn thread_created(context: RawTracePointContext) -> u32 {
     }
     let (pid, pages) = (task.pid(), task.code_pages());
     let before = sys::lookup(&CODE_PAGES, pid).unwrap_or(0);
-    let has_grown = pages >= before.saturating_add(config!(suspect_code_pages));
+    let has_grown = pages >= before.saturating_add(config!(libjvm_code_pages));
     if pid == 0 || !has_grown && pages >= before {
         return 0;
     }
@@ -32,10 +32,10 @@ pub fn thread_created(context: RawTracePointContext) -> u32 {
 }
 
 fn report(pid: u32) {
-    if let Some(mut place) = RING.reserve::<HoldRecord>(0) {
+    if let Some(mut entry) = RING.reserve::<HoldRecord>(0) {
         let header = Header { kind: Header::SUSPECT, ..Header::zeroed() };
-        place.write(HoldRecord { header, argument: 0, pid: pid.into(), stack_pointer: 0 });
-        place.submit(sys::WAKEUP);
+        entry.write(HoldRecord { header, argument: 0, pid: pid.into(), stack_pointer: 0 });
+        entry.submit(sys::WAKEUP);
     } else if let Some(control) = CONTROL.get(0) {
         control.missed_processes.increment();
     }

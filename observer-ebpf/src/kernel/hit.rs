@@ -1,4 +1,4 @@
-//! One firing of a probe: its operands, and the record made of them.
+//! One hit of a probe: evaluates its operands, and builds its record.
 
 use core::ffi::c_void;
 
@@ -14,9 +14,9 @@ use crate::thread::ThreadState;
 
 /// A string may begin no later than this in a record.
 const LAST_TEXT_START: usize = 1023;
-/// Room to see that a NUL-terminated string goes on past the limit.
-const TEXT_ROOM: usize = MAX_TEXT_BYTES + 2;
-const _: () = assert!(LAST_TEXT_START + size_of::<TextHeader>() + TEXT_ROOM + 7 <= MAX_RECORD_BYTES);
+/// The two extra bytes show whether a NUL-terminated string goes on past the limit.
+const TEXT_BUFFER_BYTES: usize = MAX_TEXT_BYTES + 2;
+const _: () = assert!(LAST_TEXT_START + size_of::<TextHeader>() + TEXT_BUFFER_BYTES + 7 <= MAX_RECORD_BYTES);
 
 /// The context can be read only at constant offsets, so it is copied to where an index works.
 #[inline(always)]
@@ -63,7 +63,7 @@ fn value_of(operand: &Operand, thread: &mut ThreadState, position: usize) -> u64
     value <<= operand.shift_left & 63;
     let unsigned = value >> (operand.shift_right & 63);
     let signed = (value as i64 >> (operand.shift_right & 63)) as u64;
-    // Arithmetic, where a branch would double the verifier's work.
+    // This uses arithmetic, because a branch would double the verifier's work.
     unsigned | signed & 0u64.wrapping_sub(operand.signed.into())
 }
 
@@ -78,7 +78,7 @@ fn load(thread: &mut ThreadState, address: u64, bytes: &u8, position: usize) -> 
 
 /// Sends the event with all its operands and strings, under the thread's prepared header.
 #[inline(never)]
-pub fn send_whole(spec: &Spec, thread: &mut ThreadState, slot_version: u64) -> bool {
+pub fn send_full_event(spec: &Spec, thread: &mut ThreadState, slot_version: u64) -> bool {
     put(thread, size_of::<Header>(), slot_version);
     let mut at = size_of::<Header>() + 8;
     thread.faults = 0;
@@ -123,20 +123,20 @@ pub fn send_part(thread: &mut ThreadState, more: u8) -> bool {
 fn append_text(thread: &mut ThreadState, text: &TextSpec) {
     let (address, length) = (thread.operand(text.pointer.into()), thread.operand(text.length.into()));
     let at = opaque(&thread.record_bytes) as usize & LAST_TEXT_START;
-    let room = &mut thread.record[at + size_of::<TextHeader>()..][..TEXT_ROOM];
+    let buffer = &mut thread.record[at + size_of::<TextHeader>()..][..TEXT_BUFFER_BYTES];
     let length = if address == 0 {
         0
     } else if text.length == TextSpec::NUL_TERMINATED {
-        // The string helper cannot fault a page in, and this can.
-        sys::read_user(&mut room[..1], address);
-        match sys::read_user_string(room, address) {
+        // The string helper cannot fault a page in, but this read can.
+        sys::read_user(&mut buffer[..1], address);
+        match sys::read_user_string(buffer, address) {
             ..=0 => TextHeader::UNREADABLE,
-            written if written as usize == TEXT_ROOM => TextHeader::UNBOUNDED,
+            written if written as usize == TEXT_BUFFER_BYTES => TextHeader::UNBOUNDED,
             written => written as u32 - 1,
         }
     } else {
         thread.text_bytes = length.min(MAX_TEXT_BYTES as u64);
-        let wanted = room.get_mut(..opaque(&thread.text_bytes) as usize);
+        let wanted = buffer.get_mut(..opaque(&thread.text_bytes) as usize);
         let read = wanted.is_some_and(|wanted| sys::read_user(wanted, address));
         if read && length <= i32::MAX as u64 { length as u32 } else { TextHeader::UNREADABLE }
     };

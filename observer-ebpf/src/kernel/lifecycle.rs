@@ -1,4 +1,4 @@
-//! Raw tracepoints that follow processes: a launched tree, the loading of libjvm, and every end.
+//! Raw tracepoints that follow processes: a launched tree, the loading of libjvm, and every exec and exit.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
@@ -8,7 +8,7 @@ use aya_log_ebpf::debug;
 use observer_ebpf::record::Header;
 use observer_ebpf::state::{Control, MAX_JVMS};
 
-use crate::maps::{CODE_PAGES, CONTROL, JVM_SLOTS, LOADING, TREE, config};
+use crate::maps::{CODE_PAGES, CONTROL, JVM_SLOTS, LOADING_LIBJVM, TREE, config};
 use crate::stop;
 use crate::sys::{self, SharedWord};
 use crate::task::Task;
@@ -42,11 +42,11 @@ pub fn sys_enter(context: RawTracePointContext) -> u32 {
             on_executable_mapping(argument(config!(abi.syscall_arguments[4])) as u32);
         }
     } else if number == config!(abi.close_syscall).into()
-        && let Some(descriptor) = sys::lookup(&LOADING, bpf_get_current_pid_tgid())
+        && let Some(descriptor) = sys::lookup(&LOADING_LIBJVM, bpf_get_current_pid_tgid())
         && descriptor == argument(config!(abi.syscall_arguments[0])) as u32
         && let Some(control) = CONTROL.get(0)
     {
-        let _ = LOADING.remove(bpf_get_current_pid_tgid());
+        let _ = LOADING_LIBJVM.remove(bpf_get_current_pid_tgid());
         stop::hold(control, Task::current().pid().into(), Header::LIBJVM_MAPPED, 0, 0);
     }
     0
@@ -56,7 +56,7 @@ fn on_executable_mapping(descriptor: u32) {
     let task = Task::current();
     if task.has_libjvm_open(descriptor)
         && TREE.get_ptr(task.pid()).is_some()
-        && LOADING.insert(bpf_get_current_pid_tgid(), descriptor, 0).is_err()
+        && LOADING_LIBJVM.insert(bpf_get_current_pid_tgid(), descriptor, 0).is_err()
         && let Some(control) = CONTROL.get(0)
     {
         control.missed_processes.increment();
@@ -80,14 +80,14 @@ pub fn sched_process_exit(_: RawTracePointContext) -> u32 {
     if pid == config!(tracer_pid) && task.tid() == pid {
         control.disarmed.set(1);
     }
-    let _ = LOADING.remove(bpf_get_current_pid_tgid());
+    let _ = LOADING_LIBJVM.remove(bpf_get_current_pid_tgid());
     if let Some(thread) = sys::thread_state(false)
         && thread.instance != 0
         && control.stopped.get() == 0
     {
         thread.set_activity(ThreadState::EXITED);
-        thread.owe(Header::THREAD_EXITED);
-        thread.report(sys::now_ns());
+        thread.request_record(Header::THREAD_EXITED);
+        thread.send_record(sys::now_ns());
     }
     if last {
         let _ = TREE.remove(pid);

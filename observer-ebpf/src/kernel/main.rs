@@ -1,12 +1,12 @@
-//! The kernel programs. They know nothing of HotSpot: specs from user space drive them.
+//! The eBPF programs. Specs and layouts from user space tell them what to capture, and where HotSpot keeps it.
 
 #![no_std]
 #![no_main]
 #![feature(asm_experimental_arch)]
 
 mod capture;
+mod counters;
 mod discovery;
-mod effort;
 mod hit;
 mod lifecycle;
 mod maps;

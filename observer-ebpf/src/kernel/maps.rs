@@ -18,7 +18,7 @@ use crate::thread::ThreadState;
 const MAPPED: usize = BPF_F_MMAPABLE as usize;
 
 #[unsafe(no_mangle)]
-// SAFETY: it is plain integers.
+// SAFETY: `Config` is plain integers.
 pub static CONFIG: Config = unsafe { core::mem::zeroed() };
 
 /// Reads one field of [`CONFIG`].
@@ -27,11 +27,11 @@ macro_rules! config {
 }
 pub(crate) use config;
 
-/// The loader sets its size.
+/// The loader sets the ring buffer's size.
 #[map]
 pub static RING: RingBuf = RingBuf::with_byte_size(0, 0);
 
-/// When each CPU last switched threads.
+/// The time of each CPU's last context switch.
 #[map]
 pub static SWITCHED_AT: PerCpuArray<AtomicU64> = PerCpuArray::with_max_entries(1, 0);
 
@@ -44,11 +44,11 @@ pub static METHODS: Array<MethodSlot, METHOD_SLOTS, MAPPED> = Array::new();
 #[btf_map]
 pub static SPECS: Array<Spec, MAX_SPECS> = Array::new();
 
-/// By number, entries and then returns: one more than the spec's id, or 0.
+/// The index is a system call's number, with all entries before all returns. The value is the spec's id plus 1, or 0.
 #[btf_map]
 pub static SYSCALL_SPECS: Array<u32, { 2 * MAX_SYSCALLS as usize }> = Array::new();
 
-/// By slot in [`Control::jvms`].
+/// The index is a slot in [`Control::jvms`].
 #[btf_map]
 pub static LAYOUTS: Array<Layout, MAX_JVMS> = Array::new();
 
@@ -69,11 +69,11 @@ pub static CODE_PAGES: HashMap<u32, u32, 1> = HashMap::new();
 
 /// From a thread that is mapping libjvm to the descriptor that it maps.
 #[btf_map]
-pub static LOADING: HashMap<u64, u32, MAX_JVMS> = HashMap::new();
+pub static LOADING_LIBJVM: HashMap<u64, u32, MAX_JVMS> = HashMap::new();
 
 /// From the task of a traced thread that is off the CPU to its id and its CPU time. The loader sets its size.
 #[btf_map]
-pub static WAITING: HashMap<u64, [u64; 2], 1> = HashMap::new();
+pub static OFF_CPU_THREADS: HashMap<u64, [u64; 2], 1> = HashMap::new();
 
 /// From the id of a sampled thread to its `JavaThread`, which user space finds. The loader sets its size.
 #[btf_map]
@@ -82,7 +82,7 @@ pub static JAVA_THREADS: HashMap<u32, u64, 1> = HashMap::new();
 #[btf_map]
 pub static THREADS: TaskStorage<ThreadState> = TaskStorage::new();
 
-/// aya has no such map. The loader reads its definition from these fields' types.
+/// aya has no type for a task storage map. The loader reads the map's definition from these fields' types.
 #[repr(C)]
 pub struct TaskStorage<T> {
     r#type: *const [i32; BPF_MAP_TYPE_TASK_STORAGE as usize],

@@ -7,18 +7,18 @@ use observer_ebpf::state::{ACCOUNTS, JvmState, KEPT_ACCOUNT};
 use crate::sys::{self, SharedWord};
 
 const SAMPLED_BITS: u32 = 3;
-const RUNS_A_SAMPLE: u64 = 1 << SAMPLED_BITS;
-/// No program takes longer, so one that seems to was preempted.
-const LONGEST_RUN_NS: u64 = 250_000;
-/// Only about half of the program for switches can be timed, and it runs again as the thread comes back.
+const RUNS_PER_SAMPLE: u64 = 1 << SAMPLED_BITS;
+/// No program takes longer than this, so a run that seems to was preempted.
+const MAX_RUN_NS: u64 = 250_000;
+/// Only about half of the `sched_switch` program can be timed, and it runs again when the thread resumes.
 const SWITCH_FACTOR: u64 = 4;
-/// Knuth's, for a linear congruential generator.
+/// Knuth's multiplier for a linear congruential generator.
 const MULTIPLIER: u64 = 6_364_136_223_846_793_005;
 
 #[repr(C)]
 pub struct Meter {
     random: u64,
-    /// 0 unless this run is timed.
+    /// This is 0 unless the current run is timed.
     began_ns: u64,
 }
 
@@ -33,21 +33,21 @@ impl Meter {
     #[inline(never)]
     pub fn stop(&self, jvm: &JvmState, account: u32, traps: u64) {
         if self.began_ns != 0 {
-            charge(jvm, account, traps * RUNS_A_SAMPLE, since(self.began_ns) * RUNS_A_SAMPLE);
+            charge(jvm, account, traps * RUNS_PER_SAMPLE, since(self.began_ns) * RUNS_PER_SAMPLE);
         }
     }
 
     #[inline(never)]
     pub fn stop_switch(&self, jvm: &JvmState) {
         if self.began_ns != 0 {
-            charge(jvm, KEPT_ACCOUNT as u32, 0, since(self.began_ns) * SWITCH_FACTOR * RUNS_A_SAMPLE);
+            charge(jvm, KEPT_ACCOUNT as u32, 0, since(self.began_ns) * SWITCH_FACTOR * RUNS_PER_SAMPLE);
         }
     }
 }
 
 #[inline(always)]
 pub fn since(began_ns: u64) -> u64 {
-    sys::now_ns().wrapping_sub(began_ns).min(LONGEST_RUN_NS)
+    sys::now_ns().wrapping_sub(began_ns).min(MAX_RUN_NS)
 }
 
 #[inline(always)]

@@ -1,8 +1,8 @@
 //! The method cache: names are sent once, and a slot number after that.
 //!
 //! A slot is used only at a place in the ring where the last definition before it is the right one.
-//! A definer makes the version odd, sends the names, and only then makes it even. A user checks the
-//! version both before and after it takes its place in the ring.
+//! A writer makes the version odd, sends the names, and only then makes the version even. A reader checks the
+//! version both before and after it reserves its place in the ring.
 
 use observer_ebpf::record::Header;
 use observer_ebpf::spec::Spec;
@@ -16,17 +16,17 @@ use crate::thread::ThreadState;
 const _: () = assert!(Header::NO_SLOT as usize >= METHOD_SLOTS);
 
 #[derive(Clone, Copy)]
-pub struct Key([u64; 4]);
+pub struct MethodKey([u64; 4]);
 
-/// Not an `Option`: LLVM spills a `None`'s unset payload, and the verifier refuses to read that register.
+/// This is not an `Option`: LLVM spills a `None`'s unset payload, and the verifier refuses to read that register.
 #[derive(Clone, Copy)]
-pub struct Cached {
+pub struct CachedMethod {
     index: u32,
     version: u64,
     verdict: u64,
 }
 
-impl Key {
+impl MethodKey {
     #[inline(always)]
     pub fn read(spec: &Spec, jvm: &JvmState, thread: &mut ThreadState) -> Self {
         hit::evaluate(spec, thread, 0);
@@ -37,7 +37,7 @@ impl Key {
     }
 
     /// A key may sit in this slot or its neighbour, so that two hot methods rarely evict each other.
-    fn home(&self) -> u32 {
+    fn primary_index(&self) -> u32 {
         const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
         let [epoch, class, method, signature] = self.0;
         let mixed = class ^ method.rotate_left(21) ^ signature.rotate_left(42) ^ epoch >> 32;
@@ -45,37 +45,39 @@ impl Key {
     }
 
     #[inline(always)]
-    pub fn find(&self) -> Cached {
-        let at_home = self.at(self.home());
-        if at_home.exists() { at_home } else { self.at(self.home() ^ 1) }
+    pub fn find(&self) -> CachedMethod {
+        let primary = self.at(self.primary_index());
+        if primary.exists() { primary } else { self.at(self.primary_index() ^ 1) }
     }
 
     #[inline(always)]
-    fn at(&self, index: u32) -> Cached {
-        let Some(slot) = METHODS.get(index) else { return Cached::NONE };
+    fn at(&self, index: u32) -> CachedMethod {
+        let Some(slot) = METHODS.get(index) else { return CachedMethod::NONE };
         let (version, verdict) = (slot.version.get(), slot.verdict.get());
         let differs = |word: usize| slot.key[word].get() ^ self.0[word];
         let other_key = differs(0) | differs(1) | differs(2) | differs(3);
         let changing = version & 1 | (version ^ slot.version.get());
-        if other_key | changing == 0 { Cached { index, version, verdict } } else { Cached::NONE }
+        if other_key | changing == 0 { CachedMethod { index, version, verdict } } else { CachedMethod::NONE }
     }
 
-    /// Unless another thread holds the slot, names it in the thread's header, and gives the version that it will have.
+    /// Locks a slot, puts its index in the thread's header, and returns its next version. Returns 0 if another thread
+    /// has the slot locked.
     #[inline(never)]
     pub fn claim(&self, thread: &mut ThreadState) -> u64 {
-        let home_is_live = METHODS.get(self.home()).is_some_and(|slot| slot.key[0].get() == self.0[0]);
-        // The clock is a coin, so that a crowded pair of slots settles.
-        let index = self.home() ^ (u32::from(home_is_live) & (thread.header.time_ns >> 8) as u32);
+        let primary_is_live =
+            METHODS.get(self.primary_index()).is_some_and(|slot| slot.key[0].get() == self.0[0]);
+        // A bit of the clock picks one of the two slots at random, so that a crowded pair settles.
+        let index = self.primary_index() ^ (u32::from(primary_is_live) & (thread.header.time_ns >> 8) as u32);
         let Some(slot) = METHODS.get(index) else { return 0 };
         let version = slot.version.get() & !1;
-        if !slot.version.replace_if(version, version + 1) {
+        if !slot.version.compare_and_swap(version, version + 1) {
             return 0;
         }
         thread.header.slot = index as u16;
         version + 2
     }
 
-    /// Gives up the slot that the thread's header names, if any. It is this key's if the names were `sent`.
+    /// Unlocks the slot in the thread's header, if any. The slot now holds this key if the names were `sent`.
     #[inline(never)]
     pub fn define(&self, thread: &ThreadState, sent: bool) {
         let Some(slot) = METHODS.get(thread.header.slot.into()) else { return };
@@ -87,32 +89,32 @@ impl Key {
     }
 }
 
-impl Cached {
+impl CachedMethod {
     pub const NONE: Self = Self { index: u32::MAX, version: 2, verdict: 0 };
 
     pub fn exists(self) -> bool {
         self.index != Self::NONE.index
     }
 
-    pub fn is_hidden(self) -> bool {
+    pub fn is_filtered_out(self) -> bool {
         self.verdict == self.version
     }
 
-    pub fn is_known_shown(self) -> bool {
+    pub fn is_known_selected(self) -> bool {
         self.verdict == self.version + 1
     }
 
-    /// False if the ring is full, or the slot has been redefined meanwhile.
+    /// Returns false if the ring is full, or the slot has been redefined meanwhile.
     #[inline(always)]
     pub fn send(self, thread: &ThreadState) -> bool {
         let Some(slot) = METHODS.get(self.index) else { return false };
-        let Some(mut place) = RING.reserve::<Header>(0) else { return false };
-        place.write(Header { kind: Header::CACHED_METHOD, slot: self.index as u16, ..thread.header });
+        let Some(mut entry) = RING.reserve::<Header>(0) else { return false };
+        entry.write(Header { kind: Header::CACHED_METHOD, slot: self.index as u16, ..thread.header });
         if slot.version.get() == self.version {
-            place.submit(sys::NO_WAKEUP);
+            entry.submit(sys::NO_WAKEUP);
             true
         } else {
-            place.discard(sys::NO_WAKEUP);
+            entry.discard(sys::NO_WAKEUP);
             false
         }
     }

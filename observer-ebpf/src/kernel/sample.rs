@@ -1,4 +1,4 @@
-//! The profiler's timer. It copies a thread's registers and stack, for user space to unwind.
+//! The profiler's timer program. It copies a thread's registers and stack, for user space to unwind.
 
 use core::ffi::c_void;
 
@@ -13,17 +13,17 @@ use observer_ebpf::walk::{Layout, Memory};
 
 use crate::maps::{CONTROL, JAVA_THREADS, JVM_SLOTS, LAYOUTS, config};
 use crate::meter;
-use crate::stack::User;
+use crate::stack::UserMemory;
 use crate::sys::{self, SharedWord};
 use crate::task::Task;
 
 const PIECE: u64 = STACK_PIECE_BYTES as u64;
-const LARGEST_STACK: u64 = 1 << 30;
+const MAX_STACK_BYTES: u64 = 1 << 30;
 
-struct Copy {
+struct StackCopy {
     header: Header,
     start: u64,
-    lacked_room: u64,
+    ring_was_full: u64,
 }
 
 #[perf_event]
@@ -33,7 +33,7 @@ pub fn sample(context: PerfEventContext) -> u32 {
         && let Some(layout) = LAYOUTS.get(slot)
     {
         let (jvm, began_ns) = (&control.jvms[slot as usize % MAX_JVMS], sys::now_ns());
-        if take(context.as_ptr(), jvm.instance.get() as u32, layout).is_none() {
+        if !send_sample(context.as_ptr(), jvm.instance.get() as u32, layout) {
             jvm.lost_events.increment();
         }
         meter::charge(jvm, KEPT_ACCOUNT as u32, 1, meter::since(began_ns));
@@ -41,28 +41,33 @@ pub fn sample(context: PerfEventContext) -> u32 {
     0
 }
 
+/// Returns false if the sample was lost because the ring is too full.
 #[inline(always)]
-fn take(context: *mut c_void, instance: u32, layout: &Layout) -> Option<()> {
-    (sys::unread_bytes() <= config!(retry_below).into()).then_some(())?;
+fn send_sample(context: *mut c_void, instance: u32, layout: &Layout) -> bool {
+    if sys::unread_bytes() > config!(retry_below).into() {
+        return false;
+    }
     let (task, registers) = (Task::current(), sys::user_registers());
     let stack_pointer: u64 = sys::read_kernel(registers + 8 * u64::from(config!(abi.stack_pointer)));
-    // glibc and musl keep a thread's own block just above its stack. The first thread's is elsewhere.
+    // glibc and musl keep a thread's control block just above its stack. The main thread's block is elsewhere.
     let (start, used) = (
         stack_pointer.wrapping_sub(RED_ZONE_BYTES) & !(PIECE - 1),
         task.thread_pointer().wrapping_sub(stack_pointer),
     );
-    let (is_known, most) = (used < LARGEST_STACK, u64::from(config!(sample_bytes)));
-    let bytes = used.min(most) + (stack_pointer - start);
+    let (is_known, limit) = (used < MAX_STACK_BYTES, u64::from(config!(sample_bytes)));
+    let bytes = used.min(limit) + (stack_pointer - start);
     let (tid, time_ns, cpu) = (task.tid(), sys::now_ns(), sys::cpu() as u16);
-    let mut copy = Copy {
+    let mut copy = StackCopy {
         header: Header { kind: Header::STACK_PIECE, tid, time_ns, cpu, ..Header::zeroed() },
         start,
-        lacked_room: 0,
+        ring_was_full: 0,
     };
-    sys::repeat(bytes.div_ceil(PIECE) as u32, copy_piece, &mut copy);
-    (copy.lacked_room == 0).then_some(())?;
+    sys::bpf_loop(bytes.div_ceil(PIECE) as u32, copy_piece, &mut copy);
+    if copy.ring_was_full != 0 {
+        return false;
+    }
     sys::send_in_place(|record: &mut SampleRecord| {
-        let (thread, memory) = (&mut record.thread, User { epoch: 0 });
+        let (thread, memory) = (&mut record.thread, UserMemory { epoch: 0 });
         thread.header = Header { kind: Header::SAMPLE, ..copy.header };
         (thread.instance, thread.inner_tid, thread.runtime_ns, thread.gap) =
             (instance, task.inner_tid(), 0, Gap::zeroed());
@@ -77,19 +82,19 @@ fn take(context: *mut c_void, instance: u32, layout: &Layout) -> Option<()> {
             }
         }
         sys::read_kernel_into(&mut record.registers, registers);
-        record.is_cut = (is_known && used > most).into();
+        record.is_cut = (is_known && used > limit).into();
         record.kernel_frames = sys::kernel_stack(context, &mut record.kernel);
         true
     })
 }
 
 /// A page that has never been touched is left out.
-extern "C" fn copy_piece(position: u64, copy: &mut Copy) -> u64 {
+extern "C" fn copy_piece(position: u64, copy: &mut StackCopy) -> u64 {
     let sent = sys::send_in_place(|piece: &mut StackPiece| {
         (piece.header, piece.address) =
             (copy.header, copy.start.wrapping_add(u64::from(position as u32) * PIECE));
         sys::read_user(&mut piece.bytes, piece.address)
     });
-    copy.lacked_room = sent.is_none().into();
-    copy.lacked_room
+    copy.ring_was_full = (!sent).into();
+    copy.ring_was_full
 }

@@ -16,12 +16,12 @@ const MAX_THREADS: u32 = 1 << 17;
 const LAST_FRAME_START: usize = 4095;
 const _: () = assert!(LAST_FRAME_START + size_of::<RawFrame>() <= MAX_RECORD_BYTES);
 
-/// The JVM's memory. A fingerprint is remembered only for one `epoch`.
-pub struct User {
+/// The JVM's memory. A fingerprint is cached only for one `epoch`.
+pub struct UserMemory {
     pub epoch: u64,
 }
 
-impl Memory for User {
+impl Memory for UserMemory {
     #[inline(always)]
     fn read(&self, into: &mut [u8], address: u64) -> bool {
         sys::read_user(into, address)
@@ -45,13 +45,13 @@ impl Memory for User {
 struct Walk<'a> {
     thread: &'a mut ThreadState,
     layout: &'a Layout,
-    memory: User,
+    memory: UserMemory,
 }
 
 /// Notes a change of the mounted virtual thread.
 #[inline(never)]
 pub fn follow_mounts(layout: &Layout, thread: &mut ThreadState) {
-    let mut walk = Walk { thread, layout, memory: User { epoch: 0 } };
+    let mut walk = Walk { thread, layout, memory: UserMemory { epoch: 0 } };
     let java_thread = walk.thread.java_thread;
     if java_thread != 0 && layout.virtual_id(&walk.memory, java_thread) == walk.thread.virtual_id {
         return;
@@ -66,24 +66,24 @@ pub fn follow_mounts(layout: &Layout, thread: &mut ThreadState) {
     };
     if id != walk.thread.virtual_id {
         walk.thread.virtual_id = id;
-        walk.thread.owed |= ThreadState::OWED_FOR_MOUNT;
-        // Frames counted in a gap so far were another thread's.
+        walk.thread.pending |= ThreadState::PENDING_FOR_MOUNT;
+        // The frames counted in a gap so far belong to another virtual thread.
         (walk.thread.gap.frames_closed, walk.thread.gap.frames_opened) = (0, 0);
     }
 }
 
-/// False if the ring is full. The thread's header has been prepared for the event.
+/// Walks and sends the stack, and returns false if the ring is full. The thread's header is already the event's.
 #[inline(never)]
 pub fn send(spec: &Spec, jvm: &JvmState, layout: &Layout, thread: &mut ThreadState) -> bool {
     // A fingerprint is wrong if a tracepoint found a name paged out, so each second is an epoch too.
-    let memory = User { epoch: walk::mix(jvm.name_epoch.get(), thread.header.time_ns >> 30) };
+    let memory = UserMemory { epoch: walk::mix(jvm.name_epoch.get(), thread.header.time_ns >> 30) };
     thread.header.kind = Header::STACK;
     thread.record_bytes = size_of::<Header>() as u64;
     let mut walk = Walk { thread, layout, memory };
     walk.thread.outcome = start(spec, &mut walk).into();
     if opaque(&walk.thread.outcome) == outcome::NO_FRAME.into() {
         walk.thread.outcome = outcome::TOO_DEEP.into();
-        sys::repeat(spec.stack_steps.into(), step, &mut walk);
+        sys::bpf_loop(spec.stack_steps.into(), step, &mut walk);
     }
     let thread = walk.thread;
     thread.header.slot = opaque(&thread.outcome) as u16;
@@ -130,10 +130,10 @@ extern "C" fn step(_: u64, walk: &mut Walk<'_>) -> u64 {
             let at = opaque(&thread.record_bytes) as usize & LAST_FRAME_START;
             hit::put(thread, at, thread.walker.frame);
             thread.record_bytes = (at + size_of::<RawFrame>()) as u64;
-            return sys::GO_ON;
+            return sys::CONTINUE;
         }
     } else if outcome == outcome::NO_FRAME {
-        return sys::GO_ON;
+        return sys::CONTINUE;
     }
     thread.outcome = outcome.into();
     sys::BREAK
@@ -149,7 +149,7 @@ fn is_current(walk: &Walk<'_>, java_thread: u64) -> bool {
         && memory.get::<u64>(java_thread, layout.thread_stack_base) != 0
 }
 
-/// Searches the VM's list, newest thread first. For a thread that is not in it, only when it has changed.
+/// Searches the VM's list of threads, newest first. After a miss, it searches again only when the list has changed.
 #[inline(always)]
 fn find_java_thread(walk: &mut Walk<'_>) {
     let Walk { thread, layout, memory } = walk;
@@ -165,7 +165,7 @@ fn find_java_thread(walk: &mut Walk<'_>) {
     if thread.java_thread != 0 || thread.searched_list != version {
         thread.inner_tid = Task::current().inner_tid();
         (thread.java_thread, thread.searched_list, thread.search_cursor) = (0, version, cursor);
-        sys::repeat(length.min(MAX_THREADS), try_next_thread, walk);
+        sys::bpf_loop(length.min(MAX_THREADS), try_next_thread, walk);
     }
 }
 
@@ -182,5 +182,5 @@ extern "C" fn try_next_thread(_: u64, walk: &mut Walk<'_>) -> u64 {
         walk.thread.java_thread = candidate;
         return sys::BREAK;
     }
-    if candidate == 0 { sys::BREAK } else { sys::GO_ON }
+    if candidate == 0 { sys::BREAK } else { sys::CONTINUE }
 }

@@ -1,7 +1,7 @@
-//! Stops a launched process: held for set-up, or paused for lack of room.
+//! Stops a launched process: a hold lets user space set it up, and a pause lets user space drain the ring.
 //!
 //! User space hears of a stop only after its signal is sent, so a SIGCONT always comes after it.
-//! The signal goes to the thread: sent to the process, it lets thousands more events through.
+//! The signal goes to the thread, because a signal to the process lets thousands more events through.
 
 use bytemuck::Zeroable;
 use observer_ebpf::record::{Header, HoldRecord};
@@ -24,10 +24,10 @@ fn stop(control: &Control) -> bool {
     true
 }
 
-/// False if the JVM was paused already, or cannot be.
+/// Returns false if the JVM was paused already, or cannot be paused.
 #[inline(always)]
 fn begin_pause(control: &Control, jvm: &JvmState) -> bool {
-    stop(control) && jvm.paused_at_ns.replace_if(0, sys::now_ns())
+    stop(control) && jvm.paused_at_ns.compare_and_swap(0, sys::now_ns())
 }
 
 #[inline(always)]
@@ -43,25 +43,25 @@ pub fn pause_if_behind(control: &Control, jvm: &JvmState) {
 #[inline(never)]
 pub fn pause(control: &Control, jvm: &JvmState) {
     if begin_pause(control, jvm)
-        && let Some(place) = RING.reserve::<Header>(0)
+        && let Some(entry) = RING.reserve::<Header>(0)
     {
         // With the ring nearly empty, the reader may be asleep.
-        place.discard(sys::WAKEUP);
+        entry.discard(sys::WAKEUP);
     }
 }
 
 #[inline(never)]
 pub fn hold(control: &Control, pid: u64, probe: u16, argument: u64, stack_pointer: u64) {
-    let Some(mut place) = RING.reserve::<HoldRecord>(0) else {
+    let Some(mut entry) = RING.reserve::<HoldRecord>(0) else {
         control.missed_processes.increment();
         return;
     };
     let header = Header { kind: Header::HOLD, probe, time_ns: sys::now_ns(), ..Header::zeroed() };
-    place.write(HoldRecord { header, argument, pid, stack_pointer });
+    entry.write(HoldRecord { header, argument, pid, stack_pointer });
     if stop(control) {
-        place.submit(sys::WAKEUP);
+        entry.submit(sys::WAKEUP);
     } else {
-        place.discard(sys::NO_WAKEUP);
+        entry.discard(sys::NO_WAKEUP);
         control.missed_processes.increment();
     }
 }

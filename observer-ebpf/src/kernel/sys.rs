@@ -25,7 +25,7 @@ fn handle<T>(map: &'static T) -> *mut c_void {
 /// Reads a value that the compiler must assume nothing about: a constant that the loader replaces,
 /// or an index whose bounds check has to stay beside its use for Linux 6.1 to follow it.
 pub fn opaque<T: Copy>(place: &T) -> T {
-    // SAFETY: it is a reference.
+    // SAFETY: the pointer comes from a reference.
     unsafe { from_ref(place).read_volatile() }
 }
 
@@ -37,7 +37,7 @@ pub trait SharedWord {
     fn increment(&self) {
         self.add(1);
     }
-    fn replace_if(&self, expected: u64, new: u64) -> bool;
+    fn compare_and_swap(&self, expected: u64, new: u64) -> bool;
 }
 
 impl SharedWord for AtomicU64 {
@@ -56,7 +56,7 @@ impl SharedWord for AtomicU64 {
         unsafe { asm!("lock *(u64 *)({} + 0) += {}", in(reg) self.as_ptr(), in(reg) amount) }
     }
 
-    fn replace_if(&self, expected: u64, new: u64) -> bool {
+    fn compare_and_swap(&self, expected: u64, new: u64) -> bool {
         let found: u64;
         // SAFETY: an aligned word in a map. The instruction takes and returns the old value in r0.
         unsafe {
@@ -134,12 +134,12 @@ pub fn read_kernel_into(words: &mut [u64], address: u64) {
 #[inline(always)]
 pub fn patched_spec() -> u16 {
     let spec: u64;
-    // SAFETY: it only sets a register, in a way that the compiler cannot see through.
+    // SAFETY: the instruction only sets a register, in a way that the compiler cannot see through.
     unsafe { asm!("{} = {}", out(reg) spec, const observer_ebpf::spec::PATCHED_SPEC) };
     spec as u16
 }
 
-/// May sleep, to bring a page in. In a program that cannot sleep, the loader swaps in a helper that fails instead.
+/// This may sleep to fault a page in. In a non-sleepable program, the loader swaps in a helper that fails instead.
 #[inline(always)]
 pub fn read_user(into: &mut [u8], address: u64) -> bool {
     // SAFETY: the helper writes within the slice.
@@ -176,19 +176,19 @@ pub fn lookup<K, V: Copy, const ENTRIES: usize>(map: &HashMap<K, V, ENTRIES>, ke
     map.get_ptr(key).map(|value| unsafe { *value })
 }
 
-pub const GO_ON: u64 = 0;
+pub const CONTINUE: u64 = 0;
 pub const BREAK: u64 = 1;
 
 /// A loop that the verifier checks once, however often it runs. `state` must be on the stack.
 #[inline(always)]
-pub fn repeat<T>(times: u32, body: extern "C" fn(u64, &mut T) -> u64, state: &mut T) {
+pub fn bpf_loop<T>(times: u32, body: extern "C" fn(u64, &mut T) -> u64, state: &mut T) {
     // SAFETY: the helper calls `body` with the pointer that it is given, and with no other.
     unsafe { helper::bpf_loop(times, body as *mut c_void, from_mut(state).cast(), 0) };
 }
 
 #[inline(always)]
 pub fn store_in_order(place: &mut u64, value: u64) {
-    // SAFETY: it is a reference. Assembly is assumed to touch any memory, so no access moves across it.
+    // SAFETY: the pointer comes from a reference. Assembly is assumed to touch any memory, so no access moves past it.
     unsafe { asm!("*(u64 *)({} + 0) = {}", in(reg) from_mut(place), in(reg) value) }
 }
 
@@ -207,15 +207,16 @@ pub fn kernel_stack(context: *mut c_void, frames: &mut [u64]) -> u32 {
     bytes.max(0) as u32 / 8
 }
 
-/// Sends a record that is too large for the stack, unless there is no room or `fill` says not to.
+/// Builds a record that is too large for the stack directly in the ring, and sends it if `fill` returns true.
+/// Returns false only if the ring is full.
 #[inline(always)]
-pub fn send_in_place<T: Pod>(fill: impl FnOnce(&mut T) -> bool) -> Option<()> {
-    let mut place = RING.reserve::<T>(0)?;
+pub fn send_in_place<T: Pod>(fill: impl FnOnce(&mut T) -> bool) -> bool {
+    let Some(mut place) = RING.reserve::<T>(0) else { return false };
     // SAFETY: any bytes are a `T`.
     if fill(unsafe { place.assume_init_mut() }) {
         place.submit(NO_WAKEUP)
     } else {
         place.discard(NO_WAKEUP)
     }
-    Some(())
+    true
 }

@@ -32,7 +32,7 @@ impl Task {
         Self(field(self.0, config!(kernel.task_leader)))
     }
 
-    /// Its pages that are executable and not writable, so not those of a JVM's own code cache.
+    /// Counts the pages that are executable and not writable, which leaves out a JVM's own code cache.
     pub fn code_pages(self) -> u32 {
         field::<u64>(field(self.0, config!(kernel.task_memory)), config!(kernel.memory_code_pages)) as u32
     }
@@ -41,7 +41,7 @@ impl Task {
         field(self.0, config!(kernel.task_thread_pointer))
     }
 
-    /// As `wait` reports it, once the task is exiting.
+    /// Returns the status as `wait` reports it. It is valid once the task is exiting.
     pub fn exit_status(self) -> u32 {
         field(self.0, config!(kernel.task_exit_code))
     }
@@ -73,7 +73,7 @@ impl Task {
         field(ids + u64::from(innermost * config!(kernel.upid_size)), config!(kernel.upid_number))
     }
 
-    /// The task's array of ids, one a namespace, and the index of the last.
+    /// Returns the task's array of ids, one for each namespace, and the index of the last.
     fn ids(self) -> (u64, u32) {
         let pid: u64 = field(self.0, config!(kernel.task_pid));
         (pid + u64::from(config!(kernel.pid_numbers)), field(pid, config!(kernel.pid_level)))

@@ -27,7 +27,7 @@ pub fn syscall_return(context: RawTracePointContext) -> u32 {
     0
 }
 
-/// It is loaded once for each tracepoint. The arguments take the place of registers.
+/// This program is loaded once for each tracepoint. The tracepoint's arguments take the place of registers.
 #[raw_tracepoint]
 pub fn tracepoint(context: RawTracePointContext) -> u32 {
     fire::<TRACEPOINT_ARGUMENTS>(sys::patched_spec(), context.as_ptr() as u64);

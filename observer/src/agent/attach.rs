@@ -16,7 +16,7 @@ use observer_agent::control::attach_error;
 use super::files::{Connection, Invitation, is_already_loaded, is_from};
 use super::reply::{self, REPLY_TIMEOUT};
 use crate::hotspot::{Flags, ThreadDirectory, Vm};
-use crate::target::{Folder, Process, User};
+use crate::target::{Process, TargetDirectory, User};
 
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 4096;
@@ -52,7 +52,7 @@ struct Target<'a> {
     vm: &'a Vm,
     flags: &'a Flags,
     user: User,
-    temporary: Folder,
+    temporary: TargetDirectory,
     /// The pid in the JVM's own namespace.
     inner_pid: i32,
 }
@@ -142,7 +142,7 @@ impl<'a> Target<'a> {
             vm,
             flags,
             user: User::of(process)?,
-            temporary: Folder::find(process, "/tmp".as_ref()).with_context(|| {
+            temporary: TargetDirectory::find(process, "/tmp".as_ref()).with_context(|| {
                 format!(
                     "pid {pid} has no /tmp, in which a JVM must open its attach socket; give it one, {LAUNCH}"
                 )
@@ -162,7 +162,7 @@ impl<'a> Target<'a> {
         let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
         let socket = UnixStream::from(socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)?);
         let address = UnixAddr::new(format!("/proc/self/fd/{}", entry.as_raw_fd()).as_str())?;
-        match self.user.act(|| Ok(socket::connect(socket.as_raw_fd(), &address)))? {
+        match self.user.run_as(|| Ok(socket::connect(socket.as_raw_fd(), &address)))? {
             Ok(()) => Ok(is_from(&socket, self.process).then_some(socket)),
             Err(nix::Error::ECONNREFUSED) => Ok(None),
             Err(error) => bail!(
@@ -188,7 +188,9 @@ impl<'a> Target<'a> {
             wait_for(self.process, ATTACH_TIMEOUT, || Ok(self.handles_quit().then_some(())))?
                 .with_context(|| format!("pid {pid} does not handle SIGQUIT, so it cannot be asked to attach; try again, {LAUNCH}"))?;
             let name = format!(".attach_pid{}", self.inner_pid);
-            let made = self.temporary.place(&name, |path| self.user.act(|| Ok(File::create_new(path)?)));
+            let made = self
+                .temporary
+                .create_temporary(&name, |path| self.user.run_as(|| Ok(File::create_new(path)?)));
             // Without that file, the signal would make the JVM print a thread dump.
             _request = Some(made.with_context(|| {
                 format!("cannot create /tmp/{name} for pid {pid}; if it is left over, remove it")

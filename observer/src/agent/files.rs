@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr, getsockopt, sockopt};
 use nix::sys::statvfs::FsFlags;
 
-use crate::target::{Folder, Library, Placed, Process, User};
+use crate::target::{Library, Process, TargetDirectory, TemporaryFile, User};
 
 const AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
 /// The name contains a digest of the agent's source. With `.so` it is the library's soname.
@@ -21,8 +21,8 @@ const DIRECTORIES: [&str; 5] = ["/tmp", "/dev/shm", "/var/tmp", "/run", "/dev"];
 
 pub struct Invitation {
     /// `None` if the JVM has the agent already.
-    library: Option<Placed>,
-    socket: Placed,
+    library: Option<TemporaryFile>,
+    socket: TemporaryFile,
     listener: UnixListener,
 }
 
@@ -39,11 +39,15 @@ pub fn is_from(socket: &UnixStream, process: &Process) -> bool {
     getsockopt(socket, sockopt::PeerCredentials).is_ok_and(|peer| peer.pid() as u32 == process.pid.0)
 }
 
-fn in_any_directory<T>(process: &Process, what: &str, place: impl Fn(&Folder) -> Result<T>) -> Result<T> {
+fn in_any_directory<T>(
+    process: &Process,
+    what: &str,
+    create: impl Fn(&TargetDirectory) -> Result<T>,
+) -> Result<T> {
     let mut reasons = Vec::new();
     for path in DIRECTORIES {
-        match Folder::find(process, path.as_ref()).and_then(|directory| place(&directory)) {
-            Ok(placed) => return Ok(placed),
+        match TargetDirectory::find(process, path.as_ref()).and_then(|directory| create(&directory)) {
+            Ok(file) => return Ok(file),
             Err(error) => reasons.push(format!("{path}: {error:#}")),
         }
     }
@@ -73,16 +77,16 @@ impl Invitation {
         let (user, mut random) = (User::of(process)?, [0; 8]);
         std::io::Read::read_exact(&mut File::open("/dev/urandom")?, &mut random)?;
         let stem = format!("{NAME}-{:016x}", u64::from_ne_bytes(random));
-        let place_library = |directory: &Folder| {
+        let create_library = |directory: &TargetDirectory| {
             ensure!(!directory.has(FsFlags::ST_NOEXEC), "it is mounted noexec");
             // In a user namespace's own file system, root can own no file.
-            let write = |path: &Path| write_library(path).or_else(|_| user.act(|| write_library(path)));
-            Ok(directory.place(&format!("{stem}.so"), write)?.0)
+            let write = |path: &Path| write_library(path).or_else(|_| user.run_as(|| write_library(path)));
+            Ok(directory.create_temporary(&format!("{stem}.so"), write)?.0)
         };
         let library =
-            with_library.then(|| in_any_directory(process, "library", place_library)).transpose()?;
+            with_library.then(|| in_any_directory(process, "library", create_library)).transpose()?;
         let (socket, listener) = in_any_directory(process, "socket", |directory| {
-            directory.place(&format!("{stem}.socket"), |path| user.act(|| listen(path)))
+            directory.create_temporary(&format!("{stem}.socket"), |path| user.run_as(|| listen(path)))
         })?;
         Ok(Self { library, socket, listener: listener.into() })
     }
@@ -105,8 +109,8 @@ impl Invitation {
     pub fn accept(&self, process: &Process) -> Result<Option<Connection>> {
         let mut callers = self.listener.incoming().map_while(Result::ok).take(64);
         let Some(socket) = callers.find(|socket| is_from(socket, process)) else { return Ok(None) };
-        let placed = self.library.as_ref().and_then(|library| library.path.file_name());
-        let name = placed.map_or(NAME.as_bytes(), |name| name.as_encoded_bytes());
+        let file = self.library.as_ref().and_then(|library| library.path.file_name());
+        let name = file.map_or(NAME.as_bytes(), |name| name.as_encoded_bytes());
         let library = Library::mapped_as(process, |mapped| mapped.starts_with(name))?;
         Ok(Some(Connection { socket, library: library.context("the agent is not among its libraries")? }))
     }

@@ -6,12 +6,26 @@ use anyhow::{Context, Result, bail, ensure};
 
 const MAGIC_AND_VERSION: u32 = 0x0001_eb9f;
 const HEADER_WORDS: usize = 6;
+// The kinds of type, from the kernel's `btf.h`.
+const INT: u32 = 1;
+const PTR: u32 = 2;
+const ARRAY: u32 = 3;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const ENUM: u32 = 6;
+const FWD: u32 = 7;
 const TYPEDEF: u32 = 8;
 const VOLATILE: u32 = 9;
 const CONST: u32 = 10;
+const RESTRICT: u32 = 11;
+const FUNC: u32 = 12;
+const FUNC_PROTO: u32 = 13;
+const VAR: u32 = 14;
+const DATASEC: u32 = 15;
+const FLOAT: u32 = 16;
+const DECL_TAG: u32 = 17;
+const TYPE_TAG: u32 = 18;
+const ENUM64: u32 = 19;
 /// How far anonymous members and qualifiers are followed.
 const MAX_NESTING: u32 = 16;
 
@@ -43,11 +57,11 @@ impl<'a> Btf<'a> {
         while !rest.is_empty() {
             let entries = (word(rest, 1) & 0xffff) as usize;
             let extra = match kind(rest) {
-                2 | 7..=12 | 16 | 18 => 0,
-                1 | 14 | 17 => 1,
-                3 => 3,
-                ENUM | 13 => 2 * entries,
-                STRUCT | UNION | 15 | 19 => 3 * entries,
+                PTR | FWD | TYPEDEF | VOLATILE | CONST | RESTRICT | FUNC | FLOAT | TYPE_TAG => 0,
+                INT | VAR | DECL_TAG => 1,
+                ARRAY => 3,
+                ENUM | FUNC_PROTO => 2 * entries,
+                STRUCT | UNION | DATASEC | ENUM64 => 3 * entries,
                 unknown => bail!("it has a type of unknown kind {unknown}"),
             };
             let (this, next) = rest.split_at_checked(3 + extra).context("it is cut short")?;
@@ -71,7 +85,7 @@ impl<'a> Btf<'a> {
             .is_some_and(|words| words[3..].chunks(2).any(|entry| self.is_named(entry, name)))
     }
 
-    /// Each has a type `btf_trace_NAME`.
+    /// Each tracepoint has a type named `btf_trace_NAME`.
     pub fn tracepoints(&self) -> impl Iterator<Item = &'a str> {
         let typedefs = self.types.iter().filter(|words| kind(words) == TYPEDEF);
         let name = |words: &&[[u8; 4]]| {
@@ -80,7 +94,7 @@ impl<'a> Btf<'a> {
         typedefs.filter_map(name).filter_map(|name| name.to_str().ok()?.strip_prefix("btf_trace_"))
     }
 
-    /// That type is a pointer to a function, which takes one argument more.
+    /// The tracepoint's type is a pointer to a function, which takes one argument more than the tracepoint has.
     pub fn tracepoint_arguments(&self, name: &str) -> Option<usize> {
         let target = |words: &[[u8; 4]]| self.types.get(word(words, 2) as usize).copied();
         let function = target(target(self.find(TYPEDEF, &format!("btf_trace_{name}"))?)?)?;

@@ -11,16 +11,17 @@ use super::{Bundle, Capture};
 
 const OWN_PROGRAM: &str = "/proc/self/exe";
 const BATCHES: usize = 16;
-const HITS_IN_A_BATCH: u32 = 64;
+const HITS_PER_BATCH: u32 = 64;
 
-// SAFETY: it takes nothing, changes nothing and returns. It begins as a USDT site does.
+// SAFETY: the function takes nothing, changes nothing and returns. It begins with a `nop`, as a USDT site does.
 #[unsafe(naked)]
 extern "C" fn site() {
     std::arch::naked_asm!("nop", "ret")
 }
 
 impl Capture {
-    /// The trap and the program's first steps, which are most of it. The quickest batch is the undisturbed one.
+    /// Times the trap and the program's first steps, which are most of a hit's cost. The quickest batch is the one
+    /// that was not disturbed.
     pub fn hit_cost_ns(&self) -> Result<u64> {
         let address = site as *const () as u64;
         let maps = procfs::process::Process::myself()?.maps()?;
@@ -31,12 +32,14 @@ impl Capture {
         // No JVM has this cookie's instance.
         let uprobe = Uprobe { offset: address - code.address.0 + code.offset, semaphore: 0, cookie: 1 << 63 };
         let (pid, file) = (Pid(std::process::id()), File::open(OWN_PROGRAM)?.into());
-        let mut bundle = Bundle::new(self.linker.clone(), pid, file, OWN_PROGRAM.into(), vec![uprobe]);
-        bundle.attach()?;
+        let mut uprobes = Bundle::new(self.linker.clone(), pid, file, OWN_PROGRAM.into(), vec![uprobe]);
+        uprobes.attach()?;
         let batch = |_| {
             let began = Instant::now();
-            (0..HITS_IN_A_BATCH).for_each(|_| site());
-            (began.elapsed() / HITS_IN_A_BATCH).as_nanos() as u64
+            for _ in 0..HITS_PER_BATCH {
+                site();
+            }
+            (began.elapsed() / HITS_PER_BATCH).as_nanos() as u64
         };
         Ok((0..BATCHES).map(batch).min().unwrap_or(0))
     }

@@ -26,7 +26,7 @@ impl Kernel {
     fn from_btf(data: Vec<u8>, release: &str) -> Result<Self> {
         let unusable = || format!("cannot use {KERNEL_BTF} of Linux {release}; a newer jvmscope may");
         let btf = Btf::parse(&data).with_context(unusable)?;
-        // A helper of 6.1 stands for the version, since distributions backport BPF whole.
+        // This checks for a helper of 6.1 instead of the version, because distributions backport BPF as a whole.
         ensure!(
             btf.has_enumerator("bpf_func_id", "BPF_FUNC_ktime_get_tai_ns"),
             "Linux {release} is too old: jvmscope needs the sleepable uprobes of Linux 6.1 or later; upgrade the kernel"
@@ -49,7 +49,7 @@ fn offsets(btf: &Btf<'_>) -> Result<KernelOffsets> {
         task_memory: btf.offset("task_struct.mm")?,
         task_exit_code: btf.offset("task_struct.exit_code")?,
         task_runtime: btf.offset("task_struct.se.sum_exec_runtime")?,
-        // Only x86-64 has it, and only the profiler needs it.
+        // Only x86-64 has this field, and only the profiler needs it.
         task_thread_pointer: btf.offset("task_struct.thread.fsbase").unwrap_or(0),
         memory_code_pages: btf.offset("mm_struct.exec_vm")?,
         signal_live: btf.offset("signal_struct.live")?,

@@ -29,9 +29,9 @@ pub struct Linker {
 impl Linker {
     pub fn load(object: &Object, try_multi: bool) -> Result<Self> {
         if try_multi {
-            let program = object.program("capture", ProgramKind::MultiUprobe)?;
-            // From 6.6 until 6.10 the link's filter missed all but one thread. The change that mended it
-            // also made a negative pid EINVAL; before it, this call fails on the path instead.
+            let program = object.load_program("capture", ProgramKind::MultiUprobe)?;
+            // From 6.6 until 6.10 the link's pid filter missed all but one thread. The change that fixed it also
+            // made a negative pid EINVAL. Before that change, this call fails on the path instead.
             const NOT_A_FILE: &CStr = c"/";
             let attempt = sys::link_uprobes(program.as_fd(), NOT_A_FILE, -1, &[Uprobe::default()]);
             if attempt.is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL)) {
@@ -39,7 +39,7 @@ impl Linker {
             }
         }
         Ok(Self {
-            program: object.program("capture", ProgramKind::PerfUprobe)?,
+            program: object.load_program("capture", ProgramKind::PerfUprobe)?,
             kind: ProgramKind::PerfUprobe,
         })
     }
@@ -54,9 +54,9 @@ impl Linker {
         }
     }
 
-    /// Those that were made before an error stay in `links`.
+    /// The links that were made before an error stay in `links`.
     fn link(&self, pid: Pid, file: &File, uprobes: &[Uprobe], links: &mut Vec<OwnedFd>) -> Result<()> {
-        // The open file, whatever its path means in the target's root or has come to mean since.
+        // This names the open file, whatever its path means in the target's root or has come to mean since.
         let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
         let (program, pid) = (self.program.as_fd(), pid.0 as i32);
         if self.kind == ProgramKind::MultiUprobe {
@@ -79,7 +79,7 @@ pub struct Bundle {
     path: PathBuf,
     uprobes: Vec<Uprobe>,
     links: Option<OpenLinks>,
-    /// Shared with each set of links until the kernel has let go of it.
+    /// Each set of links holds a clone of this until the kernel has detached them.
     lease: Arc<()>,
 }
 
@@ -98,7 +98,8 @@ impl Bundle {
         let mut links = OpenLinks { descriptors: Vec::new(), lease: self.lease.clone() };
         if let Err(error) = self.linker.link(self.pid, &self.file, &self.uprobes, &mut links.descriptors) {
             let usual = "this needs CONFIG_UPROBE_EVENTS and, for perf links, CAP_SYS_ADMIN and a descriptor for each";
-            let remedy = error.downcast_ref().and_then(Privileges::perf_refusal).unwrap_or(usual.into());
+            let remedy =
+                error.downcast_ref().and_then(Privileges::perf_paranoid_remedy).unwrap_or(usual.into());
             bail!("cannot put uprobes in {}: {error:#}; {remedy}", self.path.display());
         }
         self.links = Some(links);
@@ -110,7 +111,7 @@ impl Bundle {
         self.links = None;
     }
 
-    /// To attach it again before this would double some events.
+    /// Attaching again before this returns true would report some events twice.
     pub fn is_detached(&self) -> bool {
         Arc::strong_count(&self.lease) == 1
     }

@@ -1,4 +1,4 @@
-//! Kernel memory mapped into jvmscope: the shared state, and the ring.
+//! Kernel memory that is mapped into jvmscope: the shared state, and the ring buffer.
 
 use std::io;
 use std::marker::PhantomData;
@@ -35,7 +35,7 @@ impl<T: AllAtomic> Deref for Mapped<T> {
     }
 }
 
-const FRAME_BYTES: u64 = 8;
+const RECORD_HEADER_BYTES: u64 = 8;
 const BUSY: u32 = 1 << 31;
 const DISCARDED: u32 = 1 << 30;
 /// Every producer reads the consumer's position, so each store to it costs them a cache miss.
@@ -43,7 +43,7 @@ const RELEASE_EVERY_BYTES: u64 = 32 << 10;
 
 /// The reading end of the BPF ring.
 ///
-/// aya's releases space after each record, and maps the data twice, which doubles resident memory.
+/// aya's reader releases space after each record, and maps the data twice, which doubles resident memory.
 pub struct Ring {
     map: MapData,
     released: Mapped<AtomicU64>,
@@ -93,7 +93,7 @@ impl Ring {
         self.known_end
     }
 
-    /// Gives up the records that a [`Records`] has passed.
+    /// Releases the records that a [`Records`] has passed.
     pub fn consume(&mut self, until: Position) {
         self.position = until.0;
         if self.position - self.released.load(Ordering::Relaxed) >= RELEASE_EVERY_BYTES
@@ -125,7 +125,7 @@ impl Records<'_> {
         self.ring.end() > self.end
     }
 
-    /// Whether the reader can afford to leave these unread a little longer.
+    /// Whether the reader can afford to leave these records unread a little longer.
     pub fn leave_room(&self) -> bool {
         self.end - self.position < self.ring.bytes / 4
     }
@@ -144,11 +144,13 @@ impl<'a> Iterator for Records<'a> {
                 break;
             }
             let length = word & !DISCARDED;
-            self.position += FRAME_BYTES + u64::from(length).next_multiple_of(8);
+            self.position += RECORD_HEADER_BYTES + u64::from(length).next_multiple_of(8);
             if word & DISCARDED == 0 {
                 let length = (length as usize).min(MAX_RECORD_BYTES);
                 // SAFETY: the record is finished and mapped whole, and is not released while the ring is borrowed.
-                return Some(unsafe { std::slice::from_raw_parts(frame.add(FRAME_BYTES as usize), length) });
+                return Some(unsafe {
+                    std::slice::from_raw_parts(frame.add(RECORD_HEADER_BYTES as usize), length)
+                });
             }
         }
         None

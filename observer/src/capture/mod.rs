@@ -11,9 +11,9 @@ mod mapped;
 mod object;
 mod operand;
 mod privileges;
-mod recipe;
 mod specs;
 mod sys;
+mod template;
 mod timers;
 mod tracepoints;
 
@@ -37,16 +37,16 @@ use self::links::Linker;
 pub use self::mapped::{Mapped, Records, Ring};
 use self::object::Object;
 pub use self::privileges::{Capability, Privileges, lockdown};
-pub use self::recipe::Recipe;
 use self::specs::{SpecId, Specs};
 use self::sys::{ProgramKind, Uprobe};
+pub use self::template::Recipe;
 pub use self::timers::{Timers, sampling_shortfall, warn_of_sampling_shortfall};
 use crate::arch::Arch;
-use crate::target::{Library, Site, Tree};
+use crate::target::{Library, ProcessTree, Site};
 
 /// The smallest libjvm, that of the minimal VM, has more code than this.
-const SUSPECT_CODE_BYTES: u64 = 2 << 20;
-/// Past this many processes with several threads, the rest are looked at each time that they start one.
+const MIN_LIBJVM_CODE_BYTES: u64 = 2 << 20;
+/// Beyond this many multi-threaded processes, the rest are reported each time that they start a thread.
 const MAX_MEASURED_PROCESSES: u32 = 1 << 15;
 const MAX_THREADS: u32 = 1 << 15;
 
@@ -54,7 +54,7 @@ const MAX_THREADS: u32 = 1 << 15;
 pub enum Links {
     /// One uprobe_multi link where the kernel filters it by process correctly, else perf links
     Auto,
-    /// One perf link a site
+    /// One perf link for each probe site
     Perf,
 }
 
@@ -89,7 +89,7 @@ pub struct Capture {
     log: Option<aya_log::EbpfLogger<&'static dyn tracing_log::log::Log>>,
 }
 
-/// One JVM's place in the kernel's tables.
+/// One JVM's slot in the kernel's tables.
 pub struct Attachment {
     pub instance: u32,
     pid: Pid,
@@ -110,7 +110,7 @@ impl StateHandle {
         &self.control.jvms[self.slot]
     }
 
-    /// Whether its probes will send nothing more.
+    /// Whether the JVM's probes will send nothing more.
     pub fn is_silent(&self) -> bool {
         self.control.stopped.load(SeqCst) != 0
             || self.get().ended.load(SeqCst) != 0
@@ -143,8 +143,8 @@ impl Drop for Attachment {
 }
 
 impl Capture {
-    /// `in_kernel` are the marks that are not in a JVM, each with its recipe.
-    pub fn load(settings: &Settings, in_kernel: &[(&Mark, &Recipe)]) -> Result<(Self, Ring, Tree)> {
+    /// `in_kernel` lists the system calls and kernel tracepoints to trace, each with the template for its spec.
+    pub fn load(settings: &Settings, in_kernel: &[(&Mark, &Recipe)]) -> Result<(Self, Ring, ProcessTree)> {
         let kernel = Kernel::inspect()?;
         let config = Config {
             kernel: kernel.offsets,
@@ -158,14 +158,14 @@ impl Capture {
             times_calls: (settings.timing != Timing::Off).into(),
             reports_switches: settings.reports_switches.into(),
             sample_bytes: settings.sampling.map_or(0, Sampling::stack_bytes),
-            suspect_code_pages: (SUSPECT_CODE_BYTES / procfs::page_size()) as u32,
+            libjvm_code_pages: (MIN_LIBJVM_CODE_BYTES / procfs::page_size()) as u32,
             never: 0,
         };
         let sizes = [
             ("RING", settings.ring_bytes),
             ("TREE", if settings.launches { MAX_TREE_PROCESSES as u32 } else { 1 }),
             ("CODE_PAGES", if settings.discovers { MAX_MEASURED_PROCESSES } else { 1 }),
-            ("WAITING", if settings.reports_switches { MAX_THREADS } else { 1 }),
+            ("OFF_CPU_THREADS", if settings.reports_switches { MAX_THREADS } else { 1 }),
             ("JAVA_THREADS", if settings.sampling.is_some() { MAX_THREADS } else { 1 }),
         ];
         let logs = tracing::enabled!(tracing::Level::DEBUG);
@@ -188,7 +188,7 @@ impl Capture {
         let mut kernel_links = Vec::new();
         let mut log = None;
         for (program_name, name, _) in programs.into_iter().filter(|(.., needed)| *needed) {
-            let program = object.program(program_name, ProgramKind::RawTracepoint)?;
+            let program = object.load_program(program_name, ProgramKind::RawTracepoint)?;
             let link = sys::link_raw_tracepoint(program.as_fd(), name);
             kernel_links.push(link.with_context(|| format!("cannot attach to the tracepoint {name:?}"))?);
             if logs && program_name == "sched_process_fork" {
@@ -216,9 +216,9 @@ impl Capture {
         if !in_kernel.is_empty() {
             let btf = btf::Btf::parse(&kernel.btf)?;
             let mut specs = Vec::new();
-            for (mark, recipe) in in_kernel {
-                let spec =
-                    tracepoints::spec(mark, recipe, &btf).with_context(|| format!("cannot trace {mark}"))?;
+            for (mark, template) in in_kernel {
+                let spec = tracepoints::spec(mark, template, &btf)
+                    .with_context(|| format!("cannot trace {mark}"))?;
                 let id = capture.specs.id(&spec)?;
                 specs.push((*mark, *id));
                 capture.kernel_specs.push(id);
@@ -228,7 +228,7 @@ impl Capture {
         Ok((
             capture,
             Ring::new(object.map("RING")?, settings.ring_bytes)?,
-            Tree::new(object.typed_map("TREE")?),
+            ProcessTree::new(object.typed_map("TREE")?),
         ))
     }
 
@@ -252,7 +252,7 @@ impl Capture {
         Ok(attachment)
     }
 
-    /// Only while the JVM is held, or before it goes live.
+    /// This may be called only while the JVM is held, or before its probes are enabled.
     pub fn set_layout(&mut self, attachment: &Attachment, layout: &Layout) -> Result<()> {
         Ok(self.layouts.set(
             attachment.slot as u32,
@@ -280,11 +280,11 @@ impl Capture {
             uprobes.push(Uprobe { offset: site.file_offset, semaphore: site.semaphore_offset, cookie });
             specs.push(id);
         }
-        let mut bundle =
+        let mut set =
             Bundle::new(self.linker.clone(), pid, library.file.clone(), library.path.clone(), uprobes);
-        bundle.attach()?;
+        set.attach()?;
         tracing::debug!(%pid, sites = sites.len(), "attached");
-        Ok(bundle)
+        Ok(set)
     }
 
     pub fn go_live(&mut self, attachment: &Attachment) -> Result<()> {
@@ -316,12 +316,12 @@ impl Capture {
         self.specs.free_unused();
     }
 
-    /// Has the process reported again when it next starts a thread.
+    /// Makes the kernel report the process again when it next starts a thread.
     pub fn report_next_thread(&mut self, pid: Pid) {
         let _ = self.code_pages.remove(&pid.0);
     }
 
-    /// Lets a thread's samples have its anchor and its virtual thread. They do without, if there is no room.
+    /// Lets a thread's samples include its frame anchor and its virtual thread. If the map is full, they go without.
     pub fn set_java_thread(&mut self, tid: Tid, address: Option<u64>) {
         let _ = match address {
             Some(address) => self.java_threads.insert(tid.0, address, 0),

@@ -59,20 +59,20 @@ impl Object {
         Ok(Self { object, btf, maps })
     }
 
-    pub fn program(&self, name: &str, kind: ProgramKind) -> Result<OwnedFd> {
-        self.load_program(name, kind, |_| {})
+    pub fn load_program(&self, name: &str, kind: ProgramKind) -> Result<OwnedFd> {
+        self.load_edited(name, kind, |_| {})
     }
 
-    /// It cannot sleep, so its reads of user memory are made with the helper that does not, which takes
-    /// the same arguments. `constant` is one to replace, and its replacement.
-    pub fn wakeful_program(
+    /// Loads a program that cannot sleep, so its reads of user memory switch to the helper that does not sleep and
+    /// takes the same arguments. `constant` is a placeholder in the code, and the value to replace it with.
+    pub fn load_non_sleepable(
         &self,
         name: &str,
         kind: ProgramKind,
         constant: Option<(i32, i32)>,
     ) -> Result<OwnedFd> {
         const CALL: u8 = 0x85;
-        self.load_program(name, kind, |instruction| {
+        self.load_edited(name, kind, |instruction| {
             if instruction.code == CALL
                 && instruction.src_reg() == 0
                 && instruction.imm == BPF_FUNC_copy_from_user as i32
@@ -86,10 +86,12 @@ impl Object {
         })
     }
 
-    fn load_program(&self, name: &str, kind: ProgramKind, edit: impl Fn(&mut bpf_insn)) -> Result<OwnedFd> {
+    fn load_edited(&self, name: &str, kind: ProgramKind, edit: impl Fn(&mut bpf_insn)) -> Result<OwnedFd> {
         let program = self.object.programs.get(name).with_context(|| format!("no eBPF program {name}"))?;
         let mut function = self.object.functions[&program.function_key()].clone();
-        function.instructions.iter_mut().for_each(edit);
+        for instruction in &mut function.instructions {
+            edit(instruction);
+        }
         let load =
             |log: &mut [u8]| sys::load_program(&function, kind, &program.license, self.btf.as_fd(), log);
         load(&mut []).map_err(|error| {
@@ -102,7 +104,7 @@ impl Object {
         })
     }
 
-    /// A descriptor of its own, since the programs name maps by the object's.
+    /// Returns a duplicate descriptor, because the programs refer to the map by the object's own.
     pub fn map(&self, name: &str) -> Result<MapData> {
         let map = self.maps.get(name).with_context(|| format!("no eBPF map {name}"))?;
         Ok(MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?)

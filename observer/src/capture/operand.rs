@@ -20,7 +20,7 @@ pub fn split(arguments: &str) -> Vec<&str> {
 /// `symbol` gives the distance from the probe's site to a symbol.
 pub fn parse(arch: Arch, text: &str, symbol: &dyn Fn(&str) -> Option<i64>) -> Result<Operand> {
     // The oldest notes give no size.
-    let (size, place) = text.split_once('@').unwrap_or(("8", text));
+    let (size, location) = text.split_once('@').unwrap_or(("8", text));
     let bytes: u8 = match size.trim_start_matches('-') {
         "1" => 1,
         "2" => 2,
@@ -29,16 +29,16 @@ pub fn parse(arch: Arch, text: &str, symbol: &dyn Fn(&str) -> Option<i64>) -> Re
         float if float.ends_with('f') => bail!("it is floating point"),
         _ => bail!("its size is not 1, 2, 4 or 8"),
     };
-    let place = match arch {
-        Arch::X86_64 => x86_64(place, symbol)?,
-        Arch::Arm64 => arm64(place)?,
+    let location = match arch {
+        Arch::X86_64 => x86_64(location, symbol)?,
+        Arch::Arm64 => arm64(location)?,
     };
-    let (address, load_bytes, lowest_bit, bits) = match place {
-        Place::Constant(displacement) => (Address { displacement, ..Address::ZERO }, 0, 0, bytes * 8),
-        Place::Register(Register { word, lowest_bit, bits }) => {
+    let (address, load_bytes, lowest_bit, bits) = match location {
+        Location::Constant(displacement) => (Address { displacement, ..Address::ZERO }, 0, 0, bytes * 8),
+        Location::Register(Register { word, lowest_bit, bits }) => {
             (Address { base: word, ..Address::ZERO }, 0, lowest_bit, bits.min(bytes * 8))
         }
-        Place::Memory(address) => (address, bytes, 0, bytes * 8),
+        Location::Memory(address) => (address, bytes, 0, bytes * 8),
     };
     Ok(Operand {
         displacement: address.displacement,
@@ -73,7 +73,7 @@ pub fn from_earlier(operand: usize, offset: i32, load_bytes: u8, signed: bool) -
     }
 }
 
-enum Place {
+enum Location {
     Constant(i64),
     Register(Register),
     Memory(Address),
@@ -114,13 +114,13 @@ fn address_register(arch: Arch, name: &str) -> Result<u8> {
 }
 
 /// `$5`, `%rax`, `-8(%rbp)`, `8(%rax,%rbx,4)`, `(,%rbx,8)` or `4+symbol(%rip)`.
-fn x86_64(text: &str, symbol: &dyn Fn(&str) -> Option<i64>) -> Result<Place> {
+fn x86_64(text: &str, symbol: &dyn Fn(&str) -> Option<i64>) -> Result<Location> {
     if let Some(constant) = text.strip_prefix('$') {
-        return number(constant).map(Place::Constant).context("its constant is not a number");
+        return number(constant).map(Location::Constant).context("its constant is not a number");
     }
     ensure!(!text.contains(':'), "it is relative to a segment");
     if text.starts_with('%') {
-        return register(Arch::X86_64, text).map(Place::Register);
+        return register(Arch::X86_64, text).map(Location::Register);
     }
     let (displacement, registers) =
         text.strip_suffix(')').and_then(|text| text.split_once('(')).unwrap_or((text, ""));
@@ -145,15 +145,17 @@ fn x86_64(text: &str, symbol: &dyn Fn(&str) -> Option<i64>) -> Result<Place> {
         !text.is_empty() && symbols == i32::from(base == crate::arch::x86_64::RIP),
         "its address is not one that can be found"
     );
-    Ok(Place::Memory(Address { base, index, scale, displacement: sum }))
+    Ok(Location::Memory(Address { base, index, scale, displacement: sum }))
 }
 
 /// `5`, `x0`, `[sp]`, `[x29, -16]` or `[x0, x1, lsl 3]`.
-fn arm64(text: &str) -> Result<Place> {
+fn arm64(text: &str) -> Result<Location> {
     let constant = |text: &str| number(text.trim().trim_start_matches('#'));
     let Some(inner) = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')) else {
-        return constant(text)
-            .map_or_else(|| register(Arch::Arm64, text).map(Place::Register), |n| Ok(Place::Constant(n)));
+        return constant(text).map_or_else(
+            || register(Arch::Arm64, text).map(Location::Register),
+            |n| Ok(Location::Constant(n)),
+        );
     };
     let parts: Vec<_> = inner.split(',').map(str::trim).collect();
     let mut address = Address { base: register(Arch::Arm64, parts[0])?.word, ..Address::ZERO };
@@ -170,7 +172,7 @@ fn arm64(text: &str) -> Result<Place> {
         }
         _ => bail!("its address has too many parts"),
     }
-    Ok(Place::Memory(address))
+    Ok(Location::Memory(address))
 }
 
 #[cfg(test)]

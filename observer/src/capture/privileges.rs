@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::{Context, Result, bail, ensure};
 
 const HOST_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
-const PARANOIA: &str = "/proc/sys/kernel/perf_event_paranoid";
+const PERF_EVENT_PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
 const LOCKDOWN: &str = "/sys/kernel/security/lockdown";
 
 #[derive(Clone, Copy)]
@@ -36,7 +36,7 @@ impl Privileges {
         Ok(Self { effective: status.capeff, is_root: status.euid == 0 })
     }
 
-    /// The first of each list in which it has none, joined by "and".
+    /// Each list in `needs` holds alternatives. Returns the first of each list that is not met, joined by "and".
     pub fn missing(&self, needs: &[&[Capability]]) -> Option<String> {
         let has = |capability: &Capability| self.effective >> capability.bit & 1 == 1;
         let unmet = needs.iter().filter(|any| !any.iter().any(has));
@@ -45,8 +45,8 @@ impl Privileges {
     }
 
     /// The remedy, if `error` from `perf_event_open` is due to a level that Debian and Ubuntu add to the kernel's own.
-    pub(super) fn perf_refusal(error: &std::io::Error) -> Option<String> {
-        let level: i32 = std::fs::read_to_string(PARANOIA).ok()?.trim().parse().ok()?;
+    pub(super) fn perf_paranoid_remedy(error: &std::io::Error) -> Option<String> {
+        let level: i32 = std::fs::read_to_string(PERF_EVENT_PARANOID).ok()?.trim().parse().ok()?;
         let missing = Self::own().ok()?.missing(&[&[Capability::SYS_ADMIN]])?;
         (error.raw_os_error() == Some(libc::EACCES) && level > 2).then(|| {
             format!("kernel.perf_event_paranoid is {level}, which refuses that without {missing}: grant it, or set 2 with sysctl")
@@ -71,7 +71,7 @@ impl Privileges {
     }
 }
 
-/// The kernel's lockdown mode, if it has one and says so. The error is a mode that forbids tracing.
+/// Returns the kernel's lockdown mode, if it reports one. A mode that forbids tracing is an error.
 pub fn lockdown() -> Result<Option<String>> {
     lockdown_in(&std::fs::read_to_string(LOCKDOWN).unwrap_or_default())
 }

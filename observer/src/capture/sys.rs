@@ -162,7 +162,7 @@ pub fn link_perf_uprobe(
     link_perf_event(program, event.as_fd(), uprobe.cookie)
 }
 
-/// On the clock of one CPU, whatever runs there.
+/// Opens a timer on the clock of one CPU, which fires whatever runs there.
 pub fn open_timer(cpu: u32, period_ns: u64) -> io::Result<OwnedFd> {
     open_perf_event(-1, cpu as i32, |event| {
         event.type_ = perf_type_id::PERF_TYPE_SOFTWARE as u32;
@@ -172,7 +172,7 @@ pub fn open_timer(cpu: u32, period_ns: u64) -> io::Result<OwnedFd> {
     })
 }
 
-/// It next fires a whole period from now.
+/// The timer next fires a whole period from now.
 pub fn restart_timer(timer: BorrowedFd<'_>, period_ns: u64) -> io::Result<()> {
     // SAFETY: the kernel only reads the period, which outlives the call.
     let result = unsafe { libc::ioctl(timer.as_raw_fd(), PERF_EVENT_IOC_PERIOD, &raw const period_ns) };

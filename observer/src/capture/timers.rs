@@ -25,37 +25,37 @@ const SECOND_NS: u64 = 1_000_000_000;
 const RATE_LIMIT: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
 /// The kernel applies its limit to each tick, and one tick may hold a sample more than its share.
 const PERCENT_OF_LIMIT: u64 = 40;
-/// For changes of the CPUs and of the limit, which the kernel lowers by itself when interrupts are slow.
-const LOOK_EVERY_NS: u64 = 250_000_000;
+/// How often to check for changes of the CPUs, and of the limit, which the kernel lowers when interrupts are slow.
+const CHECK_EVERY_NS: u64 = 250_000_000;
 const PERIODS_BETWEEN_RESTARTS: u64 = 32;
 /// Where a timer may have to wait for the next tick, this keeps the doubt about its period to 2.5%.
-const LEAST_TICKS_IN_PERIOD: u64 = 10;
+const MIN_TICKS_PER_PERIOD: u64 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Pace {
+struct TimerSchedule {
     period_ns: u64,
     /// The time that a sample stands for.
     weight_ns: u64,
-    /// On average.
+    /// The mean time between restarts.
     restart_after_ns: u64,
-    /// The kernel's, if it holds the rate down.
+    /// The kernel's limit, if it holds the rate down.
     limit: Option<u64>,
 }
 
-impl Pace {
+impl TimerSchedule {
     fn new(hertz: u32, limit: u64, tick_ns: u64) -> Self {
         let rate = u64::from(hertz).min(limit * PERCENT_OF_LIMIT / 100).max(1);
         // At a limit of one sample a tick, newer kernels stop the timer after each, until the next tick.
         let waits_for_ticks = limit * tick_ns <= SECOND_NS;
         let interval_ns = match waits_for_ticks {
-            true => (SECOND_NS / rate).next_multiple_of(tick_ns).max(LEAST_TICKS_IN_PERIOD * tick_ns),
+            true => (SECOND_NS / rate).next_multiple_of(tick_ns).max(MIN_TICKS_PER_PERIOD * tick_ns),
             false => SECOND_NS / rate,
         };
-        let restart_after_ns = LOOK_EVERY_NS.max(PERIODS_BETWEEN_RESTARTS * interval_ns);
+        let restart_after_ns = CHECK_EVERY_NS.max(PERIODS_BETWEEN_RESTARTS * interval_ns);
         // A restart loses half a period, on average.
         let stretch = 1.0 + interval_ns as f64 / 2.0 / restart_after_ns as f64;
         let (period_ns, weight_ns) = match waits_for_ticks {
-            // It fires between two ticks, so that a late interrupt misses none.
+            // The timer fires between two ticks, so that a late interrupt misses none.
             true => (interval_ns - tick_ns / 2, ((interval_ns - tick_ns / 4) as f64 * stretch) as u64),
             false => ((interval_ns as f64 / stretch) as u64, interval_ns),
         };
@@ -72,7 +72,7 @@ impl Pace {
 
 /// Why samples would come less often than `hertz`, if they would.
 pub fn sampling_shortfall(hertz: u32) -> Option<String> {
-    let Pace { weight_ns, limit, .. } = Pace::now(hertz);
+    let TimerSchedule { weight_ns, limit, .. } = TimerSchedule::now(hertz);
     let (limit, rate) = (limit?, SECOND_NS / weight_ns);
     Some(format!(
         "kernel.perf_event_max_sample_rate is {limit}, so each CPU is sampled only {rate} times a second"
@@ -82,7 +82,7 @@ pub fn sampling_shortfall(hertz: u32) -> Option<String> {
 struct Timer {
     event: OwnedFd,
     _link: OwnedFd,
-    /// Its clock's last reading.
+    /// The last reading of the timer's clock.
     count: [u8; 8],
 }
 
@@ -101,14 +101,14 @@ struct Cpus {
 
 impl Cpus {
     /// Gives a timer to each online CPU that has none.
-    fn cover(&mut self, period_ns: u64) -> io::Result<()> {
+    fn open_missing_timers(&mut self, period_ns: u64) -> io::Result<()> {
         self.timers.retain(|_, timer| timer.is_running());
         for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
             if self.timers.contains_key(&cpu) {
                 continue;
             }
             let event = match sys::open_timer(cpu, period_ns) {
-                // It has gone offline since.
+                // The CPU has gone offline since it was listed.
                 Err(error) if error.raw_os_error() == Some(libc::ENODEV) => continue,
                 opened => opened?,
             };
@@ -118,30 +118,38 @@ impl Cpus {
         Ok(())
     }
 
-    fn tend(mut self, hertz: u32, mut pace: Pace, weight_ns: &AtomicU64, stop: &mpsc::Receiver<()>) {
+    fn run(
+        mut self,
+        hertz: u32,
+        mut schedule: TimerSchedule,
+        weight_ns: &AtomicU64,
+        stop: &mpsc::Receiver<()>,
+    ) {
         let mut random = fastrand::Rng::with_seed(monotonic_ns());
-        let mut next_restart = |pace: Pace| {
+        let mut next_restart = |schedule: TimerSchedule| {
             Instant::now()
-                + Duration::from_nanos(pace.restart_after_ns / 2 + random.u64(..pace.restart_after_ns))
+                + Duration::from_nanos(
+                    schedule.restart_after_ns / 2 + random.u64(..schedule.restart_after_ns),
+                )
         };
-        let (mut due, mut has_warned) = (next_restart(pace), false);
+        let (mut due, mut has_warned) = (next_restart(schedule), false);
         let wait = |due: Instant| {
-            due.saturating_duration_since(Instant::now()).min(Duration::from_nanos(LOOK_EVERY_NS))
+            due.saturating_duration_since(Instant::now()).min(Duration::from_nanos(CHECK_EVERY_NS))
         };
         while stop.recv_timeout(wait(due)) == Err(RecvTimeoutError::Timeout) {
-            let before = std::mem::replace(&mut pace, Pace::now(hertz));
-            if pace != before || Instant::now() >= due {
+            let before = std::mem::replace(&mut schedule, TimerSchedule::now(hertz));
+            if schedule != before || Instant::now() >= due {
                 for timer in self.timers.values() {
-                    // One that has stopped is replaced below.
-                    let _ = sys::restart_timer(timer.event.as_fd(), pace.period_ns);
+                    // A timer that has stopped is replaced below.
+                    let _ = sys::restart_timer(timer.event.as_fd(), schedule.period_ns);
                 }
-                weight_ns.store(pace.weight_ns, Relaxed);
-                due = next_restart(pace);
+                weight_ns.store(schedule.weight_ns, Relaxed);
+                due = next_restart(schedule);
             }
-            if pace != before {
+            if schedule != before {
                 warn_of_sampling_shortfall(hertz);
             }
-            if let Err(error) = self.cover(pace.period_ns)
+            if let Err(error) = self.open_missing_timers(schedule.period_ns)
                 && !std::mem::replace(&mut has_warned, true)
             {
                 notice::warn(format_args!(
@@ -160,7 +168,7 @@ pub fn warn_of_sampling_shortfall(hertz: u32) {
     }
 }
 
-/// They stop when this is dropped.
+/// The timers stop when this is dropped.
 pub struct Timers {
     weight_ns: Arc<AtomicU64>,
     _stop: mpsc::Sender<()>,
@@ -169,17 +177,17 @@ pub struct Timers {
 impl Timers {
     pub(super) fn start(object: &Object, hertz: u32) -> Result<Self> {
         ensure!(cfg!(target_arch = "x86_64"), "the profiler runs on x86-64 only");
-        let program = object.wakeful_program("sample", ProgramKind::Timer, None)?;
-        let (mut cpus, pace) = (Cpus { program, timers: BTreeMap::new() }, Pace::now(hertz));
-        if let Err(error) = cpus.cover(pace.period_ns) {
+        let program = object.load_non_sleepable("sample", ProgramKind::Timer, None)?;
+        let (mut cpus, schedule) = (Cpus { program, timers: BTreeMap::new() }, TimerSchedule::now(hertz));
+        if let Err(error) = cpus.open_missing_timers(schedule.period_ns) {
             let usual = "this needs CONFIG_PERF_EVENTS, and root or CAP_PERFMON";
-            let remedy = Privileges::perf_refusal(&error).unwrap_or(usual.into());
+            let remedy = Privileges::perf_paranoid_remedy(&error).unwrap_or(usual.into());
             anyhow::bail!("cannot start the profiler's timers: {error}; {remedy}");
         }
-        let (weight_ns, (_stop, stop)) = (Arc::new(AtomicU64::new(pace.weight_ns)), mpsc::channel());
+        let (weight_ns, (_stop, stop)) = (Arc::new(AtomicU64::new(schedule.weight_ns)), mpsc::channel());
         let shared = weight_ns.clone();
         let thread = std::thread::Builder::new().name("timers".into());
-        thread.spawn(move || cpus.tend(hertz, pace, &shared, &stop)).context("cannot start a thread")?;
+        thread.spawn(move || cpus.run(hertz, schedule, &shared, &stop)).context("cannot start a thread")?;
         Ok(Self { weight_ns, _stop })
     }
 
@@ -198,7 +206,8 @@ mod tests {
     #[test]
     fn a_shorter_period_makes_up_for_the_restarts() {
         for hertz in [1, 99, 1000, 10_000] {
-            let Pace { period_ns, weight_ns, restart_after_ns, limit } = Pace::new(hertz, 100_000, TICK_NS);
+            let TimerSchedule { period_ns, weight_ns, restart_after_ns, limit } =
+                TimerSchedule::new(hertz, 100_000, TICK_NS);
             let samples = restart_after_ns as f64 / period_ns as f64 - 0.5;
             assert!((samples * weight_ns as f64 / restart_after_ns as f64 - 1.0).abs() < 1e-4, "{hertz}");
             assert_eq!((weight_ns, limit), (SECOND_NS / u64::from(hertz), None));
@@ -208,7 +217,8 @@ mod tests {
     #[test]
     fn a_weight_is_near_the_period_whether_or_not_the_timer_waits_for_ticks() {
         for hertz in [1, 99, 1000] {
-            let Pace { period_ns, weight_ns, restart_after_ns, .. } = Pace::new(hertz, 250, TICK_NS);
+            let TimerSchedule { period_ns, weight_ns, restart_after_ns, .. } =
+                TimerSchedule::new(hertz, 250, TICK_NS);
             for interval_ns in [period_ns, (period_ns + TICK_NS / 3).next_multiple_of(TICK_NS)] {
                 let samples = restart_after_ns as f64 / interval_ns as f64 - 0.5;
                 assert!((samples * weight_ns as f64 / restart_after_ns as f64 - 1.0).abs() < 0.03, "{hertz}");
@@ -219,8 +229,9 @@ mod tests {
     #[test]
     fn no_tick_gets_as_many_samples_as_would_throttle_it() {
         for limit in 251..30_000 {
-            let (pace, allowed) = (Pace::new(10_000, limit, TICK_NS), (limit * TICK_NS).div_ceil(SECOND_NS));
-            assert!(TICK_NS / pace.period_ns + 1 < allowed, "{limit}");
+            let (schedule, allowed) =
+                (TimerSchedule::new(10_000, limit, TICK_NS), (limit * TICK_NS).div_ceil(SECOND_NS));
+            assert!(TICK_NS / schedule.period_ns + 1 < allowed, "{limit}");
         }
     }
 }

@@ -10,13 +10,13 @@ use observer_events::probe::{Mark, MarkKind};
 
 use super::btf::Btf;
 use super::object::Object;
-use super::recipe::Recipe;
 use super::sys::ProgramKind::RawTracepoint;
 use super::sys::{self};
+use super::template::Recipe;
 use crate::arch::x86_64::SYSCALL_OPERANDS;
 use crate::target::{Arguments, Site};
 
-pub fn spec(mark: &Mark, recipe: &Recipe, btf: &Btf<'_>) -> Result<Spec> {
+pub fn spec(mark: &Mark, template: &Recipe, btf: &Btf<'_>) -> Result<Spec> {
     let arguments = if mark.kind == MarkKind::Tracepoint {
         let count = btf.tracepoint_arguments(&mark.name).with_context(|| {
             let near = observer_events::suggest::nearest(&mark.name, btf.tracepoints());
@@ -33,7 +33,7 @@ pub fn spec(mark: &Mark, recipe: &Recipe, btf: &Btf<'_>) -> Result<Spec> {
         ensure!(cfg!(target_arch = "x86_64"), "system calls are traced on x86-64 only");
         Arguments::Noted(SYSCALL_OPERANDS.into())
     };
-    recipe.spec(None, &Site { address: 0, file_offset: 0, semaphore_offset: 0, arguments })
+    template.spec(None, &Site { address: 0, file_offset: 0, semaphore_offset: 0, arguments })
 }
 
 /// `specs` holds each mark with the id of its spec.
@@ -48,7 +48,11 @@ pub fn attach(object: &Object, specs: &[(&Mark, u16)]) -> Result<Vec<OwnedFd>> {
     for (mark, spec) in specs {
         if mark.kind == MarkKind::Tracepoint {
             link(
-                object.wakeful_program("tracepoint", RawTracepoint, Some((PATCHED_SPEC, (*spec).into())))?,
+                object.load_non_sleepable(
+                    "tracepoint",
+                    RawTracepoint,
+                    Some((PATCHED_SPEC, (*spec).into())),
+                )?,
                 &mark.name,
             )?;
         } else {
@@ -66,7 +70,7 @@ pub fn attach(object: &Object, specs: &[(&Mark, u16)]) -> Result<Vec<OwnedFd>> {
         (MarkKind::SyscallReturn, "syscall_return", "sys_exit"),
     ] {
         if specs.iter().any(|(mark, _)| mark.kind == kind) {
-            link(object.wakeful_program(program, RawTracepoint, None)?, name)?;
+            link(object.load_non_sleepable(program, RawTracepoint, None)?, name)?;
         }
     }
     Ok(links)

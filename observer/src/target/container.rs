@@ -12,19 +12,19 @@ impl Process {
 
 /// Where containers nest, the innermost counts.
 fn from_cgroups(listing: &str) -> Container {
-    let folders = || listing.lines().flat_map(|line| line.rsplit('/'));
-    Container { id: folders().find_map(container_id), pod_uid: folders().find_map(pod_uid) }
+    let directories = || listing.lines().flat_map(|line| line.rsplit('/'));
+    Container { id: directories().find_map(container_id), pod_uid: directories().find_map(pod_uid) }
 }
 
 /// `ID`, `RUNTIME-ID.scope` or `SLICE:RUNTIME:ID`.
-fn container_id(folder: &str) -> Option<String> {
+fn container_id(directory: &str) -> Option<String> {
     let is_id = |word: &&str| word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
-    folder.split(['-', '.', ':']).find(is_id).map(String::from)
+    directory.split(['-', '.', ':']).find(is_id).map(String::from)
 }
 
 /// `podUID`, or from systemd `kubepods-CLASS-podUID.slice` with `_` for `-`. A static pod's has no dashes.
-fn pod_uid(folder: &str) -> Option<String> {
-    let uid = folder.strip_prefix("pod").or(folder.rsplit_once("-pod").map(|(_, rest)| rest))?;
+fn pod_uid(directory: &str) -> Option<String> {
+    let uid = directory.strip_prefix("pod").or(directory.rsplit_once("-pod").map(|(_, rest)| rest))?;
     let uid = uid.split('.').next()?.replace('_', "-");
     let is_uid =
         matches!(uid.len(), 32 | 36) && uid.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');

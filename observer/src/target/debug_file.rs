@@ -10,28 +10,29 @@ use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator};
 
-use super::library::{MAX_HEADERS, find_in_root, open_found};
+use super::library::MAX_HEADERS;
+use super::root::{find_in_root, open_found};
 use super::{Library, Process};
 
 pub const BUILD_ID: &str = ".note.gnu.build-id";
 pub const DEBUG_LINK: &str = ".gnu_debuglink";
-const DEBUG_FOLDER: &str = "/usr/lib/debug";
+const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 const MAX_NOTE_BYTES: u64 = 4096;
-/// Of a file that has no build id, and so is read whole for its checksum.
+/// The limit on a file that has no build id, and so is read whole for its checksum.
 const MAX_CHECKED_BYTES: u64 = 512 << 20;
 
-/// A file of another build would put names, and probes, in wrong places. So each is checked.
+/// Each candidate is checked, because a file of another build would put names and probes in the wrong places.
 pub fn find(library: &Library, process: &Process) -> Option<File> {
     let build_id = library.section(BUILD_ID, MAX_NOTE_BYTES).and_then(|(_, notes)| build_id_in(&notes));
     let link = library.section(DEBUG_LINK, MAX_NOTE_BYTES).map(|(_, link)| link).unwrap_or_default();
     let by_id = build_id.as_ref().and_then(|id| id.split_first()).map(|(first, rest)| {
         let rest = String::from_iter(rest.iter().map(|byte| format!("{byte:02x}")));
-        PathBuf::from(format!("{DEBUG_FOLDER}/.build-id/{first:02x}/{rest}.debug"))
+        PathBuf::from(format!("{DEBUG_DIRECTORY}/.build-id/{first:02x}/{rest}.debug"))
     });
     let name = link.split(|byte| *byte == 0).next().filter(|name| !name.is_empty()).map(OsStr::from_bytes);
-    let by_link = name.zip(library.path.parent()).map(|(name, folder)| {
-        let mirrored = Path::new(DEBUG_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
-        [folder.join(name), folder.join(".debug").join(name), mirrored.join(name)]
+    let by_link = name.zip(library.path.parent()).map(|(name, directory)| {
+        let mirrored = Path::new(DEBUG_DIRECTORY).join(directory.strip_prefix("/").unwrap_or(directory));
+        [directory.join(name), directory.join(".debug").join(name), mirrored.join(name)]
     });
     let belongs = |file: &File| match &build_id {
         Some(id) => build_id_of(file).as_ref() == Some(id),
@@ -49,14 +50,18 @@ fn build_id_in(notes: &[u8]) -> Option<Vec<u8>> {
 fn build_id_of(file: &File) -> Option<Vec<u8>> {
     let cache = object::ReadCache::new(file);
     let header = FileHeader64::<LE>::parse(&cache).ok()?;
-    (header.shnum(LE, &cache).ok()? as u64 <= MAX_HEADERS).then_some(())?;
+    if header.shnum(LE, &cache).ok()? as u64 > MAX_HEADERS {
+        return None;
+    }
     let (_, section) = header.sections(LE, &cache).ok()?.section_by_name(LE, BUILD_ID.as_bytes())?;
     let size = Some(section.sh_size.get(LE)).filter(|size| *size <= MAX_NOTE_BYTES)?;
     build_id_in(object::ReadRef::read_bytes_at(&cache, section.sh_offset.get(LE), size).ok()?)
 }
 
 fn checksum(file: &File) -> Option<u32> {
-    (file.metadata().ok()?.len() <= MAX_CHECKED_BYTES).then_some(())?;
+    if file.metadata().ok()?.len() > MAX_CHECKED_BYTES {
+        return None;
+    }
     let mut reader = flate2::CrcReader::new(file.take(MAX_CHECKED_BYTES));
     std::io::copy(&mut reader, &mut std::io::sink()).ok().map(|_| reader.crc().sum())
 }

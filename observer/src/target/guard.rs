@@ -1,4 +1,4 @@
-//! No death of jvmscope may leave a launched process stopped, or get it killed.
+//! Makes sure that no death of jvmscope leaves a launched process stopped, or gets it killed.
 //!
 //! Two mechanisms each do that nearly alone. A [`Lifeline`] has the kernel send SIGCONT as jvmscope's
 //! descriptors close, but a JVM can be stopped before it has one. The [`Watchdog`] covers the whole
@@ -12,11 +12,11 @@ use aya_obj::generated::bpf_cmd;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::unistd::{ForkResult, Pid, fork, getpgrp, getsid, setpgid};
 
-use super::Tree;
+use super::ProcessTree;
 
 const F_SETSIG: libc::c_int = 10;
 
-/// A pipe whose closing sends SIGCONT, unless it is dropped in good order first.
+/// A pipe that makes the kernel send SIGCONT when it closes, unless it is dropped normally first.
 pub struct Lifeline(PipeReader, PipeWriter);
 
 impl Lifeline {
@@ -57,15 +57,15 @@ impl Drop for Lifeline {
 
 /// A small process that outlives jvmscope just long enough to continue the tree.
 ///
-/// When a process group with a stopped member loses its last tie to the session, the kernel sends
-/// all of it SIGHUP. So the watchdog leaves the group, and keeps a child in it as that tie.
+/// When a process group with a stopped member becomes orphaned, the kernel sends all of it SIGHUP. So the watchdog
+/// leaves the group, and keeps a child in it, which keeps the group from being orphaned.
 pub struct Watchdog {
     pid: Pid,
     alive: Option<PipeWriter>,
 }
 
 impl Watchdog {
-    pub fn start(tree: &Tree, disarmed: &AtomicU64) -> io::Result<Self> {
+    pub fn start(tree: &ProcessTree, disarmed: &AtomicU64) -> io::Result<Self> {
         let (tracer_gone, alive) = io::pipe()?;
         let (mut started, starting) = io::pipe()?;
         // SAFETY: the child makes only system calls: it takes no lock, allocates nothing and never returns.
@@ -88,26 +88,26 @@ impl Drop for Watchdog {
 
 fn watch(tracer_gone: &PipeReader, starting: PipeWriter, tree: RawFd, disarmed: &AtomicU64) -> ! {
     let _ = nix::sys::signal::sigprocmask(SigmaskHow::SIG_SETMASK, Some(&SigSet::all()), None);
-    // Under another name, `pkill jvmscope` spares it.
+    // Under another name, the watchdog survives `pkill jvmscope`.
     let _ = nix::sys::prctl::set_name(c"jvm-watchdog");
     let group = getpgrp();
     let _ = setpgid(Pid::from_raw(0), Pid::from_raw(0));
     close_all_but(&mut [tracer_gone.as_raw_fd(), starting.as_raw_fd(), tree]);
-    // A session leader's group has no such tie to lose.
-    let tie = (getsid(None) != Ok(group)).then(|| start_tie(group)).flatten();
+    // A session leader's group is orphaned already.
+    let member = (getsid(None) != Ok(group)).then(|| start_group_member(group)).flatten();
     drop(starting);
 
     let _ = nix::unistd::read(tracer_gone, &mut [0]);
     disarmed.store(1, Ordering::SeqCst);
     continue_tree(tree);
-    if let Some((tie, alive)) = tie {
+    if let Some((member, alive)) = member {
         drop(alive);
-        let _ = nix::sys::wait::waitpid(tie, None);
+        let _ = nix::sys::wait::waitpid(member, None);
     }
     exit()
 }
 
-fn start_tie(group: Pid) -> Option<(Pid, PipeWriter)> {
+fn start_group_member(group: Pid) -> Option<(Pid, PipeWriter)> {
     let (watchdog_gone, alive) = io::pipe().ok()?;
     // SAFETY: as for the first fork.
     match unsafe { fork() }.ok()? {
@@ -146,6 +146,6 @@ fn continue_tree(tree: RawFd) {
 }
 
 pub(super) fn exit() -> ! {
-    // SAFETY: it runs no handlers, which belong to the parent.
+    // SAFETY: `_exit` runs no exit handlers, which belong to the parent.
     unsafe { libc::_exit(0) }
 }

@@ -10,13 +10,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::sudo::Invoker;
 use anyhow::{Context, Result, anyhow};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use observer_events::event::Pid;
 
 use super::guard::Watchdog;
-use super::{Lifeline, Process, Runtimes, Tree};
+use super::{Lifeline, Process, ProcessTree, Runtimes};
+use crate::sudo::Invoker;
 
 /// How long after a JVM is continued its ancestors are still checked.
 const ANCESTOR_WATCH: Duration = Duration::from_secs(5);
@@ -42,14 +42,15 @@ struct Ancestors {
 /// What any thread may do to the command, also while the reader is blocked on its output.
 pub struct LaunchControl {
     pub pid: Pid,
-    /// `None` if it was gone at once.
+    /// This is `None` if the command exited at once.
     command: Option<Process>,
-    tree: Tree,
+    tree: ProcessTree,
     jvms: Mutex<Vec<Arc<Process>>>,
     told_to_end: AtomicBool,
 }
 
-/// The signals that jvmscope was started ignoring, which a command should go on ignoring. Ask before catching any.
+/// Returns the signals that jvmscope inherited as ignored, which a command should go on ignoring. Call this before
+/// installing any handler.
 pub fn ignored_signals() -> Result<SigSet> {
     let mask = procfs::process::Process::myself()?.status()?.sigign;
     // Rust itself has ignored SIGPIPE.
@@ -63,7 +64,7 @@ impl Launch {
         words: &[OsString],
         stdout_to_stderr: bool,
         ignored: SigSet,
-        mut tree: Tree,
+        mut tree: ProcessTree,
         disarmed: &AtomicU64,
     ) -> Result<Self> {
         let (program, arguments) = words.split_first().context("the command is empty")?;
@@ -72,7 +73,7 @@ impl Launch {
         if stdout_to_stderr {
             command.stdout(std::io::stderr().as_fd().try_clone_to_owned()?);
         }
-        // SAFETY: between fork and exec it makes only system calls, and installs no handler.
+        // SAFETY: between fork and exec the closure makes only system calls, and installs no handler.
         unsafe {
             command.pre_exec(move || {
                 Ok(ignored.iter().try_for_each(|kind| signal(kind, SigHandler::SigIgn).map(drop))?)
@@ -84,7 +85,7 @@ impl Launch {
         }
         let watchdog = Watchdog::start(&tree, disarmed).context("cannot start the watchdog process")?;
         let group_lifeline = Lifeline::to_own_group()?;
-        let child = tree.plant(|| command.spawn())?.map_err(|error| {
+        let child = tree.spawn_root(|| command.spawn())?.map_err(|error| {
             let program = program.display();
             match error.kind() {
                 ErrorKind::NotFound if invoker.is_some() => anyhow!(
@@ -166,7 +167,7 @@ impl LaunchControl {
         self.jvms.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|jvm| !jvm.has_exited())
     }
 
-    /// The CPU time so far of each thread of its JVMs.
+    /// Returns the CPU time so far of each thread of the command's JVMs.
     pub fn runtimes(&self) -> Runtimes {
         let jvms = self.jvms.lock().unwrap_or_else(PoisonError::into_inner).clone();
         jvms.iter().flat_map(|jvm| jvm.runtimes()).collect()

@@ -7,14 +7,12 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::ops::Range;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64, Sym64};
@@ -24,14 +22,15 @@ use observer_events::probe::{Mark, MarkKind};
 use procfs::process::{MMapPath, MemoryMap};
 use rustc_hash::FxHashMap;
 
+use super::root::{find_in_root, open_found, open_mapped};
 use super::{Process, debug_file};
 use crate::arch::Arch;
 
 pub const LIBJVM: &str = "libjvm.so";
 const MAX_SECTION_BYTES: u64 = 256 << 20;
-/// Of all the sections that are read from one file. A sparse file can have large ones at no cost to its owner.
+/// The limit on all the sections that are read from one file. A sparse file can have large ones at no cost.
 const MAX_LIBRARY_BYTES: u64 = 512 << 20;
-/// Of segments, and of sections. A linked library has a few dozen.
+/// The limit on segments, and on sections. A linked library has a few dozen.
 pub(super) const MAX_HEADERS: u64 = 4096;
 pub const MAX_SYMBOL_BYTES: usize = 1024;
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
@@ -41,32 +40,33 @@ const NT_STAPSDT: u32 = 3;
 /// A place where a uprobe can go.
 #[derive(Clone, Debug)]
 pub struct Site {
-    /// As linked.
+    /// The address as linked.
     pub address: u64,
     pub file_offset: u64,
-    /// 0 for none.
+    /// This is 0 if the site has no USDT semaphore.
     pub semaphore_offset: u64,
     pub arguments: Arguments,
 }
 
 #[derive(Clone, Debug)]
 pub enum Arguments {
-    /// A note's operands.
+    /// The operands of a USDT note.
     Noted(String),
-    /// The calling convention's, at a function's entry.
+    /// The calling convention's arguments, at a function's entry.
     OfFunction,
-    /// Each of `values` may use the results of `prelude`. So may `correction`, which leads to a wrong one's true value.
+    /// Each of `values` may use the results of `prelude`. So may `correction`, which yields the true value of an
+    /// argument that the JVM passes wrongly.
     Computed { prelude: Vec<Operand>, values: Vec<Operand>, correction: Option<Operand> },
 }
 
 /// A section's linked address and its bytes.
 type Contents = (u64, Vec<u8>);
 
-/// The bytes of a file's sections that have been read.
+/// Counts and limits the bytes that are read from a file's sections.
 #[derive(Default)]
-struct Allowance(Cell<u64>);
+struct ReadBudget(Cell<u64>);
 
-impl Allowance {
+impl ReadBudget {
     fn spend(&self, bytes: u64) -> Result<()> {
         ensure!(bytes <= MAX_SECTION_BYTES, "a section is over {MAX_SECTION_BYTES} bytes");
         ensure!(self.0.get() + bytes <= MAX_LIBRARY_BYTES, "its sections are over {MAX_LIBRARY_BYTES} bytes");
@@ -84,7 +84,7 @@ impl Allowance {
 
 pub struct Library {
     pub file: Arc<File>,
-    /// In the target's own root.
+    /// The path in the target's own root.
     pub path: PathBuf,
     /// What loading added to each linked address.
     pub bias: u64,
@@ -93,15 +93,15 @@ pub struct Library {
     /// Each table's symbols and names, the small dynamic one first.
     symbol_tables: Vec<(Vec<u8>, Vec<u8>)>,
     has_full_symbols: bool,
-    /// Those of call frames, of DWARF and of the way to a debug file, by name, each with the file that it is in.
+    /// The sections of call frame information, DWARF and debug links, by name, each with the file that it is in.
     sections: Vec<(Vec<u8>, SectionHeader64<LE>, Arc<File>)>,
     /// `.eh_frame_hdr` and `.eh_frame`, read only when a stack is wanted.
     unwind_sections: OnceCell<Option<[Contents; 2]>>,
-    allowance: Allowance,
+    read_budget: ReadBudget,
 }
 
 impl Library {
-    /// The very file that the process has mapped under this file name, if it has.
+    /// Reads the exact file that the process has mapped under this file name, if there is one.
     pub fn mapped(process: &Process, file_name: &str) -> Result<Option<Self>> {
         Self::mapped_as(process, |name| name == file_name.as_bytes())
     }
@@ -151,7 +151,7 @@ impl Library {
         Ok(library)
     }
 
-    /// By a path in the process's root. Its `bias` means nothing.
+    /// Reads a library by its path in the process's root. The library's `bias` is then meaningless.
     pub(super) fn at(process: &Process, path: &Path) -> Result<Self> {
         let library =
             find_in_root(process, path).and_then(open_found).and_then(|file| Self::read(file, path, 0));
@@ -163,7 +163,7 @@ impl Library {
     /// In another library than libjvm, a mark's provider may be `*`.
     pub fn sites(&self, mark: &Mark) -> Vec<Site> {
         if mark.kind == MarkKind::Function {
-            // An indirect function's address is only its chooser's, and its older versions go unused.
+            // An indirect function's address is only that of its resolver, and its older versions go unused.
             if self.symbols_named(&mark.name).any(|symbol| symbol.st_type() == elf::STT_GNU_IFUNC) {
                 return Vec::new();
             }
@@ -181,7 +181,7 @@ impl Library {
         self.marks.iter().filter(|(known, _)| wanted(known)).flat_map(|(_, sites)| sites.clone()).collect()
     }
 
-    /// Takes from its debug file, if the target has that, the symbols and perhaps the DWARF that it lacks.
+    /// Adds the symbols, and optionally the DWARF, that the library lacks from its debug file, if the target has one.
     pub fn add_debug_file(&mut self, process: &Process, wants_dwarf: bool) {
         let wants_dwarf = wants_dwarf && self.sections.iter().all(|(name, ..)| name != b".debug_info");
         if (wants_dwarf || !self.has_full_symbols)
@@ -202,7 +202,7 @@ impl Library {
             if section.sh_type.get(LE) == elf::SHT_SYMTAB && !self.has_full_symbols {
                 let names = sections.section(object::SectionIndex(section.sh_link.get(LE) as usize))?;
                 self.symbol_tables
-                    .push((self.allowance.read(&file, section)?, self.allowance.read(&file, names)?));
+                    .push((self.read_budget.read(&file, section)?, self.read_budget.read(&file, names)?));
                 self.has_full_symbols = true;
             } else if wants_dwarf && name.starts_with(b".debug_") {
                 self.sections.push((name.into(), *section, file.clone()));
@@ -223,8 +223,8 @@ impl Library {
         let bias = load_address.wrapping_sub(first.p_vaddr.get(LE)).wrapping_add(first.p_offset.get(LE));
 
         let sections = header.sections(LE, &cache)?;
-        let allowance = Allowance::default();
-        let contents = |section: &SectionHeader64<LE>| allowance.read(&file, section);
+        let read_budget = ReadBudget::default();
+        let contents = |section: &SectionHeader64<LE>| read_budget.read(&file, section);
         let mut symbol_tables = Vec::new();
         for kind in [elf::SHT_DYNSYM, elf::SHT_SYMTAB] {
             if let Some(table) = sections.iter().find(|section| section.sh_type.get(LE) == kind) {
@@ -253,7 +253,7 @@ impl Library {
             has_full_symbols,
             sections,
             unwind_sections,
-            allowance,
+            read_budget,
         };
         library.read_notes(&notes, base).context("its USDT notes are damaged")?;
         Ok(library)
@@ -312,14 +312,6 @@ impl Library {
         self.symbols_named(name).next().map(|symbol| symbol.st_value.get(LE))
     }
 
-    pub(super) fn function_code(&self, name: &str) -> Option<Contents> {
-        let symbol =
-            self.symbols_named(name).next().filter(|symbol| symbol.st_size.get(LE) <= MAX_FUNCTION_BYTES)?;
-        let (site, mut code) =
-            (self.site(symbol.st_value.get(LE))?, vec![0; symbol.st_size.get(LE) as usize]);
-        self.file.read_exact_at(&mut code, site.file_offset).ok().map(|()| (site.address, code))
-    }
-
     pub(super) fn unwind_sections(&self) -> Option<&[Contents; 2]> {
         let both = || {
             Some([
@@ -330,28 +322,28 @@ impl Library {
         self.unwind_sections.get_or_init(both).as_ref()
     }
 
-    /// `None` if it is missing, or larger than `most_bytes`.
-    pub fn section(&self, name: &str, most_bytes: u64) -> Option<Contents> {
+    /// Returns `None` if the section is missing, or larger than `max_bytes`.
+    pub fn section(&self, name: &str, max_bytes: u64) -> Option<Contents> {
         let (_, section, file) = self.sections.iter().find(|(known, ..)| known == name.as_bytes())?;
         let mut bytes =
-            (section.sh_size.get(LE) <= most_bytes).then(|| self.allowance.read(file, section).ok())??;
+            (section.sh_size.get(LE) <= max_bytes).then(|| self.read_budget.read(file, section).ok())??;
         if section.sh_flags.get(LE) & u64::from(elf::SHF_COMPRESSED) != 0 {
             let packed = std::mem::take(&mut bytes);
             let stream =
                 flate2::read::ZlibDecoder::new(packed.get(size_of::<elf::CompressionHeader64<LE>>()..)?);
             stream
-                .take(most_bytes)
+                .take(max_bytes)
                 .read_to_end(&mut bytes)
                 .ok()
-                .filter(|length| (*length as u64) < most_bytes)?;
-            self.allowance.spend(bytes.len() as u64).ok()?;
+                .filter(|length| (*length as u64) < max_bytes)?;
+            self.read_budget.spend(bytes.len() as u64).ok()?;
         }
         Some((section.sh_addr.get(LE), bytes))
     }
 
-    /// About what it holds, with the sections that it has given out.
+    /// Estimates the library's memory use, including the sections that it has returned.
     pub fn bytes_read(&self) -> u64 {
-        self.allowance.0.get()
+        self.read_budget.0.get()
     }
 
     /// Each function's linked addresses, and a key for [`Library::symbol_name`].
@@ -368,7 +360,7 @@ impl Library {
         })
     }
 
-    /// A long one is cut.
+    /// A long name is truncated.
     pub fn symbol_name(&self, (table, offset): (u8, u32)) -> &[u8] {
         let names =
             self.symbol_tables.get(usize::from(table)).and_then(|(_, names)| names.get(offset as usize..));
@@ -376,7 +368,7 @@ impl Library {
         &name[..memchr::memchr(0, name).unwrap_or(name.len())]
     }
 
-    /// As the file has it, and so without any uprobe.
+    /// Reads the code from the file, so it contains no uprobe's breakpoint.
     pub fn code(&self, linked: Range<u64>) -> Option<Vec<u8>> {
         let mut code = vec![0; linked.end.saturating_sub(linked.start).min(MAX_FUNCTION_BYTES) as usize];
         self.file.read_exact_at(&mut code, self.file_offset(linked.start, elf::PF_X)?).ok().map(|()| code)
@@ -419,35 +411,4 @@ impl Library {
     pub fn has_hotspot_marks(&self) -> bool {
         self.marks.keys().any(|mark| mark.provider == "hotspot")
     }
-}
-
-/// `map_files` is always the right file, but needs CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE. Without
-/// them the path is followed inside the target's root, and must lead to the same inode.
-fn open_mapped(process: &Process, map: &MemoryMap, path: &Path) -> Result<File> {
-    let exact = process.entry(&format!("map_files/{:x}-{:x}", map.address.0, map.address.1));
-    if let Ok(found) =
-        nix::fcntl::open(&exact, OFlag::O_PATH | OFlag::O_CLOEXEC, nix::sys::stat::Mode::empty())
-    {
-        return open_found(found.into());
-    }
-    let found = find_in_root(process, path)
-        .ok()
-        .filter(|found| found.metadata().is_ok_and(|file| file.ino() == map.inode));
-    open_found(found.context(
-        "it has been replaced or is out of reach; run jvmscope as root, or with CAP_SYS_PTRACE, CAP_DAC_READ_SEARCH and CAP_CHECKPOINT_RESTORE",
-    )?)
-}
-
-/// No link can lead out of the root. The file is found, but not opened.
-pub(super) fn find_in_root(process: &Process, path: &Path) -> Result<File> {
-    let root = File::open(process.entry("root")).with_context(|| process.no_access())?;
-    let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_IN_ROOT);
-    Ok(openat2(root, path, how)?.into())
-}
-
-/// Opening a device could have effects, so this looks first. Nor does it wait for the file's owner to give up a lease.
-pub(super) fn open_found(found: File) -> Result<File> {
-    ensure!(found.metadata()?.is_file(), "it is not a regular file");
-    let path = format!("/proc/self/fd/{}", found.as_raw_fd());
-    Ok(File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?)
 }

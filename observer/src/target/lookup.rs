@@ -14,16 +14,16 @@ use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 
-use super::library::find_in_root;
+use super::root::find_in_root;
 use super::{LIBJVM, Library, Process};
 
-/// The folders and the entries in them that one name may look at.
+/// The limit on the directories and their entries that one search may visit.
 const MAX_ENTRIES: usize = 1 << 16;
-/// The files that one name may match, and the bytes that are read from all of them.
+/// The limits on the files that one name may match, and on the bytes that are read from all of them.
 const MAX_FILES: usize = 256;
 const MAX_BYTES: u64 = 1 << 30;
 
-/// Empty if there is no such file. A glob passes over the files that are not libraries.
+/// The result is empty if there is no such file. A glob skips the files that are not libraries.
 pub fn find_libraries(process: &Process, name: &str) -> Result<Vec<Library>> {
     let mut search = Search { process, name, entries: 0, files: 0, found: Vec::new() };
     if !name.contains('/') {
@@ -65,8 +65,10 @@ impl Search<'_> {
         let mut paths = vec![PathBuf::new()];
         for component in &std::path::absolute(self.name)? {
             let mut longer = Vec::new();
-            for folder in &paths {
-                longer.extend(self.names_in(folder, component)?.into_iter().map(|name| folder.join(name)));
+            for directory in &paths {
+                longer.extend(
+                    self.names_in(directory, component)?.into_iter().map(|name| directory.join(name)),
+                );
             }
             paths = longer;
         }
@@ -80,16 +82,18 @@ impl Search<'_> {
     ) -> Result<()> {
         for (path, map) in mapped.iter().filter(|(path, _)| is_wanted(path)) {
             let mut library = Library::of_code(self.process, map);
-            library.iter_mut().for_each(|library| library.add_debug_file(self.process, false));
+            if let Ok(library) = &mut library {
+                library.add_debug_file(self.process, false);
+            }
             self.add(library.with_context(|| format!("cannot read {}", path.display())))?;
         }
         Ok(())
     }
 
-    fn add_from<'p>(&mut self, folders: impl IntoIterator<Item = &'p Path>) -> Result<()> {
-        for folder in folders {
-            for name in self.names_in(folder, self.name.as_ref())? {
-                let path = folder.join(name);
+    fn add_from<'p>(&mut self, directories: impl IntoIterator<Item = &'p Path>) -> Result<()> {
+        for directory in directories {
+            for name in self.names_in(directory, self.name.as_ref())? {
+                let path = directory.join(name);
                 if self.found.iter().all(|known| known.path != path) {
                     self.add_path(&path)?;
                 }
@@ -99,14 +103,15 @@ impl Search<'_> {
     }
 
     /// The names that one component of a path stands for. A folder that cannot be read has none.
-    fn names_in(&mut self, folder: &Path, component: &OsStr) -> Result<Vec<OsString>> {
+    fn names_in(&mut self, directory: &Path, component: &OsStr) -> Result<Vec<OsString>> {
         self.count_entry()?;
         if !is_glob(component) {
             return Ok(vec![component.into()]);
         }
-        let Ok(folder) = find_in_root(self.process, folder) else { return Ok(Vec::new()) };
+        let Ok(directory) = find_in_root(self.process, directory) else { return Ok(Vec::new()) };
         let mut names = Vec::new();
-        for entry in std::fs::read_dir(format!("/proc/self/fd/{}", folder.as_raw_fd())).into_iter().flatten()
+        for entry in
+            std::fs::read_dir(format!("/proc/self/fd/{}", directory.as_raw_fd())).into_iter().flatten()
         {
             self.count_entry()?;
             names.extend(entry.map(|entry| entry.file_name()).ok().filter(|name| matches(component, name)));
@@ -202,14 +207,14 @@ mod tests {
     #[test]
     fn a_glob_gives_each_library_once_and_passes_over_other_files() {
         let scratch = tempfile::tempdir().unwrap();
-        let folder = scratch.path().join("v[1]");
-        std::fs::create_dir(&folder).unwrap();
-        std::fs::write(folder.join("libtext.so"), "text").unwrap();
+        let directory = scratch.path().join("v[1]");
+        std::fs::create_dir(&directory).unwrap();
+        std::fs::write(directory.join("libtext.so"), "text").unwrap();
         for name in ["liba.so", "libb.so"] {
-            std::os::unix::fs::symlink(std::env::current_exe().unwrap(), folder.join(name)).unwrap();
+            std::os::unix::fs::symlink(std::env::current_exe().unwrap(), directory.join(name)).unwrap();
         }
         for glob in ["*/lib*.so", "v???/lib[ab].so", "v[1]/liba.so"] {
-            assert_eq!(find(&scratch.path().join(glob)).unwrap(), [folder.join("liba.so")], "{glob}");
+            assert_eq!(find(&scratch.path().join(glob)).unwrap(), [directory.join("liba.so")], "{glob}");
         }
         for missing in ["liba.so", "*/*/liba.so", "none/*"] {
             assert!(find(&scratch.path().join(missing)).unwrap().is_empty(), "{missing}");

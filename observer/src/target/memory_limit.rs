@@ -20,11 +20,11 @@ pub struct MemoryLimit {
 const VERSIONS: [[&str; 3]; 2] =
     [["memory.max", "memory.current", ""], ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_"]];
 
-fn read(folder: &Path) -> Option<MemoryLimit> {
-    let number = |name: &str| fs::read_to_string(folder.join(name)).ok()?.trim().parse::<u64>().ok();
+fn read(directory: &Path) -> Option<MemoryLimit> {
+    let number = |name: &str| fs::read_to_string(directory.join(name)).ok()?.trim().parse::<u64>().ok();
     VERSIONS.into_iter().find_map(|[limit, usage, prefix]| {
         let (limit, usage) = (number(limit).filter(|limit| *limit < NO_LIMIT)?, number(usage)?);
-        let statistics = fs::read_to_string(folder.join("memory.stat")).unwrap_or_default();
+        let statistics = fs::read_to_string(directory.join("memory.stat")).unwrap_or_default();
         let cached =
             statistics.lines().filter_map(|line| match line.strip_prefix(prefix)?.split_once(' ')? {
                 ("inactive_file" | "active_file", bytes) => bytes.parse::<u64>().ok(),
@@ -35,9 +35,9 @@ fn read(folder: &Path) -> Option<MemoryLimit> {
 }
 
 impl Process {
-    /// The tightest, or `None` if there is none.
+    /// Returns the tightest limit, or `None` if there is none.
     pub fn memory_limit(&self) -> Option<MemoryLimit> {
-        let mut folders = Vec::new();
+        let mut directories = Vec::new();
         for group in self.proc.cgroups().ok()? {
             let mount = match &group.controllers[..] {
                 [] => PathBuf::from(MOUNT),
@@ -47,13 +47,13 @@ impl Process {
                 _ => continue,
             };
             // A container sees its own group at the top, which serves when jvmscope is in another.
-            folders.push(self.entry(&format!("root{}", mount.display())));
+            directories.push(self.entry(&format!("root{}", mount.display())));
             let path = Path::new(group.pathname.trim_start_matches('/'));
             if !path.starts_with("..") {
-                folders.extend(path.ancestors().map(|ancestor| mount.join(ancestor)));
+                directories.extend(path.ancestors().map(|ancestor| mount.join(ancestor)));
             }
         }
-        folders.iter().filter_map(|folder| read(folder)).min_by_key(|limit| limit.free)
+        directories.iter().filter_map(|directory| read(directory)).min_by_key(|limit| limit.free)
     }
 }
 
@@ -64,11 +64,11 @@ mod tests {
     #[test]
     fn both_versions_are_read_and_cached_files_count_as_free() {
         let of = |files: &[(&str, &str)]| {
-            let folder = tempfile::tempdir().unwrap();
+            let directory = tempfile::tempdir().unwrap();
             for (name, text) in files {
-                fs::write(folder.path().join(name), text).unwrap();
+                fs::write(directory.path().join(name), text).unwrap();
             }
-            read(folder.path()).map(|limit| (limit.limit, limit.free))
+            read(directory.path()).map(|limit| (limit.limit, limit.free))
         };
         let statistics = ("memory.stat", "anon 5\ninactive_file 10\nactive_file 20\ntotal_active_file 7\n");
         assert_eq!(of(&[("memory.max", "100\n"), ("memory.current", "90\n"), statistics]), Some((100, 40)));

@@ -12,7 +12,7 @@ use procfs::{FromBufRead, FromRead, ProcResult};
 /// A mapping with a longer path counts as having no file.
 const MAX_PATH_BYTES: usize = libc::PATH_MAX as usize;
 
-/// Its own methods take the place of those that would fail on such names.
+/// Wraps `procfs`'s process, and replaces the methods that would fail on such names.
 pub struct Proc(pub(super) procfs::process::Process);
 
 impl Deref for Proc {
@@ -23,7 +23,7 @@ impl Deref for Proc {
     }
 }
 
-/// Parsed once what is no UTF-8 has been replaced.
+/// Parses a file after replacing any bytes that are not UTF-8.
 pub(super) struct Lossy<T>(pub T);
 
 impl<T: FromBufRead> FromRead for Lossy<T> {
@@ -53,7 +53,7 @@ impl Proc {
             .collect())
     }
 
-    /// Those of files, and the vDSO's.
+    /// Lists the mappings of files, and that of the vDSO.
     pub fn maps(&self) -> ProcResult<Vec<MemoryMap>> {
         let mut maps = Vec::new();
         for line in BufReader::new(self.open_relative("maps")?).split(b'\n') {

@@ -53,12 +53,12 @@ impl Process {
         poll(&mut [PollFd::new(self.pidfd.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
     }
 
-    /// It has let go of its memory, which comes a while before [`Process::has_exited`].
+    /// Whether the process has released its memory, which happens a while before [`Process::has_exited`].
     pub fn is_exiting(&self) -> bool {
         self.proc.statm().map_or(true, |memory| memory.size == 0)
     }
 
-    /// That of all its threads, past and present.
+    /// Returns the CPU time of all the process's threads, past and present.
     pub fn cpu_ns(&self) -> Option<u64> {
         let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.pid.0 as i32)).ok()?;
         Some(Duration::from(clock.now().ok()?).as_nanos() as u64)
@@ -79,7 +79,7 @@ impl Process {
         crate::clock::namespace_offset_ns(self.proc.pid)
     }
 
-    /// Only to be shown. It is always UTF-8, as JSON needs.
+    /// The path is only for display. It is always UTF-8, as JSON needs.
     pub fn executable(&self) -> PathBuf {
         self.proc.exe().map_or_else(|_| "an unknown program".into(), |path| path.display().to_string().into())
     }

@@ -1,10 +1,10 @@
-//! Probes a native function's return at its return instructions, since a uretprobe can crash HotSpot.
+//! Finds the instructions by which a native function leaves, so that its return can be probed without a uretprobe.
 //!
-//! A function that can leave in another way is refused, because its probe would miss returns in silence.
+//! A uretprobe replaces the return address, which HotSpot reads during garbage collection, and so can crash the JVM.
 
 use std::ops::Range;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use observer_events::probe::{Mark, MarkKind};
 
 use super::{Arguments, Library, Site};
@@ -15,8 +15,20 @@ use crate::arch::x86_64::decode::{Flow, control_flow};
 const MAX_PARTS: usize = 16;
 const MAX_RETURNS: usize = 1024;
 
+/// A way in which control can leave one call of a function.
+#[derive(Clone, Copy)]
+enum Exit {
+    Return,
+    /// A direct, unconditional jump to another function, after the frame is gone.
+    TailCall,
+    /// A conditional or indirect jump that may be a tail call. A probe there cannot tell whether it is.
+    PossibleTailCall,
+    /// A jump to the function's own first instruction, where an entry probe would fire again.
+    JumpToEntry,
+}
+
 impl Library {
-    /// As [`Library::sites`], with a function's returns too, and with what pairs them with its entries.
+    /// Like [`Library::sites`], but also finds a function's returns, and the operands that pair them with its entries.
     pub fn sites_with_returns(&self, mark: &Mark) -> Result<Vec<Site>> {
         let mut sites = match mark.kind {
             MarkKind::Function if cfg!(target_arch = "x86_64") => self.sites(mark),
@@ -42,10 +54,44 @@ impl Library {
         Ok(sites)
     }
 
-    /// The return instructions of the function at a linked address.
+    /// Returns the return instructions of the function at a linked address. A function that can leave in another way
+    /// is refused, because its probe would silently miss returns.
     pub fn returns(&self, entry: u64) -> Result<Vec<Site>> {
+        let mut returns = Vec::new();
+        self.scan_exits(entry, |address, exit| {
+            match exit {
+                // Two probes on one instruction fire in no set order.
+                Exit::Return if address == entry => bail!("its first instruction is its return"),
+                Exit::Return => returns.extend(self.site(address)),
+                Exit::TailCall | Exit::PossibleTailCall => bail!("it may end in a tail call"),
+                Exit::JumpToEntry => bail!("it jumps back to its first instruction"),
+            }
+            ensure!(returns.len() <= MAX_RETURNS, "it has more than {MAX_RETURNS} returns");
+            Ok(())
+        })?;
+        ensure!(!returns.is_empty(), "it never returns");
+        Ok(returns)
+    }
+
+    /// Returns the returns and the certain tail calls of a function of libjvm, for a probe that needs no return value.
+    pub fn exits(&self, function: &str) -> Result<Vec<Site>> {
+        let entry =
+            self.symbol(function).with_context(|| format!("its libjvm has no function {function}"))?;
+        let mut exits = Vec::new();
+        self.scan_exits(entry, |address, exit| {
+            if matches!(exit, Exit::Return | Exit::TailCall) {
+                exits.extend(self.site(address));
+            }
+            Ok(())
+        })
+        .with_context(|| format!("the exits of {function} cannot be found"))?;
+        Ok(exits)
+    }
+
+    /// Decodes the function at `entry`, with the cold parts that it jumps to, and visits each exit.
+    fn scan_exits(&self, entry: u64, mut visit: impl FnMut(u64, Exit) -> Result<()>) -> Result<()> {
         ensure!(cfg!(target_arch = "x86_64"), "that is done on x86-64 only");
-        let (mut parts, mut returns) = (vec![self.part_around(entry)?], Vec::new());
+        let mut parts = vec![self.part_around(entry)?];
         ensure!(parts[0].start == entry, "it begins inside another function");
         let mut decoded = 0;
         while let Some(part) = parts.get(decoded).cloned() {
@@ -53,31 +99,29 @@ impl Library {
             let code = self.code(part.clone()).filter(|code| code.len() as u64 == part.end - part.start);
             let code = code.context("its code is too long, or cannot be read")?;
             for (address, flow) in control_flow(&code, part.start) {
-                ensure!(flow != Flow::Invalid, "its code cannot be decoded");
-                match flow {
-                    Flow::Return => {
-                        // Two probes on one instruction fire in no set order.
-                        ensure!(address != entry, "its first instruction is its return");
-                        ensure!(returns.len() < MAX_RETURNS, "it has more than {MAX_RETURNS} returns");
-                        returns.extend(self.site(address));
+                let exit = match flow {
+                    Flow::Invalid => bail!("its code cannot be decoded"),
+                    Flow::Return => Exit::Return,
+                    Flow::IndirectJump if !self.has_frame_at(address) => Exit::PossibleTailCall,
+                    Flow::Jump(target) | Flow::ConditionalJump(target) if target == entry => {
+                        Exit::JumpToEntry
                     }
-                    Flow::IndirectJump => {
-                        ensure!(self.has_frame_at(address), "it may end in a tail call")
-                    }
-                    Flow::Jump(target) | Flow::ConditionalJump(target) => {
-                        ensure!(target != entry, "it jumps back to its first instruction");
-                        if !parts.iter().any(|part| part.contains(&target)) {
-                            ensure!(self.has_frame_at(address), "it may end in a tail call");
+                    Flow::Jump(target) | Flow::ConditionalJump(target)
+                        if !parts.iter().any(|part| part.contains(&target)) =>
+                    {
+                        if self.has_frame_at(address) {
                             ensure!(parts.len() < MAX_PARTS, "its code is in more than {MAX_PARTS} parts");
                             parts.push(self.part_around(target)?);
+                            continue;
                         }
+                        if matches!(flow, Flow::Jump(_)) { Exit::TailCall } else { Exit::PossibleTailCall }
                     }
-                    _ => {}
-                }
+                    _ => continue,
+                };
+                visit(address, exit)?;
             }
         }
-        ensure!(!returns.is_empty(), "it never returns");
-        Ok(returns)
+        Ok(())
     }
 
     fn part_around(&self, address: u64) -> Result<Range<u64>> {

@@ -4,15 +4,15 @@ use anyhow::Result;
 use aya::maps::{HashMap, MapData};
 use observer_events::event::Pid;
 
-pub struct Tree(HashMap<MapData, u32, u32>);
+pub struct ProcessTree(HashMap<MapData, u32, u32>);
 
-impl Tree {
+impl ProcessTree {
     pub fn new(map: HashMap<MapData, u32, u32>) -> Self {
         Self(map)
     }
 
     /// Makes whatever `spawn` forks the root of the tree.
-    pub fn plant<T>(&mut self, spawn: impl FnOnce() -> T) -> Result<T> {
+    pub fn spawn_root<T>(&mut self, spawn: impl FnOnce() -> T) -> Result<T> {
         let own = std::process::id();
         self.0.insert(own, 0, 0)?;
         let spawned = spawn();

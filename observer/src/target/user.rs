@@ -1,4 +1,4 @@
-//! Acts as a target's user. JDK 8 lets nobody else attach, and a container's files may not be root's to make.
+//! Acts as a target's user. JDK 8 lets nobody else attach, and root may be unable to create a container's files.
 
 use anyhow::{Result, anyhow};
 
@@ -16,9 +16,9 @@ impl User {
         Ok(Self { uid: status.euid, gid: status.egid })
     }
 
-    /// On a thread of its own. Its real ids stay, so that user can neither signal nor trace it. Without the right
-    /// to change ids, it acts as jvmscope.
-    pub fn act<T: Send>(self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    /// Runs `work` on a new thread with the user's effective ids. The real ids stay, so that user can neither signal
+    /// nor trace the thread. Without the right to change ids, `work` runs as jvmscope's own user.
+    pub fn run_as<T: Send>(self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         let as_user = || {
             for (call, id) in [(libc::SYS_setresgid, self.gid), (libc::SYS_setresuid, self.uid)] {
                 // SAFETY: the calls take no pointer. libc's own wrappers would change every thread.

@@ -1,4 +1,4 @@
-//! How one probe's reads become a kernel spec at each of its sites, and its records become values again.
+//! Turns one probe's reads into a kernel spec for each of its sites, and decodes its records into values.
 
 use anyhow::{Context, Result, ensure};
 use bytemuck::Zeroable;
@@ -11,14 +11,14 @@ use super::operand;
 use crate::arch::Arch;
 use crate::target::{Arguments, Library, Site};
 
-/// The arguments of a method probe that the kernel's cache wants first, and all that it can stand for.
+/// The arguments of a method probe that the method cache needs as the first operands, and all that a slot stands for.
 const CACHED_ARGUMENTS: [u8; 4] = [1, 2, 4, 6];
 
 /// Where an operand's value comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Step {
+enum OperandSource {
     Argument(u8),
-    /// What the site has for correcting that argument, or else the argument.
+    /// The site's correction for that argument, or else the argument itself.
     Correction(u8),
     /// An earlier operand plus an offset, and the integer at that address unless `bytes` is 0.
     From {
@@ -31,11 +31,11 @@ enum Step {
 
 /// Where a read's value is in a record.
 #[derive(Clone, Copy)]
-enum Place {
+enum Location {
     Operand(usize),
-    /// With the operand that points at it.
+    /// The next string in the record. This holds the operand that points at the string.
     NextText(usize),
-    /// Not in the record.
+    /// The value is not in the record, and user space works it out.
     Derived,
 }
 
@@ -43,67 +43,72 @@ pub struct Recipe {
     probe: ProbeId,
     flags: u16,
     stack_depth: u16,
-    steps: Vec<Step>,
+    sources: Vec<OperandSource>,
     texts: Vec<TextSpec>,
-    places: Vec<Place>,
+    locations: Vec<Location>,
 }
 
 impl Recipe {
     /// `flags` are those of [`Spec`].
     pub fn new(probe: ProbeId, reads: &[Read], flags: u16, stack_depth: u16) -> Self {
         let is_method = flags & (Spec::METHOD_ENTRY | Spec::METHOD_RETURN) != 0;
-        let steps = if is_method { CACHED_ARGUMENTS.map(Step::Argument).to_vec() } else { Vec::new() };
-        let mut recipe = Self { probe, flags, stack_depth, steps, texts: Vec::new(), places: Vec::new() };
-        recipe.places = reads.iter().map(|read| recipe.place(*read)).collect();
-        recipe
+        let sources =
+            if is_method { CACHED_ARGUMENTS.map(OperandSource::Argument).to_vec() } else { Vec::new() };
+        let mut template =
+            Self { probe, flags, stack_depth, sources, texts: Vec::new(), locations: Vec::new() };
+        template.locations = reads.iter().map(|read| template.location(*read)).collect();
+        template
     }
 
-    fn place(&mut self, read: Read) -> Place {
+    fn location(&mut self, read: Read) -> Location {
         let (pointer, length) = match read {
-            Read::Pause(_) => return Place::Derived,
-            Read::Int { arg } => return Place::Operand(self.operand(Step::Argument(arg))),
-            Read::Corrected { arg } => return Place::Operand(self.operand(Step::Correction(arg))),
+            Read::Pause(_) => return Location::Derived,
+            Read::Int { arg } => return Location::Operand(self.operand(OperandSource::Argument(arg))),
+            Read::Corrected { arg } => {
+                return Location::Operand(self.operand(OperandSource::Correction(arg)));
+            }
             Read::IntAt { address, bytes, signed } => {
-                return Place::Operand(self.follow(address, bytes, signed));
+                return Location::Operand(self.follow(address, bytes, signed));
             }
-            Read::Text { pointer, length } => {
-                (self.operand(Step::Argument(pointer)), self.operand(Step::Argument(length)) as u8)
-            }
+            Read::Text { pointer, length } => (
+                self.operand(OperandSource::Argument(pointer)),
+                self.operand(OperandSource::Argument(length)) as u8,
+            ),
             Read::NulTerminated { pointer } => {
-                (self.operand(Step::Argument(pointer)), TextSpec::NUL_TERMINATED)
+                (self.operand(OperandSource::Argument(pointer)), TextSpec::NUL_TERMINATED)
             }
             Read::TextAt { address } => (self.follow(address, 0, false), TextSpec::NUL_TERMINATED),
         };
         self.texts.push(TextSpec { pointer: pointer as u8, length });
-        Place::NextText(pointer)
+        Location::NextText(pointer)
     }
 
-    fn operand(&mut self, step: Step) -> usize {
-        self.steps.iter().position(|known| *known == step).unwrap_or_else(|| {
-            self.steps.push(step);
-            self.steps.len() - 1
+    fn operand(&mut self, source: OperandSource) -> usize {
+        self.sources.iter().position(|known| *known == source).unwrap_or_else(|| {
+            self.sources.push(source);
+            self.sources.len() - 1
         })
     }
 
     fn follow(&mut self, chain: Chain, bytes: u8, signed: bool) -> usize {
-        let mut operand = self.operand(Step::Argument(chain.arg));
+        let mut operand = self.operand(OperandSource::Argument(chain.arg));
         let last = usize::from(chain.loads);
         for offset in &chain.offsets[..last] {
-            operand = self.operand(Step::From { operand, offset: *offset, bytes: 8, signed: false });
+            operand = self.operand(OperandSource::From { operand, offset: *offset, bytes: 8, signed: false });
         }
-        self.operand(Step::From { operand, offset: chain.offsets[last], bytes, signed })
+        self.operand(OperandSource::From { operand, offset: chain.offsets[last], bytes, signed })
     }
 
     /// A site in the kernel has no library.
     pub fn spec(&self, library: Option<&Library>, site: &Site) -> Result<Spec> {
         ensure!(
-            self.steps.len() <= MAX_OPERANDS && self.texts.len() <= MAX_TEXTS,
+            self.sources.len() <= MAX_OPERANDS && self.texts.len() <= MAX_TEXTS,
             "a probe can read at most {MAX_OPERANDS} numbers and {MAX_TEXTS} strings"
         );
         let mut spec = Spec {
             probe: self.probe.0,
             flags: self.flags,
-            operand_count: self.steps.len() as u16,
+            operand_count: self.sources.len() as u16,
             text_count: self.texts.len() as u16,
             ..Spec::zeroed()
         };
@@ -124,22 +129,22 @@ impl Recipe {
         };
         let distance =
             |name: &str| library?.symbol(name).map(|address| address.wrapping_sub(site.address) as i64);
-        for (place, step) in spec.operands.iter_mut().zip(&self.steps) {
-            *place = match *step {
-                Step::From { operand, offset, bytes, signed } => {
+        for (location, source) in spec.operands.iter_mut().zip(&self.sources) {
+            *location = match *source {
+                OperandSource::From { operand, offset, bytes, signed } => {
                     operand::from_earlier(operand, offset, bytes, signed)
                 }
-                Step::Correction(_)
+                OperandSource::Correction(_)
                     if let Arguments::Computed { correction: Some(operand), .. } = site.arguments =>
                 {
                     operand
                 }
-                Step::Argument(argument) | Step::Correction(argument)
+                OperandSource::Argument(argument) | OperandSource::Correction(argument)
                     if (1..=computed.len()).contains(&argument.into()) =>
                 {
                     computed[usize::from(argument) - 1]
                 }
-                Step::Argument(argument) | Step::Correction(argument) => {
+                OperandSource::Argument(argument) | OperandSource::Correction(argument) => {
                     let text = usize::from(argument).checked_sub(1).and_then(|index| operands.get(index));
                     let text = text.with_context(|| {
                         format!("it has {} arguments, and no $arg{argument}", operands.len() + computed.len())
@@ -153,17 +158,17 @@ impl Recipe {
     }
 
     /// Replaces `values` with one for each read, from what follows an event's header, and returns the
-    /// version of the method slot that it defines. `None` if the record is not of this recipe's making.
+    /// version of the method slot that the event defines. Returns `None` if the record does not match this template.
     pub fn decode(&self, body: &[u8], values: &mut Vec<Value>) -> Option<u64> {
-        let (words, mut texts) = body.split_at_checked(16 + 8 * self.steps.len())?;
+        let (words, mut texts) = body.split_at_checked(16 + 8 * self.sources.len())?;
         let word = |index: usize| u64::from_ne_bytes(words.as_chunks().0[index]);
         values.clear();
-        for place in &self.places {
-            values.push(match *place {
-                Place::Derived => Value::Unreadable,
-                Place::Operand(operand) if self.faulted(operand, word(1)) => Value::Unreadable,
-                Place::Operand(operand) => Value::Int(word(2 + operand) as i64),
-                Place::NextText(pointer) => {
+        for location in &self.locations {
+            values.push(match *location {
+                Location::Derived => Value::Unreadable,
+                Location::Operand(operand) if self.faulted(operand, word(1)) => Value::Unreadable,
+                Location::Operand(operand) => Value::Int(word(2 + operand) as i64),
+                Location::NextText(pointer) => {
                     let (header, rest) = texts.split_at_checked(size_of::<TextHeader>())?;
                     let header: TextHeader = bytemuck::pod_read_unaligned(header);
                     let (bytes, rest) =
@@ -186,6 +191,6 @@ impl Recipe {
     fn faulted(&self, operand: usize, faults: u64) -> bool {
         faults >> operand & 1 == 1
             || faults != 0
-                && matches!(self.steps[operand], Step::From { operand, .. } if self.faulted(operand, faults))
+                && matches!(self.sources[operand], OperandSource::From { operand, .. } if self.faulted(operand, faults))
     }
 }

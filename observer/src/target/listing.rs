@@ -1,4 +1,4 @@
-//! The processes and threads that `/proc` lists, under the ids that jvmscope's own pid namespace gives them.
+//! Lists the processes and threads in `/proc`, under the ids that jvmscope's own pid namespace gives them.
 
 use std::os::unix::fs::MetadataExt;
 
@@ -12,7 +12,7 @@ use crate::clock::ticks_to_ns;
 
 const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
-/// Elsewhere, only the JVMs of jvmscope's namespace and of those inside it can be seen.
+/// Outside the host's pid namespace, jvmscope sees only the JVMs of its own namespace and of those inside it.
 pub fn sees_whole_host() -> bool {
     std::fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == HOST_PID_NAMESPACE)
 }
@@ -31,7 +31,7 @@ fn id_at(status: &Status, level: usize) -> Option<u32> {
     status.nspid.as_ref().map_or(Some(status.pid), |ids| ids.get(level).copied()).map(|id| id as u32)
 }
 
-/// Those with several threads, as every running JVM has.
+/// Lists the processes that have several threads, as every running JVM has.
 pub fn threaded_processes() -> Result<impl Iterator<Item = Process>> {
     let level = own_level().context("cannot read /proc/self; mount /proc")?;
     Ok(procfs::process::all_processes()?.filter_map(move |listed| {
@@ -44,9 +44,9 @@ pub fn threaded_processes() -> Result<impl Iterator<Item = Process>> {
 
 pub struct KernelThread {
     pub tid: Tid,
-    /// In the process's own namespace.
+    /// The thread's id in the process's own namespace.
     pub inner_tid: u32,
-    /// In `/proc`.
+    /// The thread's id in the mounted `/proc`.
     pub listed_as: i32,
     pub name: String,
     pub state: char,
@@ -57,7 +57,7 @@ pub struct KernelThread {
 pub type Runtimes = rustc_hash::FxHashMap<Tid, u64>;
 
 impl Process {
-    /// A guess from its threads' names, which anyone may read.
+    /// Guesses from the names of the threads, which any user may read.
     pub fn looks_like_a_jvm(&self) -> bool {
         let mut threads = self.threads().into_iter().flatten();
         !self.is_exiting() && threads.any(|thread| matches!(thread.name.as_str(), "VM Thread" | "java"))

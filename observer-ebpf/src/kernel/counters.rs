@@ -1,7 +1,7 @@
-//! A thread's CPU time, and the probe hits that a filter hid, for timing calls.
+//! Counts a thread's CPU time, and the probe hits that were filtered out, for timing calls.
 //!
-//! The kernel's own counter moves a tick at a time, so each switch of threads is timed here. A thread's time off
-//! the CPU changes only at a switch, so it is sent only then, and CPU time is an event's time less that.
+//! The kernel's own counter moves a tick at a time, so each context switch is timed here. A thread's off-CPU time
+//! changes only at a switch, so it is sent only then. User space subtracts it from an event's time to get CPU time.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::raw_tracepoint;
@@ -10,11 +10,11 @@ use bytemuck::Zeroable;
 use observer_ebpf::record::Header;
 use observer_ebpf::state::MAX_JVMS;
 
-use crate::maps::{CONTROL, SWITCHED_AT, WAITING, config};
+use crate::maps::{CONTROL, OFF_CPU_THREADS, SWITCHED_AT, config};
 use crate::sys::{self, SharedWord};
 use crate::thread::ThreadState;
 
-/// The thread that is leaving is still the current one.
+/// At this tracepoint, the thread that is leaving the CPU is still the current task.
 #[raw_tracepoint]
 pub fn sched_switch(context: RawTracePointContext) -> u32 {
     let Some(switched_at) = SWITCHED_AT.get(0) else { return 0 };
@@ -22,11 +22,13 @@ pub fn sched_switch(context: RawTracePointContext) -> u32 {
     let mut leaving = sys::thread_state(false);
     if let Some(thread) = &mut leaving {
         thread.switch_meter.start();
-        thread.effort.cpu_ns += now_ns - switched_at.get();
+        thread.counters.cpu_ns += now_ns - switched_at.get();
         if config!(reports_switches) != 0
             && thread.reports_switches != 0
             && thread.activity != ThreadState::EXITED
-            && WAITING.insert(sys::current_task(), [thread.tid.into(), thread.effort.cpu_ns], 0).is_err()
+            && OFF_CPU_THREADS
+                .insert(sys::current_task(), [thread.tid.into(), thread.counters.cpu_ns], 0)
+                .is_err()
         {
             miss_switch();
         }
@@ -43,11 +45,11 @@ pub fn sched_switch(context: RawTracePointContext) -> u32 {
     0
 }
 
-/// The agent's events pass through no probe, so the change is sent as it happens.
+/// The agent's events pass through no probe, so the new off-CPU time is sent as soon as the thread resumes.
 #[inline(always)]
 fn report_resumed(task: u64, now_ns: u64) {
-    let Some([tid, cpu_ns]) = sys::lookup(&WAITING, task) else { return };
-    let _ = WAITING.remove(task);
+    let Some([tid, cpu_ns]) = sys::lookup(&OFF_CPU_THREADS, task) else { return };
+    let _ = OFF_CPU_THREADS.remove(task);
     let header = Header {
         kind: Header::RESUMED,
         tid: tid as u32,
@@ -72,16 +74,16 @@ fn miss_switch() {
 }
 
 #[repr(C)]
-pub struct Effort {
-    /// Up to its last switch, from an arbitrary start.
+pub struct ThreadCounters {
+    /// The CPU time up to the thread's last context switch, from an arbitrary start.
     cpu_ns: u64,
     pub off_cpu_ns: u64,
     sent_off_cpu_ns: u64,
-    pub hidden_hits: u64,
+    pub filtered_hits: u64,
 }
 
-impl Effort {
-    /// Reads the clock, and the time off the CPU that goes with that reading.
+impl ThreadCounters {
+    /// Reads the clock, and updates the off-CPU time to match that reading.
     #[inline(never)]
     pub fn now_ns(&mut self) -> u64 {
         let Some(switched_at) = SWITCHED_AT.get(0) else { return 0 };
@@ -99,11 +101,11 @@ impl Effort {
     }
 }
 
-/// Says whether the event may follow.
+/// Sends the counters if they have changed. Returns false if the ring is full, so that the event must not follow.
 #[inline(always)]
 pub fn send_changes(thread: &mut ThreadState) -> bool {
-    let effort = &thread.effort;
-    (effort.off_cpu_ns ^ effort.sent_off_cpu_ns) | effort.hidden_hits == 0 || send(thread)
+    let counters = &thread.counters;
+    (counters.off_cpu_ns ^ counters.sent_off_cpu_ns) | counters.filtered_hits == 0 || send(thread)
 }
 
 #[inline(never)]
@@ -111,13 +113,13 @@ fn send(thread: &mut ThreadState) -> bool {
     let record = Header {
         kind: Header::EFFORT,
         tid: thread.tid,
-        time_ns: thread.effort.off_cpu_ns,
-        stack_pointer: thread.effort.hidden_hits as u32,
+        time_ns: thread.counters.off_cpu_ns,
+        stack_pointer: thread.counters.filtered_hits as u32,
         ..Header::zeroed()
     };
     let sent = sys::send(bytemuck::bytes_of(&record));
     if sent {
-        (thread.effort.sent_off_cpu_ns, thread.effort.hidden_hits) = (record.time_ns, 0);
+        (thread.counters.sent_off_cpu_ns, thread.counters.filtered_hits) = (record.time_ns, 0);
     }
     sent
 }
