@@ -102,10 +102,10 @@ impl BatchPermit {
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let (room, text) = bytes.split_first_chunk()?;
+        let (headroom, text) = bytes.split_first_chunk()?;
         let mut debugged = ClassNames { count: 0, text: text.into() };
         debugged.count = debugged.iter().count() as u64;
-        Some(Self { headroom_bytes: u64::from_le_bytes(*room), debugged })
+        Some(Self { headroom_bytes: u64::from_le_bytes(*headroom), debugged })
     }
 }
 

@@ -2,6 +2,13 @@
 
 use alloc::vec::Vec;
 
+/// The packages of the JDK's own classes.
+const JDK_PACKAGES: [&[u8]; 3] = [b"java/", b"jdk/", b"sun/"];
+
+pub fn is_jdk_class(class: &[u8]) -> bool {
+    JDK_PACKAGES.iter().any(|package| class.starts_with(package))
+}
+
 /// Only `*` is special.
 fn glob(pattern: &[u8], mut text: &[u8]) -> bool {
     let mut pieces = pattern.split(|byte| *byte == b'*');
@@ -76,7 +83,7 @@ impl Patterns {
     }
 
     pub fn reaches_jdk(&self) -> bool {
-        crate::rewrite::JDK_PACKAGES.iter().any(|package| self.reaches_package(package))
+        JDK_PACKAGES.iter().any(|package| self.reaches_package(package))
     }
 
     /// Whether a class whose name starts with `prefix` might match.

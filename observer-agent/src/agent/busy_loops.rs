@@ -15,7 +15,7 @@ use super::stacks::Stacks;
 use super::{hotness, sys};
 use crate::control::Orders;
 use crate::rewrite::flow::{self, Loop, LoopExit};
-use crate::rewrite::is_jdk_class;
+use crate::selection::is_jdk_class;
 
 const WATCH_NS: u64 = 300_000_000;
 /// If no frame of the classes has been running by then, none is busy now.

@@ -7,20 +7,13 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::jni::{self, Handle, Jni};
 use super::jvm::Jvm;
 use super::jvmti::Jvmti;
+use super::loaded::metadata_bytes;
 use super::redefinitions::Redefinitions;
 use super::session::Session;
 use super::threads::Thread;
 use super::{loaded, probes, sys};
 use crate::record::Note;
 use crate::rewrite::{self, Class, Method, Outcome, Rewritten, SkipReason};
-
-/// Each version of a class takes about this much metaspace, besides [`BYTES_PER_METHOD`].
-const BYTES_PER_CLASS: u64 = 6 << 10;
-const BYTES_PER_METHOD: u64 = 1 << 10;
-
-pub fn metadata_bytes(methods: usize) -> u64 {
-    BYTES_PER_CLASS + BYTES_PER_METHOD * methods as u64
-}
 
 /// Everything that one thread needs to instrument classes in a session.
 #[derive(Clone, Copy)]

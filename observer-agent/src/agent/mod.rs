@@ -7,6 +7,7 @@ mod class_sampler;
 mod classes;
 mod constructors;
 mod hotness;
+mod initial_classes;
 mod jni;
 mod jvm;
 mod jvmti;

@@ -54,11 +54,11 @@ pub fn restore(jvm: &'static Jvm, session: &Session, batches: &mut Batches<'_>) 
             |name| changed.contains(name),
             |mut classes| {
                 // The program may have used up the memory that was reserved for restoring.
-                let mut room = session.pool.restore_headroom.load(Relaxed).wrapping_sub(1);
+                let mut headroom = session.pool.restore_headroom.load(Relaxed).wrapping_sub(1);
                 classes.retain(|(class, name)| {
-                    let left = room.checked_sub(loaded::metadata_bytes_of(jvm.jvmti, *class));
+                    let left = headroom.checked_sub(loaded::metadata_bytes_of(jvm.jvmti, *class));
                     match left {
-                        Some(left) => room = left,
+                        Some(left) => headroom = left,
                         None => outcome.too_large.add(name),
                     }
                     left.is_some()

@@ -6,8 +6,8 @@ use core::ops::RangeInclusive;
 use super::bytes::Reader;
 use super::constant_pool::ConstantPool;
 use super::instruction::{Instruction, instruction_at};
-use super::is_jdk_class;
 use super::opcode::*;
+use crate::selection::is_jdk_class;
 
 const LOCAL_LOADS: RangeInclusive<u8> = ILOAD..=ALOAD_3;
 const LOCAL_STORES: RangeInclusive<u8> = ISTORE..=ASTORE_3;

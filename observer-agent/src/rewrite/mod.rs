@@ -20,7 +20,7 @@ use self::constant_pool::{ConstantPool, PoolAdditions};
 pub use self::exempt::is_generated;
 use self::hooks::point;
 pub use self::instruction::{Instruction, instruction_at};
-use crate::selection::Selection;
+use crate::selection::{Selection, is_jdk_class};
 
 const MAGIC: [u8; 4] = 0xcafe_babe_u32.to_be_bytes();
 
@@ -34,13 +34,6 @@ mod access {
     pub const SYNCHRONIZED: u16 = 0x0020;
     pub const NATIVE: u16 = 0x0100;
     pub const SYNTHETIC: u16 = 0x1000;
-}
-
-/// The packages of the JDK's own classes.
-pub const JDK_PACKAGES: [&[u8]; 3] = [b"java/", b"jdk/", b"sun/"];
-
-pub fn is_jdk_class(class: &[u8]) -> bool {
-    JDK_PACKAGES.iter().any(|package| class.starts_with(package))
 }
 
 /// Why a selected method or class is not hooked.

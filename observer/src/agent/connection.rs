@@ -141,19 +141,19 @@ impl Agent {
         if self.limit.is_some() && self.measured.elapsed() >= HEADROOM_EVERY && !self.process.is_stopped() {
             self.measure_headroom(vm, flags);
         }
-        let (pid, ledger) = (self.process.pid, &mut self.reader.ledger);
-        if let Some(failure) = &ledger.failure {
+        let (pid, methods) = (self.process.pid, &mut self.reader.ledger);
+        if let Some(failure) = &methods.failure {
             bail!("the agent cannot work in pid {pid}: {failure}");
         }
-        if let Some(description) = self.description.take_if(|_| ledger.is_ready) {
-            ledger.warn(false);
+        if let Some(description) = self.description.take_if(|_| methods.is_ready) {
+            methods.warn(false);
             notice::say(format_args!(
                 "{description}: instrumented {} in {:.2}s; native methods, and calls already under way, are not seen",
-                ledger.changes(),
+                methods.changes(),
                 self.began.elapsed().as_secs_f64()
             ));
-        } else if self.is_attached && ledger.is_ready && self.warned.elapsed() >= WARNINGS_EVERY {
-            ledger.warn(false);
+        } else if self.is_attached && methods.is_ready && self.warned.elapsed() >= WARNINGS_EVERY {
+            methods.warn(false);
             self.warned = Instant::now();
         }
         // `--duration` has not begun, so nothing else would end the wait.
@@ -162,7 +162,7 @@ impl Agent {
             "pid {pid} is stopped, and cannot finish instrumenting; continue it, and try again"
         );
         ensure!(
-            !self.has_left || ledger.is_ready || self.process.is_exiting(),
+            !self.has_left || methods.is_ready || self.process.is_exiting(),
             "the agent could not start in pid {pid}, which may be short of memory or descriptors"
         );
         Ok(())

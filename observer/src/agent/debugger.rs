@@ -20,12 +20,12 @@ impl Debugger {
         Library::mapped(process, "libjdwp.so").ok().flatten().map(|_| Self::default())
     }
 
-    fn classes(&mut self, vm: &Vm, ledger: &MethodTable) -> Vec<Rc<str>> {
+    fn classes(&mut self, vm: &Vm, methods: &MethodTable) -> Vec<Rc<str>> {
         vm.classes_with_breakpoints().unwrap_or_else(|_| {
             if !std::mem::replace(&mut self.has_warned, true) {
                 notice::warn(format_args!(
                     "pid {} can be debugged, and its breakpoints cannot be listed; any in the selected classes are cleared, now and at the end, so set them again",
-                    ledger.pid
+                    methods.pid
                 ));
             }
             Vec::new()
@@ -33,23 +33,23 @@ impl Debugger {
     }
 
     /// Returns the classes that the agent must skip.
-    pub fn classes_to_skip(&mut self, vm: &Vm, ledger: &MethodTable) -> ClassNames {
+    pub fn classes_to_skip(&mut self, vm: &Vm, methods: &MethodTable) -> ClassNames {
         let mut names = ClassNames::default();
-        for class in self.classes(vm, ledger) {
+        for class in self.classes(vm, methods) {
             names.add(&simd_cesu8::mutf8::encode(&class));
         }
         names
     }
 
     /// Restoring cannot wait for breakpoints that were set during the run.
-    pub fn warn_before_restoring(&mut self, vm: &Vm, ledger: &MethodTable) {
-        let classes = self.classes(vm, ledger);
+    pub fn warn_before_restoring(&mut self, vm: &Vm, methods: &MethodTable) {
+        let classes = self.classes(vm, methods);
         let changed =
-            Vec::from_iter(classes.iter().map(|class| &**class).filter(|class| ledger.has_changed(class)));
+            Vec::from_iter(classes.iter().map(|class| &**class).filter(|class| methods.has_changed(class)));
         if !changed.is_empty() {
             notice::warn(format_args!(
                 "restoring clears the debugger's breakpoints in these classes of pid {}, so set them again: {}",
-                ledger.pid,
+                methods.pid,
                 first_of(&changed)
             ));
         }

@@ -120,7 +120,7 @@ impl ThreadCursor {
 
     /// Reads up to the thread's next call, and returns that call's time.
     #[inline]
-    fn advance(&mut self, shared: &mut SharedState, ledger: &mut MethodTable) -> Option<u64> {
+    fn advance(&mut self, shared: &mut SharedState, methods: &mut MethodTable) -> Option<u64> {
         self.next = None;
         while self.position < self.words.len() || self.refill(shared) {
             self.position += 1;
@@ -133,7 +133,7 @@ impl ThreadCursor {
                     return Some(time_ns);
                 }
             }
-            if record.is_none_or(|record| self.apply(record, shared, ledger).is_err()) {
+            if record.is_none_or(|record| self.apply(record, shared, methods).is_err()) {
                 shared.damaged += 1;
             }
         }
@@ -146,7 +146,7 @@ impl ThreadCursor {
         &mut self,
         record: Record,
         shared: &mut SharedState,
-        ledger: &mut MethodTable,
+        methods: &mut MethodTable,
     ) -> Result<(), InvalidRecord> {
         let no_gap = Gap { events: 0, frames_closed: 0, frames_opened: 0 };
         match record {
@@ -174,7 +174,7 @@ impl ThreadCursor {
             Record::Note(note) => {
                 let text = std::mem::take(&mut self.text);
                 shared.unfinished_bytes -= text.len();
-                ledger.apply(note, &text, &mut self.current_class)?
+                methods.apply(note, &text, &mut self.current_class)?
             }
         }
         Ok(())
@@ -182,7 +182,7 @@ impl ThreadCursor {
 }
 
 impl Reader {
-    pub(super) fn new(memory: Arc<Memory>, ledger: MethodTable, timebase: Timebase) -> Self {
+    pub(super) fn new(memory: Arc<Memory>, methods: MethodTable, timebase: Timebase) -> Self {
         let blocks = memory.pool().blocks() as u32;
         let mut shared = SharedState {
             memory,
@@ -198,7 +198,17 @@ impl Reader {
         }
         let (unclaimed, cursors, queue, polled_ns, reported_losses, peak_threads, dropped) =
             Default::default();
-        Self { ledger, shared, unclaimed, cursors, queue, polled_ns, reported_losses, peak_threads, dropped }
+        Self {
+            ledger: methods,
+            shared,
+            unclaimed,
+            cursors,
+            queue,
+            polled_ns,
+            reported_losses,
+            peak_threads,
+            dropped,
+        }
     }
 
     /// Finds every call that has been published. An unpublished call's thread is still in its hook, so any time up
@@ -208,7 +218,7 @@ impl Reader {
             self.shared.memory.pool().drains.fetch_add(1, Release);
         }
         self.polled_ns = now_ns;
-        let Self { shared, cursors, ledger, .. } = self;
+        let Self { shared, cursors, ledger: methods, .. } = self;
         shared.timebase.update();
         shared.latest_ns = now_ns.saturating_add(FAR_FUTURE_NS);
         let pool = shared.memory.pool();
@@ -238,7 +248,7 @@ impl Reader {
             if let Some(call) = &mut cursor.next {
                 call.time_ns = shared.timebase.ns(cursor.next_time);
             }
-            let time_ns = cursor.next.map(|call| call.time_ns).or_else(|| cursor.advance(shared, ledger));
+            let time_ns = cursor.next.map(|call| call.time_ns).or_else(|| cursor.advance(shared, methods));
             self.queue.extend(time_ns.map(|time_ns| Reverse((time_ns, position))));
         }
     }
@@ -347,8 +357,8 @@ mod tests {
 
     fn reader(blocks: usize) -> (Reader, Arc<Memory>) {
         let memory = Arc::new(Memory::new(blocks).unwrap().0);
-        let ledger = MethodTable::new(Pid(1), &["*".into()]);
-        (Reader::new(memory.clone(), ledger, Timebase::Clock { offset_ns: 0 }), memory)
+        let methods = MethodTable::new(Pid(1), &["*".into()]);
+        (Reader::new(memory.clone(), methods, Timebase::Clock { offset_ns: 0 }), memory)
     }
 
     /// Returns false if no block is free.

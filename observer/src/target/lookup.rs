@@ -29,7 +29,7 @@ pub fn find_libraries(process: &Process, name: &str) -> Result<Vec<Library>> {
     if !name.contains('/') {
         search.by_file_name()?;
     } else if name.starts_with('*') {
-        // Such a glob starts at no folder, and searching the whole root would take too long.
+        // Such a glob starts at no directory, and searching the whole root would take too long.
         search.add_mapped(&mapped_code(process)?, |path| matches(name.as_ref(), path.as_os_str()))?;
     } else {
         search.by_path()?;
@@ -102,7 +102,7 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// The names that one component of a path stands for. A folder that cannot be read has none.
+    /// The names that one component of a path stands for. A directory that cannot be read has none.
     fn names_in(&mut self, directory: &Path, component: &OsStr) -> Result<Vec<OsString>> {
         self.count_entry()?;
         if !is_glob(component) {

@@ -1,4 +1,4 @@
-//! A process's folder in `/proc`. The names in it are any bytes, while `procfs` takes only UTF-8, and panics at a
+//! A process's directory in `/proc`. The names in it are any bytes, while `procfs` takes only UTF-8, and panics at a
 //! mapped file called `/SYSV`. Even a plain thread name is no UTF-8 once the kernel has cut it inside a character.
 
 use std::ffi::OsStr;

@@ -84,7 +84,7 @@ impl Process {
         self.proc.exe().map_or_else(|_| "an unknown program".into(), |path| path.display().to_string().into())
     }
 
-    /// The path of an entry in the process's folder.
+    /// The path of an entry in the process's directory.
     pub fn entry(&self, name: &str) -> PathBuf {
         format!("/proc/{}/{name}", self.proc.pid).into()
     }
