@@ -1,7 +1,7 @@
 //! Each command's overhead budget.
 
 use super::args::Overhead;
-use crate::session::{Budget, Chosen, Target};
+use crate::session::{Budget, Sheddable, Target};
 
 const TRACE_SHARE: f64 = 0.10;
 /// For what is left running beside a service.
@@ -25,10 +25,10 @@ pub fn choose(kind: Kind, target: &Target, given: Option<Overhead>) -> Budget {
         (Kind::Watch, _) => Some(BACKGROUND_SHARE),
         _ => Some(TRACE_SHARE),
     };
-    let chosen = match kind {
-        Kind::Trace => Chosen::Defaults,
-        Kind::Script => Chosen::None,
-        Kind::Tool | Kind::Profile | Kind::Watch => Chosen::All,
+    let sheddable = match kind {
+        Kind::Trace => Sheddable::Defaults,
+        Kind::Script => Sheddable::None,
+        Kind::Tool | Kind::Profile | Kind::Watch => Sheddable::All,
     };
-    Budget { share: given.map_or(default, |Overhead(share)| share), chosen }
+    Budget { share: given.map_or(default, |Overhead(share)| share), sheddable }
 }

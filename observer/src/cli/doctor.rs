@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{FAILURE, Job, args, print};
 use crate::capture::{self, Capability, Capture, Kernel, Links, Privileges, Settings};
 use crate::hotspot::use_known_release;
-use crate::session::{Reach, Survey, Surveyor};
+use crate::session::{Reach, RunningJvm, Survey, Surveyor};
 use crate::target;
 
 #[derive(Args)]
@@ -153,8 +153,9 @@ fn try_timers(settings: Settings) -> Verdict {
 }
 
 fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Checks {
-    let Survey { info, groups, is_stripped, stacks, counters } = match surveyor.one(pid) {
-        Ok(survey) => survey,
+    let surveyed = RunningJvm::open(pid).and_then(|jvm| Ok((surveyor.survey(&jvm)?, jvm)));
+    let (Survey { info, groups, is_stripped, stacks, counters }, mut jvm) = match surveyed {
+        Ok(surveyed) => surveyed,
         Err(error) => return vec![("jvm".into(), Verdict::of(Err(error), &use_known_release()))],
     };
     let mut checks: Checks = Vec::new();
@@ -177,7 +178,7 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
             }
         },
     );
-    if let Some(safepoint) = Surveyor::safepoint(pid) {
+    if let Some(safepoint) = jvm.lasting_safepoint() {
         let remedy = match safepoint.awaited.is_empty() {
             true => "see its collections, with `jvmscope tool gc`",
             false => {
@@ -215,7 +216,7 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
     }
     check(
         "attach",
-        match capture.map(|capture| surveyor.try_probe(pid, capture)) {
+        match capture.map(|capture| surveyor.try_probe(&jvm, capture)) {
             Some(tried) => {
                 Verdict::of(tried.map(|()| "a probe went in, and came out".into()), "grant CAP_SYS_ADMIN")
             }

@@ -1,8 +1,9 @@
-//! Probes on the VM's own functions, in place of marks whose flag is off. Each gives a mark's arguments.
+//! Uprobes on the VM's own functions, which stand in for USDT probes and compute the same arguments.
+//!
+//! The session's table of providers says which probe each one serves.
 
 use anyhow::{Context, Result};
 use observer_ebpf::spec::{Operand, X86_64_ARGUMENTS, ZERO_REGISTER};
-use observer_events::probe::Mark;
 
 use super::heap::Heap;
 use super::prelude::{Prelude, value};
@@ -21,14 +22,14 @@ const WAKE_SUCCESSOR: &[&str] = &[
     "_ZN13ObjectMonitor10ExitEpilogEP10JavaThreadP12ObjectWaiter",
     "_ZN13ObjectMonitor10ExitEpilogEP6ThreadP12ObjectWaiter",
 ];
-/// The class, the object, the new buffer's size, the object's size.
-const IN_NEW_BUFFER: &[&str] = &[
+/// The arguments are the class, the object, the new TLAB's size and the object's size.
+const IN_NEW_TLAB: &[&str] = &[
     "_ZN11AllocTracer27send_allocation_in_new_tlabEP5KlassPP12HeapWordImplmmP10JavaThread",
     "_ZN11AllocTracer27send_allocation_in_new_tlabEP5KlassP8HeapWordmmP6Thread",
     "_ZN11AllocTracer33send_allocation_in_new_tlab_eventE11KlassHandleP8HeapWordmmP6Thread",
 ];
-/// The class, the object, the object's size.
-const OUTSIDE_BUFFER: &[&str] = &[
+/// The arguments are the class, the object and the object's size.
+const OUTSIDE_TLAB: &[&str] = &[
     "_ZN11AllocTracer28send_allocation_outside_tlabEP5KlassPP12HeapWordImplmP10JavaThread",
     "_ZN11AllocTracer28send_allocation_outside_tlabEP5KlassP8HeapWordmP6Thread",
     "_ZN11AllocTracer34send_allocation_outside_tlab_eventE11KlassHandleP8HeapWordmP6Thread",
@@ -39,60 +40,70 @@ pub enum Substitute {
     ContendedEnter,
     ContendedEntered,
     ContendedExit,
-    /// It has no mark of its own.
+    /// An allocation needs a new TLAB, or is made outside any. HotSpot has no USDT probe for this.
     AllocationSample,
 }
 
 impl Substitute {
-    pub fn of(mark: &Mark) -> Option<Self> {
-        Some(match (mark.library.as_ref(), mark.provider.as_str(), mark.name.as_str()) {
-            (None, "hotspot", "monitor__contended__enter") => Self::ContendedEnter,
-            (None, "hotspot", "monitor__contended__entered") => Self::ContendedEntered,
-            (None, "hotspot", "monitor__contended__exit") => Self::ContendedExit,
-            (None, "jvmscope", "object__alloc__sample") => Self::AllocationSample,
-            _ => return None,
-        })
+    pub fn is_monitor(self) -> bool {
+        matches!(self, Self::ContendedEnter | Self::ContendedEntered | Self::ContendedExit)
     }
 
     pub fn sites(self, library: &Library, vm: &Vm, flags: &Flags) -> Result<Vec<Site>> {
         anyhow::ensure!(cfg!(target_arch = "x86_64"), "that is done on x86-64 only");
-        let function = |names: &[&'static str]| {
-            let found = names.iter().find_map(|name| Some((*name, library.function(name)?)));
-            found.context("its libjvm has been stripped of its symbols, or is of an unknown version")
-        };
-        let with = |site: Site, prelude: &[Operand], values: &[Operand]| Site {
-            arguments: Arguments::Computed {
-                prelude: prelude.to_vec(),
-                values: values.to_vec(),
-                correction: None,
-            },
-            ..site
-        };
-        let argument = |position: usize| value(X86_64_ARGUMENTS[position], 0, 0);
-        let mut prelude = Prelude::default();
-        if self == Self::AllocationSample {
-            let [name, length] = prelude.class_name(vm, X86_64_ARGUMENTS[0], 0)?;
-            return Ok(vec![
-                with(function(IN_NEW_BUFFER)?.1, &prelude.0, &[name, length, argument(3), argument(2)]),
-                with(function(OUTSIDE_BUFFER)?.1, &prelude.0, &[name, length, argument(2), argument(2)]),
-            ]);
+        match self {
+            Self::ContendedEnter => {
+                let (prelude, values) = monitor_arguments(vm, flags)?;
+                Ok(vec![computing(find(library, CONTEND)?.1, &prelude.0, &values)])
+            }
+            Self::ContendedEntered => {
+                let (_, values) = monitor_arguments(vm, flags)?;
+                let exits = library.exits(find(library, CONTEND)?.0)?;
+                // The monitor's address is gone at the exit, but the values that the entry computed are still there.
+                Ok(exits.into_iter().map(|exit| computing(exit, &[], &values)).collect())
+            }
+            Self::ContendedExit => {
+                let (prelude, values) = monitor_arguments(vm, flags)?;
+                Ok(vec![computing(find(library, WAKE_SUCCESSOR)?.1, &prelude.0, &values)])
+            }
+            Self::AllocationSample => {
+                let mut prelude = Prelude::default();
+                let [name, length] = prelude.class_name(vm, X86_64_ARGUMENTS[0], 0)?;
+                let (in_new_tlab, outside_tlab) =
+                    (find(library, IN_NEW_TLAB)?.1, find(library, OUTSIDE_TLAB)?.1);
+                Ok(vec![
+                    computing(in_new_tlab, &prelude.0, &[name, length, argument(3), argument(2)]),
+                    computing(outside_tlab, &prelude.0, &[name, length, argument(2), argument(2)]),
+                ])
+            }
         }
-
-        let monitor = prelude.push(argument(0));
-        let [name, length] = lock_class(&mut prelude, monitor, vm, flags)?;
-        // The Java thread id is for user space to fill in.
-        let values = [value(ZERO_REGISTER, 0, 0), value(monitor, 0, 0), name, length];
-        Ok(match self {
-            // The monitor's address is gone by then, but what the entry computed is still there.
-            Self::ContendedEntered => library
-                .exits(function(CONTEND)?.0)?
-                .into_iter()
-                .map(|exit| with(exit, &[], &values))
-                .collect(),
-            Self::ContendedExit => vec![with(function(WAKE_SUCCESSOR)?.1, &prelude.0, &values)],
-            _ => vec![with(function(CONTEND)?.1, &prelude.0, &values)],
-        })
     }
+}
+
+/// Gives the name and the entry of the first of `symbols` that this JDK has.
+fn find(library: &Library, symbols: &[&'static str]) -> Result<(&'static str, Site)> {
+    let found = symbols.iter().find_map(|symbol| Some((*symbol, library.function(symbol)?)));
+    found.context("its libjvm has been stripped of its symbols, or is of an unknown version")
+}
+
+/// Makes `site` run `prelude`, and report `values` as the mark's arguments.
+fn computing(site: Site, prelude: &[Operand], values: &[Operand]) -> Site {
+    let arguments =
+        Arguments::Computed { prelude: prelude.to_vec(), values: values.to_vec(), correction: None };
+    Site { arguments, ..site }
+}
+
+fn argument(position: usize) -> Operand {
+    value(X86_64_ARGUMENTS[position], 0, 0)
+}
+
+/// Computes a monitor mark's arguments at the entry of a method of `ObjectMonitor`.
+fn monitor_arguments(vm: &Vm, flags: &Flags) -> Result<(Prelude, [Operand; 4])> {
+    let mut prelude = Prelude::default();
+    let monitor = prelude.push(argument(0));
+    let [name, length] = lock_class(&mut prelude, monitor, vm, flags)?;
+    // User space fills in the first, which is the Java thread id.
+    Ok((prelude, [value(ZERO_REGISTER, 0, 0), value(monitor, 0, 0), name, length]))
 }
 
 /// Under ZGC the reference may be stale, so the name is left empty for user space to find.

@@ -1,4 +1,4 @@
-//! The reader's sleep between looks at the ring.
+//! The reader's sleep between polls of the ring buffer.
 
 use std::os::fd::AsFd;
 
@@ -13,7 +13,7 @@ pub struct Idle(Epoll);
 impl Idle {
     pub fn new(ring: impl AsFd, output: impl AsFd) -> Result<Self> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        // On edges, so that only a record that asks for it wakes the reader.
+        // The ring is edge-triggered, so that only a record that asks for it wakes the reader.
         epoll.add(ring, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, RING))?;
         // A regular file cannot be watched, and never closes.
         let _ = epoll.add(output, EpollEvent::new(EpollFlags::empty(), OUTPUT));

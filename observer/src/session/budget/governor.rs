@@ -7,30 +7,33 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use observer_events::event::coverage::Family;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Report;
-use super::governed::{Governed, Subject};
+use super::jvm_budget::{JvmBudget, JvmHandle};
+use super::report::Report;
 use crate::agent::HookMeter;
 use crate::capture::Bundle;
+use crate::session::jvm::Jvm;
 
 const QUIET_STEP: Duration = Duration::from_millis(50);
-/// While some probes are attached only in windows.
+/// The step is shorter while some probes are attached only in windows.
 const CYCLING_STEP: Duration = Duration::from_millis(10);
 
 enum Command {
-    Admit(Subject),
-    Probes(Family, Bundle),
-    Hooks(Arc<HookMeter>),
+    Add(JvmHandle),
+    AddProbes(Family, Bundle),
+    AddAgent(Arc<HookMeter>),
     /// The sender is dropped once the JVM's last report has been made.
-    Retire(Sender<()>),
+    Remove(Sender<()>),
 }
 
 pub struct Governor {
     commands: Sender<(u32, Command)>,
     reports: Receiver<Report>,
-    /// In time order.
+    /// These are in time order.
     received: VecDeque<Report>,
+    /// The instances of the JVMs that the thread has been given.
+    governed: FxHashSet<u32>,
 }
 
 impl Governor {
@@ -40,8 +43,8 @@ impl Governor {
         let report = move |report| drop(outbox.send(report));
         std::thread::Builder::new()
             .name("budget".into())
-            .spawn(move || govern(share, trap_ns, &inbox, &report))?;
-        Ok(Self { commands, reports, received: VecDeque::new() })
+            .spawn(move || run(share, trap_ns, &inbox, &report))?;
+        Ok(Self { commands, reports, received: VecDeque::new(), governed: FxHashSet::default() })
     }
 
     fn send(&self, instance: u32, command: Command) {
@@ -49,23 +52,29 @@ impl Governor {
         let _ = self.commands.send((instance, command));
     }
 
-    /// Changes nothing for a JVM that it has already.
-    pub fn admit(&self, subject: Subject) {
-        self.send(subject.instance, Command::Admit(subject));
-    }
-
-    pub fn add_probes(&self, instance: u32, family: Family, bundle: Bundle) {
-        self.send(instance, Command::Probes(family, bundle));
-    }
-
-    pub fn add_hooks(&self, instance: u32, hooks: Arc<HookMeter>) {
-        self.send(instance, Command::Hooks(hooks));
+    /// Takes over the JVM's detachable probes. It may be called again when the JVM has gained more, or an agent.
+    pub fn govern(&mut self, jvm: &mut Jvm, agent_meter: Option<Arc<HookMeter>>) {
+        let instance = jvm.instance();
+        if self.governed.insert(instance) {
+            let (process, exports) = (jvm.process.clone(), jvm.exports.clone());
+            self.send(
+                instance,
+                Command::Add(JvmHandle { instance, process, state: jvm.attachment.handle(), exports }),
+            );
+        }
+        for (family, bundle) in jvm.probes.detachable.drain(..) {
+            self.send(instance, Command::AddProbes(family, bundle));
+        }
+        if let Some(meter) = agent_meter {
+            self.send(instance, Command::AddAgent(meter));
+        }
     }
 
     /// Returns the JVM's remaining reports, once its probes are being detached.
-    pub fn retire(&mut self, instance: u32) -> Vec<Report> {
+    pub fn remove(&mut self, instance: u32) -> Vec<Report> {
+        self.governed.remove(&instance);
         let (done, awaited) = channel();
-        self.send(instance, Command::Retire(done));
+        self.send(instance, Command::Remove(done));
         let _ = awaited.recv();
         self.receive();
         let (own, others) =
@@ -74,7 +83,7 @@ impl Governor {
         own
     }
 
-    /// Comes after the ring's end has been read, so that no record there is later than a report still unseen.
+    /// The ring's end must have been read first, so that no record before it is later than a report that is still unseen.
     pub fn receive(&mut self) {
         self.received.extend(self.reports.try_iter());
     }
@@ -89,24 +98,24 @@ impl Governor {
     }
 }
 
-fn govern(share: f64, trap_ns: u64, inbox: &Receiver<(u32, Command)>, report: &impl Fn(Report)) {
-    let (mut jvms, mut next_step) = (FxHashMap::<u32, Governed>::default(), Instant::now());
+fn run(share: f64, trap_ns: u64, inbox: &Receiver<(u32, Command)>, report: &impl Fn(Report)) {
+    let (mut jvms, mut next_step) = (FxHashMap::<u32, JvmBudget>::default(), Instant::now());
     loop {
         match inbox.recv_timeout(next_step.saturating_duration_since(Instant::now())) {
-            Ok((instance, Command::Admit(subject))) => {
-                jvms.entry(instance).or_insert_with(|| Governed::new(subject, share, trap_ns));
+            Ok((instance, Command::Add(handle))) => {
+                jvms.insert(instance, JvmBudget::new(handle, share, trap_ns));
             }
-            Ok((instance, Command::Probes(family, bundle))) => {
+            Ok((instance, Command::AddProbes(family, bundle))) => {
                 if let Some(jvm) = jvms.get_mut(&instance) {
                     jvm.add(family, bundle);
                 }
             }
-            Ok((instance, Command::Hooks(hooks))) => {
+            Ok((instance, Command::AddAgent(meter))) => {
                 if let Some(jvm) = jvms.get_mut(&instance) {
-                    jvm.hooks = Some(hooks);
+                    jvm.agent_meter = Some(meter);
                 }
             }
-            Ok((instance, Command::Retire(_done))) => {
+            Ok((instance, Command::Remove(_done))) => {
                 if let Some(jvm) = jvms.remove(&instance) {
                     jvm.close(report);
                 }
@@ -118,7 +127,7 @@ fn govern(share: f64, trap_ns: u64, inbox: &Receiver<(u32, Command)>, report: &i
                 for jvm in jvms.values_mut() {
                     jvm.step(report);
                 }
-                let step = if jvms.values().any(Governed::is_cycling) { CYCLING_STEP } else { QUIET_STEP };
+                let step = if jvms.values().any(JvmBudget::is_cycling) { CYCLING_STEP } else { QUIET_STEP };
                 next_step = Instant::now() + step;
             }
             Err(RecvTimeoutError::Disconnected) => return,

@@ -7,7 +7,7 @@ use observer_events::event::coverage::Family;
 
 /// What may be spent at once, as a time for which the allowance has been saved up.
 const BURST_NS: f64 = 1e9;
-const LEAST_BURST_NS: f64 = 100e6;
+const MIN_BURST_NS: f64 = 100e6;
 const LONGEST_REPAYMENT_NS: f64 = 1.5e9;
 /// Costs that cannot be cut leave this part of the budget to those that can.
 const RESERVED_PART: f64 = 0.25;
@@ -23,17 +23,17 @@ const RECENT_NS: f64 = 250e6;
 #[derive(Default)]
 pub struct Usage {
     pub elapsed_ns: u64,
-    /// With what tracing added to it. 0 will do for less than one core.
+    /// This includes what tracing added. It may be 0 for less than one core.
     pub cpu_ns: u64,
     /// The cost of probes that are never detached.
     pub kept_ns: u64,
-    pub hooks_ns: u64,
+    pub agent_ns: u64,
     pub family_ns: [u64; Family::ALL.len()],
 }
 
 impl Usage {
     pub fn cost_ns(&self) -> u64 {
-        self.kept_ns + self.hooks_ns + self.family_ns.iter().sum::<u64>()
+        self.kept_ns + self.agent_ns + self.family_ns.iter().sum::<u64>()
     }
 
     /// The CPU time that the budget is a share of.
@@ -46,7 +46,7 @@ impl Usage {
 pub enum Action {
     BeginWindow,
     Detach,
-    /// It is asked for at each step until [`Policy::attached`].
+    /// This is repeated at each step until [`Policy::attached`].
     Attach,
 }
 
@@ -92,8 +92,8 @@ impl Policy {
         self.accounts[family as usize].phase != Phase::Attached
     }
 
-    /// What the agent's hooks could have cost. Families that are cycling make do with the rest.
-    pub fn hooks_allowance_ns(&self, usage: &Usage) -> f64 {
+    /// What the agent's instrumentation was allowed to cost. Families that are cycling make do with the rest.
+    pub fn agent_allowance_ns(&self, usage: &Usage) -> f64 {
         let allowance_ns = self.share * usage.base_ns() as f64;
         let reserved_ns = if self.is_cycling() { allowance_ns * RESERVED_PART } else { 0.0 };
         remainder(allowance_ns, usage.kept_ns as f64 + self.steady_ns(usage) + reserved_ns)
@@ -106,10 +106,10 @@ impl Policy {
 
     pub fn step(&mut self, usage: &Usage) -> Vec<(Family, Action)> {
         let allowance_ns = self.share * usage.base_ns() as f64;
-        let earned_ns = remainder(allowance_ns, (usage.kept_ns + usage.hooks_ns) as f64);
+        let earned_ns = remainder(allowance_ns, (usage.kept_ns + usage.agent_ns) as f64);
         let steady_ns = self.steady_ns(usage);
-        let most_ns = burst_ns(allowance_ns / usage.elapsed_ns.max(1) as f64);
-        self.balance_ns = (self.balance_ns + earned_ns - steady_ns).min(most_ns.max(self.balance_ns));
+        let max_burst_ns = burst_ns(allowance_ns / usage.elapsed_ns.max(1) as f64);
+        self.balance_ns = (self.balance_ns + earned_ns - steady_ns).min(max_burst_ns.max(self.balance_ns));
 
         let cycling = self.accounts.iter().filter(|account| account.phase != Phase::Attached).count();
         let repaid_ns = MARGIN * remainder(earned_ns, steady_ns) / cycling.max(1) as f64;
@@ -137,22 +137,22 @@ impl Policy {
         }
         if self.balance_ns < 0.0 {
             // The burst is paid for too, or a short run would be well over the budget.
-            let debt_ns =
-                most_ns.min(MARGIN * allowance_ns / usage.elapsed_ns.max(1) as f64 * LONGEST_REPAYMENT_NS);
+            let debt_ns = max_burst_ns
+                .min(MARGIN * allowance_ns / usage.elapsed_ns.max(1) as f64 * LONGEST_REPAYMENT_NS);
             actions.extend(self.begin_cycling(debt_ns).map(|family| (family, Action::BeginWindow)));
         }
         actions
     }
 
-    /// Picks the dearest family. The cheap ones stay exact.
+    /// Picks the most expensive family. The cheap ones stay exact.
     fn begin_cycling(&mut self, debt_ns: f64) -> Option<Family> {
         let accounts = Family::ALL.into_iter().zip(&mut self.accounts);
         let (family, account) = accounts
             .filter(|(_, account)| account.phase == Phase::Attached)
             .max_by(|(_, one), (_, other)| one.recent_ns.total_cmp(&other.recent_ns))?;
         account.enter(Phase::Window);
-        // With nothing in hand, the next hit of any other family would set that cycling too.
-        (account.debt_ns, self.balance_ns) = (debt_ns, LEAST_BURST_NS * RESERVED_PART);
+        // With a balance of zero, the next hit of any other family would set that cycling too.
+        (account.debt_ns, self.balance_ns) = (debt_ns, MIN_BURST_NS * RESERVED_PART);
         Some(family)
     }
 
@@ -165,7 +165,7 @@ impl Policy {
 
 /// `rate` is the allowance for each nanosecond.
 pub fn burst_ns(rate: f64) -> f64 {
-    (rate * BURST_NS).max(LEAST_BURST_NS)
+    (rate * BURST_NS).max(MIN_BURST_NS)
 }
 
 fn remainder(allowance_ns: f64, spent_ns: f64) -> f64 {

@@ -1,0 +1,49 @@
+//! The governor's reports, which tell the stream when a family of probes was detached or attached.
+
+use observer_events::event::coverage::{Change, Coverage, Family};
+use observer_events::notice;
+use observer_events::stream::EventPipeline;
+
+use crate::session::jvm::Registry;
+
+pub struct Report {
+    pub instance: u32,
+    pub time_ns: u64,
+    pub family: Family,
+    pub change: Change,
+}
+
+/// All events before the report's time must have been read.
+pub fn deliver(report: &Report, registry: &mut Registry, pipeline: &mut EventPipeline) {
+    let Report { instance, time_ns, family, mut change } = *report;
+    let Some(jvm) = registry.jvms.get_mut(&instance) else { return };
+    let time = registry.clock.advance(time_ns, &jvm.pauses);
+    let pid = jvm.process.pid;
+    if let Some((_, shedding)) = jvm.probes.families.iter_mut().find(|(known, _)| *known == family) {
+        shedding.now = change == Change::GapBegins;
+        shedding.times += u64::from(shedding.now);
+        match change {
+            Change::GapEnds(estimate) => shedding.total_ns += estimate.gap_ns,
+            Change::GapBegins if shedding.times == 1 => notice::warn(format_args!(
+                "the probes for {} would cost pid {pid} more than its overhead budget, so they are shed for part of the time, and totals of them are estimates; --max-overhead raises the budget",
+                family.name()
+            )),
+            _ => {}
+        }
+    }
+    if let (Family::Locks, Change::GapEnds(estimate)) = (family, &mut change)
+        && let Some(window) = pipeline.windows.get(&(pid, family))
+    {
+        *estimate = window.allow_for_unended(*estimate);
+    }
+    pipeline.coverage(&Coverage { time, pid, family, change });
+    match (family, change) {
+        (Family::Pauses, Change::GapEnds(_)) => jvm.gc.reset(),
+        (Family::Locks, Change::GapEnds(_)) => {
+            for thread in registry.threads.values_mut().filter(|thread| thread.instance == instance) {
+                thread.monitor_may_be_stale = true;
+            }
+        }
+        _ => {}
+    }
+}

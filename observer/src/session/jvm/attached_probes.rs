@@ -1,0 +1,71 @@
+//! The uprobes that are attached to one JVM.
+
+use anyhow::Result;
+use observer_events::event::ProbeId;
+use observer_events::event::coverage::Family;
+use observer_events::event::facts::Shedding;
+
+use crate::capture::{Attachment, Bundle, Capture};
+use crate::hotspot::Substitute;
+use crate::session::probes::Sites;
+use crate::target::Library;
+
+#[derive(Default)]
+pub struct AttachedProbes {
+    /// The families that have probes in the JVM.
+    pub families: Vec<(Family, Shedding)>,
+    /// These links stay here until the overhead governor takes them.
+    pub detachable: Vec<(Family, Bundle)>,
+    /// These links are never shed.
+    permanent: Vec<Bundle>,
+    /// The links of [`Sites::provisional`].
+    pub provisional: Option<Bundle>,
+    /// See [`Sites::deferred`].
+    pub deferred: Vec<(ProbeId, Substitute)>,
+    substitutes: Vec<(ProbeId, Substitute)>,
+    /// The names of the requested probes that cannot fire.
+    pub silent: Vec<String>,
+}
+
+impl AttachedProbes {
+    pub fn attach(
+        &mut self,
+        sites: &Sites,
+        library: &Library,
+        capture: &mut Capture,
+        attachment: &mut Attachment,
+    ) -> Result<()> {
+        self.silent.extend_from_slice(&sites.silent);
+        self.substitutes.extend_from_slice(&sites.substitutes);
+        self.deferred.extend_from_slice(&sites.deferred);
+        if !sites.provisional.is_empty() {
+            self.provisional =
+                Some(capture.attach(attachment, library, &Vec::from_iter(&sites.provisional))?);
+        }
+        for (family, bundle) in sites.attach(capture, attachment, library)? {
+            let Some(family) = family else {
+                self.permanent.push(bundle);
+                continue;
+            };
+            self.detachable.push((family, bundle));
+            if self.families.iter().all(|(known, _)| *known != family) {
+                self.families.push((family, Shedding::default()));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn detach_all(&mut self) {
+        (self.families, self.detachable, self.permanent) = Default::default();
+    }
+
+    /// The VM function that provides `probe` in this JVM, if one does.
+    pub fn substitute_for(&self, probe: ProbeId) -> Option<Substitute> {
+        self.substitutes.iter().find(|(id, _)| *id == probe).map(|(_, substitute)| *substitute)
+    }
+
+    /// Whether the overhead budget has the family detached now.
+    pub fn is_shed(&self, family: Family) -> bool {
+        self.families.iter().any(|(known, shedding)| *known == family && shedding.now)
+    }
+}

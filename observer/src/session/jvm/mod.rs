@@ -1,0 +1,27 @@
+//! What a run knows about the traced JVMs and their threads. All sources share this state, through [`Registry`].
+
+mod attached_probes;
+mod cpu_clock;
+mod gc;
+mod lock_waiters;
+mod open_wait;
+mod registry;
+mod safepoints;
+mod stacks;
+mod stats;
+mod tasks;
+mod thread;
+mod thread_name;
+mod traced;
+mod virtual_threads;
+mod vm_reader;
+
+pub use self::gc::{GcPause, GcTracker};
+pub use self::open_wait::LONG_WAIT_NS;
+pub use self::registry::Registry;
+pub use self::safepoints::SafepointWatch;
+pub use self::stats::read_stats;
+pub use self::tasks::{SchedStat, Task};
+pub use self::thread::LiveThread;
+pub use self::traced::{Jvm, Stage};
+pub use self::vm_reader::VmReader;

@@ -1,0 +1,259 @@
+//! One traced JVM.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use bytemuck::Zeroable;
+use nix::sys::signal::Signal;
+use observer_ebpf::walk::Layout;
+use observer_events::event::Time;
+use observer_events::event::facts::{JvmInfo, Safepoint};
+use observer_events::notice;
+use observer_events::stream::Spans;
+
+use super::attached_probes::AttachedProbes;
+use super::gc::GcTracker;
+use super::lock_waiters::{LockKinds, LockWaiters};
+use super::safepoints::SafepointWatch;
+use super::stacks::Stacks;
+use super::virtual_threads::UnmountedThreads;
+use super::vm_reader::VmReader;
+use crate::capture::{Attachment, Capture};
+use crate::clock::Pauses;
+use crate::hotspot::{self, Exports, Flags, FrameNames, Vm};
+use crate::session::probes::{AllocationSizes, Probe, Sites};
+use crate::target::{Library, Lifeline, Process};
+
+/// From this JDK on, a virtual thread unmounts while it waits for a monitor (JEP 491).
+const UNMOUNTS_FOR_MONITORS_SINCE: u32 = 24;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// The JVM was launched, and its flags are not set yet.
+    Starting,
+    Traced,
+    /// The JVM was launched, and cannot be traced. Only its options are translated.
+    Skipped,
+}
+
+pub struct Jvm {
+    pub process: Arc<Process>,
+    pub attachment: Attachment,
+    pub stage: Stage,
+    pub has_usdt: bool,
+    pub exports: Exports,
+    /// `None` until a launched JVM's VM structures can be read.
+    pub reader: Option<VmReader>,
+    /// The times for which jvmscope has stopped the process.
+    pub pauses: Pauses,
+    /// The spans that may end on another thread than the one that began them.
+    pub spans: Spans,
+    pub gc: GcTracker,
+    pub stacks: Stacks,
+    pub lock_waiters: LockWaiters,
+    pub unmounted: UnmountedThreads,
+    pub allocation_sizes: AllocationSizes,
+    /// The part of the kernel's count of lost events that thread records have reported.
+    pub reported_losses: u64,
+    pub probes: AttachedProbes,
+    /// The JVM was started with `-XX:+ExtendedDTraceProbes`, which it does not know.
+    pub wants_extended_probes: bool,
+    safepoints: SafepointWatch,
+    has_virtual_threads: bool,
+    _lifeline: Option<Lifeline>,
+}
+
+impl Jvm {
+    /// Only a launched JVM has a `lifeline`, which continues it if jvmscope dies.
+    pub fn new(
+        process: Arc<Process>,
+        attachment: Attachment,
+        stage: Stage,
+        libjvm: &Library,
+        exports: Exports,
+        lifeline: Option<Lifeline>,
+    ) -> Self {
+        Self {
+            process,
+            attachment,
+            stage,
+            has_usdt: libjvm.has_hotspot_marks(),
+            exports,
+            reader: None,
+            pauses: Pauses::default(),
+            spans: Spans::default(),
+            gc: GcTracker::default(),
+            stacks: Stacks::default(),
+            lock_waiters: LockWaiters::default(),
+            unmounted: UnmountedThreads::default(),
+            allocation_sizes: AllocationSizes::Passed,
+            reported_losses: 0,
+            probes: AttachedProbes::default(),
+            wants_extended_probes: false,
+            safepoints: SafepointWatch::default(),
+            has_virtual_threads: false,
+            _lifeline: lifeline,
+        }
+    }
+
+    /// The number that identifies this JVM in the run. Unlike a pid, it is never reused.
+    pub fn instance(&self) -> u32 {
+        self.attachment.instance
+    }
+
+    /// Reads a launched JVM's VM structures at the first call.
+    pub fn open_reader(&mut self) -> Result<&VmReader> {
+        Ok(match &mut self.reader {
+            Some(reader) => reader,
+            unread => {
+                let vm = Vm::read(self.process.memory(true)?, &self.exports)?;
+                let flags = Flags::locate(&vm)?;
+                unread.insert(VmReader::new(vm, flags))
+            }
+        })
+    }
+
+    /// `None` until a launched JVM's VM structures can be read.
+    pub fn info(&self) -> Option<JvmInfo> {
+        let VmReader { vm, flags, .. } = self.reader.as_ref()?;
+        Some(JvmInfo {
+            silent_probes: self.probes.silent.clone(),
+            ..vm.info(flags, &self.process, self.has_usdt)
+        })
+    }
+
+    /// The line that tells the user that tracing has begun.
+    pub fn announcement(&self) -> String {
+        let release = self.release().map_or("an unknown JDK".into(), |release| format!("JDK {release}"));
+        format!("tracing pid {} ({release}, {})", self.process.pid, self.process.executable().display())
+    }
+
+    fn release(&self) -> Option<u32> {
+        self.reader.as_ref()?.vm.release().ok()
+    }
+
+    pub fn attach_sites(&mut self, sites: &Sites, library: &Library, capture: &mut Capture) -> Result<()> {
+        self.probes.attach(sites, library, capture, &mut self.attachment)
+    }
+
+    pub fn choose_allocation_sizes(&mut self, sites: &Sites, probes: &[Probe]) -> Result<()> {
+        let pid = self.process.pid;
+        let VmReader { vm, flags, .. } = self.open_reader()?;
+        let sizes = AllocationSizes::of(vm, flags, sites.reads_object_layouts);
+        if matches!(sizes, AllocationSizes::Unknown)
+            && flags.is_on(vm, "DTraceAllocProbes")
+            && probes.iter().any(Probe::corrects_allocation_sizes)
+        {
+            notice::warn(format_args!(
+                "the sizes of allocations in pid {pid} are unknown: before JDK 18 they take libjvm's symbols, so install its debug file"
+            ));
+        }
+        self.allocation_sizes = sizes;
+        Ok(())
+    }
+
+    /// Tells the kernel where the JVM keeps its threads and frames.
+    pub fn set_up_stack_walking(&mut self, capture: &mut Capture, probes: &[Probe]) -> Result<()> {
+        let (pid, is_sampled) = (self.process.pid, probes.iter().any(Probe::is_timer));
+        let wants_stacks =
+            is_sampled || probes.iter().any(|probe| probe.captured_frames > 0 || probe.wait_edge.is_some());
+        let VmReader { vm, flags, .. } = self.open_reader()?;
+        let threads = vm.thread_layout(flags);
+        let without_stacks =
+            *threads.as_ref().unwrap_or(&Layout { state: Layout::UNSUPPORTED, ..Layout::zeroed() });
+        match threads
+            .and_then(|threads| wants_stacks.then(|| FrameNames::new(vm, flags, threads)).transpose())
+        {
+            Ok(Some(frames)) => self.stacks.enable(frames),
+            Ok(None) => {}
+            // Every Java frame would be taken for native code.
+            Err(error) if is_sampled => {
+                bail!("the stacks of pid {pid} cannot be walked: {error:#}; {}", hotspot::use_known_release())
+            }
+            Err(error) if wants_stacks => {
+                notice::warn(format_args!("stacks are off for pid {pid}: {error:#}"))
+            }
+            Err(error) => notice::warn(format_args!(
+                "any virtual threads of pid {pid} will be mixed up on their carriers: {error:#}"
+            )),
+        }
+        if is_sampled {
+            self.stacks.map_kotlin_lines(&self.process);
+        }
+        self.lock_waiters.kinds = LockKinds::wanted_by(probes);
+        capture.set_layout(&self.attachment, &self.stacks.layout().unwrap_or(without_stacks))
+    }
+
+    /// `None` if the JVM's safepoint state cannot be read.
+    pub fn current_safepoint(&mut self) -> Option<Safepoint> {
+        self.safepoints.current(self.reader.as_mut()?, &self.process)
+    }
+
+    pub fn scan_for_lock_waiters(&mut self, time: Time, time_limit: Duration) {
+        if self.stage == Stage::Traced
+            && let Some(reader) = &mut self.reader
+        {
+            self.lock_waiters.scan(&self.process, reader, &mut self.stacks, time, time_limit);
+        }
+    }
+
+    pub fn unmounts_for_monitors(&self) -> bool {
+        self.release().is_some_and(|release| release >= UNMOUNTS_FOR_MONITORS_SINCE)
+    }
+
+    /// Warns once if the requested events are incomplete for virtual threads.
+    pub fn on_virtual_thread(&mut self, probes: &[Probe]) {
+        if !std::mem::replace(&mut self.has_virtual_threads, true)
+            && self.unmounts_for_monitors()
+            && probes
+                .iter()
+                .any(|probe| probe.demand.is_some() && probe.name == "hotspot.monitor_contended_entered")
+        {
+            notice::warn(format_args!(
+                "pid {} runs virtual threads, whose waits for monitors fire no monitor_contended_entered, and so have no duration",
+                self.process.pid
+            ));
+        }
+    }
+
+    /// A launched JVM that starts threads before its flags are set was never held at `vm__init__begin`.
+    pub fn on_thread_named(&mut self) {
+        if self.stage == Stage::Starting {
+            let pid = self.process.pid;
+            notice::warn(format_args!(
+                "something else continued pid {pid} during set-up: its flags are not set, so events are missing"
+            ));
+            self.stage = Stage::Traced;
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.attachment.state().ended.load(SeqCst) != 0
+    }
+
+    /// Unlike [`Jvm::has_ended`], this also finds an exit that came too early for the kernel to report.
+    pub fn check_for_exit(&self) -> bool {
+        if self.process.has_exited() {
+            self.attachment.state().ended.fetch_or(1, SeqCst);
+        }
+        self.has_ended()
+    }
+
+    /// Tells the user how the JVM ended. Returns the signal that killed it, if one did.
+    pub fn report_exit(&self) -> Option<Signal> {
+        // The kernel side puts the wait status in the high half.
+        let status = ExitStatus::from_raw((self.attachment.state().ended.load(SeqCst) >> u32::BITS) as i32);
+        let signal = status.signal().and_then(|number| Signal::try_from(number).ok());
+        let how = match (signal, status.code()) {
+            (Some(signal), _) => format!(", killed by {signal}"),
+            (_, Some(code @ 1..)) => format!(", with status {code}"),
+            _ => String::new(),
+        };
+        notice::say(format_args!("pid {} has ended{how}", self.process.pid));
+        signal
+    }
+}

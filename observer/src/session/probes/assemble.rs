@@ -1,0 +1,88 @@
+//! Lists every probe of a run: those of the plan, and the internal ones.
+
+use observer_ebpf::spec::Spec;
+use observer_events::event::ProbeId;
+use observer_events::probe::{Catalog, Plan};
+use observer_events::stream::{EventPipeline, Role};
+
+use super::internal::{FunctionProbe, InternalProbes, InternalUse};
+use super::probe::Probe;
+use super::{corrections, providers, waits};
+use crate::capture::Recipe;
+
+/// The result is indexed by [`ProbeId`]. The plan's probes keep their ids, and their reads keep their positions.
+pub fn assemble(
+    mut plan: Plan,
+    catalog: &Catalog,
+    pipeline: &EventPipeline,
+    launches: bool,
+    instruments: bool,
+) -> Vec<Probe> {
+    let shown_frames: Vec<_> = plan.iter().map(|(_, probe)| probe.stack_depth).collect();
+    let internal = InternalProbes::needed_by(&plan, pipeline, launches, instruments);
+    let internal_uses = internal.add_marks(&mut plan);
+    let wait_edges = waits::plan_edges(&mut plan, catalog);
+    let corrections = corrections::plan(&mut plan);
+
+    let mut probes = Vec::new();
+    for (id, probe) in plan.iter() {
+        let internal_use = lookup(&internal_uses, id);
+        let own_flags = [
+            (Spec::EMIT, id.index() < shown_frames.len()),
+            (Spec::COUNTED, pipeline.wants(id)),
+            (Spec::METHOD_ENTRY, pipeline.role(id) == Role::MethodEntry),
+            (Spec::METHOD_RETURN, pipeline.role(id) == Role::MethodReturn),
+            (Spec::CACHE_NAMES, pipeline.needs_only_names(id)),
+        ];
+        let flags = own_flags
+            .iter()
+            .filter(|(_, on)| *on)
+            .fold(internal_use.map_or(0, InternalUse::spec_flags), |all, (flag, _)| all | flag);
+        let alias = catalog.on_mark(&probe.mark);
+        let is_instrumented = instruments && pipeline.role(id) != Role::Other;
+        probes.push(Probe {
+            id,
+            mark: Some(probe.mark.clone()),
+            providers: providers::of_mark(&probe.mark, launches, is_instrumented),
+            recipe: Recipe::new(id, &probe.reads, flags, probe.stack_depth),
+            internal_use,
+            demand: pipeline.wants(id).then_some(probe.demand),
+            name: alias.map_or_else(|| probe.mark.to_string(), |alias| alias.name.clone()),
+            group: alias.map(|alias| alias.group.clone()),
+            family: None,
+            flag: alias.and_then(|alias| alias.flag.clone()).filter(|_| !is_instrumented),
+            since: alias.and_then(|alias| alias.since),
+            reads: probe.reads.clone(),
+            correction: lookup(&corrections, id),
+            wait_edge: lookup(&wait_edges, id),
+            shown_frames: shown_frames.get(id.index()).copied().unwrap_or(0),
+            captured_frames: probe.stack_depth,
+        });
+    }
+    for FunctionProbe { symbol, provider, reads, internal_use, frames } in internal.functions() {
+        let id = ProbeId(probes.len() as u16);
+        probes.push(Probe {
+            id,
+            mark: None,
+            providers: vec![provider],
+            recipe: Recipe::new(id, &reads, internal_use.spec_flags(), frames),
+            internal_use: Some(internal_use),
+            demand: None,
+            name: symbol.into(),
+            group: None,
+            family: None,
+            flag: None,
+            since: None,
+            reads,
+            correction: None,
+            wait_edge: None,
+            shown_frames: 0,
+            captured_frames: frames,
+        });
+    }
+    probes
+}
+
+fn lookup<T: Copy>(list: &[(ProbeId, T)], probe: ProbeId) -> Option<T> {
+    list.iter().find(|(known, _)| *known == probe).map(|(_, value)| *value)
+}

@@ -1,0 +1,32 @@
+//! The overhead budget measures and detaches probes by family.
+
+use observer_ebpf::state::{ACCOUNTS, KEPT_ACCOUNT};
+use observer_events::event::coverage::Family;
+use observer_events::probe::Demand;
+
+/// The probes that the overhead budget may detach: those that jvmscope chose, rather than the user.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sheddable {
+    /// The probes of the default event groups.
+    Defaults,
+    /// A tool chooses all of its probes.
+    All,
+    /// A script's author has named every probe.
+    None,
+}
+
+impl Sheddable {
+    pub fn covers(self, demand: Demand) -> bool {
+        match self {
+            Self::Defaults => demand == Demand::Default,
+            Self::All => true,
+            Self::None => false,
+        }
+    }
+}
+
+/// The index under which the kernel adds up a family's cost. Probes of no family are never detached.
+pub fn account_of(family: Option<Family>) -> usize {
+    const { assert!(KEPT_ACCOUNT == 0 && Family::ALL.len() < ACCOUNTS) };
+    family.map_or(KEPT_ACCOUNT, |family| 1 + family as usize)
+}

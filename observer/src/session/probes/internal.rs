@@ -1,0 +1,253 @@
+//! The probes that jvmscope adds for its own use. Each is attached only if the run needs it.
+
+use observer_agent::control::probe;
+use observer_ebpf::spec::Spec;
+use observer_events::event::ProbeId;
+use observer_events::probe::{Demand, Mark, Plan, Read};
+use observer_events::stream::{EventPipeline, Role};
+
+use super::gc_clues::{self, GcClue};
+use super::providers::{self, Provider};
+
+const FIRST_TEXT: Read = Read::Text { pointer: 1, length: 2 };
+/// The agent's own class puts this many frames on top of a call's stack.
+const AGENT_FRAMES: u16 = 2;
+
+/// What jvmscope itself does with a probe's events. A field named `*_at` is a position among the event's values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InternalUse {
+    /// A launched JVM has not parsed its options yet. This thread will be its `main`.
+    CreateVm,
+    /// The JVM has parsed its options, and nothing has read the flags yet.
+    InitBegin,
+    /// The JVM's interpreter exists, and no Java code has run.
+    BeforeJavaCode,
+    /// The JVM is about to exit, and its last stacks must be symbolized first.
+    VmExit,
+    /// A monitor probe that a VM function may provide, in which case some values are filled in later.
+    Monitor {
+        address_at: usize,
+    },
+    ThreadRename {
+        name_at: usize,
+    },
+    /// The Java thread id is captured only if it is needed.
+    ThreadStart {
+        name_at: usize,
+        java_id_at: Option<usize>,
+    },
+    /// The launcher's thread has left `main`, and attaches again under a new name.
+    DestroyVm,
+    /// A thread ends, perhaps under a name that another thread gave it.
+    FinalThreadName {
+        name_at: usize,
+    },
+    ClassUnloaded,
+    ClassesRedefined,
+    Gc(GcClue),
+    /// The agent gives a thread's name and Java id, or an empty name and 0.
+    AgentThread,
+    /// The event carries the stack of the agent's next call.
+    AgentCallStack {
+        depth: u16,
+    },
+    /// The agent's buffers are full, in a launched JVM.
+    AgentPoolFull,
+    /// The JVM stops to retransform a batch of classes, or runs again.
+    AgentRetransform,
+}
+
+impl InternalUse {
+    /// What the kernel does at the probe, as flags of [`Spec`].
+    pub fn spec_flags(self) -> u16 {
+        match self {
+            Self::VmExit => Spec::HOLD,
+            Self::AgentPoolFull => Spec::PAUSE,
+            Self::CreateVm | Self::InitBegin => Spec::EMIT | Spec::HOLD,
+            Self::BeforeJavaCode => Spec::HOLD_FOR_LAYOUT,
+            Self::ClassUnloaded => Spec::FORGET_NAMES,
+            Self::ClassesRedefined => Spec::FORGET_NAMES | Spec::EMIT,
+            Self::ThreadRename { .. } | Self::DestroyVm => Spec::EMIT | Spec::RENAMES,
+            Self::AgentThread => Spec::EMIT | Spec::FOLLOW_SWITCHES,
+            Self::ThreadStart { .. }
+            | Self::FinalThreadName { .. }
+            | Self::Monitor { .. }
+            | Self::Gc(_)
+            | Self::AgentRetransform
+            | Self::AgentCallStack { .. } => Spec::EMIT,
+        }
+    }
+
+    /// Whether both a USDT probe and functions are planned for this use. The functions are for a JDK without USDT.
+    pub fn prefers_usdt(self) -> bool {
+        matches!(self, Self::BeforeJavaCode | Self::DestroyVm | Self::VmExit)
+    }
+}
+
+/// An internal probe on the entry of a function of the agent, or of the VM if this JDK has the function.
+pub struct FunctionProbe {
+    pub symbol: &'static str,
+    pub provider: Provider,
+    pub reads: Vec<Read>,
+    pub internal_use: InternalUse,
+    pub frames: u16,
+}
+
+/// The facts about a run that decide which internal probes it needs.
+pub struct InternalProbes {
+    launches: bool,
+    /// With `--instrument`, this is the stack depth that calls are to have.
+    call_frames: Option<u16>,
+    has_probes: bool,
+    has_stacks: bool,
+    examines_waits: bool,
+    corrects_allocation_sizes: bool,
+    caches_methods: bool,
+    selects_threads: bool,
+    explains_gc: bool,
+    /// A GC pause runs on the VM thread, so it is shown with the stack of the thread that requested it.
+    gc_frames: u16,
+    /// The names of the monitor marks that VM functions may provide.
+    monitors: Vec<String>,
+}
+
+impl InternalProbes {
+    pub fn needed_by(plan: &Plan, pipeline: &EventPipeline, launches: bool, instruments: bool) -> Self {
+        let probes = || plan.iter().map(|(_, probe)| probe);
+        let pauses = probes().filter(|probe| matches!(probe.mark.name.as_str(), "gc__begin" | "gc__end"));
+        let gc_frames = pauses.map(|probe| probe.stack_depth).max().unwrap_or(0);
+        let has_monitor_function = |mark: &&Mark| {
+            let mut providers = providers::of_mark(mark, launches, false).into_iter();
+            providers
+                .any(|provider| matches!(provider, Provider::VmFunction(function) if function.is_monitor()))
+        };
+        let corrects =
+            |mark: &str| probes().any(|probe| probe.mark.name == mark && probe.corrected().is_some());
+        let calls = plan.iter().filter(|(id, _)| pipeline.role(*id) != Role::Other);
+        Self {
+            launches,
+            call_frames: calls.map(|(_, probe)| probe.stack_depth).max().filter(|_| instruments),
+            has_probes: probes().next().is_some(),
+            has_stacks: probes().any(|probe| probe.stack_depth > 0 || probe.mark == Mark::profile()),
+            examines_waits: plan.wants_unended_waits,
+            corrects_allocation_sizes: corrects("object__alloc"),
+            caches_methods: !instruments && plan.iter().any(|(id, _)| pipeline.needs_only_names(id)),
+            selects_threads: pipeline.selects_threads(),
+            explains_gc: gc_frames > 0
+                || corrects("gc__begin")
+                || probes().flat_map(|probe| &probe.reads).any(|read| matches!(read, Read::Pause(_))),
+            gc_frames,
+            monitors: probes()
+                .map(|probe| &probe.mark)
+                .filter(has_monitor_function)
+                .map(|mark| mark.name.clone())
+                .collect(),
+        }
+    }
+
+    /// Adds the internal USDT probes to `plan`, with the values that each must read.
+    pub fn add_marks(&self, plan: &mut Plan) -> Vec<(ProbeId, InternalUse)> {
+        let mut uses = Vec::new();
+        let mut add = |needed: bool, name: &str, make: &dyn Fn(&mut Plan, ProbeId) -> InternalUse| {
+            let (provider, name) = name.split_once(':').unwrap_or(("hotspot", name));
+            if needed && let Some(id) = plan.subscribe(&Mark::new(provider, name), Demand::Default) {
+                uses.push((id, make(plan, id)));
+            }
+        };
+        add(self.has_probes, "thread__start", &|plan, id| {
+            // A probe on a VM function has no Java id, and a short-lived thread is gone before its id can be read.
+            let java_id_at = (!self.monitors.is_empty() || self.corrects_allocation_sizes)
+                .then(|| plan.capture(id, Read::Int { arg: 3 }));
+            InternalUse::ThreadStart { name_at: plan.capture(id, FIRST_TEXT), java_id_at }
+        });
+        add(self.selects_threads, "thread__stop", &|plan, id| InternalUse::FinalThreadName {
+            name_at: plan.capture(id, FIRST_TEXT),
+        });
+        add(true, "hotspot_jni:DestroyJavaVM__entry", &|_, _| InternalUse::DestroyVm);
+        add(self.has_stacks || self.caches_methods, "class__unloaded", &|_, _| InternalUse::ClassUnloaded);
+        add(self.launches, "vm__init__begin", &|_, _| InternalUse::InitBegin);
+        add(self.launches, "class__initialization__required", &|_, _| InternalUse::BeforeJavaCode);
+        add(self.launches && self.has_stacks, "vm__shutdown", &|_, _| InternalUse::VmExit);
+        for name in &self.monitors {
+            add(true, name, &|plan, id| InternalUse::Monitor {
+                address_at: plan.capture(id, Read::Int { arg: 2 }),
+            });
+        }
+
+        let mut add_clue = |name: &str, make: &dyn Fn(&mut Plan, ProbeId) -> GcClue| {
+            add(self.explains_gc, name, &|plan, id| InternalUse::Gc(make(plan, id)));
+        };
+        add_clue("gc__begin", &|_, _| GcClue::Begin);
+        add_clue("gc__end", &|_, _| GcClue::End);
+        add_clue("vmops__begin", &|plan, id| GcClue::Operation(plan.capture(id, FIRST_TEXT)));
+        add_clue("mem__pool__gc__begin", &|plan, id| GcClue::Manager(plan.capture(id, FIRST_TEXT)));
+        add_clue("vmops__request", &|plan, id| {
+            plan.capture_stack(id, self.gc_frames);
+            GcClue::Request(plan.capture(id, FIRST_TEXT))
+        });
+        uses
+    }
+
+    pub fn functions(&self) -> Vec<FunctionProbe> {
+        let in_vm = |symbol, arg, internal_use| FunctionProbe {
+            symbol,
+            provider: Provider::VmSymbol(symbol),
+            reads: vec![Read::Int { arg }],
+            internal_use,
+            frames: 0,
+        };
+        let mut probes = Vec::new();
+        if self.has_probes {
+            // A thread that renames itself passes the whole name here, before the kernel truncates it.
+            probes.push(FunctionProbe {
+                reads: vec![Read::NulTerminated { pointer: 1 }],
+                ..in_vm("_ZN2os22set_native_thread_nameEPKc", 1, InternalUse::ThreadRename { name_at: 0 })
+            });
+        }
+        if self.has_stacks || self.caches_methods || self.examines_waits {
+            probes.push(in_vm("_ZN18VM_RedefineClasses4doitEv", 1, InternalUse::ClassesRedefined));
+        }
+        if self.explains_gc {
+            probes.extend(
+                gc_clues::FUNCTIONS.map(|(symbol, arg, clue)| in_vm(symbol, arg, InternalUse::Gc(clue))),
+            );
+        }
+        if self.gc_frames > 0 {
+            probes.push(FunctionProbe {
+                frames: self.gc_frames,
+                ..in_vm("JVM_GC", 1, InternalUse::Gc(GcClue::SystemGc))
+            });
+        }
+        if self.launches {
+            probes.push(in_vm("JNI_CreateJavaVM", 3, InternalUse::CreateVm));
+            // These two are for a JDK without USDT probes. The VM starts its first thread before it loads any class
+            // of the program.
+            probes.push(in_vm("JVM_StartThread", 1, InternalUse::BeforeJavaCode));
+            probes.push(in_vm("jni_DestroyJavaVM", 1, InternalUse::DestroyVm));
+        }
+        if self.launches && self.has_stacks {
+            // These are for a JDK without USDT probes. Only the first survives stripping, and it sees only `System.exit`.
+            let exits = ["JVM_Halt", "_Z11before_exitP10JavaThread", "_Z11before_exitP10JavaThreadb"];
+            probes.extend(exits.map(|symbol| in_vm(symbol, 1, InternalUse::VmExit)));
+        }
+        if let Some(depth) = self.call_frames {
+            let in_agent = |symbol, internal_use| FunctionProbe {
+                provider: Provider::AgentSymbol(symbol),
+                ..in_vm(symbol, 1, internal_use)
+            };
+            let reads = vec![Read::NulTerminated { pointer: 1 }, Read::Int { arg: 2 }];
+            probes.push(FunctionProbe { reads, ..in_agent(probe::THREAD, InternalUse::AgentThread) });
+            probes.push(in_agent(probe::STOP, InternalUse::AgentRetransform));
+            if self.launches {
+                probes.push(in_agent(probe::FULL, InternalUse::AgentPoolFull));
+            }
+            if depth > 0 {
+                probes.push(FunctionProbe {
+                    frames: depth + AGENT_FRAMES,
+                    ..in_agent(probe::STACK, InternalUse::AgentCallStack { depth })
+                });
+            }
+        }
+        probes
+    }
+}

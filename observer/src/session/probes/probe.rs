@@ -1,0 +1,127 @@
+//! One probe of a run.
+
+use anyhow::Result;
+use observer_ebpf::spec::Spec;
+use observer_events::event::ProbeId;
+use observer_events::event::coverage::Family;
+use observer_events::probe::{Demand, Mark, MarkKind, Read};
+
+use super::corrections::Correction;
+use super::families::{Sheddable, account_of};
+use super::gc_clues::GcClue;
+use super::internal::InternalUse;
+use super::providers::Provider;
+use super::waits::WaitEdge;
+use crate::capture::Recipe;
+use crate::hotspot::Substitute;
+use crate::target::{Library, Site};
+
+pub struct Probe {
+    pub id: ProbeId,
+    /// `None` for an internal probe on a function.
+    pub mark: Option<Mark>,
+    /// The best comes first.
+    pub providers: Vec<Provider>,
+    pub recipe: Recipe,
+    pub internal_use: Option<InternalUse>,
+    /// `None` for a probe that is only for internal use.
+    pub demand: Option<Demand>,
+    /// The name in the tapsets, or else the name of the mark or function.
+    pub name: String,
+    pub group: Option<String>,
+    /// This is set if the overhead budget may detach the probe.
+    pub family: Option<Family>,
+    /// The JVM flag without which the mark does not fire.
+    pub flag: Option<String>,
+    /// The first JDK that has the mark.
+    pub since: Option<u32>,
+    pub reads: Vec<Read>,
+    pub correction: Option<Correction>,
+    pub wait_edge: Option<WaitEdge>,
+    /// The stack depth that the sink wants.
+    pub shown_frames: u16,
+    /// An internal use may need more frames than the sink does.
+    pub captured_frames: u16,
+}
+
+impl Probe {
+    /// Whether this is a `gc__begin` whose values or stack come from the records after it.
+    pub fn needs_lookahead(&self) -> bool {
+        self.internal_use == Some(InternalUse::Gc(GcClue::Begin))
+            && (self.shown_frames > 0
+                || self.reads.iter().any(|read| matches!(read, Read::Pause(_) | Read::Corrected { .. })))
+    }
+
+    /// `None` unless the probe is on a kernel tracepoint or a system call.
+    pub fn tracepoint(&self) -> Option<(&Mark, &Recipe)> {
+        let mark = self.mark.as_ref().filter(|mark| mark.kind.is_in_kernel() && !self.is_timer())?;
+        Some((mark, &self.recipe))
+    }
+
+    pub fn is_timer(&self) -> bool {
+        self.mark.as_ref().is_some_and(|mark| mark.kind == MarkKind::Timer)
+    }
+
+    pub fn is_libjvm_usdt(&self) -> bool {
+        matches!(self.mark, Some(Mark { kind: MarkKind::Usdt, library: None, .. }))
+    }
+
+    pub fn is_instrumented(&self) -> bool {
+        self.providers.contains(&Provider::Agent)
+    }
+
+    pub fn samples_allocations(&self) -> bool {
+        self.providers.contains(&Provider::VmFunction(Substitute::AllocationSample))
+    }
+
+    pub fn corrects_allocation_sizes(&self) -> bool {
+        matches!(self.correction, Some(Correction::AllocationSize { .. }))
+    }
+
+    /// Tells the kernel how to read the probe's values at each site.
+    pub fn specs_at(&self, library: &Library, sites: Vec<Site>) -> Result<Vec<(Site, Spec)>> {
+        let account = account_of(self.family) as u32;
+        sites
+            .into_iter()
+            .map(|site| self.recipe.spec(Some(library), &site).map(|spec| (site, Spec { account, ..spec })))
+            .collect()
+    }
+
+    /// The family with which the probe would be detached.
+    fn natural_family(&self) -> Option<Family> {
+        use InternalUse::{FinalThreadName, Gc, Monitor, ThreadStart};
+        match self.internal_use {
+            Some(Gc(_)) => Some(Family::Pauses),
+            _ if self.is_instrumented() => None,
+            None | Some(Monitor { .. } | ThreadStart { .. } | FinalThreadName { .. }) => {
+                Family::of_group(self.group.as_deref()?)
+            }
+            // Without the other internal probes, names would be wrong, or a launched JVM would not be held.
+            Some(_) => None,
+        }
+    }
+}
+
+/// Lets the overhead budget detach each family in which `sheddable` covers every requested probe.
+pub fn assign_families(probes: &mut [Probe], sheddable: Sheddable) {
+    for family in Family::ALL {
+        let is_member = |probe: &Probe| probe.natural_family() == Some(family);
+        let demands =
+            Vec::from_iter(probes.iter().filter(|probe| is_member(probe)).filter_map(|probe| probe.demand));
+        if !demands.is_empty() && demands.into_iter().all(|demand| sheddable.covers(demand)) {
+            for probe in probes.iter_mut().filter(|probe| is_member(probe)) {
+                probe.family = Some(family);
+            }
+        }
+    }
+}
+
+pub fn uses_agent(probes: &[Probe]) -> bool {
+    probes.iter().any(Probe::is_instrumented)
+}
+
+/// Whether a JDK that was built without USDT probes is worth tracing.
+pub fn work_without_usdt(probes: &[Probe]) -> bool {
+    let mut marks = probes.iter().filter_map(|probe| probe.mark.as_ref());
+    uses_agent(probes) || marks.any(|mark| mark.kind != MarkKind::Usdt)
+}

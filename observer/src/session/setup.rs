@@ -1,0 +1,124 @@
+//! Builds a run from its request: the probes, the kernel programs, the sources and the first targets.
+
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use observer_events::event::{Sink, Start};
+use observer_events::probe::{Catalog, Timing};
+use observer_events::stream::{EventPipeline, Outcome};
+
+use super::budget::Governor;
+use super::event_loop::Session;
+use super::jvm::Registry;
+use super::merge::Sources;
+use super::output::Output;
+use super::probes::{self, Probe};
+use super::request::{Purpose, Request, Target};
+use super::shutdown::Shutdown;
+use super::sources::{AgentSource, RingSource, SampleSource};
+use crate::capture::{self, Capture, Settings};
+use crate::target::{self, Launch};
+use crate::writer::Writer;
+
+/// The cost of a uprobe's trap is assumed to be this where it cannot be measured.
+const TYPICAL_TRAP_NS: u64 = 1000;
+
+pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Writer) -> Result<Outcome> {
+    capture::Privileges::own()?.check()?;
+    capture::lockdown()?;
+    let settings = capture_settings(&request);
+    let Request { target, purpose, mut plan, filter, duration, ring_bytes, instruments, budget, .. } =
+        request;
+    let (timer, timing, launches) = (plan.timer(), plan.timing, settings.launches);
+    let measures_cpu = timing == Timing::WithCpu;
+
+    let mut pipeline = EventPipeline::new(&mut plan, catalog, filter, sink);
+    pipeline.has_stack_pointers = !instruments;
+    let mut probes = probes::assemble(plan, catalog, &pipeline, launches, instruments);
+    if budget.share.is_some() || purpose == Purpose::Watch {
+        probes::assign_families(&mut probes, budget.sheddable);
+    }
+    let probes: Rc<[Probe]> = probes.into();
+    let agent = instruments
+        .then(|| AgentSource::new(&probes, &pipeline, launches, ring_bytes, budget.share, measures_cpu))
+        .transpose()?;
+    let records = RingSource::new(probes.clone(), measures_cpu && !instruments);
+
+    let tracepoints = Vec::from_iter(probes.iter().filter_map(Probe::tracepoint));
+    let (mut capture, ring, tree) = Capture::load(&settings, &tracepoints)?;
+    let sampler = timer.map(|(probe, sampling)| {
+        capture::warn_of_sampling_shortfall(sampling.hertz);
+        let mut sampler = SampleSource::new(probe, sampling);
+        sampler.sync_with_kernel(&mut capture);
+        sampler
+    });
+    let needs_trap_cost = budget.share.is_some() || timing != Timing::Off && !instruments;
+    let trap_ns = match needs_trap_cost.then(|| capture.hit_cost_ns()).transpose() {
+        // JVMs have their counters even where no probe can be attached.
+        Err(_) if purpose == Purpose::Watch => TYPICAL_TRAP_NS,
+        timed => timed.context("cannot time a probe")?.unwrap_or(0),
+    };
+    let hit_ns = match timing {
+        Timing::Off => 0,
+        _ if instruments => crate::agent::hook_cost_ns(),
+        _ => trap_ns,
+    };
+    let governor = budget.share.map(|share| Governor::start(share, trap_ns)).transpose()?;
+
+    let (ignored_signals, control) = (target::ignored_signals()?, capture.control.clone());
+    let pools = agent.as_ref().map(AgentSource::pools).unwrap_or_default();
+    let shutdown = Shutdown::catch_signals(control.clone(), pools, ignored_signals)?;
+    let mut registry = Registry::new(measures_cpu);
+    let began = registry.now();
+    let sources = Sources { ring, records, agent, sampler, governor };
+    let mut session =
+        Session::new(capture, probes, purpose, registry, sources, Output { pipeline, writer }, shutdown);
+    let target = match target {
+        Target::All => {
+            raise_descriptor_limit()?;
+            session.attach_to_all()?;
+            None
+        }
+        Target::Attach(pids) => {
+            raise_descriptor_limit()?;
+            session.attach_to(&pids)?;
+            pids.first().copied()
+        }
+        Target::Launch { words, stdout_to_stderr } => {
+            let launch = Launch::start(&words, stdout_to_stderr, ignored_signals, tree, &control.disarmed)?;
+            // The limit is raised only now, so that the command keeps the limit that it was given.
+            raise_descriptor_limit()?;
+            let pid = launch.control.pid;
+            session.follow(launch);
+            Some(pid)
+        }
+    };
+    Ok(session.run(Start { time: began, target, has_cpu: measures_cpu, hit_ns }, duration))
+}
+
+fn capture_settings(
+    Request { target, plan, filter, ring_bytes, links, instruments, .. }: &Request,
+) -> Settings {
+    let timer = plan.timer();
+    Settings {
+        timing: plan.timing,
+        ring_bytes: *ring_bytes,
+        links: *links,
+        launches: matches!(target, Target::Launch { .. }),
+        discovers: matches!(target, Target::All),
+        filters_methods: filter.selects_classes(),
+        walks_stacks: plan
+            .iter()
+            .any(|(id, probe)| probe.stack_depth > 0 && timer.is_none_or(|(timer, _)| timer != id)),
+        sampling: timer.map(|(_, sampling)| sampling),
+        // Without `--no-cpu`, a script or a recording must also have the right CPU for each call.
+        reports_switches: *instruments && plan.timing != Timing::WithoutCpu,
+    }
+}
+
+/// Perf links take one file descriptor for each site.
+fn raise_descriptor_limit() -> Result<()> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?)
+}

@@ -1,0 +1,9 @@
+//! The source for uprobes and tracepoints, whose records come through the kernel's ring buffer.
+
+mod events;
+mod gc_lookahead;
+mod method_cache;
+mod monitors;
+mod threads;
+
+pub use self::events::{Lookahead, RingSource};

@@ -1,0 +1,111 @@
+//! Turns the sampling timers' records into samples.
+
+use observer_ebpf::record::{Header, STACK_PIECE_BYTES, SampleRecord};
+use observer_events::event::ProbeId;
+use observer_events::event::sample::Sample;
+use observer_events::probe::Sampling;
+use observer_events::stream::EventPipeline;
+use rustc_hash::FxHashMap;
+
+use super::stack_copy::StackCopy;
+use super::threads::SampledThreads;
+use super::wall_clock::WallClock;
+use crate::capture::Capture;
+use crate::session::jvm::Registry;
+use crate::session::sources::record::{body_of, read_pod};
+use crate::unwind::{KernelNames, Snapshot};
+
+pub struct SampleSource {
+    sampling: Sampling,
+    /// The time that one timer sample stands for.
+    weight_ns: u64,
+    kernel_symbols: KernelNames,
+    /// The key is the CPU.
+    stack_copies: FxHashMap<u16, StackCopy>,
+    threads: SampledThreads,
+    wall_clock: Option<WallClock>,
+}
+
+impl SampleSource {
+    pub fn new(probe: ProbeId, sampling: Sampling) -> Self {
+        Self {
+            sampling,
+            weight_ns: sampling.period_ns(),
+            kernel_symbols: KernelNames::default(),
+            stack_copies: FxHashMap::default(),
+            threads: SampledThreads::new(probe, sampling),
+            wall_clock: sampling.wall.then(|| WallClock::new(sampling)),
+        }
+    }
+
+    /// The record has the piece's address, and then its bytes.
+    pub fn read_stack_piece(&mut self, header: &Header, record: &[u8]) {
+        let body = body_of(record);
+        if let Some(address) = read_pod::<u64>(body)
+            && let Some(piece) = body[size_of::<u64>()..].get(..STACK_PIECE_BYTES)
+        {
+            let max_offset = (self.sampling.stack_bytes() * 2).into();
+            self.stack_copies.entry(header.cpu).or_default().add_piece(
+                header.time_ns,
+                address,
+                piece,
+                max_offset,
+            );
+        }
+    }
+
+    pub fn read_sample(&mut self, record: &[u8], registry: &mut Registry, pipeline: &mut EventPipeline) {
+        let Some(SampleRecord { thread, registers, anchor, is_cut, kernel_frames, kernel }) =
+            &read_pod(record)
+        else {
+            return;
+        };
+        let Some(kernel_stack) = kernel.get(..*kernel_frames as usize) else { return };
+        let time_ns = thread.header.time_ns;
+        let (stack_start, stack) = self.stack_copies.entry(thread.header.cpu).or_default().of_sample(time_ns);
+        let snapshot = Snapshot {
+            time_ns,
+            anchor: *anchor,
+            stack_start,
+            stack,
+            is_cut: *is_cut != 0,
+            ..Snapshot::of_registers(registers)
+        };
+        let mut frames = Vec::new();
+        self.kernel_symbols.name(kernel_stack, &mut frames);
+        if let Some(sample) = self.threads.unwind(thread, &snapshot, frames, registry, pipeline) {
+            self.threads.emit(thread, Sample { weight_ns: self.weight_ns, ..sample }, registry, pipeline);
+        }
+    }
+
+    /// With `--wall`, samples the blocked threads if that is due. The ring must have been read up to `now_ns`.
+    pub fn sample_blocked_threads(
+        &mut self,
+        now_ns: u64,
+        registry: &mut Registry,
+        pipeline: &mut EventPipeline,
+    ) {
+        if let Some(wall_clock) = &mut self.wall_clock {
+            wall_clock.sample_if_due(now_ns, &mut self.threads, registry, pipeline);
+        }
+    }
+
+    pub fn forget_idle_threads(&mut self, registry: &mut Registry, pipeline: &mut EventPipeline) {
+        self.threads.forget_idle(registry, pipeline);
+    }
+
+    /// Takes the timers' current period, and tells the kernel about new threads.
+    pub fn sync_with_kernel(&mut self, capture: &mut Capture) {
+        if let Some(timers) = &capture.timers {
+            self.weight_ns = timers.weight_ns();
+        }
+        self.threads.send_java_threads(capture);
+    }
+
+    pub fn remove_jvm(&mut self, instance: u32) {
+        self.threads.remove_jvm(instance);
+        if let Some(wall_clock) = &mut self.wall_clock {
+            wall_clock.remove_jvm(instance);
+        }
+    }
+}

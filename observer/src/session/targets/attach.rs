@@ -1,0 +1,68 @@
+//! Attaches the probes to a running JVM.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use observer_events::notice;
+
+use super::running::RunningJvm;
+use crate::capture::Capture;
+use crate::session::jvm::{GcTracker, Jvm, Stage};
+use crate::session::probes::{self, Probe, Sites};
+use crate::session::request::Purpose;
+
+/// A JVM that is only watched needs no probe to work, since it also has its performance counters.
+pub fn attach(running: RunningJvm, capture: &mut Capture, probes: &[Probe], purpose: Purpose) -> Result<Jvm> {
+    let RunningJvm { process, libjvm, exports, mut reader } = running;
+    let (pid, has_usdt, is_traced) = (process.pid, libjvm.has_hotspot_marks(), purpose == Purpose::Trace);
+    let sites = if has_usdt || probes::work_without_usdt(probes) {
+        probes::choose_sites(&process, probes, &libjvm, Some((&reader.vm, &reader.flags)))
+    } else if is_traced {
+        Err(probes::no_usdt_error(pid, &libjvm))
+    } else {
+        Ok(Sites::default())
+    };
+    let sites = match sites {
+        Err(error) if is_traced => return Err(error),
+        sites => sites,
+    };
+    if is_traced && has_usdt {
+        probes::warn_of_known_faults(pid, probes, &reader.vm, &reader.flags);
+    }
+    let gc = GcTracker::of(&reader.vm, &reader.flags);
+    if let Err(error) = reader.remember_threads_at_attach() {
+        notice::warn(format_args!(
+            "older threads of pid {pid} may show the kernel's names, in brackets: {error:#}"
+        ));
+    }
+    let mut jvm = Jvm::new(Arc::new(process), capture.admit(pid)?, Stage::Traced, &libjvm, exports, None);
+    (jvm.reader, jvm.gc) = (Some(reader), gc);
+    // The process may exit while the probes are being attached.
+    let announcement = jvm.announcement();
+    jvm.set_up_stack_walking(capture, probes)?;
+    let attached = sites.and_then(|sites| {
+        jvm.attach_sites(&sites, &libjvm, capture)?;
+        jvm.choose_allocation_sizes(&sites, probes)?;
+        sites.check_attached(&jvm.process, &libjvm)
+    });
+    if let Err(error) = attached {
+        if is_traced || jvm.process.is_exiting() {
+            return Err(error);
+        }
+        notice::warn(format_args!("pid {pid} has only its counters: {error:#}"));
+        jvm.probes.detach_all();
+        jvm.has_usdt = false;
+    }
+    capture.go_live(&jvm.attachment)?;
+    jvm.check_for_exit();
+    // With the agent, the announcement waits until the classes have been instrumented.
+    if !probes::uses_agent(probes) {
+        if is_traced && jvm.process.is_stopped() {
+            notice::warn(format_args!("pid {pid} is stopped, and does nothing until it gets SIGCONT"));
+        }
+        let limit =
+            if has_usdt || is_traced { "" } else { ", by its counters alone: its JDK has no USDT probes" };
+        notice::say(announcement + limit);
+    }
+    Ok(jvm)
+}
