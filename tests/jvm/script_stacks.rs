@@ -102,7 +102,7 @@ fn a_probe_that_could_never_fire_is_refused_with_the_reason() {
     run("probe syscall.opnat { log(name) }").assert_refused(2, &["syscall.openat"]);
     run(r#"probe process("libc.so.6").function("memcpy") { log("x") }"#)
         .exited(1)
-        .assert_says_once(&["error", "chooses one at run time"]);
+        .assert_says_once(&["error", "resolved at run time"]);
     run(r#"probe kernel.trace("sched_swich") { log("x") }"#)
         .assert_refused(1, &["did you mean sched_switch"]);
 }

@@ -212,5 +212,5 @@ fn without_symbols_one_that_began_earlier_is_unknown_and_not_zero() {
     assert!(row["cpu_percent"].is_number(), "{row}");
     assert!(row["pause_percent"].is_null() && row["longest_pause_ns"].is_null(), "{row}");
     let doctor = jdk.jvmscope(&format!("doctor -p {}", jvm.pid())).run();
-    assert!(doctor.stdout.contains("whether one has frozen it cannot be told"), "{}", doctor.stdout);
+    assert!(doctor.stdout.contains("a stalled safepoint cannot be detected"), "{}", doctor.stdout);
 }

@@ -4,7 +4,7 @@ use super::args::Overhead;
 use crate::session::{Budget, Sheddable, Target};
 
 const TRACE_SHARE: f64 = 0.10;
-/// For what is left running beside a service.
+/// This is for commands that are left running beside a service.
 const BACKGROUND_SHARE: f64 = 0.02;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

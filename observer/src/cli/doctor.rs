@@ -1,4 +1,4 @@
-//! `jvmscope doctor`: what stands between the user and a trace, each thing with its fix.
+//! `jvmscope doctor`: checks what tracing needs, and gives a fix for each problem.
 
 use anyhow::Result;
 use clap::Args;
@@ -17,7 +17,7 @@ pub struct DoctorArgs {
     /// Check this JVM too; may be repeated
     #[arg(short = 'p', value_name = "PID", value_parser = args::pid())]
     pids: Vec<u32>,
-    /// One JSON object a line
+    /// Print one JSON object per line
     #[arg(long)]
     json: bool,
     #[arg(long, env = "JVMSCOPE_LINKS", default_value = "auto", hide = true)]
@@ -25,13 +25,13 @@ pub struct DoctorArgs {
 }
 
 enum Verdict {
-    Fine(String),
-    /// Tracing works, but shows less. It has a finding and a fix.
+    Passed(String),
+    /// Tracing works, but shows less. The strings are the finding and the fix.
     Limited(String, String),
     Problem(String, String),
 }
 
-use Verdict::{Fine, Limited, Problem};
+use Verdict::{Limited, Passed, Problem};
 
 impl Verdict {
     /// jvmscope's errors end in their remedy, after a semicolon.
@@ -42,13 +42,13 @@ impl Verdict {
                 let (finding, fix) = text.rsplit_once("; ").unwrap_or((&text, usual_fix));
                 Problem(finding.into(), fix.into())
             },
-            Fine,
+            Passed,
         )
     }
 
     fn parts(&self) -> (&'static str, &str, Option<&str>) {
         match self {
-            Fine(finding) => ("ok", finding, None),
+            Passed(finding) => ("ok", finding, None),
             Limited(finding, fix) => ("limited", finding, Some(fix)),
             Problem(finding, fix) => ("problem", finding, Some(fix)),
         }
@@ -90,7 +90,7 @@ fn check_host(links: Links) -> Result<(Checks, Option<Capture>)> {
     check(
         "access",
         match privileges.missing(&reading) {
-            None => Fine("may read every JVM".into()),
+            None => Passed("may read every JVM".into()),
             Some(missing) => Limited(
                 "cannot read every JVM: other users', or one whose libjvm has been replaced".into(),
                 format!("run it as root, with {missing}"),
@@ -100,7 +100,7 @@ fn check_host(links: Links) -> Result<(Checks, Option<Capture>)> {
     check(
         "pids",
         match target::sees_whole_host() {
-            true => Fine("sees every process on the host".into()),
+            true => Passed("sees every process on the host".into()),
             false => Limited(
                 "sees only the processes of this pid namespace".into(),
                 "share the host's: --pid=host for Docker, hostPID: true for Kubernetes".into(),
@@ -123,7 +123,7 @@ fn check_host(links: Links) -> Result<(Checks, Option<Capture>)> {
     };
     let (verdict, capture) = match Capture::load(&settings, &[]) {
         Ok((capture, ..)) if capture.has_multi_links() => {
-            (Fine("the programs load, with uprobe_multi links".into()), Some(capture))
+            (Passed("the programs load, with uprobe_multi links".into()), Some(capture))
         }
         Ok((capture, ..)) => {
             let finding =
@@ -146,7 +146,7 @@ fn try_timers(settings: Settings) -> Verdict {
     let settings =
         Settings { sampling: Some(sampling), walks_stacks: false, timing: Timing::Off, ..settings };
     match (Capture::load(&settings, &[]), capture::sampling_shortfall(sampling.hertz)) {
-        (Ok(_), None) => Fine("the profiler's timers start".into()),
+        (Ok(_), None) => Passed("the profiler's timers start".into()),
         (Ok(_), Some(shortfall)) => Limited(shortfall, "raise it with sysctl".into()),
         (Err(error), _) => Verdict::of(Err(error), "the other commands work without the profiler"),
     }
@@ -161,44 +161,44 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
     let mut checks: Checks = Vec::new();
     let mut check = |name: &str, verdict| checks.push((name.into(), verdict));
     let (version, java) = (info.version.as_deref().unwrap_or("?"), info.executable.display());
-    check("jvm", Fine(format!("{} on JDK {version} with {} ({java})", info.main_class, info.collector)));
+    check("jvm", Passed(format!("{} on JDK {version} with {} ({java})", info.main_class, info.collector)));
     check(
         "counters",
         match counters {
-            Ok(()) => Fine("top and serve can read its threads and totals".into()),
+            Ok(()) => Passed("top and serve can read its threads and totals".into()),
             Err(error) => Limited(format!("{error:#}"), "restart it without -XX:-UsePerfData".into()),
         },
     );
     check(
         "stacks",
         match stacks {
-            Ok(()) => Fine("Java stacks can be walked".into()),
+            Ok(()) => Passed("Java stacks can be walked".into()),
             Err(error) => {
-                Problem(format!("it can have no stacks or profile: {error:#}"), use_known_release())
+                Problem(format!("stacks and profiles are unavailable: {error:#}"), use_known_release())
             }
         },
     );
     if let Some(safepoint) = jvm.lasting_safepoint() {
         let remedy = match safepoint.awaited.is_empty() {
-            true => "see its collections, with `jvmscope tool gc`",
+            true => "look at its garbage collections, with `jvmscope tool gc`",
             false => {
-                "find the loop with `jvmscope profile`; -XX:+UseCountedLoopSafepoints lets such a loop stop"
+                "find the loop with `jvmscope profile`; -XX:+UseCountedLoopSafepoints adds safepoint polls to such a loop"
             }
         };
         let stalled = |stall| Problem(format!("it {stall}"), remedy.into());
-        check("safepoint", safepoint.stall().map_or(Fine("none holds it up".into()), stalled));
+        check("safepoint", safepoint.stall().map_or(Passed("no safepoint is stalled".into()), stalled));
     } else {
-        let unknown = "whether one has frozen it cannot be told, since its libjvm has no symbols";
+        let unknown = "a stalled safepoint cannot be detected, since its libjvm has no symbols";
         check("safepoint", Limited(unknown.into(), "install its debug file".into()));
     }
     let good_builds = "run it on Eclipse Temurin, or the OpenJDK of Debian, Ubuntu or Red Hat";
     if !info.has_probes {
-        let remedy = format!("{good_builds}; --instrument traces chosen methods as it is");
+        let remedy = format!("{good_builds}; --instrument traces selected methods without a restart");
         check("probes", Problem("its JDK was built without USDT probes".into(), remedy));
         return checks;
     }
     let whole = groups.iter().filter(|group| group.reach == Reach::Whole).map(|group| group.name.as_str());
-    check("probes", Fine(format!("all events of {}", Vec::from_iter(whole).join(", "))));
+    check("probes", Passed(format!("all events of {}", Vec::from_iter(whole).join(", "))));
     for group in groups {
         let extent = if group.reach == Reach::Part { "only some" } else { "no" };
         if let Some(flag) = group.missing_flag {
@@ -211,16 +211,17 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
         }
     }
     if is_stripped {
-        let finding = "its libjvm is stripped, so collections have no causes, and flagless locks and allocations are off";
+        let finding = "its libjvm is stripped, so garbage collections have no causes, and lock and allocation events need their JVM flags";
         check("symbols", Limited(finding.into(), good_builds.into()));
     }
     check(
         "attach",
         match capture.map(|capture| surveyor.try_probe(&jvm, capture)) {
-            Some(tried) => {
-                Verdict::of(tried.map(|()| "a probe went in, and came out".into()), "grant CAP_SYS_ADMIN")
-            }
-            None => Limited("not tried".into(), "mend the host's problems first".into()),
+            Some(tried) => Verdict::of(
+                tried.map(|()| "a uprobe was attached and detached".into()),
+                "grant CAP_SYS_ADMIN",
+            ),
+            None => Limited("not tried".into(), "fix the host's problems first".into()),
         },
     );
     checks

@@ -134,7 +134,7 @@ impl Trace {
         if let Source::Replay(recording) = &self.source { Some(recording) } else { None }
     }
 
-    /// Those that are named, or else those that were when the recording was made. None means the command's default.
+    /// The event groups that are named, or else those of the recording. An empty list means the command's default.
     pub fn groups(&self, named: &[String]) -> Vec<String> {
         self.recording()
             .filter(|_| named.is_empty())
@@ -180,7 +180,7 @@ impl Trace {
     }
 }
 
-/// The first sets the flag, and the second ends jvmscope at once.
+/// The first signal sets the flag, and the second ends jvmscope at once.
 fn catch_interrupts() -> Result<Arc<AtomicBool>> {
     let interrupted = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {

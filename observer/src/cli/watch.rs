@@ -1,4 +1,4 @@
-//! What `top` and `serve` have in common: a run that keeps a fleet's figures.
+//! What `top` and `serve` have in common: a run that keeps statistics for a fleet of JVMs.
 
 use crate::writer::Writer;
 use anyhow::{Result, ensure};
@@ -32,7 +32,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// An error is a wrong call.
+    /// An error here is a usage error.
     pub fn plan(args: WatchArgs, options: fleet::Options, catalog: &Catalog) -> Result<Self> {
         let WatchArgs { target, select, output } = args;
         ensure!(

@@ -3,11 +3,12 @@
 //! The session's table of providers says which probe each one serves.
 
 use anyhow::{Context, Result};
-use observer_ebpf::spec::{Operand, X86_64_ARGUMENTS, ZERO_REGISTER};
+use observer_ebpf::spec::{Operand, ZERO_REGISTER};
 
 use super::heap::Heap;
 use super::prelude::{Prelude, value};
 use super::{Flags, Vm};
+use crate::arch::x86_64::{self, ARGUMENT_REGISTERS};
 use crate::target::{Arguments, Library, Site};
 
 /// Each is called once by a thread that is about to block, in one JDK or another.
@@ -50,7 +51,7 @@ impl Substitute {
     }
 
     pub fn sites(self, library: &Library, vm: &Vm, flags: &Flags) -> Result<Vec<Site>> {
-        anyhow::ensure!(cfg!(target_arch = "x86_64"), "that is done on x86-64 only");
+        anyhow::ensure!(x86_64::IS_HOST, "the VM's functions can be probed on x86-64 only");
         match self {
             Self::ContendedEnter => {
                 let (prelude, values) = monitor_arguments(vm, flags)?;
@@ -68,7 +69,7 @@ impl Substitute {
             }
             Self::AllocationSample => {
                 let mut prelude = Prelude::default();
-                let [name, length] = prelude.class_name(vm, X86_64_ARGUMENTS[0], 0)?;
+                let [name, length] = prelude.class_name(vm, ARGUMENT_REGISTERS[0], 0)?;
                 let (in_new_tlab, outside_tlab) =
                     (find(library, IN_NEW_TLAB)?.1, find(library, OUTSIDE_TLAB)?.1);
                 Ok(vec![
@@ -94,7 +95,7 @@ fn computing(site: Site, prelude: &[Operand], values: &[Operand]) -> Site {
 }
 
 fn argument(position: usize) -> Operand {
-    value(X86_64_ARGUMENTS[position], 0, 0)
+    value(ARGUMENT_REGISTERS[position], 0, 0)
 }
 
 /// Computes a monitor mark's arguments at the entry of a method of `ObjectMonitor`.

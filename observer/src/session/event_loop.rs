@@ -384,13 +384,13 @@ impl Session {
         let missed = self.capture.control.missed_switches.load(SeqCst);
         if missed > 0 && self.registry.measures_cpu() {
             notice::warn(format_args!(
-                "{missed} switches of threads found no room in the ring, so some CPU times are too high; raise --ring-size"
+                "{missed} context switches were lost because the ring buffer was full, so some CPU times are too high; raise --ring-size"
             ));
         }
         let starved = self.capture.control.starved_events.load(SeqCst);
         if starved > 0 {
             notice::warn(format_args!(
-                "the kernel had no memory at hand for a new thread, which lost {starved} of the events; free some, or raise vm.min_free_kbytes"
+                "BPF task storage could not be allocated for a new thread, which lost {starved} of the events; free some memory, or raise vm.min_free_kbytes"
             ));
         }
         starved.saturating_add(self.sources.agent.as_ref().map_or(0, AgentSource::lost_for_lack_of_buffers))
@@ -415,7 +415,7 @@ fn is_due(last: &mut Instant, period: Duration) -> bool {
 
 fn crash_error(pid: Pid, signal: Signal) -> anyhow::Error {
     let evidence = match signal {
-        Signal::SIGKILL => "the kernel's log, for a lack of memory",
+        Signal::SIGKILL => "the kernel's log, for the OOM killer",
         _ => "its hs_err file",
     };
     anyhow!("pid {pid} died of {signal} while it was instrumented; look at {evidence}")

@@ -57,7 +57,7 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Wri
     let trap_ns = match needs_trap_cost.then(|| capture.hit_cost_ns()).transpose() {
         // JVMs have their counters even where no probe can be attached.
         Err(_) if purpose == Purpose::Watch => TYPICAL_TRAP_NS,
-        timed => timed.context("cannot time a probe")?.unwrap_or(0),
+        timed => timed.context("cannot measure the cost of a uprobe")?.unwrap_or(0),
     };
     let hit_ns = match timing {
         Timing::Off => 0,

@@ -100,7 +100,7 @@ impl Shutdown {
             return;
         }
         if repeated && self.has_ended() {
-            notice::warn("interrupted again: leaving at once, without the events still unwritten");
+            notice::warn("interrupted again: exiting now, without the events that are still unwritten");
             std::process::exit(1);
         }
         self.end_now();

@@ -186,10 +186,7 @@ impl LiveThread {
 
     pub fn take_call_stack(&mut self) -> Rc<Stack> {
         self.call_stack.take().unwrap_or_else(|| {
-            Rc::new(Stack {
-                frames: Vec::new(),
-                end: StackEnd::Broken("there was no room for it in the ring".into()),
-            })
+            Rc::new(Stack { frames: Vec::new(), end: StackEnd::Broken("the ring buffer was full".into()) })
         })
     }
 

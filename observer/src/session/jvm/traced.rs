@@ -149,7 +149,7 @@ impl Jvm {
             && probes.iter().any(Probe::corrects_allocation_sizes)
         {
             notice::warn(format_args!(
-                "the sizes of allocations in pid {pid} are unknown: before JDK 18 they take libjvm's symbols, so install its debug file"
+                "the sizes of allocations in pid {pid} are unknown: before JDK 18 they need libjvm's symbols, so install its debug file"
             ));
         }
         self.allocation_sizes = sizes;
@@ -178,7 +178,7 @@ impl Jvm {
                 notice::warn(format_args!("stacks are off for pid {pid}: {error:#}"))
             }
             Err(error) => notice::warn(format_args!(
-                "any virtual threads of pid {pid} will be mixed up on their carriers: {error:#}"
+                "any virtual threads of pid {pid} cannot be told apart on their carrier threads: {error:#}"
             )),
         }
         if is_sampled {

@@ -14,7 +14,8 @@ use super::sites::Sites;
 use crate::hotspot::{Flags, Vm};
 use crate::target::{Library, Process};
 
-const INSTRUMENT: &str = "chosen methods can be traced as it is, with --instrument --include PATTERN";
+const INSTRUMENT: &str =
+    "selected methods can be traced without a restart, with --instrument --include PATTERN";
 
 pub fn no_usdt_error(pid: Pid, library: &Library) -> anyhow::Error {
     anyhow::anyhow!(
@@ -34,7 +35,7 @@ pub fn choose_sites(
     let (pid, assessment) = (process.pid, assess(process, probes, libjvm, running)?);
     if assessment.is_stripped {
         notice::warn(format_args!(
-            "the libjvm of pid {pid} has been stripped of its symbols, so collections' causes and some kinds are unknown"
+            "the libjvm of pid {pid} has been stripped of its symbols, so the causes and some kinds of garbage collections are unknown"
         ));
     }
     let (mut errors, mut warnings) = (Vec::new(), Vec::new());

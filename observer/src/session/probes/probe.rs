@@ -29,6 +29,8 @@ pub struct Probe {
     /// The name in the tapsets, or else the name of the mark or function.
     pub name: String,
     pub group: Option<String>,
+    /// The family that the tapsets give the probe.
+    pub declared_family: Option<Family>,
     /// This is set if the overhead budget may detach the probe.
     pub family: Option<Family>,
     /// The JVM flag without which the mark does not fire.
@@ -88,14 +90,12 @@ impl Probe {
     }
 
     /// The family with which the probe would be detached.
-    fn natural_family(&self) -> Option<Family> {
+    fn detaches_with(&self) -> Option<Family> {
         use InternalUse::{FinalThreadName, Gc, Monitor, ThreadStart};
         match self.internal_use {
             Some(Gc(_)) => Some(Family::Pauses),
             _ if self.is_instrumented() => None,
-            None | Some(Monitor { .. } | ThreadStart { .. } | FinalThreadName { .. }) => {
-                Family::of_group(self.group.as_deref()?)
-            }
+            None | Some(Monitor { .. } | ThreadStart { .. } | FinalThreadName { .. }) => self.declared_family,
             // Without the other internal probes, names would be wrong, or a launched JVM would not be held.
             Some(_) => None,
         }
@@ -105,7 +105,7 @@ impl Probe {
 /// Lets the overhead budget detach each family in which `sheddable` covers every requested probe.
 pub fn assign_families(probes: &mut [Probe], sheddable: Sheddable) {
     for family in Family::ALL {
-        let is_member = |probe: &Probe| probe.natural_family() == Some(family);
+        let is_member = |probe: &Probe| probe.detaches_with() == Some(family);
         let demands =
             Vec::from_iter(probes.iter().filter(|probe| is_member(probe)).filter_map(|probe| probe.demand));
         if !demands.is_empty() && demands.into_iter().all(|demand| sheddable.covers(demand)) {

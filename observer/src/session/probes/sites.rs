@@ -205,7 +205,9 @@ fn missing(mark: &Mark, libraries: &[&Library]) -> Missing {
         _ => given.into(),
     };
     if mark.kind != MarkKind::Usdt {
-        return Missing(format!("its {file} has no function {name}, or only chooses one at run time"));
+        return Missing(format!(
+            "its {file} has no function {name}, or it is an IFUNC, which is resolved at run time"
+        ));
     }
     let names = libraries.iter().flat_map(|library| library.marks.keys()).map(|mark| mark.name.as_str());
     let lacks = format!("its {file} has no mark {}:{name}", mark.provider);

@@ -201,7 +201,7 @@ impl Launched {
         let missed = capture.control.missed_processes.load(SeqCst);
         if missed > 0 {
             notice::warn(format_args!(
-                "{missed} times a process of the command could not be followed or held, so a JVM may be missing"
+                "{missed} times a process of the command could not be followed or stopped for set-up, so a JVM may be missing"
             ));
         }
         match self.skip_reason.take() {
