@@ -6,11 +6,11 @@ use std::fmt::Display;
 use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-const MAX_HELD_WARNINGS: usize = 100;
+const MAX_DEFERRED_WARNINGS: usize = 100;
 const MAX_FIRST_WARNINGS: usize = 32;
 
-/// `Some` while a full-screen view has the terminal.
-static HELD: Mutex<Option<VecDeque<String>>> = Mutex::new(None);
+/// The deferred warnings. This is `Some` while a full-screen view owns the terminal.
+static DEFERRED: Mutex<Option<VecDeque<String>>> = Mutex::new(None);
 
 /// The first warnings of the run, which a recording keeps.
 static FIRST: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -19,13 +19,13 @@ pub fn first_warnings() -> MutexGuard<'static, Vec<String>> {
     FIRST.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn held() -> MutexGuard<'static, Option<VecDeque<String>>> {
-    HELD.lock().unwrap_or_else(PoisonError::into_inner)
+fn deferred() -> MutexGuard<'static, Option<VecDeque<String>>> {
+    DEFERRED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 thread_local!(static CAPTURED: RefCell<Option<Vec<String>>> = const { RefCell::new(None) });
 
-/// Returns the messages of this thread since it last asked. From the first call on, they are not printed.
+/// Returns this thread's messages since the last call. From the first call on, they are captured and not printed.
 #[cfg(feature = "testing")]
 pub fn take_said() -> Vec<String> {
     CAPTURED.replace(Some(Vec::new())).unwrap_or_default()
@@ -38,7 +38,7 @@ pub fn say(message: impl Display) {
     {
         return;
     }
-    if held().is_some() {
+    if deferred().is_some() {
         return;
     }
     let lines: Vec<_> =
@@ -52,30 +52,30 @@ pub fn warn(message: impl Display) {
     if first_warnings().len() < MAX_FIRST_WARNINGS {
         first_warnings().push(message.to_string());
     }
-    if let Some(warnings) = &mut *held() {
-        warnings.drain(..(warnings.len() + 1).saturating_sub(MAX_HELD_WARNINGS));
+    if let Some(warnings) = &mut *deferred() {
+        warnings.drain(..(warnings.len() + 1).saturating_sub(MAX_DEFERRED_WARNINGS));
         return warnings.push_back(warning);
     }
     say(warning);
 }
 
-/// While this lives, the latest warnings wait to be printed, and other messages are dropped.
-pub struct Held(());
+/// While this guard lives, the latest warnings are deferred and other messages are dropped.
+pub struct DeferredWarnings(());
 
-impl Held {
+impl DeferredWarnings {
     pub fn begin() -> Self {
-        *held() = Some(VecDeque::new());
+        *deferred() = Some(VecDeque::new());
         Self(())
     }
 
     pub fn latest(&self) -> Option<String> {
-        held().as_ref()?.back().cloned()
+        deferred().as_ref()?.back().cloned()
     }
 }
 
-impl Drop for Held {
+impl Drop for DeferredWarnings {
     fn drop(&mut self) {
-        let warnings = held().take();
+        let warnings = deferred().take();
         warnings.into_iter().flatten().for_each(say);
     }
 }

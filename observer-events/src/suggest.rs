@@ -1,6 +1,6 @@
-//! "Did you mean": a suggestion is made only where a slip of the fingers could explain the difference.
+//! "Did you mean": a suggestion is made only where a typo could explain the difference.
 
-/// The candidate nearest to `word`, ignoring case. Of equals, the one closest in length.
+/// Returns the candidate nearest to `word`, ignoring case. A tie goes to the candidate closest in length.
 ///
 /// A candidate is near when a third of the word's letters or fewer differ, or when the word is the
 /// candidate's last dotted component.
@@ -8,12 +8,12 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     let word = word.to_lowercase();
     candidates
         .into_iter()
-        .filter_map(|candidate| Some((slips(&word, &candidate.to_lowercase())?, candidate)))
-        .min_by_key(|(slips, candidate)| (*slips, candidate.len().abs_diff(word.len())))
+        .filter_map(|candidate| Some((typos(&word, &candidate.to_lowercase())?, candidate)))
+        .min_by_key(|(typos, candidate)| (*typos, candidate.len().abs_diff(word.len())))
         .map(|(_, candidate)| candidate)
 }
 
-fn slips(word: &str, candidate: &str) -> Option<usize> {
+fn typos(word: &str, candidate: &str) -> Option<usize> {
     let within_a_third = |word: &str, candidate: &str| {
         let distance = strsim::osa_distance(word, candidate);
         (distance <= (word.chars().count() / 3).max(1)).then_some(distance)

@@ -1,4 +1,4 @@
-//! Made-up runs are recorded and replayed, and the released samples are read whole, cut and damaged.
+//! Simulated runs are recorded and replayed, and the released samples are read whole, cut and damaged.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -280,7 +280,7 @@ fn other_files_are_refused_by_name() {
     assert!(refusal(b"FLR\0\0\x02").contains("but a Java Flight Recorder file"));
     assert!(refusal(b"     0 main(1):=> Hello.main").contains("but text"));
     assert!(refusal(&[0; 5000]).contains("not a jvmscope recording"));
-    assert!(refusal(&[three_chunks(), sample("v1.jvms")].concat()).contains("bytes that are no part of it"));
+    assert!(refusal(&[three_chunks(), sample("v1.jvms")].concat()).contains("bytes that are not part of it"));
 }
 
 #[test]
@@ -300,7 +300,8 @@ fn the_probes_that_a_recorded_group_lacks_are_named() {
 #[test]
 fn records_of_later_releases_are_skipped() {
     let bytes = three_chunks();
-    let extended = rewritten(&bytes, |records| records.extend([stamp::kind::SPELT_OUT, 3, 100, 1, 2]));
+    let extended =
+        rewritten(&bytes, |records| records.extend([encoding::kind::LENGTH_PREFIXED, 3, 100, 1, 2]));
     assert_eq!(replayed(&extended, text(0), Filter::default()), replayed(&bytes, text(0), Filter::default()));
 }
 

@@ -1,4 +1,4 @@
-//! Feeds a script made-up method entries, for `cargo xtask bench evaluator`.
+//! Feeds a script synthetic method entries, for `cargo xtask bench evaluator`.
 
 use std::rc::Rc;
 
@@ -61,7 +61,7 @@ impl Workload {
         }
     }
 
-    /// Fails if the script did, which would have made it look fast.
+    /// Fails if the script failed, since that would have made it look fast.
     pub fn finish(mut self) -> anyhow::Result<()> {
         self.evaluator.end(Time::default(), &mut Vec::new())
     }

@@ -3,7 +3,7 @@
 //! `tapsets/README.md` describes the tags that are read here.
 
 use observer_events::event::coverage::Family;
-use observer_events::probe::{Alias, Catalog, Field, Meaning, Pairing, PauseFact, Piece, Read, Scope};
+use observer_events::probe::{Alias, Catalog, Field, Meaning, Pairing, PauseFact, Read, Scope, TextPart};
 
 use super::diagnostic::{Diagnostic, Result};
 use super::source::Sources;
@@ -18,7 +18,7 @@ pub fn catalog() -> Catalog {
         .unwrap_or_else(|error| panic!("a built-in tapset is broken\n{}", error.into_error(&sources)))
 }
 
-/// The probes of the written tapsets, then those of the JNI table.
+/// Returns the probes of the `.stp` tapsets, followed by those of the JNI table.
 pub fn derive(definitions: &[AliasDefinition]) -> Result<Catalog> {
     let mut aliases: Vec<_> = definitions.iter().map(alias).collect::<Result<_>>()?;
     aliases.extend(jni::Table::embedded().aliases());
@@ -29,7 +29,7 @@ fn alias(definition: &AliasDefinition) -> Result<Alias> {
     let name = &definition.names[0];
     let invalid = |message: &str| Diagnostic::new(name.span, message);
     let mark = match definition.points.as_slice() {
-        [point] => marks::spelt_by(point)?,
+        [point] => marks::named_by(point)?,
         _ => None,
     };
     let mark = mark.ok_or_else(|| invalid("a tapset's alias must sit on one mark"))?;
@@ -39,7 +39,8 @@ fn alias(definition: &AliasDefinition) -> Result<Alias> {
     for line in
         lines.map(|line| line.trim_start_matches([' ', '*']).trim_end()).filter(|line| !line.is_empty())
     {
-        apply_doc_line(&mut alias, line).ok_or_else(|| invalid(&format!("cannot understand `{line}`")))?;
+        apply_doc_line(&mut alias, line)
+            .map_err(|InvalidTag| invalid(&format!("cannot understand `{line}`")))?;
     }
     if alias.summary.is_empty() || alias.group.is_empty() {
         return Err(invalid("a tapset's alias needs a summary and a `@group`"));
@@ -47,27 +48,38 @@ fn alias(definition: &AliasDefinition) -> Result<Alias> {
     Ok(alias)
 }
 
-fn apply_doc_line(alias: &mut Alias, line: &str) -> Option<()> {
+struct InvalidTag;
+
+fn apply_doc_line(alias: &mut Alias, line: &str) -> std::result::Result<(), InvalidTag> {
     let (tag, value) = line.split_once(' ').unwrap_or((line, ""));
     match tag {
         "@group" => alias.group = value.into(),
-        "@family" => alias.family = Some(Family::ALL.into_iter().find(|family| family.name() == value)?),
-        "@scope" => alias.scope = Scope::parse(value)?,
-        "@means" => alias.meaning = Meaning::parse(value)?,
+        "@family" => {
+            alias.family =
+                Some(Family::ALL.into_iter().find(|family| family.name() == value).ok_or(InvalidTag)?)
+        }
+        "@scope" => alias.scope = Scope::parse(value).ok_or(InvalidTag)?,
+        "@means" => alias.meaning = Meaning::parse(value).ok_or(InvalidTag)?,
         "@subject" => {
-            alias.subject =
-                value.split_whitespace().map(|name| alias.field_position(name)).collect::<Option<_>>()?
+            alias.subject = value
+                .split_whitespace()
+                .map(|name| alias.field_position(name))
+                .collect::<Option<_>>()
+                .ok_or(InvalidTag)?
         }
         "@flag" => alias.flag = Some(value.into()),
         "@ends" => alias.pairing = Some(Pairing { begin: value.into(), keys: Vec::new(), any_thread: false }),
-        "@keys" => alias.pairing.as_mut()?.keys = value.split_whitespace().map(Into::into).collect(),
-        "@any_thread" => alias.pairing.as_mut()?.any_thread = true,
-        "@text" => alias.text = pieces(value, &alias.fields)?,
-        _ if tag.starts_with('@') => return None,
+        "@keys" => {
+            alias.pairing.as_mut().ok_or(InvalidTag)?.keys =
+                value.split_whitespace().map(Into::into).collect()
+        }
+        "@any_thread" => alias.pairing.as_mut().ok_or(InvalidTag)?.any_thread = true,
+        "@text" => alias.text = parts(value, &alias.fields).ok_or(InvalidTag)?,
+        _ if tag.starts_with('@') => return Err(InvalidTag),
         _ if alias.summary.is_empty() => alias.summary = line.into(),
         _ => alias.summary.extend([" ", line]),
     }
-    Some(())
+    Ok(())
 }
 
 fn field(statement: &Statement) -> Option<Field> {
@@ -93,18 +105,18 @@ fn field(statement: &Statement) -> Option<Field> {
     Some(Field { name: target.text.clone(), read })
 }
 
-fn pieces(mut template: &str, fields: &[Field]) -> Option<Vec<Piece>> {
-    let literal = |text: &str| (!text.is_empty()).then(|| Piece::Literal(text.into()));
-    let mut pieces = Vec::new();
+fn parts(mut template: &str, fields: &[Field]) -> Option<Vec<TextPart>> {
+    let literal = |text: &str| (!text.is_empty()).then(|| TextPart::Literal(text.into()));
+    let mut parts = Vec::new();
     while let Some((before, rest)) = template.split_once('{') {
         let (inside, after) = rest.split_once('}')?;
         let (name, hex) = inside.strip_suffix(":x").map_or((inside, false), |name| (name, true));
-        pieces.extend(literal(before));
-        pieces.push(Piece::Field { index: fields.iter().position(|field| field.name == name)?, hex });
+        parts.extend(literal(before));
+        parts.push(TextPart::Field { index: fields.iter().position(|field| field.name == name)?, hex });
         template = after;
     }
-    pieces.extend(literal(template));
-    Some(pieces)
+    parts.extend(literal(template));
+    Some(parts)
 }
 
 #[cfg(test)]
@@ -129,10 +141,13 @@ mod tests {
         let pairing =
             Pairing { begin: "hotspot.monitor_wait".into(), keys: vec!["id".into()], any_thread: false };
         assert_eq!(waited.pairing, Some(pairing));
-        assert_eq!(waited.text, [Piece::Field { index: 2, hex: false }]);
+        assert_eq!(waited.text, [TextPart::Field { index: 2, hex: false }]);
 
         let unpark = catalog.named("hotspot.thread_unpark").unwrap();
-        assert_eq!(unpark.text, [Piece::Literal("parker=".into()), Piece::Field { index: 0, hex: true }]);
+        assert_eq!(
+            unpark.text,
+            [TextPart::Literal("parker=".into()), TextPart::Field { index: 0, hex: true }]
+        );
     }
 
     #[test]

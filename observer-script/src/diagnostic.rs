@@ -9,13 +9,13 @@ use observer_events::suggest::nearest;
 use super::source::{Sources, Span};
 
 /// A huge expression is marked only at its start, so that its error still fits a screen.
-const MOST_MARKED_BYTES: usize = 200;
+const MAX_MARKED_BYTES: usize = 200;
 /// The renderer takes seconds over a line of many megabytes.
-const MOST_BYTES_AFTER: usize = 4096;
+const MAX_BYTES_AFTER: usize = 4096;
 
 pub type Result<T> = std::result::Result<T, Diagnostic>;
 
-/// Boxed, which keeps results small in the recursive stages.
+/// The details are boxed, which keeps results small in the recursive stages.
 #[derive(Clone, Debug)]
 pub struct Diagnostic(Box<Details>);
 
@@ -32,7 +32,7 @@ impl Diagnostic {
         Self(Box::new(Details { span, message: message.into(), help: None }))
     }
 
-    /// For a part of SystemTap's language that jvmscope lacks.
+    /// Reports a part of SystemTap's language that jvmscope lacks.
     pub fn unsupported(span: Span, construct: impl fmt::Display) -> Self {
         Self::new(span, format!("jvmscope does not support {construct}"))
     }
@@ -66,9 +66,9 @@ impl Diagnostic {
         let Details { span, message, help } = &*self.0;
         let source = sources.get(span.source);
         let mut marked = span.range();
-        marked.end = marked.end.min(source.text.floor_char_boundary(marked.start + MOST_MARKED_BYTES));
+        marked.end = marked.end.min(source.text.floor_char_boundary(marked.start + MAX_MARKED_BYTES));
         let snippet =
-            Snippet::source(&source.text[..source.text.floor_char_boundary(marked.end + MOST_BYTES_AFTER)])
+            Snippet::source(&source.text[..source.text.floor_char_boundary(marked.end + MAX_BYTES_AFTER)])
                 .path(escape_controls(&source.name))
                 .annotation(AnnotationKind::Primary.span(marked));
         let report = level

@@ -1,4 +1,4 @@
-//! `printf` formats. They are parsed when a script is compiled, so an event only ever meets a valid one.
+//! `printf` formats. They are parsed at compile time, so a running handler only sees valid formats.
 
 use std::io::Write;
 
@@ -22,7 +22,7 @@ pub struct Conversion {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Size {
     Fixed(usize),
-    /// `*`: it is taken from the arguments.
+    /// `*`: the size is taken from the arguments.
     Argument,
 }
 
@@ -166,7 +166,7 @@ impl Conversion {
 }
 
 impl Style {
-    /// Whether what it converts is on the stack of strings.
+    /// Whether the converted value is on the string stack.
     pub fn takes_text(self) -> bool {
         matches!(self.notation, Notation::String | Notation::Memory { .. })
     }
@@ -212,7 +212,7 @@ impl Style {
         self.pad(start, sizes, out);
     }
 
-    /// Cuts and pads the string that `out` holds from `start` on.
+    /// Truncates and pads the string that `out` holds from `start` on.
     pub fn fit_string(self, start: usize, sizes: Sizes, out: &mut Vec<u8>) {
         if let Some(precision) = sizes.precision {
             out.truncate(start + precision);
@@ -248,7 +248,7 @@ impl Style {
     }
 }
 
-/// A printable ASCII character as it is, and any other byte as one of C's escapes.
+/// Appends a printable ASCII character unchanged, and any other byte as a C escape.
 pub fn append_escaped(byte: u8, out: &mut Vec<u8>) {
     match byte {
         0x07..=0x0d => out.extend([b'\\', b"abtnvfr"[usize::from(byte - 0x07)]]),

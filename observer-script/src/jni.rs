@@ -1,11 +1,11 @@
 //! The JNI tapset, generated from `tapsets/jni.table`.
 //!
-//! One [`Function`] gives both the catalogue's entries and the aliases' text, so the two cannot disagree.
+//! One [`JniFunction`] gives both the catalogue's entries and the aliases' text, so the two cannot disagree.
 //! The catalogue does not go through the parser, which would cost every run several milliseconds.
 
 use std::fmt::Write;
 
-use observer_events::probe::{Alias, Field, Mark, Pairing, Piece, Read};
+use observer_events::probe::{Alias, Field, Mark, Pairing, Read, TextPart};
 
 const TABLE: &str = include_str!("../../tapsets/jni.table");
 
@@ -62,12 +62,12 @@ impl Style {
 pub struct Variable {
     pub name: &'static str,
     pub style: Style,
-    /// False for one that IcedTea's tapset lacks, so that `probestr` reads as it does there.
+    /// This is false for a variable that IcedTea's tapset lacks, so that `probestr` matches IcedTea's.
     pub in_probestr: bool,
 }
 
 #[derive(Clone, Copy)]
-pub enum Outcome {
+pub enum ReturnKind {
     Value(Style),
     /// The mark has no argument: the result is void, a float or a double.
     Nothing,
@@ -75,11 +75,11 @@ pub enum Outcome {
 }
 
 /// One row of the table: functions of the same shape.
-pub struct Family {
+pub struct Row {
     pub pattern: &'static str,
     /// One for each of the entry mark's arguments, in order.
     pub variables: Vec<Variable>,
-    pub outcome: Outcome,
+    pub return_kind: ReturnKind,
     pub summary: &'static str,
     pub since: Option<u32>,
 }
@@ -87,15 +87,15 @@ pub struct Family {
 pub struct Table {
     /// Names that stand for several alternatives inside braces.
     pub sets: Vec<(&'static str, &'static str)>,
-    pub families: Vec<Family>,
+    pub rows: Vec<Row>,
 }
 
 impl Table {
     pub fn embedded() -> Self {
-        let mut table = Self { sets: Vec::new(), families: Vec::new() };
+        let mut table = Self { sets: Vec::new(), rows: Vec::new() };
         for line in TABLE.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
-            match (Family::parse(line), line.split_once('=')) {
-                (Some(family), _) => table.families.push(family),
+            match (Row::parse(line), line.split_once('=')) {
+                (Some(row), _) => table.rows.push(row),
                 (None, Some((name, members))) => table.sets.push((name.trim(), members.trim())),
                 (None, None) => panic!("tapsets/jni.table is broken at `{line}`"),
             }
@@ -112,10 +112,10 @@ impl Table {
         self.functions().map(|function| function.source()).collect()
     }
 
-    fn functions(&self) -> impl Iterator<Item = Function<'_>> {
-        self.families.iter().flat_map(|family| {
-            self.expand(family.pattern).into_iter().map(move |name| Function { name, family })
-        })
+    fn functions(&self) -> impl Iterator<Item = JniFunction<'_>> {
+        self.rows
+            .iter()
+            .flat_map(|row| self.expand(row.pattern).into_iter().map(move |name| JniFunction { name, row }))
     }
 
     fn expand(&self, pattern: &str) -> Vec<String> {
@@ -132,7 +132,7 @@ impl Table {
     }
 }
 
-impl Family {
+impl Row {
     fn parse(line: &'static str) -> Option<Self> {
         let [pattern, variables, result, summary] = *line.split('|').map(str::trim).collect::<Vec<_>>()
         else {
@@ -143,35 +143,35 @@ impl Family {
             let (style, in_probestr) = (Style::parse(letter)?, !name.starts_with('+'));
             Some(Variable { name: name.trim_start_matches('+'), style, in_probestr })
         };
-        let outcome = match result {
-            "-" => Outcome::Nothing,
-            "!" => Outcome::NeverReturns,
-            letter => Outcome::Value(Style::parse(letter)?),
+        let return_kind = match result {
+            "-" => ReturnKind::Nothing,
+            "!" => ReturnKind::NeverReturns,
+            letter => ReturnKind::Value(Style::parse(letter)?),
         };
         let (summary, since) = match summary.split_once(" @since ") {
             Some((summary, release)) => (summary, Some(release.parse().ok()?)),
             None => (summary, None),
         };
         let variables = variables.split_whitespace().map(variable).collect::<Option<_>>()?;
-        Some(Self { pattern, variables, outcome, summary, since })
+        Some(Self { pattern, variables, return_kind, summary, since })
     }
 }
 
-struct Function<'a> {
+struct JniFunction<'a> {
     name: String,
-    family: &'a Family,
+    row: &'a Row,
 }
 
-impl Function<'_> {
+impl JniFunction<'_> {
     fn alias(&self, suffix: &str, mark_suffix: &str, summary: String) -> Alias {
         let name = ["hotspot.jni.", &self.name, suffix].concat();
         let mark = Mark::new("hotspot_jni", &[&self.name, mark_suffix].concat());
-        Alias { since: self.family.since, ..Alias::new(name, summary, "jni", mark) }
+        Alias { since: self.row.since, ..Alias::new(name, summary, "jni", mark) }
     }
 
     fn entry(&self) -> Alias {
-        let mut alias = self.alias("", "__entry", self.family.summary.into());
-        for (arg, Variable { name, style, .. }) in (1..).zip(&self.family.variables) {
+        let mut alias = self.alias("", "__entry", self.row.summary.into());
+        for (arg, Variable { name, style, .. }) in (1..).zip(&self.row.variables) {
             // `env` only stands for the thread, which the line already names.
             if *name != "env" {
                 let space = if alias.text.is_empty() { "" } else { " " };
@@ -186,13 +186,13 @@ impl Function<'_> {
         let mut alias = self.alias(".return", "__return", [&self.name, " returned."].concat());
         let begin = ["hotspot.jni.", &self.name].concat();
         alias.pairing = Some(Pairing { begin, keys: Vec::new(), any_thread: false });
-        match self.family.outcome {
-            Outcome::Value(style) => {
+        match self.row.return_kind {
+            ReturnKind::Value(style) => {
                 show(&mut alias, ["", "ret", "="], style);
                 alias.fields.push(Field { name: "ret".into(), read: style.read(1) });
             }
-            Outcome::Nothing => {}
-            Outcome::NeverReturns => return None,
+            ReturnKind::Nothing => {}
+            ReturnKind::NeverReturns => return None,
         }
         Some(alias)
     }
@@ -208,7 +208,7 @@ impl Function<'_> {
         };
         let mut source = head("", "__entry");
         let (mut formats, mut values) = (Vec::new(), Vec::new());
-        for (arg, Variable { name, style, in_probestr }) in (1..).zip(&self.family.variables) {
+        for (arg, Variable { name, style, in_probestr }) in (1..).zip(&self.row.variables) {
             let _ = writeln!(source, "  {name} = {}", style.expression(arg));
             if *in_probestr {
                 formats.push([name, "=", style.quote(), style.conversion(), style.quote()].concat());
@@ -218,12 +218,12 @@ impl Function<'_> {
         let (formats, values) = (formats.join(","), values.join(", "));
         let _ = writeln!(source, "  probestr = sprintf(\"%s({formats})\", name, {values})\n}}");
 
-        let result = match self.family.outcome {
-            Outcome::Value(style) => {
+        let result = match self.row.return_kind {
+            ReturnKind::Value(style) => {
                 format!("ret = {}\n  retstr = sprintf(\"{}\", ret)", style.expression(1), style.conversion())
             }
-            Outcome::Nothing => "retstr = \"\"".into(),
-            Outcome::NeverReturns => return source,
+            ReturnKind::Nothing => "retstr = \"\"".into(),
+            ReturnKind::NeverReturns => return source,
         };
         let _ = writeln!(source, "{}  {result}\n}}", head(".return", "__return"));
         source
@@ -232,7 +232,7 @@ impl Function<'_> {
 
 /// Adds the alias's next field to its line in the text trace.
 fn show(alias: &mut Alias, label: [&str; 3], style: Style) {
-    alias.text.push(Piece::Literal(label.concat() + style.quote()));
-    alias.text.push(Piece::Field { index: alias.fields.len(), hex: style == Style::Hex });
-    alias.text.extend((style == Style::Text).then(|| Piece::Literal(style.quote().into())));
+    alias.text.push(TextPart::Literal(label.concat() + style.quote()));
+    alias.text.push(TextPart::Field { index: alias.fields.len(), hex: style == Style::Hex });
+    alias.text.extend((style == Style::Text).then(|| TextPart::Literal(style.quote().into())));
 }

@@ -8,7 +8,7 @@ pub const SOURCE_BYTES: usize = 1 << 20;
 /// Counted after arguments are pasted in and macros are expanded.
 pub const TOKENS: usize = 1 << 20;
 
-/// Of a variable, a function or a whole probe point.
+/// The length of the name of a variable or a function, or of a whole probe point.
 pub const NAME_BYTES: usize = 256;
 
 /// Blocks, brackets and prefix operators inside one another. This bounds the parser's stack.
@@ -31,20 +31,20 @@ pub const MACRO_PARAMETERS: usize = 64;
 /// The keys of one array.
 pub const KEYS: usize = 32;
 
-/// Of one histogram, with those for values out of range.
+/// The buckets of one histogram, including those for values out of range.
 pub const BUCKETS: usize = 128;
 
 /// Different regular expressions, and the compiled size of each.
 pub const PATTERNS: usize = 256;
 pub const PATTERN_BYTES: usize = 256 << 10;
 
-/// From the braces of one probe point.
+/// The points that the braces of one probe point expand to.
 pub const BRACE_EXPANSIONS: usize = 1024;
 
-/// SystemTap's own least interval.
+/// SystemTap's minimum timer interval.
 pub const TIMER_INTERVAL_NS: u64 = 100_000;
 
-/// The size of a `%` array that states none. It is SystemTap's, since it decides what the array holds.
+/// The default size of a `%` array. It matches SystemTap's, since it decides which elements the array keeps.
 pub const WRAPPING_ENTRIES: usize = 2048;
 
 /// Globals, or the locals of one handler.
@@ -83,20 +83,20 @@ pub const MARK_ARGUMENTS: u8 = 12;
 /// The bounds on a running script, which `-D` changes.
 #[derive(Clone, Copy, Debug)]
 pub struct RunLimits {
-    /// Loop turns and calls in one run of a handler.
+    /// Loop iterations and calls in one run of a handler.
     pub actions: u64,
-    /// The same for `begin`, `end` and `error`.
+    /// The same limit for `begin`, `end` and `error` handlers.
     pub session_actions: u64,
-    /// The size of an array that states none, if one was asked for.
+    /// The default size of an array, if `-D` sets one.
     pub map_entries: Option<usize>,
-    /// If one was asked for. As in SystemTap, a longer string is then cut, and is no error.
+    /// The string length that `-D` sets. As in SystemTap, a longer string is then truncated without an error.
     pub string_bytes: Option<usize>,
     pub call_depth: usize,
     /// The run-time errors that a script survives.
     pub errors: u64,
     /// What one run of a handler may print.
     pub output_bytes: usize,
-    /// For all variables, calls and strings being built.
+    /// The memory for all variables, calls and strings being built.
     pub memory_bytes: usize,
 }
 

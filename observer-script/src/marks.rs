@@ -7,8 +7,8 @@ use super::diagnostic::{Diagnostic, Result};
 use super::limits;
 use super::syntax::ast::{Literal, Point};
 
-/// The mark that `point` spells out, perhaps with wildcards. `None` for a point of another form.
-pub fn spelt_by(point: &Point) -> Result<Option<Mark>> {
+/// Returns the mark that `point` names directly, perhaps with wildcards, or `None` for a point of another form.
+pub fn named_by(point: &Point) -> Result<Option<Mark>> {
     let (kind, has_library) = match point.path.as_str() {
         "kernel.trace" => (MarkKind::Tracepoint, false),
         "kernel.syscall" => (MarkKind::Syscall, false),
@@ -54,7 +54,7 @@ pub fn spelt_by(point: &Point) -> Result<Option<Mark>> {
     }
     let (provider, name) = match &texts[1..] {
         [Some(name)] if library.is_some() => ("*", name),
-        [Some(name)] => (usual_provider(name), name),
+        [Some(name)] => (default_provider(name), name),
         [Some(provider), Some(name)] => (provider.as_str(), name),
         _ => return Err(Diagnostic::new(point.span, "`provider` and `mark` each take a string")),
     };
@@ -74,7 +74,7 @@ pub fn spelt_by(point: &Point) -> Result<Option<Mark>> {
     Ok(Some(Mark { library, ..Mark::new(provider, &name.replace('-', "__")) }))
 }
 
-/// A glob such as `*libjvm*` does too, but not one such as `*.so`, which is meant for other files as well.
+/// A glob such as `*libjvm*` also means libjvm. A glob such as `*.so` does not, since it is meant for other files too.
 fn means_libjvm(path: &str) -> bool {
     file_name(path).contains("jvm") && covers_libjvm(path)
 }
@@ -87,7 +87,7 @@ fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-fn usual_provider(mark: &str) -> &'static str {
+fn default_provider(mark: &str) -> &'static str {
     if mark.contains('*') {
         "*"
     } else if mark.starts_with("safepoint") {

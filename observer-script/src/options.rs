@@ -6,7 +6,7 @@ pub struct Options {
     pub arguments: Vec<String>,
     /// The name and source of each `*.stp` and `*.stpm` in the `-I` folders. Only what a script uses counts.
     pub libraries: Vec<(String, String)>,
-    /// `-G`: the first values of globals.
+    /// `-G`: the initial values of globals.
     pub globals: Vec<(String, String)>,
     /// `-D`: limits, under SystemTap's names.
     pub defines: Vec<(String, String)>,

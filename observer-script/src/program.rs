@@ -30,8 +30,8 @@ pub struct Program {
     pub(super) unended_wait: Vec<Handler>,
     pub(super) timers: Vec<(Period, Handler)>,
     /// Indexed by `ProbeId`, and in source order for each probe.
-    pub(super) on_probe: Vec<Vec<(View, Handler)>>,
-    /// If it uses `jvmscope.call`: the probes that calls are followed by, and whether it wants their trees.
+    pub(super) on_probe: Vec<Vec<(ReturnView, Handler)>>,
+    /// If the script uses `jvmscope.call`: the probes that track calls, and whether call trees are needed.
     pub(super) calls: Option<(Parts, bool)>,
 }
 
@@ -47,13 +47,13 @@ pub struct Code {
     pub ops: Vec<Op>,
     /// One for each operation.
     pub spans: Vec<Span>,
-    pub routines: Vec<Entry>,
+    pub routines: Vec<RoutineLayout>,
     pub patterns: Vec<Regex>,
 }
 
 /// Where a handler or a function starts, and what it needs.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Entry {
+pub struct RoutineLayout {
     pub start: usize,
     pub length: usize,
     pub longs: usize,
@@ -63,22 +63,22 @@ pub struct Entry {
 #[derive(Debug)]
 pub struct Handler {
     pub routine: usize,
-    /// What `pn()` gives.
+    /// The value of `pn()`.
     pub name: String,
-    /// What `pp()` gives.
+    /// The value of `pp()`.
     pub point: String,
-    pub half: Option<Half>,
-    /// It is a fallback, which runs only for a JVM that has none of the probes with these names.
+    pub entry_role: Option<EntryRole>,
+    /// If this is not empty, the handler is a fallback, and runs only for a JVM that has none of these probes.
     pub unless: Vec<String>,
 }
 
 /// One of the two handlers behind `@entry`: the one that saves values, or the one that reads them.
 #[derive(Clone, Copy, Debug)]
-pub struct Half {
-    /// The same for both.
+pub struct EntryRole {
+    /// Identifies the pair of handlers.
     pub pair: usize,
     pub is_return: bool,
-    /// How many are saved.
+    /// The number of saved values.
     pub values: usize,
     pub nesting: Nesting,
     /// A position among the event's values.
@@ -100,10 +100,10 @@ pub enum Nesting {
 
 /// Which method returns a handler sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum View {
-    /// One for each entry, as the tapsets' aliases give them.
+pub enum ReturnView {
+    /// Exactly one return for each entry, as the tapsets' aliases give them.
     Repaired,
-    /// Those that the JVM fired.
+    /// Only the returns that the JVM fired.
     Raw,
 }
 
@@ -116,11 +116,11 @@ pub struct Period {
 
 #[derive(Debug, Default)]
 pub struct Globals {
-    /// The first values, by slot.
+    /// The initial values, by slot.
     pub longs: Vec<i64>,
     pub strings: Vec<Bytes>,
     pub arrays: Vec<ArrayShape>,
-    /// Those that are written and never read, with their names.
+    /// The globals that are written and never read, with their names.
     pub unread: Vec<(String, Type, Target)>,
 }
 
@@ -129,7 +129,7 @@ pub struct Globals {
 pub struct ArrayShape {
     pub name: String,
     pub keys: Vec<Type>,
-    pub holds: Type,
+    pub value_type: Type,
     pub capacity: usize,
     /// The declaration states no size.
     pub default_capacity: bool,
@@ -147,7 +147,7 @@ pub enum Slot {
 #[derive(Clone, Copy, Debug)]
 pub enum Target {
     Variable(Slot),
-    /// Of this array. Its key is on the stack of strings, under any value.
+    /// An element of this array. Its key is on the string stack, below any value.
     Element(u32),
 }
 
@@ -191,7 +191,7 @@ pub enum Op {
 
     /// Pushes an empty string.
     Open,
-    /// Holds the topmost string to the limit on length.
+    /// Applies the length limit to the topmost string.
     Fit,
     /// Appends the topmost string, up to any NUL, to the one below.
     CloseAtNul,
@@ -199,7 +199,7 @@ pub enum Op {
     AppendLiteral(Bytes),
     AppendVariable(Slot),
     AppendCaptured(usize),
-    /// The same, cut to a number of bytes.
+    /// Appends a captured string, truncated to a number of bytes.
     AppendCapturedPrefix(usize),
     AppendDecimal,
     AppendConverted(Box<Conversion>),
@@ -209,9 +209,9 @@ pub enum Op {
         joins: bool,
         yields: bool,
     },
-    /// Stands for four: `Open`, `AppendCaptured`, `Fit` and `SetText`.
+    /// Fuses `Open`, `AppendCaptured`, `Fit` and `SetText`.
     SetCaptured(Slot, usize),
-    /// The same four, for a variable that nothing reads: they run only if they might fail.
+    /// Replaces the same four for a variable that nothing reads. They run only if they might fail.
     CheckCaptured(usize),
     CompareTexts(Comparison),
     Match(usize),
@@ -221,9 +221,9 @@ pub enum Op {
     KeyLong,
     /// Adds the topmost string to the key below it.
     KeyText,
-    /// Stands for three: `Open`, `AppendVariable` and `KeyText`.
+    /// Fuses `Open`, `AppendVariable` and `KeyText`.
     KeyVariable(Slot),
-    /// The same, with `AppendCaptured`.
+    /// Fuses `Open`, `AppendCaptured` and `KeyText`.
     KeyCaptured(usize),
     /// Pushes a long, or appends a string.
     LoadElement(u32),
@@ -239,7 +239,7 @@ pub enum Op {
 
     /// Begins a `foreach`, given its limit.
     Select(Slice, Option<Sort>),
-    /// The same over the numbers of a histogram's buckets.
+    /// Begins a `foreach` over the numbers of a histogram's buckets.
     SelectBuckets(u32),
     /// Moves to the next element, or jumps if there is none.
     Advance(usize),
@@ -250,7 +250,7 @@ pub enum Op {
     },
     CurrentValue(u32),
     CurrentBucket,
-    EndSelection,
+    EndIteration,
 
     Jump(usize),
     JumpIfZero(usize),
@@ -261,13 +261,13 @@ pub enum Op {
     /// Until `LeaveTry`, an error jumps here, with its message as the topmost string.
     Try(usize),
     LeaveTry,
-    Library(Function),
+    Library(LibraryFunction),
 }
 
 /// A library function that is neither a way to print nor a read of the JVM's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Function {
-    Fact(Fact),
+pub enum LibraryFunction {
+    ContextQuery(ContextQuery),
     Clock {
         unix: bool,
         unit_ns: u32,
@@ -279,7 +279,7 @@ pub enum Function {
     Text(TextFunction),
     /// Takes a depth, then whether to show signatures, and code blobs.
     Stack(StackForm),
-    Call(CallFact),
+    Call(CallQuery),
     /// Takes a class, a method and a signature.
     IsUnhooked,
     Execname,
@@ -297,16 +297,16 @@ pub enum Function {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StackForm {
-    /// IcedTea's, with spaces between frames.
+    /// IcedTea's format, with spaces between frames.
     Words,
-    /// IcedTea's, a frame a line.
+    /// IcedTea's format, with one frame per line.
     Lines,
     Java,
 }
 
 /// A long that describes the event or the run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fact {
+pub enum ContextQuery {
     Pid,
     Tid,
     ThreadKey,
@@ -323,10 +323,10 @@ pub enum Fact {
     GapTimeScale,
 }
 
-/// Of the call that a method return completes.
+/// A property of the call that a method return completes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CallFact {
-    /// Whether there is one: its entry may not have been seen.
+pub enum CallQuery {
+    /// Whether a call was completed, which requires that its entry was seen.
     Completed,
     Depth,
     ElapsedNs,

@@ -57,13 +57,13 @@ pub fn source_of_any() -> String {
     source
 }
 
-/// Empty for an unknown number.
+/// Returns an empty string for an unknown number.
 pub fn name_of(number: i64) -> &'static str {
     let call = u32::try_from(number).ok().and_then(|number| syscalls::Sysno::new(number as usize));
     call.map_or("", |call| call.name())
 }
 
-/// -1 for an unknown name.
+/// Returns -1 for an unknown name.
 pub fn number_of(name: &[u8]) -> i64 {
     let call = str::from_utf8(name).ok().and_then(|name| name.parse::<syscalls::Sysno>().ok());
     call.map_or(-1, |call| call.id().into())

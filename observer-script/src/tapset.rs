@@ -35,7 +35,7 @@ pub fn load(sources: &mut Sources) -> Result<Vec<AliasDefinition>> {
     Ok(aliases)
 }
 
-/// The same for the generated tapsets, which are large, and so are parsed only if one of `files` may use them.
+/// Adds the generated tapsets. They are large, so each is parsed only if one of `files` may use it.
 pub fn load_generated_for(files: &[File], sources: &mut Sources) -> Result<Vec<AliasDefinition>> {
     let of_probes = files.iter().flat_map(|file| &file.probes).flat_map(|probe| &probe.points);
     let of_aliases = files.iter().flat_map(|file| &file.aliases).flat_map(|alias| &alias.points);
@@ -57,7 +57,7 @@ pub fn load_generated_for(files: &[File], sources: &mut Sources) -> Result<Vec<A
     Ok(aliases)
 }
 
-/// Only JNI's aliases have more than two components. A misspelt one counts, so that it gets a suggestion.
+/// Only JNI aliases have more than two components. A misspelt name counts, so that it gets a suggestion.
 fn may_mean_jni(point: &Point) -> bool {
     !point.has_arguments() && (point.path.contains("**") || point.path.matches('.').count() > 1)
 }

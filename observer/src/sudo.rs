@@ -38,7 +38,7 @@ impl Invoker {
             command.env_remove(name);
         }
         let switch = move || Ok(setgroups(&groups).and_then(|()| setgid(gid)).and_then(|()| setuid(uid))?);
-        // SAFETY: between fork and exec it makes three system calls, and allocates nothing.
+        // SAFETY: between fork and exec the closure makes three system calls, and allocates nothing.
         unsafe { command.pre_exec(switch) };
         Ok(())
     }

@@ -13,27 +13,27 @@ use tempfile::TempPath;
 
 use crate::sudo::Invoker;
 
-/// An unfinished line waits for its end only up to this length.
-const MAX_HELD_BYTES: usize = 1 << 20;
-/// What is traced may be secret.
-const PRIVATE: u32 = 0o600;
+/// An incomplete line is buffered only up to this length.
+const MAX_BUFFERED_BYTES: usize = 1 << 20;
+/// Traced data may be secret, so only the owner may read a new file.
+const OWNER_ONLY_MODE: u32 = 0o600;
 
 pub struct Writer {
     file: File,
     path: Option<PathBuf>,
-    /// Made by this run, and so to be removed if the run never starts.
+    /// This run created the file, and removes it if the run never starts.
     created: bool,
-    /// The most that one write may hold.
+    /// The most bytes in one write.
     write_limit: usize,
-    /// The reader has gone.
+    /// The reader of the pipe has closed it.
     pub closed: bool,
     pub failed: bool,
     /// Bytes written since the last line ended.
     unfinished: u64,
-    /// The file is replaced only by output that is complete.
+    /// A report replaces the file only once it is complete.
     is_report: bool,
-    /// Where a report is written until then.
-    draft: Option<TempPath>,
+    /// The temporary file that holds a report until it is complete.
+    temp_file: Option<TempPath>,
 }
 
 impl Writer {
@@ -56,7 +56,7 @@ impl Writer {
             failed: false,
             unfinished: 0,
             is_report: false,
-            draft: None,
+            temp_file: None,
         })
     }
 
@@ -69,12 +69,12 @@ impl Writer {
         self.file.is_terminal()
     }
 
-    /// A regular file that `-o` named.
+    /// Whether the output is a regular file that `-o` named.
     pub fn is_own_file(&self) -> bool {
         self.path.is_some() && self.file.metadata().is_ok_and(|file| file.is_file())
     }
 
-    pub fn place(&self) -> String {
+    pub fn display_name(&self) -> String {
         self.path.as_ref().map_or("standard output".into(), |path| path.display().to_string())
     }
 
@@ -94,53 +94,53 @@ impl Writer {
     /// Writes and removes the whole lines of `buffer`.
     pub fn write_lines(&mut self, buffer: &mut Vec<u8>) -> Result<()> {
         let whole = memchr::memrchr(b'\n', buffer).map_or(0, |last| last + 1);
-        let length = if buffer.len() - whole > MAX_HELD_BYTES { buffer.len() } else { whole };
+        let length = if buffer.len() - whole > MAX_BUFFERED_BYTES { buffer.len() } else { whole };
         let written = self.write_all(&buffer[..length]);
         buffer.drain(..length);
         written
     }
 
-    /// Puts a report in its place. An empty one counts only if its run `succeeded`.
+    /// Renames a report over its file. An empty report replaces the file only if its run `succeeded`.
     pub fn finish(&mut self, succeeded: bool) -> Result<()> {
         if succeeded {
-            self.ensure_draft()?;
+            self.ensure_temp_file()?;
         }
-        if let Some((draft, path)) = self.draft.take().zip(self.path.as_ref()) {
-            let replaced = self.file.sync_data().and_then(|()| Ok(draft.persist(path.canonicalize()?)?));
+        if let Some((temp_file, path)) = self.temp_file.take().zip(self.path.as_ref()) {
+            let replaced = self.file.sync_data().and_then(|()| Ok(temp_file.persist(path.canonicalize()?)?));
             replaced.with_context(|| format!("cannot replace {}", path.display()))?;
             self.created = false;
         }
         Ok(())
     }
 
-    fn ensure_draft(&mut self) -> Result<()> {
-        match self.path.as_ref().filter(|_| self.is_report && self.draft.is_none()).cloned() {
+    fn ensure_temp_file(&mut self) -> Result<()> {
+        match self.path.as_ref().filter(|_| self.is_report && self.temp_file.is_none()).cloned() {
             Some(path) => self
-                .begin_draft(&path)
+                .create_temp_file(&path)
                 .with_context(|| format!("cannot create a file beside {}, to replace it", path.display())),
             None => Ok(()),
         }
     }
 
-    /// Beside the file that a link leads to, and with its owner.
-    fn begin_draft(&mut self, path: &Path) -> Result<()> {
+    /// Creates the temporary file beside the target of any symbolic link, with the target's owner.
+    fn create_temp_file(&mut self, path: &Path) -> Result<()> {
         let (target, old) = (path.canonicalize()?, self.file.metadata()?);
-        let draft =
+        let temp_file =
             tempfile::Builder::new().prefix(".jvmscope").tempfile_in(target.parent().unwrap_or(&target))?;
-        // Only root can give a file away.
-        let _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
-        let (file, draft) = draft.into_parts();
-        (self.file, self.draft) = (file, Some(draft));
+        // Only root can change a file's owner.
+        let _ = fchown(temp_file.as_file(), Some(old.uid()), Some(old.gid()));
+        let (file, temp_file) = temp_file.into_parts();
+        (self.file, self.temp_file) = (file, Some(temp_file));
         Ok(())
     }
 
     pub fn write_all(&mut self, mut bytes: &[u8]) -> Result<()> {
         if !bytes.is_empty() {
-            self.ensure_draft()?;
+            self.ensure_temp_file()?;
         }
         while !bytes.is_empty() && !self.closed {
             let length = match bytes.get(..self.write_limit) {
-                Some(most) => memchr::memrchr(b'\n', most).map_or(most.len(), |last| last + 1),
+                Some(limited) => memchr::memrchr(b'\n', limited).map_or(limited.len(), |last| last + 1),
                 None => bytes.len(),
             };
             match self.file.write(&bytes[..length]) {
@@ -158,7 +158,7 @@ impl Writer {
                         let _ = poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLOUT)], PollTimeout::NONE);
                     }
                     _ => {
-                        self.give_up();
+                        self.mark_failed();
                         return Err(error).with_context(|| self.failure());
                     }
                 },
@@ -167,8 +167,8 @@ impl Writer {
         Ok(())
     }
 
-    /// Leaves a file of our own ending in a whole line.
-    fn give_up(&mut self) {
+    /// Truncates a file that `-o` named to its last complete line.
+    fn mark_failed(&mut self) {
         self.failed = true;
         if let (Some(_), Ok(end)) = (&self.path, self.file.stream_position()) {
             let _ = self.file.set_len(end.saturating_sub(self.unfinished));
@@ -176,13 +176,13 @@ impl Writer {
     }
 
     fn failure(&self) -> String {
-        format!("cannot write to {}, so the trace ends there", self.place())
+        format!("cannot write to {}, so the trace ends there", self.display_name())
     }
 }
 
-/// Only a file that is new is given to the user behind sudo, so that a link cannot hand them another.
+/// Only a new file is given to the sudo user, so that a symbolic link cannot give them another file.
 fn create(path: &Path) -> Result<(File, bool)> {
-    match File::options().write(true).create_new(true).mode(PRIVATE).open(path) {
+    match File::options().write(true).create_new(true).mode(OWNER_ONLY_MODE).open(path) {
         Ok(file) => {
             if let Some(invoker) = Invoker::from_environment()? {
                 fchown(&file, Some(invoker.uid.into()), Some(invoker.gid.into()))?;
@@ -229,7 +229,7 @@ impl RecordingOutput for Writer {
     }
 
     fn name(&self) -> String {
-        self.place()
+        self.display_name()
     }
 
     fn can_rewind(&self) -> bool {
@@ -239,7 +239,7 @@ impl RecordingOutput for Writer {
     fn start(&mut self) -> Result<()> {
         if self.is_own_file() {
             // An existing file may be readable by others. Only its owner can change that, so a failure is ignored.
-            let _ = self.file.set_permissions(Permissions::from_mode(PRIVATE));
+            let _ = self.file.set_permissions(Permissions::from_mode(OWNER_ONLY_MODE));
         }
         Writer::start(self)
     }

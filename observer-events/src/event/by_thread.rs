@@ -1,4 +1,4 @@
-//! A sink's state for each thread. Events come in runs from one thread, so the last that was found is tried first.
+//! A sink's per-thread state. Consecutive events usually share a thread, so the last match is tried first.
 
 use std::hash::BuildHasher;
 
@@ -11,7 +11,7 @@ type Identity = (Pid, i64);
 
 pub struct ByThread<T> {
     table: HashTable<(Identity, T)>,
-    /// Only a guess: entries move as the table grows.
+    /// This is only a hint, because entries move as the table grows.
     last_bucket: usize,
 }
 
@@ -37,9 +37,9 @@ impl<T> ByThread<T> {
     #[inline]
     fn bucket(&mut self, thread: &Thread) -> Option<usize> {
         let identity = thread.identity();
-        let is_it = |(known, _): &(Identity, T)| *known == identity;
-        if !self.table.get_bucket(self.last_bucket).is_some_and(is_it) {
-            self.last_bucket = self.table.find_bucket_index(hash(identity), is_it)?;
+        let matches = |(known, _): &(Identity, T)| *known == identity;
+        if !self.table.get_bucket(self.last_bucket).is_some_and(matches) {
+            self.last_bucket = self.table.find_bucket_index(hash(identity), matches)?;
         }
         Some(self.last_bucket)
     }

@@ -1,12 +1,12 @@
 //! Probes that cost a JVM more than its overhead budget are attached in windows, with gaps between them.
 //!
-//! Every event that is delivered happened. Each gap is estimated from the window before it.
+//! Delivered events are never estimates. The events in a gap are estimated from the window before that gap.
 
 use serde::{Deserialize, Serialize};
 
 use super::{Pid, Time};
 
-/// Probes that are attached and detached together. Recordings hold the positions.
+/// Probes that are attached and detached together. The order of the variants is part of the recording format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Family {
     /// Collections, memory pools and safepoints.
@@ -43,7 +43,7 @@ impl Family {
         }
     }
 
-    /// That of a tapset's group. The other groups are never detached.
+    /// Returns the family of an `--events` group. The other groups are never detached.
     pub fn of_group(group: &str) -> Option<Self> {
         Some(match group {
             "gc" | "heap" | "safepoint" => Self::Pauses,
@@ -75,11 +75,11 @@ pub enum Change {
     GapEnds(Estimate),
 }
 
-/// What a gap is thought to have held, as a multiple of what the window before it did, in thousandths.
+/// The estimated contents of a gap, as a multiple of the preceding window's, in thousandths.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Estimate {
     pub gap_ns: u64,
-    /// For counts and sizes. It allows for the JVM running faster without the probes.
+    /// The scale for counts and sizes, which allows for the JVM running faster without the probes.
     pub count_scale: u64,
     pub time_scale: u64,
 }

@@ -1,4 +1,4 @@
-//! What the stream says of a JVM besides its events: who it is, and readings of its state.
+//! What the stream reports about a JVM besides its events: its identity and periodic statistics.
 
 use std::path::PathBuf;
 
@@ -6,24 +6,24 @@ use super::coverage::Family;
 use super::ids::{Pid, Tid};
 use super::time::Time;
 
-/// Its text comes from the JVM, and is not escaped.
+/// A JVM's identity. The strings come from the JVM and are not escaped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JvmInfo {
     pub pid: Pid,
     pub uid: u32,
     /// Such as `17.0.15` or `1.8.0_472`.
     pub version: Option<String>,
-    /// In the JVM's own root.
+    /// The path inside the JVM's own root directory.
     pub executable: PathBuf,
-    /// The class or jar that it runs, or else its launcher's name. Never the program's arguments.
+    /// The main class or jar, or else the launcher's name. The program's arguments are never included.
     pub main_class: String,
     pub collector: String,
-    /// Its `-X` options, and the flags in effect that bear on tracing. Never a property, which may be a secret.
+    /// The `-X` options, and the flags that affect tracing. System properties are left out, since they may be secret.
     pub flags: Vec<String>,
-    /// Those that were asked for, and cannot fire in it.
+    /// The names of the requested probes that cannot fire in this JVM.
     pub silent_probes: Vec<String>,
     pub container: Container,
-    /// Its JDK was built with USDT probes, and they can be reached.
+    /// Whether the JDK was built with USDT probes that can be attached.
     pub has_probes: bool,
 }
 
@@ -53,7 +53,7 @@ pub struct Container {
 }
 
 impl Container {
-    /// As `docker ps` and `crictl ps` begin it.
+    /// The prefix that `docker ps` and `crictl ps` show.
     pub fn short_id(&self) -> Option<&str> {
         self.id.as_ref()?.get(..12)
     }
@@ -67,17 +67,17 @@ pub struct JvmStats {
     pub cpu_ns: u64,
     pub resident_bytes: u64,
     pub heap: Option<Usage>,
-    /// `None` if it cannot be told whether one is under way.
+    /// `None` if jvmscope cannot tell whether a safepoint is in progress.
     pub safepoint: Option<Safepoint>,
     /// `None` under `-XX:-UsePerfData`.
     pub counters: Option<Counters>,
-    /// Each family of probes that is in the JVM.
+    /// The probe families that are traced in this JVM.
     pub families: Vec<(Family, Shedding)>,
-    /// Empty, unless the sink wants them.
+    /// This is empty unless the sink asks for threads.
     pub threads: Vec<ThreadStats>,
 }
 
-/// From the JVM's `hsperfdata` counters. What this JDK does not count is `None`.
+/// The JVM's `hsperfdata` counters. A counter that this JDK lacks is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
     pub threads: Option<u64>,
@@ -92,20 +92,20 @@ pub struct Counters {
     pub collectors: Vec<CollectorCounters>,
 }
 
-/// The safepoint that is under way.
+/// The safepoint that is in progress.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Safepoint {
-    /// 0 if there is none.
+    /// This is 0 if no safepoint is in progress.
     pub elapsed_ns: u64,
     /// The names of some threads that have yet to stop. They are not escaped.
     pub awaited: Vec<String>,
 }
 
 impl Safepoint {
-    /// A shorter one is an ordinary pause.
+    /// A shorter safepoint is an ordinary pause.
     pub const STALLED_NS: u64 = 500_000_000;
 
-    /// What to say of a JVM in which it has gone on for long.
+    /// Describes a safepoint that has lasted too long, as the end of a sentence about the JVM.
     pub fn stall(&self) -> Option<String> {
         let seconds = self.elapsed_ns as f64 / 1e9;
         (self.elapsed_ns >= Self::STALLED_NS).then(|| match &self.awaited[..] {
@@ -129,7 +129,7 @@ pub struct Usage {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CollectorCounters {
-    /// That of its MXBean, for a collector that stops the world.
+    /// The MXBean's name, for a stop-the-world collector.
     pub name: String,
     pub pauses: u64,
     pub total_ns: u64,
@@ -142,12 +142,12 @@ pub struct ThreadStats {
     pub tid: Tid,
     /// Java's name, or else the kernel's in brackets.
     pub name: String,
-    /// The kernel's letter: R runs, S sleeps, D waits for a device.
+    /// The kernel's state letter: R is running, S is sleeping, and D is waiting for a device.
     pub state: char,
     pub cpu_ns: u64,
 }
 
-/// How often, and for how long, a family of probes has been out of the JVM.
+/// How often, and for how long, the overhead budget has detached a probe family.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Shedding {
     pub now: bool,
@@ -155,7 +155,7 @@ pub struct Shedding {
     pub total_ns: u64,
 }
 
-/// A JVM's `-X` option as it may be shown and saved. Any value but a number could be a command or a secret.
+/// Redacts a JVM's `-X` option for display and recording. Any value but a number could be a command or a secret.
 pub fn without_secrets(option: &str) -> String {
     const HARMLESS: [&str; 6] =
         ["-Xshare:off", "-Xshare:on", "-Xshare:auto", "-Xverify:none", "-Xverify:all", "-Xcheck:jni"];

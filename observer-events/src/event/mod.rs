@@ -1,4 +1,4 @@
-//! The stream's types. Whatever consumes them never touches a process.
+//! The stream's types. Their consumers never touch a process.
 //!
 //! Events arrive in time order, and every gap among them is a [`Loss`] or a change of [`coverage::Coverage`].
 
@@ -43,9 +43,9 @@ impl ProbeId {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Value {
     Int(i64),
-    /// Decoded, but not escaped: it may hold any character.
+    /// The text is decoded but not escaped, so it may hold any character.
     Text(Rc<str>),
-    /// The address that it was to be read from was bad. A null string is empty instead.
+    /// The value's address could not be read. A null string pointer gives an empty string instead.
     Unreadable,
 }
 
@@ -67,9 +67,9 @@ pub struct Thread {
     pub tid: Tid,
     pub uid: u32,
     pub gid: u32,
-    /// The Java id of the virtual thread that is mounted on it. The other fields are then the carrier's.
+    /// The Java id of the mounted virtual thread. The other fields then describe the carrier thread.
     pub virtual_id: Option<u64>,
-    /// The JVM's own whole name for the thread, where it could be had.
+    /// The thread's full Java name, if it could be read.
     pub java_name: Option<Rc<str>>,
     /// The kernel's name, of at most 15 bytes.
     pub kernel_name: Rc<str>,
@@ -94,17 +94,17 @@ impl Thread {
     /// What the launcher's thread is called once `main` has returned.
     pub const AFTER_MAIN: &str = "DestroyJavaVM";
 
-    /// Tells apart the threads that are alive at one time, virtual ones too: their ids are negated.
+    /// A key that is unique among live threads. A virtual thread's key is its negated Java id.
     pub fn key(&self) -> i64 {
         self.virtual_id.map_or(self.tid.0.into(), |id| (id as i64).wrapping_neg())
     }
 
-    /// The same, among those of all JVMs.
+    /// A key that is unique among the live threads of all JVMs.
     pub fn identity(&self) -> (Pid, i64) {
         (self.pid, self.key())
     }
 
-    /// As the text trace shows it, and not escaped.
+    /// The thread as the text trace shows it, without escaping.
     pub fn label(&self) -> String {
         let mounted = self.virtual_id.map(|id| format!("#{id}@")).unwrap_or_default();
         match &self.java_name {
@@ -118,15 +118,15 @@ impl Thread {
     }
 }
 
-/// Its text is decoded, but not escaped.
+/// A Java method. The names are decoded but not escaped.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Method {
-    /// Of the names. It comes first, so that unequal methods are quickly told apart.
+    /// A hash of the names. It is compared first, so that unequal methods are quickly told apart.
     digest: u64,
     pub class: Rc<str>,
     pub name: Rc<str>,
     pub signature: Rc<str>,
-    /// Whether the selection shows it.
+    /// Whether `--include` and `--exclude` select the method.
     pub shown: bool,
 }
 
@@ -143,11 +143,11 @@ impl Hash for Method {
     }
 }
 
-/// What a thread has done so far, from an arbitrary start. It is measured only if the plan times calls.
+/// A thread's running totals, from an arbitrary start. They are measured only if the plan times calls.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ThreadCounters {
     pub cpu_ns: u64,
-    /// Of probes, shown or not.
+    /// The number of probe hits, including those that the filter hides.
     pub hits: u64,
 }
 
@@ -166,14 +166,14 @@ pub struct Start {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Fired,
-    /// Supplied by jvmscope, for a frame that ended with no return of its own.
+    /// jvmscope synthesised this return, for a frame that ended without firing one.
     Unwound,
-    /// Fired, by a frame whose entry fell into a gap.
+    /// The return fired, but its entry was lost.
     EntryLost,
-    /// Fired, but by no frame that was seen to begin.
+    /// The return fired, but matches no known entry.
     Unmatched,
-    /// An entry from before the part of a recording that is left. It has the time since as its duration,
-    /// and the thread's counters at the entry.
+    /// An entry from a part of a recording that is missing. Its duration is the time since the entry,
+    /// and its counters are the thread's at the entry.
     Resumed,
 }
 
@@ -187,19 +187,19 @@ pub struct Event<'a> {
     pub probe: ProbeId,
     /// One value for each read that the plan lists for `probe`, in that order.
     pub values: &'a [Value],
-    /// For an entry or a return.
+    /// Set for a method entry or return.
     pub method: Option<&'a Rc<Method>>,
     pub counters: ThreadCounters,
-    /// If the plan asks for one. A return that jvmscope supplied has none.
+    /// Set if the plan asks for a stack. A synthesised return has none.
     pub stack: Option<&'a Stack>,
-    /// For `timer.profile`.
+    /// Set for `timer.profile`.
     pub sample: Option<&'a Sample>,
     pub origin: Origin,
     /// The number of shown frames around the event.
     pub depth: u32,
     /// Time since the thread's outermost shown call began.
     pub in_call_ns: u64,
-    /// For an end event whose beginning was seen.
+    /// Set for an end event whose begin event was seen.
     pub duration_ns: Option<u64>,
 }
 
@@ -208,7 +208,7 @@ pub struct Event<'a> {
 pub struct Loss<'a> {
     pub time: Time,
     pub pid: Pid,
-    /// Unknown when the thread never got another record through.
+    /// `None` if the thread wrote no further record after the loss.
     pub thread: Option<&'a Thread>,
     pub depth: u32,
     pub in_call_ns: u64,
@@ -223,7 +223,7 @@ pub struct Unhooking<'a> {
     pub method: &'a Rc<Method>,
 }
 
-/// jvmscope's own agent has stopped a JVM to change its classes, or has let it go on.
+/// jvmscope's agent has stopped a JVM to retransform classes, or has resumed it.
 #[derive(Clone, Copy, Debug)]
 pub struct Rewriting {
     pub time: Time,

@@ -16,15 +16,15 @@ pub enum FunctionKind {
     /// A Java method that `Throwable` leaves out.
     Hidden,
     Native,
-    /// Of libc and its like, or of the launcher.
+    /// A function of libc, a similar system library or the launcher.
     System,
-    /// Of libjvm.
+    /// A function of libjvm.
     Vm,
     /// Code that the VM generated for itself.
     Stub,
     Interpreter,
     Kernel,
-    /// It stands for frames that could not be had, and its name says why.
+    /// A placeholder for frames that could not be unwound. Its name gives the reason.
     Unknown,
 }
 
@@ -39,14 +39,14 @@ impl FunctionKind {
     }
 }
 
-/// What a thread is there for.
+/// The kind of work that a thread does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ThreadRole {
     Java,
     Collector,
     Compiler,
     Vm,
-    /// The program's own, outside Java.
+    /// An application thread that runs no Java code.
     Native,
 }
 
@@ -56,7 +56,7 @@ impl ThreadRole {
     }
 }
 
-/// Its text is decoded, but not escaped.
+/// A function's identity. The names are decoded but not escaped.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FunctionName {
     pub kind: FunctionKind,
@@ -70,9 +70,9 @@ pub struct FunctionName {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Listing {
     pub bytes: Vec<u8>,
-    /// What the instruction at an offset refers to.
+    /// Annotations that name what the instruction at an offset refers to.
     pub notes: Vec<(u32, String)>,
-    /// The file and line of the instructions from each offset on. A Java file has its package's folders.
+    /// The source file and line from each offset on. A Java file's path includes its package directories.
     pub lines: Vec<(u32, Rc<str>, u32)>,
 }
 
@@ -89,24 +89,24 @@ pub struct Function {
 /// One piece of machine code, such as one compiled version of a method.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Code {
-    /// Such as `C2 #123`. Empty if its function has no other.
+    /// Such as `C2 #123`. The label is empty if the function has only one version.
     pub label: Rc<str>,
     pub address: u64,
-    /// It is read once a sample has fallen in the code itself.
+    /// The disassembly, which is read only once a sample lands in this code itself.
     #[serde(skip)]
     pub listing: OnceCell<Listing>,
     #[serde(skip)]
     pub memos: [Memo; 2],
 }
 
-/// One frame.
+/// One frame of a sampled stack.
 #[derive(Debug)]
 pub struct Frame {
     pub function: Rc<Function>,
     pub kind: FrameKind,
     pub line: Option<u32>,
     pub bytecode_index: Option<u32>,
-    /// With an offset within the instruction. An inlined frame has none.
+    /// The machine code, and an offset inside the current instruction. An inlined frame has none.
     pub code: Option<(Rc<Code>, u32)>,
     pub memo: Memo,
 }
@@ -136,7 +136,7 @@ impl Frame {
         }
     }
 
-    /// For a frame of which only a name is known.
+    /// Makes a frame of which only the name is known.
     pub fn named(kind: FunctionKind, name: &str) -> Rc<Self> {
         Rc::new(Self::of(Function::new(kind, &Rc::default(), name, None)))
     }
@@ -145,7 +145,7 @@ impl Frame {
 #[derive(Clone, Debug)]
 pub struct Sample {
     pub role: ThreadRole,
-    /// The time that it stands for.
+    /// The time that the sample represents.
     pub weight_ns: u64,
     pub is_blocked: bool,
     /// Innermost first.
@@ -154,7 +154,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// As `Throwable` would have it.
+    /// Returns the Java frames that a `Throwable`'s stack trace would show.
     pub fn java_stack(&self, depth: usize) -> Stack {
         let java =
             self.frames.iter().filter(|frame| frame.function.names.kind == FunctionKind::Java).map(|frame| {

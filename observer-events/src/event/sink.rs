@@ -12,22 +12,22 @@ pub enum Flow {
     Stop,
 }
 
-/// All that the stream says besides its events. A sink ignores what it has no use for.
+/// Everything that the stream reports besides events. A sink ignores the updates that it does not need.
 #[derive(Clone, Copy, Debug)]
 pub enum Update<'a> {
-    /// It comes once, before any event.
+    /// Sent once, before any event.
     Begin(Start),
-    /// Every event before this time has been delivered. It comes at least every few hundredths of a second.
+    /// Every event before this time has been delivered. A tick is sent at least every few hundredths of a second.
     Tick(Time),
     Loss(&'a Loss<'a>),
     /// Probes have been detached or attached, to stay within the overhead budget.
     Coverage(&'a Coverage),
     Unhooking(Unhooking<'a>),
     Rewriting(Rewriting),
-    /// It comes just before the thread leaves, if the plan asks for such waits.
+    /// Sent just before `ThreadLeaving`, if the plan asks for unended waits.
     UnendedWait(&'a Thread, &'a UnendedWait),
     /// The thread is `exiting`, or else tracing is ending. The calls that it still has open never return,
-    /// although returns are supplied for those of a thread that exits.
+    /// although returns are synthesised for a thread that exits.
     ThreadLeaving {
         now: Time,
         thread: &'a Thread,
@@ -36,13 +36,13 @@ pub enum Update<'a> {
     },
     /// No more events will come from the thread, and its id may be reused.
     ThreadEnded(&'a Thread),
-    /// It comes before the JVM's first event, and may come before [`Update::Begin`].
+    /// Sent before the JVM's first event, and possibly before [`Update::Begin`].
     JvmBegan(&'a JvmInfo),
     /// The JVM has exited, and its pid may be reused.
     JvmEnded(Time, Pid),
-    /// It comes each second for a JVM that is watched rather than traced.
+    /// Sent each second under `top` and `serve`.
     Stats(&'a JvmStats),
-    /// It comes each second under `--all`, and counts the running JVMs that were skipped.
+    /// Sent each second under `--all`, with the number of running JVMs that were skipped.
     Untraceable(usize),
 }
 
@@ -68,17 +68,17 @@ pub trait Sink {
 
     fn update(&mut self, update: Update<'_>, out: &mut Vec<u8>) -> Flow;
 
-    /// It is called once, last, also after `Flow::Stop`. An error makes the run fail.
+    /// Is called once at the end, even after `Flow::Stop`. An error makes the run fail.
     fn end(&mut self, _now: Time, _out: &mut Vec<u8>) -> anyhow::Result<()> {
         Ok(())
     }
 
-    /// What the sink has made of the run, for the last lines.
+    /// A line about the sink's result, for the run's closing summary.
     fn summary(&self) -> Option<String> {
         None
     }
 
-    /// If not, a method event's `values` may be empty, which saves a third of the time.
+    /// If this is false, a method event's `values` may be empty, which saves a third of the time.
     fn reads_method_values(&self) -> bool {
         true
     }

@@ -1,4 +1,4 @@
-//! A named Java stack. No frame in it is a guess: what could not be known is a frame that says so.
+//! A symbolised Java stack. No frame is a guess: a frame that could not be resolved is marked as unknown.
 
 use std::borrow::Cow;
 use std::rc::Rc;
@@ -26,7 +26,7 @@ impl FrameKind {
     }
 }
 
-/// Its text is decoded, but not escaped.
+/// The names are decoded but not escaped.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct JavaFrame {
     pub class: Rc<str>,
@@ -53,21 +53,21 @@ pub enum StackElement {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum StackEnd {
-    /// It reaches the thread's first frame, if the thread has any.
+    /// The stack reaches the thread's first frame, if the thread has any.
     #[default]
     Complete,
     /// There are more frames than were asked for.
     Cut,
-    /// It reaches the base of a virtual thread.
+    /// The stack reaches the base of a virtual thread.
     Continuation,
     /// The virtual thread's older frames are stored in the heap.
     Frozen,
-    /// The walk could go no further, and why.
+    /// The stack walk failed, for this reason.
     Broken(Cow<'static, str>),
 }
 
 impl StackEnd {
-    /// A word for programs, and a phrase for people.
+    /// Returns a keyword for JSON, and a phrase for text.
     pub fn describe(&self) -> (&'static str, &str) {
         match self {
             Self::Complete => ("complete", ""),
@@ -96,7 +96,7 @@ impl Stack {
             .then(|| Self { frames: self.frames[..depth].to_vec(), end: StackEnd::Cut })
     }
 
-    /// As Java prints a stack trace, up to `depth` frames.
+    /// Appends up to `depth` frames in the format of a Java stack trace.
     pub fn push_text(&self, depth: usize, out: &mut Vec<u8>) {
         let push = |out: &mut Vec<u8>, text: &str| out.extend_from_slice(escape_controls(text).as_bytes());
         let remark = |out: &mut Vec<u8>, text: &str| {

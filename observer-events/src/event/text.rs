@@ -6,7 +6,7 @@ use std::rc::Rc;
 /// Decodes the JVM's modified UTF-8. `bytes` may be only the start of a name, whose `length` may be unknown.
 pub fn decode_name(bytes: &[u8], length: Option<usize>) -> Rc<str> {
     let text = simd_cesu8::mutf8::decode_lossy(bytes);
-    // The cut may have split a character.
+    // Truncation may have split a character.
     let whole_characters = || text.trim_end_matches(char::REPLACEMENT_CHARACTER);
     match length {
         None => format!("{}…[cut]", whole_characters()).into(),
@@ -23,16 +23,18 @@ pub fn escape_controls(text: &str) -> Cow<'_, str> {
     if is_printable_ascii(text.as_bytes()) { Cow::Borrowed(text) } else { Cow::Owned(escape(text)) }
 }
 
-/// Nearly every name is. It checks a word at a time, and the last word overlaps the one before.
+/// The fast path for nearly every name. It checks eight bytes at a time, and the last word may overlap another.
 #[inline]
 fn is_printable_ascii(bytes: &[u8]) -> bool {
-    const EACH: u64 = u64::MAX / 0xff;
+    const EACH_BYTE: u64 = u64::MAX / 0xff;
     let Some(last) = bytes.last_chunk() else { return bytes.iter().all(|byte| (b' '..=b'~').contains(byte)) };
-    let strays = |word: &[u8; 8]| {
+    let non_printable = |word: &[u8; 8]| {
         let word = u64::from_ne_bytes(*word);
-        word | word.wrapping_sub(EACH * 0x20) | word.wrapping_add(EACH)
+        word | word.wrapping_sub(EACH_BYTE * 0x20) | word.wrapping_add(EACH_BYTE)
     };
-    bytes.as_chunks().0.iter().fold(strays(last), |all, word| all | strays(word)) & (EACH * 0x80) == 0
+    bytes.as_chunks().0.iter().fold(non_printable(last), |all, word| all | non_printable(word))
+        & (EACH_BYTE * 0x80)
+        == 0
 }
 
 #[cold]

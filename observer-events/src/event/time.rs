@@ -1,4 +1,4 @@
-//! A moment, by the calendar and by the clock that durations use.
+//! A timestamp, on both the wall clock and the clock that durations use.
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Time {

@@ -8,7 +8,7 @@ use super::Time;
 use super::coverage::Family;
 use super::stack::Stack;
 
-/// Their order is part of the recording format.
+/// The order of the variants is part of the recording format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum WaitKind {
     Gc,
@@ -39,13 +39,13 @@ impl WaitKind {
 /// A wait that a thread was still in when it was killed, or when tracing ended.
 #[derive(Clone, Debug)]
 pub struct UnendedWait {
-    /// When it was last known to go on.
+    /// The last time at which the thread was known to be waiting.
     pub time: Time,
     pub kind: WaitKind,
-    /// That of the lock, or of a park's blocker. It is not escaped.
+    /// The class of the lock or of the park blocker, not escaped.
     pub class: Option<Rc<str>>,
     pub elapsed_ns: u64,
-    /// A wait that had only just begun has none.
+    /// A wait that had only just begun has no stack.
     pub stack: Option<Rc<Stack>>,
 }
 
@@ -55,7 +55,7 @@ pub fn is_lock(blocker: &str) -> bool {
 }
 
 impl UnendedWait {
-    /// For `synchronized`, or for a lock of `java.util.concurrent`.
+    /// Whether the wait is for a `synchronized` monitor or for a `java.util.concurrent` lock.
     pub fn is_for_lock(&self) -> bool {
         self.kind == WaitKind::Lock
             || self.kind == WaitKind::Park && self.class.as_deref().is_some_and(is_lock)

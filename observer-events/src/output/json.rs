@@ -1,25 +1,7 @@
-//! One JSON object a line. Field names are a released interface: add, but never rename.
+//! Appends JSON to a buffer without allocating, for output that is written at every event.
 
 use super::push_number;
-use crate::event::coverage::{Change, Coverage};
-use crate::event::{
-    Event, Flow, Loss, Method, Origin, Pid, Sink, Thread, Time, Unhooking, Update, Value, escape_controls,
-};
-use crate::probe::Alias;
-
-pub struct JsonSink {
-    /// By probe: its name, and the name of each of its values.
-    probes: Vec<(String, Vec<String>)>,
-}
-
-impl JsonSink {
-    pub fn new(aliases: &[&Alias]) -> Self {
-        let names = |alias: &&Alias| {
-            (alias.name.clone(), alias.fields.iter().map(|field| field.name.clone()).collect())
-        };
-        Self { probes: aliases.iter().map(names).collect() }
-    }
-}
+use crate::event::{Method, Thread, escape_controls};
 
 pub fn push_key(out: &mut Vec<u8>, key: &str) {
     out.extend_from_slice(b",\"");
@@ -42,11 +24,11 @@ pub fn push_null(out: &mut Vec<u8>, key: &str) {
     out.extend_from_slice(b"null");
 }
 
-/// `fields` must push at least one.
+/// `fields` must push at least one field.
 pub fn push_object(out: &mut Vec<u8>, fields: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     fields(out);
-    // In place of the first key's comma.
+    // The brace replaces the comma before the first key.
     out[start] = b'{';
     out.push(b'}');
 }
@@ -56,7 +38,7 @@ pub fn push_line(out: &mut Vec<u8>, fields: impl FnOnce(&mut Vec<u8>)) {
     out.push(b'\n');
 }
 
-/// An object for each item.
+/// Appends an array with an object for each item.
 pub fn push_list<T>(
     out: &mut Vec<u8>,
     key: &str,
@@ -118,86 +100,6 @@ pub fn method_fields(out: &mut Vec<u8>, method: &Method) {
     push_string(out, "class", &method.class);
     push_string(out, "method", &method.name);
     push_string(out, "sig", &method.signature);
-}
-
-fn open(out: &mut Vec<u8>, time: Time, pid: Pid, thread: Option<&Thread>, probe: &str, depth: u32) {
-    out.extend_from_slice(b"{\"time_ns\":");
-    push_number(out, time.unix_ns);
-    push_integer(out, "pid", pid.0);
-    if let Some(thread) = thread {
-        push_thread(out, thread);
-    }
-    push_string(out, "probe", probe);
-    push_integer(out, "depth", depth);
-}
-
-impl JsonSink {
-    fn on_coverage(&mut self, coverage: &Coverage, out: &mut Vec<u8>) {
-        let (probe, gap_ns) = match coverage.change {
-            Change::WindowBegins => return,
-            Change::GapBegins => ("jvmscope.gap_begin", None),
-            Change::GapEnds(estimate) => ("jvmscope.gap_end", Some(estimate.gap_ns)),
-        };
-        open(out, coverage.time, coverage.pid, None, probe, 0);
-        push_string(out, "probes", coverage.family.name());
-        if let Some(gap_ns) = gap_ns {
-            push_integer(out, "duration_ns", gap_ns);
-        }
-        out.extend_from_slice(b"}\n");
-    }
-
-    fn on_unhooking(&mut self, Unhooking { time, pid, method }: Unhooking<'_>, out: &mut Vec<u8>) {
-        open(out, time, pid, None, "jvmscope.unhooked", 0);
-        method_fields(out, method);
-        out.extend_from_slice(b"}\n");
-    }
-
-    fn on_loss(&mut self, loss: &Loss<'_>, out: &mut Vec<u8>) {
-        open(out, loss.time, loss.pid, loss.thread, "jvmscope.lost", loss.depth);
-        push_integer(out, "count", loss.count);
-        out.extend_from_slice(b"}\n");
-    }
-}
-
-impl Sink for JsonSink {
-    fn event(&mut self, event: &Event<'_>, out: &mut Vec<u8>) -> Flow {
-        if event.origin == Origin::Unmatched {
-            return Flow::Continue;
-        }
-        let (probe, fields) = &self.probes[event.probe.index()];
-        open(out, event.time, event.thread.pid, Some(event.thread), probe, event.depth);
-        for (name, value) in fields.iter().zip(event.values) {
-            match value {
-                Value::Int(number) => push_integer(out, name, *number),
-                Value::Unreadable => push_null(out, name),
-                Value::Text(text) => push_string(out, name, text),
-            }
-        }
-        if let Some(duration) = event.duration_ns {
-            push_integer(out, "duration_ns", duration);
-        }
-        match event.origin {
-            Origin::Unwound => push_true(out, "unwound"),
-            Origin::EntryLost => push_true(out, "entry_lost"),
-            Origin::Resumed => push_true(out, "began_earlier"),
-            Origin::Fired | Origin::Unmatched => {}
-        }
-        if let Some(stack) = event.stack {
-            super::stack::push_json(out, stack);
-        }
-        out.extend_from_slice(b"}\n");
-        Flow::Continue
-    }
-
-    fn update(&mut self, update: Update<'_>, out: &mut Vec<u8>) -> Flow {
-        match update {
-            Update::Coverage(coverage) => self.on_coverage(coverage, out),
-            Update::Unhooking(unhooking) => self.on_unhooking(unhooking, out),
-            Update::Loss(loss) => self.on_loss(loss, out),
-            _ => {}
-        }
-        Flow::Continue
-    }
 }
 
 #[cfg(test)]

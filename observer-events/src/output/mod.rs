@@ -1,11 +1,12 @@
 //! The stream as text and as JSON.
 
 pub mod json;
+mod json_trace;
 pub mod stack;
 mod table;
 mod text;
 
-pub use json::JsonSink;
+pub use json_trace::JsonSink;
 pub use table::{numeric_table, table};
 pub use text::TextSink;
 

@@ -13,7 +13,11 @@ pub fn numeric_table(titles: &[&str], rows: impl IntoIterator<Item = Vec<String>
     lay_out(titles, rows, titles.len() - 1)
 }
 
-fn lay_out(titles: &[&str], rows: impl IntoIterator<Item = Vec<String>>, to_the_right: usize) -> String {
+fn lay_out(
+    titles: &[&str],
+    rows: impl IntoIterator<Item = Vec<String>>,
+    right_aligned_columns: usize,
+) -> String {
     let escaped = |row: Vec<String>| row.iter().map(|cell| escape_controls(cell).into_owned()).collect();
     let mut lines: Vec<Vec<String>> = vec![titles.iter().map(|title| title.to_string()).collect()];
     lines.extend(rows.into_iter().map(escaped));
@@ -22,7 +26,11 @@ fn lay_out(titles: &[&str], rows: impl IntoIterator<Item = Vec<String>>, to_the_
     let aligned = |line: &Vec<String>| {
         let padded = line.iter().zip(&widths).enumerate().map(|(column, (cell, width))| {
             let padding = " ".repeat(width - cell.width());
-            if column < to_the_right { format!("{padding}{cell}  ") } else { format!("{cell}{padding}  ") }
+            if column < right_aligned_columns {
+                format!("{padding}{cell}  ")
+            } else {
+                format!("{cell}{padding}  ")
+            }
         });
         format!("{}\n", padded.collect::<String>().trim_end())
     };

@@ -6,11 +6,10 @@ use anstyle::{AnsiColor, Style};
 
 use super::push_number;
 use crate::event::coverage::{Change, Coverage};
-use crate::event::facts::JvmInfo;
 use crate::event::{
     Event, Flow, Loss, Origin, Pid, Sink, Thread, UNREADABLE, Unhooking, Update, Value, escape_controls,
 };
-use crate::probe::{Alias, Meaning, Piece};
+use crate::probe::{Alias, Meaning, TextPart};
 
 /// Deeper lines give their depth as a number, and stay short enough for a pipe to keep them whole.
 const MAX_INDENT: u32 = 2048;
@@ -18,14 +17,14 @@ const TIME_WIDTH: usize = 6;
 
 enum Line {
     Method { arrow: &'static [u8; 3], fields: [usize; 3] },
-    Other { name: String, text: Vec<Piece> },
+    Other { name: String, text: Vec<TextPart> },
 }
 
 pub struct TextSink {
-    /// By probe, whose values are its alias's fields in order.
+    /// Indexed by probe id. An event's values are its alias's fields, in order.
     lines: Vec<Line>,
     colour: bool,
-    /// From the second on, lines show the pid.
+    /// The number of JVMs seen. Lines show the pid once there are two.
     jvms: usize,
 }
 
@@ -55,7 +54,7 @@ impl TextSink {
         }
     }
 
-    fn prefix(&self, out: &mut Vec<u8>, pid: Pid, thread: Option<&Thread>, in_call_ns: u64, depth: u32) {
+    fn push_prefix(&self, out: &mut Vec<u8>, pid: Pid, thread: Option<&Thread>, in_call_ns: u64, depth: u32) {
         self.styled(out, Style::new().dimmed(), |out| {
             let mut digits = itoa::Buffer::new();
             let micros = digits.format(in_call_ns / 1000);
@@ -92,6 +91,41 @@ impl TextSink {
             let _ = write!(out, "[depth {depth}] ");
         }
     }
+
+    fn push_coverage(&self, coverage: &Coverage, out: &mut Vec<u8>) {
+        if coverage.change == Change::WindowBegins {
+            return;
+        }
+        self.push_prefix(out, coverage.pid, None, 0, 0);
+        self.styled(out, AnsiColor::Yellow.on_default(), |out| {
+            let family = coverage.family.name();
+            match coverage.change {
+                Change::GapEnds(estimate) => {
+                    let _ = write!(out, "-- gap ends: {family}");
+                    push_duration(out, estimate.gap_ns);
+                }
+                _ => drop(write!(out, "-- gap begins: {family}, over the overhead budget")),
+            }
+        });
+        out.push(b'\n');
+    }
+
+    fn push_unhooking(&self, Unhooking { pid, method, .. }: Unhooking<'_>, out: &mut Vec<u8>) {
+        self.push_prefix(out, pid, None, 0, 0);
+        self.styled(out, AnsiColor::Yellow.on_default(), |out| {
+            let name = format!("{}.{}{}", method.class, method.name, method.signature);
+            _ = write!(out, "-- unhooked: {}, over the overhead budget", escape_controls(&name));
+        });
+        out.push(b'\n');
+    }
+
+    fn push_loss(&self, loss: &Loss<'_>, out: &mut Vec<u8>) {
+        self.push_prefix(out, loss.pid, loss.thread, loss.in_call_ns, loss.depth);
+        self.styled(out, AnsiColor::Red.on_default().bold(), |out| {
+            drop(write!(out, "-- lost {} events", loss.count))
+        });
+        out.push(b'\n');
+    }
 }
 
 fn push_text(out: &mut Vec<u8>, text: &str) {
@@ -116,53 +150,12 @@ fn push_duration(out: &mut Vec<u8>, nanoseconds: u64) {
     let _ = write!(out, " ({:.3}{unit})", nanoseconds as f64 / scale);
 }
 
-impl TextSink {
-    fn on_jvm_began(&mut self, _: &JvmInfo) {
-        self.jvms += 1;
-    }
-
-    fn on_coverage(&mut self, coverage: &Coverage, out: &mut Vec<u8>) {
-        if coverage.change == Change::WindowBegins {
-            return;
-        }
-        self.prefix(out, coverage.pid, None, 0, 0);
-        self.styled(out, AnsiColor::Yellow.on_default(), |out| {
-            let family = coverage.family.name();
-            match coverage.change {
-                Change::GapEnds(estimate) => {
-                    let _ = write!(out, "-- gap ends: {family}");
-                    push_duration(out, estimate.gap_ns);
-                }
-                _ => drop(write!(out, "-- gap begins: {family}, over the overhead budget")),
-            }
-        });
-        out.push(b'\n');
-    }
-
-    fn on_unhooking(&mut self, Unhooking { pid, method, .. }: Unhooking<'_>, out: &mut Vec<u8>) {
-        self.prefix(out, pid, None, 0, 0);
-        self.styled(out, AnsiColor::Yellow.on_default(), |out| {
-            let name = format!("{}.{}{}", method.class, method.name, method.signature);
-            _ = write!(out, "-- unhooked: {}, over the overhead budget", escape_controls(&name));
-        });
-        out.push(b'\n');
-    }
-
-    fn on_loss(&mut self, loss: &Loss<'_>, out: &mut Vec<u8>) {
-        self.prefix(out, loss.pid, loss.thread, loss.in_call_ns, loss.depth);
-        self.styled(out, AnsiColor::Red.on_default().bold(), |out| {
-            drop(write!(out, "-- lost {} events", loss.count))
-        });
-        out.push(b'\n');
-    }
-}
-
 impl Sink for TextSink {
     fn event(&mut self, event: &Event<'_>, out: &mut Vec<u8>) -> Flow {
         if event.origin == Origin::Unmatched {
             return Flow::Continue;
         }
-        self.prefix(out, event.thread.pid, Some(event.thread), event.in_call_ns, event.depth);
+        self.push_prefix(out, event.thread.pid, Some(event.thread), event.in_call_ns, event.depth);
         match &self.lines[event.probe.index()] {
             Line::Method { arrow, fields: [class, method, signature] } => {
                 out.extend_from_slice(*arrow);
@@ -181,10 +174,10 @@ impl Sink for TextSink {
                 out.extend_from_slice(b"-- ");
                 out.extend_from_slice(name.as_bytes());
                 out.extend_from_slice(if text.is_empty() { b"" } else { b" " });
-                for piece in text {
-                    match piece {
-                        Piece::Literal(literal) => out.extend_from_slice(literal.as_bytes()),
-                        Piece::Field { index, hex } => push_value(out, &event.values[*index], *hex),
+                for part in text {
+                    match part {
+                        TextPart::Literal(literal) => out.extend_from_slice(literal.as_bytes()),
+                        TextPart::Field { index, hex } => push_value(out, &event.values[*index], *hex),
                     }
                 }
                 if let Some(duration) = event.duration_ns {
@@ -201,10 +194,10 @@ impl Sink for TextSink {
 
     fn update(&mut self, update: Update<'_>, out: &mut Vec<u8>) -> Flow {
         match update {
-            Update::JvmBegan(info) => self.on_jvm_began(info),
-            Update::Coverage(coverage) => self.on_coverage(coverage, out),
-            Update::Unhooking(unhooking) => self.on_unhooking(unhooking, out),
-            Update::Loss(loss) => self.on_loss(loss, out),
+            Update::JvmBegan(_) => self.jvms += 1,
+            Update::Coverage(coverage) => self.push_coverage(coverage, out),
+            Update::Unhooking(unhooking) => self.push_unhooking(unhooking, out),
+            Update::Loss(loss) => self.push_loss(loss, out),
             _ => {}
         }
         Flow::Continue

@@ -10,7 +10,7 @@ pub struct Field {
     pub read: Read,
 }
 
-/// Ties an end event to its beginning, which gives it a duration.
+/// Pairs an end event with its begin event, which gives it a duration.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pairing {
     /// The full name of the alias that begins the span.
@@ -23,7 +23,7 @@ pub struct Pairing {
 
 /// Part of an event's line in the text trace.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Piece {
+pub enum TextPart {
     Literal(String),
     /// A position in [`Alias::fields`].
     Field {
@@ -37,7 +37,7 @@ pub struct Alias {
     /// Such as `hotspot.method_entry`.
     pub name: String,
     pub summary: String,
-    /// Its `--events` group.
+    /// The `--events` group.
     pub group: String,
     pub mark: Mark,
     pub meaning: Meaning,
@@ -53,7 +53,7 @@ pub struct Alias {
     pub fields: Vec<Field>,
     pub pairing: Option<Pairing>,
     /// What the text trace shows after the probe's name.
-    pub text: Vec<Piece>,
+    pub text: Vec<TextPart>,
 }
 
 impl Alias {
@@ -88,7 +88,7 @@ impl Alias {
         self.fields.iter().find(|field| field.name == name)
     }
 
-    /// How many its mark has: its fields cover them all.
+    /// The number of the mark's arguments. The alias's fields cover all of them.
     pub fn arguments(&self) -> u8 {
         self.fields.iter().map(|field| field.read.last_argument()).max().unwrap_or(0)
     }

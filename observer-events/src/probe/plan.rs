@@ -13,12 +13,12 @@ pub enum MarkKind {
     Usdt,
     /// The entry of a native function.
     Function,
-    /// Each of its return instructions.
+    /// Each return instruction of a native function.
     FunctionReturn,
     Syscall,
     SyscallReturn,
     Tracepoint,
-    /// The profiler's.
+    /// The profiler's sampling timer.
     Timer,
 }
 
@@ -32,12 +32,13 @@ impl MarkKind {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Mark {
     pub kind: MarkKind,
-    /// `None` for its libjvm. Otherwise a path in its own root, or the bare name of a library. Either may be a glob.
+    /// `None` means the target's libjvm. Otherwise this is a path in the target's root or a library's bare name, and
+    /// may be a glob.
     pub library: Option<String>,
     /// Outside libjvm, `*` stands for any.
     pub provider: String,
     pub name: String,
-    /// It is a fallback, which is left out of a JVM that has any of these.
+    /// If this is not empty, the mark is a fallback, and is not attached in a JVM that has any of these marks.
     pub unless: Vec<Mark>,
 }
 
@@ -103,7 +104,7 @@ pub enum Read {
     TextAt {
         address: Chain,
     },
-    /// Only for the marks `gc__begin` and `gc__end`. It is text.
+    /// A string that is available only at the marks `gc__begin` and `gc__end`.
     Pause(PauseFact),
 }
 
@@ -123,7 +124,8 @@ impl Read {
     }
 }
 
-/// An address: an argument plus the first offset, then for each load, the pointer there plus the next offset.
+/// A pointer chain: start with an argument plus the first offset, then for each load, dereference and add the next
+/// offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Chain {
     pub arg: u8,
@@ -143,7 +145,7 @@ pub enum PauseFact {
     Cause,
 }
 
-/// How much it matters that a probe can fire.
+/// What happens if a probe cannot fire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Demand {
     /// Marked `?` or `!`, and only the target can say whether it exists: its absence is expected.
@@ -163,12 +165,12 @@ pub struct PlannedProbe {
     pub reads: Vec<Read>,
     /// The most frames that any consumer wants, or 0 for no stack.
     pub stack_depth: u16,
-    /// Its events concern every thread, so `--thread` does not hide them.
+    /// The events concern every thread, so `--thread` does not hide them.
     pub on_any_thread: bool,
 }
 
 impl PlannedProbe {
-    /// The position of its [`Read::Corrected`].
+    /// The position of the probe's [`Read::Corrected`], if it has one.
     pub fn corrected(&self) -> Option<usize> {
         self.reads.iter().position(|read| matches!(read, Read::Corrected { .. }))
     }
@@ -179,7 +181,7 @@ impl PlannedProbe {
 pub enum Timing {
     #[default]
     Off,
-    /// Its probe hits.
+    /// Only probe hits are counted.
     WithoutCpu,
     WithCpu,
 }
@@ -204,7 +206,8 @@ impl Sampling {
         1_000_000_000 / u64::from(self.hertz)
     }
 
-    /// Native frames can be large. An interpreted one takes about half of its share.
+    /// How much stack a sample copies. Native frames can be large, and an interpreted frame takes about half of its
+    /// allowance.
     pub fn stack_bytes(self) -> u32 {
         (64 << 10) + 192 * u32::from(self.depth)
     }
@@ -215,9 +218,9 @@ pub struct Plan {
     pub sampling: Sampling,
     probes: Vec<PlannedProbe>,
     pub timing: Timing,
-    /// It is an error if there are no CPU times.
+    /// The run fails if CPU times are not available.
     pub needs_cpu: bool,
-    /// The sink is told of each wait that has not ended when its thread leaves.
+    /// The sink gets an update for each wait that is still open when its thread exits or tracing ends.
     pub wants_unended_waits: bool,
 }
 
@@ -233,7 +236,8 @@ impl Plan {
     /// The most marks in one plan. A libjvm has under 600.
     pub const MAX_PROBES: usize = 2048;
 
-    /// Probe ids are positions in `aliases`, and each event's values are its alias's fields. `None` for too many.
+    /// Probe ids are positions in `aliases`, and each event's values are its alias's fields. Returns `None` if there
+    /// are too many aliases.
     pub fn of_aliases<'a>(
         aliases: impl IntoIterator<Item = &'a Alias>,
         demand: Demand,
@@ -307,14 +311,14 @@ impl Plan {
         self.needs_cpu |= needs_cpu;
     }
 
-    /// The JVM's own threads report the pauses that the selected ones suffer.
+    /// Exempts pauses from `--thread`, because the JVM's own threads report the pauses that stop the selected threads.
     pub fn keep_pauses_on_any_thread(&mut self, catalog: &Catalog) {
         for probe in &mut self.probes {
             probe.on_any_thread = catalog.on_mark(&probe.mark).is_some_and(|alias| alias.scope == Scope::Jvm);
         }
     }
 
-    /// If the profiler's timer is planned, its probe and how it samples.
+    /// Returns the sampling timer's probe and settings, if the plan has that timer.
     pub fn timer(&self) -> Option<(ProbeId, Sampling)> {
         let id = self.find(&Mark::profile())?;
         Some((

@@ -3,16 +3,16 @@
 pub const MAGIC: [u8; 8] = *b"\x89JVMS\r\n\x1a";
 pub const VERSION: u16 = 1;
 pub const HEADER_BYTES: usize = 32;
-/// Of a chunk's records, compressed or not.
+/// The limit on a chunk's records, both compressed and uncompressed.
 pub const MAX_BYTES: usize = 128 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
     pub version: u16,
-    /// The file had by then reached its greatest size, and was being written over from its start.
+    /// The file had reached `--max-size`, and was being overwritten from its start.
     pub wrapped: bool,
     pub length: u32,
-    /// Tells one recording's chunks from another's.
+    /// Distinguishes one recording's chunks from another's.
     pub run: u32,
     pub sequence: u32,
     pub checksum: u32,

@@ -1,8 +1,8 @@
-//! The stream in a file, and back. `docs/recording-format.md` is the format, which every later release must read.
+//! Records the stream to a file and replays it. `docs/recording-format.md` gives the format, which every later release
+//! must read.
 
 pub mod chunk;
-mod coverage;
-mod lanes;
+pub mod encoding;
 mod output;
 mod player;
 mod progress;
@@ -10,9 +10,10 @@ mod reader;
 mod recorder;
 mod records;
 mod replay;
+mod replayed_thread;
+mod routes;
 mod samples;
 mod scanner;
-pub mod stamp;
 mod tables;
 mod writer;
 

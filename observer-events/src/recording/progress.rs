@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-const PATIENCE: Duration = Duration::from_millis(300);
+const SHOW_AFTER: Duration = Duration::from_millis(300);
 
 pub struct Progress {
     began: Instant,
@@ -18,7 +18,7 @@ impl Progress {
     }
 
     pub fn set(&mut self, read_bytes: u64) {
-        if let Some(total) = self.total_bytes.filter(|_| self.began.elapsed() >= PATIENCE) {
+        if let Some(total) = self.total_bytes.filter(|_| self.began.elapsed() >= SHOW_AFTER) {
             let new = || {
                 let style = ProgressStyle::with_template(
                     "replaying {wide_bar} {percent:>3}% of {total_bytes}, {eta} left",
@@ -30,8 +30,8 @@ impl Progress {
         }
     }
 
-    /// Takes the bar off the screen meanwhile.
-    pub fn aside<T>(&self, print: impl FnOnce() -> T) -> T {
+    /// Hides the bar while `print` runs.
+    pub fn suspend<T>(&self, print: impl FnOnce() -> T) -> T {
         match &self.bar {
             Some(bar) => bar.suspend(print),
             None => print(),

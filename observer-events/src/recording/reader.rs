@@ -1,4 +1,4 @@
-//! Opens a recording, and gives its good chunks, oldest first.
+//! Opens a recording, and yields its valid chunks, oldest first.
 
 use std::fs::File;
 use std::io::Read;
@@ -9,11 +9,11 @@ use anyhow::{Context, Result, bail, ensure};
 use flate2::bufread::DeflateDecoder;
 
 use super::chunk::{HEADER_BYTES, Header, MAGIC, MAX_BYTES, VERSION};
+use super::encoding::{kind, take_record};
 use super::records::{Opening, Record, Selection};
 use super::scanner::Scanner;
-use super::stamp::{kind, take_record};
 
-const OTHER_KINDS: [(&[u8], &str); 10] = [
+const OTHER_FORMATS: [(&[u8], &str); 10] = [
     (b"FLR\0", "a Java Flight Recorder file"),
     (b"JAVA PROFILE", "a heap dump"),
     (b"PERFILE", "a perf.data file"),
@@ -29,16 +29,16 @@ const OTHER_KINDS: [(&[u8], &str); 10] = [
 pub(super) struct Chunk {
     pub header: Header,
     pub opening: Opening,
-    /// After the opening.
+    /// The records after the opening record.
     pub records: Vec<u8>,
 }
 
 pub struct Recording {
     pub name: String,
-    /// `None` for a pipe.
+    /// The file's size, or `None` for a pipe.
     pub bytes: Option<u64>,
     pub(super) first: Chunk,
-    /// Its oldest part has been written over.
+    /// The oldest part of the recording has been overwritten.
     pub(super) wrapped: bool,
     pub(super) chunks: Chunks,
 }
@@ -46,12 +46,12 @@ pub struct Recording {
 pub(super) struct Chunks {
     scanner: Scanner,
     /// In a wrapped file, the newer chunks are those before this offset.
-    turns_at: Option<u64>,
-    has_turned: bool,
+    wrap_offset: Option<u64>,
+    has_wrapped: bool,
     last: Option<Header>,
     pub read_bytes: u64,
-    /// Since the last good chunk.
-    foreign_bytes: u64,
+    /// The bytes of valid but unusable chunks since the last usable one.
+    unusable_bytes: u64,
 }
 
 impl Recording {
@@ -72,16 +72,16 @@ impl Recording {
         let mut scanner = Scanner::new(file);
         let start = scanner.peek(2 * HEADER_BYTES)?.to_vec();
         ensure!(!start.is_empty(), "it is empty");
-        if let Some((_, kind)) = OTHER_KINDS.iter().find(|(magic, _)| start.starts_with(magic)) {
+        if let Some((_, kind)) = OTHER_FORMATS.iter().find(|(magic, _)| start.starts_with(magic)) {
             bail!("it is not a jvmscope recording, but {kind}");
         }
         let mut chunks = Chunks {
             scanner,
-            turns_at: None,
-            has_turned: false,
+            wrap_offset: None,
+            has_wrapped: false,
             last: None,
             read_bytes: 0,
-            foreign_bytes: 0,
+            unusable_bytes: 0,
         };
         let first = chunks.next(Vec::new())?.with_context(|| explain(&start))?;
         let wrapped = first.header.wrapped;
@@ -93,7 +93,7 @@ impl Recording {
             chunks.go_to_oldest(first.header)?;
         }
         let first = if wrapped {
-            chunks.next(first.records)?.context("it is being written over; read a copy")?
+            chunks.next(first.records)?.context("it is being overwritten; read a copy")?
         } else {
             first
         };
@@ -108,7 +108,7 @@ impl Recording {
         self.first.opening.run.has_cpu
     }
 
-    /// 0 for a probe that was recorded with no stacks, or not at all.
+    /// Returns 0 for a probe that was recorded without stacks, or not recorded.
     pub fn stack_depth(&self, probe: &str) -> u16 {
         self.first
             .opening
@@ -125,13 +125,13 @@ impl Recording {
     }
 }
 
-/// Why a file that begins so has no good chunk.
+/// Explains why a file that begins with `start` has no valid chunk.
 fn explain(start: &[u8]) -> &'static str {
-    let alike = start.iter().zip(MAGIC).filter(|(byte, magic)| *byte == magic).count();
-    if alike + 1 >= start.len().min(MAGIC.len()) && alike > 0 {
+    let matching = start.iter().zip(MAGIC).filter(|(byte, magic)| *byte == magic).count();
+    if matching + 1 >= start.len().min(MAGIC.len()) && matching > 0 {
         "it is cut short or damaged, and has no whole chunk"
     } else if start.get(1..5) == MAGIC.get(1..5) {
-        "its line ends have been converted; copy it again as a binary file"
+        "its line endings have been converted; copy it again as a binary file"
     } else if start.is_ascii() && !start.contains(&0) {
         "it is not a jvmscope recording, but text; `jvmscope record` makes one"
     } else {
@@ -148,26 +148,26 @@ impl Chunks {
                 oldest = oldest.min((header.sequence, self.scanner.offset - bytes));
             }
         }
-        (self.turns_at, self.last, self.read_bytes) = (Some(oldest.1), None, 0);
+        (self.wrap_offset, self.last, self.read_bytes) = (Some(oldest.1), None, 0);
         Ok(self.scanner.seek(oldest.1)?)
     }
 
-    /// The bytes after the last good chunk.
-    pub fn left_over(&self) -> u64 {
-        if self.has_turned { 0 } else { self.scanner.skipped + self.foreign_bytes }
+    /// The number of bytes after the last valid chunk.
+    pub fn trailing_bytes(&self) -> u64 {
+        if self.has_wrapped { 0 } else { self.scanner.skipped + self.unusable_bytes }
     }
 
-    /// It reuses `records`, which keeps the heap from growing.
+    /// Reuses the buffer `records`, which keeps the heap from growing.
     pub fn next(&mut self, mut records: Vec<u8>) -> Result<Option<Chunk>> {
         loop {
-            // Only the first chunk can come before the first good one, unless the file is of another kind.
-            let patience = if self.last.is_none() { MAX_BYTES as u64 } else { u64::MAX };
-            let is_done = self.has_turned && Some(self.scanner.offset) >= self.turns_at;
-            let Some((header, body)) = self.scanner.next(patience)?.filter(|_| !is_done) else {
-                if self.has_turned || self.turns_at.is_none() {
+            // A recording has at most one damaged chunk's worth of bytes before its first valid chunk.
+            let max_skipped = if self.last.is_none() { MAX_BYTES as u64 } else { u64::MAX };
+            let is_done = self.has_wrapped && Some(self.scanner.offset) >= self.wrap_offset;
+            let Some((header, body)) = self.scanner.next(max_skipped)?.filter(|_| !is_done) else {
+                if self.has_wrapped || self.wrap_offset.is_none() {
                     return Ok(None);
                 }
-                self.has_turned = true;
+                self.has_wrapped = true;
                 self.scanner.seek(0)?;
                 continue;
             };
@@ -180,22 +180,24 @@ impl Chunks {
             let follows =
                 self.last.is_none_or(|last| last.run == header.run && last.sequence < header.sequence);
             self.read_bytes += bytes;
-            self.foreign_bytes += bytes;
-            if let Some(opening) = follows.then(|| unpack(body, &mut records)).flatten() {
-                (self.last, self.foreign_bytes) = (Some(header), 0);
+            self.unusable_bytes += bytes;
+            if let Some(opening) = follows.then(|| decompress(body, &mut records)).flatten() {
+                (self.last, self.unusable_bytes) = (Some(header), 0);
                 return Ok(Some(Chunk { header, opening, records }));
             }
         }
     }
 }
 
-/// Leaves in `records` those after the opening.
-fn unpack(body: &[u8], records: &mut Vec<u8>) -> Option<Opening> {
+/// Decompresses a chunk, returns its opening record, and leaves the other records in `records`.
+fn decompress(body: &[u8], records: &mut Vec<u8>) -> Option<Opening> {
     records.clear();
     DeflateDecoder::new(body).take(MAX_BYTES as u64 + 1).read_to_end(records).ok()?;
-    (records.len() <= MAX_BYTES).then_some(())?;
-    let mut rest = records.strip_prefix(&[kind::SPELT_OUT])?;
-    let Record::Opening(opening) = take_record(&mut rest)?? else { return None };
+    if records.len() > MAX_BYTES {
+        return None;
+    }
+    let mut rest = records.strip_prefix(&[kind::LENGTH_PREFIXED])?;
+    let Record::Opening(opening) = take_record(&mut rest).ok()?? else { return None };
     records.drain(..records.len() - rest.len());
     Some(*opening)
 }

@@ -1,12 +1,15 @@
-//! The records that are rare enough to be spelt out, in postcard's encoding. Their order and fields are the format.
+//! The infrequent records, in postcard's encoding. The order of their variants and fields is the file format.
 //!
 //! Add kinds and fields only at the end: a reader skips what it does not know. Numbers that stand for a text or a
 //! method are positions among the chunk's own.
+
+use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::event::coverage::{Change, Family};
 use crate::event::facts::{Container, JvmInfo, without_secrets};
+use crate::event::sample::{Code, Function, Listing, ThreadRole};
 use crate::event::wait::WaitKind;
 use crate::event::{Pid, Time};
 
@@ -15,42 +18,42 @@ pub enum Record {
     Opening(Box<Opening>),
     Closing(Closing),
     Text(String),
-    /// Its class, name and signature.
+    /// A method's class, name and signature.
     Method([u32; 3]),
     Stack(Stack),
     Thread(Thread),
-    Frames(Frames),
+    Checkpoint(Checkpoint),
     JvmBegan(Jvm),
     JvmEnded {
         pid: u32,
-        time: Moment,
+        time: Timestamp,
     },
-    /// Of no known thread.
+    /// Lost events of an unknown thread.
     Loss {
         pid: u32,
-        time: Moment,
+        time: Timestamp,
         count: u64,
     },
-    Profile(super::samples::Part),
+    Profile(ProfileRecord),
     Coverage {
         pid: u32,
-        time: Moment,
+        time: Timestamp,
         family: Family,
         change: Change,
     },
     Rewriting {
         pid: u32,
-        time: Moment,
+        time: Timestamp,
         is_stopped: bool,
     },
     Unhooking {
         pid: u32,
-        time: Moment,
+        time: Timestamp,
         method: u32,
     },
-    /// Of the current thread.
+    /// An unended wait of the current thread.
     UnendedWait {
-        time: Moment,
+        time: Timestamp,
         kind: WaitKind,
         class: Option<u32>,
         elapsed_ns: u64,
@@ -64,16 +67,16 @@ impl Record {
 
 /// Unix time, then running time.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Moment(u64, u64);
+pub struct Timestamp(u64, u64);
 
-impl From<Time> for Moment {
+impl From<Time> for Timestamp {
     fn from(time: Time) -> Self {
         Self(time.unix_ns, time.running_ns)
     }
 }
 
-impl From<Moment> for Time {
-    fn from(Moment(unix_ns, running_ns): Moment) -> Self {
+impl From<Timestamp> for Time {
+    fn from(Timestamp(unix_ns, running_ns): Timestamp) -> Self {
         Self { unix_ns, running_ns }
     }
 }
@@ -82,24 +85,24 @@ impl From<Moment> for Time {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Opening {
     pub run: Run,
-    pub before: Tally,
-    /// Those that had begun and not ended.
+    pub before: EventCounts,
+    /// The JVMs that were running when the chunk began.
     pub jvms: Vec<Jvm>,
 }
 
-/// Its last.
+/// A chunk's last record.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Closing {
-    pub after: Tally,
+    pub after: EventCounts,
     pub warnings: Vec<String>,
-    /// In the last chunk.
-    pub end: Option<Moment>,
+    /// The time at which the recording ended, in its last chunk only.
+    pub end: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Run {
     pub writer: String,
-    pub began: Moment,
+    pub began: Timestamp,
     pub target: Option<u32>,
     pub has_cpu: bool,
     pub hit_ns: u64,
@@ -109,7 +112,7 @@ pub struct Run {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Selection {
-    /// Empty, if none were named.
+    /// The `--events` groups, or empty if none were named.
     pub groups: Vec<String>,
     /// Options such as `--include`, each with its pattern.
     pub patterns: Vec<(String, String)>,
@@ -120,13 +123,13 @@ pub struct Probe {
     pub name: String,
     pub fields: Vec<String>,
     pub stack_depth: u16,
-    /// It could not fire in any of the JVMs.
+    /// The probe could not fire in any of the JVMs.
     pub silent: bool,
 }
 
 /// The events written up to a time, in all and by pid.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Tally {
+pub struct EventCounts {
     pub unix_ns: u64,
     pub events: u64,
     pub by_pid: Vec<(u32, u64)>,
@@ -176,7 +179,7 @@ impl From<Jvm> for JvmInfo {
 /// The records that follow are this thread's.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Thread {
-    /// The next unused one, or its own again when the rest has changed.
+    /// The next unused slot, or the thread's existing slot if only its other fields have changed.
     pub slot: u32,
     pub pid: u32,
     pub tid: u32,
@@ -190,8 +193,8 @@ pub struct Thread {
 
 /// A thread's open calls, outermost first. A depth that has no frame is a call whose entry was lost.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Frames {
-    pub time: Moment,
+pub struct Checkpoint {
+    pub time: Timestamp,
     pub depth: u32,
     pub frames: Vec<OpenFrame>,
 }
@@ -200,7 +203,7 @@ pub struct Frames {
 pub struct OpenFrame {
     pub method: u32,
     pub depth: u32,
-    /// At its entry: the running time, and the thread's CPU time and probe hits.
+    /// The running time, and the thread's CPU time and probe hits, at the call's entry.
     pub began_ns: u64,
     pub cpu_ns: u64,
     pub hits: u64,
@@ -233,4 +236,34 @@ pub enum Field {
     Int(i64),
     Text(u32),
     Unreadable,
+}
+
+/// Functions, code and frames are referred to by their positions among those declared since the last reset.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ProfileRecord {
+    /// Precedes a chunk's first sample, with the number of declarations since the last reset. 0 is a reset.
+    Declared(u32),
+    Function(Rc<Function>),
+    Code(Rc<Code>),
+    Listing {
+        code: u32,
+        listing: Listing,
+    },
+    Frame {
+        function: u32,
+        kind: u8,
+        line: Option<u32>,
+        bytecode_index: Option<u32>,
+        code: Option<(u32, u32)>,
+    },
+    /// The next event's sample. Its frames, outermost first, are the first `kept` of the chunk's last sample and then
+    /// `frames`.
+    Sample {
+        role: ThreadRole,
+        weight_ns: u64,
+        is_blocked: bool,
+        end: (u8, String),
+        kept: u32,
+        frames: Vec<u32>,
+    },
 }

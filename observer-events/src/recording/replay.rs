@@ -1,4 +1,4 @@
-//! A replayed run: from a recording's chunks to the sink and the output. All that is missing from it is said.
+//! Replays a recording's chunks to a sink and its output, and warns of everything that is missing.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::coverage;
 use super::output::ReplayOutput;
 use super::player::Player;
 use super::progress::Progress;
 use super::reader::{Chunk, Chunks, Recording};
-use super::records::{Opening, Tally};
+use super::records::{EventCounts, Opening};
+use super::routes;
 use crate::event::{Flow, Pid, Sink, Start, Time};
 use crate::notice;
 use crate::probe::{Catalog, Plan, Timing};
@@ -24,21 +24,21 @@ pub struct Replay {
     pub recording: Recording,
     pub plan: Plan,
     pub filter: Filter,
-    /// Of recorded time.
+    /// How much recorded time to replay.
     pub duration: Option<Duration>,
-    /// Set to end it early.
+    /// Set to end the replay early.
     pub interrupted: Arc<AtomicBool>,
 }
 
-struct Run<Output> {
+struct Replayer<Output> {
     name: String,
     player: Player,
     writer: Output,
     progress: Progress,
     interrupted: Arc<AtomicBool>,
     began_ns: u64,
-    /// The chunk that should come next, and what came before it.
-    expected: (u32, Tally),
+    /// The next expected sequence number, and the event counts before that chunk.
+    expected: (u32, EventCounts),
     warnings: Vec<String>,
     end: Option<Time>,
 }
@@ -58,9 +58,9 @@ pub fn replay(
     } = request;
     let (Opening { run, before, .. }, pipeline) =
         (&first.opening, EventPipeline::new(&mut plan, catalog, filter, sink));
-    let routes = coverage::routes(run, &plan, catalog).with_context(|| format!("cannot replay {name}"))?;
+    let routes = routes::routes(run, &plan, catalog).with_context(|| format!("cannot replay {name}"))?;
     let patterns = run.selection.patterns.iter().map(|(option, pattern)| format!(" {option} '{pattern}'"));
-    let (groups, patterns) = (coverage::groups(run, catalog).join(","), String::from_iter(patterns));
+    let (groups, patterns) = (routes::groups(run, catalog).join(","), String::from_iter(patterns));
     let is_profile = run.probes.iter().any(|probe| probe.name == catalog.profile.name);
     let origin = if is_profile { "a profile".into() } else { format!("recorded with --events {groups}") };
     notice::say(format_args!("replaying {name}, {origin}{patterns}"));
@@ -74,7 +74,7 @@ pub fn replay(
     };
     let length_ns = duration.map_or(u64::MAX, |duration| duration.as_nanos().try_into().unwrap_or(u64::MAX));
     writer.start()?;
-    let mut run = Run {
+    let mut run = Replayer {
         name,
         player: Player::new(
             pipeline,
@@ -87,12 +87,12 @@ pub fn replay(
         progress: Progress::new(bytes),
         interrupted,
         began_ns: began.unix_ns,
-        expected: (0, Tally { unix_ns: began.unix_ns, ..Tally::default() }),
+        expected: (0, EventCounts { unix_ns: began.unix_ns, ..EventCounts::default() }),
         warnings: Vec::new(),
         end: None,
     };
     if wrapped {
-        let (events, length) = (before.events, run.at(before.unix_ns));
+        let (events, length) = (before.events, run.format_offset(before.unix_ns));
         run.warn(format!("lacks its first {length} and {events} events, which --max-size dropped"));
         run.expected = (first.header.sequence, before.clone());
     }
@@ -101,7 +101,7 @@ pub fn replay(
     Ok(run.finish(played, plan.iter().next().is_some()))
 }
 
-impl<Output: ReplayOutput> Run<Output> {
+impl<Output: ReplayOutput> Replayer<Output> {
     fn wants_more(&self) -> bool {
         self.player.pipeline.flow == Flow::Continue
             && !self.writer.is_closed()
@@ -113,21 +113,26 @@ impl<Output: ReplayOutput> Run<Output> {
         while let Some(chunk) = next {
             self.play_chunk(&chunk)?;
             if self.interrupted.load(Relaxed) {
-                self.warn(format!("was replayed only up to {}", self.at(self.player.latest().unix_ns)));
+                self.warn(format!(
+                    "was replayed only up to {}",
+                    self.format_offset(self.player.latest().unix_ns)
+                ));
             }
             if !self.wants_more() {
                 return Ok(());
             }
             self.progress.set(chunks.read_bytes);
-            next = chunks.next(chunk.records).with_context(|| format!("cannot read on in {}", self.name))?;
+            next = chunks
+                .next(chunk.records)
+                .with_context(|| format!("cannot read the rest of {}", self.name))?;
         }
-        match (self.end, chunks.left_over()) {
+        match (self.end, chunks.trailing_bytes()) {
             (Some(_), 0) => {}
-            (Some(_), bytes) => self.warn(format!("is followed by {bytes} bytes that are no part of it")),
+            (Some(_), bytes) => self.warn(format!("is followed by {bytes} bytes that are not part of it")),
             (None, bytes) => self.warn(format!(
-                "is cut short at {}{}, and what came later is missing: it is a cut copy, or its recorder was killed, ran out of disk or still runs",
-                self.at(self.player.latest().unix_ns),
-                if bytes > 0 { format!(", before {bytes} bytes that are no whole chunk") } else { String::new() }
+                "is cut short at {}{}, and what came later is missing: it is a truncated copy, or its recorder was killed, ran out of disk space or is still running",
+                self.format_offset(self.player.latest().unix_ns),
+                if bytes > 0 { format!(", before {bytes} bytes of an incomplete chunk") } else { String::new() }
             )),
         }
         Ok(())
@@ -141,21 +146,21 @@ impl<Output: ReplayOutput> Run<Output> {
             }
         }
         if header.sequence != self.expected.0 {
-            self.bridge(opening);
+            self.skip_missing_chunks(opening);
         }
         self.expected = (header.sequence, opening.before.clone());
         let mut input = &records[..];
-        while self.wants_more() && !input.is_empty() && self.player.play(&mut input).is_some() {
+        while self.wants_more() && !input.is_empty() && self.player.play(&mut input).is_ok() {
             if self.player.pipeline.out.len() >= WRITE_AT_BYTES {
                 self.write()?;
             }
         }
-        // Without its closing, it counts as missing, although its first records were played.
+        // A chunk without its closing record counts as missing, although its first records were played.
         if let Some(closing) = self.player.closing.take() {
             for warning in closing.warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
-                self.progress.aside(|| notice::warn(format_args!("when recorded: {warning}")));
+                self.progress.suspend(|| notice::warn(format_args!("when recorded: {warning}")));
             }
-            self.player.reach(closing.after.unix_ns);
+            self.player.advance_to(closing.after.unix_ns);
             self.end = closing.end.filter(|_| self.wants_more()).map(Into::into);
             (self.expected, self.warnings) =
                 ((header.sequence.wrapping_add(1), closing.after), closing.warnings);
@@ -164,24 +169,24 @@ impl<Output: ReplayOutput> Run<Output> {
     }
 
     /// Accounts for the chunks that are missing before `opening`'s.
-    fn bridge(&mut self, Opening { before, jvms, .. }: &Opening) {
+    fn skip_missing_chunks(&mut self, Opening { before, jvms, .. }: &Opening) {
         let known = self.expected.1.clone();
         let mut events = before.events.saturating_sub(known.events);
-        let (from, to) = (self.at(known.unix_ns), self.at(before.unix_ns));
+        let (from, to) = (self.format_offset(known.unix_ns), self.format_offset(before.unix_ns));
         self.warn(format!("is damaged or cut from {from} to {to}, so {events} events are missing"));
-        self.player.reach(before.unix_ns);
+        self.player.advance_to(before.unix_ns);
         self.player.forget_waits();
-        let (now, of) = (self.player.now, |tally: &Tally, pid: Pid| {
-            Some(tally.by_pid.iter().find(|(known, _)| *known == pid.0)?.1)
+        let (now, of) = (self.player.now, |counts: &EventCounts, pid: Pid| {
+            Some(counts.by_pid.iter().find(|(known, _)| *known == pid.0)?.1)
         });
         let (running, ended): (Vec<_>, Vec<_>) =
             self.player.jvms.iter().partition(|pid| jvms.iter().any(|jvm| jvm.pid == pid.0));
-        // Those that ended meanwhile have no counts of their own.
+        // A JVM that ended in the missing chunks has no count of its own.
         let counts = running
             .into_iter()
             .map(|pid| (pid, of(before, pid).unwrap_or(0).saturating_sub(of(&known, pid).unwrap_or(0))));
-        for (pid, most) in counts.chain(ended.iter().copied().chain([Pid(0)]).map(|pid| (pid, u64::MAX))) {
-            let count = most.min(events);
+        for (pid, max) in counts.chain(ended.iter().copied().chain([Pid(0)]).map(|pid| (pid, u64::MAX))) {
+            let count = max.min(events);
             events -= count;
             if count > 0 {
                 self.player.pipeline.unplaced_loss(pid, now, count);
@@ -190,18 +195,18 @@ impl<Output: ReplayOutput> Run<Output> {
         ended.into_iter().for_each(|pid| self.player.end_jvm(pid, now));
     }
 
-    fn at(&self, unix_ns: u64) -> String {
+    fn format_offset(&self, unix_ns: u64) -> String {
         format!("{:.3}s", unix_ns.saturating_sub(self.began_ns) as f64 / 1e9)
     }
 
     fn warn(&self, what: String) {
-        self.progress.aside(|| notice::warn(format_args!("{} {what}", self.name)));
+        self.progress.suspend(|| notice::warn(format_args!("{} {what}", self.name)));
     }
 
     fn write(&mut self) -> Result<()> {
         let out = &mut self.player.pipeline.out;
         match self.writer.is_terminal() && !out.is_empty() {
-            true => self.progress.aside(|| self.writer.write_lines(out)),
+            true => self.progress.suspend(|| self.writer.write_lines(out)),
             false => self.writer.write_lines(out),
         }
     }

@@ -1,51 +1,20 @@
-//! A profile's part of a recording.
+//! Writes and reads a profile's samples.
 //!
 //! Frames and code are most of its bytes, so unlike all else they are declared once for a run of chunks. After damage,
-//! samples keep their times and threads, and get their stacks back at the next fresh start.
+//! samples keep their times and threads, and get their stacks back at the next reset of the tables.
 
 use std::rc::Rc;
 
-use serde::{Deserialize, Serialize};
-
-use super::records::Record;
-use super::stamp::put_record;
+use super::encoding::{Decoded, Malformed, at, put_record, require};
+use super::records::{ProfileRecord, Record};
 use super::tables::FRAME_KINDS;
-use crate::event::sample::{Code, Frame, Function, Listing, Memo, MemoKey, MemoSlot, Sample, ThreadRole};
+use crate::event::sample::{Code, Frame, Function, Memo, MemoKey, MemoSlot, Sample};
 use crate::event::stack::StackEnd;
 
-const FRESH_START_NS: u64 = 120_000_000_000;
-/// A reader refuses more, and a writer starts afresh at half as many.
+const RESET_INTERVAL_NS: u64 = 120_000_000_000;
+/// A reader refuses more declarations, and a writer resets its tables at half as many.
 const MAX_DECLARED: u32 = 1 << 22;
 const MAX_FRAMES: usize = 1 << 12;
-
-/// Numbers that stand for a function, code or a frame are positions among those declared since the last fresh start.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Part {
-    /// Before a chunk's first sample: the parts declared since the last fresh start, or 0 for one.
-    Declared(u32),
-    Function(Rc<Function>),
-    Code(Rc<Code>),
-    Listing {
-        code: u32,
-        listing: Listing,
-    },
-    Frame {
-        function: u32,
-        kind: u8,
-        line: Option<u32>,
-        bytecode_index: Option<u32>,
-        code: Option<(u32, u32)>,
-    },
-    /// For the next event. Its frames are outermost first: the first `kept` of the chunk's last sample, and then these.
-    Sample {
-        role: ThreadRole,
-        weight_ns: u64,
-        is_blocked: bool,
-        end: (u8, String),
-        kept: u32,
-        frames: Vec<u32>,
-    },
-}
 
 enum Table {
     Function,
@@ -60,7 +29,7 @@ pub struct Writer {
     declared: u32,
     /// Indexed by [`Table`].
     counts: [u32; 3],
-    /// `None` before a chunk's first sample.
+    /// The last sample's frames, or `None` before a chunk's first sample.
     last: Option<Vec<u32>>,
 }
 
@@ -78,7 +47,7 @@ impl Writer {
     /// In a file that wraps, each chunk `stands_alone`.
     pub fn begin_chunk(&mut self, now_ns: u64, stands_alone: bool) {
         self.last = None;
-        if stands_alone || self.began_ns + FRESH_START_NS <= now_ns || self.declared > MAX_DECLARED / 2 {
+        if stands_alone || self.began_ns + RESET_INTERVAL_NS <= now_ns || self.declared > MAX_DECLARED / 2 {
             *self = Self::new(now_ns);
         }
     }
@@ -87,9 +56,9 @@ impl Writer {
         memo.lookup(self.memo_key).map(|position| position as u32)
     }
 
-    fn declare(&mut self, table: Table, memo: &Memo, part: Part, out: &mut Vec<u8>) -> u32 {
+    fn declare(&mut self, table: Table, memo: &Memo, record: ProfileRecord, out: &mut Vec<u8>) -> u32 {
         let table = table as usize;
-        put_record(out, &Record::Profile(part));
+        put_record(out, &Record::Profile(record));
         memo.store(self.memo_key, self.counts[table].into());
         (self.declared, self.counts[table]) = (self.declared + 1, self.counts[table] + 1);
         self.counts[table] - 1
@@ -99,9 +68,12 @@ impl Writer {
         let [memo, listed] = &code.memos;
         let position = self
             .known(memo)
-            .unwrap_or_else(|| self.declare(Table::Code, memo, Part::Code(code.clone()), out));
+            .unwrap_or_else(|| self.declare(Table::Code, memo, ProfileRecord::Code(code.clone()), out));
         if let Some(listing) = code.listing.get().filter(|_| self.known(listed).is_none()) {
-            put_record(out, &Record::Profile(Part::Listing { code: position, listing: listing.clone() }));
+            put_record(
+                out,
+                &Record::Profile(ProfileRecord::Listing { code: position, listing: listing.clone() }),
+            );
             listed.store(self.memo_key, 0);
         }
         position
@@ -111,14 +83,14 @@ impl Writer {
         self.known(&frame.memo).unwrap_or_else(|| {
             let Frame { function, line, bytecode_index, .. } = frame;
             let function = self.known(&function.memo).unwrap_or_else(|| {
-                self.declare(Table::Function, &function.memo, Part::Function(function.clone()), out)
+                self.declare(Table::Function, &function.memo, ProfileRecord::Function(function.clone()), out)
             });
             let kind = FRAME_KINDS.iter().position(|kind| *kind == frame.kind).unwrap_or(0) as u8;
             let code = frame.code.as_ref().map(|(code, offset)| (self.code(code, out), *offset));
             self.declare(
                 Table::Frame,
                 &frame.memo,
-                Part::Frame { function, kind, line: *line, bytecode_index: *bytecode_index, code },
+                ProfileRecord::Frame { function, kind, line: *line, bytecode_index: *bytecode_index, code },
                 out,
             )
         })
@@ -126,7 +98,7 @@ impl Writer {
 
     pub fn put(&mut self, sample: &Sample, out: &mut Vec<u8>) {
         if self.last.is_none() {
-            put_record(out, &Record::Profile(Part::Declared(self.declared)));
+            put_record(out, &Record::Profile(ProfileRecord::Declared(self.declared)));
         }
         let all = Vec::from_iter(sample.frames.iter().rev().map(|frame| self.frame(frame, out)));
         let kept = all.iter().zip(self.last.iter().flatten()).take_while(|(new, old)| new == old).count();
@@ -140,7 +112,7 @@ impl Writer {
         let Sample { role, weight_ns, is_blocked, .. } = *sample;
         put_record(
             out,
-            &Record::Profile(Part::Sample {
+            &Record::Profile(ProfileRecord::Sample {
                 role,
                 weight_ns,
                 is_blocked,
@@ -158,8 +130,8 @@ pub struct Reader {
     functions: Vec<Rc<Function>>,
     codes: Vec<Rc<Code>>,
     frames: Vec<Rc<Frame>>,
-    /// Some of what was declared is missing.
-    is_lost: bool,
+    /// Some declarations were in a missing chunk.
+    is_incomplete: bool,
     /// Outermost first.
     last: Vec<u32>,
     pub pending: Option<Sample>,
@@ -170,17 +142,18 @@ impl Reader {
         self.functions.len() + self.codes.len() + self.frames.len()
     }
 
-    /// `None` for a part that makes no sense.
-    pub fn take(&mut self, part: Part) -> Option<()> {
-        match part {
-            Part::Declared(0) => *self = Self::default(),
-            Part::Declared(count) => {
-                (self.is_lost, _) = (self.is_lost || count as usize != self.declared(), self.last.clear())
+    /// Applies one record. A sample is left in `pending`.
+    pub fn apply(&mut self, record: ProfileRecord) -> Decoded<()> {
+        match record {
+            ProfileRecord::Declared(0) => *self = Self::default(),
+            ProfileRecord::Declared(count) => {
+                self.is_incomplete |= count as usize != self.declared();
+                self.last.clear();
             }
-            Part::Sample { role, weight_ns, is_blocked, end: (end, reason), kept, frames } => {
+            ProfileRecord::Sample { role, weight_ns, is_blocked, end: (end, reason), kept, frames } => {
                 self.last.truncate(kept as usize);
                 self.last.extend(frames);
-                (self.last.len() <= MAX_FRAMES).then_some(())?;
+                require(self.last.len() <= MAX_FRAMES)?;
                 let ends = [
                     StackEnd::Complete,
                     StackEnd::Cut,
@@ -188,33 +161,33 @@ impl Reader {
                     StackEnd::Frozen,
                     StackEnd::Broken(reason.into()),
                 ];
-                let (frames, end) = match self.is_lost {
+                let (frames, end) = match self.is_incomplete {
                     true => (
                         Vec::new(),
                         StackEnd::Broken("its frames were in a damaged part of the recording".into()),
                     ),
                     false => {
-                        let frames =
-                            self.last.iter().rev().map(|frame| self.frames.get(*frame as usize).cloned());
-                        (frames.collect::<Option<_>>()?, ends.into_iter().nth(end.into())?)
+                        let frames = self.last.iter().rev().map(|frame| at(&self.frames, *frame).cloned());
+                        (frames.collect::<Decoded<_>>()?, ends.into_iter().nth(end.into()).ok_or(Malformed)?)
                     }
                 };
                 self.pending = Some(Sample { role, weight_ns, is_blocked, frames, end });
             }
-            _ if self.is_lost => {}
-            _ if self.declared() >= MAX_DECLARED as usize => return None,
-            Part::Function(function) => self.functions.push(function),
-            Part::Code(code) => self.codes.push(code),
-            Part::Listing { code, listing } => drop(self.codes.get(code as usize)?.listing.set(listing)),
-            Part::Frame { function, kind, line, bytecode_index, code } => {
-                let code = code.map_or(Some(None), |(code, offset)| {
-                    Some(Some((self.codes.get(code as usize)?.clone(), offset)))
-                })?;
+            _ if self.is_incomplete => {}
+            _ if self.declared() >= MAX_DECLARED as usize => return Err(Malformed),
+            ProfileRecord::Function(function) => self.functions.push(function),
+            ProfileRecord::Code(code) => self.codes.push(code),
+            ProfileRecord::Listing { code, listing } => drop(at(&self.codes, code)?.listing.set(listing)),
+            ProfileRecord::Frame { function, kind, line, bytecode_index, code } => {
+                let code = match code {
+                    Some((code, offset)) => Some((at(&self.codes, code)?.clone(), offset)),
+                    None => None,
+                };
                 let (function, kind) =
-                    (self.functions.get(function as usize)?.clone(), *FRAME_KINDS.get(usize::from(kind))?);
+                    (at(&self.functions, function)?.clone(), *at(&FRAME_KINDS, kind.into())?);
                 self.frames.push(Rc::new(Frame { kind, line, bytecode_index, code, ..Frame::of(function) }));
             }
         }
-        Some(())
+        Ok(())
     }
 }

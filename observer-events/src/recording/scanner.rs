@@ -1,4 +1,4 @@
-//! Finds the chunks whose checksums hold, in the order of the file, and counts the bytes between them.
+//! Finds the chunks with valid checksums, in file order, and counts the bytes between them.
 
 use std::fs::File;
 use std::io::{Read, Result, Seek, SeekFrom};
@@ -13,7 +13,7 @@ pub struct Scanner {
     /// Where the unread part of the buffer begins, and that place in the file.
     unread: usize,
     pub offset: u64,
-    /// Since the last good chunk.
+    /// The bytes skipped since the last valid chunk.
     pub skipped: u64,
 }
 
@@ -42,9 +42,9 @@ impl Scanner {
         self.offset += bytes as u64;
     }
 
-    /// It gives up after skipping `patience` bytes. A later version's chunk has no body.
-    pub fn next(&mut self, patience: u64) -> Result<Option<(Header, &[u8])>> {
-        while self.skipped <= patience {
+    /// Gives up after skipping `max_skipped` bytes. A chunk of a later format version is returned without its body.
+    pub fn next(&mut self, max_skipped: u64) -> Result<Option<(Header, &[u8])>> {
+        while self.skipped <= max_skipped {
             if let Some(header) = Header::parse(self.peek(HEADER_BYTES)?) {
                 if header.version > VERSION {
                     self.advance(HEADER_BYTES);

@@ -1,26 +1,27 @@
-//! A chunk's own texts, methods and stacks. Each is declared before its first use, and known by its position after.
+//! A chunk's tables of strings, methods and stacks. Each is declared before its first use, and then referred to by
+//! position.
 
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::encoding::{Decoded, at, put_record};
 use super::records::{self, Field, Record, StackFrame};
-use super::stamp::put_record;
 use crate::event::stack::{FrameKind, JavaFrame, Stack, StackElement, StackEnd};
 use crate::event::{Method, Value};
 
 pub const FRAME_KINDS: [FrameKind; 4] =
     [FrameKind::Interpreted, FrameKind::Compiled, FrameKind::Inlined, FrameKind::Native];
 
-/// For writing.
+/// The writer's tables.
 #[derive(Default)]
-pub struct Declared {
+pub struct WriteTables {
     texts: FxHashMap<Rc<str>, u32>,
     methods: FxHashMap<Rc<Method>, u32>,
     stacks: FxHashMap<Stack, u32>,
 }
 
-impl Declared {
+impl WriteTables {
     pub fn text(&mut self, text: &str, out: &mut Vec<u8>) -> u32 {
         self.texts.get(text).copied().unwrap_or_else(|| {
             put_record(out, &Record::Text(text.into()));
@@ -79,37 +80,37 @@ impl Declared {
     }
 }
 
-/// For reading. `None` is a position that was never declared.
+/// The reader's tables. A position that was never declared is an error.
 #[derive(Default)]
-pub struct Known {
+pub struct ReadTables {
     pub texts: Vec<Rc<str>>,
     pub methods: Vec<Rc<Method>>,
     pub stacks: Vec<Rc<Stack>>,
 }
 
-impl Known {
-    pub fn text(&self, position: u32) -> Option<Rc<str>> {
-        self.texts.get(position as usize).cloned()
+impl ReadTables {
+    pub fn text(&self, position: u32) -> Decoded<Rc<str>> {
+        at(&self.texts, position).cloned()
     }
 
-    pub fn optional_text(&self, position: Option<u32>) -> Option<Option<Rc<str>>> {
-        position.map_or(Some(None), |position| self.text(position).map(Some))
+    pub fn optional_text(&self, position: Option<u32>) -> Decoded<Option<Rc<str>>> {
+        position.map(|position| self.text(position)).transpose()
     }
 
-    pub fn names(&self, [class, name, signature]: [u32; 3]) -> Option<[Rc<str>; 3]> {
-        Some([self.text(class)?, self.text(name)?, self.text(signature)?])
+    pub fn names(&self, [class, name, signature]: [u32; 3]) -> Decoded<[Rc<str>; 3]> {
+        Ok([self.text(class)?, self.text(name)?, self.text(signature)?])
     }
 
-    pub fn value(&self, field: Field) -> Option<Value> {
-        Some(match field {
+    pub fn value(&self, field: Field) -> Decoded<Value> {
+        Ok(match field {
             Field::Int(number) => Value::Int(number),
             Field::Text(position) => Value::Text(self.text(position)?),
             Field::Unreadable => Value::Unreadable,
         })
     }
 
-    pub fn add_stack(&mut self, stack: records::Stack) -> Option<()> {
-        let frames = stack.frames.into_iter().map(|frame| self.frame(frame)).collect::<Option<_>>()?;
+    pub fn add_stack(&mut self, stack: records::Stack) -> Decoded<()> {
+        let frames = stack.frames.into_iter().map(|frame| self.frame(frame)).collect::<Decoded<_>>()?;
         let end = match stack.end {
             records::StackEnd::Complete => StackEnd::Complete,
             records::StackEnd::Cut => StackEnd::Cut,
@@ -118,17 +119,17 @@ impl Known {
             records::StackEnd::Broken(reason) => StackEnd::Broken(self.text(reason)?.to_string().into()),
         };
         self.stacks.push(Rc::new(Stack { frames, end }));
-        Some(())
+        Ok(())
     }
 
-    fn frame(&self, frame: StackFrame) -> Option<StackElement> {
-        Some(match frame {
+    fn frame(&self, frame: StackFrame) -> Decoded<StackElement> {
+        Ok(match frame {
             StackFrame::Unknown { reason, pc } => {
                 StackElement::Unknown { reason: self.text(reason)?.to_string().into(), pc }
             }
             StackFrame::Java { names, file, line, kind, pc, interpreted } => {
                 let ([class, method, signature], file) = (self.names(names)?, self.optional_text(file)?);
-                let kind = *FRAME_KINDS.get(usize::from(kind))?;
+                let kind = *at(&FRAME_KINDS, kind.into())?;
                 StackElement::Java {
                     frame: Rc::new(JavaFrame { class, method, signature, file, line, kind }),
                     pc,
@@ -138,9 +139,11 @@ impl Known {
         })
     }
 
-    /// With at most `depth` frames, as it would have been captured.
-    pub fn stack(&self, position: u32, depth: usize) -> Option<Rc<Stack>> {
-        let stack = self.stacks.get(position as usize)?;
-        Some(stack.truncated(depth).map_or_else(|| stack.clone(), Rc::new))
+    /// Returns the stack as a capture of at most `depth` frames would have given it. A depth of 0 gives none.
+    #[inline]
+    pub fn stack(&self, position: Option<u32>, depth: usize) -> Decoded<Option<Rc<Stack>>> {
+        let Some(position) = position.filter(|_| depth > 0) else { return Ok(None) };
+        let stack = at(&self.stacks, position)?;
+        Ok(Some(stack.truncated(depth).map_or_else(|| stack.clone(), Rc::new)))
     }
 }

@@ -1,4 +1,4 @@
-//! Writes chunks, each in one piece. Past its greatest size, a file is written over from its start.
+//! Writes each chunk with one call. A file that reaches `--max-size` is overwritten from its start.
 
 use std::io::{ErrorKind, IsTerminal, Seek, Write};
 
@@ -10,11 +10,11 @@ use super::chunk::{Header, MAX_BYTES, VERSION};
 use super::output::RecordingOutput;
 
 pub const MIN_MAX_BYTES: u64 = 16 << 10;
-const USUAL_CHUNK_BYTES: u64 = 1 << 20;
+const DEFAULT_CHUNK_BYTES: u64 = 1 << 20;
 /// A wrapped file is short of its size by up to two chunks.
-const FEWEST_CHUNKS: u64 = 8;
-/// The lowest level that fits its codes to the data.
-const LEVEL: u32 = 2;
+const MIN_CHUNKS: u64 = 8;
+/// The lowest compression level that uses dynamic Huffman codes.
+const COMPRESSION_LEVEL: u32 = 2;
 
 pub struct ChunkWriter {
     output: Box<dyn RecordingOutput>,
@@ -22,10 +22,10 @@ pub struct ChunkWriter {
     is_closed: bool,
     pub max_bytes: Option<u64>,
     position: u64,
-    /// With those that have been written over.
+    /// The total includes bytes that have since been overwritten.
     pub written_bytes: u64,
     next: Header,
-    /// A new one for each chunk would fragment the heap.
+    /// The encoder is reused, because a new one for each chunk would fragment the heap.
     encoder: DeflateEncoder<Vec<u8>>,
 }
 
@@ -35,7 +35,7 @@ impl ChunkWriter {
         ensure!(!output.file().is_terminal(), "a recording is not text; name a file for it with -o");
         ensure!(max_bytes.is_none() || output.can_rewind(), "--max-size needs -o to name a regular file");
         let next = Header { version: VERSION, wrapped: false, length: 0, run: 0, sequence: 0, checksum: 0 };
-        let encoder = DeflateEncoder::new(Vec::new(), Compression::new(LEVEL));
+        let encoder = DeflateEncoder::new(Vec::new(), Compression::new(COMPRESSION_LEVEL));
         Ok(Self {
             output: Box::new(output),
             is_closed: false,
@@ -47,9 +47,9 @@ impl ChunkWriter {
         })
     }
 
-    /// Before they are compressed.
+    /// The target size of a chunk before compression.
     pub fn chunk_bytes(&self) -> usize {
-        self.max_bytes.map_or(USUAL_CHUNK_BYTES, |most| USUAL_CHUNK_BYTES.min(most / FEWEST_CHUNKS)) as usize
+        self.max_bytes.map_or(DEFAULT_CHUNK_BYTES, |max| DEFAULT_CHUNK_BYTES.min(max / MIN_CHUNKS)) as usize
     }
 
     pub fn is_closed(&self) -> bool {
@@ -86,8 +86,8 @@ impl ChunkWriter {
 
     fn append(&mut self, body: Vec<u8>) -> std::io::Result<()> {
         let (mut file, bytes) = (self.output.file(), (super::chunk::HEADER_BYTES + body.len()) as u64);
-        if self.position > 0 && self.max_bytes.is_some_and(|most| self.position + bytes > most) {
-            // What lies beyond is older than what is about to be overwritten.
+        if self.position > 0 && self.max_bytes.is_some_and(|max| self.position + bytes > max) {
+            // The chunks beyond this position are older than those about to be overwritten.
             file.set_len(self.position)?;
             file.rewind()?;
             (self.position, self.next.wrapped) = (0, true);

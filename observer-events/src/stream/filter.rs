@@ -13,10 +13,10 @@ fn class_glob(pattern: &str) -> Glob {
 
 #[derive(Default)]
 pub struct Filter {
-    /// As they were typed.
+    /// The patterns as the user typed them.
     pub include: Vec<String>,
     pub exclude: Vec<String>,
-    /// The patterns of the calls that begin trees.
+    /// The patterns of the methods at which call trees begin.
     pub roots: Vec<String>,
     classes: Selection,
     locks: Vec<Glob>,
@@ -57,7 +57,7 @@ impl Filter {
         !self.threads.0.is_empty()
     }
 
-    pub fn selects_locks(&self) -> bool {
+    pub(crate) fn selects_locks(&self) -> bool {
         !self.locks.is_empty()
     }
 
@@ -65,8 +65,8 @@ impl Filter {
         self.classes.selects(class.as_bytes(), method.map(str::as_bytes))
     }
 
-    /// `frames` are classes and methods.
-    pub fn shows_stack<'a>(&self, frames: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> bool {
+    /// Whether a stack passes `--include` and `--exclude`. Each frame is a class and a method.
+    pub(crate) fn shows_stack<'a>(&self, frames: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> bool {
         let matches = |patterns: &Patterns| {
             frames.clone().any(|(class, method)| patterns.matches(class.as_bytes(), Some(method.as_bytes())))
         };
@@ -74,11 +74,11 @@ impl Filter {
             && (self.exclude.is_empty() || !matches(&self.classes.exclude))
     }
 
-    pub fn shows_lock(&self, class: &str) -> bool {
+    pub(crate) fn shows_lock(&self, class: &str) -> bool {
         self.locks.is_empty() || self.locks.iter().any(|glob| glob.matches(class))
     }
 
-    pub fn shows_thread(&self, name: &str) -> bool {
+    pub(crate) fn shows_thread(&self, name: &str) -> bool {
         self.threads.shows(name)
     }
 }

@@ -1,10 +1,10 @@
-//! Turns named firings into the stream: selected, nested, repaired and timed. It touches no process.
+//! Turns symbolised probe hits into events: filtered, nested, repaired and timed. It touches no process.
 
 mod calls;
 mod fanout;
 mod filter;
 mod rules;
-mod shadow;
+mod shadow_stack;
 #[cfg(feature = "testing")]
 pub mod simulation;
 mod spans;
@@ -19,7 +19,7 @@ pub use self::fanout::Consumer;
 pub use self::filter::{Filter, Patterns};
 pub use self::rules::Role;
 use self::rules::{METHOD_FIELDS, Rule};
-use self::shadow::Shadow;
+use self::shadow_stack::ShadowStack;
 pub use self::spans::Spans;
 pub use self::summary::{Outcome, Summary};
 use self::window::Window;
@@ -42,7 +42,7 @@ pub struct ProbeHit {
     pub stack_pointer: u32,
 }
 
-/// What a thread could not send.
+/// The events that a thread lost because the ring buffer was full.
 #[derive(Clone, Copy)]
 pub struct Gap {
     pub events: u64,
@@ -50,17 +50,17 @@ pub struct Gap {
     pub frames_opened: u32,
 }
 
-/// All that the stream remembers of one thread.
+/// The pipeline's state for one operating system thread.
 pub struct ThreadState {
     pub thread: Thread,
-    /// Whether `--thread` selects it. A hidden thread is still followed, since its name may change.
+    /// Whether `--thread` selects the thread. A hidden thread is still tracked, since its name may change.
     shown: bool,
     pub java_id: i64,
-    /// Where it last ran.
+    /// The CPU that the thread last ran on.
     cpu: u16,
-    /// That of the virtual thread that is mounted on it, if one is.
+    /// While a virtual thread is mounted, this is the virtual thread's state.
     pub java_thread: JavaThreadState,
-    /// For its next event.
+    /// The stack for the thread's next event.
     pub stack: Option<Rc<Stack>>,
     sample: Option<Sample>,
 }
@@ -68,17 +68,17 @@ pub struct ThreadState {
 /// The frames and open waits of one Java thread, platform or virtual.
 #[derive(Default)]
 pub struct JavaThreadState {
-    shadow: Shadow,
+    shadow: ShadowStack,
     spans: Spans,
     pub counters: ThreadCounters,
 }
 
 impl JavaThreadState {
     pub fn matched_by_names() -> Self {
-        Self { shadow: Shadow::moving(), ..Self::default() }
+        Self { shadow: ShadowStack::without_stack_pointers(), ..Self::default() }
     }
 
-    pub fn forget_waits(&mut self) {
+    pub(crate) fn forget_waits(&mut self) {
         self.spans.clear();
     }
 
@@ -99,7 +99,7 @@ pub struct Totals {
     pub lost: u64,
     pub unwound: u64,
     pub unmatched: u64,
-    /// Lost by threads that `--thread` was hiding.
+    /// Events lost by threads that `--thread` was hiding.
     pub lost_unselected: u64,
     /// Renames, noticed only afterwards, that moved a thread into or out of `--thread`.
     pub late_renames: u64,
@@ -114,7 +114,7 @@ pub struct EventPipeline {
     /// A method event's values, put together from its [`Method`].
     values: Vec<Value>,
     builds_values: bool,
-    /// The latest of each family that has had one.
+    /// The latest window of each probe family that the overhead budget limits.
     pub windows: FxHashMap<(Pid, Family), Window>,
     pub has_stack_pointers: bool,
     pub sink: Box<dyn Sink>,
@@ -124,7 +124,7 @@ pub struct EventPipeline {
 }
 
 impl EventPipeline {
-    /// Adds to `plan` what shaping needs beyond what the sink asked for.
+    /// Also adds to `plan` the probes and values that filtering and pairing need.
     pub fn new(plan: &mut Plan, catalog: &Catalog, filter: Filter, sink: Box<dyn Sink>) -> Self {
         let rules = rules::for_plan(plan, catalog, &filter);
         let method_return = (0..)
@@ -197,15 +197,15 @@ impl EventPipeline {
         ThreadState { thread, shown, java_id: 0, cpu: 0, java_thread, stack: None, sample: None }
     }
 
-    pub fn rename(&self, track: &mut ThreadState, java_name: Option<Rc<str>>) {
-        track.thread.java_name = java_name;
-        track.shown = self.filter.shows_thread(track.thread.name());
+    pub fn rename(&self, state: &mut ThreadState, java_name: Option<Rc<str>>) {
+        state.thread.java_name = java_name;
+        state.shown = self.filter.shows_thread(state.thread.name());
     }
 
     /// `jvm_spans` holds the JVM's spans that may end on another thread.
-    pub fn event(&mut self, track: &mut ThreadState, jvm_spans: &mut Spans, hit: ProbeHit, values: &[Value]) {
+    pub fn event(&mut self, state: &mut ThreadState, jvm_spans: &mut Spans, hit: ProbeHit, values: &[Value]) {
         let ProbeHit { probe, time, cpu, .. } = hit;
-        track.cpu = cpu;
+        state.cpu = cpu;
         let Some(rule) = self.rules.get(probe.index()) else { return };
         let text = |position: Option<usize>| values.get(position?)?.text().map(|text| &**text);
         if text(rule.class).is_some_and(|class| !self.filter.shows(class, text(rule.method)))
@@ -213,22 +213,22 @@ impl EventPipeline {
         {
             return;
         }
-        let spans = if rule.span.any_thread { jvm_spans } else { &mut track.java_thread.spans };
-        let window = rule.family.and_then(|family| self.windows.get_mut(&(track.thread.pid, family)));
+        let spans = if rule.span.any_thread { jvm_spans } else { &mut state.java_thread.spans };
+        let window = rule.family.and_then(|family| self.windows.get_mut(&(state.thread.pid, family)));
         let attached_ns = window.as_ref().map_or(0, |window| window.attached_ns);
         let duration_ns = spans.follow(&rule.span, probe, values, [attached_ns, time.running_ns]);
         // A virtual thread that unmounts to wait is never seen to end its wait.
-        if let Some(window) = window.filter(|_| track.thread.virtual_id.is_none()) {
+        if let Some(window) = window.filter(|_| state.thread.virtual_id.is_none()) {
             window.begun += u64::from(rule.span.begins);
             window.ended += u64::from(duration_ns.is_some());
         }
         self.emit(
-            track,
-            Shown {
+            state,
+            EventParts {
                 probe,
                 time,
                 origin: Origin::Fired,
-                depth: track.java_thread.shadow.depth(),
+                depth: state.java_thread.shadow.depth(),
                 duration_ns,
             },
             None,
@@ -236,8 +236,9 @@ impl EventPipeline {
         );
     }
 
-    /// With patterns, it passes if any Java frame is included and none is excluded. The sample is handed back.
-    pub fn sample(&mut self, track: &mut ThreadState, hit: ProbeHit, sample: Sample) -> Option<Sample> {
+    /// A sample passes if any Java frame is included and none is excluded. It is returned, so that its buffer can be
+    /// reused.
+    pub fn sample(&mut self, state: &mut ThreadState, hit: ProbeHit, sample: Sample) -> Option<Sample> {
         let names =
             sample.frames.iter().map(|frame| &frame.function.names).filter(|names| names.kind.is_java());
         let (depth, wants_blocked) = self
@@ -249,35 +250,35 @@ impl EventPipeline {
         {
             return Some(sample);
         }
-        track.stack = (depth > 0).then(|| Rc::new(sample.java_stack(depth.into())));
-        track.sample = Some(sample);
-        self.event(track, &mut Spans::default(), hit, &[]);
-        track.sample.take()
+        state.stack = (depth > 0).then(|| Rc::new(sample.java_stack(depth.into())));
+        state.sample = Some(sample);
+        self.event(state, &mut Spans::default(), hit, &[]);
+        state.sample.take()
     }
 
-    pub fn gap(&mut self, track: &mut ThreadState, jvm_spans: &mut Spans, time: Time, gap: Gap) {
-        if !track.shown {
+    pub fn gap(&mut self, state: &mut ThreadState, jvm_spans: &mut Spans, time: Time, gap: Gap) {
+        if !state.shown {
             self.totals.lost_unselected = self.totals.lost_unselected.saturating_add(gap.events);
         } else if gap.events > 0 {
             let (depth, in_call_ns) =
-                (track.java_thread.shadow.depth(), track.java_thread.shadow.in_call_ns(time.running_ns));
+                (state.java_thread.shadow.depth(), state.java_thread.shadow.in_call_ns(time.running_ns));
             self.report(Loss {
                 time,
-                pid: track.thread.pid,
-                thread: Some(&track.thread),
+                pid: state.thread.pid,
+                thread: Some(&state.thread),
                 depth,
                 in_call_ns,
                 count: gap.events,
             });
         }
-        // An end in the gap would leave its beginning to pair with a later one.
-        track.java_thread.spans.clear();
-        // Only threads that run no Java code begin these.
-        if track.java_id == 0 {
+        // A lost end event would leave its begin event to pair with a later end.
+        state.java_thread.spans.clear();
+        // Only threads that run no Java code begin the spans in `jvm_spans`.
+        if state.java_id == 0 {
             jvm_spans.clear();
         }
-        self.unwind(track, gap.frames_closed as usize, time);
-        self.open_unseen(track, gap.frames_opened, time);
+        self.unwind(state, gap.frames_closed as usize, time);
+        self.open_unseen(state, gap.frames_opened, time);
     }
 
     pub fn coverage(&mut self, coverage: &Coverage) {
@@ -299,7 +300,7 @@ impl EventPipeline {
         }
     }
 
-    /// For losses that no thread's record has carried.
+    /// Reports lost events that no thread's record accounts for.
     pub fn unplaced_loss(&mut self, pid: Pid, time: Time, count: u64) {
         self.report(Loss { time, pid, thread: None, depth: 0, in_call_ns: 0, count });
     }
@@ -317,11 +318,11 @@ impl EventPipeline {
         }
     }
 
-    pub fn thread_leaving(&mut self, track: &ThreadState, time: Time, exiting: bool) {
+    pub fn thread_leaving(&mut self, state: &ThreadState, time: Time, exiting: bool) {
         self.update(Update::ThreadLeaving {
             now: time,
-            thread: &track.thread,
-            counters: track.java_thread.counters,
+            thread: &state.thread,
+            counters: state.java_thread.counters,
             exiting,
         });
     }
@@ -331,11 +332,11 @@ impl EventPipeline {
         self.update(Update::JvmEnded(time, pid));
     }
 
-    pub fn thread_ended(&mut self, mut track: ThreadState, time: Time) {
-        self.thread_leaving(&track, time, true);
-        let open = track.java_thread.shadow.depth() as usize;
-        self.unwind(&mut track, open, time);
-        self.update(Update::ThreadEnded(&track.thread));
+    pub fn thread_ended(&mut self, mut state: ThreadState, time: Time) {
+        self.thread_leaving(&state, time, true);
+        let open = state.java_thread.shadow.depth() as usize;
+        self.unwind(&mut state, open, time);
+        self.update(Update::ThreadEnded(&state.thread));
     }
 
     fn report(&mut self, loss: Loss<'_>) {
@@ -345,11 +346,17 @@ impl EventPipeline {
         }
     }
 
-    /// As a call, it would stall on copying a [`Shown`] that has only just been written.
+    /// This is always inlined, because a call would stall on copying the [`EventParts`] that was just written.
     #[inline(always)]
-    fn emit(&mut self, track: &ThreadState, shown: Shown, method: Option<&Rc<Method>>, values: &[Value]) {
-        let Shown { probe, time, origin, depth, duration_ns } = shown;
-        let passes = |rule: &Rule| rule.wanted && (track.shown || rule.on_any_thread);
+    fn emit(
+        &mut self,
+        state: &ThreadState,
+        parts: EventParts,
+        method: Option<&Rc<Method>>,
+        values: &[Value],
+    ) {
+        let EventParts { probe, time, origin, depth, duration_ns } = parts;
+        let passes = |rule: &Rule| rule.wanted && (state.shown || rule.on_any_thread);
         if self.flow == Flow::Stop || !self.rules.get(probe.index()).is_some_and(passes) {
             return;
         }
@@ -358,18 +365,18 @@ impl EventPipeline {
             Origin::Unwound => &mut self.totals.unwound,
             Origin::Unmatched => &mut self.totals.unmatched,
         } += 1;
-        let in_call_ns = track.java_thread.shadow.in_call_ns(time.running_ns);
+        let in_call_ns = state.java_thread.shadow.in_call_ns(time.running_ns);
         let event = Event {
             time,
-            thread: &track.thread,
-            java_id: track.java_id,
-            cpu: track.cpu,
-            stack: track.stack.as_deref().filter(|_| origin != Origin::Unwound),
-            sample: track.sample.as_ref(),
+            thread: &state.thread,
+            java_id: state.java_id,
+            cpu: state.cpu,
+            stack: state.stack.as_deref().filter(|_| origin != Origin::Unwound),
+            sample: state.sample.as_ref(),
             probe,
             values,
             method,
-            counters: track.java_thread.counters,
+            counters: state.java_thread.counters,
             origin,
             depth,
             in_call_ns,
@@ -381,7 +388,7 @@ impl EventPipeline {
 
 /// The parts of an [`Event`] that its thread does not supply.
 #[derive(Clone, Copy)]
-struct Shown {
+struct EventParts {
     probe: ProbeId,
     time: Time,
     origin: Origin,

@@ -15,7 +15,7 @@ pub enum Role {
     Other,
 }
 
-/// What the stream does with one probe's events. Positions are among its values.
+/// How the pipeline handles one probe's events. Each position is an index into the event's values.
 pub struct Rule {
     pub role: Role,
     /// False for a probe that only the stream itself needs.
@@ -23,9 +23,9 @@ pub struct Rule {
     pub on_any_thread: bool,
     pub reads: usize,
     pub stack_depth: u16,
-    /// For the profiler's timer.
+    /// Whether samples of blocked threads are delivered.
     pub wants_blocked: bool,
-    /// For a method probe: each of [`METHOD_FIELDS`].
+    /// For a method probe, the position of each of [`METHOD_FIELDS`].
     pub method_fields: [usize; 4],
     pub class: Option<usize>,
     pub method: Option<usize>,
@@ -34,7 +34,7 @@ pub struct Rule {
     pub family: Option<Family>,
 }
 
-/// By probe. Adds to `plan` what the rules need.
+/// Returns a rule for each probe id, and adds to `plan` what the rules need.
 pub fn for_plan(plan: &mut Plan, catalog: &Catalog, filter: &Filter) -> Vec<Rule> {
     let wanted = plan.iter().count();
     let mark = |meaning| catalog.meaning(meaning).map(|alias| &alias.mark);

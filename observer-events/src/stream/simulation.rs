@@ -1,4 +1,4 @@
-//! A made-up JVM for tests, which drives any sink through the real stream.
+//! A simulated JVM for tests, which drives any sink through the real pipeline.
 
 use std::rc::Rc;
 
@@ -30,7 +30,7 @@ pub enum Step {
     Exit,
 }
 
-/// Such as `a c5 b s20 . .`: a letter enters, a dot leaves, and the others take that many microseconds.
+/// Parses steps such as `a c5 b s20 . .`: a letter enters, a dot returns, and a number is in microseconds.
 pub fn steps(text: &str) -> Vec<Step> {
     let step = |word: &str| match (word.chars().next().unwrap(), word[1..].parse::<u64>()) {
         ('.', _) => Step::Leave,
@@ -70,15 +70,15 @@ struct Jvm {
     plan: Plan,
     spans: Spans,
     time: Time,
-    /// Each with its true stack. The last runs no Java code.
+    /// Each thread, with its true stack. The last thread runs no Java code.
     threads: Vec<(ThreadState, Vec<char>)>,
 }
 
-/// Gives the sink's output.
+/// Plays `steps`, and returns the sink's output.
 pub fn run(steps: &[Step], catalog: &Catalog, mut plan: Plan, filter: Filter, sink: Box<dyn Sink>) -> String {
     let pipeline = EventPipeline::new(&mut plan, catalog, filter, sink);
     let time = Time { unix_ns: 1_700_000_000_000_000_000, running_ns: 5_000_000_000 };
-    let threads = (0..=THREADS).map(|index| (track(&pipeline, index), Vec::new())).collect();
+    let threads = (0..=THREADS).map(|index| (new_thread(&pipeline, index), Vec::new())).collect();
     let mut jvm = Jvm { pipeline, plan, spans: Spans::default(), time, threads };
     jvm.pipeline.update(Update::JvmBegan(&JvmInfo::example(100, "Main")));
     jvm.pipeline.begin(Start { time, target: Some(Pid(100)), has_cpu: true, hit_ns: 100 });
@@ -90,7 +90,7 @@ pub fn run(steps: &[Step], catalog: &Catalog, mut plan: Plan, filter: Filter, si
         jvm.take(*step, current);
         jvm.pipeline.tick(jvm.time);
     }
-    jvm.threads.iter().for_each(|(track, _)| jvm.pipeline.thread_leaving(track, jvm.time, false));
+    jvm.threads.iter().for_each(|(state, _)| jvm.pipeline.thread_leaving(state, jvm.time, false));
     jvm.pipeline.end(jvm.time).unwrap();
     String::from_utf8(jvm.pipeline.out).unwrap()
 }
@@ -100,10 +100,10 @@ pub fn thread(index: usize) -> Thread {
     Thread { pid: Pid(100), tid, uid: 0, gid: 0, virtual_id: None, java_name, kernel_name: "java".into() }
 }
 
-fn track(pipeline: &EventPipeline, index: usize) -> ThreadState {
-    let mut track = pipeline.track(thread(index));
-    track.java_id = index as i64 + 1;
-    track
+fn new_thread(pipeline: &EventPipeline, index: usize) -> ThreadState {
+    let mut state = pipeline.track(thread(index));
+    state.java_id = index as i64 + 1;
+    state
 }
 
 fn java_stack(calls: &[char], depth: usize) -> Stack {
@@ -136,15 +136,17 @@ impl Jvm {
             Step::Collect(ns) => self.span(THREADS, "gc__", ns),
             Step::Switch(_) => {}
             Step::Lose { closed, opened } => {
-                let (track, stack) = &mut self.threads[thread];
+                let (state, stack) = &mut self.threads[thread];
                 stack.truncate(stack.len().saturating_sub(closed as usize));
                 stack.extend((0..opened).map(|_| 'z'));
                 let gap = Gap { events: 7, frames_closed: closed, frames_opened: opened };
-                self.pipeline.gap(track, &mut self.spans, self.time, gap);
+                self.pipeline.gap(state, &mut self.spans, self.time, gap);
             }
             Step::Exit => {
-                let ended =
-                    std::mem::replace(&mut self.threads[thread], (track(&self.pipeline, thread), Vec::new()));
+                let ended = std::mem::replace(
+                    &mut self.threads[thread],
+                    (new_thread(&self.pipeline, thread), Vec::new()),
+                );
                 self.pipeline.thread_ended(ended.0, self.time);
             }
         }
@@ -153,9 +155,9 @@ impl Jvm {
     fn hit(&mut self, thread: usize, mark: &str) -> Option<ProbeHit> {
         self.threads[thread].0.java_thread.counters.hits += 1;
         let probe: ProbeId = self.plan.iter().find(|(_, probe)| probe.mark.name == mark)?.0;
-        let (track, calls) = &mut self.threads[thread];
+        let (state, calls) = &mut self.threads[thread];
         let depth = usize::from(self.plan[probe].stack_depth);
-        track.stack = (depth > 0).then(|| Rc::new(java_stack(calls, depth)));
+        state.stack = (depth > 0).then(|| Rc::new(java_stack(calls, depth)));
         Some(ProbeHit { probe, time: self.time, cpu: thread as u16, stack_pointer: 0 })
     }
 

@@ -18,7 +18,7 @@ pub struct SpanRule {
     pub any_thread: bool,
 }
 
-/// A rule for each probe of the plan. Pairs of which the plan has both halves get their keys captured.
+/// Returns a rule for each probe. Where the plan has both ends of a span, their keys are added to it.
 pub fn rules(plan: &mut Plan, catalog: &Catalog) -> Vec<SpanRule> {
     let mut rules = vec![SpanRule::default(); plan.iter().count()];
     for end in &catalog.aliases {
@@ -51,7 +51,7 @@ struct Open {
 pub struct Spans(VecDeque<Open>);
 
 impl Spans {
-    /// Notes a beginning, or returns an end's duration. The probes have been attached since `attached_ns`.
+    /// Records a begin event, or returns an end event's duration. The probes have been attached since `attached_ns`.
     pub fn follow(
         &mut self,
         rule: &SpanRule,
@@ -60,7 +60,7 @@ impl Spans {
         [attached_ns, now_ns]: [u64; 2],
     ) -> Option<u64> {
         if attached_ns > 0 {
-            // An end that fell into a gap would leave its beginning to pair with a later one.
+            // An end event that fell into a gap would leave its begin event to pair with a later end.
             let begin = rule.ends.unwrap_or(probe);
             self.0.retain(|open| open.probe != begin || open.began_ns >= attached_ns);
         }

@@ -1,4 +1,4 @@
-//! The last line of a run: what was shown, and all that was not.
+//! The last line of a run, which counts the events that were shown and those that were not.
 
 use std::fmt::Write;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Totals;
 use crate::notice;
 
-/// How a run that did start came out.
+/// The result of a run that started.
 pub struct Outcome {
     /// The exit status, or why the run failed.
     pub status: anyhow::Result<u8>,
@@ -18,19 +18,19 @@ pub struct Summary {
     pub totals: Totals,
     pub of_sink: Option<String>,
     pub unreadable: u64,
-    /// Those that a warning has put down to something other than their rate.
+    /// Lost events for which a warning has given a cause other than the event rate.
     pub explained_losses: u64,
     pub paused: Duration,
     pub output_closed: bool,
     pub output_failed: bool,
-    /// And asked it for events.
+    /// A JVM was traced, and the plan had probes for it.
     pub traced_a_jvm: bool,
     pub found_no_jvm: bool,
     pub replayed: bool,
 }
 
 impl Summary {
-    /// `filtered` says that the selection has patterns. A run that `failed` has said why it is empty.
+    /// `filtered` says that the filter has patterns. A run that `failed` has already said why it has no events.
     pub fn print(&self, filtered: bool, failed: bool) {
         let Totals { events, lost, unwound, unmatched, lost_unselected, late_renames, gaps } = self.totals;
         if self.output_closed && lost == 0 {
@@ -43,10 +43,12 @@ impl Summary {
         }
         if late_renames > 0 {
             notice::warn(format_args!(
-                "--thread went by an old name for a while in {late_renames} cases: no probe fires when one thread renames another"
+                "--thread matched an outdated thread name for a while in {late_renames} cases: no probe fires when one thread renames another"
             ));
         }
-        self.of_sink.iter().for_each(notice::say);
+        if let Some(summary) = &self.of_sink {
+            notice::say(summary);
+        }
         let mut line = format!("{events} events, {lost} lost");
         for (count, what) in [
             (lost_unselected, "lost in threads not selected"),
@@ -62,7 +64,7 @@ impl Summary {
         if !self.paused.is_zero() {
             let _ = write!(
                 line,
-                ", paused for {:.3}s so as to lose none (durations leave that out)",
+                ", paused for {:.3}s to avoid losing events (durations exclude this)",
                 self.paused.as_secs_f64()
             );
         }
@@ -72,11 +74,8 @@ impl Summary {
         if self.found_no_jvm {
             line += ", as no JVM could be traced";
         } else if (events, lost) == (0, 0) && !failed && self.traced_a_jvm {
-            line += if filtered {
-                ", as nothing that fired matched the patterns"
-            } else {
-                ", as no selected probe fired"
-            };
+            line +=
+                if filtered { ", as no event matched the patterns" } else { ", as no selected probe fired" };
         }
         notice::say(line);
     }

@@ -1,18 +1,19 @@
-//! A stretch of time in which the overhead budget has a family's probes attached.
+//! A period in which the overhead budget keeps a family's probes attached.
 
 use crate::event::coverage::Estimate;
 
 #[derive(Clone, Copy, Default)]
 pub struct Window {
-    /// 0 for the first, which follows no gap.
+    /// This is 0 for the first window, which follows no gap.
     pub attached_ns: u64,
-    /// Its spans.
+    /// The numbers of spans that began and ended in the window.
     pub begun: u64,
     pub ended: u64,
 }
 
 impl Window {
-    /// The JVM counts a wait as it begins, and sinks do so as it ends. So those that ended stand for the rest too.
+    /// The JVM counts a wait as it begins, and sinks count it as it ends, so the estimate is scaled up for unended
+    /// waits.
     pub fn allow_for_unended(&self, estimate: Estimate) -> Estimate {
         if self.ended == 0 || self.begun <= self.ended {
             return estimate;

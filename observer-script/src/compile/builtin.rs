@@ -4,21 +4,21 @@ use observer_events::probe::PauseFact;
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::format::{self, Segment};
-use crate::program::{CallFact, Fact, Function, StackForm, TextFunction};
+use crate::program::{CallQuery, ContextQuery, LibraryFunction, StackForm, TextFunction};
 use crate::syntax::ast::Type::{self, Long, String as Text};
 use crate::syntax::ast::{Expr, ExprKind, Literal, Name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Builtin {
-    /// One with a result gives the text in place of printing it.
+    /// A variant with a result, such as `sprintf`, returns the text instead of printing it.
     Print(Layout),
     Pause(PauseFact),
     ReturnValue,
-    /// For the tapsets. Its argument is the `$argN` that HotSpot gets wrong.
+    /// Used by the tapsets. The argument is the `$argN` that HotSpot passes wrongly.
     Corrected,
     /// For the standard library: the value at this position, in a probe that has no mark.
     OwnValue(usize),
-    /// Arguments that a call leaves out are a depth of 32, and then `full` twice. One with no result prints.
+    /// Omitted arguments default to a depth of 32, and then to `full` twice. A variant with no result prints.
     Stack {
         form: StackForm,
         full: bool,
@@ -26,14 +26,14 @@ pub enum Builtin {
     ReadLong {
         bytes: u8,
         signed: bool,
-        unreadable: Unreadable,
+        on_bad_address: OnBadAddress,
     },
     /// With `counted`, the second argument is a length. An argument after those is the fallback.
     ReadText {
         counted: bool,
-        unreadable: Unreadable,
+        on_bad_address: OnBadAddress,
     },
-    Library(Function),
+    Library(LibraryFunction),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,13 +46,13 @@ pub enum Layout {
     },
 }
 
-/// What a read gives for a bad address, if the call names no fallback.
+/// What a read returns for a bad address, if the call has no fallback argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unreadable {
+pub enum OnBadAddress {
     Error,
     Warning,
     Empty,
-    /// The address, where a good one gives its string in quotes.
+    /// The address itself, whereas a readable address gives its string in quotes.
     Unquoted,
 }
 
@@ -69,33 +69,33 @@ const fn fixed(builtin: Builtin, parameters: &'static [Type], result: Option<Typ
     Signature { builtin, parameters: Some(parameters), required: parameters.len(), result }
 }
 
-const fn library(function: Function, parameters: &'static [Type], result: Type) -> Signature {
+const fn library(function: LibraryFunction, parameters: &'static [Type], result: Type) -> Signature {
     fixed(Builtin::Library(function), parameters, Some(result))
 }
 
-const fn fact(fact: Fact) -> Signature {
-    library(Function::Fact(fact), &[], Long)
+const fn query(query: ContextQuery) -> Signature {
+    library(LibraryFunction::ContextQuery(query), &[], Long)
 }
 
 const fn clock(unix: bool, unit_ns: u32) -> Signature {
-    library(Function::Clock { unix, unit_ns }, &[], Long)
+    library(LibraryFunction::Clock { unix, unit_ns }, &[], Long)
 }
 
 const fn indent(per_thread: bool, result: Type) -> Signature {
-    library(Function::Indent { per_thread, depth_only: matches!(result, Long) }, &[Long], result)
+    library(LibraryFunction::Indent { per_thread, depth_only: matches!(result, Long) }, &[Long], result)
 }
 
 const fn text(function: TextFunction, parameters: &'static [Type], result: Type) -> Signature {
-    library(Function::Text(function), parameters, result)
+    library(LibraryFunction::Text(function), parameters, result)
 }
 
 const fn print(layout: Layout, required: usize, result: Option<Type>) -> Signature {
     Signature { builtin: Builtin::Print(layout), parameters: None, required, result }
 }
 
-const fn read_text(parameters: &'static [Type], required: usize, unreadable: Unreadable) -> Signature {
+const fn read_text(parameters: &'static [Type], required: usize, on_bad_address: OnBadAddress) -> Signature {
     let counted = matches!(parameters, [Long, Long, ..]);
-    Signature { required, ..fixed(Builtin::ReadText { counted, unreadable }, parameters, Some(Text)) }
+    Signature { required, ..fixed(Builtin::ReadText { counted, on_bad_address }, parameters, Some(Text)) }
 }
 
 const fn stack(form: StackForm, full: bool, parameters: &'static [Type], result: Option<Type>) -> Signature {
@@ -119,14 +119,14 @@ const SIGNATURES: &[(&str, Signature)] = &[
     ("sprintd", print(DELIMITED, 3, Some(Text))),
     ("sprintdln", print(DELIMITED_LINE, 3, Some(Text))),
     ("sprintf", print(Layout::Formatted, 1, Some(Text))),
-    ("exit", fixed(Builtin::Library(Function::Exit), &[], None)),
-    ("abort", fixed(Builtin::Library(Function::Abort), &[], None)),
-    ("warn", fixed(Builtin::Library(Function::Warn), &[Text], None)),
-    ("error", fixed(Builtin::Library(Function::Error), &[Text], None)),
-    ("pid", fact(Fact::Pid)),
-    ("tid", fact(Fact::Tid)),
-    ("thread_key", fact(Fact::ThreadKey)),
-    ("virtual_thread_id", fact(Fact::VirtualThreadId)),
+    ("exit", fixed(Builtin::Library(LibraryFunction::Exit), &[], None)),
+    ("abort", fixed(Builtin::Library(LibraryFunction::Abort), &[], None)),
+    ("warn", fixed(Builtin::Library(LibraryFunction::Warn), &[Text], None)),
+    ("error", fixed(Builtin::Library(LibraryFunction::Error), &[Text], None)),
+    ("pid", query(ContextQuery::Pid)),
+    ("tid", query(ContextQuery::Tid)),
+    ("thread_key", query(ContextQuery::ThreadKey)),
+    ("virtual_thread_id", query(ContextQuery::VirtualThreadId)),
     ("jstack", stack(StackForm::Words, false, &[], Some(Text))),
     ("jstack_n", stack(StackForm::Words, false, &[Long], Some(Text))),
     ("jstack_full", stack(StackForm::Words, true, &[], Some(Text))),
@@ -138,27 +138,27 @@ const SIGNATURES: &[(&str, Signature)] = &[
     ("__jstack", stack(StackForm::Words, false, &[Long, Long, Long], Some(Text))),
     ("__print_jstack", stack(StackForm::Lines, false, &[Long, Long, Long], None)),
     ("java_stack", stack(StackForm::Java, false, &[Long], Some(Text))),
-    ("uid", fact(Fact::Uid)),
-    ("gid", fact(Fact::Gid)),
-    ("cpu", fact(Fact::Cpu)),
-    ("target", fact(Fact::Target)),
-    ("stp_pid", fact(Fact::OwnPid)),
-    ("lost_events", fact(Fact::LostEvents)),
-    ("is_unhooked", library(Function::IsUnhooked, &[Text, Text, Text], Long)),
-    ("__coverage_family", fact(Fact::CoverageFamily)),
-    ("__coverage_change", fact(Fact::CoverageChange)),
-    ("__gap_count_scale", fact(Fact::GapCountScale)),
-    ("__gap_time_scale", fact(Fact::GapTimeScale)),
-    ("__call_completed", library(Function::Call(CallFact::Completed), &[], Long)),
-    ("__call_depth", library(Function::Call(CallFact::Depth), &[], Long)),
-    ("__call_elapsed_ns", library(Function::Call(CallFact::ElapsedNs), &[], Long)),
-    ("__call_cpu_ns", library(Function::Call(CallFact::CpuNs), &[], Long)),
-    ("call_tree", library(Function::Call(CallFact::Tree), &[], Text)),
-    ("print_call_tree", fixed(Builtin::Library(Function::Call(CallFact::Tree)), &[], None)),
-    ("execname", library(Function::Execname, &[], Text)),
-    ("java_thread_name", library(Function::JavaThreadName, &[], Text)),
-    ("pn", library(Function::ProbeName, &[], Text)),
-    ("pp", library(Function::ProbePoint, &[], Text)),
+    ("uid", query(ContextQuery::Uid)),
+    ("gid", query(ContextQuery::Gid)),
+    ("cpu", query(ContextQuery::Cpu)),
+    ("target", query(ContextQuery::Target)),
+    ("stp_pid", query(ContextQuery::OwnPid)),
+    ("lost_events", query(ContextQuery::LostEvents)),
+    ("is_unhooked", library(LibraryFunction::IsUnhooked, &[Text, Text, Text], Long)),
+    ("__coverage_family", query(ContextQuery::CoverageFamily)),
+    ("__coverage_change", query(ContextQuery::CoverageChange)),
+    ("__gap_count_scale", query(ContextQuery::GapCountScale)),
+    ("__gap_time_scale", query(ContextQuery::GapTimeScale)),
+    ("__call_completed", library(LibraryFunction::Call(CallQuery::Completed), &[], Long)),
+    ("__call_depth", library(LibraryFunction::Call(CallQuery::Depth), &[], Long)),
+    ("__call_elapsed_ns", library(LibraryFunction::Call(CallQuery::ElapsedNs), &[], Long)),
+    ("__call_cpu_ns", library(LibraryFunction::Call(CallQuery::CpuNs), &[], Long)),
+    ("call_tree", library(LibraryFunction::Call(CallQuery::Tree), &[], Text)),
+    ("print_call_tree", fixed(Builtin::Library(LibraryFunction::Call(CallQuery::Tree)), &[], None)),
+    ("execname", library(LibraryFunction::Execname, &[], Text)),
+    ("java_thread_name", library(LibraryFunction::JavaThreadName, &[], Text)),
+    ("pn", library(LibraryFunction::ProbeName, &[], Text)),
+    ("pp", library(LibraryFunction::ProbePoint, &[], Text)),
     ("__wait_kind", fixed(Builtin::OwnValue(0), &[], Some(Text))),
     ("__wait_class", fixed(Builtin::OwnValue(1), &[], Some(Text))),
     ("__wait_elapsed_ns", fixed(Builtin::OwnValue(2), &[], Some(Long))),
@@ -186,7 +186,7 @@ const SIGNATURES: &[(&str, Signature)] = &[
     ("thread_indent_depth", indent(true, Long)),
     ("indent", indent(false, Text)),
     ("indent_depth", indent(false, Long)),
-    ("randint", library(Function::Random, &[Long], Long)),
+    ("randint", library(LibraryFunction::Random, &[Long], Long)),
     ("strlen", text(TextFunction::Length, &[Text], Long)),
     ("substr", text(TextFunction::Substring, &[Text, Long, Long], Text)),
     ("stringat", text(TextFunction::ByteAt, &[Text, Long], Long)),
@@ -199,23 +199,23 @@ const SIGNATURES: &[(&str, Signature)] = &[
     ("syscall_name", text(TextFunction::SyscallName, &[Long], Text)),
     ("syscall_num", text(TextFunction::SyscallNumber, &[Text], Long)),
     ("returnval", fixed(Builtin::ReturnValue, &[], Some(Long))),
-    ("matched", library(Function::Matched, &[Long], Text)),
-    ("ngroups", library(Function::GroupCount, &[], Long)),
-    ("user_string", read_text(&[Long, Text], 1, Unreadable::Error)),
-    ("user_string2", read_text(&[Long, Text], 2, Unreadable::Error)),
-    ("user_string_warn", read_text(&[Long, Text], 1, Unreadable::Warning)),
-    ("user_string2_warn", read_text(&[Long, Text], 2, Unreadable::Warning)),
-    ("user_string_nofault", read_text(&[Long], 1, Unreadable::Empty)),
-    ("user_string_quoted", read_text(&[Long], 1, Unreadable::Unquoted)),
-    ("user_string_n", read_text(&[Long, Long, Text], 2, Unreadable::Error)),
-    ("user_string_n2", read_text(&[Long, Long, Text], 3, Unreadable::Error)),
-    ("user_string_n_warn", read_text(&[Long, Long, Text], 2, Unreadable::Warning)),
-    ("user_string2_n_warn", read_text(&[Long, Long, Text], 3, Unreadable::Warning)),
-    ("user_string_n_nofault", read_text(&[Long, Long], 2, Unreadable::Empty)),
-    ("user_string_n_quoted", read_text(&[Long, Long], 2, Unreadable::Unquoted)),
+    ("matched", library(LibraryFunction::Matched, &[Long], Text)),
+    ("ngroups", library(LibraryFunction::GroupCount, &[], Long)),
+    ("user_string", read_text(&[Long, Text], 1, OnBadAddress::Error)),
+    ("user_string2", read_text(&[Long, Text], 2, OnBadAddress::Error)),
+    ("user_string_warn", read_text(&[Long, Text], 1, OnBadAddress::Warning)),
+    ("user_string2_warn", read_text(&[Long, Text], 2, OnBadAddress::Warning)),
+    ("user_string_nofault", read_text(&[Long], 1, OnBadAddress::Empty)),
+    ("user_string_quoted", read_text(&[Long], 1, OnBadAddress::Unquoted)),
+    ("user_string_n", read_text(&[Long, Long, Text], 2, OnBadAddress::Error)),
+    ("user_string_n2", read_text(&[Long, Long, Text], 3, OnBadAddress::Error)),
+    ("user_string_n_warn", read_text(&[Long, Long, Text], 2, OnBadAddress::Warning)),
+    ("user_string2_n_warn", read_text(&[Long, Long, Text], 3, OnBadAddress::Warning)),
+    ("user_string_n_nofault", read_text(&[Long, Long], 2, OnBadAddress::Empty)),
+    ("user_string_n_quoted", read_text(&[Long, Long], 2, OnBadAddress::Unquoted)),
 ];
 
-/// With their sizes. Each may also end in `_warn` or `_error`.
+/// The integer reads and their sizes in bytes. Each name may also end in `_warn` or `_error`.
 const INTEGER_READS: &[(&str, u8)] = &[
     ("user_char", 1),
     ("user_short", 2),
@@ -242,7 +242,7 @@ impl Signature {
     pub fn is_pure(self) -> bool {
         let changes_state = matches!(
             self.builtin,
-            Builtin::Library(Function::Indent { .. } | Function::Text(TextFunction::Tokenize))
+            Builtin::Library(LibraryFunction::Indent { .. } | LibraryFunction::Text(TextFunction::Tokenize))
         );
         self.result.is_some() && !changes_state
     }
@@ -250,30 +250,30 @@ impl Signature {
 
 pub fn resolve(function: &Name, arguments: &[Expr]) -> Result<Signature> {
     let signature = find(&function.text).ok_or_else(|| unknown(function, []))?;
-    let (least, given) = (signature.required, arguments.len());
+    let (min, given) = (signature.required, arguments.len());
     let expected = match signature.parameters {
-        Some(types) if (least..=types.len()).contains(&given) => return Ok(signature),
-        Some(types) if least == types.len() => count_of_arguments(least),
-        Some(types) => format!("{least} or {} arguments", types.len()),
-        None if given >= least => return Ok(signature),
-        None => format!("at least {}", count_of_arguments(least)),
+        Some(types) if (min..=types.len()).contains(&given) => return Ok(signature),
+        Some(types) if min == types.len() => count_of_arguments(min),
+        Some(types) => format!("{min} or {} arguments", types.len()),
+        None if given >= min => return Ok(signature),
+        None => format!("at least {}", count_of_arguments(min)),
     };
     Err(Diagnostic::new(function.span, format!("`{}` takes {expected}, not {given}", function.text)))
 }
 
 pub fn find(name: &str) -> Option<Signature> {
     SIGNATURES.iter().find(|(known, _)| *known == name).map(|(_, signature)| *signature).or_else(|| {
-        let (stem, unreadable) = match name.strip_suffix("_warn") {
-            Some(stem) => (stem, Unreadable::Warning),
-            None => (name.strip_suffix("_error").unwrap_or(name), Unreadable::Error),
+        let (stem, on_bad_address) = match name.strip_suffix("_warn") {
+            Some(stem) => (stem, OnBadAddress::Warning),
+            None => (name.strip_suffix("_error").unwrap_or(name), OnBadAddress::Error),
         };
         let &(_, bytes) = INTEGER_READS.iter().find(|(known, _)| *known == stem)?;
         let signed = !stem.starts_with("user_u");
-        Some(fixed(Builtin::ReadLong { bytes, signed, unreadable }, &[Long], Some(Long)))
+        Some(fixed(Builtin::ReadLong { bytes, signed, on_bad_address }, &[Long], Some(Long)))
     })
 }
 
-/// `defined` are the functions that have bodies.
+/// Reports an unknown function. `defined` are the names of the script-level functions.
 pub fn unknown<'a>(Name { text, span }: &Name, defined: impl IntoIterator<Item = &'a str>) -> Diagnostic {
     if UNSUPPORTED.split(' ').any(|pattern| super::glob::matches(pattern, text)) {
         return Diagnostic::unsupported(*span, format!("the function `{text}`"));

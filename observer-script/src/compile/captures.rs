@@ -9,12 +9,12 @@ use super::builtin::{self, Builtin, count_of_arguments};
 use super::points::Binding;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::source::Span;
-use crate::syntax::Mention;
+use crate::syntax::VariableUse;
 use crate::syntax::ast::{Arithmetic, Binary, Expr, ExprKind, Literal, Statement, Unary};
 
 /// A long whose value the probe itself could work out.
 #[derive(Clone, Copy)]
-pub enum Known {
+pub enum StaticValue {
     Constant(i64),
     Address(Chain),
 }
@@ -26,7 +26,7 @@ pub struct Captures<'a> {
     /// How many places in the routine write each local.
     writes: FxHashMap<&'a str, usize>,
     /// The locals that certainly hold a known value by now.
-    copies: FxHashMap<&'a str, Known>,
+    copies: FxHashMap<&'a str, StaticValue>,
 }
 
 impl<'a> Captures<'a> {
@@ -37,15 +37,15 @@ impl<'a> Captures<'a> {
         is_local: impl Fn(&str) -> bool,
     ) -> Self {
         let mut writes = FxHashMap::default();
-        body.walk_mentions(&mut |name, mention| {
-            if mention != Mention::Read && is_local(&name.text) {
+        body.walk_variables(&mut |name, variable_use| {
+            if variable_use != VariableUse::Read && is_local(&name.text) {
                 *writes.entry(name.text.as_str()).or_default() += 1;
             }
         });
         Self { binding, probe, writes, copies: FxHashMap::default() }
     }
 
-    /// Notes a statement of a block, which has run whenever a later one of that block does.
+    /// Records a block's statement, which has always run before the block's later statements.
     pub fn passed(&mut self, statement: &'a Statement) {
         if let Some((target, value)) = statement.as_assignment()
             && self.writes.get(target.text.as_str()) == Some(&1)
@@ -62,8 +62,8 @@ impl<'a> Captures<'a> {
         }
     }
 
-    pub fn known(&self, expr: &Expr) -> Option<Known> {
-        use Known::{Address, Constant};
+    pub fn known(&self, expr: &Expr) -> Option<StaticValue> {
+        use StaticValue::{Address, Constant};
         Some(match &expr.kind {
             ExprKind::Literal(Literal::Long(value)) => Constant(*value),
             ExprKind::Argument(arg) => Address(Chain { arg: *arg, loads: 0, offsets: Default::default() }),
@@ -106,18 +106,18 @@ impl<'a> Captures<'a> {
     /// The argument that `expr` certainly equals.
     pub fn argument_in(&self, expr: &Expr) -> Option<u8> {
         match self.known(expr)? {
-            Known::Address(chain) => bare_argument(chain),
-            Known::Constant(_) => None,
+            StaticValue::Address(chain) => bare_argument(chain),
+            StaticValue::Constant(_) => None,
         }
     }
 
     pub fn address_in(&self, expr: &Expr) -> Result<Chain> {
-        if let Some(Known::Address(chain)) = self.known(expr) {
+        if let Some(StaticValue::Address(chain)) = self.known(expr) {
             return Ok(chain);
         }
         let error = Diagnostic::new(
             expr.span,
-            "this address cannot be read: a handler runs after the JVM has moved on",
+            "this address cannot be read: a handler runs after its probe has fired, when the memory may have changed",
         );
         Err(error.help(format!(
             "the probe can follow only `$argN` plus constants, through up to {} `user_long` calls and locals that are set once; a function's parameters are not among those, so use @define for a helper",
@@ -131,7 +131,7 @@ impl<'a> Captures<'a> {
         }
     }
 
-    /// For a `function` that answers for a completed call.
+    /// Checks that `function`, which describes a completed call, is used at a method return.
     pub fn expect_return(&self, function: &str, span: Span) -> Result<()> {
         let site = self.binding.and_then(Binding::site);
         site.filter(|site| site.mark == Mark::new("hotspot", "method__return")).map(drop).ok_or_else(|| {
@@ -140,7 +140,7 @@ impl<'a> Captures<'a> {
         })
     }
 
-    /// Adds `read` to the plan, and gives its position among the event's values.
+    /// Adds `read` to the plan, and returns its position among the event's values.
     pub fn capture(&self, read: Read, span: Span, plan: &mut Plan) -> Result<usize> {
         let site = self.binding.and_then(Binding::site);
         let place = self.binding.map_or("", |binding| &binding.name);
@@ -160,9 +160,9 @@ impl<'a> Captures<'a> {
     }
 }
 
-fn combine(operator: Arithmetic, left: Known, right: Known) -> Option<Known> {
+fn combine(operator: Arithmetic, left: StaticValue, right: StaticValue) -> Option<StaticValue> {
     use Arithmetic::{Add, Multiply, Subtract};
-    use Known::{Address, Constant};
+    use StaticValue::{Address, Constant};
     match (operator, left, right) {
         (Add, Constant(left), Constant(right)) => left.checked_add(right).map(Constant),
         (Subtract, Constant(left), Constant(right)) => left.checked_sub(right).map(Constant),

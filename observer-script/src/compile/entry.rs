@@ -8,17 +8,17 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
 use crate::syntax::ast::{EntryValue, Expr, ExprKind, Statement};
 
-pub struct Split<'a> {
+pub struct EntrySplitter<'a> {
     /// Where the code runs, if that is at a mark.
     pub site: Option<&'a Site>,
     pub in_function: bool,
     /// The position that the entry's routine will have.
     pub routine: usize,
-    /// That routine's statements.
+    /// The statements of the entry's routine.
     pub saves: Vec<Statement>,
 }
 
-impl Split<'_> {
+impl EntrySplitter<'_> {
     pub fn statement(&mut self, statement: &mut Statement) -> Result<()> {
         let (expressions, inner) = statement.parts_mut();
         expressions.into_iter().try_for_each(|expr| self.expr(expr))?;
@@ -60,7 +60,7 @@ impl Split<'_> {
             return Err(Diagnostic::new(expr.span, message));
         }
         let saved = EntryValue { routine: self.routine, position: self.saves.len() };
-        self.saves.push(Statement::Expression(Expr::made(ExprKind::Save(saved, value), expr.span)));
+        self.saves.push(Statement::Expression(Expr::synthetic(ExprKind::Save(saved, value), expr.span)));
         expr.kind = ExprKind::Saved(saved);
         Ok(())
     }

@@ -1,10 +1,10 @@
-//! Reads a probe's string where the event has it, when a variable would only ever hold a copy.
+//! Copy propagation: reads a string straight from the event when a variable would only ever hold a copy of it.
 
 use rustc_hash::FxHashMap;
 
 use crate::program::{Code, Op, Slot, Target};
 
-/// Only for code whose strings are never cut, since a variable would then differ from its source.
+/// This is valid only if strings are never truncated, since a variable would then differ from its source.
 pub fn forward_captures(code: &mut Code) {
     for entry in &code.routines {
         forward_in(&mut code.ops[entry.start..entry.start + entry.length]);
@@ -13,7 +13,7 @@ pub fn forward_captures(code: &mut Code) {
 
 #[derive(Default)]
 struct Uses {
-    /// The position of the first, whether that reads or writes.
+    /// The position of the first use, whether a read or a write.
     first: Option<usize>,
     writes: usize,
 }
@@ -29,7 +29,7 @@ fn forward_in(ops: &mut [Op]) {
             uses.writes += usize::from(matches!(op, Op::SetText { .. }));
         }
     }
-    // What comes before the first branch has run by the time that anything after it does.
+    // The operations before the first branch always run before the later ones.
     let branches = |op: &Op| matches!(op, Op::Jump(_) | Op::JumpIfZero(_) | Op::Advance(_) | Op::Try(_));
     let mut sources = FxHashMap::default();
     for at in 0..ops.iter().take_while(|op| !branches(op)).count() {

@@ -1,6 +1,6 @@
-//! Joins the commonest runs of operations, since choosing the next one costs more than most of them do.
+//! Fuses the commonest sequences of operations, since dispatch costs more than most operations do.
 //!
-//! Only the first of a run is replaced. The rest stay, so jumps into it and the places of errors still hold.
+//! Only a sequence's first operation is replaced. The others stay, so jump targets and error positions remain valid.
 
 use crate::program::{Op, Slot, Target};
 
@@ -15,7 +15,7 @@ pub fn fuse(ops: &mut [Op]) {
     }
 }
 
-/// The variable and the value, if the first four of these assign one of the event's strings.
+/// Returns the variable and the value's position, if `ops` begins by assigning one of the event's strings.
 pub fn copy_of_capture(ops: &[Op]) -> Option<(Slot, usize)> {
     match *ops {
         [

@@ -1,4 +1,4 @@
-//! Gives each global its place and its first value, and notes which are never read.
+//! Assigns each global a slot and an initial value, and finds the globals that are never read.
 
 use super::settings::Setting;
 use super::types::{GlobalType, Types};
@@ -15,7 +15,7 @@ struct Usage {
 
 /// The vectors are in the order of [`Types::globals`].
 pub struct Globals {
-    /// A global whose type is unknown has none, and any use of it is an error.
+    /// A global whose type is unknown has no slot, and any use of it is an error.
     places: Vec<Option<(Type, Target)>>,
     usage: Vec<Usage>,
     laid_out: program::Globals,
@@ -62,8 +62,8 @@ impl Globals {
     /// Only the first `own` globals are the script's, and so are printed if unread.
     pub fn finish(mut self, types: &Types<'_>, own: usize) -> program::Globals {
         for ((global, usage), place) in types.globals.iter().zip(self.usage).zip(self.places).take(own) {
-            if let Some((holds, target)) = place.filter(|_| usage.written && !usage.read) {
-                self.laid_out.unread.push((global.declaration.name.text.clone(), holds, target));
+            if let Some((value_type, target)) = place.filter(|_| usage.written && !usage.read) {
+                self.laid_out.unread.push((global.declaration.name.text.clone(), value_type, target));
             }
         }
         self.laid_out
@@ -79,11 +79,11 @@ fn place(
 ) -> Result<Option<(Type, Target)>> {
     let declaration = global.declaration;
     let keys: Option<Vec<_>> = global.keys.iter().flatten().map(|key| types.known(*key)).collect();
-    let Some((holds, keys)) = types.known(global.value).zip(keys) else { return Ok(None) };
-    if keys.is_empty() && holds != Type::Statistic {
+    let Some((value_type, keys)) = types.known(global.value).zip(keys) else { return Ok(None) };
+    if keys.is_empty() && value_type != Type::Statistic {
         let initial =
-            setting.map(|setting| setting.literal(holds)).transpose()?.or(declaration.initial.clone());
-        let position = match initial.unwrap_or(if holds == Type::Long {
+            setting.map(|setting| setting.literal(value_type)).transpose()?.or(declaration.initial.clone());
+        let position = match initial.unwrap_or(if value_type == Type::Long {
             Literal::Long(0)
         } else {
             Literal::String([].into())
@@ -91,22 +91,22 @@ fn place(
             Literal::Long(value) => push(&mut laid_out.longs, value),
             Literal::String(value) => push(&mut laid_out.strings, value),
         };
-        return Ok(Some((holds, Target::Variable(Slot::Global(position)))));
+        return Ok(Some((value_type, Target::Variable(Slot::Global(position)))));
     }
     if let Some(Setting { name, span, .. }) = setting {
         return Err(Diagnostic::new(*span, format!("-G sets a long or a string, and `{name}` is neither")));
     }
-    let usual = if declaration.wraps { limits::WRAPPING_ENTRIES } else { RunLimits::MAP_ENTRIES };
+    let default = if declaration.wraps { limits::WRAPPING_ENTRIES } else { RunLimits::MAP_ENTRIES };
     let shape = ArrayShape {
         name: declaration.name.text.clone(),
         keys,
-        holds,
-        capacity: declaration.size.or(limits.map_entries).unwrap_or(usual),
+        value_type,
+        capacity: declaration.size.or(limits.map_entries).unwrap_or(default),
         default_capacity: declaration.size.is_none(),
         wraps: declaration.wraps,
         buckets: global.buckets,
     };
-    Ok(Some((holds, Target::Element(push(&mut laid_out.arrays, shape)))))
+    Ok(Some((value_type, Target::Element(push(&mut laid_out.arrays, shape)))))
 }
 
 fn push<T>(list: &mut Vec<T>, item: T) -> u32 {

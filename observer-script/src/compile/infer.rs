@@ -1,8 +1,8 @@
-//! Type inference: each use of a variable says something of its type, and of how many keys it has.
+//! Type inference: each use of a variable constrains its type and its number of keys.
 
 use super::builtin::{self, Builtin, Layout};
 use super::link::Linked;
-use super::types::{Term, Types};
+use super::types::{TypeVar, Types};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::format::{Notation, Segment, Size};
 use crate::limits;
@@ -11,6 +11,9 @@ use crate::syntax::ast::Type::{self, Long, Statistic, String as Text};
 use crate::syntax::ast::{
     Arithmetic, Binary, Expr, ExprKind, Extractor, Foreach, Literal, Name, Place, Sort, SortBy, Statement,
 };
+
+/// The largest second argument of `@variance`.
+const MAX_VARIANCE_SHIFT: i64 = 62;
 
 pub fn infer<'a>(linked: &'a Linked<'a>) -> Result<Types<'a>> {
     let mut types = Types::declared(linked);
@@ -54,7 +57,10 @@ impl<'a> Inference<'_, 'a> {
             pairs.push((self.types.local(self.routine, &own.text), self.types.local(other, &others.text)));
         }
         pairs.into_iter().try_for_each(|(own, others)| self.types.merge(own, others)).map_err(|_| {
-            Diagnostic::new(routines[other].span, "this function's types differ from those of its namesake")
+            Diagnostic::new(
+                routines[other].span,
+                "this function's types differ from those of another overload",
+            )
         })
     }
 
@@ -65,14 +71,18 @@ impl<'a> Inference<'_, 'a> {
                 branches.iter().try_for_each(|(condition, _)| self.expect(condition, Long).map(drop))?;
             }
             Statement::Loop(repeated) => {
-                repeated.condition.iter().try_for_each(|condition| self.expect(condition, Long).map(drop))?;
-                repeated.step.iter().try_for_each(|step| self.effect(step).map(drop))?;
+                if let Some(condition) = &repeated.condition {
+                    self.expect(condition, Long)?;
+                }
+                if let Some(step) = &repeated.step {
+                    self.effect(step)?;
+                }
             }
             Statement::Foreach(foreach) => self.foreach(foreach)?,
             Statement::Return(None, span) => self.bare_return = Some(*span),
             Statement::Return(Some(value), _) => {
                 if let Some(found) = self.effect(value)? {
-                    self.agree(value.span, found, self.types.results[self.routine])?;
+                    self.unify(value.span, found, self.types.results[self.routine])?;
                 }
             }
             // With no keys, this empties an array of any shape.
@@ -85,7 +95,9 @@ impl<'a> Inference<'_, 'a> {
     }
 
     fn foreach(&mut self, Foreach { value, keys, over, sort, limit, span, .. }: &'a Foreach) -> Result<()> {
-        limit.iter().try_for_each(|limit| self.expect(limit, Long).map(drop))?;
+        if let Some(limit) = limit {
+            self.expect(limit, Long)?;
+        }
         let ExprKind::Member(place) = &over.kind else {
             self.histogram(over)?;
             if keys.len() != 1 || sort.is_some() {
@@ -99,39 +111,41 @@ impl<'a> Inference<'_, 'a> {
                 .chain(value)
                 .try_for_each(|name| self.assign_name(name, Long.into()).map(drop));
         };
-        let (element, key_terms) = self.variable(&place.name, keys.len())?;
+        let (element, key_vars) = self.variable(&place.name, keys.len())?;
         if !place.keys.is_empty() {
             self.slice(place)?;
         }
         if let Some(Sort { by: SortBy::Extracted(_), .. }) = sort {
-            self.agree(over.span, element, Statistic.into())?;
+            self.unify(over.span, element, Statistic.into())?;
         }
-        let pairs = keys.iter().zip(key_terms).chain(value.iter().zip([element]));
-        pairs.into_iter().try_for_each(|(name, term)| self.assign_name(name, term).map(drop))
+        let pairs = keys.iter().zip(key_vars).chain(value.iter().zip([element]));
+        pairs.into_iter().try_for_each(|(name, type_var)| self.assign_name(name, type_var).map(drop))
     }
 
-    /// An expression that need not have a value.
-    fn effect(&mut self, expr: &'a Expr) -> Result<Option<Term>> {
+    /// Infers an expression that need not have a value.
+    fn effect(&mut self, expr: &'a Expr) -> Result<Option<TypeVar>> {
         match &expr.kind {
-            ExprKind::Call { function, arguments } => Ok(self.call(function, arguments)?.map(Term::from)),
+            ExprKind::Call { function, arguments } => Ok(self.call(function, arguments)?.map(TypeVar::from)),
             _ => self.expr(expr).map(Some),
         }
     }
 
-    fn expr(&mut self, expr: &'a Expr) -> Result<Term> {
+    fn expr(&mut self, expr: &'a Expr) -> Result<TypeVar> {
         match &expr.kind {
-            ExprKind::Literal(literal) => Ok(literal.holds().into()),
+            ExprKind::Literal(literal) => Ok(literal.value_type().into()),
             ExprKind::Variable(place) => self.element(place),
             ExprKind::Argument(_) => Ok(Long.into()),
             ExprKind::Unary(_, operand) => self.expect(operand, Long),
-            ExprKind::Binary(Binary::Compare(_), left, right) => self.alike(left, right).map(|_| Long.into()),
+            ExprKind::Binary(Binary::Compare(_), left, right) => {
+                self.same_type(left, right).map(|_| Long.into())
+            }
             ExprKind::Binary(operator, left, right) => {
                 self.operand(left, *operator)?;
                 self.operand(right, *operator)
             }
             ExprKind::Conditional { condition, then, otherwise } => {
                 self.expect(condition, Long)?;
-                self.alike(then, otherwise)
+                self.same_type(then, otherwise)
             }
             ExprKind::Assign { target, operator, value } => {
                 let value = match operator {
@@ -143,7 +157,7 @@ impl<'a> Inference<'_, 'a> {
             ExprKind::Step { target, .. } => self.assign(target, Long.into()),
             ExprKind::Call { function, arguments } => {
                 let result = self.call(function, arguments)?;
-                result.map(Term::from).ok_or_else(|| gives_no_value(&function.text, function.span))
+                result.map(TypeVar::from).ok_or_else(|| gives_no_value(&function.text, function.span))
             }
             ExprKind::Invoke { routine, arguments } => self.invoke(*routine, arguments),
             ExprKind::Saved(saved) => Ok(self.types.entry_value(*saved)),
@@ -155,7 +169,7 @@ impl<'a> Inference<'_, 'a> {
         }
     }
 
-    /// The rarer expressions, kept out of the frames of the recursion above.
+    /// Infers the rarer expressions. They are separate to keep the stack frames of the recursion above small.
     fn long_operation(&mut self, expr: &'a Expr) -> Result<()> {
         match &expr.kind {
             ExprKind::Accumulate { target, value } => {
@@ -168,7 +182,7 @@ impl<'a> Inference<'_, 'a> {
                 let global = self.statistic(source)?;
                 let known = &mut self.types.globals[global].variance_shift;
                 if *extractor == Extractor::Variance
-                    && (!(0..=62).contains(shift) || known.get_or_insert(*shift) != shift)
+                    && (!(0..=MAX_VARIANCE_SHIFT).contains(shift) || known.get_or_insert(*shift) != shift)
                 {
                     return Err(Diagnostic::new(
                         expr.span,
@@ -207,11 +221,11 @@ impl<'a> Inference<'_, 'a> {
         Ok(())
     }
 
-    /// Gives the position of the global.
+    /// Returns the position of the global.
     fn statistic(&mut self, place: &'a Place) -> Result<usize> {
         let global = self.declared_global(&place.name, "a statistic")?;
         let held = self.element(place)?;
-        self.agree(place.name.span, held, Statistic.into()).map(|()| global)
+        self.unify(place.name.span, held, Statistic.into()).map(|()| global)
     }
 
     fn declared_global(&self, Name { text, span }: &Name, what: &str) -> Result<usize> {
@@ -225,8 +239,8 @@ impl<'a> Inference<'_, 'a> {
         })
     }
 
-    /// The terms of a variable that is used with this many keys: its value's, and its keys'.
-    fn variable(&mut self, name: &'a Name, count: usize) -> Result<(Term, Vec<Term>)> {
+    /// Returns the type variables of the value and the keys of a variable that is used with `count` keys.
+    fn variable(&mut self, name: &'a Name, count: usize) -> Result<(TypeVar, Vec<TypeVar>)> {
         if count == 0 && self.types.global(self.routine, &name.text).is_none() {
             return Ok((self.types.local(self.routine, &name.text), Vec::new()));
         }
@@ -238,47 +252,47 @@ impl<'a> Inference<'_, 'a> {
         }
         let global = self.declared_global(name, "an array")?;
         let keys = self.types.globals[global].keys.take();
-        let keys = keys.unwrap_or_else(|| (0..count).map(|_| self.types.term(None)).collect());
+        let keys = keys.unwrap_or_else(|| (0..count).map(|_| self.types.type_var(None)).collect());
         let known = &mut self.types.globals[global];
         let elsewhere = match keys.len() {
             0 if known.declaration.size.is_some() || known.declaration.wraps => {
                 "is declared as an array".into()
             }
             same if same == count => return Ok((known.value, known.keys.insert(keys).clone())),
-            0 => "is no array elsewhere".into(),
+            0 => "is not an array elsewhere".into(),
             1 => "has 1 key elsewhere".into(),
             other => format!("has {other} keys elsewhere"),
         };
         Err(Diagnostic::new(name.span, format!("`{}` {elsewhere}, and here has {count}", name.text)))
     }
 
-    fn element(&mut self, place: &'a Place) -> Result<Term> {
+    fn element(&mut self, place: &'a Place) -> Result<TypeVar> {
         self.keyed(place, |_| true)
     }
 
-    fn slice(&mut self, place: &'a Place) -> Result<Term> {
+    fn slice(&mut self, place: &'a Place) -> Result<TypeVar> {
         self.keyed(place, |key| !matches!(key.kind, ExprKind::Wildcard))
     }
 
-    fn keyed(&mut self, Place { name, keys }: &'a Place, has_type: fn(&Expr) -> bool) -> Result<Term> {
-        let (value, terms) = self.variable(name, keys.len())?;
-        for (key, term) in keys.iter().zip(terms).filter(|(key, _)| has_type(key)) {
-            self.expect(key, term)?;
+    fn keyed(&mut self, Place { name, keys }: &'a Place, has_type: fn(&Expr) -> bool) -> Result<TypeVar> {
+        let (value, type_vars) = self.variable(name, keys.len())?;
+        for (key, type_var) in keys.iter().zip(type_vars).filter(|(key, _)| has_type(key)) {
+            self.expect(key, type_var)?;
         }
         Ok(value)
     }
 
-    fn assign(&mut self, target: &'a Place, value: Term) -> Result<Term> {
+    fn assign(&mut self, target: &'a Place, value: TypeVar) -> Result<TypeVar> {
         let held = self.element(target)?;
         self.store(&target.name, held, value)
     }
 
-    fn assign_name(&mut self, name: &'a Name, value: Term) -> Result<Term> {
+    fn assign_name(&mut self, name: &'a Name, value: TypeVar) -> Result<TypeVar> {
         let (held, _) = self.variable(name, 0)?;
         self.store(name, held, value)
     }
 
-    fn store(&mut self, Name { text, span }: &Name, held: Term, value: Term) -> Result<Term> {
+    fn store(&mut self, Name { text, span }: &Name, held: TypeVar, value: TypeVar) -> Result<TypeVar> {
         self.types.merge(held, value).map(|()| value).map_err(|(held, given)| {
             let kind = if self.types.global(self.routine, text).is_some() { "global" } else { "variable" };
             Diagnostic::new(
@@ -288,26 +302,26 @@ impl<'a> Inference<'_, 'a> {
         })
     }
 
-    fn expect(&mut self, expr: &'a Expr, wanted: impl Into<Term>) -> Result<Term> {
+    fn expect(&mut self, expr: &'a Expr, wanted: impl Into<TypeVar>) -> Result<TypeVar> {
         let (wanted, found) = (wanted.into(), self.expr(expr)?);
-        self.agree(expr.span, found, wanted).map(|()| wanted)
+        self.unify(expr.span, found, wanted).map(|()| wanted)
     }
 
-    fn agree(&mut self, span: Span, found: Term, wanted: Term) -> Result<()> {
+    fn unify(&mut self, span: Span, found: TypeVar, wanted: TypeVar) -> Result<()> {
         let conflict = self.types.merge(wanted, found);
         conflict.map_err(|(wanted, found)| Diagnostic::new(span, format!("expected {wanted}, found {found}")))
     }
 
-    fn alike(&mut self, first: &'a Expr, second: &'a Expr) -> Result<Term> {
-        let term = self.expr(first)?;
-        self.expect(second, term)
+    fn same_type(&mut self, first: &'a Expr, second: &'a Expr) -> Result<TypeVar> {
+        let type_var = self.expr(first)?;
+        self.expect(second, type_var)
     }
 
-    /// An operand of an operator whose operands and result all have one type.
-    fn operand(&mut self, expr: &'a Expr, operator: Binary) -> Result<Term> {
+    /// Infers an operand of an operator whose operands and result all have one type.
+    fn operand(&mut self, expr: &'a Expr, operator: Binary) -> Result<TypeVar> {
         let wanted = if operator == Binary::Concatenate { Text } else { Long }.into();
         let found = self.expr(expr)?;
-        self.agree(expr.span, found, wanted).map(|()| wanted).map_err(|error| match operator {
+        self.unify(expr.span, found, wanted).map(|()| wanted).map_err(|error| match operator {
             Binary::Concatenate => error.help("`sprint(...)` makes a string of a long"),
             Binary::Arithmetic(Arithmetic::Add) if self.types.known(found) == Some(Text) => {
                 error.help("strings are joined with `.`")
@@ -316,7 +330,7 @@ impl<'a> Inference<'_, 'a> {
         })
     }
 
-    fn invoke(&mut self, routine: usize, arguments: &'a [Expr]) -> Result<Term> {
+    fn invoke(&mut self, routine: usize, arguments: &'a [Expr]) -> Result<TypeVar> {
         for (argument, parameter) in arguments.iter().zip(self.linked.routines[routine].parameters()) {
             let wanted = self.types.local(routine, &parameter.text);
             self.expect(argument, wanted)?;

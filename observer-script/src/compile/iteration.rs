@@ -7,12 +7,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::source::Span;
 
-/// What lowering has seen. Routines and arrays are named by their positions.
+/// The writes and calls that lowering has seen. Routines and arrays are identified by position.
 #[derive(Default)]
 pub struct Iterations {
     writers: FxHashMap<u32, Vec<usize>>,
     callers: FxHashMap<usize, Vec<usize>>,
-    /// For each array, the routines that are called while it is walked.
+    /// For each array, the routines that are called inside a `foreach` over it.
     called_inside: BTreeMap<u32, Vec<(usize, Span)>>,
 }
 
@@ -21,9 +21,15 @@ impl Iterations {
         self.writers.entry(array).or_default().push(routine);
     }
 
-    pub fn note_call(&mut self, caller: usize, callee: usize, walked: impl Iterator<Item = u32>, span: Span) {
+    pub fn note_call(
+        &mut self,
+        caller: usize,
+        callee: usize,
+        iterated: impl Iterator<Item = u32>,
+        span: Span,
+    ) {
         self.callers.entry(callee).or_default().push(caller);
-        walked.for_each(|array| self.called_inside.entry(array).or_default().push((callee, span)));
+        iterated.for_each(|array| self.called_inside.entry(array).or_default().push((callee, span)));
     }
 
     pub fn check_calls<'n>(&self, name_of: impl Fn(u32) -> &'n str) -> Result<()> {
@@ -36,14 +42,14 @@ impl Iterations {
                 }
             }
             if let Some((_, span)) = calls.iter().find(|(callee, _)| changing.contains(callee)) {
-                return Err(changed_while_walked(name_of(*array), *span));
+                return Err(changed_in_foreach(name_of(*array), *span));
             }
         }
         Ok(())
     }
 }
 
-pub fn changed_while_walked(array: &str, span: Span) -> Diagnostic {
+pub fn changed_in_foreach(array: &str, span: Span) -> Diagnostic {
     Diagnostic::new(span, format!("this changes `{array}` inside a `foreach` over it"))
         .help("note the keys in a second array, and make the change after the loop")
 }

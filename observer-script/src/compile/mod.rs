@@ -14,6 +14,7 @@ mod infer;
 mod iteration;
 mod link;
 mod lower;
+mod names;
 mod pattern;
 mod points;
 mod prune;
@@ -36,7 +37,7 @@ use self::units::{SCRIPT, Units};
 use self::warnings::Warnings;
 use super::Options;
 use super::diagnostic::{Diagnostic, Result, ScriptError};
-use super::program::{CallFact, Function, Half, Handler, Nesting, Op, Program};
+use super::program::{CallQuery, EntryRole, Handler, LibraryFunction, Nesting, Op, Program};
 use super::source::{SourceId, Span};
 
 /// Compiles `source`, and adds what it needs to `plan`. After an error the plan is as it was.
@@ -68,7 +69,7 @@ fn build(
     warnings: &mut Warnings,
 ) -> Result<()> {
     let defines = settings::locate("-D", &options.defines, &mut program.sources);
-    let first_values = settings::locate("-G", &options.globals, &mut program.sources);
+    let initial_values = settings::locate("-G", &options.globals, &mut program.sources);
     program.limits = settings::run_limits(&defines, |span, warning| warnings.add(span, || warning))?;
     let units = units::load(script, options, &mut program.sources, warnings)?;
     program.standard_library = Some(units.standard_library);
@@ -80,7 +81,7 @@ fn build(
         linked = link::link(&units, DeadCode::Keep)?;
     }
     let types = infer::infer(&linked)?;
-    let mut globals = Globals::lay_out(&types, &first_values, &program.limits)?;
+    let mut globals = Globals::lay_out(&types, &initial_values, &program.limits)?;
     let probes =
         linked.bindings.iter().map(|binding| subscribe(plan, binding)).collect::<Result<Vec<_>>>()?;
     program.code = lower::lower(&linked, &types, &probes, &mut globals, plan)?;
@@ -89,7 +90,7 @@ fn build(
     }
     fuse::fuse(&mut program.code.ops);
     if idle {
-        return Err(does_nothing(&units, &linked, script));
+        return Err(no_effect_error(&units, &linked, script));
     }
     program.globals = globals.finish(&types, units.files[SCRIPT].globals.len());
     add_handlers(program, &linked, &probes, plan);
@@ -98,11 +99,12 @@ fn build(
     Ok(())
 }
 
-/// Plans only what the script uses of its calls.
+/// Plans only the call tracking that the script uses.
 fn follow_calls(ops: &[Op], catalog: &Catalog, plan: &mut Plan) -> Option<(Parts, bool)> {
-    let fact = |op: &Op| if let Op::Library(Function::Call(fact)) = op { Some(*fact) } else { None };
-    let facts: Vec<_> = ops.iter().filter_map(fact).collect();
-    let (with_trees, needs_cpu) = (facts.contains(&CallFact::Tree), facts.contains(&CallFact::CpuNs));
+    let query =
+        |op: &Op| if let Op::Library(LibraryFunction::Call(query)) = op { Some(*query) } else { None };
+    let facts: Vec<_> = ops.iter().filter_map(query).collect();
+    let (with_trees, needs_cpu) = (facts.contains(&CallQuery::Tree), facts.contains(&CallQuery::CpuNs));
     if with_trees || needs_cpu {
         plan.time_calls(true, needs_cpu);
     }
@@ -111,7 +113,7 @@ fn follow_calls(ops: &[Op], catalog: &Catalog, plan: &mut Plan) -> Option<(Parts
     (!facts.is_empty()).then(|| (Parts::plan(plan, catalog, demand), with_trees))
 }
 
-fn does_nothing(units: &Units, linked: &Linked<'_>, script: SourceId) -> Diagnostic {
+fn no_effect_error(units: &Units, linked: &Linked<'_>, script: SourceId) -> Diagnostic {
     match units.files[SCRIPT].probes.first().map(|probe| probe.points[0].span) {
         Some(span) if linked.bindings.is_empty() => {
             Diagnostic::new(span, "none of the script's probe points exists")
@@ -133,25 +135,34 @@ fn subscribe(plan: &mut Plan, binding: &Binding<'_>) -> Result<Option<ProbeId>> 
     })
 }
 
-/// By routine, the part that each plays in an `@entry`. This plans what pairs a return with its entry.
-fn halves(linked: &Linked<'_>, probes: &[Option<ProbeId>], plan: &mut Plan) -> FxHashMap<usize, Half> {
-    let mut halves = FxHashMap::default();
+/// Returns each routine's role in an `@entry` pair, and plans the values that match a return to its entry.
+fn entry_roles(
+    linked: &Linked<'_>,
+    probes: &[Option<ProbeId>],
+    plan: &mut Plan,
+) -> FxHashMap<usize, EntryRole> {
+    let mut entry_roles = FxHashMap::default();
     for (position, pair) in linked.pairs.iter().enumerate() {
         for (routine, is_return) in [(pair.at_entry, false), (pair.at_return, true)] {
             let probe = linked.routines[routine].binding.and_then(|binding| probes[binding]);
             let stack_pointer = probe
                 .filter(|_| pair.nesting == Nesting::ByStackPointer)
                 .map(|probe| plan.capture(probe, Read::Int { arg: Mark::STACK_POINTER }));
-            let half =
-                Half { pair: position, is_return, values: pair.values, nesting: pair.nesting, stack_pointer };
-            halves.insert(routine, half);
+            let entry_role = EntryRole {
+                pair: position,
+                is_return,
+                values: pair.values,
+                nesting: pair.nesting,
+                stack_pointer,
+            };
+            entry_roles.insert(routine, entry_role);
         }
     }
-    halves
+    entry_roles
 }
 
 fn add_handlers(program: &mut Program, linked: &Linked<'_>, probes: &[Option<ProbeId>], plan: &mut Plan) {
-    let halves = halves(linked, probes, plan);
+    let entry_roles = entry_roles(linked, probes, plan);
     let handlers = linked.routines.iter().enumerate().filter(|(_, routine)| routine.function.is_none());
     let mut handlers: Vec<_> = handlers.filter_map(|(routine, it)| Some((routine, it.binding?))).collect();
     handlers.sort_by_key(|(_, binding)| match linked.bindings[*binding].trigger {
@@ -165,7 +176,7 @@ fn add_handlers(program: &mut Program, linked: &Linked<'_>, probes: &[Option<Pro
             routine,
             name: binding.name_in_script.clone(),
             point: binding.resolved.clone(),
-            half: halves.get(&routine).copied(),
+            entry_role: entry_roles.get(&routine).copied(),
             unless: binding.unless.iter().map(Mark::to_string).collect(),
         };
         match (&binding.trigger, probes[index]) {

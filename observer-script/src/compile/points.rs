@@ -11,18 +11,18 @@ use super::{glob, timers};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::limits::{self, expands_too_far};
 use crate::marks;
-use crate::program::{Nesting, Period, View};
+use crate::program::{Nesting, Period, ReturnView};
 use crate::source::Span;
 use crate::syntax::ast::{AliasDefinition, Body, Condition, File, Literal, Point, Probe};
 
 const SESSION_POINTS: [&str; 4] = ["begin", "end", "error", "never"];
-/// Of a system call or a native function.
+/// The number of arguments that can be read of a system call or a native function.
 const CALL_ARGUMENTS: u8 = 6;
 
 /// One handler: a probe's body, at one place where it runs.
 pub struct Binding<'a> {
     pub trigger: Trigger,
-    /// What messages call the place.
+    /// The probe's name in messages.
     pub name: String,
     /// The probe's own point, with any wildcard filled in.
     pub name_in_script: String,
@@ -31,10 +31,10 @@ pub struct Binding<'a> {
     /// The probe point that led here.
     pub span: Span,
     pub conditions: Vec<Rc<Condition>>,
-    /// From the probe's own point inwards.
+    /// The aliases that were expanded, outermost first.
     pub aliases: Vec<NamedAlias<'a>>,
     pub body: &'a Body,
-    /// It is a fallback, which runs only for a JVM that has none of these.
+    /// If this is not empty, the handler is a fallback, and runs only for a JVM that has none of these marks.
     pub unless: Vec<Mark>,
 }
 
@@ -70,8 +70,8 @@ pub enum Trigger {
 pub struct Site {
     pub mark: Mark,
     pub demand: Demand,
-    pub view: View,
-    /// How many the mark has, or may have if no tapset knows it.
+    pub view: ReturnView,
+    /// The number of the mark's arguments, or the maximum if no tapset knows the mark.
     pub arguments: u8,
     /// For a return: where its call begins, and how the two are paired.
     pub entry: Option<(Rc<Site>, Nesting)>,
@@ -97,7 +97,7 @@ impl Site {
 pub struct NamedAlias<'a> {
     name: &'a str,
     definition: &'a AliasDefinition,
-    /// The position of its file.
+    /// The position of the alias's file.
     pub unit: usize,
 }
 
@@ -117,7 +117,7 @@ pub struct Expansion<'a> {
     /// The aliases being expanded, outermost first, and the conditions met on the way.
     chain: Vec<NamedAlias<'a>>,
     conditions: Vec<Rc<Condition>>,
-    /// The earlier points with `!` in the lists being expanded, of which only the target can say whether they exist.
+    /// The earlier `!` points in the lists being expanded, whose existence only the target can confirm.
     preferred: Vec<Mark>,
     steps: usize,
     tokens: usize,
@@ -131,10 +131,10 @@ impl<'a> Expansion<'a> {
             for definition in &file.aliases {
                 for name in &definition.names {
                     let alias = NamedAlias { name: &name.text, definition, unit };
-                    let namesakes = by_name.entry(alias.name).or_default();
+                    let same_name = by_name.entry(alias.name).or_default();
                     // A folder that holds another `hotspot.*` tapset must not make each probe fire twice.
-                    if namesakes.last().is_none_or(|last| last.unit != TAPSETS || unit == TAPSETS) {
-                        namesakes.push(alias);
+                    if same_name.last().is_none_or(|last| last.unit != TAPSETS || unit == TAPSETS) {
+                        same_name.push(alias);
                         aliases.push(alias);
                     }
                 }
@@ -159,8 +159,8 @@ impl<'a> Expansion<'a> {
             if site.mark.kind == MarkKind::Syscall {
                 return Some(alias);
             }
-            let namesakes = self.by_name.get(self.catalog.on_mark(&site.mark)?.name.as_str())?;
-            namesakes.iter().find(|alias| alias.unit == TAPSETS)
+            let same_name = self.by_name.get(self.catalog.on_mark(&site.mark)?.name.as_str())?;
+            same_name.iter().find(|alias| alias.unit == TAPSETS)
         });
         let prologue = alias.map(|alias| &alias.definition.prologue);
         let binding = Binding {
@@ -213,17 +213,17 @@ impl<'a> Expansion<'a> {
         if request.optional || point.path.contains('*') {
             request.demand = Demand::Default;
         }
-        if let Some(mark) = marks::spelt_by(point)? {
+        if let Some(mark) = marks::named_by(point)? {
             return self.marks(point, mark, request);
         }
         if let Some(period) = timers::period_of(point)? {
-            return self.bind(Trigger::Timer(period), spelling(point), request);
+            return self.bind(Trigger::Timer(period), point_text(point), request);
         }
         if point.path == "jvmscope.coverage" && !point.has_arguments() {
-            return self.bind(Trigger::Coverage, spelling(point), request);
+            return self.bind(Trigger::Coverage, point_text(point), request);
         }
         if point.path == "jvmscope.unended" && !point.has_arguments() {
-            return self.bind(Trigger::UnendedWait, spelling(point), request);
+            return self.bind(Trigger::UnendedWait, point_text(point), request);
         }
         let before = self.bindings.len();
         if let [argument @ (None | Some(Literal::Long(_)))] = &point.arguments[..] {
@@ -232,7 +232,7 @@ impl<'a> Expansion<'a> {
                 [Trigger::Begin(order), Trigger::End(order), Trigger::Error(order), Trigger::Never];
             for (name, trigger) in SESSION_POINTS.into_iter().zip(triggers) {
                 if glob::matches(&point.path, name) {
-                    self.bind(trigger, spelling(&Point { path: name.into(), ..point.clone() }), request)?;
+                    self.bind(trigger, point_text(&Point { path: name.into(), ..point.clone() }), request)?;
                 }
             }
         }
@@ -249,7 +249,7 @@ impl<'a> Expansion<'a> {
         } else {
             let find = |name| self.by_name.get(name);
             find(point.path.as_str())
-                .or_else(|| find(usual_spelling(&point.path)?))
+                .or_else(|| find(canonical_name(&point.path)?))
                 .cloned()
                 .unwrap_or_default()
         };
@@ -366,7 +366,7 @@ impl<'a> Expansion<'a> {
     }
 
     fn bind_mark(&mut self, mark: &Mark, arguments: u8, request: Request<'a>) -> Result<()> {
-        let view = if self.tapset_alias().is_some() { View::Repaired } else { View::Raw };
+        let view = if self.tapset_alias().is_some() { ReturnView::Repaired } else { ReturnView::Raw };
         let Mark { kind, library, provider, name, .. } = mark;
         let library = library.as_deref().unwrap_or("libjvm.so");
         let provider = if provider == "*" { String::new() } else { format!(".provider(\"{provider}\")") };
@@ -404,7 +404,10 @@ impl<'a> Expansion<'a> {
             }
         };
         // The raw view leaves out the entries that a replay supplies, whose times are not their own.
-        Some((Rc::new(Site { mark, demand: *demand, view: View::Raw, arguments, entry: None }), nesting))
+        Some((
+            Rc::new(Site { mark, demand: *demand, view: ReturnView::Raw, arguments, entry: None }),
+            nesting,
+        ))
     }
 
     fn tapset_alias(&self) -> Option<&'a str> {
@@ -450,8 +453,8 @@ impl<'a> Expansion<'a> {
     }
 }
 
-/// Such a mark can be planned once more as a fallback, and then be left out of a JVM that does not need it.
-/// Any other is planned only once, so its fallback handlers are skipped instead.
+/// A mark that is found by name can be planned again as a fallback, and left out of a JVM that does not need it.
+/// Any other mark is planned only once, so its fallback handlers are skipped instead.
 fn is_found_by_name(mark: &Mark) -> bool {
     mark.library.is_some() || matches!(mark.kind, MarkKind::Function | MarkKind::FunctionReturn)
 }
@@ -462,8 +465,8 @@ fn extend(inner: &Point, suffix: &Point) -> Point {
     Point { path, arguments, span, ..inner.clone() }
 }
 
-/// For a point that has no strings in it.
-fn spelling(point: &Point) -> String {
+/// Formats a point that has no string arguments.
+fn point_text(point: &Point) -> String {
     let components = point.path.split('.').zip(&point.arguments).map(|(name, argument)| match argument {
         Some(Literal::Long(number)) => format!("{name}({number})"),
         _ => name.into(),
@@ -471,9 +474,9 @@ fn spelling(point: &Point) -> String {
     Vec::from_iter(components).join(".")
 }
 
-/// IcedTea renamed one alias twice. The new names are not aliases here, or a wildcard would match it thrice.
-fn usual_spelling(path: &str) -> Option<&'static str> {
-    const USUAL: &str = "hotspot.vm_init_end";
-    let versioned = path.strip_prefix(USUAL).is_some_and(|major| major.parse::<u8>().is_ok());
-    (versioned || path == "hotspot_vm_init_end").then_some(USUAL)
+/// IcedTea renamed one alias twice. The new names are not aliases here, or a wildcard would match it three times.
+fn canonical_name(path: &str) -> Option<&'static str> {
+    const CANONICAL: &str = "hotspot.vm_init_end";
+    let versioned = path.strip_prefix(CANONICAL).is_some_and(|major| major.parse::<u8>().is_ok());
+    (versioned || path == "hotspot_vm_init_end").then_some(CANONICAL)
 }

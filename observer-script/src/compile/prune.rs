@@ -4,20 +4,21 @@
 use rustc_hash::FxHashMap;
 
 use super::builtin;
-use super::link::Names;
+use super::names::Names;
 use super::specialise::take;
-use crate::syntax::Mention;
+use crate::syntax::VariableUse;
 use crate::syntax::ast::{Expr, ExprKind, Statement};
 
-/// One sweep goes backwards, and so removes a whole chain of assignments. Only a loop needs another.
-const MOST_SWEEPS: usize = 4;
+/// A sweep goes backwards, and so removes a whole chain of assignments. Only a loop needs another sweep.
+const MAX_SWEEPS: usize = 4;
 
 pub fn prune(body: &mut Statement, names: &Names<'_>) {
     let mut pruning = Pruning { names, reads: FxHashMap::default(), changed: true };
-    body.walk_mentions(&mut |name, mention| {
-        *pruning.reads.entry(name.text.clone()).or_default() += usize::from(mention != Mention::Write);
+    body.walk_variables(&mut |name, variable_use| {
+        *pruning.reads.entry(name.text.clone()).or_default() +=
+            usize::from(variable_use != VariableUse::Write);
     });
-    for _ in 0..MOST_SWEEPS {
+    for _ in 0..MAX_SWEEPS {
         if std::mem::take(&mut pruning.changed) {
             pruning.sweep(body);
         }
@@ -53,8 +54,10 @@ impl Pruning<'_, '_> {
         }
         let (expressions, inner) = statement.parts();
         if inner.into_iter().all(is_empty) && expressions.into_iter().all(|expr| self.is_pure(expr)) {
-            statement.walk_mentions(&mut |name, _| {
-                self.reads.get_mut(&name.text).into_iter().for_each(|reads| *reads -= 1);
+            statement.walk_variables(&mut |name, _| {
+                if let Some(reads) = self.reads.get_mut(&name.text) {
+                    *reads -= 1;
+                }
             });
             (*statement, self.changed) = (Statement::EMPTY, true);
         }
@@ -64,15 +67,17 @@ impl Pruning<'_, '_> {
         let mut pure = true;
         value.walk(&mut |expr| {
             pure &= match &expr.kind {
-                // A call that is wrong is kept, to be reported.
+                // An invalid call is kept, so that it is reported.
                 ExprKind::Call { function, arguments } => {
                     !self.names.has_function(&function.text, arguments.len())
                         && builtin::resolve(function, arguments).is_ok_and(|signature| signature.is_pure())
                 }
-                // It sets what `matched` gives.
+                // A match sets the groups that `matched` returns.
                 ExprKind::Match { .. } => false,
                 ExprKind::Save(..) => false,
-                other => other.mention().is_none_or(|(_, mention)| mention == Mention::Read),
+                other => {
+                    other.variable_use().is_none_or(|(_, variable_use)| variable_use == VariableUse::Read)
+                }
             }
         });
         pure

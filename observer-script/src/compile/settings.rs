@@ -11,7 +11,7 @@ pub struct Setting<'a> {
     pub span: Span,
 }
 
-/// The name of a limit, its least and greatest values, and where it goes. They apply in this order.
+/// A limit's name, minimum, maximum and setter. Limits are applied in the order of [`LIMITS`].
 type Limit = (&'static str, i64, i64, fn(&mut RunLimits, u64));
 
 const LIMITS: &[Limit] = &[
@@ -38,13 +38,13 @@ pub fn locate<'a>(option: &str, given: &'a [(String, String)], sources: &mut Sou
     given.iter().map(locate).collect()
 }
 
-/// Gives `warn` each name that is no limit of jvmscope's.
+/// Calls `warn` for each `-D` name that is not one of jvmscope's limits.
 pub fn run_limits(defines: &[Setting<'_>], mut warn: impl FnMut(Span, Diagnostic)) -> Result<RunLimits> {
     let mut limits = RunLimits::DEFAULT;
-    for &(name, least, most, apply) in LIMITS {
+    for &(name, min, max, apply) in LIMITS {
         for define in defines.iter().filter(|define| define.name == name) {
-            let value = define.number().filter(|value| (least..=most).contains(value)).ok_or_else(|| {
-                Diagnostic::new(define.span, format!("{name} takes a number from {least} to {most}"))
+            let value = define.number().filter(|value| (min..=max).contains(value)).ok_or_else(|| {
+                Diagnostic::new(define.span, format!("{name} takes a number from {min} to {max}"))
             })?;
             apply(&mut limits, value as u64);
         }
@@ -60,13 +60,16 @@ pub fn run_limits(defines: &[Setting<'_>], mut warn: impl FnMut(Span, Diagnostic
 }
 
 impl Setting<'_> {
-    /// The value, for a global of this type.
-    pub fn literal(&self, holds: Type) -> Result<Literal> {
-        if holds == Type::String {
+    /// Parses the value for a global of this type.
+    pub fn literal(&self, value_type: Type) -> Result<Literal> {
+        if value_type == Type::String {
             return Ok(Literal::String(self.value.as_bytes().into()));
         }
         self.number().map(Literal::Long).ok_or_else(|| {
-            Diagnostic::new(self.span, format!("the global `{}` is a long, and this is no number", self.name))
+            Diagnostic::new(
+                self.span,
+                format!("the global `{}` is a long, and this is not a number", self.name),
+            )
         })
     }
 

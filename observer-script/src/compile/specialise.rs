@@ -1,20 +1,20 @@
-//! Settles what depends on where a handler runs: `@defined`, `@probewrite`, and `$$name` and its like.
+//! Resolves what depends on a handler's probe: `@defined`, `@probewrite`, `$$name` and the other context variables.
 //!
 //! A branch that such a test rules out is removed, so it may use arguments that this mark lacks.
 
 use super::points::{Binding, Site};
 use crate::source::Span;
-use crate::syntax::Mention;
+use crate::syntax::VariableUse;
 use crate::syntax::ast::{Binary, Expr, ExprKind, Name, Statement, Unary};
 
 /// `binding` is `None` for a function that is the same for every probe.
 pub fn specialise(statement: &mut Statement, binding: Option<&Binding<'_>>) {
     let (expressions, inner) = statement.parts_mut();
-    let settled: Vec<_> = expressions.into_iter().map(|expr| settle(expr, binding)).collect();
+    let resolved: Vec<_> = expressions.into_iter().map(|expr| resolve(expr, binding)).collect();
     inner.into_iter().for_each(|inner| specialise(inner, binding));
     let Statement::If { branches, otherwise } = statement else { return };
-    for ((condition, then), settled) in std::mem::take(branches).into_iter().zip(settled) {
-        match settled {
+    for ((condition, then), resolved) in std::mem::take(branches).into_iter().zip(resolved) {
+        match resolved {
             None => branches.push((condition, then)),
             Some(false) => {}
             Some(true) => {
@@ -25,8 +25,8 @@ pub fn specialise(statement: &mut Statement, binding: Option<&Binding<'_>>) {
     }
 }
 
-/// Rewrites `expr`. If a test of the place decides it, says whether it is true.
-fn settle(expr: &mut Expr, binding: Option<&Binding<'_>>) -> Option<bool> {
+/// Rewrites `expr`, and returns its truth value if a compile-time test decides it.
+fn resolve(expr: &mut Expr, binding: Option<&Binding<'_>>) -> Option<bool> {
     let site = binding.and_then(Binding::site);
     let truth = match &mut expr.kind {
         ExprKind::Defined(tested) => Some(is_defined(tested, site)),
@@ -34,7 +34,7 @@ fn settle(expr: &mut Expr, binding: Option<&Binding<'_>>) -> Option<bool> {
         ExprKind::ChooseDefined(preferred, fallback) => {
             let chosen = if is_defined(preferred, site) { preferred } else { fallback };
             *expr = take(chosen);
-            return settle(expr, binding);
+            return resolve(expr, binding);
         }
         ExprKind::Context(word) => {
             if let Some(value) = site.and_then(|site| context_value(word, site, expr.span)) {
@@ -42,27 +42,27 @@ fn settle(expr: &mut Expr, binding: Option<&Binding<'_>>) -> Option<bool> {
             }
             None
         }
-        // It is settled later, for the entry.
+        // The operand is resolved later, in the entry's handler.
         ExprKind::Entry(_) => None,
-        ExprKind::Unary(Unary::Not, operand) => settle(operand, binding).map(|truth| !truth),
+        ExprKind::Unary(Unary::Not, operand) => resolve(operand, binding).map(|truth| !truth),
         ExprKind::Binary(operator @ (Binary::And | Binary::Or), left, right) => {
             let deciding = *operator == Binary::Or;
-            match (settle(left, binding), settle(right, binding)) {
+            match (resolve(left, binding), resolve(right, binding)) {
                 (Some(left), _) if left == deciding => Some(deciding),
                 (left, right) => left.and(right),
             }
         }
         ExprKind::Conditional { condition, then, otherwise } => {
-            let Some(truth) = settle(condition, binding) else {
-                settle(then, binding);
-                settle(otherwise, binding);
+            let Some(truth) = resolve(condition, binding) else {
+                resolve(then, binding);
+                resolve(otherwise, binding);
                 return None;
             };
             *expr = take(if truth { then } else { otherwise });
-            return settle(expr, binding);
+            return resolve(expr, binding);
         }
         other => {
-            other.operands_mut().into_iter().for_each(|operand| _ = settle(operand, binding));
+            other.operands_mut().into_iter().for_each(|operand| _ = resolve(operand, binding));
             None
         }
     };
@@ -71,7 +71,7 @@ fn settle(expr: &mut Expr, binding: Option<&Binding<'_>>) -> Option<bool> {
 
 /// Moves an expression out of a tree that is about to be dropped.
 pub fn take(expr: &mut Expr) -> Expr {
-    std::mem::replace(expr, Expr::made(ExprKind::long(0), expr.span))
+    std::mem::replace(expr, Expr::synthetic(ExprKind::long(0), expr.span))
 }
 
 fn is_defined(tested: &Expr, site: Option<&Site>) -> bool {
@@ -88,8 +88,9 @@ fn is_defined(tested: &Expr, site: Option<&Site>) -> bool {
 fn writes(binding: &Binding<'_>, variable: &str) -> bool {
     let mut written = false;
     for statement in &binding.body.statements {
-        statement
-            .walk_mentions(&mut |name, mention| written |= mention != Mention::Read && name.text == variable);
+        statement.walk_variables(&mut |name, variable_use| {
+            written |= variable_use != VariableUse::Read && name.text == variable
+        });
     }
     written
 }
@@ -106,7 +107,7 @@ fn context_value(word: &str, site: &Site, span: Span) -> Option<ExprKind> {
             let arguments = std::iter::once(format).chain(numbers.map(ExprKind::Argument));
             ExprKind::Call {
                 function: Name { text: "sprintf".into(), span },
-                arguments: arguments.map(|kind| Expr::made(kind, span)).collect(),
+                arguments: arguments.map(|kind| Expr::synthetic(kind, span)).collect(),
             }
         }
         _ => return None,

@@ -6,6 +6,10 @@ use crate::program::Period;
 use crate::syntax::ast::{Literal, Point};
 
 const SECOND_NS: u64 = 1_000_000_000;
+/// The value of `HZ()` in the standard library.
+const JIFFIES_PER_SECOND: u64 = 250;
+/// Over a century, and small enough to add to a Unix time.
+const MAX_INTERVAL_NS: u64 = 1 << 62;
 
 /// `None` for a point of another form.
 pub fn period_of(point: &Point) -> Result<Option<Period>> {
@@ -24,12 +28,14 @@ pub fn period_of(point: &Point) -> Result<Option<Period>> {
         "ms" | "msec" => 1_000_000,
         "us" | "usec" => 1000,
         "ns" | "nsec" => 1,
-        "jiffies" => SECOND_NS / 250,
+        "jiffies" => SECOND_NS / JIFFIES_PER_SECOND,
         _ => return Ok(None),
     };
     let times = count.max(0) as u64;
     let interval_ns = if unit == "hz" { unit_ns.checked_div(times) } else { unit_ns.checked_mul(times) };
-    let Some(interval_ns) = interval_ns.filter(|ns| (limits::TIMER_INTERVAL_NS..1 << 62).contains(ns)) else {
+    let Some(interval_ns) =
+        interval_ns.filter(|ns| (limits::TIMER_INTERVAL_NS..MAX_INTERVAL_NS).contains(ns))
+    else {
         let least_us = limits::TIMER_INTERVAL_NS / 1000;
         return Err(Diagnostic::new(
             point.span,

@@ -1,35 +1,35 @@
-//! What is known of every variable's type. A variable has one type for life, which any of its uses may settle.
+//! The type of every variable. A variable has one type, which any of its uses may determine.
 //!
-//! Variables that must agree are merged into one class, so the order of their uses does not matter.
+//! Variables that must agree are merged with union-find, so the order of their uses does not matter.
 
 use rustc_hash::FxHashMap;
 
 use super::link::Linked;
 use crate::syntax::ast::{Buckets, EntryValue, Global, Type};
 
-/// A member of a class: a variable, or one of the types themselves.
+/// A type variable, or one of the concrete types.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Term(usize);
+pub struct TypeVar(usize);
 
 const TYPES: [Type; 3] = [Type::Long, Type::String, Type::Statistic];
 
-impl From<Type> for Term {
+impl From<Type> for TypeVar {
     fn from(known: Type) -> Self {
         Self(known as usize)
     }
 }
 
 struct Member {
-    parent: Term,
-    /// Of the class, at its root. Merging the smaller class into the larger keeps paths short.
+    parent: TypeVar,
+    /// The size of the set, valid at its root. Merging the smaller set into the larger keeps paths short.
     size: usize,
 }
 
 pub struct GlobalType<'a> {
     pub declaration: &'a Global,
-    pub value: Term,
-    /// Unknown until a use shows how many it has. A scalar has none.
-    pub keys: Option<Vec<Term>>,
+    pub value: TypeVar,
+    /// The keys are unknown until a use shows their number. A scalar has none.
+    pub keys: Option<Vec<TypeVar>>,
     pub buckets: Option<Buckets>,
     pub variance_shift: Option<i64>,
 }
@@ -39,11 +39,11 @@ pub struct Types<'a> {
     /// In the order of [`Linked::globals`].
     pub globals: Vec<GlobalType<'a>>,
     global_positions: FxHashMap<&'a str, usize>,
-    /// By routine. Parameters are there from the start, which is how they hide globals.
-    locals: FxHashMap<(usize, &'a str), Term>,
-    entry_values: FxHashMap<EntryValue, Term>,
+    /// Keyed by routine and name. Parameters are added first, so that they shadow globals.
+    locals: FxHashMap<(usize, &'a str), TypeVar>,
+    entry_values: FxHashMap<EntryValue, TypeVar>,
     /// One for each routine.
-    pub results: Vec<Term>,
+    pub results: Vec<TypeVar>,
 }
 
 impl<'a> Types<'a> {
@@ -53,17 +53,17 @@ impl<'a> Types<'a> {
         let (globals, global_positions, locals, entry_values, results) = Default::default();
         let mut types = Self { members, globals, global_positions, locals, entry_values, results };
         for &declaration in &linked.globals {
-            let value = types.term(declaration.initial.as_ref().map(|literal| literal.holds()));
+            let value = types.type_var(declaration.initial.as_ref().map(|literal| literal.value_type()));
             let keys = declaration.initial.as_ref().map(|_| Vec::new());
             types.global_positions.insert(&declaration.name.text, types.globals.len());
             types.globals.push(GlobalType { declaration, value, keys, buckets: None, variance_shift: None });
         }
         for (index, routine) in linked.routines.iter().enumerate() {
-            let result = types.term(routine.function.and_then(|function| function.result));
+            let result = types.type_var(routine.function.and_then(|function| function.result));
             types.results.push(result);
             for (name, stated) in routine.function.iter().flat_map(|function| &function.parameters) {
-                let term = types.term(*stated);
-                types.locals.insert((index, &name.text), term);
+                let type_var = types.type_var(*stated);
+                types.locals.insert((index, &name.text), type_var);
             }
         }
         types
@@ -74,19 +74,19 @@ impl<'a> Types<'a> {
         self.global_positions.get(name).copied().filter(|_| !self.locals.contains_key(&(routine, name)))
     }
 
-    pub fn local(&mut self, routine: usize, name: &'a str) -> Term {
+    pub fn local(&mut self, routine: usize, name: &'a str) -> TypeVar {
         self.locals.get(&(routine, name)).copied().unwrap_or_else(|| {
-            let term = self.term(None);
-            self.locals.insert((routine, name), term);
-            term
+            let type_var = self.type_var(None);
+            self.locals.insert((routine, name), type_var);
+            type_var
         })
     }
 
-    pub fn entry_value(&mut self, value: EntryValue) -> Term {
+    pub fn entry_value(&mut self, value: EntryValue) -> TypeVar {
         self.entry_values.get(&value).copied().unwrap_or_else(|| {
-            let term = self.term(None);
-            self.entry_values.insert(value, term);
-            term
+            let type_var = self.type_var(None);
+            self.entry_values.insert(value, type_var);
+            type_var
         })
     }
 
@@ -94,7 +94,7 @@ impl<'a> Types<'a> {
         self.known(*self.entry_values.get(&value)?)
     }
 
-    /// For an array, the type of its elements. `None` when nothing in the script settles it.
+    /// Returns a variable's type, or an array's element type. `None` means that nothing in the script determines it.
     pub fn of_variable(&self, routine: usize, name: &str) -> Option<Type> {
         self.known(match self.global(routine, name) {
             Some(global) => self.globals[global].value,
@@ -102,20 +102,20 @@ impl<'a> Types<'a> {
         })
     }
 
-    pub fn term(&mut self, known: Option<Type>) -> Term {
-        known.map(Term::from).unwrap_or_else(|| {
-            let term = Term(self.members.len());
-            self.members.push(Member { parent: term, size: 1 });
-            term
+    pub fn type_var(&mut self, known: Option<Type>) -> TypeVar {
+        known.map(TypeVar::from).unwrap_or_else(|| {
+            let type_var = TypeVar(self.members.len());
+            self.members.push(Member { parent: type_var, size: 1 });
+            type_var
         })
     }
 
-    pub fn known(&self, term: Term) -> Option<Type> {
-        TYPES.into_iter().find(|known| self.root((*known).into()) == self.root(term))
+    pub fn known(&self, type_var: TypeVar) -> Option<Type> {
+        TYPES.into_iter().find(|known| self.root((*known).into()) == self.root(type_var))
     }
 
     /// On a conflict, gives the two types.
-    pub fn merge(&mut self, one: Term, other: Term) -> Result<(), (Type, Type)> {
+    pub fn merge(&mut self, one: TypeVar, other: TypeVar) -> Result<(), (Type, Type)> {
         let mut roots = [self.root(one), self.root(other)];
         if roots[0] == roots[1] {
             return Ok(());
@@ -130,10 +130,10 @@ impl<'a> Types<'a> {
         Ok(())
     }
 
-    fn root(&self, mut term: Term) -> Term {
-        while self.members[term.0].parent != term {
-            term = self.members[term.0].parent;
+    fn root(&self, mut type_var: TypeVar) -> TypeVar {
+        while self.members[type_var.0].parent != type_var {
+            type_var = self.members[type_var.0].parent;
         }
-        term
+        type_var
     }
 }

@@ -60,7 +60,7 @@ pub fn load(
 
 /// A library that defines `argc`, `argv[N]` and `argv_N`.
 fn argument_globals(count: usize) -> String {
-    /// SystemTap has this many of the last kind.
+    /// SystemTap defines this many `argv_N` globals.
     const NUMBERED: usize = 32;
     let mut source = String::from("global argc = $#, argv[2147483647]\n");
     for n in 1..=NUMBERED {

@@ -7,7 +7,7 @@ use super::types::Types;
 use crate::diagnostic::Diagnostic;
 use crate::limits;
 use crate::source::{Sources, Span};
-use crate::syntax::Mention;
+use crate::syntax::VariableUse;
 use crate::syntax::ast::{Name, Statement};
 
 #[derive(Default)]
@@ -39,8 +39,8 @@ impl Warnings {
         let set =
             || routine.written.iter().chain(routine.parameters().map(|name| &name.text)).map(String::as_str);
         let mut explained: FxHashSet<_> = set().collect();
-        routine.body.walk_mentions(&mut |Name { text, span }, mention| {
-            if mention == Mention::Read && !is_global(text) && explained.insert(text) {
+        routine.body.walk_variables(&mut |Name { text, span }, variable_use| {
+            if variable_use == VariableUse::Read && !is_global(text) && explained.insert(text) {
                 self.add(*span, || {
                     Diagnostic::new(*span, format!("`{text}` is never set in `{}`", linked.name_of(routine)))
                         .help("it reads as 0 or \"\"; only a `global` is shared between probes")
@@ -53,7 +53,7 @@ impl Warnings {
         });
     }
 
-    /// For a library that cannot be parsed.
+    /// Warns of a library that cannot be parsed.
     pub fn skipped(&mut self, error: Diagnostic) {
         self.add(error.span(), || error.help("this library is skipped"));
     }

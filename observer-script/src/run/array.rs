@@ -9,17 +9,17 @@ use hashbrown::HashTable;
 use rustc_hash::FxHasher;
 
 use super::budget::{BYTES_PER_UNIT, Memory};
-use super::fault::{Fault, Result};
+use super::error::{Result, RuntimeError};
 use super::key;
 use super::statistic::Statistic;
 use crate::program::ArrayShape;
 use crate::syntax::ast::{Extractor, Sort, SortBy, Type};
 
-/// The ends of the list.
+/// Marks the ends of the linked list.
 const NONE: u32 = u32::MAX;
 
-/// A deleted element gives up buffers that are larger.
-const MOST_KEPT_BYTES: usize = 256;
+/// A deleted element frees any buffer larger than this.
+const MAX_KEPT_BYTES: usize = 256;
 
 /// Only the field for the array's type is used.
 #[derive(Default)]
@@ -118,8 +118,8 @@ impl Array {
         }
         if self.deleted.is_empty() {
             memory.take(self.element_bytes())?;
-            let statistic =
-                (self.shape.holds == Type::Statistic).then(|| Box::new(Statistic::new(self.shape.buckets)));
+            let statistic = (self.shape.value_type == Type::Statistic)
+                .then(|| Box::new(Statistic::new(self.shape.buckets)));
             self.deleted.push(self.elements.len() as u32);
             self.elements.push(Element { statistic, ..Element::default() });
         }
@@ -138,7 +138,7 @@ impl Array {
     /// What an element costs without its strings, with room for the vectors' growth and the allocator's own use.
     fn element_bytes(&self) -> usize {
         let statistic =
-            if self.shape.holds == Type::Statistic { Statistic::bytes(self.shape.buckets) } else { 0 };
+            if self.shape.value_type == Type::Statistic { Statistic::bytes(self.shape.buckets) } else { 0 };
         2 * size_of::<Element>() + statistic
     }
 
@@ -154,12 +154,14 @@ impl Array {
         self.key_bytes -= element.key.len();
         for buffer in [&mut element.key, &mut element.text] {
             buffer.clear();
-            if buffer.capacity() > MOST_KEPT_BYTES {
-                memory.give_back(std::mem::take(buffer).capacity());
+            if buffer.capacity() > MAX_KEPT_BYTES {
+                memory.release(std::mem::take(buffer).capacity());
             }
         }
         element.long = 0;
-        element.statistic.iter_mut().for_each(|statistic| statistic.clear());
+        if let Some(statistic) = &mut element.statistic {
+            statistic.clear();
+        }
         let (older, newer) = (element.older, element.newer);
         *self.link_after(older) = newer;
         *self.elements.get_mut(newer as usize).map_or(&mut self.newest, |element| &mut element.older) = older;
@@ -170,7 +172,7 @@ impl Array {
     pub fn clear(&mut self, memory: &mut Memory) {
         let strings: usize =
             self.elements.iter().map(|element| element.key.capacity() + element.text.capacity()).sum();
-        memory.give_back(strings + self.elements.len() * self.element_bytes());
+        memory.release(strings + self.elements.len() * self.element_bytes());
         (self.table, self.elements, self.deleted, self.key_bytes) = Default::default();
         (self.oldest, self.newest) = (NONE, NONE);
     }
@@ -188,7 +190,7 @@ impl Array {
     /// Equal elements keep their order.
     pub fn sort(&self, numbers: &mut [u32], Sort { by, descending }: Sort) {
         let extracted = |element: &Element, extractor| element.statistic.as_ref()?.extract(extractor);
-        match (by, self.shape.holds) {
+        match (by, self.shape.value_type) {
             (SortBy::Key(position), _) => {
                 self.sort_by(numbers, descending, |it| key::part(&it.key, &self.shape.keys, position))
             }
@@ -211,12 +213,12 @@ impl Array {
     }
 
     #[cold]
-    fn overflow(&self) -> Fault {
+    fn overflow(&self) -> RuntimeError {
         let ArrayShape { name, capacity, default_capacity, .. } = &self.shape;
         let message = format!("Array overflow: `{name}` is at its limit of {capacity} elements");
         match default_capacity {
-            true => Fault::over_limit(message, "MAXMAPENTRIES"),
-            false => Fault::new(message)
+            true => RuntimeError::over_limit(message, "MAXMAPENTRIES"),
+            false => RuntimeError::new(message)
                 .help(format!("declare it larger, or as `{name}%[{capacity}]` to drop the oldest")),
         }
     }

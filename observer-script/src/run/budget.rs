@@ -1,9 +1,9 @@
 //! What a script may spend. No clock is read, so the same events always stop a script at the same place.
 
-use super::fault::{Fault, Result};
+use super::error::{Result, RuntimeError};
 use crate::limits::RunLimits;
 
-/// An action may be cheap or dear, so work is counted too. Its unit is about one simple operation, and a
+/// An action may be cheap or costly, so work is counted too. Its unit is about one simple operation, and a
 /// handler has this much for each action that it may take. The default then runs out in about a second.
 const WORK_PER_ACTION: u64 = 40;
 
@@ -17,7 +17,7 @@ pub const WARNING: usize = 2000;
 /// Copying this many bytes is one unit of work.
 pub const BYTES_PER_UNIT: usize = 16;
 
-/// For one run of one handler.
+/// The actions and work that remain for one run of one handler.
 #[derive(Default)]
 pub struct Budget {
     limit: u64,
@@ -36,9 +36,9 @@ impl Budget {
         actions.max(RunLimits::ACTIONS).saturating_mul(WORK_PER_ACTION)
     }
 
-    /// Counts a loop's turn or a call, of code that is `length` operations long.
+    /// Counts a loop iteration or a call, of code that is `length` operations long.
     #[inline]
-    pub fn act(&mut self, length: usize) -> Result<()> {
+    pub fn count_action(&mut self, length: usize) -> Result<()> {
         self.actions += 1;
         if self.actions > self.limit { Err(self.exhausted()) } else { self.spend(length) }
     }
@@ -50,7 +50,7 @@ impl Budget {
     }
 
     #[cold]
-    fn exhausted(&self) -> Fault {
+    fn exhausted(&self) -> RuntimeError {
         let spent = match self.actions > self.limit {
             true => format!("went over the limit of {} loop turns and calls", self.limit),
             false => format!(
@@ -58,7 +58,7 @@ impl Budget {
                 self.work_limit / WORK_PER_ACTION
             ),
         };
-        Fault::over_limit(format!("MAXACTION exceeded: one run of this handler {spent}"), "MAXACTION")
+        RuntimeError::over_limit(format!("MAXACTION exceeded: one run of this handler {spent}"), "MAXACTION")
             .uncatchable()
     }
 }
@@ -84,11 +84,11 @@ impl Memory {
         self.check(bytes).map(|()| self.used += bytes)
     }
 
-    pub fn give_back(&mut self, bytes: usize) {
+    pub fn release(&mut self, bytes: usize) {
         self.used -= bytes;
     }
 
-    /// Makes `buffer` its first `kept` bytes and then `text`. Its capacity is what counts.
+    /// Truncates `buffer` to `kept` bytes and appends `text`. The buffer's capacity counts towards the limit.
     #[inline]
     pub fn write(&mut self, buffer: &mut Vec<u8>, kept: usize, text: &[u8]) -> Result<()> {
         let (capacity, needed) = (buffer.capacity(), kept + text.len());
@@ -104,8 +104,8 @@ impl Memory {
     }
 
     #[cold]
-    fn exhausted(&self) -> Fault {
-        Fault::over_limit(
+    fn exhausted(&self) -> RuntimeError {
+        RuntimeError::over_limit(
             format!("the script needs more memory than the limit of {} KiB", self.limit >> 10),
             "STP_MAXMEMORY",
         )

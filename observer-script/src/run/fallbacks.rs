@@ -1,4 +1,4 @@
-//! Decides whether a handler runs whose point follows one with `!`, which only some JVMs may have.
+//! Decides whether to run a fallback handler, whose point follows a `!` point that only some JVMs may have.
 
 use observer_events::event::Pid;
 use observer_events::event::facts::JvmInfo;
@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 pub struct Fallbacks {
     /// The names of the probes that each running JVM lacks.
     absent: FxHashMap<Pid, Vec<String>>,
-    /// Those that every JVM so far has lacked. `None` before the first.
+    /// The probes that every JVM so far has lacked, or `None` before the first JVM.
     always_absent: Option<Vec<String>>,
 }
 

@@ -59,9 +59,9 @@ fn shown(counts: &[i64], buckets: Buckets) -> Option<(usize, usize)> {
     Some((first.saturating_sub(MARGIN).max(lowest), (last + MARGIN).min(highest)))
 }
 
-/// Appends the table, or says that there is nothing to show.
-pub fn render(counts: &[i64], buckets: Buckets, out: &mut Vec<u8>) -> Option<()> {
-    let (first, last) = shown(counts, buckets)?;
+/// Appends the table, and returns whether there was anything to show.
+pub fn render(counts: &[i64], buckets: Buckets, out: &mut Vec<u8>) -> bool {
+    let Some((first, last)) = shown(counts, buckets) else { return false };
     let ends = match buckets {
         Buckets::Logarithmic => [first, last].map(|bucket| label(bucket, buckets).len()),
         // SystemTap measures a value one or two steps past the last label.
@@ -71,7 +71,7 @@ pub fn render(counts: &[i64], buckets: Buckets, out: &mut Vec<u8>) -> Option<()>
         ],
     };
     let width = ends[0].max(ends[1]).max("value".len());
-    let largest = *counts.iter().max()? as usize;
+    let largest = counts.iter().copied().max().unwrap_or(0) as usize;
     let (scale, digits) = (largest.div_ceil(BAR_WIDTH), largest.to_string().len());
 
     // Writing to a vector cannot fail.
@@ -90,5 +90,5 @@ pub fn render(counts: &[i64], buckets: Buckets, out: &mut Vec<u8>) -> Option<()>
         in_gap = is_dropped;
     }
     out.push(b'\n');
-    Some(())
+    true
 }

@@ -1,4 +1,4 @@
-//! The counters behind `thread_indent` and `indent`. One exists only while its level is not zero.
+//! The counters behind `thread_indent` and `indent`. A counter exists only while its level is not zero.
 
 use std::collections::hash_map::Entry;
 
@@ -11,7 +11,7 @@ struct Counter {
     since_ns: u64,
 }
 
-/// The counter of no thread is the one that `indent` shares among all.
+/// The key `None` holds the counter that `indent` shares among all threads.
 #[derive(Default)]
 pub struct Indents(FxHashMap<Option<i64>, Counter>);
 

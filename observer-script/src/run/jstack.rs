@@ -5,10 +5,10 @@ use std::io::Write;
 use observer_events::event::escape_controls;
 use observer_events::event::stack::{FrameKind, Stack, StackElement, StackEnd};
 
-/// Each frame, innermost first, followed by `separator`.
+/// Appends each frame, innermost first, followed by `separator`.
 pub fn append(stack: &Stack, depth: usize, signatures: bool, blobs: bool, separator: u8, out: &mut Vec<u8>) {
     let shown = &stack.frames[..depth.min(stack.frames.len())];
-    // As there, a stack of just that depth counts as cut, and a lost one says so before its last frame.
+    // As in IcedTea, a stack of exactly `depth` frames counts as truncated, and `<stack_lost>` precedes the last frame.
     let cut = stack.frames.len() >= depth || stack.end == StackEnd::Cut;
     let lost = !cut && matches!(stack.end, StackEnd::Broken(_) | StackEnd::Frozen);
     let mark = |out: &mut Vec<u8>, text: &str| out.extend(text.bytes().chain([separator]));

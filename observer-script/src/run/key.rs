@@ -18,8 +18,8 @@ pub fn parts<'k>(
     mut key: &'k [u8],
     types: impl IntoIterator<Item = &'k Type>,
 ) -> impl Iterator<Item = &'k [u8]> {
-    types.into_iter().map(move |holds| {
-        let (length, skipped) = match holds {
+    types.into_iter().map(move |value_type| {
+        let (length, skipped) = match value_type {
             Type::String => (memchr::memchr(0, key).unwrap_or_default(), 1),
             _ => (8, 0),
         };

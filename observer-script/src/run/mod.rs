@@ -4,8 +4,8 @@
 
 mod array;
 mod budget;
+mod error;
 mod fallbacks;
-mod fault;
 mod histogram;
 mod indent;
 mod jstack;
@@ -20,7 +20,6 @@ mod statistic;
 mod strings;
 
 use observer_events::event::coverage::{Change, Coverage};
-use observer_events::event::facts::JvmInfo;
 use observer_events::event::wait::UnendedWait;
 use observer_events::event::{
     Event, Flow, Loss, Origin, Pid, Rewriting, Sink, Start, Thread, ThreadCounters, Tid, Time, Unhooking,
@@ -35,14 +34,14 @@ use self::machine::{Context, Machine, State};
 use self::open_calls::OpenCalls;
 use self::schedule::Schedule;
 use super::diagnostic::Diagnostic;
-use super::program::{Half, Handler, Program, View};
+use super::program::{EntryRole, Handler, Program, ReturnView};
 
-/// The least work that firing a timer counts as. It bounds the firings that make up for one jump in time.
-const FIRING_WORK: u64 = 100;
+/// The minimum work charged for firing a timer. It bounds the firings that catch up after one jump in time.
+const TIMER_WORK: u64 = 100;
 
 pub struct Evaluator {
     program: Program,
-    pub(super) progress: Progress,
+    pub(super) execution: Execution,
     schedule: Schedule,
     /// Timers, `begin` and `end` run on no JVM's thread, so they report jvmscope's own.
     own_thread: Thread,
@@ -50,16 +49,16 @@ pub struct Evaluator {
     latest_running_ns: u64,
     skipped_timers: bool,
     has_gaps: bool,
-    /// For `jvmscope.call`.
+    /// Tracks calls for `jvmscope.call`.
     calls: Option<Builder>,
     style: Style,
 }
 
-/// All that running a handler may change.
-pub(super) struct Progress {
+/// All the state that running a handler may change.
+pub(super) struct Execution {
     state: State,
     open_calls: OpenCalls,
-    /// The runs of handlers that were left out, since `@entry` had no values for them.
+    /// The number of handler runs that were skipped because `@entry` had no values for them.
     skipped_returns: u64,
     fallbacks: Fallbacks,
     own_pid: Pid,
@@ -69,12 +68,12 @@ pub(super) struct Progress {
     pub(super) say: Box<dyn FnMut(&str)>,
 }
 
-impl Progress {
+impl Execution {
     fn flow(&self) -> Flow {
         if self.state.exiting || self.fatal.is_some() { Flow::Stop } else { Flow::Continue }
     }
 
-    /// Gives the work done.
+    /// Runs a handler, and returns the work done.
     #[inline]
     fn run(
         &mut self,
@@ -106,9 +105,11 @@ impl Progress {
         let context = Context { time, thread, cpu, values, stack, call, depth, saved: &[] };
         for (view, handler) in program.on_probe.get(event.probe.index()).into_iter().flatten() {
             if view.shows(event.origin) && self.flow() == Flow::Continue {
-                match handler.half {
+                match handler.entry_role {
                     None => _ = self.run(program, handler, &context, program.limits.actions, out),
-                    Some(half) => self.run_half(program, (handler, half), event, &context, out),
+                    Some(entry_role) => {
+                        self.run_with_entry(program, (handler, entry_role), event, &context, out)
+                    }
                 }
             }
         }
@@ -122,10 +123,10 @@ impl Progress {
 
     /// As in SystemTap, a handler that uses `@entry` does not run for a call whose entry was not seen.
     #[inline(never)]
-    fn run_half(
+    fn run_with_entry(
         &mut self,
         program: &Program,
-        (handler, half): (&Handler, Half),
+        (handler, entry_role): (&Handler, EntryRole),
         event: &Event<'_>,
         context: &Context<'_>,
         out: &mut Vec<u8>,
@@ -133,11 +134,11 @@ impl Progress {
         if !self.is_enabled(handler, context) {
             return;
         }
-        if !half.is_return {
-            self.state.saving = Vec::with_capacity(half.values);
+        if !entry_role.is_return {
+            self.state.saving = Vec::with_capacity(entry_role.values);
             self.run(program, handler, context, program.limits.actions, out);
-            self.open_calls.enter(half, event, std::mem::take(&mut self.state.saving));
-        } else if let Some(saved) = self.open_calls.leave(half, event) {
+            self.open_calls.enter(entry_role, event, std::mem::take(&mut self.state.saving));
+        } else if let Some(saved) = self.open_calls.leave(entry_role, event) {
             self.run(program, handler, &Context { saved: &saved, ..*context }, program.limits.actions, out);
         } else {
             self.skipped_returns += 1;
@@ -168,7 +169,7 @@ impl Evaluator {
         let pid = std::process::id();
         let say = Box::new(|message: &str| notice::say(message));
         Self {
-            progress: Progress {
+            execution: Execution {
                 state: State::new(&program),
                 open_calls: OpenCalls::default(),
                 skipped_returns: 0,
@@ -202,60 +203,45 @@ impl Evaluator {
 
     /// Fires each timer as often as it came due, unless that would take more than one handler may.
     fn fire_timers(&mut self, now: Time, out: &mut Vec<u8>) {
-        let Self { program, progress, schedule, .. } = self;
-        let (mut work, most_bytes) = (0, out.len() + program.limits.output_bytes);
-        while progress.flow() == Flow::Continue
+        let Self { program, execution, schedule, .. } = self;
+        let (mut work, max_bytes) = (0, out.len() + program.limits.output_bytes);
+        while execution.flow() == Flow::Continue
             && let Some((timer, unix_ns)) = schedule.take_due(now.unix_ns)
         {
-            // Any pause since then has left the running clock behind the other.
+            // A pause since the timer was due leaves the running clock behind the wall clock.
             let running_ns = now.running_ns.saturating_sub(now.unix_ns - unix_ns).max(self.latest_running_ns);
             let context = own_context(&self.own_thread, Time { unix_ns, running_ns });
-            work += progress.run(program, &program.timers[timer].1, &context, program.limits.actions, out);
-            work += FIRING_WORK + program.timers.len() as u64;
-            if (work > Budget::work_for(0) || out.len() > most_bytes) && schedule.is_due(now.unix_ns) {
+            work += execution.run(program, &program.timers[timer].1, &context, program.limits.actions, out);
+            work += TIMER_WORK + program.timers.len() as u64;
+            if (work > Budget::work_for(0) || out.len() > max_bytes) && schedule.is_due(now.unix_ns) {
                 schedule.skip_to(now.unix_ns);
                 if !std::mem::replace(&mut self.skipped_timers, true) {
-                    progress.warn("the script's timers cannot keep up, so some of their firings are skipped");
+                    execution
+                        .warn("the script's timers cannot keep up, so some of their firings are skipped");
                 }
             }
         }
     }
 
     #[inline]
-    fn reach(&mut self, now: Time, out: &mut Vec<u8>) {
+    fn advance_to(&mut self, now: Time, out: &mut Vec<u8>) {
         if self.schedule.is_due(now.unix_ns) {
             self.fire_timers(now, out);
         }
         self.latest_running_ns = now.running_ns;
     }
-}
 
-fn own_context(thread: &Thread, time: Time) -> Context<'_> {
-    Context { time, thread, cpu: 0, values: &[], stack: None, call: None, depth: 0, saved: &[] }
-}
-
-impl View {
-    fn shows(self, origin: Origin) -> bool {
-        match origin {
-            Origin::Fired => true,
-            Origin::Unwound | Origin::Resumed => self == Self::Repaired,
-            Origin::EntryLost | Origin::Unmatched => self == Self::Raw,
-        }
-    }
-}
-
-impl Evaluator {
     fn on_begin(&mut self, start: Start, out: &mut Vec<u8>) -> Flow {
         let Start { time: now, target, .. } = start;
         self.style.start = start;
-        let Self { program, progress, .. } = self;
-        progress.state.target = target;
-        progress.state.random.seed(now.unix_ns);
+        let Self { program, execution, .. } = self;
+        execution.state.target = target;
+        execution.state.random.seed(now.unix_ns);
         self.schedule.start(now.unix_ns);
         self.latest_running_ns = now.running_ns;
         for handler in &program.begin {
-            if progress.flow() == Flow::Continue {
-                progress.run(
+            if execution.flow() == Flow::Continue {
+                execution.run(
                     program,
                     handler,
                     &own_context(&self.own_thread, now),
@@ -264,28 +250,30 @@ impl Evaluator {
                 );
             }
         }
-        progress.flow()
+        execution.flow()
     }
 
     fn on_loss(&mut self, loss: &Loss<'_>) {
-        self.calls.iter_mut().for_each(|calls| calls.loss(loss));
+        if let Some(calls) = &mut self.calls {
+            calls.loss(loss);
+        }
         // A lost return would leave its entry to be paired with another.
         match loss.thread {
-            Some(thread) => self.progress.open_calls.forget_thread(thread),
-            None => self.progress.open_calls.forget_jvm(loss.pid),
+            Some(thread) => self.execution.open_calls.forget_thread(thread),
+            None => self.execution.open_calls.forget_jvm(loss.pid),
         }
-        if self.progress.state.lost_events == 0 {
-            self.progress.warn(&format!(
+        if self.execution.state.lost_events == 0 {
+            self.execution.warn(&format!(
                 "events of process {} were lost, so the script's results are incomplete",
                 loss.pid
             ));
         }
-        self.progress.state.lost_events = self.progress.state.lost_events.saturating_add(loss.count);
+        self.execution.state.lost_events = self.execution.state.lost_events.saturating_add(loss.count);
     }
 
     fn on_coverage(&mut self, coverage: &Coverage, out: &mut Vec<u8>) {
-        self.reach(coverage.time, out);
-        let Self { program, progress, calls, .. } = self;
+        self.advance_to(coverage.time, out);
+        let Self { program, execution, calls, .. } = self;
         if let Some(calls) = calls {
             calls.coverage(coverage);
         }
@@ -293,13 +281,13 @@ impl Evaluator {
             && coverage.change == Change::GapBegins
             && !std::mem::replace(&mut self.has_gaps, true)
         {
-            progress.warn("the recording has gaps, in which probes were shed for the overhead budget, so the script's results may be incomplete");
+            execution.warn("the recording has gaps, in which probes were shed for the overhead budget, so the script's results may be incomplete");
         }
-        progress.state.coverage = Some(*coverage);
+        execution.state.coverage = Some(*coverage);
         let thread = Thread { pid: coverage.pid, ..self.own_thread.clone() };
         for handler in &program.coverage {
-            if progress.flow() == Flow::Continue {
-                progress.run(
+            if execution.flow() == Flow::Continue {
+                execution.run(
                     program,
                     handler,
                     &own_context(&thread, coverage.time),
@@ -310,19 +298,14 @@ impl Evaluator {
         }
     }
 
-    fn on_tick(&mut self, now: Time, out: &mut Vec<u8>) -> Flow {
-        self.reach(now, out);
-        self.progress.flow()
-    }
-
     fn on_unhooking(&mut self, Unhooking { method, .. }: Unhooking<'_>) {
         if self.style.unhooked.count() == 0 {
-            self.progress.warn(
+            self.execution.warn(
                 "methods were unhooked for the overhead budget, so the script does not see their later calls",
             );
         }
         self.style.unhooked.add(method);
-        self.progress.state.unhooked.add(method);
+        self.execution.state.unhooked.add(method);
     }
 
     fn on_rewriting(&mut self, rewriting: Rewriting) {
@@ -332,57 +315,71 @@ impl Evaluator {
     }
 
     fn on_unended_wait(&mut self, thread: &Thread, wait: &UnendedWait, out: &mut Vec<u8>) {
-        self.reach(wait.time, out);
-        let Self { program, progress, .. } = self;
+        self.advance_to(wait.time, out);
+        let Self { program, execution, .. } = self;
         let (kind, class) = (wait.kind.name().into(), wait.class.clone().unwrap_or_default());
         let values = [Value::Text(kind), Value::Text(class), Value::Int(wait.elapsed_ns as i64)];
         let context =
             Context { values: &values, stack: wait.stack.as_deref(), ..own_context(thread, wait.time) };
         for handler in &program.unended_wait {
-            if progress.fatal.is_none() {
-                progress.run(program, handler, &context, program.limits.actions, out);
+            if execution.fatal.is_none() {
+                execution.run(program, handler, &context, program.limits.actions, out);
             }
         }
     }
 
-    fn on_thread_leaving(&mut self, now: Time, thread: &Thread, counters: ThreadCounters, _: bool) {
-        self.calls.iter_mut().for_each(|calls| calls.leave(now, thread, counters, |_| {}));
-    }
-
-    fn on_jvm_began(&mut self, info: &JvmInfo) {
-        self.progress.fallbacks.jvm_began(info);
+    fn on_thread_leaving(&mut self, now: Time, thread: &Thread, counters: ThreadCounters) {
+        if let Some(calls) = &mut self.calls {
+            calls.leave(now, thread, counters, |_| {});
+        }
     }
 
     fn on_jvm_ended(&mut self, now: Time, pid: Pid) {
-        self.progress.fallbacks.jvm_ended(pid);
-        self.progress.open_calls.forget_jvm(pid);
-        self.calls.iter_mut().for_each(|calls| calls.leave_all(now, Some(pid), |_| {}));
+        self.execution.fallbacks.jvm_ended(pid);
+        self.execution.open_calls.forget_jvm(pid);
+        if let Some(calls) = &mut self.calls {
+            calls.leave_all(now, Some(pid), |_| {});
+        }
     }
 
     fn on_thread_ended(&mut self, thread: &Thread) {
-        self.progress.state.indents.forget(thread);
-        self.progress.open_calls.forget_thread(thread);
+        self.execution.state.indents.forget(thread);
+        self.execution.open_calls.forget_thread(thread);
+    }
+}
+
+fn own_context(thread: &Thread, time: Time) -> Context<'_> {
+    Context { time, thread, cpu: 0, values: &[], stack: None, call: None, depth: 0, saved: &[] }
+}
+
+impl ReturnView {
+    fn shows(self, origin: Origin) -> bool {
+        match origin {
+            Origin::Fired => true,
+            Origin::Unwound | Origin::Resumed => self == Self::Repaired,
+            Origin::EntryLost | Origin::Unmatched => self == Self::Raw,
+        }
     }
 }
 
 impl Sink for Evaluator {
     fn event(&mut self, event: &Event<'_>, out: &mut Vec<u8>) -> Flow {
-        self.reach(event.time, out);
-        let Self { program, progress, calls, style, .. } = self;
+        self.advance_to(event.time, out);
+        let Self { program, execution, calls, style, .. } = self;
         let mut handled = false;
         if let Some(calls) = calls {
-            // Others may end with it, whose own returns were hidden.
+            // Other calls, whose own returns were hidden, may end with this event.
             calls.event(event, |call| {
                 if !call.marks.contains(Marks::RETURN_UNSEEN) {
-                    progress.handle(program, event, Some((call, style)), out);
+                    execution.handle(program, event, Some((call, style)), out);
                     handled = true;
                 }
             });
         }
         if !handled {
-            progress.handle(program, event, None, out);
+            execution.handle(program, event, None, out);
         }
-        progress.flow()
+        execution.flow()
     }
 
     fn update(&mut self, update: Update<'_>, out: &mut Vec<u8>) -> Flow {
@@ -390,14 +387,17 @@ impl Sink for Evaluator {
             Update::Begin(start) => return self.on_begin(start, out),
             Update::Loss(loss) => self.on_loss(loss),
             Update::Coverage(coverage) => self.on_coverage(coverage, out),
-            Update::Tick(now) => return self.on_tick(now, out),
+            Update::Tick(now) => {
+                self.advance_to(now, out);
+                return self.execution.flow();
+            }
             Update::Unhooking(unhooking) => self.on_unhooking(unhooking),
             Update::Rewriting(rewriting) => self.on_rewriting(rewriting),
             Update::UnendedWait(thread, wait) => self.on_unended_wait(thread, wait, out),
-            Update::ThreadLeaving { now, thread, counters, exiting } => {
-                self.on_thread_leaving(now, thread, counters, exiting)
+            Update::ThreadLeaving { now, thread, counters, .. } => {
+                self.on_thread_leaving(now, thread, counters)
             }
-            Update::JvmBegan(info) => self.on_jvm_began(info),
+            Update::JvmBegan(info) => self.execution.fallbacks.jvm_began(info),
             Update::JvmEnded(now, pid) => self.on_jvm_ended(now, pid),
             Update::ThreadEnded(thread) => self.on_thread_ended(thread),
             _ => {}
@@ -406,28 +406,29 @@ impl Sink for Evaluator {
     }
 
     fn end(&mut self, now: Time, out: &mut Vec<u8>) -> anyhow::Result<()> {
-        let Self { program, progress, .. } = self;
+        let Self { program, execution, .. } = self;
         let context = own_context(&self.own_thread, now);
         for (handlers, after_error) in [(&program.end, false), (&program.error, true)] {
             for handler in handlers {
-                if progress.fatal.is_some() == after_error {
-                    progress.run(program, handler, &context, program.limits.session_actions, out);
+                if execution.fatal.is_some() == after_error {
+                    execution.run(program, handler, &context, program.limits.session_actions, out);
                 }
             }
         }
-        for (name, holds, target) in program.globals.unread.iter().filter(|_| progress.fatal.is_none()) {
-            report::append(name, *holds, *target, &progress.state, out);
+        for (name, value_type, target) in program.globals.unread.iter().filter(|_| execution.fatal.is_none())
+        {
+            report::append(name, *value_type, *target, &execution.state, out);
         }
-        if let skipped @ 1.. = progress.skipped_returns {
+        if let skipped @ 1.. = execution.skipped_returns {
             let plural = if skipped == 1 { "" } else { "s" };
-            progress.warn(&format!(
+            execution.warn(&format!(
                 "handlers that use @entry were skipped {skipped} time{plural}, at returns whose entries were not seen"
             ));
         }
-        if let lost @ 1.. = progress.state.lost_events {
+        if let lost @ 1.. = execution.state.lost_events {
             let plural = if lost == 1 { "" } else { "s" };
-            progress.warn(&format!("the script's totals are short by {lost} event{plural}"));
+            execution.warn(&format!("the script's totals are short by {lost} event{plural}"));
         }
-        progress.fatal.take().map_or(Ok(()), |error| Err(error.into_error(&program.sources).into()))
+        execution.fatal.take().map_or(Ok(()), |error| Err(error.into_error(&program.sources).into()))
     }
 }

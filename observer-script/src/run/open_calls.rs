@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use observer_events::event::{Event, Origin, Pid, Thread, Value};
 
 use crate::limits;
-use crate::program::{Half, Nesting};
+use crate::program::{EntryRole, Nesting};
 
 pub enum Saved {
     Long(i64),
@@ -32,10 +32,10 @@ pub struct OpenCalls {
 }
 
 impl OpenCalls {
-    /// `values` are too few if the entry's handler failed. The call is still kept, for its return to close.
-    pub fn enter(&mut self, half: Half, event: &Event<'_>, values: Vec<Saved>) {
-        let Some(mut key) = self.innermost(half, event) else { return };
-        if half.nesting == Nesting::Counted {
+    /// `values` is incomplete if the entry's handler failed. The call is still kept, so that its return closes it.
+    pub fn enter(&mut self, entry_role: EntryRole, event: &Event<'_>, values: Vec<Saved>) {
+        let Some(mut key) = self.innermost(entry_role, event) else { return };
+        if entry_role.nesting == Nesting::Counted {
             key.level += 1;
             self.remove(Key { level: key.level - limits::ENTRY_JNI_DEPTH, ..key });
         }
@@ -51,28 +51,28 @@ impl OpenCalls {
     }
 
     /// `None` if the entry was not seen, or has been forgotten.
-    pub fn leave(&mut self, half: Half, event: &Event<'_>) -> Option<Vec<Saved>> {
+    pub fn leave(&mut self, entry_role: EntryRole, event: &Event<'_>) -> Option<Vec<Saved>> {
         if matches!(event.origin, Origin::EntryLost | Origin::Unmatched) {
             return None;
         }
-        let key = self.innermost(half, event)?;
-        self.remove(key).filter(|values| values.len() == half.values)
+        let key = self.innermost(entry_role, event)?;
+        self.remove(key).filter(|values| values.len() == entry_role.values)
     }
 
     /// The key of the call that `event` is in. For counted calls, that is the latest one that is open.
-    fn innermost(&self, half: Half, event: &Event<'_>) -> Option<Key> {
+    fn innermost(&self, entry_role: EntryRole, event: &Event<'_>) -> Option<Key> {
         let Thread { pid, tid, .. } = event.thread;
         // A virtual thread cannot leave its carrier while it is in native code.
-        let thread = if half.nesting == Nesting::ByDepth { event.thread.key() } else { tid.0.into() };
-        let key = |level| Key { pid: pid.0, thread, pair: half.pair, level };
-        Some(key(match half.nesting {
+        let thread = if entry_role.nesting == Nesting::ByDepth { event.thread.key() } else { tid.0.into() };
+        let key = |level| Key { pid: pid.0, thread, pair: entry_role.pair, level };
+        Some(key(match entry_role.nesting {
             Nesting::Flat => 0,
             Nesting::Counted => {
                 self.calls.range(key(0)..=key(i64::MAX)).next_back().map_or(0, |(open, _)| open.level)
             }
             Nesting::ByDepth => event.depth.into(),
             // Stacks grow downwards.
-            Nesting::ByStackPointer => match event.values.get(half.stack_pointer?)? {
+            Nesting::ByStackPointer => match event.values.get(entry_role.stack_pointer?)? {
                 Value::Int(stack_pointer) => !stack_pointer,
                 _ => return None,
             },

@@ -1,6 +1,6 @@
 //! What the operators compute. Longs wrap, and only a division by zero has no result.
 
-use super::fault::{Fault, Result};
+use super::error::{Result, RuntimeError};
 use crate::syntax::ast::{Arithmetic, Unary};
 
 pub fn unary(operator: Unary, value: i64) -> i64 {
@@ -19,7 +19,7 @@ pub fn arithmetic(operator: Arithmetic, left: i64, right: i64) -> Result<i64> {
         Arithmetic::Subtract => left.wrapping_sub(right),
         Arithmetic::Multiply => left.wrapping_mul(right),
         Arithmetic::Divide | Arithmetic::Remainder if right == 0 => {
-            return Err(Fault::new("division by 0"));
+            return Err(RuntimeError::new("division by 0"));
         }
         Arithmetic::Divide => left.wrapping_div(right),
         Arithmetic::Remainder => left.wrapping_rem(right),

@@ -9,12 +9,12 @@ use crate::program::{Slot, Target};
 use crate::syntax::ast::{Extractor, Sort, SortBy, Type};
 
 /// Writing to a vector cannot fail, so the results of `write!` are dropped throughout.
-pub fn append(name: &str, holds: Type, target: Target, state: &State, out: &mut Vec<u8>) {
+pub fn append(name: &str, value_type: Type, target: Target, state: &State, out: &mut Vec<u8>) {
     match target {
         Target::Element(array) => append_array(&state.arrays[array as usize], out),
         Target::Variable(Slot::Global(position) | Slot::Local(position)) => {
             _ = write!(out, "{name}=");
-            match holds {
+            match value_type {
                 Type::String => append_quoted(&state.strings[position as usize], out),
                 _ => _ = write!(out, "{}", state.longs[position as usize]),
             }
@@ -32,22 +32,22 @@ fn append_array(array: &Array, out: &mut Vec<u8>) {
     array.sort(&mut numbers, Sort { by: SortBy::Value, descending: true });
     for element in numbers.into_iter().map(|number| array.element(number)) {
         out.extend_from_slice(name.as_bytes());
-        for (position, (part, holds)) in key::parts(&element.key, keys).zip(keys).enumerate() {
+        for (position, (part, value_type)) in key::parts(&element.key, keys).zip(keys).enumerate() {
             out.push(if position == 0 { b'[' } else { b',' });
-            match holds {
+            match value_type {
                 Type::String => append_quoted(part, out),
                 _ => _ = write!(out, "{}", key::decode_long(part)),
             }
         }
         out.extend((!keys.is_empty()).then_some(b']'));
-        append_value(element, array.shape.holds, out);
+        append_value(element, array.shape.value_type, out);
         out.push(b'\n');
     }
 }
 
-fn append_value(element: &Element, holds: Type, out: &mut Vec<u8>) {
+fn append_value(element: &Element, value_type: Type, out: &mut Vec<u8>) {
     use Extractor::{Average, Count, Max, Min, Sum};
-    match (&element.statistic, holds) {
+    match (&element.statistic, value_type) {
         (Some(statistic), _) => {
             for (name, extractor) in
                 [("count", Count), ("min", Min), ("max", Max), ("sum", Sum), ("avg", Average)]

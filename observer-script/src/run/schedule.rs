@@ -3,7 +3,7 @@
 use crate::program::Period;
 
 pub struct Schedule {
-    /// With the Unix time at which each is due.
+    /// Each timer, with the Unix time at which it is due.
     timers: Vec<(Period, u64)>,
     earliest_ns: u64,
     random: fastrand::Rng,
@@ -15,13 +15,13 @@ impl Schedule {
         Self { timers, earliest_ns: u64::MAX, random: fastrand::Rng::with_seed(0) }
     }
 
-    /// Starts every timer's interval afresh.
+    /// Restarts every timer's interval.
     pub fn start(&mut self, now_ns: u64) {
         (0..self.timers.len()).for_each(|timer| self.set(timer, now_ns));
         self.find_earliest();
     }
 
-    /// Starts afresh only the timers that are overdue.
+    /// Restarts only the timers that are overdue.
     pub fn skip_to(&mut self, now_ns: u64) {
         for timer in 0..self.timers.len() {
             if self.timers[timer].1 <= now_ns {
@@ -36,7 +36,7 @@ impl Schedule {
         self.earliest_ns <= now_ns
     }
 
-    /// The position of the earliest timer that is due, and its time. Of equals, the first in the script.
+    /// Returns the position and due time of the earliest due timer. A tie goes to the first in the script.
     pub fn take_due(&mut self, now_ns: u64) -> Option<(usize, u64)> {
         let due_ns = self.earliest_ns;
         let timer = self.timers.iter().position(|(_, at)| *at == due_ns).filter(|_| self.is_due(now_ns))?;

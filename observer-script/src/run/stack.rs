@@ -34,7 +34,7 @@ impl Texts {
         self.bytes.extend_from_slice(text);
     }
 
-    /// Makes the topmost string part of the one below, and gives where it starts.
+    /// Makes the topmost string part of the one below, and returns where it starts.
     #[inline]
     pub fn merge(&mut self) -> usize {
         debug_assert!(!self.starts.is_empty());

@@ -47,7 +47,7 @@ impl Statistic {
         }
     }
 
-    /// `None` if it needs a value, and there is none.
+    /// Returns `None` if the extractor needs a value and there is none.
     pub fn extract(&self, extractor: Extractor) -> Option<i64> {
         Some(match extractor {
             Extractor::Count => self.count,

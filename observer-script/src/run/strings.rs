@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use memchr::memmem;
 
-use super::fault::{Fault, Result};
+use super::error::{Result, RuntimeError};
 use crate::format::append_escaped;
 
 pub fn substring(text: &[u8], start: i64, length: i64) -> &[u8] {
@@ -16,18 +16,19 @@ pub fn substring(text: &[u8], start: i64, length: i64) -> &[u8] {
 
 pub fn byte_at(text: &[u8], position: i64) -> Result<i64> {
     let byte = usize::try_from(position).ok().and_then(|position| text.get(position));
-    byte.map(|byte| (*byte).into())
-        .ok_or_else(|| Fault::new(format!("position {position} is outside a string of {} bytes", text.len())))
+    byte.map(|byte| (*byte).into()).ok_or_else(|| {
+        RuntimeError::new(format!("position {position} is outside a string of {} bytes", text.len()))
+    })
 }
 
-/// Stops once the result is longer than `most`.
-pub fn replace(text: &[u8], old: &[u8], new: &[u8], most: usize, out: &mut Vec<u8>) {
+/// Stops once the result is longer than `max`.
+pub fn replace(text: &[u8], old: &[u8], new: &[u8], max: usize, out: &mut Vec<u8>) {
     let mut done = 0;
     for found in memmem::find_iter(text, old).take_while(|_| !old.is_empty()) {
         out.extend_from_slice(&text[done..found]);
         out.extend_from_slice(new);
         done = found + old.len();
-        if out.len() > most {
+        if out.len() > max {
             return;
         }
     }
@@ -49,7 +50,7 @@ pub fn parse_long(text: &[u8], base: i64) -> i64 {
     digits.fold(0, |value: i64, digit| value.wrapping_mul(base).wrapping_add(digit)).wrapping_mul(sign)
 }
 
-/// Where `tokenize` has got to.
+/// The position of `tokenize` in its string.
 #[derive(Default)]
 pub struct Tokenizer {
     text: Vec<u8>,
@@ -75,9 +76,9 @@ impl Tokenizer {
     }
 }
 
-/// `text_strn`: the result has at most `most` bytes, if that is positive.
-pub fn escape(text: &[u8], most: i64, quoted: bool, out: &mut Vec<u8>) {
-    let most = if most > 0 { most as usize } else { usize::MAX };
+/// `text_strn`: the result has at most `max` bytes, if that is positive.
+pub fn escape(text: &[u8], max: i64, quoted: bool, out: &mut Vec<u8>) {
+    let max = if max > 0 { max as usize } else { usize::MAX };
     let (quote, cut_ending): (&[u8], &[u8]) = if quoted { (b"\"", b"\"...") } else { (b"", b"") };
     out.extend_from_slice(quote);
     let mut fitting = out.len();
@@ -87,21 +88,21 @@ pub fn escape(text: &[u8], most: i64, quoted: bool, out: &mut Vec<u8>) {
             0x80.. => out.push(byte),
             _ => append_escaped(byte, out),
         }
-        if out.len() + cut_ending.len() <= most {
+        if out.len() + cut_ending.len() <= max {
             fitting = out.len();
         }
     }
     out.extend_from_slice(quote);
-    if out.len() > most {
+    if out.len() > max {
         out.truncate(fitting);
         out.extend_from_slice(cut_ending);
     }
 }
 
-/// With `local`, in jvmscope's own time zone, whose name follows.
+/// With `local`, the time is in jvmscope's own time zone, and the zone's name follows.
 pub fn ctime(seconds: i64, local: bool, out: &mut Vec<u8>) -> Result<()> {
     let time = Timestamp::from_second(seconds).ok().filter(|_| i32::try_from(seconds).is_ok());
-    let time = time.ok_or_else(|| Fault::new(format!("the time {seconds} is too far from 1970")))?;
+    let time = time.ok_or_else(|| RuntimeError::new(format!("the time {seconds} is too far from 1970")))?;
     let (zone, format) = match local {
         true => (TimeZone::system(), "%a %b %e %H:%M:%S %Y %Z"),
         false => (TimeZone::UTC, "%a %b %e %H:%M:%S %Y"),

@@ -33,7 +33,7 @@ pub enum Literal {
 pub enum Type {
     Long,
     String,
-    /// Only a global, or an element of one, can be this.
+    /// Only a global, or an element of a global array, can be a statistic.
     Statistic,
 }
 
@@ -114,7 +114,7 @@ pub struct Condition {
 #[derive(Debug, Default)]
 pub struct Body {
     pub statements: Vec<Statement>,
-    /// Its size, which each probe point that uses it pays again.
+    /// The body's size, which counts again for each probe point that uses it.
     pub tokens: usize,
 }
 
@@ -258,7 +258,7 @@ pub enum ExprKind {
         function: Name,
         arguments: Vec<Expr>,
     },
-    /// What linking makes of a call of a function that has a body.
+    /// A call of a script-level function, after linking.
     Invoke {
         routine: usize,
         arguments: Vec<Expr>,
@@ -346,8 +346,8 @@ impl Statement {
 }
 
 impl Expr {
-    /// For a node that the compiler makes, which adds too little height to count.
-    pub fn made(kind: ExprKind, span: Span) -> Self {
+    /// Makes a node for the compiler. It adds too little height to count.
+    pub fn synthetic(kind: ExprKind, span: Span) -> Self {
         Self { kind, span, height: 0 }
     }
 }
@@ -363,7 +363,7 @@ impl ExprKind {
 }
 
 impl Literal {
-    pub fn holds(&self) -> Type {
+    pub fn value_type(&self) -> Type {
         match self {
             Self::Long(_) => Type::Long,
             Self::String(_) => Type::String,

@@ -13,7 +13,7 @@ use crate::limits;
 /// The release of SystemTap whose language this is.
 const SYSTEMTAP_VERSION: &str = "4.8";
 
-pub fn decide<'a>(tokens: &[Token<'a>], kernel_release: &str) -> Result<Vec<Token<'a>>> {
+pub fn expand<'a>(tokens: &[Token<'a>], kernel_release: &str) -> Result<Vec<Token<'a>>> {
     let mut out = Vec::with_capacity(tokens.len());
     append_chosen(tokens, kernel_release, 0, &mut out).map(|()| out)
 }
@@ -26,7 +26,7 @@ fn append_chosen<'a>(
 ) -> Result<()> {
     while let Some(token) = rest.split_off_first() {
         if token.text() == "@define" {
-            // Only a library's definitions get here. The `%(` of one begins its body, and no conditional.
+            // Only a library's definitions get here. A definition's `%(` begins its body, and not a conditional.
             let before = rest;
             let head = take_until(&mut rest, &[], &[], &["%("]);
             if head.and_then(|_| take_until(&mut rest, &["%("], &["%)"], &["%)"])).is_none() {
@@ -54,7 +54,7 @@ fn append_chosen<'a>(
         let otherwise = if end == "%:" { part(&["%)"])?.0 } else { &[] };
         let condition = [condition, &[Token { kind: Kind::Symbol("%?"), ..token.clone() }]].concat();
         append_chosen(
-            if holds(&mut Cursor::new(&condition, None), kernel_release)? { then } else { otherwise },
+            if evaluate(&mut Cursor::new(&condition, None), kernel_release)? { then } else { otherwise },
             kernel_release,
             depth + 1,
             out,
@@ -63,7 +63,7 @@ fn append_chosen<'a>(
     Ok(())
 }
 
-fn holds(cursor: &mut Cursor<'_>, kernel_release: &str) -> Result<bool> {
+fn evaluate(cursor: &mut Cursor<'_>, kernel_release: &str) -> Result<bool> {
     let (mut any, mut all) = (false, true);
     loop {
         all &= comparison(cursor, kernel_release)?;

@@ -21,7 +21,7 @@ pub struct Cursor<'a> {
     pub in_function: bool,
 }
 
-/// What a library keeps to itself. Each gets a prefix that no other file can spell.
+/// A library's `private` names. Each gets a prefix that no other file can write.
 pub struct PrivateNames {
     pub prefix: String,
     pub globals: FxHashSet<String>,
@@ -46,7 +46,7 @@ impl<'a> Cursor<'a> {
         self.peek().text()
     }
 
-    /// The same for a later token.
+    /// The text of a later token, as for [`Self::peek_text`].
     pub fn text_ahead(&self, by: usize) -> &'a str {
         self.tokens.get(self.position + by).map_or("", Token::text)
     }

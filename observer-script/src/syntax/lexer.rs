@@ -26,7 +26,7 @@ pub enum Kind<'a> {
 pub struct Token<'a> {
     pub kind: Kind<'a>,
     pub span: Span,
-    /// Nothing separates it from the token before, as with the `*` of `gc_*`.
+    /// No white space separates the token from the previous one, as with the `*` of `gc_*`.
     pub joined: bool,
     /// The inside of a `/** */` comment before it.
     pub doc: Option<&'a str>,
@@ -67,7 +67,7 @@ struct Lexer<'a> {
     text: &'a str,
     position: usize,
     arguments: &'a [String],
-    /// The place of the `$1` whose value `text` is.
+    /// The position of the `$1` whose value is being tokenised.
     pasted_at: Option<Span>,
 }
 

@@ -14,7 +14,7 @@ struct Macro<'a> {
     body: Vec<Token<'a>>,
 }
 
-/// By name, without the `@`.
+/// Macros by name, without the `@`.
 #[derive(Clone, Default)]
 pub struct Macros<'a>(FxHashMap<&'a str, Rc<Macro<'a>>>);
 
@@ -35,7 +35,7 @@ impl<'a> Macros<'a> {
 
 struct Expansion<'m, 'a> {
     macros: &'m Macros<'a>,
-    /// Those of this file, which hide a library's.
+    /// This file's macros, which shadow a library's.
     own: Macros<'a>,
     depth: usize,
     /// Tokens looked at. Counting only those produced would miss macros that expand to nothing.

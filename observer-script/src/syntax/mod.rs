@@ -16,7 +16,7 @@ use self::cursor::{Cursor, PrivateNames};
 pub use self::lexer::number_in;
 use self::lexer::{Kind, Token};
 pub use self::macros::Macros;
-pub use self::walk::Mention;
+pub use self::walk::VariableUse;
 use super::diagnostic::Result;
 use super::source::{SourceId, Sources};
 
@@ -35,9 +35,10 @@ pub struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    /// Takes in the macros of a `.stpm` file. There, conditionals come first, so that they can choose among them.
+    /// Loads the macros of a `.stpm` file. Conditionals are evaluated first there, so that they can choose among
+    /// definitions.
     pub fn add_macros(&mut self, source: SourceId) -> Result<()> {
-        let rest = self.macros.expand(&conditional::decide(&self.tokenize(source)?, self.kernel_release)?)?;
+        let rest = self.macros.expand(&conditional::expand(&self.tokenize(source)?, self.kernel_release)?)?;
         let cursor = Cursor::new(&rest, None);
         if matches!(cursor.peek().kind, Kind::End) { Ok(()) } else { Err(cursor.expected("`@define`")) }
     }
@@ -46,7 +47,7 @@ impl<'a> Parser<'a> {
         item::file(&mut Cursor::new(&self.preprocess(source)?, None))
     }
 
-    /// The same, but what the file declares `private` gets names that no other file can use.
+    /// Parses a library. What it declares `private` gets names that no other file can use.
     pub fn library(&self, source: SourceId) -> Result<ast::File> {
         let tokens = self.preprocess(source)?;
         let file = item::file(&mut Cursor::new(&tokens, None))?;
@@ -66,6 +67,6 @@ impl<'a> Parser<'a> {
     }
 
     fn preprocess(&self, source: SourceId) -> Result<Vec<Token<'a>>> {
-        conditional::decide(&self.macros.clone().expand(&self.tokenize(source)?)?, self.kernel_release)
+        conditional::expand(&self.macros.clone().expand(&self.tokenize(source)?)?, self.kernel_release)
     }
 }

@@ -4,7 +4,7 @@ use super::ast::{Expr, ExprKind, Foreach, Loop, Name, Place, Statement};
 
 /// What a mention of a variable does to it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mention {
+pub enum VariableUse {
     Read,
     Write,
     /// `+=`, `++` and their like.
@@ -89,18 +89,22 @@ impl Statement {
     }
 
     /// Visits every mention of a variable, at any depth.
-    pub fn walk_mentions<'a>(&'a self, visit: &mut impl FnMut(&'a Name, Mention)) {
+    pub fn walk_variables<'a>(&'a self, visit: &mut impl FnMut(&'a Name, VariableUse)) {
         self.walk_statements(&mut |statement| {
             match statement {
                 Self::Foreach(foreach) => {
-                    foreach.value.iter().chain(&foreach.keys).for_each(|name| visit(name, Mention::Write));
+                    foreach
+                        .value
+                        .iter()
+                        .chain(&foreach.keys)
+                        .for_each(|name| visit(name, VariableUse::Write));
                 }
                 Self::Delete(Place { name, .. }) | Self::Try { message: Some(name), .. } => {
-                    visit(name, Mention::Write);
+                    visit(name, VariableUse::Write);
                 }
                 _ => {}
             }
-            statement.parts().0.into_iter().for_each(|expr| expr.walk_mentions(visit));
+            statement.parts().0.into_iter().for_each(|expr| expr.walk_variables(visit));
         });
     }
 }
@@ -114,10 +118,10 @@ impl Expr {
         }
     }
 
-    pub fn walk_mentions<'a>(&'a self, visit: &mut impl FnMut(&'a Name, Mention)) {
+    pub fn walk_variables<'a>(&'a self, visit: &mut impl FnMut(&'a Name, VariableUse)) {
         self.walk(&mut |expr| {
-            if let Some((name, mention)) = expr.kind.mention() {
-                visit(name, mention);
+            if let Some((name, variable_use)) = expr.kind.variable_use() {
+                visit(name, variable_use);
             }
         });
     }
@@ -125,18 +129,18 @@ impl Expr {
 
 impl ExprKind {
     /// The variable that this node itself names.
-    pub fn mention(&self) -> Option<(&Name, Mention)> {
-        let (place, mention) = match self {
+    pub fn variable_use(&self) -> Option<(&Name, VariableUse)> {
+        let (place, variable_use) = match self {
             Self::Variable(place)
             | Self::Member(place)
             | Self::Extract { source: place, .. }
-            | Self::Histogram(place, _) => (place, Mention::Read),
-            Self::Assign { target, operator: None, .. } => (target, Mention::Write),
+            | Self::Histogram(place, _) => (place, VariableUse::Read),
+            Self::Assign { target, operator: None, .. } => (target, VariableUse::Write),
             Self::Assign { target, .. } | Self::Step { target, .. } | Self::Accumulate { target, .. } => {
-                (target, Mention::Update)
+                (target, VariableUse::Update)
             }
             _ => return None,
         };
-        Some((&place.name, mention))
+        Some((&place.name, variable_use))
     }
 }

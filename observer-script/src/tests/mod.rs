@@ -95,7 +95,7 @@ impl Run {
             Rc::new(RefCell::new(program.warnings().iter().map(|it| format!("{it}\n")).collect::<String>()));
         let (mut evaluator, mut out, time) = (Evaluator::new(program), Vec::new(), Time::default());
         let stderr = said.clone();
-        evaluator.progress.say = Box::new(move |message| stderr.borrow_mut().extend([message, "\n"]));
+        evaluator.execution.say = Box::new(move |message| stderr.borrow_mut().extend([message, "\n"]));
         evaluator.update(Update::Begin(Start { time, target: Some(Pid(99)), ..Start::default() }), &mut out);
         Ok(Self {
             plan,
@@ -131,7 +131,7 @@ impl Run {
                 _ => Value::Int(address.offsets[usize::from(address.loads)].into()),
             },
             Read::TextAt { .. } => Value::Text("far".into()),
-            Read::Pause(fact) => Value::Text(format!("{fact:?}").into()),
+            Read::Pause(query) => Value::Text(format!("{query:?}").into()),
             Read::NulTerminated { pointer } => match passed(pointer) {
                 Text(text) => Value::Text(text.into()),
                 Int(_) | Bad => Value::Unreadable,

@@ -21,7 +21,7 @@ fn globals_take_their_first_values_and_bad_settings_are_refused() {
     assert_eq!(run("rows=-0x10 label=x", "").unwrap().output(), "-161x\n");
     for (globals, defines, message) in [
         ("row=1", "", "did you mean `rows`?"),
-        ("rows=many", "", "is no number"),
+        ("rows=many", "", "is not a number"),
         ("a=1", "", "is neither"),
         ("", "MAXACTION=0", "takes a number from 1"),
     ] {
@@ -50,4 +50,14 @@ fn only_the_libraries_that_a_script_uses_count() {
         .unwrap();
     assert!(run.said.take().contains("broken.stp:1:8"));
     assert_eq!(run.output(), "15110end");
+}
+
+#[test]
+fn the_kernel_release_and_the_user_come_from_the_host() {
+    let host = crate::Host { kernel_release: "6.1.20-amd64".into(), uid: 7, gid: 8 };
+    let script = r#"probe begin {
+        printd(" ", uid(), gid(), %( kernel_v == "6.1.20" && kernel_vr == "*-amd64" %? "matched" %: "other" %))
+    }"#;
+    let run = Run::with_options(script, &Options { host, ..Options::default() }).unwrap();
+    assert_eq!(run.out, b"7 8 matched");
 }

@@ -5,7 +5,7 @@ use std::{env, fs};
 use observer_events::probe::Alias;
 
 use crate::catalog;
-use crate::jni::{Family, Outcome, Style, Table, Variable};
+use crate::jni::{ReturnKind, Row, Style, Table, Variable};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/probes.md");
 const MARKER: &str =
@@ -67,20 +67,20 @@ fn jni_functions() -> String {
         table.sets.iter().map(|(name, members)| format!("- `{name}`: {}\n", members.replace(',', ", "))),
     );
     text += "\n| `hotspot.jni.` | variables | `ret` of `.return` | meaning |\n|---|---|---|---|\n";
-    text.extend(table.families.iter().map(family_row));
+    text.extend(table.rows.iter().map(family_row));
     text
 }
 
-fn family_row(family: &Family) -> String {
+fn family_row(row: &Row) -> String {
     let listed = |Variable { name, style, .. }: &Variable| variable(name, *style == Style::Text);
-    let variables: Vec<_> = family.variables.iter().map(listed).collect();
-    let result = match family.outcome {
-        Outcome::Value(Style::Hex) => "hex",
-        Outcome::Value(Style::Decimal | Style::Status) => "decimal",
-        Outcome::Value(Style::Text) => "string",
-        Outcome::Nothing => "",
-        Outcome::NeverReturns => "never returns",
+    let variables: Vec<_> = row.variables.iter().map(listed).collect();
+    let result = match row.return_kind {
+        ReturnKind::Value(Style::Hex) => "hex",
+        ReturnKind::Value(Style::Decimal | Style::Status) => "decimal",
+        ReturnKind::Value(Style::Text) => "string",
+        ReturnKind::Nothing => "",
+        ReturnKind::NeverReturns => "never returns",
     };
-    let since = family.since.map(|release| format!(" Since JDK {release}.")).unwrap_or_default();
-    format!("| `{}` | {} | {result} | {}{since} |\n", family.pattern, variables.join(" "), family.summary)
+    let since = row.since.map(|release| format!(" Since JDK {release}.")).unwrap_or_default();
+    format!("| `{}` | {} | {result} | {}{since} |\n", row.pattern, variables.join(" "), row.summary)
 }

@@ -1,4 +1,4 @@
-//! Splits `-c CMD` into words. There is no shell, so what only a shell would understand is refused.
+//! Splits `-c CMD` into arguments. No shell runs the command, so shell operators are refused.
 
 use std::ffi::OsString;
 
@@ -11,9 +11,9 @@ pub fn split(line: &str) -> Result<Vec<OsString>> {
             "-c runs no shell, so it cannot act on the unquoted {operator:?}; quote it, or use: -- sh -c {quoted}"
         );
     }
-    let words = shlex::split(line.trim()).context("-c has an unclosed quote, or ends in a backslash")?;
-    ensure!(!words.is_empty(), "-c needs a command, such as -c 'java Hello'");
-    Ok(words.into_iter().map(OsString::from).collect())
+    let arguments = shlex::split(line.trim()).context("-c has an unclosed quote, or ends in a backslash")?;
+    ensure!(!arguments.is_empty(), "-c needs a command, such as -c 'java Hello'");
+    Ok(arguments.into_iter().map(OsString::from).collect())
 }
 
 fn unquoted_operator(line: &str) -> Option<char> {

@@ -1,4 +1,4 @@
-//! What the name of an output file promises.
+//! The content that an output file's extension implies.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use observer_events::recording::Recording;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Content {
     Text,
-    /// Which may be any of the formats that are text.
+    /// A script may print any of the text formats.
     ScriptOutput,
     Json,
     Page,
@@ -19,7 +19,7 @@ pub enum Content {
     Recording,
 }
 
-const ENDINGS: [(&str, Content); 10] = [
+const EXTENSIONS: [(&str, Content); 10] = [
     (".json", Content::Json),
     (".jsonl", Content::Json),
     (".html", Content::Page),
@@ -39,10 +39,10 @@ impl Content {
 
     pub fn promised_by(file: Option<&Path>) -> Option<Self> {
         let name = file?.file_name()?.to_string_lossy().to_ascii_lowercase();
-        ENDINGS.into_iter().find_map(|(ending, content)| name.ends_with(ending).then_some(content))
+        EXTENSIONS.into_iter().find_map(|(extension, content)| name.ends_with(extension).then_some(content))
     }
 
-    /// What it is called, and what gives it.
+    /// Returns the content's name, and the option or command that produces it.
     fn describe(self) -> (&'static str, &'static str) {
         match self {
             Self::Text => ("text", "no option"),
@@ -56,15 +56,15 @@ impl Content {
         }
     }
 
-    /// Comes before the run, since what a run saw may not happen again.
+    /// Warns of a misleading extension before the run, since the traced behaviour may not happen again.
     pub fn check_name(self, file: Option<&Path>) -> Result<()> {
-        let Some((file, promised)) = file.zip(Self::promised_by(file)) else { return Ok(()) };
-        if promised == self || self == Self::ScriptOutput && matches!(promised, Self::Json | Self::Folded) {
+        let Some((file, implied)) = file.zip(Self::promised_by(file)) else { return Ok(()) };
+        if implied == self || self == Self::ScriptOutput && matches!(implied, Self::Json | Self::Folded) {
             return Ok(());
         }
-        let (name, (given, _), (wanted, how)) = (file.display(), self.describe(), promised.describe());
+        let (name, (given, _), (wanted, how)) = (file.display(), self.describe(), implied.describe());
         ensure!(
-            promised != Self::Recording || !file.is_file() || Recording::open(file).is_err(),
+            implied != Self::Recording || !file.is_file() || Recording::open(file).is_err(),
             "-o would overwrite the recording {name} with {given}; read it with --replay, or name another file"
         );
         let remedy = match self {

@@ -35,7 +35,7 @@ impl<'a> Groups<'a> {
         Ok(Self { names, demand: Demand::Group })
     }
 
-    /// Plans every field of every probe in them, and returns the aliases by probe id.
+    /// Plans every field of every probe in the groups, and returns the aliases by probe id.
     pub fn plan<'c>(&self, catalog: &'c Catalog, frames: u16) -> Result<(Plan, Vec<&'c Alias>)> {
         let aliases: Vec<_> =
             catalog.aliases.iter().filter(|alias| self.names.contains(&alias.group.as_str())).collect();

@@ -1,4 +1,4 @@
-//! `list`, `-l` and `-L`. Patterns are those of probe points, and the last two print as stap does.
+//! `list`, `-l` and `-L`. They take probe point patterns, and `-l` and `-L` print as stap does.
 
 use std::fmt::Write;
 
@@ -15,8 +15,8 @@ pub enum Detail {
     Descriptions,
 }
 
-/// By [`Detail`]. It is in no tapset, since it sits on no mark of its own.
-const CALL: [&str; 3] = [
+/// The listing of `jvmscope.call` for each [`Detail`]. That probe is in no tapset, since it has no mark of its own.
+const CALL_PROBE: [&str; 3] = [
     "jvmscope.call\n",
     "jvmscope.call name:string thread_id:long class:string method:string sig:string depth:long elapsed_ns:long cpu_ns:long probestr:string\n",
     "jvmscope.call thread_id:long class:string method:string sig:string depth:long elapsed_ns:long cpu_ns:long\n    A call was completed; print_call_tree() shows it. (only in scripts, needs -XX:+DTraceMethodProbes)\n",
@@ -30,7 +30,7 @@ pub fn render(catalog: &Catalog, pattern: &str, detail: Detail) -> Result<String
         return system_calls(pattern.trim(), detail);
     }
     if pattern.trim().starts_with("jvmscope.") && wildcard_matches(pattern.trim(), "jvmscope.call") {
-        return Ok(CALL[detail as usize].into());
+        return Ok(CALL_PROBE[detail as usize].into());
     }
     if pattern.trim().starts_with("timer.") && wildcard_matches(pattern.trim(), &catalog.profile.name) {
         return Ok(timer(catalog, detail));
@@ -69,7 +69,7 @@ pub fn render(catalog: &Catalog, pattern: &str, detail: Detail) -> Result<String
         }
     }
     if (pattern, detail) == ("**", Detail::Descriptions) {
-        text += CALL[detail as usize];
+        text += CALL_PROBE[detail as usize];
         text += &timer(catalog, detail);
     }
     Ok(text)
@@ -127,7 +127,7 @@ fn system_calls(pattern: &str, detail: Detail) -> Result<String> {
     Ok(lines.concat())
 }
 
-/// What the pattern would match in a script. Failing that, it is a group, or it leaves out `hotspot.`.
+/// Returns what the pattern would match in a script. If nothing does, the pattern is a group or omits `hotspot.`.
 fn select<'a>(catalog: &'a Catalog, pattern: &str) -> Vec<&'a Alias> {
     let all = catalog.aliases.iter();
     let in_full: Vec<_> = all.clone().filter(|alias| wildcard_matches(pattern, &alias.name)).collect();

@@ -41,13 +41,13 @@ use crate::session::{self, Target};
 use crate::writer::Writer;
 
 const FAILURE: u8 = 1;
-const WRONG_CALL: u8 = 2;
+const USAGE_ERROR: u8 = 2;
 
 /// Runs the `jvmscope` command with this process's arguments.
 pub fn main() -> ExitCode {
     let catalog = observer_script::catalog();
     let status = match understand(&catalog) {
-        Err(error) => fail(&error, WRONG_CALL),
+        Err(error) => fail(&error, USAGE_ERROR),
         Ok(Job::Print(text)) => print(&text).map_or_else(|error| fail(&error, FAILURE), |()| 0),
         Ok(Job::Run(run)) => run().unwrap_or_else(|error| fail(&error, FAILURE)),
     };
@@ -59,7 +59,7 @@ fn print(text: &str) -> Result<()> {
     Writer::open(None, false)?.write_all(text.as_bytes())
 }
 
-/// Says how a run came out, and gives its exit status. `filtered` says that the selection has patterns.
+/// Prints a run's summary, and returns its exit status. `filtered` says that the filter has patterns.
 fn conclude(outcome: Outcome, filtered: bool) -> u8 {
     let failed = outcome.status.is_err();
     let status = outcome.status.unwrap_or_else(|error| fail(&error, FAILURE));
@@ -74,7 +74,7 @@ fn fail(error: &anyhow::Error, status: u8) -> u8 {
 
 enum Job<'a> {
     Print(String),
-    /// It gives the exit status. An error is a failure of jvmscope's.
+    /// The function returns the exit status. An error is a failure of jvmscope, and not a usage error.
     Run(Box<dyn FnOnce() -> Result<u8> + 'a>),
 }
 
@@ -84,7 +84,7 @@ impl<'a> Job<'a> {
     }
 }
 
-/// Everything that can be wrong with the call is found here, with no need of root.
+/// Every usage error is found here, without root.
 fn understand(catalog: &Catalog) -> Result<Job<'_>> {
     stap::refuse_unsupported(std::env::args_os())?;
     let matches = stap::accept_module_options(help::command()).get_matches();
@@ -157,7 +157,7 @@ fn plan_script<'a>(
     Ok(Job::run(move || {
         Content::ScriptOutput.check_name(output.file())?;
         if source.is_none() && plan.iter().next().is_none() {
-            // It needs no JVM, and was given none.
+            // The script needs no JVM, and was given none.
             return session::run_alone(sink, duration, Writer::open(output.file(), false)?).map(|()| 0);
         }
         let source = source.unwrap_or(Source::live(Target::All, &output, false, overhead));

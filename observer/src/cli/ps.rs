@@ -16,10 +16,10 @@ const TITLES: [&str; 7] = ["PID", "USER", "JDK", "GC", "CONTAINER", "MAIN CLASS"
 
 #[derive(Args)]
 pub struct PsArgs {
-    /// Only this JVM; may be repeated
+    /// Show only this JVM; may be repeated
     #[arg(short = 'p', value_name = "PID", value_parser = args::pid())]
     pids: Vec<u32>,
-    /// One JSON object a line
+    /// Print one JSON object per line
     #[arg(long)]
     json: bool,
 }

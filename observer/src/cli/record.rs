@@ -62,7 +62,7 @@ pub fn understand(args: RecordArgs, catalog: &Catalog) -> Result<Job<'_>> {
         Content::Recording.check_name(output.file())?;
         let file = ChunkWriter::new(trace.writer(output.file())?, max_size)?;
         let recorder = Recorder::new(file, &aliases, select.frames(), selection);
-        // The recorder writes its own file, and has no lines.
+        // The recorder writes its own file, and prints nothing.
         trace.run(plan, catalog, Box::new(recorder), Writer::open(Some(Path::new("/dev/null")), false)?)
     }))
 }

@@ -19,12 +19,12 @@ use observer_events::probe::Plan;
 use super::args::{Script, Settings};
 use super::trace::would_overwrite;
 
-/// Past the compiler's own limit, which then refuses the script.
+/// This is above the compiler's own limit, so the compiler refuses a truncated script.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 const MAX_LIBRARY_FILES: usize = 4096;
 
 pub struct Source {
-    /// What errors call it.
+    /// The script's name in error messages.
     pub origin: String,
     pub text: String,
     pub arguments: Vec<OsString>,

@@ -16,22 +16,22 @@ use crate::fleet::metrics::Server;
 
 #[derive(Args)]
 pub struct ServeArgs {
-    /// HOST:PORT, PORT for loopback, or :PORT for all IPv4
+    /// Address to listen on: HOST:PORT, PORT for loopback, or :PORT for all IPv4
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9464")]
     listen: String,
-    /// How long a JVM's totals outlast it
+    /// How long to keep a JVM's metrics after it exits
     #[arg(long, value_name = "TIME", default_value = "1m", value_parser = args::duration)]
     expire_after: Duration,
     #[command(flatten)]
     watch: WatchArgs,
 }
 
-/// An error is a wrong call.
+/// An error is a usage error.
 pub fn understand(args: ServeArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let output = &args.watch.output;
     ensure!(
         !output.json && output.file().is_none(),
-        "serve writes only to its scrapers; leave out --json and -o"
+        "serve only answers HTTP requests; leave out --json and -o"
     );
     let addresses = addresses(&args.listen)?;
     let options = fleet::Options { describes_events: false, expire_after: args.expire_after };

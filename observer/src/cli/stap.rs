@@ -8,7 +8,7 @@ use observer_events::notice;
 
 use super::scripting::ScriptText;
 
-/// Each with whether it takes a value.
+/// Each option, and whether it takes a value.
 const MODULE_OPTIONS: [(&str, bool); 25] = [
     ("-a", true),
     ("-B", true),
@@ -72,7 +72,7 @@ pub fn note_module_options(matches: &ArgMatches) {
     }
 }
 
-/// Comes before parsing, which would take `-p2` for a pid.
+/// Runs before parsing, which would take `-p2` for a pid.
 pub fn refuse_unsupported(words: impl Iterator<Item = OsString>) -> Result<()> {
     for word in words.take_while(|word| word != "--") {
         if let [b'-', b'p', b'1'..=b'5'] = word.as_encoded_bytes() {

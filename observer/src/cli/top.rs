@@ -13,7 +13,7 @@ use super::{Job, args, conclude};
 use crate::fleet;
 use crate::fleet::top::{self, Order, Screen};
 
-/// So that the last events of a JVM that is open can still be read.
+/// An exited JVM is kept, so that its last events can still be read in the detail view.
 const KEEP_EXITED: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
@@ -21,14 +21,14 @@ pub struct TopArgs {
     /// The column to sort by, as --json names it
     #[arg(long, hide_possible_values = true, value_name = "COLUMN", default_value = "cpu_percent", value_parser = PossibleValuesParser::new(top::column_keys()))]
     sort: String,
-    /// Between the snapshots that a pipe, -o or --json gets
+    /// Time between snapshots, with a pipe, -o or --json
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = args::duration)]
     interval: Duration,
     #[command(flatten)]
     watch: WatchArgs,
 }
 
-/// An error is a wrong call.
+/// An error is a usage error.
 pub fn understand(args: TopArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let (output, order) = (&args.watch.output, Order::by(&args.sort));
     let can_draw =

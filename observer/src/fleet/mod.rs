@@ -1,8 +1,8 @@
-//! The figures of every watched JVM, which `top` shows and `serve` exports. It touches no process.
+//! The statistics of every watched JVM, which `top` shows and `serve` exports. This module touches no process.
 //!
 //! The session's thread writes them. A reader copies what it needs under the lock, and works on the copy.
 
-mod durations;
+mod histogram;
 pub mod metrics;
 mod rates;
 pub mod top;
@@ -15,7 +15,7 @@ use observer_events::event::coverage::Family;
 use observer_events::event::facts::{Counters, JvmInfo, JvmStats, Safepoint, Usage};
 use observer_events::event::{Pid, Time};
 
-pub use self::durations::Durations;
+pub use self::histogram::DurationHistogram;
 use self::rates::Rates;
 pub use self::watcher::{Options, Watcher};
 
@@ -23,7 +23,7 @@ pub use self::watcher::{Options, Watcher};
 pub struct Shared(Arc<Mutex<Fleet>>);
 
 impl Shared {
-    /// The stream waits while this is held.
+    /// The event stream is blocked while this lock is held.
     pub fn lock(&self) -> MutexGuard<'_, Fleet> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -31,149 +31,149 @@ impl Shared {
 
 #[derive(Clone, Default)]
 pub struct Fleet {
-    /// With those that have exited and not yet expired.
-    pub jvms: BTreeMap<Pid, Watched>,
+    /// This includes JVMs that have exited and not yet expired.
+    pub jvms: BTreeMap<Pid, WatchedJvm>,
     /// Every event before this has been counted. `None` until watching has begun.
     pub counted_until: Option<Time>,
-    /// Over all JVMs, gone ones too.
+    /// The total over all JVMs, including expired ones.
     pub events: u64,
     pub lost: u64,
     /// Running JVMs that could not be attached to.
     pub untraceable: usize,
-    /// Set by a reader: the JVM whose readings should list its threads.
+    /// Set by a reader: the JVM whose statistics should list its threads.
     pub opened: Option<Pid>,
     /// Set by a reader: the run should end.
     pub stop: bool,
 }
 
-/// What comes from events counts from the time of attaching, and what comes from counters from the JVM's start.
+/// Totals from events count from the time of attaching. Totals from `hsperfdata` counters count from the JVM's start.
 #[derive(Clone)]
-pub struct Watched {
+pub struct WatchedJvm {
     pub info: JvmInfo,
     pub ended: Option<Time>,
-    pub reading: Option<JvmStats>,
+    pub stats: Option<JvmStats>,
     pub rates: Rates,
-    /// Of the pauses that its counters have shown, which are only each collector's last at each reading.
-    pub longest_pause_read_ns: Option<u64>,
-    /// By the name of the collector's MXBean. A concurrent collector's cycles are among them.
-    pub collections: BTreeMap<String, Durations>,
-    /// Each memory pool, as the last collection left it.
+    /// The longest pause seen in the counters, which hold only each collector's last pause at each poll.
+    pub longest_polled_pause_ns: Option<u64>,
+    /// Keyed by the name of the collector's MXBean. A concurrent collector's cycles are included.
+    pub collections: BTreeMap<String, DurationHistogram>,
+    /// The usage of each memory pool after the last collection.
     pub pools: BTreeMap<String, Usage>,
     /// Every pause of all Java threads, for a collection or anything else.
-    pub safepoints: Durations,
-    /// When the one under way began, if a probe said so.
+    pub safepoints: DurationHistogram,
+    /// When the current safepoint began, if a probe reported it.
     safepoint_began: Option<Time>,
-    /// For `synchronized` locks.
-    pub lock_waits: Durations,
-    /// As events counted them, for a JVM with no counters.
-    tallies: Tallies,
+    /// Waits for `synchronized` locks.
+    pub lock_waits: DurationHistogram,
+    /// Totals from events, for a JVM without `hsperfdata` counters.
+    event_counts: EventCounts,
     pub lost: u64,
-    /// The oldest first. Empty unless [`Options::describes_events`].
-    pub latest: VecDeque<Recent>,
+    /// The latest events, oldest first. This is empty unless [`Options::describes_events`] is set.
+    pub latest: VecDeque<RecentEvent>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Tallies {
+struct EventCounts {
     classes_loaded: u64,
     classes_unloaded: u64,
     compiles: u64,
     threads_started: u64,
 }
 
-/// Its text comes from the JVM, and is not escaped.
+/// An event in `top`'s list. The strings come from the JVM and are not escaped.
 #[derive(Clone)]
-pub struct Recent {
+pub struct RecentEvent {
     pub time: Time,
     pub thread: String,
     /// Such as `lock wait`.
     pub kind: &'static str,
-    /// How many more of its kind it stands for.
+    /// How many earlier events of the same kind this entry replaces.
     pub earlier: u64,
     pub subject: String,
     pub duration_ns: Option<u64>,
 }
 
-impl Watched {
+impl WatchedJvm {
     pub fn new(info: JvmInfo) -> Self {
-        let (collections, pools, safepoints, lock_waits, tallies, latest) = Default::default();
+        let (collections, pools, safepoints, lock_waits, event_counts, latest) = Default::default();
         Self {
             info,
             ended: None,
-            reading: None,
+            stats: None,
             rates: Rates::default(),
-            longest_pause_read_ns: None,
+            longest_polled_pause_ns: None,
             collections,
             pools,
             safepoints,
             safepoint_began: None,
             lock_waits,
-            tallies,
+            event_counts,
             lost: 0,
             latest,
         }
     }
 
     pub fn counters(&self) -> Option<&Counters> {
-        self.reading.as_ref()?.counters.as_ref()
+        self.stats.as_ref()?.counters.as_ref()
     }
 
     /// Whether the family's events are counted. If not, its figures are unknown, and not zero.
     pub fn has(&self, family: Family) -> bool {
-        self.reading.iter().flat_map(|reading| &reading.families).any(|(known, _)| *known == family)
+        self.stats.iter().flat_map(|stats| &stats.families).any(|(known, _)| *known == family)
     }
 
     pub fn shed_families(&self) -> impl Iterator<Item = Family> {
-        let families = self.reading.iter().flat_map(|reading| &reading.families);
+        let families = self.stats.iter().flat_map(|stats| &stats.families);
         families.filter(|(_, shedding)| shedding.times > 0).map(|(family, _)| *family)
     }
 
     pub fn classes_loaded(&self) -> Option<u64> {
-        self.total(|counters| counters.classes_loaded, Family::Classes, self.tallies.classes_loaded)
+        self.total(|counters| counters.classes_loaded, Family::Classes, self.event_counts.classes_loaded)
     }
 
     pub fn classes_unloaded(&self) -> Option<u64> {
-        self.total(|counters| counters.classes_unloaded, Family::Classes, self.tallies.classes_unloaded)
+        self.total(|counters| counters.classes_unloaded, Family::Classes, self.event_counts.classes_unloaded)
     }
 
     pub fn compiles(&self) -> Option<u64> {
-        self.total(|counters| counters.compiles, Family::Compiles, self.tallies.compiles)
+        self.total(|counters| counters.compiles, Family::Compiles, self.event_counts.compiles)
     }
 
     pub fn threads_started(&self) -> Option<u64> {
-        self.total(|counters| counters.threads_started, Family::Threads, self.tallies.threads_started)
+        self.total(|counters| counters.threads_started, Family::Threads, self.event_counts.threads_started)
     }
 
     pub fn heap(&self) -> Option<Usage> {
-        self.reading.as_ref()?.heap
+        self.stats.as_ref()?.heap
     }
 
-    /// The one under way at its last reading. `None` if that cannot be told.
+    /// The safepoint in progress at the last poll, or `None` if that is unknown.
     pub fn safepoint(&self) -> Option<&Safepoint> {
-        self.reading.as_ref()?.safepoint.as_ref()
+        self.stats.as_ref()?.safepoint.as_ref()
     }
 
-    /// Its memory does not say whether a safepoint is under way, and no probe has seen one end.
+    /// Whether the JVM's memory does not show if a safepoint is in progress, and no probe has seen one end.
     pub fn may_be_frozen(&self) -> bool {
         self.safepoint().is_none() && self.safepoints.count == 0
     }
 
-    /// The time that its Java threads have spent stopping or stopped.
+    /// The time that the Java threads have spent reaching or in safepoints.
     pub fn paused_ns(&self) -> Option<u64> {
         let ended_ns =
             self.total(|counters| counters.safepoint_ns, Family::Pauses, self.safepoints.total_ns)?;
         Some(ended_ns.saturating_add(self.safepoint().map_or(0, |safepoint| safepoint.elapsed_ns)))
     }
 
-    fn total(&self, counter: fn(&Counters) -> Option<u64>, family: Family, tally: u64) -> Option<u64> {
-        self.counters().and_then(counter).or(self.has(family).then_some(tally))
+    fn total(&self, counter: fn(&Counters) -> Option<u64>, family: Family, from_events: u64) -> Option<u64> {
+        self.counters().and_then(counter).or(self.has(family).then_some(from_events))
     }
 }
 
 #[cfg(test)]
-impl Watched {
-    /// With probes of every family, and no counters.
+impl WatchedJvm {
+    /// Makes a JVM with probes of every family, and no counters.
     pub fn example(pid: u32, main_class: &str) -> Self {
-        let reading = JvmStats {
+        let stats = JvmStats {
             time: Time::default(),
             pid: Pid(pid),
             cpu_ns: 0,
@@ -184,6 +184,6 @@ impl Watched {
             families: Family::ALL.map(|family| (family, Default::default())).into(),
             threads: Vec::new(),
         };
-        Self { reading: Some(reading), ..Self::new(JvmInfo::example(pid, main_class)) }
+        Self { stats: Some(stats), ..Self::new(JvmInfo::example(pid, main_class)) }
     }
 }

@@ -1,18 +1,18 @@
-//! How fast a JVM's totals grew between its last two readings.
+//! How fast a JVM's totals grew between its last two polls.
 
 use std::collections::HashMap;
 
 use observer_events::event::Tid;
 use observer_events::event::coverage::Family;
 
-use super::Watched;
+use super::WatchedJvm;
 
-/// The kernel counts CPU time in hundredths of a second, so a shorter span says little.
-const SHORTEST_SPAN_NS: u64 = 500_000_000;
+/// The kernel counts CPU time in hundredths of a second, so a shorter interval would give a noisy rate.
+const MIN_INTERVAL_NS: u64 = 500_000_000;
 
-/// What is unknown is `None`.
+/// An unknown value is `None`.
 #[derive(Clone, Default)]
-pub struct Measures<T> {
+pub struct Quantities<T> {
     pub cpu_ns: Option<T>,
     pub paused_ns: Option<T>,
     pub lock_waits: Option<T>,
@@ -23,24 +23,24 @@ pub struct Measures<T> {
 
 #[derive(Clone, Default)]
 pub struct Rates {
-    pub per_second: Measures<f64>,
-    totals: Measures<u64>,
+    pub per_second: Quantities<f64>,
+    totals: Quantities<u64>,
     taken_ns: u64,
 }
 
 impl Rates {
-    /// Those of `jvm` after its newest reading, unless that came too soon.
-    pub fn following(jvm: &Watched) -> Option<Self> {
-        let (reading, before) = (jvm.reading.as_ref()?, &jvm.rates.totals);
+    /// Computes the rates after `jvm`'s latest poll, unless that poll came too soon after the previous one.
+    pub fn after_poll(jvm: &WatchedJvm) -> Option<Self> {
+        let (stats, before) = (jvm.stats.as_ref()?, &jvm.rates.totals);
         let span_ns =
-            reading.time.unix_ns.checked_sub(jvm.rates.taken_ns).filter(|ns| *ns >= SHORTEST_SPAN_NS)?;
-        let totals = Measures {
-            cpu_ns: Some(reading.cpu_ns),
+            stats.time.unix_ns.checked_sub(jvm.rates.taken_ns).filter(|ns| *ns >= MIN_INTERVAL_NS)?;
+        let totals = Quantities {
+            cpu_ns: Some(stats.cpu_ns),
             paused_ns: jvm.paused_ns(),
             lock_waits: jvm.has(Family::Locks).then_some(jvm.lock_waits.count),
             classes_loaded: jvm.classes_loaded(),
             compiles: jvm.compiles(),
-            thread_cpu_ns: reading.threads.iter().map(|thread| (thread.tid, thread.cpu_ns)).collect(),
+            thread_cpu_ns: stats.threads.iter().map(|thread| (thread.tid, thread.cpu_ns)).collect(),
         };
         let rate = |now: Option<u64>, then: Option<u64>| {
             Some(now?.checked_sub(then?)? as f64 * 1e9 / span_ns as f64)
@@ -48,15 +48,15 @@ impl Rates {
         let of_thread = |(tid, now): (&Tid, &u64)| {
             Some((*tid, rate(Some(*now), before.thread_cpu_ns.get(tid).copied())?))
         };
-        let per_second = Measures {
+        let per_second = Quantities {
             cpu_ns: rate(totals.cpu_ns, before.cpu_ns),
-            // A safepoint that began unseen adds all its time as it ends.
+            // A safepoint whose start was missed adds all its time when it ends.
             paused_ns: rate(totals.paused_ns, before.paused_ns).map(|ns| ns.min(1e9)),
             lock_waits: rate(totals.lock_waits, before.lock_waits),
             classes_loaded: rate(totals.classes_loaded, before.classes_loaded),
             compiles: rate(totals.compiles, before.compiles),
             thread_cpu_ns: totals.thread_cpu_ns.iter().filter_map(of_thread).collect(),
         };
-        Some(Self { per_second, totals, taken_ns: reading.time.unix_ns })
+        Some(Self { per_second, totals, taken_ns: stats.time.unix_ns })
     }
 }

@@ -1,16 +1,16 @@
-//! The sink that keeps a [`Fleet`](super::Fleet) up to date, and the probes that it takes.
+//! The sink that keeps a [`Fleet`](super::Fleet) up to date, and the probes that it needs.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use observer_events::event::coverage::{Change, Coverage, Family};
-use observer_events::event::facts::{JvmInfo, JvmStats, Usage};
+use observer_events::event::facts::{JvmStats, Usage};
 use observer_events::event::wait::WaitKind;
 use observer_events::event::{Event, Flow, Loss, Pid, Sink, Time, UNREADABLE, Update, Value};
 use observer_events::probe::{Activity, Catalog, Demand, Meaning, Plan};
 
-use super::{Durations, Rates, Recent, Shared, Watched};
+use super::{DurationHistogram, Rates, RecentEvent, Shared, WatchedJvm};
 
 /// A JVM has at most four collectors and nine pools. Names come from its memory, so both are bounded.
 const MAX_NAMES: usize = 16;
@@ -24,7 +24,7 @@ const MAX_EXITED: usize = 256;
 pub struct Options {
     /// Keep each JVM's latest events.
     pub describes_events: bool,
-    /// How long a JVM's figures outlast it.
+    /// How long a JVM's statistics are kept after it exits.
     pub expire_after: Duration,
 }
 
@@ -51,41 +51,41 @@ const POOL_FIELDS: [&str; 5] = ["manager", "pool", "used", "committed", "max"];
 
 struct Subscription {
     meaning: Meaning,
-    described_as: Option<&'static str>,
-    /// Its fields are the event's first values.
+    title: Option<&'static str>,
+    /// The number of the event's leading values that describe it.
     fields: usize,
 }
 
 pub struct Watcher {
     fleet: Shared,
-    /// By probe.
+    /// Indexed by probe id.
     subscriptions: Vec<Subscription>,
     expire_after_ns: u64,
-    /// A collection reports every pool. For each JVM and collector, this is the one that counts it.
+    /// A collection reports every pool, so one pool is chosen to count collections for each JVM and collector.
     counting_pools: BTreeMap<(Pid, String), String>,
     /// The lock waits in each JVM's latest window.
-    lock_windows: BTreeMap<Pid, Durations>,
+    lock_windows: BTreeMap<Pid, DurationHistogram>,
 }
 
 impl Watcher {
     /// `plan` must be empty.
     pub fn new(fleet: Shared, options: Options, catalog: &Catalog, plan: &mut Plan) -> Result<Self> {
         let mut subscriptions = Vec::new();
-        for (meaning, described_as) in PROBES {
+        for (meaning, title) in PROBES {
             let alias = catalog.meaning(meaning).with_context(|| format!("no probe means {meaning:?}"))?;
             let probe = plan.subscribe(&alias.mark, Demand::Default).context("too many probes")?;
-            let described_as = described_as.filter(|_| options.describes_events);
+            let title = title.filter(|_| options.describes_events);
             let fields: Vec<_> = match meaning {
                 Meaning::Ends(Activity::PoolGc) => {
                     POOL_FIELDS.iter().filter_map(|name| alias.field(name)).collect()
                 }
-                _ if described_as.is_some() => alias.subject_fields().collect(),
+                _ if title.is_some() => alias.subject_fields().collect(),
                 _ => Vec::new(),
             };
             for field in &fields {
                 plan.capture(probe, field.read);
             }
-            subscriptions.push(Subscription { meaning, described_as, fields: fields.len() });
+            subscriptions.push(Subscription { meaning, title, fields: fields.len() });
         }
         let expire_after_ns = options.expire_after.as_nanos().try_into().unwrap_or(u64::MAX);
         Ok(Self {
@@ -96,63 +96,7 @@ impl Watcher {
             lock_windows: BTreeMap::new(),
         })
     }
-}
 
-fn entry<'a, T: Default>(map: &'a mut BTreeMap<String, T>, name: &str) -> Option<&'a mut T> {
-    if !map.contains_key(name) && map.len() < MAX_NAMES && name.len() <= MAX_NAME_BYTES {
-        map.insert(name.into(), T::default());
-    }
-    map.get_mut(name)
-}
-
-fn on_pool(
-    jvm: &mut Watched,
-    counting_pools: &mut BTreeMap<(Pid, String), String>,
-    event: &Event<'_>,
-) -> Option<()> {
-    let [
-        Value::Text(manager),
-        Value::Text(pool),
-        Value::Int(used),
-        Value::Int(committed),
-        Value::Int(max),
-        ..,
-    ] = event.values
-    else {
-        return None;
-    };
-    let [used, committed, max] = [used, committed, max].map(|bytes| u64::try_from(*bytes).ok());
-    *entry(&mut jvm.pools, pool)? = Usage { used: used?, committed: committed?, max };
-    let (duration_ns, collections) = (event.duration_ns?, entry(&mut jvm.collections, manager)?);
-    let counting =
-        counting_pools.entry((jvm.info.pid, manager.to_string())).or_insert_with(|| pool.to_string());
-    (**counting == **pool).then(|| collections.add(duration_ns))
-}
-
-fn remember(jvm: &mut Watched, kind: &'static str, event: &Event<'_>, values: &[Value]) {
-    let short = |text: &str| text.chars().take(MAX_RECENT_CHARACTERS).collect::<String>();
-    let words: Vec<&str> = values.iter().map(|value| value.text().map_or(UNREADABLE, |text| text)).collect();
-    // Class loads and compiles come in floods, which would push out every pause and wait.
-    let untimed = jvm.latest.iter().enumerate().rev().take_while(|(_, recent)| recent.duration_ns.is_none());
-    let alike = untimed
-        .filter(|(_, recent)| recent.kind == kind && event.duration_ns.is_none())
-        .map(|(at, _)| at)
-        .next();
-    let earlier = alike.and_then(|at| jvm.latest.remove(at)).map_or(0, |recent| recent.earlier + 1);
-    if jvm.latest.len() == MAX_RECENT {
-        jvm.latest.pop_front();
-    }
-    jvm.latest.push_back(Recent {
-        time: event.time,
-        thread: short(event.thread.name()),
-        kind,
-        earlier,
-        subject: short(words.join(" ").trim_end()),
-        duration_ns: event.duration_ns,
-    });
-}
-
-impl Watcher {
     fn on_loss(&mut self, loss: &Loss<'_>) {
         let mut fleet = self.fleet.lock();
         fleet.lost += loss.count;
@@ -171,7 +115,7 @@ impl Watcher {
         }
         if family == Family::Locks
             && change != Change::GapBegins
-            && let Some(window) = self.lock_windows.insert(pid, Durations::default())
+            && let Some(window) = self.lock_windows.insert(pid, DurationHistogram::default())
             && let Change::GapEnds(estimate) = change
             && let Some(jvm) = self.fleet.lock().jvms.get_mut(&pid)
         {
@@ -187,10 +131,6 @@ impl Watcher {
         if fleet.stop { Flow::Stop } else { Flow::Continue }
     }
 
-    fn on_jvm_began(&mut self, info: &JvmInfo) {
-        self.fleet.lock().jvms.insert(info.pid, Watched::new(info.clone()));
-    }
-
     fn on_jvm_ended(&mut self, now: Time, pid: Pid) {
         self.lock_windows.remove(&pid);
         self.counting_pools.retain(|(owner, _), _| *owner != pid);
@@ -204,28 +144,75 @@ impl Watcher {
         }
     }
 
-    fn on_reading(&mut self, mut reading: JvmStats) {
-        if let Some(jvm) = self.fleet.lock().jvms.get_mut(&reading.pid) {
-            // The probe knows what a stripped libjvm does not tell, and when a safepoint of JDK 8 or 11 began.
+    fn on_stats(&mut self, mut stats: JvmStats) {
+        if let Some(jvm) = self.fleet.lock().jvms.get_mut(&stats.pid) {
+            // The probe reveals a safepoint in a stripped libjvm, and its start time on JDK 8 and 11.
             if let Some(began) = jvm.safepoint_began
-                && reading.safepoint.as_ref().is_none_or(|safepoint| safepoint.elapsed_ns > 0)
+                && stats.safepoint.as_ref().is_none_or(|safepoint| safepoint.elapsed_ns > 0)
             {
-                reading.safepoint.get_or_insert_default().elapsed_ns =
-                    reading.time.unix_ns.saturating_sub(began.unix_ns);
+                stats.safepoint.get_or_insert_default().elapsed_ns =
+                    stats.time.unix_ns.saturating_sub(began.unix_ns);
             }
-            let collectors = reading.counters.iter().flat_map(|counters| &counters.collectors);
-            jvm.longest_pause_read_ns =
-                collectors.filter_map(|collector| collector.last_ns).chain(jvm.longest_pause_read_ns).max();
-            jvm.reading = Some(reading);
-            if let Some(rates) = Rates::following(jvm) {
+            let collectors = stats.counters.iter().flat_map(|counters| &counters.collectors);
+            jvm.longest_polled_pause_ns =
+                collectors.filter_map(|collector| collector.last_ns).chain(jvm.longest_polled_pause_ns).max();
+            jvm.stats = Some(stats);
+            if let Some(rates) = Rates::after_poll(jvm) {
                 jvm.rates = rates;
             }
         }
     }
+}
 
-    fn on_untraceable(&mut self, jvms: usize) {
-        self.fleet.lock().untraceable = jvms;
+/// Finds or adds `name`, unless the map or the name is over its limit.
+fn entry<'a, T: Default>(map: &'a mut BTreeMap<String, T>, name: &str) -> Option<&'a mut T> {
+    if !map.contains_key(name) && map.len() < MAX_NAMES && name.len() <= MAX_NAME_BYTES {
+        map.insert(name.into(), T::default());
     }
+    map.get_mut(name)
+}
+
+fn on_pool(jvm: &mut WatchedJvm, counting_pools: &mut BTreeMap<(Pid, String), String>, event: &Event<'_>) {
+    use Value::{Int, Text};
+    let [Text(manager), Text(pool), Int(used), Int(committed), Int(max), ..] = event.values else { return };
+    let [Some(used), Some(committed), max] = [used, committed, max].map(|bytes| u64::try_from(*bytes).ok())
+    else {
+        return;
+    };
+    let Some(usage) = entry(&mut jvm.pools, pool) else { return };
+    *usage = Usage { used, committed, max };
+    if let Some(duration_ns) = event.duration_ns
+        && let Some(collections) = entry(&mut jvm.collections, manager)
+    {
+        let counting =
+            counting_pools.entry((jvm.info.pid, manager.to_string())).or_insert_with(|| pool.to_string());
+        if **counting == **pool {
+            collections.add(duration_ns);
+        }
+    }
+}
+
+fn add_recent_event(jvm: &mut WatchedJvm, kind: &'static str, event: &Event<'_>, values: &[Value]) {
+    let short = |text: &str| text.chars().take(MAX_RECENT_CHARACTERS).collect::<String>();
+    let words: Vec<&str> = values.iter().map(|value| value.text().map_or(UNREADABLE, |text| text)).collect();
+    // Class loads and compiles come in floods, which would push out every pause and wait.
+    let untimed = jvm.latest.iter().enumerate().rev().take_while(|(_, recent)| recent.duration_ns.is_none());
+    let same_kind = untimed
+        .filter(|(_, recent)| recent.kind == kind && event.duration_ns.is_none())
+        .map(|(at, _)| at)
+        .next();
+    let earlier = same_kind.and_then(|at| jvm.latest.remove(at)).map_or(0, |recent| recent.earlier + 1);
+    if jvm.latest.len() == MAX_RECENT {
+        jvm.latest.pop_front();
+    }
+    jvm.latest.push_back(RecentEvent {
+        time: event.time,
+        thread: short(event.thread.name()),
+        kind,
+        earlier,
+        subject: short(words.join(" ").trim_end()),
+        duration_ns: event.duration_ns,
+    });
 }
 
 impl Sink for Watcher {
@@ -255,19 +242,17 @@ impl Sink for Watcher {
             }
         }
         match subscription.meaning {
-            Meaning::Ends(Activity::PoolGc) => drop(on_pool(jvm, &mut self.counting_pools, event)),
+            Meaning::Ends(Activity::PoolGc) => on_pool(jvm, &mut self.counting_pools, event),
             Meaning::Begins(SAFEPOINT) => jvm.safepoint_began = Some(event.time),
             Meaning::Ends(SAFEPOINT) => jvm.safepoint_began = None,
-            Meaning::ClassLoad => jvm.tallies.classes_loaded += 1,
-            Meaning::ClassUnload => jvm.tallies.classes_unloaded += 1,
-            Meaning::Ends(Activity::Compile) => jvm.tallies.compiles += 1,
-            Meaning::ThreadStart => jvm.tallies.threads_started += 1,
+            Meaning::ClassLoad => jvm.event_counts.classes_loaded += 1,
+            Meaning::ClassUnload => jvm.event_counts.classes_unloaded += 1,
+            Meaning::Ends(Activity::Compile) => jvm.event_counts.compiles += 1,
+            Meaning::ThreadStart => jvm.event_counts.threads_started += 1,
             _ => {}
         }
-        if let (Some(kind), Some(values)) =
-            (subscription.described_as, event.values.get(..subscription.fields))
-        {
-            remember(jvm, kind, event, values);
+        if let (Some(kind), Some(values)) = (subscription.title, event.values.get(..subscription.fields)) {
+            add_recent_event(jvm, kind, event, values);
         }
         Flow::Continue
     }
@@ -277,10 +262,12 @@ impl Sink for Watcher {
             Update::Loss(loss) => self.on_loss(loss),
             Update::Coverage(coverage) => self.on_coverage(coverage),
             Update::Tick(now) => return self.on_tick(now),
-            Update::JvmBegan(info) => self.on_jvm_began(info),
+            Update::JvmBegan(info) => {
+                _ = self.fleet.lock().jvms.insert(info.pid, WatchedJvm::new(info.clone()))
+            }
             Update::JvmEnded(now, pid) => self.on_jvm_ended(now, pid),
-            Update::Stats(stats) => self.on_reading(stats.clone()),
-            Update::Untraceable(jvms) => self.on_untraceable(jvms),
+            Update::Stats(stats) => self.on_stats(stats.clone()),
+            Update::Untraceable(jvms) => self.fleet.lock().untraceable = jvms,
             _ => {}
         }
         Flow::Continue

@@ -4,12 +4,12 @@ use observer_events::event::stack::Stack;
 use observer_events::probe::Read;
 
 use super::Lowering;
-use super::statement::Enclosure;
+use super::statement::EnclosingBlock;
 use crate::compile::builtin::{self, Builtin, Layout};
-use crate::compile::captures::Known;
+use crate::compile::captures::StaticValue;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::format::{Conversion, Notation, Segment, Size};
-use crate::program::{Function, Op, StackForm};
+use crate::program::{LibraryFunction, Op, StackForm};
 use crate::source::Span;
 use crate::syntax::ast::{Expr, ExprKind, Name, Type};
 
@@ -24,7 +24,7 @@ impl<'a> Lowering<'a, '_, '_> {
         self.shared.iterations.note_call(
             self.index,
             routine,
-            self.enclosures.iter().filter_map(Enclosure::walked),
+            self.enclosing_blocks.iter().filter_map(EnclosingBlock::iterated),
             span,
         );
         self.emit(Op::Call(routine), span);
@@ -34,8 +34,8 @@ impl<'a> Lowering<'a, '_, '_> {
         let signature = builtin::resolve(function, arguments)?;
         match signature.builtin {
             Builtin::Print(layout) => self.print(layout, arguments, signature.result.is_none(), span),
-            Builtin::Pause(fact) => {
-                self.capture(Read::Pause(fact), span).map(|index| self.emit(Op::AppendCaptured(index), span))
+            Builtin::Pause(query) => {
+                self.capture(Read::Pause(query), span).map(|index| self.emit(Op::AppendCaptured(index), span))
             }
             Builtin::OwnValue(index) => {
                 let is_text = signature.result == Some(Type::String);
@@ -53,11 +53,13 @@ impl<'a> Lowering<'a, '_, '_> {
             Builtin::Stack { form, full } => {
                 self.stack(form, full, arguments, signature.result.is_none(), span)
             }
-            Builtin::ReadLong { bytes, signed, unreadable } => {
-                self.read_long(&arguments[0], bytes, signed, unreadable, span)
+            Builtin::ReadLong { bytes, signed, on_bad_address } => {
+                self.read_long(&arguments[0], bytes, signed, on_bad_address, span)
             }
-            Builtin::ReadText { counted, unreadable } => self.read_text(arguments, counted, unreadable, span),
-            Builtin::Library(of_call @ Function::Call(_)) => {
+            Builtin::ReadText { counted, on_bad_address } => {
+                self.read_text(arguments, counted, on_bad_address, span)
+            }
+            Builtin::Library(of_call @ LibraryFunction::Call(_)) => {
                 self.captures.expect_return(&function.text, span)?;
                 let prints = signature.result.is_none();
                 let ops =
@@ -67,7 +69,7 @@ impl<'a> Lowering<'a, '_, '_> {
             }
             Builtin::Library(function) => {
                 // All CPUs have the same clock here, so the one that `cpu_clock_ns` names does not matter.
-                let is_clock = matches!(function, Function::Clock { .. });
+                let is_clock = matches!(function, LibraryFunction::Clock { .. });
                 for argument in arguments {
                     if is_clock { self.effect(argument)? } else { _ = self.argument(argument)? }
                 }
@@ -85,10 +87,10 @@ impl<'a> Lowering<'a, '_, '_> {
         to_output: bool,
         span: Span,
     ) -> Result<()> {
-        const USUAL_DEPTH: i64 = 32;
+        const DEFAULT_DEPTH: i64 = 32;
         let depth = match arguments.first().map(|depth| self.captures.known(depth)) {
-            None => USUAL_DEPTH,
-            Some(Some(Known::Constant(depth))) => depth,
+            None => DEFAULT_DEPTH,
+            Some(Some(StaticValue::Constant(depth))) => depth,
             Some(_) => Stack::MAX_DEPTH.into(),
         };
         self.captures.capture_stack(depth.clamp(1, Stack::MAX_DEPTH.into()) as u16, self.shared.plan);
@@ -96,10 +98,10 @@ impl<'a> Lowering<'a, '_, '_> {
             self.emit(Op::Open, span);
         }
         arguments.iter().try_for_each(|argument| self.value(argument))?;
-        for default in [USUAL_DEPTH, full.into(), full.into()].into_iter().skip(arguments.len()) {
+        for default in [DEFAULT_DEPTH, full.into(), full.into()].into_iter().skip(arguments.len()) {
             self.emit(Op::Push(default), span);
         }
-        self.emit(Op::Library(Function::Stack(form)), span);
+        self.emit(Op::Library(LibraryFunction::Stack(form)), span);
         if to_output {
             self.emit(Op::Print, span);
         }
@@ -136,9 +138,9 @@ impl<'a> Lowering<'a, '_, '_> {
 
     /// Appends a string as it is, or a long in decimal.
     fn append_plain(&mut self, value: &'a Expr) -> Result<()> {
-        let holds = self.type_of_value(value)?;
+        let value_type = self.type_of_value(value)?;
         self.value(value)?;
-        if holds == Type::Long {
+        if value_type == Type::Long {
             self.emit(Op::AppendDecimal, value.span);
         }
         Ok(())
@@ -175,7 +177,9 @@ impl<'a> Lowering<'a, '_, '_> {
             };
             self.read_memory(next()?, precision, stated, hex, span)?;
         } else {
-            precision.into_iter().try_for_each(|precision| self.value(precision))?;
+            if let Some(precision) = precision {
+                self.value(precision)?;
+            }
             self.argument(next()?)?;
         }
         self.emit(Op::AppendConverted(Box::new(conversion)), span);

@@ -15,10 +15,10 @@ impl<'a> Lowering<'a, '_, '_> {
     /// `None` for a call that gives no value.
     pub(super) fn type_of(&self, expr: &Expr) -> Result<Option<Type>> {
         Ok(Some(match &expr.kind {
-            ExprKind::Literal(literal) => literal.holds(),
+            ExprKind::Literal(literal) => literal.value_type(),
             ExprKind::Variable(place) => self.type_of_variable(&place.name)?,
             ExprKind::Binary(Binary::Concatenate, ..) | ExprKind::Histogram(..) => Type::String,
-            // An unknown type comes from the value, which is then the one to blame.
+            // An unknown type comes from the value, so the error points at the value.
             ExprKind::Conditional { then: value, .. } | ExprKind::Assign { value, .. } => {
                 self.type_of_value(value)?
             }
@@ -28,8 +28,9 @@ impl<'a> Lowering<'a, '_, '_> {
             ExprKind::Invoke { routine, .. } => return Ok(self.result_of(*routine)),
             ExprKind::Save(..) => return Ok(None),
             ExprKind::Saved(saved) => {
-                let holds = self.types.of_entry_value(*saved).filter(|holds| *holds != Type::Statistic);
-                holds.ok_or_else(|| {
+                let value_type =
+                    self.types.of_entry_value(*saved).filter(|value_type| *value_type != Type::Statistic);
+                value_type.ok_or_else(|| {
                     Diagnostic::new(expr.span, "this `@entry` gives neither a long nor a string")
                         .help("it is evaluated at the entry, where the handler's own locals are not set")
                 })?
@@ -56,20 +57,20 @@ impl<'a> Lowering<'a, '_, '_> {
         if self.type_of(expr)?.is_none() {
             return self.value(expr);
         }
-        let holds = self.argument(expr)?;
-        self.emit(if holds == Type::String { Op::PopText } else { Op::Pop }, expr.span);
+        let value_type = self.argument(expr)?;
+        self.emit(if value_type == Type::String { Op::PopText } else { Op::Pop }, expr.span);
         Ok(())
     }
 
     /// Pushes a long, or a string of its own.
     pub(super) fn argument(&mut self, expr: &'a Expr) -> Result<Type> {
-        let holds = self.type_of_value(expr)?;
-        self.open_if_text(holds, expr.span);
+        let value_type = self.type_of_value(expr)?;
+        self.open_if_text(value_type, expr.span);
         self.value(expr)?;
-        if holds == Type::String && !matches!(expr.kind, ExprKind::Variable(_)) {
+        if value_type == Type::String && !matches!(expr.kind, ExprKind::Variable(_)) {
             self.emit(Op::Fit, expr.span);
         }
-        Ok(holds)
+        Ok(value_type)
     }
 
     pub(super) fn literal_argument(&mut self, text: &[u8], span: Span) {
@@ -83,7 +84,7 @@ impl<'a> Lowering<'a, '_, '_> {
             ExprKind::Binary(operator, left, right) => self.binary(*operator, left, right, expr.span),
             ExprKind::Conditional { condition, then, otherwise } => {
                 self.value(condition)?;
-                self.either(expr.span, |code| code.value(then), |code| code.value(otherwise))
+                self.if_else(expr.span, |code| code.value(then), |code| code.value(otherwise))
             }
             ExprKind::Assign { .. } | ExprKind::Step { .. } | ExprKind::Accumulate { .. } => {
                 self.change(expr, true)
@@ -94,7 +95,7 @@ impl<'a> Lowering<'a, '_, '_> {
         }
     }
 
-    /// For an expression that ends in one operation: emits what comes before, and gives that operation.
+    /// Emits the operands of an expression that ends in one operation, and returns that operation.
     fn operands_of(&mut self, expr: &'a Expr) -> Result<Op> {
         Ok(match &expr.kind {
             ExprKind::Literal(Literal::Long(value)) => Op::Push(*value),
@@ -181,12 +182,12 @@ impl<'a> Lowering<'a, '_, '_> {
             Ok(())
         };
         match operator {
-            Binary::Or => self.either(span, decided, truth_of_right),
-            _ => self.either(span, truth_of_right, decided),
+            Binary::Or => self.if_else(span, decided, truth_of_right),
+            _ => self.if_else(span, truth_of_right, decided),
         }
     }
 
-    /// An assignment of any kind. `used` says whether its value is wanted.
+    /// Lowers an assignment of any kind. `used` says whether its value is needed.
     fn change(&mut self, expr: &'a Expr, used: bool) -> Result<()> {
         let access = if used { Access::Both } else { Access::Write };
         let yielding = |wanted| if used { wanted } else { Yield::Nothing };

@@ -9,15 +9,15 @@ use observer_events::event::ProbeId;
 use observer_events::probe::Plan;
 use rustc_hash::FxHashMap;
 
-use self::statement::Enclosure;
+use self::statement::EnclosingBlock;
 use super::captures::Captures;
 use super::globals::Globals;
-use super::iteration::{Iterations, changed_while_walked};
+use super::iteration::{Iterations, changed_in_foreach};
 use super::link::{Linked, Routine};
 use super::types::Types;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
-use crate::program::{Code, Entry, Op, Slot, Target, Yield};
+use crate::program::{Code, Op, RoutineLayout, Slot, Target, Yield};
 use crate::source::Span;
 use crate::syntax::ast::{Bytes, Name, Type};
 
@@ -41,8 +41,8 @@ pub fn lower<'a>(
         let probe = routine.binding.and_then(|binding| probes[binding]);
         let captures =
             Captures::new(binding, probe, &routine.body, |name| types.global(index, name).is_none());
-        let entry = Entry { start: shared.code.ops.len(), ..Entry::default() };
-        let (locals, originals, enclosures) = Default::default();
+        let layout = RoutineLayout { start: shared.code.ops.len(), ..RoutineLayout::default() };
+        let (locals, originals, enclosing_blocks) = Default::default();
         Lowering {
             linked,
             types,
@@ -50,10 +50,10 @@ pub fn lower<'a>(
             index,
             routine,
             captures,
-            entry,
+            layout,
             locals,
             originals,
-            enclosures,
+            enclosing_blocks,
         }
         .routine()?;
     }
@@ -61,7 +61,7 @@ pub fn lower<'a>(
     Ok(shared.code)
 }
 
-/// What all routines add to.
+/// The output that all routines add to.
 struct Shared<'s> {
     globals: &'s mut Globals,
     plan: &'s mut Plan,
@@ -78,15 +78,15 @@ struct Lowering<'a, 'r, 's> {
     index: usize,
     routine: &'a Routine<'a>,
     captures: Captures<'a>,
-    entry: Entry,
+    layout: RoutineLayout,
     locals: FxHashMap<&'a str, Slot>,
     /// The arguments as they were passed, if there is an overload to pass them on to.
     originals: Vec<(Type, Slot)>,
     /// The loops and `try` blocks around the current statement, outermost first.
-    enclosures: Vec<Enclosure>,
+    enclosing_blocks: Vec<EnclosingBlock>,
 }
 
-/// What a mention does to a global. `n++` is only a write if its value is unused.
+/// What a use does to a global. `n++` is only a write if its value is unused.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Access {
     Read,
@@ -98,18 +98,21 @@ impl<'a> Lowering<'a, '_, '_> {
     fn routine(mut self) -> Result<()> {
         let (routine, span) = (self.routine, self.routine.span);
         for parameter in routine.parameters().rev() {
-            let (holds, target) = self.scalar(parameter, Access::Write)?;
-            self.store(holds, target, span);
+            let (value_type, target) = self.scalar(parameter, Access::Write)?;
+            self.store(value_type, target, span);
             if let (Some(_), Target::Variable(slot)) = (routine.fallback, target) {
-                let original = self.new_slot(holds);
-                self.load_argument(holds, slot, span);
-                self.store(holds, Target::Variable(original), span);
-                self.originals.push((holds, original));
+                let original = self.new_slot(value_type);
+                self.load_argument(value_type, slot, span);
+                self.store(value_type, Target::Variable(original), span);
+                self.originals.push((value_type, original));
             }
         }
         self.statement(&routine.body)?;
         self.return_nothing(span);
-        self.shared.code.routines.push(Entry { length: self.here() - self.entry.start, ..self.entry });
+        self.shared
+            .code
+            .routines
+            .push(RoutineLayout { length: self.here() - self.layout.start, ..self.layout });
         Ok(())
     }
 
@@ -134,13 +137,13 @@ impl<'a> Lowering<'a, '_, '_> {
         self.shared.code.spans.push(span);
     }
 
-    /// Emits a jump whose destination [`Self::land`] sets later.
+    /// Emits a jump whose target [`Self::patch_jump`] sets later.
     fn jump(&mut self, op: fn(usize) -> Op, span: Span) -> usize {
         self.emit(op(0), span);
         self.here() - 1
     }
 
-    fn land(&mut self, jump: usize) {
+    fn patch_jump(&mut self, jump: usize) {
         let here = self.here();
         if let Op::Jump(to) | Op::JumpIfZero(to) | Op::Advance(to) | Op::Try(to) =
             &mut self.shared.code.ops[jump]
@@ -149,8 +152,8 @@ impl<'a> Lowering<'a, '_, '_> {
         }
     }
 
-    /// Runs one of two pieces of code, by the long on the stack.
-    fn either(
+    /// Emits a branch on the long at the top of the stack.
+    fn if_else(
         &mut self,
         span: Span,
         then: impl FnOnce(&mut Self) -> Result<()>,
@@ -159,38 +162,39 @@ impl<'a> Lowering<'a, '_, '_> {
         let to_otherwise = self.jump(Op::JumpIfZero, span);
         then(self)?;
         let to_end = self.jump(Op::Jump, span);
-        self.land(to_otherwise);
+        self.patch_jump(to_otherwise);
         otherwise(self)?;
-        self.land(to_end);
+        self.patch_jump(to_end);
         Ok(())
     }
 
     /// Pops a value into `target`.
-    fn store(&mut self, holds: Type, target: Target, span: Span) {
-        match holds {
+    fn store(&mut self, value_type: Type, target: Target, span: Span) {
+        match value_type {
             Type::String => self.emit(Op::SetText { target, joins: false, yields: false }, span),
             _ => self.emit(Op::SetLong { target, operator: None, yields: Yield::Nothing }, span),
         }
     }
 
-    fn load_argument(&mut self, holds: Type, slot: Slot, span: Span) {
-        self.open_if_text(holds, span);
-        self.emit(if holds == Type::String { Op::AppendVariable(slot) } else { Op::Load(slot) }, span);
+    fn load_argument(&mut self, value_type: Type, slot: Slot, span: Span) {
+        self.open_if_text(value_type, span);
+        self.emit(if value_type == Type::String { Op::AppendVariable(slot) } else { Op::Load(slot) }, span);
     }
 
-    fn open_if_text(&mut self, holds: Type, span: Span) {
-        if holds == Type::String {
+    fn open_if_text(&mut self, value_type: Type, span: Span) {
+        if value_type == Type::String {
             self.emit(Op::Open, span);
         }
     }
 
-    fn new_slot(&mut self, holds: Type) -> Slot {
-        let count = if holds == Type::String { &mut self.entry.strings } else { &mut self.entry.longs };
+    fn new_slot(&mut self, value_type: Type) -> Slot {
+        let count =
+            if value_type == Type::String { &mut self.layout.strings } else { &mut self.layout.longs };
         *count += 1;
         Slot::Local(*count as u32 - 1)
     }
 
-    /// A variable or an array whose values are longs or strings.
+    /// Resolves a variable or an array whose values are longs or strings.
     fn scalar(&mut self, name: &'a Name, access: Access) -> Result<(Type, Target)> {
         match self.variable(name, access)? {
             (Type::Statistic, _) => Err(raw_statistic(name)),
@@ -207,32 +211,32 @@ impl<'a> Lowering<'a, '_, '_> {
 
     fn variable(&mut self, name: &'a Name, access: Access) -> Result<(Type, Target)> {
         let Some(global) = self.types.global(self.index, &name.text) else { return self.local(name) };
-        let (holds, target) = self.shared.globals.place(global).ok_or_else(|| self.untyped(name))?;
+        let (value_type, target) = self.shared.globals.place(global).ok_or_else(|| self.untyped(name))?;
         if access != Access::Write {
             self.shared.globals.note_read(global);
         }
         if access != Access::Read {
             self.shared.globals.note_write(global);
             if let Target::Element(array) = target {
-                if self.enclosures.iter().any(|enclosure| enclosure.walked() == Some(array)) {
-                    return Err(changed_while_walked(&name.text, name.span));
+                if self.enclosing_blocks.iter().any(|block| block.iterated() == Some(array)) {
+                    return Err(changed_in_foreach(&name.text, name.span));
                 }
                 self.shared.iterations.note_write(self.index, array);
             }
         }
-        Ok((holds, target))
+        Ok((value_type, target))
     }
 
     fn local(&mut self, name: &'a Name) -> Result<(Type, Target)> {
-        let holds = self.type_of_variable(name)?;
+        let value_type = self.type_of_variable(name)?;
         if !self.locals.contains_key(name.text.as_str()) {
             if self.locals.len() == limits::VARIABLES {
                 return Err(limits::too_many_variables(name.span));
             }
-            let slot = self.new_slot(holds);
+            let slot = self.new_slot(value_type);
             self.locals.insert(&name.text, slot);
         }
-        Ok((holds, Target::Variable(self.locals[name.text.as_str()])))
+        Ok((value_type, Target::Variable(self.locals[name.text.as_str()])))
     }
 
     fn type_of_variable(&self, name: &Name) -> Result<Type> {

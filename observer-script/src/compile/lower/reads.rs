@@ -3,12 +3,12 @@
 use observer_events::probe::Read;
 
 use super::Lowering;
-use crate::compile::builtin::Unreadable;
-use crate::compile::captures::{Known, bare_argument, moved};
+use crate::compile::builtin::OnBadAddress;
+use crate::compile::captures::{StaticValue, bare_argument, moved};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::format::{Conversion, Notation};
 use crate::limits;
-use crate::program::{Function, Op, TextFunction};
+use crate::program::{LibraryFunction, Op, TextFunction};
 use crate::source::Span;
 use crate::syntax::ast::Expr;
 
@@ -22,7 +22,7 @@ impl<'a> Lowering<'a, '_, '_> {
         address: &Expr,
         bytes: u8,
         signed: bool,
-        unreadable: Unreadable,
+        on_bad_address: OnBadAddress,
         span: Span,
     ) -> Result<()> {
         let index =
@@ -31,7 +31,7 @@ impl<'a> Lowering<'a, '_, '_> {
             code.emit(Op::LoadCaptured(index), span);
             Ok(())
         };
-        if unreadable == Unreadable::Error {
+        if on_bad_address == OnBadAddress::Error {
             return load(self);
         }
         self.emit(Op::IsUnreadable(index), span);
@@ -40,7 +40,7 @@ impl<'a> Lowering<'a, '_, '_> {
             code.emit(Op::Push(0), span);
             Ok(())
         };
-        self.either(span, zero, load)
+        self.if_else(span, zero, load)
     }
 
     /// A script has no null, so a value that cannot be known is -1.
@@ -55,14 +55,14 @@ impl<'a> Lowering<'a, '_, '_> {
             }
         };
         self.emit(Op::IsUnreadable(index), span);
-        self.either(span, emit(Op::Push(-1)), emit(Op::LoadCaptured(index)))
+        self.if_else(span, emit(Op::Push(-1)), emit(Op::LoadCaptured(index)))
     }
 
     pub(super) fn read_text(
         &mut self,
         arguments: &'a [Expr],
         counted: bool,
-        unreadable: Unreadable,
+        on_bad_address: OnBadAddress,
         span: Span,
     ) -> Result<()> {
         let (length, fallback) = (counted.then(|| &arguments[1]), arguments.get(1 + usize::from(counted)));
@@ -70,32 +70,36 @@ impl<'a> Lowering<'a, '_, '_> {
         let (read, cut_to) =
             match (bare_argument(address), length.and_then(|length| self.captures.argument_in(length))) {
                 (Some(pointer), Some(length)) => (Read::Text { pointer, length }, None),
-                // A computed length is not known at the probe, so all is read and then cut.
+                // A computed length is not known at the probe, so the whole string is read and then truncated.
                 (Some(pointer), None) => (Read::NulTerminated { pointer }, length),
                 (None, _) => (Read::TextAt { address }, length),
             };
         let index = self.capture(read, span)?;
-        let append =
-            |code: &mut Self| code.append_captured(index, cut_to, unreadable == Unreadable::Unquoted, span);
-        if unreadable == Unreadable::Error && fallback.is_none() {
+        let append = |code: &mut Self| {
+            code.append_captured(index, cut_to, on_bad_address == OnBadAddress::Unquoted, span)
+        };
+        if on_bad_address == OnBadAddress::Error && fallback.is_none() {
             return append(self);
         }
         self.emit(Op::IsUnreadable(index), span);
         let substitute = |code: &mut Self| {
-            match unreadable {
-                Unreadable::Warning => code.warn_of_fault(span),
-                Unreadable::Unquoted => {
+            match on_bad_address {
+                OnBadAddress::Warning => code.warn_of_fault(span),
+                OnBadAddress::Unquoted => {
                     code.value(&arguments[0])?;
                     code.emit(Op::AppendConverted(Box::new(Conversion::pointer())), span);
                 }
-                Unreadable::Error | Unreadable::Empty => {}
+                OnBadAddress::Error | OnBadAddress::Empty => {}
             }
-            if fallback.is_none() && counted && unreadable == Unreadable::Warning {
+            if fallback.is_none() && counted && on_bad_address == OnBadAddress::Warning {
                 code.emit(Op::AppendLiteral(b"<unknown>"[..].into()), span);
             }
-            fallback.into_iter().try_for_each(|fallback| code.value(fallback))
+            match fallback {
+                Some(fallback) => code.value(fallback),
+                None => Ok(()),
+            }
         };
-        self.either(span, substitute, append)
+        self.if_else(span, substitute, append)
     }
 
     fn append_captured(
@@ -115,7 +119,7 @@ impl<'a> Lowering<'a, '_, '_> {
         if quoted {
             self.emit(Op::Push(0), span);
             self.emit(Op::Push(1), span);
-            self.emit(Op::Library(Function::Text(TextFunction::Escape)), span);
+            self.emit(Op::Library(LibraryFunction::Text(TextFunction::Escape)), span);
         }
         Ok(())
     }
@@ -148,7 +152,7 @@ impl<'a> Lowering<'a, '_, '_> {
         };
         let total = match length.map(|length| self.captures.known(length)) {
             None => stated,
-            Some(Some(Known::Constant(bytes @ 0..))) => bytes as usize,
+            Some(Some(StaticValue::Constant(bytes @ 0..))) => bytes as usize,
             Some(_) => return Err(too_long()),
         };
         if total > limits::MEMORY_DUMP_BYTES {
@@ -169,6 +173,6 @@ impl<'a> Lowering<'a, '_, '_> {
     fn warn_of_fault(&mut self, span: Span) {
         let place = self.linked.name_of(self.routine);
         self.literal_argument(format!("an address in `{place}` could not be read").as_bytes(), span);
-        self.emit(Op::Library(Function::Warn), span);
+        self.emit(Op::Library(LibraryFunction::Warn), span);
     }
 }

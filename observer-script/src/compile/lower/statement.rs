@@ -2,20 +2,20 @@
 
 use super::{Access, Lowering, raw_statistic};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::program::{Function, Op, Target};
+use crate::program::{LibraryFunction, Op, Target};
 use crate::source::Span;
 use crate::syntax::ast::{Expr, ExprKind, Foreach, Loop, Name, Place, Statement, Type};
 
-pub enum Enclosure {
+pub enum EnclosingBlock {
     Try,
-    Loop { walked: Option<u32>, breaks: Vec<usize>, continues: Vec<usize> },
+    Loop { iterated: Option<u32>, breaks: Vec<usize>, continues: Vec<usize> },
 }
 
-impl Enclosure {
+impl EnclosingBlock {
     /// The array of a `foreach`.
-    pub fn walked(&self) -> Option<u32> {
+    pub fn iterated(&self) -> Option<u32> {
         match self {
-            Self::Loop { walked, .. } => *walked,
+            Self::Loop { iterated, .. } => *iterated,
             Self::Try => None,
         }
     }
@@ -36,8 +36,8 @@ impl<'a> Lowering<'a, '_, '_> {
             Statement::If { branches, otherwise } => self.if_chain(branches, otherwise.as_deref()),
             Statement::Loop(repeated) => self.repeat(repeated),
             Statement::Foreach(foreach) => self.foreach(foreach),
-            Statement::Break(span) => self.leave_turn(true, *span),
-            Statement::Continue(span) => self.leave_turn(false, *span),
+            Statement::Break(span) => self.break_or_continue(true, *span),
+            Statement::Continue(span) => self.break_or_continue(false, *span),
             Statement::Next(span) => {
                 self.next(*span);
                 Ok(())
@@ -63,10 +63,12 @@ impl<'a> Lowering<'a, '_, '_> {
             if otherwise.is_some() || index + 1 < branches.len() {
                 to_end.push(self.jump(Op::Jump, condition.span));
             }
-            self.land(to_next);
+            self.patch_jump(to_next);
         }
-        otherwise.into_iter().try_for_each(|otherwise| self.statement(otherwise))?;
-        to_end.into_iter().for_each(|jump| self.land(jump));
+        if let Some(otherwise) = otherwise {
+            self.statement(otherwise)?;
+        }
+        to_end.into_iter().for_each(|jump| self.patch_jump(jump));
         Ok(())
     }
 
@@ -77,20 +79,26 @@ impl<'a> Lowering<'a, '_, '_> {
             exits.push(self.jump(Op::JumpIfZero, *span));
         }
         exits.extend(self.loop_body(body, None)?);
-        step.iter().try_for_each(|step| self.effect(step))?;
+        if let Some(step) = step {
+            self.effect(step)?;
+        }
         self.emit(Op::Repeat(top), *span);
-        exits.into_iter().for_each(|jump| self.land(jump));
+        exits.into_iter().for_each(|jump| self.patch_jump(jump));
         Ok(())
     }
 
-    /// Gives the jumps of its `break` statements.
-    fn loop_body(&mut self, body: &'a Statement, walked: Option<u32>) -> Result<Vec<usize>> {
-        self.enclosures.push(Enclosure::Loop { walked, breaks: Vec::new(), continues: Vec::new() });
+    /// Returns the jumps of its `break` statements.
+    fn loop_body(&mut self, body: &'a Statement, iterated: Option<u32>) -> Result<Vec<usize>> {
+        self.enclosing_blocks.push(EnclosingBlock::Loop {
+            iterated,
+            breaks: Vec::new(),
+            continues: Vec::new(),
+        });
         self.statement(body)?;
-        let Some(Enclosure::Loop { breaks, continues, .. }) = self.enclosures.pop() else {
+        let Some(EnclosingBlock::Loop { breaks, continues, .. }) = self.enclosing_blocks.pop() else {
             return Ok(Vec::new());
         };
-        continues.into_iter().for_each(|jump| self.land(jump));
+        continues.into_iter().for_each(|jump| self.patch_jump(jump));
         Ok(breaks)
     }
 
@@ -104,31 +112,31 @@ impl<'a> Lowering<'a, '_, '_> {
             ExprKind::Member(place) => Op::Select(self.slice(place, Access::Read)?, foreach.sort),
             _ => Op::SelectBuckets(self.array(&self.histogram_source(&foreach.over)?.name, Access::Read)?),
         };
-        let walked = if let Op::Select(slice, _) = select { Some(slice.array) } else { None };
+        let iterated = if let Op::Select(slice, _) = select { Some(slice.array) } else { None };
         self.emit(select, span);
         let top = self.jump(Op::Advance, span);
-        self.loop_variables(foreach, walked)?;
-        let breaks = self.loop_body(&foreach.body, walked)?;
+        self.loop_variables(foreach, iterated)?;
+        let breaks = self.loop_body(&foreach.body, iterated)?;
         self.emit(Op::Repeat(top), span);
-        breaks.into_iter().chain([top]).for_each(|jump| self.land(jump));
-        self.emit(Op::EndSelection, span);
+        breaks.into_iter().chain([top]).for_each(|jump| self.patch_jump(jump));
+        self.emit(Op::EndIteration, span);
         Ok(())
     }
 
-    fn loop_variables(&mut self, foreach: &'a Foreach, walked: Option<u32>) -> Result<()> {
+    fn loop_variables(&mut self, foreach: &'a Foreach, iterated: Option<u32>) -> Result<()> {
         for (position, name) in (0..).zip(&foreach.keys) {
-            let (holds, target) = self.scalar(name, Access::Write)?;
-            self.open_if_text(holds, name.span);
+            let (value_type, target) = self.scalar(name, Access::Write)?;
+            self.open_if_text(value_type, name.span);
             self.emit(
-                walked.map_or(Op::CurrentBucket, |array| Op::CurrentKey { array, position }),
+                iterated.map_or(Op::CurrentBucket, |array| Op::CurrentKey { array, position }),
                 name.span,
             );
-            self.store(holds, target, name.span);
+            self.store(value_type, target, name.span);
         }
         let Some(name) = &foreach.value else { return Ok(()) };
-        let (holds, target) = self.scalar(name, Access::Write)?;
-        self.open_if_text(holds, name.span);
-        let load = match walked {
+        let (value_type, target) = self.scalar(name, Access::Write)?;
+        self.open_if_text(value_type, name.span);
+        let load = match iterated {
             Some(array) => Op::CurrentValue(array),
             None => {
                 self.emit(Op::CurrentBucket, name.span);
@@ -136,16 +144,21 @@ impl<'a> Lowering<'a, '_, '_> {
             }
         };
         self.emit(load, name.span);
-        self.store(holds, target, name.span);
+        self.store(value_type, target, name.span);
         Ok(())
     }
 
-    fn leave_turn(&mut self, breaks_loop: bool, span: Span) -> Result<()> {
-        let tries =
-            self.enclosures.iter().rev().take_while(|enclosure| matches!(enclosure, Enclosure::Try)).count();
+    fn break_or_continue(&mut self, breaks_loop: bool, span: Span) -> Result<()> {
+        let tries = self
+            .enclosing_blocks
+            .iter()
+            .rev()
+            .take_while(|block| matches!(block, EnclosingBlock::Try))
+            .count();
         (0..tries).for_each(|_| self.emit(Op::LeaveTry, span));
         let jump = self.jump(Op::Jump, span);
-        let Some(Enclosure::Loop { breaks, continues, .. }) = self.enclosures.iter_mut().rev().nth(tries)
+        let Some(EnclosingBlock::Loop { breaks, continues, .. }) =
+            self.enclosing_blocks.iter_mut().rev().nth(tries)
         else {
             return Err(Diagnostic::new(span, "this is not inside a loop").help("`next` leaves a handler"));
         };
@@ -156,20 +169,20 @@ impl<'a> Lowering<'a, '_, '_> {
     /// Leaves a handler, or passes a function's call on to its next overload.
     fn next(&mut self, span: Span) {
         if self.routine.function.is_some() {
-            // What follows is no longer this function's to catch.
+            // This function's `try` blocks must not catch errors of the next overload.
             let tries =
-                self.enclosures.iter().filter(|enclosure| matches!(enclosure, Enclosure::Try)).count();
+                self.enclosing_blocks.iter().filter(|block| matches!(block, EnclosingBlock::Try)).count();
             (0..tries).for_each(|_| self.emit(Op::LeaveTry, span));
             if let Some(fallback) = self.routine.fallback {
                 self.originals
                     .clone()
                     .into_iter()
                     .rev()
-                    .for_each(|(holds, slot)| self.load_argument(holds, slot, span));
+                    .for_each(|(value_type, slot)| self.load_argument(value_type, slot, span));
                 self.call_routine(fallback, span);
             } else {
                 self.literal_argument(b"`next` has no other function of this name to try", span);
-                self.emit(Op::Library(Function::Error), span);
+                self.emit(Op::Library(LibraryFunction::Error), span);
             }
         }
         self.emit(Op::Return, span);
@@ -183,7 +196,9 @@ impl<'a> Lowering<'a, '_, '_> {
                 self.emit(Op::Return, span);
             }
             _ => {
-                value.into_iter().try_for_each(|value| self.effect(value))?;
+                if let Some(value) = value {
+                    self.effect(value)?;
+                }
                 self.return_nothing(span);
             }
         }
@@ -198,9 +213,9 @@ impl<'a> Lowering<'a, '_, '_> {
                 self.emit(Op::Delete(slice), span);
             }
             (Type::Statistic, _) => return Err(raw_statistic(&place.name)),
-            (holds, target) => {
-                self.emit(if holds == Type::Long { Op::Push(0) } else { Op::Open }, span);
-                self.store(holds, target, span);
+            (value_type, target) => {
+                self.emit(if value_type == Type::Long { Op::Push(0) } else { Op::Open }, span);
+                self.store(value_type, target, span);
             }
         }
         Ok(())
@@ -214,18 +229,18 @@ impl<'a> Lowering<'a, '_, '_> {
         span: Span,
     ) -> Result<()> {
         let to_handler = self.jump(Op::Try, span);
-        self.enclosures.push(Enclosure::Try);
+        self.enclosing_blocks.push(EnclosingBlock::Try);
         self.statement(body)?;
-        self.enclosures.pop();
+        self.enclosing_blocks.pop();
         self.emit(Op::LeaveTry, span);
         let to_end = self.jump(Op::Jump, span);
-        self.land(to_handler);
+        self.patch_jump(to_handler);
         match message.map(|name| self.scalar(name, Access::Write)).transpose()? {
-            Some((holds, target)) => self.store(holds, target, span),
+            Some((value_type, target)) => self.store(value_type, target, span),
             None => self.emit(Op::PopText, span),
         }
         self.statement(handler)?;
-        self.land(to_end);
+        self.patch_jump(to_end);
         Ok(())
     }
 }

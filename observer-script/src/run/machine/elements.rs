@@ -2,20 +2,20 @@
 
 use super::Machine;
 use crate::program::Slice;
-use crate::run::fault::{Fault, Result};
+use crate::run::error::{Result, RuntimeError};
 use crate::run::statistic::Statistic;
 use crate::run::{budget, histogram, key};
 use crate::syntax::ast::{Extractor, Sort, SortBy, Type};
 
 /// An open `foreach`. The compiler has made sure that its array does not change meanwhile.
-pub struct Selection {
+pub struct Iteration {
     /// Positions among all the selected elements. Those of the innermost selection come last.
     start: usize,
     next: usize,
 }
 
-fn empty_aggregate() -> Fault {
-    Fault::new("empty aggregate").help("this statistic has no values; test `@count` first")
+fn empty_aggregate() -> RuntimeError {
+    RuntimeError::new("empty aggregate").help("this statistic has no values; test `@count` first")
 }
 
 impl Machine<'_> {
@@ -28,7 +28,7 @@ impl Machine<'_> {
     pub(super) fn load_value(&mut self, array: u32, number: Option<u32>) -> Result<()> {
         let array = &self.state.arrays[array as usize];
         let element = number.map(|number| array.element(number));
-        if array.shape.holds == Type::Long {
+        if array.shape.value_type == Type::Long {
             self.state.operands.push(element.map_or(0, |element| element.long));
             return Ok(());
         }
@@ -43,8 +43,8 @@ impl Machine<'_> {
         self.budget.spend(budget::LOOKUP).map(|()| number)
     }
 
-    /// Opens a selection of a slice's elements, and gives where they start.
-    fn gather(&mut self, Slice { array, given }: Slice) -> Result<usize> {
+    /// Collects a slice's elements for iteration, and returns the position of the first.
+    fn collect_slice(&mut self, Slice { array, given }: Slice) -> Result<usize> {
         let state = &mut *self.state;
         let array = &state.arrays[array as usize];
         let (mut work, start) = (budget::LOOKUP, state.selected.len());
@@ -55,7 +55,7 @@ impl Machine<'_> {
             work += array.scan_work(given);
         }
         state.texts.pop(1);
-        state.selections.push(Selection { start, next: start });
+        state.iterations.push(Iteration { start, next: start });
         state.memory.check(state.transient_bytes())?;
         self.budget.spend(work).map(|()| start)
     }
@@ -64,8 +64,8 @@ impl Machine<'_> {
         let found = if self.state.arrays[slice.array as usize].is_whole_key(slice.given) {
             self.pop_element(slice.array)?.is_some()
         } else {
-            let found = self.gather(slice)? < self.state.selected.len();
-            self.end_selections(self.state.selections.len() - 1);
+            let found = self.collect_slice(slice)? < self.state.selected.len();
+            self.end_iterations(self.state.iterations.len() - 1);
             found
         };
         self.state.operands.push(found);
@@ -80,12 +80,12 @@ impl Machine<'_> {
             state.texts.pop(1);
             return self.budget.spend(budget::CAUGHT_ERROR);
         }
-        let start = self.gather(slice)?;
+        let start = self.collect_slice(slice)?;
         let state = &mut *self.state;
         for number in &state.selected[start..] {
             state.arrays[slice.array as usize].delete(*number, &mut state.memory);
         }
-        self.end_selections(self.state.selections.len() - 1);
+        self.end_iterations(self.state.iterations.len() - 1);
         Ok(())
     }
 
@@ -119,9 +119,9 @@ impl Machine<'_> {
         let (array, bytes) = (&self.state.arrays[array as usize], &mut self.state.texts.bytes);
         let before = bytes.len();
         let table = array.statistic(number).zip(array.shape.buckets);
-        table
-            .and_then(|(statistic, buckets)| histogram::render(&statistic.counts, buckets, bytes))
-            .ok_or_else(empty_aggregate)?;
+        if !table.is_some_and(|(statistic, buckets)| histogram::render(&statistic.counts, buckets, bytes)) {
+            return Err(empty_aggregate());
+        }
         let length = bytes.len() - before;
         self.budget.spend(4 * length)?;
         self.appended(length)
@@ -132,20 +132,23 @@ impl Machine<'_> {
         let counts = &self.state.arrays[array as usize].statistic(number).ok_or_else(empty_aggregate)?.counts;
         let count = usize::try_from(bucket).ok().and_then(|bucket| counts.get(bucket));
         let count = count.ok_or_else(|| {
-            Fault::new(format!("this histogram has buckets 0 to {}, and no {bucket}", counts.len() - 1))
+            RuntimeError::new(format!(
+                "this histogram has buckets 0 to {}, and no {bucket}",
+                counts.len() - 1
+            ))
         })?;
         self.state.operands.push(*count);
         Ok(())
     }
 
     pub(super) fn select(&mut self, slice: Slice, sort: Option<Sort>) -> Result<()> {
-        let start = self.gather(slice)?;
+        let start = self.collect_slice(slice)?;
         if let Some(sort) = sort {
             let (array, numbers) =
                 (&self.state.arrays[slice.array as usize], &mut self.state.selected[start..]);
             let passes = numbers.len().max(1).ilog2() as usize + 1;
             let compares_text =
-                matches!((sort.by, array.shape.holds), (SortBy::Key(_), _) | (_, Type::String));
+                matches!((sort.by, array.shape.value_type), (SortBy::Key(_), _) | (_, Type::String));
             self.budget.spend(
                 passes * if compares_text { array.compare_work(numbers) } else { 2 * numbers.len() },
             )?;
@@ -159,7 +162,7 @@ impl Machine<'_> {
         let state = &mut *self.state;
         let (start, length) =
             (state.selected.len(), state.arrays[array as usize].shape.buckets.map_or(0, histogram::length));
-        state.selections.push(Selection { start, next: start });
+        state.iterations.push(Iteration { start, next: start });
         state.selected.extend(0..length as u32);
         self.apply_limit(start);
         self.budget.spend(length)
@@ -172,14 +175,14 @@ impl Machine<'_> {
 
     /// Whether the innermost selection has another element.
     pub(super) fn advance(&mut self) -> bool {
-        self.state.selections.last_mut().is_some_and(|selection| {
-            selection.next += 1;
-            selection.next <= self.state.selected.len()
+        self.state.iterations.last_mut().is_some_and(|iteration| {
+            iteration.next += 1;
+            iteration.next <= self.state.selected.len()
         })
     }
 
     pub(super) fn current(&self) -> u32 {
-        self.state.selections.last().map_or(0, |selection| self.state.selected[selection.next - 1])
+        self.state.iterations.last().map_or(0, |iteration| self.state.selected[iteration.next - 1])
     }
 
     pub(super) fn current_bucket(&mut self) {
@@ -199,10 +202,10 @@ impl Machine<'_> {
 
     /// Closes all but the outermost `kept` selections.
     #[inline]
-    pub(super) fn end_selections(&mut self, kept: usize) {
-        if let Some(first) = self.state.selections.get(kept) {
+    pub(super) fn end_iterations(&mut self, kept: usize) {
+        if let Some(first) = self.state.iterations.get(kept) {
             self.state.selected.truncate(first.start);
-            self.state.selections.truncate(kept);
+            self.state.iterations.truncate(kept);
         }
     }
 }

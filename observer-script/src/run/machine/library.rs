@@ -5,8 +5,8 @@ use observer_events::event::coverage::{Change, Estimate};
 use observer_events::event::escape_controls;
 
 use super::Machine;
-use crate::program::{CallFact, Fact, Function, StackForm, TextFunction};
-use crate::run::fault::{Fault, Result};
+use crate::program::{CallQuery, ContextQuery, LibraryFunction, StackForm, TextFunction};
+use crate::run::error::{Result, RuntimeError};
 use crate::run::{budget, jstack, strings};
 use crate::syscalls;
 
@@ -18,85 +18,89 @@ pub struct LastMatch {
 }
 
 impl Machine<'_> {
-    pub(super) fn library(&mut self, function: Function) -> Result<()> {
+    pub(super) fn library(&mut self, function: LibraryFunction) -> Result<()> {
         let (state, thread) = (&mut *self.state, self.context.thread);
         match function {
-            Function::Fact(fact) => self.state.operands.push(self.fact(fact)),
-            Function::Clock { unix, unit_ns } => {
+            LibraryFunction::ContextQuery(query) => self.state.operands.push(self.query(query)),
+            LibraryFunction::Clock { unix, unit_ns } => {
                 let ns = if unix { self.context.time.unix_ns } else { self.context.time.running_ns };
                 state.operands.push((ns / u64::from(unit_ns)) as i64);
             }
-            Function::Indent { per_thread, depth_only } => self.indent(per_thread, depth_only)?,
-            Function::Text(function) => self.text_function(function)?,
-            Function::Stack(form) => self.stack(form)?,
-            Function::Call(fact) => self.call_fact(fact)?,
-            Function::IsUnhooked => {
+            LibraryFunction::Indent { per_thread, depth_only } => self.indent(per_thread, depth_only)?,
+            LibraryFunction::Text(function) => self.text_function(function)?,
+            LibraryFunction::Stack(form) => self.stack(form)?,
+            LibraryFunction::Call(query) => self.call_query(query)?,
+            LibraryFunction::IsUnhooked => {
                 let [signature, name, class] = [(); 3].map(|()| self.pop_message().into());
                 let is_unhooked = self.state.unhooked.has(&[class, name, signature]);
                 self.state.operands.push(is_unhooked);
             }
-            Function::Execname => self.append(escape_controls(&thread.kernel_name).as_bytes())?,
-            Function::JavaThreadName => self.append(escape_controls(thread.name()).as_bytes())?,
-            Function::ProbeName => self.append(self.handler.name.as_bytes())?,
-            Function::ProbePoint => self.append(self.handler.point.as_bytes())?,
-            Function::Random => match state.operands.pop() {
+            LibraryFunction::Execname => self.append(escape_controls(&thread.kernel_name).as_bytes())?,
+            LibraryFunction::JavaThreadName => self.append(escape_controls(thread.name()).as_bytes())?,
+            LibraryFunction::ProbeName => self.append(self.handler.name.as_bytes())?,
+            LibraryFunction::ProbePoint => self.append(self.handler.point.as_bytes())?,
+            LibraryFunction::Random => match state.operands.pop() {
                 end @ 1.. => state.operands.push(state.random.i64(0..end)),
-                end => return Err(Fault::new(format!("`randint` takes a positive number, not {end}"))),
+                end => {
+                    return Err(RuntimeError::new(format!("`randint` takes a positive number, not {end}")));
+                }
             },
-            Function::Matched => self.append_group()?,
-            Function::GroupCount => {
+            LibraryFunction::Matched => self.append_group()?,
+            LibraryFunction::GroupCount => {
                 let groups = self.program.code.patterns[self.last_pattern()?].captures_len();
                 self.state.operands.push(groups as i64);
             }
-            Function::Exit | Function::Abort => state.exiting = true,
-            Function::Warn => {
+            LibraryFunction::Exit | LibraryFunction::Abort => state.exiting = true,
+            LibraryFunction::Warn => {
                 let message = self.pop_message();
                 self.warn(message)?;
             }
-            Function::Error => return Err(Fault::new(self.pop_message())),
+            LibraryFunction::Error => return Err(RuntimeError::new(self.pop_message())),
         }
         Ok(())
     }
 
-    fn fact(&self, fact: Fact) -> i64 {
+    fn query(&self, query: ContextQuery) -> i64 {
         let thread = self.context.thread;
         let estimate = || match self.state.coverage.map(|coverage| coverage.change) {
             Some(Change::GapEnds(estimate)) => estimate,
             _ => Estimate::default(),
         };
-        match fact {
-            Fact::Pid => thread.pid.0.into(),
-            Fact::Tid => thread.tid.0.into(),
-            Fact::ThreadKey => thread.key(),
-            Fact::VirtualThreadId => thread.virtual_id.unwrap_or(0) as i64,
-            Fact::Uid => thread.uid.into(),
-            Fact::Gid => thread.gid.into(),
-            Fact::Cpu => self.context.cpu.into(),
-            Fact::Target => self.state.target.map_or(0, |pid| pid.0.into()),
-            Fact::OwnPid => std::process::id().into(),
-            Fact::LostEvents => self.state.lost_events as i64,
-            Fact::CoverageFamily => self.state.coverage.map_or(0, |coverage| coverage.family as i64),
-            Fact::CoverageChange => match self.state.coverage.map(|coverage| coverage.change) {
+        match query {
+            ContextQuery::Pid => thread.pid.0.into(),
+            ContextQuery::Tid => thread.tid.0.into(),
+            ContextQuery::ThreadKey => thread.key(),
+            ContextQuery::VirtualThreadId => thread.virtual_id.unwrap_or(0) as i64,
+            ContextQuery::Uid => thread.uid.into(),
+            ContextQuery::Gid => thread.gid.into(),
+            ContextQuery::Cpu => self.context.cpu.into(),
+            ContextQuery::Target => self.state.target.map_or(0, |pid| pid.0.into()),
+            ContextQuery::OwnPid => std::process::id().into(),
+            ContextQuery::LostEvents => self.state.lost_events as i64,
+            ContextQuery::CoverageFamily => self.state.coverage.map_or(0, |coverage| coverage.family as i64),
+            ContextQuery::CoverageChange => match self.state.coverage.map(|coverage| coverage.change) {
                 None | Some(Change::WindowBegins) => 0,
                 Some(Change::GapBegins) => 1,
                 Some(Change::GapEnds(_)) => 2,
             },
-            Fact::GapCountScale => estimate().count_scale as i64,
-            Fact::GapTimeScale => estimate().time_scale as i64,
+            ContextQuery::GapCountScale => estimate().count_scale as i64,
+            ContextQuery::GapTimeScale => estimate().time_scale as i64,
         }
     }
 
-    fn call_fact(&mut self, fact: CallFact) -> Result<()> {
+    fn call_query(&mut self, query: CallQuery) -> Result<()> {
         let cost = self.context.call.map(|(call, _)| call.cost).unwrap_or_default();
-        let value = match fact {
-            CallFact::Completed => cost.calls,
-            CallFact::Depth => self.context.depth.into(),
-            CallFact::ElapsedNs => cost.elapsed_ns,
-            CallFact::CpuNs => cost.cpu_ns,
-            CallFact::Tree => {
+        let value = match query {
+            CallQuery::Completed => cost.calls,
+            CallQuery::Depth => self.context.depth.into(),
+            CallQuery::ElapsedNs => cost.elapsed_ns,
+            CallQuery::CpuNs => cost.cpu_ns,
+            CallQuery::Tree => {
                 let text = &mut self.state.texts.bytes;
                 let before = text.len();
-                self.context.call.into_iter().for_each(|(call, style)| style.print_call(call, text));
+                if let Some((call, style)) = self.context.call {
+                    style.print_call(call, text);
+                }
                 let added = text.len() - before;
                 return self.appended(added);
             }
@@ -105,7 +109,7 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// A handler that runs on no JVM's thread, or for a supplied return, has an empty stack.
+    /// A handler that runs on no JVM thread, or for a synthesised return, has an empty stack.
     fn stack(&mut self, form: StackForm) -> Result<()> {
         let operands = &mut self.state.operands;
         let (blobs, signatures, depth) =
@@ -141,8 +145,8 @@ impl Machine<'_> {
             self.state.operands.push(indent.spaces as i64);
             return Ok(());
         }
-        if indent.spaces > self.most_string_bytes() {
-            indent.spaces = self.most_string_bytes();
+        if indent.spaces > self.max_string_bytes() {
+            indent.spaces = self.max_string_bytes();
             self.cut(0)?;
         }
         indent.append(thread, &mut self.state.texts.bytes);
@@ -150,7 +154,7 @@ impl Machine<'_> {
     }
 
     fn text_function(&mut self, function: TextFunction) -> Result<()> {
-        let most = self.most_string_bytes();
+        let max = self.max_string_bytes();
         let state = &mut *self.state;
         let (longs, texts, result) = (&mut state.operands, &state.texts, &mut state.result);
         result.clear();
@@ -182,7 +186,7 @@ impl Machine<'_> {
             }
             TextFunction::Replace => {
                 let [text, old, new] = texts.last();
-                strings::replace(text, old, new, most, result);
+                strings::replace(text, old, new, max, result);
                 (3, 2 * text.len() + old.len())
             }
             TextFunction::ParseLong => {
@@ -237,13 +241,13 @@ impl Machine<'_> {
         self.state
             .last_match
             .pattern
-            .ok_or_else(|| Fault::new("the last `=~` did not match, so there are no groups"))
+            .ok_or_else(|| RuntimeError::new("the last `=~` did not match, so there are no groups"))
     }
 
     fn append_group(&mut self) -> Result<()> {
         let (regex, number) = (&self.program.code.patterns[self.last_pattern()?], self.state.operands.pop());
         if !(0..regex.captures_len() as i64).contains(&number) {
-            return Err(Fault::new(format!("the last pattern has no group {number}")));
+            return Err(RuntimeError::new(format!("the last pattern has no group {number}")));
         }
         let subject = &self.state.last_match.subject;
         self.budget.spend(budget::CAUGHT_ERROR + 16 * subject.len())?;

@@ -9,26 +9,26 @@ use observer_events::event::{Pid, Thread, Time, Value};
 use observer_report::calltree::{Call, Style, Unhooked};
 use rustc_hash::FxHashSet;
 
-use self::elements::Selection;
+use self::elements::Iteration;
 use self::library::LastMatch;
 use super::array::Array;
 use super::budget::{self, Budget, Memory};
-use super::fault::{Fault, Result};
+use super::error::{Result, RuntimeError};
 use super::indent::Indents;
 use super::open_calls::Saved;
 use super::operators::{arithmetic, unary};
 use super::stack::{Longs, Texts};
 use super::strings::Tokenizer;
 use crate::diagnostic::Diagnostic;
-use crate::program::{Function, Handler, Op, Program, Slot, Target, Yield};
+use crate::program::{Handler, LibraryFunction, Op, Program, Slot, Target, Yield};
 use crate::source::Span;
 use crate::syntax::ast::{Arithmetic, Type};
 
-/// What outlives a handler, or is kept so that the next need not allocate.
+/// The state that outlives a handler, and buffers that are kept so that the next handler need not allocate.
 pub struct State {
     /// The globals, and then the locals of each open call.
     pub longs: Vec<i64>,
-    /// The same. Buffers past the last local are kept for later calls.
+    /// The string variables, in the same order. Buffers past the last local are kept for later calls.
     pub strings: Vec<Vec<u8>>,
     pub arrays: Vec<Array>,
     memory: Memory,
@@ -37,7 +37,7 @@ pub struct State {
     texts: Texts,
     frames: Vec<Frame>,
     tries: Vec<Checkpoint>,
-    selections: Vec<Selection>,
+    iterations: Vec<Iteration>,
     /// The elements of all the selections, end to end.
     selected: Vec<u32>,
 
@@ -49,13 +49,13 @@ pub struct State {
     pub indents: Indents,
     pub target: Option<Pid>,
     pub lost_events: u64,
-    /// The latest change.
+    /// The latest change of coverage.
     pub coverage: Option<Coverage>,
     pub unhooked: Unhooked,
     pub exiting: bool,
     /// What the running handler has kept for `@entry`.
     pub saving: Vec<Saved>,
-    /// For standard error, once the handler has ended.
+    /// Warnings to print once the handler has ended.
     pub warnings: Vec<String>,
     warned: FxHashSet<u64>,
 }
@@ -71,7 +71,7 @@ impl State {
             texts: Texts::default(),
             frames: Vec::new(),
             tries: Vec::new(),
-            selections: Vec::new(),
+            iterations: Vec::new(),
             selected: Vec::new(),
             result: Vec::new(),
             tokenizer: Tokenizer::default(),
@@ -89,7 +89,7 @@ impl State {
         }
     }
 
-    /// What the running handler holds, apart from what `memory` counts.
+    /// The bytes that the running handler holds, besides those that `memory` counts.
     fn transient_bytes(&self) -> usize {
         size_of_val(&*self.longs)
             + size_of_val(&*self.strings)
@@ -97,13 +97,13 @@ impl State {
             + size_of_val(&*self.texts.starts)
             + size_of_val(&*self.frames)
             + size_of_val(&*self.tries)
-            + size_of_val(&*self.selections)
+            + size_of_val(&*self.iterations)
             + size_of_val(&*self.selected)
             + self.texts.bytes.len()
     }
 }
 
-/// The event for which the library functions answer.
+/// The event that the library functions describe.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub time: Time,
@@ -111,7 +111,7 @@ pub struct Context<'a> {
     pub cpu: u16,
     pub values: &'a [Value],
     pub stack: Option<&'a observer_events::event::stack::Stack>,
-    /// That which a method return completes, and how its tree is shown.
+    /// The call that a method return completes, and the style for printing its tree.
     pub call: Option<(&'a Call<'a>, &'a Style)>,
     /// The number of shown frames around the event.
     pub depth: u32,
@@ -132,14 +132,14 @@ struct Frame {
     resume_at: usize,
     locals: Locals,
     tries: usize,
-    selections: usize,
+    iterations: usize,
 }
 
 /// What a caught error restores.
 struct Checkpoint {
     handler: usize,
     frames: usize,
-    selections: usize,
+    iterations: usize,
     operands: usize,
     texts: usize,
     text_bytes: usize,
@@ -157,7 +157,7 @@ pub struct Machine<'a> {
 }
 
 impl<'a> Machine<'a> {
-    /// Gives the work done, and any error. `actions` is the limit on those.
+    /// Returns the work done and any error. `actions` is the limit on actions.
     pub fn run(
         program: &'a Program,
         handler: &'a Handler,
@@ -172,18 +172,18 @@ impl<'a> Machine<'a> {
         let mut machine =
             Self { program, handler, context, state, out, printed: 0, budget: Budget::new(actions), locals };
         let mut next = machine.enter(handler.routine);
-        while let Err(fault) = machine.execute(&mut next) {
-            match machine.catch(&fault) {
+        while let Err(error) = machine.execute(&mut next) {
+            match machine.catch(&error) {
                 Some(handler) => next = handler,
                 None => {
-                    let span = machine.blame(next - 1);
-                    machine.abandon();
-                    return (machine.budget.work, Some(fault.at(span)));
+                    let span = machine.error_span(next - 1);
+                    machine.reset_stacks();
+                    return (machine.budget.work, Some(error.at(span)));
                 }
             }
         }
         machine.state.tries.clear();
-        machine.end_selections(0);
+        machine.end_iterations(0);
         (machine.budget.work, None)
     }
 
@@ -205,7 +205,7 @@ impl<'a> Machine<'a> {
                 Op::IsUnreadable(index) => {
                     state.operands.push(self.context.values.get(index) == Some(&Value::Unreadable))
                 }
-                Op::Save(holds) => self.save(holds),
+                Op::Save(value_type) => self.save(value_type),
                 Op::LoadSaved(position) => self.load_saved(position)?,
                 Op::SetLong { target, operator, yields } => self.set_long(target, operator, yields)?,
                 Op::Unary(operator) => {
@@ -229,8 +229,8 @@ impl<'a> Machine<'a> {
                 Op::AppendVariable(slot) => self.append_variable(slot)?,
                 Op::AppendCaptured(index) => self.append_captured(index, usize::MAX)?,
                 Op::AppendCapturedPrefix(index) => {
-                    let most = state.operands.pop().max(0);
-                    self.append_captured(index, most as usize)?;
+                    let max = state.operands.pop().max(0);
+                    self.append_captured(index, max as usize)?;
                 }
                 Op::AppendDecimal => self.append_decimal()?,
                 Op::AppendConverted(ref conversion) => self.append_converted(conversion)?,
@@ -276,12 +276,12 @@ impl<'a> Machine<'a> {
                 Op::CurrentKey { array, position } => self.current_key(array, position as usize)?,
                 Op::CurrentValue(array) => self.load_value(array, Some(self.current()))?,
                 Op::CurrentBucket => self.current_bucket(),
-                Op::EndSelection => self.end_selections(self.state.selections.len() - 1),
+                Op::EndIteration => self.end_iterations(self.state.iterations.len() - 1),
 
                 Op::Jump(to) => *next = to,
                 Op::JumpIfZero(to) => *next = if state.operands.pop() == 0 { to } else { *next },
                 Op::Repeat(top) => {
-                    self.budget.act(*next - top)?;
+                    self.budget.count_action(*next - top)?;
                     *next = top;
                 }
                 Op::Call(routine) => *next = self.call(routine, *next)?,
@@ -291,9 +291,9 @@ impl<'a> Machine<'a> {
                 },
                 Op::Try(handler) => self.checkpoint(handler),
                 Op::LeaveTry => _ = state.tries.pop(),
-                Op::Library(Function::Abort) => {
+                Op::Library(LibraryFunction::Abort) => {
                     state.exiting = true;
-                    self.abandon();
+                    self.reset_stacks();
                     return Ok(());
                 }
                 Op::Library(function) => self.library(function)?,
@@ -325,9 +325,9 @@ impl<'a> Machine<'a> {
     }
 
     #[inline(never)]
-    fn save(&mut self, holds: Type) {
+    fn save(&mut self, value_type: Type) {
         let state = &mut *self.state;
-        if holds == Type::String {
+        if value_type == Type::String {
             state.saving.push(Saved::Text(state.texts.top().into()));
             state.texts.pop(1);
         } else {
@@ -365,19 +365,19 @@ impl<'a> Machine<'a> {
         let (state, limit) = (&mut *self.state, self.program.limits.call_depth);
         if state.frames.len() == limit {
             let message = format!("MAXNESTING exceeded: calls are nested deeper than the limit of {limit}");
-            return Err(Fault::over_limit(message, "MAXNESTING"));
+            return Err(RuntimeError::over_limit(message, "MAXNESTING"));
         }
-        self.budget.act(budget::CALL)?;
+        self.budget.count_action(budget::CALL)?;
         state.memory.check(state.transient_bytes())?;
-        let (tries, selections) = (state.tries.len(), state.selections.len());
-        state.frames.push(Frame { resume_at, locals: self.locals, tries, selections });
+        let (tries, iterations) = (state.tries.len(), state.iterations.len());
+        state.frames.push(Frame { resume_at, locals: self.locals, tries, iterations });
         Ok(self.enter(routine))
     }
 
     fn leave(&mut self, frame: Frame) -> usize {
         self.state.longs.truncate(self.locals.first_long);
         self.state.tries.truncate(frame.tries);
-        self.end_selections(frame.selections);
+        self.end_iterations(frame.iterations);
         self.locals = frame.locals;
         frame.resume_at
     }
@@ -387,7 +387,7 @@ impl<'a> Machine<'a> {
         state.tries.push(Checkpoint {
             handler,
             frames: state.frames.len(),
-            selections: state.selections.len(),
+            iterations: state.iterations.len(),
             operands: state.operands.0.len(),
             texts: state.texts.starts.len(),
             text_bytes: state.texts.bytes.len(),
@@ -396,12 +396,14 @@ impl<'a> Machine<'a> {
 
     /// Unwinds to the innermost `try`, and returns where its handler starts.
     #[cold]
-    fn catch(&mut self, fault: &Fault) -> Option<usize> {
-        let (message, checkpoint) = (fault.caught()?, self.state.tries.pop()?);
-        while self.state.frames.len() > checkpoint.frames {
-            self.state.frames.pop().map(|frame| self.leave(frame));
+    fn catch(&mut self, error: &RuntimeError) -> Option<usize> {
+        let (message, checkpoint) = (error.caught()?, self.state.tries.pop()?);
+        while self.state.frames.len() > checkpoint.frames
+            && let Some(frame) = self.state.frames.pop()
+        {
+            self.leave(frame);
         }
-        self.end_selections(checkpoint.selections);
+        self.end_iterations(checkpoint.iterations);
         self.budget.work += budget::CAUGHT_ERROR as u64;
         let state = &mut *self.state;
         state.operands.0.truncate(checkpoint.operands);
@@ -413,14 +415,14 @@ impl<'a> Machine<'a> {
     }
 
     /// Empties the stacks of a handler that stops halfway, for the next one.
-    fn abandon(&mut self) {
-        self.end_selections(0);
+    fn reset_stacks(&mut self) {
+        self.end_iterations(0);
         let state = &mut *self.state;
         (state.operands, state.texts, state.frames, state.tries) = Default::default();
     }
 
-    /// The place of an operation, or of the call that led to it if it is jvmscope's own.
-    fn blame(&self, failed: usize) -> Span {
+    /// Returns the source position of an operation, or of the user's call if the operation is in the standard library.
+    fn error_span(&self, failed: usize) -> Span {
         let spans = &self.program.code.spans;
         let calls = self.state.frames.iter().rev().map(|frame| spans[frame.resume_at - 1]);
         let is_users = |span: &Span| Some(span.source) != self.program.standard_library;
@@ -439,7 +441,7 @@ impl Slot {
 }
 
 #[cold]
-fn unreadable() -> Fault {
-    Fault::new("read fault: this address could not be read when the probe fired")
+fn unreadable() -> RuntimeError {
+    RuntimeError::new("read fault: this address could not be read when the probe fired")
         .help("`try` catches this, and `user_string(address, fallback)` avoids it")
 }

@@ -10,10 +10,10 @@ use crate::format::{Conversion, Size, Sizes};
 use crate::limits;
 use crate::program::{Slot, Target};
 use crate::run::budget;
-use crate::run::fault::{Fault, Result};
+use crate::run::error::{Result, RuntimeError};
 
 /// The warnings that are remembered, so as not to be repeated.
-const MOST_REMEMBERED: usize = 4096;
+const MAX_REMEMBERED_WARNINGS: usize = 4096;
 /// At worst, one byte becomes `\u{1f}`.
 const ESCAPE_GROWTH: usize = 6;
 
@@ -24,7 +24,7 @@ impl Machine<'_> {
         self.appended(text.len())
     }
 
-    /// Pays for bytes that were added to the stack.
+    /// Charges the budget for bytes that were added to the stack.
     #[inline]
     pub(super) fn appended(&mut self, bytes: usize) -> Result<()> {
         self.state.memory.check(self.state.texts.bytes.len())?;
@@ -40,16 +40,16 @@ impl Machine<'_> {
 
     /// All text from a JVM enters a script escaped, so that no script can pass its controls to a terminal.
     #[inline(always)]
-    pub(super) fn append_captured(&mut self, index: usize, most_bytes: usize) -> Result<()> {
+    pub(super) fn append_captured(&mut self, index: usize, max_bytes: usize) -> Result<()> {
         let Some(Value::Text(text)) = self.context.values.get(index) else { return Err(unreadable()) };
-        self.append(escape_controls(&text[..text.floor_char_boundary(most_bytes)]).as_bytes())
+        self.append(escape_controls(&text[..text.floor_char_boundary(max_bytes)]).as_bytes())
     }
 
-    /// Copies once, unless the text is unreadable or too long: the operations that it stands for then run.
+    /// Copies the text once. If it is unreadable or too long, the unfused operations run instead.
     #[inline]
     pub(super) fn set_captured(&mut self, slot: Slot, index: usize, next: &mut usize) -> Result<()> {
         let text = self.context.values.get(index).and_then(Value::text).map(|text| escape_controls(text));
-        let Some(text) = text.filter(|text| text.len() <= self.most_string_bytes()) else {
+        let Some(text) = text.filter(|text| text.len() <= self.max_string_bytes()) else {
             self.state.texts.open();
             return Ok(());
         };
@@ -85,7 +85,7 @@ impl Machine<'_> {
         // As in C, a negative precision counts as none.
         let (precision, width) = (size(precision).unwrap_or(-1), size(width).unwrap_or(0));
         if width.saturating_abs().max(precision) > limits::FORMAT_WIDTH as i64 {
-            return Err(Fault::new(limits::format_too_wide()));
+            return Err(RuntimeError::new(limits::format_too_wide()));
         }
         let sizes = Sizes { width: width as isize, precision: precision.try_into().ok() };
         match long {
@@ -104,26 +104,26 @@ impl Machine<'_> {
         }
     }
 
-    pub(super) fn most_string_bytes(&self) -> usize {
+    pub(super) fn max_string_bytes(&self) -> usize {
         self.program.limits.string_bytes.unwrap_or(limits::STRING_BYTES)
     }
 
     #[inline]
     pub(super) fn fit(&mut self) -> Result<()> {
         let length = self.state.texts.top().len();
-        if length > self.most_string_bytes() { self.cut(length - self.most_string_bytes()) } else { Ok(()) }
+        if length > self.max_string_bytes() { self.cut(length - self.max_string_bytes()) } else { Ok(()) }
     }
 
-    /// Takes bytes off the topmost string, if the script was told to expect that.
+    /// Truncates the topmost string if `-D MAXSTRINGLEN` was given, and fails otherwise.
     #[cold]
     pub(super) fn cut(&mut self, excess: usize) -> Result<()> {
-        let Some(most) = self.program.limits.string_bytes else {
-            return Err(Fault::over_limit(limits::string_too_long(), "MAXSTRINGLEN"));
+        let Some(max) = self.program.limits.string_bytes else {
+            return Err(RuntimeError::over_limit(limits::string_too_long(), "MAXSTRINGLEN"));
         };
         let length = self.state.texts.top().len().saturating_sub(excess);
         let texts = &mut self.state.texts;
         texts.bytes.truncate(texts.bytes.len() - texts.top().len() + length);
-        self.warn(format!("a string was cut to the {most} bytes that -D MAXSTRINGLEN allows"))
+        self.warn(format!("a string was cut to the {max} bytes that -D MAXSTRINGLEN allows"))
     }
 
     #[inline]
@@ -148,7 +148,7 @@ impl Machine<'_> {
         self.appended(length)
     }
 
-    /// Fits the topmost string to go after what `target` holds, and gives the length of that.
+    /// Limits the topmost string so that it can be appended to `target`, and returns `target`'s current length.
     fn make_room_after(&mut self, target: Target) -> Result<usize> {
         let state = &*self.state;
         let held = match target {
@@ -158,7 +158,7 @@ impl Machine<'_> {
                 state.arrays[array as usize].get(key).map_or(0, |element| element.text.len())
             }
         };
-        match (held + state.texts.top().len()).saturating_sub(self.most_string_bytes()) {
+        match (held + state.texts.top().len()).saturating_sub(self.max_string_bytes()) {
             0 => Ok(held),
             excess => self.cut(excess).map(|()| held),
         }
@@ -177,7 +177,7 @@ impl Machine<'_> {
         if warned.contains(&hash) {
             return self.budget.spend(budget::CAUGHT_ERROR);
         }
-        if warned.len() < MOST_REMEMBERED {
+        if warned.len() < MAX_REMEMBERED_WARNINGS {
             warned.insert(hash);
         }
         self.count_output(message.len())?;
@@ -190,7 +190,7 @@ impl Machine<'_> {
         let limit = self.program.limits.output_bytes;
         if self.printed > limit {
             let message = format!("one run of this handler printed over the limit of {limit} bytes");
-            return Err(Fault::over_limit(message, "MAXOUTPUT").uncatchable());
+            return Err(RuntimeError::over_limit(message, "MAXOUTPUT").uncatchable());
         }
         Ok(())
     }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
-use crate::fleet::Durations;
+use crate::fleet::DurationHistogram;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Metric {
@@ -30,11 +30,11 @@ pub fn seconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e9
 }
 
-/// Samples, gathered by metric.
+/// The samples of one scrape, grouped by metric.
 #[derive(Default)]
-pub struct Page(BTreeMap<Metric, String>);
+pub struct Exposition(BTreeMap<Metric, String>);
 
-impl Page {
+impl Exposition {
     /// An unknown value has no sample.
     pub fn add(&mut self, metric: Metric, labels: &Labels, value: Option<impl Display>) {
         if let Some(value) = value {
@@ -42,14 +42,14 @@ impl Page {
         }
     }
 
-    pub fn add_histogram(&mut self, metric: Metric, labels: &Labels, durations: &Durations) {
-        for (bound_ns, count) in Durations::BOUNDS_NS.into_iter().zip(durations.at_most) {
+    pub fn add_histogram(&mut self, metric: Metric, labels: &Labels, durations: &DurationHistogram) {
+        for (bound_ns, count) in DurationHistogram::BOUNDS_NS.into_iter().zip(durations.at_most) {
             self.sample(metric, "_bucket", &labels.with("le", seconds(bound_ns)), count);
         }
         self.add_totals(metric, labels, durations.count, durations.total_ns);
     }
 
-    /// A histogram of which only the count and the sum are known.
+    /// Adds a histogram of which only the count and the sum are known.
     pub fn add_totals(&mut self, metric: Metric, labels: &Labels, count: u64, total_ns: u64) {
         self.sample(metric, "_bucket", &labels.with("le", "+Inf"), count);
         self.sample(metric, "_sum", labels, seconds(total_ns));

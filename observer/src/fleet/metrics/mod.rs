@@ -1,4 +1,4 @@
-//! A fleet's figures as Prometheus metrics, and the server that offers them.
+//! A fleet's statistics as Prometheus metrics, and the HTTP server for them.
 
 mod exposition;
 mod series;

@@ -3,9 +3,9 @@
 use observer_events::event::coverage::Family;
 use observer_events::event::facts::{Counters, JvmInfo};
 
-use super::exposition::{Labels, Metric, Page, seconds};
+use super::exposition::{Exposition, Labels, Metric, seconds};
 use crate::clock::ticks_to_ns;
-use crate::fleet::{Fleet, Watched};
+use crate::fleet::{Fleet, WatchedJvm};
 
 macro_rules! metrics {
     ($($constant:ident: $kind:ident $name:ident $help:literal;)*) => {
@@ -17,11 +17,11 @@ macro_rules! metrics {
 
 metrics! {
     INFO: gauge jvm_info "Always 1, for a running JVM.";
-    GC: histogram jvm_gc_duration_seconds "Collections, by the name of the collector's MXBean.";
-    POOL: gauge jvm_memory_used_after_last_gc_bytes "Each memory pool, as the last collection left it.";
-    USED: gauge jvm_memory_used_bytes "The heap in use.";
-    COMMITTED: gauge jvm_memory_committed_bytes "The heap that is committed.";
-    LIMIT: gauge jvm_memory_limit_bytes "The most that the heap may grow to.";
+    GC: histogram jvm_gc_duration_seconds "Duration of garbage collections, by the name of the collector's MXBean.";
+    POOL: gauge jvm_memory_used_after_last_gc_bytes "Memory used in each pool after the last garbage collection.";
+    USED: gauge jvm_memory_used_bytes "Heap memory in use.";
+    COMMITTED: gauge jvm_memory_committed_bytes "Heap memory committed.";
+    LIMIT: gauge jvm_memory_limit_bytes "Maximum size of the heap.";
     RESIDENT: gauge jvm_memory_resident_bytes "The process's resident memory.";
     CPU: counter jvm_cpu_time_seconds_total "The process's CPU time.";
     THREADS: untyped jvm_thread_count "Live platform threads.";
@@ -29,32 +29,32 @@ metrics! {
     CLASSES: untyped jvm_class_count "Classes that are loaded now.";
     LOADED: counter jvm_class_loaded_total "Classes loaded.";
     UNLOADED: counter jvm_class_unloaded_total "Classes unloaded.";
-    SAFEPOINTS: histogram jvm_safepoint_duration_seconds "Pauses of all Java threads, for any reason.";
-    SAFEPOINT_NOW: gauge jvm_safepoint_current_seconds "How long the safepoint under way has taken so far, or 0.";
-    LOCKS: histogram jvm_lock_wait_duration_seconds "Waits for synchronized locks.";
+    SAFEPOINTS: histogram jvm_safepoint_duration_seconds "Duration of safepoints, which pause all Java threads.";
+    SAFEPOINT_NOW: gauge jvm_safepoint_current_seconds "Time spent so far in the current safepoint, or 0.";
+    LOCKS: histogram jvm_lock_wait_duration_seconds "Duration of waits for contended synchronized locks.";
     COMPILES: counter jvm_compilations_total "Methods compiled.";
     COMPILE_TIME: counter jvm_compilation_time_seconds_total "Time spent compiling.";
     JVM_LOST: counter jvmscope_jvm_lost_events_total "Events of this JVM that were lost, and are missing from its metrics.";
-    SHED: counter jvmscope_shed_total "Times that probes were taken out of this JVM for firing too often.";
-    SHED_TIME: counter jvmscope_shed_seconds_total "Time for which they have been out.";
+    SHED: counter jvmscope_shed_total "Times that probes were detached from this JVM for exceeding the overhead budget.";
+    SHED_TIME: counter jvmscope_shed_seconds_total "Time for which probes were detached for exceeding the overhead budget.";
     JVMS: gauge jvmscope_jvms "Running JVMs that are watched.";
     UNTRACEABLE: gauge jvmscope_untraceable_jvms "Running JVMs that cannot be watched; the log says why.";
     EVENTS: counter jvmscope_events_total "Events counted.";
     LOST: counter jvmscope_lost_events_total "Events lost, over all JVMs.";
     OWN_CPU: counter process_cpu_seconds_total "jvmscope's own CPU time.";
     OWN_MEMORY: gauge process_resident_memory_bytes "jvmscope's own resident memory.";
-    OWN_DESCRIPTORS: gauge process_open_fds "jvmscope's own open descriptors.";
+    OWN_DESCRIPTORS: gauge process_open_fds "jvmscope's own open file descriptors.";
 }
 
 pub fn render(fleet: &Fleet) -> String {
-    let (mut page, none) = (Page::default(), Labels::default());
+    let (mut page, none) = (Exposition::default(), Labels::default());
     for jvm in fleet.jvms.values() {
         let labels = identity(&jvm.info);
         add_pauses(&mut page, jvm, &labels);
         add_totals(&mut page, jvm, &labels);
-        // Totals outlast a JVM so that its last moments are scraped, but it no longer has a state.
+        // An exited JVM keeps its counters, so that their final values are scraped, but it has no gauges.
         if jvm.ended.is_none() {
-            add_state(&mut page, jvm, &labels);
+            add_gauges(&mut page, jvm, &labels);
         }
     }
     page.add(JVMS, &none, Some(fleet.jvms.values().filter(|jvm| jvm.ended.is_none()).count()));
@@ -71,14 +71,17 @@ pub fn render(fleet: &Fleet) -> String {
 }
 
 fn identity(info: &JvmInfo) -> Labels {
-    let labels = Labels::default().with("pid", info.pid).with("main_class", &info.main_class);
+    let mut labels = Labels::default().with("pid", info.pid).with("main_class", &info.main_class);
     let places = [("container_id", &info.container.id), ("pod_uid", &info.container.pod_uid)];
-    places
-        .into_iter()
-        .fold(labels, |labels, (name, id)| id.as_ref().map_or(labels.clone(), |id| labels.with(name, id)))
+    for (name, id) in places {
+        if let Some(id) = id {
+            labels = labels.with(name, id);
+        }
+    }
+    labels
 }
 
-/// What the collector's MXBean calls the end of its work.
+/// The `gcAction` that the collector's MXBean reports.
 fn action(collector: &str) -> &'static str {
     match collector {
         "Copy" | "ParNew" | "PS Scavenge" | "G1 Young Generation" => "end of minor GC",
@@ -91,7 +94,7 @@ fn action(collector: &str) -> &'static str {
     }
 }
 
-fn add_pauses(page: &mut Page, jvm: &Watched, labels: &Labels) {
+fn add_pauses(page: &mut Exposition, jvm: &WatchedJvm, labels: &Labels) {
     let of = |collector: &str| labels.with("jvm_gc_name", collector).with("jvm_gc_action", action(collector));
     let counted = jvm.counters().into_iter().flat_map(|counters| &counters.collectors);
     if !jvm.has(Family::Pauses) {
@@ -110,7 +113,7 @@ fn add_pauses(page: &mut Page, jvm: &Watched, labels: &Labels) {
     {
         collections.entry(collector.name.clone()).or_default();
     }
-    // Its counter is of pauses, and so does not have the MXBean's name.
+    // CMS's counter counts pauses, and so does not have the MXBean's name.
     if jvm.info.collector == "CMS" {
         collections.entry("ConcurrentMarkSweep".into()).or_default();
     }
@@ -118,29 +121,29 @@ fn add_pauses(page: &mut Page, jvm: &Watched, labels: &Labels) {
     page.add_histogram(SAFEPOINTS, labels, &jvm.safepoints);
 }
 
-fn add_totals(page: &mut Page, jvm: &Watched, labels: &Labels) {
+fn add_totals(page: &mut Exposition, jvm: &WatchedJvm, labels: &Labels) {
     if jvm.has(Family::Locks) {
         page.add_histogram(LOCKS, labels, &jvm.lock_waits);
     }
-    page.add(CPU, labels, jvm.reading.as_ref().map(|reading| seconds(reading.cpu_ns)));
+    page.add(CPU, labels, jvm.stats.as_ref().map(|stats| seconds(stats.cpu_ns)));
     page.add(STARTED, labels, jvm.threads_started());
     page.add(LOADED, labels, jvm.classes_loaded());
     page.add(UNLOADED, labels, jvm.classes_unloaded());
     page.add(COMPILES, labels, jvm.compiles());
     page.add(COMPILE_TIME, labels, jvm.counters().and_then(|counters| counters.compile_ns).map(seconds));
     page.add(JVM_LOST, labels, Some(jvm.lost));
-    for (family, shedding) in jvm.reading.iter().flat_map(|reading| &reading.families) {
+    for (family, shedding) in jvm.stats.iter().flat_map(|stats| &stats.families) {
         let labels = labels.with("probes", family.name());
         page.add(SHED, &labels, Some(shedding.times));
         page.add(SHED_TIME, &labels, Some(seconds(shedding.total_ns)));
     }
 }
 
-fn add_state(page: &mut Page, jvm: &Watched, labels: &Labels) {
+fn add_gauges(page: &mut Exposition, jvm: &WatchedJvm, labels: &Labels) {
     let JvmInfo { version, collector, has_probes, .. } = &jvm.info;
     let about = labels.with("version", version.as_deref().unwrap_or_default()).with("collector", collector);
     page.add(INFO, &about.with("source", if *has_probes { "probes" } else { "counters" }), Some(1));
-    page.add(RESIDENT, labels, jvm.reading.as_ref().map(|reading| reading.resident_bytes));
+    page.add(RESIDENT, labels, jvm.stats.as_ref().map(|stats| stats.resident_bytes));
     for (pool, usage) in &jvm.pools {
         let is_heap = !["Code", "Metaspace", "Compressed Class"].iter().any(|start| pool.starts_with(start));
         let labels = labels.with("jvm_memory_type", if is_heap { "heap" } else { "non_heap" });
@@ -170,19 +173,19 @@ mod tests {
 
     use super::*;
 
-    fn page_of(jvm: Watched) -> String {
+    fn page_of(jvm: WatchedJvm) -> String {
         render(&Fleet { jvms: [(jvm.info.pid, jvm)].into(), ..Fleet::default() })
     }
 
     #[test]
     fn a_name_stays_inside_its_label() {
-        let page = page_of(Watched::example(7, "a\"} 1\nb\\"));
+        let page = page_of(WatchedJvm::example(7, "a\"} 1\nb\\"));
         assert!(page.contains(r#"jvm_cpu_time_seconds_total{pid="7",main_class="a\"} 1\nb\\"} 0"#), "{page}");
     }
 
     #[test]
     fn an_exited_jvm_keeps_its_totals_and_loses_its_state() {
-        let mut jvm = Watched::example(7, "A");
+        let mut jvm = WatchedJvm::example(7, "A");
         jvm.ended = Some(Time::default());
         [10_000_000, 10_000_001].into_iter().for_each(|wait_ns| jvm.lock_waits.add(wait_ns));
         let page = page_of(jvm);

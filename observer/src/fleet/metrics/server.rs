@@ -16,10 +16,10 @@ use tokio::task::JoinHandle;
 use super::series;
 use crate::fleet::Shared;
 
-/// One more closes the oldest, so stalled clients cannot keep a scraper out.
+/// A further connection closes the oldest, so that stalled clients cannot keep a scraper out.
 const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
-const CONNECTION_LIFE: Duration = Duration::from_secs(60);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
 /// A stream that has not moved for this long is stuck.
 const STALE_AFTER: Duration = Duration::from_secs(30);
 
@@ -38,7 +38,7 @@ impl Server {
         Ok(self.0.local_addr()?)
     }
 
-    /// It serves until the process ends.
+    /// Serves until the process ends.
     pub fn start(self, fleet: Shared) -> Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(self.0) })?;
@@ -53,13 +53,15 @@ async fn accept(listener: tokio::net::TcpListener, fleet: Shared) {
     let mut connections: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            // Such as for want of descriptors, which will not pass at once.
+            // The usual cause is a lack of file descriptors, which will not clear at once.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
         connections.retain(|connection| !connection.is_finished());
-        if connections.len() == MAX_CONNECTIONS {
-            connections.pop_front().iter().for_each(JoinHandle::abort);
+        if connections.len() == MAX_CONNECTIONS
+            && let Some(oldest) = connections.pop_front()
+        {
+            oldest.abort();
         }
         let fleet = fleet.clone();
         connections.push_back(tokio::spawn(async move {
@@ -72,9 +74,11 @@ async fn accept(listener: tokio::net::TcpListener, fleet: Shared) {
             });
             let mut http = http1::Builder::new();
             http.keep_alive(false).half_close(true).max_buf_size(MAX_REQUEST_BYTES);
-            let _ =
-                tokio::time::timeout(CONNECTION_LIFE, http.serve_connection(TokioIo::new(stream), service))
-                    .await;
+            let _ = tokio::time::timeout(
+                CONNECTION_TIMEOUT,
+                http.serve_connection(TokioIo::new(stream), service),
+            )
+            .await;
         }));
     }
 }

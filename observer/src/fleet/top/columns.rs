@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use observer_events::event::coverage::Family;
 use serde_json::Value;
 
-use crate::fleet::{Fleet, Watched};
+use crate::fleet::{Fleet, WatchedJvm};
 use crate::user;
 
 #[derive(Clone, PartialEq, PartialOrd)]
@@ -20,7 +20,7 @@ pub enum Cell {
 }
 
 impl Cell {
-    /// From nanoseconds a second.
+    /// Converts nanoseconds per second to a percentage.
     pub fn share(ns_per_second: Option<f64>) -> Self {
         ns_per_second.map_or(Self::Unknown, |ns| Self::Percent(ns / 1e7))
     }
@@ -56,12 +56,12 @@ pub struct Column {
     pub key: &'static str,
     pub title: &'static str,
     pub width: u16,
-    /// It is shown on a terminal at least this wide.
-    pub from_width: u16,
+    /// The column is shown on a terminal at least this wide.
+    pub min_terminal_width: u16,
     pub is_text: bool,
-    /// The probes without which it may be too low.
+    /// The probe family without which the value may be too low.
     family: Option<Family>,
-    pub cell: fn(&Watched) -> Cell,
+    pub cell: fn(&WatchedJvm) -> Cell,
 }
 
 impl Column {
@@ -69,10 +69,10 @@ impl Column {
         key: &'static str,
         title: &'static str,
         width: u16,
-        from_width: u16,
-        cell: fn(&Watched) -> Cell,
+        min_terminal_width: u16,
+        cell: fn(&WatchedJvm) -> Cell,
     ) -> Self {
-        Self { key, title, width, from_width, is_text: false, family: None, cell }
+        Self { key, title, width, min_terminal_width, is_text: false, family: None, cell }
     }
 
     const fn of_text(self) -> Self {
@@ -84,14 +84,14 @@ impl Column {
     }
 
     /// An estimate has a `~`, and a figure that may be too low has a `+`.
-    pub fn text(&self, jvm: &Watched) -> String {
-        let is_short =
+    pub fn text(&self, jvm: &WatchedJvm) -> String {
+        let may_be_low =
             |family| jvm.lost > 0 || !jvm.has(family) || jvm.shed_families().any(|shed| shed == family);
         let is_estimate =
             self.family == Some(Family::Locks) && jvm.shed_families().any(|shed| shed == Family::Locks);
         match (self.cell)(jvm) {
             cell if cell != Cell::Unknown && is_estimate => format!("~{}", cell.text()),
-            cell if cell != Cell::Unknown && self.family.is_some_and(is_short) => cell.text() + "+",
+            cell if cell != Cell::Unknown && self.family.is_some_and(may_be_low) => cell.text() + "+",
             cell => cell.text(),
         }
     }
@@ -101,19 +101,19 @@ fn or_unknown<T>(value: Option<T>, cell: fn(T) -> Cell) -> Cell {
     value.map_or(Cell::Unknown, cell)
 }
 
-fn longest_pause(jvm: &Watched) -> Option<u64> {
+fn longest_pause(jvm: &WatchedJvm) -> Option<u64> {
     let ended =
-        if jvm.has(Family::Pauses) { Some(jvm.safepoints.longest_ns) } else { jvm.longest_pause_read_ns };
+        if jvm.has(Family::Pauses) { Some(jvm.safepoints.longest_ns) } else { jvm.longest_polled_pause_ns };
     ended.max(jvm.safepoint().map(|safepoint| safepoint.elapsed_ns).filter(|ns| *ns > 0))
 }
 
-/// A line for each JVM that a safepoint has frozen. They are not escaped.
+/// Returns an unescaped line for each JVM that is stuck in a safepoint.
 pub fn stalls(fleet: &Fleet) -> impl Iterator<Item = String> {
     let running = fleet.jvms.values().filter(|jvm| jvm.ended.is_none());
     running.filter_map(|jvm| Some(format!("pid {} {}", jvm.info.pid, jvm.safepoint()?.stall()?)))
 }
 
-fn collections(jvm: &Watched) -> Option<u64> {
+fn collections(jvm: &WatchedJvm) -> Option<u64> {
     let counted = jvm
         .counters()
         .and_then(|counters| counters.collectors.iter().map(|one| one.pauses).reduce(u64::saturating_add));
@@ -132,7 +132,7 @@ pub const COLUMNS: [Column; 21] = [
     Column::new("collector", "GC", 10, 170, |jvm| Cell::Text(jvm.info.collector.clone())).of_text(),
     Column::new("cpu_percent", "CPU%", 5, 0, |jvm| Cell::share(jvm.rates.per_second.cpu_ns)),
     Column::new("resident_bytes", "RES", 6, 110, |jvm| {
-        or_unknown(jvm.reading.as_ref().map(|reading| reading.resident_bytes), Cell::Bytes)
+        or_unknown(jvm.stats.as_ref().map(|stats| stats.resident_bytes), Cell::Bytes)
     }),
     Column::new("heap_bytes", "HEAP", 6, 0, |jvm| or_unknown(jvm.heap().map(|heap| heap.used), Cell::Bytes)),
     Column::new("max_heap_bytes", "MAX", 6, 100, |jvm| {
@@ -176,7 +176,7 @@ pub fn column_keys() -> impl Iterator<Item = &'static str> {
     COLUMNS.iter().map(|column| column.key)
 }
 
-/// Figures run from the greatest down, and names and pids up, unless it is reversed.
+/// Numbers sort in descending order, and names and pids in ascending order, unless `reversed` is set.
 #[derive(Clone, Copy)]
 pub struct Order {
     pub column: usize,
@@ -188,8 +188,8 @@ impl Order {
         Self { column: column_keys().position(|known| known == key).unwrap_or(0), reversed: false }
     }
 
-    /// Those that are running.
-    pub fn sort(self, fleet: &Fleet) -> Vec<&Watched> {
+    /// Returns the running JVMs in this order.
+    pub fn sort(self, fleet: &Fleet) -> Vec<&WatchedJvm> {
         let column = &COLUMNS[self.column];
         let descends = (column.is_text || self.column == 0) == self.reversed;
         let running = fleet.jvms.values().filter(|jvm| jvm.ended.is_none());

@@ -1,4 +1,4 @@
-//! A fleet's figures as a live table, or as snapshots of it.
+//! A fleet's statistics as a live table, or as periodic snapshots of that table.
 
 mod columns;
 mod screen;

@@ -1,4 +1,4 @@
-//! The terminal, which threads of its own draw on and read keys from.
+//! The terminal. One thread draws on it, and another reads keys.
 
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub struct Screen {
 }
 
 impl Screen {
-    /// It takes over the terminal only once watching has begun, so that a refusal is printed as usual.
+    /// Takes over the terminal only once watching has begun, so that a start-up error is printed as usual.
     pub fn open(fleet: Shared, order: Order) -> Result<Self> {
         let closing = Arc::new(AtomicBool::new(false));
         let is_closing = closing.clone();
@@ -37,8 +37,8 @@ impl Screen {
                 }
                 std::thread::sleep(Duration::from_millis(10));
             }
-            let held = notice::Held::begin();
-            let shown = show(&fleet, View::new(order), &held, &is_closing);
+            let deferred = notice::DeferredWarnings::begin();
+            let shown = show(&fleet, View::new(order), &deferred, &is_closing);
             fleet.lock().stop = true;
             // A terminal that has hung up needs no restoring.
             let _ = ratatui::try_restore();
@@ -49,24 +49,28 @@ impl Screen {
 
     pub fn close(self) -> Result<()> {
         self.closing.store(true, SeqCst);
-        self.thread.join().ok().context("the screen failed")?.context("cannot use the terminal")
+        self.thread
+            .join()
+            .ok()
+            .context("the thread that draws the screen panicked")?
+            .context("cannot use the terminal")
     }
 }
 
-/// A terminal that hangs up ends it quietly, as a closed pipe would.
+/// A terminal that hangs up ends the run quietly, as a closed pipe would.
 fn show(
     fleet: &Shared,
     mut view: View,
-    held: &notice::Held,
+    deferred: &notice::DeferredWarnings,
     closing: &Arc<AtomicBool>,
 ) -> std::io::Result<()> {
-    // Dropping it panics if the terminal has hung up.
+    // Dropping ratatui's `Terminal` panics if the terminal has hung up.
     let mut terminal = ManuallyDrop::new(ratatui::try_init()?);
     let inputs = read_inputs(closing.clone())?;
     let mut redraw = || {
         while !closing.load(SeqCst) {
             let copy = fleet.lock().clone();
-            terminal.draw(|frame| view.draw(frame, &copy, held.latest().as_deref()))?;
+            terminal.draw(|frame| view.draw(frame, &copy, deferred.latest().as_deref()))?;
             if let Some(Event::Key(key)) = inputs.recv_timeout(REDRAW_EVERY).ok().transpose()?
                 && key.kind == KeyEventKind::Press
                 && view.on_key(key) == Flow::Stop
@@ -85,7 +89,7 @@ fn show(
     }
 }
 
-/// On a thread that nothing waits for: crossterm never returns from reading a terminal that has hung up.
+/// Reads on a thread that is never joined, because crossterm never returns from reading a terminal that has hung up.
 fn read_inputs(closing: Arc<AtomicBool>) -> std::io::Result<Receiver<std::io::Result<Event>>> {
     let (sender, inputs) = sync_channel(0);
     std::thread::Builder::new().name("keys".into()).spawn(move || {

@@ -1,4 +1,4 @@
-//! The table, printed again and again, for a pipe or a file.
+//! Prints the table at intervals, for a pipe or a file.
 
 use std::time::Duration;
 
@@ -8,9 +8,9 @@ use observer_events::stream::Consumer;
 use serde_json::{Map, Value};
 
 use super::columns::{COLUMNS, Order, stalls};
-use crate::fleet::{Shared, Watched};
+use crate::fleet::{Shared, WatchedJvm};
 
-/// Rates need two readings, a second apart.
+/// Rates need two polls, a second apart.
 const FIRST_AFTER_NS: u64 = 1_200_000_000;
 
 pub fn snapshots(fleet: Shared, order: Order, interval: Duration, as_json: bool) -> Consumer {
@@ -34,7 +34,7 @@ pub fn snapshots(fleet: Shared, order: Order, interval: Duration, as_json: bool)
     })
 }
 
-fn object(jvm: &Watched, now: Time) -> Value {
+fn object(jvm: &WatchedJvm, now: Time) -> Value {
     let mut object = Map::from_iter([("time_ns".into(), now.unix_ns.into())]);
     object.extend(COLUMNS.iter().map(|column| (column.key.into(), (column.cell)(jvm).json())));
     object.insert("usdt".into(), jvm.info.has_probes.into());

@@ -12,7 +12,7 @@ use ratatui::text::Line;
 use ratatui::widgets::{Paragraph, Row, Table, TableState, Wrap};
 
 use super::columns::{COLUMNS, Cell, Column, Order, stalls};
-use crate::fleet::{Fleet, Watched};
+use crate::fleet::{Fleet, WatchedJvm};
 use crate::user;
 
 const LIST_KEYS: &str = "↑↓ select  Enter open  ←→ sort  r reverse  q quit";
@@ -26,7 +26,7 @@ pub struct View {
     selected: Option<Pid>,
     pub opened: Option<Pid>,
     first_thread: usize,
-    /// As last drawn.
+    /// The JVMs in the order last drawn.
     rows: Vec<Pid>,
     width: u16,
     zone: TimeZone,
@@ -36,12 +36,12 @@ fn plain(text: &str) -> Line<'static> {
     escape_controls(text).into_owned().into()
 }
 
-fn figure(text: impl ToString) -> Line<'static> {
+fn right_aligned(text: impl ToString) -> Line<'static> {
     Line::from(text.to_string()).right_aligned()
 }
 
-/// A class's package matters least.
-fn keep_end(text: &str, width: usize) -> String {
+/// Truncates from the left, because a class's package matters least.
+fn truncate_start(text: &str, width: usize) -> String {
     let (text, mut kept) = (escape_controls(text), 0);
     let excess = text.chars().count().saturating_sub(width);
     if excess > 0 {
@@ -64,7 +64,7 @@ impl View {
     }
 
     fn columns(&self) -> impl Iterator<Item = (usize, &'static Column)> {
-        COLUMNS.iter().enumerate().filter(|(_, column)| column.from_width <= self.width)
+        COLUMNS.iter().enumerate().filter(|(_, column)| column.min_terminal_width <= self.width)
     }
 
     fn selected_row(&self) -> usize {
@@ -131,12 +131,12 @@ impl View {
         frame.render_widget(plain(&heading), title);
     }
 
-    fn table(&self, jvms: &[&Watched]) -> Table<'static> {
+    fn table(&self, jvms: &[&WatchedJvm]) -> Table<'static> {
         let taken: u16 = self.columns().map(|(_, column)| column.width + 1).sum();
         let aligned = |column: &Column, text: &str| match column.width {
-            0 => keep_end(text, (self.width + 1).saturating_sub(taken).into()).into(),
+            0 => truncate_start(text, (self.width + 1).saturating_sub(taken).into()).into(),
             _ if column.is_text => plain(text),
-            _ => figure(text),
+            _ => right_aligned(text),
         };
         let title = |(index, column): (usize, &Column)| match index == self.order.column {
             true => aligned(column, column.title).underlined(),
@@ -170,7 +170,7 @@ impl View {
         heading
     }
 
-    fn draw_jvm(&mut self, frame: &mut Frame<'_>, area: Rect, jvm: &Watched) -> String {
+    fn draw_jvm(&mut self, frame: &mut Frame<'_>, area: Rect, jvm: &WatchedJvm) -> String {
         let [figures, rest] = Layout::vertical([Length(3), Fill(1)]).areas(area);
         let halves = if area.width >= WIDE {
             Layout::horizontal([Fill(2), Fill(3)])
@@ -195,9 +195,9 @@ impl View {
         heading
     }
 
-    /// The busiest first.
-    fn threads(&mut self, jvm: &Watched) -> Table<'static> {
-        let threads = jvm.reading.iter().flat_map(|reading| &reading.threads);
+    /// Lists the threads, busiest first.
+    fn threads(&mut self, jvm: &WatchedJvm) -> Table<'static> {
+        let threads = jvm.stats.iter().flat_map(|stats| &stats.threads);
         let mut threads: Vec<_> = threads
             .map(|thread| (jvm.rates.per_second.thread_cpu_ns.get(&thread.tid).copied(), thread))
             .collect();
@@ -206,19 +206,25 @@ impl View {
         let rows = threads.iter().skip(self.first_thread).map(|(rate, thread)| {
             let time = format!("{:.2}s", thread.cpu_ns as f64 / 1e9);
             Row::new([
-                figure(thread.tid.0),
-                figure(thread.state),
-                figure(Cell::share(*rate).text()),
-                figure(time),
+                right_aligned(thread.tid.0),
+                right_aligned(thread.state),
+                right_aligned(Cell::share(*rate).text()),
+                right_aligned(time),
                 plain(&thread.name),
             ])
         });
-        let header = Row::new([figure("TID"), figure("S"), figure("CPU%"), figure("TIME"), plain("THREAD")]);
+        let header = Row::new([
+            right_aligned("TID"),
+            right_aligned("S"),
+            right_aligned("CPU%"),
+            right_aligned("TIME"),
+            plain("THREAD"),
+        ]);
         Table::new(rows, [Length(7), Length(1), Length(5), Length(10), Fill(1)]).header(header.bold())
     }
 
-    /// The newest first.
-    fn events(&self, jvm: &Watched) -> Table<'static> {
+    /// Lists the latest events, newest first.
+    fn events(&self, jvm: &WatchedJvm) -> Table<'static> {
         if !jvm.info.has_probes {
             return Table::new([Row::new(["No events: its JDK has no USDT probes."])], [Fill(1)]);
         }
@@ -234,11 +240,11 @@ impl View {
             Row::new([
                 plain(&time.strftime("%T%.3f").to_string()),
                 plain(&event.thread),
-                figure(took),
+                right_aligned(took),
                 plain(&what),
             ])
         });
-        let header = Row::new([plain("AT"), plain("THREAD"), figure("TOOK"), plain("LATEST EVENTS")]);
+        let header = Row::new([plain("AT"), plain("THREAD"), right_aligned("TOOK"), plain("LATEST EVENTS")]);
         Table::new(rows, [Length(12), Length(18), Length(7), Fill(1)]).header(header.bold())
     }
 }
@@ -252,7 +258,7 @@ mod tests {
 
     fn screen(view: &mut View, width: u16, height: u16) -> String {
         let jvms = [(1, "com.acme.shop.checkout.Server"), (2, "a\x1b[2J")]
-            .map(|(pid, name)| (Pid(pid), Watched::example(pid, name)));
+            .map(|(pid, name)| (Pid(pid), WatchedJvm::example(pid, name)));
         let (fleet, mut terminal) = (
             Fleet { jvms: jvms.into(), ..Fleet::default() },
             Terminal::new(TestBackend::new(width, height)).unwrap(),

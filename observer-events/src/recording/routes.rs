@@ -1,4 +1,4 @@
-//! What a recording can show of what was asked for. Whatever it cannot is refused or said.
+//! Maps a recording's probes to the plan's. Whatever the plan needs and the recording lacks is an error or a warning.
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -12,11 +12,11 @@ use crate::probe::{Alias, Catalog, Demand, Plan, PlannedProbe, Read, Timing};
 pub struct Route {
     pub probe: ProbeId,
     /// For each of the plan's reads, a position among the recorded values.
-    pub picks: Vec<usize>,
+    pub positions: Vec<usize>,
     pub stack_depth: usize,
 }
 
-/// By recorded probe.
+/// Returns a route for each recorded probe that the plan uses.
 pub fn routes(run: &Run, plan: &Plan, catalog: &Catalog) -> Result<Vec<Option<Route>>> {
     let (mut routes, mut served, mut missing) = (vec![None; run.probes.len()], Vec::new(), Vec::new());
     for (id, planned) in plan.iter() {
@@ -71,18 +71,18 @@ fn route(probe: ProbeId, planned: &PlannedProbe, alias: &Alias, recorded: &Probe
         "stacks were not recorded; record again with --stack"
     );
     let pick = |read| {
-        // Of an argument that HotSpot passes wrongly, a recording holds only the alias's value.
+        // For an argument that HotSpot passes wrongly, a recording holds only the corrected value.
         let corrected = if let Read::Int { arg } = read { Read::Corrected { arg } } else { read };
         let field = alias.fields.iter().find(|field| field.read == read || field.read == corrected)?;
         recorded.fields.iter().position(|name| *name == field.name)
     };
-    let picks = planned.reads.iter().copied().map(pick).collect::<Option<_>>().with_context(|| {
+    let positions = planned.reads.iter().copied().map(pick).collect::<Option<_>>().with_context(|| {
         format!(
             "the script reads a value of {name} that was not recorded; it holds only {}",
             recorded.fields.join(", ")
         )
     })?;
-    Ok(Route { probe, picks, stack_depth: planned.stack_depth.into() })
+    Ok(Route { probe, positions, stack_depth: planned.stack_depth.into() })
 }
 
 pub fn groups<'a>(run: &Run, catalog: &'a Catalog) -> Vec<&'a str> {

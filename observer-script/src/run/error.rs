@@ -1,12 +1,12 @@
-//! Why a handler stopped early. The machine adds the place.
+//! A run-time error in a handler. The machine adds the source position.
 
 use crate::diagnostic::Diagnostic;
 use crate::source::Span;
 
-pub type Result<T> = std::result::Result<T, Fault>;
+pub type Result<T> = std::result::Result<T, RuntimeError>;
 
-/// Boxed, which keeps results small on the hot path.
-pub struct Fault(Box<Details>);
+/// The details are boxed, which keeps results small on the hot path.
+pub struct RuntimeError(Box<Details>);
 
 struct Details {
     message: String,
@@ -14,13 +14,13 @@ struct Details {
     catchable: bool,
 }
 
-impl Fault {
+impl RuntimeError {
     #[cold]
     pub fn new(message: impl Into<String>) -> Self {
         Self(Box::new(Details { message: message.into(), help: None, catchable: true }))
     }
 
-    /// For a limit that `-D name` changes.
+    /// Reports a limit that `-D name` changes.
     #[cold]
     pub fn over_limit(message: String, name: &str) -> Self {
         Self::new(message).help(format!("-D {name}=N changes the limit"))
@@ -43,6 +43,10 @@ impl Fault {
     }
 
     pub fn at(self, span: Span) -> Diagnostic {
-        self.0.help.into_iter().fold(Diagnostic::new(span, self.0.message), Diagnostic::help)
+        let error = Diagnostic::new(span, self.0.message);
+        match self.0.help {
+            Some(help) => error.help(help),
+            None => error,
+        }
     }
 }

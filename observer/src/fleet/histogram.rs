@@ -5,16 +5,16 @@ use observer_events::event::coverage::Estimate;
 const MILLISECOND: u64 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Durations {
+pub struct DurationHistogram {
     pub count: u64,
     pub total_ns: u64,
     pub longest_ns: u64,
-    /// For each of [`Durations::BOUNDS_NS`], those that were no longer.
+    /// For each of [`DurationHistogram::BOUNDS_NS`], the number of durations at or below that bound.
     pub at_most: [u64; Self::BOUNDS_NS.len()],
 }
 
-impl Durations {
-    /// Among them are the four that OpenTelemetry advises for collections: 10 ms, 100 ms, 1 s and 10 s.
+impl DurationHistogram {
+    /// The bounds include the four that OpenTelemetry advises for garbage collections: 10 ms, 100 ms, 1 s and 10 s.
     pub const BOUNDS_NS: [u64; 8] = [
         MILLISECOND / 10,
         MILLISECOND,
@@ -26,7 +26,7 @@ impl Durations {
         10_000 * MILLISECOND,
     ];
 
-    /// Adds what a gap is thought to have held, from the window before it.
+    /// Adds the estimated contents of a gap, scaled from the window before it.
     pub fn add_estimate(&mut self, window: &Self, estimate: Estimate) {
         self.count += estimate.count(window.count);
         self.total_ns = self.total_ns.saturating_add(estimate.time_ns(window.total_ns));

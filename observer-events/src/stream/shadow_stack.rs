@@ -1,8 +1,9 @@
-//! A thread's shown frames, kept right although HotSpot's entries and returns do not balance.
+//! A thread's shadow stack, which stays correct although HotSpot's entries and returns do not balance.
 //!
 //! Names decide which frame a return closes. The stack pointer only breaks ties, because it shifts
 //! between a frame's entry and its return: by 16 bytes in the interpreter, by more across deoptimisation.
-//! Two faults need it. An exception through frames that C1 inlined loses their returns, and those
+//! Two HotSpot faults need the stack pointer. An exception through frames that C1 inlined loses their returns, and
+//! those
 //! frames share a stack pointer. A stack overflow in the interpreter sends a return for the frame
 //! that did not fit, below the deepest entry.
 
@@ -12,35 +13,37 @@ use crate::event::Method;
 
 /// Deeper frames are counted, and their returns shown as having lost their entries.
 const MAX_FRAMES: usize = 1 << 20;
-/// The interpreter's return is 16 bytes below its entry, and its smallest frame adds at least this.
+/// In the interpreter, a return's stack pointer is this many bytes below its entry's.
+const INTERPRETER_RETURN_OFFSET: i32 = 16;
+/// That offset plus the smallest interpreted frame is at least this.
 const SMALLEST_INTERPRETED_FRAME: i32 = 80;
 /// No thread overflows its stack in less.
 const SMALLEST_OVERFLOWING_STACK: i32 = 32 << 10;
 /// C1 inlines a method into itself once, so more copies than this in one frame are left over from exceptions.
-const MOST_INLINED_COPIES: usize = 3;
+const MAX_INLINED_COPIES: usize = 3;
 /// Inlining goes no deeper.
-const MOST_INLINED_FRAMES: usize = 64;
+const MAX_INLINED_FRAMES: usize = 64;
 
-pub struct Frame {
+pub struct ShadowFrame {
     pub method: Rc<Method>,
     pub began_ns: u64,
     stack_pointer: u32,
-    /// It shares its stack pointer with a neighbour, so its return may be lost.
+    /// The frame shares its stack pointer with a neighbour, so its return may be lost.
     inlined: bool,
-    /// A return of its name was put down to a stack overflow, perhaps wrongly.
-    doubted: bool,
-    /// Frames directly above it whose entries were not seen.
+    /// A return of this method was attributed to a stack overflow, perhaps wrongly.
+    may_have_returned: bool,
+    /// The number of frames directly above this one whose entries were lost.
     unseen_above: u32,
 }
 
-impl Frame {
+impl ShadowFrame {
     pub fn new(method: &Rc<Method>, stack_pointer: u32, began_ns: u64) -> Self {
         Self {
             method: method.clone(),
             began_ns,
             stack_pointer,
             inlined: false,
-            doubted: false,
+            may_have_returned: false,
             unseen_above: 0,
         }
     }
@@ -56,8 +59,8 @@ impl Frame {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Return {
-    /// It closes the frame that has this many above it.
+pub enum ReturnMatch {
+    /// The return closes the frame that has this many frames above it.
     Closes {
         above: usize,
     },
@@ -65,20 +68,20 @@ pub enum Return {
 }
 
 #[derive(Default)]
-pub struct Shadow {
-    frames: Vec<Frame>,
-    /// Frames whose entries were not seen, beneath all that were.
+pub struct ShadowStack {
+    frames: Vec<ShadowFrame>,
+    /// The number of frames with lost entries below the first known frame.
     unseen_at_base: u32,
     depth: u32,
     call_began_ns: Option<u64>,
     last_was_entry: bool,
-    /// Stack pointers say nothing: a virtual thread's frames move between stacks, and the agent gives none.
-    moves: bool,
+    /// A virtual thread's frames move between stacks, and the agent reports no stack pointers.
+    ignores_stack_pointers: bool,
 }
 
-impl Shadow {
-    pub fn moving() -> Self {
-        Self { moves: true, ..Self::default() }
+impl ShadowStack {
+    pub fn without_stack_pointers() -> Self {
+        Self { ignores_stack_pointers: true, ..Self::default() }
     }
 
     pub fn depth(&self) -> u32 {
@@ -89,15 +92,15 @@ impl Shadow {
         self.call_began_ns.map_or(0, |began| now_ns.saturating_sub(began))
     }
 
-    /// Comes after a return has been shown, which is still timed from its call.
-    pub fn forget_finished_call(&mut self) {
+    /// Is called after a return has been emitted, because that event is still timed from its outermost call.
+    pub fn end_outermost_call(&mut self) {
         if self.depth == 0 {
             self.call_began_ns = None;
         }
     }
 
     #[inline(always)]
-    pub fn push(&mut self, mut frame: Frame) {
+    pub fn push(&mut self, mut frame: ShadowFrame) {
         if self.frames.len() == MAX_FRAMES {
             return self.push_unseen(1, frame.began_ns);
         }
@@ -121,7 +124,7 @@ impl Shadow {
     }
 
     /// `None` if the top frame's entry was not seen.
-    pub fn pop(&mut self) -> Option<Frame> {
+    pub fn pop(&mut self) -> Option<ShadowFrame> {
         self.depth = self.depth.saturating_sub(1);
         self.last_was_entry = false;
         match self.unseen_on_top() {
@@ -144,58 +147,65 @@ impl Shadow {
 
     /// How many of the top frames must have ended, given this entry.
     pub fn ended_before_entry(&self, method: &Rc<Method>, stack_pointer: u32) -> usize {
-        if self.moves {
+        if self.ignores_stack_pointers {
             return 0;
         }
-        let passed = |frame: &&Frame| match frame.below(stack_pointer) {
-            ..0 => frame.inlined || frame.doubted,
-            0 => frame.doubted,
+        let passed = |frame: &&ShadowFrame| match frame.below(stack_pointer) {
+            ..0 => frame.inlined || frame.may_have_returned,
+            0 => frame.may_have_returned,
             _ => false,
         };
         let mut kept = self.frames.len() - self.frames.iter().rev().take_while(passed).count();
         let same_frame = (0..kept)
             .rev()
-            .take(MOST_INLINED_FRAMES)
+            .take(MAX_INLINED_FRAMES)
             .take_while(|at| self.frames[*at].below(stack_pointer) == 0);
         if let Some(first_copy) =
-            same_frame.filter(|at| self.frames[*at].is(method)).nth(MOST_INLINED_COPIES - 1)
+            same_frame.filter(|at| self.frames[*at].is(method)).nth(MAX_INLINED_COPIES - 1)
         {
             kept = first_copy;
         }
         if kept == self.frames.len() { 0 } else { self.above(kept) + 1 }
     }
 
-    pub fn match_return(&mut self, method: &Rc<Method>, stack_pointer: u32) -> Return {
+    pub fn match_return(&mut self, method: &Rc<Method>, stack_pointer: u32) -> ReturnMatch {
         let unseen_on_top = *self.unseen_on_top() > 0;
         let Some(top) = self.frames.last() else {
-            return if unseen_on_top { Return::Closes { above: 0 } } else { Return::Unmatched };
+            return if unseen_on_top { ReturnMatch::Closes { above: 0 } } else { ReturnMatch::Unmatched };
         };
-        let stack_pointer = if self.moves { top.stack_pointer } else { stack_pointer };
+        let stack_pointer = if self.ignores_stack_pointers { top.stack_pointer } else { stack_pointer };
         let well_below_top = top.below(stack_pointer) >= SMALLEST_INTERPRETED_FRAME;
-        if unseen_on_top && (!top.is(method) || top.below(stack_pointer) > 16) {
-            return Return::Closes { above: 0 };
+        if unseen_on_top && (!top.is(method) || top.below(stack_pointer) > INTERPRETER_RETURN_OFFSET) {
+            return ReturnMatch::Closes { above: 0 };
         }
         let stack_is_deep = self.frames[0].below(stack_pointer) >= SMALLEST_OVERFLOWING_STACK;
-        if well_below_top && stack_is_deep && !top.doubted && (self.last_was_entry || !top.is(method)) {
-            let doubted = top.is(method);
+        if well_below_top
+            && stack_is_deep
+            && !top.may_have_returned
+            && (self.last_was_entry || !top.is(method))
+        {
+            let may_have_returned = top.is(method);
             if let Some(top) = self.frames.last_mut() {
-                top.doubted = doubted;
+                top.may_have_returned = may_have_returned;
             }
             self.last_was_entry = false;
-            return Return::Unmatched;
+            return ReturnMatch::Unmatched;
         }
 
-        let mut namesakes = self.frames.iter().enumerate().rev().filter(|(_, frame)| frame.is(method));
-        let Some(mut best) = namesakes.next() else { return Return::Unmatched };
-        let distance = |frame: &Frame| frame.below(stack_pointer).unsigned_abs();
-        while !self.moves && (best.1.inlined || best.1.doubted) && best.1.below(stack_pointer) < 0 {
+        let mut same_method = self.frames.iter().enumerate().rev().filter(|(_, frame)| frame.is(method));
+        let Some(mut best) = same_method.next() else { return ReturnMatch::Unmatched };
+        let distance = |frame: &ShadowFrame| frame.below(stack_pointer).unsigned_abs();
+        while !self.ignores_stack_pointers
+            && (best.1.inlined || best.1.may_have_returned)
+            && best.1.below(stack_pointer) < 0
+        {
             // Copies in one machine frame are equally far, and only the innermost can be returning.
-            match namesakes.find(|(_, frame)| frame.stack_pointer != best.1.stack_pointer) {
+            match same_method.find(|(_, frame)| frame.stack_pointer != best.1.stack_pointer) {
                 Some(outer) if distance(outer.1) < distance(best.1) => best = outer,
                 _ => break,
             }
         }
-        Return::Closes { above: self.above(best.0) }
+        ReturnMatch::Closes { above: self.above(best.0) }
     }
 }
 
@@ -206,7 +216,7 @@ mod tests {
     /// Plays steps such as `+a:900` (enter `a` at stack pointer 900), `-a:884` and `?2` (two unseen
     /// frames), and returns the depth after each. A return that closes nothing gives -1.
     fn depths(steps: &str) -> Vec<i64> {
-        let mut shadow = Shadow::default();
+        let mut shadow = ShadowStack::default();
         let play = |step: &str| {
             let (name, pointer) = step[1..].split_once(':').unwrap_or(("", &step[1..]));
             let pointer = pointer.parse().unwrap();
@@ -215,13 +225,13 @@ mod tests {
                 "+" => shadow.ended_before_entry(&method, pointer),
                 "?" => 0,
                 _ => match shadow.match_return(&method, pointer) {
-                    Return::Closes { above } => above + 1,
-                    Return::Unmatched => return -1,
+                    ReturnMatch::Closes { above } => above + 1,
+                    ReturnMatch::Unmatched => return -1,
                 },
             };
             (0..ended).for_each(|_| drop(shadow.pop()));
             match &step[..1] {
-                "+" => shadow.push(Frame::new(&method, pointer, 0)),
+                "+" => shadow.push(ShadowFrame::new(&method, pointer, 0)),
                 "?" => shadow.push_unseen(pointer, 0),
                 _ => {}
             }
