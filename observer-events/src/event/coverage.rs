@@ -42,20 +42,6 @@ impl Family {
             Self::Allocations => "allocations",
         }
     }
-
-    /// Returns the family of an `--events` group. The other groups are never detached.
-    pub fn of_group(group: &str) -> Option<Self> {
-        Some(match group {
-            "gc" | "heap" | "safepoint" => Self::Pauses,
-            "monitor" => Self::Locks,
-            "class" | "init" => Self::Classes,
-            "jit" => Self::Compiles,
-            "thread" => Self::Threads,
-            "wait" => Self::Waits,
-            "alloc" => Self::Allocations,
-            _ => return None,
-        })
-    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -377,7 +377,7 @@ impl Recorder {
         let run = &mut self.opening.run;
         (run.began, run.target, run.has_cpu, run.hit_ns) =
             (time.into(), target.map(|pid| pid.0), has_cpu, hit_ns);
-        // With no target, a JVM in which they fire may yet come.
+        // With no target, a JVM in which the probes fire may still be found.
         run.probes.iter_mut().for_each(|probe| probe.silent &= target.is_some());
         (self.opening.before.unix_ns, self.chunk.codec.has_cpu) = (time.unix_ns, has_cpu);
     }

@@ -15,7 +15,7 @@ use crate::event::Method;
 const MAX_FRAMES: usize = 1 << 20;
 /// In the interpreter, a return's stack pointer is this many bytes below its entry's.
 const INTERPRETER_RETURN_OFFSET: i32 = 16;
-/// That offset plus the smallest interpreted frame is at least this.
+/// A lower bound on [`INTERPRETER_RETURN_OFFSET`] plus the size of an interpreted frame.
 const SMALLEST_INTERPRETED_FRAME: i32 = 80;
 /// No thread overflows its stack in less.
 const SMALLEST_OVERFLOWING_STACK: i32 = 32 << 10;

@@ -66,7 +66,10 @@ fn resolve(expr: &mut Expr, binding: Option<&Binding<'_>>) -> Option<bool> {
             None
         }
     };
-    truth.inspect(|truth| expr.kind = ExprKind::long(*truth))
+    if let Some(truth) = truth {
+        expr.kind = ExprKind::long(truth);
+    }
+    truth
 }
 
 /// Moves an expression out of a tree that is about to be dropped.

@@ -96,7 +96,9 @@ impl OpenCalls {
     }
 
     fn remove(&mut self, key: Key) -> Option<Vec<Saved>> {
-        self.calls.remove(&key).inspect(|values| self.bytes -= size_of_call(values))
+        let values = self.calls.remove(&key)?;
+        self.bytes -= size_of_call(&values);
+        Some(values)
     }
 }
 
