@@ -11,9 +11,10 @@ use observer_events::recording::chunk::{self, HEADER_BYTES, Header};
 use observer_events::recording::*;
 use observer_events::stream::Filter;
 use observer_events::stream::simulation::{self, Step, any_steps, seeded, steps};
-use observer_report::calltree::{Builder, Measure, Options, Parts, Printer, Style};
-use observer_report::profile::{Gatherer, Mode, Product, Request};
-use observer_report::report::View;
+use observer_report::calltree::{Builder, Options, Printer, Probes, Style};
+use observer_report::model::{Input, Mode};
+use observer_report::report::Report;
+use observer_report::{Output, Request, View};
 use proptest::prelude::*;
 use tempfile::NamedTempFile;
 
@@ -44,7 +45,7 @@ fn text(stack_depth: u16) -> Consumer {
 
 fn calls() -> Consumer {
     let mut plan = Plan::default();
-    let parts = Parts::plan(&mut plan, catalog(), |group| match group {
+    let parts = Probes::plan(&mut plan, catalog(), |group| match group {
         "method" => Some(Demand::Named),
         "safepoint" => None,
         _ => Some(Demand::Default),
@@ -67,14 +68,12 @@ fn script() -> Consumer {
     (plan, Box::new(observer_script::Evaluator::new(program)))
 }
 
-fn profile(product: Product, mode: Mode, function: Option<&str>) -> Consumer {
+fn profile(output: Output, mode: Mode, function: Option<&str>) -> Consumer {
     let aliases = [&catalog().profile];
     let mut plan = Plan::of_aliases(aliases, Demand::Default, 0).unwrap();
     plan.sampling.wall = true;
-    let (style, function) = (Style::default(), function.map(Into::into));
-    let request =
-        Request { product, mode, style, measure: Measure::Elapsed, function, source_path: Vec::new() };
-    (plan, Box::new(Gatherer::new(request, &aliases, None)))
+    let request = Request { mode, function: function.map(Into::into), ..Request::new(output) };
+    (plan, Box::new(Report::new(request, Input::Samples, &aliases)))
 }
 
 fn recorder(file: &Path, max_bytes: Option<u64>) -> Consumer {
@@ -148,7 +147,7 @@ fn the_version_1_profile_opens_whole() {
     let shown = |view, function| {
         replayed(
             &sample("v1-profile.jvms"),
-            profile(Product::View(view), Mode::Machine, function),
+            profile(Output::View(view), Mode::Machine, function),
             Filter::default(),
         )
     };
@@ -165,7 +164,7 @@ fn a_profile_that_lost_its_frames_keeps_its_samples_and_says_so() {
     let mut kept = chunks(&bytes);
     kept.remove(1);
     let (stacks, said) =
-        replayed(&kept.concat(), profile(Product::Folded, Mode::User, None), Filter::default());
+        replayed(&kept.concat(), profile(Output::Folded, Mode::User, None), Filter::default());
     assert!(
         stacks.contains("in_a_damaged_part_of_the_recording>") && said.contains("are missing"),
         "{stacks}{said}"
@@ -355,8 +354,8 @@ proptest! {
                 *place.get_mut(records) = byte;
             }
         });
-        for product in [Product::Page, Product::View(View::Timeline), Product::View(View::Tree), Product::View(View::Disassembly)] {
-            let (output, said) = replayed(&bytes, profile(product, Mode::Expert, None), Filter::default());
+        for output in [Output::Page, Output::View(View::Timeline), Output::View(View::Tree), Output::View(View::Disassembly)] {
+            let (output, said) = replayed(&bytes, profile(output, Mode::Expert, None), Filter::default());
             prop_assert!(!output.is_empty() || !said.is_empty());
         }
     }

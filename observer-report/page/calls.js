@@ -25,7 +25,7 @@ function callRows(tree) {
     cell.style.paddingLeft = `${Math.min(row.level, 60) * 12}px`;
     return cell;
   };
-  const times = ["Elapsed ms", "Own", "CPU ms", "Own CPU"].map((title, at) => timeColumn(title, (/** @type {CallRow} */ row) => row.times[at]));
+  const times = ["Elapsed ms", "Self", "CPU ms", "Self CPU"].map((title, at) => timeColumn(title, (/** @type {CallRow} */ row) => row.times[at]));
   /** @param {CallRow} row */
   const rowClass = (row) => (state.search !== "" && isFound(row.name) ? "found" : "");
   return table(rows, [...times, { title: "Count", value: (row) => row.count }, { title: "Call", value: (row) => row.name, show }], { rowClass });
@@ -37,7 +37,7 @@ export function callsView() {
     thread === null || (showsThread(thread) && time <= state.to && time + plain[0].times[0] >= state.from);
   const trees = all.filter(isChosen);
   const tree = trees.find((tree) => tree === all[browsing.tree]) ?? trees[1] ?? trees[0];
-  const threadOf = (/** @type {CallTree} */ { thread }) => (thread === null ? "all, in the whole run" : facts.threads[thread].name);
+  const threadOf = (/** @type {CallTree} */ { thread }) => (thread === null ? "all, for the whole page" : facts.threads[thread].name);
   /** @type {(title: string, isOn: boolean, changes: Partial<typeof browsing>) => HTMLElement} */
   const toggle = (title, isOn, changes) => button({ "aria-pressed": String(isOn), "data-key": title }, () => browse(changes), title);
   const paths = ["Largest elapsed path", "Largest CPU path"].map((title, path) => toggle(title, browsing.path === path, { path: browsing.path === path ? -1 : path }));
@@ -59,6 +59,6 @@ export function callsView() {
   return [
     make("div", { class: "bar" }, ...paths, toggle("Detect cycles", browsing.foldsCycles, { foldsCycles: !browsing.foldsCycles })),
     section(`${millis(tree.plain[0].times[0])} ms on ${threadOf(tree)}`, callRows(tree)),
-    section("The slowest calls", remark(`The page keeps the ${all.length - 1} slowest of the run.`), list),
+    section("The slowest calls", remark(`The page keeps the ${all.length - 1} slowest, and shows each whole.`), list),
   ];
 }

@@ -1,6 +1,6 @@
 // One function's source, bytecode and machine code.
 
-import { facts, spots } from "./data.js";
+import { facts, frames } from "./data.js";
 import { make, remark, section, table, timeColumns } from "./elements.js";
 import { byPlace, change, entries, functionRows, isFound, state, subject } from "./figures.js";
 import { subjectTitle } from "./functions.js";
@@ -35,7 +35,7 @@ const NOT_KEPT = "The page has code for the heaviest functions only. `jvmscope r
 
 export function sourceView() {
   const wanted = subject();
-  const times = byPlace(false, (spot) => (spots.functionIndex[spot] === wanted ? Math.max(spots.line[spot], 0) : -1));
+  const times = byPlace(false, (frame) => (frames.functionIndex[frame] === wanted ? Math.max(frames.line[frame], 0) : -1));
   const source = facts.details[wanted]?.source;
   const texts = new Map(source?.text?.map((text, position) => [source.first + position, text]));
   const numbers = [...new Set([...texts.keys(), ...times.keys()])].sort((a, b) => a - b);
@@ -52,9 +52,9 @@ function instructions({ title, version, rows }) {
   const wanted = subject();
   // A return address less one is within the instruction before.
   const rowOf = (/** @type {number} */ offset) => rows.findLastIndex(([start]) => start <= offset);
-  const times = byPlace(version !== null, (spot) => {
-    if (version === null) return spots.functionIndex[spot] === wanted ? rowOf(spots.bytecode[spot]) : -1;
-    return spots.version[spot] === version ? rowOf(spots.offset[spot]) : -1;
+  const times = byPlace(version !== null, (frame) => {
+    if (version === null) return frames.functionIndex[frame] === wanted ? rowOf(frames.bytecode[frame]) : -1;
+    return frames.version[frame] === version ? rowOf(frames.offset[frame]) : -1;
   });
   const lines = rows.flatMap(([offset, text, source], row) => [
     ...(source === null ? [] : [{ ...NO_TIME, place: "", text: source, isComment: true }]),
@@ -65,6 +65,6 @@ function instructions({ title, version, rows }) {
 
 export function disassemblyView() {
   const sections = facts.details[subject()]?.sections;
-  const lack = sections ? "No code was kept: that is done for a function in which a sample fell, outside the kernel." : NOT_KEPT;
+  const lack = sections ? "No disassembly: this function has no samples of its own, or is in the kernel." : NOT_KEPT;
   return [chooser(), ...(sections?.length ? sections.map(instructions) : [remark(lack)])];
 }

@@ -1,4 +1,4 @@
-// Unpacks the profile. `profile/page.rs` writes it. Times are in nanoseconds, and -1 stands for none.
+// Unpacks the profile. `page.rs` writes it. Times are in nanoseconds from the start of the run, and -1 stands for none.
 
 /**
  * @typedef {[title: string, kind: string, functionIndex: number]} Entry
@@ -11,21 +11,28 @@
  * @typedef {object} Facts
  * @property {string | null} title
  * @property {number} began in milliseconds of Unix time
- * @property {number} length
+ * @property {number} from the start of the time that the page covers
+ * @property {number} to its end
+ * @property {number} firstSample
+ * @property {number} slice the width of the slices in which calls were merged, or 0
+ * @property {boolean} isSampled
+ * @property {string} measure
+ * @property {string} unit the name of a million of the measure
+ * @property {boolean} hasCpu
  * @property {string[]} jvms
  * @property {string[]} findings
  * @property {string[]} warnings
- * @property {boolean} hasBlocked
+ * @property {boolean} hasElapsed
  * @property {[all: number, cut: number, broken: number]} stacks of Java threads on a CPU
  * @property {number} mode the first to show
- * @property {{name: string, entries: Entry[], ofSpots: number[]}[]} modes
- * @property {[word: string, phrase: string][]} work
+ * @property {{name: string, entries: Entry[], ofFrames: number[]}[]} modes
+ * @property {[word: string, phrase: string][]} categories
  * @property {{name: string, tid: number, role: string}[]} threads
  * @property {{word: string, name: string, count: number | null, estimatedNs: number | null}[]} spanKinds
  * @property {Span[]} spans
  * @property {Record<number, Detail | undefined>} details by function
  * @property {CallTree[] | null} callTrees
- * @property {[spots: number, nodes: number, samples: number]} counts
+ * @property {[frames: number, nodes: number, samples: number]} counts
  */
 
 /** @returns {Promise<ArrayBuffer>} */
@@ -42,7 +49,7 @@ let readTo = 4 + Math.ceil(factBytes / 4) * 4;
 
 /** @type {Facts} */
 export const facts = JSON.parse(new TextDecoder().decode(new Uint8Array(packed, 4, factBytes)));
-const [spotCount, nodeCount, sampleCount] = facts.counts;
+const [frameCount, nodeCount, sampleCount] = facts.counts;
 
 /** @param {number} length */
 function integers(length) {
@@ -54,35 +61,40 @@ function integers(length) {
 const asFloats = (column) => new Float32Array(packed, column.byteOffset, column.length);
 
 /** A frame at one place. */
-export const spots = {
-  functionIndex: integers(spotCount),
-  line: integers(spotCount),
-  bytecode: integers(spotCount),
-  version: integers(spotCount),
-  offset: integers(spotCount),
-  isInlined: integers(spotCount),
+export const frames = {
+  functionIndex: integers(frameCount),
+  line: integers(frameCount),
+  bytecode: integers(frameCount),
+  version: integers(frameCount),
+  offset: integers(frameCount),
+  isInlined: integers(frameCount),
 };
 
 /** Stacks share their nodes, and each comes after its parent. Node 0 stands above all. */
 export const nodes = {
   parent: integers(nodeCount).map((distance, node) => node - distance),
-  // The spot, then two bits for user mode's tail plus one, and one for whether that mode hides the node.
+  // The frame, then two bits for user mode's group plus one, and one for whether that mode hides the node.
   word: integers(nodeCount),
 };
 
 const steps = integers(sampleCount);
-const threadAndWork = integers(sampleCount);
+const threadAndCategory = integers(sampleCount);
+const [sampleNodes, amounts, cpuTimes] = [integers(sampleCount), asFloats(integers(sampleCount)), asFloats(integers(sampleCount))];
 
-/** In the order of their times. */
+/** They are in the order of their times. An amount is elapsed time, or bytes for allocations. */
 export const samples = {
   time: new Float64Array(sampleCount),
-  thread: threadAndWork.map((word) => word >> 4),
-  work: threadAndWork.map((word) => word & 15),
-  node: integers(sampleCount),
-  elapsed: asFloats(integers(sampleCount)),
-  cpu: asFloats(integers(sampleCount)),
+  length: facts.isSampled ? amounts : asFloats(integers(sampleCount)),
+  thread: threadAndCategory.map((word) => word >> 4),
+  category: threadAndCategory.map((word) => word & 15),
+  node: sampleNodes,
+  amount: amounts,
+  cpu: cpuTimes,
 };
-for (let sample = 0, now = 0; sample < sampleCount; sample++) samples.time[sample] = now += 1000 * (steps[sample] >>> 0);
+// A step is in microseconds, or if it is negative in milliseconds.
+for (let sample = 0, now = facts.firstSample; sample < sampleCount; sample++) {
+  samples.time[sample] = now += steps[sample] * (steps[sample] < 0 ? -1e6 : 1e3);
+}
 
-export const BLOCKED = facts.work.findIndex(([word]) => word === "blocked");
+export const BLOCKED = facts.categories.findIndex(([word]) => word === "blocked");
 export const USER_MODE = 0;

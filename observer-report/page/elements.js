@@ -70,14 +70,14 @@ export function timeColumns() {
   const whole = treeTimes().total[0];
   /** @type {Column<import("./figures.js").Time>[]} */
   const all = [
-    timeColumn("Own ms", (row) => row.own),
-    shareColumn("Own", (row) => row.own / whole),
-    timeColumn("Total ms", (row) => row.total),
+    timeColumn(`Self ${facts.unit}`, (row) => row.own),
+    shareColumn("Self", (row) => row.own / whole),
+    timeColumn(`Total ${facts.unit}`, (row) => row.total),
     shareColumn("Total", (row) => row.total / whole),
-    timeColumn("Own CPU", (row) => row.ownCpu),
+    timeColumn("Self CPU", (row) => row.ownCpu),
     timeColumn("Total CPU", (row) => row.totalCpu),
   ];
-  return all.slice(0, facts.hasBlocked ? 6 : 4);
+  return all.slice(0, facts.hasCpu && facts.hasElapsed && facts.measure !== "cpu" ? 6 : 4);
 }
 
 /** @param {number} entry */

@@ -2,7 +2,7 @@
 
 import { facts } from "./data.js";
 import { button, entryLink, make, section, shareColumn, table, timeColumn, timeColumns } from "./elements.js";
-import { change, entries, entryRows, functionRows, isFound, shape, subject, sumByKey } from "./figures.js";
+import { change, entries, entryRows, functionRows, isFound, shownTree, subject, sumByKey } from "./figures.js";
 
 const RELATIVES_AT_ONCE = 6;
 
@@ -12,13 +12,13 @@ export const subjectTitle = () => facts.modes[1].entries.find((entry) => entry[2
 const nameColumn = () => ({ title: "Function", value: (row) => entries()[row.entry][0], show: (row) => entryLink(row.entry) });
 
 function relatives() {
-  const [{ parent, entry }, all, wanted] = [shape(), entries(), subject()];
+  const [{ parent, entry }, all, wanted] = [shownTree(), entries(), subject()];
   const isSubject = all.map(([, , functionIndex]) => functionIndex === wanted);
   const whole = sumByKey(1, (node) => (isSubject[entry[node]] ? 0 : -1)).total[0];
   /** @type {(title: string, keyOf: (node: number) => number) => HTMLElement} */
   const list = (title, keyOf) => {
     const rows = entryRows(sumByKey(all.length, keyOf)).sort((a, b) => b.total - a.total);
-    const columns = [timeColumn("ms", (/** @type {{total: number}} */ row) => row.total), shareColumn("Of its", (/** @type {{total: number}} */ row) => row.total / whole), nameColumn()];
+    const columns = [timeColumn(facts.unit, (/** @type {{total: number}} */ row) => row.total), shareColumn("Share", (/** @type {{total: number}} */ row) => row.total / whole), nameColumn()];
     return section(title, table(rows, columns, { sortsAs: title, atOnce: RELATIVES_AT_ONCE }));
   };
   const callers = list("Callers", (node) => (isSubject[entry[node]] ? entry[parent[node]] : -1));
@@ -27,7 +27,7 @@ function relatives() {
 
 export function functionsView() {
   const wanted = subject();
-  const links = facts.callTrees ? [] : ["Source", "Disassembly"].map((view) => button({}, () => change({ view, subject: wanted }), view));
+  const links = !facts.isSampled ? [] : ["Source", "Disassembly"].map((view) => button({}, () => change({ view, subject: wanted }), view));
   const rows = functionRows().filter(({ entry }) => isFound(entries()[entry][0]));
   /** @param {{entry: number}} row */
   const rowClass = (row) => (entries()[row.entry][2] === wanted ? "chosen" : "");

@@ -4,7 +4,7 @@ import { callsView } from "./calls.js";
 import { disassemblyView, sourceView } from "./code.js";
 import { facts } from "./data.js";
 import { button, millis } from "./elements.js";
-import { ALL_THREADS, JVM_THREADS, OWN_THREADS, change, chosenSamples, state, treeTimes } from "./figures.js";
+import { ALL_THREADS, JVM_THREADS, OWN_THREADS, change, chosen, state, treeTimes } from "./figures.js";
 import { functionsView } from "./functions.js";
 import { overviewView, threadsView } from "./overview.js";
 import { timelineView } from "./timeline.js";
@@ -17,7 +17,8 @@ const VIEWS = {
   Functions: functionsView,
   Tree: treeView,
   Timeline: timelineView,
-  ...(facts.callTrees ? { Calls: callsView } : { Source: sourceView, Disassembly: disassemblyView }),
+  ...(facts.callTrees && { Calls: callsView }),
+  ...(facts.isSampled && { Source: sourceView, Disassembly: disassemblyView }),
 };
 
 /**
@@ -45,9 +46,11 @@ function draw() {
     tab.tabIndex = viewNames[position] === state.view ? 0 : -1;
   });
   [modeList.value, threadList.value] = [String(state.mode), String(state.thread)];
-  [fromBox.value, toBox.value] = [state.from, state.to].map((time) => String(Number((time / 1e9).toFixed(4))));
-  const count = facts.callTrees ? "" : `${chosenSamples().length} samples, `;
-  byId("selected", HTMLElement).textContent = `${count}${millis(treeTimes().totalCpu[0])} ms of CPU`;
+  [fromBox.value, toBox.value] = [state.from, state.to].map((time) => String(Number((time / 1e9).toFixed(6))));
+  const count = facts.isSampled ? `${chosen().begun} samples, ` : "";
+  const sum = facts.hasCpu ? `${millis(treeTimes().totalCpu[0])} ms of CPU` : `${millis(treeTimes().total[0])} ${facts.unit}`;
+  const slices = facts.slice > 0 ? `; the range moves in steps of ${facts.slice / 1e6} ms` : "";
+  byId("selected", HTMLElement).textContent = `${count}${sum}${slices}`;
   panel.setAttribute("aria-label", state.view);
   panel.replaceChildren(...VIEWS[state.view]());
   if (lastView !== state.view) scrollTo(0, 0);
@@ -58,10 +61,10 @@ function draw() {
 }
 
 /** @type {(box: HTMLInputElement, otherwise: number) => number} */
-const secondsIn = (box, otherwise) => (Number.isNaN(box.valueAsNumber) ? otherwise : Math.min(Math.max(box.valueAsNumber * 1e9, 0), facts.length));
+const secondsIn = (box, otherwise) => (Number.isNaN(box.valueAsNumber) ? otherwise : Math.min(Math.max(box.valueAsNumber * 1e9, facts.from), facts.to));
 
 function onRange() {
-  const [from, to] = [secondsIn(fromBox, 0), secondsIn(toBox, facts.length)];
+  const [from, to] = [secondsIn(fromBox, facts.from), secondsIn(toBox, facts.to)];
   change({ from: Math.min(from, to), to: Math.max(from, to) });
 }
 
@@ -75,7 +78,7 @@ byId("tabs", HTMLElement).addEventListener("keydown", ({ key }) => {
   tabs[next].focus();
 });
 facts.modes.forEach(({ name }, mode) => modeList.add(new Option(name, String(mode))));
-modeList.disabled = facts.callTrees !== null;
+modeList.disabled = !facts.isSampled;
 threadList.append(new Option("All", String(ALL_THREADS)), new Option("The program's", String(OWN_THREADS)), new Option("The JVM's own", String(JVM_THREADS)));
 facts.threads.forEach(({ name, tid }, thread) => threadList.add(new Option(`${name} (${tid})`, String(thread))));
 searchBox.addEventListener("input", () => change({ search: searchBox.value }));
@@ -83,7 +86,7 @@ modeList.addEventListener("change", () => change({ mode: Number(modeList.value) 
 threadList.addEventListener("change", () => change({ thread: Number(threadList.value) }));
 fromBox.addEventListener("change", onRange);
 toBox.addEventListener("change", onRange);
-byId("reset", HTMLElement).addEventListener("click", () => change({ search: (searchBox.value = ""), thread: ALL_THREADS, from: 0, to: facts.length }));
+byId("reset", HTMLElement).addEventListener("click", () => change({ search: (searchBox.value = ""), thread: ALL_THREADS, from: facts.from, to: facts.to }));
 byId("theme", HTMLElement).addEventListener("click", () => {
   const { style } = document.documentElement;
   const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;

@@ -2,25 +2,27 @@
 
 import { USER_MODE, facts, samples } from "./data.js";
 import { button, entryLink, make, percent, remark, section, shareColumn, table, timeColumn, timeColumns } from "./elements.js";
-import { JVM_THREADS, change, chosenSamples, chosenSpans, entries, functionRows, isFound, isOwnThread, shape, showsThread, state, treeTimes } from "./figures.js";
+import { JVM_THREADS, change, chosen, chosenSpans, durationInRange, entries, functionRows, isAfterRangeStart, isFound, isOwnThread, shownTree, showsThread, state, treeTimes } from "./figures.js";
 
 const HEAVIEST_FUNCTIONS = 12;
 
-function workTable() {
-  const rows = facts.work.map(([, name]) => ({ name, cpu: 0 }));
-  for (const sample of chosenSamples()) rows[samples.work[sample]].cpu += samples.cpu[sample];
+function categoryTable() {
+  const rows = facts.categories.map(([, name]) => ({ name, cpu: 0 }));
+  const { positions, cpu } = chosen();
+  for (const sample of positions) rows[samples.category[sample]].cpu += cpu[sample];
   const whole = treeTimes().totalCpu[0];
   return table(
     rows.filter((row) => row.cpu > 0).sort((a, b) => b.cpu - a.cpu),
     [timeColumn("CPU ms", (row) => row.cpu), shareColumn("Share", (row) => row.cpu / whole), { title: "In", value: (row) => row.name }],
-    { sortsAs: "work" },
+    { sortsAs: "categories" },
   );
 }
 
 function spanTotals() {
   const rows = facts.spanKinds.map(({ name }) => ({ name, count: 0, duration: 0, longest: 0 }));
-  for (const [kind, , , duration] of chosenSpans()) {
-    rows[kind].count++;
+  for (const span of chosenSpans()) {
+    const [[kind, , time], duration] = [span, durationInRange(span)];
+    rows[kind].count += Number(isAfterRangeStart(time));
     rows[kind].duration += duration;
     rows[kind].longest = Math.max(rows[kind].longest, duration);
   }
@@ -51,9 +53,9 @@ export function overviewView() {
   const heaviest = functionRows().filter(({ entry }) => isFound(entries()[entry][0]));
   return [
     make("pre", {}, facts.jvms.join("\n")),
-    remark(`Began ${new Date(facts.began).toLocaleString()}, and ran for ${(facts.length / 1e9).toFixed(1)} s.${reach}`),
-    section("Findings, for the whole run", make("ul", {}, ...facts.findings.map((finding) => make("li", {}, finding)))),
-    make("div", { class: "columns" }, section("CPU time", workTable()), section("Pauses, compilation and waits", ...spanTotals())),
+    remark(`Began ${new Date(facts.began).toLocaleString()}, and the page covers ${(facts.from / 1e9).toFixed(1)} s to ${(facts.to / 1e9).toFixed(1)} s.${reach}`),
+    section("Findings, for the whole page", make("ul", {}, ...facts.findings.map((finding) => make("li", {}, finding)))),
+    make("div", { class: "columns" }, section("CPU time", categoryTable()), section("Pauses, compilation and waits", ...spanTotals())),
     section(
       "The heaviest functions",
       table(heaviest.slice(0, HEAVIEST_FUNCTIONS), [...timeColumns(), { title: "Function", value: (row) => entries()[row.entry][0], show: (row) => entryLink(row.entry) }], { sortsAs: "heaviest" }),
@@ -72,22 +74,24 @@ export function lanes() {
   const ofThreads = facts.threads.map((thread, filter) =>
     state.mode === USER_MODE && !isOwnThread(filter) && state.thread < 0 ? jvm : { ...thread, filter, ...none },
   );
-  for (const sample of chosenSamples()) {
-    ofThreads[samples.thread[sample]].cpu += samples.cpu[sample];
-    ofThreads[samples.thread[sample]].blocked += samples.elapsed[sample] - samples.cpu[sample];
+  const { positions, amount, cpu } = chosen();
+  for (const sample of positions) {
+    ofThreads[samples.thread[sample]].cpu += cpu[sample];
+    ofThreads[samples.thread[sample]].blocked += amount[sample] - cpu[sample];
   }
-  for (const [kind, thread, , duration] of chosenSpans()) if (facts.spanKinds[kind].word === "lock") ofThreads[thread].locks += duration;
+  for (const span of chosenSpans()) if (facts.spanKinds[span[0]].word === "lock") ofThreads[span[1]].locks += durationInRange(span);
   const shown = [...new Set(ofThreads.filter((_, thread) => showsThread(thread)))];
   return { ofThreads, shown: shown.sort((a, b) => b.cpu - a.cpu || b.blocked - a.blocked) };
 }
 
 export function threadsView() {
-  const [{ ofThreads, shown }, { entry, ofSamples }, whole] = [lanes(), shape(), treeTimes().totalCpu[0]];
+  const [{ ofThreads, shown }, { entry, ofSamples }, whole] = [lanes(), shownTree(), treeTimes().totalCpu[0]];
   /** @type {Map<Lane, Map<number, number>>} */
   const own = new Map(shown.map((lane) => [lane, new Map()]));
-  for (const sample of chosenSamples()) {
+  const { positions, weight } = chosen();
+  for (const sample of positions) {
     const [times, innermost] = [own.get(ofThreads[samples.thread[sample]]), entry[ofSamples[sample]]];
-    if (innermost >= 0) times?.set(innermost, (times.get(innermost) ?? 0) + samples.elapsed[sample]);
+    if (innermost >= 0) times?.set(innermost, (times.get(innermost) ?? 0) + weight[sample]);
   }
   const rows = shown
     .filter((lane) => isFound(lane.name))
@@ -96,13 +100,13 @@ export function threadsView() {
   const columns = [
     timeColumn("CPU ms", (row) => row.cpu),
     shareColumn("Share", (row) => row.cpu / whole),
-    timeColumn("Blocked ms", (row) => row.blocked),
+    timeColumn(facts.hasCpu ? "Blocked ms" : `Total ${facts.unit}`, (row) => row.blocked),
     timeColumn(facts.spanKinds.some(({ word, estimatedNs }) => word === "lock" && estimatedNs !== null) ? "Locks ms, between gaps" : "Locks ms", (row) => row.locks),
     { title: "Id", value: (row) => row.tid, show: (row) => String(row.tid || "") },
     { title: "Role", value: (row) => row.role },
     { title: "Thread", value: (row) => row.name, show: (row) => button({ class: "link", "data-key": `thread ${row.filter}` }, () => change({ thread: row.filter }), row.name) },
     { title: "Its heaviest function", value: (row) => entries()[row.heaviest]?.[0] ?? "", show: (row) => (row.heaviest < 0 ? "" : entryLink(row.heaviest)) },
   ];
-  const known = columns.filter(({ title }) => facts.hasBlocked || title !== "Blocked ms");
+  const known = columns.filter(({ title }) => (facts.hasElapsed || title !== "Blocked ms") && (facts.hasCpu || !["CPU ms", "Share"].includes(title)));
   return [remark("Choose a thread to see only that one, in every view."), table(rows, known, { sortsAs: "threads" })];
 }

@@ -2,7 +2,7 @@
 
 import { facts, samples } from "./data.js";
 import { button, entryLink, make, millis, remark, section, table, timeColumn } from "./elements.js";
-import { change, chosenSamples, chosenSpans, entries, isFound, shape, state } from "./figures.js";
+import { change, chosen, chosenSpans, entries, isFound, shownTree, state } from "./figures.js";
 import { lanes } from "./overview.js";
 
 const LABEL_WIDTH = 190;
@@ -11,8 +11,8 @@ const LANE_HEIGHT = 26;
 const SAMPLE_HEIGHT = 16;
 const MOST_LANES = 300;
 const SHORTEST_RANGE = 1e6;
-/** By kind of work, and by kind of span. Each can be seen on light and on dark. */
-const WORK_COLOURS = ["#3f9d55", "#b5a525", "#e08a2b", "#4f86d6", "#a066d3", "#2aa6b0", "#d9574f", "#8b93a055", "#3f9d55"];
+/** By category, and by kind of span. Each can be seen on light and on dark. */
+const CATEGORY_COLOURS = ["#3f9d55", "#b5a525", "#e08a2b", "#4f86d6", "#a066d3", "#2aa6b0", "#d9574f", "#8b93a055", "#3f9d55"];
 const SPAN_COLOURS = ["#d6249f", "#8b93a0", "#2aa6b0", "#e5382d", "#4f86d6"];
 
 /** @typedef {import("./data.js").Span} Span */
@@ -29,16 +29,16 @@ function describeSpan([kind, thread, time, duration, label, stack]) {
 
 /** @param {number} sample */
 function describeSample(sample) {
-  const [{ parent, entry, ofSamples }, frames] = [shape(), make("ul")];
+  const [{ parent, entry, ofSamples }, frames] = [shownTree(), make("ul")];
   for (let node = ofSamples[sample]; node !== 0; node = parent[node]) frames.append(make("li", {}, entryLink(entry[node])));
-  const what = `${facts.threads[samples.thread[sample]].name} at ${(samples.time[sample] / 1e9).toFixed(3)} s: ${facts.work[samples.work[sample]][1]}`;
+  const what = `${facts.threads[samples.thread[sample]].name} at ${(samples.time[sample] / 1e9).toFixed(3)} s: ${facts.categories[samples.category[sample]][1]}`;
   return [make("h2", {}, what), frames];
 }
 
 /** @type {(from: number, to: number) => void} */
 function showRange(from, to) {
-  const length = Math.min(Math.max(to - from, SHORTEST_RANGE), facts.length);
-  const start = Math.min(Math.max(from, 0), facts.length - length);
+  const length = Math.min(Math.max(to - from, SHORTEST_RANGE), facts.to - facts.from);
+  const start = Math.min(Math.max(from, facts.from), facts.to - length);
   change({ from: start, to: start + length });
 }
 
@@ -80,15 +80,15 @@ function chart(details) {
   drawAxis(context, xOf, height);
   ["Pauses", ...drawn.map((lane) => lane.name)].forEach((name, row) => context.fillText(name.slice(0, 28), 6, AXIS_HEIGHT + row * LANE_HEIGHT + 14, LABEL_WIDTH - 12));
 
-  const [drawnTo, { entry, ofSamples }] = [new Float64Array(2 * (drawn.length + 1)), shape()];
+  const [drawnTo, { entry, ofSamples }] = [new Float64Array(2 * (drawn.length + 1)), shownTree()];
   const found = entries().map(([title]) => isFound(title));
-  for (const sample of chosenSamples()) {
+  for (const sample of chosen().positions) {
     const [row, left] = [rowOfThread[samples.thread[sample]], xOf(samples.time[sample])];
-    const right = left + Math.max(samples.elapsed[sample] * scale, 1);
+    const right = Math.max(xOf(samples.time[sample] + samples.length[sample]), left + 1);
     // Blocked time is a layer of its own, so that it hides no sample on a CPU.
     const layer = 2 * row + Number(samples.cpu[sample] === 0);
     if (row < 0 || right < drawnTo[layer] + 0.5) continue;
-    [context.fillStyle, context.globalAlpha] = [WORK_COLOURS[samples.work[sample]], found[entry[ofSamples[sample]]] ? 1 : 0.2];
+    [context.fillStyle, context.globalAlpha] = [CATEGORY_COLOURS[samples.category[sample]], found[entry[ofSamples[sample]]] ? 1 : 0.2];
     context.fillRect(left, AXIS_HEIGHT + row * LANE_HEIGHT + 1, right - left, SAMPLE_HEIGHT);
     drawnTo[layer] = right;
   }
@@ -106,7 +106,7 @@ function chart(details) {
     const [row, time, slack] = [Math.floor((event.offsetY - AXIS_HEIGHT) / LANE_HEIGHT), timeOf(event), 3 / scale];
     const isBeneath = row === 0 || (event.offsetY - AXIS_HEIGHT) % LANE_HEIGHT > SAMPLE_HEIGHT;
     const spans = chosenSpans().filter((span) => isBeneath && rowOfSpan(span) === row && span[2] - slack <= time && time <= span[2] + span[3] + slack);
-    const sample = chosenSamples().findLast((at) => rowOfThread[samples.thread[at]] === row && samples.time[at] <= time + slack / 3);
+    const sample = chosen().positions.findLast((at) => rowOfThread[samples.thread[at]] === row && samples.time[at] <= time + slack / 3);
     const [span] = spans.sort((a, b) => a[0] - b[0]);
     details.replaceChildren(...(span ? describeSpan(span) : sample === undefined ? [] : describeSample(sample)));
   };
@@ -141,9 +141,9 @@ function legend() {
     swatch.style.background = colour;
     return make("span", { class: "quiet" }, swatch, name);
   };
-  const present = new Set(samples.work);
-  const work = facts.work.flatMap(([, name], kind) => (present.has(kind) ? [key(name, WORK_COLOURS[kind])] : []));
-  return make("div", { class: "bar" }, ...work, ...facts.spanKinds.flatMap(({ name, count }, kind) => (count ? [key(name, SPAN_COLOURS[kind])] : [])));
+  const present = new Set(samples.category);
+  const categories = facts.categories.flatMap(([, name], kind) => (present.has(kind) ? [key(name, CATEGORY_COLOURS[kind])] : []));
+  return make("div", { class: "bar" }, ...categories, ...facts.spanKinds.flatMap(({ name, count }, kind) => (count ? [key(name, SPAN_COLOURS[kind])] : [])));
 }
 
 export function timelineView() {

@@ -1,7 +1,8 @@
 // All stacks merged, as a flame graph and as a tree that opens.
 
+import { facts } from "./data.js";
 import { button, entryLink, make, millis, percent, remark, section, table, timeColumns } from "./elements.js";
-import { change, childrenOf, entries, isFound, shape, state, sumByKey, timeAt, treeTimes } from "./figures.js";
+import { change, childrenOf, entries, isFound, shownTree, state, sumByKey, timeAt, treeTimes } from "./figures.js";
 
 const FLAME_HEIGHT = 18;
 const NARROWEST_FLAME = 0.002;
@@ -14,7 +15,7 @@ const OPEN_LEVELS = 40;
 let choices = { mode: -1, zoom: 0, toggled: /** @type {Set<number>} */ (new Set()) };
 
 /** @param {number} node */
-const titleOf = (node) => entries()[shape().entry[node]]?.[0] ?? "All";
+const titleOf = (node) => entries()[shownTree().entry[node]]?.[0] ?? "All";
 
 /** @param {number} node */
 function zoomTo(node) {
@@ -25,8 +26,8 @@ function zoomTo(node) {
 /** @type {(node: number, left: number, width: number, level: number) => HTMLElement} */
 function flame(node, left, width, level) {
   const [title, { total }] = [titleOf(node), treeTimes()];
-  const kind = entries()[shape().entry[node]]?.[1] ?? "unknown";
-  const label = `${title}: ${millis(total[node])} ms, ${percent(total[node] / total[0])}`;
+  const kind = entries()[shownTree().entry[node]]?.[1] ?? "unknown";
+  const label = `${title}: ${millis(total[node])} ${facts.unit}, ${percent(total[node] / total[0])}`;
   // A package would fill the box, and a narrow one has no room for the class.
   const short = kind === "java" ? title.replace(width < 0.1 ? /^[^(]*\./ : /^(?:[a-z_][\w]*\.)+(?=[^.(]+\.)/, "") : title;
   const attributes = { class: kind, title: label, "aria-label": label, "data-key": `flame ${node}`, tabindex: node === choices.zoom ? "0" : "-1" };
@@ -37,7 +38,7 @@ function flame(node, left, width, level) {
 }
 
 function flameGraph() {
-  const [{ parent }, { total }, holder] = [shape(), treeTimes(), make("div")];
+  const [{ parent }, { total }, holder] = [shownTree(), treeTimes(), make("div")];
   const above = [];
   for (let node = choices.zoom; node !== 0; node = parent[node]) above.unshift(parent[node]);
   const boxes = [...above, choices.zoom].map((node, level) => ({ node, left: 0, width: 1, level }));
@@ -86,7 +87,7 @@ function outline() {
     };
     const attributes = { class: "link twist", "aria-expanded": String(isOpen), "aria-label": titleOf(node), "data-key": `twist ${node}` };
     const twist = hasChildren ? button(attributes, toggle, isOpen ? "▾" : "▸") : make("span", { class: "twist" });
-    const cell = make("div", {}, twist, node === 0 ? "All" : entryLink(shape().entry[node]));
+    const cell = make("div", {}, twist, node === 0 ? "All" : entryLink(shownTree().entry[node]));
     cell.style.paddingLeft = `${Math.min(level, 60) * 10}px`;
     return cell;
   };
@@ -97,12 +98,12 @@ function outline() {
 
 export function treeView() {
   if (choices.mode !== state.mode) choices = { mode: state.mode, zoom: 0, toggled: new Set() };
-  const [{ total }, { entry }] = [treeTimes(), shape()];
+  const [{ total }, { entry }] = [treeTimes(), shownTree()];
   if (total[choices.zoom] === 0) choices.zoom = 0;
   let hint = "Choose a frame to zoom in, and one above it to zoom out. The arrow keys move between frames.";
   if (state.search !== "") {
     const found = entries().map(([title]) => isFound(title));
-    hint = `${percent(sumByKey(1, (node) => (found[entry[node]] ? 0 : -1)).total[0] / total[0])} of the time is in frames that match.`;
+    hint = `${percent(sumByKey(1, (node) => (found[entry[node]] ? 0 : -1)).total[0] / total[0])} of the total is in frames that match.`;
   }
   return [remark(hint), flameGraph(), section("Tree", outline())];
 }

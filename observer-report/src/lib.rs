@@ -1,5 +1,17 @@
-//! Call trees, profiles and their reports.
+//! Turns the stream into call trees and profiles, and shows those. Nothing here touches a process.
+//!
+//! A [`report`] collects one [`model::Profile`], and gives it to one of the `views`, an `export` or the `page`.
 
 pub mod calltree;
-pub mod profile;
+pub mod cost;
+mod export;
+pub mod model;
+mod page;
+pub mod range;
 pub mod report;
+mod request;
+#[cfg(test)]
+mod tests;
+mod views;
+
+pub use request::{Output, Request, View};

@@ -4,7 +4,7 @@
 //! Calls take no native stack. An expression of type string appends its value to the topmost string, so joining
 //! strings costs nothing, and an array's keys are built the same way, into one string.
 
-use observer_report::calltree::Parts;
+use observer_report::calltree::Probes;
 use regex::bytes::Regex;
 
 use super::Host;
@@ -32,7 +32,7 @@ pub struct Program {
     /// Indexed by `ProbeId`, and in source order for each probe.
     pub(super) on_probe: Vec<Vec<(ReturnView, Handler)>>,
     /// If the script uses `jvmscope.call`: the probes that track calls, and whether call trees are needed.
-    pub(super) calls: Option<(Parts, bool)>,
+    pub(super) calls: Option<(Probes, bool)>,
 }
 
 impl Program {

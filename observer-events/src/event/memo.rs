@@ -23,7 +23,7 @@ pub struct MemoKey {
 
 impl MemoKey {
     pub fn new(slot: MemoSlot) -> Self {
-        static NEXT_ID: AtomicU32 = AtomicU32::new(2);
+        static NEXT_ID: AtomicU32 = AtomicU32::new(1);
         Self { slot, id: NEXT_ID.fetch_add(1, Relaxed).max(1) }
     }
 }
@@ -44,20 +44,6 @@ impl Memo {
     pub fn store(&self, key: MemoKey, value: u64) {
         self.key_ids[key.slot as usize].set(key.id);
         self.values[key.slot as usize].set(value);
-    }
-}
-
-/// For a run's only profile, which needs no key of its own.
-impl Memo {
-    const ONLY_PROFILE: MemoKey = MemoKey { slot: MemoSlot::Profile, id: 1 };
-
-    #[inline]
-    pub fn get(&self) -> Option<u64> {
-        self.lookup(Self::ONLY_PROFILE)
-    }
-
-    pub fn set(&self, value: Option<u64>) {
-        self.store(MemoKey { id: value.is_some().into(), ..Self::ONLY_PROFILE }, value.unwrap_or(0));
     }
 }
 

@@ -12,6 +12,7 @@ use super::chunk::{HEADER_BYTES, Header, MAGIC, MAX_BYTES, VERSION};
 use super::encoding::{kind, take_record};
 use super::records::{Opening, Record, Selection};
 use super::scanner::Scanner;
+use crate::event::Time;
 
 const OTHER_FORMATS: [(&[u8], &str); 10] = [
     (b"FLR\0", "a Java Flight Recorder file"),
@@ -102,6 +103,20 @@ impl Recording {
 
     pub fn selection(&self) -> &Selection {
         &self.first.opening.run.selection
+    }
+
+    /// The time of the oldest part that it still has.
+    pub fn first_unix_ns(&self) -> u64 {
+        self.first.opening.before.unix_ns.max(Time::from(self.first.opening.run.began).unix_ns)
+    }
+
+    /// Reads on to the last chunk, and gives the time at which that begins.
+    pub fn last_chunk_unix_ns(mut self) -> Result<u64> {
+        let (mut last_ns, mut records) = (self.first_unix_ns(), Vec::new());
+        while let Some(chunk) = self.chunks.next(records)? {
+            (last_ns, records) = (last_ns.max(chunk.opening.before.unix_ns), chunk.records);
+        }
+        Ok(last_ns)
     }
 
     pub fn has_cpu(&self) -> bool {

@@ -3,56 +3,32 @@
 use std::rc::Rc;
 
 use observer_events::event::coverage::{Change, Coverage, Family};
-use observer_events::event::wait::{UnendedWait, WaitKind};
+use observer_events::event::wait::WaitKind;
 use observer_events::event::{
-    ByThread, Event, Loss, Method, Origin, Pid, Rewriting, Thread, ThreadCounters, Tid, Time,
+    ByThread, Event, Loss, Method, Origin, Pid, Rewriting, Thread, ThreadCounters, Tid, Time, Update,
 };
 use observer_events::notice;
-use observer_events::stream::Patterns;
+use observer_events::probe::{Activity, Meaning};
 use rustc_hash::FxHashMap;
 
-use super::parts::{Part, Parts};
+use super::call_stack::{CallStack, Listener, Options};
 use super::pauses::Pauses;
-use super::strand::{Call, CallStack};
-use super::tree::{Marks, Wait};
+use super::probes::Probes;
+use super::tree::{Flags, Wait};
+use crate::range::Interval;
 
 /// The most threads with a tree under way.
-const MAX_STRANDS: usize = 1 << 18;
+const MAX_THREADS: usize = 1 << 18;
 const REWRITING: &str = "jvmscope rewriting classes";
-const MAX_VERDICTS: usize = 1 << 16;
-
-pub struct Options {
-    /// If there are any, only their calls begin trees.
-    pub roots: Patterns,
-    /// Of one thread's tree.
-    pub max_nodes: usize,
-    /// Each call has a tree of its own as it ends, which takes longer.
-    pub apart: bool,
-    pub finds_recursion: bool,
-}
-
-impl Options {
-    pub const USUAL_NODES: usize = 1 << 14;
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            roots: Patterns::default(),
-            max_nodes: Self::USUAL_NODES,
-            apart: false,
-            finds_recursion: false,
-        }
-    }
-}
+const MAX_CACHED_ROOTS: usize = 1 << 16;
 
 pub struct Builder {
-    parts: Parts,
+    probes: Probes,
     options: Options,
-    strands: ByThread<CallStack>,
+    stacks: ByThread<CallStack>,
     pauses: Pauses,
     /// Whether each method is a root.
-    verdicts: FxHashMap<Rc<Method>, bool>,
+    is_root_cache: FxHashMap<Rc<Method>, bool>,
     overflowed: bool,
     /// The gaps under way in which waits go unseen.
     gaps: Vec<(Pid, Family)>,
@@ -61,14 +37,14 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub fn new(parts: Parts, options: Options) -> Self {
-        let (strands, pauses, verdicts) = Default::default();
+    pub fn new(probes: Probes, options: Options) -> Self {
+        let (stacks, pauses, is_root_cache) = Default::default();
         Self {
-            parts,
+            probes,
             options,
-            strands,
+            stacks,
             pauses,
-            verdicts,
+            is_root_cache,
             overflowed: false,
             gaps: Vec::new(),
             rewritten: Vec::new(),
@@ -76,56 +52,66 @@ impl Builder {
     }
 
     #[inline]
-    pub fn event(&mut self, event: &Event<'_>, mut ended: impl FnMut(&Call<'_>)) {
-        let Some((part, details)) = self.parts.of(event.probe).filter(|_| event.origin != Origin::Unmatched)
+    pub fn event(&mut self, event: &Event<'_>, listener: &mut impl Listener) {
+        let Some((meaning, details)) =
+            self.probes.of(event.probe).filter(|_| event.origin != Origin::Unmatched)
         else {
             return;
         };
-        let (part, thread, now_ns) = (*part, event.thread, event.time.running_ns);
-        match part {
-            // It is the one that has been labelled already.
-            Part::Begins(WaitKind::Safepoint) | Part::Ends(WaitKind::Safepoint)
+        let (meaning, thread, now) = (*meaning, event.thread, event.time);
+        match meaning {
+            // The agent's safepoint has been counted already, under its own label.
+            Meaning::Begins(Activity::Wait(WaitKind::Safepoint))
+            | Meaning::Ends(Activity::Wait(WaitKind::Safepoint))
                 if self.rewritten.contains(&thread.pid) =>
             {
                 return;
             }
-            Part::Begins(kind @ (WaitKind::Gc | WaitKind::Safepoint)) => {
-                return self.pauses.begin(thread.pid, thread.tid, wait(kind, details, event), now_ns);
+            Meaning::Begins(Activity::Wait(kind @ (WaitKind::Gc | WaitKind::Safepoint))) => {
+                return self.pauses.begin(thread.pid, thread.tid, wait(kind, details, event), now);
             }
-            Part::Ends(kind @ (WaitKind::Gc | WaitKind::Safepoint)) => {
-                return self.pauses.end(thread.pid, kind, now_ns);
+            Meaning::Ends(Activity::Wait(kind @ (WaitKind::Gc | WaitKind::Safepoint))) => {
+                return self.pauses.end(thread.pid, kind, now);
             }
             _ => {}
         }
-        if let Some(strand) = self.strands.get_mut(thread).filter(|strand| !strand.is_idle()) {
-            if part != Part::Ends(WaitKind::Lock) {
-                strand.doubt_lock_wait();
+        if let Some(stack) = self.stacks.get_mut(thread).filter(|stack| !stack.is_idle()) {
+            if meaning != Meaning::Ends(Activity::Wait(WaitKind::Lock)) {
+                stack.drop_unmeasured_lock_wait();
             }
-            strand.advance(event.time, event.counters, &mut self.pauses);
+            let began = if meaning == Meaning::MethodEntry { entry_time(event) } else { now };
+            let time = if event.origin == Origin::Resumed && began.unix_ns < stack.time.unix_ns {
+                stack.time
+            } else {
+                began
+            };
+            stack.advance(time, event.counters, &mut self.pauses, listener);
             // Deeper calls ended unseen, while `--thread` was hiding their thread.
-            strand.close(
-                event.depth.saturating_add(u32::from(part == Part::Return)),
-                Marks::RETURN_UNSEEN,
+            stack.close(
+                event.depth.saturating_add(u32::from(meaning == Meaning::MethodReturn)),
+                Flags::RETURN_UNSEEN,
                 thread,
-                &mut ended,
+                listener,
             );
-            match (part, event.method) {
-                (Part::Entry, Some(method)) if !strand.is_idle() => {
-                    return strand.enter(event, method, marks(event));
+            match (meaning, event.method) {
+                (Meaning::MethodEntry, Some(method)) if !stack.is_idle() => {
+                    return stack.enter(event, method, began, flags(event));
                 }
-                (Part::Return, _) => strand.close(event.depth, marks(event), thread, &mut ended),
-                (Part::Begins(kind), _) => strand.waiting = Some(wait(kind, details, event)),
+                (Meaning::MethodReturn, _) => stack.close(event.depth, flags(event), thread, listener),
+                (Meaning::Begins(Activity::Wait(kind)), _) => {
+                    stack.waiting = Some(wait(kind, details, event))
+                }
                 _ => {}
             }
             // Nothing says when a virtual thread has ended.
-            if thread.virtual_id.is_some() && strand.is_idle() {
-                self.strands.remove(thread);
+            if thread.virtual_id.is_some() && stack.is_idle() {
+                self.stacks.remove(thread);
             }
         }
-        if let (Part::Entry, Some(method)) = (part, event.method)
+        if let (Meaning::MethodEntry, Some(method)) = (meaning, event.method)
             && self.is_root(method)
         {
-            self.begin_tree(event, method);
+            self.begin_tree(event, method, listener);
         }
     }
 
@@ -133,55 +119,94 @@ impl Builder {
         if self.options.roots.is_empty() {
             return true;
         }
-        self.verdicts.get(method).copied().unwrap_or_else(|| {
-            if self.verdicts.len() == MAX_VERDICTS {
-                self.verdicts.clear();
+        self.is_root_cache.get(method).copied().unwrap_or_else(|| {
+            if self.is_root_cache.len() == MAX_CACHED_ROOTS {
+                self.is_root_cache.clear();
             }
-            let verdict = self.options.roots.matches(method.class.as_bytes(), Some(method.name.as_bytes()));
-            self.verdicts.insert(method.clone(), verdict);
-            verdict
+            let is_root = self.options.roots.matches(method.class.as_bytes(), Some(method.name.as_bytes()));
+            self.is_root_cache.insert(method.clone(), is_root);
+            is_root
         })
     }
 
-    fn begin_tree(&mut self, event: &Event<'_>, method: &Rc<Method>) {
-        if self.strands.len() == MAX_STRANDS && self.strands.get_mut(event.thread).is_none() {
+    fn begin_tree(&mut self, event: &Event<'_>, method: &Rc<Method>, listener: &mut impl Listener) {
+        if entry_time(event).unix_ns >= self.pauses.range.end_ns {
+            return;
+        }
+        if self.stacks.len() == MAX_THREADS && self.stacks.get_mut(event.thread).is_none() {
             if !std::mem::replace(&mut self.overflowed, true) {
                 notice::warn(format_args!(
-                    "over {MAX_STRANDS} threads are inside calls, so the trees of more are left out"
+                    "over {MAX_THREADS} threads are inside calls, so the trees of more are left out"
                 ));
             }
             return;
         }
-        let strand =
-            self.strands.get_or_insert_with(event.thread, || CallStack::new(event.thread, &self.options));
-        let mut marks = marks(event);
-        marks.set(Marks::CALLER_UNSEEN, event.depth > 0 && self.options.roots.is_empty());
-        marks.set(Marks::WAITS_UNSEEN, self.gaps.iter().any(|(pid, _)| *pid == event.thread.pid));
-        strand.advance(event.time, event.counters, &mut self.pauses);
-        strand.enter(event, method, marks);
+        let stack = self.stacks.get_or_insert_with(event.thread, || {
+            CallStack::new(event.thread, &self.options, self.pauses.range)
+        });
+        let mut flags = flags(event);
+        flags.set(Flags::CALLER_UNSEEN, event.depth > 0 && self.options.roots.is_empty());
+        flags.set(Flags::WAITS_UNSEEN, self.gaps.iter().any(|(pid, _)| *pid == event.thread.pid));
+        stack.advance(entry_time(event), event.counters, &mut self.pauses, listener);
+        stack.enter(event, method, entry_time(event), flags);
     }
 
-    pub fn loss(&mut self, loss: &Loss<'_>) {
-        self.pauses.lose(loss.pid, loss.thread.map(|thread| thread.tid));
-        let lose = |strand: &mut CallStack| strand.lose(loss.count);
-        match loss.thread {
-            Some(thread) => self.strands.get_mut(thread).into_iter().for_each(lose),
-            None => self.strands.values_mut().filter(|strand| strand.thread.pid == loss.pid).for_each(lose),
+    /// Clips all calls to `range`. It must be called before the first event.
+    pub fn clip_to(&mut self, range: Interval) {
+        self.pauses.range = range;
+    }
+
+    pub fn update(&mut self, update: Update<'_>, listener: &mut impl Listener) {
+        match update {
+            Update::Loss(loss) => self.loss(loss),
+            Update::Coverage(coverage) => self.coverage(coverage, listener),
+            Update::Rewriting(rewriting) => self.rewriting(rewriting),
+            Update::UnendedWait(thread, wait) => {
+                if let Some(stack) = self.stacks.get_mut(thread) {
+                    stack.unended_wait = Some(wait.clone());
+                }
+            }
+            Update::ThreadLeaving { now, thread, counters, .. } => {
+                self.leave(now, thread, counters, listener)
+            }
+            Update::JvmEnded(now, pid) => {
+                self.leave_all(now, Some(pid), listener);
+                self.pauses.forget(pid);
+            }
+            _ => {}
         }
     }
 
-    pub fn rewriting(&mut self, Rewriting { time, pid, is_stopped }: Rewriting) {
+    /// Ends the calls that are still open.
+    pub fn end(&mut self, now: Time, listener: &mut impl Listener) {
+        self.leave_all(now, None, listener);
+    }
+
+    fn loss(&mut self, loss: &Loss<'_>) {
+        self.pauses.lose(loss.pid, loss.thread.map(|thread| thread.tid));
+        let Some(thread) = loss.thread else {
+            for stack in self.stacks.values_mut().filter(|stack| stack.thread.pid == loss.pid) {
+                stack.lose(loss.count);
+            }
+            return;
+        };
+        if let Some(stack) = self.stacks.get_mut(thread) {
+            stack.lose(loss.count);
+        }
+    }
+
+    fn rewriting(&mut self, Rewriting { time, pid, is_stopped }: Rewriting) {
         self.rewritten.retain(|stopped| *stopped != pid);
         if !is_stopped {
-            return self.pauses.end(pid, WaitKind::Safepoint, time.running_ns);
+            return self.pauses.end(pid, WaitKind::Safepoint, time);
         }
         self.rewritten.push(pid);
         let wait =
             Wait { kind: WaitKind::Safepoint, detail: Some(REWRITING.into()), count: 1, elapsed_ns: 0 };
-        self.pauses.begin(pid, Tid(pid.0), wait, time.running_ns);
+        self.pauses.begin(pid, Tid(pid.0), wait, time);
     }
 
-    pub fn coverage(&mut self, &Coverage { time, pid, family, change }: &Coverage) {
+    fn coverage(&mut self, &Coverage { time, pid, family, change }: &Coverage, listener: &mut impl Listener) {
         self.gaps.retain(|gap| *gap != (pid, family));
         if change != Change::GapBegins || WaitKind::ALL.iter().all(|kind| kind.family() != family) {
             return;
@@ -190,39 +215,26 @@ impl Builder {
         if family == Family::Pauses {
             self.pauses.lose(pid, None);
         }
-        for strand in self.strands.values_mut().filter(|strand| strand.thread.pid == pid) {
-            strand.enter_gap(time, family, &mut self.pauses);
-        }
-    }
-
-    pub fn unended_wait(&mut self, thread: &Thread, wait: &UnendedWait) {
-        if let Some(strand) = self.strands.get_mut(thread) {
-            strand.unended_wait = Some(wait.clone());
+        for stack in self.stacks.values_mut().filter(|stack| stack.thread.pid == pid) {
+            stack.enter_gap(time, family, &mut self.pauses, listener);
         }
     }
 
     /// Ends the calls that the thread still has open.
-    pub fn leave(
-        &mut self,
-        now: Time,
-        thread: &Thread,
-        counters: ThreadCounters,
-        mut ended: impl FnMut(&Call<'_>),
-    ) {
-        if let Some(mut strand) = self.strands.remove(thread) {
-            let mut marks = Marks::OPEN;
-            strand.doubt_lock_wait();
-            marks.set(Marks::CPU_UNKNOWN, strand.lacks_cpu_reading(now, counters));
-            strand.advance(now, counters, &mut self.pauses);
-            strand.close(0, marks, thread, &mut ended);
+    fn leave(&mut self, now: Time, thread: &Thread, counters: ThreadCounters, listener: &mut impl Listener) {
+        if let Some(mut stack) = self.stacks.remove(thread) {
+            let mut flags = Flags::OPEN;
+            stack.drop_unmeasured_lock_wait();
+            flags.set(Flags::CPU_UNKNOWN, stack.lacks_cpu_reading(now, counters));
+            stack.advance(now, counters, &mut self.pauses, listener);
+            stack.close(0, flags, thread, listener);
         }
     }
 
-    /// The same for the remaining threads of one JVM, or of all: virtual ones, and those of a cut recording.
-    pub fn leave_all(&mut self, now: Time, pid: Option<Pid>, mut ended: impl FnMut(&Call<'_>)) {
-        let left = self.strands.values_mut().filter(|strand| pid.is_none_or(|pid| strand.thread.pid == pid));
-        let mut left: Vec<_> =
-            left.map(|strand| (strand.thread.clone(), strand.time, strand.counters)).collect();
+    /// Ends the calls of the remaining threads of one JVM, or of all: virtual ones, and those of a cut recording.
+    fn leave_all(&mut self, now: Time, pid: Option<Pid>, listener: &mut impl Listener) {
+        let left = self.stacks.values_mut().filter(|stack| pid.is_none_or(|pid| stack.thread.pid == pid));
+        let mut left: Vec<_> = left.map(|stack| (stack.thread.clone(), stack.time, stack.counters)).collect();
         left.sort_by_key(|(thread, ..)| thread.identity());
         for (thread, last, counters) in left {
             // The run's own clock does not leave out the times when this JVM was paused.
@@ -231,19 +243,24 @@ impl Builder {
                 Time { running_ns: running_ns.min(now.running_ns), ..now },
                 &thread,
                 counters,
-                &mut ended,
+                listener,
             );
         }
-        pid.into_iter().for_each(|pid| self.pauses.forget(pid));
     }
 }
 
-fn marks(event: &Event<'_>) -> Marks {
+/// An entry with a duration began that long ago.
+#[inline]
+fn entry_time(event: &Event<'_>) -> Time {
+    event.time.earlier_by(event.duration_ns.unwrap_or(0))
+}
+
+fn flags(event: &Event<'_>) -> Flags {
     match event.origin {
-        Origin::Unwound => Marks::UNWOUND,
-        Origin::Resumed => Marks::BEGAN_EARLIER,
-        Origin::EntryLost => Marks::LOST,
-        Origin::Fired | Origin::Unmatched => Marks::empty(),
+        Origin::Unwound => Flags::UNWOUND,
+        Origin::Resumed => Flags::BEGAN_EARLIER,
+        Origin::EntryLost => Flags::LOST,
+        Origin::Fired | Origin::Unmatched => Flags::empty(),
     }
 }
 

@@ -5,12 +5,12 @@ use std::rc::Rc;
 use observer_events::event::Method;
 use rustc_hash::FxHashMap;
 
-use super::outline::rows;
+use super::rows::rows;
 use super::tree::{NodeId, Tree};
 
 /// A copy of the subtree at `top`, and its place there. Each cycle is the node of its outermost call, with that call's totals.
 pub fn fold(tree: &Tree, top: NodeId) -> (Tree, NodeId) {
-    let rows = rows(tree, top, false);
+    let rows = rows(tree, top, None);
     // For each row, the outermost level to which it or a descendant calls back.
     let mut reaches = Vec::with_capacity(rows.len());
     let (mut path, mut outermost) = (Vec::<&Rc<Method>>::new(), FxHashMap::default());
@@ -40,7 +40,7 @@ pub fn fold(tree: &Tree, top: NodeId) -> (Tree, NodeId) {
         node.inherit(row.node);
         let head = node.method.clone();
         let cycle = &mut node.details_mut().cycle;
-        for (method, calls) in [(head, 0), (row.node.method.clone(), row.node.cost.calls)] {
+        for (method, calls) in [(head, 0), (row.node.method.clone(), row.node.cost.count)] {
             let position = *members.entry((parent, method.clone())).or_insert(cycle.len());
             cycle.extend((position == cycle.len()).then_some((method, 0)));
             cycle[position].1 = cycle[position].1.saturating_add(calls);
@@ -48,7 +48,7 @@ pub fn fold(tree: &Tree, top: NodeId) -> (Tree, NodeId) {
     }
     for node in &mut folded.nodes {
         if let Some((_, calls)) = node.details.as_mut().and_then(|details| details.cycle.first_mut()) {
-            *calls = calls.saturating_add(node.cost.calls);
+            *calls = calls.saturating_add(node.cost.count);
         }
     }
     (folded, ids[0])

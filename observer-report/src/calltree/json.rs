@@ -6,11 +6,12 @@ use observer_events::output::json::{
 };
 use observer_events::output::stack;
 
-use super::outline::{Outline, Row, Style};
-use super::tree::Cost;
+use super::outline::{Outline, Style};
+use super::rows::Row;
+use crate::cost::Cost;
 
-pub fn cost_fields(out: &mut Vec<u8>, total: Cost, own: Option<Cost>, has_cpu: bool) {
-    push_integer(out, "count", total.calls);
+fn cost_fields(out: &mut Vec<u8>, total: Cost, own: Option<Cost>, has_cpu: bool) {
+    push_integer(out, "count", total.count);
     for (cost, elapsed, cpu) in [(Some(total), "elapsed_ns", "cpu_ns"), (own, "own_elapsed_ns", "own_cpu_ns")]
     {
         if let Some(cost) = cost {
@@ -21,21 +22,28 @@ pub fn cost_fields(out: &mut Vec<u8>, total: Cost, own: Option<Cost>, has_cpu: b
 }
 
 pub fn push(outline: &Outline<'_>, out: &mut Vec<u8>) {
+    push_nested(&outline.rows, out, |row, out| {
+        push_object(out, |out| {
+            if row.level == 0 {
+                heading_fields(outline, out);
+            }
+            node_fields(row, outline.style, out);
+        })
+    });
+}
+
+/// Writes one line, with each row's `object` among its parent's `children`. It needs no recursion, however deep the tree.
+pub fn push_nested(rows: &[Row<'_>], out: &mut Vec<u8>, mut object: impl FnMut(&Row<'_>, &mut Vec<u8>)) {
     let mut open = 0;
-    for row in &outline.rows {
+    for row in rows {
         if open > row.level {
             out.extend(b"]}".repeat(open - row.level));
             out.push(b',');
         }
-        let start = out.len();
-        if row.level == 0 {
-            heading_fields(outline, out);
-        }
-        node_fields(row, outline.style, out);
-        // In place of the first key's comma.
-        out[start] = b'{';
-        push_key(out, "children");
-        out.push(b'[');
+        object(row, out);
+        // The object is opened again, to take its children.
+        out.pop();
+        out.extend(b",\"children\":[");
         open = row.level + 1;
     }
     out.extend(b"]}".repeat(open));
@@ -50,26 +58,39 @@ fn heading_fields(Outline { heading, style, tracing_ns, .. }: &Outline<'_>, out:
     }
     match heading.thread {
         Some(thread) => push_thread(out, thread),
-        None => ["tid", "thread"].into_iter().for_each(|key| push_null(out, key)),
+        None => {
+            push_null(out, "tid");
+            push_null(out, "thread");
+        }
     }
     push_integer(out, "tracing_ns", *tracing_ns);
     push_integer(out, "probe_hits", heading.hits);
-    heading.trees.into_iter().for_each(|trees| push_integer(out, "trees", trees));
+    if let Some(trees) = heading.trees {
+        push_integer(out, "trees", trees);
+    }
     if heading.lost > 0 {
         push_integer(out, "lost", heading.lost);
     }
     if style.unhooked.count() > 0 {
         push_integer(out, "unhooked_methods", style.unhooked.count() as u64);
     }
-    style.path.into_iter().for_each(|measure| push_string(out, "path", measure.name()));
-    heading.stack.into_iter().for_each(|frames| stack::push_json(out, frames));
+    if let Some(measure) = style.path {
+        push_string(out, "path", measure.name());
+    }
+    if let Some(frames) = heading.stack {
+        stack::push_json(out, frames);
+    }
     if let Some(wait) = heading.unended_wait {
         push_key(out, "waiting");
         push_object(out, |out| {
             push_string(out, "kind", wait.kind.name());
-            wait.class.iter().for_each(|class| push_string(out, "detail", class));
+            if let Some(class) = &wait.class {
+                push_string(out, "detail", class);
+            }
             push_integer(out, "elapsed_ns", wait.elapsed_ns);
-            wait.stack.iter().for_each(|frames| stack::push_json(out, frames));
+            if let Some(frames) = &wait.stack {
+                stack::push_json(out, frames);
+            }
         });
     }
 }
@@ -78,7 +99,9 @@ fn node_fields(Row { node, own, .. }: &Row<'_>, style: &Style, out: &mut Vec<u8>
     let has_cpu = style.start.has_cpu;
     method_fields(out, &node.method);
     cost_fields(out, node.cost, Some(*own), has_cpu);
-    style.marks_of(node).describe().for_each(|(word, _)| push_true(out, word));
+    for (field, _) in style.flags_of(node).describe() {
+        push_true(out, field);
+    }
     if let Some(pruned) = node.pruned() {
         push_key(out, "pruned");
         push_object(out, |out| cost_fields(out, pruned, None, has_cpu));
@@ -91,7 +114,9 @@ fn node_fields(Row { node, own, .. }: &Row<'_>, style: &Style, out: &mut Vec<u8>
     }
     push_list(out, "waits", node.waits(), |out, wait| {
         push_string(out, "kind", wait.kind.name());
-        wait.detail.iter().for_each(|detail| push_string(out, "detail", detail));
+        if let Some(detail) = &wait.detail {
+            push_string(out, "detail", detail);
+        }
         push_integer(out, "count", wait.count);
         push_integer(out, "elapsed_ns", wait.elapsed_ns);
     });

@@ -1,14 +1,16 @@
-//! Call trees: built from the stream, reshaped and shown. Nothing here touches a process.
+//! Call trees: built from method events, reshaped and printed.
 
 mod aggregate;
 mod builder;
+mod call_stack;
 mod cycles;
 mod json;
 mod outline;
-mod parts;
 mod pauses;
-mod printer;
-mod strand;
+mod print;
+mod probes;
+mod rows;
+mod sink;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -16,13 +18,14 @@ mod tree;
 mod unhooked;
 
 pub use aggregate::Aggregate;
-pub use builder::{Builder, Options};
+pub use builder::Builder;
+pub use call_stack::{Call, Listener, Options, SelfTime};
 pub use cycles::fold;
-pub use json::cost_fields;
-pub use outline::{Measure, Row, Style, heaviest_path, rows};
-pub use parts::{Parts, TREE_GROUPS};
-pub use printer::{Printer, Thresholds};
-pub use strand::Call;
-pub use text::{millis, spell};
-pub use tree::{Cost, Marks, NodeId, Tree};
+pub use json::push_nested;
+pub use outline::Style;
+pub use probes::{Probes, TREE_GROUPS};
+pub use rows::{Row, heaviest_path, rows};
+pub use sink::{Printer, Thresholds};
+pub use text::{millis, signed_name};
+pub use tree::{Flags, NodeId, Tree};
 pub use unhooked::Unhooked;

@@ -3,10 +3,11 @@
 use std::rc::Rc;
 
 use observer_events::event::wait::WaitKind;
-use observer_events::event::{Pid, Tid};
+use observer_events::event::{Pid, Tid, Time};
 use rustc_hash::FxHashMap;
 
 use super::tree::Wait;
+use crate::range::Interval;
 
 /// The totals at some moment. Later ones list the same waits in the same order, and perhaps more.
 pub type Totals = Rc<Vec<Wait>>;
@@ -16,13 +17,16 @@ struct Jvm {
     totals: Totals,
     /// Innermost last: a collection is inside a safepoint.
     under_way: Vec<(Wait, Tid)>,
-    counted_to_ns: u64,
+    counted_to: Time,
 }
 
 impl Jvm {
-    fn count_to(&mut self, now_ns: u64) {
-        let elapsed_ns = now_ns.saturating_sub(self.counted_to_ns);
-        self.counted_to_ns += elapsed_ns;
+    fn count_to(&mut self, now: Time, range: Interval) {
+        let elapsed_ns = now.running_ns.saturating_sub(self.counted_to.running_ns);
+        let elapsed_ns = range.share(elapsed_ns, Interval::new(self.counted_to.unix_ns, now.unix_ns));
+        if now.running_ns >= self.counted_to.running_ns {
+            self.counted_to = now;
+        }
         if let Some((wait, _)) = self.under_way.last_mut() {
             Wait { elapsed_ns, ..wait.clone() }.add_to(Rc::make_mut(&mut self.totals));
             wait.count = 0;
@@ -32,6 +36,8 @@ impl Jvm {
 
 #[derive(Default)]
 pub struct Pauses {
+    /// Only time in this range counts.
+    pub range: Interval,
     jvms: FxHashMap<Pid, Jvm>,
     /// It changes whenever any totals may have, and is 0 while they are changing.
     pub version: u64,
@@ -39,15 +45,15 @@ pub struct Pauses {
 }
 
 impl Pauses {
-    pub fn begin(&mut self, pid: Pid, tid: Tid, wait: Wait, now_ns: u64) {
-        self.end(pid, wait.kind, now_ns);
+    pub fn begin(&mut self, pid: Pid, tid: Tid, wait: Wait, now: Time) {
+        self.end(pid, wait.kind, now);
         self.jvms.entry(pid).or_default().under_way.push((wait, tid));
         self.changed();
     }
 
-    pub fn end(&mut self, pid: Pid, kind: WaitKind, now_ns: u64) {
+    pub fn end(&mut self, pid: Pid, kind: WaitKind, now: Time) {
         let jvm = self.jvms.entry(pid).or_default();
-        jvm.count_to(now_ns);
+        jvm.count_to(now, self.range);
         jvm.under_way.retain(|(wait, _)| wait.kind != kind);
         self.changed();
     }
@@ -65,9 +71,9 @@ impl Pauses {
         self.changed();
     }
 
-    pub fn totals(&mut self, pid: Pid, now_ns: u64) -> Option<Totals> {
+    pub fn totals(&mut self, pid: Pid, now: Time) -> Option<Totals> {
         let jvm = self.jvms.get_mut(&pid)?;
-        jvm.count_to(now_ns);
+        jvm.count_to(now, self.range);
         Some(jvm.totals.clone())
     }
 

@@ -8,6 +8,7 @@ use proptest::prelude::*;
 use serde_json::Value;
 
 use super::*;
+use crate::cost::Measure;
 
 #[derive(Default)]
 struct Calls {
@@ -24,7 +25,7 @@ impl Calls {
 
     fn print(self, steps: &[Step]) -> String {
         let mut plan = Plan::default();
-        let parts = Parts::plan(&mut plan, catalog(), |_| Some(Demand::Default));
+        let parts = Probes::plan(&mut plan, catalog(), |_| Some(Demand::Default));
         let printer =
             Printer::new(Builder::new(parts, self.options), self.thresholds, self.style, self.aggregate);
         simulation::run(steps, catalog(), plan, Filter::default(), Box::new(printer))
@@ -48,7 +49,7 @@ fn number(node: &Value, key: &str) -> u64 {
     node[key].as_u64().unwrap_or(0)
 }
 
-/// Such as `a*2:30/10 sleep=20 [b:5/5]`: calls, microseconds elapsed and on the CPU, marks, waits and children.
+/// Such as `a*2:30/10 sleep=20 [b:5/5]`: calls, microseconds elapsed and on the CPU, flags, waits and children.
 fn brief(node: &Value) -> String {
     let us = |node: &Value, key| number(node, key) / 1000;
     let count = Some(number(node, "count")).filter(|count| *count > 1).map(|count| format!("*{count}"));
@@ -60,7 +61,7 @@ fn brief(node: &Value) -> String {
         us(node, "cpu_ns")
     );
     text.extend(
-        Marks::all().describe().filter(|(word, _)| node[word] == true).map(|(word, _)| format!(" {word}")),
+        Flags::all().describe().filter(|(word, _)| node[word] == true).map(|(word, _)| format!(" {word}")),
     );
     text.extend(
         list(node, "cycle").iter().map(|it| format!(" ~{}{}", it["method"].as_str().unwrap(), it["count"])),
@@ -122,7 +123,7 @@ fn the_summary_says_how_near_the_others_came_to_a_cpu_threshold() {
     }
     let (mut plan, cpu) = (Plan::default(), Some(std::time::Duration::from_secs(1)));
     let builder =
-        Builder::new(Parts::plan(&mut plan, catalog(), |_| Some(Demand::Default)), Options::default());
+        Builder::new(Probes::plan(&mut plan, catalog(), |_| Some(Demand::Default)), Options::default());
     let printer = Printer::new(builder, Thresholds { elapsed: None, cpu }, Style::default(), None);
     assert_eq!(
         simulation::run(
@@ -225,7 +226,7 @@ fn the_text_explains_elapsed_time() {
     let expected = "\
 t0(101), pid 100, began 2023-11-14T22:13:20.000000Z
 9.000 ms: cpu 1.000, sleep 5.000, other 3.000; tracing took about 0.001 of it
- elapsed ms        own     cpu ms        own    count  call
+ elapsed ms       self     cpu ms       self    count  call
       9.000      1.000      1.000      1.000        1  p/C.a()V
       8.000      8.000      0.000      0.000        1    p/C.b()V
       5.000                                         1      -- sleep
@@ -281,10 +282,10 @@ proptest! {
 
     #[test]
     fn own_times_sum_to_the_total(
-        steps in any_steps(true), fold_cycles: bool, merged: bool, apart: bool, max_nodes in prop::sample::select(vec![16, 200]),
+        steps in any_steps(true), fold_cycles: bool, merged: bool, tree_per_call: bool, max_nodes in prop::sample::select(vec![16, 200]),
     ) {
         let calls = Calls {
-            options: Options { max_nodes, apart, ..Options::default() },
+            options: Options { max_nodes, tree_per_call, ..Options::default() },
             style: Style { fold_cycles, ..Style::default() },
             aggregate: merged.then(|| Aggregate::new(max_nodes)),
             ..Calls::default()
@@ -308,7 +309,7 @@ proptest! {
 
     #[test]
     fn calls_that_are_kept_apart_end_in_the_same_tree(steps in any_steps(true)) {
-        let print = |apart| Calls { options: Options { apart, ..Options::default() }, ..Calls::default() }.print(&steps);
+        let print = |tree_per_call| Calls { options: Options { tree_per_call, ..Options::default() }, ..Calls::default() }.print(&steps);
         prop_assert_eq!(print(true), print(false));
     }
 }

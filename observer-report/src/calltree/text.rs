@@ -5,8 +5,10 @@ use std::io::Write;
 use observer_events::event::wait::{UnendedWait, WaitKind};
 use observer_events::event::{Method, escape_controls};
 
-use super::outline::{Outline, Row, Style};
-use super::tree::{Cost, Marks};
+use super::outline::{Outline, Style};
+use super::rows::Row;
+use super::tree::Flags;
+use crate::cost::Cost;
 
 /// Deeper rows give their level as a number.
 const MAX_INDENT: usize = 128;
@@ -19,8 +21,8 @@ pub fn millis(nanoseconds: u64) -> String {
     format!("{}.{:03}", micros / 1000, micros % 1000)
 }
 
-/// As the trace shows it, and not escaped.
-pub fn spell(Method { class, name, signature, .. }: &Method) -> String {
+/// Names a method with its signature, as the trace does. The name is not escaped.
+pub fn signed_name(Method { class, name, signature, .. }: &Method) -> String {
     format!("{class}{}{name}{signature}", if class.is_empty() { "" } else { "." })
 }
 
@@ -40,12 +42,12 @@ pub fn push(outline: &Outline<'_>, out: &mut Vec<u8>) {
             (level.min(MAX_INDENT) * 2, (level > MAX_INDENT).then(|| format!("[level {level}] ")));
         _ = writeln!(out, " {count:>8}  {:indent$}{}{}", "", deep.unwrap_or_default(), escape_controls(text));
     };
-    line(["elapsed ms", "own", "cpu ms", "own", "count"], 0, "call");
+    line(["elapsed ms", "self", "cpu ms", "self", "count"], 0, "call");
     for row @ Row { node, level, own, .. } in &outline.rows {
         let [elapsed, own_elapsed, cpu, own_cpu] =
             [node.cost.elapsed_ns, own.elapsed_ns, node.cost.cpu_ns, own.cpu_ns].map(millis);
         line(
-            [&elapsed, &own_elapsed, &cpu, &own_cpu, &node.cost.calls.to_string()],
+            [&elapsed, &own_elapsed, &cpu, &own_cpu, &node.cost.count.to_string()],
             *level,
             &label(row, outline.style),
         );
@@ -56,21 +58,23 @@ pub fn push(outline: &Outline<'_>, out: &mut Vec<u8>) {
             unexplained_ns = unexplained_ns.saturating_sub(wait.elapsed_ns);
         }
         if has_cpu && unexplained_ns >= NOTABLE_NS {
-            let text = match node.marks.contains(Marks::CPU_UNKNOWN) {
+            let text = match node.flags.contains(Flags::CPU_UNKNOWN) {
                 true => "-- other time, on or off the CPU",
                 false => "-- other time off the CPU",
             };
             line([&millis(unexplained_ns), "", "", "", ""], level + 1, text);
         }
-        if let Some(Cost { calls, elapsed_ns, cpu_ns }) = node.pruned() {
-            let cells = [&millis(elapsed_ns), "", &millis(cpu_ns), "", &calls.to_string()];
-            line(cells, level + 1, "-- pruned calls, counted as their caller's own time");
+        if let Some(Cost { count, elapsed_ns, cpu_ns, .. }) = node.pruned() {
+            let cells = [&millis(elapsed_ns), "", &millis(cpu_ns), "", &count.to_string()];
+            line(cells, level + 1, "-- pruned calls, counted as their caller's self time");
         }
     }
     if let Some(UnendedWait { kind, class, elapsed_ns, stack, .. }) = outline.heading.unended_wait {
         let what = format!("{} {}", kind.name(), escape_controls(class.as_deref().unwrap_or_default()));
         _ = writeln!(out, "still waiting, for {} ms or more: {}", millis(*elapsed_ns), what.trim_end());
-        stack.iter().for_each(|stack| stack.push_text(usize::MAX, out));
+        if let Some(stack) = stack {
+            stack.push_text(usize::MAX, out);
+        }
     }
     out.push(b'\n');
 }
@@ -89,7 +93,7 @@ fn title(Outline { heading, style, rows, .. }: &Outline<'_>) -> String {
     }
     parts.extend(style.path.map(|measure| {
         let own_ns = rows.iter().fold(0, |sum, row| measure.of(row.own).saturating_add(sum));
-        format!("only the heaviest path, with {} ms of own {} time", millis(own_ns), measure.name())
+        format!("only the heaviest path, with {} ms of {} self time", millis(own_ns), measure.name())
     }));
     parts.join(", ")
 }
@@ -111,7 +115,7 @@ fn breakdown(outline: &Outline<'_>) -> String {
 }
 
 fn label(Row { node, .. }: &Row<'_>, style: &Style) -> String {
-    let mut label = spell(&node.method);
+    let mut label = signed_name(&node.method);
     match node.cycle() {
         [] => {}
         [(_, calls)] => label += &format!(" [cycle: {calls} calls of itself]"),
@@ -119,7 +123,7 @@ fn label(Row { node, .. }: &Row<'_>, style: &Style) -> String {
             let named = others
                 .iter()
                 .take(MAX_CYCLE_NAMES)
-                .map(|(method, calls)| format!(", {calls} of {}", spell(method)));
+                .map(|(method, calls)| format!(", {calls} of {}", signed_name(method)));
             let more = others
                 .len()
                 .checked_sub(MAX_CYCLE_NAMES + 1)
@@ -127,6 +131,6 @@ fn label(Row { node, .. }: &Row<'_>, style: &Style) -> String {
             label += &format!(" [cycle: {calls} calls of itself{}]", String::from_iter(named.chain(more)));
         }
     }
-    label.extend(style.marks_of(node).describe().map(|(_, phrase)| format!(" ({phrase})")));
+    label.extend(style.flags_of(node).describe().map(|(_, phrase)| format!(" ({phrase})")));
     label
 }

@@ -1,6 +1,6 @@
 //! A tree of calls in which repeated siblings are one node, and whose size is bounded.
 //!
-//! A node comes after its parent, and holds totals. Own time is what its children leave, so it always sums to the top's.
+//! A node comes after its parent, and holds totals. Self time is what its children leave, so it always sums to the top's.
 
 use std::hash::BuildHasher;
 use std::rc::Rc;
@@ -10,47 +10,19 @@ use observer_events::event::Method;
 use observer_events::event::wait::WaitKind;
 use rustc_hash::FxBuildHasher;
 
+use crate::cost::Cost;
+
 pub type NodeId = usize;
 
-/// Past this many, a node's waits are told apart only by kind.
+/// Past this many, a node's waits are told tree_per_call only by kind.
 const MAX_WAITS: usize = 16;
 /// A larger index is freed between trees, since emptying it takes as long as it is large.
 const KEPT_CAPACITY: usize = 512;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Cost {
-    pub calls: u64,
-    pub elapsed_ns: u64,
-    pub cpu_ns: u64,
-}
-
-impl Cost {
-    #[inline]
-    pub fn add(&mut self, other: Self) {
-        self.calls = self.calls.saturating_add(other.calls);
-        self.elapsed_ns = self.elapsed_ns.saturating_add(other.elapsed_ns);
-        self.cpu_ns = self.cpu_ns.saturating_add(other.cpu_ns);
-    }
-
-    /// For calls whose time is counted elsewhere.
-    pub fn untimed(self) -> Self {
-        Self { calls: self.calls, ..Self::default() }
-    }
-
-    /// It keeps its count of calls.
-    pub fn less(self, inner: Self) -> Self {
-        Self {
-            elapsed_ns: self.elapsed_ns.saturating_sub(inner.elapsed_ns),
-            cpu_ns: self.cpu_ns.saturating_sub(inner.cpu_ns),
-            ..self
-        }
-    }
-}
-
 bitflags::bitflags! {
     /// What was unusual about any of a node's calls.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Marks: u16 {
+    pub struct Flags: u16 {
         const OPEN = 1;
         const UNWOUND = 2;
         const LOST = 4;
@@ -60,29 +32,31 @@ bitflags::bitflags! {
         const CPU_UNKNOWN = 64;
         const WAITS_UNSEEN = 128;
         const UNHOOKED = 256;
+        const CLIPPED = 512;
     }
 }
 
-impl Marks {
-    /// Those that mean something in a run with or without CPU times.
+impl Flags {
+    /// Drops the flag that means nothing in a run without CPU times.
     pub fn relevant(self, has_cpu: bool) -> Self {
         if has_cpu { self } else { self - Self::CPU_UNKNOWN }
     }
 
-    /// A word for programs, and a phrase for people.
+    /// Gives each flag's JSON field and its phrase in text.
     pub fn describe(self) -> impl Iterator<Item = (&'static str, &'static str)> {
         let all = [
             (Self::OPEN, "open", "still open"),
             (Self::UNWOUND, "unwound", "unwound"),
             (Self::LOST, "incomplete", "events lost"),
-            (Self::BEGAN_EARLIER, "began_earlier", "began earlier; own time includes dropped calls"),
+            (Self::BEGAN_EARLIER, "began_earlier", "began earlier; self time includes dropped calls"),
             (Self::CALLER_UNSEEN, "caller_unseen", "caller's entry lost"),
             (Self::RETURN_UNSEEN, "return_unseen", "ended while its thread was not selected"),
             (Self::CPU_UNKNOWN, "cpu_unknown", "CPU time known only up to its last event"),
             (Self::WAITS_UNSEEN, "waits_unseen", "some waits not traced, for the overhead budget"),
             (Self::UNHOOKED, "unhooked", "unhooked: later calls are not counted"),
+            (Self::CLIPPED, "clipped", "partly outside the time range"),
         ];
-        all.into_iter().filter(move |(mark, ..)| self.contains(*mark)).map(|(_, word, phrase)| (word, phrase))
+        all.into_iter().filter(move |(flag, ..)| self.contains(*flag)).map(|(_, word, phrase)| (word, phrase))
     }
 }
 
@@ -96,7 +70,7 @@ pub struct Wait {
 }
 
 impl Wait {
-    /// Merges it with its like. None of `waits` changes its position.
+    /// Adds this wait to the entry of its kind and detail. No entry changes its position.
     pub fn add_to(&self, waits: &mut Vec<Self>) {
         let find = |detail: &Option<Rc<str>>| {
             waits.iter().position(|known| known.kind == self.kind && known.detail == *detail)
@@ -113,7 +87,7 @@ impl Wait {
     }
 }
 
-/// What few nodes have.
+/// These fields are boxed, since few nodes have any.
 #[derive(Clone, Debug, Default)]
 pub struct Details {
     pub waits: Vec<Wait>,
@@ -128,7 +102,7 @@ pub struct Node {
     pub parent: NodeId,
     pub method: Rc<Method>,
     pub cost: Cost,
-    pub marks: Marks,
+    pub flags: Flags,
     pub details: Option<Box<Details>>,
 }
 
@@ -142,7 +116,7 @@ impl Node {
     }
 
     pub fn pruned(&self) -> Option<Cost> {
-        self.details.as_ref().map(|details| details.pruned).filter(|pruned| pruned.calls > 0)
+        self.details.as_ref().map(|details| details.pruned).filter(|pruned| !pruned.is_zero())
     }
 
     pub fn cycle(&self) -> &[(Rc<Method>, u64)] {
@@ -151,11 +125,13 @@ impl Node {
 
     /// Takes on all of `other` but its cost.
     pub fn inherit(&mut self, other: &Self) {
-        self.marks |= other.marks;
+        self.flags |= other.flags;
         if let Some(theirs) = &other.details {
             let ours = self.details_mut();
             ours.pruned.add(theirs.pruned);
-            theirs.waits.iter().for_each(|wait| wait.add_to(&mut ours.waits));
+            for wait in &theirs.waits {
+                wait.add_to(&mut ours.waits);
+            }
         }
     }
 }
@@ -196,8 +172,8 @@ impl Tree {
     /// A node that [`Tree::child`] does not find. While only its descendants are added, they are all the later nodes.
     #[inline]
     pub fn push(&mut self, parent: NodeId, method: &Rc<Method>) -> NodeId {
-        let (cost, marks) = Default::default();
-        self.nodes.push(Node { parent, method: method.clone(), cost, marks, details: None });
+        let (cost, flags) = Default::default();
+        self.nodes.push(Node { parent, method: method.clone(), cost, flags, details: None });
         self.nodes.len() - 1
     }
 
@@ -207,22 +183,22 @@ impl Tree {
         self.index.find(hash(parent, method), is_it).copied()
     }
 
-    fn enlist(&mut self, id: NodeId) {
+    fn add_to_index(&mut self, id: NodeId) {
         let hash_of = |id: &NodeId| hash(self.nodes[*id].parent, &self.nodes[*id].method);
         self.index.insert_unique(hash_of(&id), id, hash_of);
     }
 
-    /// Finds it or adds it.
+    /// Finds the child for `method`, or adds one.
     #[inline]
     pub fn child(&mut self, parent: NodeId, method: &Rc<Method>) -> NodeId {
         self.find(parent, method).unwrap_or_else(|| {
             let id = self.push(parent, method);
-            self.enlist(id);
+            self.add_to_index(id);
             id
         })
     }
 
-    /// Adds `node` to its namesake under `parent`.
+    /// Adds `node` to the node of the same method under `parent`.
     pub fn merge(&mut self, parent: NodeId, node: &Node) -> NodeId {
         let id = self.child(parent, &node.method);
         self.nodes[id].cost.add(node.cost);
@@ -231,7 +207,7 @@ impl Tree {
     }
 
     /// Merges a subtree in under `parent`. Its nodes had ids from `first` on.
-    pub fn graft(&mut self, parent: NodeId, subtree: &[Node], first: NodeId) {
+    pub fn merge_subtree(&mut self, parent: NodeId, subtree: &[Node], first: NodeId) {
         let mut ids = Vec::with_capacity(subtree.len());
         for node in subtree {
             let parent = node.parent.checked_sub(first).map_or(parent, |inside| ids[inside]);
@@ -243,15 +219,42 @@ impl Tree {
     pub fn rejoin(&mut self, id: NodeId) {
         let parent = self.nodes[id].parent;
         if self.find(parent, &self.nodes[id].method).is_none() {
-            return self.enlist(id);
+            return self.add_to_index(id);
         }
-        let subtree = self.nodes.split_off(id);
-        for (node, id) in subtree.iter().zip(id..) {
+        let subtree = self.split_off(id);
+        self.merge_subtree(parent, &subtree, id);
+    }
+
+    /// Copies the nodes from `first` on, under a new top, and prunes the copy to `limit`.
+    pub fn pruned_copy(&self, first: NodeId, limit: usize) -> Self {
+        let mut copy = Self::new(2 * limit);
+        copy.nodes[Self::TOP].inherit(&self.nodes[Self::TOP]);
+        copy.nodes[Self::TOP].cost = self.nodes[Self::TOP].cost;
+        copy.merge_subtree(Self::TOP, &self.nodes[first..], first);
+        if copy.nodes.len() > limit + 1 {
+            copy.prune(std::iter::empty());
+        }
+        copy
+    }
+
+    /// Removes the nodes from `first` on, and returns them.
+    pub fn split_off(&mut self, first: NodeId) -> Vec<Node> {
+        let removed = self.nodes.split_off(first);
+        for (node, id) in removed.iter().zip(first..) {
             if let Ok(entry) = self.index.find_entry(hash(node.parent, &node.method), |known| *known == id) {
                 entry.remove();
             }
         }
-        self.graft(parent, &subtree, id);
+        removed
+    }
+
+    /// Sums the waits of `top` and all later nodes, by [`WaitKind`].
+    pub fn waited_ns(&self, top: NodeId) -> [u64; WaitKind::ALL.len()] {
+        let mut sums = [0u64; WaitKind::ALL.len()];
+        for wait in self.nodes[top..].iter().flat_map(Node::waits) {
+            sums[wait.kind as usize] = sums[wait.kind as usize].saturating_add(wait.elapsed_ns);
+        }
+        sums
     }
 
     /// Drops the lighter half of the nodes, but none of `open`, a path from the top. Gives each kept node's new id.
@@ -261,28 +264,30 @@ impl Tree {
         // Among equals the earlier stays, and a parent is earlier than its children.
         let mut ranks: Vec<_> = weights.iter().map(|weight| !weight).zip(0..).collect();
         let last_kept = *ranks.select_nth_unstable((self.limit / 2).min(weights.len() - 1)).1;
-        let mut listed = vec![false; weights.len()];
-        self.index.drain().for_each(|id| listed[id] = true);
+        let mut is_indexed = vec![false; weights.len()];
+        self.index.drain().for_each(|id| is_indexed[id] = true);
 
-        // For a dropped node, its nearest kept ancestor.
-        let (mut homes, mut kept) = (Vec::<NodeId>::new(), Vec::<bool>::new());
+        // A dropped node gets the id of its nearest kept ancestor.
+        let (mut new_ids, mut kept) = (Vec::<NodeId>::new(), Vec::<bool>::new());
         for (id, mut node) in std::mem::take(&mut self.nodes).into_iter().enumerate() {
-            let (home, parent_kept) =
-                homes.get(node.parent).map_or((0, true), |home| (*home, kept[node.parent]));
+            let (ancestor, parent_kept) =
+                new_ids.get(node.parent).map_or((0, true), |ancestor| (*ancestor, kept[node.parent]));
             kept.push(parent_kept && (!weights[id], id) <= last_kept);
-            homes.push(if kept[id] { self.nodes.len() } else { home });
+            new_ids.push(if kept[id] { self.nodes.len() } else { ancestor });
             if kept[id] {
-                self.nodes.push(Node { parent: home, ..node });
-                listed[id].then(|| self.enlist(homes[id]));
+                self.nodes.push(Node { parent: ancestor, ..node });
+                if is_indexed[id] {
+                    self.add_to_index(new_ids[id]);
+                }
                 continue;
             }
             // The time of what it had pruned itself is within its own.
-            let calls = node.cost.calls.saturating_add(std::mem::take(&mut node.details_mut().pruned).calls);
+            let count = node.cost.count.saturating_add(std::mem::take(&mut node.details_mut().pruned).count);
             node.details_mut().pruned =
-                Cost { calls, ..if parent_kept { node.cost } else { Cost::default() } };
-            node.marks &= Marks::LOST;
-            self.nodes[home].inherit(&node);
+                Cost { count, ..if parent_kept { node.cost } else { Cost::default() } };
+            node.flags &= Flags::LOST;
+            self.nodes[ancestor].inherit(&node);
         }
-        homes
+        new_ids
     }
 }

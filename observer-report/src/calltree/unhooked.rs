@@ -5,7 +5,7 @@ use std::rc::Rc;
 use observer_events::event::Method;
 use rustc_hash::FxHashSet;
 
-use super::tree::Marks;
+use super::tree::Flags;
 
 /// As many as the agent can hook.
 const MAX_METHODS: usize = 1 << 20;
@@ -33,7 +33,7 @@ impl Unhooked {
         self.0.contains(names)
     }
 
-    pub fn marks_of(&self, method: &Method) -> Marks {
-        if !self.0.is_empty() && self.has(&names(method)) { Marks::UNHOOKED } else { Marks::empty() }
+    pub fn flags_of(&self, method: &Method) -> Flags {
+        if !self.0.is_empty() && self.has(&names(method)) { Flags::UNHOOKED } else { Flags::empty() }
     }
 }

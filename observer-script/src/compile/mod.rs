@@ -27,7 +27,7 @@ mod warnings;
 
 use observer_events::event::ProbeId;
 use observer_events::probe::{Catalog, Demand, Mark, Plan, Read};
-use observer_report::calltree::Parts;
+use observer_report::calltree::Probes;
 use rustc_hash::FxHashMap;
 
 use self::globals::Globals;
@@ -100,7 +100,7 @@ fn build(
 }
 
 /// Plans only the call tracking that the script uses.
-fn follow_calls(ops: &[Op], catalog: &Catalog, plan: &mut Plan) -> Option<(Parts, bool)> {
+fn follow_calls(ops: &[Op], catalog: &Catalog, plan: &mut Plan) -> Option<(Probes, bool)> {
     let query =
         |op: &Op| if let Op::Library(LibraryFunction::Call(query)) = op { Some(*query) } else { None };
     let facts: Vec<_> = ops.iter().filter_map(query).collect();
@@ -110,7 +110,7 @@ fn follow_calls(ops: &[Op], catalog: &Catalog, plan: &mut Plan) -> Option<(Parts
     }
     let demand =
         |group: &str| (group == "method" || with_trees && group != "safepoint").then_some(Demand::Default);
-    (!facts.is_empty()).then(|| (Parts::plan(plan, catalog, demand), with_trees))
+    (!facts.is_empty()).then(|| (Probes::plan(plan, catalog, demand), with_trees))
 }
 
 fn no_effect_error(units: &Units, linked: &Linked<'_>, script: SourceId) -> Diagnostic {

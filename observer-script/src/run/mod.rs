@@ -22,11 +22,10 @@ mod strings;
 use observer_events::event::coverage::{Change, Coverage};
 use observer_events::event::wait::UnendedWait;
 use observer_events::event::{
-    Event, Flow, Loss, Origin, Pid, Rewriting, Sink, Start, Thread, ThreadCounters, Tid, Time, Unhooking,
-    Update, Value,
+    Event, Flow, Loss, Origin, Pid, Sink, Start, Thread, Tid, Time, Unhooking, Update, Value,
 };
 use observer_events::notice;
-use observer_report::calltree::{Builder, Call, Marks, Options, Style};
+use observer_report::calltree::{Builder, Call, Flags, Options, Style};
 
 use self::budget::Budget;
 use self::fallbacks::Fallbacks;
@@ -180,10 +179,9 @@ impl Evaluator {
                 say,
             },
             schedule: Schedule::new(program.timers.iter().map(|(period, _)| *period)),
-            calls: program
-                .calls
-                .clone()
-                .map(|(parts, apart)| Builder::new(parts, Options { apart, ..Options::default() })),
+            calls: program.calls.clone().map(|(parts, tree_per_call)| {
+                Builder::new(parts, Options { tree_per_call, ..Options::default() })
+            }),
             style: Style::default(),
             own_thread: Thread {
                 uid: program.host.uid,
@@ -254,9 +252,6 @@ impl Evaluator {
     }
 
     fn on_loss(&mut self, loss: &Loss<'_>) {
-        if let Some(calls) = &mut self.calls {
-            calls.loss(loss);
-        }
         // A lost return would leave its entry to be paired with another.
         match loss.thread {
             Some(thread) => self.execution.open_calls.forget_thread(thread),
@@ -273,10 +268,7 @@ impl Evaluator {
 
     fn on_coverage(&mut self, coverage: &Coverage, out: &mut Vec<u8>) {
         self.advance_to(coverage.time, out);
-        let Self { program, execution, calls, .. } = self;
-        if let Some(calls) = calls {
-            calls.coverage(coverage);
-        }
+        let Self { program, execution, .. } = self;
         if program.coverage.is_empty()
             && coverage.change == Change::GapBegins
             && !std::mem::replace(&mut self.has_gaps, true)
@@ -308,12 +300,6 @@ impl Evaluator {
         self.execution.state.unhooked.add(method);
     }
 
-    fn on_rewriting(&mut self, rewriting: Rewriting) {
-        if let Some(calls) = &mut self.calls {
-            calls.rewriting(rewriting);
-        }
-    }
-
     fn on_unended_wait(&mut self, thread: &Thread, wait: &UnendedWait, out: &mut Vec<u8>) {
         self.advance_to(wait.time, out);
         let Self { program, execution, .. } = self;
@@ -328,18 +314,9 @@ impl Evaluator {
         }
     }
 
-    fn on_thread_leaving(&mut self, now: Time, thread: &Thread, counters: ThreadCounters) {
-        if let Some(calls) = &mut self.calls {
-            calls.leave(now, thread, counters, |_| {});
-        }
-    }
-
-    fn on_jvm_ended(&mut self, now: Time, pid: Pid) {
+    fn on_jvm_ended(&mut self, pid: Pid) {
         self.execution.fallbacks.jvm_ended(pid);
         self.execution.open_calls.forget_jvm(pid);
-        if let Some(calls) = &mut self.calls {
-            calls.leave_all(now, Some(pid), |_| {});
-        }
     }
 
     fn on_thread_ended(&mut self, thread: &Thread) {
@@ -369,8 +346,8 @@ impl Sink for Evaluator {
         let mut handled = false;
         if let Some(calls) = calls {
             // Other calls, whose own returns were hidden, may end with this event.
-            calls.event(event, |call| {
-                if !call.marks.contains(Marks::RETURN_UNSEEN) {
+            calls.event(event, &mut |call: &Call<'_>| {
+                if !call.flags.contains(Flags::RETURN_UNSEEN) {
                     execution.handle(program, event, Some((call, style)), out);
                     handled = true;
                 }
@@ -383,6 +360,9 @@ impl Sink for Evaluator {
     }
 
     fn update(&mut self, update: Update<'_>, out: &mut Vec<u8>) -> Flow {
+        if let Some(calls) = &mut self.calls {
+            calls.update(update, &mut |_: &Call<'_>| {});
+        }
         match update {
             Update::Begin(start) => return self.on_begin(start, out),
             Update::Loss(loss) => self.on_loss(loss),
@@ -392,13 +372,9 @@ impl Sink for Evaluator {
                 return self.execution.flow();
             }
             Update::Unhooking(unhooking) => self.on_unhooking(unhooking),
-            Update::Rewriting(rewriting) => self.on_rewriting(rewriting),
             Update::UnendedWait(thread, wait) => self.on_unended_wait(thread, wait, out),
-            Update::ThreadLeaving { now, thread, counters, .. } => {
-                self.on_thread_leaving(now, thread, counters)
-            }
             Update::JvmBegan(info) => self.execution.fallbacks.jvm_began(info),
-            Update::JvmEnded(now, pid) => self.on_jvm_ended(now, pid),
+            Update::JvmEnded(_, pid) => self.on_jvm_ended(pid),
             Update::ThreadEnded(thread) => self.on_thread_ended(thread),
             _ => {}
         }

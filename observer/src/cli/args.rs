@@ -86,7 +86,7 @@ pub enum Command {
         after_help = "Examples:\n  sudo jvmscope tool gc -p 4242 --duration 1m\n  sudo jvmscope tool methods -c 'java Hello' -G rows=10"
     )]
     Tool {
-        /// Leave it out to list them
+        /// The tool's name; leave it out to list them
         name: Option<String>,
         /// Print its script, to read or adapt
         #[arg(long, requires = "name")]
@@ -100,12 +100,12 @@ pub enum Command {
     Record(Box<RecordArgs>),
     /// Sample where the time goes, from Java source down to machine code
     Profile(Box<ProfileArgs>),
-    /// Sum up a recording as text or a page, or export it for pprof, Perfetto or a flame graph
+    /// Summarize a recording as text or a page, or export it for pprof, Perfetto or a flame graph
     Report(Box<ReportArgs>),
     /// List the host's JVMs, and which events each can give
     #[command(after_help = "Examples:\n  sudo jvmscope ps\n  sudo jvmscope ps -p 4242 --json")]
     Ps(PsArgs),
-    /// Check this host, or one JVM, and say how to mend what is wrong
+    /// Check this host, or one JVM, and say how to fix what is wrong
     #[command(after_help = "Examples:\n  sudo jvmscope doctor\n  sudo jvmscope doctor -p 4242")]
     Doctor(DoctorArgs),
     /// Watch every JVM live: CPU, heap, pauses, locks and more
@@ -119,7 +119,7 @@ pub enum Command {
     /// Write the man pages and the shells' completions
     #[command(hide = true)]
     WriteShare {
-        /// Such as /usr/local/share
+        /// The folder to write under, such as /usr/local/share
         folder: PathBuf,
     },
 }
@@ -139,7 +139,7 @@ pub struct Script {
     /// List the probes that match
     #[arg(short = 'l', value_name = "PATTERN")]
     pub list_names: Option<String>,
-    /// List them with their variables
+    /// List the probes that match, with their variables
     #[arg(short = 'L', value_name = "PATTERN")]
     pub list_variables: Option<String>,
 }
@@ -193,16 +193,16 @@ pub struct Target {
     /// Rewrite the --include methods with an agent: no flag or restart, far cheaper
     #[arg(long)]
     pub instrument: bool,
-    /// Most CPU time to add to a JVM, or off [default: 10; profile, top, serve: 2]
+    /// The most CPU time to add to a JVM, or off [default: 10; profile, top, serve: 2]
     #[arg(long, value_name = "PERCENT", value_parser = overhead)]
     pub max_overhead: Option<Overhead>,
-    /// Launch these words
+    /// Command to launch
     #[arg(last = true, value_name = "CMD", conflicts_with = "pids")]
     pub words_to_launch: Vec<OsString>,
     /// Stop after this long: 500us, 10ms, 1.5s, 2m
     #[arg(long, value_name = "TIME", value_parser = duration)]
     duration: Option<Duration>,
-    /// The same, in seconds
+    /// Stop after this many seconds
     #[arg(short = 'T', value_name = "SECONDS", value_parser = seconds, conflicts_with = "duration")]
     seconds: Option<Duration>,
 }
@@ -210,8 +210,8 @@ pub struct Target {
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
 pub struct Select {
-    /// Of method, gc, heap, monitor, thread, wait, class, init, jit, safepoint, vm,
-    /// alloc, jni [default: method,gc,monitor,thread; calls and record add wait]
+    /// Event groups: method, gc, heap, monitor, thread, wait, class, init, jit, safepoint,
+    /// vm, alloc, jni [default: method,gc,monitor,thread; calls and record add wait]
     #[arg(long, verbatim_doc_comment, value_name = "LIST", value_delimiter = ',')]
     pub events: Vec<String>,
     #[command(flatten)]
@@ -230,7 +230,7 @@ pub struct Patterns {
     /// Only these method, class, jit and alloc events: com.acme.*, com/acme/Db::query
     #[arg(long, value_name = "PATTERN")]
     pub include: Vec<String>,
-    /// Not these, even if included
+    /// Leave out these, even if included
     #[arg(long, value_name = "PATTERN")]
     pub exclude: Vec<String>,
     /// Only monitor events on locks of this class
@@ -250,7 +250,7 @@ pub struct Output {
     /// One JSON object a line
     #[arg(long)]
     pub json: bool,
-    /// The kernel's buffer: a power of two from 256K to 1G
+    /// The ring buffer's size: a power of two from 256K to 1G
     #[arg(long, value_name = "SIZE", default_value = "16M", value_parser = ring_size)]
     pub ring_size: u32,
     /// Log the steps of starting up
@@ -284,7 +284,7 @@ impl Select {
         self.patterns.filter()
     }
 
-    /// Of each stack, or 0 for none.
+    /// The depth of each stack, or 0 for no stacks.
     pub fn frames(&self) -> u16 {
         self.stack_depth.or(self.stack.then_some(Stack::DEFAULT_DEPTH)).unwrap_or(0)
     }
@@ -295,7 +295,7 @@ impl Patterns {
         Filter::new(&self.include, &self.exclude, &self.lock_class, &self.thread)
     }
 
-    /// Each with its option.
+    /// Gives each pattern with its option.
     pub fn spelt(&self) -> impl Iterator<Item = (String, String)> {
         let all = [
             ("--include", &self.include),

@@ -8,8 +8,9 @@ use observer_events::notice;
 use observer_events::probe::{Catalog, Demand, Plan};
 use observer_events::stream::Patterns;
 use observer_report::calltree::{
-    Aggregate, Builder, Measure, Options, Parts, Printer, Style, TREE_GROUPS, Thresholds,
+    Aggregate, Builder, Options, Printer, Probes, Style, TREE_GROUPS, Thresholds,
 };
+use observer_report::cost::Measure;
 
 use super::file_name::Content;
 use super::groups::{DEFAULT_WITH_WAITS, Groups};
@@ -42,8 +43,8 @@ pub struct CallsArgs {
 
 #[derive(Args)]
 pub struct Shape {
-    /// Show only the heaviest path through each tree
-    #[arg(long, value_name = "MEASURE")]
+    /// Show only the heaviest path through each tree, by elapsed or cpu time
+    #[arg(long, value_name = "MEASURE", hide_possible_values = true)]
     pub path: Option<Measure>,
     /// Merge each direct or indirect recursion into one node
     #[arg(long)]
@@ -54,12 +55,8 @@ pub struct Shape {
 }
 
 impl Shape {
-    pub fn style(&self, json: bool) -> Style {
-        Style { json, fold_cycles: self.fold_cycles, path: self.path, ..Style::default() }
-    }
-
-    pub fn nodes_or(&self, usual: usize) -> usize {
-        self.max_nodes.map_or(usual, |nodes| nodes as usize)
+    pub fn max_nodes(&self) -> Option<usize> {
+        self.max_nodes.map(|nodes| nodes as usize)
     }
 }
 
@@ -72,6 +69,10 @@ pub fn understand(args: CallsArgs, catalog: &Catalog) -> Result<Job<'_>> {
         shape,
         run: args::TimedRun { no_cpu, target, mut select, output },
     } = args;
+    ensure!(
+        shape.path.is_none_or(Measure::is_time),
+        "calls have only times; give --path elapsed or --path cpu"
+    );
     let needs_cpu = cpu_over.is_some() || shape.path == Some(Measure::Cpu);
     ensure!(!(needs_cpu && no_cpu), "--path cpu needs the CPU times that --no-cpu leaves out");
     ensure!(
@@ -90,8 +91,10 @@ pub fn understand(args: CallsArgs, catalog: &Catalog) -> Result<Job<'_>> {
         "method" => Some(Demand::Named),
         _ => names.contains(&group).then_some(demand),
     });
-    let parts = Parts::plan(&mut plan, catalog, demand);
-    parts.entry().into_iter().for_each(|entry| plan.capture_stack(entry, select.frames()));
+    let probes = Probes::plan(&mut plan, catalog, demand);
+    if let Some(entry) = probes.entry() {
+        plan.capture_stack(entry, select.frames());
+    }
     plan.wants_unended_waits = true;
     plan.time_calls(!no_cpu, needs_cpu);
     if !select.patterns.include.is_empty() {
@@ -99,14 +102,14 @@ pub fn understand(args: CallsArgs, catalog: &Catalog) -> Result<Job<'_>> {
     }
     let options = Options {
         roots: Patterns::new(&root),
-        max_nodes: shape.nodes_or(Options::USUAL_NODES),
+        max_nodes: shape.max_nodes().unwrap_or(Options::DEFAULT_NODES),
         ..Options::default()
     };
     let mut printer = Printer::new(
-        Builder::new(parts, options),
+        Builder::new(probes, options),
         Thresholds { elapsed: slower_than, cpu: cpu_over },
-        shape.style(output.json),
-        aggregate.then(|| Aggregate::new(shape.nodes_or(Aggregate::USUAL_NODES))),
+        Style { json: output.json, fold_cycles: shape.fold_cycles, path: shape.path, ..Style::default() },
+        aggregate.then(|| Aggregate::new(shape.max_nodes().unwrap_or(Aggregate::DEFAULT_NODES))),
     );
     if !target.instrument && target.replay.is_none() {
         printer.suggest_agent();

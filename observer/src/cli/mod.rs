@@ -17,6 +17,7 @@ mod report;
 mod scripting;
 mod serve;
 mod stap;
+mod time_range;
 mod tools;
 mod top;
 mod trace;

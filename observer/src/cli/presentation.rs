@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use crate::writer::Writer;
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use observer_report::calltree::Measure;
-use observer_report::profile::{Mode, Product, Request};
-use observer_report::report::View;
+use observer_report::cost::Measure;
+use observer_report::model::Mode;
+use observer_report::{Output, Request, View};
 
 use super::calls::Shape;
 use super::file_name::Content;
@@ -35,9 +35,9 @@ pub struct Presentation {
     /// Folders and jars of sources, joined by colons; may be repeated [default: .]
     #[arg(long, value_name = "PATHS", value_delimiter = ':')]
     source_path: Vec<PathBuf>,
-    /// Order rows, and weigh folded stacks, by elapsed or cpu time
-    #[arg(long, value_name = "MEASURE", default_value = "elapsed", hide_possible_values = true)]
-    by: Measure,
+    /// Order rows and weigh stacks by elapsed, cpu, alloc or lock [default: elapsed]
+    #[arg(long, value_name = "MEASURE", hide_possible_values = true)]
+    pub by: Option<Measure>,
     #[command(flatten)]
     pub shape: Shape,
 }
@@ -69,43 +69,50 @@ impl Presentation {
         let by_name =
             if Content::promised_by(file) == Some(Content::Page) { Format::Html } else { Format::Text };
         let format = self.format.unwrap_or(if json { Format::Json } else { by_name });
-        let usual = if self.function.is_some() { View::Functions } else { View::Overview };
-        let product = match format {
-            Format::Text | Format::Json => Product::View(self.view.unwrap_or(usual)),
-            Format::Html => Product::Page,
-            Format::Folded => Product::Folded,
-            Format::Pprof => Product::Pprof,
-            Format::Perfetto => Product::Perfetto,
+        let default = if self.function.is_some() { View::Functions } else { View::Overview };
+        let output = match format {
+            Format::Text | Format::Json => Output::View(self.view.unwrap_or(default)),
+            Format::Html => Output::Page,
+            Format::Folded => Output::Folded,
+            Format::Pprof => Output::Pprof,
+            Format::Perfetto => Output::Perfetto,
         };
         ensure!(
-            product == Product::View(View::Tree) || self.shape.path.is_none() && !self.shape.fold_cycles,
+            output == Output::View(View::Tree) || self.shape.path.is_none() && !self.shape.fold_cycles,
             "--path and --fold-cycles go only with --view tree, as text or JSON"
         );
-        let has_subject =
-            matches!(product, Product::View(View::Functions | View::Source | View::Disassembly));
+        let has_subject = matches!(output, Output::View(View::Functions | View::Source | View::Disassembly));
         ensure!(
             has_subject || self.function.is_none(),
             "--function goes only with --view functions, source or disassembly, as text or JSON"
         );
-        if self.view.is_some() && !matches!(product, Product::View(_)) {
+        if self.view.is_some() && !matches!(output, Output::View(_)) {
             observer_events::notice::warn(
                 "--view has no effect on this format, which holds the whole recording",
             );
         }
-        let (style, function, source_path) =
-            (self.shape.style(format == Format::Json), self.function.clone(), self.source_path.clone());
-        Ok(Request { product, mode: self.mode, style, measure: self.by, function, source_path })
+        Ok(Request {
+            json: format == Format::Json,
+            mode: self.mode,
+            measure: self.by.unwrap_or_default(),
+            function: self.function.clone(),
+            source_path: self.source_path.clone(),
+            path: self.shape.path,
+            fold_cycles: self.shape.fold_cycles,
+            max_nodes: self.shape.max_nodes(),
+            ..Request::new(output)
+        })
     }
 }
 
 /// `writer` writes to `file`.
 pub fn check_output(request: &Request, writer: &Writer, file: Option<&Path>) -> Result<()> {
-    let content = match request.product {
-        Product::View(_) => Content::lines(request.style.json),
-        Product::Page => Content::Page,
-        Product::Folded => Content::Folded,
-        Product::Pprof => Content::Pprof,
-        Product::Perfetto => Content::Perfetto,
+    let content = match request.output {
+        Output::View(_) => Content::lines(request.json),
+        Output::Page => Content::Page,
+        Output::Folded => Content::Folded,
+        Output::Pprof => Content::Pprof,
+        Output::Perfetto => Content::Perfetto,
     };
     content.check_name(file)?;
     let is_for_programs = matches!(content, Content::Page | Content::Pprof | Content::Perfetto);

@@ -6,9 +6,11 @@ use crate::writer::Writer;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use observer_events::event::stack::Stack;
-use observer_events::probe::{Alias, Catalog, Demand, Plan, Sampling};
+use observer_events::probe::{Alias, Catalog, Demand, Meaning, Plan, Sampling};
 use observer_events::recording::{ChunkWriter, Recorder, Selection};
-use observer_report::profile::{Gatherer, SPAN_PROBES};
+use observer_report::model::{Input, SpanKind};
+use observer_report::report::Report;
+use observer_report::{Output, Request};
 
 use super::file_name::Content;
 use super::presentation::{Presentation, check_output};
@@ -47,18 +49,28 @@ pub struct ProfileArgs {
     output: args::Output,
 }
 
-/// Samples, and what goes beside them. From a recording, only what it has. The aliases are by probe.
-pub fn plan<'a>(catalog: &'a Catalog, trace: &Trace) -> Result<(Plan, Vec<&'a Alias>)> {
-    let is_there = |name: &&str| {
-        trace.recording().is_none_or(|recording| recording.probes().any(|probe| probe == *name))
+pub fn ends_pause(alias: &Alias) -> bool {
+    matches!(alias.meaning, Meaning::Ends(_)) && SpanKind::of(alias.meaning) == Some(SpanKind::Pause)
+}
+
+/// Plans the samples, and the spans beside them that a recording has. The aliases are in the order of their probe ids.
+pub fn plan<'a>(catalog: &'a Catalog, trace: &Trace, request: &Request) -> Result<(Plan, Vec<&'a Alias>)> {
+    ensure!(
+        request.measure.is_time() && request.path.is_none_or(|measure| measure.is_time()),
+        "a profile has only elapsed and cpu time; for alloc or lock, use `jvmscope record --events alloc,monitor,wait --stack`"
+    );
+    let is_there = |alias: &Alias| {
+        trace.recording().is_none_or(|recording| recording.probes().any(|probe| probe == alias.name))
     };
-    let names = SPAN_PROBES.into_iter().flat_map(|(names, ..)| names).filter(is_there);
-    let aliases =
-        Vec::from_iter([&catalog.profile].into_iter().chain(names.filter_map(|name| catalog.named(name))));
+    let spans =
+        catalog.aliases.iter().filter(|alias| SpanKind::of(alias.meaning).is_some() && is_there(alias));
+    let aliases = Vec::from_iter([&catalog.profile].into_iter().chain(spans));
     let mut plan =
         Plan::of_aliases(aliases.iter().copied(), Demand::Default, 0).context("too many probes")?;
     plan.subscribe(&catalog.profile.mark, Demand::Named);
-    if let Some(pause) = catalog.named("hotspot.gc_end").and_then(|alias| plan.find(&alias.mark)) {
+    if let Some(pause) =
+        aliases.iter().find(|alias| ends_pause(alias)).and_then(|alias| plan.find(&alias.mark))
+    {
         plan.capture_stack(pause, PAUSE_FRAMES);
     }
     plan.keep_pauses_on_any_thread(catalog);
@@ -77,15 +89,14 @@ pub fn understand(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
     );
     let request = presentation.request(output.json, output.file())?;
     output.start_log();
-    let is_data =
-        request.style.json || !matches!(request.product, observer_report::profile::Product::View(_));
+    let is_data = request.json || !matches!(request.output, Output::View(_));
     let (duration, source) = (target.duration(), Source::required(target, &patterns, &output, is_data)?);
     Ok(Job::run(move || {
         let mut trace = Trace::open(source, patterns.filter(), duration)?;
         trace.kind = budget::Kind::Profile;
-        let (mut plan, aliases) = plan(catalog, &trace)?;
-        let usual = Sampling::default();
-        if trace.recording().is_some() && frequency != usual.hertz {
+        let (mut plan, aliases) = plan(catalog, &trace, &request)?;
+        let default = Sampling::default();
+        if trace.recording().is_some() && frequency != default.hertz {
             observer_events::notice::warn(
                 "--frequency has no effect on a recording, which keeps the rate it was taken at",
             );
@@ -97,7 +108,7 @@ pub fn understand(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
             return trace.run(
                 plan,
                 catalog,
-                Box::new(Gatherer::new(request, &aliases, None)),
+                Box::new(Report::new(request, Input::Samples, &aliases)),
                 writer.for_report(),
             );
         }

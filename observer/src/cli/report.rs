@@ -2,22 +2,28 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
-use observer_events::event::Sink;
-use observer_events::probe::{Catalog, Demand, Plan};
-use observer_report::calltree::{Aggregate, Measure, Parts};
-use observer_report::profile::{self, Gatherer, Request};
-use observer_report::report::{Layout, Perfetto, Product, Reporter, View};
+use jiff::tz::TimeZone;
+use observer_events::notice;
+use observer_events::probe::{Alias, Catalog, Demand, Plan};
+use observer_events::recording::Recording;
+use observer_report::calltree::Probes;
+use observer_report::cost::Measure;
+use observer_report::model::{Input, has_weight};
+use observer_report::report::Report;
+use observer_report::{Output, Request, View};
 
 use super::groups::Groups;
 use super::presentation::{Presentation, check_output};
+use super::time_range::TimeRange;
 use super::trace::{Source, Trace};
 use super::{Job, args};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
   jvmscope report run.jvms --view functions
+  jvmscope report run.jvms --view tree --from 90s --to 92s
   jvmscope report profile.jvms --source-path src -o profile.html
   jvmscope report profile.jvms --view disassembly --function Db.query
   jvmscope report run.jvms --format pprof -o run.pb.gz")]
@@ -35,67 +41,103 @@ pub struct ReportArgs {
     presentation: Presentation,
     #[command(flatten)]
     patterns: args::Patterns,
+    #[command(flatten)]
+    range: TimeRange,
+    /// Only this JVM; may be repeated
+    #[arg(short = 'p', long = "pid", value_name = "PID", value_parser = args::pid())]
+    pids: Vec<u32>,
 }
 
 pub fn understand(args: ReportArgs, catalog: &Catalog) -> Result<Job<'_>> {
-    let ReportArgs { recording, json, file, presentation, patterns } = args;
+    let ReportArgs { recording: path, json, file, presentation, patterns, range, pids } = args;
     let file = file.filter(|file| !args::is_stdout(file));
-    let request = presentation.request(json, file.as_deref())?;
-    let source = Source::replay(&recording, file.as_deref())?;
+    let mut request = Request { pids, ..presentation.request(json, file.as_deref())? };
+    let source = Source::replay(&path, file.as_deref())?;
     Ok(Job::run(move || {
         let trace = Trace::open(source, patterns.filter(), None)?;
+        let recording = trace.recording().context("there is no recording")?;
+        let began_ns = recording.first_unix_ns();
+        // Finding the end takes a pass over the file, which a pipe does not allow.
+        let finds_end = range.has_time_of_day() && path.is_file();
+        let last_ns = if finds_end { Recording::open(&path)?.last_chunk_unix_ns()? } else { began_ns };
+        request.bounds = range.bounds(began_ns..=last_ns, &TimeZone::system());
         let writer = trace.writer(file.as_deref())?.for_report();
         check_output(&request, &writer, file.as_deref())?;
-        let (plan, sink): (_, Box<dyn Sink>) = if trace
-            .recording()
-            .is_some_and(|recording| recording.probes().any(|name| name == catalog.profile.name))
-        {
-            let (plan, aliases) = super::profile::plan(catalog, &trace)?;
-            (plan, Box::new(Gatherer::new(request, &aliases, None)))
+        let (plan, aliases, input) = if recording.probes().any(|name| name == catalog.profile.name) {
+            let (plan, aliases) = super::profile::plan(catalog, &trace, &request)?;
+            (plan, aliases, Input::Samples)
         } else {
-            of_events(catalog, &trace, request, presentation.shape.nodes_or(Aggregate::USUAL_NODES))?
+            plan_events(catalog, recording, &mut request, presentation.by.is_some())?
         };
-        trace.run(plan, catalog, sink, writer)
+        trace.run(plan, catalog, Box::new(Report::new(request, input, &aliases)), writer)
     }))
 }
 
-/// For a recording that is no profile.
-fn of_events(
-    catalog: &Catalog,
-    trace: &Trace,
-    request: Request,
-    max_nodes: usize,
-) -> Result<(Plan, Box<dyn Sink>)> {
-    use profile::Product::{Folded, Page, Perfetto as Timeline, Pprof, View as Of};
+/// Plans a recording that is no profile. Its stacks are those of its calls or, for the other measures, of its events.
+fn plan_events<'a>(
+    catalog: &'a Catalog,
+    recording: &Recording,
+    request: &mut Request,
+    has_measure: bool,
+) -> Result<(Plan, Vec<&'a Alias>, Input)> {
     ensure!(
-        request.function.is_none() && !matches!(request.product, Of(View::Source | View::Disassembly)),
-        "a recording of events has no lines, code or callers; take a profile with `jvmscope profile`"
+        !matches!(request.output, Output::View(View::Source | View::Disassembly)),
+        "a recording of events has no lines or code; take a profile with `jvmscope profile`"
     );
-    let recorded = trace.recording().into_iter().flat_map(|recording| recording.probes());
-    let names = recorded.filter_map(|name| catalog.named(name)).map(|alias| &*alias.group).collect();
+    let names =
+        recording.probes().filter_map(|name| catalog.named(name)).map(|alias| &*alias.group).collect();
     let groups = Groups { names, demand: Demand::Default };
     let (mut plan, aliases) = groups.plan(catalog, 0)?;
-    let needs_calls = matches!(request.product, Of(View::Functions | View::Tree) | Folded | Pprof);
-    let parts = Parts::plan(&mut plan, catalog, |group| match group {
-        "method" if needs_calls => Some(Demand::Named),
+    let capture_stacks = |plan: &mut Plan, alias: &Alias| {
+        if let Some(probe) = plan.find(&alias.mark) {
+            plan.capture_stack(probe, recording.stack_depth(&alias.name));
+        }
+    };
+    if matches!(request.output, Output::Page | Output::View(View::Timeline)) {
+        for pause in aliases.iter().filter(|alias| super::profile::ends_pause(alias)) {
+            capture_stacks(&mut plan, pause);
+        }
+    }
+
+    let weighted = |measure| {
+        aliases.iter().filter(move |alias| {
+            has_weight(alias, measure) && recording.probes().any(|name| name == alias.name)
+        })
+    };
+    let has_stacks = |measure| weighted(measure).any(|alias| recording.stack_depth(&alias.name) > 0);
+    let needs_stacks = request.output.shows_stacks() || request.output == Output::View(View::Functions);
+    let lacks_calls = needs_stacks && !groups.names.contains(&"method");
+    if lacks_calls && !has_measure && has_stacks(Measure::Alloc) {
+        match has_stacks(Measure::Elapsed) {
+            true => notice::say("these are the waits; --by alloc shows the allocations"),
+            false => request.measure = Measure::Alloc,
+        }
+    }
+    let measure = request.measure;
+    if !measure.is_time() || lacks_calls && has_stacks(measure) {
+        let group = if measure == Measure::Alloc { "alloc" } else { "monitor,wait" };
+        ensure!(
+            has_stacks(measure),
+            "--by {} needs events with stacks; record again with --events {group} --stack",
+            measure.name()
+        );
+        for alias in weighted(measure) {
+            capture_stacks(&mut plan, alias);
+        }
+        // These events have only the one measure.
+        request.path = request.path.and(Some(measure));
+        return Ok((plan, aliases, Input::Events(measure)));
+    }
+
+    ensure!(
+        request.path.is_none_or(Measure::is_time),
+        "--path alloc and --path lock need the same measure for --by"
+    );
+    let probes = Probes::plan(&mut plan, catalog, |group| match group {
+        "method" if needs_stacks && request.output != Output::Page => Some(Demand::Named),
         _ => groups.names.contains(&group).then_some(Demand::Default),
     });
-    let (style, measure, recording) = (request.style.clone(), request.measure, trace.recording());
-    let needs_cpu = measure == Measure::Cpu || style.path == Some(Measure::Cpu);
-    plan.time_calls(needs_cpu || recording.is_some_and(|recording| recording.has_cpu()), needs_cpu);
-    let product = match request.product {
-        Timeline => return Ok((plan, Box::new(Perfetto::new(&aliases)))),
-        Page | Of(View::Timeline) => {
-            let pause = catalog
-                .named("hotspot.gc_end")
-                .and_then(|alias| Some((plan.find(&alias.mark)?, recording?.stack_depth(&alias.name))));
-            pause.into_iter().for_each(|(probe, depth)| plan.capture_stack(probe, depth));
-            return Ok((plan, Box::new(Gatherer::new(request, &aliases, Some(parts)))));
-        }
-        Of(view) => Product::View(view),
-        Folded => Product::Folded,
-        Pprof => Product::Pprof,
-    };
-    let probes = aliases.iter().map(|alias| alias.name.clone()).collect();
-    Ok((plan, Box::new(Reporter::new(parts, probes, Layout { product, style, measure, max_nodes }))))
+    let needs_cpu = measure == Measure::Cpu || request.path == Some(Measure::Cpu);
+    plan.time_calls(needs_cpu || recording.has_cpu(), needs_cpu);
+    Ok((plan, aliases, Input::Calls(probes)))
 }

@@ -91,7 +91,7 @@ impl Machine<'_> {
     fn call_query(&mut self, query: CallQuery) -> Result<()> {
         let cost = self.context.call.map(|(call, _)| call.cost).unwrap_or_default();
         let value = match query {
-            CallQuery::Completed => cost.calls,
+            CallQuery::Completed => cost.count,
             CallQuery::Depth => self.context.depth.into(),
             CallQuery::ElapsedNs => cost.elapsed_ns,
             CallQuery::CpuNs => cost.cpu_ns,

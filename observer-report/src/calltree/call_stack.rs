@@ -1,0 +1,393 @@
+//! One Java thread's open calls, and the tree that they grow.
+
+use std::cell::Cell;
+use std::collections::hash_map::Entry;
+use std::rc::Rc;
+
+use observer_events::event::coverage::Family;
+use observer_events::event::stack::Stack;
+use observer_events::event::wait::{UnendedWait, WaitKind};
+use observer_events::event::{Event, Method, Thread, ThreadCounters, Time};
+use observer_events::stream::Patterns;
+use rustc_hash::FxHashMap;
+
+use super::pauses::{self, Pauses, Totals};
+use super::tree::{Flags, NodeId, Tree, Wait};
+use crate::cost::Cost;
+use crate::range::Interval;
+
+/// Deeper calls are pruned. So are those past a quarter of the limit on nodes, since open ones cannot be later.
+const MAX_DEPTH: usize = 2048;
+/// Deeper calls are not even counted.
+const MAX_FRAMES: usize = 1 << 20;
+/// A shorter time with no reading of the CPU clock gets no mark.
+const NOTABLE_UNREAD_NS: u64 = 1_000_000;
+
+pub struct Options {
+    /// If there are any, only their calls begin trees.
+    pub roots: Patterns,
+    /// The limit on each thread's tree.
+    pub max_nodes: usize,
+    /// Each call has a tree of its own as it ends, which takes longer.
+    pub tree_per_call: bool,
+    pub finds_recursion: bool,
+}
+
+impl Options {
+    pub const DEFAULT_NODES: usize = 1 << 14;
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            roots: Patterns::default(),
+            max_nodes: Self::DEFAULT_NODES,
+            tree_per_call: false,
+            finds_recursion: false,
+        }
+    }
+}
+
+/// Is told of calls as they go. Only what lies in the time range reaches it.
+pub trait Listener {
+    fn call(&mut self, call: &Call<'_>);
+
+    fn self_time(&mut self, _time: &SelfTime<'_>) {}
+}
+
+impl<F: FnMut(&Call<'_>)> Listener for F {
+    #[inline]
+    fn call(&mut self, call: &Call<'_>) {
+        self(call)
+    }
+}
+
+/// The time between two events of a thread, which belongs to its innermost call.
+pub struct SelfTime<'a> {
+    pub thread: &'a Thread,
+    /// They come outermost first.
+    pub calls: &'a [OpenCall],
+    pub interval: Interval,
+    pub cost: Cost,
+}
+
+/// A call, as it ends.
+pub struct Call<'a> {
+    pub thread: &'a Thread,
+    pub method: &'a Rc<Method>,
+    /// The two times are not clipped to the time range, as the costs are.
+    pub began: Time,
+    pub ended: Time,
+    /// The number of calls around it in its tree.
+    pub level: usize,
+    pub cost: Cost,
+    /// What the calls that it made cost.
+    pub callees: Cost,
+    pub flags: Flags,
+    pub hits: u64,
+    pub lost: u64,
+    /// It is inside a call of the same method, if [`Options::finds_recursion`].
+    pub recursive: bool,
+    pub tree: &'a Tree,
+    /// At level 0, or with [`Options::tree_per_call`], this and all later nodes are of this call alone. `None` if too deep.
+    pub node: Option<NodeId>,
+    /// An outermost call may have the stack at its entry.
+    pub stack: Option<&'a Stack>,
+    /// A call that is still open may be in a wait.
+    pub unended_wait: Option<&'a UnendedWait>,
+}
+
+pub struct OpenCall {
+    pub method: Rc<Method>,
+    /// The listener may keep a number here.
+    pub memo: Cell<Option<u32>>,
+    /// A call that is too deep for a node has that of its deepest caller with one.
+    node: NodeId,
+    /// The depth is the stream's, which may exceed the level in this tree.
+    depth: u32,
+    flags: Flags,
+    began: Time,
+    clock: Clock,
+    lost: u64,
+    callees: Cost,
+}
+
+/// A thread's running totals. They stand still outside the time range, which clips every call to it.
+#[derive(Clone, Copy, Default)]
+struct Clock {
+    elapsed_ns: u64,
+    cpu_ns: u64,
+    hits: u64,
+}
+
+impl Clock {
+    #[inline]
+    fn since(self, earlier: Self) -> Cost {
+        Cost {
+            elapsed_ns: self.elapsed_ns.saturating_sub(earlier.elapsed_ns),
+            cpu_ns: self.cpu_ns.saturating_sub(earlier.cpu_ns),
+            ..Cost::default()
+        }
+    }
+}
+
+pub struct CallStack {
+    /// As it was when its tree began.
+    pub thread: Thread,
+    tree: Tree,
+    max_depth: usize,
+    tree_per_call: bool,
+    frames: Vec<OpenCall>,
+    /// How many of the frames each method has.
+    open: Option<FxHashMap<Rc<Method>, u32>>,
+    stack: Option<Stack>,
+    lost: u64,
+    range: Interval,
+    clock: Clock,
+    /// The time and the counters are those of the thread's last event.
+    pub time: Time,
+    pub counters: ThreadCounters,
+    /// The last event began this wait. The next event ends it, since HotSpot leaves out some ends.
+    pub waiting: Option<Wait>,
+    pub unended_wait: Option<UnendedWait>,
+    pauses: (u64, Option<Totals>),
+}
+
+impl CallStack {
+    pub fn new(thread: &Thread, options: &Options, range: Interval) -> Self {
+        Self {
+            thread: thread.clone(),
+            tree: Tree::new(options.max_nodes),
+            max_depth: MAX_DEPTH.min(options.max_nodes / 4),
+            tree_per_call: options.tree_per_call,
+            frames: Vec::new(),
+            open: options.finds_recursion.then(FxHashMap::default),
+            stack: None,
+            lost: 0,
+            range,
+            clock: Clock::default(),
+            time: Time::default(),
+            counters: ThreadCounters::default(),
+            waiting: None,
+            unended_wait: None,
+            pauses: (0, None),
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.frames.is_empty()
+    }
+
+    /// Whether the thread may have used CPU time unseen. Counters that have not grown may just not have been read:
+    /// there is no reading of a thread that has gone, of a virtual one, or where a recording stops short.
+    pub fn lacks_cpu_reading(&self, time: Time, counters: ThreadCounters) -> bool {
+        let is_only_restated = |frame: &OpenCall| {
+            frame.flags.contains(Flags::BEGAN_EARLIER) && frame.clock.cpu_ns == self.clock.cpu_ns
+        };
+        self.waiting.is_none()
+            && counters.cpu_ns == self.counters.cpu_ns
+            && (time.running_ns.saturating_sub(self.time.running_ns) >= NOTABLE_UNREAD_NS
+                || self.frames.last().is_some_and(is_only_restated))
+    }
+
+    /// From JDK 24 a virtual thread unmounts to wait for a monitor, and nothing says when it gets it.
+    #[inline]
+    pub fn drop_unmeasured_lock_wait(&mut self) {
+        let is_unknown = self.thread.virtual_id.is_some() && self.unended_wait.is_none();
+        self.waiting.take_if(|wait| is_unknown && wait.kind == WaitKind::Lock);
+    }
+
+    /// Gives the innermost call the time and the waits since the last event.
+    #[inline]
+    pub fn advance(
+        &mut self,
+        time: Time,
+        counters: ThreadCounters,
+        pauses: &mut Pauses,
+        listener: &mut impl Listener,
+    ) {
+        let clock = match self.range {
+            Interval::ALL => {
+                Clock { elapsed_ns: time.running_ns, cpu_ns: counters.cpu_ns, hits: counters.hits }
+            }
+            _ => self.clock_in_range(time, counters),
+        };
+        if self.waiting.is_some() || !pauses.unchanged_since(self.pauses.0) {
+            self.add_waits(time, clock.since(self.clock), pauses);
+        }
+        listener.self_time(&SelfTime {
+            thread: &self.thread,
+            calls: &self.frames[..self.frames.len().min(self.max_depth)],
+            interval: Interval::new(
+                self.time.unix_ns.max(self.range.start_ns),
+                time.unix_ns.min(self.range.end_ns),
+            ),
+            cost: clock.since(self.clock),
+        });
+        (self.time, self.counters, self.clock) = (time, counters, clock);
+    }
+
+    #[cold]
+    fn clock_in_range(&self, time: Time, counters: ThreadCounters) -> Clock {
+        let interval = Interval::new(self.time.unix_ns, time.unix_ns);
+        let add = |total: u64, now: u64, last: u64| {
+            total.saturating_add(self.range.share(now.saturating_sub(last), interval))
+        };
+        Clock {
+            elapsed_ns: add(self.clock.elapsed_ns, time.running_ns, self.time.running_ns),
+            cpu_ns: add(self.clock.cpu_ns, counters.cpu_ns, self.counters.cpu_ns),
+            hits: add(self.clock.hits, counters.hits, self.counters.hits),
+        }
+    }
+
+    #[cold]
+    fn add_waits(&mut self, time: Time, Cost { elapsed_ns, cpu_ns, .. }: Cost, pauses: &mut Pauses) {
+        let now = (pauses.version, pauses.totals(self.thread.pid, time));
+        let (earlier, waiting) = (std::mem::replace(&mut self.pauses, now).1, self.waiting.take());
+        let in_range = self.range.overlap(Interval::new(self.time.unix_ns, time.unix_ns));
+        let (Some(frame), Some(_)) = (self.frames.last(), in_range) else { return };
+        let node = &mut self.tree.nodes[frame.node];
+        // A thread that is waiting anyway does not suffer a pause, and nor does one that computes in native code.
+        if let Some(wait) = waiting {
+            return Wait { elapsed_ns, ..wait }.add_to(&mut node.details_mut().waits);
+        }
+        let mut off_cpu_ns = elapsed_ns.saturating_sub(cpu_ns);
+        for mut wait in
+            pauses::between(&earlier.unwrap_or_default(), &self.pauses.1.clone().unwrap_or_default())
+        {
+            wait.elapsed_ns = wait.elapsed_ns.min(off_cpu_ns);
+            off_cpu_ns -= wait.elapsed_ns;
+            if wait.elapsed_ns > 0 {
+                wait.add_to(&mut node.details_mut().waits);
+            }
+        }
+    }
+
+    /// Opens a call that `began` at the last event, or earlier in a part of the recording that is gone.
+    #[inline]
+    pub fn enter(&mut self, event: &Event<'_>, method: &Rc<Method>, began: Time, flags: Flags) {
+        if began.unix_ns >= self.range.end_ns {
+            return;
+        }
+        let mut clock = self.clock;
+        if began != self.time {
+            let earlier_ns = self.time.running_ns.saturating_sub(began.running_ns);
+            let earlier_ns = self.range.share(earlier_ns, Interval::new(began.unix_ns, self.time.unix_ns));
+            clock.elapsed_ns = clock.elapsed_ns.saturating_sub(earlier_ns);
+        }
+        if self.tree.is_full() {
+            let ids = self.tree.prune(self.frames.iter().map(|frame| frame.node));
+            self.frames.iter_mut().for_each(|frame| frame.node = ids[frame.node]);
+        }
+        let node = match self.frames.last() {
+            None => {
+                self.thread.clone_from(event.thread);
+                self.stack = event.stack.cloned();
+                self.tree.push(Tree::TOP, method)
+            }
+            Some(_) if self.frames.len() == MAX_FRAMES => return,
+            Some(caller) if self.frames.len() >= self.max_depth => caller.node,
+            Some(caller) if self.tree_per_call => self.tree.push(caller.node, method),
+            Some(caller) => self.tree.child(caller.node, method),
+        };
+        if let Some(open) = &mut self.open {
+            *open.entry(method.clone()).or_default() += 1;
+        }
+        self.frames.push(OpenCall {
+            method: method.clone(),
+            node,
+            depth: event.depth,
+            flags,
+            began,
+            clock,
+            memo: Cell::new(None),
+            lost: self.lost,
+            callees: Cost::default(),
+        });
+    }
+
+    pub fn lose(&mut self, events: u64) {
+        self.lost = self.lost.wrapping_add(events);
+        self.waiting = None;
+        if let Some(frame) = self.frames.last_mut() {
+            frame.flags |= Flags::LOST;
+        }
+    }
+
+    /// Some of its waits may go unseen from here on. The one that it is in counts up to now.
+    pub fn enter_gap(
+        &mut self,
+        time: Time,
+        family: Family,
+        pauses: &mut Pauses,
+        listener: &mut impl Listener,
+    ) {
+        self.drop_unmeasured_lock_wait();
+        if self.waiting.as_ref().is_some_and(|wait| wait.kind.family() == family) {
+            self.advance(time, self.counters, pauses, listener);
+        }
+        if let Some(root) = self.frames.first_mut() {
+            root.flags |= Flags::WAITS_UNSEEN;
+        }
+    }
+
+    /// Ends, as of its last event, each call at `depth` or deeper.
+    #[inline]
+    pub fn close(&mut self, depth: u32, flags: Flags, thread: &Thread, listener: &mut impl Listener) {
+        while let Some(frame) = self.frames.pop_if(|frame| frame.depth >= depth) {
+            self.finish(&frame, flags, thread, listener);
+        }
+    }
+
+    #[inline]
+    fn finish(&mut self, frame: &OpenCall, flags: Flags, thread: &Thread, listener: &mut impl Listener) {
+        let (level, lost) = (self.frames.len(), self.lost.wrapping_sub(frame.lost));
+        let mut flags =
+            frame.flags | flags | if level == 0 && lost > 0 { Flags::LOST } else { Flags::empty() };
+        let began_in_range = frame.began.unix_ns >= self.range.start_ns;
+        flags.set(Flags::CLIPPED, !began_in_range || self.time.unix_ns > self.range.end_ns);
+        let cost = Cost { count: began_in_range.into(), ..self.clock.since(frame.clock) };
+        let (node, has_node) = (&mut self.tree.nodes[frame.node], level < self.max_depth);
+        if has_node {
+            node.cost.add(cost);
+            node.flags |= flags;
+        } else {
+            node.details_mut().pruned.add(if level == self.max_depth { cost } else { cost.count_only() });
+            node.flags |= flags & Flags::LOST;
+        }
+        let recursive = self.open.as_mut().is_some_and(|open| match open.entry(frame.method.clone()) {
+            Entry::Occupied(mut count) if *count.get() > 1 => count.insert(count.get() - 1) > 0,
+            Entry::Occupied(last) => last.remove() > 1,
+            Entry::Vacant(_) => false,
+        });
+        if !began_in_range && self.time.unix_ns <= self.range.start_ns {
+            // All its callees have gone the same way, so its node is the last.
+            if has_node {
+                self.tree.split_off(frame.node);
+            }
+            return;
+        }
+        listener.call(&Call {
+            thread,
+            method: &frame.method,
+            began: frame.began,
+            ended: self.time,
+            level,
+            cost,
+            callees: frame.callees,
+            flags,
+            hits: self.clock.hits.saturating_sub(frame.clock.hits),
+            lost,
+            recursive,
+            tree: &self.tree,
+            node: has_node.then_some(frame.node),
+            stack: self.stack.as_ref().filter(|_| level == 0),
+            unended_wait: self.unended_wait.as_ref(),
+        });
+        let Some(caller) = self.frames.last_mut() else { return self.tree.clear() };
+        caller.callees.add(cost);
+        if self.tree_per_call && has_node {
+            self.tree.rejoin(frame.node);
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! Profiles in the formats of other tools.
+
+pub mod folded;
+pub mod perfetto;
+pub mod pprof;

@@ -1,0 +1,327 @@
+//! Builds a profile from the stream.
+
+use std::rc::Rc;
+
+use observer_events::event::coverage::Change;
+use observer_events::event::sample::ThreadRole;
+use observer_events::event::wait::{UnendedWait, WaitKind};
+use observer_events::event::{Event, Method, Origin, Thread, Time, Update};
+use observer_events::probe::{Alias, Meaning};
+use rustc_hash::FxHashMap;
+
+use super::estimates::Windows;
+use super::events::WeightedEvents;
+use super::names;
+use super::profile::{Profile, Source};
+use super::sampled::{self, LastStack};
+use super::samples::Sample;
+use super::spans::SpanKind;
+use super::stacks::{MAX_STACKS, Stacks};
+use super::threads::Threads;
+use crate::calltree::{self, Aggregate, Builder, Call, Listener, Options, SelfTime, Tree};
+use crate::cost::Measure;
+use crate::range::{Bounds, Interval};
+
+const MAX_JVMS: usize = 10_000;
+/// A shorter outermost call gets no span.
+const LONG_CALL_NS: u64 = 1_000_000;
+/// A loss is reported with its thread's next event, so it may lie this much earlier.
+const LOSS_DELAY_NS: u64 = 1_000_000_000;
+
+/// What a profile is to be made of.
+pub enum Input {
+    Samples,
+    Calls(calltree::Probes),
+    Events(Measure),
+}
+
+/// What a report needs besides totals. Each of these takes time and memory when there are millions of calls.
+#[derive(Clone, Copy)]
+pub struct Keep {
+    /// The calls of all threads are merged into a tree of at most this many nodes.
+    pub merged_calls: Option<usize>,
+    /// The slowest calls keep their trees, of at most this many nodes.
+    pub slowest_calls: Option<usize>,
+    pub method_totals: bool,
+    pub timeline: bool,
+    /// A range will be chosen later, so a thread's samples must not overlap.
+    pub exact_ranges: bool,
+}
+
+enum Feed {
+    Samples(LastStack),
+    Calls(Box<Builder>),
+    Events(WeightedEvents),
+}
+
+pub struct Collector {
+    target: Target,
+    feed: Feed,
+    bounds: Bounds,
+    /// They are in the order of their probe ids.
+    aliases: Vec<Alias>,
+    windows: Windows,
+}
+
+/// The profile, as the call trees' builder adds to it.
+struct Target {
+    profile: Profile,
+    keep: Keep,
+    frames: FxHashMap<Rc<Method>, u32>,
+}
+
+impl Collector {
+    /// `aliases` are in the order of their probe ids, and each has its fields as its values.
+    pub fn new(input: Input, aliases: &[&Alias], keep: Keep, bounds: Bounds) -> Self {
+        let (source, feed) = match input {
+            Input::Samples => (Source::Samples, Feed::Samples(LastStack::default())),
+            Input::Events(measure) => (Source::Events, Feed::Events(WeightedEvents::new(aliases, measure))),
+            Input::Calls(probes) => {
+                let max_nodes = keep.merged_calls.unwrap_or(Options::DEFAULT_NODES);
+                let options =
+                    Options { finds_recursion: keep.method_totals, max_nodes, ..Options::default() };
+                (Source::Calls, Feed::Calls(Box::new(Builder::new(probes, options))))
+            }
+        };
+        let mut profile =
+            Profile { source, threads: Threads::new(source == Source::Samples), ..Profile::default() };
+        profile.event_counts = aliases.iter().map(|alias| (alias.name.clone(), 0)).collect();
+        profile.calls.merged = keep.merged_calls.filter(|_| source == Source::Calls).map(Aggregate::new);
+        profile.samples.slice_ns = if keep.timeline || source == Source::Samples { 0 } else { u64::MAX };
+        let (target, aliases) =
+            (Target { profile, keep, frames: FxHashMap::default() }, aliases.iter().copied().cloned());
+        Self { target, feed, bounds, aliases: aliases.collect(), windows: Windows::default() }
+    }
+
+    #[inline]
+    pub fn event(&mut self, event: &Event<'_>) {
+        let profile = &mut self.target.profile;
+        let is_counted =
+            profile.source != Source::Samples && !matches!(event.origin, Origin::Unwound | Origin::Unmatched);
+        if is_counted && profile.range.contains(event.time.unix_ns) {
+            profile.event_counts[event.probe.index()].1 += 1;
+            profile.threads.row(event.thread, None).1.events += 1;
+        }
+        if event.method.is_none() {
+            self.follow_span(event);
+        }
+        match (&mut self.feed, event.sample) {
+            (Feed::Samples(last), Some(sample)) => {
+                sampled::add(&mut self.target.profile, last, event.time, event.thread, sample)
+            }
+            (Feed::Samples(_), None) => {}
+            (Feed::Calls(builder), _) => builder.event(event, &mut self.target),
+            (Feed::Events(events), _) => events.event(event, &mut self.target.profile),
+        }
+    }
+
+    fn follow_span(&mut self, event: &Event<'_>) {
+        let (profile, alias) = (&mut self.target.profile, &self.aliases[event.probe.index()]);
+        let Some(kind) = SpanKind::of(alias.meaning) else { return };
+        let ends = matches!(alias.meaning, Meaning::Ends(_));
+        if kind == SpanKind::Lock && event.thread.virtual_id.is_some() {
+            profile.spans.unmeasured_lock_waits += if ends { -1 } else { 1 };
+        }
+        let Some(duration_ns) = event.duration_ns.filter(|_| ends) else { return };
+        self.windows.add(event.thread.pid, kind, event.time, duration_ns);
+        let words =
+            alias.subject.iter().filter_map(|at| Some(event.values.get(*at)?.text()?.replace('/', ".")));
+        let label = match &Vec::from_iter(words)[..] {
+            [compiler, class, method] => format!("{compiler} {class}.{method}"),
+            words => words.join(", "),
+        };
+        let stack = event.stack.filter(|_| kind == SpanKind::Pause);
+        profile.add_span(
+            kind,
+            event.thread,
+            Interval::ending(event.time.unix_ns, duration_ns),
+            label,
+            stack,
+            false,
+        );
+    }
+
+    fn add_unended(&mut self, thread: &Thread, wait: &UnendedWait) {
+        let profile = &mut self.target.profile;
+        if let Feed::Events(events) = &mut self.feed {
+            events.wait(thread, wait, wait.stack.as_deref(), profile);
+        }
+        let kind = match wait.kind {
+            WaitKind::Safepoint => SpanKind::Safepoint,
+            _ if wait.is_for_lock() => SpanKind::Lock,
+            _ => return,
+        };
+        profile.spans.unmeasured_lock_waits -=
+            i64::from(wait.kind == WaitKind::Lock && thread.virtual_id.is_some());
+        let label = wait.class.as_deref().unwrap_or_default().replace('/', ".");
+        profile.add_span(
+            kind,
+            thread,
+            Interval::ending(wait.time.unix_ns, wait.elapsed_ns),
+            label,
+            wait.stack.as_deref(),
+            true,
+        );
+    }
+
+    pub fn update(&mut self, update: Update<'_>) {
+        let profile = &mut self.target.profile;
+        match update {
+            Update::Begin(start) => {
+                (profile.start, profile.range) = (start, self.bounds.resolve(start.time.unix_ns));
+                profile.samples.origin_ns = if self.target.keep.timeline { start.time.unix_ns } else { 0 };
+                if let Feed::Calls(builder) = &mut self.feed {
+                    builder.clip_to(profile.range);
+                }
+            }
+            Update::JvmBegan(info) => {
+                profile.jvm_count += 1;
+                profile.jvms.extend((profile.jvms.len() < MAX_JVMS).then(|| info.clone()));
+                let firing = self.aliases.iter().filter(|alias| !info.silent_probes.contains(&alias.name));
+                for kind in firing
+                    .filter(|alias| matches!(alias.meaning, Meaning::Ends(_)))
+                    .filter_map(|alias| SpanKind::of(alias.meaning))
+                {
+                    profile.spans.totals[kind as usize].get_or_insert_default();
+                }
+            }
+            Update::Loss(loss)
+                if profile.range.overlap(Interval::ending(loss.time.unix_ns, LOSS_DELAY_NS)).is_some() =>
+            {
+                profile.lost = profile.lost.saturating_add(loss.count);
+                if let Some(thread) = loss.thread.filter(|_| profile.source != Source::Samples) {
+                    let row = profile.threads.row(thread, None).1;
+                    row.lost = row.lost.saturating_add(loss.count);
+                }
+            }
+            Update::Coverage(coverage) => {
+                if coverage.change == Change::GapBegins && coverage.time.unix_ns < profile.range.end_ns {
+                    profile.shed.insert(coverage.family.name());
+                }
+                self.windows.follow(coverage, profile.range, &mut profile.spans);
+            }
+            Update::Unhooking(unhooking) if unhooking.time.unix_ns < profile.range.end_ns => {
+                profile.calls.unhooked.add(unhooking.method)
+            }
+            Update::UnendedWait(thread, wait) => self.add_unended(thread, wait),
+            Update::ThreadEnded(thread) => profile.threads.end(thread),
+            _ => {}
+        }
+        if let Feed::Calls(builder) = &mut self.feed {
+            builder.update(update, &mut self.target);
+        }
+    }
+
+    pub fn finish(&mut self, now: Time) -> Profile {
+        let Target { profile, keep, .. } = &mut self.target;
+        profile.end_unix_ns = now.unix_ns;
+        match &mut self.feed {
+            Feed::Samples(_) => {
+                let run = Interval::new(profile.start.time.unix_ns, now.unix_ns);
+                sampled::fit_into_run(profile, run, keep.exact_ranges || profile.range != Interval::ALL);
+            }
+            Feed::Calls(builder) => {
+                builder.end(now, &mut self.target);
+                self.target.finish_calls();
+            }
+            Feed::Events(_) => {}
+        }
+        let mut profile = std::mem::take(&mut self.target.profile);
+        // A slice may reach beyond the time range, although what it holds does not.
+        for sample in &mut profile.samples.all {
+            sample.interval = profile.range.overlap(sample.interval).unwrap_or(sample.interval);
+        }
+        profile.samples.all.sort_by_key(|sample| sample.interval.start_ns);
+        profile.spans.kept.sort_by_key(|span| span.interval.start_ns);
+        profile.totals = profile.samples.totals();
+        for total in profile.totals.iter().filter(|_| profile.source != Source::Calls) {
+            profile.threads.all[total.thread as usize].cost.add(total.cost);
+        }
+        profile
+    }
+}
+
+impl Target {
+    fn frame(&mut self, method: &Rc<Method>) -> u32 {
+        *self
+            .frames
+            .entry(method.clone())
+            .or_insert_with(|| self.profile.symbols.named(names::of_method(method)))
+    }
+
+    fn finish_calls(&mut self) {
+        let mut methods = Vec::from_iter(std::mem::take(&mut self.profile.calls.methods));
+        // Rows of equal weight come in this order.
+        methods.sort_by_cached_key(|(method, _)| {
+            [&method.class, &method.name, &method.signature].map(Rc::clone)
+        });
+        for (method, totals) in methods {
+            let frame = self.frame(&method);
+            self.profile.method_totals.push((frame, totals));
+        }
+        // With no timeline, the merged tree gives the stacks. It knows no threads, which no such report asks for.
+        if let Some(merged) = self.profile.calls.merged.take_if(|_| !self.keep.timeline) {
+            let mut stacks = vec![Stacks::ROOT];
+            for row in calltree::rows(&merged.tree, Tree::TOP, Some(Measure::Elapsed)).into_iter().skip(1) {
+                let frame = self.frame(&row.node.method);
+                let stack = self.profile.stacks.child(stacks[row.parent], frame);
+                self.profile.samples.all.push(Sample::traced(self.profile.covered(), row.own, stack, 0));
+                stacks.push(stack);
+            }
+            self.profile.calls.merged = Some(merged);
+        }
+    }
+}
+
+impl Listener for Target {
+    #[inline]
+    fn call(&mut self, call: &Call<'_>) {
+        let Profile { calls, threads, .. } = &mut self.profile;
+        calls.flags |= call.flags;
+        if self.keep.method_totals {
+            calls.add_to_method(call);
+        }
+        let (thread, row) = threads.row(call.thread, Some(ThreadRole::Java));
+        let Some(node) = call.node.filter(|_| call.level == 0) else {
+            return row.cost.add(call.cost.count_only());
+        };
+        row.cost.add(call.cost);
+        for (sum, ns) in row.waited_ns.iter_mut().zip(call.tree.waited_ns(node)) {
+            *sum = sum.saturating_add(ns);
+        }
+        calls.hits = calls.hits.saturating_add(call.hits);
+        if let Some(merged) = &mut calls.merged {
+            merged.add(call);
+        }
+        if let Some(max_nodes) = self.keep.slowest_calls {
+            calls.keep_if_slow(call, thread, max_nodes);
+        }
+        if let elapsed_ns @ LONG_CALL_NS.. = call.ended.running_ns.saturating_sub(call.began.running_ns) {
+            let (interval, label) = (
+                Interval::starting(call.began.unix_ns, elapsed_ns),
+                names::title(&names::of_method(call.method)),
+            );
+            self.profile.add_span(SpanKind::Call, call.thread, interval, label, None, false);
+        }
+    }
+
+    #[inline]
+    fn self_time(&mut self, time: &SelfTime<'_>) {
+        if !self.keep.timeline || time.calls.is_empty() || time.cost.is_zero() {
+            return;
+        }
+        let known = time.calls.iter().rposition(|call| call.memo.get().is_some());
+        let mut stack = known.and_then(|level| time.calls[level].memo.get()).unwrap_or(Stacks::ROOT);
+        for call in &time.calls[known.map_or(0, |level| level + 1)..] {
+            if self.profile.stacks.count() >= MAX_STACKS {
+                self.profile.samples.dropped += 1;
+                return;
+            }
+            let frame = self.frame(&call.method);
+            stack = self.profile.stacks.child(stack, frame);
+            call.memo.set(Some(stack));
+        }
+        let thread = self.profile.threads.row(time.thread, Some(ThreadRole::Java)).0;
+        self.profile.samples.add(Sample::traced(time.interval, time.cost, stack, thread));
+    }
+}

@@ -1,0 +1,27 @@
+//! The one profile model. Samples, recorded calls and weighted events all add to it, and every view and export reads it.
+
+mod calls;
+mod collector;
+mod estimates;
+mod events;
+pub mod generated;
+pub mod names;
+mod profile;
+mod projection;
+mod sampled;
+mod samples;
+mod spans;
+mod stacks;
+mod symbols;
+mod threads;
+
+pub use calls::{CallTotals, Totals};
+pub use collector::{Collector, Input, Keep};
+pub use events::has_weight;
+pub use profile::{Profile, Source};
+pub use projection::{Entry, Mode, Projection, ShownStack, Visibility};
+pub use samples::{Category, MAX_SAMPLES, Root, Sample};
+pub use spans::{Span, SpanKind};
+pub use stacks::{MAX_STACKS, StackId};
+pub use symbols::Frame;
+pub use threads::Thread;

@@ -1,0 +1,177 @@
+//! What stands out in a profile, in plain sentences.
+
+use observer_events::event::stack::{JavaFrame, Stack, StackElement};
+use rustc_hash::FxHashMap;
+
+use super::context::{millions, percent};
+use crate::model::{Category, Profile, Projection, Source, Span, SpanKind};
+
+const JDK_PACKAGES: [&str; 3] = ["java/", "jdk/", "sun/"];
+/// Any busy JVM has some shorter wait under way as the run ends.
+const STUCK_NS: u64 = 250_000_000;
+const MOST_STUCK: usize = 5;
+/// With fewer samples, shares are mostly chance.
+const FEW_SAMPLES: u64 = 100;
+
+/// Gives the categories that used any CPU time, heaviest first.
+pub fn cpu_by_category(profile: &Profile) -> Vec<(Category, u64)> {
+    let mut all = Category::ALL.map(|category| (category, 0u64));
+    for total in &profile.totals {
+        all[total.category as usize].1 = all[total.category as usize].1.saturating_add(total.cost.cpu_ns);
+    }
+    all.sort_by_key(|(_, cpu_ns)| !cpu_ns);
+    all.into_iter().filter(|(_, cpu_ns)| *cpu_ns > 0).collect()
+}
+
+/// The label with the most time among these, and that time.
+fn heaviest(spans: impl Iterator<Item = (String, u64)>) -> Option<(String, u64)> {
+    let mut sums = FxHashMap::<String, u64>::default();
+    for (label, duration_ns) in spans {
+        let sum = sums.entry(label).or_default();
+        *sum = sum.saturating_add(duration_ns);
+    }
+    sums.into_iter().max_by(|a, b| (a.1, &a.0).cmp(&(b.1, &b.0)))
+}
+
+/// The innermost frame outside the JDK.
+fn application_frame(stack: &Stack) -> Option<&JavaFrame> {
+    stack.frames.iter().find_map(|frame| match frame {
+        StackElement::Java { frame, .. }
+            if !JDK_PACKAGES.iter().any(|package| frame.class.starts_with(package)) =>
+        {
+            Some(&**frame)
+        }
+        _ => None,
+    })
+}
+
+/// A sentence for each of the longest waits that had not ended.
+fn stuck_threads(profile: &Profile) -> Vec<String> {
+    let mut stuck = Vec::from_iter(
+        profile.spans.kept.iter().filter(|span| span.is_open && span.duration_ns() >= STUCK_NS),
+    );
+    stuck.sort_by_key(|span| !span.duration_ns());
+    let sentence = |span: &&Span| {
+        let (thread, ms) =
+            (profile.thread_title(&profile.threads.all[span.thread as usize]), millions(span.duration_ns()));
+        if span.kind == SpanKind::Safepoint {
+            return format!("A safepoint has lasted {ms} ms, and has not ended.");
+        }
+        let place = span.stack.as_deref().and_then(application_frame).map(|frame| {
+            let line = frame.line.map(|line| format!(", line {line}")).unwrap_or_default();
+            format!(", in {}.{}{line}", frame.class.replace('/', "."), frame.method)
+        });
+        format!(
+            "{thread} is still waiting, after {ms} ms or more, for a lock of class {}{}.",
+            span.label,
+            place.unwrap_or_default()
+        )
+    };
+    let mut sentences = Vec::from_iter(stuck.iter().take(MOST_STUCK).map(sentence));
+    if let Some(more @ 1..) = stuck.len().checked_sub(MOST_STUCK) {
+        sentences.push(format!(
+            "Further threads that are still waiting for a lock: {more}. The timeline has their stacks."
+        ));
+    }
+    sentences
+}
+
+/// The sentences are not escaped.
+pub fn findings(projection: &Projection<'_>) -> Vec<String> {
+    let (profile, mut found) = (projection.profile, stuck_threads(projection.profile));
+    let (cpu_ns, is_sampled, length_ns) =
+        (profile.total().cpu_ns, profile.source == Source::Samples, profile.covered().length_ns());
+    let [java_samples, cut_samples, _] = profile.java_samples();
+    let own =
+        projection.entries.iter().zip(projection.totals()).filter(|(entry, _)| entry.function.is_some());
+    let own = own.map(|(entry, totals)| (entry, totals.own));
+    if let Some((entry, cost)) = own.max_by_key(|(_, cost)| cost.cpu_ns).filter(|(_, cost)| cost.cpu_ns > 0) {
+        found.push(format!(
+            "{} is the busiest function, with {} of the CPU time.",
+            entry.title,
+            percent(cost.cpu_ns, cpu_ns)
+        ));
+    }
+    for (category, part_ns) in cpu_by_category(profile) {
+        let (least_percent, meaning) = match category {
+            Category::Collector => (10, "the program allocates heavily, or its heap is too small"),
+            Category::Compiler => (20, "the JVM is still warming up"),
+            Category::Interpreted => (20, "the JIT has not compiled the busy code, or cannot"),
+            Category::Kernel => (20, "expert mode shows which system calls"),
+            Category::Vm => (20, "expert mode shows what it does"),
+            _ => continue,
+        };
+        if part_ns / least_percent >= cpu_ns / 100 {
+            found.push(format!(
+                "{} of the CPU time went to {}: {meaning}.",
+                percent(part_ns, cpu_ns),
+                category.describe().1
+            ));
+        }
+    }
+    if let waits @ 1.. = profile.spans.unmeasured_lock_waits {
+        found.push(format!(
+            "The lock waits leave out {waits} of virtual threads, whose lengths are unknown, and which may not have ended."
+        ));
+    }
+    let spans = |kind| profile.spans.of_kind(kind);
+    let notable =
+        |kind: SpanKind| profile.spans.total(kind).filter(|total| total.duration_ns > length_ns / 100);
+    if let Some(pauses) = notable(SpanKind::Pause) {
+        let share = percent(pauses.duration_ns, length_ns);
+        let whom = if profile.jvms.len() > 1 { "the JVMs, added up," } else { "the program" };
+        found.push(format!(
+            "Collections paused {whom} for {share} of the run, and for at most {} ms at once.",
+            millions(pauses.longest_ns)
+        ));
+    }
+    let asked = spans(SpanKind::Pause).filter(|span| span.label.contains("System.gc")).filter_map(|span| {
+        let caller = span.stack.as_ref()?.frames.iter().find_map(|frame| match frame {
+            StackElement::Java { frame, .. }
+                if !matches!(&*frame.class, "java/lang/Runtime" | "java/lang/System") =>
+            {
+                Some(frame)
+            }
+            _ => None,
+        })?;
+        Some((format!("{}.{}", caller.class.replace('/', "."), caller.method), span.duration_ns()))
+    });
+    if let Some((caller, duration_ns)) = heaviest(asked) {
+        found.push(format!(
+            "{caller} calls System.gc(), which paused the program for {} ms.",
+            millions(duration_ns)
+        ));
+    }
+    if let Some((locks, (class, _))) = notable(SpanKind::Lock)
+        .zip(heaviest(spans(SpanKind::Lock).map(|span| (span.label.clone(), span.duration_ns()))))
+    {
+        found.push(format!(
+            "Threads waited {}{} ms for locks, longest for one of class {class}.",
+            if locks.is_estimate { "an estimated " } else { "" },
+            millions(locks.duration_ns)
+        ));
+    }
+    if is_sampled && java_samples < FEW_SAMPLES {
+        let wall = if profile.has_elapsed() { "" } else { "; --wall shows where they wait" };
+        found.push(match java_samples {
+            0 => format!("None of the chosen Java threads and stacks was seen on a CPU{wall}."),
+            1 => format!("Java threads were seen on a CPU only once, so shares are rough{wall}."),
+            times => {
+                format!("Java threads were seen on a CPU only {times} times, so shares are rough{wall}.")
+            }
+        });
+    }
+    if cut_samples > 0 {
+        let share = percent(cut_samples, java_samples);
+        found.push(format!("{share} of Java threads' stacks lack their outermost frames, and gather under a root that says why."));
+    }
+    if is_sampled
+        && profile.jvms.iter().any(|jvm| !jvm.flags.iter().any(|flag| flag == "-XX:+DebugNonSafepoints"))
+    {
+        found.push("Within compiled code, lines and inlined methods are approximate; -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints makes them exact.".into());
+    }
+    if profile.lost > 0 {
+        found.push(format!("{} samples or events were lost, so times are short.", profile.lost));
+    }
+    found
+}

@@ -1,0 +1,34 @@
+//! Each view of a profile, as text or as one line of JSON. Field names are a released interface: add, but never rename.
+
+pub mod code;
+mod context;
+mod findings;
+mod functions;
+mod json;
+mod overview;
+mod subject;
+mod threads;
+mod timeline;
+mod tree;
+
+use anyhow::Result;
+
+use self::context::Context;
+pub use self::findings::findings;
+pub use self::overview::describe_jvm;
+use crate::model::Projection;
+use crate::request::{Request, View};
+
+pub fn push(view: View, projection: &Projection<'_>, request: &Request, out: &mut Vec<u8>) -> Result<()> {
+    let context = Context::new(projection, request);
+    match view {
+        View::Overview => overview::push(&context, out),
+        View::Threads => threads::push(&context, out),
+        View::Functions => functions::push(&context, out)?,
+        View::Tree => tree::push(&context, out),
+        View::Timeline => timeline::push(&context, out),
+        View::Source => code::source::push(&context, out)?,
+        View::Disassembly => code::disassembly::push(&context, out)?,
+    }
+    Ok(())
+}

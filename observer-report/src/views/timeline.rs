@@ -1,0 +1,170 @@
+//! A lane for each thread, and the pauses, compilations and waits in the same time.
+
+use std::io::Write;
+
+use observer_events::event::escape_controls;
+use observer_events::event::stack::Stack;
+use observer_events::output::json::push_object;
+use observer_events::output::{stack, table};
+use serde::Serialize;
+use serde_with::skip_serializing_none;
+
+use super::context::{Context, millions};
+use super::json;
+use super::threads::{Identity, Lane, lanes};
+use crate::model::{Sample, ShownStack, Source, Span, SpanKind};
+use crate::range::Interval;
+
+const COLUMNS: u64 = 80;
+const SHADES: [char; 6] = [' ', '.', ':', '+', '*', '#'];
+const MOST_LANES: usize = 100;
+/// Text shows this many spans of each kind.
+const LONGEST_SHOWN: usize = 5;
+const CALLER_FRAMES: usize = 8;
+
+#[derive(Serialize)]
+struct Timeline<'a> {
+    time_ns: u64,
+    duration_ns: u64,
+    threads: Vec<LaneRow<'a>>,
+    spans: Vec<SpanRow<'a>>,
+}
+
+#[derive(Serialize)]
+struct LaneRow<'a> {
+    #[serde(flatten)]
+    identity: Identity<'a>,
+    samples: Vec<SampleRow<'a>>,
+}
+
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct SampleRow<'a> {
+    time_ns: u64,
+    elapsed_ns: u64,
+    kind: &'a str,
+    name: Option<&'a str>,
+}
+
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct SpanRow<'a> {
+    kind: &'a str,
+    time_ns: u64,
+    duration_ns: u64,
+    tid: Option<u32>,
+    detail: &'a str,
+    open: Option<bool>,
+    #[serde(flatten)]
+    stack: Option<serde_json::Value>,
+}
+
+/// Gives the fields that a stack has in the trace.
+fn stack_fields(frames: &Stack) -> Option<serde_json::Value> {
+    let mut text = Vec::new();
+    push_object(&mut text, |out| stack::push_json(out, frames));
+    serde_json::from_slice(&text).ok()
+}
+
+fn push_json(context: &Context<'_>, lanes: &[Lane], samples: &[Vec<&Sample>], out: &mut Vec<u8>) {
+    let (profile, mut shown) = (context.profile, ShownStack::default());
+    let mut sample = |sample: &&Sample| SampleRow {
+        time_ns: sample.interval.start_ns,
+        elapsed_ns: sample.cost.elapsed_ns,
+        kind: sample.category.describe().0,
+        name: context
+            .projection
+            .show(sample, &mut shown)
+            .entries
+            .last()
+            .map(|entry| &*context.entry(*entry).title),
+    };
+    let threads = lanes.iter().zip(samples).map(|(lane, samples)| LaneRow {
+        identity: lane.identity(),
+        samples: samples.iter().map(&mut sample).collect(),
+    });
+    let spans = profile.spans.kept.iter().map(|span| SpanRow {
+        kind: span.kind.describe().0,
+        time_ns: span.interval.start_ns,
+        duration_ns: span.duration_ns(),
+        tid: profile.threads.all[span.thread as usize].tid.map(|tid| tid.0),
+        detail: &span.label,
+        open: json::flag(span.is_open),
+        stack: span.stack.as_deref().and_then(stack_fields),
+    });
+    let (time_ns, duration_ns) = (profile.covered().start_ns, profile.covered().length_ns());
+    json::push_line(
+        &Timeline { time_ns, duration_ns, threads: threads.collect(), spans: spans.collect() },
+        out,
+    );
+}
+
+/// Each column is shaded by how much of its time the stretches are busy for.
+fn draw(stretches: impl Iterator<Item = (Interval, u64)>, axis: Interval) -> String {
+    let (width_ns, mut busy) = (axis.length_ns().div_ceil(COLUMNS).max(1), [0u64; COLUMNS as usize]);
+    let column_of = |time_ns: u64| (time_ns.saturating_sub(axis.start_ns) / width_ns).min(COLUMNS - 1);
+    for (interval, busy_ns) in stretches {
+        for column in column_of(interval.start_ns)..=column_of(interval.end_ns) {
+            let range = Interval::starting(axis.start_ns.saturating_add(column * width_ns), width_ns);
+            busy[column as usize] = busy[column as usize].saturating_add(range.share(busy_ns, interval));
+        }
+    }
+    let shade = |ns: u64| SHADES[(ns as f64 / width_ns as f64 * 5.0).ceil().min(5.0) as usize];
+    format!("|{}|", String::from_iter(busy.map(shade)))
+}
+
+pub fn push(context: &Context<'_>, out: &mut Vec<u8>) {
+    let (profile, (lanes, positions)) = (context.profile, lanes(context, true));
+    let mut samples = vec![Vec::new(); lanes.len()];
+    for sample in &profile.samples.all {
+        if let Some(lane) = positions.get(&sample.thread) {
+            samples[*lane].push(sample);
+        }
+    }
+    if context.request.json {
+        return push_json(context, &lanes, &samples, out);
+    }
+    let (axis, seconds) = (profile.covered(), |unix_ns| profile.offset_ns(unix_ns) as f64 / 1e9);
+    let (busy, busy_ns): (_, fn(&Sample) -> u64) = match profile.source {
+        _ if profile.has_cpu() => ("on a CPU", |sample| sample.cost.cpu_ns),
+        Source::Events => ("waiting", |sample| sample.cost.elapsed_ns),
+        _ => ("in calls", |sample| sample.cost.elapsed_ns),
+    };
+    let threads = lanes.iter().zip(&samples).take(MOST_LANES).map(|(lane, samples)| {
+        vec![
+            draw(samples.iter().map(|sample| (sample.interval, busy_ns(sample))), axis),
+            profile.thread_title(&lane.sum),
+        ]
+    });
+    let kinds = || SpanKind::ALL.into_iter().filter(|kind| profile.spans.of_kind(*kind).next().is_some());
+    let spans = kinds().map(|kind| {
+        let stretches = profile.spans.of_kind(kind).map(|span| (span.interval, span.duration_ns()));
+        vec![draw(stretches, axis), format!("-- {}", kind.describe().1)]
+    });
+    let [start, end] =
+        [axis.start_ns, axis.end_ns].map(|unix_ns| format!("{} s", (seconds(unix_ns) * 1e3).round() / 1e3));
+    let titles = [format!("{start:<41}{end:>41}"), format!("{busy}, from . to #")];
+    out.extend(table(&[&titles[0], &titles[1]], threads.chain(spans)).bytes());
+    if lanes.len() > MOST_LANES {
+        _ = writeln!(out, "{} quieter threads are left out; --thread chooses them", lanes.len() - MOST_LANES);
+    }
+    for kind in kinds() {
+        let mut longest: Vec<&Span> = profile.spans.of_kind(kind).collect();
+        longest.sort_by_key(|span| !span.duration_ns());
+        // A `System.gc()` is worth showing however brief.
+        let asked = longest.iter().skip(LONGEST_SHOWN).find(|span| span.label.contains("System.gc"));
+        _ = writeln!(out, "\nThe longest {}:", kind.describe().1);
+        for span in longest.iter().take(LONGEST_SHOWN).chain(asked) {
+            let what = format!(
+                "{}  {}",
+                profile.thread_title(&profile.threads.all[span.thread as usize]),
+                span.description()
+            );
+            let (ms, at) = (millions(span.duration_ns()), seconds(span.interval.start_ns));
+            _ = writeln!(out, "{ms:>10} ms at {at:.3} s  {}", escape_controls(what.trim_end()));
+            if let Some(stack) = &span.stack {
+                stack.push_text(CALLER_FRAMES, out);
+            }
+        }
+    }
+}
