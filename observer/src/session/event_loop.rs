@@ -322,8 +322,8 @@ impl Session {
             sampler.remove_jvm(instance);
         }
         let agent_losses = agent.as_ref().map_or(0, |agent| agent.reader.unreported_losses());
-        let last_runtimes = self.shutdown.last_runtimes();
-        let Some(jvm) = self.registry.remove_jvm(instance, agent_losses, last_runtimes, pipeline) else {
+        let last_cpu_times = self.shutdown.last_cpu_times();
+        let Some(jvm) = self.registry.remove_jvm(instance, agent_losses, last_cpu_times, pipeline) else {
             return;
         };
         let (is_attached, had_agent) = (!matches!(self.targets, Targets::Command(_)), agent.is_some());

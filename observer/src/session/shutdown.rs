@@ -24,7 +24,7 @@ pub struct Shutdown {
     launch: OnceLock<Arc<LaunchControl>>,
     /// Tracing ended before the launched command did.
     cut_short: AtomicBool,
-    last_runtimes: OnceLock<Runtimes>,
+    last_cpu_times: OnceLock<Runtimes>,
     runtime: tokio::runtime::Handle,
 }
 
@@ -40,7 +40,7 @@ impl Shutdown {
             pools,
             launch: OnceLock::new(),
             cut_short: AtomicBool::new(false),
-            last_runtimes: OnceLock::new(),
+            last_cpu_times: OnceLock::new(),
             runtime: runtime.handle().clone(),
         });
         for kind in [
@@ -88,8 +88,8 @@ impl Shutdown {
 
     /// The CPU times of the launched command's threads when it was told to end. The threads may be gone by the time
     /// that their open calls are summed up.
-    pub fn last_runtimes(&self) -> Option<&Runtimes> {
-        self.last_runtimes.get()
+    pub fn last_cpu_times(&self) -> Option<&Runtimes> {
+        self.last_cpu_times.get()
     }
 
     fn on_signal(&self, kind: Signal, repeated: bool) {
@@ -116,7 +116,7 @@ impl Shutdown {
 
     fn end_command(&self) {
         if let Some(launch) = self.launch.get() {
-            self.last_runtimes.get_or_init(|| launch.runtimes());
+            self.last_cpu_times.get_or_init(|| launch.runtimes());
             launch.signal(Signal::SIGTERM);
             launch.signal_all(Signal::SIGCONT);
         }

@@ -62,8 +62,8 @@ impl Governor {
                 Command::Add(JvmHandle { instance, process, state: jvm.attachment.handle(), exports }),
             );
         }
-        for (family, bundle) in jvm.probes.detachable.drain(..) {
-            self.send(instance, Command::AddProbes(family, bundle));
+        for (family, uprobes) in jvm.probes.detachable.drain(..) {
+            self.send(instance, Command::AddProbes(family, uprobes));
         }
         if let Some(meter) = agent_meter {
             self.send(instance, Command::AddAgent(meter));
@@ -105,9 +105,9 @@ fn run(share: f64, trap_ns: u64, inbox: &Receiver<(u32, Command)>, report: &impl
             Ok((instance, Command::Add(handle))) => {
                 jvms.insert(instance, JvmBudget::new(handle, share, trap_ns));
             }
-            Ok((instance, Command::AddProbes(family, bundle))) => {
+            Ok((instance, Command::AddProbes(family, uprobes))) => {
                 if let Some(jvm) = jvms.get_mut(&instance) {
-                    jvm.add(family, bundle);
+                    jvm.add(family, uprobes);
                 }
             }
             Ok((instance, Command::AddAgent(meter))) => {

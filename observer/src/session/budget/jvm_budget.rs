@@ -36,7 +36,7 @@ pub struct JvmHandle {
 
 struct FamilyProbes {
     family: Family,
-    bundles: Vec<Bundle>,
+    uprobe_sets: Vec<Bundle>,
     window: Progress,
     /// This is set while the family is detached.
     gap: Option<Progress>,
@@ -87,12 +87,12 @@ impl JvmBudget {
         }
     }
 
-    pub fn add(&mut self, family: Family, bundle: Bundle) {
+    pub fn add(&mut self, family: Family, uprobes: Bundle) {
         match self.families.iter_mut().find(|probes| probes.family == family) {
-            Some(probes) => probes.bundles.push(bundle),
+            Some(probes) => probes.uprobe_sets.push(uprobes),
             None => self.families.push(FamilyProbes {
                 family,
-                bundles: vec![bundle],
+                uprobe_sets: vec![uprobes],
                 window: Progress::default(),
                 gap: None,
                 last_estimate: None,
@@ -198,17 +198,17 @@ impl JvmBudget {
         self.jvm.state.get().muted.fetch_or(1 << account_of(Some(family)), SeqCst);
         self.families[at].gap = Some(self.progress(family));
         self.report(family, Change::GapBegins, report);
-        self.families[at].bundles.iter_mut().for_each(Bundle::detach);
+        self.families[at].uprobe_sets.iter_mut().for_each(Bundle::detach);
     }
 
     /// Probes that cannot be attached stay in their gap, and are tried again at the next step.
     fn attach(&mut self, at: usize, report: &impl Fn(Report)) {
-        let FamilyProbes { family, ref mut bundles, .. } = self.families[at];
-        if !bundles.iter().all(Bundle::is_detached) {
+        let FamilyProbes { family, ref mut uprobe_sets, .. } = self.families[at];
+        if !uprobe_sets.iter().all(Bundle::is_detached) {
             return;
         }
-        if bundles.iter_mut().try_for_each(Bundle::attach).is_err() {
-            return bundles.iter_mut().for_each(Bundle::detach);
+        if uprobe_sets.iter_mut().try_for_each(Bundle::attach).is_err() {
+            return uprobe_sets.iter_mut().for_each(Bundle::detach);
         }
         // The report is queued before any event that follows it.
         self.end_gap(at, report);

@@ -42,12 +42,12 @@ impl AttachedProbes {
             self.provisional =
                 Some(capture.attach(attachment, library, &Vec::from_iter(&sites.provisional))?);
         }
-        for (family, bundle) in sites.attach(capture, attachment, library)? {
+        for (family, uprobes) in sites.attach(capture, attachment, library)? {
             let Some(family) = family else {
-                self.permanent.push(bundle);
+                self.permanent.push(uprobes);
                 continue;
             };
-            self.detachable.push((family, bundle));
+            self.detachable.push((family, uprobes));
             if self.families.iter().all(|(known, _)| *known != family) {
                 self.families.push((family, Shedding::default()));
             }

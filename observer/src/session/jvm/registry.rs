@@ -65,7 +65,7 @@ impl Registry {
         let ThreadRecord { header, instance, inner_tid, uid, gid, runtime_ns, .. } = *record;
         let jvm = self.jvms.get_mut(&instance)?;
         let time = self.clock.advance(header.time_ns, &jvm.pauses);
-        let state = pipeline.track(Thread {
+        let thread = Thread {
             pid: jvm.process.pid,
             tid: Tid(header.tid),
             uid,
@@ -73,7 +73,8 @@ impl Registry {
             virtual_id: None,
             java_name: jvm.reader.as_mut().and_then(|reader| reader.take_name_at_attach(inner_tid)),
             kernel_name: Self::kernel_name(record),
-        });
+        };
+        let state = pipeline.track(thread);
         self.tids.insert((instance, inner_tid), header.tid);
         // If an older thread had this tid, its exit fell into a gap.
         if let Some(older) =
@@ -114,13 +115,13 @@ impl Registry {
 
     /// Removes a JVM whose last record has been read, and reports its remaining losses, waits and threads.
     ///
-    /// `agent_losses` counts the events that its agent lost and no thread has reported. `last_runtimes` has the CPU
+    /// `agent_losses` counts the events that its agent lost and no thread has reported. `last_cpu_times` has the CPU
     /// times of threads that may be gone by now.
     pub fn remove_jvm(
         &mut self,
         instance: u32,
         agent_losses: u64,
-        last_runtimes: Option<&Runtimes>,
+        last_cpu_times: Option<&Runtimes>,
         pipeline: &mut EventPipeline,
     ) -> Option<Jvm> {
         let mut jvm = self.jvms.remove(&instance)?;
@@ -139,7 +140,7 @@ impl Registry {
         let mut threads: Vec<_> = self.threads.extract_if(|_, thread| thread.instance == instance).collect();
         threads.sort_by_key(|(tid, _)| *tid);
         let has_ended = jvm.has_ended();
-        let runtimes = match last_runtimes {
+        let runtimes = match last_cpu_times {
             None if self.measures_cpu && !has_ended => &jvm.process.runtimes(),
             None => &Runtimes::default(),
             Some(runtimes) => runtimes,

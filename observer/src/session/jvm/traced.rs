@@ -64,18 +64,18 @@ pub struct Jvm {
     pub wants_extended_probes: bool,
     safepoints: SafepointWatch,
     has_virtual_threads: bool,
-    _lifeline: Option<Lifeline>,
+    _sigcont_pipe: Option<Lifeline>,
 }
 
 impl Jvm {
-    /// Only a launched JVM has a `lifeline`, which continues it if jvmscope dies.
+    /// Only a launched JVM has a `sigcont_pipe`, which continues it if jvmscope dies.
     pub fn new(
         process: Arc<Process>,
         attachment: Attachment,
         stage: Stage,
         libjvm: &Library,
         exports: Exports,
-        lifeline: Option<Lifeline>,
+        sigcont_pipe: Option<Lifeline>,
     ) -> Self {
         Self {
             process,
@@ -96,7 +96,7 @@ impl Jvm {
             wants_extended_probes: false,
             safepoints: SafepointWatch::default(),
             has_virtual_threads: false,
-            _lifeline: lifeline,
+            _sigcont_pipe: sigcont_pipe,
         }
     }
 

@@ -22,7 +22,7 @@ pub struct Probe {
     pub mark: Option<Mark>,
     /// The best comes first.
     pub providers: Vec<Provider>,
-    pub recipe: Recipe,
+    pub template: Recipe,
     pub internal_use: Option<InternalUse>,
     /// `None` for a probe that is only for internal use.
     pub demand: Option<Demand>,
@@ -57,7 +57,7 @@ impl Probe {
     /// `None` unless the probe is on a kernel tracepoint or a system call.
     pub fn tracepoint(&self) -> Option<(&Mark, &Recipe)> {
         let mark = self.mark.as_ref().filter(|mark| mark.kind.is_in_kernel() && !self.is_timer())?;
-        Some((mark, &self.recipe))
+        Some((mark, &self.template))
     }
 
     pub fn is_timer(&self) -> bool {
@@ -85,7 +85,7 @@ impl Probe {
         let account = account_of(self.family) as u32;
         sites
             .into_iter()
-            .map(|site| self.recipe.spec(Some(library), &site).map(|spec| (site, Spec { account, ..spec })))
+            .map(|site| self.template.spec(Some(library), &site).map(|spec| (site, Spec { account, ..spec })))
             .collect()
     }
 

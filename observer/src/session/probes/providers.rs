@@ -1,7 +1,8 @@
 //! Each probe has an ordered list of providers, and a JVM gets the first one that it can support.
 //!
 //! To give a probe another provider, add it to the probe's row in [`of_mark`]. A new function of the VM also needs a
-//! [`Substitute`], which says where the probe's arguments are found there.
+//! [`Substitute`], which says where the probe's arguments are found there. Whether a JDK without USDT probes is traced at
+//! all is decided earlier, by `work_without_usdt`.
 
 use observer_events::probe::Mark;
 

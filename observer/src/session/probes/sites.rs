@@ -51,7 +51,7 @@ impl fmt::Display for Missing {
 impl std::error::Error for Missing {}
 
 impl Sites {
-    /// Each family has a bundle of its own, so that it can be detached alone.
+    /// Each family has its own set of uprobes, so that it can be detached alone.
     pub fn attach(
         &self,
         capture: &mut Capture,
@@ -60,18 +60,18 @@ impl Sites {
     ) -> Result<Vec<(Option<Family>, Bundle)>> {
         let others =
             self.elsewhere.iter().flat_map(|other| &other.libraries).map(|(library, sites)| (library, sites));
-        let mut bundles = Vec::new();
+        let mut uprobe_sets = Vec::new();
         for (library, sites) in others.chain([(libjvm, &self.in_libjvm)]) {
             capture.warn_if_slow(sites.len());
             for family in [None].into_iter().chain(Family::ALL.map(Some)) {
                 let account = account_of(family) as u32;
                 let sites = Vec::from_iter(sites.iter().filter(|(_, spec)| spec.account == account));
                 if !sites.is_empty() {
-                    bundles.push((family, capture.attach(attachment, library, &sites)?));
+                    uprobe_sets.push((family, capture.attach(attachment, library, &sites)?));
                 }
             }
         }
-        Ok(bundles)
+        Ok(uprobe_sets)
     }
 
     /// Uprobes belong to an inode, and overlayfs gives a file a new inode when it is first changed, even by `touch`.

@@ -26,12 +26,12 @@ struct MethodProbe {
 
 /// A launched JVM has been given the option that loads the agent, and the agent has not connected yet.
 struct Expected {
-    invitation: Invitation,
+    files: Invitation,
     original_options: OwnOptions,
 }
 
 pub struct AgentSource {
-    brief: Brief,
+    settings: Brief,
     /// The probes for entries and for returns, where they are planned.
     method_probes: [Option<MethodProbe>; 2],
     /// Each agent comes with its JVM's instance.
@@ -63,7 +63,7 @@ impl AgentSource {
         let orders =
             Orders { pauses: launches, entry_stacks, return_stacks, follows_mounts, ..Orders::default() };
         Ok(Self {
-            brief: Brief::new(orders, ring_bytes, &pipeline.filter, share)?,
+            settings: Brief::new(orders, ring_bytes, &pipeline.filter, share)?,
             method_probes,
             agents: Vec::new(),
             expected: FxHashMap::default(),
@@ -72,7 +72,7 @@ impl AgentSource {
     }
 
     pub fn pools(&self) -> Arc<Pools> {
-        self.brief.pools.clone()
+        self.settings.pools.clone()
     }
 
     /// The number of events that removed agents lost because they had too few buffers for their threads.
@@ -99,10 +99,10 @@ impl AgentSource {
 
     /// Adds the agent to the options of a launched JVM that is held at `JNI_CreateJavaVM`.
     pub fn add_to_options(&mut self, jvm: &mut Jvm, arguments: u64, stack_pointer: u64) -> Result<()> {
-        let (invitation, reader) = (Invitation::new(&jvm.process, true)?, jvm.open_reader()?);
+        let (files, reader) = (Invitation::new(&jvm.process, true)?, jvm.open_reader()?);
         let original_options =
-            hotspot::add_option(&reader.vm, arguments, stack_pointer, invitation.option().as_bytes())?;
-        self.expected.insert(jvm.instance(), Expected { invitation, original_options });
+            hotspot::add_option(&reader.vm, arguments, stack_pointer, files.option().as_bytes())?;
+        self.expected.insert(jvm.instance(), Expected { files, original_options });
         Ok(())
     }
 
@@ -131,7 +131,7 @@ impl AgentSource {
 
     fn start_if_connected(&mut self, jvm: &mut Jvm, capture: &mut Capture, probes: &[Probe]) -> Result<()> {
         let Some(expected) = self.expected.get(&jvm.instance()) else { return Ok(()) };
-        let Some(connection) = expected.invitation.accept(&jvm.process)? else { return Ok(()) };
+        let Some(connection) = expected.files.accept(&jvm.process)? else { return Ok(()) };
         if let Some(expected) = self.expected.remove(&jvm.instance()) {
             expected.original_options.put_back(&jvm.open_reader()?.vm)?;
         }
@@ -153,8 +153,13 @@ impl AgentSource {
             }
         }
         jvm.attach_sites(&sites, &connection.library, capture)?;
-        let agent =
-            Agent::start(connection, jvm.process.clone(), &jvm.open_reader()?.vm, &self.brief, announcement)?;
+        let agent = Agent::start(
+            connection,
+            jvm.process.clone(),
+            &jvm.open_reader()?.vm,
+            &self.settings,
+            announcement,
+        )?;
         self.agents.push((jvm.instance(), agent));
         Ok(())
     }
@@ -184,7 +189,7 @@ impl AgentSource {
             agent,
             instance: *instance,
             until_ns,
-            brief: &self.brief,
+            settings: &self.settings,
             method_probes: self.method_probes,
         };
         let mut count = 0;
@@ -220,7 +225,7 @@ struct Batch<'a> {
     agent: &'a mut Agent,
     instance: u32,
     until_ns: u64,
-    brief: &'a Brief,
+    settings: &'a Brief,
     method_probes: [Option<MethodProbe>; 2],
 }
 
@@ -276,7 +281,7 @@ impl Batch<'_> {
                 continue;
             };
             if let Some(load) = load {
-                load.count(call.method, call.step, call.time_ns, || self.brief.names(method));
+                load.count(call.method, call.step, call.time_ns, || self.settings.names(method));
             }
             thread.state.stack = probe.has_stack.then(|| thread.take_call_stack());
             let hit = ProbeHit { probe: probe.id, time, cpu: thread.cpu, stack_pointer: 0 };

@@ -23,7 +23,7 @@ pub fn on_libjvm_mapped(
     probes: &[Probe],
 ) -> Result<(Jvm, Option<anyhow::Error>)> {
     let pid = process.pid;
-    let lifeline = Lifeline::to_process(pid)?;
+    let sigcont_pipe = Lifeline::to_process(pid)?;
     let libjvm = Library::mapped(&process, LIBJVM)?
         .with_context(|| format!("pid {pid} has unmapped its libjvm.so"))?;
     let chosen = match libjvm.has_hotspot_marks() || probes::work_without_usdt(probes) {
@@ -43,7 +43,7 @@ pub fn on_libjvm_mapped(
         }
     };
     let mut jvm =
-        Jvm::new(process, capture.admit(pid)?, stage, &libjvm, Exports::of(&libjvm), Some(lifeline));
+        Jvm::new(process, capture.admit(pid)?, stage, &libjvm, Exports::of(&libjvm), Some(sigcont_pipe));
     jvm.attach_sites(&sites, &libjvm, capture)?;
     capture.go_live(&jvm.attachment)?;
     Ok((jvm, skip_reason))

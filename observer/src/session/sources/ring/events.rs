@@ -148,7 +148,9 @@ impl RingSource {
         if header.flags & Header::MORE != 0 {
             return;
         }
-        let Some(slot_version) = probe.recipe.decode(&thread.partial_event, &mut self.values) else { return };
+        let Some(slot_version) = probe.template.decode(&thread.partial_event, &mut self.values) else {
+            return;
+        };
         if pipeline.role(hit.probe) == Role::Other {
             return self.finish_other_event(header, hit, thread, jvm, pipeline);
         }

@@ -32,9 +32,9 @@ pub fn find_pause(
             return Some(pause);
         }
         if header.kind == Header::EVENT
-            && let Some(Probe { internal_use: Some(InternalUse::Gc(clue)), recipe, .. }) =
+            && let Some(Probe { internal_use: Some(InternalUse::Gc(clue)), template, .. }) =
                 probes.get(usize::from(header.probe))
-            && recipe.decode(body_of(record), &mut values).is_some()
+            && template.decode(body_of(record), &mut values).is_some()
         {
             pause.observe(*clue, &values, &jvm.gc.causes);
         }
