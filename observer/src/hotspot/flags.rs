@@ -1,7 +1,5 @@
 //! The JVM's `-XX` flags, as they really are, whatever set them.
 
-use std::os::unix::fs::FileExt;
-
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 
@@ -19,7 +17,7 @@ impl Flags {
     pub fn locate(vm: &Vm) -> Result<Self> {
         let class = if vm.has("JVMFlag::flags") { "JVMFlag" } else { "Flag" };
         let member = |name: &str| vm.offset(&[&format!("{class}::{name}")]);
-        let cache = PageCache::new(&vm.memory);
+        let cache = PageCache::new(&*vm.memory);
         let table: Address = cache.read(Address(member("flags")?))?;
         let count: u64 = cache.read(Address(member("numFlags")?))?;
         ensure!(count <= MAX_FLAGS, "the VM claims to have {count} flags");

@@ -10,7 +10,7 @@ use bytemuck::Pod;
 use rustc_hash::FxHashMap;
 
 const PAGE_BYTES: u64 = 4096;
-const MAX_CACHED_PAGES: usize = 1024;
+const MAX_CACHED_BYTES: u64 = 4 << 20;
 
 /// An address in the target. Its arithmetic wraps, since a wrong address only makes a read fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, bytemuck::Zeroable)]
@@ -64,8 +64,17 @@ pub trait Memory {
     }
 }
 
-/// `/proc/PID/mem`.
-impl Memory for File {
+/// `/proc/PID/mem`, or in tests a snapshot of it. An offset in the file is an address.
+pub trait MemorySource: FileExt + Send {
+    /// The unit in which memory is either readable or not.
+    fn page_bytes(&self) -> u64 {
+        PAGE_BYTES
+    }
+}
+
+impl MemorySource for File {}
+
+impl Memory for dyn MemorySource + '_ {
     fn read_into(&self, address: Address, bytes: &mut [u8]) -> Result<()> {
         self.read_exact_at(bytes, address.0)
             .with_context(|| format!("cannot read the JVM's memory at {:#x}", address.0))
@@ -74,30 +83,31 @@ impl Memory for File {
 
 /// For many small reads of tables that do not change.
 pub struct PageCache<'a> {
-    memory: &'a File,
+    memory: &'a dyn MemorySource,
     pages: RefCell<FxHashMap<u64, Vec<u8>>>,
 }
 
 impl<'a> PageCache<'a> {
-    pub fn new(memory: &'a File) -> Self {
+    pub fn new(memory: &'a dyn MemorySource) -> Self {
         Self { memory, pages: RefCell::default() }
     }
 }
 
 impl Memory for PageCache<'_> {
     fn read_into(&self, address: Address, bytes: &mut [u8]) -> Result<()> {
-        let inside = (address.0 % PAGE_BYTES) as usize;
-        if inside + bytes.len() > PAGE_BYTES as usize {
+        let page_bytes = self.memory.page_bytes();
+        let inside = (address.0 % page_bytes) as usize;
+        if inside + bytes.len() > page_bytes as usize {
             return self.memory.read_into(address, bytes);
         }
         let mut pages = self.pages.borrow_mut();
-        if pages.len() > MAX_CACHED_PAGES {
-            bail!("the JVM's tables are spread over more than {MAX_CACHED_PAGES} pages");
+        if pages.len() as u64 * page_bytes > MAX_CACHED_BYTES {
+            bail!("the JVM's tables are spread over more than {MAX_CACHED_BYTES} bytes");
         }
         let page = match pages.entry(address.0 - inside as u64) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(free) => {
-                let page = self.memory.bytes(Address(*free.key()), PAGE_BYTES as usize)?;
+                let page = self.memory.bytes(Address(*free.key()), page_bytes as usize)?;
                 free.insert(page)
             }
         };

@@ -37,6 +37,8 @@ pub use corrections::{
 };
 pub use flags::Flags;
 pub use frames::{FrameNames, end_of};
+#[cfg(test)]
+pub use memory::MemorySource;
 pub use memory::{Address, Memory};
 pub use methods::Method;
 pub use options::{EXTENDED_FLAG, OwnOptions, PROBE_FLAGS, add_option, translate_extended_probes};

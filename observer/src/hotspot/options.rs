@@ -1,7 +1,6 @@
 //! Edits a launched JVM's options: adds one, and rewrites `-XX:+ExtendedDTraceProbes`, which JDK 21 and later refuse.
 
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use anyhow::{Result, ensure};
 

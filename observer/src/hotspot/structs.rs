@@ -1,12 +1,10 @@
 //! `gHotSpotVMStructs` and `gHotSpotVMTypes`: where each of the VM's fields is, and how large each type.
 
-use std::fs::File;
-
 use anyhow::{Context, Result, bail};
 use bytemuck::Pod;
 use rustc_hash::FxHashMap;
 
-use super::memory::{Address, Memory, PageCache};
+use super::memory::{Address, Memory, MemorySource, PageCache};
 use super::safepoint;
 use crate::target::Library;
 
@@ -16,7 +14,7 @@ const LAST_WITH_POINTER_IDS: u32 = 25;
 const MAX_NAME_BYTES: usize = 256;
 
 pub struct Vm {
-    pub memory: File,
+    pub memory: Box<dyn MemorySource>,
     /// By `Type::field`: an offset, or the address of a static field.
     fields: FxHashMap<String, u64>,
     /// The name of each field's type, where the table gives one.
@@ -63,13 +61,18 @@ const GC_CAUSE_SYMBOL: &str = "_ZN7GCCause9to_stringENS_5CauseE";
 
 impl Exports {
     pub fn of(library: &Library) -> Self {
+        Self::new(|name| library.loaded_symbol(name), library.loaded_code())
+    }
+
+    /// `code` is the start and end of libjvm's code.
+    pub fn new(mut address_of: impl FnMut(&str) -> Option<u64>, code: [u64; 2]) -> Self {
         let names = STRUCT_SYMBOLS.into_iter().chain(TYPE_SYMBOLS).chain(safepoint::SYMBOLS).chain([
             VM_THREAD_SYMBOL,
             GC_CAUSE_SYMBOL,
             STUB_LIST_SYMBOL,
         ]);
-        let symbols = names.filter_map(|name| Some((name, Address(library.loaded_symbol(name)?)))).collect();
-        Self { symbols, code: library.loaded_code() }
+        let symbols = names.filter_map(|name| Some((name, Address(address_of(name)?)))).collect();
+        Self { symbols, code }
     }
 
     fn values<const N: usize>(&self, memory: &impl Memory, names: [&str; N]) -> Result<[u64; N]> {
@@ -105,7 +108,7 @@ fn walk(
 
 impl Vm {
     /// The library's constructors must have run.
-    pub fn read(memory: File, exports: &Exports) -> Result<Self> {
+    pub fn read(memory: impl MemorySource + 'static, exports: &Exports) -> Result<Self> {
         let cache = PageCache::new(&memory);
         let (mut fields, mut types) = (FxHashMap::default(), FxHashMap::default());
         let [table, stride, type_name, field_name, field_type, is_static, offset, address] =
@@ -130,7 +133,7 @@ impl Vm {
             .map(|name| exports.symbols.get(name).copied());
         let safepoint = safepoint::SYMBOLS.map(|name| exports.symbols.get(name).copied());
         Ok(Self {
-            memory,
+            memory: Box::new(memory),
             fields,
             types,
             sizes,

@@ -20,7 +20,7 @@ impl Vm {
     /// In order. Each has a header, and then the code of one bytecode or entry point.
     pub fn interpreter_pieces(&self, layout: &Layout) -> Result<Vec<Piece>> {
         let (cache, [mut at, end], mut pieces) =
-            (PageCache::new(&self.memory), layout.interpreter, Vec::new());
+            (PageCache::new(&*self.memory), layout.interpreter, Vec::new());
         let [size_at, name_at] =
             ["_size", "_description"].map(|name| self.offset(&[&format!("InterpreterCodelet::{name}")]));
         let (size_at, name_at, header) = (size_at?, name_at?, self.size("InterpreterCodelet")?);

@@ -91,7 +91,7 @@ impl ThreadDirectory {
     /// The class of the object that the `ObjectMonitor` at this address locks.
     pub fn lock_class(&self, vm: &Vm, monitor: u64) -> Option<Rc<str>> {
         let read = || self.heap.class(vm, self.heap.held_by(vm, Address(monitor), "ObjectMonitor::_object")?);
-        let class = self.witness.confirm(&vm.memory, &Sighting::default(), read)?;
+        let class = self.witness.confirm(&*vm.memory, &Sighting::default(), read)?;
         vm.symbol(vm.field(class, "Klass::_name").ok()?).ok()
     }
 
@@ -116,7 +116,7 @@ impl ThreadDirectory {
         let is_live = |thread: &Address| thread_id(vm, *thread).ok() == Some(id);
         let thread = self.address(id).map(Address).filter(is_live)?;
         let read = || read(self.heap.held_by(vm, thread, "JavaThread::_threadObj")?);
-        self.witness.confirm(&vm.memory, last, read).filter(|_| is_live(&thread))
+        self.witness.confirm(&*vm.memory, last, read).filter(|_| is_live(&thread))
     }
 }
 

@@ -44,7 +44,7 @@ impl Witness {
     /// `None` if the value cannot be read, or a pause goes on for too long.
     pub fn confirm<T: PartialEq>(
         &self,
-        memory: &impl Memory,
+        memory: &(impl Memory + ?Sized),
         last: &Sighting<T>,
         read: impl Fn() -> Result<T>,
     ) -> Option<T> {

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::Site;
 use super::kotlin::KotlinLines;
-use super::native::Natives;
+use super::native::NativeCode;
 use crate::arch::x86_64::decode::{self, LEAVE, MAX_CALL_BYTES, MAX_INSTRUCTION_BYTES};
 use crate::arch::x86_64::frame::UnwindRule;
 use crate::arch::x86_64::simulate::Simulation;
@@ -192,7 +192,13 @@ impl Lookup<'_> {
         Some(blob)
     }
 
-    pub fn site(&mut self, blob: &Blob, pc: u64, is_top: bool, natives: &mut Natives) -> Option<Rc<Site>> {
+    pub fn site(
+        &mut self,
+        blob: &Blob,
+        pc: u64,
+        is_top: bool,
+        natives: &mut dyn NativeCode,
+    ) -> Option<Rc<Site>> {
         if let Some(site) = self.known.blobs.get(&blob.code.start)?.sites.get(&(pc, is_top)) {
             return Some(site.clone());
         }
@@ -237,7 +243,7 @@ impl Lookup<'_> {
         compiled: &Compiled,
         pc: u64,
         is_top: bool,
-        natives: &mut Natives,
+        natives: &mut dyn NativeCode,
     ) -> Option<Site> {
         let offset = (pc - blob.code.start) as u32;
         // A scope is recorded at the end of the instructions that it covers.
@@ -288,7 +294,13 @@ impl Lookup<'_> {
         Some(site)
     }
 
-    fn stub_site(&mut self, blob: &Blob, pc: u64, is_top: bool, natives: &mut Natives) -> Option<Site> {
+    fn stub_site(
+        &mut self,
+        blob: &Blob,
+        pc: u64,
+        is_top: bool,
+        natives: &mut dyn NativeCode,
+    ) -> Option<Site> {
         let (function, name) = self.stub(blob, pc);
         let known = self.known.blobs.get_mut(&blob.code.start)?;
         let new = || {
@@ -333,7 +345,7 @@ impl Lookup<'_> {
         find(pieces).unwrap_or_else(|| (blob.code.clone(), blob.name.clone()))
     }
 
-    fn listing(&mut self, code: &Range<u64>, natives: &mut Natives) -> Listing {
+    fn listing(&mut self, code: &Range<u64>, natives: &mut dyn NativeCode) -> Listing {
         let (bytes, mut notes) = (self.bytes(code), Vec::new());
         for (at, target) in
             decode::direct_calls(&bytes, code.start).filter(|(_, target)| !code.contains(target))
@@ -375,7 +387,7 @@ impl Lookup<'_> {
         lines
     }
 
-    pub fn in_interpreter(&mut self, pc: u64, natives: &mut Natives) -> Rc<InInterpreter> {
+    pub fn in_interpreter(&mut self, pc: u64, natives: &mut dyn NativeCode) -> Rc<InInterpreter> {
         if let Some(known) = self.known.in_interpreter.get(&pc) {
             return known.clone();
         }

@@ -23,7 +23,7 @@ use observer_events::event::stack::StackEnd;
 use self::generated::Generated;
 pub use self::kernel::KernelNames;
 pub use self::kotlin::KotlinLines;
-use self::native::Natives;
+use self::native::{NativeCode, Natives};
 pub use self::role::role_of;
 use self::walk::Unwinder;
 use crate::arch::x86_64::frame::UnwindRule;
@@ -76,7 +76,7 @@ struct Site {
 
 /// For one JVM.
 pub struct Sampler {
-    natives: Natives,
+    natives: Box<dyn NativeCode>,
     /// `None` until a launched JVM has generated its interpreter, or if its version is not known.
     generated: Option<Generated>,
     depth: usize,
@@ -84,7 +84,11 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn new(process: Arc<Process>, depth: u16) -> Self {
-        Self { natives: Natives::new(process), generated: None, depth: depth.into() }
+        Self::with_native_code(Box::new(Natives::new(process)), depth)
+    }
+
+    fn with_native_code(natives: Box<dyn NativeCode>, depth: u16) -> Self {
+        Self { natives, generated: None, depth: depth.into() }
     }
 
     pub fn lay_out(&mut self, layout: Layout) {
@@ -98,9 +102,9 @@ impl Sampler {
         snapshot: &Snapshot<'_>,
         spots: &mut Vec<Rc<Frame>>,
     ) -> StackEnd {
-        self.natives.now_ns = snapshot.time_ns;
+        self.natives.set_time(snapshot.time_ns);
         let generated = self.generated.as_mut().zip(java);
         let generated = generated.map(|(generated, (vm, kotlin))| generated.at(kotlin, vm, snapshot.time_ns));
-        Unwinder::new(&mut self.natives, generated, snapshot).run(self.depth, spots)
+        Unwinder::new(&mut *self.natives, generated, snapshot).run(self.depth, spots)
     }
 }

@@ -49,9 +49,23 @@ const SYSTEM: [&str; 16] = [
     "[vdso]",
 ];
 
+/// What unwinding needs to know of native code. It comes from a process's libraries, or in tests from a snapshot.
+pub trait NativeCode {
+    /// Gives the time of the sample that the next lookups are for.
+    fn set_time(&mut self, now_ns: u64);
+
+    /// `is_guess` is for a word that may not be a pc at all, which is no reason to look for new libraries.
+    fn site(&mut self, pc: u64, is_top: bool, is_guess: bool) -> Option<Rc<Site>>;
+
+    /// The name of the function at an address, for a disassembly.
+    fn name(&mut self, pc: u64) -> Option<Rc<str>> {
+        Some(self.site(pc.checked_add(1)?, false, true)?.spots.last()?.function.names.name.clone())
+    }
+}
+
 pub struct Natives {
     process: Arc<Process>,
-    pub now_ns: u64,
+    now_ns: u64,
     read_ns: u64,
     /// In the order of their addresses.
     modules: Vec<Module>,
@@ -262,9 +276,14 @@ impl Natives {
             .map(|map| known.remove(&key(&map)).unwrap_or_else(|| Module::new(map)))
             .collect();
     }
+}
 
-    /// `is_guess` is for a word that may be no pc at all, which is no reason to look for new libraries.
-    pub fn site(&mut self, pc: u64, is_top: bool, is_guess: bool) -> Option<Rc<Site>> {
+impl NativeCode for Natives {
+    fn set_time(&mut self, now_ns: u64) {
+        self.now_ns = now_ns;
+    }
+
+    fn site(&mut self, pc: u64, is_top: bool, is_guess: bool) -> Option<Rc<Site>> {
         let age_ns = self.now_ns.saturating_sub(self.read_ns);
         if age_ns >= REREAD_NS.end || !is_guess && age_ns >= REREAD_NS.start && self.position(pc).is_none() {
             self.read_maps();
@@ -282,10 +301,5 @@ impl Natives {
             module.codes.retain(|_, code| Rc::strong_count(code) > 1);
         }
         Some(site)
-    }
-
-    /// Of the function at an address, for a listing.
-    pub fn name(&mut self, pc: u64) -> Option<Rc<str>> {
-        Some(self.site(pc.checked_add(1)?, false, true)?.spots.last()?.function.names.name.clone())
     }
 }

@@ -7,7 +7,7 @@ use observer_events::event::sample::{Frame, FunctionKind};
 use observer_events::event::stack::StackEnd;
 
 use super::generated::Lookup;
-use super::native::Natives;
+use super::native::NativeCode;
 use super::{Site, Snapshot};
 use crate::arch::x86_64::frame::{
     INTERPRETER_CALLER_SP_BELOW, INTERPRETER_FIXED_BYTES, UnwindRule, WORD_BYTES,
@@ -41,13 +41,17 @@ struct Registers {
 }
 
 pub struct Unwinder<'a> {
-    natives: &'a mut Natives,
+    natives: &'a mut dyn NativeCode,
     generated: Option<Lookup<'a>>,
     thread: &'a Snapshot<'a>,
 }
 
 impl<'a> Unwinder<'a> {
-    pub fn new(natives: &'a mut Natives, generated: Option<Lookup<'a>>, thread: &'a Snapshot<'a>) -> Self {
+    pub fn new(
+        natives: &'a mut dyn NativeCode,
+        generated: Option<Lookup<'a>>,
+        thread: &'a Snapshot<'a>,
+    ) -> Self {
         Self { natives, generated, thread }
     }
 

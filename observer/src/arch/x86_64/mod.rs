@@ -37,7 +37,7 @@ const REGISTER_NAMES: [&str; X86_64_REGISTERS as usize] = [
 // Words of `pt_regs`.
 const RBX: u8 = 5;
 pub const RIP: u8 = 16;
-const RSP: u8 = 19;
+pub const RSP: u8 = 19;
 /// The words that hold a function's first arguments.
 pub const ARGUMENT_REGISTERS: [u8; 4] = X86_64_ARGUMENTS;
 /// The word that holds a function's result.
