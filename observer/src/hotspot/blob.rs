@@ -30,6 +30,8 @@ pub struct Compiled {
     /// The offset of each pc that the compiler kept a scope for, in order, and a key for [`Vm::scopes_at`].
     pub pcs: Vec<(u32, u32)>,
     pub deopt_handlers: [u64; 2],
+    /// The stubs through which the method calls interpreted methods. They come before its handlers.
+    pub call_stubs: Range<u64>,
     /// In a deoptimised frame, from its stack pointer.
     pub original_pc_at: i32,
     tables: Tables,
@@ -87,12 +89,21 @@ impl Vm {
             let field: u64 = self.memory.read(blob.plus(at.into()))?;
             Ok(if layout.deopt_is_relative == 0 { field } else { blob.plus(field & 0xffff_ffff).0 })
         };
+        let deopt_handlers = [handler(layout.deopt_handlers[0])?, handler(layout.deopt_handlers[1])?];
+        let place = |name: &str| self.field::<u32>(blob, name).map(|offset| blob.plus(offset.into()).0);
+        // Where there is an exception handler, it is the first of the handlers.
+        let call_stubs = place("nmethod::_stub_offset").map_or(0..0, |start| {
+            let exception_handler =
+                place("nmethod::_exception_offset").ok().filter(|handler| *handler >= start);
+            start..exception_handler.unwrap_or(u64::MAX).min(deopt_handlers[0])
+        });
         Ok(Compiled {
             method: Address(self.integer(blob, &METHOD)?),
             label: format!("{compiler} #{id}{}", if is_osr { " OSR" } else { "" }),
             // A wrapper may have no such table.
             pcs: self.recorded_pcs(&tables).unwrap_or_default(),
-            deopt_handlers: [handler(layout.deopt_handlers[0])?, handler(layout.deopt_handlers[1])?],
+            deopt_handlers,
+            call_stubs,
             original_pc_at: self.memory.read(blob.plus(layout.original_pc.into()))?,
             tables,
         })

@@ -67,6 +67,8 @@ pub struct InInterpreter {
     pub is_before_frame: bool,
     /// It is leaving one, and that is so again.
     pub is_after_leave: bool,
+    /// A callee has just returned, and the registers still hold what that callee left in them.
+    pub is_after_return: bool,
 }
 
 /// The caches, for the length of one sample.
@@ -267,6 +269,15 @@ impl Lookup<'_> {
         }
 
         let mut site = Site { is_java: true, ..Site::default() };
+        // The method has called one of its own stubs, so the return address on top of the stack leads to its frame.
+        if is_top && compiled.call_stubs.contains(&pc) {
+            let function = Function::new(FunctionKind::Stub, &Rc::default(), "call stub", None);
+            return Some(Site {
+                spots: vec![Rc::new(Frame::of(function))],
+                rules: vec![UnwindRule::FRAMELESS],
+                ..site
+            });
+        }
         for (position, (method, index)) in scopes.iter().enumerate() {
             let (known, is_outermost) = (self.method(method.0)?, position + 1 == scopes.len());
             let spot =
@@ -316,13 +327,16 @@ impl Lookup<'_> {
         let offset = ((pc - function.start) as u32).saturating_sub((!is_top).into());
         let (simulated, whole) = (self.simulate(&function, pc, None, 2000), whole_frame(blob));
         let rules = if is_top { [simulated, whole] } else { [whole, simulated] };
+        // An adapter builds no frame, so the frame pointer is its caller's, and following it would skip that caller.
+        let by_frame_pointer =
+            (!blob.name.starts_with("I2C/C2I adapters")).then_some(UnwindRule::FRAME_POINTER);
         // A virtual thread's last thawed frame returns to this one.
         let is_barrier = !is_top && pc == function.start && blob.name.contains("ontinuation");
         Some(Site {
             spots: Vec::from_iter(
                 (!is_barrier).then_some(Rc::new(Frame { code: Some((code, offset)), ..Frame::of(routine?) })),
             ),
-            rules: rules.into_iter().flatten().chain([UnwindRule::FRAME_POINTER]).collect(),
+            rules: rules.into_iter().chain([by_frame_pointer]).flatten().collect(),
             is_return_address: is_barrier,
             end: is_barrier.then_some(StackEnd::Frozen),
             ..Site::default()
@@ -403,6 +417,7 @@ impl Lookup<'_> {
             )
         });
         let piece = pieces.iter().find(|(piece, _)| piece.code.contains(&pc));
+        let is_after_return = piece.is_some_and(|(piece, _)| piece.name.ends_with("return entry points"));
         let (mut spot, mut is_before_frame) = (Frame::of(routine.clone()), false);
         if let Some((range, is_entry, code)) = piece
             .map(|(piece, code)| (piece.code.clone(), piece.name.starts_with("method entry"), code.clone()))
@@ -417,7 +432,8 @@ impl Lookup<'_> {
             spot.code = Some((code, (pc - range.start) as u32));
         }
         let is_after_leave = self.bytes(&(pc - 1..pc)) == [LEAVE];
-        let known = Rc::new(InInterpreter { spot: Rc::new(spot), is_before_frame, is_after_leave });
+        let known =
+            Rc::new(InInterpreter { spot: Rc::new(spot), is_before_frame, is_after_leave, is_after_return });
         self.known.in_interpreter.entry(pc).or_insert(known).clone()
     }
 }

@@ -290,7 +290,7 @@ impl<'a> Unwinder<'a> {
             } else {
                 Some(registers.return_address_on_exit())
             };
-            if let Some(pc) = returns_to.filter(|pc| self.is_generated(*pc)) {
+            if let Some(pc) = returns_to.filter(|pc| !place.is_after_return && self.is_generated(*pc)) {
                 frame.callers.extend(
                     [registers.caller_sp_on_exit(), at.sp]
                         .map(|sp| At { pc, sp, fp: at.fp })

@@ -28,6 +28,10 @@ impl UnwindRule {
     pub const FRAME_POINTER: Self =
         Self { size: 16, from_frame_pointer: true, frame_pointer_at: SAVED_FRAME_POINTER_AT };
 
+    /// The rule at a function's entry.
+    pub const FRAMELESS: Self =
+        Self { size: WORD_BYTES as i32, from_frame_pointer: false, frame_pointer_at: 0 };
+
     /// The rule of a frame of a fixed size, which includes the return address and the saved frame pointer.
     pub fn fixed_size(size: i32) -> Self {
         Self { size, from_frame_pointer: false, frame_pointer_at: SAVED_FRAME_POINTER_AT }
