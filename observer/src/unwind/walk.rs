@@ -171,10 +171,16 @@ impl<'a> Unwinder<'a> {
         let (return_address, caller_sp) =
             (self.thread.interpreter.return_address_on_entry(), self.thread.interpreter.caller_sp_on_entry());
         let is_near = caller_sp >= sp && caller_sp - sp < WORD_BYTES * SEARCHED_WORDS;
-        let on_top =
-            self.word(sp).map(|pc| At { pc, sp: if is_near { caller_sp } else { sp + WORD_BYTES }, fp });
-        let after_push =
-            self.word(sp).zip(self.word(sp + WORD_BYTES)).map(|(fp, pc)| At { pc, sp: caller_sp, fp });
+        let on_top = self.word(sp).map(|pc| At {
+            pc,
+            sp: if is_near { caller_sp } else { sp.wrapping_add(WORD_BYTES) },
+            fp,
+        });
+        let after_push = self.word(sp).zip(self.word(sp.wrapping_add(WORD_BYTES))).map(|(fp, pc)| At {
+            pc,
+            sp: caller_sp,
+            fp,
+        });
         [
             on_top,
             Some(At { pc: return_address, sp: caller_sp, fp }).filter(|_| is_near),

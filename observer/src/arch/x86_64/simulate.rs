@@ -135,7 +135,13 @@ pub fn rule_from_prologue(code: &[u8]) -> Option<UnwindRule> {
         // A test for a quick way out may come before the prologue.
         match instruction.flow_control() {
             FlowControl::Next if !matches!(instruction.mnemonic(), Mnemonic::Leave | Mnemonic::Pop) => {
-                state.step(&instruction)
+                let before = state.sp;
+                state.step(&instruction);
+                // The epilogue of a quick way out may come before the code that holds the pc.
+                if matches!((before, state.sp), (Value::Stack(old), Value::Stack(new)) if new > old) {
+                    state.sp = before;
+                    break;
+                }
             }
             FlowControl::ConditionalBranch => {}
             _ => break,
@@ -224,6 +230,14 @@ mod tests {
         // sub rsp, 0x18; mov [rsp + 0x10], rbp
         let code = [0x48, 0x83, 0xec, 0x18, 0x48, 0x89, 0x6c, 0x24, 0x10];
         assert_eq!([0, 4].map(|pc| rule(&code, pc, Some((9, 32))).unwrap()), [(8, false, 0), (32, false, 0)]);
+    }
+
+    #[test]
+    fn an_early_epilogue_does_not_shrink_the_prologues_frame() {
+        // push rbp; mov rbp, rsp; sub rsp, 0x20; jne +6; add rsp, 0x20; pop rbp; ret
+        let code =
+            [0x55, 0x48, 0x8b, 0xec, 0x48, 0x83, 0xec, 0x20, 0x75, 0x06, 0x48, 0x83, 0xc4, 0x20, 0x5d, 0xc3];
+        assert_eq!(rule_from_prologue(&code), Some(UnwindRule::fixed_size(0x30)));
     }
 
     #[test]
