@@ -11,7 +11,7 @@ fn read(clock: ClockId) -> u64 {
     clock_gettime(clock).map_or(0, |time| Duration::from(time).as_nanos() as u64)
 }
 
-/// As probes read it: a time namespace does not shift it.
+/// The monotonic clock as eBPF programs read it, without the offset of jvmscope's own time namespace.
 pub fn monotonic_ns() -> u64 {
     static OWN_OFFSET_NS: LazyLock<i64> = LazyLock::new(|| namespace_offset_ns("self"));
     read(ClockId::CLOCK_MONOTONIC).wrapping_sub(*OWN_OFFSET_NS as u64)
@@ -39,7 +39,7 @@ impl Clock {
     }
 
     /// A thread reads the time and then takes its place in the ring, so a record can follow one with a
-    /// later time. At that later time its thread was still inside the probe, so it is as true a time.
+    /// later time. At that later time its thread was still inside the probe, so that time is just as true for it.
     pub fn advance(&mut self, monotonic_ns: u64, pauses: &Pauses) -> Time {
         self.latest_ns = self.latest_ns.max(monotonic_ns);
         self.latest(pauses)
@@ -49,7 +49,7 @@ impl Clock {
         self.latest_ns
     }
 
-    /// It promises nothing about later events.
+    /// Unlike [`Clock::advance`], this does not keep later events from having earlier times.
     pub fn now(&self) -> Time {
         let running_ns = monotonic_ns();
         Time { unix_ns: running_ns.wrapping_add(self.unix_offset_ns), running_ns }
@@ -63,7 +63,7 @@ impl Clock {
     }
 }
 
-/// Only the last pause is kept apart: a JVM is continued only once the records before its pause are read.
+/// Only the last pause is kept separately: a JVM is continued only once the records before its pause are read.
 #[derive(Default)]
 pub struct Pauses {
     earlier_ns: u64,
@@ -71,7 +71,7 @@ pub struct Pauses {
 }
 
 impl Pauses {
-    /// Returns how much of it is new.
+    /// Returns how much of the pause was not already counted.
     pub fn add(&mut self, from_ns: u64, to_ns: u64) -> u64 {
         self.earlier_ns += self.last.end - self.last.start;
         let from_ns = from_ns.max(self.last.end);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 const LAYERS: &[&[&str]] = &[
-    &["arch", "clock", "recent", "sudo", "user"],
+    &["arch", "clock", "expiring_cache", "sudo", "user"],
     &["fleet", "target", "writer"],
     &["capture", "hotspot"],
     &["agent", "unwind"],

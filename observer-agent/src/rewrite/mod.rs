@@ -10,7 +10,7 @@ mod exempt;
 pub mod flow;
 pub mod hooks;
 mod instruction;
-mod opcode;
+pub mod opcode;
 mod stack_map;
 
 use alloc::vec::Vec;

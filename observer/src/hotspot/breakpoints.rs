@@ -1,4 +1,4 @@
-//! The classes in which a debugger has breakpoints. The JVM clears those when it changes a class.
+//! The classes in which a debugger has breakpoints. The JVM clears a class's breakpoints when it redefines the class.
 
 use std::rc::Rc;
 
@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::Vm;
 use super::memory::Address;
 
-/// Of classes and loaders together, so that a list which changes as it is read cannot be followed for ever.
+/// This limits classes and loaders together, so that a list which changes as it is read cannot be followed for ever.
 const MAX_STEPS: usize = 1 << 21;
 
 impl Vm {
@@ -18,7 +18,7 @@ impl Vm {
         while !loader.is_null() {
             let mut class: Address = self.field(loader, "ClassLoaderData::_klasses")?;
             while !class.is_null() && steps.next().is_some() {
-                // That of an array class is negative.
+                // The layout helper of an array class is negative.
                 if self.field::<i32>(class, "Klass::_layout_helper")? > 0
                     && !self.field::<Address>(class, "InstanceKlass::_breakpoints")?.is_null()
                 {

@@ -2,37 +2,52 @@
 
 use anyhow::Result;
 use observer_agent::rewrite::instruction_at;
+use observer_agent::rewrite::opcode::{
+    ALOAD_0, ANEWARRAY, CHECKCAST, GETSTATIC, ILOAD, INSTANCEOF, INVOKEINTERFACE, INVOKEVIRTUAL, LDC, LDC_W,
+    LOOKUPSWITCH, MULTIANEWARRAY, NEW, RETURN,
+};
 use observer_events::event::sample::Listing;
 
 use super::Vm;
 use super::memory::{Address, Memory};
 use super::methods::Method;
 
-/// Of the names that one method's instructions refer to. Each three bytes of code may name three long symbols.
+/// This limits the names that one method's instructions refer to. Each three bytes of code may name three long symbols.
 const MAX_NOTE_BYTES: usize = 1 << 20;
+const MAX_CODE_BYTES: u64 = 1 << 16;
+const GETFIELD: u8 = 180;
+const PUTFIELD: u8 = 181;
 
-/// The opcode that one of HotSpot's own stands for. They are the same from JDK 8u92 to 25.
+/// The standard opcode that one of HotSpot's own stands for. Their numbers are the same from JDK 8u92 to 25.
 fn standard(opcode: u8) -> u8 {
     match opcode {
-        203..=210 | 234 => 180,
-        211..=219 | 235 => 181,
-        220..=223 | 236 => 42,
-        224..=226 | 237 => 21,
-        227 | 233 => 182,
-        228 | 229 => 171,
-        230 => 18,
-        231 => 19,
-        232 => 177,
+        // fast_*getfield, nofast_getfield
+        203..=210 | 234 => GETFIELD,
+        // fast_*putfield, nofast_putfield
+        211..=219 | 235 => PUTFIELD,
+        // fast_aload_0, fast_*access_0, nofast_aload_0
+        220..=223 | 236 => ALOAD_0,
+        // fast_iload, fast_iload2, fast_icaload, nofast_iload
+        224..=226 | 237 => ILOAD,
+        // fast_invokevfinal, invokehandle
+        227 | 233 => INVOKEVIRTUAL,
+        // fast_linearswitch, fast_binaryswitch
+        228 | 229 => LOOKUPSWITCH,
+        // fast_aldc, fast_aldc_w
+        230 => LDC,
+        231 => LDC_W,
+        // return_register_finalizer
+        232 => RETURN,
         _ => opcode,
     }
 }
 
-struct Pool<'a> {
+struct ConstantPool<'a> {
     vm: &'a Vm,
     address: Address,
 }
 
-impl Pool<'_> {
+impl ConstantPool<'_> {
     fn slot(&self, index: u16) -> Result<u64> {
         self.vm.memory.read(self.address.plus(self.vm.size("ConstantPool")?).element(index.into(), 8))
     }
@@ -74,23 +89,23 @@ impl Pool<'_> {
 }
 
 impl Method {
-    /// It names fields, methods and classes, but no string constant, which may be a secret.
+    /// The listing names fields, methods and classes, but no string constant, which may be a secret.
     pub fn bytecode(&self, vm: &Vm) -> Result<Listing> {
         let mut bytes = vm.memory.bytes(
             self.const_method.plus(self.code.start),
-            (self.code.end - self.code.start).min(1 << 16) as usize,
+            (self.code.end - self.code.start).min(MAX_CODE_BYTES) as usize,
         )?;
-        let pool = Pool { vm, address: vm.field(self.const_method, "ConstMethod::_constants")? };
+        let pool = ConstantPool { vm, address: vm.field(self.const_method, "ConstMethod::_constants")? };
         let (mut at, mut notes, mut note_bytes) = (0, Vec::new(), 0);
         while let Some(opcode) = bytes.get_mut(at) {
             *opcode = standard(*opcode);
             let Ok(instruction) = instruction_at(&bytes, at) else { break };
             let note = match (instruction.opcode, instruction.operands) {
                 _ if note_bytes > MAX_NOTE_BYTES => None,
-                (178..=185, [low, high, ..]) => {
-                    pool.member(u16::from_le_bytes([*low, *high]), instruction.opcode <= 181).ok()
+                (GETSTATIC..=INVOKEINTERFACE, [low, high, ..]) => {
+                    pool.member(u16::from_le_bytes([*low, *high]), instruction.opcode <= PUTFIELD).ok()
                 }
-                (187 | 189 | 192 | 193 | 197, [high, low, ..]) => {
+                (NEW | ANEWARRAY | CHECKCAST | INSTANCEOF | MULTIANEWARRAY, [high, low, ..]) => {
                     pool.class(u16::from_be_bytes([*high, *low])).ok().map(|class| class.to_string())
                 }
                 _ => None,

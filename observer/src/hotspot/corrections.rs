@@ -1,4 +1,4 @@
-//! Other sites for the marks that HotSpot passes a wrong value, at which the true one can be had.
+//! HotSpot passes wrong values to a few USDT marks. These are the other sites at which the right values can be read.
 
 use std::collections::BTreeMap;
 
@@ -12,9 +12,9 @@ use super::{Flags, Vm};
 use crate::arch::x86_64::{self, ARGUMENT_REGISTERS, RESULT_REGISTER};
 use crate::target::{Arguments, Library, Site};
 
-/// JDK-8276209 mended them.
+/// JDK-8276209 fixed the sizes.
 pub const RIGHT_ALLOCATION_SIZES_SINCE: u32 = 18;
-/// Until then these hold the mark. Each has the position of the object among its arguments, and its size follows.
+/// Until then, these functions hold the mark. Each has the position of the object among its arguments, and its size follows.
 const ALLOCATION_HOOKS: [(&str, usize); 2] = [
     ("_ZN13SharedRuntime19dtrace_object_allocEP7oopDesci", 0),
     ("_ZN13SharedRuntime24dtrace_object_alloc_baseEP6ThreadP7oopDesci", 1),
@@ -46,12 +46,12 @@ pub fn monitor_result_sites(library: &Library, mark: &Mark) -> Vec<Site> {
     returns.into_values().map(|site| Site { arguments: arguments.clone(), ..site }).collect()
 }
 
-/// Whether it passes wrong sizes, and has the symbols that it takes to do better.
+/// Whether this libjvm passes wrong sizes, and has the symbols that correcting them needs.
 pub fn can_size_allocations(library: &Library) -> bool {
     x86_64::IS_HOST && library.function(ALLOCATION_HOOKS[0].0).is_some()
 }
 
-/// The entries of the functions that hold the mark, where the object is still at hand. The thread's id is left 0, and
+/// The entries of the functions that hold the mark, where the object is still in a register. The thread's id is left 0, and
 /// the correction is for [`allocated_bytes`].
 pub fn sized_allocation_sites(library: &Library, mark: &Mark, vm: &Vm, flags: &Flags) -> Result<Vec<Site>> {
     let (heap, marks, mut sites) = (Heap::read(vm, flags)?, library.sites(mark), Vec::new());
@@ -80,7 +80,7 @@ pub fn sized_allocation_sites(library: &Library, mark: &Mark, vm: &Vm, flags: &F
     Ok(sites)
 }
 
-/// `facts` has the class's layout helper in its high half, and in the other an array's length.
+/// `facts` has the class's layout helper in its high half, and in its low half an array's length.
 pub fn allocated_bytes(facts: i64, passed_bytes: i64, alignment: u64) -> i64 {
     /// Such an object is allocated by the VM's own code, which passes the right size. A `Class` has no fixed one.
     const SLOW_PATH: i32 = 1;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Vm;
 use super::memory::{Address, Memory};
-use super::numbers::Numbers;
+use super::unsigned5::Unsigned5Reader;
 
 const MAX_FIELD_TABLE_BYTES: usize = 1 << 20;
 const ACC_STATIC: u32 = 8;
@@ -58,8 +58,9 @@ fn parse_rows(table: &[u8], count: usize) -> Vec<Field> {
 /// From JDK 21 the table is UNSIGNED5 numbers: two counts, then for each field its name, signature,
 /// offset, access flags and own flags, and one more for each of three of those flags.
 fn parse_stream(stream: &[u8]) -> Option<Vec<Field>> {
+    const FIRST_RELEASE: u32 = 21;
     const OPTIONAL_ITEMS: u32 = 1 | 1 << 2 | 1 << 4;
-    let mut numbers = Numbers::new(stream, 21);
+    let mut numbers = Unsigned5Reader::new(stream, FIRST_RELEASE);
     let mut next = || numbers.unsigned();
     let (count, _injected) = (next()?, next()?);
     let mut fields = Vec::new();

@@ -1,4 +1,4 @@
-//! The JVM's `-XX` flags, as they really are, whatever set them.
+//! The JVM's `-XX` flags, with their current values, whatever set them.
 
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
@@ -41,7 +41,7 @@ impl Flags {
         self.0.get(name).and_then(|address| vm.memory.read::<u8>(*address).ok()).map(|value| value != 0)
     }
 
-    /// For a flag that is a size in bytes.
+    /// The value of a flag that is a size in bytes.
     pub fn size(&self, vm: &Vm, name: &str) -> Option<u64> {
         vm.memory.read(*self.0.get(name)?).ok()
     }
@@ -63,7 +63,7 @@ impl Flags {
         collectors.into_iter().find(|(flag, _)| self.is_on(vm, flag)).map_or("Serial", |(_, name)| name)
     }
 
-    /// Only for a launched JVM that has not begun to initialise.
+    /// This is safe only in a launched JVM that has not begun to initialise.
     pub fn set(&self, vm: &Vm, name: &str, value: bool) -> Result<()> {
         let address = self.0.get(name).with_context(|| format!("this JDK has no flag {name}"))?;
         vm.memory

@@ -1,6 +1,6 @@
 //! Reads Java objects, under any collector and any layout of references and headers.
 //!
-//! A collection may move an object during a read, so a value is not to be trusted until a `Witness` confirms it.
+//! A collection may move an object during a read, so a value is not to be trusted until a `StableReader` has confirmed it.
 
 use anyhow::{Context, Result, ensure};
 use observer_ebpf::record::MAX_TEXT_BYTES;
@@ -57,7 +57,7 @@ pub struct Heap {
     array_elements: u64,
     string_class: Address,
     string_value: u64,
-    /// JDK 8's strings are always UTF-16, and have none.
+    /// JDK 8's strings are always UTF-16, and have no `coder`.
     string_coder: Option<u64>,
 }
 
@@ -135,7 +135,7 @@ impl Heap {
         self.root(vm, if vm.holds_objects_by_handle()? { vm.memory.read(slot)? } else { slot })
     }
 
-    /// Cut, visibly, past the limit that names have everywhere.
+    /// A string longer than the limit on all names is truncated, with a note that says so.
     pub fn string(&self, vm: &Vm, string: Address) -> Result<String> {
         ensure!(self.class(vm, string)? == self.string_class, "the object is not a String");
         let array = self.reference(vm, string, self.string_value)?;

@@ -2,15 +2,25 @@
 
 use anyhow::{Context, Result, ensure};
 use bytemuck::Zeroable;
-use observer_ebpf::walk::{BLOB_BYTES, CodeHeap, Layout, MAX_CODE_HEAPS};
+use observer_ebpf::walk::{self, BLOB_BYTES, CodeHeap, Layout, MAX_CODE_HEAPS};
 
 use super::heap::well_known_class;
 use super::memory::{Address, Memory};
 use super::{Flags, Vm, fields};
 use crate::arch::x86_64;
 
+impl walk::Memory for Vm {
+    fn read(&self, into: &mut [u8], address: u64) -> bool {
+        self.memory.read_into(Address(address), into).is_ok()
+    }
+
+    fn fingerprint(&self, layout: &Layout, _: u64, const_method: u64) -> u32 {
+        walk::fingerprint(self, layout, const_method)
+    }
+}
+
 impl Vm {
-    /// What finding a thread, and the virtual thread on it, takes. Stacks are off in it.
+    /// The part of the layout that finds a thread, and the virtual thread mounted on it. It leaves stacks turned off.
     pub fn thread_layout(&self, flags: &Flags) -> Result<Layout> {
         let offset = |names: &[&str]| self.offset(names).map(|offset| offset as u32);
         let mut layout = Layout {
@@ -41,7 +51,7 @@ impl Vm {
         Ok(layout)
     }
 
-    /// Adds what a walk takes. The interpreter must have been generated. An error names what this JDK lacks.
+    /// Adds the part that walks stacks. The interpreter must have been generated. An error names what this JDK lacks.
     pub fn stack_layout(&self, threads: Layout) -> Result<Layout> {
         ensure!(x86_64::IS_HOST, "stacks are walked on x86-64 only");
         let offset = |names: &[&str]| self.offset(names).map(|offset| offset as u32);
@@ -89,7 +99,7 @@ impl Vm {
             class_name: offset(&["Klass::_name"])?,
             symbol_length: offset(&["Symbol::_length"])?,
             symbol_body: offset(&["Symbol::_body"])?,
-            // JDK 9 added a word, the class's mirror, above it.
+            // JDK 9 added a word, the class's mirror, above the bytecode pointer.
             bytecode_word: (self.release()? < 9).into(),
             wrapper_anchor: offset(&["JavaCallWrapper::_anchor"])?,
             thread_anchor: offset(&["JavaThread::_anchor"])?,
@@ -116,7 +126,7 @@ impl Vm {
         Ok(layout)
     }
 
-    /// A `JavaThread`'s anchor, the base of its stack, and the virtual thread on it. What cannot be read is 0.
+    /// A `JavaThread`'s anchor, the base of its stack, and the id of its virtual thread. A value that cannot be read is 0.
     pub fn thread_state(&self, layout: &Layout, thread: u64) -> ([u64; 3], u64, u64) {
         use observer_ebpf::walk::Memory;
         let virtual_id = if layout.mounted == 0 { 0 } else { layout.virtual_id(self, thread) };

@@ -10,6 +10,8 @@ use bytemuck::Pod;
 use rustc_hash::FxHashMap;
 
 const PAGE_BYTES: u64 = 4096;
+/// A C string is read in aligned pieces of this size.
+const STRING_STEP_BYTES: u64 = 64;
 const MAX_CACHED_BYTES: u64 = 4 << 20;
 
 /// An address in the target. Its arithmetic wraps, since a wrong address only makes a read fail.
@@ -52,7 +54,7 @@ pub trait Memory {
         while text.len() < limit {
             // Stay within a page, since the next may not be mapped.
             let at = address.plus(text.len() as u64);
-            let piece = self.bytes(at, (64 - at.0 % 64) as usize)?;
+            let piece = self.bytes(at, (STRING_STEP_BYTES - at.0 % STRING_STEP_BYTES) as usize)?;
             let end = memchr::memchr(0, &piece);
             text.extend_from_slice(&piece[..end.unwrap_or(piece.len())]);
             if end.is_some() {
@@ -81,7 +83,7 @@ impl Memory for dyn MemorySource + '_ {
     }
 }
 
-/// For many small reads of tables that do not change.
+/// Saves system calls in the many small reads of tables that do not change.
 pub struct PageCache<'a> {
     memory: &'a dyn MemorySource,
     pages: RefCell<FxHashMap<u64, Vec<u8>>>,

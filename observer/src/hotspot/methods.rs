@@ -2,34 +2,43 @@
 
 use std::rc::Rc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use observer_ebpf::record::MAX_TEXT_BYTES;
 use observer_events::event::stack::{FrameKind, JavaFrame};
 
 use super::Vm;
 use super::memory::{Address, Memory};
-use super::numbers::Numbers;
+use super::unsigned5::Unsigned5Reader;
 
 const ACC_NATIVE: u64 = 0x100;
 const HAS_LINE_NUMBERS: u64 = 1;
+const MAX_HEADER_BYTES: u64 = 256;
 const MAX_LINE_TABLE_BYTES: u64 = 1 << 19;
 const FLAGS: [&str; 2] = ["ConstMethod::_flags._flags", "ConstMethod::_flags"];
 const SOURCE_FILE: [&str; 2] =
     ["ConstantPool::_source_file_name_index", "InstanceKlass::_source_file_name_index"];
 
+#[derive(Clone, PartialEq, Eq)]
 pub struct Method {
     pub class: Rc<str>,
     pub name: Rc<str>,
     pub signature: Rc<str>,
     pub file: Option<Rc<str>>,
     pub is_native: bool,
-    /// `Throwable` leaves it out.
+    /// `Throwable` leaves out a hidden method.
     pub is_hidden: bool,
     pub const_method: Address,
-    /// Where its bytecodes are, from its `ConstMethod`.
+    /// The offsets of its bytecodes from its `ConstMethod`.
     pub(super) code: std::ops::Range<u64>,
     /// Each line's first bytecode index, and its number.
     pub(super) lines: Vec<(u32, u32)>,
+}
+
+/// These values change if a method's address comes to mean another method.
+#[derive(PartialEq, Eq)]
+pub struct MethodIdentity {
+    pub const_method: Address,
+    header: Vec<u8>,
 }
 
 impl Method {
@@ -43,8 +52,9 @@ impl Method {
         let flags = vm.integer(const_method, &FLAGS)?;
         let header = vm.size("ConstMethod")?;
         let code = header..header.saturating_add(vm.integer(const_method, &["ConstMethod::_code_size"])?);
-        let mut lines = Vec::new();
-        if flags & HAS_LINE_NUMBERS != 0 {
+        let lines = if flags & HAS_LINE_NUMBERS == 0 {
+            Vec::new()
+        } else {
             let after_code = vm
                 .integer(const_method, &["ConstMethod::_constMethod_size"])?
                 .saturating_mul(8)
@@ -52,11 +62,8 @@ impl Method {
             let table = vm
                 .memory
                 .bytes(const_method.plus(code.end), after_code.min(MAX_LINE_TABLE_BYTES) as usize)?;
-            ensure!(
-                parse_lines(Numbers::new(&table, vm.release()?), &mut lines).is_some(),
-                "a line table is cut short"
-            );
-        }
+            parse_lines(Unsigned5Reader::new(&table, vm.release()?)).context("a line table is cut short")?
+        };
         Ok(Self {
             class: vm.symbol(vm.field(class, "Klass::_name")?)?,
             name: constant(vm.integer(const_method, &["ConstMethod::_name_index"])?)?,
@@ -70,10 +77,15 @@ impl Method {
         })
     }
 
-    /// Bytes that change if the address comes to mean another method.
-    pub fn identity(vm: &Vm, method: Address) -> Result<(Address, Vec<u8>)> {
+    pub fn identity(vm: &Vm, method: Address) -> Result<MethodIdentity> {
         let const_method: Address = vm.field(method, "Method::_constMethod")?;
-        Ok((const_method, vm.memory.bytes(const_method, vm.size("ConstMethod")?.min(256) as usize)?))
+        let header = vm.memory.bytes(const_method, vm.size("ConstMethod")?.min(MAX_HEADER_BYTES) as usize)?;
+        Ok(MethodIdentity { const_method, header })
+    }
+
+    /// Whether this method is the base of a virtual thread's stack. The frames beyond it are the carrier's.
+    pub fn is_continuation_base(&self) -> bool {
+        (&*self.class, &*self.name) == ("jdk/internal/vm/Continuation", "enterSpecial")
     }
 
     /// Code whose line has no counterpart counts as part of the line before it.
@@ -81,7 +93,7 @@ impl Method {
         self.lines.retain_mut(|(_, line)| map(*line).map(|mapped| *line = mapped).is_some());
     }
 
-    /// Its file, under its package's folders.
+    /// The source file, under its package's folders.
     pub fn source_path(&self) -> Option<Rc<str>> {
         self.file.as_ref().map(|file| observer_events::event::sample::java_source_path(&self.class, file))
     }
@@ -109,7 +121,7 @@ impl Method {
     }
 }
 
-/// The bit has moved twice, and only JDK 9 to 20 export its value.
+/// The flag for hidden methods has moved twice, and only JDK 9 to 20 export its value.
 fn is_hidden(vm: &Vm, method: Address, const_flags: u64) -> Result<bool> {
     Ok(if vm.has(FLAGS[0]) {
         const_flags & 1 << 12 != 0
@@ -121,13 +133,15 @@ fn is_hidden(vm: &Vm, method: Address, const_flags: u64) -> Result<bool> {
     })
 }
 
-/// A byte holds five bits of step in bytecodes and three in lines. 255 escapes to two numbers, and 0 ends it.
-fn parse_lines(mut table: Numbers<'_>, lines: &mut Vec<(u32, u32)>) -> Option<()> {
-    let (mut index, mut line) = (0u32, 0u32);
+/// Each byte holds a step in the bytecode index in five bits, and a step in the line in three. Larger steps follow an escape.
+fn parse_lines(mut table: Unsigned5Reader<'_>) -> Option<Vec<(u32, u32)>> {
+    const END: u8 = 0;
+    const ESCAPE: u8 = 255;
+    let (mut lines, mut index, mut line) = (Vec::new(), 0u32, 0u32);
     loop {
         let steps = match table.byte()? {
-            0 => return Some(()),
-            255 => (table.signed()?, table.signed()?),
+            END => return Some(lines),
+            ESCAPE => (table.signed()?, table.signed()?),
             packed => (i32::from(packed >> 3), i32::from(packed & 7)),
         };
         (index, line) = (index.wrapping_add_signed(steps.0), line.wrapping_add_signed(steps.1));
@@ -136,8 +150,8 @@ fn parse_lines(mut table: Numbers<'_>, lines: &mut Vec<(u32, u32)>) -> Option<()
 }
 
 impl Vm {
-    /// Fails, naming the field, if this JDK lacks one that [`Method::read`] needs beyond the walk's own.
-    pub(super) fn check_method_tables(&self) -> Result<()> {
+    /// Fails, naming the field, if this JDK lacks a field that [`Method::read`] needs beyond the walk's own.
+    pub fn check_method_tables(&self) -> Result<()> {
         let needed: [&[&str]; 6] = [
             &SOURCE_FILE,
             &FLAGS,

@@ -1,53 +1,51 @@
 //! Reads a HotSpot JVM from outside, through the tables that it exports for debuggers.
 //!
-//! The JVM runs on meanwhile and may be hostile, so any read can fail and every loop is bounded.
+//! The JVM keeps running and may be hostile, so any read can fail and every loop is bounded.
 
-mod blob;
 mod breakpoints;
 mod bytecode;
-mod causes;
-mod compiled;
+mod code_blob;
 mod corrections;
-mod counters;
 mod fields;
 mod flags;
-mod frames;
+mod gc_causes;
 mod heap;
-mod identity;
+mod heap_usage;
+mod info;
 mod layout;
 mod memory;
 mod methods;
-mod numbers;
+mod nmethod;
 mod options;
+mod perf_counters;
 mod prelude;
 mod safepoint;
-mod structs;
+mod stable_read;
 mod stubs;
 mod substitutes;
 mod threads;
 mod totals;
-mod usage;
-mod witness;
+mod unsigned5;
+mod vm_structs;
 mod zgc;
 
-pub use blob::{Blob, Compiled};
+pub use code_blob::{Blob, Nmethod};
 pub use corrections::{
     RIGHT_ALLOCATION_SIZES_SINCE, allocated_bytes, can_size_allocations, monitor_result_sites,
     sized_allocation_sites,
 };
 pub use flags::Flags;
-pub use frames::{FrameNames, end_of};
 #[cfg(test)]
 pub use memory::MemorySource;
 pub use memory::{Address, Memory};
-pub use methods::Method;
+pub use methods::{Method, MethodIdentity};
 pub use options::{EXTENDED_FLAG, OwnOptions, PROBE_FLAGS, add_option, translate_extended_probes};
 pub use safepoint::SafepointState;
-pub use structs::{Exports, Vm};
-pub use stubs::Piece;
+pub use stubs::Codelet;
 pub use substitutes::Substitute;
 pub use threads::ThreadDirectory;
 pub use totals::Totals;
+pub use vm_structs::{Exports, Vm};
 
 /// The releases that jvmscope is tested on lie in this range.
 pub const KNOWN_RELEASES: std::ops::RangeInclusive<u32> = 8..=27;

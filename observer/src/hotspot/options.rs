@@ -8,7 +8,7 @@ use super::Vm;
 use super::memory::{Address, Memory};
 
 pub const EXTENDED_FLAG: &str = "ExtendedDTraceProbes";
-/// What it stood for.
+/// The flags that [`EXTENDED_FLAG`] stood for.
 pub const PROBE_FLAGS: [&str; 3] = ["DTraceMethodProbes", "DTraceAllocProbes", "DTraceMonitorProbes"];
 
 const MAX_OPTIONS: u32 = 1 << 16;
@@ -18,7 +18,7 @@ const OPTION_VARIABLES: [&[u8]; 2] = [b"JAVA_TOOL_OPTIONS=", b"_JAVA_OPTIONS="];
 
 /// Replaces each use of the flag, in place, and returns whether the last was `+`. The caller sets the flags.
 ///
-/// `arguments` is the `JavaVMInitArgs` of `JNI_CreateJavaVM`, at whose entry the JVM is held.
+/// `arguments` is the `JavaVMInitArgs` of `JNI_CreateJavaVM`, at whose entry the JVM is stopped.
 pub fn translate_extended_probes(vm: &Vm, arguments: u64, environment: Range<u64>) -> Result<bool> {
     let mut wanted = false;
     let mut replace = |at: Address, option: &[u8], padding: u8| -> Result<()> {
@@ -54,7 +54,8 @@ pub fn translate_extended_probes(vm: &Vm, arguments: u64, environment: Range<u64
     Ok(wanted)
 }
 
-/// The VM's parser uses far less of the stack than the difference, and no JVM starts on less than the first.
+/// These distances below the stack pointer are free. The VM's option parser uses far less of the stack, and every
+/// JVM starts with more.
 const BORROWED_STACK: Range<u64> = 64 << 10..96 << 10;
 
 /// The launcher's own list of options, which it may free.
@@ -63,7 +64,7 @@ pub struct OwnOptions {
     count_and_list: [u8; 12],
 }
 
-/// The longer list goes into the unused part of the stack of the thread that is held at `JNI_CreateJavaVM`.
+/// The longer list goes into the unused part of the stack of the thread that is stopped at `JNI_CreateJavaVM`.
 pub fn add_option(vm: &Vm, arguments: u64, stack_pointer: u64, option: &[u8]) -> Result<OwnOptions> {
     let at = Address(arguments).plus(4);
     let (count, options): (u32, Address) = (vm.memory.read(at)?, vm.memory.read(at.plus(4))?);
@@ -82,7 +83,7 @@ pub fn add_option(vm: &Vm, arguments: u64, stack_pointer: u64, option: &[u8]) ->
 }
 
 impl OwnOptions {
-    /// Once the options have been parsed, and while the JVM waits.
+    /// Call this once the options have been parsed, while the JVM is stopped.
     pub fn put_back(self, vm: &Vm) -> Result<()> {
         Ok(vm.memory.write_all_at(&self.count_and_list, self.at.0)?)
     }

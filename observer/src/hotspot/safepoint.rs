@@ -1,20 +1,15 @@
-//! Whether a safepoint is under way, which neither the JVM's counters nor a probe tell of one that began earlier.
+//! Whether a safepoint is in progress. Neither the JVM's counters nor a probe shows one that began before the attach.
 
 use super::Vm;
 use super::memory::Memory;
 
-pub(super) const SYMBOLS: [&str; 3] = [
-    "_ZN20SafepointSynchronize6_stateE",
-    "_ZN20SafepointSynchronize18_safepoint_counterE",
-    "_ZN16SafepointTracing29_last_safepoint_begin_time_nsE",
-];
 const NOT_SYNCHRONIZED: u32 = 0;
 const SYNCHRONIZING: u32 = 1;
 
 pub enum SafepointState {
     None,
     UnderWay {
-        /// It differs from that of the safepoint before.
+        /// Consecutive safepoints have different numbers.
         number: u32,
         is_reached: bool,
         /// On the JVM's monotonic clock. JDK 8 and 11 do not keep it.
@@ -30,7 +25,7 @@ impl Vm {
         if state == NOT_SYNCHRONIZED {
             return Some(SafepointState::None);
         }
-        // It counts each beginning and each end. Older JDKs count a beginning only once it is reached.
+        // The counter counts each beginning and each end. Older JDKs count a beginning only once it is reached.
         let number = self.memory.read::<u32>(counter?).ok()? / 2;
         let began_ns = began.and_then(|place| self.memory.read(place).ok());
         Some(SafepointState::UnderWay { number, is_reached: state != SYNCHRONIZING, began_ns })

@@ -1,4 +1,4 @@
-//! The JVM's threads and their whole names, by the id that each has in the JVM's own pid namespace.
+//! The JVM's threads and their full names, by the id that each has in the JVM's own pid namespace.
 
 use std::rc::Rc;
 
@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::heap::{Heap, well_known_class};
 use super::memory::{Address, Memory};
-use super::witness::{Sighting, Witness};
+use super::stable_read::{LastValue, StableReader};
 use super::{Flags, Vm, fields};
 
 pub(super) const MAX_THREADS: usize = 1 << 17;
@@ -18,18 +18,18 @@ const THREAD_BLOCKED: u32 = 10;
 
 pub struct ThreadDirectory {
     heap: Heap,
-    witness: Witness,
+    stable_reader: StableReader,
     name_field: u64,
     id_field: u64,
     blocker_field: Option<u64>,
-    /// As last listed. Each is checked before use.
-    java_threads: FxHashMap<u32, Listed>,
+    /// The threads at the last refresh, by id. Each is checked before use.
+    java_threads: FxHashMap<u32, ListedThread>,
 }
 
-struct Listed {
+struct ListedThread {
     address: Address,
-    name: Sighting<Rc<str>>,
-    java_id: Sighting<i64>,
+    name: LastValue<Rc<str>>,
+    java_id: LastValue<i64>,
 }
 
 impl ThreadDirectory {
@@ -40,10 +40,10 @@ impl ThreadDirectory {
                 .with_context(|| format!("Thread has no field `{name}`"))
         };
         let (name_field, id_field) = (field("name")?, field("tid")?);
-        let (heap, witness) = (Heap::read(vm, flags)?, Witness::of(vm)?);
+        let (heap, stable_reader) = (Heap::read(vm, flags)?, StableReader::of(vm)?);
         Ok(Self {
             heap,
-            witness,
+            stable_reader,
             name_field,
             id_field,
             blocker_field: field("parkBlocker").ok(),
@@ -51,12 +51,12 @@ impl ThreadDirectory {
         })
     }
 
-    /// Lists the threads anew.
+    /// Reads the VM's list of threads again.
     pub fn refresh(&mut self, vm: &Vm) -> Result<()> {
         let with_id = |address| {
             let id = thread_id(vm, address).ok()?;
             let known = self.java_threads.remove(&id).filter(|known| known.address == address);
-            Some((id, known.unwrap_or(Listed { address, name: None.into(), java_id: None.into() })))
+            Some((id, known.unwrap_or(ListedThread { address, name: None.into(), java_id: None.into() })))
         };
         self.java_threads = list(vm)?.into_iter().filter_map(with_id).collect();
         Ok(())
@@ -66,12 +66,12 @@ impl ThreadDirectory {
         self.java_threads.keys().copied()
     }
 
-    /// The address of its `JavaThread`, as last listed.
+    /// The address of a thread's `JavaThread`, at the last refresh.
     pub fn address(&self, id: u32) -> Option<u64> {
         self.java_threads.get(&id).map(|thread| thread.address.0)
     }
 
-    /// `None` for a thread that was not listed, has gone, or has no `Thread` object yet, and during a long collection.
+    /// `None` for a thread that was not listed, has exited, or has no `Thread` object yet, and during a long collection.
     pub fn name(&self, vm: &Vm, id: u32) -> Option<Rc<str>> {
         let Some(thread) = self.java_threads.get(&id) else {
             let vm_thread = vm.memory.read(vm.vm_thread?).ok()?;
@@ -91,32 +91,32 @@ impl ThreadDirectory {
     /// The class of the object that the `ObjectMonitor` at this address locks.
     pub fn lock_class(&self, vm: &Vm, monitor: u64) -> Option<Rc<str>> {
         let read = || self.heap.class(vm, self.heap.held_by(vm, Address(monitor), "ObjectMonitor::_object")?);
-        let class = self.witness.confirm(&*vm.memory, &Sighting::default(), read)?;
+        let class = self.stable_reader.confirm(&*vm.memory, &LastValue::default(), read)?;
         vm.symbol(vm.field(class, "Klass::_name").ok()?).ok()
     }
 
     /// The class of the object that a thread is parked on, if it has named one.
     pub fn blocker_class(&self, vm: &Vm, id: u32) -> Option<Rc<str>> {
         let field = self.blocker_field?;
-        let class = self.of_live_thread(vm, id, &Sighting::default(), |thread| {
+        let class = self.of_live_thread(vm, id, &LastValue::default(), |thread| {
             let blocker = self.heap.reference(vm, thread, field)?;
             (!blocker.is_null()).then(|| self.heap.class(vm, blocker)).transpose()
         })??;
         vm.symbol(vm.field(class, "Klass::_name").ok()?).ok()
     }
 
-    /// What `read` finds in the `Thread` object. No collection is waited for on behalf of a thread that has gone.
+    /// What `read` finds in the `Thread` object. No collection is waited for on behalf of a thread that has exited.
     fn of_live_thread<T: PartialEq>(
         &self,
         vm: &Vm,
         id: u32,
-        last: &Sighting<T>,
+        last: &LastValue<T>,
         read: impl Fn(Address) -> Result<T>,
     ) -> Option<T> {
         let is_live = |thread: &Address| thread_id(vm, *thread).ok() == Some(id);
         let thread = self.address(id).map(Address).filter(is_live)?;
         let read = || read(self.heap.held_by(vm, thread, "JavaThread::_threadObj")?);
-        self.witness.confirm(&*vm.memory, last, read).filter(|_| is_live(&thread))
+        self.stable_reader.confirm(&*vm.memory, last, read).filter(|_| is_live(&thread))
     }
 }
 

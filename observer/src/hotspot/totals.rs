@@ -1,4 +1,4 @@
-//! What a JVM counts by itself, whether or not any probe is attached.
+//! The totals of allocation and lock contention that a JVM keeps, whether or not any probe is attached.
 
 use std::time::Duration;
 
@@ -9,12 +9,12 @@ use super::memory::{Address, Memory};
 use super::threads::{MAX_THREADS, list, thread_id};
 use crate::clock::monotonic_ns;
 
-/// `JavaThread::_thread_stat` is not exported. It is among so many words before `_lock_stack`, which is.
+/// `JavaThread::_thread_stat` is not exported. It lies within this many words before `_lock_stack`, which is exported.
 const SEARCHED_WORDS: u64 = 64;
 const SEARCHED_THREADS: usize = 256;
-const GROWING_TIME: Duration = Duration::from_millis(5);
+const GROWTH_WAIT: Duration = Duration::from_millis(5);
 /// No count is so large, and any address on the C heap is larger.
-const MOST_COUNT: u64 = 1 << 40;
+const MAX_COUNT: u64 = 1 << 40;
 
 /// A `ThreadStatistics`: contended enters, waits and sleeps, and then two flags.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
@@ -35,7 +35,7 @@ struct TimedCount {
 impl Statistics {
     /// A flag's padding may hold anything.
     fn is_plausible(&self) -> bool {
-        self.timed_counts.iter().all(|timed| timed.count < MOST_COUNT && timed.is_timing[0] <= 1)
+        self.timed_counts.iter().all(|timed| timed.count < MAX_COUNT && timed.is_timing[0] <= 1)
             && self.pending_resets[..2].iter().all(|flag| *flag <= 1)
     }
 }
@@ -43,7 +43,7 @@ impl Statistics {
 /// The sum of a count that each thread has. It does not fall when a thread exits.
 #[derive(Default)]
 struct ThreadSum {
-    last: FxHashMap<Address, Reading>,
+    last: FxHashMap<Address, LastCount>,
     read_ns: u64,
     total: u64,
 }
@@ -56,9 +56,9 @@ struct Count {
 }
 
 #[derive(Clone, Copy)]
-struct Reading {
+struct LastCount {
     count: Count,
-    /// Its growth for each nanosecond since the reading before.
+    /// The count's growth per nanosecond since the previous reading.
     rate: f64,
 }
 
@@ -71,7 +71,7 @@ impl ThreadSum {
         Some(self.add(&before, confirmed(counts, count_of), &after, monotonic_ns()))
     }
 
-    /// A thread is unlisted before it is freed, so only one that is still listed `after` has been read right.
+    /// A thread is unlisted before it is freed, so a count is valid only if its thread is still listed in `after`.
     fn add(
         &mut self,
         before: &[Address],
@@ -82,16 +82,16 @@ impl ThreadSum {
         let alive = FxHashSet::from_iter(after);
         let elapsed_ns = now_ns.saturating_sub(std::mem::replace(&mut self.read_ns, now_ns)).max(1) as f64;
         // A thread that has exited went on, on average, for half of the time since it was last read.
-        let unread = |exited: Reading| (exited.rate * elapsed_ns / 2.0) as u64;
+        let unread = |exited: LastCount| (exited.rate * elapsed_ns / 2.0) as u64;
         for (thread, count) in counts.into_iter().filter(|(thread, _)| alive.contains(thread)) {
             let (grown, lived_ns, of_exited) = match self.last.get(&thread) {
                 Some(last) if count.tid == last.count.tid => {
                     (count.value.saturating_sub(last.count.value), elapsed_ns, 0)
                 }
-                // Likewise, a new one has lived for half of that time.
+                // Likewise, a new thread has lived for half of that time.
                 last => (count.value, elapsed_ns / 2.0, last.copied().map_or(0, unread)),
             };
-            self.last.insert(thread, Reading { count, rate: grown as f64 / lived_ns });
+            self.last.insert(thread, LastCount { count, rate: grown as f64 / lived_ns });
             self.total = self.total.saturating_add(grown).saturating_add(of_exited);
         }
         // A list that was being replaced may lack live threads, whose counts would then be added twice.
@@ -157,12 +157,13 @@ fn contended_enters(vm: &Vm, thread: Address, offset: u64) -> Option<u64> {
     statistics.is_plausible().then_some(statistics.timed_counts[0].count)
 }
 
-/// The one field that leads to such counts in nearly every thread, and to different ones. So there must have been waits.
+/// Finds the one field that leads to plausible statistics in nearly every thread, with counts that differ between
+/// threads. So this succeeds only after some thread has waited for a lock.
 fn find_statistics(vm: &Vm, threads: &[Address]) -> Option<u64> {
     let end = vm.offset(&["JavaThread::_lock_stack"]).ok()?;
     let is_statistics = |offset: &u64| {
         let mut counts = threads.iter().map(|thread| contended_enters(vm, *thread, *offset));
-        // One may be exiting.
+        // One thread may be exiting.
         counts.clone().take(SEARCHED_THREADS).filter(Option::is_none).nth(1).is_none()
             && counts.clone().any(|count| count == Some(0))
             && counts.any(|count| count > Some(0))
@@ -172,11 +173,11 @@ fn find_statistics(vm: &Vm, threads: &[Address]) -> Option<u64> {
     choose_field(Vec::from_iter(offsets.filter(is_statistics)), counts)
 }
 
-/// Another field can lead to memory that looks the same, but only the counts grow in a storm.
+/// Another field can lead to memory that looks the same, but only the real counts grow under contention.
 fn choose_field(mut offsets: Vec<u64>, counts: impl Fn(u64) -> Vec<Option<u64>>) -> Option<u64> {
     if offsets.len() > 1 {
         let earlier = FxHashMap::from_iter(offsets.iter().map(|offset| (*offset, counts(*offset))));
-        std::thread::sleep(GROWING_TIME);
+        std::thread::sleep(GROWTH_WAIT);
         offsets.retain(|offset| {
             earlier[offset].iter().zip(counts(*offset)).any(|(then, now)| then.is_some() && now > *then)
         });

@@ -1,6 +1,6 @@
 //! Follows ZGC's references, which carry colour bits and may still name where an object used to be.
 //!
-//! ZGC mends a reference only when the program next loads it, so an idle thread's stay stale for as
+//! ZGC heals a reference only when the program next loads it, so an idle thread's references stay stale for as
 //! long as a whole cycle. The forwarding tables say where the object went.
 
 use anyhow::{Context, Result, ensure};
@@ -10,6 +10,7 @@ use super::{Flags, Vm};
 use crate::arch::Arch;
 
 const GRANULE_SHIFT: u32 = 21;
+const ENTRY_OFFSET_BITS: u32 = 45;
 const MAX_PROBES: u64 = 4096;
 const MAX_HEAP_STRUCT_BYTES: u64 = 1 << 20;
 /// A generational reference has one of four remap bits set: bit 0 of its number flips with each young
@@ -20,12 +21,12 @@ const REMEMBERED_BITS: u64 = 0b11 << 4;
 pub struct Zgc {
     prefix: char,
     globals: Address,
-    /// The arrays that map a granule of the heap to its forwarding, if it is being emptied.
-    tables: Tables,
+    /// The arrays that map a granule of the heap to its forwarding, if it is being relocated.
+    tables: ForwardingTables,
 }
 
-enum Tables {
-    /// JDK 11's are not followed. A stale reference there finds the old copy, or fails the class check.
+enum ForwardingTables {
+    /// JDK 11's tables are not followed. A stale reference there finds the old copy, or fails the class check.
     Unknown,
     Single(Address),
     Generational {
@@ -48,12 +49,12 @@ impl Zgc {
             vm.static_value::<Address>(&["Universe::_collectedHeap"])?.plus(offset("ZCollectedHeap::_heap")?);
         let array = |table: Address| vm.memory.read(table.plus(offset("ZGranuleMapForForwarding::_map")?));
         let tables = if let Ok(table) = offset("ZHeap::_forwarding_table") {
-            Tables::Single(array(heap.plus(table))?)
+            ForwardingTables::Single(array(heap.plus(table))?)
         } else if vm.has("ZGlobalsForVMStructs::_ZPointerLoadGoodMask") {
             let (young, old) = generation_tables(vm, heap)?;
-            Tables::Generational { young: array(young)?, old: array(old)? }
+            ForwardingTables::Generational { young: array(young)?, old: array(old)? }
         } else {
-            Tables::Unknown
+            ForwardingTables::Unknown
         };
         Ok(Self { prefix, globals, tables })
     }
@@ -70,12 +71,12 @@ impl Zgc {
     pub fn resolve(&self, vm: &Vm, reference: u64) -> Result<Address> {
         let (address, candidates) = match self.tables {
             _ if reference == 0 => return Ok(Address(0)),
-            Tables::Unknown => return Ok(Address(reference)),
-            Tables::Single(table) => {
+            ForwardingTables::Unknown => return Ok(Address(reference)),
+            ForwardingTables::Single(table) => {
                 let stale = reference & self.global(vm, "_ZAddressWeakBadMask")? != 0;
                 (reference, if stale { vec![table] } else { vec![] })
             }
-            Tables::Generational { young, old } => {
+            ForwardingTables::Generational { young, old } => {
                 let remap = |bits: u64| (bits >> REMAP_SHIFT & 0xf).trailing_zeros();
                 let good = remap(self.global(vm, "_ZPointerLoadGoodMask")?);
                 let (colour, shift) = Arch::HOST.zgc_colour_and_shift(reference);
@@ -117,15 +118,15 @@ impl Zgc {
             if entry & 1 == 0 {
                 break;
             }
-            if entry >> 46 == index {
-                return Ok(Some(entry >> 1 & ((1 << 45) - 1)));
+            if entry >> (1 + ENTRY_OFFSET_BITS) == index {
+                return Ok(Some(entry >> 1 & ((1 << ENTRY_OFFSET_BITS) - 1)));
             }
         }
         Ok(None)
     }
 }
 
-/// The generations are not exported, but sit inside the heap's structure, and each starts alike: its
+/// The generations are not exported, but sit inside the heap's structure, and each starts the same way: its
 /// number (0 for young), the addresses of the heap's allocator and page table, then its forwarding table.
 fn generation_tables(vm: &Vm, heap: Address) -> Result<(Address, Address)> {
     let size = vm.size("ZHeap")?;

@@ -10,8 +10,8 @@ use super::jvm::VmReader;
 use super::probes::{self, Assessment, Obstacle, Probe, Sites};
 use super::targets::{Mapping, RunningJvm};
 use crate::capture::Capture;
-use crate::hotspot::FrameNames;
 use crate::target::{self, Process};
+use crate::unwind::FrameNames;
 
 /// A JVM fires this probe only once, as it exits.
 const HARMLESS_PROBE: &str = "hotspot.vm_shutdown";

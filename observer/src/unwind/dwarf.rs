@@ -17,13 +17,13 @@ const MAX_PATH_BYTES: usize = 1024;
 
 pub struct Dwarf {
     context: addr2line::Context<Section>,
-    /// The most bytes that it can come to hold.
+    /// The most bytes that the context can grow to.
     pub cost: usize,
 }
 
 #[derive(Default)]
-pub struct Place {
-    /// As the linker knows it.
+pub struct SourceLocation {
+    /// The function's mangled name.
     pub function: Option<Vec<u8>>,
     pub file: Option<Rc<str>>,
     pub line: Option<u32>,
@@ -34,28 +34,28 @@ fn is_path(file: &&str) -> bool {
 }
 
 impl Dwarf {
-    pub fn of(library: &Library, most_bytes: usize) -> Option<Self> {
+    pub fn of(library: &Library, max_bytes: usize) -> Option<Self> {
         let section = |id: gimli::SectionId| {
             let bytes = library.section(id.name(), MAX_SECTION_BYTES).map(|(_, bytes)| bytes);
             let bytes = bytes.or_else(|| (id != gimli::SectionId::DebugInfo).then(Vec::new));
             bytes.map(|bytes| EndianRcSlice::new(bytes.into(), LittleEndian)).ok_or(())
         };
         let mut sections = gimli::Dwarf::load(section).ok()?;
-        let cost = dwarf_cost::measure(&mut sections, most_bytes)?;
+        let cost = dwarf_cost::measure(&mut sections, max_bytes)?;
         Some(Self { context: addr2line::Context::from_dwarf(sections).ok()?, cost })
     }
 
-    /// Innermost first. The last is in the function that was compiled.
-    pub fn places(&self, address: u64) -> Vec<Place> {
+    /// Innermost first. The last location is in the function that was compiled.
+    pub fn locations(&self, address: u64) -> Vec<SourceLocation> {
         let Ok(mut frames) = self.context.find_frames(address).skip_all_loads() else { return Vec::new() };
-        let place = |frame: addr2line::Frame<'_, Section>| Place {
+        let location = |frame: addr2line::Frame<'_, Section>| SourceLocation {
             function: frame
                 .function
                 .map(|function| function.name.iter().copied().take(MAX_SYMBOL_BYTES).collect()),
             file: frame.location.as_ref().and_then(|location| location.file).filter(is_path).map(Rc::from),
             line: frame.location.and_then(|location| location.line),
         };
-        std::iter::from_fn(|| frames.next().ok()?).take(MAX_INLINING).map(place).collect()
+        std::iter::from_fn(|| frames.next().ok()?).take(MAX_INLINING).map(location).collect()
     }
 
     pub fn lines(&self, function: Range<u64>) -> Vec<(u32, Rc<str>, u32)> {

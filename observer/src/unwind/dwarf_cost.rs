@@ -9,10 +9,10 @@ use rustc_hash::FxHashSet;
 pub type Section = EndianRcSlice<LittleEndian>;
 type Sections = gimli::Dwarf<Section>;
 
-/// Of entries inside one another. `addr2line` recurses on them, and would overflow the stack.
+/// This limits the nesting of entries. `addr2line` recurses on them, and would overflow the stack.
 const MAX_NESTING: isize = 256;
 
-// What each of these can become, in bytes.
+// The most memory that each of these can take once parsed, in bytes.
 const UNIT: usize = 2048;
 const ABBREVIATION: usize = 256;
 const SPECIFICATION: usize = 32;
@@ -20,16 +20,17 @@ const FUNCTION: usize = 128;
 const RANGE: usize = 64;
 const LINE_HEADER_BYTE: usize = 256;
 const LINE_PROGRAM_BYTE: usize = 24;
-/// It is only read, but may be empty, so it stands for time.
+/// An attribute takes no memory, and may take no bytes in the file either, so its cost bounds the time.
 const ATTRIBUTE: usize = 4;
 
+/// Each method returns `None` if the budget is spent, or the DWARF is damaged.
 struct Budget {
     left: usize,
 }
 
-/// `None` if it is over `most_bytes`, nests too deep, or is too damaged to tell.
-pub fn measure(sections: &mut Sections, most_bytes: usize) -> Option<usize> {
-    let mut budget = Budget { left: most_bytes };
+/// `None` if the DWARF is over `max_bytes`, nests too deep, or is too damaged to tell.
+pub fn measure(sections: &mut Sections, max_bytes: usize) -> Option<usize> {
+    let mut budget = Budget { left: max_bytes };
     let (mut units, mut tables) = (sections.units(), FxHashSet::default());
     while let Some(unit) = units.next().ok()? {
         budget.spend(1, UNIT)?;
@@ -42,7 +43,7 @@ pub fn measure(sections: &mut Sections, most_bytes: usize) -> Option<usize> {
     while let Some(unit) = units.next().ok()? {
         budget.unit(sections, unit)?;
     }
-    Some(most_bytes - budget.left)
+    Some(max_bytes - budget.left)
 }
 
 fn tail(section: &impl gimli::Section<Section>, offset: usize) -> Option<Section> {
@@ -79,7 +80,9 @@ impl Budget {
         while !entries.is_empty() {
             let entry = entries.read_abbreviation().ok()?;
             outermost = entries.next_depth().min(outermost);
-            (entries.next_depth() - outermost <= MAX_NESTING).then_some(())?;
+            if entries.next_depth() - outermost > MAX_NESTING {
+                return None;
+            }
             let Some(entry) = entry else { continue };
             if matches!(entry.tag(), gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine) {
                 self.spend(1, FUNCTION)?;

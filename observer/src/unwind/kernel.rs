@@ -13,10 +13,10 @@ pub struct KernelNames {
     /// Each function's address and where its name starts, in order; and the names, a line each.
     table: OnceCell<(Vec<(u64, u32)>, String)>,
     /// By position in the table, counted from 1.
-    spots: FxHashMap<usize, Rc<Frame>>,
+    frames: FxHashMap<usize, Rc<Frame>>,
 }
 
-/// Empty, if `kptr_restrict` hides the addresses.
+/// The table is empty if `kptr_restrict` hides the addresses.
 fn read_table() -> (Vec<(u64, u32)>, String) {
     let (mut functions, mut names) = (Vec::new(), String::new());
     for line in File::open("/proc/kallsyms")
@@ -38,19 +38,19 @@ fn read_table() -> (Vec<(u64, u32)>, String) {
 
 impl KernelNames {
     /// `pcs` are innermost first, and all but the first are return addresses.
-    pub fn name(&mut self, pcs: &[u64], spots: &mut Vec<Rc<Frame>>) {
+    pub fn name(&mut self, pcs: &[u64], frames: &mut Vec<Rc<Frame>>) {
         for (position, pc) in pcs.iter().enumerate() {
             let (functions, names) = self.table.get_or_init(read_table);
             let after =
                 functions.partition_point(|(start, _)| *start <= pc.wrapping_sub((position > 0).into()));
             let name =
                 || functions[..after].last().and_then(|(_, name)| names[*name as usize..].lines().next());
-            let spot = self
-                .spots
+            let frame = self
+                .frames
                 .entry(after)
                 .or_insert_with(|| Frame::named(FunctionKind::Kernel, name().unwrap_or("<kernel>")));
             if after > 0 || position == 0 {
-                spots.push(spot.clone());
+                frames.push(frame.clone());
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Puts the lines of a Kotlin method back in its source file.
+//! Maps the line numbers that Kotlin gives inlined code back to the method's own source file.
 //!
 //! HotSpot keeps a class's `SourceDebugExtension` only for a debugger, so it is read from the class file.
 
@@ -8,28 +8,28 @@ use std::sync::Arc;
 use observer_events::event::stack::{Stack, StackElement};
 
 use super::source_map::SourceMap;
+use crate::expiring_cache::ExpiringCache;
 use crate::hotspot::{Method, Vm};
-use crate::recent::Recent;
 use crate::target::{ClassPath, Process};
 
-/// A class that is not found has the JVM's open files listed again, this seldom.
-const LOOK_AGAIN_NS: u64 = 1_000_000_000;
+/// When a class is not found, the JVM's open files are listed again, at most this often.
+const RESCAN_INTERVAL_NS: u64 = 1_000_000_000;
 
 pub struct KotlinLines {
     process: Arc<Process>,
     /// Only a JVM that runs Kotlin has its jars read.
     class_path: Option<ClassPath>,
-    looked_ns: u64,
-    /// By class. `None` for one that inlines nothing, or was not found.
-    maps: Recent<Rc<str>, Option<Rc<SourceMap>>>,
+    scanned_ns: u64,
+    /// By class. `None` is for a class that inlines nothing, or was not found.
+    maps: ExpiringCache<Rc<str>, Option<Rc<SourceMap>>>,
 }
 
 impl KotlinLines {
     pub fn new(process: Arc<Process>) -> Self {
-        Self { process, class_path: None, looked_ns: 0, maps: Recent::new() }
+        Self { process, class_path: None, scanned_ns: 0, maps: ExpiringCache::new() }
     }
 
-    pub fn mend(&mut self, method: &mut Method, vm: &Vm, now_ns: u64) {
+    pub fn map_method(&mut self, method: &mut Method, vm: &Vm, now_ns: u64) {
         if let Some(map) = self.map_of(&method.class, method.file.as_deref(), vm, now_ns) {
             method.map_lines(|line| map.own_line(line));
         }
@@ -55,11 +55,13 @@ impl KotlinLines {
     }
 
     fn read(&mut self, class: &str, vm: &Vm, now_ns: u64) -> Option<SourceMap> {
-        let new = || ClassPath::new(self.process.clone(), vm.counted_property("java.class.path"));
+        let new = || ClassPath::new(self.process.clone(), vm.perf_data_property("java.class.path"));
         let class_path = self.class_path.get_or_insert_with(new);
         let class_file = class_path.read(class).or_else(|| {
-            (now_ns >= self.looked_ns + LOOK_AGAIN_NS).then_some(())?;
-            self.looked_ns = now_ns;
+            if now_ns < self.scanned_ns + RESCAN_INTERVAL_NS {
+                return None;
+            }
+            self.scanned_ns = now_ns;
             class_path.look_for_jars();
             class_path.read(class)
         })?;

@@ -10,27 +10,31 @@ use observer_events::event::stack::{FrameKind, StackEnd};
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 use rustc_hash::FxHashMap;
 
-use super::Site;
-use super::dwarf::{Dwarf, Place};
+use super::dwarf::{Dwarf, SourceLocation};
+use super::pc_info::PcInfo;
 use crate::arch::x86_64::decode::{self, Call, MAX_CALL_BYTES};
 use crate::arch::x86_64::frame::UnwindRule;
 use crate::arch::x86_64::simulate::{self, Simulation};
-use crate::recent::Recent;
+use crate::expiring_cache::ExpiringCache;
 use crate::target::{CallFrame, Library, Process};
 
-/// The maps are read again for an unknown pc no sooner than the first, and in any case after the second.
-const REREAD_NS: Range<u64> = 10_000_000..5_000_000_000;
+/// The maps are read again for an unknown pc once they are this old.
+const MIN_MAPS_AGE_NS: u64 = 10_000_000;
+/// The maps are read again for any pc once they are this old.
+const MAX_MAPS_AGE_NS: u64 = 5_000_000_000;
 const MAX_MODULES: usize = 4096;
 /// Once a JVM's libraries hold this much, no more are read.
 const MAX_HELD_BYTES: u64 = 512 << 20;
-/// What their DWARF could cost at worst, which is several times what it does.
+/// This limits the worst-case cost of all their DWARF, which is several times the real cost.
 const MAX_DWARF_BYTES: usize = 512 << 20;
 const MAX_NAME_BYTES: usize = 4096;
 const MAX_LISTING_BYTES: u64 = 256 << 10;
-/// Of the names of all that one function calls.
+/// This limits the names of all of one function's callees together.
 const MAX_NOTE_BYTES: usize = 1 << 20;
 const SIMULATED_BYTES: u64 = 4096;
-const SYSTEM: [&str; 16] = [
+const SIMULATED_STEPS: usize = 2000;
+/// The file names of libc, its companions and the launcher start with these.
+const SYSTEM_LIBRARIES: [&str; 16] = [
     "libc.",
     "libc-2.",
     "libpthread",
@@ -55,15 +59,15 @@ pub trait NativeCode {
     fn set_time(&mut self, now_ns: u64);
 
     /// `is_guess` is for a word that may not be a pc at all, which is no reason to look for new libraries.
-    fn site(&mut self, pc: u64, is_top: bool, is_guess: bool) -> Option<Rc<Site>>;
+    fn pc_info(&mut self, pc: u64, is_top: bool, is_guess: bool) -> Option<Rc<PcInfo>>;
 
     /// The name of the function at an address, for a disassembly.
     fn name(&mut self, pc: u64) -> Option<Rc<str>> {
-        Some(self.site(pc.checked_add(1)?, false, true)?.spots.last()?.function.names.name.clone())
+        Some(self.pc_info(pc.checked_add(1)?, false, true)?.frames.last()?.function.names.name.clone())
     }
 }
 
-pub struct Natives {
+pub struct Libraries {
     process: Arc<Process>,
     now_ns: u64,
     read_ns: u64,
@@ -75,17 +79,17 @@ struct Module {
     map: MemoryMap,
     name: Rc<str>,
     kind: FunctionKind,
-    contents: OnceCell<Option<Contents>>,
-    sites: Recent<(u64, bool), Rc<Site>>,
-    routines: FxHashMap<String, Rc<Function>>,
-    /// By linked address.
+    contents: OnceCell<Option<ModuleSymbols>>,
+    pcs: ExpiringCache<(u64, bool), Rc<PcInfo>>,
+    functions: FxHashMap<String, Rc<Function>>,
+    /// By the function's linked address.
     codes: FxHashMap<u64, Rc<Code>>,
 }
 
-struct Contents {
+struct ModuleSymbols {
     library: Library,
     /// In the order of their addresses.
-    functions: Vec<(Range<u64>, (u8, u32))>,
+    symbols: Vec<(Range<u64>, (u8, u32))>,
     dwarf: Option<Dwarf>,
 }
 
@@ -95,12 +99,16 @@ struct BoundedName(String);
 
 impl std::fmt::Write for BoundedName {
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
-        (self.0.len() + text.len() <= MAX_NAME_BYTES).then(|| self.0.push_str(text)).ok_or(std::fmt::Error)
+        if self.0.len() + text.len() > MAX_NAME_BYTES {
+            return Err(std::fmt::Error);
+        }
+        self.0.push_str(text);
+        Ok(())
     }
 }
 
 fn demangle(name: &[u8], kind: FunctionKind) -> String {
-    // Parameters tell the user's overloads apart. The VM's would only fill the line.
+    // Parameters tell the user's overloads apart. The VM's parameters would only fill the line.
     let options = cpp_demangle::DemangleOptions::new().no_return_type();
     let options = if kind == FunctionKind::Vm { options.no_params() } else { options };
     let symbol = name.starts_with(b"_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
@@ -111,20 +119,20 @@ fn demangle(name: &[u8], kind: FunctionKind) -> String {
     }
 }
 
-impl Contents {
+impl ModuleSymbols {
     fn read(process: &Process, module: &Module, dwarf_bytes: usize) -> Option<Self> {
         let mut library = Library::of_code(process, &module.map).ok()?;
-        // The DWARF of libc and of the VM is large, and their sources are seldom at hand.
+        // The DWARF of libc and of the VM is large, and their sources are seldom available.
         library.add_debug_file(process, module.kind == FunctionKind::Native);
         let mut functions = Vec::from_iter(library.functions());
         // Of several names for one function, the shortest is the public one.
         functions.sort_by_cached_key(|(code, name)| (code.start, library.symbol_name(*name).len()));
         functions.dedup_by_key(|(code, _)| code.start);
-        Some(Self { dwarf: Dwarf::of(&library, dwarf_bytes), library, functions })
+        Some(Self { dwarf: Dwarf::of(&library, dwarf_bytes), library, symbols: functions })
     }
 
     fn function(&self, address: u64, kind: FunctionKind) -> Option<(Range<u64>, String)> {
-        let before = &self.functions[..self.functions.partition_point(|(code, _)| code.start <= address)];
+        let before = &self.symbols[..self.symbols.partition_point(|(code, _)| code.start <= address)];
         let (code, name) = before.last().filter(|(code, _)| code.contains(&address))?;
         Some((code.clone(), demangle(self.library.symbol_name(*name), kind)))
     }
@@ -152,53 +160,51 @@ impl Module {
         let name: Rc<str> = name.trim_end_matches(" (deleted)").into();
         let kind = match &*name {
             crate::target::LIBJVM => FunctionKind::Vm,
-            name if SYSTEM.iter().any(|prefix| name.starts_with(prefix)) => FunctionKind::System,
+            name if SYSTEM_LIBRARIES.iter().any(|prefix| name.starts_with(prefix)) => FunctionKind::System,
             _ => FunctionKind::Native,
         };
-        let (sites, (routines, codes)) = (Recent::new(), Default::default());
-        Self { map, name, kind, contents: OnceCell::new(), sites, routines, codes }
+        let (pcs, (functions, codes)) = (ExpiringCache::new(), Default::default());
+        Self { map, name, kind, contents: OnceCell::new(), pcs, functions, codes }
     }
 
-    fn read_site(&mut self, pc: u64, is_top: bool) -> Site {
-        let Self { name: owner, kind, contents, routines, codes, .. } = self;
-        let mut routine = |name: String, file: Option<Rc<str>>| {
-            routines.entry(name).or_insert_with_key(|name| Function::new(*kind, owner, name, file)).clone()
+    fn read_pc_info(&mut self, pc: u64, is_top: bool) -> PcInfo {
+        let Self { name: owner, kind, contents, functions, codes, .. } = self;
+        let mut intern = |name: String, file: Option<Rc<str>>| {
+            functions.entry(name).or_insert_with_key(|name| Function::new(*kind, owner, name, file)).clone()
         };
         let Some(contents) = contents.get().and_then(Option::as_ref) else {
-            let spots = vec![Rc::new(Frame::of(routine(owner.to_string(), None)))];
-            return Site { spots, rules: vec![UnwindRule::FRAME_POINTER], ..Site::default() };
+            let frames = vec![Rc::new(Frame::of(intern(owner.to_string(), None)))];
+            return PcInfo { frames, rules: vec![UnwindRule::FRAME_POINTER], ..PcInfo::default() };
         };
         // A return address is that of the instruction after the call, which may be in the next function.
         let (library, linked) = (&contents.library, pc.wrapping_sub(contents.library.bias));
         let inside = linked.wrapping_sub((!is_top).into());
-        let frame = library.call_frame(inside);
+        let cfi = library.call_frame(inside);
         let unnamed = || {
-            frame
-                .as_ref()
-                .map(|frame| (frame.function.clone(), format!("{owner}+{:#x}", frame.function.start)))
+            cfi.as_ref().map(|frame| (frame.function.clone(), format!("{owner}+{:#x}", frame.function.start)))
         };
         let (function, name) =
             contents.function(inside, *kind).or_else(unnamed).unwrap_or((0..0, owner.to_string()));
 
-        let mut places = contents.dwarf.as_ref().map(|dwarf| dwarf.places(inside)).unwrap_or_default();
-        let outermost = places.pop().unwrap_or_default();
-        let mut spot = |name: String, Place { file, line, .. }: Place| {
-            let routine = routine(name, file.clone());
-            Frame { line: line.filter(|_| routine.file == file), ..Frame::of(routine) }
+        let mut locations = contents.dwarf.as_ref().map(|dwarf| dwarf.locations(inside)).unwrap_or_default();
+        let outermost = locations.pop().unwrap_or_default();
+        let mut frame_of = |name: String, SourceLocation { file, line, .. }: SourceLocation| {
+            let function = intern(name, file.clone());
+            Frame { line: line.filter(|_| function.file == file), ..Frame::of(function) }
         };
-        let mut spots = Vec::new();
-        for place in places {
-            let name = demangle(place.function.as_deref().unwrap_or(b"<inlined>"), *kind);
-            spots.push(Rc::new(Frame { kind: FrameKind::Inlined, ..spot(name, place) }));
+        let mut frames = Vec::new();
+        for location in locations {
+            let name = demangle(location.function.as_deref().unwrap_or(b"<inlined>"), *kind);
+            frames.push(Rc::new(Frame { kind: FrameKind::Inlined, ..frame_of(name, location) }));
         }
         let code = (!function.is_empty())
             .then(|| codes.entry(function.start).or_insert_with(|| Code::new("", function.start)).clone());
         if let Some(code) = code.as_ref().filter(|_| is_top) {
             code.listing.get_or_init(|| contents.listing(function.clone(), *kind));
         }
-        spots.push(Rc::new(Frame {
+        frames.push(Rc::new(Frame {
             code: code.map(|code| (code, (inside - function.start) as u32)),
-            ..spot(name, outermost)
+            ..frame_of(name, outermost)
         }));
 
         let call = library
@@ -215,35 +221,35 @@ impl Module {
                 code: &code,
                 start: function.start,
                 function,
-                whole_at: None,
+                complete_at: None,
                 is_stub: true,
-                most_steps: 2000,
+                max_steps: SIMULATED_STEPS,
             }
             .rule_from(linked)
         };
-        let sure = frame.as_ref().and_then(|frame| frame.rule);
-        Site {
-            spots,
-            rules: sure.map_or_else(
+        let cfi_rule = cfi.as_ref().and_then(|frame| frame.rule);
+        PcInfo {
+            frames,
+            rules: cfi_rule.map_or_else(
                 || simulated().into_iter().chain([UnwindRule::FRAME_POINTER]).collect(),
                 |rule| vec![rule],
             ),
-            is_sure: sure.is_some(),
-            without_frame_pointer: (sure.filter(|rule| rule.from_frame_pointer))
+            is_exact: cfi_rule.is_some(),
+            without_frame_pointer: (cfi_rule.filter(|rule| rule.from_frame_pointer))
                 .and_then(|_| {
                     library.code(function.start..linked.min(function.start.saturating_add(SIMULATED_BYTES)))
                 })
                 .and_then(|code| simulate::rule_from_prologue(&code)),
             is_return_address: call.is_some(),
             is_java: false,
-            end: matches!(frame, Some(CallFrame { is_outermost: true, .. })).then_some(StackEnd::Complete),
+            end: matches!(cfi, Some(CallFrame { is_outermost: true, .. })).then_some(StackEnd::Complete),
             function: function.start.wrapping_add(library.bias),
             callee: if let Some(Call::Direct(callee)) = call { Some(callee) } else { None },
         }
     }
 }
 
-impl Natives {
+impl Libraries {
     pub fn new(process: Arc<Process>) -> Self {
         Self { process, now_ns: 0, read_ns: 0, modules: Vec::new() }
     }
@@ -253,17 +259,17 @@ impl Natives {
         after.checked_sub(1).filter(|position| pc < self.modules[*position].map.address.1)
     }
 
-    /// As far as the other libraries leave room for.
-    fn read_contents(&self, module: &Module) -> Option<Contents> {
+    /// Reads as much as the limits allow, after what the other libraries hold.
+    fn read_contents(&self, module: &Module) -> Option<ModuleSymbols> {
         let (mut held_bytes, mut dwarf_bytes) = (0, MAX_DWARF_BYTES);
         for contents in self.modules.iter().filter_map(|module| module.contents.get()?.as_ref()) {
-            held_bytes += contents.library.bytes_read() + size_of_val(&contents.functions[..]) as u64;
+            held_bytes += contents.library.bytes_read() + size_of_val(&contents.symbols[..]) as u64;
             dwarf_bytes -= contents.dwarf.as_ref().map_or(0, |dwarf| dwarf.cost);
         }
-        (held_bytes < MAX_HELD_BYTES).then(|| Contents::read(&self.process, module, dwarf_bytes))?
+        (held_bytes < MAX_HELD_BYTES).then(|| ModuleSymbols::read(&self.process, module, dwarf_bytes))?
     }
 
-    /// A process that has gone has no maps, and its last samples need the old ones.
+    /// A process that has exited has no maps, and its last samples need the old ones.
     fn read_maps(&mut self) {
         self.read_ns = self.now_ns;
         let Some(maps) = self.process.proc.maps().ok().filter(|maps| !maps.is_empty()) else { return };
@@ -278,28 +284,29 @@ impl Natives {
     }
 }
 
-impl NativeCode for Natives {
+impl NativeCode for Libraries {
     fn set_time(&mut self, now_ns: u64) {
         self.now_ns = now_ns;
     }
 
-    fn site(&mut self, pc: u64, is_top: bool, is_guess: bool) -> Option<Rc<Site>> {
+    fn pc_info(&mut self, pc: u64, is_top: bool, is_guess: bool) -> Option<Rc<PcInfo>> {
         let age_ns = self.now_ns.saturating_sub(self.read_ns);
-        if age_ns >= REREAD_NS.end || !is_guess && age_ns >= REREAD_NS.start && self.position(pc).is_none() {
+        if age_ns >= MAX_MAPS_AGE_NS || !is_guess && age_ns >= MIN_MAPS_AGE_NS && self.position(pc).is_none()
+        {
             self.read_maps();
         }
         let position = self.position(pc)?;
         let module = &self.modules[position];
         module.contents.get_or_init(|| self.read_contents(module));
         let module = &mut self.modules[position];
-        if let Some(site) = module.sites.get(&(pc, is_top)) {
-            return Some(site.clone());
+        if let Some(info) = module.pcs.get(&(pc, is_top)) {
+            return Some(info.clone());
         }
-        let site = Rc::new(module.read_site(pc, is_top));
-        if module.sites.insert((pc, is_top), site.clone(), 0, self.now_ns) {
-            module.routines.retain(|_, routine| Rc::strong_count(routine) > 1);
+        let info = Rc::new(module.read_pc_info(pc, is_top));
+        if module.pcs.insert((pc, is_top), info.clone(), 0, self.now_ns) {
+            module.functions.retain(|_, function| Rc::strong_count(function) > 1);
             module.codes.retain(|_, code| Rc::strong_count(code) > 1);
         }
-        Some(site)
+        Some(info)
     }
 }

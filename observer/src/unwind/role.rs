@@ -1,4 +1,5 @@
-//! What a sampled thread is there for. JDK 8 gives its own threads no names, and a stripped libjvm its functions none.
+//! Classifies a sampled thread by its name and its frames. Both are needed, since JDK 8 does not name its own threads,
+//! and a stripped libjvm does not name its functions.
 
 use std::rc::Rc;
 
@@ -19,9 +20,14 @@ const COLLECTOR_FUNCTIONS: [&str; 8] = [
     "VM_GenCollect",
 ];
 
-/// `is_java_thread` says that the VM lists it.
-pub fn role_of(thread_name: &str, is_java_thread: bool, spots: &[Rc<Frame>], is_whole: bool) -> ThreadRole {
-    let names = || spots.iter().map(|spot| &spot.function.names);
+/// `is_java_thread` says that the VM lists the thread as a `JavaThread`.
+pub fn role_of(
+    thread_name: &str,
+    is_java_thread: bool,
+    frames: &[Rc<Frame>],
+    is_complete: bool,
+) -> ThreadRole {
+    let names = || frames.iter().map(|frame| &frame.function.names);
     let starts = |name: &str, prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
     let is = |threads: &[&str], functions: &[&str]| {
         starts(thread_name, threads)
@@ -33,7 +39,7 @@ pub fn role_of(thread_name: &str, is_java_thread: bool, spots: &[Rc<Frame>], is_
         ThreadRole::Compiler
     } else if is(&COLLECTOR_THREADS, &COLLECTOR_FUNCTIONS) {
         ThreadRole::Collector
-    } else if is_java_thread && !is_whole {
+    } else if is_java_thread && !is_complete {
         ThreadRole::Java
     } else if names().any(|names| names.kind == FunctionKind::Native)
         && names().all(|names| names.kind != FunctionKind::Vm)

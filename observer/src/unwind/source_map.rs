@@ -5,11 +5,11 @@ use rustc_hash::FxHashMap;
 /// A line number has 16 bits, and a class with more than a few hundred ranges is rare.
 const MAX_RANGES: usize = 1 << 14;
 const START: &[u8] = b"SMAP\n";
-/// Where the code was written, and where it was called.
+/// The first stratum says where the code was written, and the second where it was called.
 const STRATA: [&str; 2] = ["Kotlin", "KotlinDebug"];
 
 /// `count` lines of `file` from `input` on, each of which became `step` lines from `output` on.
-struct Lines {
+struct LineRange {
     stratum: usize,
     is_own_file: bool,
     input: u32,
@@ -18,7 +18,7 @@ struct Lines {
     step: u32,
 }
 
-pub struct SourceMap(Vec<Lines>);
+pub struct SourceMap(Vec<LineRange>);
 
 impl SourceMap {
     /// The attribute comes after the constants, which may hold a copy, and follows its length.
@@ -44,7 +44,7 @@ impl SourceMap {
                 (stratum, section, numbers(line))
             {
                 file = id.unwrap_or(file);
-                all.extend(input.zip(output).map(|(input, output)| Lines {
+                all.extend(input.zip(output).map(|(input, output)| LineRange {
                     stratum,
                     is_own_file: files.get(&file).copied() == own_file,
                     input,
@@ -73,7 +73,7 @@ impl SourceMap {
     }
 }
 
-/// Of `input#file,count:output,step`.
+/// Parses `input#file,count:output,step`.
 fn numbers(line: &str) -> Option<[Option<u32>; 5]> {
     fn split(text: &str, mark: char) -> (&str, &str) {
         text.split_once(mark).unwrap_or((text, ""))

@@ -96,11 +96,12 @@ impl InterpreterRegisters {
     }
 }
 
+pub const UNWINDING_REGISTERS: [u8; 6] = [RIP, RSP, X86_64_RBP, X86_64_RAX, RBX, X86_64_R13];
+
 pub type PtRegs = [u64; X86_64_REGISTERS as usize];
 
 /// The pc, the stack pointer and the frame pointer, and then the other registers that unwinding needs.
 pub fn unwinding_registers(registers: &PtRegs) -> ([u64; 3], InterpreterRegisters) {
-    let [pc, sp, fp, rax, rbx, r13] =
-        [RIP, RSP, X86_64_RBP, X86_64_RAX, RBX, X86_64_R13].map(|word| registers[usize::from(word)]);
+    let [pc, sp, fp, rax, rbx, r13] = UNWINDING_REGISTERS.map(|word| registers[usize::from(word)]);
     ([pc, sp, fp], InterpreterRegisters { rax, rbx, r13 })
 }

@@ -1,4 +1,5 @@
-//! Finds the return address of code that has no call frame information, by following it to where it leaves.
+//! Finds the return address of code that has no call frame information, by simulating its effect on the stack
+//! pointer and the frame pointer up to a return or a tail call.
 
 use std::ops::Range;
 
@@ -14,22 +15,22 @@ pub struct Simulation<'a> {
     /// The bytes at `start`, which need not be all of `function`.
     pub code: &'a [u8],
     pub start: u64,
-    /// A jump out of it is a tail call.
+    /// A jump out of this range is a tail call.
     pub function: Range<u64>,
-    /// A place at which the frame is known to be whole, and its size.
-    pub whole_at: Option<(u64, u32)>,
-    /// A jump through a register leaves it too. In a compiled method, that would be a switch.
+    /// An address at which the frame is known to be complete, and the frame's size.
+    pub complete_at: Option<(u64, u32)>,
+    /// In a stub, a jump through a register is a tail call too. In a compiled method, it would be a switch.
     pub is_stub: bool,
-    pub most_steps: usize,
+    pub max_steps: usize,
 }
 
-/// In terms of the registers where the walk began.
+/// A symbolic value, in terms of the registers at the start of the simulation.
 #[derive(Clone, Copy, PartialEq)]
 enum Value {
     Stack(i32),
     /// `Frame(0)` is the frame pointer itself.
     Frame(i32),
-    /// Read from a place that the walk has not written: whether that is from the frame pointer, and its offset.
+    /// Loaded from a slot that the simulation has not written: whether the slot is relative to the frame pointer, and its offset.
     Loaded(bool, i32),
     Unknown,
 }
@@ -57,7 +58,7 @@ struct State {
     pc: u64,
     sp: Value,
     fp: Value,
-    /// Where it has stored the frame pointer, and what that was.
+    /// Each slot that the frame pointer was stored in, and the value stored.
     stored: Vec<(Value, Value)>,
 }
 
@@ -115,7 +116,7 @@ impl State {
         }
     }
 
-    /// For a state whose return address is on top of the stack.
+    /// The rule at the start of the simulation, given that the return address is now on top of the stack.
     fn rule(&self) -> Option<UnwindRule> {
         let (from_frame_pointer, size) = self.sp.plus(8).place()?;
         let frame_pointer_at = match self.fp {
@@ -127,8 +128,8 @@ impl State {
     }
 }
 
-/// For a function that keeps a frame pointer, where that register is not known: the size that its prologue gives its
-/// frame. `code` runs from its start up to the pc. The size is wrong if it has since grown the frame, as `alloca` does.
+/// Guesses a rule from the prologue of a function that keeps a frame pointer, for when that register is not known.
+/// `code` runs from the function's start up to the pc. The rule is wrong if the function has since grown the frame, as `alloca` does.
 pub fn rule_from_prologue(code: &[u8]) -> Option<UnwindRule> {
     let mut state = State { pc: 0, sp: Value::Stack(0), fp: Value::Frame(0), stored: Vec::new() };
     for instruction in decoder(code, 0).into_iter().take(PROLOGUE_STEPS) {
@@ -156,8 +157,8 @@ impl Simulation<'_> {
         let mut pending = vec![State { pc, sp: Value::Stack(0), fp: Value::Frame(0), stored: Vec::new() }];
         let mut seen = FxHashSet::default();
         while let Some(mut state) = pending.pop() {
-            while seen.len() < self.most_steps && seen.insert(state.pc) {
-                if let Some((_, size)) = self.whole_at.filter(|(at, _)| *at == state.pc) {
+            while seen.len() < self.max_steps && seen.insert(state.pc) {
+                if let Some((_, size)) = self.complete_at.filter(|(at, _)| *at == state.pc) {
                     state.sp = state.sp.plus(size as i32 - 8);
                     state.fp = state.load(state.sp.plus(-8));
                     return state.rule();
@@ -205,14 +206,14 @@ mod tests {
     use super::*;
 
     /// The size, whether it is from the frame pointer, and where that is saved.
-    fn rule(code: &[u8], pc: u64, whole_at: Option<(u64, u32)>) -> Option<(i32, bool, i32)> {
+    fn rule(code: &[u8], pc: u64, complete_at: Option<(u64, u32)>) -> Option<(i32, bool, i32)> {
         let path = Simulation {
             code,
             start: 0,
             function: 0..code.len() as u64,
-            whole_at,
-            is_stub: whole_at.is_none(),
-            most_steps: 50,
+            complete_at,
+            is_stub: complete_at.is_none(),
+            max_steps: 50,
         };
         path.rule_from(pc).map(|rule| (rule.size, rule.from_frame_pointer, rule.frame_pointer_at))
     }
@@ -226,7 +227,7 @@ mod tests {
     }
 
     #[test]
-    fn a_prologue_is_followed_to_where_the_frame_is_whole() {
+    fn a_prologue_is_followed_to_where_the_frame_is_complete() {
         // sub rsp, 0x18; mov [rsp + 0x10], rbp
         let code = [0x48, 0x83, 0xec, 0x18, 0x48, 0x89, 0x6c, 0x24, 0x10];
         assert_eq!([0, 4].map(|pc| rule(&code, pc, Some((9, 32))).unwrap()), [(8, false, 0), (32, false, 0)]);

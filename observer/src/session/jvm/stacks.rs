@@ -10,9 +10,9 @@ use observer_events::event::Method;
 use observer_events::event::stack::{Stack, StackElement, StackEnd};
 
 use crate::clock::monotonic_ns;
-use crate::hotspot::{self, FrameNames, Vm};
+use crate::hotspot::Vm;
 use crate::target::Process;
-use crate::unwind::KotlinLines;
+use crate::unwind::{self, FrameNames, KotlinLines, SymbolCache};
 
 /// The stack that the kernel has sent ahead of a thread's next event.
 #[derive(Default)]
@@ -38,13 +38,12 @@ pub struct Stacks {
     /// `None` if no stack is wanted, or none can be walked.
     frames: Option<FrameNames>,
     /// Only a profile maps Kotlin's inlined lines. Other stacks have the lines that a `Throwable` would.
-    pub kotlin: Option<KotlinLines>,
-    is_layout_new: bool,
+    kotlin: Option<KotlinLines>,
 }
 
 impl Stacks {
     pub fn enable(&mut self, frames: FrameNames) {
-        (self.frames, self.is_layout_new) = (Some(frames), true);
+        self.frames = Some(frames);
     }
 
     pub fn map_kotlin_lines(&mut self, process: &Arc<Process>) {
@@ -53,12 +52,15 @@ impl Stacks {
 
     /// `None` if stacks are off.
     pub fn layout(&self) -> Option<Layout> {
-        self.frames.as_ref().map(|frames| frames.layout)
+        self.frames.as_ref().map(|frames| frames.symbols.layout)
     }
 
-    /// Gives the layout once, for the sampler's unwinder.
-    pub fn take_new_layout(&mut self) -> Option<Layout> {
-        if std::mem::take(&mut self.is_layout_new) { self.layout() } else { None }
+    /// What the sampler's unwinder needs for Java frames. `None` if stacks are off.
+    pub fn for_unwinder<'a>(
+        &'a mut self,
+        vm: &'a Vm,
+    ) -> Option<(&'a Vm, &'a mut SymbolCache, &'a mut KotlinLines)> {
+        Some((vm, &mut self.frames.as_mut()?.symbols, self.kotlin.as_mut()?))
     }
 
     /// Cached frames may be wrong after classes have been redefined.
@@ -77,7 +79,7 @@ impl Stacks {
         method: Option<&Method>,
     ) -> Rc<Stack> {
         let (Some(frames), Some(vm)) = (&mut self.frames, vm) else {
-            return Rc::new(Stack { frames: Vec::new(), end: hotspot::end_of(raw.walk_outcome) });
+            return Rc::new(Stack { frames: Vec::new(), end: unwind::end_of(raw.walk_outcome) });
         };
         let entered = method.map(|method| (&*method.class, &*method.name));
         let stack = frames.name(vm, &raw.frames, raw.walk_outcome, depth.into(), entered);

@@ -24,9 +24,10 @@ use super::virtual_threads::UnmountedThreads;
 use super::vm_reader::VmReader;
 use crate::capture::{Attachment, Capture};
 use crate::clock::Pauses;
-use crate::hotspot::{self, Exports, Flags, FrameNames, Vm};
+use crate::hotspot::{self, Exports, Flags, Vm};
 use crate::session::probes::{AllocationSizes, Probe, Sites};
 use crate::target::{Library, Lifeline, Process};
+use crate::unwind::FrameNames;
 
 /// From this JDK on, a virtual thread unmounts while it waits for a monitor (JEP 491).
 const UNMOUNTS_FOR_MONITORS_SINCE: u32 = 24;

@@ -71,10 +71,7 @@ impl SampledThreads {
         }
         let new = || Sampler::new(jvm.process.clone(), self.sampling.depth);
         let unwinder = self.unwinders.entry(record.instance).or_insert_with(new);
-        if let Some(layout) = jvm.stacks.take_new_layout() {
-            unwinder.lay_out(layout);
-        }
-        let java = jvm.reader.as_ref().map(|reader| &reader.vm).zip(jvm.stacks.kotlin.as_mut());
+        let java = jvm.reader.as_ref().and_then(|reader| jvm.stacks.for_unwinder(&reader.vm));
         let end = unwinder.unwind(java, snapshot, &mut frames);
         let role = role_of(
             thread.state.thread.name(),

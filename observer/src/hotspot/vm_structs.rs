@@ -5,7 +5,6 @@ use bytemuck::Pod;
 use rustc_hash::FxHashMap;
 
 use super::memory::{Address, Memory, MemorySource, PageCache};
-use super::safepoint;
 use crate::target::Library;
 
 /// JDK 25 has about 900 fields and 350 types.
@@ -20,13 +19,13 @@ pub struct Vm {
     /// The name of each field's type, where the table gives one.
     types: FxHashMap<String, String>,
     sizes: FxHashMap<String, u64>,
-    /// Where the VM thread's address is kept. Only the full symbol table says.
+    /// Where the VM thread's address is kept. This and the next three are missing from a stripped libjvm.
     pub(super) vm_thread: Option<Address>,
-    /// The code of `GCCause::to_string`, likewise.
+    /// The code of `GCCause::to_string`.
     pub(super) gc_cause_names: Option<Address>,
-    /// Where the list of the VM's stubs is kept, likewise.
+    /// Where the list of the VM's stubs is kept.
     pub(super) stub_list: Option<Address>,
-    /// Those of [`safepoint::SYMBOLS`], likewise.
+    /// The addresses of [`SAFEPOINT_SYMBOLS`].
     pub(super) safepoint: [Option<Address>; 3],
     /// The bounds of libjvm's code.
     pub(super) code: [u64; 2],
@@ -55,6 +54,12 @@ const TYPE_SYMBOLS: [&str; 4] = [
     "gHotSpotVMTypeEntryTypeNameOffset",
     "gHotSpotVMTypeEntrySizeOffset",
 ];
+/// The state, the counter and the start time of safepoints.
+const SAFEPOINT_SYMBOLS: [&str; 3] = [
+    "_ZN20SafepointSynchronize6_stateE",
+    "_ZN20SafepointSynchronize18_safepoint_counterE",
+    "_ZN16SafepointTracing29_last_safepoint_begin_time_nsE",
+];
 const VM_THREAD_SYMBOL: &str = "_ZN8VMThread10_vm_threadE";
 const STUB_LIST_SYMBOL: &str = "_ZN12StubCodeDesc5_listE";
 const GC_CAUSE_SYMBOL: &str = "_ZN7GCCause9to_stringENS_5CauseE";
@@ -66,7 +71,7 @@ impl Exports {
 
     /// `code` is the start and end of libjvm's code.
     pub fn new(mut address_of: impl FnMut(&str) -> Option<u64>, code: [u64; 2]) -> Self {
-        let names = STRUCT_SYMBOLS.into_iter().chain(TYPE_SYMBOLS).chain(safepoint::SYMBOLS).chain([
+        let names = STRUCT_SYMBOLS.into_iter().chain(TYPE_SYMBOLS).chain(SAFEPOINT_SYMBOLS).chain([
             VM_THREAD_SYMBOL,
             GC_CAUSE_SYMBOL,
             STUB_LIST_SYMBOL,
@@ -89,8 +94,8 @@ impl Exports {
     }
 }
 
-/// Calls `visit` with each entry and its type's name, up to the entry that has none.
-fn walk(
+/// Calls `visit` with each entry of a table and its type's name. An entry without a name ends the table.
+fn for_each_entry(
     memory: &impl Memory,
     [table, stride, type_name]: [u64; 3],
     mut visit: impl FnMut(Address, String) -> Result<()>,
@@ -113,7 +118,7 @@ impl Vm {
         let (mut fields, mut types) = (FxHashMap::default(), FxHashMap::default());
         let [table, stride, type_name, field_name, field_type, is_static, offset, address] =
             exports.values(&cache, STRUCT_SYMBOLS)?;
-        walk(&cache, [table, stride, type_name], |entry, owner| {
+        for_each_entry(&cache, [table, stride, type_name], |entry, owner| {
             let name = cache.c_string(cache.read(entry.plus(field_name))?, MAX_NAME_BYTES)?;
             let place = if cache.read::<u32>(entry.plus(is_static))? == 0 { offset } else { address };
             let field_type: Address = cache.read(entry.plus(field_type))?;
@@ -125,13 +130,13 @@ impl Vm {
         })?;
         let mut sizes = FxHashMap::default();
         let [table, stride, type_name, size] = exports.values(&cache, TYPE_SYMBOLS)?;
-        walk(&cache, [table, stride, type_name], |entry, name| {
+        for_each_entry(&cache, [table, stride, type_name], |entry, name| {
             sizes.insert(name, cache.read(entry.plus(size))?);
             Ok(())
         })?;
         let [vm_thread, gc_cause_names, stub_list] = [VM_THREAD_SYMBOL, GC_CAUSE_SYMBOL, STUB_LIST_SYMBOL]
             .map(|name| exports.symbols.get(name).copied());
-        let safepoint = safepoint::SYMBOLS.map(|name| exports.symbols.get(name).copied());
+        let safepoint = SAFEPOINT_SYMBOLS.map(|name| exports.symbols.get(name).copied());
         Ok(Self {
             memory: Box::new(memory),
             fields,
@@ -149,7 +154,7 @@ impl Vm {
         self.fields.contains_key(field)
     }
 
-    /// The table gives such a field's address, and no object is as large as one of those.
+    /// The table gives a static field's address, which is larger than any offset within an object.
     pub(super) fn is_static(&self, field: &str) -> bool {
         self.fields.get(field).is_some_and(|place| *place > u32::MAX.into())
     }
@@ -202,7 +207,7 @@ impl Vm {
         }
     }
 
-    /// False once the process has gone.
+    /// False once the process has exited.
     pub fn has_heap(&self) -> bool {
         self.static_value::<Address>(&["Universe::_collectedHeap"]).is_ok_and(|heap| !heap.is_null())
     }

@@ -1,14 +1,20 @@
-//! HotSpot's compressed numbers, UNSIGNED5: base 64, lowest digit first, and a byte below 192 ends one.
+//! HotSpot's compressed numbers, UNSIGNED5: base 64, lowest digit first.
 
-pub struct Numbers<'a> {
+pub const MAX_BYTES: usize = 5;
+/// A smaller byte is a number's last.
+const CONTINUED: u8 = 192;
+const DIGIT_BITS: usize = 6;
+const NO_ZERO_BYTES_SINCE: u32 = 20;
+
+pub struct Unsigned5Reader<'a> {
     bytes: &'a [u8],
     /// From JDK 20 no byte is 0, and each is one more than its digit.
     bias: u8,
 }
 
-impl<'a> Numbers<'a> {
+impl<'a> Unsigned5Reader<'a> {
     pub fn new(bytes: &'a [u8], release: u32) -> Self {
-        Self { bytes, bias: (release >= 20).into() }
+        Self { bytes, bias: (release >= NO_ZERO_BYTES_SINCE).into() }
     }
 
     pub fn byte(&mut self) -> Option<u8> {
@@ -17,10 +23,10 @@ impl<'a> Numbers<'a> {
 
     pub fn unsigned(&mut self) -> Option<u32> {
         let mut sum = 0u32;
-        for digit in 0..5 {
+        for digit in 0..MAX_BYTES {
             let byte = self.byte()?;
-            sum = sum.wrapping_add(u32::from(byte.checked_sub(self.bias)?) << (6 * digit));
-            if byte < 192 {
+            sum = sum.wrapping_add(u32::from(byte.checked_sub(self.bias)?) << (DIGIT_BITS * digit));
+            if byte < CONTINUED {
                 break;
             }
         }

@@ -1,4 +1,4 @@
-//! Who a JVM is: its version, and what it runs.
+//! A JVM's version, options and main class.
 
 use observer_events::event::facts::{JvmInfo, without_secrets};
 
@@ -13,7 +13,7 @@ const MAX_OPTION_BYTES: usize = 256;
 const MAX_MAIN_CLASS_CHARACTERS: usize = 256;
 
 impl Vm {
-    /// Its options must have been parsed.
+    /// The JVM's options must have been parsed.
     pub fn info(&self, flags: &Flags, process: &Process, has_probes: bool) -> JvmInfo {
         let executable = process.executable();
         let command = self.static_text("Arguments::_java_command", MAX_COMMAND_BYTES);
@@ -35,7 +35,7 @@ impl Vm {
         }
     }
 
-    /// From the command line, the environment and files alike.
+    /// The options from the command line, the environment and files alike.
     fn options(&self) -> impl Iterator<Item = String> {
         let array = self.static_value(&["Arguments::_jvm_args_array"]).unwrap_or(Address(0));
         let count = self.static_value::<u32>(&["Arguments::_num_jvm_args"]).unwrap_or(0);
@@ -45,10 +45,10 @@ impl Vm {
         (0..MAX_OPTIONS.min(count.into())).filter_map(option)
     }
 
-    /// Whether it has been told to use an archive of classes, which an agent that sees the first classes rules out.
+    /// Whether its options require a CDS or AOT archive, which an agent that sees the first classes would disable.
     pub fn needs_its_archive(&self) -> bool {
-        let telling = ["-XX:AOTCache=", "-XX:AOTMode=on", "-XX:AOTMode=required", "-Xshare:on"];
-        self.options().any(|option| telling.iter().any(|start| option.starts_with(start)))
+        let requiring = ["-XX:AOTCache=", "-XX:AOTMode=on", "-XX:AOTMode=required", "-Xshare:on"];
+        self.options().any(|option| requiring.iter().any(|start| option.starts_with(start)))
     }
 
     fn notable_flags(&self, flags: &Flags) -> Vec<String> {

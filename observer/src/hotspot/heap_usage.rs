@@ -1,6 +1,6 @@
 //! How much of the heap is in use, from the collector's own structures, as `MemoryMXBean` has it.
 //!
-//! The JVM's counters will not do: ZGC updates them only around a cycle, and from JDK 25 so do Serial and Parallel.
+//! The JVM's counters are not enough: ZGC updates them only around a cycle, and from JDK 25 so do Serial and Parallel.
 
 use anyhow::{Result, ensure};
 use observer_events::event::facts::Usage;
@@ -30,8 +30,8 @@ impl Vm {
             "ZGC" => self.zgc_sizes(heap, flags)?,
             "Shenandoah" => self.shenandoah_sizes(heap)?,
             "Epsilon" => self.space_sizes(self.pointer(heap, &["EpsilonHeap::_space"])?)?,
-            // It has no pointer to the end of what is in use, and its JDKs all keep their counters current.
-            "CMS" => self.counted_heap()?,
+            // CMS has no pointer to the end of the used space, and its JDKs all keep their counters current.
+            "CMS" => self.perf_data_heap()?,
             _ => self.serial_sizes(heap)?,
         };
         Ok(Usage { used, committed, max: flags.size(self, "MaxHeapSize") })
@@ -66,7 +66,7 @@ impl Vm {
         self.bounded_sizes(space, ["ContiguousSpace", "Space"])
     }
 
-    /// The second survivor space is always empty, and counts as neither.
+    /// The second survivor space is always empty, and counts as neither used nor committed.
     fn serial_sizes(&self, heap: Address) -> Result<Sizes> {
         let [young, old] = match self.offset(&["GenCollectedHeap::_gens"]) {
             Ok(array) => self.memory.read(heap.plus(array))?,

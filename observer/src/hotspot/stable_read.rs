@@ -1,4 +1,4 @@
-//! Tells a true read of the heap from one that a collection has disturbed.
+//! Reads values from the Java heap so that a garbage collection cannot make them wrong.
 //!
 //! A collector that compacts changes references before it moves their objects, so for much of its pause they lead to
 //! other objects, often the same ones in each pause. A value counts only if two reads give it, the first of them
@@ -13,25 +13,25 @@ use super::Vm;
 use super::memory::{Address, Memory};
 
 const READ_ATTEMPTS: usize = 6;
-/// Other JVMs' events pile up while one's pause is waited out, so that takes at most this much of each period.
+/// Other JVMs' events pile up while jvmscope waits for a pause to end, so waiting takes at most this much of each period.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
 const WAIT_PERIOD: Duration = Duration::from_secs(1);
-const LOOK_EVERY: Duration = Duration::from_micros(200);
+const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
 thread_local! {
     /// When the period began, and how much of it has gone in waiting. One thread reads all JVMs, so they share this.
     static WAITED: Cell<(Instant, Duration)> = Cell::new((Instant::now(), Duration::ZERO));
 }
 
-/// What a value was when last read outside a pause. While it stays so, it takes one read and no waiting.
-pub type Sighting<T> = RefCell<Option<T>>;
+/// What a value was when last read outside a pause. An unchanged value needs one read and no waiting.
+pub type LastValue<T> = RefCell<Option<T>>;
 
-pub struct Witness {
+pub struct StableReader {
     is_paused: Address,
     collections: Address,
 }
 
-impl Witness {
+impl StableReader {
     pub fn of(vm: &Vm) -> Result<Self> {
         let heap: Address = vm.static_value(&["Universe::_collectedHeap"])?;
         Ok(Self {
@@ -45,13 +45,13 @@ impl Witness {
     pub fn confirm<T: PartialEq>(
         &self,
         memory: &(impl Memory + ?Sized),
-        last: &Sighting<T>,
+        last: &LastValue<T>,
         read: impl Fn() -> Result<T>,
     ) -> Option<T> {
         let is_paused = || memory.read::<u8>(self.is_paused).ok().map(|flag| flag != 0);
         let collections = || memory.read::<u32>(self.collections).ok();
         for _ in 0..READ_ATTEMPTS {
-            // In this order, a pause that falls between the two looks at the flag changes the count.
+            // In this order, a pause that falls between the two reads of the flag changes the count.
             let (before, was_paused) = (collections()?, is_paused()?);
             let value = read().ok();
             if value.is_some() && value == *last.borrow() {
@@ -61,7 +61,9 @@ impl Witness {
                 last.replace(value);
             } else {
                 while is_paused()? {
-                    wait_a_little()?;
+                    if !wait_a_little() {
+                        return None;
+                    }
                 }
             }
         }
@@ -69,42 +71,44 @@ impl Witness {
     }
 }
 
-/// `None` once this period's time for waiting is spent.
-fn wait_a_little() -> Option<()> {
+/// Returns false, without waiting, once this period's time for waiting is spent.
+fn wait_a_little() -> bool {
     let now = Instant::now();
     let (began, waited) =
         Some(WAITED.get()).filter(|(began, _)| now - *began < WAIT_PERIOD).unwrap_or((now, Duration::ZERO));
-    (waited < LONGEST_WAIT).then(|| {
-        std::thread::sleep(LOOK_EVERY);
-        WAITED.set((began, waited + now.elapsed()));
-    })
+    if waited >= LONGEST_WAIT {
+        return false;
+    }
+    std::thread::sleep(POLL_INTERVAL);
+    WAITED.set((began, waited + now.elapsed()));
+    true
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const WITNESS: Witness = Witness { is_paused: Address(0), collections: Address(4) };
+    const READER: StableReader = StableReader { is_paused: Address(0), collections: Address(4) };
 
-    /// Its pause lasts for so many looks at its flag.
+    /// A JVM whose pause lasts for so many polls of its flag.
     #[derive(Default)]
     struct Compacting {
-        looks_left: Cell<u32>,
+        polls_left: Cell<u32>,
         collections: Cell<u32>,
     }
 
     impl Compacting {
-        fn pause(&self, looks: u32) {
-            self.looks_left.set(looks);
+        fn pause(&self, polls: u32) {
+            self.polls_left.set(polls);
             self.collections.update(|count| count + 1);
         }
     }
 
     impl Memory for Compacting {
         fn read_into(&self, address: Address, bytes: &mut [u8]) -> Result<()> {
-            if address == WITNESS.is_paused {
-                self.looks_left.update(|looks| looks.saturating_sub(1));
-                bytes[0] = u8::from(self.looks_left.get() > 0);
+            if address == READER.is_paused {
+                self.polls_left.update(|polls| polls.saturating_sub(1));
+                bytes[0] = u8::from(self.polls_left.get() > 0);
             } else {
                 bytes.copy_from_slice(&self.collections.get().to_ne_bytes());
             }
@@ -116,30 +120,30 @@ mod tests {
     fn a_short_pause_is_waited_out() {
         let jvm = Compacting::default();
         jvm.pause(3);
-        let read = || Ok(if jvm.looks_left.get() > 0 { "wrong" } else { "right" });
-        assert_eq!(WITNESS.confirm(&jvm, &Sighting::default(), read), Some("right"));
+        let read = || Ok(if jvm.polls_left.get() > 0 { "wrong" } else { "right" });
+        assert_eq!(READER.confirm(&jvm, &LastValue::default(), read), Some("right"));
     }
 
     #[test]
     fn reads_in_pauses_never_confirm_each_other() {
-        let (jvm, last) = (Compacting::default(), Sighting::default());
+        let (jvm, last) = (Compacting::default(), LastValue::default());
         for _ in 0..2 {
             jvm.pause(u32::MAX);
-            assert_eq!(WITNESS.confirm(&jvm, &last, || Ok("wrong")), None);
+            assert_eq!(READER.confirm(&jvm, &last, || Ok("wrong")), None);
         }
         let within_a_brief_pause = || {
             jvm.pause(0);
             Ok("wrong")
         };
-        assert_eq!(WITNESS.confirm(&jvm, &last, within_a_brief_pause), None);
+        assert_eq!(READER.confirm(&jvm, &last, within_a_brief_pause), None);
     }
 
     #[test]
     fn an_unchanged_value_is_confirmed_in_a_pause() {
-        let (jvm, last) = (Compacting::default(), Sighting::default());
-        assert_eq!(WITNESS.confirm(&jvm, &last, || Ok("right")), Some("right"));
+        let (jvm, last) = (Compacting::default(), LastValue::default());
+        assert_eq!(READER.confirm(&jvm, &last, || Ok("right")), Some("right"));
         jvm.pause(u32::MAX);
-        assert_eq!(WITNESS.confirm(&jvm, &last, || Ok("wrong")), None);
-        assert_eq!(WITNESS.confirm(&jvm, &last, || Ok("right")), Some("right"));
+        assert_eq!(READER.confirm(&jvm, &last, || Ok("wrong")), None);
+        assert_eq!(READER.confirm(&jvm, &last, || Ok("right")), Some("right"));
     }
 }

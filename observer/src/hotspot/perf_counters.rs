@@ -11,31 +11,34 @@ use super::memory::{Address, Memory};
 const MAX_BYTES: u64 = 2 << 20;
 const MAGIC: [u8; 4] = [0xca, 0xfe, 0xc0, 0xc0];
 const FIRST_ENTRY_AT: usize = 24;
-/// No collector has more kinds of pause.
-const MAX_PARTS: usize = 4;
+/// An entry begins with its length, and holds the offsets of its name and its value at these places.
+const NAME_OFFSET_AT: usize = 4;
+const VALUE_OFFSET_AT: usize = 16;
+/// The counters list one collector for each kind of pause, and no JVM has more than this.
+const MAX_COLLECTORS: usize = 4;
 const MAX_NAME_BYTES: usize = 128;
 
 impl Vm {
     /// Fails under `-XX:-UsePerfData`.
     pub fn counters(&self) -> Result<Counters> {
-        Ok(Table::parse(&self.counter_memory()?).context("the JVM's counters are damaged")?.counters())
+        Ok(PerfData::parse(&self.counter_memory()?).context("the JVM's counters are damaged")?.counters())
     }
 
     /// `None` if this JVM keeps no counter of that name.
     pub fn counter(&self, name: &str) -> Option<u64> {
-        Table::parse(&self.counter_memory().ok()?)?.number(name)
+        PerfData::parse(&self.counter_memory().ok()?)?.number(name)
     }
 
-    pub(super) fn counted_heap(&self) -> Result<[u64; 2]> {
-        Table::parse(&self.counter_memory()?)
+    pub(super) fn perf_data_heap(&self) -> Result<[u64; 2]> {
+        PerfData::parse(&self.counter_memory()?)
             .and_then(|table| table.heap())
             .context("the JVM does not count its heap")
     }
 
     /// A system property as the JVM started with it, cut after 1,024 bytes.
-    pub fn counted_property(&self, name: &str) -> Option<Vec<u8>> {
+    pub fn perf_data_property(&self, name: &str) -> Option<Vec<u8>> {
         let (memory, name) = (self.counter_memory().ok()?, format!("java.property.{name}"));
-        Some(until_nul(Table::parse(&memory)?.0.get(name.as_bytes())?).to_vec())
+        Some(until_nul(PerfData::parse(&memory)?.0.get(name.as_bytes())?).to_vec())
     }
 
     fn counter_memory(&self) -> Result<Vec<u8>> {
@@ -47,7 +50,7 @@ impl Vm {
 }
 
 /// Each counter's bytes, by name.
-struct Table<'a>(FxHashMap<&'a [u8], &'a [u8]>);
+struct PerfData<'a>(FxHashMap<&'a [u8], &'a [u8]>);
 
 fn offset_at(bytes: &[u8], at: usize) -> Option<usize> {
     Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?) as usize)
@@ -57,16 +60,15 @@ fn until_nul(bytes: &[u8]) -> &[u8] {
     &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
 }
 
-impl<'a> Table<'a> {
-    /// An entry begins with its length and the offset of its name. That of its value is 16 bytes in.
+impl<'a> PerfData<'a> {
     fn parse(memory: &'a [u8]) -> Option<Self> {
         let mut rest =
             memory.get(offset_at(memory, FIRST_ENTRY_AT)?..).filter(|_| memory.starts_with(&MAGIC))?;
         let mut table = FxHashMap::default();
-        // The last may be half written.
+        // The last entry may be half written.
         while let Some((entry, after)) = offset_at(rest, 0).and_then(|length| rest.split_at_checked(length))
-            && let Some(name) = offset_at(entry, 4).and_then(|at| entry.get(at..))
-            && let Some(value) = offset_at(entry, 16).and_then(|at| entry.get(at..))
+            && let Some(name) = offset_at(entry, NAME_OFFSET_AT).and_then(|at| entry.get(at..))
+            && let Some(value) = offset_at(entry, VALUE_OFFSET_AT).and_then(|at| entry.get(at..))
         {
             table.insert(until_nul(name), value);
             rest = after;
@@ -98,7 +100,7 @@ impl<'a> Table<'a> {
             compile_ns: self.nanoseconds("java.ci.totalTime"),
             safepoints: self.number("sun.rt.safepoints"),
             safepoint_ns: self.nanoseconds("sun.rt.safepointTime"),
-            collectors: (0..MAX_PARTS).filter_map(|index| self.collector(index)).collect(),
+            collectors: (0..MAX_COLLECTORS).filter_map(|index| self.collector(index)).collect(),
         }
     }
 
@@ -171,7 +173,7 @@ mod tests {
     fn shared_classes_count_and_ticks_become_nanoseconds() {
         let expected =
             Counters { classes_loaded: Some(430), safepoint_ns: Some(7_000_000), ..Counters::default() };
-        assert_eq!(Table::parse(&memory(&SOME)).unwrap().counters(), expected);
+        assert_eq!(PerfData::parse(&memory(&SOME)).unwrap().counters(), expected);
     }
 
     proptest::proptest! {
@@ -182,7 +184,7 @@ mod tests {
             let mut memory = memory(&SOME);
             *place.get_mut(&mut memory) = byte;
             memory.truncate(memory.len().saturating_sub(cut.saturating_sub(100)));
-            if let Some(table) = Table::parse(&memory) {
+            if let Some(table) = PerfData::parse(&memory) {
                 assert!(table.0.len() <= SOME.len() && table.counters().collectors.is_empty());
             }
         }

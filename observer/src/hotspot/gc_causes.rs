@@ -1,4 +1,4 @@
-//! The JVM's own words for the causes of collections.
+//! The JVM's own names for the causes of garbage collections.
 //!
 //! Their numbers change with nearly every JDK and are not exported. So the table of `GCCause::to_string`
 //! is found from its x86-64 code, and trusted only if it gives cause 0 its well-known name.
@@ -8,19 +8,23 @@ use super::memory::{Address, Memory};
 use crate::arch::x86_64::decode;
 
 const FIRST_CAUSE: &str = "System.gc()";
+/// How much code is searched for an address: of the function, and of one case of its switch.
+const FUNCTION_BYTES: usize = 48;
+const CASE_BYTES: usize = 12;
 const MAX_CAUSES: u32 = 64;
 const MAX_NAME_BYTES: usize = 64;
 
 impl Vm {
-    /// By number. Empty if they cannot be found, and past the last real one they mean nothing.
+    /// The names by number, or none if the table cannot be found. Entries past the JDK's last cause are meaningless.
     pub fn gc_causes(&self) -> Vec<String> {
-        let Some(table) = self.gc_cause_names.and_then(|code| self.first_address_taken(code, 48)) else {
+        let Some(table) = self.gc_cause_names.and_then(|code| self.first_address_taken(code, FUNCTION_BYTES))
+        else {
             return Vec::new();
         };
-        // A compiler makes of the switch either jumps, as distances from their table, or just the strings.
+        // A compiler turns the switch into either a table of relative jumps or a table of the strings.
         let by_jump = |number: u32| {
             let distance: i32 = self.memory.read(table.element(number.into(), 4)).ok()?;
-            self.first_address_taken(table.plus(i64::from(distance) as u64), 12)
+            self.first_address_taken(table.plus(i64::from(distance) as u64), CASE_BYTES)
         };
         let by_pointer = |number: u32| self.memory.read(table.element(number.into(), 8)).ok();
         let name = |address: Option<Address>| self.memory.c_string(address?, MAX_NAME_BYTES).ok();

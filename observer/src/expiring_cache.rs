@@ -1,10 +1,10 @@
-//! A cache of what is still in use. Nothing says when code will never run again, so an entry goes once it is not asked for.
+//! A cache whose entries expire when they go unused, since nothing says when a piece of code will never run again.
 
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-/// A full cache starts again.
+/// A cache that passes either limit is emptied.
 const MAX_ENTRIES: usize = 1 << 15;
 /// One entry may be a thousand inlined frames with long names.
 const MAX_BYTES: usize = 64 << 20;
@@ -13,17 +13,17 @@ pub const SWEEP_INTERVAL_NS: u64 = 60_000_000_000;
 struct Entry<V> {
     value: V,
     bytes: usize,
-    /// Since the last sweep.
+    /// The entry has been used since the last sweep.
     was_used: bool,
 }
 
-pub struct Recent<K, V> {
+pub struct ExpiringCache<K, V> {
     entries: FxHashMap<K, Entry<V>>,
     bytes: usize,
     swept_ns: u64,
 }
 
-impl<K: Eq + Hash, V> Recent<K, V> {
+impl<K: Eq + Hash, V> ExpiringCache<K, V> {
     pub fn new() -> Self {
         Self { entries: FxHashMap::default(), bytes: 0, swept_ns: 0 }
     }
@@ -62,7 +62,7 @@ mod tests {
 
     #[test]
     fn an_hour_of_passing_entries_leaves_two_minutes_of_them_and_those_in_use() {
-        let mut cache = Recent::new();
+        let mut cache = ExpiringCache::new();
         cache.insert(0, "in use", 10, 0);
         for second in 1..3600 {
             cache.insert(second, "passing", 10, second * 1_000_000_000);
@@ -72,9 +72,9 @@ mod tests {
     }
 
     #[test]
-    fn past_either_limit_it_starts_again() {
+    fn past_either_limit_it_is_emptied() {
         for (count, bytes) in [(MAX_ENTRIES, 0), (1, MAX_BYTES + 1)] {
-            let mut cache = Recent::new();
+            let mut cache = ExpiringCache::new();
             assert_eq!((0..=count).position(|key| cache.insert(key, (), bytes, 0)), Some(count));
             assert_eq!(Vec::from_iter(cache.entries.into_keys()), [count]);
         }

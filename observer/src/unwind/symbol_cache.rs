@@ -1,0 +1,236 @@
+//! The one cache of a JVM's methods and code blobs, from which both samples and probes' stacks are named.
+//!
+//! The JVM frees code and classes without notice, and reuses their addresses. So an entry is compared with the JVM's
+//! memory before use: every time for a probe's stack, and every [`TRUSTED_NS`] for a sample.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use observer_ebpf::walk::{self, Layout};
+use observer_events::event::sample::{Code, Frame, Function, FunctionKind, FunctionName, Memo};
+use observer_events::event::stack::FrameKind;
+use rustc_hash::FxHashMap;
+
+use super::kotlin::KotlinLines;
+use super::pc_info::PcInfo;
+use crate::expiring_cache::SWEEP_INTERVAL_NS;
+use crate::hotspot::{Address, Blob, Method, MethodIdentity, Vm};
+
+/// Code that was checked this recently has not been freed and replaced, since that takes a garbage collection.
+const TRUSTED_NS: u64 = 25_000_000;
+/// The cache is emptied once it has taken in this much. A unit of cost is a few hundred bytes.
+const MAX_COST: usize = 1 << 17;
+const METHOD_COST: usize = 4;
+const RECORDED_PCS_PER_COST: usize = 32;
+
+pub struct SymbolCache {
+    pub layout: Layout,
+    /// By the start of their code.
+    blobs: BTreeMap<u64, CachedBlob>,
+    methods: FxHashMap<Address, CachedMethod>,
+    cost: usize,
+    swept_ns: u64,
+    /// How many times classes may have been redefined.
+    redefinitions: u64,
+}
+
+pub struct CachedBlob {
+    pub blob: Rc<Blob>,
+    checked_ns: u64,
+    /// By pc, and by whether that is a top frame's.
+    pub pcs: FxHashMap<(u64, bool), Rc<PcInfo>>,
+    /// By start address, since a blob of stubs has several. Only a stub has its function here.
+    pub codes: FxHashMap<u64, (Rc<Code>, Option<Rc<Function>>)>,
+}
+
+struct CachedMethod {
+    method: Method,
+    identity: MethodIdentity,
+    checked_ns: u64,
+    /// The method's fingerprint and the count of redefinitions, when it was last read for a probe's stack.
+    verified: Option<(u32, u64)>,
+    /// Only samples need this part, which takes many more reads.
+    sampled: Option<SampledMethod>,
+}
+
+/// A method as samples show it: with its bytecode, and with Kotlin's lines mapped to its own file.
+pub struct SampledMethod {
+    pub method: Method,
+    function: Rc<Function>,
+    /// By bytecode index.
+    interpreted: FxHashMap<Option<u32>, Rc<Frame>>,
+}
+
+impl SymbolCache {
+    pub fn new(layout: Layout) -> Self {
+        let (blobs, methods) = Default::default();
+        Self { layout, blobs, methods, cost: 0, swept_ns: 0, redefinitions: 0 }
+    }
+
+    /// Drops unused entries, unless the JVM has exited, when nothing could be read again.
+    pub(super) fn evict(&mut self, vm: &Vm, now_ns: u64) {
+        if self.cost > MAX_COST && vm.has_heap() {
+            *self = Self::new(self.layout);
+        }
+        if now_ns >= self.swept_ns + SWEEP_INTERVAL_NS && vm.has_heap() {
+            let since_ns = std::mem::replace(&mut self.swept_ns, now_ns);
+            self.blobs.retain(|_, cached| cached.checked_ns >= since_ns);
+            self.methods.retain(|_, cached| cached.checked_ns >= since_ns);
+        }
+    }
+
+    /// Counts what a caller has added to an entry.
+    pub(super) fn add_cost(&mut self, cost: usize) {
+        self.cost += cost;
+    }
+
+    pub(super) fn note_redefinition(&mut self) {
+        self.redefinitions += 1;
+    }
+
+    /// The blob that holds a sample's pc.
+    pub(super) fn recent_blob(&mut self, vm: &Vm, pc: u64, now_ns: u64) -> Option<Rc<Blob>> {
+        match self.blob_around(pc) {
+            Some(cached) if cached.checked_ns + TRUSTED_NS > now_ns => Some(cached.blob.clone()),
+            _ => self.current_blob(vm, pc, now_ns),
+        }
+    }
+
+    /// The blob that holds the pc now. Once the JVM has exited, nothing is replaced, so a cached blob stays valid.
+    pub(super) fn current_blob(&mut self, vm: &Vm, pc: u64, now_ns: u64) -> Option<Rc<Blob>> {
+        if let Some(Blob { address, identity, .. }) = self.blob_around(pc).map(|cached| &*cached.blob) {
+            let (address, identity) = (*address, *identity);
+            if vm.blob_identity(&self.layout, address).map_or_else(|| !vm.has_heap(), |now| now == identity) {
+                let cached = self.blob_around(pc)?;
+                cached.checked_ns = now_ns;
+                return Some(cached.blob.clone());
+            }
+        }
+        let blob = Rc::new(vm.blob_at(&self.layout, pc).ok()?);
+        while let Some((&start, overlapped)) = self.blobs.range(..blob.code.end).next_back()
+            && overlapped.blob.code.end > blob.code.start
+        {
+            self.blobs.remove(&start);
+        }
+        self.cost +=
+            1 + blob.compiled.as_ref().map_or(0, |compiled| compiled.pcs.len() / RECORDED_PCS_PER_COST);
+        let (pcs, codes) = Default::default();
+        self.blobs.insert(blob.code.start, CachedBlob { blob: blob.clone(), checked_ns: now_ns, pcs, codes });
+        Some(blob)
+    }
+
+    fn blob_around(&mut self, pc: u64) -> Option<&mut CachedBlob> {
+        let (_, cached) = self.blobs.range_mut(..=pc).next_back()?;
+        cached.blob.code.contains(&pc).then_some(cached)
+    }
+
+    pub(super) fn entry(&mut self, blob: &Blob) -> Option<&mut CachedBlob> {
+        self.blobs.get_mut(&blob.code.start)
+    }
+
+    /// The method at an address in a sample. Once the JVM has exited, a cached method stays valid.
+    pub(super) fn recent_method(
+        &mut self,
+        vm: &Vm,
+        address: Address,
+        kotlin: &mut KotlinLines,
+        now_ns: u64,
+    ) -> Option<&mut SampledMethod> {
+        let is_trusted = |cached: &CachedMethod| cached.checked_ns + TRUSTED_NS > now_ns;
+        let is_valid = |cached: &CachedMethod| {
+            is_trusted(cached)
+                || Method::identity(vm, address).map_or_else(|_| !vm.has_heap(), |now| now == cached.identity)
+        };
+        if !self.methods.get(&address).is_some_and(is_valid) {
+            self.read_method(vm, address, now_ns)?;
+        }
+        let cached = self.methods.get_mut(&address)?;
+        if !is_trusted(cached) {
+            cached.checked_ns = now_ns;
+        }
+        Some(
+            cached
+                .sampled
+                .get_or_insert_with(|| SampledMethod::new(cached.method.clone(), vm, kotlin, now_ns)),
+        )
+    }
+
+    /// The method that is at the address now, and its fingerprint.
+    ///
+    /// A class that replaces an unloaded one can have the same [`MethodIdentity`], so the names are checked too.
+    pub(super) fn current_method(
+        &mut self,
+        vm: &Vm,
+        address: Address,
+        now_ns: u64,
+    ) -> Option<(&Method, u32)> {
+        let (identity, layout) = (Method::identity(vm, address).ok()?, self.layout);
+        let read_fingerprint = || walk::fingerprint(vm, &layout, identity.const_method.0);
+        let fingerprint = read_fingerprint();
+        let verified = Some((fingerprint, self.redefinitions));
+        if !self
+            .methods
+            .get(&address)
+            .is_some_and(|cached| cached.verified == verified && cached.identity == identity)
+        {
+            let cached = self.read_method(vm, address, now_ns)?;
+            if cached.identity != identity || read_fingerprint() != fingerprint {
+                return None;
+            }
+            cached.verified = verified;
+        }
+        let cached = self.methods.get_mut(&address)?;
+        cached.checked_ns = now_ns;
+        Some((&cached.method, fingerprint))
+    }
+
+    fn read_method(&mut self, vm: &Vm, address: Address, now_ns: u64) -> Option<&mut CachedMethod> {
+        let old = self.methods.remove(&address);
+        let (identity, method) = (Method::identity(vm, address).ok()?, Method::read(vm, address).ok()?);
+        // The unwinder's guesses may be addresses of anything.
+        if !method.signature.starts_with('(') {
+            return None;
+        }
+        // Samples go on sharing one function for as long as the method is the same.
+        let sampled =
+            old.filter(|old| old.identity == identity && old.method == method).and_then(|old| old.sampled);
+        self.cost += METHOD_COST;
+        let cached = CachedMethod { method, identity, checked_ns: now_ns, verified: None, sampled };
+        Some(self.methods.entry(address).or_insert(cached))
+    }
+}
+
+impl SampledMethod {
+    fn new(mut method: Method, vm: &Vm, kotlin: &mut KotlinLines, now_ns: u64) -> Self {
+        kotlin.map_method(&mut method, vm, now_ns);
+        let names = FunctionName {
+            kind: if method.is_hidden { FunctionKind::Hidden } else { FunctionKind::Java },
+            owner: method.class.clone(),
+            name: method.name.clone(),
+            signature: method.signature.clone(),
+        };
+        let bytecode = method.bytecode(vm).ok().filter(|listing| !listing.bytes.is_empty());
+        let function =
+            Rc::new(Function { names, file: method.file.clone(), bytecode, memo: Memo::default() });
+        Self { method, function, interpreted: FxHashMap::default() }
+    }
+
+    pub fn frame(&self, bytecode_index: Option<u32>, kind: FrameKind) -> Frame {
+        let frame = self.method.frame(bytecode_index, kind);
+        Frame { kind: frame.kind, line: frame.line, bytecode_index, ..Frame::of(self.function.clone()) }
+    }
+
+    /// The bytecode index that the interpreter's bytecode pointer stands for.
+    pub fn bytecode_index(&self, pointer: u64) -> Option<u32> {
+        self.method.index_at(pointer.wrapping_sub(self.method.const_method.0).try_into().ok()?)
+    }
+
+    pub fn interpreted_frame(&mut self, bytecode_index: Option<u32>) -> Rc<Frame> {
+        if let Some(frame) = self.interpreted.get(&bytecode_index) {
+            return frame.clone();
+        }
+        let frame = Rc::new(self.frame(bytecode_index, FrameKind::Interpreted));
+        self.interpreted.insert(bytecode_index, frame.clone());
+        frame
+    }
+}
