@@ -13,14 +13,15 @@ use crate::workspace;
 const CAPS: [&str; 5] = ["timeout", "--signal=KILL", "300", "prlimit", "--data=2000000000"];
 
 /// What is fuzzed, its test binary, and the tests in that.
-const SUBJECTS: [(&str, &str, &[&str]); 8] = [
+const SUBJECTS: [(&str, &str, &[&str]); 9] = [
     ("scripts", "observer_script", &["never_panic"]),
     ("USDT operands", "jvmscope", &["whatever_parses"]),
     ("recordings", "recording", &["nonsense", "a_replay"]),
     ("the agent's buffers", "jvmscope", &["whatever_the_jvm_writes"]),
-    ("counters files", "jvmscope", &["hotspot::counters"]),
+    ("counters files", "jvmscope", &["hotspot::perf_counters"]),
     ("class files", "rewrite", &["a_damaged_class"]),
     ("the kernel's stack walker", "walk", &["arbitrary::"]),
+    ("snapshots of JVMs", "jvmscope", &["a_damaged_snapshot"]),
     ("the HotSpot reader", "jvm", &["hostile::arbitrary_memory"]),
 ];
 

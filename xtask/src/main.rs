@@ -15,6 +15,7 @@ mod licences;
 mod packages;
 mod page;
 mod root;
+mod snapshots;
 mod suite;
 mod workspace;
 
@@ -73,6 +74,11 @@ enum Task {
         #[arg(long)]
         seed: Option<u64>,
     },
+    /// Capture the snapshots of JVMs that the unit tests replay
+    Snapshots {
+        /// Capture only these JDK releases, such as 17
+        release: Vec<String>,
+    },
     /// Make a tarball with a static binary, and a Debian package
     Dist,
     /// Measure jvmscope against its speed targets and its peers
@@ -101,6 +107,7 @@ fn run(task: Task) -> Result<()> {
         Task::BuildArm64 => arm64::build(&sh),
         Task::Soak { minutes } => suite::soak(&sh, minutes),
         Task::Fuzz { minutes, seed } => fuzz::run(&sh, minutes, seed),
+        Task::Snapshots { release } => snapshots::capture(&sh, &release),
         Task::Dist => dist::build(&sh).map(drop),
         Task::Bench(options) => bench::run(&sh, &options),
         Task::Measure(setup) => bench::measure(&setup),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::jdk::Jdk;
-use crate::{arm64, cache, demo, ebpf, guest, install, licences, packages, page, root, workspace};
+use crate::{arm64, cache, demo, ebpf, guest, install, licences, packages, page, root, snapshots, workspace};
 
 /// Programs that the JVM tests launch JVMs behind, build one with, or check jvmscope against.
 const TEST_PACKAGES: &[&str] = &[
@@ -52,11 +52,8 @@ pub fn everything(sh: &Shell) -> Result<()> {
 /// What needs neither root nor a JVM.
 pub fn check(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
-    cmd!(
-        sh,
-        "cargo clippy --locked --workspace --all-targets --features observer-script/evaluator-bench -- -D warnings"
-    )
-    .run()?;
+    let features = ["observer-script/evaluator-bench", snapshots::FEATURE].join(",");
+    cmd!(sh, "cargo clippy --locked --workspace --all-targets --features {features} -- -D warnings").run()?;
     cmd!(sh, "cargo clippy --locked --package observer-agent --features library -- -D warnings").run()?;
     Ok(cmd!(sh, "cargo test --locked --workspace --exclude jvm-tests").run()?)
 }

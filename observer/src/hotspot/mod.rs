@@ -35,7 +35,7 @@ pub use corrections::{
     sized_allocation_sites,
 };
 pub use flags::Flags;
-#[cfg(test)]
+#[cfg(all(test, target_arch = "x86_64"))]
 pub use memory::MemorySource;
 pub use memory::{Address, Memory};
 pub use methods::{Method, MethodIdentity};

@@ -17,6 +17,8 @@ mod role;
 mod source_map;
 mod stack_walker;
 mod symbol_cache;
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests;
 mod unwinder;
 
 pub use self::kernel::KernelNames;

@@ -1,7 +1,6 @@
 //! `--wall`: samples blocked Java threads from outside. A blocked thread's stack does not change, so it is read without
 //! hurry, and only once for as long as the thread has not run.
 
-
 use bytemuck::Zeroable;
 use observer_ebpf::record::{Header, RED_ZONE_BYTES, ThreadRecord};
 use observer_events::event::sample::{Sample, ThreadRole};
