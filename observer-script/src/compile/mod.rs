@@ -103,14 +103,14 @@ fn build(
 fn follow_calls(ops: &[Op], catalog: &Catalog, plan: &mut Plan) -> Option<(Probes, bool)> {
     let query =
         |op: &Op| if let Op::Library(LibraryFunction::Call(query)) = op { Some(*query) } else { None };
-    let facts: Vec<_> = ops.iter().filter_map(query).collect();
-    let (with_trees, needs_cpu) = (facts.contains(&CallQuery::Tree), facts.contains(&CallQuery::CpuNs));
+    let queries: Vec<_> = ops.iter().filter_map(query).collect();
+    let (with_trees, needs_cpu) = (queries.contains(&CallQuery::Tree), queries.contains(&CallQuery::CpuNs));
     if with_trees || needs_cpu {
         plan.time_calls(true, needs_cpu);
     }
     let demand =
         |group: &str| (group == "method" || with_trees && group != "safepoint").then_some(Demand::Default);
-    (!facts.is_empty()).then(|| (Probes::plan(plan, catalog, demand), with_trees))
+    (!queries.is_empty()).then(|| (Probes::plan(plan, catalog, demand), with_trees))
 }
 
 fn no_effect_error(units: &Units, linked: &Linked<'_>, script: SourceId) -> Diagnostic {
