@@ -153,10 +153,13 @@ fn write(mut profile: Profile, request: &Request, out: &mut Vec<u8>) -> Result<(
     if profile.source == Source::Samples && profile.jvms.is_empty() {
         return Ok(());
     }
-    let limit = request.max_nodes.or((profile.source == Source::Calls).then_some(Aggregate::DEFAULT_NODES));
-    let pruned_stacks = limit
-        .filter(|_| request.output.shows_stacks())
-        .map_or(0, |limit| profile.prune(limit, request.measure));
+    let limit = match (request.output.shows_stacks(), request.max_nodes, profile.source) {
+        (false, ..) => usize::MAX,
+        (_, Some(limit), _) => limit,
+        (_, None, Source::Calls) => Aggregate::DEFAULT_NODES,
+        (_, None, _) => Request::MOST_NODES,
+    };
+    let pruned_stacks = profile.prune(limit, request.measure);
     warn_of_gaps(&profile, request, pruned_stacks);
     if profile.source != Source::Samples
         && !profile.shed.is_empty()
@@ -224,7 +227,7 @@ fn warn_of_gaps(profile: &Profile, request: &Request, pruned_stacks: usize) {
     };
     if let Some(pruned) = pruned {
         notice::warn(format_args!(
-            "{pruned} were pruned, and count as their callers' self time; --max-nodes keeps more"
+            "{pruned} were pruned, and count as their callers' self time; --max-nodes sets the limit"
         ));
     }
     let is_of_stacks =

@@ -50,6 +50,9 @@ pub struct Request {
 }
 
 impl Request {
+    /// The greatest `--max-nodes`, and the default for samples.
+    pub const MOST_NODES: usize = 1 << 24;
+
     pub fn new(output: Output) -> Self {
         Self {
             output,

@@ -1,13 +1,13 @@
 // Drives a page through every view and mode in Chromium, and prints what it saw as facts.
 //
-// node drive.mjs PAGE.html [FOLDER FOR SCREENSHOTS | --time]
+// node drive.mjs PAGE.html [FOLDER FOR SCREENSHOTS | --time | --ranges FROM,TO...]
 
 import { execFileSync } from "node:child_process";
 import { createRequire } from "node:module";
 import { pathToFileURL } from "node:url";
 
 const { chromium } = createRequire(import.meta.url)("playwright-core");
-const [file, extra] = process.argv.slice(2);
+const [file, extra, ...ranges] = process.argv.slice(2);
 const report = (name, value) => console.log(name, typeof value === "string" ? value : JSON.stringify(value));
 
 const browser = await chromium.launch({
@@ -91,11 +91,28 @@ async function callTrees() {
   }
 }
 
+async function sumsInRanges() {
+  for (const range of ranges) {
+    await page.click("#reset");
+    for (const [at, box] of ["#from", "#to"].entries()) {
+      await page.fill(box, range.split(",")[at]);
+      await page.press(box, "Enter");
+    }
+    await tab("Overview");
+    const spans = await cells("main .columns section:last-child tbody tr");
+    await tab("Functions");
+    const [from, to] = [await page.inputValue("#from"), await page.inputValue("#to")];
+    report("RANGE", { from, to, spans, functions: await cells("main > section:last-child tbody tr") });
+  }
+}
+
 const began = performance.now();
 await page.goto(pathToFileURL(file).href);
 await page.waitForSelector("main table");
 report("OPENED_MS", Math.round(performance.now() - began));
-if (extra !== "--time") {
+if (extra === "--ranges") {
+  await sumsInRanges();
+} else if (extra !== "--time") {
   await everyViewAndMode();
   await controls();
   await ((await page.getByRole("tab", { name: "Calls" }).count()) > 0 ? callTrees() : pauseToCaller());

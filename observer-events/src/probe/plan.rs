@@ -222,6 +222,8 @@ pub struct Plan {
     pub needs_cpu: bool,
     /// The sink gets an update for each wait that is still open when its thread exits or tracing ends.
     pub wants_unended_waits: bool,
+    /// A replay of a profile, which keeps only some probes and few stacks, warns of what is missing instead of failing.
+    pub accepts_profile: bool,
 }
 
 impl std::ops::Index<ProbeId> for Plan {

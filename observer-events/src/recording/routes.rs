@@ -19,10 +19,14 @@ pub struct Route {
 /// Returns a route for each recorded probe that the plan uses.
 pub fn routes(run: &Run, plan: &Plan, catalog: &Catalog) -> Result<Vec<Option<Route>>> {
     let (mut routes, mut served, mut missing) = (vec![None; run.probes.len()], Vec::new(), Vec::new());
+    let is_lenient =
+        plan.accepts_profile && run.probes.iter().any(|probe| probe.name == catalog.profile.name);
+    let mut lacks_stacks = false;
     for (id, planned) in plan.iter() {
         let alias = catalog.on_mark(&planned.mark);
         let position = alias.and_then(|alias| run.probes.iter().position(|probe| probe.name == alias.name));
         if let Some((alias, position)) = alias.zip(position) {
+            lacks_stacks |= planned.stack_depth > 0 && run.probes[position].stack_depth == 0;
             routes[position] = Some(route(id, planned, alias, &run.probes[position])?);
         }
         match alias.filter(|_| position.is_some_and(|position| !run.probes[position].silent)) {
@@ -30,11 +34,12 @@ pub fn routes(run: &Run, plan: &Plan, catalog: &Catalog) -> Result<Vec<Option<Ro
             None => missing.push((planned, alias, position.is_some())),
         }
     }
+    ensure!(is_lenient || !lacks_stacks, "stacks were not recorded; record again with --stack");
     let (mut errors, mut warnings) = (Vec::new(), Vec::new());
     for (planned, alias, was_silent) in missing {
         let in_part = alias.is_some_and(|alias| served.contains(&&*alias.group));
-        let is_needed =
-            served.is_empty() || planned.demand > if in_part { Demand::Group } else { Demand::Default };
+        let is_needed = served.is_empty()
+            || !is_lenient && planned.demand > if in_part { Demand::Group } else { Demand::Default };
         let name = match alias {
             // The recording's own warnings say why.
             Some(_) if in_part && was_silent && !is_needed => continue,
@@ -54,6 +59,7 @@ pub fn routes(run: &Run, plan: &Plan, catalog: &Catalog) -> Result<Vec<Option<Ro
             groups(run, catalog).join(", ")
         );
     }
+    warnings.extend(lacks_stacks.then(|| "the stacks of these events".into()));
     if !warnings.is_empty() {
         notice::warn(format_args!("{} were not recorded, so none are shown", warnings.join(", ")));
     }
@@ -66,10 +72,6 @@ pub fn routes(run: &Run, plan: &Plan, catalog: &Catalog) -> Result<Vec<Option<Ro
 
 fn route(probe: ProbeId, planned: &PlannedProbe, alias: &Alias, recorded: &Probe) -> Result<Route> {
     let name = &alias.name;
-    ensure!(
-        planned.stack_depth == 0 || recorded.stack_depth > 0,
-        "stacks were not recorded; record again with --stack"
-    );
     let pick = |read| {
         // For an argument that HotSpot passes wrongly, a recording holds only the corrected value.
         let corrected = if let Read::Int { arg } = read { Read::Corrected { arg } } else { read };

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 pub type StackId = u32;
 
-pub const MAX_STACKS: usize = 1 << 26;
+pub const MAX_STACKS: usize = 1 << 27;
 const STARTS_RUN: u32 = 1 << 31;
 
 pub struct Stacks {

@@ -7,6 +7,7 @@ use clap::Args;
 use observer_events::notice;
 use observer_events::probe::{Catalog, Demand, Plan};
 use observer_events::stream::Patterns;
+use observer_report::Request;
 use observer_report::calltree::{
     Aggregate, Builder, Options, Printer, Probes, Style, TREE_GROUPS, Thresholds,
 };
@@ -50,7 +51,7 @@ pub struct Shape {
     #[arg(long)]
     pub fold_cycles: bool,
     /// Prune the lightest nodes past this many [default: 16384; 262144 when merged]
-    #[arg(long, value_name = "NODES", value_parser = clap::value_parser!(u32).range(16..=1 << 24))]
+    #[arg(long, value_name = "NODES", value_parser = clap::value_parser!(u32).range(16..=Request::MOST_NODES as i64))]
     max_nodes: Option<u32>,
 }
 

@@ -153,6 +153,7 @@ fn plan_script<'a>(
     ensure!(select.frames() == 0, "--stack does not go with a script; call print_jstack() or jstack() in it");
     let mut plan = Plan::default();
     let sink = scripting::compile(script, &settings, &mut plan)?;
+    plan.accepts_profile = matches!(kind, budget::Kind::Tool);
     let overhead = target.max_overhead;
     let (duration, source) = (target.duration(), Source::choose(target, &select.patterns, &output, false)?);
     Ok(Job::run(move || {

@@ -5,6 +5,7 @@ mod demo;
 mod names;
 mod page;
 mod programs;
+mod ranges;
 
 use std::process::Command;
 

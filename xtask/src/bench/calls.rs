@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::memory::megabytes;
+use super::memory::time_and_peak;
 use super::running::{Calls, Running};
 use super::table::Row;
 use super::{Setup, bpftrace, median};
@@ -106,16 +106,11 @@ fn recordings(setup: &Setup, calls: &mut Calls) -> Result<Vec<Row>> {
 
 /// From start to exit, and its peak memory as last seen.
 fn replay(setup: &Setup, recording: &Path, events: u64) -> Result<(Duration, f64)> {
-    let (output, began, mut peak) = (NamedTempFile::new()?, Instant::now(), None);
+    let output = NamedTempFile::new()?;
     let mut jvmscope = Command::new(&setup.binary);
     jvmscope.args(["calls", "--json", "--replay"]).arg(recording).arg("-o").arg(output.path());
     let running = Running::start(&mut jvmscope, Stdio::null())?;
-    // A process that has exited has no memory to report.
-    while let Ok(now) = megabytes(running.pid(), "VmHWM:") {
-        peak = Some(now);
-        sleep(Duration::from_millis(1));
-    }
-    let elapsed = began.elapsed();
+    let figures = time_and_peak(&running)?;
     ensure!(read_trees(output.path())?.0 == events, "the replay lacks events:\n{}", running.messages()?);
-    Ok((elapsed, peak.context("the replay ended at once")?))
+    Ok(figures)
 }

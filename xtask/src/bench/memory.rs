@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::process::Stdio;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
@@ -44,4 +46,15 @@ pub fn megabytes(pid: u32, field: &str) -> Result<f64> {
     let value = status.lines().find_map(|line| line.strip_prefix(field)).context("jvmscope ended early")?;
     let kibibytes: f64 = value.trim_end_matches("kB").trim().parse()?;
     Ok(kibibytes * 1024.0 / 1e6)
+}
+
+/// Waits for a process that has just started. Gives its time, and its peak memory as last seen.
+pub fn time_and_peak(running: &Running) -> Result<(Duration, f64)> {
+    let (began, mut peak) = (Instant::now(), None);
+    // A process that has exited has no memory to report.
+    while let Ok(now) = megabytes(running.pid(), "VmHWM:") {
+        peak = Some(now);
+        sleep(Duration::from_millis(1));
+    }
+    Ok((began.elapsed(), peak.context("jvmscope ended at once")?))
 }

@@ -12,6 +12,7 @@ mod hello;
 mod instrument;
 mod memory;
 mod profile;
+mod report;
 mod running;
 mod script;
 mod sites;
@@ -53,6 +54,8 @@ enum Part {
     Instrument,
     /// What a profile costs H2, beside JFR, and the time to write and open a large page
     Profile,
+    /// The time and memory of an overview of many distinct stacks
+    Report,
     /// What `serve` costs a host and its JVMs, and how soon it finds a new one
     Fleet,
     /// What each command costs a JVM that floods its probes, with the default budget, and afterwards
@@ -180,6 +183,7 @@ pub fn measure(setup: &Setup) -> Result<()> {
             Part::Calls => calls::measure(setup)?,
             Part::Instrument => instrument::measure(setup)?,
             Part::Profile => profile::measure(setup)?,
+            Part::Report => report::measure(setup)?,
             Part::Fleet => fleet::measure(setup)?,
             Part::Harm => harm::measure(setup)?,
         });
