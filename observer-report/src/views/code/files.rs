@@ -6,10 +6,11 @@ use std::ops::RangeInclusive;
 use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
+use flate2::read::DeflateDecoder;
 use observer_events::event::sample::java_source_path;
 use observer_events::notice;
+use rawzip::{CompressionMethod, FileReader, ZipArchive, ZipArchiveEntryWayfinder};
 use rustc_hash::FxHashMap;
-use zip::ZipArchive;
 
 use crate::model::Profile;
 
@@ -20,12 +21,12 @@ const NATIVE_EXTENSIONS: [&str; 12] =
     ["c", "cc", "cpp", "cxx", "c++", "h", "hh", "hpp", "hxx", "inl", "tcc", "rs"];
 const JAVA_EXTENSIONS: [&str; 5] = ["java", "kt", "scala", "groovy", "clj"];
 /// Where a project keeps its packages.
-const USUAL_ROOTS: [&str; 4] = ["", "src", "src/main/java", "src/main/kotlin"];
+const SOURCE_FOLDERS: [&str; 4] = ["", "src", "src/main/java", "src/main/kotlin"];
 
 enum Root {
     Folder(PathBuf),
-    /// With the folders at its top, which in the JDK's `src.zip` are modules.
-    Archive(ZipArchive<File>, Vec<String>),
+    /// Each path has its entry's place, and whether that is deflated.
+    Archive(ZipArchive<FileReader>, FxHashMap<Vec<u8>, (ZipArchiveEntryWayfinder, bool)>),
 }
 
 pub struct SourceFiles {
@@ -58,21 +59,37 @@ impl Root {
         }
         // Opening a pipe would wait for ever.
         anyhow::ensure!(path.is_file(), "it is not a regular file");
-        let archive = ZipArchive::new(File::open(path)?)?;
-        let tops =
-            archive.file_names().filter_map(|name| Some(format!("{}/", name.ok()?.split_once('/')?.0)));
-        let tops = std::collections::BTreeSet::from_iter(tops.chain([String::new()]));
-        Ok(Self::Archive(archive, tops.into_iter().collect()))
+        let (mut buffer, mut paths) = (vec![0; rawzip::RECOMMENDED_BUFFER_SIZE], FxHashMap::default());
+        let archive = ZipArchive::from_file(File::open(path)?, &mut buffer)?;
+        let mut entries = archive.entries(&mut buffer);
+        while let Some(entry) = entries.next_entry()? {
+            let (path, place) = (
+                entry.file_path(),
+                (entry.wayfinder(), entry.compression_method() == CompressionMethod::DEFLATE),
+            );
+            // The JDK's `src.zip` has its packages inside a folder for each module.
+            if let Some(in_module) = path.as_ref().splitn(2, |byte| *byte == b'/').nth(1) {
+                paths.entry(in_module.to_vec()).or_insert(place);
+            }
+            paths.insert(path.as_ref().to_vec(), place);
+        }
+        Ok(Self::Archive(archive, paths))
     }
 
-    fn find(&mut self, relative: &Path) -> Option<Vec<String>> {
+    fn find(&self, relative: &Path) -> Option<Vec<String>> {
         match self {
             Self::Folder(folder) => {
-                USUAL_ROOTS.iter().find_map(|root| read(&folder.join(root).join(relative)))
+                SOURCE_FOLDERS.iter().find_map(|root| read(&folder.join(root).join(relative)))
             }
-            Self::Archive(archive, tops) => tops
-                .iter()
-                .find_map(|top| lines_of(archive.by_name(&format!("{top}{}", relative.display())).ok()?)),
+            Self::Archive(archive, paths) => {
+                let (place, is_deflated) = *paths.get(relative.as_os_str().as_encoded_bytes())?;
+                let entry = archive.get_entry(place).ok()?;
+                if is_deflated {
+                    lines_of(DeflateDecoder::new(entry.reader()))
+                } else {
+                    lines_of(entry.reader())
+                }
+            }
         }
     }
 }
@@ -94,7 +111,7 @@ impl SourceFiles {
         Self { roots, files: FxHashMap::default() }
     }
 
-    fn search(&mut self, path: &Path) -> Option<Vec<String>> {
+    fn search(&self, path: &Path) -> Option<Vec<String>> {
         let ends_in = |extensions: &[&str]| {
             path.extension().is_some_and(|extension| extensions.iter().any(|known| extension == *known))
         };
@@ -109,7 +126,7 @@ impl SourceFiles {
         let mut ends =
             (0..if is_native { parts.len() } else { 1 }).map(|start| PathBuf::from_iter(&parts[start..]));
         let where_built = || (is_native && path.is_absolute()).then(|| read(path))?;
-        where_built().or_else(|| ends.find_map(|end| self.roots.iter_mut().find_map(|root| root.find(&end))))
+        where_built().or_else(|| ends.find_map(|end| self.roots.iter().find_map(|root| root.find(&end))))
     }
 
     fn file(&mut self, path: &str) -> Option<Rc<Vec<String>>> {
