@@ -44,7 +44,7 @@ pub fn read_tsc() -> u64 {
 
 /// The configuration of one session. jvmscope sends it together with the pool's file descriptor.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Orders {
+pub struct AgentConfig {
     pub blocks: u32,
     /// A full pool pauses the JVM instead of losing events.
     pub pauses: bool,
@@ -65,7 +65,7 @@ pub struct Orders {
     pub method_data_offset: u16,
 }
 
-impl Orders {
+impl AgentConfig {
     /// A NUL ends each pattern, so no pattern may contain one.
     pub fn encode(&self, include: &[Vec<u8>], exclude: &[Vec<u8>]) -> Vec<u8> {
         let mut bytes = Vec::from(self.blocks.to_le_bytes());

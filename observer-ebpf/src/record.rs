@@ -36,10 +36,10 @@ impl Header {
     /// The header is followed by raw frames. In the last part, `slot` says how the walk ended.
     pub const STACK: u8 = 4;
     /// A [`HoldRecord`] for a process that may have loaded libjvm, and has not been stopped.
-    pub const SUSPECT: u8 = 5;
+    pub const JVM_CANDIDATE: u8 = 5;
     /// `time_ns` is the thread's off-CPU time so far, and `stack_pointer` counts its filtered hits since its last
     /// record of this kind.
-    pub const EFFORT: u8 = 6;
+    pub const THREAD_COUNTERS: u8 = 6;
     /// A thread is back on a CPU. The header is followed by its off-CPU time so far.
     pub const RESUMED: u8 = 7;
     /// A [`StackPiece`], for the next sample of the same CPU and time.

@@ -28,7 +28,7 @@ pub const X86_64_R13: u8 = 2;
 pub const X86_64_RBP: u8 = 4;
 /// A site may compute this many values before its operands, into the registers from [`ARM64_REGISTERS`] on.
 /// They stay until another site of the same thread computes its own.
-pub const MAX_PRELUDE: usize = 7;
+pub const MAX_TEMPORARIES: usize = 7;
 
 /// These values are constant for a run, so the verifier drops the branches that they rule out.
 #[repr(C)]
@@ -47,7 +47,7 @@ pub struct Config {
     pub filters_methods: u32,
     /// If this is 0, the verifier need not check the stack walker.
     pub walks_stacks: u32,
-    /// Non-zero when threads send their [`Header::EFFORT`](crate::record::Header::EFFORT).
+    /// Non-zero when threads send their [`Header::THREAD_COUNTERS`](crate::record::Header::THREAD_COUNTERS).
     pub times_calls: u32,
     /// Non-zero when threads send [`Header::RESUMED`](crate::record::Header::RESUMED) too.
     pub reports_switches: u32,
@@ -131,7 +131,7 @@ impl TextSpec {
 pub struct Spec {
     pub probe: u16,
     pub flags: u16,
-    pub prelude_count: u16,
+    pub temporary_count: u16,
     pub operand_count: u16,
     pub text_count: u16,
     /// The most steps of a stack walk, or 0 for no stack.
@@ -139,7 +139,7 @@ pub struct Spec {
     /// The index of the JVM's cost account that a hit is charged to.
     pub account: u32,
     pub site_frame: SiteFrame,
-    pub prelude: [Operand; MAX_PRELUDE],
+    pub temporaries: [Operand; MAX_TEMPORARIES],
     pub texts: [TextSpec; MAX_TEXTS],
     pub operands: [Operand; MAX_OPERANDS],
 }

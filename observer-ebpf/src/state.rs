@@ -9,7 +9,7 @@ pub const MAX_TREE_PROCESSES: usize = 1 << 14;
 /// Each JVM has this many cost accounts, and each account sums the cost of one set of probes.
 pub const ACCOUNTS: usize = 8;
 /// The account of the probes that stay attached whatever they cost.
-pub const KEPT_ACCOUNT: usize = 0;
+pub const ALWAYS_ON_ACCOUNT: usize = 0;
 pub const METHOD_SLOTS: usize = 1 << 15;
 pub const FINGERPRINT_SLOTS: usize = 1 << 16;
 
@@ -24,9 +24,9 @@ pub struct Control {
     /// Counts the context switches that could not be reported, because a map or the ring was full.
     pub missed_switches: AtomicU64,
     /// Counts the events that were lost because BPF task storage could not be allocated.
-    pub starved_events: AtomicU64,
+    pub events_without_storage: AtomicU64,
     /// Counts the times that retrying that allocation failed too. User space clears this each second.
-    pub refusals: AtomicU64,
+    pub storage_failures: AtomicU64,
     pub padding: [AtomicU64; 2],
     pub jvms: [JvmState; MAX_JVMS],
 }
@@ -67,6 +67,6 @@ pub struct MethodSlot {
     /// The name epoch, then the addresses of class, method and signature.
     pub key: [AtomicU64; 4],
     /// User space writes the version that it has checked against the filter, plus 1 if the method is selected.
-    pub verdict: AtomicU64,
+    pub filter_result: AtomicU64,
     pub padding: [AtomicU64; 2],
 }

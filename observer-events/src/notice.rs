@@ -27,7 +27,7 @@ thread_local!(static CAPTURED: RefCell<Option<Vec<String>>> = const { RefCell::n
 
 /// Returns this thread's messages since the last call. From the first call on, they are captured and not printed.
 #[cfg(feature = "testing")]
-pub fn take_said() -> Vec<String> {
+pub fn take_messages() -> Vec<String> {
     CAPTURED.replace(Some(Vec::new())).unwrap_or_default()
 }
 

@@ -28,6 +28,11 @@ fn typos(word: &str, candidate: &str) -> Option<usize> {
     }
 }
 
+/// Gives a question that ends in a space, or nothing if no candidate is near.
+pub fn did_you_mean<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> String {
+    nearest(word, candidates).map(|near| format!("did you mean `{near}`? ")).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,10 +8,10 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use observer_events::event::coverage::{Change, Coverage, Family};
-use observer_events::event::facts::JvmInfo;
+use observer_events::event::jvm::JvmInfo;
 use observer_events::event::wait::{UnendedWait, WaitKind};
 use observer_events::event::{Event, Flow, Pid, Sink, Start, Time, Update};
-use observer_events::probe::{Catalog, Demand, Plan};
+use observer_events::probe::{Catalog, Plan, Requirement};
 use observer_events::recording::{ChunkWriter, Recorder, Recording, Replay, Selection, replay};
 use observer_events::stream::simulation::{self, any_steps, seeded};
 use observer_events::stream::{Consumer, Filter};
@@ -73,7 +73,7 @@ fn spy(plan: &Plan, events_left: usize) -> (Consumer, Log) {
 
 fn plan_of(names: &[&str]) -> Plan {
     let aliases = names.iter().map(|name| CATALOG.named(&format!("hotspot.{name}")).unwrap());
-    Plan::of_aliases(aliases, Demand::Default, 0).unwrap()
+    Plan::of_aliases(aliases, Requirement::Default, 0).unwrap()
 }
 
 /// Any of the probes in any order, each with any of its fields in any order and with any stack depth.
@@ -88,7 +88,7 @@ fn any_plan() -> impl Strategy<Value = Plan> {
     (probes, any::<bool>()).prop_map(|(probes, keeps_pauses)| {
         let mut plan = Plan::default();
         for (alias, fields, stack_depth) in probes {
-            let id = plan.subscribe(&alias.mark, Demand::Default).unwrap();
+            let id = plan.subscribe(&alias.mark, Requirement::Default).unwrap();
             plan.capture_stack(id, stack_depth);
             for field in fields {
                 plan.capture(id, field.read);
@@ -136,7 +136,7 @@ fn replay_profile(consumers: Vec<Consumer>) {
 }
 
 fn sampling_plan() -> Plan {
-    Plan::of_aliases([&CATALOG.profile], Demand::Default, 0).unwrap()
+    Plan::of_aliases([&CATALOG.profile], Requirement::Default, 0).unwrap()
 }
 
 /// Returns the folded function names of every sample in a recording.
@@ -195,7 +195,7 @@ fn updates_about_the_probes_of_another_sink_are_left_out() {
     let mut sink = Consumer::combine(vec![first, second], &CATALOG, &Filter::default()).unwrap().sink;
     let (time, thread) = (Time::default(), simulation::thread(0));
     let info = JvmInfo {
-        silent_probes: vec!["hotspot.monitor_contended_enter".into()],
+        unavailable_probes: vec!["hotspot.monitor_contended_enter".into()],
         ..JvmInfo::example(100, "Main")
     };
     for update in [

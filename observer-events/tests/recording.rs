@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use observer_events::event::Sink;
 use observer_events::notice;
 use observer_events::output::{JsonSink, TextSink};
-use observer_events::probe::{Alias, Catalog, Demand, Plan};
+use observer_events::probe::{Alias, Catalog, Plan, Requirement};
 use observer_events::recording::chunk::{self, HEADER_BYTES, Header};
 use observer_events::recording::*;
 use observer_events::stream::Filter;
@@ -30,7 +30,7 @@ fn plan_groups(stack_depth: u16) -> (Plan, Vec<&'static Alias>) {
     let aliases = Vec::from_iter(
         catalog().aliases.iter().filter(|alias| ["method", "gc", "monitor", "wait"].contains(&&*alias.group)),
     );
-    (Plan::of_aliases(aliases.iter().copied(), Demand::Default, stack_depth).unwrap(), aliases)
+    (Plan::of_aliases(aliases.iter().copied(), Requirement::Default, stack_depth).unwrap(), aliases)
 }
 
 fn json(stack_depth: u16) -> Consumer {
@@ -46,9 +46,9 @@ fn text(stack_depth: u16) -> Consumer {
 fn calls() -> Consumer {
     let mut plan = Plan::default();
     let parts = Probes::plan(&mut plan, catalog(), |group| match group {
-        "method" => Some(Demand::Named),
+        "method" => Some(Requirement::Named),
         "safepoint" => None,
-        _ => Some(Demand::Default),
+        _ => Some(Requirement::Default),
     });
     plan.time_calls(true, false);
     (
@@ -70,7 +70,7 @@ fn script() -> Consumer {
 
 fn profile(output: Output, mode: Mode, function: Option<&str>) -> Consumer {
     let aliases = [&catalog().profile];
-    let mut plan = Plan::of_aliases(aliases, Demand::Default, 0).unwrap();
+    let mut plan = Plan::of_aliases(aliases, Requirement::Default, 0).unwrap();
     plan.sampling.wall = true;
     let request = Request { mode, function: function.map(Into::into), ..Request::new(output) };
     (plan, Box::new(Report::new(request, Input::Samples, &aliases)))
@@ -97,12 +97,12 @@ fn record(steps: &[Step], max_bytes: Option<u64>) -> Vec<u8> {
 fn replayed(bytes: &[u8], (plan, sink): Consumer, filter: Filter) -> (String, String) {
     let (input, mut output) = (NamedTempFile::new().unwrap(), Vec::new());
     fs::write(&input, bytes).unwrap();
-    notice::take_said();
+    notice::take_messages();
     let outcome = Recording::open(input.path()).and_then(|recording| {
         let request = Replay { recording, plan, filter, duration: None, interrupted: Default::default() };
         replay(request, catalog(), sink, &mut output)?.status
     });
-    let of_file = notice::take_said().into_iter().filter(|line| {
+    let of_file = notice::take_messages().into_iter().filter(|line| {
         line.starts_with(&format!("warning: {}", input.path().display())) || line.contains(" hotspot.")
     });
     (

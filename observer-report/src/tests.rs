@@ -5,12 +5,12 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use observer_events::event::facts::JvmInfo;
+use observer_events::event::jvm::JvmInfo;
 use observer_events::event::sample::{Frame, FunctionKind, Sample, ThreadRole};
 use observer_events::event::stack::StackEnd;
 use observer_events::event::{Sink, Start, Time, Update};
 use observer_events::notice;
-use observer_events::probe::{Catalog, Demand, Plan};
+use observer_events::probe::{Catalog, Plan, Requirement};
 use observer_events::recording::{Recording, Replay, replay};
 use observer_events::stream::simulation::{self, Step, any_steps, seeded, steps};
 use observer_events::stream::{EventPipeline, Filter, ProbeHit};
@@ -41,10 +41,10 @@ fn between(from_ns: u64, to_ns: u64, request: Request) -> Request {
 fn of_events(request: Request) -> (Plan, Box<dyn Sink>) {
     let groups = ["method", "gc", "wait"];
     let aliases = Vec::from_iter(catalog().aliases.iter().filter(|alias| groups.contains(&&*alias.group)));
-    let mut plan = Plan::of_aliases(aliases.iter().copied(), Demand::Default, 0).unwrap();
+    let mut plan = Plan::of_aliases(aliases.iter().copied(), Requirement::Default, 0).unwrap();
     let probes =
-        Probes::plan(&mut plan, catalog(), |group| groups.contains(&group).then_some(Demand::Default));
-    notice::take_said();
+        Probes::plan(&mut plan, catalog(), |group| groups.contains(&group).then_some(Requirement::Default));
+    notice::take_messages();
     (plan, Box::new(Report::new(request, Input::Calls(probes), &aliases)))
 }
 
@@ -58,7 +58,7 @@ fn json(text: &str) -> Value {
 }
 
 fn report(kind: View, calls: &str) -> (Value, String) {
-    (json(&of_calls(view(kind), &steps(calls))), notice::take_said().concat())
+    (json(&of_calls(view(kind), &steps(calls))), notice::take_messages().concat())
 }
 
 /// Each sample has its time, its thread, whether that was blocked, its weight and its frames, outermost first. A capital
@@ -67,9 +67,9 @@ type Sampled = (u64, usize, bool, u64, String);
 
 fn of_samples(request: Request, samples: &[Sampled], length_ns: u64) -> String {
     let (aliases, began) = ([&catalog().profile], Time { unix_ns: 1_700_000_000_000_000_000, running_ns: 0 });
-    let mut plan = Plan::of_aliases(aliases, Demand::Default, 0).unwrap();
+    let mut plan = Plan::of_aliases(aliases, Requirement::Default, 0).unwrap();
     plan.sampling.wall = true;
-    notice::take_said();
+    notice::take_messages();
     let sink = Box::new(Report::new(request, Input::Samples, &aliases));
     let mut pipeline = EventPipeline::new(&mut plan, catalog(), Filter::default(), sink);
     pipeline.update(Update::JvmBegan(&JvmInfo::example(100, "Main")));
@@ -98,7 +98,7 @@ fn of_samples(request: Request, samples: &[Sampled], length_ns: u64) -> String {
             cpu: 0,
             stack_pointer: 0,
         };
-        pipeline.sample(&mut pipeline.track(simulation::thread(*thread)), hit, sample);
+        pipeline.sample(&mut pipeline.new_thread(simulation::thread(*thread)), hit, sample);
     }
     pipeline.end(began.later_by(length_ns)).unwrap();
     String::from_utf8(pipeline.out).unwrap()
@@ -269,13 +269,13 @@ fn max_nodes_gives_the_lightest_stacks_to_their_callers() {
     let request = Request { max_nodes: Some(3), ..Request::new(Output::Folded) };
     let folded = of_samples(request, &evenly(&[("mx", 1), ("ma", 5), ("mab", 4), ("may", 2)]), 1_000_000_000);
     assert_eq!(folded, "m 1000000\nm;a 7000000\nm;a;b 4000000\n");
-    assert!(notice::take_said().concat().contains("2 light stacks were pruned"));
+    assert!(notice::take_messages().concat().contains("2 light stacks were pruned"));
 }
 
 #[test]
 fn waits_with_stacks_are_a_profile() {
     let aliases = Vec::from_iter(catalog().aliases.iter().filter(|alias| alias.group == "wait"));
-    let plan = Plan::of_aliases(aliases.iter().copied(), Demand::Default, 2).unwrap();
+    let plan = Plan::of_aliases(aliases.iter().copied(), Requirement::Default, 2).unwrap();
     let sink = Box::new(Report::new(Request::new(Output::Folded), Input::Events(Measure::Elapsed), &aliases));
     assert_eq!(
         simulation::run(&steps("a s5 b s7 s1 c s2"), catalog(), plan, Filter::default(), sink),
@@ -304,7 +304,7 @@ fn a_view_with_no_flags_warns_of_what_they_would_say() {
         let writer = &mut Vec::new();
         replay(Replay { recording, plan, filter, duration: None, interrupted }, catalog(), sink, writer)
             .unwrap();
-        assert_eq!(notice::take_said().concat().contains("count as their self time"), began_earlier);
+        assert_eq!(notice::take_messages().concat().contains("count as their self time"), began_earlier);
     }
 }
 

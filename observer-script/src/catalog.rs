@@ -3,7 +3,7 @@
 //! `tapsets/README.md` describes the tags that are read here.
 
 use observer_events::event::coverage::Family;
-use observer_events::probe::{Alias, Catalog, Field, Meaning, Pairing, PauseFact, Read, Scope, TextPart};
+use observer_events::probe::{Alias, Catalog, Field, GcField, Meaning, Pairing, Read, Scope, TextPart};
 
 use super::diagnostic::{Diagnostic, Result};
 use super::source::Sources;
@@ -95,9 +95,9 @@ fn field(statement: &Statement) -> Option<Field> {
                 Read::Text { pointer: argument(pointer)?, length: argument(length)? }
             }
             ("__corrected", [wrong]) => Read::Corrected { arg: argument(wrong)? },
-            ("gc_collector", []) => Read::Pause(PauseFact::Collector),
-            ("gc_kind", []) => Read::Pause(PauseFact::Kind),
-            ("gc_cause", []) => Read::Pause(PauseFact::Cause),
+            ("gc_collector", []) => Read::Pause(GcField::Collector),
+            ("gc_kind", []) => Read::Pause(GcField::Kind),
+            ("gc_cause", []) => Read::Pause(GcField::Cause),
             _ => return None,
         },
         _ => Read::Int { arg: argument(value)? },

@@ -7,12 +7,12 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use nix::unistd::{Gid, Uid, User, geteuid, getgrouplist, setgid, setgroups, setuid};
 
-pub struct Invoker {
+pub struct SudoUser {
     pub uid: Uid,
     pub gid: Gid,
 }
 
-impl Invoker {
+impl SudoUser {
     /// `None` unless another user became root through sudo.
     pub fn from_environment() -> Result<Option<Self>> {
         if !geteuid().is_root() || std::env::var_os("SUDO_UID").is_none() {
@@ -22,8 +22,8 @@ impl Invoker {
             let id = std::env::var(name).ok().and_then(|text| text.parse::<u32>().ok());
             id.with_context(|| format!("{name} is not a number; unset SUDO_UID to run the command as root"))
         };
-        let invoker = Self { uid: id("SUDO_UID")?.into(), gid: id("SUDO_GID")?.into() };
-        Ok((!invoker.uid.is_root()).then_some(invoker))
+        let sudo_user = Self { uid: id("SUDO_UID")?.into(), gid: id("SUDO_GID")?.into() };
+        Ok((!sudo_user.uid.is_root()).then_some(sudo_user))
     }
 
     pub fn run_as(&self, command: &mut Command) -> Result<()> {

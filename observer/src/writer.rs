@@ -11,7 +11,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use observer_events::recording::{RecordingOutput, ReplayOutput};
 use tempfile::TempPath;
 
-use crate::sudo::Invoker;
+use crate::sudo::SudoUser;
 
 /// An incomplete line is buffered only up to this length.
 const MAX_BUFFERED_BYTES: usize = 1 << 20;
@@ -184,8 +184,8 @@ impl Writer {
 fn create(path: &Path) -> Result<(File, bool)> {
     match File::options().write(true).create_new(true).mode(OWNER_ONLY_MODE).open(path) {
         Ok(file) => {
-            if let Some(invoker) = Invoker::from_environment()? {
-                fchown(&file, Some(invoker.uid.into()), Some(invoker.gid.into()))?;
+            if let Some(sudo_user) = SudoUser::from_environment()? {
+                fchown(&file, Some(sudo_user.uid.into()), Some(sudo_user.gid.into()))?;
             }
             Ok((file, true))
         }

@@ -13,7 +13,7 @@ use super::jvmti::{self, Frame};
 use super::loaded::ClassName;
 use super::stacks::Stacks;
 use super::{hotness, sys};
-use crate::control::Orders;
+use crate::control::AgentConfig;
 use crate::rewrite::flow::{self, Loop, LoopExit};
 use crate::selection::is_jdk_class;
 
@@ -77,7 +77,7 @@ pub struct BusyLoops {
 struct LoopDetector<'a, F> {
     jvm: &'a Jvm,
     jni: Jni,
-    config: Orders,
+    config: AgentConfig,
     is_relevant: F,
     /// The key is the thread's identity hash code.
     threads: BTreeMap<i32, ThreadSamples>,
@@ -87,7 +87,7 @@ struct LoopDetector<'a, F> {
 pub fn find_busy(
     jvm: &Jvm,
     jni: Jni,
-    config: Orders,
+    config: AgentConfig,
     stacks: &mut Stacks,
     is_relevant: impl Fn(&[u8], Frame) -> bool,
 ) -> BusyLoops {

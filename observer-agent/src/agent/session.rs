@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use super::socket::Socket;
 use super::sys::{Mapping, Mutex};
 use super::threads;
-use crate::control::{MAX_CONFIG_BYTES, Orders};
+use crate::control::{AgentConfig, MAX_CONFIG_BYTES};
 use crate::pool::Pool;
 use crate::record::MAX_METHODS;
 use crate::selection::{Patterns, Selection};
@@ -21,7 +21,7 @@ static SESSIONS: AtomicU32 = AtomicU32::new(0);
 pub struct Session {
     /// Sessions are numbered from 1.
     pub number: u32,
-    pub config: Orders,
+    pub config: AgentConfig,
     pub selection: Selection,
     pub pool: Pool<'static>,
     methods: AtomicU32,
@@ -60,7 +60,7 @@ impl Session {
     pub fn begin(socket: &Socket) -> Option<&'static Self> {
         let mut buffer = alloc::vec![0; MAX_CONFIG_BYTES];
         let (message, file) = socket.receive(&mut buffer)?;
-        let (config, selection, includes) = Orders::decode(message)?;
+        let (config, selection, includes) = AgentConfig::decode(message)?;
         let memory = Mapping::new(file?.0, Pool::words(config.blocks as usize))?;
         let session = Box::leak(Box::new(Self {
             number: SESSIONS.fetch_add(1, Relaxed).wrapping_add(1),

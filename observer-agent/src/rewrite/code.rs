@@ -12,9 +12,8 @@ use super::constructor::{self, Delegation};
 use super::descriptor::{self, ValueType};
 use super::hooks::{self, point};
 use super::instruction::{self, Instruction};
-use super::opcode;
 use super::stack_map::{self, LocalsChange, StackMapFrame, VerificationType};
-use super::{Attribute, Method, Result, SkipReason};
+use super::{Attribute, Method, Result, SkipReason, opcode};
 
 /// The first class file version that has stack maps (Java 6).
 const STACK_MAPS_SINCE: u16 = 50;

@@ -2,6 +2,7 @@
 //! for byte. It never guesses: a method that it cannot be sure of is skipped, and the reason is reported.
 
 mod bytes;
+mod class_file;
 mod code;
 mod constant_pool;
 mod constructor;
@@ -11,77 +12,19 @@ pub mod flow;
 pub mod hooks;
 mod instruction;
 pub mod opcode;
+mod skip;
 mod stack_map;
 
 use alloc::vec::Vec;
 
 use self::bytes::{Reader, Write};
+use self::class_file::{MAGIC, access};
 use self::constant_pool::{ConstantPool, PoolAdditions};
 pub use self::exempt::is_generated;
 use self::hooks::point;
 pub use self::instruction::{Instruction, instruction_at};
+pub use self::skip::{Result, SkipReason};
 use crate::selection::{Selection, is_jdk_class};
-
-const MAGIC: [u8; 4] = 0xcafe_babe_u32.to_be_bytes();
-
-/// The access flags of classes and their members.
-mod access {
-    pub const PUBLIC: u16 = 0x0001;
-    pub const STATIC: u16 = 0x0008;
-    pub const FINAL: u16 = 0x0010;
-    /// This bit means `SUPER` on a class and `SYNCHRONIZED` on a method.
-    pub const SUPER: u16 = 0x0020;
-    pub const SYNCHRONIZED: u16 = 0x0020;
-    pub const NATIVE: u16 = 0x0100;
-    pub const SYNTHETIC: u16 = 0x1000;
-}
-
-/// Why a selected method or class is not hooked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum SkipReason {
-    Native,
-    Exempt,
-    TooLarge,
-    TooManyConstants,
-    TooManyMethods,
-    UnusualConstructor,
-    Malformed,
-    /// The class loader would not supply the classes that the hooks refer to.
-    HooksNotVisible,
-    /// The JVM rejected the rewritten class.
-    Rejected,
-    /// With hooks the method would exceed `HugeMethodLimit`, and never be compiled.
-    TooLargeToCompile,
-    /// A frame of the class is in a busy loop, and would be interpreted for as long as the loop lasts.
-    BusyLoop,
-    /// Another agent has redefined the class, and this JVM would undo that.
-    RedefinedByOtherAgent,
-    /// A debugger has a breakpoint in the class.
-    HasBreakpoint,
-    /// The JVM is too near a limit on its memory.
-    LowMemory,
-}
-
-impl SkipReason {
-    pub const ALL: [Self; 14] = [
-        Self::Native,
-        Self::Exempt,
-        Self::TooLarge,
-        Self::TooManyConstants,
-        Self::TooManyMethods,
-        Self::UnusualConstructor,
-        Self::Malformed,
-        Self::HooksNotVisible,
-        Self::Rejected,
-        Self::TooLargeToCompile,
-        Self::BusyLoop,
-        Self::RedefinedByOtherAgent,
-        Self::HasBreakpoint,
-        Self::LowMemory,
-    ];
-}
-
-pub type Result<T> = core::result::Result<T, SkipReason>;
 
 struct Attribute<'a> {
     name_index: u16,

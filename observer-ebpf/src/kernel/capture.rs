@@ -43,7 +43,7 @@ pub fn on_hit(cookie: Cookie, traps: u64, save_registers: impl FnOnce(&mut Threa
     let Some(thread) = ThreadState::current(control) else {
         if spec.flags & Spec::COUNTED != 0 {
             jvm.lost_events.increment();
-            control.starved_events.increment();
+            control.events_without_storage.increment();
         }
         return;
     };
@@ -75,8 +75,8 @@ fn handle_hit(cookie: Cookie, control: &Control, jvm: &JvmState, spec: &Spec, th
         thread.bind_to_jvm(cookie);
     }
     thread.reports_switches |= u32::from(spec.flags & Spec::FOLLOW_SWITCHES);
-    if spec.prelude_count != 0 {
-        hit::evaluate_prelude(spec, thread);
+    if spec.temporary_count != 0 {
+        hit::evaluate_temporaries(spec, thread);
     }
     let Some(layout) = LAYOUTS.get(cookie.jvm_slot() as u32) else { return };
     if spec.flags & Spec::EMIT != 0 && !emit(spec, jvm, layout, thread) {

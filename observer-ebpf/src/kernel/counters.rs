@@ -111,7 +111,7 @@ pub fn send_changes(thread: &mut ThreadState) -> bool {
 #[inline(never)]
 fn send(thread: &mut ThreadState) -> bool {
     let record = Header {
-        kind: Header::EFFORT,
+        kind: Header::THREAD_COUNTERS,
         tid: thread.tid,
         time_ns: thread.counters.off_cpu_ns,
         stack_pointer: thread.counters.filtered_hits as u32,

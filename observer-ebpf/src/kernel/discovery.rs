@@ -33,7 +33,7 @@ pub fn thread_created(context: RawTracePointContext) -> u32 {
 
 fn report(pid: u32) {
     if let Some(mut entry) = RING.reserve::<HoldRecord>(0) {
-        let header = Header { kind: Header::SUSPECT, ..Header::zeroed() };
+        let header = Header { kind: Header::JVM_CANDIDATE, ..Header::zeroed() };
         entry.write(HoldRecord { header, argument: 0, pid: pid.into(), stack_pointer: 0 });
         entry.submit(sys::WAKEUP);
     } else if let Some(control) = CONTROL.get(0) {

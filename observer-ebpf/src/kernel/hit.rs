@@ -4,8 +4,8 @@ use core::ffi::c_void;
 
 use observer_ebpf::record::{Header, MAX_RECORD_BYTES, MAX_TEXT_BYTES, TextHeader};
 use observer_ebpf::spec::{
-    ARM64_REGISTERS, FIRST_OPERAND_REGISTER, MAX_OPERANDS, MAX_PRELUDE, MAX_TEXTS, Operand, Spec, TextSpec,
-    ZERO_REGISTER,
+    ARM64_REGISTERS, FIRST_OPERAND_REGISTER, MAX_OPERANDS, MAX_TEMPORARIES, MAX_TEXTS, Operand, Spec,
+    TextSpec, ZERO_REGISTER,
 };
 
 use crate::maps::config;
@@ -42,13 +42,13 @@ pub fn evaluate(spec: &Spec, thread: &mut ThreadState, position: usize) {
 }
 
 #[inline(never)]
-pub fn evaluate_prelude(spec: &Spec, thread: &mut ThreadState) {
-    for position in 0..MAX_PRELUDE {
-        if position >= opaque(&spec.prelude_count).into() {
+pub fn evaluate_temporaries(spec: &Spec, thread: &mut ThreadState) {
+    for position in 0..MAX_TEMPORARIES {
+        if position >= opaque(&spec.temporary_count).into() {
             break;
         }
         thread.registers[ARM64_REGISTERS as usize + position] =
-            value_of(&spec.prelude[position], thread, MAX_OPERANDS);
+            value_of(&spec.temporaries[position], thread, MAX_OPERANDS);
     }
 }
 

@@ -2,7 +2,8 @@
 
 use core::sync::atomic::AtomicU64;
 
-use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE};
+use aya_ebpf::bindings::bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE;
+use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::btf_maps::{Array, HashMap};
 use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::{PerCpuArray, RingBuf};
@@ -10,7 +11,6 @@ use observer_ebpf::spec::{Config, MAX_SPECS, MAX_SYSCALLS, Spec};
 use observer_ebpf::state::{
     Control, FINGERPRINT_SLOTS, MAX_JVMS, MAX_TREE_PROCESSES, METHOD_SLOTS, MethodSlot,
 };
-
 use observer_ebpf::walk::Layout;
 
 use crate::thread::ThreadState;

@@ -2,7 +2,7 @@
 //!
 //! One run in eight is timed, so that the clock and the shared counters add little to the cost that they measure.
 
-use observer_ebpf::state::{ACCOUNTS, JvmState, KEPT_ACCOUNT};
+use observer_ebpf::state::{ACCOUNTS, ALWAYS_ON_ACCOUNT, JvmState};
 
 use crate::sys::{self, SharedWord};
 
@@ -40,7 +40,7 @@ impl Meter {
     #[inline(never)]
     pub fn stop_switch(&self, jvm: &JvmState) {
         if self.began_ns != 0 {
-            charge(jvm, KEPT_ACCOUNT as u32, 0, since(self.began_ns) * SWITCH_FACTOR * RUNS_PER_SAMPLE);
+            charge(jvm, ALWAYS_ON_ACCOUNT as u32, 0, since(self.began_ns) * SWITCH_FACTOR * RUNS_PER_SAMPLE);
         }
     }
 }

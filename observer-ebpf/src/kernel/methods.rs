@@ -23,7 +23,7 @@ pub struct MethodKey([u64; 4]);
 pub struct CachedMethod {
     index: u32,
     version: u64,
-    verdict: u64,
+    filter_result: u64,
 }
 
 impl MethodKey {
@@ -53,11 +53,15 @@ impl MethodKey {
     #[inline(always)]
     fn at(&self, index: u32) -> CachedMethod {
         let Some(slot) = METHODS.get(index) else { return CachedMethod::NONE };
-        let (version, verdict) = (slot.version.get(), slot.verdict.get());
+        let (version, filter_result) = (slot.version.get(), slot.filter_result.get());
         let differs = |word: usize| slot.key[word].get() ^ self.0[word];
         let other_key = differs(0) | differs(1) | differs(2) | differs(3);
         let changing = version & 1 | (version ^ slot.version.get());
-        if other_key | changing == 0 { CachedMethod { index, version, verdict } } else { CachedMethod::NONE }
+        if other_key | changing == 0 {
+            CachedMethod { index, version, filter_result }
+        } else {
+            CachedMethod::NONE
+        }
     }
 
     /// Locks a slot, puts its index in the thread's header, and returns its next version. Returns 0 if another thread
@@ -90,18 +94,18 @@ impl MethodKey {
 }
 
 impl CachedMethod {
-    pub const NONE: Self = Self { index: u32::MAX, version: 2, verdict: 0 };
+    pub const NONE: Self = Self { index: u32::MAX, version: 2, filter_result: 0 };
 
     pub fn exists(self) -> bool {
         self.index != Self::NONE.index
     }
 
     pub fn is_filtered_out(self) -> bool {
-        self.verdict == self.version
+        self.filter_result == self.version
     }
 
     pub fn is_known_selected(self) -> bool {
-        self.verdict == self.version + 1
+        self.filter_result == self.version + 1
     }
 
     /// Returns false if the ring is full, or the slot has been redefined meanwhile.

@@ -8,7 +8,7 @@ use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use bytemuck::Zeroable;
 use observer_ebpf::record::{Gap, Header, RED_ZONE_BYTES, STACK_PIECE_BYTES, SampleRecord, StackPiece};
-use observer_ebpf::state::{KEPT_ACCOUNT, MAX_JVMS};
+use observer_ebpf::state::{ALWAYS_ON_ACCOUNT, MAX_JVMS};
 use observer_ebpf::walk::{Layout, Memory};
 
 use crate::maps::{CONTROL, JAVA_THREADS, JVM_SLOTS, LAYOUTS, config};
@@ -36,7 +36,7 @@ pub fn sample(context: PerfEventContext) -> u32 {
         if !send_sample(context.as_ptr(), jvm.instance.get() as u32, layout) {
             jvm.lost_events.increment();
         }
-        meter::charge(jvm, KEPT_ACCOUNT as u32, 1, meter::since(began_ns));
+        meter::charge(jvm, ALWAYS_ON_ACCOUNT as u32, 1, meter::since(began_ns));
     }
     0
 }

@@ -139,10 +139,10 @@ fn retry_allocation(control: &Control) {
     extern "C" fn attempt(_: u64, _: &mut u64) -> u64 {
         if sys::thread_state(true).is_some() { sys::BREAK } else { sys::CONTINUE }
     }
-    if control.refusals.get() < MAX_ALLOCATION_FAILURES {
+    if control.storage_failures.get() < MAX_ALLOCATION_FAILURES {
         sys::bpf_loop(ALLOCATION_ATTEMPTS, attempt, &mut 0);
         if sys::thread_state(false).is_none() {
-            control.refusals.increment();
+            control.storage_failures.increment();
         }
     }
 }

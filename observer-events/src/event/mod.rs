@@ -4,8 +4,8 @@
 
 mod by_thread;
 pub mod coverage;
-pub mod facts;
 mod ids;
+pub mod jvm;
 mod memo;
 mod open_calls;
 pub mod sample;

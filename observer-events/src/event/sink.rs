@@ -1,7 +1,7 @@
 //! What a consumer of the stream implements.
 
 use super::coverage::Coverage;
-use super::facts::{JvmInfo, JvmStats};
+use super::jvm::{JvmInfo, JvmStats};
 use super::wait::UnendedWait;
 use super::{Event, Loss, Pid, Rewriting, Start, Thread, ThreadCounters, Time, Unhooking};
 

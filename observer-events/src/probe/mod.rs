@@ -1,9 +1,11 @@
 //! What can be traced, and what one run asks for.
 
 mod catalog;
+mod mark;
 mod meaning;
 mod plan;
 
 pub use catalog::{Alias, Catalog, Field, Pairing, TextPart};
+pub use mark::{GcField, Mark, MarkKind, PointerChain, Read};
 pub use meaning::{Activity, Meaning, Scope};
-pub use plan::{Chain, Demand, Mark, MarkKind, PauseFact, Plan, PlannedProbe, Read, Sampling, Timing};
+pub use plan::{Plan, PlannedProbe, Requirement, Sampling, Timing};

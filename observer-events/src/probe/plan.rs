@@ -2,152 +2,13 @@
 //!
 //! A mark appears once, however many consumers want it, and positions never change once given out.
 
-use std::fmt;
-
-use super::{Alias, Catalog, Scope};
+use super::{Alias, Catalog, Mark, Read, Scope};
 use crate::event::ProbeId;
 use crate::event::stack::Stack;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum MarkKind {
-    Usdt,
-    /// The entry of a native function.
-    Function,
-    /// Each return instruction of a native function.
-    FunctionReturn,
-    Syscall,
-    SyscallReturn,
-    Tracepoint,
-    /// The profiler's sampling timer.
-    Timer,
-}
-
-impl MarkKind {
-    pub fn is_in_kernel(self) -> bool {
-        !matches!(self, Self::Usdt | Self::Function | Self::FunctionReturn)
-    }
-}
-
-/// A place where a probe can fire. Only a USDT probe has a provider.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Mark {
-    pub kind: MarkKind,
-    /// `None` means the target's libjvm. Otherwise this is a path in the target's root or a library's bare name, and
-    /// may be a glob.
-    pub library: Option<String>,
-    /// Outside libjvm, `*` stands for any.
-    pub provider: String,
-    pub name: String,
-    /// If this is not empty, the mark is a fallback, and is not attached in a JVM that has any of these marks.
-    pub unless: Vec<Mark>,
-}
-
-impl Mark {
-    /// The argument that holds the result, at the return of a system call or a function.
-    pub const RESULT: u8 = 7;
-    /// The argument that holds a function's stack pointer, which is the same at its entry and its return.
-    pub const STACK_POINTER: u8 = 8;
-
-    pub fn new(provider: &str, name: &str) -> Self {
-        let (provider, name) = (provider.into(), name.into());
-        Self { kind: MarkKind::Usdt, library: None, provider, name, unless: Vec::new() }
-    }
-
-    pub fn profile() -> Self {
-        Self { kind: MarkKind::Timer, ..Self::new("", "profile") }
-    }
-}
-
-impl fmt::Display for Mark {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = &self.name;
-        match self.kind {
-            MarkKind::Usdt => write!(f, "{}:{name}", self.provider),
-            MarkKind::Function => write!(f, "function({name:?})"),
-            MarkKind::FunctionReturn => write!(f, "function({name:?}).return"),
-            MarkKind::Syscall => write!(f, "syscall.{name}"),
-            MarkKind::SyscallReturn => write!(f, "syscall.{name}.return"),
-            MarkKind::Tracepoint => write!(f, "kernel.trace({name:?})"),
-            MarkKind::Timer => write!(f, "timer.{name}"),
-        }?;
-        match &self.library {
-            Some(library) => write!(f, " in {library}"),
-            None => Ok(()),
-        }
-    }
-}
-
-/// One value, taken while the probe fires. Arguments count from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Read {
-    Int {
-        arg: u8,
-    },
-    /// The value that HotSpot should have passed in an argument that it passes wrongly.
-    Corrected {
-        arg: u8,
-    },
-    Text {
-        pointer: u8,
-        length: u8,
-    },
-    NulTerminated {
-        pointer: u8,
-    },
-    /// An integer of 1, 2, 4 or 8 bytes in memory.
-    IntAt {
-        address: Chain,
-        bytes: u8,
-        signed: bool,
-    },
-    /// A NUL-terminated string that no argument points straight at.
-    TextAt {
-        address: Chain,
-    },
-    /// A string that is available only at the marks `gc__begin` and `gc__end`.
-    Pause(PauseFact),
-}
-
-impl Read {
-    /// The highest argument number that the read uses, or 0 if it uses none.
-    pub fn last_argument(self) -> u8 {
-        match self {
-            Self::Int { arg } | Self::Corrected { arg } | Self::NulTerminated { pointer: arg } => arg,
-            Self::Text { pointer, length } => pointer.max(length),
-            Self::IntAt { address, .. } | Self::TextAt { address } => address.arg,
-            Self::Pause(_) => 0,
-        }
-    }
-
-    pub fn is_text(self) -> bool {
-        !matches!(self, Self::Int { .. } | Self::Corrected { .. } | Self::IntAt { .. })
-    }
-}
-
-/// A pointer chain: start with an argument plus the first offset, then for each load, dereference and add the next
-/// offset.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Chain {
-    pub arg: u8,
-    pub loads: u8,
-    pub offsets: [i32; Self::MAX_LOADS + 1],
-}
-
-impl Chain {
-    pub const MAX_LOADS: usize = 3;
-}
-
-/// What other probes reveal about a collection pause.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PauseFact {
-    Collector,
-    Kind,
-    Cause,
-}
-
 /// What happens if a probe cannot fire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Demand {
+pub enum Requirement {
     /// Marked `?` or `!`, and only the target can say whether it exists: its absence is expected.
     Optional,
     /// Part of a default, or of a wildcard: its absence is a warning.
@@ -161,7 +22,7 @@ pub enum Demand {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PlannedProbe {
     pub mark: Mark,
-    pub demand: Demand,
+    pub requirement: Requirement,
     pub reads: Vec<Read>,
     /// The most frames that any consumer wants, or 0 for no stack.
     pub stack_depth: u16,
@@ -242,12 +103,12 @@ impl Plan {
     /// are too many aliases.
     pub fn of_aliases<'a>(
         aliases: impl IntoIterator<Item = &'a Alias>,
-        demand: Demand,
+        requirement: Requirement,
         frames: u16,
     ) -> Option<Self> {
         let mut plan = Self::default();
         for alias in aliases {
-            let probe = plan.subscribe(&alias.mark, demand)?;
+            let probe = plan.subscribe(&alias.mark, requirement)?;
             plan.capture_stack(probe, frames);
             for field in &alias.fields {
                 plan.capture(probe, field.read);
@@ -257,16 +118,16 @@ impl Plan {
     }
 
     /// Adds `mark`, or finds it. `None` when the plan is full.
-    pub fn subscribe(&mut self, mark: &Mark, demand: Demand) -> Option<ProbeId> {
+    pub fn subscribe(&mut self, mark: &Mark, requirement: Requirement) -> Option<ProbeId> {
         if let Some(id) = self.find(mark) {
             let probe = &mut self.probes[id.index()];
-            probe.demand = probe.demand.max(demand);
+            probe.requirement = probe.requirement.max(requirement);
             return Some(id);
         }
         (self.probes.len() < Self::MAX_PROBES).then(|| {
             self.probes.push(PlannedProbe {
                 mark: mark.clone(),
-                demand,
+                requirement,
                 reads: Vec::new(),
                 stack_depth: 0,
                 on_any_thread: false,
@@ -300,7 +161,7 @@ impl Plan {
         self.needs_cpu |= other.needs_cpu;
         self.wants_unended_waits |= other.wants_unended_waits;
         let merge_probe = |probe: &PlannedProbe| {
-            let id = self.subscribe(&probe.mark, probe.demand)?;
+            let id = self.subscribe(&probe.mark, probe.requirement)?;
             self.capture_stack(id, probe.stack_depth);
             self.probes[id.index()].on_any_thread |= probe.on_any_thread;
             Some((id, probe.reads.iter().map(|read| self.capture(id, *read)).collect()))

@@ -13,7 +13,7 @@ use super::routes::Route;
 use super::samples;
 use super::tables::ReadTables;
 use crate::event::coverage::Coverage;
-use crate::event::facts::JvmInfo;
+use crate::event::jvm::JvmInfo;
 use crate::event::wait::UnendedWait;
 use crate::event::{Flow, Method, Origin, Pid, Rewriting, Thread, Tid, Time, Unhooking, Update, Value};
 use crate::stream::{EventPipeline, Gap, ProbeHit, Role, Spans};
@@ -301,7 +301,7 @@ impl Player {
         self.store_current();
         let existing = self.threads.remove(&thread.identity());
         let replayed = self.current.insert(existing.unwrap_or_else(|| {
-            Box::new(ReplayedThread::new(self.pipeline.track(thread.clone()), self.probes))
+            Box::new(ReplayedThread::new(self.pipeline.new_thread(thread.clone()), self.probes))
         }));
         if slot as usize == self.slots.len() {
             self.slots.push(thread.identity());

@@ -15,7 +15,7 @@ use super::samples;
 use super::tables::WriteTables;
 use super::writer::ChunkWriter;
 use crate::event::coverage::Coverage;
-use crate::event::facts::JvmInfo;
+use crate::event::jvm::JvmInfo;
 use crate::event::wait::UnendedWait;
 use crate::event::{
     ByThread, Event, Flow, Loss, Method, OpenCalls, Origin, Pid, Rewriting, Sink, Start, Thread,
@@ -424,7 +424,7 @@ impl Recorder {
             .run
             .probes
             .iter_mut()
-            .for_each(|probe| probe.silent &= info.silent_probes.contains(&probe.name));
+            .for_each(|probe| probe.silent &= info.unavailable_probes.contains(&probe.name));
         self.jvms.push(info.clone().into());
         self.put(Record::JvmBegan(info.clone().into()));
     }

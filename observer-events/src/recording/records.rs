@@ -8,7 +8,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use crate::event::coverage::{Change, Family};
-use crate::event::facts::{Container, JvmInfo, without_secrets};
+use crate::event::jvm::{Container, JvmInfo, without_secrets};
 use crate::event::sample::{Code, Function, Listing, ThreadRole};
 use crate::event::wait::WaitKind;
 use crate::event::{Pid, Time};
@@ -169,7 +169,7 @@ impl From<Jvm> for JvmInfo {
             collector,
             // Earlier releases saved more.
             flags: flags.iter().map(|flag| without_secrets(flag)).collect(),
-            silent_probes: Vec::new(),
+            unavailable_probes: Vec::new(),
             container: Container { id: container, pod_uid },
             has_probes: true,
         }

@@ -218,7 +218,7 @@ impl<Output: ReplayOutput> Replayer<Output> {
         let written = played.and_then(|()| self.writer.finish(&pipeline.out, ended.is_ok()));
         let summary = Summary {
             totals: pipeline.totals,
-            of_sink: pipeline.sink.summary(),
+            sink_summary: pipeline.sink.summary(),
             unreadable: self.player.unreadable,
             output_closed: self.writer.is_closed(),
             output_failed: self.writer.has_failed(),

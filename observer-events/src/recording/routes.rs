@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::records::{Probe, Run};
 use crate::event::ProbeId;
 use crate::notice;
-use crate::probe::{Alias, Catalog, Demand, Plan, PlannedProbe, Read, Timing};
+use crate::probe::{Alias, Catalog, Plan, PlannedProbe, Read, Requirement, Timing};
 
 /// Where one recorded probe's events go.
 #[derive(Clone)]
@@ -39,7 +39,8 @@ pub fn routes(run: &Run, plan: &Plan, catalog: &Catalog) -> Result<Vec<Option<Ro
     for (planned, alias, was_silent) in missing {
         let in_part = alias.is_some_and(|alias| served.contains(&&*alias.group));
         let is_needed = served.is_empty()
-            || !is_lenient && planned.demand > if in_part { Demand::Group } else { Demand::Default };
+            || !is_lenient
+                && planned.requirement > if in_part { Requirement::Group } else { Requirement::Default };
         let name = match alias {
             // The recording's own warnings say why.
             Some(_) if in_part && was_silent && !is_needed => continue,

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::filter::{Filter, ThreadFilter};
 use crate::event::coverage::Family;
-use crate::event::facts::JvmInfo;
+use crate::event::jvm::JvmInfo;
 use crate::event::wait::{UnendedWait, WaitKind};
 use crate::event::{
     Event, Flow, Loss, OnTick, Origin, Pid, ProbeId, Sink, Start, Thread, Time, Update, Value,
@@ -199,7 +199,7 @@ impl Branch {
             Update::UnendedWait(thread, wait) if !self.wants_unended_wait(thread, wait, threads) => {}
             Update::JvmBegan(info) => {
                 let mut info = JvmInfo::clone(info);
-                info.silent_probes.retain(|name| !self.other_probes.contains(name));
+                info.unavailable_probes.retain(|name| !self.other_probes.contains(name));
                 self.sink.update(Update::JvmBegan(&info), out);
             }
             _ => _ = self.sink.update(update, out),

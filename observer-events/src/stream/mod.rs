@@ -74,7 +74,7 @@ pub struct JavaThreadState {
 }
 
 impl JavaThreadState {
-    pub fn matched_by_names() -> Self {
+    pub fn without_stack_pointers() -> Self {
         Self { shadow: ShadowStack::without_stack_pointers(), ..Self::default() }
     }
 
@@ -187,12 +187,12 @@ impl EventPipeline {
         self.sink.end(now, &mut self.out)
     }
 
-    pub fn track(&self, thread: Thread) -> ThreadState {
+    pub fn new_thread(&self, thread: Thread) -> ThreadState {
         let shown = self.filter.shows_thread(thread.name());
         let java_thread = if self.has_stack_pointers {
             JavaThreadState::default()
         } else {
-            JavaThreadState::matched_by_names()
+            JavaThreadState::without_stack_pointers()
         };
         ThreadState { thread, shown, java_id: 0, cpu: 0, java_thread, stack: None, sample: None }
     }

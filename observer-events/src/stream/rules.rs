@@ -3,7 +3,7 @@
 use super::Filter;
 use super::spans::{self, SpanRule};
 use crate::event::coverage::Family;
-use crate::probe::{Catalog, Demand, Meaning, Plan, Scope};
+use crate::probe::{Catalog, Meaning, Plan, Requirement, Scope};
 
 /// The reads of a method probe.
 pub const METHOD_FIELDS: [&str; 4] = ["thread_id", "class", "method", "sig"];
@@ -41,7 +41,7 @@ pub fn for_plan(plan: &mut Plan, catalog: &Catalog, filter: &Filter) -> Vec<Rule
     let method_return = mark(Meaning::MethodReturn).and_then(|mark| plan.find(mark));
     // Returns cannot be repaired without their entries.
     let method_entry = mark(Meaning::MethodEntry).and_then(|mark| match method_return {
-        Some(_) => plan.subscribe(mark, Demand::Default),
+        Some(_) => plan.subscribe(mark, Requirement::Default),
         None => plan.find(mark),
     });
     let spans = spans::rules(plan, catalog);

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::{EventPipeline, Filter, Gap, ProbeHit, Spans, ThreadState};
-use crate::event::facts::JvmInfo;
+use crate::event::jvm::JvmInfo;
 use crate::event::stack::{FrameKind, JavaFrame, Stack, StackElement, StackEnd};
 use crate::event::{Origin, Pid, ProbeId, Sink, Start, Thread, Tid, Time, Update, Value};
 use crate::probe::{Catalog, Plan};
@@ -101,7 +101,7 @@ pub fn thread(index: usize) -> Thread {
 }
 
 fn new_thread(pipeline: &EventPipeline, index: usize) -> ThreadState {
-    let mut state = pipeline.track(thread(index));
+    let mut state = pipeline.new_thread(thread(index));
     state.java_id = index as i64 + 1;
     state
 }

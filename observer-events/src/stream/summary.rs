@@ -16,7 +16,7 @@ pub struct Outcome {
 #[derive(Default)]
 pub struct Summary {
     pub totals: Totals,
-    pub of_sink: Option<String>,
+    pub sink_summary: Option<String>,
     pub unreadable: u64,
     /// Lost events for which a warning has given a cause other than the event rate.
     pub explained_losses: u64,
@@ -46,7 +46,7 @@ impl Summary {
                 "--thread matched an outdated thread name for a while in {late_renames} cases: no probe fires when one thread renames another"
             ));
         }
-        if let Some(summary) = &self.of_sink {
+        if let Some(summary) = &self.sink_summary {
             notice::say(summary);
         }
         let mut line = format!("{events} events, {lost} lost");

@@ -1,7 +1,7 @@
 //! The probes that a call tree needs.
 
 use observer_events::event::ProbeId;
-use observer_events::probe::{Activity, Catalog, Demand, Meaning, Plan};
+use observer_events::probe::{Activity, Catalog, Meaning, Plan, Requirement};
 
 /// The event groups that a tree shows.
 pub const TREE_GROUPS: [&str; 5] = ["method", "gc", "monitor", "wait", "safepoint"];
@@ -11,8 +11,12 @@ pub const TREE_GROUPS: [&str; 5] = ["method", "gc", "monitor", "wait", "safepoin
 pub struct Probes(Vec<Option<(Meaning, Vec<usize>)>>);
 
 impl Probes {
-    /// Plans the probes of each group for which `demand` gives one.
-    pub fn plan(plan: &mut Plan, catalog: &Catalog, demand: impl Fn(&str) -> Option<Demand>) -> Self {
+    /// Plans the probes of each group for which `requirement` gives one.
+    pub fn plan(
+        plan: &mut Plan,
+        catalog: &Catalog,
+        requirement: impl Fn(&str) -> Option<Requirement>,
+    ) -> Self {
         let mut probes = Vec::new();
         for alias in &catalog.aliases {
             let has_label = match alias.meaning {
@@ -20,14 +24,16 @@ impl Probes {
                 Meaning::MethodEntry | Meaning::MethodReturn | Meaning::Ends(Activity::Wait(_)) => false,
                 _ => continue,
             };
-            if let Some(probe) = demand(&alias.group).and_then(|demand| plan.subscribe(&alias.mark, demand)) {
+            if let Some(probe) =
+                requirement(&alias.group).and_then(|requirement| plan.subscribe(&alias.mark, requirement))
+            {
                 let fields = alias.subject_fields().filter(|_| has_label);
                 probes.resize(probes.len().max(probe.index() + 1), None);
                 probes[probe.index()] =
                     Some((alias.meaning, fields.map(|field| plan.capture(probe, field.read)).collect()));
             }
         }
-        if demand("gc").or(demand("safepoint")).is_some() {
+        if requirement("gc").or(requirement("safepoint")).is_some() {
             plan.keep_pauses_on_any_thread(catalog);
         }
         Self(probes)

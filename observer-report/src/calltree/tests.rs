@@ -1,7 +1,7 @@
 //! Trees of made-up calls, read back from their JSON.
 
 use observer_events::event::{Event, Flow, Sink, Time, Update};
-use observer_events::probe::{Catalog, Demand, Plan};
+use observer_events::probe::{Catalog, Plan, Requirement};
 use observer_events::stream::simulation::{self, Step, any_steps, seeded, steps};
 use observer_events::stream::{Filter, Patterns};
 use proptest::prelude::*;
@@ -25,7 +25,7 @@ impl Calls {
 
     fn print(self, steps: &[Step]) -> String {
         let mut plan = Plan::default();
-        let parts = Probes::plan(&mut plan, catalog(), |_| Some(Demand::Default));
+        let parts = Probes::plan(&mut plan, catalog(), |_| Some(Requirement::Default));
         let printer =
             Printer::new(Builder::new(parts, self.options), self.thresholds, self.style, self.aggregate);
         simulation::run(steps, catalog(), plan, Filter::default(), Box::new(printer))
@@ -123,7 +123,7 @@ fn the_summary_says_how_near_the_others_came_to_a_cpu_threshold() {
     }
     let (mut plan, cpu) = (Plan::default(), Some(std::time::Duration::from_secs(1)));
     let builder =
-        Builder::new(Probes::plan(&mut plan, catalog(), |_| Some(Demand::Default)), Options::default());
+        Builder::new(Probes::plan(&mut plan, catalog(), |_| Some(Requirement::Default)), Options::default());
     let printer = Printer::new(builder, Thresholds { elapsed: None, cpu }, Style::default(), None);
     assert_eq!(
         simulation::run(
@@ -172,9 +172,9 @@ fn an_open_call_with_no_last_cpu_reading_is_not_said_to_be_off_the_cpu() {
 
     let said = |ms| {
         let thresholds = Thresholds { elapsed: None, cpu: Some(std::time::Duration::from_millis(ms)) };
-        observer_events::notice::take_said();
+        observer_events::notice::take_messages();
         assert_eq!(Calls { thresholds, ..Calls::default() }.brief(unread), "");
-        observer_events::notice::take_said().concat()
+        observer_events::notice::take_messages().concat()
     };
     assert!(said(4).contains("--cpu-over left out 1 of the trees still open"));
     assert_eq!(said(6), "");

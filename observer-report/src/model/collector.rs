@@ -177,7 +177,8 @@ impl Collector {
             Update::JvmBegan(info) => {
                 profile.jvm_count += 1;
                 profile.jvms.extend((profile.jvms.len() < MAX_JVMS).then(|| info.clone()));
-                let firing = self.aliases.iter().filter(|alias| !info.silent_probes.contains(&alias.name));
+                let firing =
+                    self.aliases.iter().filter(|alias| !info.unavailable_probes.contains(&alias.name));
                 for kind in firing
                     .filter(|alias| matches!(alias.meaning, Meaning::Ends(_)))
                     .filter_map(|alias| SpanKind::of(alias.meaning))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use observer_events::event::facts::JvmInfo;
+use observer_events::event::jvm::JvmInfo;
 use observer_events::event::sample::ThreadRole;
 use observer_events::event::stack::Stack;
 use observer_events::event::{self, Start};

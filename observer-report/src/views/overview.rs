@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io::Write;
 
 use observer_events::event::escape_controls;
-use observer_events::event::facts::JvmInfo;
+use observer_events::event::jvm::JvmInfo;
 use observer_events::output::numeric_table;
 use serde::Serialize;
 use serde_with::skip_serializing_none;

@@ -1,6 +1,6 @@
 //! The built-in functions' names and signatures. A call that [`resolve`] accepts has a valid argument count.
 
-use observer_events::probe::PauseFact;
+use observer_events::probe::GcField;
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::format::{self, Segment};
@@ -12,7 +12,7 @@ use crate::syntax::ast::{Expr, ExprKind, Literal, Name};
 pub enum Builtin {
     /// A variant with a result, such as `sprintf`, returns the text instead of printing it.
     Print(Layout),
-    Pause(PauseFact),
+    Pause(GcField),
     ReturnValue,
     /// Used by the tapsets. The argument is the `$argN` that HotSpot passes wrongly.
     Corrected,
@@ -163,9 +163,9 @@ const SIGNATURES: &[(&str, Signature)] = &[
     ("__wait_class", fixed(Builtin::OwnValue(1), &[], Some(Text))),
     ("__wait_elapsed_ns", fixed(Builtin::OwnValue(2), &[], Some(Long))),
     ("__corrected", fixed(Builtin::Corrected, &[Long], Some(Long))),
-    ("gc_collector", fixed(Builtin::Pause(PauseFact::Collector), &[], Some(Text))),
-    ("gc_kind", fixed(Builtin::Pause(PauseFact::Kind), &[], Some(Text))),
-    ("gc_cause", fixed(Builtin::Pause(PauseFact::Cause), &[], Some(Text))),
+    ("gc_collector", fixed(Builtin::Pause(GcField::Collector), &[], Some(Text))),
+    ("gc_kind", fixed(Builtin::Pause(GcField::Kind), &[], Some(Text))),
+    ("gc_cause", fixed(Builtin::Pause(GcField::Cause), &[], Some(Text))),
     ("gettimeofday_ns", clock(true, 1)),
     ("gettimeofday_us", clock(true, 1000)),
     ("gettimeofday_ms", clock(true, 1_000_000)),

@@ -2,7 +2,7 @@
 //! read of that memory must be one that the plan can make at the probe, from the mark's arguments alone.
 
 use observer_events::event::ProbeId;
-use observer_events::probe::{Chain, Mark, Plan, Read};
+use observer_events::probe::{Mark, Plan, PointerChain, Read};
 use rustc_hash::FxHashMap;
 
 use super::builtin::{self, Builtin, count_of_arguments};
@@ -16,7 +16,7 @@ use crate::syntax::ast::{Arithmetic, Binary, Expr, ExprKind, Literal, Statement,
 #[derive(Clone, Copy)]
 pub enum StaticValue {
     Constant(i64),
-    Address(Chain),
+    Address(PointerChain),
 }
 
 /// What one routine takes from its events.
@@ -66,7 +66,9 @@ impl<'a> Captures<'a> {
         use StaticValue::{Address, Constant};
         Some(match &expr.kind {
             ExprKind::Literal(Literal::Long(value)) => Constant(*value),
-            ExprKind::Argument(arg) => Address(Chain { arg: *arg, loads: 0, offsets: Default::default() }),
+            ExprKind::Argument(arg) => {
+                Address(PointerChain { arg: *arg, loads: 0, offsets: Default::default() })
+            }
             ExprKind::Variable(place) => *self.copies.get(place.name.text.as_str())?,
             ExprKind::Unary(Unary::Negate, operand) => match self.known(operand)? {
                 Constant(value) => Constant(value.checked_neg()?),
@@ -79,7 +81,7 @@ impl<'a> Captures<'a> {
                 match builtin::find(&function.text)?.builtin {
                     Builtin::ReadLong { bytes: 8, .. } => {}
                     Builtin::ReturnValue => {
-                        return Some(Address(Chain {
+                        return Some(Address(PointerChain {
                             arg: self.result()?,
                             loads: 0,
                             offsets: Default::default(),
@@ -88,8 +90,8 @@ impl<'a> Captures<'a> {
                     _ => return None,
                 }
                 match self.known(arguments.first()?)? {
-                    Address(chain) if usize::from(chain.loads) < Chain::MAX_LOADS => {
-                        Address(Chain { loads: chain.loads + 1, ..chain })
+                    Address(chain) if usize::from(chain.loads) < PointerChain::MAX_LOADS => {
+                        Address(PointerChain { loads: chain.loads + 1, ..chain })
                     }
                     _ => return None,
                 }
@@ -111,7 +113,7 @@ impl<'a> Captures<'a> {
         }
     }
 
-    pub fn address_in(&self, expr: &Expr) -> Result<Chain> {
+    pub fn address_in(&self, expr: &Expr) -> Result<PointerChain> {
         if let Some(StaticValue::Address(chain)) = self.known(expr) {
             return Ok(chain);
         }
@@ -121,7 +123,7 @@ impl<'a> Captures<'a> {
         );
         Err(error.help(format!(
             "the probe can follow only `$argN` plus constants, through up to {} `user_long` calls and locals that are set once; a function's parameters are not among those, so use @define for a helper",
-            Chain::MAX_LOADS
+            PointerChain::MAX_LOADS
         )))
     }
 
@@ -175,12 +177,12 @@ fn combine(operator: Arithmetic, left: StaticValue, right: StaticValue) -> Optio
     }
 }
 
-pub fn moved(mut chain: Chain, by: i64) -> Option<Chain> {
+pub fn moved(mut chain: PointerChain, by: i64) -> Option<PointerChain> {
     let offset = &mut chain.offsets[usize::from(chain.loads)];
     *offset = offset.checked_add(by.try_into().ok()?)?;
     Some(chain)
 }
 
-pub fn bare_argument(chain: Chain) -> Option<u8> {
+pub fn bare_argument(chain: PointerChain) -> Option<u8> {
     (chain.loads == 0 && chain.offsets[0] == 0).then_some(chain.arg)
 }

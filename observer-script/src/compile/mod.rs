@@ -13,6 +13,7 @@ mod globals;
 mod infer;
 mod iteration;
 mod link;
+mod lint;
 mod lower;
 mod names;
 mod pattern;
@@ -26,7 +27,7 @@ mod units;
 mod warnings;
 
 use observer_events::event::ProbeId;
-use observer_events::probe::{Catalog, Demand, Mark, Plan, Read};
+use observer_events::probe::{Catalog, Mark, Plan, Read, Requirement};
 use observer_report::calltree::Probes;
 use rustc_hash::FxHashMap;
 
@@ -95,7 +96,7 @@ fn build(
     program.globals = globals.finish(&types, units.files[SCRIPT].globals.len());
     add_handlers(program, &linked, &probes, plan);
     program.calls = follow_calls(&program.code.ops, &units.catalog, plan);
-    warnings.inspect(&linked, &types);
+    lint::inspect(warnings, &linked, &types);
     Ok(())
 }
 
@@ -108,9 +109,10 @@ fn follow_calls(ops: &[Op], catalog: &Catalog, plan: &mut Plan) -> Option<(Probe
     if with_trees || needs_cpu {
         plan.time_calls(true, needs_cpu);
     }
-    let demand =
-        |group: &str| (group == "method" || with_trees && group != "safepoint").then_some(Demand::Default);
-    (!queries.is_empty()).then(|| (Probes::plan(plan, catalog, demand), with_trees))
+    let requirement = |group: &str| {
+        (group == "method" || with_trees && group != "safepoint").then_some(Requirement::Default)
+    };
+    (!queries.is_empty()).then(|| (Probes::plan(plan, catalog, requirement), with_trees))
 }
 
 fn no_effect_error(units: &Units, linked: &Linked<'_>, script: SourceId) -> Diagnostic {
@@ -127,7 +129,7 @@ fn no_effect_error(units: &Units, linked: &Linked<'_>, script: SourceId) -> Diag
 
 fn subscribe(plan: &mut Plan, binding: &Binding<'_>) -> Result<Option<ProbeId>> {
     let Some(site) = binding.site() else { return Ok(None) };
-    plan.subscribe(&site.mark, site.demand).map(Some).ok_or_else(|| {
+    plan.subscribe(&site.mark, site.requirement).map(Some).ok_or_else(|| {
         Diagnostic::new(
             binding.span,
             format!("the script uses more than the limit of {} marks", Plan::MAX_PROBES),

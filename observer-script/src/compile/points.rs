@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use observer_events::probe::{Alias, Catalog, Demand, Mark, MarkKind, Meaning};
+use observer_events::probe::{Alias, Catalog, Mark, MarkKind, Meaning, Requirement};
 use observer_events::suggest::nearest;
 use rustc_hash::FxHashMap;
 
@@ -69,7 +69,7 @@ pub enum Trigger {
 #[derive(Clone)]
 pub struct Site {
     pub mark: Mark,
-    pub demand: Demand,
+    pub requirement: Requirement,
     pub view: ReturnView,
     /// The number of the mark's arguments, or the maximum if no tapset knows the mark.
     pub arguments: u8,
@@ -106,7 +106,7 @@ pub struct NamedAlias<'a> {
 struct Request<'a> {
     body: &'a Body,
     span: Span,
-    demand: Demand,
+    requirement: Requirement,
     optional: bool,
 }
 
@@ -147,7 +147,12 @@ impl<'a> Expansion<'a> {
 
     /// Adds a binding for each place where the probe runs.
     pub fn probe(&mut self, Probe { points, body }: &'a Probe) -> Result<()> {
-        self.list(points, |point| Request { body, span: point.span, demand: Demand::Named, optional: false })
+        self.list(points, |point| Request {
+            body,
+            span: point.span,
+            requirement: Requirement::Named,
+            optional: false,
+        })
     }
 
     /// Adds a binding at `site`, the entry of the call whose return another binding handles. Gives its position,
@@ -196,7 +201,7 @@ impl<'a> Expansion<'a> {
             self.conditions.truncate(conditions);
             if point.sufficient && self.bindings.len() > bindings {
                 let uncertain = self.bindings[bindings..].iter().map(|binding| {
-                    let site = binding.site().filter(|site| site.demand == Demand::Optional)?;
+                    let site = binding.site().filter(|site| site.requirement == Requirement::Optional)?;
                     Some(Mark { unless: Vec::new(), ..site.mark.clone() })
                 });
                 let Some(uncertain) = uncertain.collect::<Option<Vec<_>>>() else { break };
@@ -211,7 +216,7 @@ impl<'a> Expansion<'a> {
         self.spend(1, request)?;
         request.optional |= point.optional;
         if request.optional || point.path.contains('*') {
-            request.demand = Demand::Default;
+            request.requirement = Requirement::Default;
         }
         if let Some(mark) = marks::named_by(point)? {
             return self.marks(point, mark, request);
@@ -309,8 +314,11 @@ impl<'a> Expansion<'a> {
 
     fn marks(&mut self, point: &Point, pattern: Mark, request: Request<'a>) -> Result<()> {
         // Only the target can say whether it has a file, a function, or a mark that no tapset knows.
-        let of_target =
-            if request.optional { Request { demand: Demand::Optional, ..request } } else { request };
+        let of_target = if request.optional {
+            Request { requirement: Requirement::Optional, ..request }
+        } else {
+            request
+        };
         match pattern.kind {
             // A glob such as `*.so` means libjvm, if the tapsets know the mark.
             MarkKind::Usdt if pattern.library.as_deref().is_none_or(marks::covers_libjvm) => {}
@@ -327,7 +335,8 @@ impl<'a> Expansion<'a> {
         // Outside libjvm, `*` only says that no provider was given.
         let has_wildcard =
             pattern.library.is_none() && (pattern.provider.contains('*') || pattern.name.contains('*'));
-        let request = if has_wildcard { Request { demand: Demand::Default, ..request } } else { request };
+        let request =
+            if has_wildcard { Request { requirement: Requirement::Default, ..request } } else { request };
         let matches = |Alias { mark, .. }: &&Alias| {
             glob::matches(&pattern.name, &mark.name) && glob::matches(&pattern.provider, &mark.provider)
         };
@@ -370,11 +379,12 @@ impl<'a> Expansion<'a> {
         let Mark { kind, library, provider, name, .. } = mark;
         let library = library.as_deref().unwrap_or("libjvm.so");
         let provider = if provider == "*" { String::new() } else { format!(".provider(\"{provider}\")") };
-        let mut site = Site { mark: mark.clone(), demand: request.demand, view, arguments, entry: None };
+        let mut site =
+            Site { mark: mark.clone(), requirement: request.requirement, view, arguments, entry: None };
         if is_found_by_name(mark) {
             site.mark.unless = self.preferred.clone();
         } else if !self.preferred.is_empty() {
-            site.demand = site.demand.min(Demand::Default);
+            site.requirement = site.requirement.min(Requirement::Default);
         }
         site.entry = self.entry_of(&site);
         let resolved = match kind {
@@ -387,7 +397,7 @@ impl<'a> Expansion<'a> {
         self.bind(Trigger::Mark(site), resolved, request)
     }
 
-    fn entry_of(&self, Site { mark, demand, .. }: &Site) -> Option<(Rc<Site>, Nesting)> {
+    fn entry_of(&self, Site { mark, requirement, .. }: &Site) -> Option<(Rc<Site>, Nesting)> {
         let of_kind = |kind| (Mark { kind, ..mark.clone() }, CALL_ARGUMENTS);
         let ((mark, arguments), nesting) = match mark.kind {
             MarkKind::SyscallReturn => (of_kind(MarkKind::Syscall), Nesting::Flat),
@@ -405,7 +415,7 @@ impl<'a> Expansion<'a> {
         };
         // The raw view leaves out the entries that a replay supplies, whose times are not their own.
         Some((
-            Rc::new(Site { mark, demand: *demand, view: ReturnView::Raw, arguments, entry: None }),
+            Rc::new(Site { mark, requirement: *requirement, view: ReturnView::Raw, arguments, entry: None }),
             nesting,
         ))
     }

@@ -1,7 +1,7 @@
 //! Decides whether to run a fallback handler, whose point follows a `!` point that only some JVMs may have.
 
 use observer_events::event::Pid;
-use observer_events::event::facts::JvmInfo;
+use observer_events::event::jvm::JvmInfo;
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
@@ -14,7 +14,7 @@ pub struct Fallbacks {
 
 impl Fallbacks {
     pub fn jvm_began(&mut self, info: &JvmInfo) {
-        let absent = &info.silent_probes;
+        let absent = &info.unavailable_probes;
         self.always_absent.get_or_insert_with(|| absent.clone()).retain(|name| absent.contains(name));
         self.absent.insert(info.pid, absent.clone());
     }

@@ -1,13 +1,13 @@
 //! Points in other files, optional ones and their fallbacks, and `syscall_any`.
 
-use observer_events::event::facts::JvmInfo;
-use observer_events::probe::Demand;
+use observer_events::event::jvm::JvmInfo;
+use observer_events::probe::Requirement;
 
 use super::*;
 
-fn planned(points: &str) -> Vec<(Mark, Demand)> {
+fn planned(points: &str) -> Vec<(Mark, Requirement)> {
     let run = Run::start(&format!("probe {points} {{ next }}"));
-    run.plan.iter().map(|(_, probe)| (probe.mark.clone(), probe.demand)).collect()
+    run.plan.iter().map(|(_, probe)| (probe.mark.clone(), probe.requirement)).collect()
 }
 
 #[test]
@@ -20,7 +20,7 @@ fn every_spelling_of_libjvm_is_the_targets_own() {
         r#"process("/opt/jdk/lib/server/*.so").mark("gc__begin")"#,
         r#"process("/usr/lib/jvm/*/lib/server/libjvm.so").mark("gc__begin")"#,
     ] {
-        assert_eq!(planned(point), [(Mark::new("hotspot", "gc__begin"), Demand::Named)], "{point}");
+        assert_eq!(planned(point), [(Mark::new("hotspot", "gc__begin"), Requirement::Named)], "{point}");
     }
 }
 
@@ -32,9 +32,11 @@ fn other_files_are_left_for_the_target_to_find() {
         (r#"process("java").library("lib*").provider("p").mark("m")"#, "p:m in lib*"),
         (r#"process("/opt/jvm/*.so").mark("m")"#, "*:m in /opt/jvm/*.so"),
     ] {
-        for (suffix, demand) in [("", Demand::Named), ("?", Demand::Optional), ("!", Demand::Optional)] {
+        for (suffix, requirement) in
+            [("", Requirement::Named), ("?", Requirement::Optional), ("!", Requirement::Optional)]
+        {
             let [(mark, given)] = &planned(&[point, suffix].concat())[..] else { panic!("{point}") };
-            assert_eq!((&*mark.to_string(), *given), (expected, demand));
+            assert_eq!((&*mark.to_string(), *given), (expected, requirement));
         }
     }
 }
@@ -45,7 +47,7 @@ fn a_fallback_in_a_file_names_the_points_before_it() {
     let unless =
         marks.iter().map(|(mark, _)| Vec::from_iter(mark.unless.iter().map(Mark::to_string)).join(","));
     assert_eq!(Vec::from_iter(unless), ["", "*:m in a", "*:m in a,*:m in b"]);
-    assert_eq!(marks[2].1, Demand::Named);
+    assert_eq!(marks[2].1, Requirement::Named);
 
     let long = String::from_iter((0..33).map(|n| format!(r#"process("{n}").mark("m")!, "#)));
     assert!(error_of(&format!("probe {long} end {{ next }}")).contains("limit of 32 points"));
@@ -59,7 +61,10 @@ fn another_fallback_runs_only_for_a_jvm_that_lacks_the_points_before_it() {
     );
     run.evaluator.update(Update::JvmBegan(&JvmInfo::example(1, "Has")), &mut Vec::new());
     run.evaluator.update(
-        Update::JvmBegan(&JvmInfo { silent_probes: vec!["*:m in a".into()], ..JvmInfo::example(2, "Lacks") }),
+        Update::JvmBegan(&JvmInfo {
+            unavailable_probes: vec!["*:m in a".into()],
+            ..JvmInfo::example(2, "Lacks")
+        }),
         &mut Vec::new(),
     );
     for pid in [1, 2] {

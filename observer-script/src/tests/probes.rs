@@ -1,12 +1,12 @@
 //! Probe points, the capture plan, and what handlers see of events.
 
 use observer_events::event::Loss;
-use observer_events::probe::{Chain, Demand, Mark};
+use observer_events::probe::{Mark, PointerChain, Requirement};
 
 use super::*;
 
-fn marks(script: &str) -> Vec<(String, Demand)> {
-    Run::start(script).plan.iter().map(|(_, probe)| (probe.mark.to_string(), probe.demand)).collect()
+fn marks(script: &str) -> Vec<(String, Requirement)> {
+    Run::start(script).plan.iter().map(|(_, probe)| (probe.mark.to_string(), probe.requirement)).collect()
 }
 
 fn reads(script: &str) -> Vec<Read> {
@@ -85,8 +85,8 @@ fn only_what_a_handler_uses_is_captured() {
 
 #[test]
 fn wildcards_and_optional_points_are_not_demanded() {
-    let named = |mark: &str| (mark.to_string(), Demand::Named);
-    let default = |mark: &str| (mark.to_string(), Demand::Default);
+    let named = |mark: &str| (mark.to_string(), Requirement::Named);
+    let default = |mark: &str| (mark.to_string(), Requirement::Default);
     assert_eq!(
         marks("probe hotspot.gc_*, hotspot.gc_end, hotspot.vm_shutdown?, nothing.such? { next }"),
         [default("hotspot:gc__begin"), named("hotspot:gc__end"), default("hotspot:vm__shutdown")]
@@ -161,7 +161,7 @@ fn context_functions_answer_for_the_event_and_jvm_text_is_escaped() {
 #[test]
 fn a_script_shares_the_plan_with_other_consumers() {
     let mut run = Run::start("probe hotspot.gc_end { print(1) }");
-    run.plan.subscribe(&Mark::new("hotspot", "gc__begin"), Demand::Default);
+    run.plan.subscribe(&Mark::new("hotspot", "gc__begin"), Requirement::Default);
     assert_eq!(run.fire("gc__begin", &[]), Flow::Continue);
 
     assert!(
@@ -192,7 +192,7 @@ fn addresses_are_followed_through_constants_locals_and_pointers() {
     let script = r#"function at_eight() { return user_uint16($arg2 + 8) }
         probe native = process("libx.so").mark("m") { base = $arg1 + 2 * 8 }
         probe native { if (1) { inner = user_long(base - 4); println(user_char(inner + 1), user_string(user_long(inner)), at_eight()) } }"#;
-    let chain = |arg, loads, offsets| Chain { arg, loads, offsets };
+    let chain = |arg, loads, offsets| PointerChain { arg, loads, offsets };
     let mut run = Run::start(script);
     let (_, probe) = run.plan.iter().next().unwrap();
     assert_eq!(probe.mark, Mark { library: Some("libx.so".into()), ..Mark::new("*", "m") });

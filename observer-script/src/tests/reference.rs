@@ -8,8 +8,7 @@ use crate::catalog;
 use crate::jni::{ReturnKind, Row, Style, Table, Variable};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/probes.md");
-const MARKER: &str =
-    "<!-- The rest is generated from tapsets/. Run: JVMSCOPE_UPDATE_DOCS=1 cargo test -p observer-script reference -->\n";
+const MARKER: &str = "<!-- The rest is generated from tapsets/. Run: JVMSCOPE_UPDATE_DOCS=1 cargo test -p observer-script reference -->\n";
 
 #[test]
 fn the_probe_reference_is_up_to_date() {
@@ -20,7 +19,10 @@ fn the_probe_reference_is_up_to_date() {
         fs::write(PAGE, &fresh).unwrap();
     }
     let is_fresh = fs::read_to_string(PAGE).unwrap() == fresh;
-    assert!(is_fresh, "docs/probes.md is stale; run JVMSCOPE_UPDATE_DOCS=1 cargo test -p observer-script reference");
+    assert!(
+        is_fresh,
+        "docs/probes.md is stale; run JVMSCOPE_UPDATE_DOCS=1 cargo test -p observer-script reference"
+    );
 }
 
 fn groups() -> String {

@@ -13,7 +13,7 @@ use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr};
 use nix::sys::statvfs::FsFlags;
 use observer_agent::control::attach_error;
 
-use super::files::{Connection, Invitation, is_already_loaded, is_from};
+use super::files::{AgentFiles, Connection, is_already_loaded, is_from};
 use super::reply::{self, REPLY_TIMEOUT};
 use crate::hotspot::{Flags, ThreadDirectory, Vm};
 use crate::target::{Process, TargetDirectory, User};
@@ -71,7 +71,7 @@ pub fn load_into(process: &Process, vm: &Vm, flags: &Flags) -> Result<Connection
     let target = Target::new(process, vm, flags)?;
     let mut needs_library = !is_already_loaded(process);
     let connection = wait_for(process, REPLY_TIMEOUT, || {
-        let (socket, files) = (target.open_socket()?, Invitation::new(process, needs_library)?);
+        let (socket, files) = (target.open_socket()?, AgentFiles::new(process, needs_library)?);
         match load(socket, process, &files)
             .with_context(|| format!("pid {pid} did not answer the request to load the agent"))?
         {
@@ -103,7 +103,7 @@ pub fn load_into(process: &Process, vm: &Vm, flags: &Flags) -> Result<Connection
 }
 
 /// Returns the agent's return code, or else the JVM's error text.
-fn load(socket: UnixStream, process: &Process, files: &Invitation) -> Result<Result<i32, String>> {
+fn load(socket: UnixStream, process: &Process, files: &AgentFiles) -> Result<Result<i32, String>> {
     let (library, options) = (files.library_path(), files.socket_path());
     let request = format!("1\0load\0{}\0true\0{}\0", library.display(), options.display());
     Ok(return_code(&exchange(socket, process, &request)?))

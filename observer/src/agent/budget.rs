@@ -213,20 +213,20 @@ mod tests {
 
     /// For two seconds, a request calls method 1 once, which calls method 2 `inner_calls` times, for 50 ns each.
     fn unhooked(request_ns: u64, inner_calls: u64, named: &[u32]) -> Vec<u32> {
-        let (mut load, mut shed) = (HookBudget::new(0.1, 50, 0), Vec::new());
+        let (mut budget, mut shed) = (HookBudget::new(0.1, 50, 0), Vec::new());
         for began_ns in (0..2_000_000_000).step_by(request_ns as usize) {
             let inner = (0..inner_calls).map(|call| (2, began_ns + 100 + 60 * call, 50));
             for (method, at_ns, length_ns) in
                 [(0, began_ns, request_ns - 1), (1, began_ns + 10, request_ns / 2)].into_iter().chain(inner)
             {
                 if !shed.contains(&method) {
-                    load.count(method, Step::Entry, at_ns, || named.contains(&method));
-                    load.count(method, Step::Return, at_ns + length_ns, || named.contains(&method));
+                    budget.count(method, Step::Entry, at_ns, || named.contains(&method));
+                    budget.count(method, Step::Return, at_ns + length_ns, || named.contains(&method));
                 }
             }
-            if load.is_due(began_ns + request_ns) {
-                shed.extend(load.review(began_ns + request_ns, began_ns, 0));
-                load.take_need_to_unhook();
+            if budget.is_due(began_ns + request_ns) {
+                shed.extend(budget.review(began_ns + request_ns, began_ns, 0));
+                budget.take_need_to_unhook();
             }
         }
         shed
@@ -247,12 +247,12 @@ mod tests {
     fn a_method_is_muted_before_it_can_outrun_the_reader_by_the_default_buffers() {
         const BUFFERED_CALLS: u64 = 2 << 20;
         let (call_ns, reading_ns, hooked_ns) = (20, 140, 110_000_000);
-        let mut load = HookBudget::new(0.1, 15, 0);
+        let mut budget = HookBudget::new(0.1, 15, 0);
         let read = (0..).find(|call| {
             let time_ns = hooked_ns + call * call_ns;
-            load.count(0, Step::Entry, time_ns, || false);
-            load.count(0, Step::Return, time_ns + 5, || false);
-            load.is_due(time_ns) && !load.review(time_ns, hooked_ns + call * reading_ns, 0).is_empty()
+            budget.count(0, Step::Entry, time_ns, || false);
+            budget.count(0, Step::Return, time_ns + 5, || false);
+            budget.is_due(time_ns) && !budget.review(time_ns, hooked_ns + call * reading_ns, 0).is_empty()
         });
         assert!(read.unwrap() * (reading_ns / call_ns - 1) < BUFFERED_CALLS, "{read:?}");
     }

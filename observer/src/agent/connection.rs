@@ -21,7 +21,7 @@ use super::memory::Memory;
 use super::method_table::{MethodTable, counted, first_of};
 use super::reader::Reader;
 use super::timebase::{Timebase, call_cost_ns};
-use super::{Brief, Connection, headroom, reply};
+use super::{AgentSettings, Connection, headroom, reply};
 use crate::clock::monotonic_ns;
 use crate::hotspot::{Flags, Vm};
 use crate::target::Process;
@@ -36,7 +36,7 @@ const NONBLOCKING: MsgFlags = MsgFlags::MSG_NOSIGNAL.union(MsgFlags::MSG_DONTWAI
 pub struct Agent {
     pub reader: Reader,
     /// This is `None` without an overhead budget.
-    pub load: Option<HookBudget>,
+    pub budget: Option<HookBudget>,
     process: Arc<Process>,
     socket: UnixStream,
     debugger: Option<Debugger>,
@@ -58,7 +58,7 @@ impl Agent {
         connection: Connection,
         process: Arc<Process>,
         vm: &Vm,
-        settings: &Brief,
+        settings: &AgentSettings,
         description: Option<String>,
     ) -> Result<Self> {
         let (memory, file) = Memory::new(settings.config.blocks as usize)
@@ -70,7 +70,7 @@ impl Agent {
             false => Timebase::Clock { offset_ns: process.clock_offset_ns() },
         };
         let reader = Reader::new(memory, MethodTable::new(process.pid, &settings.include), timebase);
-        let keeps_archive = description.is_none() && settings.may_select_jdk() && vm.needs_its_archive();
+        let keeps_archive = description.is_none() && settings.may_select_jdk() && vm.requires_class_archive();
         if keeps_archive {
             notice::warn(format_args!(
                 "pid {} starts from an archive of classes, so the JDK's own calls are seen only once the JVM is up",
@@ -86,7 +86,7 @@ impl Agent {
         let now = Instant::now();
         Ok(Self {
             reader,
-            load: settings.share.map(|share| HookBudget::new(share, call_cost_ns(), monotonic_ns())),
+            budget: settings.share.map(|share| HookBudget::new(share, call_cost_ns(), monotonic_ns())),
             debugger: Debugger::of(&process),
             process,
             socket: connection.socket,
@@ -109,22 +109,22 @@ impl Agent {
 
     /// Unhooks what the budget cannot afford. All calls up to `time_ns` must have been counted.
     #[inline]
-    pub fn review_load(&mut self, time_ns: u64, mut unhooked: impl FnMut(&Rc<Method>)) {
-        if let Some(load) = self.load.as_mut().filter(|load| load.is_due(time_ns)) {
-            for method in load.review(time_ns, monotonic_ns(), self.reader.lost()) {
+    pub fn enforce_budget(&mut self, time_ns: u64, mut unhooked: impl FnMut(&Rc<Method>)) {
+        if let Some(budget) = self.budget.as_mut().filter(|budget| budget.is_due(time_ns)) {
+            for method in budget.review(time_ns, monotonic_ns(), self.reader.lost()) {
                 self.reader.mute(method);
-                if let Some(method) = self.reader.ledger.method(method) {
+                if let Some(method) = self.reader.methods.method(method) {
                     unhooked(method);
                 }
             }
-            if load.take_need_to_unhook() {
+            if budget.take_need_to_unhook() {
                 self.reader.unhook_muted();
             }
         }
     }
 
     /// Answers the agent's messages, and reports the result of its startup once that is known.
-    pub fn tend(&mut self, vm: &Vm, flags: &Flags) -> Result<()> {
+    pub fn handle_messages(&mut self, vm: &Vm, flags: &Flags) -> Result<()> {
         let mut buffer = [0; message::MAX_BYTES];
         while !self.has_left
             && let Ok(length) = recv(self.socket.as_raw_fd(), &mut buffer, NONBLOCKING)
@@ -141,7 +141,7 @@ impl Agent {
         if self.limit.is_some() && self.measured.elapsed() >= HEADROOM_EVERY && !self.process.is_stopped() {
             self.measure_headroom(vm, flags);
         }
-        let (pid, methods) = (self.process.pid, &mut self.reader.ledger);
+        let (pid, methods) = (self.process.pid, &mut self.reader.methods);
         if let Some(failure) = &methods.failure {
             bail!("the agent cannot work in pid {pid}: {failure}");
         }
@@ -181,7 +181,7 @@ impl Agent {
     fn permit_batch(&mut self, vm: &Vm, flags: &Flags) {
         let headroom = self.measure_headroom(vm, flags);
         let debugged =
-            self.debugger.as_mut().map(|debugger| debugger.classes_to_skip(vm, &self.reader.ledger));
+            self.debugger.as_mut().map(|debugger| debugger.classes_to_skip(vm, &self.reader.methods));
         let permit = BatchPermit {
             headroom_bytes: headroom.as_ref().map_or(u64::MAX, |headroom| headroom.bytes),
             debugged: debugged.unwrap_or_default(),
@@ -201,7 +201,7 @@ impl Agent {
                 ));
             }
             Message::Matched { classes, sampled } => {
-                self.reader.ledger.is_sampled = true;
+                self.reader.methods.is_sampled = true;
                 notice::warn(format_args!(
                     "the patterns match {classes} loaded classes in pid {pid}, too many to change at once. {sampled} of them are hooked only after a sample of the stacks has shown them, and without their trivial methods, so earlier calls are not seen; a narrower pattern, or --max-overhead off, hooks all"
                 ));
@@ -230,10 +230,10 @@ impl Agent {
         let pid = self.process.pid;
         self.reader.warn_of_faults();
         if self.is_starting() {
-            self.reader.ledger.forget_unmatched();
+            self.reader.methods.forget_unmatched();
         }
-        self.reader.ledger.warn(true);
-        let changes = self.reader.ledger.changes();
+        self.reader.methods.warn(true);
+        let changes = self.reader.methods.changes();
         if self.is_starting() {
             notice::warn(format_args!(
                 "tracing ended before all the selected classes of pid {pid} were instrumented"
@@ -242,15 +242,15 @@ impl Agent {
         if let Some((vm, flags)) = running.filter(|_| !self.process.is_stopped()) {
             self.limit = self.measure_headroom(vm, flags).map(|headroom| headroom.limit);
             if let Some(debugger) = &mut self.debugger {
-                debugger.warn_before_restoring(vm, &self.reader.ledger);
+                debugger.warn_before_restoring(vm, &self.reader.methods);
             }
         }
         match running.map(|_| self.await_restoring()) {
-            Some(Ok(true)) if self.reader.ledger.is_unchanged() => {
+            Some(Ok(true)) if self.reader.methods.is_unchanged() => {
                 notice::say(format_args!("no class of pid {pid} was changed"))
             }
             Some(Ok(true)) => {
-                notice::say(format_args!("pid {pid} has its own code back, in place of {changes}"))
+                notice::say(format_args!("in pid {pid}, restored the original code of {changes}"))
             }
             Some(Ok(false)) => {}
             Some(Err(error)) if !self.process.is_exiting() => notice::warn(format_args!(
@@ -286,7 +286,7 @@ impl Agent {
                 Message::KeptForMemory(names) => {
                     let limit = self.limit.as_deref().unwrap_or("it is short of memory");
                     is_whole &= warn_of(&names, |classes| {
-                        format!("pid {pid} has no room ({limit}) to restore {classes}")
+                        format!("pid {pid} has too little memory ({limit}) to restore {classes}")
                     });
                 }
                 Message::RestoreRejected(names) => {

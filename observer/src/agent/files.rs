@@ -19,7 +19,7 @@ const NAME: &str = env!("JVMSCOPE_AGENT_NAME");
 /// In a container with a read-only root, `/dev` is often the only writable place that is not mounted noexec.
 const DIRECTORIES: [&str; 5] = ["/tmp", "/dev/shm", "/var/tmp", "/run", "/dev"];
 
-pub struct Invitation {
+pub struct AgentFiles {
     /// `None` if the JVM has the agent already.
     library: Option<TemporaryFile>,
     socket: TemporaryFile,
@@ -72,7 +72,7 @@ fn listen(path: &Path) -> Result<OwnedFd> {
     Ok(listener)
 }
 
-impl Invitation {
+impl AgentFiles {
     pub fn new(process: &Process, with_library: bool) -> Result<Self> {
         let (user, mut random) = (User::of(process)?, [0; 8]);
         std::io::Read::read_exact(&mut File::open("/dev/urandom")?, &mut random)?;

@@ -85,7 +85,7 @@ fn explain(reason: SkipReason) -> &'static str {
         SkipReason::Native => "native methods have no bytecode",
         SkipReason::Exempt => "the JVM depends on them as they are",
         SkipReason::TooLarge => "with hooks, their code or their jumps would be too long for a class file",
-        SkipReason::TooManyConstants => "their classes have no room for more constants",
+        SkipReason::TooManyConstants => "their classes' constant pools are full",
         SkipReason::TooManyMethods => "one run hooks at most 1,048,576 methods",
         SkipReason::UnusualConstructor => "these constructors have no single call of super(...) or this(...)",
         SkipReason::Malformed => "their class files could not be understood",

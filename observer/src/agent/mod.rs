@@ -17,9 +17,9 @@ mod timebase;
 
 pub use self::attach::load_into;
 pub use self::connection::Agent;
-pub use self::files::{Connection, Invitation};
+pub use self::files::{AgentFiles, Connection};
 pub use self::memory::Pools;
 pub use self::meter::HookMeter;
 pub use self::reader::Call;
-pub use self::settings::Brief;
+pub use self::settings::AgentSettings;
 pub use self::timebase::hook_cost_ns;

@@ -66,7 +66,7 @@ struct SharedState {
 }
 
 pub struct Reader {
-    pub ledger: MethodTable,
+    pub methods: MethodTable,
     shared: SharedState,
     /// The blocks that a thread has taken, but not yet written its id in.
     unclaimed: Vec<u32>,
@@ -198,27 +198,17 @@ impl Reader {
         }
         let (unclaimed, cursors, queue, polled_ns, reported_losses, peak_threads, dropped) =
             Default::default();
-        Self {
-            ledger: methods,
-            shared,
-            unclaimed,
-            cursors,
-            queue,
-            polled_ns,
-            reported_losses,
-            peak_threads,
-            dropped,
-        }
+        Self { methods, shared, unclaimed, cursors, queue, polled_ns, reported_losses, peak_threads, dropped }
     }
 
     /// Finds every call that has been published. An unpublished call's thread is still in its hook, so any time up
     /// to `now_ns` is an equally true time for that call.
-    pub fn look(&mut self, now_ns: u64) {
+    pub fn poll(&mut self, now_ns: u64) {
         if self.next_ns().is_none_or(|time_ns| time_ns > self.polled_ns) {
             self.shared.memory.pool().drains.fetch_add(1, Release);
         }
         self.polled_ns = now_ns;
-        let Self { shared, cursors, ledger: methods, .. } = self;
+        let Self { shared, cursors, methods, .. } = self;
         shared.timebase.update();
         shared.latest_ns = now_ns.saturating_add(FAR_FUTURE_NS);
         let pool = shared.memory.pool();
@@ -272,7 +262,7 @@ impl Reader {
             return None;
         }
         let popped = (cursor.next?, cursor.gap.take());
-        match cursor.advance(&mut self.shared, &mut self.ledger) {
+        match cursor.advance(&mut self.shared, &mut self.methods) {
             Some(time_ns) => first.0.0 = time_ns,
             None => drop(PeekMut::pop(first)),
         }
@@ -282,7 +272,7 @@ impl Reader {
     /// The agent records no more calls of the method.
     pub fn mute(&mut self, method: u32) {
         self.shared.memory.pool().mute(method);
-        self.ledger.note_unhooked(method);
+        self.methods.note_unhooked(method);
     }
 
     /// Asks the agent to remove the muted methods' hooks as soon as it can.
@@ -324,7 +314,7 @@ impl Reader {
     }
 
     pub(super) fn warn_of_faults(&self) {
-        let (pid, unnamed) = (self.ledger.pid, self.shared.memory.pool().unnamed_classes.load(Relaxed));
+        let (pid, unnamed) = (self.methods.pid, self.shared.memory.pool().unnamed_classes.load(Relaxed));
         if self.crowded_out() > 0 {
             notice::warn(format_args!(
                 "pid {pid} had more threads making calls than the {} that the agent has buffers for; raise --ring-size",
@@ -379,7 +369,7 @@ mod tests {
             assert!(fill(&memory, BlockHeader { tid, records: 2, closed: true }, &calls));
         }
         assert!(memory.pool().take(0).is_none());
-        reader.look(10);
+        reader.poll(10);
         let calls = Vec::from_iter(
             std::iter::from_fn(|| reader.pop_if(|_| true)).map(|(call, _)| (call.time_ns, call.tid)),
         );
@@ -399,7 +389,7 @@ mod tests {
         [(); 2].map(|()| {
             let before = polls.get();
             let block = memory.pool().take_waiting(1, 100, || {
-                reader.borrow_mut().look(10);
+                reader.borrow_mut().poll(10);
                 while reader.borrow_mut().pop_if(|_| polls.get() >= unread_polls).is_some() {}
                 polls.set(polls.get() + 1);
             });
@@ -436,7 +426,7 @@ mod tests {
             if random.u8(..50) == 0 {
                 memory.pool().taken.store(reader.shared.positions - random.u64(..8), Relaxed);
             }
-            reader.look(0);
+            reader.poll(0);
             while reader.pop_if(|_| true).is_some() {}
             let held = reader.cursors.iter().map(|cursor| cursor.blocks.len()).sum::<usize>();
             assert_eq!(held + reader.unclaimed.len() + reader.shared.given.len(), 8);

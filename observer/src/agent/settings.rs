@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use observer_agent::control::{MAX_CONFIG_BYTES, Orders};
+use observer_agent::control::{AgentConfig, MAX_CONFIG_BYTES};
 use observer_agent::pool::BLOCK_WORDS;
 use observer_events::event::Method;
 use observer_events::stream::{Filter, Patterns};
@@ -11,8 +11,8 @@ use observer_events::stream::{Filter, Patterns};
 use super::memory::Pools;
 use super::timebase;
 
-pub struct Brief {
-    pub(super) config: Orders,
+pub struct AgentSettings {
+    pub(super) config: AgentConfig,
     pub(super) include: Vec<String>,
     exclude: Vec<String>,
     included: Patterns,
@@ -22,11 +22,11 @@ pub struct Brief {
     pub pools: Arc<Pools>,
 }
 
-impl Brief {
+impl AgentSettings {
     /// The pool is twice the size of the ring buffer.
-    pub fn new(config: Orders, ring_bytes: u32, filter: &Filter, share: Option<f64>) -> Result<Self> {
+    pub fn new(config: AgentConfig, ring_bytes: u32, filter: &Filter, share: Option<f64>) -> Result<Self> {
         let settings = Self {
-            config: Orders {
+            config: AgentConfig {
                 blocks: ring_bytes / (BLOCK_WORDS * 8) as u32 * 2,
                 uses_tsc: timebase::is_tsc_reliable(),
                 may_sample: share.is_some() && !config.pauses,
@@ -51,7 +51,7 @@ impl Brief {
         let encoded = |patterns: &[String]| {
             Vec::from_iter(patterns.iter().map(|pattern| simd_cesu8::mutf8::encode(pattern).into_owned()))
         };
-        Orders { keeps_archive, method_data_offset, ..self.config }
+        AgentConfig { keeps_archive, method_data_offset, ..self.config }
             .encode(&encoded(&self.include), &encoded(&self.exclude))
     }
 

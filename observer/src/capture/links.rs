@@ -72,7 +72,7 @@ impl Linker {
 }
 
 /// Uprobes in one library of one process, which are attached and detached together.
-pub struct Bundle {
+pub struct UprobeSet {
     linker: Arc<Linker>,
     pid: Pid,
     file: Arc<File>,
@@ -83,7 +83,7 @@ pub struct Bundle {
     lease: Arc<()>,
 }
 
-impl Bundle {
+impl UprobeSet {
     pub(super) fn new(
         linker: Arc<Linker>,
         pid: Pid,

@@ -126,7 +126,7 @@ impl Records<'_> {
     }
 
     /// Whether the reader can afford to leave these records unread a little longer.
-    pub fn leave_room(&self) -> bool {
+    pub fn can_stay_unread(&self) -> bool {
         self.end - self.position < self.ring.bytes / 4
     }
 }

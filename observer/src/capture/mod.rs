@@ -32,14 +32,14 @@ use observer_events::probe::{Mark, Sampling, Timing};
 
 pub use self::detach::wait_until_detached;
 pub use self::host::Kernel;
-pub use self::links::Bundle;
 use self::links::Linker;
+pub use self::links::UprobeSet;
 pub use self::mapped::{Mapped, Records, Ring};
 use self::object::Object;
 pub use self::privileges::{Capability, Privileges, lockdown};
 use self::specs::{SpecId, Specs};
 use self::sys::{ProgramKind, Uprobe};
-pub use self::template::Recipe;
+pub use self::template::SpecTemplate;
 pub use self::timers::{Timers, sampling_shortfall, warn_of_sampling_shortfall};
 use crate::arch::Arch;
 use crate::target::{Library, ProcessTree, Site};
@@ -51,7 +51,7 @@ const MAX_MEASURED_PROCESSES: u32 = 1 << 15;
 const MAX_THREADS: u32 = 1 << 15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Links {
+pub enum LinkKind {
     /// One uprobe_multi link where the kernel filters it by process correctly, else perf links
     Auto,
     /// One perf link for each probe site
@@ -60,7 +60,7 @@ pub enum Links {
 
 pub struct Settings {
     pub ring_bytes: u32,
-    pub links: Links,
+    pub links: LinkKind,
     /// Follow a process tree, and pause its JVMs rather than lose events.
     pub launches: bool,
     /// Report processes that may have become JVMs.
@@ -144,7 +144,10 @@ impl Drop for Attachment {
 
 impl Capture {
     /// `in_kernel` lists the system calls and kernel tracepoints to trace, each with the template for its spec.
-    pub fn load(settings: &Settings, in_kernel: &[(&Mark, &Recipe)]) -> Result<(Self, Ring, ProcessTree)> {
+    pub fn load(
+        settings: &Settings,
+        in_kernel: &[(&Mark, &SpecTemplate)],
+    ) -> Result<(Self, Ring, ProcessTree)> {
         let kernel = Kernel::inspect()?;
         let config = Config {
             kernel: kernel.offsets,
@@ -172,7 +175,7 @@ impl Capture {
         let object = Object::load(&config, &sizes, logs)?;
         tracing::debug!("maps created");
 
-        let linker = Linker::load(&object, kernel.has_uprobe_multi && settings.links == Links::Auto)?;
+        let linker = Linker::load(&object, kernel.has_uprobe_multi && settings.links == LinkKind::Auto)?;
         let programs = [
             ("sched_process_exit", c"sched_process_exit", true),
             ("sched_process_exec", c"sched_process_exec", true),
@@ -236,8 +239,8 @@ impl Capture {
         self.linker.kind == ProgramKind::MultiUprobe
     }
 
-    /// Takes a slot for a JVM. Its probes stay silent until [`Capture::go_live`].
-    pub fn admit(&mut self, pid: Pid) -> Result<Attachment> {
+    /// Takes a slot for a JVM. Its probes stay silent until [`Capture::enable_probes`].
+    pub fn allocate_slot(&mut self, pid: Pid) -> Result<Attachment> {
         let slot = self.control.jvms.iter().position(|jvm| jvm.instance.load(SeqCst) == 0);
         let slot = slot.with_context(|| format!("at most {MAX_JVMS} JVMs can be traced at once"))?;
         self.last_instance += 1;
@@ -271,7 +274,7 @@ impl Capture {
         attachment: &mut Attachment,
         library: &Library,
         sites: &[&(Site, Spec)],
-    ) -> Result<Bundle> {
+    ) -> Result<UprobeSet> {
         let Attachment { instance, pid, slot, ref mut specs, .. } = *attachment;
         let mut uprobes = Vec::new();
         for (site, spec) in sites {
@@ -281,13 +284,13 @@ impl Capture {
             specs.push(id);
         }
         let mut set =
-            Bundle::new(self.linker.clone(), pid, library.file.clone(), library.path.clone(), uprobes);
+            UprobeSet::new(self.linker.clone(), pid, library.file.clone(), library.path.clone(), uprobes);
         set.attach()?;
         tracing::debug!(%pid, sites = sites.len(), "attached");
         Ok(set)
     }
 
-    pub fn go_live(&mut self, attachment: &Attachment) -> Result<()> {
+    pub fn enable_probes(&mut self, attachment: &Attachment) -> Result<()> {
         let (Attachment { instance, pid, slot, .. }, state) = (attachment, attachment.state());
         let (instance, slot) = (*instance, *slot);
         for word in

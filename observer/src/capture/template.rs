@@ -5,7 +5,7 @@ use bytemuck::Zeroable;
 use observer_ebpf::record::TextHeader;
 use observer_ebpf::spec::{MAX_OPERANDS, MAX_TEXTS, Spec, TextSpec};
 use observer_events::event::{ProbeId, Value, decode_name};
-use observer_events::probe::{Chain, Read};
+use observer_events::probe::{PointerChain, Read};
 
 use super::operand;
 use crate::arch::Arch;
@@ -39,7 +39,7 @@ enum Location {
     Derived,
 }
 
-pub struct Recipe {
+pub struct SpecTemplate {
     probe: ProbeId,
     flags: u16,
     stack_depth: u16,
@@ -48,7 +48,7 @@ pub struct Recipe {
     locations: Vec<Location>,
 }
 
-impl Recipe {
+impl SpecTemplate {
     /// `flags` are those of [`Spec`].
     pub fn new(probe: ProbeId, reads: &[Read], flags: u16, stack_depth: u16) -> Self {
         let is_method = flags & (Spec::METHOD_ENTRY | Spec::METHOD_RETURN) != 0;
@@ -90,7 +90,7 @@ impl Recipe {
         })
     }
 
-    fn follow(&mut self, chain: Chain, bytes: u8, signed: bool) -> usize {
+    fn follow(&mut self, chain: PointerChain, bytes: u8, signed: bool) -> usize {
         let mut operand = self.operand(OperandSource::Argument(chain.arg));
         let last = usize::from(chain.loads);
         for offset in &chain.offsets[..last] {
@@ -119,11 +119,11 @@ impl Recipe {
             spec.site_frame = library.and_then(|library| library.frame_at(site.address)).unwrap_or_default();
         }
         let (operands, computed) = match &site.arguments {
-            Arguments::Noted(text) => (operand::split(text), &[][..]),
-            Arguments::OfFunction => (operand::split(Arch::HOST.function_arguments()), &[][..]),
-            Arguments::Computed { prelude, values, .. } => {
-                spec.prelude[..prelude.len()].copy_from_slice(prelude);
-                spec.prelude_count = prelude.len() as u16;
+            Arguments::Usdt(text) => (operand::split(text), &[][..]),
+            Arguments::CallingConvention => (operand::split(Arch::HOST.function_arguments()), &[][..]),
+            Arguments::Computed { temporaries, values, .. } => {
+                spec.temporaries[..temporaries.len()].copy_from_slice(temporaries);
+                spec.temporary_count = temporaries.len() as u16;
                 (Vec::new(), &values[..])
             }
         };

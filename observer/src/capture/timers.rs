@@ -176,7 +176,7 @@ pub struct Timers {
 
 impl Timers {
     pub(super) fn start(object: &Object, hertz: u32) -> Result<Self> {
-        ensure!(cfg!(target_arch = "x86_64"), "the profiler runs on x86-64 only");
+        ensure!(crate::arch::x86_64::IS_HOST, "the profiler runs on x86-64 only");
         let program = object.load_non_sleepable("sample", ProgramKind::Timer, None)?;
         let (mut cpus, schedule) = (Cpus { program, timers: BTreeMap::new() }, TimerSchedule::now(hertz));
         if let Err(error) = cpus.open_missing_timers(schedule.period_ns) {

@@ -12,11 +12,11 @@ use super::btf::Btf;
 use super::object::Object;
 use super::sys::ProgramKind::RawTracepoint;
 use super::sys::{self};
-use super::template::Recipe;
+use super::template::SpecTemplate;
 use crate::arch::x86_64::SYSCALL_OPERANDS;
 use crate::target::{Arguments, Site};
 
-pub fn spec(mark: &Mark, template: &Recipe, btf: &Btf<'_>) -> Result<Spec> {
+pub fn spec(mark: &Mark, template: &SpecTemplate, btf: &Btf<'_>) -> Result<Spec> {
     let arguments = if mark.kind == MarkKind::Tracepoint {
         let count = btf.tracepoint_arguments(&mark.name).with_context(|| {
             let near = observer_events::suggest::nearest(&mark.name, btf.tracepoints());
@@ -28,10 +28,10 @@ pub fn spec(mark: &Mark, template: &Recipe, btf: &Btf<'_>) -> Result<Spec> {
         let values = (0..count.min(TRACEPOINT_ARGUMENTS))
             .map(|word| super::operand::whole_register(word as u8))
             .collect();
-        Arguments::Computed { prelude: Vec::new(), values, correction: None }
+        Arguments::Computed { temporaries: Vec::new(), values, correction: None }
     } else {
-        ensure!(cfg!(target_arch = "x86_64"), "system calls are traced on x86-64 only");
-        Arguments::Noted(SYSCALL_OPERANDS.into())
+        ensure!(crate::arch::x86_64::IS_HOST, "system calls are traced on x86-64 only");
+        Arguments::Usdt(SYSCALL_OPERANDS.into())
     };
     template.spec(None, &Site { address: 0, file_offset: 0, semaphore_offset: 0, arguments })
 }

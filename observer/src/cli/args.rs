@@ -1,50 +1,19 @@
-//! The command line. Its names are a released interface: add, but never rename.
+//! The options that commands share. Their names are a released interface: add, but never rename.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::Args;
 use observer_events::event::stack::Stack;
 use observer_events::stream::Filter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::calls::CallsArgs;
-use super::doctor::DoctorArgs;
-use super::profile::ProfileArgs;
-use super::ps::PsArgs;
-use super::record::RecordArgs;
-use super::report::ReportArgs;
-use super::serve::ServeArgs;
-use super::top::TopArgs;
-use crate::capture::Links;
+use crate::capture::LinkKind;
 
 pub const MIN_RING_BYTES: u64 = 256 << 10;
 const MAX_RING_BYTES: u64 = 1 << 30;
-
-/// Trace what a JVM really does: calls, collections, locks, threads and more
-#[derive(Parser)]
-#[command(
-    name = "jvmscope",
-    version,
-    arg_required_else_help = true,
-    args_conflicts_with_subcommands = true,
-    disable_help_subcommand = true,
-    override_usage = "jvmscope (-c CMD | -p PID | --all | --replay FILE | -- CMD...) [OPTIONS] [-e SCRIPT | FILE.stp]\n       jvmscope COMMAND [OPTIONS]; `tool --help` and `calls --help` have the rarer options",
-    after_help = "Examples:
-  sudo jvmscope -c 'java Hello' --include Hello
-  sudo jvmscope -p 4242 --events gc,thread,class --json
-  sudo jvmscope -p 4242 -e 'probe hotspot.class_loaded { log(class) }'"
-)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Option<Command>,
-    #[command(flatten)]
-    pub script: Script,
-    #[command(flatten)]
-    pub run: Run,
-}
 
 /// What every command that traces takes.
 #[derive(Args)]
@@ -71,57 +40,6 @@ pub struct TimedRun {
     pub select: Select,
     #[command(flatten)]
     pub output: Output,
-}
-
-#[derive(Subcommand)]
-pub enum Command {
-    /// List probes and their variables
-    #[command(after_help = "Examples:\n  jvmscope list\n  jvmscope list 'hotspot.gc_*'")]
-    List {
-        /// Such as 'hotspot.gc_*', or the name of an event group
-        pattern: Option<String>,
-    },
-    /// Run a ready-made script: gc, locks, allocs, methods and more
-    #[command(
-        after_help = "Examples:\n  sudo jvmscope tool gc -p 4242 --duration 1m\n  sudo jvmscope tool methods -c 'java Hello' -G rows=10"
-    )]
-    Tool {
-        /// The tool's name; leave it out to list them
-        name: Option<String>,
-        /// Print its script, to read or adapt
-        #[arg(long, requires = "name")]
-        source: bool,
-        #[command(flatten)]
-        run: Box<Run>,
-    },
-    /// Print call trees with elapsed time, CPU time and waits, or only those of slow calls
-    Calls(Box<CallsArgs>),
-    /// Save events to a file, for --replay and report
-    Record(Box<RecordArgs>),
-    /// Sample where the time goes, from Java source down to machine code
-    Profile(Box<ProfileArgs>),
-    /// Summarize a recording as text or a page, or export it for pprof, Perfetto or a flame graph
-    Report(Box<ReportArgs>),
-    /// List the host's JVMs, and which events each can give
-    #[command(after_help = "Examples:\n  sudo jvmscope ps\n  sudo jvmscope ps -p 4242 --json")]
-    Ps(PsArgs),
-    /// Check this host, or one JVM, and say how to fix what is wrong
-    #[command(after_help = "Examples:\n  sudo jvmscope doctor\n  sudo jvmscope doctor -p 4242")]
-    Doctor(DoctorArgs),
-    /// Watch every JVM live: CPU, heap, pauses, locks and more
-    #[command(after_help = "Examples:\n  sudo jvmscope top\n  sudo jvmscope top --json --interval 10s")]
-    Top(Box<TopArgs>),
-    /// Serve Prometheus metrics for every JVM on the host
-    #[command(
-        after_help = "Examples:\n  sudo jvmscope serve --listen 9465\n  sudo jvmscope serve --listen 9465 -p 4242 --expire-after 10m"
-    )]
-    Serve(Box<ServeArgs>),
-    /// Write the man pages and the shells' completions
-    #[command(hide = true)]
-    WriteShare {
-        /// The folder to write under, such as /usr/local/share
-        folder: PathBuf,
-    },
 }
 
 #[derive(Args)]
@@ -257,7 +175,7 @@ pub struct Output {
     #[arg(short = 'v', action = clap::ArgAction::Count)]
     pub verbose: u8,
     #[arg(long, env = "JVMSCOPE_LINKS", default_value = "auto", hide = true)]
-    pub links: Links,
+    pub links: LinkKind,
 }
 
 pub fn pid() -> clap::builder::RangedI64ValueParser<u32> {

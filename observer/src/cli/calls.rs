@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Args;
 use observer_events::notice;
-use observer_events::probe::{Catalog, Demand, Plan};
+use observer_events::probe::{Catalog, Plan, Requirement};
 use observer_events::stream::Patterns;
 use observer_report::Request;
 use observer_report::calltree::{
@@ -13,10 +13,11 @@ use observer_report::calltree::{
 };
 use observer_report::cost::Measure;
 
+use super::args;
 use super::file_name::Content;
 use super::groups::{DEFAULT_WITH_WAITS, Groups};
+use super::job::Job;
 use super::trace::{Source, Trace};
-use super::{Job, args};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -61,7 +62,7 @@ impl Shape {
     }
 }
 
-pub fn understand(args: CallsArgs, catalog: &Catalog) -> Result<Job<'_>> {
+pub fn prepare(args: CallsArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let CallsArgs {
         slower_than,
         cpu_over,
@@ -81,18 +82,20 @@ pub fn understand(args: CallsArgs, catalog: &Catalog) -> Result<Job<'_>> {
         "--stack does not go with --aggregate, as each tree has its own"
     );
     output.start_log();
-    let Groups { names, demand } = Groups::choose(catalog, &select.events, &DEFAULT_WITH_WAITS)?;
-    for unused in names.iter().filter(|name| demand > Demand::Default && !TREE_GROUPS.contains(name)) {
+    let Groups { names, requirement } = Groups::choose(catalog, &select.events, &DEFAULT_WITH_WAITS)?;
+    for unused in
+        names.iter().filter(|name| requirement > Requirement::Default && !TREE_GROUPS.contains(name))
+    {
         notice::warn(format_args!(
             "a tree has no place for {unused} events; it shows {}",
             TREE_GROUPS.join(", ")
         ));
     }
-    let (mut plan, demand) = (Plan::default(), |group: &str| match group {
-        "method" => Some(Demand::Named),
-        _ => names.contains(&group).then_some(demand),
+    let (mut plan, requirement) = (Plan::default(), |group: &str| match group {
+        "method" => Some(Requirement::Named),
+        _ => names.contains(&group).then_some(requirement),
     });
-    let probes = Probes::plan(&mut plan, catalog, demand);
+    let probes = Probes::plan(&mut plan, catalog, requirement);
     if let Some(entry) = probes.entry() {
         plan.capture_stack(entry, select.frames());
     }

@@ -6,10 +6,11 @@ use observer_events::event::{Pid, escape_controls};
 use observer_events::probe::{Catalog, Sampling, Timing};
 use serde_json::json;
 
-use super::{FAILURE, Job, args, print};
-use crate::capture::{self, Capability, Capture, Kernel, Links, Privileges, Settings};
+use super::args;
+use super::job::{FAILURE, Job, print};
+use crate::capture::{self, Capability, Capture, Kernel, LinkKind, Privileges, Settings};
 use crate::hotspot::use_known_release;
-use crate::session::{Reach, RunningJvm, Survey, Surveyor};
+use crate::session::{Availability, RunningJvm, Survey, Surveyor};
 use crate::target;
 
 #[derive(Args)]
@@ -21,7 +22,7 @@ pub struct DoctorArgs {
     #[arg(long)]
     json: bool,
     #[arg(long, env = "JVMSCOPE_LINKS", default_value = "auto", hide = true)]
-    links: Links,
+    links: LinkKind,
 }
 
 enum Verdict {
@@ -71,7 +72,7 @@ pub fn job(args: DoctorArgs, catalog: &Catalog) -> Job<'_> {
     })
 }
 
-fn check_host(links: Links) -> Result<(Checks, Option<Capture>)> {
+fn check_host(links: LinkKind) -> Result<(Checks, Option<Capture>)> {
     let privileges = Privileges::own()?;
     let mut checks: Checks = Vec::new();
     let mut check = |name: &str, verdict| checks.push((name.into(), verdict));
@@ -197,10 +198,13 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
         check("probes", Problem("its JDK was built without USDT probes".into(), remedy));
         return checks;
     }
-    let whole = groups.iter().filter(|group| group.reach == Reach::Whole).map(|group| group.name.as_str());
+    let whole = groups
+        .iter()
+        .filter(|group| group.availability == Availability::Full)
+        .map(|group| group.name.as_str());
     check("probes", Passed(format!("all events of {}", Vec::from_iter(whole).join(", "))));
     for group in groups {
-        let extent = if group.reach == Reach::Part { "only some" } else { "no" };
+        let extent = if group.availability == Availability::Partial { "only some" } else { "no" };
         if let Some(flag) = group.missing_flag {
             let finding = format!("{extent} {} events: it runs without -XX:+{flag}", group.name);
             let agent = if group.name == "method" { ", or use --instrument" } else { "" };

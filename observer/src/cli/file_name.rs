@@ -37,7 +37,7 @@ impl Content {
         if json { Self::Json } else { Self::Text }
     }
 
-    pub fn promised_by(file: Option<&Path>) -> Option<Self> {
+    pub fn implied_by(file: Option<&Path>) -> Option<Self> {
         let name = file?.file_name()?.to_string_lossy().to_ascii_lowercase();
         EXTENSIONS.into_iter().find_map(|(extension, content)| name.ends_with(extension).then_some(content))
     }
@@ -58,7 +58,7 @@ impl Content {
 
     /// Warns of a misleading extension before the run, since the traced behaviour may not happen again.
     pub fn check_name(self, file: Option<&Path>) -> Result<()> {
-        let Some((file, implied)) = file.zip(Self::promised_by(file)) else { return Ok(()) };
+        let Some((file, implied)) = file.zip(Self::implied_by(file)) else { return Ok(()) };
         if implied == self || self == Self::ScriptOutput && matches!(implied, Self::Json | Self::Folded) {
             return Ok(());
         }

@@ -3,22 +3,21 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
-use observer_events::probe::{Alias, Catalog, Demand, Plan};
-
-use super::did_you_mean;
+use observer_events::probe::{Alias, Catalog, Plan, Requirement};
+use observer_events::suggest::did_you_mean;
 
 pub const DEFAULT: [&str; 4] = ["method", "gc", "monitor", "thread"];
 pub const DEFAULT_WITH_WAITS: [&str; 5] = ["method", "gc", "monitor", "thread", "wait"];
 
 pub struct Groups<'a> {
     pub names: Vec<&'a str>,
-    pub demand: Demand,
+    pub requirement: Requirement,
 }
 
 impl<'a> Groups<'a> {
     pub fn choose(catalog: &Catalog, named: &'a [String], default: &[&'a str]) -> Result<Self> {
         if named.is_empty() {
-            return Ok(Self { names: default.into(), demand: Demand::Default });
+            return Ok(Self { names: default.into(), requirement: Requirement::Default });
         }
         let names: Vec<_> =
             named.iter().map(|group| group.trim()).filter(|group| !group.is_empty()).collect();
@@ -32,7 +31,7 @@ impl<'a> Groups<'a> {
                 Vec::from_iter(known).join(", ")
             );
         }
-        Ok(Self { names, demand: Demand::Group })
+        Ok(Self { names, requirement: Requirement::Group })
     }
 
     /// Plans every field of every probe in the groups, and returns the aliases by probe id.
@@ -40,7 +39,7 @@ impl<'a> Groups<'a> {
         let aliases: Vec<_> =
             catalog.aliases.iter().filter(|alias| self.names.contains(&alias.group.as_str())).collect();
         let plan =
-            Plan::of_aliases(aliases.iter().copied(), self.demand, frames).context("too many probes")?;
+            Plan::of_aliases(aliases.iter().copied(), self.requirement, frames).context("too many probes")?;
         Ok((plan, aliases))
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 
-use super::args::Cli;
+use super::commands::Cli;
 
 /// So that the first help fits a screen. The man page has them.
 const RARE: [&str; 13] = [

@@ -4,9 +4,8 @@ use std::fmt::Write;
 
 use anyhow::{Result, bail, ensure};
 use observer_events::probe::{Alias, Catalog};
+use observer_events::suggest::did_you_mean;
 use observer_script::{self, wildcard_matches};
-
-use super::did_you_mean;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {

@@ -4,10 +4,12 @@ mod args;
 mod budget;
 mod calls;
 mod command_line;
+mod commands;
 mod doctor;
 mod file_name;
 mod groups;
 mod help;
+mod job;
 mod list;
 mod presentation;
 mod profile;
@@ -28,26 +30,25 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use clap::FromArgMatches;
 use observer_events::event::Sink;
-use observer_events::notice;
 use observer_events::output::{JsonSink, TextSink};
 use observer_events::probe::{Catalog, Plan};
-use observer_events::stream::Outcome;
 
-use self::args::{Cli, Command, Run};
+use self::args::Run;
+use self::commands::{Cli, Command};
 use self::file_name::Content;
 use self::groups::Groups;
+use self::job::{FAILURE, Job, fail, print};
 use self::list::Detail;
 use self::trace::{Source, Trace};
 use crate::session::{self, Target};
 use crate::writer::Writer;
 
-const FAILURE: u8 = 1;
 const USAGE_ERROR: u8 = 2;
 
 /// Runs the `jvmscope` command with this process's arguments.
 pub fn main() -> ExitCode {
     let catalog = observer_script::catalog();
-    let status = match understand(&catalog) {
+    let status = match prepare(&catalog) {
         Err(error) => fail(&error, USAGE_ERROR),
         Ok(Job::Print(text)) => print(&text).map_or_else(|error| fail(&error, FAILURE), |()| 0),
         Ok(Job::Run(run)) => run().unwrap_or_else(|error| fail(&error, FAILURE)),
@@ -56,37 +57,8 @@ pub fn main() -> ExitCode {
     ExitCode::from(status)
 }
 
-fn print(text: &str) -> Result<()> {
-    Writer::open(None, false)?.write_all(text.as_bytes())
-}
-
-/// Prints a run's summary, and returns its exit status. `filtered` says that the filter has patterns.
-fn conclude(outcome: Outcome, filtered: bool) -> u8 {
-    let failed = outcome.status.is_err();
-    let status = outcome.status.unwrap_or_else(|error| fail(&error, FAILURE));
-    outcome.summary.print(filtered, failed);
-    status
-}
-
-fn fail(error: &anyhow::Error, status: u8) -> u8 {
-    notice::say(format_args!("error: {}", format!("{error:#}").trim_start_matches("error: ")));
-    status
-}
-
-enum Job<'a> {
-    Print(String),
-    /// The function returns the exit status. An error is a failure of jvmscope, and not a usage error.
-    Run(Box<dyn FnOnce() -> Result<u8> + 'a>),
-}
-
-impl<'a> Job<'a> {
-    fn run(run: impl FnOnce() -> Result<u8> + 'a) -> Self {
-        Self::Run(Box::new(run))
-    }
-}
-
 /// Every usage error is found here, without root.
-fn understand(catalog: &Catalog) -> Result<Job<'_>> {
+fn prepare(catalog: &Catalog) -> Result<Job<'_>> {
     stap::refuse_unsupported(std::env::args_os())?;
     let matches = stap::accept_module_options(help::command()).get_matches();
     stap::note_module_options(&matches);
@@ -99,14 +71,14 @@ fn understand(catalog: &Catalog) -> Result<Job<'_>> {
                 tool => plan_run(catalog, tool, *run, budget::Kind::Tool),
             };
         }
-        (Some(Command::Calls(args)), ..) => return calls::understand(*args, catalog),
-        (Some(Command::Record(args)), ..) => return record::understand(*args, catalog),
-        (Some(Command::Profile(args)), ..) => return profile::understand(*args, catalog),
-        (Some(Command::Report(args)), ..) => return report::understand(*args, catalog),
+        (Some(Command::Calls(args)), ..) => return calls::prepare(*args, catalog),
+        (Some(Command::Record(args)), ..) => return record::prepare(*args, catalog),
+        (Some(Command::Profile(args)), ..) => return profile::prepare(*args, catalog),
+        (Some(Command::Report(args)), ..) => return report::prepare(*args, catalog),
         (Some(Command::Ps(args)), ..) => return Ok(ps::job(args, catalog)),
         (Some(Command::Doctor(args)), ..) => return Ok(doctor::job(args, catalog)),
-        (Some(Command::Top(args)), ..) => return top::understand(*args, catalog),
-        (Some(Command::Serve(args)), ..) => return serve::understand(*args, catalog),
+        (Some(Command::Top(args)), ..) => return top::prepare(*args, catalog),
+        (Some(Command::Serve(args)), ..) => return serve::prepare(*args, catalog),
         (Some(Command::WriteShare { folder }), ..) => {
             return Ok(Job::run(move || help::write_share(&folder).map(|()| 0)));
         }
@@ -160,7 +132,7 @@ fn plan_script<'a>(
         Content::ScriptOutput.check_name(output.file())?;
         if source.is_none() && plan.iter().next().is_none() {
             // The script needs no JVM, and was given none.
-            return session::run_alone(sink, duration, Writer::open(output.file(), false)?).map(|()| 0);
+            return session::run_standalone(sink, duration, Writer::open(output.file(), false)?).map(|()| 0);
         }
         let source = source.unwrap_or(Source::live(Target::All, &output, false, overhead));
         let mut trace = Trace::open(source, select.filter(), duration)?;
@@ -188,10 +160,4 @@ fn plan_stream(catalog: &Catalog, Run { settings, target, select, output }: Run)
         };
         trace.run(plan, catalog, sink, writer)
     }))
-}
-
-fn did_you_mean<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> String {
-    observer_events::suggest::nearest(word, candidates)
-        .map(|near| format!("did you mean `{near}`? "))
-        .unwrap_or_default()
 }

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::writer::Writer;
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use observer_report::cost::Measure;
@@ -11,6 +10,7 @@ use observer_report::{Output, Request, View};
 
 use super::calls::Shape;
 use super::file_name::Content;
+use crate::writer::Writer;
 
 #[derive(Args)]
 #[command(next_help_heading = "Report")]
@@ -67,7 +67,7 @@ impl Presentation {
             "--json does not go with another --format"
         );
         let by_name =
-            if Content::promised_by(file) == Some(Content::Page) { Format::Html } else { Format::Text };
+            if Content::implied_by(file) == Some(Content::Page) { Format::Html } else { Format::Text };
         let format = self.format.unwrap_or(if json { Format::Json } else { by_name });
         let default = if self.function.is_some() { View::Functions } else { View::Overview };
         let output = match format {

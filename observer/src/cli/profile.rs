@@ -2,20 +2,21 @@
 
 use std::path::Path;
 
-use crate::writer::Writer;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use observer_events::event::stack::Stack;
-use observer_events::probe::{Alias, Catalog, Demand, Meaning, Plan, Sampling};
+use observer_events::probe::{Alias, Catalog, Meaning, Plan, Requirement, Sampling};
 use observer_events::recording::{ChunkWriter, Recorder, Selection};
 use observer_report::model::{Input, SpanKind};
 use observer_report::report::Report;
 use observer_report::{Output, Request};
 
 use super::file_name::Content;
+use super::job::Job;
 use super::presentation::{Presentation, check_output};
 use super::trace::{Source, Trace};
-use super::{Job, args, budget};
+use super::{args, budget};
+use crate::writer::Writer;
 
 const PAUSE_FRAMES: u16 = 64;
 
@@ -66,8 +67,8 @@ pub fn plan<'a>(catalog: &'a Catalog, trace: &Trace, request: &Request) -> Resul
         catalog.aliases.iter().filter(|alias| SpanKind::of(alias.meaning).is_some() && is_there(alias));
     let aliases = Vec::from_iter([&catalog.profile].into_iter().chain(spans));
     let mut plan =
-        Plan::of_aliases(aliases.iter().copied(), Demand::Default, 0).context("too many probes")?;
-    plan.subscribe(&catalog.profile.mark, Demand::Named);
+        Plan::of_aliases(aliases.iter().copied(), Requirement::Default, 0).context("too many probes")?;
+    plan.subscribe(&catalog.profile.mark, Requirement::Named);
     if let Some(pause) =
         aliases.iter().find(|alias| ends_pause(alias)).and_then(|alias| plan.find(&alias.mark))
     {
@@ -79,10 +80,10 @@ pub fn plan<'a>(catalog: &'a Catalog, trace: &Trace, request: &Request) -> Resul
     Ok((plan, aliases))
 }
 
-pub fn understand(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
+pub fn prepare(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let ProfileArgs { frequency, wall, stack_depth, target, patterns, presentation, output } = args;
     ensure!(!target.instrument, "a profile needs no agent; leave out --instrument");
-    let records = Content::promised_by(output.file()) == Some(Content::Recording);
+    let records = Content::implied_by(output.file()) == Some(Content::Recording);
     ensure!(
         !records || !presentation.is_given() && !output.json,
         "FILE.jvms is a recording, with every view; choose one later, with `jvmscope report`"

@@ -8,8 +8,9 @@ use observer_events::output::table;
 use observer_events::probe::Catalog;
 use serde_json::{Map, Value, json};
 
-use super::{Job, args, print};
-use crate::session::{Reach, Survey, Surveyor};
+use super::args;
+use super::job::{Job, print};
+use crate::session::{Availability, Survey, Surveyor};
 use crate::{target, user};
 
 const TITLES: [&str; 7] = ["PID", "USER", "JDK", "GC", "CONTAINER", "MAIN CLASS", "EVENTS"];
@@ -45,7 +46,7 @@ pub fn job(args: PsArgs, catalog: &Catalog) -> Job<'_> {
             }
         }
         if jvms.is_empty() {
-            notice::say(format_args!("no JVM is running {}", target::visible_place()));
+            notice::say(format_args!("no JVM is running {}", target::visible_scope()));
         }
         Ok(0)
     })
@@ -67,11 +68,11 @@ fn row(pid: Pid, survey: &Result<Survey>) -> Vec<String> {
 }
 
 fn events(survey: &Survey) -> String {
-    let named = |reach: Reach| {
-        let groups = survey.groups.iter().filter(|group| group.reach == reach);
+    let named = |availability: Availability| {
+        let groups = survey.groups.iter().filter(|group| group.availability == availability);
         Vec::from_iter(groups.map(|group| group.name.as_str())).join(",")
     };
-    match (named(Reach::Nothing).as_str(), named(Reach::Part).as_str()) {
+    match (named(Availability::None).as_str(), named(Availability::Partial).as_str()) {
         _ if !survey.info.has_probes => "none: its JDK has no USDT probes".into(),
         ("", "") => "all".into(),
         ("", part) => format!("all; in part: {part}"),
@@ -85,10 +86,10 @@ fn object(pid: Pid, survey: &Result<Survey>) -> Value {
         Ok(survey) => survey,
         Err(error) => return json!({"pid": pid.0, "error": format!("{error:#}")}),
     };
-    let word = |reach| match reach {
-        Reach::Whole => "all",
-        Reach::Part => "part",
-        Reach::Nothing => "none",
+    let word = |availability| match availability {
+        Availability::Full => "all",
+        Availability::Partial => "part",
+        Availability::None => "none",
     };
     json!({
         "pid": pid.0,
@@ -101,6 +102,6 @@ fn object(pid: Pid, survey: &Result<Survey>) -> Value {
         "container_id": info.container.id,
         "pod_uid": info.container.pod_uid,
         "usdt": info.has_probes,
-        "events": Map::from_iter(groups.iter().map(|group| (group.name.clone(), word(group.reach).into()))),
+        "events": Map::from_iter(groups.iter().map(|group| (group.name.clone(), word(group.availability).into()))),
     })
 }

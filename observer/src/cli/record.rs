@@ -2,16 +2,17 @@
 
 use std::path::Path;
 
-use crate::writer::Writer;
 use anyhow::{Result, ensure};
 use clap::Args;
 use observer_events::probe::Catalog;
 use observer_events::recording::{ChunkWriter, MIN_MAX_BYTES, Recorder, Selection};
 
+use super::args;
 use super::file_name::Content;
 use super::groups::{DEFAULT_WITH_WAITS, Groups};
+use super::job::Job;
 use super::trace::{Source, Trace};
-use super::{Job, args};
+use crate::writer::Writer;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -31,7 +32,7 @@ fn max_size(text: &str) -> Result<u64, String> {
         .ok_or(format!("give at least {}K", MIN_MAX_BYTES >> 10))
 }
 
-pub fn understand(args: RecordArgs, catalog: &Catalog) -> Result<Job<'_>> {
+pub fn prepare(args: RecordArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let RecordArgs { max_size, run: args::TimedRun { no_cpu, target, select, output } } = args;
     ensure!(output.is_named(), "record needs a file to write, as in -o run.jvms");
     ensure!(!output.json, "a recording is not JSON; for that, run `jvmscope --replay FILE --json` on it");

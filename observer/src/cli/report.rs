@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use jiff::tz::TimeZone;
 use observer_events::notice;
-use observer_events::probe::{Alias, Catalog, Demand, Plan};
+use observer_events::probe::{Alias, Catalog, Plan, Requirement};
 use observer_events::recording::Recording;
 use observer_report::calltree::Probes;
 use observer_report::cost::Measure;
@@ -14,11 +14,12 @@ use observer_report::model::{Input, has_weight};
 use observer_report::report::Report;
 use observer_report::{Output, Request, View};
 
+use super::args;
 use super::groups::Groups;
+use super::job::Job;
 use super::presentation::{Presentation, check_output};
 use super::time_range::TimeRange;
 use super::trace::{Source, Trace};
-use super::{Job, args};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -48,7 +49,7 @@ pub struct ReportArgs {
     pids: Vec<u32>,
 }
 
-pub fn understand(args: ReportArgs, catalog: &Catalog) -> Result<Job<'_>> {
+pub fn prepare(args: ReportArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let ReportArgs { recording: path, json, file, presentation, patterns, range, pids } = args;
     let file = file.filter(|file| !args::is_stdout(file));
     let mut request = Request { pids, ..presentation.request(json, file.as_deref())? };
@@ -86,7 +87,7 @@ fn plan_events<'a>(
     );
     let names =
         recording.probes().filter_map(|name| catalog.named(name)).map(|alias| &*alias.group).collect();
-    let groups = Groups { names, demand: Demand::Default };
+    let groups = Groups { names, requirement: Requirement::Default };
     let (mut plan, aliases) = groups.plan(catalog, 0)?;
     let capture_stacks = |plan: &mut Plan, alias: &Alias| {
         if let Some(probe) = plan.find(&alias.mark) {
@@ -134,8 +135,8 @@ fn plan_events<'a>(
         "--path alloc and --path lock need the same measure for --by"
     );
     let probes = Probes::plan(&mut plan, catalog, |group| match group {
-        "method" if needs_stacks && request.output != Output::Page => Some(Demand::Named),
-        _ => groups.names.contains(&group).then_some(Demand::Default),
+        "method" if needs_stacks && request.output != Output::Page => Some(Requirement::Named),
+        _ => groups.names.contains(&group).then_some(Requirement::Default),
     });
     let needs_cpu = measure == Measure::Cpu || request.path == Some(Measure::Cpu);
     plan.time_calls(needs_cpu || recording.has_cpu(), needs_cpu);

@@ -9,8 +9,9 @@ use observer_events::notice;
 use observer_events::probe::Catalog;
 use observer_events::stream::Consumer;
 
+use super::args;
+use super::job::{Job, conclude};
 use super::watch::{Watch, WatchArgs};
-use super::{Job, args, conclude};
 use crate::fleet;
 use crate::fleet::metrics::Server;
 
@@ -27,7 +28,7 @@ pub struct ServeArgs {
 }
 
 /// An error is a usage error.
-pub fn understand(args: ServeArgs, catalog: &Catalog) -> Result<Job<'_>> {
+pub fn prepare(args: ServeArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let output = &args.watch.output;
     ensure!(
         !output.json && output.file().is_none(),

@@ -1,8 +1,8 @@
 //! The ready-made scripts of `tapsets/tools`. The first line of each says what it shows.
 
 use anyhow::{Context, Result};
+use observer_events::suggest::did_you_mean;
 
-use super::did_you_mean;
 use super::scripting::Source;
 
 macro_rules! embed {

@@ -8,8 +8,9 @@ use clap::Args;
 use clap::builder::PossibleValuesParser;
 use observer_events::probe::Catalog;
 
+use super::args;
+use super::job::{Job, conclude};
 use super::watch::{Watch, WatchArgs};
-use super::{Job, args, conclude};
 use crate::fleet;
 use crate::fleet::top::{self, Order, Screen};
 
@@ -29,7 +30,7 @@ pub struct TopArgs {
 }
 
 /// An error is a usage error.
-pub fn understand(args: TopArgs, catalog: &Catalog) -> Result<Job<'_>> {
+pub fn prepare(args: TopArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let (output, order) = (&args.watch.output, Order::by(&args.sort));
     let can_draw =
         std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");

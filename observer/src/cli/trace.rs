@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use crate::writer::Writer;
 use anyhow::{Context, Result, ensure};
 use observer_events::event::{Pid, Sink};
 use observer_events::probe::{Catalog, Plan};
@@ -14,16 +13,18 @@ use observer_events::recording::{self, Recording, Replay};
 use observer_events::stream::Filter;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::{args, budget, command_line, conclude};
-use crate::capture::Links;
+use super::job::conclude;
+use super::{args, budget, command_line};
+use crate::capture::LinkKind;
 use crate::session::{self, Purpose, Request, Target};
+use crate::writer::Writer;
 
 /// A recording is a path, until the run opens it.
 pub enum Source<Recorded = PathBuf> {
     Live {
         target: Target,
         ring_bytes: u32,
-        links: Links,
+        links: LinkKind,
         instruments: bool,
         overhead: Option<args::Overhead>,
     },

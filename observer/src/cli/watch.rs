@@ -1,6 +1,5 @@
 //! What `top` and `serve` have in common: a run that keeps statistics for a fleet of JVMs.
 
-use crate::writer::Writer;
 use anyhow::{Result, ensure};
 use clap::Args;
 use observer_events::notice;
@@ -10,8 +9,9 @@ use observer_events::stream::{Consumer, Outcome};
 use super::file_name::Content;
 use super::trace::live_target;
 use super::{args, budget};
-use crate::fleet::{self, Shared, Watcher};
+use crate::fleet::{self, SharedFleet, Watcher};
 use crate::session::{self, Purpose, Request, Target};
+use crate::writer::Writer;
 
 #[derive(Args)]
 pub struct WatchArgs {
@@ -27,7 +27,7 @@ pub struct Watch {
     pub request: Request,
     /// The sink for `request`, which writes to `fleet`.
     pub watcher: Watcher,
-    pub fleet: Shared,
+    pub fleet: SharedFleet,
     pub output: args::Output,
 }
 
@@ -51,7 +51,7 @@ impl Watch {
             );
         }
         output.start_log();
-        let (fleet, mut plan) = (Shared::default(), Plan::default());
+        let (fleet, mut plan) = (SharedFleet::default(), Plan::default());
         let watcher = Watcher::new(fleet.clone(), options, catalog, &mut plan)?;
         let (duration, overhead) = (target.duration(), target.max_overhead);
         let target = live_target(target, output.json && output.file().is_none())?.unwrap_or(Target::All);

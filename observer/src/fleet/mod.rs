@@ -12,17 +12,17 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use observer_events::event::coverage::Family;
-use observer_events::event::facts::{Counters, JvmInfo, JvmStats, Safepoint, Usage};
+use observer_events::event::jvm::{JvmInfo, JvmStats, MemoryUsage, PerfCounters, Safepoint};
 use observer_events::event::{Pid, Time};
 
 pub use self::histogram::DurationHistogram;
-use self::rates::Rates;
+use self::rates::{Quantities, Rates};
 pub use self::watcher::{Options, Watcher};
 
 #[derive(Clone, Default)]
-pub struct Shared(Arc<Mutex<Fleet>>);
+pub struct SharedFleet(Arc<Mutex<Fleet>>);
 
-impl Shared {
+impl SharedFleet {
     /// The event stream is blocked while this lock is held.
     pub fn lock(&self) -> MutexGuard<'_, Fleet> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
@@ -58,7 +58,7 @@ pub struct WatchedJvm {
     /// Keyed by the name of the collector's MXBean. A concurrent collector's cycles are included.
     pub collections: BTreeMap<String, DurationHistogram>,
     /// The usage of each memory pool after the last collection.
-    pub pools: BTreeMap<String, Usage>,
+    pub pools: BTreeMap<String, MemoryUsage>,
     /// Every pause of all Java threads, for a collection or anything else.
     pub safepoints: DurationHistogram,
     /// When the current safepoint began, if a probe reported it.
@@ -94,6 +94,19 @@ pub struct RecentEvent {
 }
 
 impl WatchedJvm {
+    fn update_rates(&mut self) {
+        let Some(stats) = &self.stats else { return };
+        let totals = Quantities {
+            cpu_ns: Some(stats.cpu_ns),
+            paused_ns: self.paused_ns(),
+            lock_waits: self.has(Family::Locks).then_some(self.lock_waits.count),
+            classes_loaded: self.classes_loaded(),
+            compiles: self.compiles(),
+            thread_cpu_ns: stats.threads.iter().map(|thread| (thread.tid, thread.cpu_ns)).collect(),
+        };
+        self.rates.update(stats.time.unix_ns, totals);
+    }
+
     pub fn new(info: JvmInfo) -> Self {
         let (collections, pools, safepoints, lock_waits, event_counts, latest) = Default::default();
         Self {
@@ -113,7 +126,7 @@ impl WatchedJvm {
         }
     }
 
-    pub fn counters(&self) -> Option<&Counters> {
+    pub fn counters(&self) -> Option<&PerfCounters> {
         self.stats.as_ref()?.counters.as_ref()
     }
 
@@ -124,7 +137,7 @@ impl WatchedJvm {
 
     pub fn shed_families(&self) -> impl Iterator<Item = Family> {
         let families = self.stats.iter().flat_map(|stats| &stats.families);
-        families.filter(|(_, shedding)| shedding.times > 0).map(|(family, _)| *family)
+        families.filter(|(_, detach_stats)| detach_stats.times > 0).map(|(family, _)| *family)
     }
 
     pub fn classes_loaded(&self) -> Option<u64> {
@@ -143,7 +156,7 @@ impl WatchedJvm {
         self.total(|counters| counters.threads_started, Family::Threads, self.event_counts.threads_started)
     }
 
-    pub fn heap(&self) -> Option<Usage> {
+    pub fn heap(&self) -> Option<MemoryUsage> {
         self.stats.as_ref()?.heap
     }
 
@@ -164,7 +177,12 @@ impl WatchedJvm {
         Some(ended_ns.saturating_add(self.safepoint().map_or(0, |safepoint| safepoint.elapsed_ns)))
     }
 
-    fn total(&self, counter: fn(&Counters) -> Option<u64>, family: Family, from_events: u64) -> Option<u64> {
+    fn total(
+        &self,
+        counter: fn(&PerfCounters) -> Option<u64>,
+        family: Family,
+        from_events: u64,
+    ) -> Option<u64> {
         self.counters().and_then(counter).or(self.has(family).then_some(from_events))
     }
 }

@@ -3,9 +3,6 @@
 use std::collections::HashMap;
 
 use observer_events::event::Tid;
-use observer_events::event::coverage::Family;
-
-use super::WatchedJvm;
 
 /// The kernel counts CPU time in hundredths of a second, so a shorter interval would give a noisy rate.
 const MIN_INTERVAL_NS: u64 = 500_000_000;
@@ -29,18 +26,11 @@ pub struct Rates {
 }
 
 impl Rates {
-    /// Computes the rates after `jvm`'s latest poll, unless that poll came too soon after the previous one.
-    pub fn after_poll(jvm: &WatchedJvm) -> Option<Self> {
-        let (stats, before) = (jvm.stats.as_ref()?, &jvm.rates.totals);
-        let span_ns =
-            stats.time.unix_ns.checked_sub(jvm.rates.taken_ns).filter(|ns| *ns >= MIN_INTERVAL_NS)?;
-        let totals = Quantities {
-            cpu_ns: Some(stats.cpu_ns),
-            paused_ns: jvm.paused_ns(),
-            lock_waits: jvm.has(Family::Locks).then_some(jvm.lock_waits.count),
-            classes_loaded: jvm.classes_loaded(),
-            compiles: jvm.compiles(),
-            thread_cpu_ns: stats.threads.iter().map(|thread| (thread.tid, thread.cpu_ns)).collect(),
+    /// Computes the rates from a poll's `totals`, unless that poll came too soon after the previous one.
+    pub fn update(&mut self, taken_ns: u64, totals: Quantities<u64>) {
+        let before = &self.totals;
+        let Some(span_ns) = taken_ns.checked_sub(self.taken_ns).filter(|ns| *ns >= MIN_INTERVAL_NS) else {
+            return;
         };
         let rate = |now: Option<u64>, then: Option<u64>| {
             Some(now?.checked_sub(then?)? as f64 * 1e9 / span_ns as f64)
@@ -57,6 +47,6 @@ impl Rates {
             compiles: rate(totals.compiles, before.compiles),
             thread_cpu_ns: totals.thread_cpu_ns.iter().filter_map(of_thread).collect(),
         };
-        Some(Self { per_second, totals, taken_ns: stats.time.unix_ns })
+        *self = Self { per_second, totals, taken_ns };
     }
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use observer_events::event::coverage::{Change, Coverage, Family};
-use observer_events::event::facts::{JvmStats, Usage};
+use observer_events::event::jvm::{JvmStats, MemoryUsage};
 use observer_events::event::wait::WaitKind;
 use observer_events::event::{Event, Flow, Loss, Pid, Sink, Time, UNREADABLE, Update, Value};
-use observer_events::probe::{Activity, Catalog, Demand, Meaning, Plan};
+use observer_events::probe::{Activity, Catalog, Meaning, Plan, Requirement};
 
-use super::{DurationHistogram, Rates, RecentEvent, Shared, WatchedJvm};
+use super::{DurationHistogram, RecentEvent, SharedFleet, WatchedJvm};
 
 /// A JVM has at most four collectors and nine pools. Names come from its memory, so both are bounded.
 const MAX_NAMES: usize = 16;
@@ -57,7 +57,7 @@ struct Subscription {
 }
 
 pub struct Watcher {
-    fleet: Shared,
+    fleet: SharedFleet,
     /// Indexed by probe id.
     subscriptions: Vec<Subscription>,
     expire_after_ns: u64,
@@ -69,11 +69,11 @@ pub struct Watcher {
 
 impl Watcher {
     /// `plan` must be empty.
-    pub fn new(fleet: Shared, options: Options, catalog: &Catalog, plan: &mut Plan) -> Result<Self> {
+    pub fn new(fleet: SharedFleet, options: Options, catalog: &Catalog, plan: &mut Plan) -> Result<Self> {
         let mut subscriptions = Vec::new();
         for (meaning, title) in PROBES {
             let alias = catalog.meaning(meaning).with_context(|| format!("no probe means {meaning:?}"))?;
-            let probe = plan.subscribe(&alias.mark, Demand::Default).context("too many probes")?;
+            let probe = plan.subscribe(&alias.mark, Requirement::Default).context("too many probes")?;
             let title = title.filter(|_| options.describes_events);
             let fields: Vec<_> = match meaning {
                 Meaning::Ends(Activity::PoolGc) => {
@@ -157,9 +157,7 @@ impl Watcher {
             jvm.longest_polled_pause_ns =
                 collectors.filter_map(|collector| collector.last_ns).chain(jvm.longest_polled_pause_ns).max();
             jvm.stats = Some(stats);
-            if let Some(rates) = Rates::after_poll(jvm) {
-                jvm.rates = rates;
-            }
+            jvm.update_rates();
         }
     }
 }
@@ -180,7 +178,7 @@ fn on_pool(jvm: &mut WatchedJvm, counting_pools: &mut BTreeMap<(Pid, String), St
         return;
     };
     let Some(usage) = entry(&mut jvm.pools, pool) else { return };
-    *usage = Usage { used, committed, max };
+    *usage = MemoryUsage { used, committed, max };
     if let Some(duration_ns) = event.duration_ns
         && let Some(collections) = entry(&mut jvm.collections, manager)
     {

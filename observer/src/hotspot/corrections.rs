@@ -7,7 +7,7 @@ use observer_ebpf::spec::{Operand, ZERO_REGISTER};
 use observer_events::probe::Mark;
 
 use super::heap::Heap;
-use super::prelude::{Prelude, value};
+use super::operands::{Temporaries, value};
 use super::{Flags, Vm};
 use crate::arch::x86_64::{self, ARGUMENT_REGISTERS, RESULT_REGISTER};
 use crate::target::{Arguments, Library, Site};
@@ -31,7 +31,7 @@ fn jint(register: u8) -> Operand {
 pub fn monitor_result_sites(library: &Library, mark: &Mark) -> Vec<Site> {
     let marks = library.sites(mark);
     let is_constant =
-        |site: &Site| matches!(&site.arguments, Arguments::Noted(text) if text.ends_with("@$-1"));
+        |site: &Site| matches!(&site.arguments, Arguments::Usdt(text) if text.ends_with("@$-1"));
     let functions = marks.iter().filter_map(|site| library.call_frame(site.address));
     let returns = functions.flat_map(|frame| library.returns(frame.function.start).unwrap_or_default());
     let returns = BTreeMap::from_iter(returns.map(|site| (site.address, site)));
@@ -39,7 +39,7 @@ pub fn monitor_result_sites(library: &Library, mark: &Mark) -> Vec<Site> {
         return marks;
     }
     let arguments = Arguments::Computed {
-        prelude: Vec::new(),
+        temporaries: Vec::new(),
         values: vec![value(ZERO_REGISTER, u64::MAX, 0)],
         correction: Some(jint(RESULT_REGISTER)),
     };
@@ -62,15 +62,15 @@ pub fn sized_allocation_sites(library: &Library, mark: &Mark, vm: &Vm, flags: &F
     for (name, position) in ALLOCATION_HOOKS {
         let Some(entry) = library.function(name).filter(holds_mark) else { continue };
         let (object, words) = (ARGUMENT_REGISTERS[position], ARGUMENT_REGISTERS[position + 1]);
-        let (mut prelude, word) = (Prelude::default(), heap.class_word());
-        let class = prelude.class_of(object, &word);
-        let [name, length] = prelude.class_name(vm, class, word.base)?;
+        let (mut temporaries, word) = (Temporaries::default(), heap.class_word());
+        let class = temporaries.class_of(object, &word);
+        let [name, length] = temporaries.class_name(vm, class, word.base)?;
         let layout_at = word.base.wrapping_add(vm.offset(&["Klass::_layout_helper"])?);
-        let layout = prelude.push(Operand { shift_left: HALF_BITS, ..value(class, layout_at, 4) });
-        let elements = prelude.push(value(object, heap.array_length, 4));
+        let layout = temporaries.push(Operand { shift_left: HALF_BITS, ..value(class, layout_at, 4) });
+        let elements = temporaries.push(value(object, heap.array_length, 4));
         let passed_bytes = Operand { shift_left: HALF_BITS + LOG2_WORD_BYTES, ..jint(words) };
         let arguments = Arguments::Computed {
-            prelude: prelude.0,
+            temporaries: temporaries.0,
             values: vec![value(ZERO_REGISTER, 0, 0), name, length, passed_bytes],
             correction: Some(Operand { index: elements, ..value(layout, 0, 0) }),
         };

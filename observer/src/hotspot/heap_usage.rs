@@ -3,7 +3,7 @@
 //! The JVM's counters are not enough: ZGC updates them only around a cycle, and from JDK 25 so do Serial and Parallel.
 
 use anyhow::{Result, ensure};
-use observer_events::event::facts::Usage;
+use observer_events::event::jvm::MemoryUsage;
 
 use super::memory::{Address, Memory};
 use super::{Flags, Vm};
@@ -22,7 +22,7 @@ fn sum(parts: impl IntoIterator<Item = Result<Sizes>>) -> Result<Sizes> {
 }
 
 impl Vm {
-    pub fn heap_usage(&self, flags: &Flags) -> Result<Usage> {
+    pub fn heap_usage(&self, flags: &Flags) -> Result<MemoryUsage> {
         let heap: Address = self.static_value(&["Universe::_collectedHeap"])?;
         let [used, committed] = match flags.collector(self) {
             "G1" => self.g1_sizes(heap)?,
@@ -34,7 +34,7 @@ impl Vm {
             "CMS" => self.perf_data_heap()?,
             _ => self.serial_sizes(heap)?,
         };
-        Ok(Usage { used, committed, max: flags.size(self, "MaxHeapSize") })
+        Ok(MemoryUsage { used, committed, max: flags.size(self, "MaxHeapSize") })
     }
 
     fn pointer(&self, object: Address, names: &[&str]) -> Result<Address> {

@@ -1,6 +1,6 @@
 //! A JVM's version, options and main class.
 
-use observer_events::event::facts::{JvmInfo, without_secrets};
+use observer_events::event::jvm::{JvmInfo, without_secrets};
 
 use super::memory::{Address, Memory};
 use super::{Flags, PROBE_FLAGS, Vm};
@@ -29,7 +29,7 @@ impl Vm {
             executable,
             collector: flags.collector(self).into(),
             flags: self.notable_flags(flags),
-            silent_probes: Vec::new(),
+            unavailable_probes: Vec::new(),
             container: process.container(),
             has_probes,
         }
@@ -46,7 +46,7 @@ impl Vm {
     }
 
     /// Whether its options require a CDS or AOT archive, which an agent that sees the first classes would disable.
-    pub fn needs_its_archive(&self) -> bool {
+    pub fn requires_class_archive(&self) -> bool {
         let requiring = ["-XX:AOTCache=", "-XX:AOTMode=on", "-XX:AOTMode=required", "-Xshare:on"];
         self.options().any(|option| requiring.iter().any(|start| option.starts_with(start)))
     }

@@ -59,13 +59,13 @@ pub fn translate_extended_probes(vm: &Vm, arguments: u64, environment: Range<u64
 const BORROWED_STACK: Range<u64> = 64 << 10..96 << 10;
 
 /// The launcher's own list of options, which it may free.
-pub struct OwnOptions {
+pub struct OriginalOptions {
     at: Address,
     count_and_list: [u8; 12],
 }
 
 /// The longer list goes into the unused part of the stack of the thread that is stopped at `JNI_CreateJavaVM`.
-pub fn add_option(vm: &Vm, arguments: u64, stack_pointer: u64, option: &[u8]) -> Result<OwnOptions> {
+pub fn add_option(vm: &Vm, arguments: u64, stack_pointer: u64, option: &[u8]) -> Result<OriginalOptions> {
     let at = Address(arguments).plus(4);
     let (count, options): (u32, Address) = (vm.memory.read(at)?, vm.memory.read(at.plus(4))?);
     let (list, text_at) = (stack_pointer.wrapping_sub(BORROWED_STACK.end) & !15, 16 * (u64::from(count) + 1));
@@ -73,7 +73,7 @@ pub fn add_option(vm: &Vm, arguments: u64, stack_pointer: u64, option: &[u8]) ->
         text_at + (option.len() as u64) < BORROWED_STACK.end - BORROWED_STACK.start,
         "it has {count} options, which leave no room to add the agent's; attach with -p instead"
     );
-    let own = OwnOptions { at, count_and_list: vm.memory.read(at)? };
+    let own = OriginalOptions { at, count_and_list: vm.memory.read(at)? };
     let added = [list.wrapping_add(text_at), 0];
     let bytes =
         [&vm.memory.bytes(options, 16 * count as usize)?, bytemuck::bytes_of(&added), option, b"\0"].concat();
@@ -82,9 +82,9 @@ pub fn add_option(vm: &Vm, arguments: u64, stack_pointer: u64, option: &[u8]) ->
     Ok(own)
 }
 
-impl OwnOptions {
+impl OriginalOptions {
     /// Call this once the options have been parsed, while the JVM is stopped.
-    pub fn put_back(self, vm: &Vm) -> Result<()> {
+    pub fn restore(self, vm: &Vm) -> Result<()> {
         Ok(vm.memory.write_all_at(&self.count_and_list, self.at.0)?)
     }
 }

@@ -1,7 +1,7 @@
 //! The JVM's `hsperfdata` counters. They are read from its memory, so they need no file in its `/tmp`.
 
 use anyhow::{Context, Result, ensure};
-use observer_events::event::facts::{CollectorCounters, Counters};
+use observer_events::event::jvm::{CollectorCounters, PerfCounters};
 use rustc_hash::FxHashMap;
 
 use super::Vm;
@@ -20,7 +20,7 @@ const MAX_NAME_BYTES: usize = 128;
 
 impl Vm {
     /// Fails under `-XX:-UsePerfData`.
-    pub fn counters(&self) -> Result<Counters> {
+    pub fn counters(&self) -> Result<PerfCounters> {
         Ok(PerfData::parse(&self.counter_memory()?).context("the JVM's counters are damaged")?.counters())
     }
 
@@ -89,8 +89,8 @@ impl<'a> PerfData<'a> {
         scaled.checked_div(self.number("sun.os.hrt.frequency")?.into())?.try_into().ok()
     }
 
-    fn counters(&self) -> Counters {
-        Counters {
+    fn counters(&self) -> PerfCounters {
+        PerfCounters {
             threads: self.number("java.threads.live"),
             daemon_threads: self.number("java.threads.daemon"),
             threads_started: self.number("java.threads.started"),
@@ -171,8 +171,11 @@ mod tests {
 
     #[test]
     fn shared_classes_count_and_ticks_become_nanoseconds() {
-        let expected =
-            Counters { classes_loaded: Some(430), safepoint_ns: Some(7_000_000), ..Counters::default() };
+        let expected = PerfCounters {
+            classes_loaded: Some(430),
+            safepoint_ns: Some(7_000_000),
+            ..PerfCounters::default()
+        };
         assert_eq!(PerfData::parse(&memory(&SOME)).unwrap().counters(), expected);
     }
 

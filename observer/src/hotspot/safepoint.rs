@@ -8,7 +8,7 @@ const SYNCHRONIZING: u32 = 1;
 
 pub enum SafepointState {
     None,
-    UnderWay {
+    InProgress {
         /// Consecutive safepoints have different numbers.
         number: u32,
         is_reached: bool,
@@ -28,6 +28,6 @@ impl Vm {
         // The counter counts each beginning and each end. Older JDKs count a beginning only once it is reached.
         let number = self.memory.read::<u32>(counter?).ok()? / 2;
         let began_ns = began.and_then(|place| self.memory.read(place).ok());
-        Some(SafepointState::UnderWay { number, is_reached: state != SYNCHRONIZING, began_ns })
+        Some(SafepointState::InProgress { number, is_reached: state != SYNCHRONIZING, began_ns })
     }
 }

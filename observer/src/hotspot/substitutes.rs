@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use observer_ebpf::spec::{Operand, ZERO_REGISTER};
 
 use super::heap::Heap;
-use super::prelude::{Prelude, value};
+use super::operands::{Temporaries, value};
 use super::{Flags, Vm};
 use crate::arch::x86_64::{self, ARGUMENT_REGISTERS};
 use crate::target::{Arguments, Library, Site};
@@ -54,8 +54,8 @@ impl Substitute {
         anyhow::ensure!(x86_64::IS_HOST, "the VM's functions can be probed on x86-64 only");
         match self {
             Self::ContendedEnter => {
-                let (prelude, values) = monitor_arguments(vm, flags)?;
-                Ok(vec![computing(find(library, CONTEND)?.1, &prelude.0, &values)])
+                let (temporaries, values) = monitor_arguments(vm, flags)?;
+                Ok(vec![computing(find(library, CONTEND)?.1, &temporaries.0, &values)])
             }
             Self::ContendedEntered => {
                 let (_, values) = monitor_arguments(vm, flags)?;
@@ -64,17 +64,17 @@ impl Substitute {
                 Ok(exits.into_iter().map(|exit| computing(exit, &[], &values)).collect())
             }
             Self::ContendedExit => {
-                let (prelude, values) = monitor_arguments(vm, flags)?;
-                Ok(vec![computing(find(library, WAKE_SUCCESSOR)?.1, &prelude.0, &values)])
+                let (temporaries, values) = monitor_arguments(vm, flags)?;
+                Ok(vec![computing(find(library, WAKE_SUCCESSOR)?.1, &temporaries.0, &values)])
             }
             Self::AllocationSample => {
-                let mut prelude = Prelude::default();
-                let [name, length] = prelude.class_name(vm, ARGUMENT_REGISTERS[0], 0)?;
+                let mut temporaries = Temporaries::default();
+                let [name, length] = temporaries.class_name(vm, ARGUMENT_REGISTERS[0], 0)?;
                 let (in_new_tlab, outside_tlab) =
                     (find(library, IN_NEW_TLAB)?.1, find(library, OUTSIDE_TLAB)?.1);
                 Ok(vec![
-                    computing(in_new_tlab, &prelude.0, &[name, length, argument(3), argument(2)]),
-                    computing(outside_tlab, &prelude.0, &[name, length, argument(2), argument(2)]),
+                    computing(in_new_tlab, &temporaries.0, &[name, length, argument(3), argument(2)]),
+                    computing(outside_tlab, &temporaries.0, &[name, length, argument(2), argument(2)]),
                 ])
             }
         }
@@ -87,10 +87,10 @@ fn find(library: &Library, symbols: &[&'static str]) -> Result<(&'static str, Si
     found.context("its libjvm has been stripped of its symbols, or is of an unknown version")
 }
 
-/// Makes `site` run `prelude`, and report `values` as the mark's arguments.
-fn computing(site: Site, prelude: &[Operand], values: &[Operand]) -> Site {
+/// Makes `site` run `temporaries`, and report `values` as the mark's arguments.
+fn computing(site: Site, temporaries: &[Operand], values: &[Operand]) -> Site {
     let arguments =
-        Arguments::Computed { prelude: prelude.to_vec(), values: values.to_vec(), correction: None };
+        Arguments::Computed { temporaries: temporaries.to_vec(), values: values.to_vec(), correction: None };
     Site { arguments, ..site }
 }
 
@@ -99,24 +99,24 @@ fn argument(position: usize) -> Operand {
 }
 
 /// Computes a monitor mark's arguments at the entry of a method of `ObjectMonitor`.
-fn monitor_arguments(vm: &Vm, flags: &Flags) -> Result<(Prelude, [Operand; 4])> {
-    let mut prelude = Prelude::default();
-    let monitor = prelude.push(argument(0));
-    let [name, length] = lock_class(&mut prelude, monitor, vm, flags)?;
+fn monitor_arguments(vm: &Vm, flags: &Flags) -> Result<(Temporaries, [Operand; 4])> {
+    let mut temporaries = Temporaries::default();
+    let monitor = temporaries.push(argument(0));
+    let [name, length] = lock_class(&mut temporaries, monitor, vm, flags)?;
     // User space fills in the first, which is the Java thread id.
-    Ok((prelude, [value(ZERO_REGISTER, 0, 0), value(monitor, 0, 0), name, length]))
+    Ok((temporaries, [value(ZERO_REGISTER, 0, 0), value(monitor, 0, 0), name, length]))
 }
 
 /// Under ZGC the reference may be stale, so the name is left empty for user space to find.
-fn lock_class(prelude: &mut Prelude, monitor: u8, vm: &Vm, flags: &Flags) -> Result<[Operand; 2]> {
+fn lock_class(temporaries: &mut Temporaries, monitor: u8, vm: &Vm, flags: &Flags) -> Result<[Operand; 2]> {
     if flags.is_on(vm, "UseZGC") {
         return Ok([value(ZERO_REGISTER, 0, 0); 2]);
     }
-    let mut object = prelude.push(value(monitor, vm.offset(&["ObjectMonitor::_object"])?, 8));
+    let mut object = temporaries.push(value(monitor, vm.offset(&["ObjectMonitor::_object"])?, 8));
     if vm.holds_objects_by_handle()? {
-        object = prelude.push(value(object, 0, 8));
+        object = temporaries.push(value(object, 0, 8));
     }
     let word = Heap::read(vm, flags)?.class_word();
-    let distance = prelude.class_of(object, &word);
-    prelude.class_name(vm, distance, word.base)
+    let distance = temporaries.class_of(object, &word);
+    temporaries.class_name(vm, distance, word.base)
 }

@@ -122,7 +122,7 @@ impl ThreadDirectory {
 
 impl Vm {
     /// Whether start-up has come far enough for its flags to be final, and its threads and frames to be read.
-    pub fn is_up(&self) -> bool {
+    pub fn is_initialised(&self) -> bool {
         list(self).is_ok_and(|threads| threads.len() > 1)
     }
 

@@ -208,7 +208,7 @@ impl Vm {
     }
 
     /// False once the process has exited.
-    pub fn has_heap(&self) -> bool {
+    pub fn is_alive(&self) -> bool {
         self.static_value::<Address>(&["Universe::_collectedHeap"]).is_ok_and(|heap| !heap.is_null())
     }
 }

@@ -104,7 +104,7 @@ impl Session {
     pub fn attach_to_all(&mut self) -> Result<()> {
         self.targets = Targets::All(Discovery::default());
         self.attach_to_discovered()?;
-        let (place, count) = (target::visible_place(), self.registry.jvms.len());
+        let (place, count) = (target::visible_scope(), self.registry.jvms.len());
         notice::say(format_args!("tracing every JVM {place}: {count} now, and each new one"));
         Ok(())
     }
@@ -248,7 +248,7 @@ impl Session {
         if let Some(sampler) = &mut self.sources.sampler {
             sampler.forget_idle_threads(&mut self.registry, &mut self.output.pipeline);
         }
-        self.capture.control.refusals.store(0, SeqCst);
+        self.capture.control.storage_failures.store(0, SeqCst);
         if let Targets::All(discovery) = &mut self.targets {
             self.output.pipeline.update(Update::Untraceable(discovery.count_untraceable()));
         }
@@ -350,7 +350,7 @@ impl Session {
             self.remove_jvm(instance);
         }
         let explained_losses = self.explain_losses();
-        let wants_jvm = self.probes.iter().any(|probe| probe.demand.is_some());
+        let wants_jvm = self.probes.iter().any(|probe| probe.requirement.is_some());
         let Output { pipeline, writer } = &mut self.output;
         let ended = pipeline.end(self.registry.now());
         let written = traced.and_then(|()| writer.write_all(&pipeline.out));
@@ -366,7 +366,7 @@ impl Session {
             status: written.and(ended).and(status),
             summary: Summary {
                 totals: pipeline.totals,
-                of_sink: pipeline.sink.summary(),
+                sink_summary: pipeline.sink.summary(),
                 unreadable: self.sources.records.unreadable_events(),
                 explained_losses,
                 paused,
@@ -387,7 +387,7 @@ impl Session {
                 "{missed} context switches were lost because the ring buffer was full, so some CPU times are too high; raise --ring-size"
             ));
         }
-        let starved = self.capture.control.starved_events.load(SeqCst);
+        let starved = self.capture.control.events_without_storage.load(SeqCst);
         if starved > 0 {
             notice::warn(format_args!(
                 "BPF task storage could not be allocated for a new thread, which lost {starved} of the events; free some memory, or raise vm.min_free_kbytes"

@@ -74,7 +74,7 @@ impl Sources {
             if let Some(header) = read_pod::<Header>(record) {
                 match (header.kind, &mut self.sampler) {
                     (Header::HOLD, _) => interruption = read_pod(record).map(Interruption::Hold),
-                    (Header::SUSPECT, _) => {
+                    (Header::JVM_CANDIDATE, _) => {
                         interruption = read_pod(record)
                             .map(|HoldRecord { pid, .. }| Interruption::PossibleJvm(Pid(pid as u32)))
                     }

@@ -24,6 +24,6 @@ mod targets;
 pub use self::probes::Sheddable;
 pub use self::request::{Budget, Purpose, Request, Target};
 pub use self::setup::run;
-pub use self::standalone::run_alone;
-pub use self::survey::{Reach, Survey, Surveyor};
+pub use self::standalone::run_standalone;
+pub use self::survey::{Availability, Survey, Surveyor};
 pub use self::targets::RunningJvm;

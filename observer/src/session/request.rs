@@ -8,7 +8,7 @@ use observer_events::probe::Plan;
 use observer_events::stream::Filter;
 
 use super::probes::Sheddable;
-use crate::capture::Links;
+use crate::capture::LinkKind;
 
 pub enum Target {
     Launch {
@@ -42,7 +42,7 @@ pub struct Request {
     pub filter: Filter,
     pub duration: Option<Duration>,
     pub ring_bytes: u32,
-    pub links: Links,
+    pub links: LinkKind,
     /// Method events come from the agent.
     pub instruments: bool,
     pub budget: Budget,

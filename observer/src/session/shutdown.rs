@@ -13,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::agent::Pools;
 use crate::capture::Mapped;
-use crate::target::{LaunchControl, Runtimes};
+use crate::target::{LaunchControl, ThreadCpuTimes};
 
 /// `timeout` and the like send one request as two signals.
 const SAME_REQUEST: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ pub struct Shutdown {
     launch: OnceLock<Arc<LaunchControl>>,
     /// Tracing ended before the launched command did.
     cut_short: AtomicBool,
-    last_cpu_times: OnceLock<Runtimes>,
+    last_cpu_times: OnceLock<ThreadCpuTimes>,
     runtime: tokio::runtime::Handle,
 }
 
@@ -88,7 +88,7 @@ impl Shutdown {
 
     /// The CPU times of the launched command's threads when it was told to end. The threads may be gone by the time
     /// that their open calls are summed up.
-    pub fn last_cpu_times(&self) -> Option<&Runtimes> {
+    pub fn last_cpu_times(&self) -> Option<&ThreadCpuTimes> {
         self.last_cpu_times.get()
     }
 
@@ -116,7 +116,7 @@ impl Shutdown {
 
     fn end_command(&self) {
         if let Some(launch) = self.launch.get() {
-            self.last_cpu_times.get_or_init(|| launch.runtimes());
+            self.last_cpu_times.get_or_init(|| launch.thread_cpu_times());
             launch.signal(Signal::SIGTERM);
             launch.signal_all(Signal::SIGCONT);
         }

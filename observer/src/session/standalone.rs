@@ -11,7 +11,7 @@ use crate::writer::Writer;
 
 const TICK: Duration = Duration::from_millis(2);
 
-pub fn run_alone(mut sink: Box<dyn Sink>, duration: Option<Duration>, mut writer: Writer) -> Result<()> {
+pub fn run_standalone(mut sink: Box<dyn Sink>, duration: Option<Duration>, mut writer: Writer) -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);

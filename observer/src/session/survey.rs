@@ -1,9 +1,9 @@
 //! What a running JVM could show, for `ps` and `doctor`. Only [`Surveyor::try_probe`] touches it.
 
 use anyhow::{Context, Result};
-use observer_events::event::facts::JvmInfo;
+use observer_events::event::jvm::JvmInfo;
 use observer_events::event::{Event, Flow, Pid, Sink, Update};
-use observer_events::probe::{Catalog, Demand, Plan};
+use observer_events::probe::{Catalog, Plan, Requirement};
 use observer_events::stream::{EventPipeline, Filter};
 
 use super::jvm::VmReader;
@@ -11,22 +11,22 @@ use super::probes::{self, Assessment, Obstacle, Probe, Sites};
 use super::targets::{Mapping, RunningJvm};
 use crate::capture::Capture;
 use crate::target::{self, Process};
-use crate::unwind::FrameNames;
+use crate::unwind::ProbeSymbolizer;
 
 /// A JVM fires this probe only once, as it exits.
 const HARMLESS_PROBE: &str = "hotspot.vm_shutdown";
 
 /// How much of an event group can fire.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
-    Whole,
-    Part,
-    Nothing,
+pub enum Availability {
+    Full,
+    Partial,
+    None,
 }
 
 pub struct Group {
     pub name: String,
-    pub reach: Reach,
+    pub availability: Availability,
     pub missing_flag: Option<String>,
     /// What else keeps a probe from firing.
     pub fault: Option<String>,
@@ -59,7 +59,8 @@ impl Sink for Discard {
 
 impl Surveyor {
     pub fn new(catalog: &Catalog) -> Result<Self> {
-        let mut plan = Plan::of_aliases(&catalog.aliases, Demand::Default, 0).context("too many probes")?;
+        let mut plan =
+            Plan::of_aliases(&catalog.aliases, Requirement::Default, 0).context("too many probes")?;
         let pipeline = EventPipeline::new(&mut plan, catalog, Filter::default(), Box::new(Discard));
         Ok(Self { probes: probes::assemble(plan, catalog, &pipeline, false, false) })
     }
@@ -74,7 +75,7 @@ impl Surveyor {
             let pid = process.pid;
             let survey = Mapping::find(process).transpose()?.and_then(|mapping| {
                 let vm = mapping.read_vm()?;
-                vm.is_up().then(|| self.survey(&RunningJvm::new(mapping, vm)?)).transpose()
+                vm.is_initialised().then(|| self.survey(&RunningJvm::new(mapping, vm)?)).transpose()
             });
             let still_a_jvm = || Process::open(pid).is_ok_and(|process| process.looks_like_a_jvm());
             survey.transpose().filter(|survey| survey.is_ok() || still_a_jvm()).map(|survey| (pid, survey))
@@ -94,7 +95,10 @@ impl Surveyor {
             info: vm.info(flags, process, has_usdt),
             groups: names.into_iter().map(|name| group(name, assessment.as_ref())).collect(),
             is_stripped: assessment.is_some_and(|assessment| assessment.is_stripped),
-            stacks: vm.thread_layout(flags).and_then(|threads| FrameNames::new(vm, flags, threads)).map(drop),
+            stacks: vm
+                .thread_layout(flags)
+                .and_then(|threads| ProbeSymbolizer::new(vm, flags, threads))
+                .map(drop),
             counters: vm.counters().map(drop),
         })
     }
@@ -103,7 +107,7 @@ impl Surveyor {
     pub fn try_probe(&self, jvm: &RunningJvm, capture: &mut Capture) -> Result<()> {
         let RunningJvm { process, libjvm, .. } = jvm;
         let probe = self.probes.iter().find(|probe| probe.name == HARMLESS_PROBE).context(HARMLESS_PROBE)?;
-        let (mut sites, mut attachment) = (Sites::default(), capture.admit(process.pid)?);
+        let (mut sites, mut attachment) = (Sites::default(), capture.allocate_slot(process.pid)?);
         sites.add_mark(probe, probe.mark.as_ref().context(HARMLESS_PROBE)?, process, libjvm)?;
         let _links = sites.attach(capture, &mut attachment, libjvm)?;
         sites.check_attached(process, libjvm)
@@ -111,7 +115,8 @@ impl Surveyor {
 }
 
 fn group(name: &str, assessment: Option<&Assessment<'_>>) -> Group {
-    let mut group = Group { name: name.into(), reach: Reach::Nothing, missing_flag: None, fault: None };
+    let mut group =
+        Group { name: name.into(), availability: Availability::None, missing_flag: None, fault: None };
     let Some(Assessment { usable, blocked, .. }) = assessment else { return group };
     let belongs = |probe: &Probe| probe.group.as_deref() == Some(name);
     for (probe, obstacle) in blocked.iter().filter(|(probe, _)| belongs(probe)) {
@@ -124,8 +129,8 @@ fn group(name: &str, assessment: Option<&Assessment<'_>>) -> Group {
         }
     }
     if usable.iter().any(|probe| belongs(probe)) {
-        let is_whole = group.missing_flag.is_none() && group.fault.is_none();
-        group.reach = if is_whole { Reach::Whole } else { Reach::Part };
+        let is_full = group.missing_flag.is_none() && group.fault.is_none();
+        group.availability = if is_full { Availability::Full } else { Availability::Partial };
     }
     group
 }

@@ -1,6 +1,6 @@
 //! A process's container and pod, from its cgroup paths.
 
-use observer_events::event::facts::Container;
+use observer_events::event::jvm::Container;
 
 use super::Process;
 

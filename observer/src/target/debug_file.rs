@@ -10,27 +10,27 @@ use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator};
 
-use super::library::MAX_HEADERS;
+use super::Process;
 use super::root::{find_in_root, open_found};
-use super::{Library, Process};
 
 pub const BUILD_ID: &str = ".note.gnu.build-id";
 pub const DEBUG_LINK: &str = ".gnu_debuglink";
 const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
-const MAX_NOTE_BYTES: u64 = 4096;
+/// The limit on segments, and on sections. A linked library has a few dozen.
+pub(super) const MAX_HEADERS: u64 = 4096;
+pub const MAX_NOTE_BYTES: u64 = 4096;
 /// The limit on a file that has no build id, and so is read whole for its checksum.
 const MAX_CHECKED_BYTES: u64 = 512 << 20;
 
 /// Each candidate is checked, because a file of another build would put names and probes in the wrong places.
-pub fn find(library: &Library, process: &Process) -> Option<File> {
-    let build_id = library.section(BUILD_ID, MAX_NOTE_BYTES).and_then(|(_, notes)| build_id_in(&notes));
-    let link = library.section(DEBUG_LINK, MAX_NOTE_BYTES).map(|(_, link)| link).unwrap_or_default();
+pub fn find(library: &Path, id_notes: &[u8], link: &[u8], process: &Process) -> Option<File> {
+    let build_id = build_id_in(id_notes);
     let by_id = build_id.as_ref().and_then(|id| id.split_first()).map(|(first, rest)| {
         let rest = String::from_iter(rest.iter().map(|byte| format!("{byte:02x}")));
         PathBuf::from(format!("{DEBUG_DIRECTORY}/.build-id/{first:02x}/{rest}.debug"))
     });
     let name = link.split(|byte| *byte == 0).next().filter(|name| !name.is_empty()).map(OsStr::from_bytes);
-    let by_link = name.zip(library.path.parent()).map(|(name, directory)| {
+    let by_link = name.zip(library.parent()).map(|(name, directory)| {
         let mirrored = Path::new(DEBUG_DIRECTORY).join(directory.strip_prefix("/").unwrap_or(directory));
         [directory.join(name), directory.join(".debug").join(name), mirrored.join(name)]
     });
@@ -38,7 +38,7 @@ pub fn find(library: &Library, process: &Process) -> Option<File> {
         Some(id) => build_id_of(file).as_ref() == Some(id),
         None => link.last_chunk().is_some_and(|sum| checksum(file) == Some(u32::from_le_bytes(*sum))),
     };
-    let paths = by_id.into_iter().chain(by_link.into_iter().flatten()).filter(|path| *path != library.path);
+    let paths = by_id.into_iter().chain(by_link.into_iter().flatten()).filter(|path| path != library);
     paths.filter_map(|path| find_in_root(process, &path).and_then(open_found).ok()).find(belongs)
 }
 

@@ -1,6 +1,6 @@
 //! Makes sure that no death of jvmscope leaves a launched process stopped, or gets it killed.
 //!
-//! Two mechanisms each do that nearly alone. A [`Lifeline`] has the kernel send SIGCONT as jvmscope's
+//! Two mechanisms each do that nearly alone. A [`SigcontPipe`] has the kernel send SIGCONT as jvmscope's
 //! descriptors close, but a JVM can be stopped before it has one. The [`Watchdog`] covers the whole
 //! tree, but can be killed along with jvmscope.
 
@@ -17,9 +17,9 @@ use super::ProcessTree;
 const F_SETSIG: libc::c_int = 10;
 
 /// A pipe that makes the kernel send SIGCONT when it closes, unless it is dropped normally first.
-pub struct Lifeline(PipeReader, PipeWriter);
+pub struct SigcontPipe(PipeReader, PipeWriter);
 
-impl Lifeline {
+impl SigcontPipe {
     pub fn to_process(pid: observer_events::event::Pid) -> io::Result<Self> {
         Self::new(pid.0 as i32)
     }
@@ -30,11 +30,11 @@ impl Lifeline {
 
     fn new(owner: i32) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
-        let lifeline = Self(reader, writer);
-        lifeline.set(libc::F_SETOWN, owner)?;
-        lifeline.set(F_SETSIG, libc::SIGCONT)?;
-        lifeline.set(libc::F_SETFL, libc::O_ASYNC)?;
-        Ok(lifeline)
+        let pipe = Self(reader, writer);
+        pipe.set(libc::F_SETOWN, owner)?;
+        pipe.set(F_SETSIG, libc::SIGCONT)?;
+        pipe.set(libc::F_SETFL, libc::O_ASYNC)?;
+        Ok(pipe)
     }
 
     /// Sets both ends, since whichever closes first signals the other's owner.
@@ -49,7 +49,7 @@ impl Lifeline {
     }
 }
 
-impl Drop for Lifeline {
+impl Drop for SigcontPipe {
     fn drop(&mut self) {
         let _ = self.set(libc::F_SETFL, 0);
     }

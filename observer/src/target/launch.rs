@@ -15,8 +15,8 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use observer_events::event::Pid;
 
 use super::guard::Watchdog;
-use super::{Lifeline, Process, ProcessTree, Runtimes};
-use crate::sudo::Invoker;
+use super::{Process, ProcessTree, SigcontPipe, ThreadCpuTimes};
+use crate::sudo::SudoUser;
 
 /// How long after a JVM is continued its ancestors are still checked.
 const ANCESTOR_WATCH: Duration = Duration::from_secs(5);
@@ -28,7 +28,7 @@ pub struct Launch {
     child: Child,
     pub control: Arc<LaunchControl>,
     ancestors: Vec<Ancestors>,
-    _group_lifeline: Lifeline,
+    _group_pipe: SigcontPipe,
     _watchdog: Watchdog,
 }
 
@@ -79,16 +79,16 @@ impl Launch {
                 Ok(ignored.iter().try_for_each(|kind| signal(kind, SigHandler::SigIgn).map(drop))?)
             });
         }
-        let invoker = Invoker::from_environment()?;
-        if let Some(invoker) = &invoker {
-            invoker.run_as(&mut command)?;
+        let sudo_user = SudoUser::from_environment()?;
+        if let Some(sudo_user) = &sudo_user {
+            sudo_user.run_as(&mut command)?;
         }
         let watchdog = Watchdog::start(&tree, disarmed).context("cannot start the watchdog process")?;
-        let group_lifeline = Lifeline::to_own_group()?;
+        let group_pipe = SigcontPipe::to_own_group()?;
         let child = tree.spawn_root(|| command.spawn())?.map_err(|error| {
             let program = program.display();
             match error.kind() {
-                ErrorKind::NotFound if invoker.is_some() => anyhow!(
+                ErrorKind::NotFound if sudo_user.is_some() => anyhow!(
                     "command not found: {program}; sudo resets PATH, so give its full path, or use `sudo env PATH=\"$PATH\" jvmscope ...`"
                 ),
                 ErrorKind::NotFound => anyhow!("command not found: {program}; check PATH, or give its full path"),
@@ -103,13 +103,7 @@ impl Launch {
             jvms: Mutex::default(),
             told_to_end: AtomicBool::new(false),
         });
-        Ok(Self {
-            child,
-            control,
-            ancestors: Vec::new(),
-            _group_lifeline: group_lifeline,
-            _watchdog: watchdog,
-        })
+        Ok(Self { child, control, ancestors: Vec::new(), _group_pipe: group_pipe, _watchdog: watchdog })
     }
 
     pub fn adopt(&mut self, jvm: &Arc<Process>) {
@@ -168,9 +162,9 @@ impl LaunchControl {
     }
 
     /// Returns the CPU time so far of each thread of the command's JVMs.
-    pub fn runtimes(&self) -> Runtimes {
+    pub fn thread_cpu_times(&self) -> ThreadCpuTimes {
         let jvms = self.jvms.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        jvms.iter().flat_map(|jvm| jvm.runtimes()).collect()
+        jvms.iter().flat_map(|jvm| jvm.thread_cpu_times()).collect()
     }
 
     /// Returns false if the command has ended. A request to end goes to its whole tree, since a shell

@@ -22,6 +22,7 @@ use observer_events::probe::{Mark, MarkKind};
 use procfs::process::{MMapPath, MemoryMap};
 use rustc_hash::FxHashMap;
 
+use super::debug_file::{BUILD_ID, DEBUG_LINK, MAX_HEADERS, MAX_NOTE_BYTES};
 use super::root::{find_in_root, open_found, open_mapped};
 use super::{Process, debug_file};
 use crate::arch::Arch;
@@ -30,8 +31,6 @@ pub const LIBJVM: &str = "libjvm.so";
 const MAX_SECTION_BYTES: u64 = 256 << 20;
 /// The limit on all the sections that are read from one file. A sparse file can have large ones at no cost.
 const MAX_LIBRARY_BYTES: u64 = 512 << 20;
-/// The limit on segments, and on sections. A linked library has a few dozen.
-pub(super) const MAX_HEADERS: u64 = 4096;
 pub const MAX_SYMBOL_BYTES: usize = 1024;
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 const MAX_SITES: usize = 1 << 16;
@@ -51,12 +50,12 @@ pub struct Site {
 #[derive(Clone, Debug)]
 pub enum Arguments {
     /// The operands of a USDT note.
-    Noted(String),
+    Usdt(String),
     /// The calling convention's arguments, at a function's entry.
-    OfFunction,
-    /// Each of `values` may use the results of `prelude`. So may `correction`, which yields the true value of an
+    CallingConvention,
+    /// Each of `values` may use the results of `temporaries`. So may `correction`, which yields the true value of an
     /// argument that the JVM passes wrongly.
-    Computed { prelude: Vec<Operand>, values: Vec<Operand>, correction: Option<Operand> },
+    Computed { temporaries: Vec<Operand>, values: Vec<Operand>, correction: Option<Operand> },
 }
 
 /// A section's linked address and its bytes.
@@ -184,8 +183,9 @@ impl Library {
     /// Adds the symbols, and optionally the DWARF, that the library lacks from its debug file, if the target has one.
     pub fn add_debug_file(&mut self, process: &Process, wants_dwarf: bool) {
         let wants_dwarf = wants_dwarf && self.sections.iter().all(|(name, ..)| name != b".debug_info");
+        let note = |name| self.section(name, MAX_NOTE_BYTES).map(|(_, bytes)| bytes).unwrap_or_default();
         if (wants_dwarf || !self.has_full_symbols)
-            && let Some(file) = debug_file::find(self, process)
+            && let Some(file) = debug_file::find(&self.path, &note(BUILD_ID), &note(DEBUG_LINK), process)
             && let Err(error) = self.read_debug_file(file.into(), wants_dwarf)
         {
             tracing::debug!("cannot read the debug file of {}: {error:#}", self.path.display());
@@ -238,7 +238,7 @@ impl Library {
 
         let named =
             sections.iter().filter_map(|section| Some((sections.section_name(LE, section).ok()?, *section)));
-        let kept = [".eh_frame", ".debug_", debug_file::BUILD_ID, debug_file::DEBUG_LINK];
+        let kept = [".eh_frame", ".debug_", BUILD_ID, DEBUG_LINK];
         let wanted = named.filter(|(name, _)| kept.iter().any(|start| name.starts_with(start.as_bytes())));
         let has_full_symbols = sections.iter().any(|section| section.sh_type.get(LE) == elf::SHT_SYMTAB);
         let sections = wanted.map(|(name, section)| (name.to_vec(), section, file.clone())).collect();
@@ -279,7 +279,7 @@ impl Library {
             let mut code = [0; 4];
             self.file.read_exact_at(&mut code, site.file_offset)?;
             ensure!(Arch::HOST.starts_with_no_op(&code), "one is not at a no-op instruction");
-            site.arguments = Arguments::Noted(arguments.into_owned());
+            site.arguments = Arguments::Usdt(arguments.into_owned());
             if semaphore != 0 {
                 let offset = self.file_offset(semaphore.wrapping_add(moved), elf::PF_W);
                 site.semaphore_offset = offset.context("a semaphore is outside the data")?;
@@ -300,7 +300,7 @@ impl Library {
         let file_offset = self
             .file_offset(address, elf::PF_X)
             .filter(|offset| *offset >= size_of::<FileHeader64<LE>>() as u64)?;
-        Some(Site { address, file_offset, semaphore_offset: 0, arguments: Arguments::OfFunction })
+        Some(Site { address, file_offset, semaphore_offset: 0, arguments: Arguments::CallingConvention })
     }
 
     pub fn function(&self, name: &str) -> Option<Site> {

@@ -17,7 +17,7 @@ pub fn sees_whole_host() -> bool {
     std::fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == HOST_PID_NAMESPACE)
 }
 
-pub fn visible_place() -> &'static str {
+pub fn visible_scope() -> &'static str {
     if sees_whole_host() { "on the host" } else { "in this pid namespace" }
 }
 
@@ -54,7 +54,7 @@ pub struct KernelThread {
 }
 
 /// CPU times, by the kernel's own count.
-pub type Runtimes = rustc_hash::FxHashMap<Tid, u64>;
+pub type ThreadCpuTimes = rustc_hash::FxHashMap<Tid, u64>;
 
 impl Process {
     /// Guesses from the names of the threads, which any user may read.
@@ -63,7 +63,7 @@ impl Process {
         !self.is_exiting() && threads.any(|thread| matches!(thread.name.as_str(), "VM Thread" | "java"))
     }
 
-    pub fn runtimes(&self) -> Runtimes {
+    pub fn thread_cpu_times(&self) -> ThreadCpuTimes {
         self.threads().into_iter().flatten().map(|thread| (thread.tid, thread.cpu_ns)).collect()
     }
 

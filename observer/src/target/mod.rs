@@ -20,10 +20,10 @@ mod user;
 
 pub use call_frame::CallFrame;
 pub use class_path::ClassPath;
-pub use guard::{Lifeline, close_all_but};
+pub use guard::{SigcontPipe, close_all_but};
 pub use launch::{Launch, LaunchControl, ignored_signals};
 pub use library::{Arguments, LIBJVM, Library, MAX_SYMBOL_BYTES, Site};
-pub use listing::{KernelThread, Runtimes, sees_whole_host, threaded_processes, visible_place};
+pub use listing::{KernelThread, ThreadCpuTimes, sees_whole_host, threaded_processes, visible_scope};
 pub use lookup::find_libraries;
 pub use process::{Process, descriptor_info};
 pub use temporary::{TargetDirectory, TemporaryFile};

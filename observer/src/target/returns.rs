@@ -31,7 +31,7 @@ impl Library {
     /// Like [`Library::sites`], but also finds a function's returns, and the operands that pair them with its entries.
     pub fn sites_with_returns(&self, mark: &Mark) -> Result<Vec<Site>> {
         let mut sites = match mark.kind {
-            MarkKind::Function if cfg!(target_arch = "x86_64") => self.sites(mark),
+            MarkKind::Function if crate::arch::x86_64::IS_HOST => self.sites(mark),
             MarkKind::FunctionReturn => {
                 let mut sites = Vec::new();
                 for entry in self.sites(&Mark { kind: MarkKind::Function, ..mark.clone() }) {
@@ -49,7 +49,7 @@ impl Library {
             _ => return Ok(self.sites(mark)),
         };
         for site in &mut sites {
-            site.arguments = Arguments::Noted(FUNCTION_OPERANDS.into());
+            site.arguments = Arguments::Usdt(FUNCTION_OPERANDS.into());
         }
         Ok(sites)
     }
@@ -90,7 +90,7 @@ impl Library {
 
     /// Decodes the function at `entry`, with the cold parts that it jumps to, and visits each exit.
     fn scan_exits(&self, entry: u64, mut visit: impl FnMut(u64, Exit) -> Result<()>) -> Result<()> {
-        ensure!(cfg!(target_arch = "x86_64"), "that is done on x86-64 only");
+        ensure!(crate::arch::x86_64::IS_HOST, "that is done on x86-64 only");
         let mut parts = vec![self.part_around(entry)?];
         ensure!(parts[0].start == entry, "it begins inside another function");
         let mut decoded = 0;

@@ -41,7 +41,7 @@ impl Dwarf {
             bytes.map(|bytes| EndianRcSlice::new(bytes.into(), LittleEndian)).ok_or(())
         };
         let mut sections = gimli::Dwarf::load(section).ok()?;
-        let cost = dwarf_cost::measure(&mut sections, max_bytes)?;
+        let cost = dwarf_cost::measure(&mut sections, max_bytes).ok()?;
         Some(Self { context: addr2line::Context::from_dwarf(sections).ok()?, cost })
     }
 

@@ -9,7 +9,7 @@ use observer_events::event::sample::{Frame, FunctionKind};
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
-pub struct KernelNames {
+pub struct KernelSymbols {
     /// Each function's address and where its name starts, in order; and the names, a line each.
     table: OnceCell<(Vec<(u64, u32)>, String)>,
     /// By position in the table, counted from 1.
@@ -36,7 +36,7 @@ fn read_table() -> (Vec<(u64, u32)>, String) {
     (functions, names)
 }
 
-impl KernelNames {
+impl KernelSymbols {
     /// `pcs` are innermost first, and all but the first are return addresses.
     pub fn name(&mut self, pcs: &[u64], frames: &mut Vec<Rc<Frame>>) {
         for (position, pc) in pcs.iter().enumerate() {

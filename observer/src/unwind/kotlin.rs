@@ -35,7 +35,7 @@ impl KotlinLines {
         }
     }
 
-    pub fn mend_stack(&mut self, stack: &mut Stack, vm: &Vm, now_ns: u64) {
+    pub fn map_stack(&mut self, stack: &mut Stack, vm: &Vm, now_ns: u64) {
         for frame in &mut stack.frames {
             if let StackElement::Java { frame, .. } = frame
                 && let Some(map) = self.map_of(&frame.class, frame.file.as_deref(), vm, now_ns)

@@ -21,10 +21,10 @@ mod symbol_cache;
 mod tests;
 mod unwinder;
 
-pub use self::kernel::KernelNames;
+pub use self::kernel::KernelSymbols;
 pub use self::kotlin::KotlinLines;
-pub use self::probe_stacks::{FrameNames, end_of};
-pub use self::raw_sample::Snapshot;
-pub use self::role::role_of;
+pub use self::probe_stacks::{ProbeSymbolizer, stack_end};
+pub use self::raw_sample::RawSample;
+pub use self::role::thread_role;
 pub use self::symbol_cache::SymbolCache;
-pub use self::unwinder::Sampler;
+pub use self::unwinder::Unwinder;

@@ -46,7 +46,7 @@ impl NamedFrame {
     }
 }
 
-pub struct FrameNames {
+pub struct ProbeSymbolizer {
     pub symbols: SymbolCache,
     inlines: bool,
     /// A raw frame includes its cookie, so a hit here needs no read of the JVM.
@@ -56,7 +56,7 @@ pub struct FrameNames {
     unnamed: ExpiringCache<RawFrame, (&'static str, u8)>,
 }
 
-impl FrameNames {
+impl ProbeSymbolizer {
     pub fn new(vm: &Vm, flags: &Flags, threads: Layout) -> Result<Self> {
         vm.check_code_tables()?;
         vm.check_method_tables()?;
@@ -69,7 +69,7 @@ impl FrameNames {
     }
 
     /// `walk_outcome` is the walk's outcome. `entered` is the class and method of a method probe, which name the top frame.
-    pub fn name(
+    pub fn symbolize(
         &mut self,
         vm: &Vm,
         raw: &[RawFrame],
@@ -77,7 +77,7 @@ impl FrameNames {
         depth: usize,
         entered: Option<(&str, &str)>,
     ) -> Stack {
-        let mut stack = Stack { frames: Vec::with_capacity(raw.len()), end: end_of(walk_outcome) };
+        let mut stack = Stack { frames: Vec::with_capacity(raw.len()), end: stack_end(walk_outcome) };
         for frame in raw {
             let (named, pc, interpreted) =
                 (self.lookup(vm, frame), frame.pc, self.symbols.layout.is_interpreter(frame.pc));
@@ -128,7 +128,7 @@ impl FrameNames {
             walk_outcome = walker.step(vm, &self.symbols.layout);
             raw.extend((walk_outcome == outcome::FRAME).then_some(walker.frame));
         }
-        self.name(
+        self.symbolize(
             vm,
             &raw,
             if walk_outcome > outcome::NO_FRAME { walk_outcome } else { outcome::TOO_DEEP },
@@ -138,7 +138,7 @@ impl FrameNames {
     }
 
     /// A redefined class may put other code, with the same names, at the same addresses.
-    pub fn forget(&mut self) {
+    pub fn note_redefinition(&mut self) {
         self.named.clear();
         self.symbols.note_redefinition();
     }
@@ -159,7 +159,7 @@ impl FrameNames {
         let named =
             if interpreted { self.interpreted(vm, frame, now_ns) } else { self.compiled(vm, frame, now_ns) };
         let Some(named) = named else {
-            let reason = if vm.has_heap() { REPLACED } else { EXITED };
+            let reason = if vm.is_alive() { REPLACED } else { EXITED };
             self.unnamed.insert(key, (reason, OCCURRENCES_PER_RETRY), 0, now_ns);
             return Err(reason);
         };
@@ -202,7 +202,7 @@ impl FrameNames {
 }
 
 /// How a stack ends, given the outcome of the kernel's walk.
-pub fn end_of(outcome: u16) -> StackEnd {
+pub fn stack_end(outcome: u16) -> StackEnd {
     let reason = match outcome {
         outcome::COMPLETE | outcome::NOT_A_JAVA_THREAD => return StackEnd::Complete,
         outcome::TOO_DEEP => return StackEnd::Cut,

@@ -4,7 +4,7 @@ use crate::arch::x86_64::{InterpreterRegisters, PtRegs, unwinding_registers};
 
 /// A thread's registers and stack at one moment. An unknown register is 0.
 #[derive(Clone, Copy, Default)]
-pub struct Snapshot<'a> {
+pub struct RawSample<'a> {
     pub time_ns: u64,
     pub pc: u64,
     pub sp: u64,
@@ -19,7 +19,7 @@ pub struct Snapshot<'a> {
     pub is_cut: bool,
 }
 
-impl Snapshot<'_> {
+impl RawSample<'_> {
     /// The result has only the registers, and no stack yet.
     pub fn of_registers(registers: &PtRegs) -> Self {
         let ([pc, sp, fp], interpreter) = unwinding_registers(registers);

@@ -21,7 +21,7 @@ const COLLECTOR_FUNCTIONS: [&str; 8] = [
 ];
 
 /// `is_java_thread` says that the VM lists the thread as a `JavaThread`.
-pub fn role_of(
+pub fn thread_role(
     thread_name: &str,
     is_java_thread: bool,
     frames: &[Rc<Frame>],

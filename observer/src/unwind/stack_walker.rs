@@ -9,7 +9,7 @@ use observer_events::event::stack::StackEnd;
 use super::generated::GeneratedCode;
 use super::native::NativeCode;
 use super::pc_info::PcInfo;
-use super::raw_sample::Snapshot;
+use super::raw_sample::RawSample;
 use crate::arch::x86_64::frame::{
     INTERPRETER_CALLER_SP_BELOW, INTERPRETER_FIXED_BYTES, UnwindRule, WORD_BYTES,
 };
@@ -50,20 +50,20 @@ struct PhysicalFrame {
 pub struct StackWalker<'a> {
     native: &'a mut dyn NativeCode,
     generated: Option<GeneratedCode<'a>>,
-    sample: &'a Snapshot<'a>,
+    sample: &'a RawSample<'a>,
 }
 
 impl<'a> StackWalker<'a> {
     pub fn new(
         native: &'a mut dyn NativeCode,
         generated: Option<GeneratedCode<'a>>,
-        sample: &'a Snapshot<'a>,
+        sample: &'a RawSample<'a>,
     ) -> Self {
         Self { native, generated, sample }
     }
 
     pub fn run(mut self, depth: usize, frames: &mut Vec<Rc<Frame>>) -> StackEnd {
-        let Snapshot { pc, sp, fp, anchor, .. } = *self.sample;
+        let RawSample { pc, sp, fp, anchor, .. } = *self.sample;
         let (mut at, mut anchor, mut is_top) = (FrameRegisters { pc, sp, fp }, self.anchor(anchor), true);
         let (limit, mut passed_first_java_frame) = (frames.len() + depth, false);
         let mut frame = self.frame(at, true, false).unwrap_or_else(|| self.unknown());

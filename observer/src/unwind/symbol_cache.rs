@@ -69,10 +69,10 @@ impl SymbolCache {
 
     /// Drops unused entries, unless the JVM has exited, when nothing could be read again.
     pub(super) fn evict(&mut self, vm: &Vm, now_ns: u64) {
-        if self.cost > MAX_COST && vm.has_heap() {
+        if self.cost > MAX_COST && vm.is_alive() {
             *self = Self::new(self.layout);
         }
-        if now_ns >= self.swept_ns + SWEEP_INTERVAL_NS && vm.has_heap() {
+        if now_ns >= self.swept_ns + SWEEP_INTERVAL_NS && vm.is_alive() {
             let since_ns = std::mem::replace(&mut self.swept_ns, now_ns);
             self.blobs.retain(|_, cached| cached.checked_ns >= since_ns);
             self.methods.retain(|_, cached| cached.checked_ns >= since_ns);
@@ -100,7 +100,7 @@ impl SymbolCache {
     pub(super) fn current_blob(&mut self, vm: &Vm, pc: u64, now_ns: u64) -> Option<Rc<Blob>> {
         if let Some(Blob { address, identity, .. }) = self.blob_around(pc).map(|cached| &*cached.blob) {
             let (address, identity) = (*address, *identity);
-            if vm.blob_identity(&self.layout, address).map_or_else(|| !vm.has_heap(), |now| now == identity) {
+            if vm.blob_identity(&self.layout, address).map_or_else(|| !vm.is_alive(), |now| now == identity) {
                 let cached = self.blob_around(pc)?;
                 cached.checked_ns = now_ns;
                 return Some(cached.blob.clone());
@@ -139,7 +139,7 @@ impl SymbolCache {
         let is_trusted = |cached: &CachedMethod| cached.checked_ns + TRUSTED_NS > now_ns;
         let is_valid = |cached: &CachedMethod| {
             is_trusted(cached)
-                || Method::identity(vm, address).map_or_else(|_| !vm.has_heap(), |now| now == cached.identity)
+                || Method::identity(vm, address).map_or_else(|_| !vm.is_alive(), |now| now == cached.identity)
         };
         if !self.methods.get(&address).is_some_and(is_valid) {
             self.read_method(vm, address, now_ns)?;

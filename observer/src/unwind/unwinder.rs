@@ -9,19 +9,19 @@ use observer_events::event::stack::StackEnd;
 use super::generated::{Codelets, GeneratedCode};
 use super::kotlin::KotlinLines;
 use super::native::{Libraries, NativeCode};
-use super::raw_sample::Snapshot;
+use super::raw_sample::RawSample;
 use super::stack_walker::StackWalker;
 use super::symbol_cache::SymbolCache;
 use crate::hotspot::Vm;
 use crate::target::Process;
 
-pub struct Sampler {
+pub struct Unwinder {
     native: Box<dyn NativeCode>,
     codelets: Codelets,
     depth: usize,
 }
 
-impl Sampler {
+impl Unwinder {
     pub fn new(process: Arc<Process>, depth: u16) -> Self {
         Self::with_native_code(Box::new(Libraries::new(process)), depth)
     }
@@ -36,7 +36,7 @@ impl Sampler {
     pub fn unwind(
         &mut self,
         java: Option<(&Vm, &mut SymbolCache, &mut KotlinLines)>,
-        sample: &Snapshot<'_>,
+        sample: &RawSample<'_>,
         frames: &mut Vec<Rc<Frame>>,
     ) -> StackEnd {
         self.native.set_time(sample.time_ns);

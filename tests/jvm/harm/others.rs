@@ -23,7 +23,7 @@ fn a_class_with_a_busy_loop_is_left_alone_and_one_that_is_only_called_often_is_n
     let run =
         interrupt(tracer.args(["--include", "EventLoop$Step::hash", "-o", "/dev/null"]).start_tracing());
     assert_eq!(spared_for_loops(&run), "EventLoop");
-    run.assert_says_once(&["own code back", "1 method of 1 class"]);
+    run.assert_says_once(&["restored the original code", "1 method of 1 class"]);
 }
 
 fn spared_for_loops(run: &Finished) -> &str {
@@ -95,7 +95,7 @@ fn so_is_one_made_between_two_runs(jdk: Jdk) {
     let mut swap = hot_swap(jdk, &scratch);
     for _ in 0..2 {
         interrupt(instrument(&swap.jvm, "HotSwap$Price").start_tracing())
-            .assert_says_once(&["own code back", "of 1 class"]);
+            .assert_says_once(&["restored the original code", "of 1 class"]);
     }
     assert_eq!(swap.ask("NEW"), "NEW");
     let tracer = instrument(&swap.jvm, "HotSwap$Price").start_tracing();

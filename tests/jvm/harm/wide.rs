@@ -63,7 +63,7 @@ fn only_the_classes_on_stacks_are_hooked(jdk: Jdk) {
     tracer.signal(Signal::INT);
     let run = tracer.wait().succeeded();
     assert!(numbers_in(&run, &["patterns match"])[0] > 300);
-    let [_, _, classes] = numbers_in(&run, &["own code back"])[..] else { panic!() };
+    let [_, _, classes] = numbers_in(&run, &["restored the original code"])[..] else { panic!() };
     assert!(classes < 50, "{classes}");
 }
 
@@ -87,7 +87,7 @@ fn a_tight_metaspace_stops_the_hooking_and_not_the_jvm(jdk: Jdk) {
     for _ in 0..3 {
         let run = calls(ALL_OF_THE_JDK, &sprawl).run().succeeded();
         run.assert_says_once(&["no more classes", "metaspace has only", "MaxMetaspaceSize"]);
-        run.assert_says_once(&["own code back"]);
+        run.assert_says_once(&["restored the original code"]);
     }
     sprawl.numbers();
     assert!(!sprawl.jvm.finish().succeeded().stderr.contains("OutOfMemoryError"));
@@ -161,7 +161,11 @@ fn classes_keep_their_hooks_if_the_program_has_used_up_the_room_to_restore_them(
     let tracer = calls("--include java.util.concurrent.* -o /dev/null", &sprawl).start_tracing();
     sprawl.numbers();
     tracer.signal(Signal::INT);
-    tracer.wait().succeeded().assert_says_once(&["has no room", "metaspace has only", "hooks stay"]);
+    tracer.wait().succeeded().assert_says_once(&[
+        "has too little memory",
+        "metaspace has only",
+        "hooks stay",
+    ]);
     sprawl.jvm.finish().succeeded();
 }
 

@@ -123,7 +123,7 @@ on_jdks!(a_jvm_that_is_only_starting_survives);
 fn a_jvm_that_is_only_starting_survives(jdk: Jdk) {
     let jvm = jdk.java("Busy").start();
     let run = attach_to(&jvm, &format!("{METHODS} --include Busy$App --duration 1ms")).run().succeeded();
-    run.assert_says_once(&["has its own code back"]);
+    run.assert_says_once(&["restored the original code"]);
     assert_eq!(jvm.finish().succeeded().stdout, "READY\n");
 }
 

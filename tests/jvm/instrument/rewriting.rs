@@ -178,7 +178,7 @@ fn the_jdks_own_classes_are_changed_and_restored_in_a_running_jvm(jdk: Jdk) {
     let jvm = jdk.java("-Xcheck:jni Busy").start_ready();
     let options = "--instrument --events method --include * --max-overhead off --duration 50ms -o /dev/null";
     let run = attach_to(&jvm, options).run().succeeded();
-    run.assert_says_once(&["has its own code back"]);
+    run.assert_says_once(&["restored the original code"]);
     assert!(changed(&run).1 > 300);
     assert_only_natives_and_exempt_are_left(&run);
     let jvm = jvm.finish().succeeded();

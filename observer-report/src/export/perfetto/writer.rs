@@ -1,6 +1,6 @@
 //! Writes tracks, names and slices, and clips the slices to the time range.
 
-use observer_events::event::facts::JvmInfo;
+use observer_events::event::jvm::JvmInfo;
 use observer_events::event::{Pid, Tid};
 use prost::Message;
 use rustc_hash::FxHashMap;

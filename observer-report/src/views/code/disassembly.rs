@@ -51,8 +51,8 @@ fn text(context: &Context<'_>, function: u32, section: Section) -> String {
     format!("\n{}", context.table(&["offset", &heading], rows))
 }
 
-pub fn push(context: &Context<'_>, out: &mut Vec<u8>) -> Result<()> {
-    let (profile, mut files) = (context.profile, SourceFiles::new(&context.request.source_path));
+pub fn push(context: &Context<'_>, mut files: SourceFiles, out: &mut Vec<u8>) -> Result<()> {
+    let profile = context.profile;
     let versions = listing::versions(profile);
     let has_code = |function: u32| {
         profile.symbols.functions[function as usize].bytecode.is_some()

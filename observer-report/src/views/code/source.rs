@@ -55,8 +55,8 @@ fn source(context: &Context<'_>, function: u32, files: &mut SourceFiles) -> Sour
     Source { file, is_found, lines }
 }
 
-pub fn push(context: &Context<'_>, out: &mut Vec<u8>) -> Result<()> {
-    let (symbols, mut files) = (&context.profile.symbols, SourceFiles::new(&context.request.source_path));
+pub fn push(context: &Context<'_>, mut files: SourceFiles, out: &mut Vec<u8>) -> Result<()> {
+    let symbols = &context.profile.symbols;
     let functions = subject::choose(context, |function| symbols.functions[function as usize].file.is_some())?;
     if context.request.json {
         let row = |function: &u32| Row {

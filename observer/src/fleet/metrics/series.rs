@@ -1,7 +1,7 @@
 //! Every metric. Names are a released interface, and OpenTelemetry's where it has one.
 
 use observer_events::event::coverage::Family;
-use observer_events::event::facts::{Counters, JvmInfo};
+use observer_events::event::jvm::{JvmInfo, PerfCounters};
 
 use super::exposition::{Exposition, Labels, Metric, seconds};
 use crate::clock::ticks_to_ns;
@@ -101,7 +101,9 @@ fn add_pauses(page: &mut Exposition, jvm: &WatchedJvm, labels: &Labels) {
         counted.for_each(|collector| {
             page.add_totals(GC, &of(&collector.name), collector.pauses, collector.total_ns)
         });
-        if let Some(Counters { safepoints: Some(count), safepoint_ns: Some(total_ns), .. }) = jvm.counters() {
+        if let Some(PerfCounters { safepoints: Some(count), safepoint_ns: Some(total_ns), .. }) =
+            jvm.counters()
+        {
             page.add_totals(SAFEPOINTS, labels, *count, *total_ns);
         }
         return;
@@ -132,10 +134,10 @@ fn add_totals(page: &mut Exposition, jvm: &WatchedJvm, labels: &Labels) {
     page.add(COMPILES, labels, jvm.compiles());
     page.add(COMPILE_TIME, labels, jvm.counters().and_then(|counters| counters.compile_ns).map(seconds));
     page.add(JVM_LOST, labels, Some(jvm.lost));
-    for (family, shedding) in jvm.stats.iter().flat_map(|stats| &stats.families) {
+    for (family, detach_stats) in jvm.stats.iter().flat_map(|stats| &stats.families) {
         let labels = labels.with("probes", family.name());
-        page.add(SHED, &labels, Some(shedding.times));
-        page.add(SHED_TIME, &labels, Some(seconds(shedding.total_ns)));
+        page.add(SHED, &labels, Some(detach_stats.times));
+        page.add(SHED_TIME, &labels, Some(seconds(detach_stats.total_ns)));
     }
 }
 

@@ -14,7 +14,7 @@ use hyper_util::rt::TokioIo;
 use tokio::task::JoinHandle;
 
 use super::series;
-use crate::fleet::Shared;
+use crate::fleet::SharedFleet;
 
 /// A further connection closes the oldest, so that stalled clients cannot keep a scraper out.
 const MAX_CONNECTIONS: usize = 64;
@@ -39,7 +39,7 @@ impl Server {
     }
 
     /// Serves until the process ends.
-    pub fn start(self, fleet: Shared) -> Result<()> {
+    pub fn start(self, fleet: SharedFleet) -> Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(self.0) })?;
         std::thread::Builder::new()
@@ -49,7 +49,7 @@ impl Server {
     }
 }
 
-async fn accept(listener: tokio::net::TcpListener, fleet: Shared) {
+async fn accept(listener: tokio::net::TcpListener, fleet: SharedFleet) {
     let mut connections: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -83,7 +83,7 @@ async fn accept(listener: tokio::net::TcpListener, fleet: Shared) {
     }
 }
 
-fn respond(method: &Method, path: &str, fleet: &Shared) -> Response<String> {
+fn respond(method: &Method, path: &str, fleet: &SharedFleet) -> Response<String> {
     let counted_until =
         fleet.lock().counted_until.map(|time| UNIX_EPOCH + Duration::from_nanos(time.unix_ns));
     let age = counted_until.map(|time| SystemTime::now().duration_since(time).unwrap_or_default());

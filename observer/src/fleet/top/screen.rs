@@ -16,7 +16,7 @@ use ratatui::crossterm::event::{self, Event, KeyEventKind};
 
 use super::columns::Order;
 use super::view::View;
-use crate::fleet::Shared;
+use crate::fleet::SharedFleet;
 
 const REDRAW_EVERY: Duration = Duration::from_millis(250);
 
@@ -27,7 +27,7 @@ pub struct Screen {
 
 impl Screen {
     /// Takes over the terminal only once watching has begun, so that a start-up error is printed as usual.
-    pub fn open(fleet: Shared, order: Order) -> Result<Self> {
+    pub fn open(fleet: SharedFleet, order: Order) -> Result<Self> {
         let closing = Arc::new(AtomicBool::new(false));
         let is_closing = closing.clone();
         let thread = std::thread::Builder::new().name("screen".into()).spawn(move || {
@@ -59,7 +59,7 @@ impl Screen {
 
 /// A terminal that hangs up ends the run quietly, as a closed pipe would.
 fn show(
-    fleet: &Shared,
+    fleet: &SharedFleet,
     mut view: View,
     deferred: &notice::DeferredWarnings,
     closing: &Arc<AtomicBool>,

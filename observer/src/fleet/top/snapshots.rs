@@ -8,12 +8,12 @@ use observer_events::stream::Consumer;
 use serde_json::{Map, Value};
 
 use super::columns::{COLUMNS, Order, stalls};
-use crate::fleet::{Shared, WatchedJvm};
+use crate::fleet::{SharedFleet, WatchedJvm};
 
 /// Rates need two polls, a second apart.
 const FIRST_AFTER_NS: u64 = 1_200_000_000;
 
-pub fn snapshots(fleet: Shared, order: Order, interval: Duration, as_json: bool) -> Consumer {
+pub fn snapshots(fleet: SharedFleet, order: Order, interval: Duration, as_json: bool) -> Consumer {
     let mut due_ns = None;
     Consumer::on_tick(move |now, out| {
         let due_ns = due_ns.get_or_insert(now.unix_ns + FIRST_AFTER_NS);

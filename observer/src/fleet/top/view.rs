@@ -1,7 +1,7 @@
 //! What is on the screen, and what keys do to it. It needs no terminal.
 
 use jiff::tz::TimeZone;
-use observer_events::event::facts::Safepoint;
+use observer_events::event::jvm::Safepoint;
 use observer_events::event::{Flow, Pid, escape_controls};
 use ratatui::Frame;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};

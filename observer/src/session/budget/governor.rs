@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::jvm_budget::{JvmBudget, JvmHandle};
 use super::report::Report;
 use crate::agent::HookMeter;
-use crate::capture::Bundle;
+use crate::capture::UprobeSet;
 use crate::session::jvm::Jvm;
 
 const QUIET_STEP: Duration = Duration::from_millis(50);
@@ -21,7 +21,7 @@ const CYCLING_STEP: Duration = Duration::from_millis(10);
 
 enum Command {
     Add(JvmHandle),
-    AddProbes(Family, Bundle),
+    AddProbes(Family, UprobeSet),
     AddAgent(Arc<HookMeter>),
     /// The sender is dropped once the JVM's last report has been made.
     Remove(Sender<()>),

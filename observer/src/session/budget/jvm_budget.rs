@@ -10,7 +10,7 @@ use super::estimate::{self, Progress};
 use super::policy::{self, Action, Policy, Usage};
 use super::report::Report;
 use crate::agent::HookMeter;
-use crate::capture::{Bundle, StateHandle};
+use crate::capture::{StateHandle, UprobeSet};
 use crate::clock::{monotonic_ns, thread_cpu_ns};
 use crate::hotspot::{Exports, Totals, Vm};
 use crate::session::probes::account_of;
@@ -36,7 +36,7 @@ pub struct JvmHandle {
 
 struct FamilyProbes {
     family: Family,
-    uprobe_sets: Vec<Bundle>,
+    uprobe_sets: Vec<UprobeSet>,
     window: Progress,
     /// This is set while the family is detached.
     gap: Option<Progress>,
@@ -87,7 +87,7 @@ impl JvmBudget {
         }
     }
 
-    pub fn add(&mut self, family: Family, uprobes: Bundle) {
+    pub fn add(&mut self, family: Family, uprobes: UprobeSet) {
         match self.families.iter_mut().find(|probes| probes.family == family) {
             Some(probes) => probes.uprobe_sets.push(uprobes),
             None => self.families.push(FamilyProbes {
@@ -198,17 +198,17 @@ impl JvmBudget {
         self.jvm.state.get().muted.fetch_or(1 << account_of(Some(family)), SeqCst);
         self.families[at].gap = Some(self.progress(family));
         self.report(family, Change::GapBegins, report);
-        self.families[at].uprobe_sets.iter_mut().for_each(Bundle::detach);
+        self.families[at].uprobe_sets.iter_mut().for_each(UprobeSet::detach);
     }
 
     /// Probes that cannot be attached stay in their gap, and are tried again at the next step.
     fn attach(&mut self, at: usize, report: &impl Fn(Report)) {
         let FamilyProbes { family, ref mut uprobe_sets, .. } = self.families[at];
-        if !uprobe_sets.iter().all(Bundle::is_detached) {
+        if !uprobe_sets.iter().all(UprobeSet::is_detached) {
             return;
         }
-        if uprobe_sets.iter_mut().try_for_each(Bundle::attach).is_err() {
-            return uprobe_sets.iter_mut().for_each(Bundle::detach);
+        if uprobe_sets.iter_mut().try_for_each(UprobeSet::attach).is_err() {
+            return uprobe_sets.iter_mut().for_each(UprobeSet::detach);
         }
         // The report is queued before any event that follows it.
         self.end_gap(at, report);

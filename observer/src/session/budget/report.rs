@@ -19,12 +19,12 @@ pub fn deliver(report: &Report, registry: &mut Registry, pipeline: &mut EventPip
     let Some(jvm) = registry.jvms.get_mut(&instance) else { return };
     let time = registry.clock.advance(time_ns, &jvm.pauses);
     let pid = jvm.process.pid;
-    if let Some((_, shedding)) = jvm.probes.families.iter_mut().find(|(known, _)| *known == family) {
-        shedding.now = change == Change::GapBegins;
-        shedding.times += u64::from(shedding.now);
+    if let Some((_, detach_stats)) = jvm.probes.families.iter_mut().find(|(known, _)| *known == family) {
+        detach_stats.now = change == Change::GapBegins;
+        detach_stats.times += u64::from(detach_stats.now);
         match change {
-            Change::GapEnds(estimate) => shedding.total_ns += estimate.gap_ns,
-            Change::GapBegins if shedding.times == 1 => notice::warn(format_args!(
+            Change::GapEnds(estimate) => detach_stats.total_ns += estimate.gap_ns,
+            Change::GapBegins if detach_stats.times == 1 => notice::warn(format_args!(
                 "the probes for {} would cost pid {pid} more than its overhead budget, so they are shed for part of the time, and totals of them are estimates; --max-overhead raises the budget",
                 family.name()
             )),

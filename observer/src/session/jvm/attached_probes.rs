@@ -3,9 +3,9 @@
 use anyhow::Result;
 use observer_events::event::ProbeId;
 use observer_events::event::coverage::Family;
-use observer_events::event::facts::Shedding;
+use observer_events::event::jvm::DetachStats;
 
-use crate::capture::{Attachment, Bundle, Capture};
+use crate::capture::{Attachment, Capture, UprobeSet};
 use crate::hotspot::Substitute;
 use crate::session::probes::Sites;
 use crate::target::Library;
@@ -13,13 +13,13 @@ use crate::target::Library;
 #[derive(Default)]
 pub struct AttachedProbes {
     /// The families that have probes in the JVM.
-    pub families: Vec<(Family, Shedding)>,
+    pub families: Vec<(Family, DetachStats)>,
     /// These links stay here until the overhead governor takes them.
-    pub detachable: Vec<(Family, Bundle)>,
+    pub detachable: Vec<(Family, UprobeSet)>,
     /// These links are never shed.
-    permanent: Vec<Bundle>,
+    permanent: Vec<UprobeSet>,
     /// The links of [`Sites::provisional`].
-    pub provisional: Option<Bundle>,
+    pub provisional: Option<UprobeSet>,
     /// See [`Sites::deferred`].
     pub deferred: Vec<(ProbeId, Substitute)>,
     substitutes: Vec<(ProbeId, Substitute)>,
@@ -49,7 +49,7 @@ impl AttachedProbes {
             };
             self.detachable.push((family, uprobes));
             if self.families.iter().all(|(known, _)| *known != family) {
-                self.families.push((family, Shedding::default()));
+                self.families.push((family, DetachStats::default()));
             }
         }
         Ok(())
@@ -66,6 +66,6 @@ impl AttachedProbes {
 
     /// Whether the overhead budget has the family detached now.
     pub fn is_shed(&self, family: Family) -> bool {
-        self.families.iter().any(|(known, shedding)| *known == family && shedding.now)
+        self.families.iter().any(|(known, detach_stats)| *known == family && detach_stats.now)
     }
 }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use observer_events::event::stack::{Stack, StackEnd};
 use observer_events::event::{Tid, Value};
-use observer_events::probe::PauseFact;
+use observer_events::probe::GcField;
 use rustc_hash::FxHashMap;
 
 use crate::hotspot::{Flags, Vm};
@@ -200,11 +200,11 @@ impl GcTracker {
         })
     }
 
-    pub fn fact(&self, pause: &GcPause, fact: PauseFact) -> Value {
+    pub fn fact(&self, pause: &GcPause, fact: GcField) -> Value {
         Value::Text(match fact {
-            PauseFact::Collector => self.collector.into(),
-            PauseFact::Kind => pause.kind.filter(|_| pause.is_settled).unwrap_or(UNKNOWN).into(),
-            PauseFact::Cause => {
+            GcField::Collector => self.collector.into(),
+            GcField::Kind => pause.kind.filter(|_| pause.is_settled).unwrap_or(UNKNOWN).into(),
+            GcField::Cause => {
                 pause.cause.clone().filter(|_| pause.is_settled).unwrap_or_else(|| UNKNOWN.into())
             }
         })

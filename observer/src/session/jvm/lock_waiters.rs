@@ -130,7 +130,7 @@ impl LockWaiters {
             return;
         }
         // Reading the heap would have to wait for a garbage collection to end.
-        if matches!(reader.vm.safepoint_state(), Some(SafepointState::UnderWay { is_reached: true, .. })) {
+        if matches!(reader.vm.safepoint_state(), Some(SafepointState::InProgress { is_reached: true, .. })) {
             return;
         }
         if self.queue.is_empty() {

@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use observer_events::event::facts::Safepoint;
+use observer_events::event::jvm::Safepoint;
 use observer_events::event::stack::Stack;
 use observer_events::event::wait::{UnendedWait, WaitKind};
 use observer_events::event::{Time, Value};

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::thread::LiveThread;
 use super::traced::Jvm;
 use crate::clock::{Clock, Pauses, monotonic_ns};
-use crate::target::Runtimes;
+use crate::target::ThreadCpuTimes;
 
 /// The tables are public so that a source can borrow a thread, its JVM and the clock at once.
 pub struct Registry {
@@ -74,7 +74,7 @@ impl Registry {
             java_name: jvm.reader.as_mut().and_then(|reader| reader.take_name_at_attach(inner_tid)),
             kernel_name: Self::kernel_name(record),
         };
-        let state = pipeline.track(thread);
+        let state = pipeline.new_thread(thread);
         self.tids.insert((instance, inner_tid), header.tid);
         // If an older thread had this tid, its exit fell into a gap.
         if let Some(older) =
@@ -121,7 +121,7 @@ impl Registry {
         &mut self,
         instance: u32,
         agent_losses: u64,
-        last_cpu_times: Option<&Runtimes>,
+        last_cpu_times: Option<&ThreadCpuTimes>,
         pipeline: &mut EventPipeline,
     ) -> Option<Jvm> {
         let mut jvm = self.jvms.remove(&instance)?;
@@ -140,13 +140,13 @@ impl Registry {
         let mut threads: Vec<_> = self.threads.extract_if(|_, thread| thread.instance == instance).collect();
         threads.sort_by_key(|(tid, _)| *tid);
         let has_ended = jvm.has_ended();
-        let runtimes = match last_cpu_times {
-            None if self.measures_cpu && !has_ended => &jvm.process.runtimes(),
-            None => &Runtimes::default(),
-            Some(runtimes) => runtimes,
+        let cpu_times = match last_cpu_times {
+            None if self.measures_cpu && !has_ended => &jvm.process.thread_cpu_times(),
+            None => &ThreadCpuTimes::default(),
+            Some(cpu_times) => cpu_times,
         };
         for (tid, mut thread) in threads {
-            if let Some(runtime_ns) = runtimes.get(&Tid(tid)) {
+            if let Some(runtime_ns) = cpu_times.get(&Tid(tid)) {
                 thread.charge_remaining_cpu(*runtime_ns, time);
             }
             // The end of the wait may be among the lost events.

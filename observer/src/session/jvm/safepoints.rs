@@ -1,6 +1,6 @@
 //! Looks in a JVM's memory for a safepoint that is in progress, and for the threads that have not reached it.
 
-use observer_events::event::facts::Safepoint;
+use observer_events::event::jvm::Safepoint;
 
 use super::vm_reader::VmReader;
 use crate::clock::monotonic_ns;
@@ -19,7 +19,7 @@ impl SafepointWatch {
     /// `None` if the state cannot be read. On JDK 8 and 11, the time counts from the first check that saw the safepoint.
     pub fn current(&mut self, reader: &mut VmReader, process: &Process) -> Option<Safepoint> {
         let (now_ns, last) = (monotonic_ns(), self.last.take());
-        let SafepointState::UnderWay { number, is_reached, began_ns } = reader.vm.safepoint_state()? else {
+        let SafepointState::InProgress { number, is_reached, began_ns } = reader.vm.safepoint_state()? else {
             return Some(Safepoint::default());
         };
         let seen_ns = last.filter(|(known, _)| *known == number).map_or(now_ns, |(_, seen_ns)| seen_ns);

@@ -12,7 +12,7 @@ use observer_events::event::stack::{Stack, StackElement, StackEnd};
 use crate::clock::monotonic_ns;
 use crate::hotspot::Vm;
 use crate::target::Process;
-use crate::unwind::{self, FrameNames, KotlinLines, SymbolCache};
+use crate::unwind::{self, KotlinLines, ProbeSymbolizer, SymbolCache};
 
 /// The stack that the kernel has sent ahead of a thread's next event.
 #[derive(Default)]
@@ -36,13 +36,13 @@ impl RawStack {
 #[derive(Default)]
 pub struct Stacks {
     /// `None` if no stack is wanted, or none can be walked.
-    frames: Option<FrameNames>,
+    frames: Option<ProbeSymbolizer>,
     /// Only a profile maps Kotlin's inlined lines. Other stacks have the lines that a `Throwable` would.
     kotlin: Option<KotlinLines>,
 }
 
 impl Stacks {
-    pub fn enable(&mut self, frames: FrameNames) {
+    pub fn enable(&mut self, frames: ProbeSymbolizer) {
         self.frames = Some(frames);
     }
 
@@ -66,7 +66,7 @@ impl Stacks {
     /// Cached frames may be wrong after classes have been redefined.
     pub fn clear_cache(&mut self) {
         if let Some(frames) = &mut self.frames {
-            frames.forget();
+            frames.note_redefinition();
         }
     }
 
@@ -79,10 +79,10 @@ impl Stacks {
         method: Option<&Method>,
     ) -> Rc<Stack> {
         let (Some(frames), Some(vm)) = (&mut self.frames, vm) else {
-            return Rc::new(Stack { frames: Vec::new(), end: unwind::end_of(raw.walk_outcome) });
+            return Rc::new(Stack { frames: Vec::new(), end: unwind::stack_end(raw.walk_outcome) });
         };
         let entered = method.map(|method| (&*method.class, &*method.name));
-        let stack = frames.name(vm, &raw.frames, raw.walk_outcome, depth.into(), entered);
+        let stack = frames.symbolize(vm, &raw.frames, raw.walk_outcome, depth.into(), entered);
         self.finish(vm, stack)
     }
 
@@ -95,7 +95,7 @@ impl Stacks {
     /// In a profile, an event's stack must have the same lines as the samples.
     fn finish(&mut self, vm: &Vm, mut stack: Stack) -> Rc<Stack> {
         if let Some(kotlin) = &mut self.kotlin {
-            kotlin.mend_stack(&mut stack, vm, monotonic_ns());
+            kotlin.map_stack(&mut stack, vm, monotonic_ns());
         }
         Rc::new(stack)
     }

@@ -1,7 +1,7 @@
 //! Reads a watched JVM's statistics, for `top` and `serve`.
 
 use observer_events::event::Time;
-use observer_events::event::facts::{JvmStats, ThreadStats};
+use observer_events::event::jvm::{JvmStats, ThreadStats};
 
 use super::traced::Jvm;
 use super::vm_reader::VmReader;

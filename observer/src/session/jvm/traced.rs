@@ -11,7 +11,7 @@ use bytemuck::Zeroable;
 use nix::sys::signal::Signal;
 use observer_ebpf::walk::Layout;
 use observer_events::event::Time;
-use observer_events::event::facts::{JvmInfo, Safepoint};
+use observer_events::event::jvm::{JvmInfo, Safepoint};
 use observer_events::notice;
 use observer_events::stream::Spans;
 
@@ -26,8 +26,8 @@ use crate::capture::{Attachment, Capture};
 use crate::clock::Pauses;
 use crate::hotspot::{self, Exports, Flags, Vm};
 use crate::session::probes::{AllocationSizes, Probe, Sites};
-use crate::target::{Library, Lifeline, Process};
-use crate::unwind::FrameNames;
+use crate::target::{Library, Process, SigcontPipe};
+use crate::unwind::ProbeSymbolizer;
 
 /// From this JDK on, a virtual thread unmounts while it waits for a monitor (JEP 491).
 const UNMOUNTS_FOR_MONITORS_SINCE: u32 = 24;
@@ -65,7 +65,7 @@ pub struct Jvm {
     pub wants_extended_probes: bool,
     safepoints: SafepointWatch,
     has_virtual_threads: bool,
-    _sigcont_pipe: Option<Lifeline>,
+    _sigcont_pipe: Option<SigcontPipe>,
 }
 
 impl Jvm {
@@ -76,7 +76,7 @@ impl Jvm {
         stage: Stage,
         libjvm: &Library,
         exports: Exports,
-        sigcont_pipe: Option<Lifeline>,
+        sigcont_pipe: Option<SigcontPipe>,
     ) -> Self {
         Self {
             process,
@@ -122,7 +122,7 @@ impl Jvm {
     pub fn info(&self) -> Option<JvmInfo> {
         let VmReader { vm, flags, .. } = self.reader.as_ref()?;
         Some(JvmInfo {
-            silent_probes: self.probes.silent.clone(),
+            unavailable_probes: self.probes.silent.clone(),
             ..vm.info(flags, &self.process, self.has_usdt)
         })
     }
@@ -167,7 +167,7 @@ impl Jvm {
         let without_stacks =
             *threads.as_ref().unwrap_or(&Layout { state: Layout::UNSUPPORTED, ..Layout::zeroed() });
         match threads
-            .and_then(|threads| wants_stacks.then(|| FrameNames::new(vm, flags, threads)).transpose())
+            .and_then(|threads| wants_stacks.then(|| ProbeSymbolizer::new(vm, flags, threads)).transpose())
         {
             Ok(Some(frames)) => self.stacks.enable(frames),
             Ok(None) => {}
@@ -212,7 +212,7 @@ impl Jvm {
             && self.unmounts_for_monitors()
             && probes
                 .iter()
-                .any(|probe| probe.demand.is_some() && probe.name == "hotspot.monitor_contended_entered")
+                .any(|probe| probe.requirement.is_some() && probe.name == "hotspot.monitor_contended_entered")
         {
             notice::warn(format_args!(
                 "pid {} runs virtual threads, whose waits for monitors fire no monitor_contended_entered, and so have no duration",

@@ -19,7 +19,7 @@ pub struct UnmountedThreads {
 impl UnmountedThreads {
     pub fn take(&mut self, id: u64, carrier: Tid) -> JavaThreadState {
         self.carriers.insert(id, carrier);
-        self.states.remove(&id).unwrap_or_else(JavaThreadState::matched_by_names)
+        self.states.remove(&id).unwrap_or_else(JavaThreadState::without_stack_pointers)
     }
 
     pub fn keep(&mut self, id: u64, state: JavaThreadState) {

@@ -8,7 +8,7 @@ use observer_events::stream::{EventPipeline, Role};
 use super::internal::{FunctionProbe, InternalProbes, InternalUse};
 use super::probe::Probe;
 use super::{corrections, providers, waits};
-use crate::capture::Recipe;
+use crate::capture::SpecTemplate;
 
 /// The result is indexed by [`ProbeId`]. The plan's probes keep their ids, and their reads keep their positions.
 pub fn assemble(
@@ -44,9 +44,9 @@ pub fn assemble(
             id,
             mark: Some(probe.mark.clone()),
             providers: providers::of_mark(&probe.mark, launches, is_instrumented),
-            template: Recipe::new(id, &probe.reads, flags, probe.stack_depth),
+            template: SpecTemplate::new(id, &probe.reads, flags, probe.stack_depth),
             internal_use,
-            demand: pipeline.wants(id).then_some(probe.demand),
+            requirement: pipeline.wants(id).then_some(probe.requirement),
             name: alias.map_or_else(|| probe.mark.to_string(), |alias| alias.name.clone()),
             group: alias.map(|alias| alias.group.clone()),
             declared_family: alias.and_then(|alias| alias.family),
@@ -66,9 +66,9 @@ pub fn assemble(
             id,
             mark: None,
             providers: vec![provider],
-            template: Recipe::new(id, &reads, internal_use.spec_flags(), frames),
+            template: SpecTemplate::new(id, &reads, internal_use.spec_flags(), frames),
             internal_use: Some(internal_use),
-            demand: None,
+            requirement: None,
             name: symbol.into(),
             group: None,
             declared_family: None,

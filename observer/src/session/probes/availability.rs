@@ -1,7 +1,7 @@
 //! Chooses a provider for each probe in one JVM, and so finds out which probes can fire there.
 
 use anyhow::{Result, bail};
-use observer_events::probe::{Demand, Mark};
+use observer_events::probe::{Mark, Requirement};
 
 use super::gc_clues::GcClue;
 use super::internal::InternalUse;
@@ -44,12 +44,12 @@ pub fn assess<'a>(
     for probe in probes.iter().filter(|probe| !is_redundant(probe)) {
         let obstacle =
             match providers::first_usable(&probe.providers, |provider| chooser.attempt(probe, provider)) {
-                Ok(Outcome::Provided) if probe.demand.is_some() => {
+                Ok(Outcome::Provided) if probe.requirement.is_some() => {
                     usable.push(probe);
                     continue;
                 }
                 Ok(_) => continue,
-                Err(Obstacle::Missing(why)) if probe.demand == Some(Demand::Optional) => {
+                Err(Obstacle::Missing(why)) if probe.requirement == Some(Requirement::Optional) => {
                     tracing::debug!(%pid, "skipping an optional probe: {why}");
                     chooser.sites.silent.push(probe.name.clone());
                     continue;
@@ -57,7 +57,7 @@ pub fn assess<'a>(
                 Err(_) if probe.is_libjvm_usdt() && !has_usdt => Obstacle::NoUsdt,
                 Err(obstacle) => obstacle,
             };
-        match (probe.demand, probe.internal_use, obstacle) {
+        match (probe.requirement, probe.internal_use, obstacle) {
             (Some(_), _, obstacle) => blocked.push((probe, obstacle)),
             (
                 None,
@@ -123,7 +123,7 @@ impl Chooser<'_> {
         };
         let is_missing = error.is::<Missing>();
         Err(match probe.since.filter(|_| !self.libjvm.marks.contains_key(mark)) {
-            Some(release) if !(is_missing && probe.demand == Some(Demand::Optional)) => {
+            Some(release) if !(is_missing && probe.requirement == Some(Requirement::Optional)) => {
                 Obstacle::TooOld(release)
             }
             _ if is_missing => Obstacle::Missing(format!("{error:#}")),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use observer_events::event::Pid;
 use observer_events::notice;
-use observer_events::probe::Demand;
+use observer_events::probe::Requirement;
 
 use super::availability::{Assessment, assess};
 use super::probe::Probe;
@@ -43,7 +43,7 @@ pub fn choose_sites(
         let group_fires =
             assessment.usable.iter().any(|other| other.group.is_some() && other.group == probe.group);
         let Some(message) = explain(pid, &assessment, probe, obstacle, group_fires) else { continue };
-        let is_fatal = is_fatal(probe.demand, obstacle, group_fires, !assessment.usable.is_empty());
+        let is_fatal = is_fatal(probe.requirement, obstacle, group_fires, !assessment.usable.is_empty());
         let messages = if is_fatal { &mut errors } else { &mut warnings };
         if !messages.contains(&message) {
             messages.push(message);
@@ -67,15 +67,20 @@ pub fn choose_sites(
 }
 
 /// `group_fires` says that another probe of the same group can fire, and `any_fires` that any requested probe can.
-fn is_fatal(demand: Option<Demand>, obstacle: &Obstacle, group_fires: bool, any_fires: bool) -> bool {
-    match demand {
+fn is_fatal(
+    requirement: Option<Requirement>,
+    obstacle: &Obstacle,
+    group_fires: bool,
+    any_fires: bool,
+) -> bool {
+    match requirement {
         // An operand that cannot be read disables only its own probe.
-        Some(Demand::Named) => {
+        Some(Requirement::Named) => {
             !(group_fires && matches!(obstacle, Obstacle::Missing(_) | Obstacle::Unusable(_)))
         }
-        Some(Demand::Group) => !group_fires,
-        Some(Demand::Optional) => false,
-        Some(Demand::Default) | None => !any_fires,
+        Some(Requirement::Group) => !group_fires,
+        Some(Requirement::Optional) => false,
+        Some(Requirement::Default) | None => !any_fires,
     }
 }
 
@@ -87,7 +92,8 @@ fn explain(
     obstacle: &Obstacle,
     group_fires: bool,
 ) -> Option<String> {
-    let (group, is_named) = (probe.group.as_deref().unwrap_or("these"), probe.demand == Some(Demand::Named));
+    let (group, is_named) =
+        (probe.group.as_deref().unwrap_or("these"), probe.requirement == Some(Requirement::Named));
     let remedy = "restart the JVM with it, or launch it with jvmscope -c";
     Some(match obstacle {
         Obstacle::NoUsdt => {
@@ -138,14 +144,15 @@ mod tests {
     #[test]
     fn a_blocked_probe_is_fatal_according_to_how_it_was_requested() {
         // The three cases: nothing fires, only other groups fire, and the probe's own group fires in part.
-        let fatal = |demand, obstacle: Obstacle| {
-            [(false, false), (false, true), (true, true)]
-                .map(|(group_fires, any_fires)| is_fatal(Some(demand), &obstacle, group_fires, any_fires))
+        let fatal = |requirement, obstacle: Obstacle| {
+            [(false, false), (false, true), (true, true)].map(|(group_fires, any_fires)| {
+                is_fatal(Some(requirement), &obstacle, group_fires, any_fires)
+            })
         };
-        assert_eq!(fatal(Demand::Optional, Obstacle::NoUsdt), [false, false, false]);
-        assert_eq!(fatal(Demand::Default, Obstacle::NoUsdt), [true, false, false]);
-        assert_eq!(fatal(Demand::Group, Obstacle::NoUsdt), [true, true, false]);
-        assert_eq!(fatal(Demand::Named, Obstacle::NoUsdt), [true, true, true]);
-        assert_eq!(fatal(Demand::Named, Obstacle::Unusable("bad operand".into())), [true, true, false]);
+        assert_eq!(fatal(Requirement::Optional, Obstacle::NoUsdt), [false, false, false]);
+        assert_eq!(fatal(Requirement::Default, Obstacle::NoUsdt), [true, false, false]);
+        assert_eq!(fatal(Requirement::Group, Obstacle::NoUsdt), [true, true, false]);
+        assert_eq!(fatal(Requirement::Named, Obstacle::NoUsdt), [true, true, true]);
+        assert_eq!(fatal(Requirement::Named, Obstacle::Unusable("bad operand".into())), [true, true, false]);
     }
 }

@@ -1,8 +1,8 @@
 //! The overhead budget measures and detaches probes by family.
 
-use observer_ebpf::state::{ACCOUNTS, KEPT_ACCOUNT};
+use observer_ebpf::state::{ACCOUNTS, ALWAYS_ON_ACCOUNT};
 use observer_events::event::coverage::Family;
-use observer_events::probe::Demand;
+use observer_events::probe::Requirement;
 
 /// The probes that the overhead budget may detach: those that jvmscope chose, rather than the user.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,9 +16,9 @@ pub enum Sheddable {
 }
 
 impl Sheddable {
-    pub fn covers(self, demand: Demand) -> bool {
+    pub fn covers(self, requirement: Requirement) -> bool {
         match self {
-            Self::Defaults => demand == Demand::Default,
+            Self::Defaults => requirement == Requirement::Default,
             Self::All => true,
             Self::None => false,
         }
@@ -27,6 +27,6 @@ impl Sheddable {
 
 /// The index under which the kernel adds up a family's cost. Probes of no family are never detached.
 pub fn account_of(family: Option<Family>) -> usize {
-    const { assert!(KEPT_ACCOUNT == 0 && Family::ALL.len() < ACCOUNTS) };
-    family.map_or(KEPT_ACCOUNT, |family| 1 + family as usize)
+    const { assert!(ALWAYS_ON_ACCOUNT == 0 && Family::ALL.len() < ACCOUNTS) };
+    family.map_or(ALWAYS_ON_ACCOUNT, |family| 1 + family as usize)
 }

@@ -3,7 +3,7 @@
 use observer_agent::control::probe;
 use observer_ebpf::spec::Spec;
 use observer_events::event::ProbeId;
-use observer_events::probe::{Demand, Mark, Plan, Read};
+use observer_events::probe::{Mark, Plan, Read, Requirement};
 use observer_events::stream::{EventPipeline, Role};
 
 use super::gc_clues::{self, GcClue};
@@ -150,7 +150,7 @@ impl InternalProbes {
         let mut uses = Vec::new();
         let mut add = |needed: bool, name: &str, make: &dyn Fn(&mut Plan, ProbeId) -> InternalUse| {
             let (provider, name) = name.split_once(':').unwrap_or(("hotspot", name));
-            if needed && let Some(id) = plan.subscribe(&Mark::new(provider, name), Demand::Default) {
+            if needed && let Some(id) = plan.subscribe(&Mark::new(provider, name), Requirement::Default) {
                 uses.push((id, make(plan, id)));
             }
         };

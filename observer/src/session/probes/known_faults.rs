@@ -11,7 +11,7 @@ pub const FAST_JNI_ACCESSORS: &str = "UseFastJNIAccessors";
 
 pub fn wants_jni_field_reads(probes: &[Probe]) -> bool {
     const PRIMITIVES: [&str; 8] = ["Boolean", "Byte", "Char", "Short", "Int", "Long", "Float", "Double"];
-    let wanted = probes.iter().filter(|probe| probe.demand.is_some());
+    let wanted = probes.iter().filter(|probe| probe.requirement.is_some());
     let mut getters =
         wanted.filter_map(|probe| probe.name.strip_prefix("hotspot.jni.Get")?.split_once("Field"));
     getters.any(|(kind, _)| PRIMITIVES.contains(&kind))
@@ -24,7 +24,7 @@ pub fn warn_of_known_faults(pid: Pid, probes: &[Probe], vm: &Vm, flags: &Flags) 
         let enabled = |probe: &Probe| {
             !probe.is_instrumented() && probe.flag.as_ref().is_none_or(|flag| flags.is_on(vm, flag))
         };
-        probes.iter().any(|probe| probe.demand.is_some() && probe.name == name && enabled(probe))
+        probes.iter().any(|probe| probe.requirement.is_some() && probe.name == name && enabled(probe))
     };
     let collector = flags.collector(vm);
     let pauses = fires("hotspot.gc_begin") || fires("hotspot.gc_end");

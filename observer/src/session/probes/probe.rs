@@ -4,7 +4,7 @@ use anyhow::Result;
 use observer_ebpf::spec::Spec;
 use observer_events::event::ProbeId;
 use observer_events::event::coverage::Family;
-use observer_events::probe::{Demand, Mark, MarkKind, Read};
+use observer_events::probe::{Mark, MarkKind, Read, Requirement};
 
 use super::corrections::Correction;
 use super::families::{Sheddable, account_of};
@@ -12,7 +12,7 @@ use super::gc_clues::GcClue;
 use super::internal::InternalUse;
 use super::providers::Provider;
 use super::waits::WaitEdge;
-use crate::capture::Recipe;
+use crate::capture::SpecTemplate;
 use crate::hotspot::Substitute;
 use crate::target::{Library, Site};
 
@@ -22,10 +22,10 @@ pub struct Probe {
     pub mark: Option<Mark>,
     /// The best comes first.
     pub providers: Vec<Provider>,
-    pub template: Recipe,
+    pub template: SpecTemplate,
     pub internal_use: Option<InternalUse>,
     /// `None` for a probe that is only for internal use.
-    pub demand: Option<Demand>,
+    pub requirement: Option<Requirement>,
     /// The name in the tapsets, or else the name of the mark or function.
     pub name: String,
     pub group: Option<String>,
@@ -55,7 +55,7 @@ impl Probe {
     }
 
     /// `None` unless the probe is on a kernel tracepoint or a system call.
-    pub fn tracepoint(&self) -> Option<(&Mark, &Recipe)> {
+    pub fn tracepoint(&self) -> Option<(&Mark, &SpecTemplate)> {
         let mark = self.mark.as_ref().filter(|mark| mark.kind.is_in_kernel() && !self.is_timer())?;
         Some((mark, &self.template))
     }
@@ -106,9 +106,12 @@ impl Probe {
 pub fn assign_families(probes: &mut [Probe], sheddable: Sheddable) {
     for family in Family::ALL {
         let is_member = |probe: &Probe| probe.detaches_with() == Some(family);
-        let demands =
-            Vec::from_iter(probes.iter().filter(|probe| is_member(probe)).filter_map(|probe| probe.demand));
-        if !demands.is_empty() && demands.into_iter().all(|demand| sheddable.covers(demand)) {
+        let requirements = Vec::from_iter(
+            probes.iter().filter(|probe| is_member(probe)).filter_map(|probe| probe.requirement),
+        );
+        if !requirements.is_empty()
+            && requirements.into_iter().all(|requirement| sheddable.covers(requirement))
+        {
             for probe in probes.iter_mut().filter(|probe| is_member(probe)) {
                 probe.family = Some(family);
             }

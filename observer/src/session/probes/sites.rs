@@ -11,7 +11,7 @@ use observer_events::probe::{Mark, MarkKind};
 use super::corrections::Correction;
 use super::families::account_of;
 use super::probe::Probe;
-use crate::capture::{Attachment, Bundle, Capture};
+use crate::capture::{Attachment, Capture, UprobeSet};
 use crate::hotspot::{self, Flags, Substitute, Vm};
 use crate::target::{Library, Process, Site, find_libraries};
 
@@ -57,7 +57,7 @@ impl Sites {
         capture: &mut Capture,
         attachment: &mut Attachment,
         libjvm: &Library,
-    ) -> Result<Vec<(Option<Family>, Bundle)>> {
+    ) -> Result<Vec<(Option<Family>, UprobeSet)>> {
         let others =
             self.elsewhere.iter().flat_map(|other| &other.libraries).map(|(library, sites)| (library, sites));
         let mut uprobe_sets = Vec::new();

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use observer_agent::control::Orders;
+use observer_agent::control::AgentConfig;
 use observer_agent::record::Step;
 use observer_events::event::{Origin, ProbeId, Unhooking};
 use observer_events::stream::{EventPipeline, ProbeHit, Role, Spans};
 use rustc_hash::FxHashMap;
 
-use crate::agent::{self, Agent, Brief, Call, Connection, HookMeter, Invitation, Pools};
+use crate::agent::{self, Agent, AgentFiles, AgentSettings, Call, Connection, HookMeter, Pools};
 use crate::capture::Capture;
-use crate::hotspot::{self, OwnOptions};
+use crate::hotspot::{self, OriginalOptions};
 use crate::session::jvm::{Jvm, Registry};
 use crate::session::probes::{Probe, Provider, Sites};
 
@@ -26,12 +26,12 @@ struct MethodProbe {
 
 /// A launched JVM has been given the option that loads the agent, and the agent has not connected yet.
 struct Expected {
-    files: Invitation,
-    original_options: OwnOptions,
+    files: AgentFiles,
+    original_options: OriginalOptions,
 }
 
 pub struct AgentSource {
-    settings: Brief,
+    settings: AgentSettings,
     /// The probes for entries and for returns, where they are planned.
     method_probes: [Option<MethodProbe>; 2],
     /// Each agent comes with its JVM's instance.
@@ -60,10 +60,15 @@ impl AgentSource {
         );
         let [entry_stacks, return_stacks] =
             method_probes.map(|probe| probe.is_some_and(|probe| probe.has_stack));
-        let orders =
-            Orders { pauses: launches, entry_stacks, return_stacks, follows_mounts, ..Orders::default() };
+        let agent_config = AgentConfig {
+            pauses: launches,
+            entry_stacks,
+            return_stacks,
+            follows_mounts,
+            ..AgentConfig::default()
+        };
         Ok(Self {
-            settings: Brief::new(orders, ring_bytes, &pipeline.filter, share)?,
+            settings: AgentSettings::new(agent_config, ring_bytes, &pipeline.filter, share)?,
             method_probes,
             agents: Vec::new(),
             expected: FxHashMap::default(),
@@ -83,7 +88,7 @@ impl AgentSource {
     /// What measures the cost of a JVM's instrumentation. `None` without an overhead budget.
     pub fn meter(&self, instance: u32) -> Option<Arc<HookMeter>> {
         let (_, agent) = self.agents.iter().find(|(owner, _)| *owner == instance)?;
-        agent.load.as_ref().map(|load| load.meter.clone())
+        agent.budget.as_ref().map(|load| load.meter.clone())
     }
 
     pub fn is_starting(&self) -> bool {
@@ -99,7 +104,7 @@ impl AgentSource {
 
     /// Adds the agent to the options of a launched JVM that is held at `JNI_CreateJavaVM`.
     pub fn add_to_options(&mut self, jvm: &mut Jvm, arguments: u64, stack_pointer: u64) -> Result<()> {
-        let (files, reader) = (Invitation::new(&jvm.process, true)?, jvm.open_reader()?);
+        let (files, reader) = (AgentFiles::new(&jvm.process, true)?, jvm.open_reader()?);
         let original_options =
             hotspot::add_option(&reader.vm, arguments, stack_pointer, files.option().as_bytes())?;
         self.expected.insert(jvm.instance(), Expected { files, original_options });
@@ -123,7 +128,7 @@ impl AgentSource {
         }
         for (instance, agent) in &mut self.agents {
             if let Some(reader) = registry.jvms.get(instance).and_then(|jvm| jvm.reader.as_ref()) {
-                agent.tend(&reader.vm, &reader.flags)?;
+                agent.handle_messages(&reader.vm, &reader.flags)?;
             }
         }
         Ok(())
@@ -133,7 +138,7 @@ impl AgentSource {
         let Some(expected) = self.expected.get(&jvm.instance()) else { return Ok(()) };
         let Some(connection) = expected.files.accept(&jvm.process)? else { return Ok(()) };
         if let Some(expected) = self.expected.remove(&jvm.instance()) {
-            expected.original_options.put_back(&jvm.open_reader()?.vm)?;
+            expected.original_options.restore(&jvm.open_reader()?.vm)?;
         }
         self.start(connection, jvm, None, capture, probes)
     }
@@ -177,7 +182,7 @@ impl AgentSource {
     /// before that end is later than a call that has not been found.
     pub fn collect(&mut self, now_ns: u64) {
         for (_, agent) in &mut self.agents {
-            agent.reader.look(now_ns);
+            agent.reader.poll(now_ns);
         }
     }
 
@@ -225,7 +230,7 @@ struct Batch<'a> {
     agent: &'a mut Agent,
     instance: u32,
     until_ns: u64,
-    settings: &'a Brief,
+    settings: &'a AgentSettings,
     method_probes: [Option<MethodProbe>; 2],
 }
 
@@ -250,11 +255,11 @@ impl Batch<'_> {
         }
         let Some(jvm) = registry.jvms.get_mut(&self.instance) else { return self.drop_call() };
         let (clock, until_ns) = (&mut registry.clock, self.until_ns);
-        self.agent.review_load(first.time_ns, |method| {
+        self.agent.enforce_budget(first.time_ns, |method| {
             let time = clock.advance(first.time_ns, &jvm.pauses);
             pipeline.unhooking(Unhooking { time, pid: jvm.process.pid, method });
         });
-        let Agent { reader, load, .. } = &mut *self.agent;
+        let Agent { reader, budget: load, .. } = &mut *self.agent;
         let is_same_thread = |call: &Call| {
             (call.tid, call.mounted) == (first.tid, first.mounted)
                 && call.time_ns <= until_ns
@@ -276,7 +281,7 @@ impl Batch<'_> {
                 pipeline.gap(&mut thread.state, &mut Spans::default(), time, gap);
             }
             let Some(probe) = self.method_probes[usize::from(call.step != Step::Entry)] else { continue };
-            let Some(method) = reader.ledger.method(call.method) else {
+            let Some(method) = reader.methods.method(call.method) else {
                 reader.dropped += 1;
                 continue;
             };

@@ -16,5 +16,7 @@ pub fn body_of(record: &[u8]) -> &[u8] {
 
 /// `None` for a record that has no time of its own.
 pub fn time_of(record: &[u8]) -> Option<u64> {
-    read_pod::<Header>(record).filter(|header| header.kind != Header::EFFORT).map(|header| header.time_ns)
+    read_pod::<Header>(record)
+        .filter(|header| header.kind != Header::THREAD_COUNTERS)
+        .map(|header| header.time_ns)
 }

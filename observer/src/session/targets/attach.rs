@@ -35,7 +35,8 @@ pub fn attach(running: RunningJvm, capture: &mut Capture, probes: &[Probe], purp
             "older threads of pid {pid} may show the kernel's names, in brackets: {error:#}"
         ));
     }
-    let mut jvm = Jvm::new(Arc::new(process), capture.admit(pid)?, Stage::Traced, &libjvm, exports, None);
+    let mut jvm =
+        Jvm::new(Arc::new(process), capture.allocate_slot(pid)?, Stage::Traced, &libjvm, exports, None);
     (jvm.reader, jvm.gc) = (Some(reader), gc);
     // The process may exit while the probes are being attached.
     let announcement = jvm.announcement();
@@ -53,7 +54,7 @@ pub fn attach(running: RunningJvm, capture: &mut Capture, probes: &[Probe], purp
         jvm.probes.detach_all();
         jvm.has_usdt = false;
     }
-    capture.go_live(&jvm.attachment)?;
+    capture.enable_probes(&jvm.attachment)?;
     jvm.check_for_exit();
     // With the agent, the announcement waits until the classes have been instrumented.
     if !probes::uses_agent(probes) {

@@ -123,7 +123,7 @@ impl Discovery {
             capture.report_next_thread(pid);
         }
         match mapping.read_vm() {
-            Ok(vm) if vm.is_up() => match RunningJvm::new(mapping, vm) {
+            Ok(vm) if vm.is_initialised() => match RunningJvm::new(mapping, vm) {
                 Ok(running) => return Some(running),
                 Err(error) => self.skip(pid, &error),
             },

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use observer_ebpf::record::{Header, HoldRecord};
 use observer_events::event::Pid;
-use observer_events::event::facts::JvmInfo;
+use observer_events::event::jvm::JvmInfo;
 use observer_events::notice;
 
 use super::startup;

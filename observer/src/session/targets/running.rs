@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use observer_events::event::Pid;
-use observer_events::event::facts::Safepoint;
+use observer_events::event::jvm::Safepoint;
 
 use crate::hotspot::{Exports, Flags, Vm};
 use crate::session::jvm::{SafepointWatch, VmReader};
@@ -47,7 +47,7 @@ impl RunningJvm {
             let process = Process::open(pid)?;
             let is_starting = process.age().is_some_and(|age| age < STARTING_UP);
             match read_vm(process) {
-                Ok((mapping, vm)) if vm.is_up() || !is_starting => return Self::new(mapping, vm),
+                Ok((mapping, vm)) if vm.is_initialised() || !is_starting => return Self::new(mapping, vm),
                 Err(error) if !is_starting => return Err(error),
                 _ => std::thread::sleep(RETRY_EVERY),
             }

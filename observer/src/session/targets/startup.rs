@@ -11,7 +11,7 @@ use crate::capture::{self, Capture};
 use crate::hotspot::{self, Exports};
 use crate::session::jvm::{GcTracker, Jvm, Stage, VmReader};
 use crate::session::probes::{self, FAST_JNI_ACCESSORS, InternalUse, Probe, Sites};
-use crate::target::{LIBJVM, Library, Lifeline, Process};
+use crate::target::{LIBJVM, Library, Process, SigcontPipe};
 
 /// Without this flag, the JIT compilers record source positions only at calls and safepoints.
 const EXACT_LINES: &str = "DebugNonSafepoints";
@@ -23,7 +23,7 @@ pub fn on_libjvm_mapped(
     probes: &[Probe],
 ) -> Result<(Jvm, Option<anyhow::Error>)> {
     let pid = process.pid;
-    let sigcont_pipe = Lifeline::to_process(pid)?;
+    let sigcont_pipe = SigcontPipe::to_process(pid)?;
     let libjvm = Library::mapped(&process, LIBJVM)?
         .with_context(|| format!("pid {pid} has unmapped its libjvm.so"))?;
     let chosen = match libjvm.has_hotspot_marks() || probes::work_without_usdt(probes) {
@@ -42,10 +42,16 @@ pub fn on_libjvm_mapped(
             (sites, Stage::Skipped, Some(reason))
         }
     };
-    let mut jvm =
-        Jvm::new(process, capture.admit(pid)?, stage, &libjvm, Exports::of(&libjvm), Some(sigcont_pipe));
+    let mut jvm = Jvm::new(
+        process,
+        capture.allocate_slot(pid)?,
+        stage,
+        &libjvm,
+        Exports::of(&libjvm),
+        Some(sigcont_pipe),
+    );
     jvm.attach_sites(&sites, &libjvm, capture)?;
-    capture.go_live(&jvm.attachment)?;
+    capture.enable_probes(&jvm.attachment)?;
     Ok((jvm, skip_reason))
 }
 

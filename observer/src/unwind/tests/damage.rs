@@ -7,7 +7,7 @@ use observer_events::stream::simulation::seeded;
 
 use super::replay::{Jvm, SavedMemory};
 use super::snapshot::{Block, SAVED};
-use crate::unwind::Snapshot as RawSample;
+use crate::unwind::RawSample;
 
 const DEPTH: u16 = 64;
 /// Each case unwinds one in so many of the single-stepped samples.
@@ -38,7 +38,7 @@ fn damage_memory(blocks: &mut BTreeMap<u64, Block>, words: usize, random: &mut f
 fn read_everything(jvm: &Jvm<'_>, random: &mut fastrand::Rng) {
     let vm = &jvm.vm;
     let _ = (vm.heap_usage(&jvm.flags), vm.counters(), vm.gc_causes(), vm.safepoint_state());
-    if let (Ok(threads), Ok(mut names)) = (jvm.threads(), jvm.frame_names()) {
+    if let (Ok(threads), Ok(mut names)) = (jvm.threads(), jvm.symbolizer()) {
         for tid in jvm.snapshot.samples.keys().copied() {
             let Some(thread) = threads.address(tid) else { continue };
             let _ = (threads.name(vm, tid), threads.java_id(vm, tid), threads.blocker_class(vm, tid));

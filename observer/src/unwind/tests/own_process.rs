@@ -10,7 +10,7 @@ use observer_events::event::stack::Stack;
 
 use super::replay::{TIME_NS, own_process};
 use crate::target::Process;
-use crate::unwind::{Sampler, Snapshot as RawSample};
+use crate::unwind::{RawSample, Unwinder};
 
 /// Waits until a thread is blocked in a system call, and returns its stack pointer and pc.
 pub fn await_blocked(process: &Process, tid: u32) -> [u64; 2] {
@@ -60,7 +60,7 @@ fn a_blocked_native_thread_is_unwound_and_named() {
         ..RawSample::default()
     };
     let mut frames = Vec::new();
-    Sampler::new(process, Stack::DEFAULT_DEPTH).unwind(None, &sample, &mut frames);
+    Unwinder::new(process, Stack::DEFAULT_DEPTH).unwind(None, &sample, &mut frames);
     let names = Vec::from_iter(frames.iter().map(|frame| &frame.function.names));
     assert_eq!(names[0].kind, FunctionKind::System, "{names:#?}");
     let [.., inner, outer] = names[..] else { panic!("{names:#?}") };

@@ -12,7 +12,7 @@ pub fn the_release_and_flags_match_the_jvms_own(Jvm { snapshot, vm, flags, .. }:
         }
     }
     assert_eq!(flags.get(vm, "NoSuchFlag"), None);
-    assert!(vm.is_up() && vm.has_heap());
+    assert!(vm.is_initialised() && vm.is_alive());
 }
 
 pub fn threads_have_their_names_and_ids(jvm: &Jvm<'_>) {

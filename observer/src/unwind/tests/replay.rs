@@ -17,7 +17,7 @@ use crate::hotspot::{Exports, Flags, MemorySource, ThreadDirectory, Vm};
 use crate::target::Process;
 use crate::unwind::native::NativeCode;
 use crate::unwind::pc_info::PcInfo;
-use crate::unwind::{FrameNames, KotlinLines, Sampler, Snapshot as RawSample};
+use crate::unwind::{KotlinLines, ProbeSymbolizer, RawSample, Unwinder};
 
 /// The time of every sample. It is late enough for whatever is read only at intervals to be due.
 pub const TIME_NS: u64 = 3_600_000_000_000;
@@ -111,19 +111,19 @@ impl<'a> Jvm<'a> {
         Ok(threads)
     }
 
-    pub fn frame_names(&self) -> Result<FrameNames> {
-        FrameNames::new(&self.vm, &self.flags, self.vm.thread_layout(&self.flags)?)
+    pub fn symbolizer(&self) -> Result<ProbeSymbolizer> {
+        ProbeSymbolizer::new(&self.vm, &self.flags, self.vm.thread_layout(&self.flags)?)
     }
 
     /// The result unwinds a sample to at most `depth` frames, and keeps its caches from one call to the next.
     pub fn unwinder(&self, depth: u16) -> Result<impl FnMut(&RawSample<'_>) -> (Vec<Rc<Frame>>, StackEnd)> {
-        let mut sampler = Sampler::with_native_code((self.native_code)(), depth);
-        let mut names = self.frame_names()?;
+        let mut unwinder = Unwinder::with_native_code((self.native_code)(), depth);
+        let mut names = self.symbolizer()?;
         // The fixture has no Kotlin, so this process is never read.
         let mut kotlin = KotlinLines::new(own_process());
         Ok(move |sample: &RawSample<'_>| {
             let mut frames = Vec::new();
-            let end = sampler.unwind(Some((&self.vm, &mut names.symbols, &mut kotlin)), sample, &mut frames);
+            let end = unwinder.unwind(Some((&self.vm, &mut names.symbols, &mut kotlin)), sample, &mut frames);
             (frames, end)
         })
     }

@@ -9,7 +9,7 @@ use observer_events::event::sample::FunctionKind;
 use serde::{Deserialize, Serialize};
 
 use crate::arch::x86_64::PtRegs;
-use crate::unwind::Snapshot as RawSample;
+use crate::unwind::RawSample;
 
 /// Memory is kept in aligned blocks of this size.
 pub const BLOCK_BYTES: u64 = size_of::<Block>() as u64;

@@ -7,7 +7,7 @@ use observer_events::event::sample::{Frame, FunctionKind, Sample, ThreadRole};
 use observer_events::event::stack::{FrameKind, Stack, StackElement, StackEnd};
 
 use super::replay::{Jvm, own_process};
-use crate::unwind::{KotlinLines, Sampler, Snapshot as RawSample, role_of};
+use crate::unwind::{KotlinLines, RawSample, Unwinder, thread_role};
 
 const DEPTH: u16 = Stack::DEFAULT_DEPTH;
 
@@ -41,7 +41,7 @@ fn method_of(line: &str) -> &str {
 }
 
 pub fn probe_stacks_match_throwable(jvm: &Jvm<'_>) {
-    let (threads, mut names) = (jvm.threads().unwrap(), jvm.frame_names().unwrap());
+    let (threads, mut names) = (jvm.threads().unwrap(), jvm.symbolizer().unwrap());
     // The second round is served from the cache.
     for truth in (0..2).flat_map(|_| jvm.snapshot.blocked_threads()) {
         let stack = names.of_blocked(&jvm.vm, threads.address(truth.tid).unwrap());
@@ -58,7 +58,7 @@ pub fn samples_of_blocked_threads_match_throwable(jvm: &Jvm<'_>) {
             let stack = java_stack(&frames, end);
             assert_eq!(lines(&stack), truth.stack, "{}", truth.name);
             assert_kinds(&stack);
-            assert_eq!(role_of(truth.name, true, &frames, true), ThreadRole::Java);
+            assert_eq!(thread_role(truth.name, true, &frames, true), ThreadRole::Java);
 
             // libc is at both ends, and the VM is between it and Java. The VM also calls a class's initialiser.
             let (libc, vm, java) = (FunctionKind::System, FunctionKind::Vm, FunctionKind::Java);
@@ -76,12 +76,12 @@ pub fn samples_of_blocked_threads_match_throwable(jvm: &Jvm<'_>) {
 /// Whichever of the two reads a method first, the other must find what it needs. A redefinition rereads the methods
 /// for probes, and must not give samples a second function for a method that is unchanged.
 pub fn probes_and_samples_share_one_cache(jvm: &Jvm<'_>) {
-    let (threads, mut names) = (jvm.threads().unwrap(), jvm.frame_names().unwrap());
+    let (threads, mut names) = (jvm.threads().unwrap(), jvm.symbolizer().unwrap());
     let (mut unwinder, mut kotlin) =
-        (Sampler::with_native_code((jvm.native_code)(), DEPTH), KotlinLines::new(own_process()));
+        (Unwinder::with_native_code((jvm.native_code)(), DEPTH), KotlinLines::new(own_process()));
     let mut functions = Vec::new();
     for truth in jvm.snapshot.blocked_threads() {
-        names.forget();
+        names.note_redefinition();
         assert_eq!(lines(&names.of_blocked(&jvm.vm, threads.address(truth.tid).unwrap())), truth.stack);
         jvm.snapshot.samples[&truth.tid].for_each(|sample| {
             let mut frames = Vec::new();
@@ -96,7 +96,7 @@ pub fn probes_and_samples_share_one_cache(jvm: &Jvm<'_>) {
 
 /// An address may come to hold another method, whose header is the same. A probe's stack must never have the old names.
 pub fn a_method_that_is_replaced_is_read_again(jvm: &Jvm<'_>) {
-    let (threads, mut names) = (jvm.threads().unwrap(), jvm.frame_names().unwrap());
+    let (threads, mut names) = (jvm.threads().unwrap(), jvm.symbolizer().unwrap());
     let truth = &jvm.snapshot.blocked_threads()[0];
     let mut read_stack = || lines(&names.of_blocked(&jvm.vm, threads.address(truth.tid).unwrap()));
     assert_eq!(read_stack(), truth.stack);

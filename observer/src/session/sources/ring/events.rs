@@ -92,7 +92,7 @@ impl RingSource {
                     threads::read_thread_record(&record, &self.probes, self.times_mounts, registry, pipeline);
                 }
             }
-            Header::EFFORT | Header::RESUMED | Header::STACK => {
+            Header::THREAD_COUNTERS | Header::RESUMED | Header::STACK => {
                 if let Some(thread) = registry.threads.get_mut(&header.tid) {
                     threads::prepare_next_event(thread, header, body_of(record));
                 }
@@ -161,7 +161,7 @@ impl RingSource {
         thread.refresh_name(jvm, pipeline, header.time_ns);
         thread.state.stack = thread.event_stack(header, probe, jvm, Some(&method));
         if let Some(slot) = slots.get(slot_index) {
-            slot.verdict.store(slot_version + u64::from(method.shown), Relaxed);
+            slot.filter_result.store(slot_version + u64::from(method.shown), Relaxed);
             self.methods.define(slot_index, method.clone());
         }
         pipeline.method_event(&mut thread.state, hit, &method, &self.values);
@@ -216,7 +216,7 @@ impl RingSource {
             }
             None => {}
         }
-        if probe.demand.is_none() {
+        if probe.requirement.is_none() {
             return;
         }
         thread.refresh_name(jvm, pipeline, header.time_ns);

@@ -41,6 +41,6 @@ pub fn find_pause(
     }
     // A JVM that has ended may have written more since `later` was taken, and only the next round will have it.
     let more_to_come = !is_last_round && (!jvm.has_ended() || later.is_behind());
-    let can_wait = later.leave_room() && monotonic_ns().saturating_sub(begin.time_ns) < LONGEST_WAIT_NS;
+    let can_wait = later.can_stay_unread() && monotonic_ns().saturating_sub(begin.time_ns) < LONGEST_WAIT_NS;
     (pause.is_settled || !more_to_come || !can_wait).then_some(pause)
 }

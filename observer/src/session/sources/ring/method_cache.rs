@@ -73,7 +73,7 @@ mod tests {
         let slots = [(CURRENT, 2), (OLD, 2), (OLD, 2), (OLD, 3)].map(|(epoch, version)| MethodSlot {
             version: version.into(),
             key: [epoch, 7, 8, 9].map(Into::into),
-            verdict: Default::default(),
+            filter_result: Default::default(),
             padding: Default::default(),
         });
         let mut names = MethodCache::new();

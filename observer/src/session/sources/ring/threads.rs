@@ -12,7 +12,7 @@ use crate::session::sources::record::read_pod;
 pub fn prepare_next_event(thread: &mut LiveThread, header: &Header, body: &[u8]) {
     match header.kind {
         // This record has its two counters in the header's fields.
-        Header::EFFORT => {
+        Header::THREAD_COUNTERS => {
             thread.cpu_clock.off_cpu_ns = header.time_ns;
             thread.state.java_thread.counters.hits += u64::from(header.stack_pointer);
         }

@@ -13,13 +13,13 @@ use super::wall_clock::WallClock;
 use crate::capture::Capture;
 use crate::session::jvm::Registry;
 use crate::session::sources::record::{body_of, read_pod};
-use crate::unwind::{KernelNames, Snapshot};
+use crate::unwind::{KernelSymbols, RawSample};
 
 pub struct SampleSource {
     sampling: Sampling,
     /// The time that one timer sample stands for.
     weight_ns: u64,
-    kernel_symbols: KernelNames,
+    kernel_symbols: KernelSymbols,
     /// The key is the CPU.
     stack_copies: FxHashMap<u16, StackCopy>,
     threads: SampledThreads,
@@ -31,7 +31,7 @@ impl SampleSource {
         Self {
             sampling,
             weight_ns: sampling.period_ns(),
-            kernel_symbols: KernelNames::default(),
+            kernel_symbols: KernelSymbols::default(),
             stack_copies: FxHashMap::default(),
             threads: SampledThreads::new(probe, sampling),
             wall_clock: sampling.wall.then(|| WallClock::new(sampling)),
@@ -63,17 +63,17 @@ impl SampleSource {
         let Some(kernel_stack) = kernel.get(..*kernel_frames as usize) else { return };
         let time_ns = thread.header.time_ns;
         let (stack_start, stack) = self.stack_copies.entry(thread.header.cpu).or_default().of_sample(time_ns);
-        let snapshot = Snapshot {
+        let raw_sample = RawSample {
             time_ns,
             anchor: *anchor,
             stack_start,
             stack,
             is_cut: *is_cut != 0,
-            ..Snapshot::of_registers(registers)
+            ..RawSample::of_registers(registers)
         };
         let mut frames = Vec::new();
         self.kernel_symbols.name(kernel_stack, &mut frames);
-        if let Some(sample) = self.threads.unwind(thread, &snapshot, frames, registry, pipeline) {
+        if let Some(sample) = self.threads.unwind(thread, &raw_sample, frames, registry, pipeline) {
             self.threads.emit(thread, Sample { weight_ns: self.weight_ns, ..sample }, registry, pipeline);
         }
     }

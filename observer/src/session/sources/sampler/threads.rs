@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use crate::capture::Capture;
 use crate::session::jvm::Registry;
-use crate::unwind::{Sampler, Snapshot, role_of};
+use crate::unwind::{RawSample, Unwinder, thread_role};
 
 /// The kernel reports no exit for a thread that was only sampled, so it is forgotten after this long without a sample.
 const FORGET_AFTER_NS: u64 = 10_000_000_000;
@@ -30,7 +30,7 @@ pub struct SampledThreads {
     probe: ProbeId,
     sampling: Sampling,
     /// The key is the JVM's instance.
-    unwinders: FxHashMap<u32, Sampler>,
+    unwinders: FxHashMap<u32, Unwinder>,
     /// The key is the tid.
     threads: FxHashMap<u32, SampledThread>,
     /// The kernel has yet to be told of these changes to `JavaThread` addresses.
@@ -51,7 +51,7 @@ impl SampledThreads {
     pub fn unwind(
         &mut self,
         record: &ThreadRecord,
-        snapshot: &Snapshot<'_>,
+        raw_sample: &RawSample<'_>,
         mut frames: Vec<Rc<Frame>>,
         registry: &mut Registry,
         pipeline: &mut EventPipeline,
@@ -69,11 +69,11 @@ impl SampledThreads {
             }
             (sampled.java_thread, sampled.recheck_at_ns) = (java_thread, now_ns + RECHECK_JAVA_THREAD_NS);
         }
-        let new = || Sampler::new(jvm.process.clone(), self.sampling.depth);
+        let new = || Unwinder::new(jvm.process.clone(), self.sampling.depth);
         let unwinder = self.unwinders.entry(record.instance).or_insert_with(new);
         let java = jvm.reader.as_ref().and_then(|reader| jvm.stacks.for_unwinder(&reader.vm));
-        let end = unwinder.unwind(java, snapshot, &mut frames);
-        let role = role_of(
+        let end = unwinder.unwind(java, raw_sample, &mut frames);
+        let role = thread_role(
             thread.state.thread.name(),
             sampled.java_thread.is_some(),
             &frames,

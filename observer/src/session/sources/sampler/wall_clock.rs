@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::threads::SampledThreads;
 use crate::session::jvm::{Jvm, Registry, SchedStat, Stage, Task};
-use crate::unwind::Snapshot;
+use crate::unwind::RawSample;
 
 /// With many threads, each is polled less often, and its samples stand for more time.
 const MAX_POLLS_PER_SECOND: u64 = 10_000;
@@ -140,8 +140,8 @@ impl PolledThread {
         }
         let (time_ns, is_cut) = (self.record.header.time_ns, used > max_stack_bytes);
         self.record.virtual_id = virtual_id;
-        let snapshot =
-            Snapshot { time_ns, pc, sp, anchor, stack_start, stack: &stack, is_cut, ..Snapshot::default() };
-        sampled.unwind(&self.record, &snapshot, Vec::new(), registry, pipeline)
+        let raw_sample =
+            RawSample { time_ns, pc, sp, anchor, stack_start, stack: &stack, is_cut, ..RawSample::default() };
+        sampled.unwind(&self.record, &raw_sample, Vec::new(), registry, pipeline)
     }
 }

@@ -19,9 +19,9 @@ pub fn value(base: u8, displacement: u64, load_bytes: u8) -> Operand {
 
 /// Values that a site computes first, each into a register of its own.
 #[derive(Default)]
-pub struct Prelude(pub Vec<Operand>);
+pub struct Temporaries(pub Vec<Operand>);
 
-impl Prelude {
+impl Temporaries {
     pub fn push(&mut self, operand: Operand) -> u8 {
         self.0.push(operand);
         ARM64_REGISTERS as u8 + self.0.len() as u8 - 1

@@ -21,7 +21,7 @@ pub struct JvmInfo {
     /// The `-X` options, and the flags that affect tracing. System properties are left out, since they may be secret.
     pub flags: Vec<String>,
     /// The names of the requested probes that cannot fire in this JVM.
-    pub silent_probes: Vec<String>,
+    pub unavailable_probes: Vec<String>,
     pub container: Container,
     /// Whether the JDK was built with USDT probes that can be attached.
     pub has_probes: bool,
@@ -38,7 +38,7 @@ impl JvmInfo {
             main_class: main_class.into(),
             collector: "G1".into(),
             flags: Vec::new(),
-            silent_probes: Vec::new(),
+            unavailable_probes: Vec::new(),
             container: Default::default(),
             has_probes: true,
         }
@@ -66,20 +66,20 @@ pub struct JvmStats {
     pub pid: Pid,
     pub cpu_ns: u64,
     pub resident_bytes: u64,
-    pub heap: Option<Usage>,
+    pub heap: Option<MemoryUsage>,
     /// `None` if jvmscope cannot tell whether a safepoint is in progress.
     pub safepoint: Option<Safepoint>,
     /// `None` under `-XX:-UsePerfData`.
-    pub counters: Option<Counters>,
+    pub counters: Option<PerfCounters>,
     /// The probe families that are traced in this JVM.
-    pub families: Vec<(Family, Shedding)>,
+    pub families: Vec<(Family, DetachStats)>,
     /// This is empty unless the sink asks for threads.
     pub threads: Vec<ThreadStats>,
 }
 
 /// The JVM's `hsperfdata` counters. A counter that this JDK lacks is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Counters {
+pub struct PerfCounters {
     pub threads: Option<u64>,
     pub daemon_threads: Option<u64>,
     pub threads_started: Option<u64>,
@@ -121,7 +121,7 @@ impl Safepoint {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
+pub struct MemoryUsage {
     pub used: u64,
     pub committed: u64,
     pub max: Option<u64>,
@@ -149,7 +149,7 @@ pub struct ThreadStats {
 
 /// How often, and for how long, the overhead budget has detached a probe family.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Shedding {
+pub struct DetachStats {
     pub now: bool,
     pub times: u64,
     pub total_ns: u64,
