@@ -80,7 +80,9 @@ fn columns(profile: &Profile, measure: Measure) -> Vec<Box<dyn Iterator<Item = u
         stacks.frame(stack) << 3 | group.map_or(0, |group| u32::from(group) + 1) << 1 | u32::from(is_hidden)
     };
     let microseconds = || {
-        samples.iter().map(|sample| (sample.interval.start_ns - samples[0].interval.start_ns + 500) / 1000)
+        samples.iter().map(|sample| {
+            (sample.interval.start_ns - samples[0].interval.start_ns).saturating_add(500) / 1000
+        })
     };
     let float = |number: u64| (number as f32).to_bits();
     // Allocations have bytes and no elapsed time.

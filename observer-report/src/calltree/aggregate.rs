@@ -9,7 +9,7 @@ use super::tree::Tree;
 pub struct Aggregate {
     pub tree: Tree,
     began_unix_ns: u64,
-    /// These two are known while all trees have the same.
+    /// The pid and the thread are known while all trees have the same.
     pid: Option<Pid>,
     thread: Option<Thread>,
     pub trees: u64,
@@ -50,7 +50,7 @@ impl Aggregate {
         }
     }
 
-    /// Its top is the trees' common root, if they have one. With no trees it prints nothing.
+    /// Prints from the trees' common root, if they have one. With no trees it prints nothing.
     pub fn print(&self, style: &Style, out: &mut Vec<u8>) {
         if let Some(first) = self.tree.nodes.get(1) {
             style.print(

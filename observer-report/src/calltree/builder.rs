@@ -30,7 +30,7 @@ pub struct Builder {
     /// Whether each method is a root.
     is_root_cache: FxHashMap<Rc<Method>, bool>,
     overflowed: bool,
-    /// The gaps under way in which waits go unseen.
+    /// The families of wait probes that the overhead budget has detached, in each JVM.
     gaps: Vec<(Pid, Family)>,
     /// The JVMs that the agent has stopped.
     rewritten: Vec<Pid>,

@@ -16,15 +16,15 @@ use super::tree::{Flags, NodeId, Tree, Wait};
 use crate::cost::Cost;
 use crate::range::Interval;
 
-/// Deeper calls are pruned. So are those past a quarter of the limit on nodes, since open ones cannot be later.
+/// Deeper calls are pruned. So are those past a quarter of the limit on nodes, since an open call cannot be pruned later.
 const MAX_DEPTH: usize = 2048;
 /// Deeper calls are not even counted.
 const MAX_FRAMES: usize = 1 << 20;
-/// A shorter time with no reading of the CPU clock gets no mark.
+/// A shorter time with no reading of the CPU clock gets no flag.
 const NOTABLE_UNREAD_NS: u64 = 1_000_000;
 
 pub struct Options {
-    /// If there are any, only their calls begin trees.
+    /// If there are root patterns, only the methods that match begin trees.
     pub roots: Patterns,
     /// The limit on each thread's tree.
     pub max_nodes: usize,
@@ -48,7 +48,7 @@ impl Default for Options {
     }
 }
 
-/// Is told of calls as they go. Only what lies in the time range reaches it.
+/// A listener is told of each call as it ends, and of the time between events, within the time range.
 pub trait Listener {
     fn call(&mut self, call: &Call<'_>);
 
@@ -65,7 +65,7 @@ impl<F: FnMut(&Call<'_>)> Listener for F {
 /// The time between two events of a thread, which belongs to its innermost call.
 pub struct SelfTime<'a> {
     pub thread: &'a Thread,
-    /// They come outermost first.
+    /// The open calls come outermost first.
     pub calls: &'a [OpenCall],
     pub interval: Interval,
     pub cost: Cost,
@@ -86,10 +86,11 @@ pub struct Call<'a> {
     pub flags: Flags,
     pub hits: u64,
     pub lost: u64,
-    /// It is inside a call of the same method, if [`Options::finds_recursion`].
+    /// The call is inside a call of the same method. This is found only with [`Options::finds_recursion`].
     pub recursive: bool,
     pub tree: &'a Tree,
-    /// At level 0, or with [`Options::tree_per_call`], this and all later nodes are of this call alone. `None` if too deep.
+    /// At level 0, or with [`Options::tree_per_call`], this node and all later ones belong to this call alone.
+    /// A call that is too deep has no node.
     pub node: Option<NodeId>,
     /// An outermost call may have the stack at its entry.
     pub stack: Option<&'a Stack>,
@@ -132,13 +133,13 @@ impl Clock {
 }
 
 pub struct CallStack {
-    /// As it was when its tree began.
+    /// The thread keeps the name that it had when its tree began.
     pub thread: Thread,
     tree: Tree,
     max_depth: usize,
     tree_per_call: bool,
     frames: Vec<OpenCall>,
-    /// How many of the frames each method has.
+    /// The number of open calls of each method.
     open: Option<FxHashMap<Rc<Method>, u32>>,
     stack: Option<Stack>,
     lost: u64,
@@ -314,7 +315,7 @@ impl CallStack {
         }
     }
 
-    /// Some of its waits may go unseen from here on. The one that it is in counts up to now.
+    /// Notes that wait probes were detached. A wait that is under way counts up to now.
     pub fn enter_gap(
         &mut self,
         time: Time,
@@ -361,7 +362,7 @@ impl CallStack {
             Entry::Vacant(_) => false,
         });
         if !began_in_range && self.time.unix_ns <= self.range.start_ns {
-            // All its callees have gone the same way, so its node is the last.
+            // The call ended before the range, as its callees did, so its node is the last.
             if has_node {
                 self.tree.split_off(frame.node);
             }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::rows::rows;
 use super::tree::{NodeId, Tree};
 
-/// A copy of the subtree at `top`, and its place there. Each cycle is the node of its outermost call, with that call's totals.
+/// Returns a folded copy of the subtree at `top`, and the copy's root. Each cycle becomes the node of its outermost call, with that call's totals.
 pub fn fold(tree: &Tree, top: NodeId) -> (Tree, NodeId) {
     let rows = rows(tree, top, None);
     // For each row, the outermost level to which it or a descendant calls back.

@@ -9,14 +9,14 @@ use super::tree::{Flags, Node};
 use super::unhooked::Unhooked;
 use crate::cost::Measure;
 
-/// What is said of a tree as a whole.
+/// The facts about a tree as a whole.
 #[derive(Clone, Copy, Default)]
 pub struct Heading<'a> {
     pub began_unix_ns: u64,
-    /// Neither is known for trees merged from several.
+    /// A merged tree has a pid and a thread only if all its parts agree.
     pub pid: Option<Pid>,
     pub thread: Option<&'a Thread>,
-    /// How many were merged.
+    /// The number of trees that were merged.
     pub trees: Option<u64>,
     pub hits: u64,
     pub lost: u64,
@@ -39,7 +39,7 @@ pub struct Outline<'a> {
     pub style: &'a Style,
     pub heading: Heading<'a>,
     pub rows: Vec<Row<'a>>,
-    /// In the whole tree, by [`WaitKind`].
+    /// The waits of the whole tree, by [`WaitKind`].
     pub waited_ns: [u64; WaitKind::ALL.len()],
     pub tracing_ns: u64,
 }

@@ -15,7 +15,7 @@ pub type Totals = Rc<Vec<Wait>>;
 #[derive(Default)]
 struct Jvm {
     totals: Totals,
-    /// Innermost last: a collection is inside a safepoint.
+    /// The innermost pause is the last: a garbage collection is inside a safepoint.
     under_way: Vec<(Wait, Tid)>,
     counted_to: Time,
 }
@@ -39,7 +39,7 @@ pub struct Pauses {
     /// Only time in this range counts.
     pub range: Interval,
     jvms: FxHashMap<Pid, Jvm>,
-    /// It changes whenever any totals may have, and is 0 while they are changing.
+    /// The version changes whenever any totals may have, and is 0 while they are changing.
     pub version: u64,
     changes: u64,
 }

@@ -13,7 +13,7 @@ use super::text::millis;
 use super::tree::Flags;
 use crate::cost::Cost;
 
-/// A brief call is mostly tracing by any means.
+/// A shorter call is mostly overhead, however it is traced.
 const NOTABLE_TRACING_NS: u64 = 100_000;
 
 #[derive(Clone, Copy, Default)]

@@ -14,7 +14,7 @@ use crate::cost::Cost;
 
 pub type NodeId = usize;
 
-/// Past this many, a node's waits are told tree_per_call only by kind.
+/// Past this many, a node's waits are told apart only by kind.
 const MAX_WAITS: usize = 16;
 /// A larger index is freed between trees, since emptying it takes as long as it is large.
 const KEPT_CAPACITY: usize = 512;
@@ -91,9 +91,9 @@ impl Wait {
 #[derive(Clone, Debug, Default)]
 pub struct Details {
     pub waits: Vec<Wait>,
-    /// Calls beneath it that have no node. Their time counts as its own, and their waits as its waits.
+    /// The callees that have no node. Their time counts as this node's self time, and their waits as its waits.
     pub pruned: Cost,
-    /// If it stands for a cycle: each method in that, and all its calls there.
+    /// A node that stands for a cycle has each of the cycle's methods, with its number of calls.
     pub cycle: Vec<(Rc<Method>, u64)>,
 }
 
@@ -123,7 +123,7 @@ impl Node {
         self.details.as_ref().map_or(&[], |details| &details.cycle)
     }
 
-    /// Takes on all of `other` but its cost.
+    /// Adds the flags, waits and pruned calls of `other`, and not its cost.
     pub fn inherit(&mut self, other: &Self) {
         self.flags |= other.flags;
         if let Some(theirs) = &other.details {
@@ -147,7 +147,7 @@ fn hash(parent: NodeId, method: &Method) -> u64 {
 }
 
 impl Tree {
-    /// It stands above the outermost calls, and is no call itself.
+    /// This node stands above the outermost calls, and is no call itself.
     pub const TOP: NodeId = 0;
 
     pub fn new(limit: usize) -> Self {
@@ -169,7 +169,7 @@ impl Tree {
         self.nodes.len() > self.limit
     }
 
-    /// A node that [`Tree::child`] does not find. While only its descendants are added, they are all the later nodes.
+    /// Adds a node that [`Tree::child`] does not find. While only its descendants are added, they are all the later nodes.
     #[inline]
     pub fn push(&mut self, parent: NodeId, method: &Rc<Method>) -> NodeId {
         let (cost, flags) = Default::default();
@@ -281,7 +281,7 @@ impl Tree {
                 }
                 continue;
             }
-            // The time of what it had pruned itself is within its own.
+            // The time of the calls that were pruned beneath this node is already in the node's total.
             let count = node.cost.count.saturating_add(std::mem::take(&mut node.details_mut().pruned).count);
             node.details_mut().pruned =
                 Cost { count, ..if parent_kept { node.cost } else { Cost::default() } };

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::tree::Flags;
 
-/// As many as the agent can hook.
+/// The agent can hook no more methods than this.
 const MAX_METHODS: usize = 1 << 20;
 
 #[derive(Clone, Default)]

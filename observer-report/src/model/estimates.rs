@@ -15,7 +15,7 @@ pub struct Windows(FxHashMap<(Pid, usize), Window>);
 struct Window {
     began_ns: u64,
     length_ns: u64,
-    /// Probes were attached before it, so it also sees spans that began earlier.
+    /// Probes were attached before the first window, so that one also sees spans that began earlier.
     is_first: bool,
     count: u64,
     total_ns: u64,
@@ -25,7 +25,7 @@ struct Window {
 
 impl Window {
     fn add(&mut self, ended: Time, duration_ns: u64) {
-        // What a span has before the window stands only for as much of one that the window's end cuts short.
+        // Time before the window makes up for spans that the window's end cuts short, so it counts only up to the time inside.
         let inside_ns = duration_ns.min(ended.running_ns.saturating_sub(self.began_ns));
         self.count += 1;
         self.total_ns = self.total_ns.saturating_add(duration_ns.min(inside_ns.saturating_mul(2)));

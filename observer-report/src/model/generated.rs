@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use observer_events::event::sample::FunctionName;
 use regex::bytes::{Captures, Regex};
 
-/// The group is what stays of each match.
+/// Each match is replaced by its capture group.
 const PATTERNS: [&str; 9] = [
     // Lambdas, and the addresses or hashes that end hidden and anonymous classes.
     r"(\$\$Lambda)(?:\$[0-9]+)?(?:[+/.](?:0x[0-9a-f]+|[0-9]+))?",

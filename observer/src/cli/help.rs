@@ -9,7 +9,7 @@ use clap_complete::Shell;
 
 use super::commands::Cli;
 
-/// So that the first help fits a screen. The man page has them.
+/// The first help leaves these options out, so that it fits a screen. The man page has them.
 const RARE: [&str; 13] = [
     "globals",
     "list_names",

@@ -19,7 +19,7 @@ use crate::range::Bounds;
 /// Past these, names and tracks are declared anew.
 const MAX_NAMES: usize = 1 << 17;
 const MAX_IDLE_TRACKS: usize = 1 << 17;
-/// Spans that have had no end, on one thread. Further ones are instants.
+/// A thread may have this many spans with no end. Further ones become instants.
 const MAX_OPEN_SPANS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,7 +27,7 @@ enum Shape {
     Entry,
     Return,
     Begins,
-    /// What this probe began.
+    /// The probe ends what the probe at this position began.
     Ends(usize),
     Instant,
 }
@@ -69,9 +69,9 @@ fn annotation(name: &str, value: &Value) -> DebugAnnotation {
 }
 
 impl EventTrace {
-    /// `aliases` are by probe, and each has its fields as its values.
+    /// `aliases` are in the order of their probe ids, and each has its fields as its values.
     pub fn new(aliases: &[&Alias], bounds: Bounds) -> Self {
-        // Slices must nest, as these do.
+        // Slices must nest, so spans that may cross calls or threads become instants.
         let begin_of = |end: &Alias| {
             let pairing = end
                 .pairing

@@ -1,4 +1,4 @@
-//! Finds source files. Their names come from a JVM or a recording, so only source is read, and from nowhere unasked.
+//! Finds source files. Their names come from a JVM or a recording, so only files with a source extension are read.
 
 use std::fs::File;
 use std::io::Read;
@@ -20,7 +20,7 @@ const LINES_AROUND: u32 = 3;
 const NATIVE_EXTENSIONS: [&str; 12] =
     ["c", "cc", "cpp", "cxx", "c++", "h", "hh", "hpp", "hxx", "inl", "tcc", "rs"];
 const JAVA_EXTENSIONS: [&str; 5] = ["java", "kt", "scala", "groovy", "clj"];
-/// Where a project keeps its packages.
+/// Projects keep their packages in these folders.
 const SOURCE_FOLDERS: [&str; 4] = ["", "src", "src/main/java", "src/main/kotlin"];
 
 enum Root {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
+use observer_agent::rewrite::opcode::*;
 use observer_agent::rewrite::{Instruction, instruction_at};
 use observer_events::event::sample::Listing;
 use serde::Serialize;
@@ -24,6 +25,8 @@ const MNEMONICS: &str = "nop aconst_null iconst_m1 iconst_0 iconst_1 iconst_2 ic
     freturn dreturn areturn return getstatic putstatic getfield putfield invokevirtual invokespecial invokestatic \
     invokeinterface invokedynamic new newarray anewarray arraylength athrow checkcast instanceof monitorenter monitorexit wide \
     multianewarray ifnull ifnonnull goto_w jsr_w";
+/// The first of `newarray`'s element types.
+const T_BOOLEAN: u8 = 4;
 const ELEMENTS: [&str; 8] = ["boolean", "char", "float", "double", "byte", "short", "int", "long"];
 
 #[derive(Serialize)]
@@ -52,7 +55,7 @@ impl fmt::Display for SourceLine {
 /// One of a function's listings.
 pub struct Section {
     pub title: String,
-    /// `None` for its bytecode.
+    /// The bytecode has no version.
     pub version: Option<u32>,
     pub address: u64,
     pub rows: Vec<Row>,
@@ -64,20 +67,20 @@ fn mnemonic(opcode: u8) -> &'static str {
 
 fn bytecode_text(Instruction { at, opcode, operands, .. }: Instruction<'_>) -> String {
     let operands = match (opcode, operands) {
-        (16, [value]) => (*value as i8).to_string(),
-        (17, [high, low]) => i16::from_be_bytes([*high, *low]).to_string(),
-        (21..=25 | 54..=58 | 169, [local]) => local.to_string(),
-        (132, [local, step]) => format!("{local}, {}", *step as i8),
-        (153..=168 | 198 | 199, [high, low]) => {
+        (BIPUSH, [value]) => (*value as i8).to_string(),
+        (SIPUSH, [high, low]) => i16::from_be_bytes([*high, *low]).to_string(),
+        (ILOAD..=ALOAD | ISTORE..=ASTORE | RET, [local]) => local.to_string(),
+        (IINC, [local, step]) => format!("{local}, {}", *step as i8),
+        (IFEQ..=JSR | IFNULL | IFNONNULL, [high, low]) => {
             (at as i64 + i64::from(i16::from_be_bytes([*high, *low]))).to_string()
         }
-        (200 | 201, [a, b, c, d]) => {
+        (GOTO_W | JSR_W, [a, b, c, d]) => {
             (at as i64 + i64::from(i32::from_be_bytes([*a, *b, *c, *d]))).to_string()
         }
-        (188, [element]) => {
-            ELEMENTS.get(usize::from(element.wrapping_sub(4))).map_or("?", |name| name).into()
+        (NEWARRAY, [element]) => {
+            ELEMENTS.get(usize::from(element.wrapping_sub(T_BOOLEAN))).map_or("?", |name| name).into()
         }
-        (196, [inner, high, low, ..]) => {
+        (WIDE, [inner, high, low, ..]) => {
             format!("{} {}", mnemonic(*inner), u16::from_be_bytes([*high, *low]))
         }
         _ => String::new(),
@@ -112,7 +115,7 @@ fn machine_code(listing: &Listing, address: u64) -> Vec<(u32, String)> {
     let mut rows = Vec::from_iter(
         Decoder::with_ip(64, &listing.bytes, address, DecoderOptions::NONE).into_iter().map(row),
     );
-    // Padding.
+    // A run of padding is shown once.
     rows.dedup_by(|later, earlier| {
         later.1 == earlier.1 && matches!(&*later.1, "hlt" | "int3" | "add [rax], al")
     });
@@ -146,7 +149,7 @@ fn annotate(
     instructions.into_iter().map(row).collect()
 }
 
-/// Its bytecode, and then each of these versions whose code was kept.
+/// Gives the function's bytecode, and then each of these versions whose code was kept.
 pub fn sections(
     profile: &Profile,
     function: u32,
