@@ -8,7 +8,6 @@ use anyhow::Result;
 use base64::Engine;
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
-use observer_events::event::sample::{FunctionKind, FunctionName};
 use observer_events::event::stack::{FrameKind, StackElement};
 use observer_events::notice;
 use serde::Serialize;
@@ -175,10 +174,7 @@ fn facts(profile: &Profile, request: &Request) -> serde_json::Result<Facts> {
 
 fn span(profile: &Profile, span: &Span) -> Value {
     let frame = |frame: &StackElement| match frame {
-        StackElement::Java { frame, .. } => {
-            let [owner, name, signature] = [&frame.class, &frame.method, &frame.signature].map(Clone::clone);
-            json!([title(&FunctionName { kind: FunctionKind::Java, owner, name, signature }), frame.line])
-        }
+        StackElement::Java { frame, .. } => json!([title(&names::of_frame(frame)), frame.line]),
         StackElement::Unknown { reason, .. } => json!([format!("<{reason}>"), null]),
     };
     let stack = Value::from_iter(span.stack.iter().flat_map(|stack| &stack.frames).map(frame));

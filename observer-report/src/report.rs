@@ -8,7 +8,7 @@ use observer_events::probe::Alias;
 use crate::calltree::{Aggregate, Flags, Options};
 use crate::export::perfetto::{self, EventTrace};
 use crate::export::{folded, pprof};
-use crate::model::{Collector, Input, Keep, MAX_SAMPLES, MAX_STACKS, Profile, Projection, Source};
+use crate::model::{Collector, Input, MAX_SAMPLES, MAX_STACKS, Needs, Profile, Projection, Source};
 use crate::range::Interval;
 use crate::request::{Output, Request, View};
 use crate::{page, views};
@@ -34,7 +34,7 @@ impl Report {
     pub fn new(request: Request, input: Input, aliases: &[&Alias]) -> Self {
         let (output, is_page) = (request.output, request.output == Output::Page);
         let needs_stacks = output.shows_stacks() || request.function.is_some();
-        let keep = Keep {
+        let needs = Needs {
             merged_calls: needs_stacks.then(|| request.max_nodes.unwrap_or(Aggregate::DEFAULT_NODES)),
             slowest_calls: is_page.then(|| request.max_nodes.unwrap_or(Options::DEFAULT_NODES)),
             method_totals: is_page || matches!(output, Output::View(View::Overview | View::Functions)),
@@ -45,7 +45,7 @@ impl Report {
             (Output::Perfetto, Input::Calls(_) | Input::Events(_)) => {
                 Consumer::Trace(Box::new(EventTrace::new(aliases, request.bounds)))
             }
-            (_, input) => Consumer::Profile(Box::new(Collector::new(input, aliases, keep, request.bounds))),
+            (_, input) => Consumer::Profile(Box::new(Collector::new(input, aliases, needs, request.bounds))),
         };
         Self { request, consumer, began_unix_ns: 0, pids: Vec::new() }
     }
@@ -96,7 +96,10 @@ impl Sink for Report {
             (true, Consumer::Profile(collector)) => collector.event(event),
             (true, Consumer::Trace(trace)) => {
                 trace.event(event);
-                out.append(&mut trace.writer.bytes);
+                // Nothing is written until the selection has an event, so that a report that fails leaves its file as it was.
+                if trace.writer.range.contains(event.time.unix_ns) {
+                    out.append(&mut trace.writer.bytes);
+                }
             }
         }
         Flow::Continue
@@ -200,7 +203,7 @@ fn warn_of_gaps(profile: &Profile, request: &Request, pruned_stacks: usize) {
     warn(
         dropped > 0,
         &format!(
-            "a report holds {MAX_SAMPLES} samples with {MAX_STACKS} frames among them, so the last {dropped} are left out; choose fewer with --thread or --pid"
+            "a report holds {MAX_SAMPLES} samples with {MAX_STACKS} frames among them, so the last {dropped} are left out; choose fewer with --from, --thread or --pid"
         ),
     );
     warn(

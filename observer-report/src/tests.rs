@@ -210,6 +210,8 @@ fn a_range_inside_a_running_call_has_that_part_of_it() {
         "{tree}"
     );
     assert_eq!(tree["children"][0]["waits"][0]["elapsed_ns"], 50_000);
+    let later = json(&of_calls(between(160_000, 200_000, view(View::Tree)), &calls));
+    assert_eq!([&tree, &later].map(|tree| &tree["children"][0]["waits"][0]["count"]), [1, 0]);
 }
 
 #[test]
@@ -262,6 +264,20 @@ fn the_heaviest_path_ends_in_the_jvm_only_where_that_has_most_of_the_time() {
     let thin =
         Vec::from_iter(thin.iter().map(|stack| (&**stack, 2)).chain([("mab", 1), ("md", 4), ("V", 9)]));
     assert_eq!(path(&thin), "mab");
+}
+
+#[test]
+fn a_tree_in_text_leaves_out_light_frames_and_keeps_the_self_times() {
+    let samples = evenly(&[("m", 1000), ("ma", 997), ("mbc", 1), ("mbd", 1), ("me", 1)]);
+    let expected = "\
+self ms   self  total ms   total  function
+                  2000.0  100.0%  <all>
+ 1000.0  50.0%    2000.0  100.0%   m
+  997.0  49.9%     997.0   49.9%    a
+                     2.0    0.1%    b
+3 frames with under 0.1% each are left out; --json has them all
+";
+    assert_eq!(of_samples(Request::new(Output::View(View::Tree)), &samples, 2_000_000_000), expected);
 }
 
 #[test]

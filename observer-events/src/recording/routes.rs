@@ -60,7 +60,9 @@ pub fn routes(run: &Run, plan: &Plan, catalog: &Catalog) -> Result<Vec<Option<Ro
             groups(run, catalog).join(", ")
         );
     }
-    warnings.extend(lacks_stacks.then(|| "the stacks of these events".into()));
+    if lacks_stacks {
+        notice::warn("a profile has stacks only for its samples, its pauses and its unended waits");
+    }
     if !warnings.is_empty() {
         notice::warn(format_args!("{} were not recorded, so none are shown", warnings.join(", ")));
     }

@@ -182,13 +182,13 @@ impl CallStack {
     /// Whether the thread may have used CPU time unseen. Counters that have not grown may just not have been read:
     /// there is no reading of a thread that has gone, of a virtual one, or where a recording stops short.
     pub fn lacks_cpu_reading(&self, time: Time, counters: ThreadCounters) -> bool {
-        let is_only_restated = |frame: &OpenCall| {
+        let has_only_entry_reading = |frame: &OpenCall| {
             frame.flags.contains(Flags::BEGAN_EARLIER) && frame.clock.cpu_ns == self.clock.cpu_ns
         };
         self.waiting.is_none()
             && counters.cpu_ns == self.counters.cpu_ns
             && (time.running_ns.saturating_sub(self.time.running_ns) >= NOTABLE_UNREAD_NS
-                || self.frames.last().is_some_and(is_only_restated))
+                || self.frames.last().is_some_and(has_only_entry_reading))
     }
 
     /// From JDK 24 a virtual thread unmounts to wait for a monitor, and nothing says when it gets it.
@@ -250,7 +250,8 @@ impl CallStack {
         let node = &mut self.tree.nodes[frame.node];
         // A thread that is waiting anyway does not suffer a pause, and nor does one that computes in native code.
         if let Some(wait) = waiting {
-            return Wait { elapsed_ns, ..wait }.add_to(&mut node.details_mut().waits);
+            let count = self.range.contains(self.time.unix_ns).into();
+            return Wait { count, elapsed_ns, ..wait }.add_to(&mut node.details_mut().waits);
         }
         let mut off_cpu_ns = elapsed_ns.saturating_sub(cpu_ns);
         for mut wait in
@@ -259,6 +260,10 @@ impl CallStack {
             wait.elapsed_ns = wait.elapsed_ns.min(off_cpu_ns);
             off_cpu_ns -= wait.elapsed_ns;
             if wait.elapsed_ns > 0 {
+                // A pause that was under way at the last event counts once for a call that had not seen it.
+                let is_new =
+                    node.waits().iter().all(|known| (known.kind, &known.detail) != (wait.kind, &wait.detail));
+                wait.count = wait.count.max((is_new && self.range.contains(self.time.unix_ns)).into());
                 wait.add_to(&mut node.details_mut().waits);
             }
         }

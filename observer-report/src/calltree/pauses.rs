@@ -45,7 +45,8 @@ pub struct Pauses {
 }
 
 impl Pauses {
-    pub fn begin(&mut self, pid: Pid, tid: Tid, wait: Wait, now: Time) {
+    pub fn begin(&mut self, pid: Pid, tid: Tid, mut wait: Wait, now: Time) {
+        wait.count = self.range.contains(now.unix_ns).into();
         self.end(pid, wait.kind, now);
         self.jvms.entry(pid).or_default().under_way.push((wait, tid));
         self.changed();

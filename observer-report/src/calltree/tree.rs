@@ -82,7 +82,7 @@ impl Wait {
                 waits[at].count = waits[at].count.saturating_add(self.count);
                 waits[at].elapsed_ns = waits[at].elapsed_ns.saturating_add(self.elapsed_ns);
             }
-            None => waits.push(Self { detail: detail.clone(), count: self.count.max(1), ..*self }),
+            None => waits.push(Self { detail: detail.clone(), ..*self }),
         }
     }
 }

@@ -10,10 +10,10 @@ use observer_events::probe::{Alias, Meaning};
 use rustc_hash::FxHashMap;
 
 use super::estimates::Windows;
-use super::events::WeightedEvents;
+use super::from_events::WeightedEvents;
+use super::from_samples::{self, LastStack};
 use super::names;
 use super::profile::{Profile, Source};
-use super::sampled::{self, LastStack};
 use super::samples::Sample;
 use super::spans::SpanKind;
 use super::stacks::{MAX_STACKS, Stacks};
@@ -37,7 +37,7 @@ pub enum Input {
 
 /// What a report needs besides totals. Each of these takes time and memory when there are millions of calls.
 #[derive(Clone, Copy)]
-pub struct Keep {
+pub struct Needs {
     /// The calls of all threads are merged into a tree of at most this many nodes.
     pub merged_calls: Option<usize>,
     /// The slowest calls keep their trees, of at most this many nodes.
@@ -48,75 +48,93 @@ pub struct Keep {
     pub exact_ranges: bool,
 }
 
-enum Feed {
+enum SourceState {
     Samples(LastStack),
     Calls(Box<Builder>),
     Events(WeightedEvents),
 }
 
 pub struct Collector {
-    target: Target,
-    feed: Feed,
+    listener: CallListener,
+    source_state: SourceState,
     bounds: Bounds,
     /// They are in the order of their probe ids.
     aliases: Vec<Alias>,
+    /// The role of a thread that fires each probe, where the probe tells it.
+    roles: Vec<Option<ThreadRole>>,
     windows: Windows,
 }
 
-/// The profile, as the call trees' builder adds to it.
-struct Target {
+/// Adds the calls that the tree builder reports to the profile.
+struct CallListener {
     profile: Profile,
-    keep: Keep,
+    needs: Needs,
     frames: FxHashMap<Rc<Method>, u32>,
+}
+
+fn role_of(alias: &Alias) -> Option<ThreadRole> {
+    match &*alias.group {
+        "method" | "alloc" | "monitor" | "wait" | "jni" => Some(ThreadRole::Java),
+        _ => None,
+    }
 }
 
 impl Collector {
     /// `aliases` are in the order of their probe ids, and each has its fields as its values.
-    pub fn new(input: Input, aliases: &[&Alias], keep: Keep, bounds: Bounds) -> Self {
-        let (source, feed) = match input {
-            Input::Samples => (Source::Samples, Feed::Samples(LastStack::default())),
-            Input::Events(measure) => (Source::Events, Feed::Events(WeightedEvents::new(aliases, measure))),
+    pub fn new(input: Input, aliases: &[&Alias], needs: Needs, bounds: Bounds) -> Self {
+        let (source, source_state) = match input {
+            Input::Samples => (Source::Samples, SourceState::Samples(LastStack::default())),
+            Input::Events(measure) => {
+                (Source::Events, SourceState::Events(WeightedEvents::new(aliases, measure)))
+            }
             Input::Calls(probes) => {
-                let max_nodes = keep.merged_calls.unwrap_or(Options::DEFAULT_NODES);
+                let max_nodes = needs.merged_calls.unwrap_or(Options::DEFAULT_NODES);
                 let options =
-                    Options { finds_recursion: keep.method_totals, max_nodes, ..Options::default() };
-                (Source::Calls, Feed::Calls(Box::new(Builder::new(probes, options))))
+                    Options { finds_recursion: needs.method_totals, max_nodes, ..Options::default() };
+                (Source::Calls, SourceState::Calls(Box::new(Builder::new(probes, options))))
             }
         };
         let mut profile =
             Profile { source, threads: Threads::new(source == Source::Samples), ..Profile::default() };
         profile.event_counts = aliases.iter().map(|alias| (alias.name.clone(), 0)).collect();
-        profile.calls.merged = keep.merged_calls.filter(|_| source == Source::Calls).map(Aggregate::new);
-        profile.samples.slice_ns = if keep.timeline || source == Source::Samples { 0 } else { u64::MAX };
-        let (target, aliases) =
-            (Target { profile, keep, frames: FxHashMap::default() }, aliases.iter().copied().cloned());
-        Self { target, feed, bounds, aliases: aliases.collect(), windows: Windows::default() }
+        profile.calls.merged = needs.merged_calls.filter(|_| source == Source::Calls).map(Aggregate::new);
+        profile.samples.slice_ns = if needs.timeline || source == Source::Samples { 0 } else { u64::MAX };
+        let (listener, aliases) =
+            (CallListener { profile, needs, frames: FxHashMap::default() }, aliases.iter().copied().cloned());
+        Self {
+            roles: aliases.clone().map(|alias| role_of(&alias)).collect(),
+            listener,
+            source_state,
+            bounds,
+            aliases: aliases.collect(),
+            windows: Windows::default(),
+        }
     }
 
     #[inline]
     pub fn event(&mut self, event: &Event<'_>) {
-        let profile = &mut self.target.profile;
+        let profile = &mut self.listener.profile;
         let is_counted =
             profile.source != Source::Samples && !matches!(event.origin, Origin::Unwound | Origin::Unmatched);
         if is_counted && profile.range.contains(event.time.unix_ns) {
             profile.event_counts[event.probe.index()].1 += 1;
-            profile.threads.row(event.thread, None).1.events += 1;
+            profile.threads.row(event.thread, self.roles[event.probe.index()]).1.events += 1;
         }
         if event.method.is_none() {
             self.follow_span(event);
         }
-        match (&mut self.feed, event.sample) {
-            (Feed::Samples(last), Some(sample)) => {
-                sampled::add(&mut self.target.profile, last, event.time, event.thread, sample)
+        match (&mut self.source_state, event.sample) {
+            (SourceState::Samples(last), Some(sample)) => {
+                from_samples::add(&mut self.listener.profile, last, event.time, event.thread, sample)
             }
-            (Feed::Samples(_), None) => {}
-            (Feed::Calls(builder), _) => builder.event(event, &mut self.target),
-            (Feed::Events(events), _) => events.event(event, &mut self.target.profile),
+            (SourceState::Samples(_), None) => {}
+            (SourceState::Calls(builder), _) => builder.event(event, &mut self.listener),
+            (SourceState::Events(events), _) => events.event(event, &mut self.listener.profile),
         }
     }
 
     fn follow_span(&mut self, event: &Event<'_>) {
-        let (profile, alias) = (&mut self.target.profile, &self.aliases[event.probe.index()]);
+        let (profile, alias) = (&mut self.listener.profile, &self.aliases[event.probe.index()]);
         let Some(kind) = SpanKind::of(alias.meaning) else { return };
         let ends = matches!(alias.meaning, Meaning::Ends(_));
         if kind == SpanKind::Lock && event.thread.virtual_id.is_some() {
@@ -142,8 +160,8 @@ impl Collector {
     }
 
     fn add_unended(&mut self, thread: &Thread, wait: &UnendedWait) {
-        let profile = &mut self.target.profile;
-        if let Feed::Events(events) = &mut self.feed {
+        let profile = &mut self.listener.profile;
+        if let SourceState::Events(events) = &mut self.source_state {
             events.wait(thread, wait, wait.stack.as_deref(), profile);
         }
         let kind = match wait.kind {
@@ -165,12 +183,12 @@ impl Collector {
     }
 
     pub fn update(&mut self, update: Update<'_>) {
-        let profile = &mut self.target.profile;
+        let profile = &mut self.listener.profile;
         match update {
             Update::Begin(start) => {
                 (profile.start, profile.range) = (start, self.bounds.resolve(start.time.unix_ns));
-                profile.samples.origin_ns = if self.target.keep.timeline { start.time.unix_ns } else { 0 };
-                if let Feed::Calls(builder) = &mut self.feed {
+                profile.samples.origin_ns = if self.listener.needs.timeline { start.time.unix_ns } else { 0 };
+                if let SourceState::Calls(builder) = &mut self.source_state {
                     builder.clip_to(profile.range);
                 }
             }
@@ -208,26 +226,30 @@ impl Collector {
             Update::ThreadEnded(thread) => profile.threads.end(thread),
             _ => {}
         }
-        if let Feed::Calls(builder) = &mut self.feed {
-            builder.update(update, &mut self.target);
+        if let SourceState::Calls(builder) = &mut self.source_state {
+            builder.update(update, &mut self.listener);
         }
     }
 
     pub fn finish(&mut self, now: Time) -> Profile {
-        let Target { profile, keep, .. } = &mut self.target;
+        let CallListener { profile, needs, .. } = &mut self.listener;
         profile.end_unix_ns = now.unix_ns;
-        match &mut self.feed {
-            Feed::Samples(_) => {
+        match &mut self.source_state {
+            SourceState::Samples(_) => {
                 let run = Interval::new(profile.start.time.unix_ns, now.unix_ns);
-                sampled::fit_into_run(profile, run, keep.exact_ranges || profile.range != Interval::ALL);
+                from_samples::fit_into_run(
+                    profile,
+                    run,
+                    needs.exact_ranges || profile.range != Interval::ALL,
+                );
             }
-            Feed::Calls(builder) => {
-                builder.end(now, &mut self.target);
-                self.target.finish_calls();
+            SourceState::Calls(builder) => {
+                builder.end(now, &mut self.listener);
+                self.listener.finish_calls();
             }
-            Feed::Events(_) => {}
+            SourceState::Events(_) => {}
         }
-        let mut profile = std::mem::take(&mut self.target.profile);
+        let mut profile = std::mem::take(&mut self.listener.profile);
         // A slice may reach beyond the time range, although what it holds does not.
         for sample in &mut profile.samples.all {
             sample.interval = profile.range.overlap(sample.interval).unwrap_or(sample.interval);
@@ -242,7 +264,7 @@ impl Collector {
     }
 }
 
-impl Target {
+impl CallListener {
     fn frame(&mut self, method: &Rc<Method>) -> u32 {
         *self
             .frames
@@ -261,7 +283,7 @@ impl Target {
             self.profile.method_totals.push((frame, totals));
         }
         // With no timeline, the merged tree gives the stacks. It knows no threads, which no such report asks for.
-        if let Some(merged) = self.profile.calls.merged.take_if(|_| !self.keep.timeline) {
+        if let Some(merged) = self.profile.calls.merged.take_if(|_| !self.needs.timeline) {
             let mut stacks = vec![Stacks::ROOT];
             for row in calltree::rows(&merged.tree, Tree::TOP, Some(Measure::Elapsed)).into_iter().skip(1) {
                 let frame = self.frame(&row.node.method);
@@ -274,12 +296,12 @@ impl Target {
     }
 }
 
-impl Listener for Target {
+impl Listener for CallListener {
     #[inline]
     fn call(&mut self, call: &Call<'_>) {
         let Profile { calls, threads, .. } = &mut self.profile;
         calls.flags |= call.flags;
-        if self.keep.method_totals {
+        if self.needs.method_totals {
             calls.add_to_method(call);
         }
         let (thread, row) = threads.row(call.thread, Some(ThreadRole::Java));
@@ -294,7 +316,7 @@ impl Listener for Target {
         if let Some(merged) = &mut calls.merged {
             merged.add(call);
         }
-        if let Some(max_nodes) = self.keep.slowest_calls {
+        if let Some(max_nodes) = self.needs.slowest_calls {
             calls.keep_if_slow(call, thread, max_nodes);
         }
         if let elapsed_ns @ LONG_CALL_NS.. = call.ended.running_ns.saturating_sub(call.began.running_ns) {
@@ -308,7 +330,7 @@ impl Listener for Target {
 
     #[inline]
     fn self_time(&mut self, time: &SelfTime<'_>) {
-        if !self.keep.timeline || time.calls.is_empty() || time.cost.is_zero() {
+        if !self.needs.timeline || time.calls.is_empty() || time.cost.is_zero() {
             return;
         }
         let known = time.calls.iter().rposition(|call| call.memo.get().is_some());

@@ -3,12 +3,12 @@
 mod calls;
 mod collector;
 mod estimates;
-mod events;
+mod from_events;
+mod from_samples;
 pub mod generated;
 pub mod names;
 mod profile;
 mod projection;
-mod sampled;
 mod samples;
 mod spans;
 mod stacks;
@@ -16,8 +16,8 @@ mod symbols;
 mod threads;
 
 pub use calls::{CallTotals, Totals};
-pub use collector::{Collector, Input, Keep};
-pub use events::has_weight;
+pub use collector::{Collector, Input, Needs};
+pub use from_events::has_weight;
 pub use profile::{Profile, Source};
 pub use projection::{Entry, Mode, Projection, ShownStack, Visibility};
 pub use samples::{Category, MAX_SAMPLES, Root, Sample};

@@ -2,6 +2,7 @@
 
 use observer_events::event::Method;
 use observer_events::event::sample::{FunctionKind, FunctionName};
+use observer_events::event::stack::JavaFrame;
 
 /// A method with no class stands for several, as `<all>` does.
 pub fn of_method(method: &Method) -> FunctionName {
@@ -11,6 +12,11 @@ pub fn of_method(method: &Method) -> FunctionName {
         name: method.name.clone(),
         signature: method.signature.clone(),
     }
+}
+
+pub fn of_frame(frame: &JavaFrame) -> FunctionName {
+    let [owner, name, signature] = [&frame.class, &frame.method, &frame.signature].map(Clone::clone);
+    FunctionName { kind: FunctionKind::Java, owner, name, signature }
 }
 
 /// Gives a name such as `com.acme.Db.query`, which overloads share.

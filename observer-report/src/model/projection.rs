@@ -204,13 +204,19 @@ impl<'a> Projection<'a> {
         })
     }
 
-    /// Merges the stacks whose entries have equal `keys`. Gives each one's keys, innermost first, and its own cost.
-    pub fn merged_stacks(&self, keys: &[u32]) -> impl Iterator<Item = (Vec<u32>, Cost)> + use<> {
+    /// Merges the stacks whose entries have equal `keys`, which become their frames. Gives each stack's own cost too.
+    pub fn merge(&self, keys: &[u32]) -> (Stacks, BTreeMap<StackId, Cost>) {
         let (mut stacks, mut costs) = (Stacks::default(), BTreeMap::<StackId, Cost>::new());
         self.for_each_stack(|sample, stack| {
             let merged = stacks.add(stack.entries.iter().map(|entry| keys[*entry as usize]));
             costs.entry(merged).or_default().add(sample.cost);
         });
+        (stacks, costs)
+    }
+
+    /// Gives the keys of each merged stack, innermost first, and its own cost.
+    pub fn merged_stacks(&self, keys: &[u32]) -> impl Iterator<Item = (Vec<u32>, Cost)> + use<> {
+        let (stacks, mut costs) = self.merge(keys);
         costs.remove(&Stacks::ROOT);
         costs.into_iter().map(move |(stack, cost)| (stacks.frames(stack).collect(), cost))
     }

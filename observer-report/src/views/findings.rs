@@ -33,12 +33,10 @@ fn heaviest(spans: impl Iterator<Item = (String, u64)>) -> Option<(String, u64)>
     sums.into_iter().max_by(|a, b| (a.1, &a.0).cmp(&(b.1, &b.0)))
 }
 
-/// The innermost frame outside the JDK.
-fn application_frame(stack: &Stack) -> Option<&JavaFrame> {
+/// Gives the innermost frame whose class begins with none of the `skipped`.
+fn frame_outside<'a>(stack: &'a Stack, skipped: &[&str]) -> Option<&'a JavaFrame> {
     stack.frames.iter().find_map(|frame| match frame {
-        StackElement::Java { frame, .. }
-            if !JDK_PACKAGES.iter().any(|package| frame.class.starts_with(package)) =>
-        {
+        StackElement::Java { frame, .. } if !skipped.iter().any(|start| frame.class.starts_with(start)) => {
             Some(&**frame)
         }
         _ => None,
@@ -57,10 +55,11 @@ fn stuck_threads(profile: &Profile) -> Vec<String> {
         if span.kind == SpanKind::Safepoint {
             return format!("A safepoint has lasted {ms} ms, and has not ended.");
         }
-        let place = span.stack.as_deref().and_then(application_frame).map(|frame| {
-            let line = frame.line.map(|line| format!(", line {line}")).unwrap_or_default();
-            format!(", in {}.{}{line}", frame.class.replace('/', "."), frame.method)
-        });
+        let place =
+            span.stack.as_deref().and_then(|stack| frame_outside(stack, &JDK_PACKAGES)).map(|frame| {
+                let line = frame.line.map(|line| format!(", line {line}")).unwrap_or_default();
+                format!(", in {}.{}{line}", frame.class.replace('/', "."), frame.method)
+            });
         format!(
             "{thread} is still waiting, after {ms} ms or more, for a lock of class {}{}.",
             span.label,
@@ -126,14 +125,7 @@ pub fn findings(projection: &Projection<'_>) -> Vec<String> {
         ));
     }
     let asked = spans(SpanKind::Pause).filter(|span| span.label.contains("System.gc")).filter_map(|span| {
-        let caller = span.stack.as_ref()?.frames.iter().find_map(|frame| match frame {
-            StackElement::Java { frame, .. }
-                if !matches!(&*frame.class, "java/lang/Runtime" | "java/lang/System") =>
-            {
-                Some(frame)
-            }
-            _ => None,
-        })?;
+        let caller = frame_outside(span.stack.as_ref()?, &["java/lang/Runtime", "java/lang/System"])?;
         Some((format!("{}.{}", caller.class.replace('/', "."), caller.method), span.duration_ns()))
     });
     if let Some((caller, duration_ns)) = heaviest(asked) {

@@ -70,7 +70,10 @@ pub fn lanes(context: &Context<'_>, merges: bool) -> (Vec<Lane>, FxHashMap<u32, 
             lanes.push(Lane { threads: vec![id], sum: thread.clone() });
         }
     }
-    lanes.retain(|lane| !lane.threads.is_empty());
+    // A traced thread with nothing but other events has nothing to draw.
+    let is_blank =
+        |sum: &Thread| merges && profile.source != Source::Samples && sum.cost.is_zero() && sum.lock_ns == 0;
+    lanes.retain(|lane| !lane.threads.is_empty() && !is_blank(&lane.sum));
     if let Some(total) = profile.spans.total(SpanKind::Lock).filter(|total| total.is_estimate) {
         let seen_ns = lanes.iter().map(|lane| lane.sum.lock_ns as f64).sum::<f64>().max(1.0);
         for Lane { sum, .. } in &mut lanes {

@@ -12,6 +12,7 @@ use serde_with::skip_serializing_none;
 use super::context::{Context, millions};
 use super::json;
 use super::threads::{Identity, Lane, lanes};
+use crate::cost::Measure;
 use crate::model::{Sample, ShownStack, Source, Span, SpanKind};
 use crate::range::Interval;
 
@@ -42,6 +43,7 @@ struct LaneRow<'a> {
 struct SampleRow<'a> {
     time_ns: u64,
     elapsed_ns: u64,
+    bytes: Option<u64>,
     kind: &'a str,
     name: Option<&'a str>,
 }
@@ -71,6 +73,7 @@ fn push_json(context: &Context<'_>, lanes: &[Lane], samples: &[Vec<&Sample>], ou
     let mut sample = |sample: &&Sample| SampleRow {
         time_ns: sample.interval.start_ns,
         elapsed_ns: sample.cost.elapsed_ns,
+        bytes: (context.request.measure == Measure::Alloc).then_some(sample.cost.bytes),
         kind: sample.category.describe().0,
         name: context
             .projection
@@ -99,8 +102,8 @@ fn push_json(context: &Context<'_>, lanes: &[Lane], samples: &[Vec<&Sample>], ou
     );
 }
 
-/// Each column is shaded by how much of its time the stretches are busy for.
-fn draw(stretches: impl Iterator<Item = (Interval, u64)>, axis: Interval) -> String {
+/// Each stretch has an amount. A lane in which they add up to `full`, evenly, has the darkest shade throughout.
+fn draw(stretches: impl Iterator<Item = (Interval, u64)>, axis: Interval, full: u64) -> String {
     let (width_ns, mut busy) = (axis.length_ns().div_ceil(COLUMNS).max(1), [0u64; COLUMNS as usize]);
     let column_of = |time_ns: u64| (time_ns.saturating_sub(axis.start_ns) / width_ns).min(COLUMNS - 1);
     for (interval, busy_ns) in stretches {
@@ -109,7 +112,8 @@ fn draw(stretches: impl Iterator<Item = (Interval, u64)>, axis: Interval) -> Str
             busy[column as usize] = busy[column as usize].saturating_add(range.share(busy_ns, interval));
         }
     }
-    let shade = |ns: u64| SHADES[(ns as f64 / width_ns as f64 * 5.0).ceil().min(5.0) as usize];
+    let shade =
+        |ns: u64| SHADES[(ns as f64 / full.div_ceil(COLUMNS).max(1) as f64 * 5.0).ceil().min(5.0) as usize];
     format!("|{}|", String::from_iter(busy.map(shade)))
 }
 
@@ -125,21 +129,24 @@ pub fn push(context: &Context<'_>, out: &mut Vec<u8>) {
         return push_json(context, &lanes, &samples, out);
     }
     let (axis, seconds) = (profile.covered(), |unix_ns| profile.offset_ns(unix_ns) as f64 / 1e9);
-    let (busy, busy_ns): (_, fn(&Sample) -> u64) = match profile.source {
-        _ if profile.has_cpu() => ("on a CPU", |sample| sample.cost.cpu_ns),
-        Source::Events => ("waiting", |sample| sample.cost.elapsed_ns),
-        _ => ("in calls", |sample| sample.cost.elapsed_ns),
+    let (busy, measure) = match profile.source {
+        _ if profile.has_cpu() => ("on a CPU", Measure::Cpu),
+        _ if context.request.measure == Measure::Alloc => ("allocating", Measure::Alloc),
+        Source::Events => ("waiting", Measure::Elapsed),
+        _ => ("in calls", Measure::Elapsed),
     };
+    // A lane is full where its thread allocates as fast as all threads do on average.
+    let full = if measure == Measure::Alloc { context.total.bytes } else { axis.length_ns() };
     let threads = lanes.iter().zip(&samples).take(MOST_LANES).map(|(lane, samples)| {
         vec![
-            draw(samples.iter().map(|sample| (sample.interval, busy_ns(sample))), axis),
+            draw(samples.iter().map(|sample| (sample.interval, measure.of(sample.cost))), axis, full),
             profile.thread_title(&lane.sum),
         ]
     });
     let kinds = || SpanKind::ALL.into_iter().filter(|kind| profile.spans.of_kind(*kind).next().is_some());
     let spans = kinds().map(|kind| {
         let stretches = profile.spans.of_kind(kind).map(|span| (span.interval, span.duration_ns()));
-        vec![draw(stretches, axis), format!("-- {}", kind.describe().1)]
+        vec![draw(stretches, axis, axis.length_ns()), format!("-- {}", kind.describe().1)]
     });
     let [start, end] =
         [axis.start_ns, axis.end_ns].map(|unix_ns| format!("{} s", (seconds(unix_ns) * 1e3).round() / 1e3));

@@ -68,7 +68,7 @@ pub fn prepare(args: ReportArgs, catalog: &Catalog) -> Result<Job<'_>> {
             let (plan, aliases) = super::profile::plan(catalog, &trace, &request)?;
             (plan, aliases, Input::Samples)
         } else {
-            plan_events(catalog, recording, &mut request, presentation.by.is_some())?
+            plan_events(catalog, recording, &mut request, presentation.by)?
         };
         trace.run(plan, catalog, Box::new(Report::new(request, input, &aliases)), writer)
     }))
@@ -79,7 +79,7 @@ fn plan_events<'a>(
     catalog: &'a Catalog,
     recording: &Recording,
     request: &mut Request,
-    has_measure: bool,
+    by: Option<Measure>,
 ) -> Result<(Plan, Vec<&'a Alias>, Input)> {
     ensure!(
         !matches!(request.output, Output::View(View::Source | View::Disassembly)),
@@ -106,8 +106,12 @@ fn plan_events<'a>(
         })
     };
     let has_stacks = |measure| weighted(measure).any(|alias| recording.stack_depth(&alias.name) > 0);
+    // The measure of a path is that of the whole report, unless that is given too.
+    let measure = by.or(request.path.filter(|path| !path.is_time()));
+    let has_measure = measure.is_some() || request.path.is_some();
+    request.measure = measure.unwrap_or_default();
     let needs_stacks = request.output.shows_stacks() || request.output == Output::View(View::Functions);
-    let lacks_calls = needs_stacks && !groups.names.contains(&"method");
+    let lacks_calls = (needs_stacks || has_measure) && !groups.names.contains(&"method");
     if lacks_calls && !has_measure && has_stacks(Measure::Alloc) {
         match has_stacks(Measure::Elapsed) {
             true => notice::say("these are the waits; --by alloc shows the allocations"),
@@ -125,14 +129,17 @@ fn plan_events<'a>(
         for alias in weighted(measure) {
             capture_stacks(&mut plan, alias);
         }
-        // These events have only the one measure.
-        request.path = request.path.and(Some(measure));
+        ensure!(
+            request.path.is_none_or(|path| path == measure),
+            "these events have only one measure; give --path {}",
+            measure.name()
+        );
         return Ok((plan, aliases, Input::Events(measure)));
     }
 
     ensure!(
         request.path.is_none_or(Measure::is_time),
-        "--path alloc and --path lock need the same measure for --by"
+        "calls have only times; give --path elapsed or --path cpu, or the same measure for --by"
     );
     let probes = Probes::plan(&mut plan, catalog, |group| match group {
         "method" if needs_stacks && request.output != Output::Page => Some(Requirement::Named),

@@ -43,7 +43,8 @@ fn moment(text: &str) -> Result<Moment, &'static str> {
             .map(|offset| Moment::Exact(Bound::Offset(offset)))
             .or(Err(FORMS));
     }
-    if !text.contains('-') {
+    // A zone goes only with a date.
+    if !text.contains(['-', '+']) {
         let padding = if text.find(':') == Some(1) { "0" } else { "" };
         return format!("{padding}{text}").parse().map(Moment::TimeOfDay).or(Err(FORMS));
     }
@@ -124,7 +125,7 @@ mod tests {
         let Ok(Moment::Exact(Bound::UnixNs(ago))) = moment("-15m") else { panic!() };
         assert_eq!((unix_ns(Timestamp::now()) - ago) / 60_000_000_000, 15);
         assert!(
-            ["90", "", "-", "25:00", "2026-13-01T00:00Z", "yesterday"]
+            ["90", "", "-", "25:00", "03:00+02:00", "2026-13-01T00:00Z", "yesterday"]
                 .into_iter()
                 .all(|text| moment(text).is_err())
         );

@@ -91,6 +91,11 @@ fn the_pages_sums_of_calls_equal_the_reports() {
     assert_eq!(pids.len(), 2);
     profiled.report("--pid 1").assert_refused(1, &["no JVM with pid 1", &pids[1].to_string()]);
     profiled.report("--from 1h").assert_refused(1, &["outside the recording"]);
+    std::fs::write(profiled.0.join("old.pftrace"), "kept").unwrap();
+    profiled
+        .report("--from 1h --format perfetto -o old.pftrace")
+        .assert_refused(1, &["outside the recording"]);
+    assert_eq!(std::fs::read_to_string(profiled.0.join("old.pftrace")).unwrap(), "kept");
     profiled.report("--from 2s --to 1s").assert_refused(1, &["empty"]);
 }
 
@@ -152,6 +157,13 @@ fn events_with_stacks_are_exported_by_their_weights() {
     // The one Gate is an object with no fields.
     assert_eq!(allocations.time_where(|stack| stack.ends_with("Stalls.<clinit>;Stalls$Gate")), 16);
 
+    let threads = profiled.json("--by elapsed --view threads");
+    let worker = row(&threads["threads"], "thread", "worker");
+    assert_eq!(worker["elapsed_ns"], waits.time_in("Stalls$App.request"));
+    assert_eq!(row(&threads["threads"], "thread", "main")["role"], "java");
+    assert!(profiled.json("--view tree --path alloc")["bytes"].as_u64() > Some(0));
+    profiled.report("--view tree --by alloc --path cpu").assert_refused(1, &["--path alloc"]);
+
     profiled.report("--by alloc --format pprof -o run.pb.gz").succeeded();
     let top = crate::harness::pprof()
         .args(["-top", "-unit=B"])
@@ -161,6 +173,17 @@ fn events_with_stacks_are_exported_by_their_weights() {
         .stdout;
     assert!(top.contains(&format!("of {}B total", allocations.time_where(|_| true))), "{top}");
     assert_page_agrees(&profiled, "--by lock", "elapsed_ns");
+}
+
+#[test]
+fn a_park_for_a_lock_is_a_lock_wait_and_one_on_a_condition_is_not() {
+    let profiled = recorded("record -o run.jvms --events wait --stack --thread worker -- java Parks");
+    let (waits, locks) = (profiled.folded(""), profiled.folded("--by lock"));
+    let lock_ns = locks.time_where(|stack| stack.ends_with(";java.util.concurrent.locks.ReentrantLock"));
+    assert!(locks.0.len() == 1 && lock_ns >= 95_000_000, "{locks:?}");
+    assert!(waits.time_in("Parks.work") >= lock_ns + 295_000_000, "{waits:?}");
+    assert_eq!(row(&profiled.json("--by lock")["spans"], "kind", "lock")["duration_ns"], lock_ns);
+    assert_eq!(profiled.json("--by lock --view threads")["threads"][0]["lock_wait_ns"], lock_ns);
 }
 
 #[test]
@@ -179,6 +202,6 @@ fn the_tools_replay_what_a_profile_holds() {
         "{}",
         locks.stdout
     );
-    locks.assert_says_once(&["stacks", "were not recorded"]);
+    locks.assert_says_once(&["a profile has stacks only"]);
     tool("allocs").assert_refused(1, &["alloc events were not recorded"]);
 }

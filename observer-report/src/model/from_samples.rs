@@ -10,6 +10,9 @@ use super::stacks::{MAX_STACKS, StackId, Stacks};
 use crate::cost::Cost;
 use crate::range::Interval;
 
+/// No sample is moved this far.
+const MARGIN_NS: u64 = 10_000_000_000;
+
 /// The last sample's frames and stacks, outermost first. The next sample mostly begins with the same.
 #[derive(Default)]
 pub struct LastStack(Vec<(u32, StackId)>);
@@ -21,7 +24,13 @@ pub fn add(
     thread: &event::Thread,
     sample: &sample::Sample,
 ) {
-    let Profile { symbols, stacks, samples, threads, .. } = profile;
+    let Profile { symbols, stacks, samples, threads, range, .. } = profile;
+    // Samples are clipped only at the end, so a long profile needs room for those of a late range.
+    let is_near_range =
+        range.overlap(Interval::starting(time.unix_ns.saturating_sub(MARGIN_NS), 2 * MARGIN_NS)).is_some();
+    if !is_near_range && (samples.all.len() >= MAX_SAMPLES / 2 || stacks.count() >= MAX_STACKS / 2) {
+        return;
+    }
     if stacks.count() >= MAX_STACKS || samples.all.len() >= MAX_SAMPLES {
         samples.dropped += 1;
         return;

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use observer_events::event::sample::{FunctionKind, FunctionName, ThreadRole};
+use observer_events::event::sample::ThreadRole;
 use observer_events::event::stack::{JavaFrame, Stack, StackElement};
 use observer_events::event::wait::{UnendedWait, WaitKind};
 use observer_events::event::{Event, Pid, Thread, Tid, Value};
@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::profile::Profile;
 use super::samples::Sample;
+use super::spans::SpanKind;
 use super::stacks::MAX_STACKS;
 use super::{generated, names};
 use crate::cost::{Cost, Measure};
@@ -102,6 +103,18 @@ impl WeightedEvents {
             (Weight::Wait(kind), Some(elapsed_ns)) => {
                 let wait = UnendedWait { time: event.time, kind, class, elapsed_ns, stack: None };
                 self.wait(event.thread, &wait, event.stack, profile);
+                // Only its stack shows that a park was a lock wait, which the profile's totals must include.
+                if let Some(lock) = event.stack.filter(|_| kind == WaitKind::Park).and_then(parked_for_lock) {
+                    let interval = Interval::ending(event.time.unix_ns, elapsed_ns);
+                    profile.add_span(
+                        SpanKind::Lock,
+                        event.thread,
+                        interval,
+                        names::class_title(&lock),
+                        None,
+                        false,
+                    );
+                }
             }
             (Weight::Wait(_), None) => {}
         }
@@ -158,15 +171,14 @@ impl WeightedEvents {
         for element in stack.iter().flat_map(|stack| stack.frames.iter().rev()) {
             frames.push(match element {
                 StackElement::Java { frame, .. } => *self.frames.entry(frame.clone()).or_insert_with(|| {
-                    let [owner, name, signature] =
-                        [&frame.class, &frame.method, &frame.signature].map(Rc::clone);
-                    let names = FunctionName { kind: FunctionKind::Java, owner, name, signature };
+                    let names = names::of_frame(frame);
                     symbols.named(generated::stable_names(&names).unwrap_or(names))
                 }),
                 StackElement::Unknown { reason, .. } => symbols.placeholder(&format!("<{reason}>")),
             });
         }
-        frames.extend(class.map(|class| symbols.placeholder(&names::class_title(&class))));
+        frames
+            .extend(class.map(|class| symbols.placeholder(&names::class_title(&generated::stable(&class)))));
         samples.add(Sample {
             stack: stacks.add(frames),
             thread: threads.row(thread, Some(ThreadRole::Java)).0,
