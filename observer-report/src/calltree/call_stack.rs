@@ -161,7 +161,8 @@ impl CallStack {
             tree: Tree::new(options.max_nodes),
             max_depth: MAX_DEPTH.min(options.max_nodes / 4),
             tree_per_call: options.tree_per_call,
-            frames: Vec::new(),
+            // There may be very many virtual threads, each in one call.
+            frames: Vec::with_capacity(1),
             open: options.finds_recursion.then(FxHashMap::default),
             stack: None,
             lost: 0,

@@ -151,7 +151,7 @@ impl Tree {
     pub const TOP: NodeId = 0;
 
     pub fn new(limit: usize) -> Self {
-        let mut tree = Self { nodes: Vec::new(), index: HashTable::new(), limit };
+        let mut tree = Self { nodes: Vec::with_capacity(2), index: HashTable::new(), limit };
         tree.push(Self::TOP, &Method::new(["", "<all>", ""].map(Rc::from), true));
         tree
     }

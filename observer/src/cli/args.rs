@@ -111,7 +111,7 @@ pub struct Target {
     /// Rewrite the --include methods with an agent: no flag or restart, far cheaper
     #[arg(long)]
     pub instrument: bool,
-    /// The most CPU time to add to a JVM, or off [default: 10; profile, top, serve: 2]
+    /// Most CPU time to add to a JVM, or off [default: 10; profile, top, serve: 2]
     #[arg(long, value_name = "PERCENT", value_parser = overhead)]
     pub max_overhead: Option<Overhead>,
     /// Command to launch
@@ -128,8 +128,8 @@ pub struct Target {
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
 pub struct Select {
-    /// Event groups: method, gc, heap, monitor, thread, wait, class, init, jit, safepoint,
-    /// vm, alloc, jni [default: method,gc,monitor,thread; calls and record add wait]
+    /// Event groups: method, gc, heap, monitor, thread, wait, class, init, jit, vm, jni,
+    /// safepoint, alloc [default: method,gc,monitor,thread; calls, record add wait]
     #[arg(long, verbatim_doc_comment, value_name = "LIST", value_delimiter = ',')]
     pub events: Vec<String>,
     #[command(flatten)]

@@ -24,7 +24,7 @@ use super::trace::{Source, Trace};
 #[derive(Args)]
 #[command(after_help = "Examples:
   jvmscope report run.jvms --view functions
-  jvmscope report run.jvms --view tree --from 90s --to 92s
+  jvmscope report run.jvms --view tree --from 10ms --to 2s
   jvmscope report profile.jvms --source-path src -o profile.html
   jvmscope report profile.jvms --view disassembly --function Db.query
   jvmscope report run.jvms --format pprof -o run.pb.gz")]
