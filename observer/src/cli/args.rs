@@ -128,8 +128,8 @@ pub struct Target {
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
 pub struct Select {
-    /// Event groups: method, gc, heap, monitor, thread, wait, class, init, jit, vm, jni,
-    /// safepoint, alloc [default: method,gc,monitor,thread; calls, record add wait]
+    /// Event groups: method, gc, heap, monitor, thread, wait, class, init, jit, vm,
+    /// jni, safepoint, alloc [default: method,gc,monitor,thread; calls, record add wait]
     #[arg(long, verbatim_doc_comment, value_name = "LIST", value_delimiter = ',')]
     pub events: Vec<String>,
     #[command(flatten)]

@@ -17,7 +17,7 @@ use crate::fleet::metrics::Server;
 
 #[derive(Args)]
 pub struct ServeArgs {
-    /// Where: HOST:PORT, PORT for loopback, or :PORT for all IPv4
+    /// HOST:PORT, PORT on loopback, or :PORT on all IPv4
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9464")]
     listen: String,
     /// How long to keep a JVM's metrics after it exits

@@ -71,12 +71,11 @@ fn only_the_classes_on_stacks_are_hooked(jdk: Jdk) {
 fn the_agents_stops_are_labelled_in_trees() {
     let tiny = Asked::start(Jdk::jdk17(), "Overload tiny", "TOTALS");
     let tracer =
-        calls("--include Overload$Tiny --root Overload$Batch.run --aggregate", &tiny).start_tracing();
+        calls("--include Overload$Tiny --root Overload$Batch.run --slower-than 300us", &tiny).start_tracing();
     // Unhooking the tiny method stops the JVM inside the root, where it spends nearly all its time.
-    tracer.await_output("unhooked");
+    wait_until("a tree has the stop", || tracer.stdout().contains("jvmscope rewriting classes"));
     tracer.signal(Signal::INT);
-    let run = tracer.wait().succeeded();
-    assert!(run.stdout.contains("jvmscope rewriting classes"), "{}", run.stdout);
+    tracer.wait().succeeded().assert_says_once(&["unhooked"]);
 }
 
 const ALL_OF_THE_JDK: &str = "--include java.* --max-overhead off --duration 0.2s -o /dev/null";
