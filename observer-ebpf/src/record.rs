@@ -71,13 +71,21 @@ impl Header {
 pub struct TextHeader {
     /// The string's length in the JVM, or one of the constants.
     pub length: u32,
-    pub copied: u32,
+    pub copied: u16,
+    pub encoding: u16,
 }
 
 impl TextHeader {
     pub const UNREADABLE: u32 = u32::MAX;
     /// The string is longer than what was copied, by an unknown amount.
     pub const UNBOUNDED: u32 = u32::MAX - 1;
+    /// The string's pointer is a key, and nothing was copied.
+    pub const KEY: u32 = u32::MAX - 2;
+
+    pub const MODIFIED_UTF8: u16 = 0;
+    /// These two are one more than a `String`'s `coder`.
+    pub const LATIN1: u16 = 1;
+    pub const UTF16: u16 = 2;
 }
 
 /// Describes the events that a thread could not send.

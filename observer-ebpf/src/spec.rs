@@ -12,10 +12,14 @@ pub const MAX_SYSCALLS: u32 = 1024;
 pub const TRACEPOINT_ARGUMENTS: usize = 12;
 /// The loader replaces this constant by a spec's id. Raw tracepoints have no attach cookie before Linux 6.10.
 pub const PATCHED_SPEC: i32 = 0x5bec_1d00;
-/// The register number that always reads 0.
-pub const ZERO_REGISTER: u8 = 63;
+/// The register number that always reads 0. The processor's registers come first, and the others follow them.
+pub const ZERO_REGISTER: u8 = 127;
 /// The register number of the first operand's value, so that later operands can build on earlier ones.
-pub const FIRST_OPERAND_REGISTER: u8 = 40;
+pub const FIRST_OPERAND_REGISTER: u8 = ZERO_REGISTER - MAX_OPERANDS as u8;
+/// While steps run, this register has a number that is never 0, and changes after each gap of the site's account.
+pub const WINDOW_REGISTER: u8 = ARM64_REGISTERS as u8;
+/// Steps may write these registers. Each keeps its value until another step on the same thread writes it.
+pub const STEP_REGISTERS: core::ops::Range<u8> = WINDOW_REGISTER + 1..FIRST_OPERAND_REGISTER;
 /// The words of `pt_regs` that hold general registers.
 pub const X86_64_REGISTERS: u32 = 20;
 pub const ARM64_REGISTERS: u32 = 33;
@@ -26,9 +30,7 @@ pub const X86_64_ORIGINAL_RAX: u64 = 15;
 pub const X86_64_RAX: u8 = 10;
 pub const X86_64_R13: u8 = 2;
 pub const X86_64_RBP: u8 = 4;
-/// A site may compute this many values before its operands, into the registers from [`ARM64_REGISTERS`] on.
-/// They stay until another site of the same thread computes its own.
-pub const MAX_TEMPORARIES: usize = 7;
+pub const MAX_STEPS: usize = 20;
 
 /// These values are constant for a run, so the verifier drops the branches that they rule out.
 #[repr(C)]
@@ -112,17 +114,49 @@ pub struct Operand {
     pub padding: u8,
 }
 
+/// One step of what a site computes before its operands.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct Step {
+    pub operand: Operand,
+    pub operation: u8,
+    /// The register that holds the operation's second input.
+    pub other: u8,
+    /// The register that gets the result.
+    pub into: u8,
+    pub padding: [u8; 5],
+}
+
+impl Step {
+    /// The result is the operand minus the other input.
+    pub const SUBTRACT: u8 = 0;
+    pub const DIVIDE: u8 = 1;
+    /// The operand is one of generational ZGC's coloured pointers, and the result is its address.
+    pub const UNCOLOUR: u8 = 2;
+    /// The hit is not an event unless the two inputs are equal.
+    pub const REQUIRE_EQUAL: u8 = 3;
+    pub const REQUIRE_DIFFERENT: u8 = 4;
+    /// If the operand is 0, the remaining steps are skipped.
+    pub const FINISH_IF_ZERO: u8 = 5;
+    /// The result is the nanoseconds since the operand, on `CLOCK_MONOTONIC`.
+    pub const TIME_SINCE: u8 = 6;
+}
+
 /// A string, by the positions of its operands.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct TextSpec {
     pub pointer: u8,
     pub length: u8,
+    /// The register that has the string's [`TextHeader::encoding`](crate::record::TextHeader::encoding).
+    pub encoding: u8,
 }
 
 impl TextSpec {
     /// A `length` with this value means that the string ends at a NUL.
     pub const NUL_TERMINATED: u8 = u8::MAX;
+    /// A `length` with this value means that nothing is copied, and user space finds the string from its pointer.
+    pub const KEY: u8 = u8::MAX - 1;
 }
 
 /// Tells the kernel program what to do at one probe site, and where the site's arguments are.
@@ -131,15 +165,17 @@ impl TextSpec {
 pub struct Spec {
     pub probe: u16,
     pub flags: u16,
-    pub temporary_count: u16,
+    pub step_count: u16,
     pub operand_count: u16,
     pub text_count: u16,
     /// The most steps of a stack walk, or 0 for no stack.
     pub stack_steps: u16,
     /// The index of the JVM's cost account that a hit is charged to.
-    pub account: u32,
+    pub account: u16,
+    /// A bit for each operand that has no value at this site.
+    pub unknown_operands: u16,
     pub site_frame: SiteFrame,
-    pub temporaries: [Operand; MAX_TEMPORARIES],
+    pub steps: [Step; MAX_STEPS],
     pub texts: [TextSpec; MAX_TEXTS],
     pub operands: [Operand; MAX_OPERANDS],
 }

@@ -7,7 +7,7 @@ pub const MAX_JVMS: usize = 1 << 10;
 /// The most live processes in a launched command's tree.
 pub const MAX_TREE_PROCESSES: usize = 1 << 14;
 /// Each JVM has this many cost accounts, and each account sums the cost of one set of probes.
-pub const ACCOUNTS: usize = 8;
+pub const ACCOUNTS: usize = 16;
 /// The account of the probes that stay attached whatever they cost.
 pub const ALWAYS_ON_ACCOUNT: usize = 0;
 pub const METHOD_SLOTS: usize = 1 << 15;
@@ -49,6 +49,8 @@ pub struct JvmState {
     /// A bit for each account whose probes send nothing, since they are being attached or detached.
     pub muted: AtomicU64,
     pub costs: [Cost; ACCOUNTS],
+    /// Counts the times that each account has been muted.
+    pub gaps: [AtomicU64; ACCOUNTS],
 }
 
 /// What some of a JVM's probes have cost it. Both figures are estimated from a random sample of the hits.

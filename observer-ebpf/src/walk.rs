@@ -106,6 +106,12 @@ pub struct Layout {
     pub padding: u32,
 }
 
+/// The address in one of generational ZGC's pointers starts just above whichever of bits 12 to 15 is set.
+#[inline(always)]
+pub fn uncolour(pointer: u64) -> u64 {
+    pointer >> (13 + u32::from(pointer & 0xa000 != 0) + 2 * u32::from(pointer & 0xc000 != 0))
+}
+
 impl Layout {
     pub const READY: u32 = 1;
     pub const UNSUPPORTED: u32 = 2;
@@ -129,9 +135,7 @@ impl Layout {
         if object == memory.get(memory.get(thread, self.carrier_handle), 0) {
             return 0;
         }
-        // The address starts just above whichever of bits 12 to 15 is set.
-        let shift = 13 + u32::from(object & 0xa000 != 0) + 2 * u32::from(object & 0xc000 != 0);
-        memory.get(if self.coloured == 0 { object } else { object >> shift }, self.thread_object_id)
+        memory.get(if self.coloured == 0 { object } else { uncolour(object) }, self.thread_object_id)
     }
 
     /// Whether `pc` is in the code cache.

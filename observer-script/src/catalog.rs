@@ -91,7 +91,7 @@ fn field(statement: &Statement) -> Option<Field> {
     let read = match &value.kind {
         ExprKind::Call { function, arguments } => match (function.text.as_str(), arguments.as_slice()) {
             ("user_string", [pointer]) => Read::NulTerminated { pointer: argument(pointer)? },
-            ("user_string_n", [pointer, length]) => {
+            ("user_string_n", [pointer, length] | [pointer, length, _]) => {
                 Read::Text { pointer: argument(pointer)?, length: argument(length)? }
             }
             ("__corrected", [wrong]) => Read::Corrected { arg: argument(wrong)? },
@@ -154,12 +154,12 @@ mod tests {
     fn every_alias_sits_on_the_mark_of_its_own_name() {
         let catalog = catalog();
         let written: Vec<_> = catalog.aliases.iter().filter(|alias| alias.group != "jni").collect();
-        assert_eq!(written.len(), 45);
+        assert_eq!(written.len(), 48);
         for alias in written {
             let name = alias.name.strip_prefix("hotspot.").unwrap();
             let provider = match name {
                 "safepoint_begin" | "safepoint_end" => "hs_private",
-                "object_alloc_sample" => "jvmscope",
+                "object_alloc_sample" | "deoptimize" | "exception" | "virtual_thread_pinned" => "jvmscope",
                 _ => "hotspot",
             };
             assert_eq!(alias.mark, Mark::new(provider, &name.replace('_', "__")));

@@ -175,6 +175,8 @@ pub enum Op {
     Load(Slot),
     /// A position among the event's values.
     LoadCaptured(usize),
+    /// As `LoadCaptured`, but a value that the probe's provider does not know is -1.
+    LoadArgument(usize),
     IsUnreadable(usize),
     /// Keeps a long or the topmost string for the return of the call that is being entered.
     Save(Type),
@@ -282,6 +284,7 @@ pub enum LibraryFunction {
     Call(CallQuery),
     /// Takes a class, a method and a signature.
     IsUnhooked,
+    CoverageFamily,
     Execname,
     JavaThreadName,
     ProbeName,
@@ -317,7 +320,6 @@ pub enum ContextQuery {
     Target,
     OwnPid,
     LostEvents,
-    CoverageFamily,
     CoverageChange,
     GapCountScale,
     GapTimeScale,

@@ -22,7 +22,8 @@ const FILES: &[(&str, &str)] = embed![
     "class.stp",
     "jit.stp",
     "vm.stp",
-    "alloc.stp"
+    "alloc.stp",
+    "exception.stp"
 ];
 
 /// Adds the written tapsets to `sources`, and returns their aliases in order.

@@ -85,7 +85,8 @@ impl Writer {
 
     pub fn start(&mut self) -> Result<()> {
         self.created &= self.is_report;
-        if self.is_own_file() && !self.is_report {
+        // On ext4, closing a file that was truncated allocates all of its blocks, which takes a while after a long trace.
+        if self.is_own_file() && !self.is_report && self.file.metadata().is_ok_and(|file| file.len() > 0) {
             self.file.set_len(0).with_context(|| self.failure())?;
         }
         Ok(())

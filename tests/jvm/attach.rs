@@ -82,7 +82,7 @@ fn flags_are_read_from_the_jvm_and_not_its_command_line(jdk: Jdk) {
 fn default_groups_that_cannot_fire_are_named_and_the_rest_are_traced() {
     let (_, tracer) = run_attached(Jdk::jdk17(), "Workers 1", "--json");
     tracer.assert_says_once(&["-XX:+DTraceMethodProbes"]);
-    tracer.assert_says_once(&["-XX:+DTraceMonitorProbes"]);
+    assert_eq!(tracer.messages_with(&["warning"]).len(), 1);
     tracer.trace().only("thread_start", "thread_name", "a-worker-with-a-long-name-0");
 }
 

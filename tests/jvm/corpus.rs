@@ -33,6 +33,14 @@ fn scripts_in(folder: &Path) -> Vec<(String, String)> {
         .collect()
 }
 
+/// No libjvm has jvmscope's own marks, so an alias on one goes on `begin`, where its arguments are plain numbers.
+fn without_own_mark(alias: &str) -> String {
+    let Some((head, rest)) = alias.split_once("process(\"libjvm.so\").provider(\"jvmscope\")") else {
+        return alias.into();
+    };
+    format!("{head}begin {{{}", rest.split_once('{').unwrap().1.replace("$arg", ""))
+}
+
 /// A stand-in for a kernel's build tree, with jvmscope's tapsets in `tapsets`.
 fn folder_for_stap(libjvm: &str) -> Scratch {
     let scratch = Scratch::new();
@@ -44,6 +52,7 @@ fn folder_for_stap(libjvm: &str) -> Scratch {
     scratch.write("Module.symvers", "");
     scratch.write("tapsets/own_functions.stp", OWN_FUNCTIONS);
     for (name, text) in scripts_in(tapsets()) {
+        let text = String::from_iter(text.split_inclusive("\n}\n").map(without_own_mark));
         scratch.write(&format!("tapsets/{name}"), &text.replace("\"libjvm.so\"", libjvm));
     }
     scratch

@@ -51,7 +51,7 @@ fn prometheus_counts_the_collections_and_answers_the_dashboard() {
 #[test]
 fn promtool_accepts_the_metrics_and_the_rules_fire() {
     let host = Host::new();
-    let _without_probes = host.enter(&Jdk::without_probes().java("Tally 1")).start_ready();
+    let _without_probes = host.enter(&Jdk::stripped().java("Tally 1")).start_ready();
     let (_jvm, daemon) = watch_beans(&host, Jdk::jdk25(), "-XX:+UseG1GC");
     daemon.await_sum("jvm_gc_duration_seconds_count", &["Beans", "Old"], 3.0);
     let mut lint = prometheus_tool("promtool").args(["check", "metrics"]).start();

@@ -40,21 +40,12 @@ fn assert_every_wait_is_seen(jdk: Jdk, flags: &str) -> Finished {
 
 on_jdks!(contention_is_the_same_without_the_flag);
 fn contention_is_the_same_without_the_flag(jdk: Jdk) {
-    let flagged = assert_every_wait_is_seen(jdk, "-XX:+DTraceMonitorProbes");
-    assert_eq!(flagged.messages_with(&["warning"]), [""; 0]);
-    let missing = [
-        "monitor_wait,",
-        "monitor_waited",
-        "monitor_notify",
-        "monitor_notifyAll",
-        "-XX:+DTraceMonitorProbes",
-    ];
-    let flagless = assert_every_wait_is_seen(jdk, "");
-    flagless.assert_says_once(&missing);
-    assert_eq!(flagless.messages_with(&["contended"]), [""; 0]);
+    for flags in ["-XX:+DTraceMonitorProbes", ""] {
+        assert_eq!(assert_every_wait_is_seen(jdk, flags).messages_with(&["warning"]), [""; 0]);
+    }
 }
 
-on_jdks!(contention_under_zgc: jdk17, jdk21, jdk25);
+on_jdks!(contention_under_zgc: jdk17, jdk21, jdk25, jdk25_without_probes);
 fn contention_under_zgc(jdk: Jdk) {
     assert_every_wait_is_seen(jdk, "-XX:+UseZGC");
 }

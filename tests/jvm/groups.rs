@@ -32,7 +32,7 @@ const GROUPS: &[(&str, &str)] = &[
 ];
 
 /// Probes that depend on a race, or on the JDK.
-const OCCASIONAL: &[&str] = &["class_initialization_concurrent", "compiled_method_unload"];
+const OCCASIONAL: &[&str] = &["class_initialization_concurrent", "compiled_method_unload", "deoptimize"];
 
 fn probes_of(groups: &[&str]) -> BTreeSet<&'static str> {
     let chosen = GROUPS.iter().filter(|(group, _)| groups.contains(group));

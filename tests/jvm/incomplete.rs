@@ -4,7 +4,7 @@ use crate::harness::{Jdk, Launch, Scratch, wait_until};
 
 #[test]
 fn a_duration_hides_no_refusal() {
-    let mut run = Jdk::without_probes().jvmscope("--duration 2s -- java Ticker").start();
+    let mut run = Jdk::without_probes().jvmscope("--events init --duration 2s -- java Ticker").start();
     run.send_line("");
     run.wait().exited(1).assert_says_once(&["error", "USDT"]);
     Jdk::jdk17()

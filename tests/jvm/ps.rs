@@ -44,14 +44,18 @@ fn ps_says_who_a_jvm_is_and_what_can_fire(jdk: Jdk) {
     );
     assert!(plain.stderr().contains(&format!("java.version = {}\n", listed[0].text("jdk"))));
     let reach = ["method", "monitor", "alloc", "gc", "jni"].map(|group| listed[0].0["events"][group].clone());
-    assert_eq!(json!(reach), json!(["none", "part", "part", "all", "all"]));
+    assert_eq!(json!(reach), json!(["none", "all", "part", "all", "all"]));
+    let providers = ["method", "monitor", "gc"].map(|group| listed[0].0["providers"][group].clone());
+    assert_eq!(json!(providers), json!([[], ["functions"], ["usdt"]]));
 
     let text = run(&host, "ps").succeeded().stdout;
     let lines: Vec<_> = text.lines().collect();
-    assert!(
-        lines[1].ends_with("all but method; in part: alloc,monitor") && lines[2].ends_with("  all"),
-        "{text}"
-    );
+    let ends = match jdk.version {
+        21.. => ["all but method; in part: alloc", "  all"],
+        _ => ["all but method,pinned; in part: alloc", "  all but pinned"],
+    };
+    assert!(lines[1].ends_with(ends[0]) && lines[2].ends_with(ends[1]), "{text}");
+    assert!(lines[1].contains("  usdt; functions for alloc,exception,jit,monitor"), "{text}");
     assert!(lines[2].contains("Serial") && !text.contains("secret"), "{text}");
 }
 
@@ -60,7 +64,12 @@ fn ps_explains_an_empty_list_and_names_what_it_cannot_read() {
     let host = Host::new();
     run(&host, "ps").succeeded().assert_says_once(&["no JVM is running in this pid namespace"]);
     let jvm = host.enter(&Jdk::without_probes().java("Tally 1")).start_ready();
-    assert!(run(&host, "ps").succeeded().stdout.contains("none: its JDK has no USDT probes"));
+    assert!(
+        run(&host, "ps")
+            .succeeded()
+            .stdout
+            .contains("  functions  all but init,jni,method,vm; in part: alloc")
+    );
     let unprivileged = run_as_nobody(&host, "ps").succeeded();
     unprivileged.assert_says_once(&[&format!("pid {} seems to be a JVM", jvm.host_pid()), "as root"]);
     run(&host, "ps -p 1").assert_refused(1, &["not a JVM"]);
@@ -111,10 +120,12 @@ fn doctor_gives_each_problem_its_fix() {
     let copied_up = host.enter(&container(Jdk::jdk21(), OVERLAY, OVERLAY_JAVA, 1)).start_ready();
     run_beside(&copied_up, &format!("touch {OVERLAY_LIBJVM}"));
     let doctor = |pid: u32| run(&host, &format!("doctor --json -p {pid}")).exited(1);
-    assert!(
-        verdict(&doctor(without_probes.host_pid()), "probes")
-            .starts_with("problem: run it on Eclipse Temurin")
+    let limited = run(&host, &format!("doctor --json -p {}", without_probes.host_pid())).succeeded();
+    assert_eq!(
+        ["functions", "attach", "method"].map(|check| verdict(&limited, check)),
+        ["ok: ", "ok: ", "limited: use --instrument"]
     );
+    assert!(verdict(&limited, "jni").starts_with("limited: run it on Eclipse Temurin"));
     assert_eq!(verdict(&doctor(copied_up.host_pid()), "attach"), "problem: restart the JVM");
     assert!(verdict(&doctor(1), "jvm").contains("jvmscope ps"));
 

@@ -72,10 +72,13 @@ fn tools_and_timers_run_on_a_replay_with_no_root() {
 
 #[test]
 fn every_tool_runs_on_a_recording_of_everything() {
-    let (scratch, groups) =
-        (Scratch::new(), "method,gc,heap,monitor,thread,wait,class,init,jit,safepoint,vm,alloc,jni");
+    let (scratch, groups) = (
+        Scratch::new(),
+        "method,gc,heap,monitor,thread,wait,class,init,jit,safepoint,vm,alloc,jni,exception,pinned",
+    );
     let file = scratch.join("run.jvms");
-    record(&file, &format!("--events {groups} --include Stalls* --stack-depth 8"), "java Stalls").succeeded();
+    let java = format!("{} Stalls", Jdk::jdk21().java_path().display());
+    record(&file, &format!("--events {groups} --include Stalls* --stack-depth 8"), &java).succeeded();
     for line in Jdk::jdk17().jvmscope("tool").run().stdout.lines() {
         let run = replay(&file, &format!("tool {}", line.split(' ').next().unwrap())).succeeded();
         assert!(!run.stdout.is_empty(), "{line}");
@@ -155,10 +158,10 @@ fn a_run_that_fails_to_start_leaves_an_existing_recording() {
     let (scratch, good) = (Scratch::new(), fs::read(repository("tests/recordings/v1.jvms")).unwrap());
     let (file, absent) = (scratch.join("run.jvms"), scratch.join("new.jvms"));
     fs::write(&file, &good).unwrap();
-    let without_probes = format!("{} Hello", Jdk::without_probes().java_path().display());
-    for command in ["no-such-program", "true", "java -XX:+NoSuchFlag Hello", &without_probes] {
+    let untraceable = format!("env {} Hello", Jdk::stripped().java_path().display());
+    for command in ["no-such-program", "true", "java -XX:+NoSuchFlag Hello", &untraceable] {
         for file in [&file, &absent] {
-            assert_ne!(record(file, "", command).status, Some(0), "{command}");
+            assert_ne!(record(file, "--events gc", command).status, Some(0), "{command}");
         }
     }
     Jdk::jdk17().jvmscope("record -p 2147483647 -o").arg(&file).run().exited(1);

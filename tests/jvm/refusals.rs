@@ -58,14 +58,14 @@ fn not_a_jvm() {
 #[test]
 fn attaching_to_a_jdk_without_probes() {
     let jvm = Jdk::without_probes().java("Ticker").start_ready();
-    attach_to(&jvm, BRIEFLY).run().assert_refused(FAILURE, &["USDT", "Temurin"]);
+    attach_to(&jvm, "--events jni").run().assert_refused(FAILURE, &["USDT", "Temurin"]);
     jvm.finish().succeeded();
 }
 
 #[test]
 fn launching_a_jdk_without_probes() {
     for command in ["java Hello", "java -XX:+ExtendedDTraceProbes Hello"] {
-        let run = Jdk::without_probes().jvmscope("-c").arg(command).run().exited(FAILURE);
+        let run = Jdk::without_probes().jvmscope("--events jni -c").arg(command).run().exited(FAILURE);
         assert_eq!(run.stdout, "Hello, world\n", "it runs on, untraced");
         assert!(!run.messages_with(&["error", "USDT", "Temurin"]).is_empty());
     }
@@ -76,8 +76,7 @@ fn a_flag_that_is_off() {
     let jvm = Jdk::jdk17().java("Ticker").start_ready();
     let group = attach_to(&jvm, &format!("--events gc,method {BRIEFLY}")).run();
     group.assert_refused(FAILURE, &["-XX:+DTraceMethodProbes"]);
-    for (probe, flag) in [("method_entry", "Method"), ("monitor_wait", "Monitor"), ("object_alloc", "Alloc")]
-    {
+    for (probe, flag) in [("method_entry", "Method"), ("object_alloc", "Alloc")] {
         let script = format!("probe hotspot.{probe} {{ log(class) }}");
         let run = attach_to(&jvm, BRIEFLY).args(["-e", &script]).run();
         run.assert_refused(FAILURE, &[&format!("-XX:+DTrace{flag}Probes")]);

@@ -75,10 +75,22 @@ fn zgcs_cycles_and_pauses_are_counted(jdk: Jdk) {
 }
 
 #[test]
-fn a_jdk_without_probes_is_served_from_its_counters() {
+fn a_jdk_without_probes_has_its_histograms() {
+    let host = Host::new();
+    let (jvm, daemon) = watch_beans(&host, Jdk::without_probes(), "-XX:+UseG1GC");
+    assert_counters_agree(&jvm, &daemon);
+    for (name, counts) in reported(&jvm, "COLLECTOR").iter().filter(|(_, counts)| counts[1] > counts[0]) {
+        daemon.await_sum("jvm_gc_duration_seconds_bucket", &[name, "+Inf"], counts[1] - counts[0]);
+    }
+    assert_eq!(daemon.sum("jvm_info", &["source=\"probes\""]), Some(1.0));
+    assert!(daemon.sum(LOCK_WAITS, &[]) >= Some(1.0));
+}
+
+#[test]
+fn a_stripped_jdk_without_probes_is_served_from_its_counters() {
     for collector in ["G1", "Parallel", "Serial"] {
         let host = Host::new();
-        let (jvm, daemon) = watch_beans(&host, Jdk::without_probes(), &format!("-XX:+Use{collector}GC"));
+        let (jvm, daemon) = watch_beans(&host, Jdk::stripped(), &format!("-XX:+Use{collector}GC"));
         assert_counters_agree(&jvm, &daemon);
         for (name, counts) in reported(&jvm, "COLLECTOR") {
             assert_eq!(
@@ -97,7 +109,7 @@ fn a_concurrent_collectors_counters_give_its_pauses_or_nothing() {
     for options in ["-XX:+UseZGC", "-XX:+UseZGC -XX:+ZGenerational", "-XX:+UseShenandoahGC"] {
         let host = Host::new();
         let mut jvm = host
-            .enter(&Jdk::without_probes().java(&format!("{options} -Xmx2g -XX:-ZProactive Beans")))
+            .enter(&Jdk::stripped().java(&format!("{options} -Xmx2g -XX:-ZProactive Beans")))
             .start_ready();
         jvm.send_line("");
         jvm.await_output("DONE\n");

@@ -33,7 +33,23 @@ fn the_tools_are_listed_and_each_source_checks() {
     let jdk = Jdk::jdk17();
     let listing = jdk.jvmscope("tool").run().succeeded().stdout;
     let names: Vec<_> = rows(&listing).iter().map(|row| row[0]).collect();
-    assert_eq!(names, ["gc", "safepoints", "locks", "allocs", "methods", "classes", "jit", "jni", "threads"]);
+    assert_eq!(
+        names,
+        [
+            "gc",
+            "safepoints",
+            "locks",
+            "allocs",
+            "methods",
+            "classes",
+            "jit",
+            "jni",
+            "threads",
+            "exceptions",
+            "deopts",
+            "pinning"
+        ]
+    );
     for name in names {
         let source = jdk.jvmscope(&format!("tool {name} --source")).run().succeeded().stdout;
         assert_eq!(jdk.jvmscope("--check -e").arg(source).run().succeeded().stderr, "", "{name}");
@@ -41,7 +57,7 @@ fn the_tools_are_listed_and_each_source_checks() {
     jdk.jvmscope("tool lock -p 1").run().assert_refused(2, &["did you mean `locks`"]);
 }
 
-on_jdks!(gc: jdk11, jdk17, jdk21, jdk25);
+on_jdks!(gc: jdk11, jdk17, jdk21, jdk25, ..without_probes);
 fn gc(jdk: Jdk) {
     let (_, output, log) =
         run_tool(jdk, "gc", "-XX:+UseG1GC -Xmx256m -Xmn16m -Xlog:gc:file=log:none Garbage");
@@ -61,7 +77,7 @@ fn gc(jdk: Jdk) {
     assert!(output.contains(&format!("\n{} pauses, ", logged.len())) && output.contains("value |---"));
 }
 
-on_jdks!(gc_shows_a_concurrent_cycles_heap: jdk17, jdk25);
+on_jdks!(gc_shows_a_concurrent_cycles_heap: jdk17, jdk25, jdk25_without_probes);
 fn gc_shows_a_concurrent_cycles_heap(jdk: Jdk) {
     let (_, output, log) = run_tool(jdk, "gc", "-XX:+UseZGC -Xmx256m -Xlog:gc:file=log:none Garbage");
     let logged = log.lines().filter(|line| line.contains(" Collection (") && line.contains("->")).count();
@@ -71,11 +87,16 @@ fn gc_shows_a_concurrent_cycles_heap(jdk: Jdk) {
     assert!(logged >= 3 && (logged..=logged + 2).contains(&cycles), "{logged} logged:\n{output}");
 }
 
-on_jdks!(safepoints: jdk17, jdk21, jdk25);
+on_jdks!(safepoints: jdk17, jdk21, jdk25, ..without_probes);
 fn safepoints(jdk: Jdk) {
     let (_, output, log) = run_tool(jdk, "safepoints", "-Xmn16m -Xlog:safepoint:file=log:none Garbage");
     let mut logged = BTreeMap::new();
-    for name in log.lines().filter_map(|line| line.strip_prefix("Safepoint \"")?.split('"').next()) {
+    let name_in = |line| {
+        let on_jdk11 = str::strip_prefix(line, "Entering safepoint region: ");
+        on_jdk11.or_else(|| line.strip_prefix("Safepoint \"")?.split('"').next())
+    };
+    // JDK 11 logs a safepoint as it begins, and the last one never ends.
+    for name in log.lines().filter_map(name_in).filter(|name| *name != "Halt") {
         *logged.entry(if name == "Cleanup" { "(no operation)" } else { name }).or_insert(0.0) += 1.0;
     }
     assert!(logged.len() >= 2);
@@ -84,7 +105,7 @@ fn safepoints(jdk: Jdk) {
     }
 }
 
-on_jdks!(locks);
+on_jdks!(locks: jdk8, jdk11, jdk17, jdk21, jdk25, ..without_probes);
 fn locks(jdk: Jdk) {
     let (run, output, _) = run_tool(jdk, "locks", "Contention 20");
     let [waits, total, longest] = figures(&output, "Contention$Lock")[..] else { panic!("{output}") };
@@ -106,7 +127,17 @@ fn allocs(jdk: Jdk) {
     assert_eq!(figures(&output, "java/util/Random"), [1.0, 32.0]);
 }
 
-on_jdks!(methods);
+on_jdks!(allocs_are_sampled: ..without_probes);
+fn allocs_are_sampled(jdk: Jdk) {
+    let (run, output, _) = run_tool(jdk, "allocs --thread main", "-XX:+UseG1GC -Xmx128m Allocator");
+    let sampled = figures(&output, " [J")[1] + figures(&output, " [I")[1];
+    assert!(
+        output.starts_with("Estimates") && (sampled / run.number("ALLOCATED") as f64 - 1.0).abs() < 0.05,
+        "{output}"
+    );
+}
+
+on_jdks!(methods: jdk8, jdk11, jdk17, jdk21, jdk25, ..without_probes);
 fn methods(jdk: Jdk) {
     let (_, output, _) = run_tool(jdk, "methods --include Calls$*", "Calls 2000 3");
     let (step, mix) = (figures(&output, "Calls$Work.step(J)J"), figures(&output, "Calls$Util.mix(J)J"));
@@ -122,7 +153,7 @@ fn methods_counts_recursion_once() {
     assert!(row[0] == 11.0 && row[1] >= 22.0 && row[1] == row[2], "{output}");
 }
 
-on_jdks!(classes: jdk11, jdk17, jdk21, jdk25);
+on_jdks!(classes: jdk11, jdk17, jdk21, jdk25, ..without_probes);
 fn classes(jdk: Jdk) {
     let (_, output, log) = run_tool(jdk, "classes", "-Xlog:class+load:file=log:none com.acme.Shop");
     let (loaded, shared) = (log.matches(" source: ").count(), log.matches("shared objects file").count());
@@ -133,7 +164,7 @@ fn classes(jdk: Jdk) {
     assert!(rows(&output).iter().any(|row| row.ends_with(&["main", "com/acme/Db"])));
 }
 
-on_jdks!(jit: jdk11, jdk17, jdk21, jdk25);
+on_jdks!(jit: jdk11, jdk17, jdk21, jdk25, ..without_probes);
 fn jit(jdk: Jdk) {
     let (_, output, log) = run_tool(
         jdk,
@@ -171,7 +202,7 @@ fn jni(jdk: Jdk) {
     assert!([500, 1000].contains(&(many.1 - none.1)), "{none:?}, {many:?}");
 }
 
-on_jdks!(threads);
+on_jdks!(threads: jdk8, jdk11, jdk17, jdk21, jdk25, ..without_probes);
 fn threads(jdk: Jdk) {
     let (run, output, _) = run_tool(jdk, "threads --thread a-worker-*", "Workers 12");
     assert!(output.ends_with("\n12 started, 12 stopped\n"));

@@ -29,6 +29,10 @@ impl Jdk {
             ("26", Jdk::sid(sh, 26)?),
             ("27", Jdk::sid(sh, 27)?),
             ("NO_PROBES", Jdk::conda(sh, "21", "lib/jvm")?),
+            ("NO_PROBES_11", Jdk::conda(sh, "11", "lib/jvm")?),
+            ("NO_PROBES_17", Jdk::conda(sh, "17", "lib/jvm")?),
+            ("NO_PROBES_25", Jdk::conda(sh, "25", "lib/jvm")?),
+            ("STRIPPED", Jdk::stripped(sh)?),
         ])
     }
 
@@ -111,6 +115,20 @@ impl Jdk {
             Ok(patch.args(["bin/java", "lib/jspawnhelper"]).quiet().run()?)
         })?;
         Ok(Jdk { home: folder.join(home) })
+    }
+
+    /// A JDK with neither probes nor symbols, as Alpine's is.
+    fn stripped(sh: &Shell) -> Result<Jdk> {
+        let whole = Jdk::conda(sh, "21", "")?.home;
+        let folder = cache::entry("openjdk-21-stripped", |folder| {
+            sh.create_dir(folder)?;
+            cmd!(sh, "cp --archive --link --no-target-directory {whole} {folder}").run()?;
+            // The copy is a hard link, so it is replaced and not changed.
+            let [from, to] = [whole.as_path(), folder].map(|env| env.join("lib/jvm/lib/server/libjvm.so"));
+            sh.remove_path(&to)?;
+            Ok(cmd!(sh, "strip -o {to} {from}").run()?)
+        })?;
+        Ok(Jdk { home: folder.join("lib/jvm") })
     }
 
     fn conda(sh: &Shell, version: &str, home: &str) -> Result<Jdk> {

@@ -3,6 +3,7 @@
 //! ```java
 //! public final class Hooks {
 //!     static boolean virtualThreads;
+//!     @DontInline
 //!     public static void at(int point, int high, int low) { record(point, high << 16 | (char) low, mounted()); }
 //!     static long mounted() {
 //!         return virtualThreads && Thread.currentThread() instanceof BaseVirtualThread
@@ -29,6 +30,10 @@ const VERSION: [u16; 2] = [0, 52];
 /// These limits are enough for every method of the class.
 const MAX_STACK: u16 = 4;
 const MAX_LOCALS: u16 = 3;
+
+/// With `at` inlined at each hook, the JIT compilers take half as long again. JDK 8 has the second name.
+const DONT_INLINE: [&[u8]; 2] =
+    [b"Ljdk/internal/vm/annotation/DontInline;", b"Ljava/lang/invoke/DontInline;"];
 
 /// The class is in `java.lang`, which every class loader can see and every module reads.
 pub const CLASS_PREFIX: &str = "java/lang/JvmscopeHooks$";
@@ -110,7 +115,18 @@ pub fn class(name: &[u8]) -> Result<Vec<u8>> {
             body.u16(access);
             body.u16(pool.text(name)?);
             body.u16(pool.text(descriptor)?);
-            body.u16((!code.is_empty()).into()); // attributes_count
+            let is_hook = name == AT[0];
+            body.u16(u16::from(!code.is_empty()) + u16::from(is_hook)); // attributes_count
+            if is_hook {
+                let mut annotations = Vec::new();
+                annotations.u16(DONT_INLINE.len() as u16);
+                for annotation in DONT_INLINE {
+                    annotations.u16(pool.text(annotation)?);
+                    annotations.u16(0); // num_element_value_pairs
+                }
+                body.u16(pool.text(b"RuntimeVisibleAnnotations")?);
+                body.length_prefixed(&annotations);
+            }
             if !code.is_empty() {
                 let mut attribute = Vec::new();
                 attribute.u16(MAX_STACK);

@@ -13,7 +13,7 @@ use crate::methods::{CachedMethod, MethodKey};
 use crate::sys::{self, SharedWord};
 use crate::task::Task;
 use crate::thread::ThreadState;
-use crate::{counters, hit, stack, stop};
+use crate::{counters, hit, stack, steps, stop};
 
 #[uprobe(sleepable)]
 pub fn capture(context: ProbeContext) -> u32 {
@@ -57,11 +57,11 @@ pub fn on_hit(cookie: Cookie, traps: u64, save_registers: impl FnOnce(&mut Threa
     }
     thread.set_activity(ThreadState::IN_PROBE);
     thread.meter.start();
-    if jvm.muted.get() >> (spec.account % u64::BITS) & 1 == 0 {
+    if jvm.muted.get() >> (u32::from(spec.account) % u64::BITS) & 1 == 0 {
         save_registers(thread);
         handle_hit(cookie, control, jvm, spec, thread);
     }
-    thread.meter.stop(jvm, spec.account, traps);
+    thread.meter.stop(jvm, spec.account.into(), traps);
     thread.set_activity(ThreadState::IDLE);
 }
 
@@ -75,8 +75,8 @@ fn handle_hit(cookie: Cookie, control: &Control, jvm: &JvmState, spec: &Spec, th
         thread.bind_to_jvm(cookie);
     }
     thread.reports_switches |= u32::from(spec.flags & Spec::FOLLOW_SWITCHES);
-    if spec.temporary_count != 0 {
-        hit::evaluate_temporaries(spec, thread);
+    if spec.step_count != 0 && !steps::run(spec, jvm, thread) {
+        return;
     }
     let Some(layout) = LAYOUTS.get(cookie.jvm_slot() as u32) else { return };
     if spec.flags & Spec::EMIT != 0 && !emit(spec, jvm, layout, thread) {

@@ -4,8 +4,7 @@ use core::ffi::c_void;
 
 use observer_ebpf::record::{Header, MAX_RECORD_BYTES, MAX_TEXT_BYTES, TextHeader};
 use observer_ebpf::spec::{
-    ARM64_REGISTERS, FIRST_OPERAND_REGISTER, MAX_OPERANDS, MAX_TEMPORARIES, MAX_TEXTS, Operand, Spec,
-    TextSpec, ZERO_REGISTER,
+    ARM64_REGISTERS, FIRST_OPERAND_REGISTER, MAX_OPERANDS, MAX_TEXTS, Operand, Spec, TextSpec, ZERO_REGISTER,
 };
 
 use crate::maps::config;
@@ -41,19 +40,9 @@ pub fn evaluate(spec: &Spec, thread: &mut ThreadState, position: usize) {
         value_of(&spec.operands[position], thread, position);
 }
 
-#[inline(never)]
-pub fn evaluate_temporaries(spec: &Spec, thread: &mut ThreadState) {
-    for position in 0..MAX_TEMPORARIES {
-        if position >= opaque(&spec.temporary_count).into() {
-            break;
-        }
-        thread.registers[ARM64_REGISTERS as usize + position] =
-            value_of(&spec.temporaries[position], thread, MAX_OPERANDS);
-    }
-}
-
+/// If memory cannot be read, the value is 0, and bit `position` of the thread's faults is set.
 #[inline(always)]
-fn value_of(operand: &Operand, thread: &mut ThreadState, position: usize) -> u64 {
+pub fn value_of(operand: &Operand, thread: &mut ThreadState, position: usize) -> u64 {
     let mut value = register(thread, operand.base)
         .wrapping_add(register(thread, operand.index) << (operand.scale & 3))
         .wrapping_add_signed(operand.displacement);
@@ -81,7 +70,7 @@ fn load(thread: &mut ThreadState, address: u64, bytes: &u8, position: usize) -> 
 pub fn send_full_event(spec: &Spec, thread: &mut ThreadState, slot_version: u64) -> bool {
     put(thread, size_of::<Header>(), slot_version);
     let mut at = size_of::<Header>() + 8;
-    thread.faults = 0;
+    thread.faults = spec.unknown_operands.into();
     for position in 0..MAX_OPERANDS {
         if position >= opaque(&spec.operand_count).into() {
             break;
@@ -124,7 +113,9 @@ fn append_text(thread: &mut ThreadState, text: &TextSpec) {
     let (address, length) = (thread.operand(text.pointer.into()), thread.operand(text.length.into()));
     let at = opaque(&thread.record_bytes) as usize & LAST_TEXT_START;
     let buffer = &mut thread.record[at + size_of::<TextHeader>()..][..TEXT_BUFFER_BYTES];
-    let length = if address == 0 {
+    let length = if text.length == TextSpec::KEY {
+        TextHeader::KEY
+    } else if address == 0 {
         0
     } else if text.length == TextSpec::NUL_TERMINATED {
         // The string helper cannot fault a page in, but this read can.
@@ -138,9 +129,18 @@ fn append_text(thread: &mut ThreadState, text: &TextSpec) {
         thread.text_bytes = length.min(MAX_TEXT_BYTES as u64);
         let wanted = buffer.get_mut(..opaque(&thread.text_bytes) as usize);
         let read = wanted.is_some_and(|wanted| sys::read_user(wanted, address));
-        if read && length <= i32::MAX as u64 { length as u32 } else { TextHeader::UNREADABLE }
+        let length_fault = thread.faults >> (text.length & 63) & 1;
+        if read && length | length_fault << 63 <= i32::MAX as u64 {
+            length as u32
+        } else {
+            TextHeader::UNREADABLE
+        }
     };
-    let copied = if length == TextHeader::UNREADABLE { 0 } else { length.min(MAX_TEXT_BYTES as u32) };
-    put(thread, at, TextHeader { length, copied });
+    let copied = match length {
+        TextHeader::UNREADABLE | TextHeader::KEY => 0,
+        _ => length.min(MAX_TEXT_BYTES as u32) as u16,
+    };
+    let encoding = register(thread, text.encoding) as u16;
+    put(thread, at, TextHeader { length, copied, encoding });
     thread.record_bytes = (at + size_of::<TextHeader>() + ((copied as usize + 7) & !7)) as u64;
 }

@@ -14,6 +14,7 @@ mod meter;
 mod methods;
 mod sample;
 mod stack;
+mod steps;
 mod stop;
 mod sys;
 mod task;

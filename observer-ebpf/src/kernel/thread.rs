@@ -38,6 +38,8 @@ pub struct ThreadState {
     pub jvm_slot: u32,
     pub reports_switches: u32,
     pub registers: [u64; ZERO_REGISTER as usize + 1],
+    /// Non-zero if the steps found that the hit is not an event.
+    pub is_rejected: u64,
     /// A bit for each operand whose memory could not be read.
     pub faults: u64,
     /// The bytes in use of `record`, and of the string being added to it.

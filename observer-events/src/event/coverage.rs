@@ -18,10 +18,12 @@ pub enum Family {
     /// Parks, sleeps and `Object.wait`.
     Waits,
     Allocations,
+    Exceptions,
+    Pinning,
 }
 
 impl Family {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::Pauses,
         Self::Locks,
         Self::Classes,
@@ -29,6 +31,8 @@ impl Family {
         Self::Threads,
         Self::Waits,
         Self::Allocations,
+        Self::Exceptions,
+        Self::Pinning,
     ];
 
     pub fn name(self) -> &'static str {
@@ -40,6 +44,8 @@ impl Family {
             Self::Threads => "threads",
             Self::Waits => "waits",
             Self::Allocations => "allocations",
+            Self::Exceptions => "exceptions",
+            Self::Pinning => "pinning",
         }
     }
 }

@@ -15,6 +15,7 @@ mod text;
 mod time;
 pub mod wait;
 
+use std::cell::OnceCell;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
 
@@ -119,7 +120,7 @@ impl Thread {
 }
 
 /// A Java method. The names are decoded but not escaped.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Eq)]
 pub struct Method {
     /// A hash of the names. It is compared first, so that unequal methods are quickly told apart.
     digest: u64,
@@ -128,12 +129,28 @@ pub struct Method {
     pub signature: Rc<str>,
     /// Whether `--include` and `--exclude` select the method.
     pub shown: bool,
+    label: OnceCell<Box<str>>,
 }
 
 impl Method {
     pub fn new([class, name, signature]: [Rc<str>; 3], shown: bool) -> Rc<Self> {
         let digest = FxBuildHasher.hash_one((&class, &name, &signature));
-        Rc::new(Self { digest, class, name, signature, shown })
+        Rc::new(Self { digest, class, name, signature, shown, label: OnceCell::new() })
+    }
+
+    /// The method as the text trace shows it, escaped.
+    #[inline]
+    pub fn label(&self) -> &str {
+        self.label.get_or_init(|| {
+            escape_controls(&format!("{}.{}{}", self.class, self.name, self.signature)).into()
+        })
+    }
+}
+
+impl PartialEq for Method {
+    fn eq(&self, other: &Self) -> bool {
+        (self.digest, &self.class, &self.name, &self.signature, self.shown)
+            == (other.digest, &other.class, &other.name, &other.signature, other.shown)
     }
 }
 

@@ -16,7 +16,7 @@ const MAX_INDENT: u32 = 2048;
 const TIME_WIDTH: usize = 6;
 
 enum Line {
-    Method { arrow: &'static [u8; 3], fields: [usize; 3] },
+    Method { arrow: &'static [u8; 3] },
     Other { name: String, text: Vec<TextPart> },
 }
 
@@ -26,24 +26,31 @@ pub struct TextSink {
     colour: bool,
     /// The number of JVMs seen. Lines show the pid once there are two.
     jvms: usize,
+    /// The thread of the last line, and what follows the time in its lines.
+    last_thread: Option<Thread>,
+    thread_label: Vec<u8>,
 }
 
 impl TextSink {
     pub fn new(aliases: &[&Alias], colour: bool) -> Self {
-        let line = |alias: &&Alias| {
-            let fields = ["class", "method", "sig"].map(|name| alias.field_position(name).unwrap_or(0));
-            match alias.meaning {
-                Meaning::MethodEntry => Line::Method { arrow: b"=> ", fields },
-                Meaning::MethodReturn => Line::Method { arrow: b"<= ", fields },
-                _ => Line::Other {
-                    name: alias.name.trim_start_matches("hotspot.").into(),
-                    text: alias.text.clone(),
-                },
-            }
+        let line = |alias: &&Alias| match alias.meaning {
+            Meaning::MethodEntry => Line::Method { arrow: b"=> " },
+            Meaning::MethodReturn => Line::Method { arrow: b"<= " },
+            _ => Line::Other {
+                name: alias.name.trim_start_matches("hotspot.").into(),
+                text: alias.text.clone(),
+            },
         };
-        Self { lines: aliases.iter().map(line).collect(), colour, jvms: 0 }
+        Self {
+            lines: aliases.iter().map(line).collect(),
+            colour,
+            jvms: 0,
+            last_thread: None,
+            thread_label: Vec::new(),
+        }
     }
 
+    #[inline(always)]
     fn styled(&self, out: &mut Vec<u8>, style: Style, write: impl FnOnce(&mut Vec<u8>)) {
         if self.colour {
             let _ = write!(out, "{style}");
@@ -54,37 +61,21 @@ impl TextSink {
         }
     }
 
-    fn push_prefix(&self, out: &mut Vec<u8>, pid: Pid, thread: Option<&Thread>, in_call_ns: u64, depth: u32) {
+    #[inline(always)]
+    fn push_prefix(
+        &mut self,
+        out: &mut Vec<u8>,
+        pid: Pid,
+        thread: Option<&Thread>,
+        in_call_ns: u64,
+        depth: u32,
+    ) {
+        if thread.is_none() || thread != self.last_thread.as_ref() {
+            self.label_thread(pid, thread);
+        }
         self.styled(out, Style::new().dimmed(), |out| {
-            let mut digits = itoa::Buffer::new();
-            let micros = digits.format(in_call_ns / 1000);
-            out.resize(out.len() + TIME_WIDTH.saturating_sub(micros.len()), b' ');
-            out.extend_from_slice(micros.as_bytes());
-            out.push(b' ');
-            if let Some(id) = thread.and_then(|thread| thread.virtual_id) {
-                out.push(b'#');
-                push_number(out, id);
-                out.push(b'@');
-            }
-            match thread {
-                Some(Thread { java_name: Some(name), .. }) => push_text(out, name),
-                _ => {
-                    out.push(b'[');
-                    push_text(out, thread.map_or("any thread", Thread::name));
-                    out.push(b']');
-                }
-            }
-            out.push(b'(');
-            if let Some(thread) = thread {
-                if self.jvms > 1 {
-                    push_number(out, pid.0);
-                    out.push(b'/');
-                }
-                push_number(out, thread.tid.0);
-            } else {
-                push_number(out, pid.0);
-            }
-            out.extend_from_slice(b"):");
+            push_time(out, in_call_ns / 1000);
+            out.extend_from_slice(&self.thread_label);
         });
         out.resize(out.len() + depth.min(MAX_INDENT) as usize, b' ');
         if depth > MAX_INDENT {
@@ -92,7 +83,34 @@ impl TextSink {
         }
     }
 
-    fn push_coverage(&self, coverage: &Coverage, out: &mut Vec<u8>) {
+    fn label_thread(&mut self, pid: Pid, thread: Option<&Thread>) {
+        self.last_thread = thread.cloned();
+        let out = &mut self.thread_label;
+        out.clear();
+        out.push(b' ');
+        if let Some(id) = thread.and_then(|thread| thread.virtual_id) {
+            out.push(b'#');
+            push_number(out, id);
+            out.push(b'@');
+        }
+        match thread {
+            Some(Thread { java_name: Some(name), .. }) => push_text(out, name),
+            _ => {
+                out.push(b'[');
+                push_text(out, thread.map_or("any thread", Thread::name));
+                out.push(b']');
+            }
+        }
+        out.push(b'(');
+        if thread.is_some() && self.jvms > 1 {
+            push_number(out, pid.0);
+            out.push(b'/');
+        }
+        push_number(out, thread.map_or(pid.0, |thread| thread.tid.0));
+        out.extend_from_slice(b"):");
+    }
+
+    fn push_coverage(&mut self, coverage: &Coverage, out: &mut Vec<u8>) {
         if coverage.change == Change::WindowBegins {
             return;
         }
@@ -110,22 +128,31 @@ impl TextSink {
         out.push(b'\n');
     }
 
-    fn push_unhooking(&self, Unhooking { pid, method, .. }: Unhooking<'_>, out: &mut Vec<u8>) {
+    fn push_unhooking(&mut self, Unhooking { pid, method, .. }: Unhooking<'_>, out: &mut Vec<u8>) {
         self.push_prefix(out, pid, None, 0, 0);
         self.styled(out, AnsiColor::Yellow.on_default(), |out| {
-            let name = format!("{}.{}{}", method.class, method.name, method.signature);
-            _ = write!(out, "-- unhooked: {}, over the overhead budget", escape_controls(&name));
+            _ = write!(out, "-- unhooked: {}, over the overhead budget", method.label());
         });
         out.push(b'\n');
     }
 
-    fn push_loss(&self, loss: &Loss<'_>, out: &mut Vec<u8>) {
+    fn push_loss(&mut self, loss: &Loss<'_>, out: &mut Vec<u8>) {
         self.push_prefix(out, loss.pid, loss.thread, loss.in_call_ns, loss.depth);
         self.styled(out, AnsiColor::Red.on_default().bold(), |out| {
             drop(write!(out, "-- lost {} events", loss.count))
         });
         out.push(b'\n');
     }
+}
+
+#[inline(always)]
+fn push_time(out: &mut Vec<u8>, micros: u64) {
+    let mut digits = itoa::Buffer::new();
+    let digits = digits.format(micros).as_bytes();
+    if digits.len() < TIME_WIDTH {
+        out.extend_from_slice(&[b' '; TIME_WIDTH][digits.len()..]);
+    }
+    out.extend_from_slice(digits);
 }
 
 fn push_text(out: &mut Vec<u8>, text: &str) {
@@ -151,18 +178,19 @@ fn push_duration(out: &mut Vec<u8>, nanoseconds: u64) {
 }
 
 impl Sink for TextSink {
+    fn reads_method_values(&self) -> bool {
+        false
+    }
+
     fn event(&mut self, event: &Event<'_>, out: &mut Vec<u8>) -> Flow {
         if event.origin == Origin::Unmatched {
             return Flow::Continue;
         }
         self.push_prefix(out, event.thread.pid, Some(event.thread), event.in_call_ns, event.depth);
         match &self.lines[event.probe.index()] {
-            Line::Method { arrow, fields: [class, method, signature] } => {
+            Line::Method { arrow } => {
                 out.extend_from_slice(*arrow);
-                push_value(out, &event.values[*class], false);
-                out.push(b'.');
-                push_value(out, &event.values[*method], false);
-                push_value(out, &event.values[*signature], false);
+                out.extend_from_slice(event.method.map_or(UNREADABLE, |method| method.label()).as_bytes());
                 match event.origin {
                     Origin::Unwound => out.extend_from_slice(b" (unwound)"),
                     Origin::EntryLost => out.extend_from_slice(b" (entry lost)"),
@@ -194,7 +222,7 @@ impl Sink for TextSink {
 
     fn update(&mut self, update: Update<'_>, out: &mut Vec<u8>) -> Flow {
         match update {
-            Update::JvmBegan(_) => self.jvms += 1,
+            Update::JvmBegan(_) => (self.jvms, self.last_thread) = (self.jvms + 1, None),
             Update::Coverage(coverage) => self.push_coverage(coverage, out),
             Update::Unhooking(unhooking) => self.push_unhooking(unhooking, out),
             Update::Loss(loss) => self.push_loss(loss, out),

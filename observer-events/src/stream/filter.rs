@@ -15,6 +15,8 @@ fn class_glob(pattern: &str) -> Glob {
 pub struct Filter {
     /// The patterns as the user typed them.
     pub include: Vec<String>,
+    /// The user gave no pattern, and jvmscope has included everything for its agent.
+    pub is_implied: bool,
     pub exclude: Vec<String>,
     /// The patterns of the methods at which call trees begin.
     pub roots: Vec<String>,
@@ -36,6 +38,7 @@ impl ThreadFilter {
 impl Filter {
     pub fn new(include: &[String], exclude: &[String], locks: &[String], threads: &[String]) -> Self {
         Self {
+            is_implied: false,
             include: include.into(),
             exclude: exclude.into(),
             roots: Vec::new(),

@@ -6,6 +6,9 @@ use std::time::Duration;
 use super::Totals;
 use crate::notice;
 
+/// USDT probes take a few seconds over this many events.
+const LONG_TRACE_EVENTS: u64 = 1_000_000;
+
 /// The result of a run that started.
 pub struct Outcome {
     /// The exit status, or why the run failed.
@@ -27,6 +30,8 @@ pub struct Summary {
     pub traced_a_jvm: bool,
     pub found_no_jvm: bool,
     pub replayed: bool,
+    /// The method events came from USDT probes.
+    pub has_usdt_calls: bool,
 }
 
 impl Summary {
@@ -76,6 +81,9 @@ impl Summary {
         } else if (events, lost) == (0, 0) && !failed && self.traced_a_jvm {
             line +=
                 if filtered { ", as no event matched the patterns" } else { ", as no selected probe fired" };
+        }
+        if self.has_usdt_calls && events >= LONG_TRACE_EVENTS {
+            line += "; --instrument --include PATTERN traces methods many times faster";
         }
         notice::say(line);
     }

@@ -206,7 +206,10 @@ pub fn push(context: &Context<'_>, out: &mut Vec<u8>) {
         _ = write!(out, "\n{}", numeric_table(&["count", "ms", "longest", "of"], spans.iter().map(row)));
     }
     if sampled.is_some() && profile.spans.total(SpanKind::Pause).is_none() {
-        _ = writeln!(out, "Pauses and compilations were not recorded: they need a JDK with USDT probes.");
+        _ = writeln!(
+            out,
+            "Pauses and compilations were not recorded: they need a JDK with USDT probes or symbols."
+        );
     }
     if heaviest.is_empty() {
         return;

@@ -145,7 +145,7 @@ const SIGNATURES: &[(&str, Signature)] = &[
     ("stp_pid", query(ContextQuery::OwnPid)),
     ("lost_events", query(ContextQuery::LostEvents)),
     ("is_unhooked", library(LibraryFunction::IsUnhooked, &[Text, Text, Text], Long)),
-    ("__coverage_family", query(ContextQuery::CoverageFamily)),
+    ("__coverage_family", library(LibraryFunction::CoverageFamily, &[], Text)),
     ("__coverage_change", query(ContextQuery::CoverageChange)),
     ("__gap_count_scale", query(ContextQuery::GapCountScale)),
     ("__gap_time_scale", query(ContextQuery::GapTimeScale)),

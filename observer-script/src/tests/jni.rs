@@ -34,10 +34,10 @@ fn returns_have_retstr_in_the_style_of_their_type() {
 #[test]
 fn wildcards_reach_jni_only_across_its_dot() {
     let marks = |point: &str| Run::start(&format!("probe {point} {{ next }}")).plan.iter().count();
-    assert_eq!(marks("hotspot.*"), 45);
+    assert_eq!(marks("hotspot.*"), 48);
     assert_eq!(marks("hotspot.jni.*"), 238);
     assert_eq!(marks("hotspot.*.*.return"), 237);
-    assert_eq!(marks("hotspot.**"), 45 + 238 + 237);
+    assert_eq!(marks("hotspot.**"), 48 + 238 + 237);
     assert_eq!(marks("mine = hotspot.jni.Throw {} probe mine"), 1);
 }
 

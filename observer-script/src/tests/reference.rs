@@ -37,7 +37,9 @@ fn groups() -> String {
     let mut text = String::new();
     for group in groups {
         text += &format!("\n## `{}`\n\n", group[0].group);
-        text.extend(group[0].flag.iter().map(|flag| format!("An attached JVM needs `-XX:+{flag}`.\n\n")));
+        // The VM's functions provide every monitor probe where the flag is off.
+        let flag = group[0].flag.iter().filter(|_| group[0].group != "monitor");
+        text.extend(flag.map(|flag| format!("An attached JVM needs `-XX:+{flag}`.\n\n")));
         text += "| `hotspot.` | variables | meaning |\n|---|---|---|\n";
         text.extend(group.into_iter().map(alias_row));
     }

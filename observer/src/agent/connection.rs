@@ -69,7 +69,9 @@ impl Agent {
             true => Timebase::tsc(),
             false => Timebase::Clock { offset_ns: process.clock_offset_ns() },
         };
-        let reader = Reader::new(memory, MethodTable::new(process.pid, &settings.include), timebase);
+        let mut methods = MethodTable::new(process.pid, &settings.include);
+        methods.lists_the_unseen = !settings.is_implied;
+        let reader = Reader::new(memory, methods, timebase);
         let keeps_archive = description.is_none() && settings.may_select_jdk() && vm.requires_class_archive();
         if keeps_archive {
             notice::warn(format_args!(

@@ -48,6 +48,8 @@ pub struct MethodTable {
     pub is_ready: bool,
     /// Some selected classes are hooked only after a stack sample has shown them.
     pub is_sampled: bool,
+    /// False if the user has been told already what no agent can see.
+    pub lists_the_unseen: bool,
     pub failure: Option<Rc<str>>,
     /// The index is the agent's method id.
     methods: Vec<Option<Rc<Method>>>,
@@ -118,6 +120,7 @@ impl MethodTable {
             is_ready: false,
             is_sampled: false,
             unhooked: Vec::new(),
+            lists_the_unseen: true,
             failure: None,
             methods: Vec::new(),
             changed: FxHashMap::default(),
@@ -245,7 +248,8 @@ impl MethodTable {
                 .filter_map(|(name, reported)| (!std::mem::replace(reported, true)).then_some(name.as_str()));
             let unreported =
                 Vec::from_iter(unreported.inspect(|name| tracing::debug!(?reason, ?name, "left alone")));
-            if !unreported.is_empty() {
+            let is_always_unseen = matches!(reason, SkipReason::Native | SkipReason::Exempt);
+            if !unreported.is_empty() && (self.lists_the_unseen || !is_always_unseen) {
                 notice::warn(format_args!(
                     "left alone in pid {pid}, as {}: {}",
                     explain(*reason),
@@ -269,7 +273,10 @@ impl MethodTable {
             self.unmatched.retain(|pattern| !pattern.matches_a_name && !pattern.text.starts_with('*'));
         }
         let intrinsics = self.changed.values().map(|hooked| hooked.intrinsics).sum();
-        if std::mem::replace(&mut self.reported_intrinsics, intrinsics) == 0 && intrinsics > 0 {
+        if std::mem::replace(&mut self.reported_intrinsics, intrinsics) == 0
+            && intrinsics > 0
+            && self.lists_the_unseen
+        {
             notice::warn(format_args!(
                 "the JVM has intrinsics for {} selected in pid {pid}, and calls that run an intrinsic are not seen",
                 counted(intrinsics, "method")

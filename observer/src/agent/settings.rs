@@ -14,6 +14,7 @@ use super::timebase;
 pub struct AgentSettings {
     pub(super) config: AgentConfig,
     pub(super) include: Vec<String>,
+    pub(super) is_implied: bool,
     exclude: Vec<String>,
     included: Patterns,
     roots: Patterns,
@@ -34,6 +35,7 @@ impl AgentSettings {
                 ..config
             },
             include: filter.include.clone(),
+            is_implied: filter.is_implied,
             exclude: filter.exclude.clone(),
             included: Patterns::new(&filter.include),
             roots: Patterns::new(&filter.roots),

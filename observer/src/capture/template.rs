@@ -1,15 +1,17 @@
 //! Turns one probe's reads into a kernel spec for each of its sites, and decodes its records into values.
 
+use std::rc::Rc;
+
 use anyhow::{Context, Result, ensure};
 use bytemuck::Zeroable;
 use observer_ebpf::record::TextHeader;
-use observer_ebpf::spec::{MAX_OPERANDS, MAX_TEXTS, Spec, TextSpec};
+use observer_ebpf::spec::{MAX_OPERANDS, MAX_STEPS, MAX_TEXTS, Spec, TextSpec, ZERO_REGISTER};
 use observer_events::event::{ProbeId, Value, decode_name};
 use observer_events::probe::{PointerChain, Read};
 
 use super::operand;
 use crate::arch::Arch;
-use crate::target::{Arguments, Library, Site};
+use crate::target::{Argument, Arguments, Computed, Library, Site};
 
 /// The arguments of a method probe that the method cache needs as the first operands, and all that a slot stands for.
 const CACHED_ARGUMENTS: [u8; 4] = [1, 2, 4, 6];
@@ -79,7 +81,7 @@ impl SpecTemplate {
             }
             Read::TextAt { address } => (self.follow(address, 0, false), TextSpec::NUL_TERMINATED),
         };
-        self.texts.push(TextSpec { pointer: pointer as u8, length });
+        self.texts.push(TextSpec { pointer: pointer as u8, length, encoding: ZERO_REGISTER });
         Location::NextText(pointer)
     }
 
@@ -105,53 +107,69 @@ impl SpecTemplate {
             self.sources.len() <= MAX_OPERANDS && self.texts.len() <= MAX_TEXTS,
             "a probe can read at most {MAX_OPERANDS} numbers and {MAX_TEXTS} strings"
         );
-        let mut spec = Spec {
-            probe: self.probe.0,
-            flags: self.flags,
-            operand_count: self.sources.len() as u16,
-            text_count: self.texts.len() as u16,
-            ..Spec::zeroed()
+        let mut spec = Spec { probe: self.probe.0, ..Spec::zeroed() };
+        let (operands, computed) = match &site.arguments {
+            Arguments::Usdt(text) => (operand::split(text), &Computed::default()),
+            Arguments::CallingConvention => {
+                (operand::split(Arch::HOST.function_arguments()), &Computed::default())
+            }
+            Arguments::Computed(computed) => (Vec::new(), computed),
         };
-        spec.texts[..self.texts.len()].copy_from_slice(&self.texts);
+        ensure!(computed.steps.len() <= MAX_STEPS, "a site can take at most {MAX_STEPS} steps");
+        spec.steps[..computed.steps.len()].copy_from_slice(&computed.steps);
+        spec.step_count = computed.steps.len() as u16;
+        if computed.is_silent {
+            return Ok(spec);
+        }
+
+        (spec.flags, spec.operand_count, spec.text_count) =
+            (self.flags, self.sources.len() as u16, self.texts.len() as u16);
         if self.stack_depth > 0 {
             // Stubs and hidden methods take steps, and are not shown.
-            spec.stack_steps = 2 * self.stack_depth + 16;
+            spec.stack_steps = 2 * self.stack_depth + computed.skipped_frames + 16;
             spec.site_frame = library.and_then(|library| library.frame_at(site.address)).unwrap_or_default();
         }
-        let (operands, computed) = match &site.arguments {
-            Arguments::Usdt(text) => (operand::split(text), &[][..]),
-            Arguments::CallingConvention => (operand::split(Arch::HOST.function_arguments()), &[][..]),
-            Arguments::Computed { temporaries, values, .. } => {
-                spec.temporaries[..temporaries.len()].copy_from_slice(temporaries);
-                spec.temporary_count = temporaries.len() as u16;
-                (Vec::new(), &values[..])
-            }
-        };
         let distance =
             |name: &str| library?.symbol(name).map(|address| address.wrapping_sub(site.address) as i64);
-        for (location, source) in spec.operands.iter_mut().zip(&self.sources) {
-            *location = match *source {
-                OperandSource::From { operand, offset, bytes, signed } => {
-                    operand::from_earlier(operand, offset, bytes, signed)
+        let argument = |number: u8| {
+            let index = usize::from(number).wrapping_sub(1);
+            if let Some(argument) = computed.values.get(index) {
+                return Ok(*argument);
+            }
+            let count = operands.len() + computed.values.len();
+            let text = operands
+                .get(index)
+                .with_context(|| format!("it has {count} arguments, and no $arg{number}"))?;
+            let operand = operand::parse(Arch::HOST, text, &distance);
+            operand
+                .map(Argument::Value)
+                .with_context(|| format!("its argument {number}, {text}, cannot be read"))
+        };
+        let mut arguments = Vec::new();
+        for source in &self.sources {
+            arguments.push(match (*source, computed.correction) {
+                (OperandSource::From { operand, offset, bytes, signed }, _) => {
+                    Argument::Value(operand::from_earlier(operand, offset, bytes, signed))
                 }
-                OperandSource::Correction(_)
-                    if let Arguments::Computed { correction: Some(operand), .. } = site.arguments =>
-                {
-                    operand
+                (OperandSource::Correction(_), Some(correction)) => Argument::Value(correction),
+                (OperandSource::Argument(number) | OperandSource::Correction(number), _) => argument(number)?,
+            });
+        }
+        for (position, argument) in arguments.iter().enumerate() {
+            spec.operands[position] = match argument {
+                Argument::Value(operand) | Argument::Encoded(operand, _) => *operand,
+                Argument::Unknown | Argument::UntilNul | Argument::OfKey => {
+                    spec.unknown_operands |= 1 << position;
+                    operand::whole_register(ZERO_REGISTER)
                 }
-                OperandSource::Argument(argument) | OperandSource::Correction(argument)
-                    if (1..=computed.len()).contains(&argument.into()) =>
-                {
-                    computed[usize::from(argument) - 1]
-                }
-                OperandSource::Argument(argument) | OperandSource::Correction(argument) => {
-                    let text = usize::from(argument).checked_sub(1).and_then(|index| operands.get(index));
-                    let text = text.with_context(|| {
-                        format!("it has {} arguments, and no $arg{argument}", operands.len() + computed.len())
-                    })?;
-                    operand::parse(Arch::HOST, text, &distance)
-                        .with_context(|| format!("its argument {argument}, {text}, cannot be read"))?
-                }
+            };
+        }
+        for (place, text) in spec.texts.iter_mut().zip(&self.texts) {
+            *place = match arguments.get(usize::from(text.length)) {
+                Some(Argument::UntilNul) => TextSpec { length: TextSpec::NUL_TERMINATED, ..*text },
+                Some(Argument::OfKey) => TextSpec { length: TextSpec::KEY, ..*text },
+                Some(Argument::Encoded(_, encoding)) => TextSpec { encoding: *encoding, ..*text },
+                _ => *text,
             };
         }
         Ok(spec)
@@ -159,6 +177,8 @@ impl SpecTemplate {
 
     /// Replaces `values` with one for each read, from what follows an event's header, and returns the
     /// version of the method slot that the event defines. Returns `None` if the record does not match this template.
+    ///
+    /// A string of which the site gave only a key is left as that number.
     pub fn decode(&self, body: &[u8], values: &mut Vec<Value>) -> Option<u64> {
         let (words, mut texts) = body.split_at_checked(16 + 8 * self.sources.len())?;
         let word = |index: usize| u64::from_ne_bytes(words.as_chunks().0[index]);
@@ -174,12 +194,11 @@ impl SpecTemplate {
                     let (bytes, rest) =
                         rest.split_at_checked((header.copied as usize).next_multiple_of(8))?;
                     texts = rest;
-                    if header.length == TextHeader::UNREADABLE || self.faulted(pointer, word(1)) {
-                        Value::Unreadable
-                    } else {
-                        let length =
-                            (header.length != TextHeader::UNBOUNDED).then_some(header.length as usize);
-                        Value::Text(decode_name(&bytes[..header.copied as usize], length))
+                    match header.length {
+                        _ if self.faulted(pointer, word(1)) => Value::Unreadable,
+                        TextHeader::UNREADABLE => Value::Unreadable,
+                        TextHeader::KEY => Value::Int(word(2 + pointer) as i64),
+                        _ => Value::Text(decode_text(header, &bytes[..header.copied as usize])),
                     }
                 }
             });
@@ -193,4 +212,14 @@ impl SpecTemplate {
             || faults != 0
                 && matches!(self.sources[operand], OperandSource::From { operand, .. } if self.faulted(operand, faults))
     }
+}
+
+fn decode_text(header: TextHeader, bytes: &[u8]) -> Rc<str> {
+    let length = (header.length != TextHeader::UNBOUNDED).then_some(header.length as usize);
+    let text: String = match header.encoding {
+        TextHeader::LATIN1 => bytes.iter().copied().map(char::from).collect(),
+        TextHeader::UTF16 => String::from_utf16_lossy(&bytemuck::pod_collect_to_vec(bytes)),
+        _ => return decode_name(bytes, length),
+    };
+    if length == Some(bytes.len()) { text.into() } else { format!("{text}…[cut]").into() }
 }

@@ -14,7 +14,7 @@ use super::sys::ProgramKind::RawTracepoint;
 use super::sys::{self};
 use super::template::SpecTemplate;
 use crate::arch::x86_64::SYSCALL_OPERANDS;
-use crate::target::{Arguments, Site};
+use crate::target::{Argument, Arguments, Computed, Site};
 
 pub fn spec(mark: &Mark, template: &SpecTemplate, btf: &Btf<'_>) -> Result<Spec> {
     let arguments = if mark.kind == MarkKind::Tracepoint {
@@ -26,9 +26,9 @@ pub fn spec(mark: &Mark, template: &SpecTemplate, btf: &Btf<'_>) -> Result<Spec>
             )
         })?;
         let values = (0..count.min(TRACEPOINT_ARGUMENTS))
-            .map(|word| super::operand::whole_register(word as u8))
+            .map(|word| Argument::Value(super::operand::whole_register(word as u8)))
             .collect();
-        Arguments::Computed { temporaries: Vec::new(), values, correction: None }
+        Arguments::Computed(Computed { values, ..Computed::default() })
     } else {
         ensure!(crate::arch::x86_64::IS_HOST, "system calls are traced on x86-64 only");
         Arguments::Usdt(SYSCALL_OPERANDS.into())

@@ -128,8 +128,8 @@ pub struct Target {
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
 pub struct Select {
-    /// Event groups: method, gc, heap, monitor, thread, wait, class, init, jit, vm,
-    /// jni, safepoint, alloc [default: method,gc,monitor,thread; calls, record add wait]
+    /// method, gc, heap, monitor, thread, wait, class, init, jit, vm, jni, safepoint,
+    /// alloc, exception, pinned [default: method,gc,monitor,thread]
     #[arg(long, verbatim_doc_comment, value_name = "LIST", value_delimiter = ',')]
     pub events: Vec<String>,
     #[command(flatten)]
@@ -145,7 +145,7 @@ pub struct Select {
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
 pub struct Patterns {
-    /// Only these method, class, jit and alloc events: com.acme.*, com/acme/Db::query
+    /// Only events of these methods and classes: com.acme.*, com/acme/Db::query
     #[arg(long, value_name = "PATTERN")]
     pub include: Vec<String>,
     /// Leave out these, even if included

@@ -10,7 +10,7 @@ use super::args;
 use super::job::{FAILURE, Job, print};
 use crate::capture::{self, Capability, Capture, Kernel, LinkKind, Privileges, Settings};
 use crate::hotspot::use_known_release;
-use crate::session::{Availability, RunningJvm, Survey, Surveyor};
+use crate::session::{Availability, BUILDS_WITH_USDT, Group, RunningJvm, Survey, Surveyor};
 use crate::target;
 
 #[derive(Args)]
@@ -155,7 +155,7 @@ fn try_timers(settings: Settings) -> Verdict {
 
 fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Checks {
     let surveyed = RunningJvm::open(pid).and_then(|jvm| Ok((surveyor.survey(&jvm)?, jvm)));
-    let (Survey { info, groups, is_stripped, stacks, counters }, mut jvm) = match surveyed {
+    let (Survey { info, groups, missing_symbols, stacks, counters }, mut jvm) = match surveyed {
         Ok(surveyed) => surveyed,
         Err(error) => return vec![("jvm".into(), Verdict::of(Err(error), &use_known_release()))],
     };
@@ -190,34 +190,12 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
         check("safepoint", safepoint.stall().map_or(Passed("no safepoint is stalled".into()), stalled));
     } else {
         let unknown = "a stalled safepoint cannot be detected, since its libjvm has no symbols";
-        check("safepoint", Limited(unknown.into(), "install its debug file".into()));
+        check(
+            "safepoint",
+            Limited(unknown.into(), missing_symbols.clone().unwrap_or_else(use_known_release)),
+        );
     }
-    let good_builds = "run it on Eclipse Temurin, or the OpenJDK of Debian, Ubuntu or Red Hat";
-    if !info.has_probes {
-        let remedy = format!("{good_builds}; --instrument traces selected methods without a restart");
-        check("probes", Problem("its JDK was built without USDT probes".into(), remedy));
-        return checks;
-    }
-    let whole = groups
-        .iter()
-        .filter(|group| group.availability == Availability::Full)
-        .map(|group| group.name.as_str());
-    check("probes", Passed(format!("all events of {}", Vec::from_iter(whole).join(", "))));
-    for group in groups {
-        let extent = if group.availability == Availability::Partial { "only some" } else { "no" };
-        if let Some(flag) = group.missing_flag {
-            let finding = format!("{extent} {} events: it runs without -XX:+{flag}", group.name);
-            let agent = if group.name == "method" { ", or use --instrument" } else { "" };
-            let remedy = format!("restart it with -XX:+{flag}, or launch it with jvmscope -c{agent}");
-            check(&group.name, Limited(finding, remedy));
-        } else if let Some(fault) = group.fault {
-            check(&group.name, Limited(fault, good_builds.into()));
-        }
-    }
-    if is_stripped {
-        let finding = "its libjvm is stripped, so garbage collections have no causes, and lock and allocation events need their JVM flags";
-        check("symbols", Limited(finding.into(), good_builds.into()));
-    }
+    check_events(&groups, missing_symbols, &mut check);
     check(
         "attach",
         match capture.map(|capture| surveyor.try_probe(&jvm, capture)) {
@@ -229,6 +207,56 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
         },
     );
     checks
+}
+
+fn check_events(groups: &[Group], missing_symbols: Option<String>, check: &mut impl FnMut(&str, Verdict)) {
+    let names = |is_wanted: &dyn Fn(&Group) -> bool| {
+        Vec::from_iter(groups.iter().filter(|group| is_wanted(group)).map(|group| group.name.as_str()))
+            .join(", ")
+    };
+    for (name, source, uses_functions) in
+        [("probes", "USDT probes", false), ("functions", "the VM's functions", true)]
+    {
+        let whole = names(&|group| {
+            group.availability == Availability::Full && group.uses_functions == uses_functions
+        });
+        if !whole.is_empty() {
+            check(name, Passed(format!("all events of {whole}, from {source}")));
+        }
+    }
+    let extent = |group: &Group| if group.availability == Availability::Partial { "only some" } else { "no" };
+    for group in groups {
+        let (name, is_method) = (&group.name, group.name == "method");
+        if let Some(flag) = &group.missing_flag {
+            let finding = format!("{} {name} events: it runs without -XX:+{flag}", extent(group));
+            let agent = if is_method { ", or use --instrument" } else { "" };
+            check(
+                name,
+                Limited(
+                    finding,
+                    format!("restart it with -XX:+{flag}, or launch it with jvmscope -c{agent}"),
+                ),
+            );
+        } else if let Some(fault) = &group.fault {
+            check(name, Limited(fault.clone(), BUILDS_WITH_USDT.into()));
+        } else if group.needs_usdt {
+            let finding = format!("{} {name} events: its JDK was built without USDT probes", extent(group));
+            check(
+                name,
+                Limited(finding, if is_method { "use --instrument" } else { BUILDS_WITH_USDT }.into()),
+            );
+        }
+    }
+    if let Some(remedy) = missing_symbols {
+        let finding = match names(&|group| group.needs_symbols) {
+            none if none.is_empty() => {
+                "garbage collections have no causes, and lock and allocation events need their JVM flags"
+                    .into()
+            }
+            groups => format!("it lacks some or all events of {groups}"),
+        };
+        check("symbols", Limited(format!("its libjvm is stripped, so {finding}"), remedy));
+    }
 }
 
 fn text(pid: Option<u32>, checks: &Checks) -> String {

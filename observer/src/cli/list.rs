@@ -7,6 +7,8 @@ use observer_events::probe::{Alias, Catalog};
 use observer_events::suggest::did_you_mean;
 use observer_script::{self, wildcard_matches};
 
+use crate::session::has_function_and_usdt;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
     Names,
@@ -57,11 +59,16 @@ pub fn render(catalog: &Catalog, pattern: &str, detail: Detail) -> Result<String
                 writeln!(text, "{name} name:string{fields} {summary}:string{}", arguments(alias))?;
             }
             Detail::Descriptions => {
-                let flag = alias.flag.as_ref().map(|flag| format!(", needs -XX:+{flag}")).unwrap_or_default();
+                let needs = match (has_function_and_usdt(&alias.mark), &alias.flag) {
+                    ((true, true), _) => "from USDT or the VM's functions".into(),
+                    ((true, false), _) => "from the VM's functions".into(),
+                    (_, Some(flag)) => format!("from USDT, needs -XX:+{flag}"),
+                    (_, None) => "from USDT".into(),
+                };
                 let since = alias.since.map(|release| format!(", since JDK {release}")).unwrap_or_default();
                 writeln!(
                     text,
-                    "{name}{fields}\n    {} (--events {}{flag}{since})",
+                    "{name}{fields}\n    {} (--events {}, {needs}{since})",
                     alias.summary, alias.group
                 )?;
             }
@@ -162,7 +169,7 @@ mod tests {
         let catalog = catalog();
         let count = |pattern| render(&catalog, pattern, Detail::Names).unwrap().lines().count();
         let patterns = ["hotspot.*", "*.*", "hotspot.jni.*", "hotspot.jni.**", "**", "jni", "gc_*"];
-        assert_eq!(patterns.map(count), [45, 45, 238, 475, 520, 475, 2]);
+        assert_eq!(patterns.map(count), [48, 48, 238, 475, 523, 475, 2]);
     }
 
     #[test]

@@ -10,10 +10,10 @@ use serde_json::{Map, Value, json};
 
 use super::args;
 use super::job::{Job, print};
-use crate::session::{Availability, Survey, Surveyor};
+use crate::session::{Availability, Provider, Survey, Surveyor};
 use crate::{target, user};
 
-const TITLES: [&str; 7] = ["PID", "USER", "JDK", "GC", "CONTAINER", "MAIN CLASS", "EVENTS"];
+const TITLES: [&str; 8] = ["PID", "USER", "JDK", "GC", "CONTAINER", "MAIN CLASS", "PROVIDERS", "EVENTS"];
 
 #[derive(Args)]
 pub struct PsArgs {
@@ -63,8 +63,19 @@ fn row(pid: Pid, survey: &Result<Survey>) -> Vec<String> {
         info.collector.clone(),
         info.container.short_id().unwrap_or("-").into(),
         info.main_class.clone(),
+        providers(survey),
         events(survey),
     ]
+}
+
+/// A JDK with USDT probes uses its functions for only a few groups, so those are named.
+fn providers(survey: &Survey) -> String {
+    let by_functions = survey.groups.iter().filter(|group| group.uses_functions);
+    match Vec::from_iter(by_functions.map(|group| group.name.as_str())).join(",") {
+        _ if !survey.info.has_probes => Provider::VM_FUNCTIONS.into(),
+        none if none.is_empty() => Provider::USDT.into(),
+        groups => format!("{}; {} for {groups}", Provider::USDT, Provider::VM_FUNCTIONS),
+    }
 }
 
 fn events(survey: &Survey) -> String {
@@ -72,9 +83,11 @@ fn events(survey: &Survey) -> String {
         let groups = survey.groups.iter().filter(|group| group.availability == availability);
         Vec::from_iter(groups.map(|group| group.name.as_str())).join(",")
     };
+    let whole = named(Availability::Full);
     match (named(Availability::None).as_str(), named(Availability::Partial).as_str()) {
-        _ if !survey.info.has_probes => "none: its JDK has no USDT probes".into(),
         ("", "") => "all".into(),
+        (_, "") if whole.is_empty() => "none".into(),
+        (_, part) if whole.is_empty() => format!("only in part: {part}"),
         ("", part) => format!("all; in part: {part}"),
         (nothing, "") => format!("all but {nothing}"),
         (nothing, part) => format!("all but {nothing}; in part: {part}"),
@@ -103,5 +116,6 @@ fn object(pid: Pid, survey: &Result<Survey>) -> Value {
         "pod_uid": info.container.pod_uid,
         "usdt": info.has_probes,
         "events": Map::from_iter(groups.iter().map(|group| (group.name.clone(), word(group.availability).into()))),
+        "providers": Map::from_iter(groups.iter().map(|group| (group.name.clone(), group.providers().into()))),
     })
 }

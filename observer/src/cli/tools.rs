@@ -9,8 +9,20 @@ macro_rules! embed {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../tapsets/tools/", $name, ".stp")))),*] };
 }
 
-const TOOLS: [(&str, &str); 9] =
-    embed!["gc", "safepoints", "locks", "allocs", "methods", "classes", "jit", "jni", "threads"];
+const TOOLS: [(&str, &str); 12] = embed![
+    "gc",
+    "safepoints",
+    "locks",
+    "allocs",
+    "methods",
+    "classes",
+    "jit",
+    "jni",
+    "threads",
+    "exceptions",
+    "deopts",
+    "pinning"
+];
 
 pub fn list() -> String {
     let summary = |text: &'static str| text.lines().next().unwrap_or_default().trim_start_matches("// ");

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use observer_events::event::{Pid, Sink};
-use observer_events::probe::{Catalog, Plan};
+use observer_events::notice;
+use observer_events::probe::{Catalog, Meaning, Plan};
 use observer_events::recording::{self, Recording, Replay};
 use observer_events::stream::Filter;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -17,6 +18,7 @@ use super::job::conclude;
 use super::{args, budget, command_line};
 use crate::capture::LinkKind;
 use crate::session::{self, Purpose, Request, Target};
+use crate::target::is_launcher_without_usdt;
 use crate::writer::Writer;
 
 /// A recording is a path, until the run opens it.
@@ -149,10 +151,20 @@ impl Trace {
 
     /// Gives the exit status.
     pub fn run(self, plan: Plan, catalog: &Catalog, sink: Box<dyn Sink>, writer: Writer) -> Result<u8> {
-        let Self { source, filter, duration, kind } = self;
+        let Self { source, mut filter, duration, kind } = self;
         let filtered = filter.has_patterns();
         let outcome = match source {
-            Source::Live { target, ring_bytes, links, instruments, overhead } => {
+            Source::Live { target, ring_bytes, links, mut instruments, overhead } => {
+                if !instruments && needs_agent(&target, &plan, catalog) {
+                    notice::say(
+                        "this JDK has no USDT probes, so methods are traced through the agent, which does not see native methods, lambdas' generated classes, compiled intrinsics or a few methods that the JVM depends on",
+                    );
+                    instruments = true;
+                    if filter.include.is_empty() {
+                        filter.include.push("*".into());
+                        filter.is_implied = true;
+                    }
+                }
                 let request = Request {
                     budget: budget::choose(kind, &target, overhead),
                     target,
@@ -179,6 +191,14 @@ impl Trace {
         };
         Ok(conclude(outcome?, filtered))
     }
+}
+
+/// A command's JDK is known beforehand only if the command is one of its launchers.
+fn needs_agent(target: &Target, plan: &Plan, catalog: &Catalog) -> bool {
+    let wants_methods =
+        catalog.meaning(Meaning::MethodEntry).is_some_and(|entry| plan.find(&entry.mark).is_some());
+    wants_methods
+        && matches!(target, Target::Launch { words, .. } if words.first().is_some_and(|word| is_launcher_without_usdt(word)))
 }
 
 /// The first signal sets the flag, and the second ends jvmscope at once.

@@ -135,6 +135,11 @@ impl WatchedJvm {
         self.stats.iter().flat_map(|stats| &stats.families).any(|(known, _)| *known == family)
     }
 
+    /// Whether any probe is attached, to a USDT mark or to one of the VM's functions.
+    pub fn has_events(&self) -> bool {
+        self.stats.as_ref().map_or(self.info.has_probes, |stats| !stats.families.is_empty())
+    }
+
     pub fn shed_families(&self) -> impl Iterator<Item = Family> {
         let families = self.stats.iter().flat_map(|stats| &stats.families);
         families.filter(|(_, detach_stats)| detach_stats.times > 0).map(|(family, _)| *family)

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use observer_agent::rewrite::instruction_at;
 use observer_agent::rewrite::opcode::{
-    ALOAD_0, ANEWARRAY, CHECKCAST, GETSTATIC, ILOAD, INSTANCEOF, INVOKEINTERFACE, INVOKEVIRTUAL, LDC, LDC_W,
-    LOOKUPSWITCH, MULTIANEWARRAY, NEW, RETURN,
+    ALOAD, ALOAD_0, ANEWARRAY, CHECKCAST, GETSTATIC, ILOAD, INSTANCEOF, INVOKEINTERFACE, INVOKEVIRTUAL, LDC,
+    LDC_W, LOOKUPSWITCH, MULTIANEWARRAY, NEW, RETURN,
 };
 use observer_events::event::sample::Listing;
 
@@ -17,6 +17,19 @@ const MAX_NOTE_BYTES: usize = 1 << 20;
 const MAX_CODE_BYTES: u64 = 1 << 16;
 const GETFIELD: u8 = 180;
 const PUTFIELD: u8 = 181;
+const INVOKEDYNAMIC: u8 = 186;
+const ATHROW: u8 = 191;
+
+/// What a frame was doing when an exception reached it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Instruction {
+    Throw,
+    /// An `athrow` of what a static field holds, which is never a handler's rethrow.
+    ThrowOfStatic,
+    /// This has the class and the name of the method that the bytecode names, if it names one.
+    Call(Option<String>),
+    Other,
+}
 
 /// The standard opcode that one of HotSpot's own stands for. Their numbers are the same from JDK 8u92 to 25.
 fn standard(opcode: u8) -> u8 {
@@ -89,6 +102,31 @@ impl ConstantPool<'_> {
 }
 
 impl Method {
+    pub fn instruction(&self, vm: &Vm, index: u32) -> Result<Instruction> {
+        let [opcode, low, high] =
+            vm.memory.read(self.const_method.plus(self.code.start).plus(index.into()))?;
+        Ok(match standard(opcode) {
+            ATHROW if self.follows_getstatic(vm, index)? => Instruction::ThrowOfStatic,
+            ATHROW => Instruction::Throw,
+            INVOKEDYNAMIC => Instruction::Call(None),
+            INVOKEVIRTUAL..=INVOKEINTERFACE => {
+                let pool =
+                    ConstantPool { vm, address: vm.field(self.const_method, "ConstMethod::_constants")? };
+                let member = pool.member(u16::from_le_bytes([low, high]), false).ok();
+                Instruction::Call(member.and_then(|member| Some(member.split_once('(')?.0.into())))
+            }
+            _ => Instruction::Other,
+        })
+    }
+
+    /// The bytes before an instruction may be another's operands, so those that could be a load of a local do not count.
+    fn follows_getstatic(&self, vm: &Vm, index: u32) -> Result<bool> {
+        let Some(before) = index.checked_sub(3) else { return Ok(false) };
+        let [opcode, low, high]: [u8; 3] =
+            vm.memory.read(self.const_method.plus(self.code.start).plus(before.into()))?;
+        Ok(opcode == GETSTATIC && low != ALOAD && high < ALOAD_0)
+    }
+
     /// The listing names fields, methods and classes, but no string constant, which may be a secret.
     pub fn bytecode(&self, vm: &Vm) -> Result<Listing> {
         let mut bytes = vm.memory.bytes(

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use observer_ebpf::spec::{Operand, ZERO_REGISTER};
+use observer_ebpf::spec::Operand;
 use observer_events::probe::Mark;
 
 use super::heap::Heap;
-use super::operands::{Temporaries, value};
+use super::steps::{Steps, constant, value};
 use super::{Flags, Vm};
 use crate::arch::x86_64::{self, ARGUMENT_REGISTERS, RESULT_REGISTER};
-use crate::target::{Arguments, Library, Site};
+use crate::target::{Argument, Arguments, Computed, Library, Site};
 
 /// JDK-8276209 fixed the sizes.
 pub const RIGHT_ALLOCATION_SIZES_SINCE: u32 = 18;
@@ -38,11 +38,11 @@ pub fn monitor_result_sites(library: &Library, mark: &Mark) -> Vec<Site> {
     if returns.is_empty() || !marks.iter().all(is_constant) {
         return marks;
     }
-    let arguments = Arguments::Computed {
-        temporaries: Vec::new(),
-        values: vec![value(ZERO_REGISTER, u64::MAX, 0)],
+    let arguments = Arguments::Computed(Computed {
+        values: vec![Argument::Value(constant(u64::MAX))],
         correction: Some(jint(RESULT_REGISTER)),
-    };
+        ..Computed::default()
+    });
     returns.into_values().map(|site| Site { arguments: arguments.clone(), ..site }).collect()
 }
 
@@ -62,18 +62,19 @@ pub fn sized_allocation_sites(library: &Library, mark: &Mark, vm: &Vm, flags: &F
     for (name, position) in ALLOCATION_HOOKS {
         let Some(entry) = library.function(name).filter(holds_mark) else { continue };
         let (object, words) = (ARGUMENT_REGISTERS[position], ARGUMENT_REGISTERS[position + 1]);
-        let (mut temporaries, word) = (Temporaries::default(), heap.class_word());
-        let class = temporaries.class_of(object, &word);
-        let [name, length] = temporaries.class_name(vm, class, word.base)?;
+        let (mut steps, word) = (Steps::default(), heap.class_word());
+        let class = steps.class_of(object, &word);
+        let [name, length] = steps.class_name(vm, class, word.base)?;
         let layout_at = word.base.wrapping_add(vm.offset(&["Klass::_layout_helper"])?);
-        let layout = temporaries.push(Operand { shift_left: HALF_BITS, ..value(class, layout_at, 4) });
-        let elements = temporaries.push(value(object, heap.array_length, 4));
+        let layout = steps.push(Operand { shift_left: HALF_BITS, ..value(class, layout_at, 4) });
+        let elements = steps.push(value(object, heap.array_length, 4));
         let passed_bytes = Operand { shift_left: HALF_BITS + LOG2_WORD_BYTES, ..jint(words) };
-        let arguments = Arguments::Computed {
-            temporaries: temporaries.0,
-            values: vec![value(ZERO_REGISTER, 0, 0), name, length, passed_bytes],
+        let arguments = Arguments::Computed(Computed {
+            steps: steps.into_vec(),
+            values: vec![Argument::Value(constant(0)), name, length, Argument::Value(passed_bytes)],
             correction: Some(Operand { index: elements, ..value(layout, 0, 0) }),
-        };
+            ..Computed::default()
+        });
         sites.push(Site { arguments, ..entry });
     }
     ensure!(sites.len() == marks.len(), "its mark for allocations is in an unknown function");

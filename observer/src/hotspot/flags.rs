@@ -50,6 +50,14 @@ impl Flags {
         self.get(vm, name) == Some(true)
     }
 
+    /// Whether the collector is generational ZGC, which is the only ZGC from JDK 24.
+    pub fn has_coloured_pointers(&self, vm: &Vm) -> bool {
+        self.is_on(vm, "UseZGC")
+            && self
+                .get(vm, "ZGenerational")
+                .unwrap_or_else(|| vm.release().is_ok_and(|release| release >= 24))
+    }
+
     pub fn collector(&self, vm: &Vm) -> &'static str {
         let collectors = [
             ("UseG1GC", "G1"),

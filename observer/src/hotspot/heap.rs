@@ -48,17 +48,30 @@ pub struct ClassWord {
     pub base: u64,
 }
 
+/// How a reference becomes an address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ReferenceFormat {
+    Plain,
+    Compressed {
+        base: u64,
+        shift: u8,
+    },
+    /// Generational ZGC keeps a colour in the low bits.
+    Coloured,
+}
+
 pub struct Heap {
     references: Option<Compression>,
     classes: Option<Compression>,
     compact_headers: bool,
     zgc: Option<Zgc>,
     pub array_length: u64,
-    array_elements: u64,
+    pub array_elements: u64,
     string_class: Address,
-    string_value: u64,
+    pub string_value: u64,
     /// JDK 8's strings are always UTF-16, and have no `coder`.
-    string_coder: Option<u64>,
+    pub string_coder: Option<u64>,
+    is_coloured: bool,
 }
 
 /// A class that the VM keeps by name, or null early in start-up.
@@ -97,6 +110,7 @@ impl Heap {
             string_value: fields::instance_offset(vm, string_class, "value")?
                 .context("String has no field `value`")?,
             string_coder: fields::instance_offset(vm, string_class, "coder")?,
+            is_coloured: flags.has_coloured_pointers(vm),
         })
     }
 
@@ -111,6 +125,25 @@ impl Heap {
             Some(compression) => Ok(compression.expand(vm.memory.read(object.plus(offset))?)),
             None => self.root(vm, object.plus(offset)),
         }
+    }
+
+    /// Whether a reference may point at where its object used to be, until a load barrier has mended it.
+    pub fn has_stale_references(&self) -> bool {
+        self.zgc.is_some()
+    }
+
+    /// The format of a reference in an object's field.
+    pub fn field_format(&self) -> ReferenceFormat {
+        match self.references {
+            Some(Compression { base, shift }) => {
+                ReferenceFormat::Compressed { base: base.0, shift: shift as u8 % 64 }
+            }
+            None => self.root_format(),
+        }
+    }
+
+    pub fn root_format(&self) -> ReferenceFormat {
+        if self.is_coloured { ReferenceFormat::Coloured } else { ReferenceFormat::Plain }
     }
 
     pub fn class_word(&self) -> ClassWord {

@@ -45,8 +45,7 @@ impl Vm {
             let id = fields::instance_offset(self, well_known_class(self, "Thread")?, "tid")?;
             layout.thread_object_id = id.context("Thread has no field `tid`")? as u32;
             (layout.mounted, layout.carrier_handle) = (handle, offset(&["JavaThread::_threadObj"])?);
-            layout.coloured =
-                (flags.is_on(self, "UseZGC") && flags.get(self, "ZGenerational") != Some(false)).into();
+            layout.coloured = flags.has_coloured_pointers(self).into();
         }
         Ok(layout)
     }
@@ -137,10 +136,6 @@ impl Vm {
         if let Ok(only) = self.static_value(&["CodeCache::_heap"]) {
             return Ok(vec![only]);
         }
-        let list: Address = self.static_value(&["CodeCache::_heaps"])?;
-        let count = self.integer(list, &["GrowableArrayBase::_len", "GenericGrowableArray::_len"])?;
-        ensure!(count <= MAX_CODE_HEAPS as u64, "this JVM has more than {MAX_CODE_HEAPS} code heaps");
-        let heaps: Address = self.field(list, "GrowableArray<int>::_data")?;
-        (0..count).map(|index| self.memory.read(heaps.element(index, 8))).collect()
+        self.growable_array(self.static_value(&["CodeCache::_heaps"])?, MAX_CODE_HEAPS, "code heaps")
     }
 }

@@ -16,19 +16,21 @@ mod layout;
 mod memory;
 mod methods;
 mod nmethod;
-mod operands;
 mod options;
 mod perf_counters;
 mod safepoint;
 mod stable_read;
+mod steps;
 mod stubs;
-mod substitutes;
+pub mod substitutes;
 mod threads;
+mod throwable;
 mod totals;
 mod unsigned5;
 mod vm_structs;
 mod zgc;
 
+pub use bytecode::Instruction;
 pub use code_blob::{Blob, Nmethod};
 pub use corrections::{
     RIGHT_ALLOCATION_SIZES_SINCE, allocated_bytes, can_size_allocations, monitor_result_sites,
@@ -44,6 +46,7 @@ pub use safepoint::SafepointState;
 pub use stubs::Codelet;
 pub use substitutes::Substitute;
 pub use threads::ThreadDirectory;
+pub use throwable::MessageReader;
 pub use totals::Totals;
 pub use vm_structs::{Exports, Vm};
 

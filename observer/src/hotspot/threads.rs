@@ -16,12 +16,38 @@ const THREAD_IN_VM: u32 = 6;
 const THREAD_IN_JAVA: u32 = 8;
 const THREAD_BLOCKED: u32 = 10;
 
+/// The offsets of fields in a `java.lang.Thread`.
+pub(super) struct ThreadFields {
+    pub name: u64,
+    pub id: u64,
+    blocker: Option<u64>,
+    /// From JDK 19, `daemon` is a field of the object that this one refers to.
+    pub holder: Option<u64>,
+    pub daemon: Option<u64>,
+}
+
+impl ThreadFields {
+    /// Fails early in start-up, before the VM has loaded `Thread`.
+    pub fn read(vm: &Vm) -> Result<Self> {
+        let field = |class: &str, name: &str| {
+            fields::instance_offset(vm, well_known_class(vm, class)?, name)?
+                .with_context(|| format!("{class} has no field `{name}`"))
+        };
+        let holder = field("Thread", "holder").ok();
+        Ok(Self {
+            name: field("Thread", "name")?,
+            id: field("Thread", "tid")?,
+            blocker: field("Thread", "parkBlocker").ok(),
+            holder,
+            daemon: field(if holder.is_some() { "Thread_FieldHolder" } else { "Thread" }, "daemon").ok(),
+        })
+    }
+}
+
 pub struct ThreadDirectory {
     heap: Heap,
     stable_reader: StableReader,
-    name_field: u64,
-    id_field: u64,
-    blocker_field: Option<u64>,
+    fields: ThreadFields,
     /// The threads at the last refresh, by id. Each is checked before use.
     java_threads: FxHashMap<u32, ListedThread>,
 }
@@ -35,20 +61,9 @@ struct ListedThread {
 impl ThreadDirectory {
     /// Fails early in start-up, before the VM has loaded `Thread`.
     pub fn open(vm: &Vm, flags: &Flags) -> Result<Self> {
-        let field = |name: &str| {
-            fields::instance_offset(vm, well_known_class(vm, "Thread")?, name)?
-                .with_context(|| format!("Thread has no field `{name}`"))
-        };
-        let (name_field, id_field) = (field("name")?, field("tid")?);
-        let (heap, stable_reader) = (Heap::read(vm, flags)?, StableReader::of(vm)?);
-        Ok(Self {
-            heap,
-            stable_reader,
-            name_field,
-            id_field,
-            blocker_field: field("parkBlocker").ok(),
-            java_threads: FxHashMap::default(),
-        })
+        let (fields, heap, stable_reader) =
+            (ThreadFields::read(vm)?, Heap::read(vm, flags)?, StableReader::of(vm)?);
+        Ok(Self { heap, stable_reader, fields, java_threads: FxHashMap::default() })
     }
 
     /// Reads the VM's list of threads again.
@@ -78,14 +93,23 @@ impl ThreadDirectory {
             return (thread_id(vm, vm_thread).ok()? == id).then(|| "VM Thread".into());
         };
         self.of_live_thread(vm, id, &thread.name, |object| {
-            Ok(self.heap.string(vm, self.heap.reference(vm, object, self.name_field)?)?.into())
+            Ok(self.heap.string(vm, self.heap.reference(vm, object, self.fields.name)?)?.into())
         })
     }
 
     /// What `Thread.getId` gives.
     pub fn java_id(&self, vm: &Vm, id: u32) -> Option<i64> {
         let last = &self.java_threads.get(&id)?.java_id;
-        self.of_live_thread(vm, id, last, |object| vm.memory.read(object.plus(self.id_field)))
+        self.of_live_thread(vm, id, last, |object| vm.memory.read(object.plus(self.fields.id)))
+    }
+
+    pub fn is_daemon(&self, vm: &Vm, id: u32) -> Option<bool> {
+        let daemon = self.fields.daemon?;
+        self.of_live_thread(vm, id, &LastValue::default(), |thread| {
+            let holder =
+                self.fields.holder.map_or(Ok(thread), |holder| self.heap.reference(vm, thread, holder))?;
+            Ok(vm.memory.read::<u8>(holder.plus(daemon))? != 0)
+        })
     }
 
     /// The class of the object that the `ObjectMonitor` at this address locks.
@@ -97,7 +121,7 @@ impl ThreadDirectory {
 
     /// The class of the object that a thread is parked on, if it has named one.
     pub fn blocker_class(&self, vm: &Vm, id: u32) -> Option<Rc<str>> {
-        let field = self.blocker_field?;
+        let field = self.fields.blocker?;
         let class = self.of_live_thread(vm, id, &LastValue::default(), |thread| {
             let blocker = self.heap.reference(vm, thread, field)?;
             (!blocker.is_null()).then(|| self.heap.class(vm, blocker)).transpose()

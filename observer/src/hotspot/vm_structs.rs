@@ -1,6 +1,6 @@
 //! `gHotSpotVMStructs` and `gHotSpotVMTypes`: where each of the VM's fields is, and how large each type.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bytemuck::Pod;
 use rustc_hash::FxHashMap;
 
@@ -19,12 +19,14 @@ pub struct Vm {
     /// The name of each field's type, where the table gives one.
     types: FxHashMap<String, String>,
     sizes: FxHashMap<String, u64>,
-    /// Where the VM thread's address is kept. This and the next three are missing from a stripped libjvm.
+    /// Where the VM thread's address is kept. This and the next four are missing from a stripped libjvm.
     pub(super) vm_thread: Option<Address>,
     /// The code of `GCCause::to_string`.
     pub(super) gc_cause_names: Option<Address>,
     /// Where the list of the VM's stubs is kept.
     pub(super) stub_list: Option<Address>,
+    /// Where the offset of a `Throwable`'s message is kept.
+    pub(super) message_offset: Option<Address>,
     /// The addresses of [`SAFEPOINT_SYMBOLS`].
     pub(super) safepoint: [Option<Address>; 3],
     /// The bounds of libjvm's code.
@@ -54,12 +56,15 @@ const TYPE_SYMBOLS: [&str; 4] = [
     "gHotSpotVMTypeEntryTypeNameOffset",
     "gHotSpotVMTypeEntrySizeOffset",
 ];
+pub(super) const SAFEPOINT_COUNTER: &str = "_ZN20SafepointSynchronize18_safepoint_counterE";
 /// The state, the counter and the start time of safepoints.
 const SAFEPOINT_SYMBOLS: [&str; 3] = [
     "_ZN20SafepointSynchronize6_stateE",
-    "_ZN20SafepointSynchronize18_safepoint_counterE",
+    SAFEPOINT_COUNTER,
     "_ZN16SafepointTracing29_last_safepoint_begin_time_nsE",
 ];
+const MESSAGE_OFFSET_SYMBOLS: [&str; 2] =
+    ["_ZN19java_lang_Throwable21_detailMessage_offsetE", "_ZN19java_lang_Throwable20detailMessage_offsetE"];
 const VM_THREAD_SYMBOL: &str = "_ZN8VMThread10_vm_threadE";
 const STUB_LIST_SYMBOL: &str = "_ZN12StubCodeDesc5_listE";
 const GC_CAUSE_SYMBOL: &str = "_ZN7GCCause9to_stringENS_5CauseE";
@@ -71,11 +76,12 @@ impl Exports {
 
     /// `code` is the start and end of libjvm's code.
     pub fn new(mut address_of: impl FnMut(&str) -> Option<u64>, code: [u64; 2]) -> Self {
-        let names = STRUCT_SYMBOLS.into_iter().chain(TYPE_SYMBOLS).chain(SAFEPOINT_SYMBOLS).chain([
-            VM_THREAD_SYMBOL,
-            GC_CAUSE_SYMBOL,
-            STUB_LIST_SYMBOL,
-        ]);
+        let names = STRUCT_SYMBOLS
+            .into_iter()
+            .chain(TYPE_SYMBOLS)
+            .chain(SAFEPOINT_SYMBOLS)
+            .chain(MESSAGE_OFFSET_SYMBOLS)
+            .chain([VM_THREAD_SYMBOL, GC_CAUSE_SYMBOL, STUB_LIST_SYMBOL]);
         let symbols = names.filter_map(|name| Some((name, Address(address_of(name)?)))).collect();
         Self { symbols, code }
     }
@@ -145,6 +151,7 @@ impl Vm {
             vm_thread,
             gc_cause_names,
             stub_list,
+            message_offset: MESSAGE_OFFSET_SYMBOLS.iter().find_map(|name| exports.symbols.get(name).copied()),
             safepoint,
             code: exports.code,
         })
@@ -181,6 +188,14 @@ impl Vm {
         let mut bytes = [0; 8];
         self.memory.read_into(object.plus(self.offset(names)?), &mut bytes[..width as usize])?;
         Ok(u64::from_le_bytes(bytes))
+    }
+
+    /// The elements of a `GrowableArray` of pointers. An error calls them `what`.
+    pub(super) fn growable_array(&self, array: Address, limit: usize, what: &str) -> Result<Vec<Address>> {
+        let count = self.integer(array, &["GrowableArrayBase::_len", "GenericGrowableArray::_len"])?;
+        ensure!(count <= limit as u64, "this JVM has more than {limit} {what}");
+        let elements: Address = self.field(array, "GrowableArray<int>::_data")?;
+        (0..count).map(|index| self.memory.read(elements.element(index, 8))).collect()
     }
 
     /// From JDK 16 the VM's own structures refer to an object through a handle.

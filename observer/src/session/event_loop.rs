@@ -11,7 +11,7 @@ use anyhow::{Result, anyhow, bail};
 use nix::sys::signal::Signal;
 use observer_events::event::{Pid, Start, Update};
 use observer_events::notice;
-use observer_events::stream::{Outcome, Summary};
+use observer_events::stream::{Outcome, Role, Summary};
 
 use super::budget;
 use super::idle::Idle;
@@ -375,6 +375,8 @@ impl Session {
                 traced_a_jvm: wants_jvm && traced_jvms > 0,
                 found_no_jvm: matches!(self.targets, Targets::All(_)) && traced_jvms == 0,
                 replayed: false,
+                has_usdt_calls: self.sources.agent.is_none()
+                    && self.probes.iter().any(|probe| pipeline.role(probe.id) == Role::MethodEntry),
             },
         }
     }

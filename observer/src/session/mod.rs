@@ -21,9 +21,9 @@ mod standalone;
 mod survey;
 mod targets;
 
-pub use self::probes::Sheddable;
+pub use self::probes::{BUILDS_WITH_USDT, Provider, Sheddable, has_function_and_usdt};
 pub use self::request::{Budget, Purpose, Request, Target};
 pub use self::setup::run;
 pub use self::standalone::run_standalone;
-pub use self::survey::{Availability, Survey, Surveyor};
+pub use self::survey::{Availability, Group, Survey, Surveyor};
 pub use self::targets::RunningJvm;

@@ -27,7 +27,7 @@ const TYPICAL_TRAP_NS: u64 = 1000;
 pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Writer) -> Result<Outcome> {
     capture::Privileges::own()?.check()?;
     capture::lockdown()?;
-    let settings = capture_settings(&request);
+    let mut settings = capture_settings(&request);
     let Request { target, purpose, mut plan, filter, duration, ring_bytes, instruments, budget, .. } =
         request;
     let (timer, timing, launches) = (plan.timer(), plan.timing, settings.launches);
@@ -39,6 +39,7 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Wri
     if budget.share.is_some() || purpose == Purpose::Watch {
         probes::assign_families(&mut probes, budget.sheddable);
     }
+    settings.walks_stacks = probes.iter().any(|probe| probe.captured_frames > 0 && !probe.is_timer());
     let probes: Rc<[Probe]> = probes.into();
     let agent = instruments
         .then(|| AgentSource::new(&probes, &pipeline, launches, ring_bytes, budget.share, measures_cpu))
@@ -100,7 +101,6 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Wri
 fn capture_settings(
     Request { target, plan, filter, ring_bytes, links, instruments, .. }: &Request,
 ) -> Settings {
-    let timer = plan.timer();
     Settings {
         timing: plan.timing,
         ring_bytes: *ring_bytes,
@@ -108,10 +108,9 @@ fn capture_settings(
         launches: matches!(target, Target::Launch { .. }),
         discovers: matches!(target, Target::All),
         filters_methods: filter.selects_classes(),
-        walks_stacks: plan
-            .iter()
-            .any(|(id, probe)| probe.stack_depth > 0 && timer.is_none_or(|(timer, _)| timer != id)),
-        sampling: timer.map(|(_, sampling)| sampling),
+        // That is known once the probes have been assembled.
+        walks_stacks: false,
+        sampling: plan.timer().map(|(_, sampling)| sampling),
         // Without `--no-cpu`, a script or a recording must also have the right CPU for each call.
         reports_switches: *instruments && plan.timing != Timing::WithoutCpu,
     }

@@ -7,7 +7,7 @@ use observer_events::probe::{Catalog, Plan, Requirement};
 use observer_events::stream::{EventPipeline, Filter};
 
 use super::jvm::VmReader;
-use super::probes::{self, Assessment, Obstacle, Probe, Sites};
+use super::probes::{self, Assessment, Obstacle, Probe, Provider, Sites};
 use super::targets::{Mapping, RunningJvm};
 use crate::capture::Capture;
 use crate::target::{self, Process};
@@ -15,27 +15,44 @@ use crate::unwind::ProbeSymbolizer;
 
 /// A JVM fires this probe only once, as it exits.
 const HARMLESS_PROBE: &str = "hotspot.vm_shutdown";
+/// Every libjvm exports this, and calls it only as it exits.
+const HARMLESS_FUNCTION: &str = "JVM_Halt";
 
 /// How much of an event group can fire.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Availability {
     Full,
     Partial,
+    #[default]
     None,
 }
 
+#[derive(Default)]
 pub struct Group {
     pub name: String,
     pub availability: Availability,
+    /// Some of its events come from USDT probes, and some from the VM's functions.
+    pub uses_usdt: bool,
+    pub uses_functions: bool,
     pub missing_flag: Option<String>,
+    pub needs_usdt: bool,
+    pub needs_symbols: bool,
     /// What else keeps a probe from firing.
     pub fault: Option<String>,
+}
+
+impl Group {
+    pub fn providers(&self) -> Vec<&'static str> {
+        let used = [(self.uses_usdt, Provider::USDT), (self.uses_functions, Provider::VM_FUNCTIONS)];
+        used.into_iter().filter_map(|(is_used, name)| is_used.then_some(name)).collect()
+    }
 }
 
 pub struct Survey {
     pub info: JvmInfo,
     pub groups: Vec<Group>,
-    pub is_stripped: bool,
+    /// Where its libjvm lacks its symbols, this says what to install.
+    pub missing_symbols: Option<String>,
     pub stacks: Result<()>,
     pub counters: Result<()>,
 }
@@ -86,15 +103,15 @@ impl Surveyor {
     pub fn survey(&self, jvm: &RunningJvm) -> Result<Survey> {
         let RunningJvm { process, libjvm, reader: VmReader { vm, flags, .. }, .. } = jvm;
         let has_usdt = libjvm.has_hotspot_marks();
-        let assess = || probes::assess(process, &self.probes, libjvm, Some((vm, flags)));
-        let assessment = has_usdt.then(assess).transpose()?;
+        let assessment = probes::assess(process, &self.probes, libjvm, Some((vm, flags)))?;
         let mut names = Vec::from_iter(self.probes.iter().filter_map(|probe| probe.group.as_deref()));
         names.sort_unstable();
         names.dedup();
         Ok(Survey {
             info: vm.info(flags, process, has_usdt),
-            groups: names.into_iter().map(|name| group(name, assessment.as_ref())).collect(),
-            is_stripped: assessment.is_some_and(|assessment| assessment.is_stripped),
+            groups: names.into_iter().map(|name| group(name, &assessment)).collect(),
+            missing_symbols: (assessment.is_stripped || !libjvm.has_full_symbols())
+                .then(|| target::debug_symbols_remedy(&libjvm.path, vm.release().unwrap_or(0))),
             stacks: vm
                 .thread_layout(flags)
                 .and_then(|threads| ProbeSymbolizer::new(vm, flags, threads))
@@ -108,16 +125,17 @@ impl Surveyor {
         let RunningJvm { process, libjvm, .. } = jvm;
         let probe = self.probes.iter().find(|probe| probe.name == HARMLESS_PROBE).context(HARMLESS_PROBE)?;
         let (mut sites, mut attachment) = (Sites::default(), capture.allocate_slot(process.pid)?);
-        sites.add_mark(probe, probe.mark.as_ref().context(HARMLESS_PROBE)?, process, libjvm)?;
+        match libjvm.has_hotspot_marks() {
+            true => sites.add_mark(probe, probe.mark.as_ref().context(HARMLESS_PROBE)?, process, libjvm)?,
+            false => sites.add_symbol(probe, HARMLESS_FUNCTION, libjvm)?,
+        }
         let _links = sites.attach(capture, &mut attachment, libjvm)?;
         sites.check_attached(process, libjvm)
     }
 }
 
-fn group(name: &str, assessment: Option<&Assessment<'_>>) -> Group {
-    let mut group =
-        Group { name: name.into(), availability: Availability::None, missing_flag: None, fault: None };
-    let Some(Assessment { usable, blocked, .. }) = assessment else { return group };
+fn group(name: &str, Assessment { usable, blocked, .. }: &Assessment<'_>) -> Group {
+    let mut group = Group { name: name.into(), ..Group::default() };
     let belongs = |probe: &Probe| probe.group.as_deref() == Some(name);
     for (probe, obstacle) in blocked.iter().filter(|(probe, _)| belongs(probe)) {
         match obstacle {
@@ -125,12 +143,17 @@ fn group(name: &str, assessment: Option<&Assessment<'_>>) -> Group {
             Obstacle::Missing(why) | Obstacle::Unusable(why) => {
                 group.fault = Some(format!("{} is disabled: {why}", probe.name))
             }
-            Obstacle::TooOld(_) | Obstacle::NoUsdt => {}
+            Obstacle::NoUsdt => group.needs_usdt = true,
+            Obstacle::NoSymbols => group.needs_symbols = true,
+            Obstacle::TooOld(_) => {}
         }
     }
-    if usable.iter().any(|probe| belongs(probe)) {
-        let is_full = group.missing_flag.is_none() && group.fault.is_none();
+    let is_full =
+        group.missing_flag.is_none() && group.fault.is_none() && !group.needs_usdt && !group.needs_symbols;
+    for (_, provider) in usable.iter().filter(|(probe, _)| belongs(probe)) {
         group.availability = if is_full { Availability::Full } else { Availability::Partial };
+        group.uses_usdt |= *provider == Provider::Mark;
+        group.uses_functions |= *provider != Provider::Mark;
     }
     group
 }

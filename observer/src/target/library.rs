@@ -17,7 +17,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader, NoteIterator};
-use observer_ebpf::spec::Operand;
+use observer_ebpf::spec::{Operand, Step};
 use observer_events::probe::{Mark, MarkKind};
 use procfs::process::{MMapPath, MemoryMap};
 use rustc_hash::FxHashMap;
@@ -35,6 +35,10 @@ pub const MAX_SYMBOL_BYTES: usize = 1024;
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 const MAX_SITES: usize = 1 << 16;
 const NT_STAPSDT: u32 = 3;
+/// A libjvm has about 5,000 virtual tables, which are the most that one search finds.
+const MAX_MATCHES: usize = 1 << 16;
+/// Set this to treat libjvm as if it had been built without USDT probes.
+const IGNORE_USDT: &str = "JVMSCOPE_IGNORE_USDT";
 
 /// A place where a uprobe can go.
 #[derive(Clone, Debug)]
@@ -53,9 +57,33 @@ pub enum Arguments {
     Usdt(String),
     /// The calling convention's arguments, at a function's entry.
     CallingConvention,
-    /// Each of `values` may use the results of `temporaries`. So may `correction`, which yields the true value of an
-    /// argument that the JVM passes wrongly.
-    Computed { temporaries: Vec<Operand>, values: Vec<Operand>, correction: Option<Operand> },
+    Computed(Computed),
+}
+
+/// Arguments that the kernel works out, where no mark passes them.
+#[derive(Clone, Debug, Default)]
+pub struct Computed {
+    /// These run first, and the operands may use their results.
+    pub steps: Vec<Step>,
+    pub values: Vec<Argument>,
+    /// The true value of an argument that the JVM passes wrongly.
+    pub correction: Option<Operand>,
+    /// The site sends no event, and only keeps values for a later site.
+    pub is_silent: bool,
+    /// The stack here begins with up to this many frames that will not be shown.
+    pub skipped_frames: u16,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Argument {
+    Value(Operand),
+    Unknown,
+    /// This stands for the length of a string that ends at a NUL.
+    UntilNul,
+    /// This stands for the length of a string whose pointer is only a key, by which user space finds it.
+    OfKey,
+    /// The length of a Java string's bytes, and the register that has their encoding.
+    Encoded(Operand, u8),
 }
 
 /// A section's linked address and its bytes.
@@ -88,7 +116,7 @@ pub struct Library {
     /// What loading added to each linked address.
     pub bias: u64,
     pub marks: FxHashMap<Mark, Vec<Site>>,
-    segments: Vec<ProgramHeader64<LE>>,
+    pub(super) segments: Vec<ProgramHeader64<LE>>,
     /// Each table's symbols and names, the small dynamic one first.
     symbol_tables: Vec<(Vec<u8>, Vec<u8>)>,
     has_full_symbols: bool,
@@ -211,7 +239,7 @@ impl Library {
         Ok(())
     }
 
-    fn read(file: File, path: &Path, load_address: u64) -> Result<Self> {
+    pub(super) fn read(file: File, path: &Path, load_address: u64) -> Result<Self> {
         let file = Arc::new(file);
         let cache = object::ReadCache::new(&*file);
         let header = FileHeader64::<LE>::parse(&cache).context("it is not a 64-bit ELF file")?;
@@ -256,6 +284,9 @@ impl Library {
             read_budget,
         };
         library.read_notes(&notes, base).context("its USDT notes are damaged")?;
+        if library.has_hotspot_marks() && std::env::var_os(IGNORE_USDT).is_some() {
+            library.marks.clear();
+        }
         Ok(library)
     }
 
@@ -382,6 +413,33 @@ impl Library {
             let defined = symbols.iter().filter(|symbol| symbol.st_shndx.get(LE) != elf::SHN_UNDEF);
             defined.filter(move |symbol| starts.contains(&(symbol.st_name.get(LE) as usize)))
         })
+    }
+
+    /// The name and the linked addresses of each defined symbol whose name begins with `prefix`.
+    pub fn symbols_starting(&self, prefix: &str) -> impl Iterator<Item = (&[u8], Range<u64>)> {
+        (0..).zip(&self.symbol_tables).flat_map(move |(table, (symbols, names))| {
+            let starts = Vec::from_iter(memchr::memmem::find_iter(names, prefix).take(MAX_MATCHES));
+            let symbols: &[Sym64<LE>] = object::pod::slice_from_all_bytes(symbols).unwrap_or_default();
+            let defined = symbols.iter().filter(|symbol| symbol.st_shndx.get(LE) != elf::SHN_UNDEF);
+            let found = defined
+                .filter(move |symbol| starts.binary_search(&(symbol.st_name.get(LE) as usize)).is_ok());
+            found.take(MAX_MATCHES).map(move |symbol| {
+                let (name, start) =
+                    (self.symbol_name((table, symbol.st_name.get(LE))), symbol.st_value.get(LE));
+                (name, start..start.saturating_add(symbol.st_size.get(LE)))
+            })
+        })
+    }
+
+    /// The entry of the function at a linked address, if the call frame information says that one begins there.
+    pub fn function_at(&self, address: u64) -> Option<Site> {
+        self.site(address)
+            .filter(|_| self.call_frame(address).is_some_and(|frame| frame.function.start == address))
+    }
+
+    /// Whether the library, or its debug file, names the functions that it does not export.
+    pub fn has_full_symbols(&self) -> bool {
+        self.has_full_symbols
     }
 
     /// The address of a symbol in the process.

@@ -74,9 +74,7 @@ impl Library {
     }
 
     /// Returns the returns and the certain tail calls of a function of libjvm, for a probe that needs no return value.
-    pub fn exits(&self, function: &str) -> Result<Vec<Site>> {
-        let entry =
-            self.symbol(function).with_context(|| format!("its libjvm has no function {function}"))?;
+    pub fn exits_at(&self, entry: u64) -> Result<Vec<Site>> {
         let mut exits = Vec::new();
         self.scan_exits(entry, |address, exit| {
             if matches!(exit, Exit::Return | Exit::TailCall) {
@@ -84,7 +82,8 @@ impl Library {
             }
             Ok(())
         })
-        .with_context(|| format!("the exits of {function} cannot be found"))?;
+        .context("the exits of a function of its libjvm cannot be found")?;
+        ensure!(!exits.is_empty(), "a function of its libjvm never returns");
         Ok(exits)
     }
 

@@ -23,7 +23,7 @@ mod unwinder;
 
 pub use self::kernel::KernelSymbols;
 pub use self::kotlin::KotlinLines;
-pub use self::probe_stacks::{ProbeSymbolizer, stack_end};
+pub use self::probe_stacks::{ProbeSymbolizer, TopFrame, stack_end};
 pub use self::raw_sample::RawSample;
 pub use self::role::thread_role;
 pub use self::symbol_cache::SymbolCache;

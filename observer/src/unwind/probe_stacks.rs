@@ -3,6 +3,7 @@
 //! Naming comes a little after the walk, and code can be freed meanwhile. So each frame is checked against its cookie
 //! after its names have been read, and a frame that fails the check is shown as unknown.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use anyhow::Result;
@@ -13,13 +14,20 @@ use observer_events::event::stack::{FrameKind, JavaFrame, Stack, StackElement, S
 use super::symbol_cache::SymbolCache;
 use crate::clock::monotonic_ns;
 use crate::expiring_cache::ExpiringCache;
-use crate::hotspot::{Address, Flags, Vm};
+use crate::hotspot::{Address, Flags, Instruction, Vm};
 
 /// A frame that could not be named is tried again only this rarely, since the same class may be loaded in its place.
 const OCCURRENCES_PER_RETRY: u8 = u8::MAX;
+const TOP_FRAMES: usize = 3;
 const REPLACED: &str = "its code was freed, or paged out, before it could be named";
 const EXITED: &str = "the JVM exited before it could be named";
 const INLINING_UNKNOWN: &str = "any calls inlined into the next frame are not recorded at this probe";
+
+/// The innermost Java frame, even a hidden one.
+pub struct TopFrame {
+    pub frame: JavaFrame,
+    pub instruction: Instruction,
+}
 
 /// What one raw frame stands for.
 enum NamedFrame {
@@ -27,6 +35,9 @@ enum NamedFrame {
     Java {
         frames: Vec<Rc<JavaFrame>>,
         exact: bool,
+        /// This is read only for a frame that has been on top at a probe that needs it.
+        top: OnceCell<Option<Rc<TopFrame>>>,
+        innermost: (Address, Option<u32>),
     },
     Stub {
         of_continuations: bool,
@@ -82,7 +93,7 @@ impl ProbeSymbolizer {
             let (named, pc, interpreted) =
                 (self.lookup(vm, frame), frame.pc, self.symbols.layout.is_interpreter(frame.pc));
             match named.as_deref() {
-                Ok(NamedFrame::Java { frames, exact }) => {
+                Ok(NamedFrame::Java { frames, exact, .. }) => {
                     let is_top = |frame: &Rc<JavaFrame>| {
                         stack.frames.is_empty() && entered == Some((&frame.class, &frame.method))
                     };
@@ -112,6 +123,43 @@ impl ProbeSymbolizer {
             }
         }
         stack
+    }
+
+    /// Gives the first few raw frames that are not stubs', each as its place in the code, and what the first one is, if
+    /// it can still be named.
+    pub fn top_frames(&mut self, vm: &Vm, raw: &[RawFrame]) -> (Vec<RawFrame>, Option<Rc<TopFrame>>) {
+        let (mut places, mut top_frame) = (Vec::new(), None);
+        for frame in raw {
+            let named = self.lookup(vm, frame);
+            match named.as_deref() {
+                Ok(NamedFrame::Stub { .. }) => continue,
+                Ok(NamedFrame::Java { top, innermost, exact: true, .. }) if places.is_empty() => {
+                    top_frame = top.get_or_init(|| self.read_top(vm, *innermost)).clone();
+                }
+                _ => {}
+            }
+            places.push(self.place_of(frame, named.as_deref().ok()));
+            if places.len() == TOP_FRAMES {
+                break;
+            }
+        }
+        (places, top_frame)
+    }
+
+    /// Where in the interpreter a frame is does not affect its place in the Java code. Nor does a native method's
+    /// bytecode pointer, which changes as an exception arrives.
+    fn place_of(&self, frame: &RawFrame, named: Option<&NamedFrame>) -> RawFrame {
+        match named {
+            _ if !self.symbols.layout.is_interpreter(frame.pc) => *frame,
+            Some(NamedFrame::Java { innermost: (_, None), .. }) => RawFrame { pc: 0, detail: 0, ..*frame },
+            _ => RawFrame { pc: 0, ..*frame },
+        }
+    }
+
+    fn read_top(&mut self, vm: &Vm, (method, index): (Address, Option<u32>)) -> Option<Rc<TopFrame>> {
+        let (method, _) = self.symbols.current_method(vm, method, monotonic_ns())?;
+        let instruction = index.map_or(Ok(Instruction::Other), |index| method.instruction(vm, index)).ok()?;
+        Some(Rc::new(TopFrame { frame: method.frame(index, FrameKind::Compiled), instruction }))
     }
 
     /// The stack of a `JavaThread` that is blocked, so that its stack does not change.
@@ -145,8 +193,7 @@ impl ProbeSymbolizer {
 
     fn lookup(&mut self, vm: &Vm, frame: &RawFrame) -> Result<Rc<NamedFrame>, &'static str> {
         let interpreted = self.symbols.layout.is_interpreter(frame.pc);
-        // Where in the interpreter a frame is does not affect its name.
-        let key = RawFrame { pc: if interpreted { 0 } else { frame.pc }, ..*frame };
+        let key = self.place_of(frame, None);
         if let Some(named) = self.named.get(&key) {
             return Ok(named.clone());
         }
@@ -170,10 +217,14 @@ impl ProbeSymbolizer {
 
     fn interpreted(&mut self, vm: &Vm, frame: &RawFrame, now_ns: u64) -> Option<NamedFrame> {
         let (method, fingerprint) = self.symbols.current_method(vm, Address(frame.address), now_ns)?;
-        let shown =
-            (!method.is_hidden).then(|| method.frame(method.index_at(frame.detail), FrameKind::Interpreted));
-        (fingerprint == frame.identity)
-            .then(|| NamedFrame::Java { frames: shown.into_iter().map(Rc::new).collect(), exact: true })
+        let index = method.index_at(frame.detail);
+        let shown = (!method.is_hidden).then(|| Rc::new(method.frame(index, FrameKind::Interpreted)));
+        (fingerprint == frame.identity).then(|| NamedFrame::Java {
+            frames: Vec::from_iter(shown),
+            exact: true,
+            top: OnceCell::new(),
+            innermost: (Address(frame.address), index),
+        })
     }
 
     fn compiled(&mut self, vm: &Vm, frame: &RawFrame, now_ns: u64) -> Option<NamedFrame> {
@@ -197,7 +248,8 @@ impl ProbeSymbolizer {
             let kind = if position + 1 == scopes.len() { FrameKind::Compiled } else { FrameKind::Inlined };
             frames.extend((!method.is_hidden).then(|| Rc::new(method.frame(*index, kind))));
         }
-        vm.is_nmethod_alive(&self.symbols.layout, &blob).then_some(NamedFrame::Java { frames, exact })
+        let named = NamedFrame::Java { frames, exact, top: OnceCell::new(), innermost: *scopes.first()? };
+        vm.is_nmethod_alive(&self.symbols.layout, &blob).then_some(named)
     }
 }
 

@@ -63,6 +63,7 @@ fn shown_in_probestr(alias: &str) -> &'static str {
     // The first prefix that matches.
     const SHOWN: &[(&str, &str)] = &[
         ("gc_begin", "is_full"),
+        ("exception", "class message site"),
         ("mem_pool", "manager pool initial used committed max"),
         ("thread_st", "thread_name id native_id is_daemon"),
         ("thread_sleep_begin", "sleep_millis"),

@@ -19,6 +19,8 @@ const UNREACHABLE: &[(&str, u32)] =
 
 /// It is silent beside `object_alloc`, so it has a test of its own.
 const SAMPLE: &str = "object_alloc_sample";
+/// These have no mark, and are checked in `exceptions` and `jfr`.
+const CHECKED_ELSEWHERE: [&str; 4] = [SAMPLE, "exception", "deoptimize", "virtual_thread_pinned"];
 
 /// The lines of `-L`: each alias with its typed variables.
 fn listed(pattern: &str) -> Vec<(String, Vec<(String, String)>)> {
@@ -37,7 +39,8 @@ fn listed(pattern: &str) -> Vec<(String, Vec<(String, String)>)> {
 fn assert_all_fired(jdk: Jdk, pattern: &str, fired: &BTreeSet<&str>) {
     let aliases = listed(pattern);
     let names = aliases.iter().map(|(name, _)| name.trim_start_matches("hotspot."));
-    let silent: BTreeSet<_> = names.filter(|name| !fired.contains(name) && *name != SAMPLE).collect();
+    let silent: BTreeSet<_> =
+        names.filter(|name| !fired.contains(name) && !CHECKED_ELSEWHERE.contains(name)).collect();
     let is_listed = |name: &str| aliases.iter().any(|alias| alias.0 == format!("hotspot.{name}"));
     let excused = UNREACHABLE.iter().filter(|(name, last)| jdk.version <= *last && is_listed(name));
     assert_eq!(silent, excused.map(|(name, _)| *name).collect(), "these never fired");

@@ -218,3 +218,11 @@ fn a_recording_that_has_wrapped_still_says_once_what_was_unhooked() {
     assert_eq!(trace.matches("Overload$Tiny.next").count(), 1);
     assert!(trace.contains("-- unhooked: Overload$Tiny.next"));
 }
+
+#[test]
+fn a_storm_of_exceptions_is_estimated() {
+    let (run, own) = measured("tool exceptions", &mut overload("Overload throw"));
+    assert!(run.stdout.starts_with("Estimates, since"), "{}", run.stdout);
+    let line = run.stdout.lines().find(|line| line.contains("NumberFormatException at")).unwrap();
+    assert_near("tool exceptions", line.split_whitespace().next().unwrap().parse().unwrap(), own[0]);
+}

@@ -73,6 +73,7 @@ fn the_agents_stops_are_labelled_in_trees() {
     let tracer =
         calls("--include Overload$Tiny --root Overload$Batch.run --slower-than 300us", &tiny).start_tracing();
     // Unhooking the tiny method stops the JVM inside the root, where it spends nearly all its time.
+    wait_until("the method is unhooked", || tracer.stderr().contains("unhooked"));
     wait_until("a tree has the stop", || tracer.stdout().contains("jvmscope rewriting classes"));
     tracer.signal(Signal::INT);
     tracer.wait().succeeded().assert_says_once(&["unhooked"]);

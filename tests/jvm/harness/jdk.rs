@@ -57,6 +57,23 @@ impl Jdk {
         Jdk { version: 21, variable: "JVMSCOPE_JDK_NO_PROBES" }
     }
 
+    pub fn jdk11_without_probes() -> Jdk {
+        Jdk { version: 11, variable: "JVMSCOPE_JDK_NO_PROBES_11" }
+    }
+
+    pub fn jdk17_without_probes() -> Jdk {
+        Jdk { version: 17, variable: "JVMSCOPE_JDK_NO_PROBES_17" }
+    }
+
+    pub fn jdk25_without_probes() -> Jdk {
+        Jdk { version: 25, variable: "JVMSCOPE_JDK_NO_PROBES_25" }
+    }
+
+    /// It has neither USDT probes nor symbols.
+    pub fn stripped() -> Jdk {
+        Jdk { version: 21, variable: "JVMSCOPE_JDK_STRIPPED" }
+    }
+
     pub fn java_path(self) -> PathBuf {
         setting(self.variable).join("bin/java")
     }

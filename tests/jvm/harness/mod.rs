@@ -37,10 +37,14 @@ pub use self::witness::{Frame, Testimony, is_consistent};
 /// Far longer than any wait should take, on however busy a machine.
 const DEADLINE: Duration = Duration::from_secs(240);
 
-/// Makes a test of `fn $name(Jdk)` for each JDK with probes, or for those listed.
+/// Makes a test of `fn $name(Jdk)` for each JDK with probes, or for those listed. `..without_probes` adds
+/// conda-forge's 11, 17, 21 and 25.
 macro_rules! on_jdks {
     ($name:ident) => {
         on_jdks!($name: jdk8, jdk11, jdk17, jdk21, jdk25);
+    };
+    ($name:ident: $($jdk:ident,)* ..without_probes) => {
+        on_jdks!($name: $($jdk,)* jdk11_without_probes, jdk17_without_probes, without_probes, jdk25_without_probes);
     };
     ($name:ident: $($jdk:ident),+) => {
         mod $name {

@@ -41,12 +41,12 @@ fn the_clock_serves_where_the_counter_does_not_even_in_a_time_namespace() {
 }
 
 #[test]
-fn a_launch_on_a_jdk_without_probes_says_what_it_lacks() {
-    let run = Jdk::without_probes()
+fn a_launch_on_a_stripped_jdk_says_what_it_lacks() {
+    let run = Jdk::stripped()
         .jvmscope("--instrument --json --include Calls$* -- java Calls 10 2")
         .run()
         .succeeded();
-    run.assert_says_once(&["without USDT probes", "gc, monitor, thread"]);
+    run.assert_says_once(&["stripped of its symbols", "gc, monitor, thread"]);
     assert_eq!(run.trace().matching("method_entry", "thread", "calls-1").len(), 101);
     assert_eq!(changed(&run), (6, 3));
 }

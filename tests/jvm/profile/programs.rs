@@ -101,14 +101,10 @@ fn a_launched_jvm_waits_for_its_last_samples_to_be_named(jdk: Jdk) {
 
 #[test]
 fn a_late_reader_keeps_mains_name_on_a_stripped_jdk_without_probes() {
-    let (jdk, profiled) = (Jdk::without_probes(), Profiled::new());
-    let stripped = profiled.0.join("stripped.so");
-    jdk.command("strip", "-o").arg(&stripped).arg(jdk.libjvm_path()).run().succeeded();
-    let java = jdk.copy_with(&fs::read(stripped).unwrap(), &profiled.0);
+    let (jdk, profiled) = (Jdk::stripped(), Profiled::new());
     let mut tracer = profiled
         .jvmscope(jdk, "profile --frequency 10 -o run.jvms --")
-        .arg(java)
-        .arg("OutlivesMain")
+        .args(["java", "OutlivesMain"])
         .start_ready();
     tracer.await_output("tracing pid ");
     tracer.stop();

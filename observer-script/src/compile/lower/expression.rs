@@ -105,7 +105,7 @@ impl<'a> Lowering<'a, '_, '_> {
                 (Type::String, Target::Variable(slot)) => Op::AppendVariable(slot),
                 (_, Target::Variable(slot)) => Op::Load(slot),
             },
-            ExprKind::Argument(arg) => Op::LoadCaptured(self.capture(Read::Int { arg: *arg }, expr.span)?),
+            ExprKind::Argument(arg) => Op::LoadArgument(self.capture(Read::Int { arg: *arg }, expr.span)?),
             ExprKind::Save(_, value) => Op::Save(self.argument(value)?),
             ExprKind::Saved(saved) => Op::LoadSaved(saved.position),
             ExprKind::Unary(operator, operand) => self.value(operand).map(|()| Op::Unary(*operator))?,

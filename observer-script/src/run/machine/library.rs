@@ -35,6 +35,10 @@ impl Machine<'_> {
                 let is_unhooked = self.state.unhooked.has(&[class, name, signature]);
                 self.state.operands.push(is_unhooked);
             }
+            LibraryFunction::CoverageFamily => {
+                let name = state.coverage.map_or("", |coverage| coverage.family.name());
+                self.append(name.as_bytes())?
+            }
             LibraryFunction::Execname => self.append(escape_controls(&thread.kernel_name).as_bytes())?,
             LibraryFunction::JavaThreadName => self.append(escape_controls(thread.name()).as_bytes())?,
             LibraryFunction::ProbeName => self.append(self.handler.name.as_bytes())?,
@@ -77,7 +81,6 @@ impl Machine<'_> {
             ContextQuery::Target => self.state.target.map_or(0, |pid| pid.0.into()),
             ContextQuery::OwnPid => std::process::id().into(),
             ContextQuery::LostEvents => self.state.lost_events as i64,
-            ContextQuery::CoverageFamily => self.state.coverage.map_or(0, |coverage| coverage.family as i64),
             ContextQuery::CoverageChange => match self.state.coverage.map(|coverage| coverage.change) {
                 None | Some(Change::WindowBegins) => 0,
                 Some(Change::GapBegins) => 1,

@@ -202,6 +202,10 @@ impl<'a> Machine<'a> {
                     Some(Value::Int(value)) => state.operands.push(*value),
                     _ => return Err(unreadable()),
                 },
+                Op::LoadArgument(index) => match self.context.values.get(index) {
+                    Some(Value::Int(value)) => state.operands.push(*value),
+                    _ => state.operands.push(-1i64),
+                },
                 Op::IsUnreadable(index) => {
                     state.operands.push(self.context.values.get(index) == Some(&Value::Unreadable))
                 }

@@ -1,10 +1,15 @@
 //! Finds calls, jumps and a few other instructions in machine code.
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
+use iced_x86::{
+    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
+    OpKind, Register,
+};
 
 pub const MAX_INSTRUCTION_BYTES: u64 = 16;
 /// [`call_before`] needs this many bytes.
 pub const MAX_CALL_BYTES: u64 = 8;
+/// [`next_emulated`] looks this far.
+pub const MAX_SKIPPED_BYTES: u64 = 64;
 /// The lengths that a call can have, the commonest first.
 const CALL_LENGTHS: [usize; 6] = [5, 2, 3, 6, 7, 4];
 /// The one byte of `leave`, which takes down a frame.
@@ -29,6 +34,21 @@ pub enum Flow {
 pub enum Call {
     Direct(u64),
     Indirect,
+}
+
+/// What a call leads to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    Function(u64),
+    /// The call is through a virtual table, at this offset in it.
+    Virtual(u64),
+}
+
+pub struct CallInstruction {
+    pub address: u64,
+    pub target: Target,
+    /// `None` for a jump, which may be a tail call.
+    pub returns_to: Option<u64>,
 }
 
 pub(super) fn decoder(code: &[u8], start: u64) -> Decoder<'_> {
@@ -72,6 +92,89 @@ pub fn direct_calls(code: &[u8], start: u64) -> impl Iterator<Item = (u32, u64)>
     direct.map(move |call| (call.ip().wrapping_sub(start) as u32, call.near_branch_target()))
 }
 
+/// Each direct call and jump, and each virtual call.
+pub fn calls(code: &[u8], start: u64) -> impl Iterator<Item = CallInstruction> {
+    decoder(code, start).into_iter().filter_map(|instruction| {
+        let is_virtual = instruction.op0_kind() == OpKind::Memory && !instruction.is_ip_rel_memory_operand();
+        let (direct, next) =
+            (Target::Function(instruction.near_branch_target()), Some(instruction.next_ip()));
+        let (target, returns_to) = match instruction.flow_control() {
+            FlowControl::Call => (direct, next),
+            FlowControl::UnconditionalBranch => (direct, None),
+            FlowControl::IndirectCall if is_virtual => {
+                (Target::Virtual(instruction.memory_displacement64()), next)
+            }
+            _ => return None,
+        };
+        Some(CallInstruction { address: instruction.ip(), target, returns_to })
+    })
+}
+
+/// The first instruction that the kernel emulates for a uprobe: a push of a register, a direct call or a jump. `None` if
+/// one before it writes to memory, or to a register in `needed`, which are words of `pt_regs`.
+pub fn next_emulated(code: &[u8], start: u64, needed: &[u8]) -> Option<u64> {
+    let mut effects = InstructionInfoFactory::new();
+    let is_write = |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
+    let is_needed = |register: Register| {
+        let name = format!("{:?}", register.full_register()).to_lowercase();
+        super::register(&name).is_some_and(|(word, ..)| needed.contains(&word))
+    };
+    for instruction in decoder(code, start) {
+        let is_direct = instruction.op0_kind() == OpKind::NearBranch64 && !instruction.has_segment_prefix();
+        if is_direct || instruction.code() == Code::Push_r64 {
+            return Some(instruction.ip());
+        }
+        let effects = effects.info(&instruction);
+        if instruction.flow_control() != FlowControl::Next
+            || effects.used_memory().iter().any(|memory| is_write(memory.access()))
+            || effects
+                .used_registers()
+                .iter()
+                .any(|used| is_write(used.access()) && is_needed(used.register()))
+        {
+            break;
+        }
+    }
+    None
+}
+
+/// The offset of the first field that a method uses in its own object.
+pub fn first_field_used(code: &[u8]) -> Option<u64> {
+    let mut before_return =
+        decoder(code, 0).into_iter().take_while(|instruction| instruction.mnemonic() != Mnemonic::Ret);
+    before_return
+        .find(|instruction| instruction.memory_base() == Register::RDI)
+        .map(|used| used.memory_displacement64())
+}
+
+/// What a function returns, if all that it does is return a number or an address.
+pub fn constant_result(code: &[u8], start: u64) -> Option<Constant> {
+    let mut result = None;
+    for instruction in decoder(code, start) {
+        match (instruction.mnemonic(), instruction.op0_register().full_register()) {
+            (Mnemonic::Ret, _) => return result,
+            (Mnemonic::Endbr64, _) | (Mnemonic::Push | Mnemonic::Pop | Mnemonic::Mov, Register::RBP) => {}
+            (Mnemonic::Mov, Register::RAX) => {
+                result = Some(Constant::Number(instruction.try_immediate(1).ok()?))
+            }
+            (Mnemonic::Xor, Register::RAX) if instruction.op1_register() == Register::EAX => {
+                result = Some(Constant::Number(0))
+            }
+            (Mnemonic::Lea, Register::RAX) if instruction.is_ip_rel_memory_operand() => {
+                result = Some(Constant::Address(instruction.ip_rel_memory_address()))
+            }
+            _ => break,
+        }
+    }
+    None
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Constant {
+    Number(u64),
+    Address(u64),
+}
+
 /// The offset of the instruction that first points the frame pointer at a new frame.
 pub fn frame_pointer_setup(code: &[u8]) -> Option<u64> {
     let push = code.windows(ENTER[0].len()).position(|bytes| ENTER.iter().any(|enter| enter == bytes))?;
@@ -92,4 +195,37 @@ pub fn first_address_taken(code: &[u8], start: u64) -> Option<u64> {
         let next = start.wrapping_add((at + LENGTH) as u64);
         (modrm & MODE[0] == MODE[1]).then(|| next.wrapping_add_signed(distance.into()))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::arch::x86_64::{ARGUMENT_REGISTERS, RESULT_REGISTER};
+
+    const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+
+    #[test]
+    fn a_probe_moves_only_past_instructions_that_leave_its_values_alone() {
+        let first_argument = &ARGUMENT_REGISTERS[..1];
+        // endbr64; mov %rdi,%rax; push %rbp
+        let prologue = [&ENDBR64[..], &[0x48, 0x89, 0xf8, 0x55]].concat();
+        assert_eq!(next_emulated(&prologue, 100, first_argument), Some(107));
+        assert_eq!(next_emulated(&prologue, 100, &[RESULT_REGISTER]), None);
+        // mov %al,(%rdi); push %rbp
+        assert_eq!(next_emulated(&[0x88, 0x07, 0x55], 100, &[]), None);
+        // ret; push %rbp
+        assert_eq!(next_emulated(&[0xc3, 0x55], 100, &[]), None);
+    }
+
+    #[test]
+    fn only_a_trivial_function_has_a_constant_result() {
+        // push %rbp; mov %rsp,%rbp; mov $7,%eax; pop %rbp; ret
+        let number = [0x55, 0x48, 0x89, 0xe5, 0xb8, 7, 0, 0, 0, 0x5d, 0xc3];
+        assert_eq!(constant_result(&number, 100), Some(Constant::Number(7)));
+        // endbr64; lea 9(%rip),%rax; ret
+        let address = [&ENDBR64[..], &[0x48, 0x8d, 0x05, 9, 0, 0, 0, 0xc3]].concat();
+        assert_eq!(constant_result(&address, 100), Some(Constant::Address(120)));
+        // mov (%rdi),%eax; ret
+        assert_eq!(constant_result(&[0x8b, 0x07, 0xc3], 100), None);
+    }
 }

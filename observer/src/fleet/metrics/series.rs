@@ -142,9 +142,9 @@ fn add_totals(page: &mut Exposition, jvm: &WatchedJvm, labels: &Labels) {
 }
 
 fn add_gauges(page: &mut Exposition, jvm: &WatchedJvm, labels: &Labels) {
-    let JvmInfo { version, collector, has_probes, .. } = &jvm.info;
+    let JvmInfo { version, collector, .. } = &jvm.info;
     let about = labels.with("version", version.as_deref().unwrap_or_default()).with("collector", collector);
-    page.add(INFO, &about.with("source", if *has_probes { "probes" } else { "counters" }), Some(1));
+    page.add(INFO, &about.with("source", if jvm.has_events() { "probes" } else { "counters" }), Some(1));
     page.add(RESIDENT, labels, jvm.stats.as_ref().map(|stats| stats.resident_bytes));
     for (pool, usage) in &jvm.pools {
         let is_heap = !["Code", "Metaspace", "Compressed Class"].iter().any(|start| pool.starts_with(start));

@@ -225,8 +225,11 @@ impl View {
 
     /// Lists the latest events, newest first.
     fn events(&self, jvm: &WatchedJvm) -> Table<'static> {
-        if !jvm.info.has_probes {
-            return Table::new([Row::new(["No events: its JDK has no USDT probes."])], [Fill(1)]);
+        if !jvm.has_events() {
+            return Table::new(
+                [Row::new(["No events: it has only its counters, and `jvmscope doctor` says why."])],
+                [Fill(1)],
+            );
         }
         let rows = jvm.latest.iter().rev().map(|event| {
             let time = jiff::Timestamp::from_nanosecond(event.time.unix_ns.into())

@@ -11,6 +11,11 @@ use crate::hotspot::Totals;
 /// falls by more than this is taken to have seen the storm end.
 const MAX_EXTRA_EVENTS: f64 = 8.0;
 
+/// Where probes take nearly all of a window's CPU time, what is left for the JVM's work is mostly error.
+const MAX_SLOWDOWN: f64 = 16.0;
+/// A window in which much less than this is allocated is not judged by allocation.
+const ALLOCATION_STEP_BYTES: u64 = 32 << 10;
+
 /// Running totals at one moment.
 #[derive(Clone, Copy, Default)]
 pub struct Progress {
@@ -25,6 +30,8 @@ pub fn count(totals: &mut Totals, family: Family) -> Option<u64> {
     match family {
         Family::Locks => totals.lock_waits(),
         Family::Allocations => totals.allocated_bytes(),
+        // No counter has the throws, and they are slowed so much that CPU time says little. Most of them allocate.
+        Family::Exceptions => totals.allocated_bytes_so_far().map(|bytes| bytes / ALLOCATION_STEP_BYTES),
         _ => None,
     }
 }
@@ -39,7 +46,7 @@ pub fn estimate([window, gap, end]: [Progress; 3], last: Option<Estimate>) -> Es
     let by_time = ratio(|progress| Some(progress.time_ns)).unwrap_or(0.0);
     let pace = last.map_or(1.0, |last| last.count_scale.max(1) as f64 / last.time_scale.max(1) as f64);
     let by_progress = ratio(|progress| progress.counted)
-        .or_else(|| ratio(|progress| progress.work_ns))
+        .or_else(|| ratio(|progress| progress.work_ns).map(|by_work| by_work.min(by_time * MAX_SLOWDOWN)))
         .unwrap_or(by_time * pace);
     let thousandths = |ratio: f64| (ratio * Estimate::SCALE_UNIT as f64) as u64;
     Estimate {
@@ -63,6 +70,7 @@ mod tests {
     #[test]
     fn a_gap_is_judged_by_the_jvms_own_count_then_by_its_work_then_by_time() {
         let work_ns = [0, 25, 525].map(Some);
+        assert_eq!(scales([None; 3], [0, 1, 501].map(Some)), (160_000, 10_000));
         assert_eq!(scales([0, 100, 3100].map(Some), work_ns), (30_000, 10_000));
         assert_eq!(scales([None; 3], work_ns), (20_000, 10_000));
         assert_eq!(scales([None; 3], [None; 3]), (10_000, 10_000));

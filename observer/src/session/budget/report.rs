@@ -37,13 +37,7 @@ pub fn deliver(report: &Report, registry: &mut Registry, pipeline: &mut EventPip
         *estimate = window.allow_for_unended(*estimate);
     }
     pipeline.coverage(&Coverage { time, pid, family, change });
-    match (family, change) {
-        (Family::Pauses, Change::GapEnds(_)) => jvm.gc.reset(),
-        (Family::Locks, Change::GapEnds(_)) => {
-            for thread in registry.threads.values_mut().filter(|thread| thread.instance == instance) {
-                thread.monitor_may_be_stale = true;
-            }
-        }
-        _ => {}
+    if let (Family::Pauses, Change::GapEnds(_)) = (family, change) {
+        jvm.gc.reset();
     }
 }

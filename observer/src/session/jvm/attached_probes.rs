@@ -4,10 +4,11 @@ use anyhow::Result;
 use observer_events::event::ProbeId;
 use observer_events::event::coverage::Family;
 use observer_events::event::jvm::DetachStats;
+use rustc_hash::FxHashMap;
 
 use crate::capture::{Attachment, Capture, UprobeSet};
 use crate::hotspot::Substitute;
-use crate::session::probes::Sites;
+use crate::session::probes::{Sites, Substitution};
 use crate::target::Library;
 
 #[derive(Default)]
@@ -22,7 +23,7 @@ pub struct AttachedProbes {
     pub provisional: Option<UprobeSet>,
     /// See [`Sites::deferred`].
     pub deferred: Vec<(ProbeId, Substitute)>,
-    substitutes: Vec<(ProbeId, Substitute)>,
+    substitutes: FxHashMap<ProbeId, Substitution>,
     /// The names of the requested probes that cannot fire.
     pub silent: Vec<String>,
 }
@@ -36,7 +37,7 @@ impl AttachedProbes {
         attachment: &mut Attachment,
     ) -> Result<()> {
         self.silent.extend_from_slice(&sites.silent);
-        self.substitutes.extend_from_slice(&sites.substitutes);
+        self.substitutes.extend(sites.substitutes.iter().cloned());
         self.deferred.extend_from_slice(&sites.deferred);
         if !sites.provisional.is_empty() {
             self.provisional =
@@ -59,9 +60,9 @@ impl AttachedProbes {
         (self.families, self.detachable, self.permanent) = Default::default();
     }
 
-    /// The VM function that provides `probe` in this JVM, if one does.
-    pub fn substitute_for(&self, probe: ProbeId) -> Option<Substitute> {
-        self.substitutes.iter().find(|(id, _)| *id == probe).map(|(_, substitute)| *substitute)
+    /// The VM functions that provide `probe` in this JVM, if any do.
+    pub fn substitution_for(&self, probe: ProbeId) -> Option<&Substitution> {
+        self.substitutes.get(&probe)
     }
 
     /// Whether the overhead budget has the family detached now.

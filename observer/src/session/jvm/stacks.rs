@@ -12,7 +12,7 @@ use observer_events::event::stack::{Stack, StackElement, StackEnd};
 use crate::clock::monotonic_ns;
 use crate::hotspot::Vm;
 use crate::target::Process;
-use crate::unwind::{self, KotlinLines, ProbeSymbolizer, SymbolCache};
+use crate::unwind::{self, KotlinLines, ProbeSymbolizer, SymbolCache, TopFrame};
 
 /// The stack that the kernel has sent ahead of a thread's next event.
 #[derive(Default)]
@@ -84,6 +84,11 @@ impl Stacks {
         let entered = method.map(|method| (&*method.class, &*method.name));
         let stack = frames.symbolize(vm, &raw.frames, raw.walk_outcome, depth.into(), entered);
         self.finish(vm, stack)
+    }
+
+    /// See [`ProbeSymbolizer::top_frames`].
+    pub fn top_frames(&mut self, vm: &Vm, raw: &RawStack) -> (Vec<RawFrame>, Option<Rc<TopFrame>>) {
+        self.frames.as_mut().map(|frames| frames.top_frames(vm, &raw.frames)).unwrap_or_default()
     }
 
     /// Reads the stack of a blocked `JavaThread` from outside. `None` if stacks are off.

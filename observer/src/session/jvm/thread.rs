@@ -11,6 +11,7 @@ use super::cpu_clock::CpuClock;
 use super::open_wait::OpenWait;
 use super::stacks::{RawStack, without_agent_frames};
 use super::thread_name::NameTracker;
+use super::throws::Throws;
 use super::traced::Jvm;
 use crate::session::probes::{InternalUse, Probe};
 
@@ -39,11 +40,12 @@ pub struct LiveThread {
     pub mounted_for_agent: u64,
     /// No probe has fired on the thread, so the kernel will not report its exit.
     pub is_only_sampled: bool,
-    /// The monitor that the thread last began to wait for, and the class of the lock.
-    pub contended_monitor: Option<(i64, Value)>,
-    /// The thread's wait may have begun in a gap, and the kernel would then report the monitor of an earlier wait.
-    pub monitor_may_be_stale: bool,
+    /// The last monitor whose class was read for this thread, and that class.
+    pub last_monitor: Option<(i64, Rc<str>)>,
+    /// `None` unless the thread's start was seen.
+    pub is_daemon: Option<bool>,
     pub wait: Option<OpenWait>,
+    pub throws: Throws,
     name: NameTracker,
     /// The thread's own frames and waits are kept here while a virtual thread is mounted.
     carrier: Option<JavaThreadState>,
@@ -67,9 +69,10 @@ impl LiveThread {
             mounted_for_kernel: 0,
             mounted_for_agent: 0,
             is_only_sampled: false,
-            contended_monitor: None,
-            monitor_may_be_stale: false,
+            last_monitor: None,
+            is_daemon: None,
             wait: None,
+            throws: Throws::default(),
             name: NameTracker::default(),
             carrier: None,
             call_stack: None,
@@ -108,9 +111,12 @@ impl LiveThread {
     ) {
         let name = match internal_use {
             InternalUse::ThreadRename { name_at } => values[name_at].text().cloned(),
-            InternalUse::ThreadStart { name_at, java_id_at } => {
-                if let Some(Value::Int(id)) = java_id_at.map(|position| &values[position]) {
-                    self.state.java_id = *id;
+            InternalUse::ThreadStart { name_at, java_id_at, is_daemon_at } => {
+                if let Value::Int(id) = values[java_id_at] {
+                    self.state.java_id = id;
+                }
+                if let Value::Int(is_daemon) = values[is_daemon_at] {
+                    self.is_daemon = Some(is_daemon != 0);
                 }
                 values[name_at].text().cloned()
             }
@@ -151,9 +157,11 @@ impl LiveThread {
 
     /// The id for an allocation event before JDK 18. Like HotSpot's, it is 0 for a thread that has none.
     pub fn java_id_for_allocation(&mut self, jvm: &mut Jvm, event_ns: u64) -> i64 {
-        if self.is_main {
-            return MAIN_JAVA_ID;
-        }
+        if self.is_main { MAIN_JAVA_ID } else { self.java_id(jvm, event_ns).unwrap_or(0) }
+    }
+
+    /// The Java thread id, which is read from the heap if no event has given it.
+    pub fn java_id(&mut self, jvm: &mut Jvm, event_ns: u64) -> Option<i64> {
         if self.state.java_id == 0
             && let Some(reader) = &mut jvm.reader
         {
@@ -161,7 +169,7 @@ impl LiveThread {
             reader.java_thread(self.inner_tid, event_ns);
             self.state.java_id = reader.java_id(self.inner_tid).unwrap_or(0);
         }
-        self.state.java_id
+        Some(self.state.java_id).filter(|id| *id != 0)
     }
 
     /// Symbolizes the stack that came ahead of an event, if one did. A hidden `method` needs none.

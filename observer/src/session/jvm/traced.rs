@@ -20,6 +20,7 @@ use super::gc::GcTracker;
 use super::lock_waiters::{LockKinds, LockWaiters};
 use super::safepoints::SafepointWatch;
 use super::stacks::Stacks;
+use super::throws::VirtualThrows;
 use super::virtual_threads::UnmountedThreads;
 use super::vm_reader::VmReader;
 use crate::capture::{Attachment, Capture};
@@ -57,6 +58,7 @@ pub struct Jvm {
     pub stacks: Stacks,
     pub lock_waiters: LockWaiters,
     pub unmounted: UnmountedThreads,
+    pub virtual_throws: VirtualThrows,
     pub allocation_sizes: AllocationSizes,
     /// The part of the kernel's count of lost events that thread records have reported.
     pub reported_losses: u64,
@@ -91,6 +93,7 @@ impl Jvm {
             stacks: Stacks::default(),
             lock_waiters: LockWaiters::default(),
             unmounted: UnmountedThreads::default(),
+            virtual_throws: VirtualThrows::default(),
             allocation_sizes: AllocationSizes::Passed,
             reported_losses: 0,
             probes: AttachedProbes::default(),

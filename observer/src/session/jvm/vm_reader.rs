@@ -8,16 +8,19 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use crate::clock::monotonic_ns;
-use crate::hotspot::{Flags, ThreadDirectory, Vm};
+use crate::hotspot::{Flags, MessageReader, ThreadDirectory, Vm};
 
 pub struct VmReader {
     pub vm: Vm,
     pub flags: Flags,
     directory: Option<ThreadDirectory>,
     listed_at_ns: u64,
+    messages: Option<MessageReader>,
     /// These are kept for threads that exit before their events are read.
     names_at_attach: FxHashMap<u32, Rc<str>>,
     ids_at_attach: FxHashMap<u32, i64>,
+    /// Only ZGC needs these, since under other collectors the probe reads them.
+    daemons_at_attach: FxHashMap<u32, bool>,
 }
 
 impl VmReader {
@@ -27,8 +30,10 @@ impl VmReader {
             flags,
             directory: None,
             listed_at_ns: 0,
+            messages: None,
             names_at_attach: FxHashMap::default(),
             ids_at_attach: FxHashMap::default(),
+            daemons_at_attach: FxHashMap::default(),
         }
     }
 
@@ -39,6 +44,12 @@ impl VmReader {
                 directory.listed().filter_map(|id| Some((id, directory.name(&self.vm, id)?))).collect();
             self.ids_at_attach =
                 directory.listed().filter_map(|id| Some((id, directory.java_id(&self.vm, id)?))).collect();
+            if self.flags.is_on(&self.vm, "UseZGC") {
+                self.daemons_at_attach = directory
+                    .listed()
+                    .filter_map(|id| Some((id, directory.is_daemon(&self.vm, id)?)))
+                    .collect();
+            }
         }
         Ok(())
     }
@@ -72,12 +83,24 @@ impl VmReader {
         now.or_else(|| self.ids_at_attach.get(&inner_tid).copied())
     }
 
+    pub fn was_daemon_at_attach(&self, inner_tid: u32) -> Option<bool> {
+        self.daemons_at_attach.get(&inner_tid).copied()
+    }
+
     pub fn lock_class(&self, monitor: u64) -> Option<Rc<str>> {
         self.directory.as_ref()?.lock_class(&self.vm, monitor)
     }
 
     pub fn blocker_class(&self, inner_tid: u32) -> Option<Rc<str>> {
         self.directory.as_ref()?.blocker_class(&self.vm, inner_tid)
+    }
+
+    /// See [`MessageReader::message`].
+    pub fn exception_message(&mut self, exception: u64, safepoints: u32) -> Option<String> {
+        if self.messages.is_none() {
+            self.messages = MessageReader::new(&self.vm, &self.flags).ok();
+        }
+        self.messages.as_ref()?.message(&self.vm, exception, safepoints).ok()
     }
 
     fn list(&mut self) -> anyhow::Result<()> {

@@ -19,6 +19,7 @@ pub fn assemble(
     instruments: bool,
 ) -> Vec<Probe> {
     let shown_frames: Vec<_> = plan.iter().map(|(_, probe)| probe.stack_depth).collect();
+    providers::add_needs(&mut plan);
     let internal = InternalProbes::needed_by(&plan, pipeline, launches, instruments);
     let internal_uses = internal.add_marks(&mut plan);
     let wait_edges = waits::plan_edges(&mut plan, catalog);
@@ -43,7 +44,7 @@ pub fn assemble(
         probes.push(Probe {
             id,
             mark: Some(probe.mark.clone()),
-            providers: providers::of_mark(&probe.mark, launches, is_instrumented),
+            providers: providers::of_mark(&probe.mark, is_instrumented),
             template: SpecTemplate::new(id, &probe.reads, flags, probe.stack_depth),
             internal_use,
             requirement: pipeline.wants(id).then_some(probe.requirement),

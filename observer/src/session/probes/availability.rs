@@ -8,13 +8,15 @@ use super::internal::InternalUse;
 use super::probe::Probe;
 use super::providers::{self, Obstacle, Provider};
 use super::sites::{Missing, Sites};
+use crate::hotspot::substitutes::{Context, TooOld};
 use crate::hotspot::{self, Flags, Vm};
 use crate::target::{Library, Process};
 
 /// Which of the requested probes can fire in one JVM.
 pub struct Assessment<'a> {
     pub sites: Sites,
-    pub usable: Vec<&'a Probe>,
+    /// Each comes with the provider that serves it.
+    pub usable: Vec<(&'a Probe, Provider)>,
     pub blocked: Vec<(&'a Probe, Obstacle)>,
     pub samples_allocations: bool,
     /// The libjvm lacks the symbols that give collections their causes.
@@ -31,7 +33,8 @@ pub fn assess<'a>(
     let (pid, has_usdt) = (process.pid, libjvm.has_hotspot_marks());
     let mut chooser = Chooser { process, libjvm, running, sites: Sites::default() };
     let traces_every_allocation = probes.iter().any(|probe| {
-        probe.name == "hotspot.object_alloc"
+        has_usdt
+            && probe.name == "hotspot.object_alloc"
             && probe.flag.as_deref().is_some_and(|flag| chooser.flag_is_on(flag))
     });
     let is_redundant = |probe: &Probe| {
@@ -44,17 +47,18 @@ pub fn assess<'a>(
     for probe in probes.iter().filter(|probe| !is_redundant(probe)) {
         let obstacle =
             match providers::first_usable(&probe.providers, |provider| chooser.attempt(probe, provider)) {
-                Ok(Outcome::Provided) if probe.requirement.is_some() => {
-                    usable.push(probe);
+                Ok(Outcome::Provided(provider)) if probe.requirement.is_some() => {
+                    usable.push((probe, provider));
                     continue;
                 }
                 Ok(_) => continue,
-                Err(Obstacle::Missing(why)) if probe.requirement == Some(Requirement::Optional) => {
-                    tracing::debug!(%pid, "skipping an optional probe: {why}");
+                Err(why @ (Obstacle::Missing(_) | Obstacle::NoUsdt))
+                    if probe.requirement == Some(Requirement::Optional) =>
+                {
+                    tracing::debug!(%pid, "skipping an optional probe: {why:?}");
                     chooser.sites.silent.push(probe.name.clone());
                     continue;
                 }
-                Err(_) if probe.is_libjvm_usdt() && !has_usdt => Obstacle::NoUsdt,
                 Err(obstacle) => obstacle,
             };
         match (probe.requirement, probe.internal_use, obstacle) {
@@ -73,7 +77,7 @@ pub fn assess<'a>(
 }
 
 enum Outcome {
-    Provided,
+    Provided(Provider),
     /// The probe is a script's fallback for a probe point that this JVM has.
     Superseded,
 }
@@ -96,7 +100,14 @@ impl Chooser<'_> {
             (Provider::Mark, Some(mark)) => return self.attempt_mark(probe, mark),
             (Provider::Mark, None) => return Err(Obstacle::Missing("it has no mark".into())),
             (Provider::VmFunction(substitute), _) => {
-                self.sites.add_substitute(probe, substitute, self.libjvm, self.running).map_err(unusable)?
+                let added =
+                    self.sites.add_substitute(probe, substitute, Context::new(self.libjvm, self.running));
+                let has_names = self.libjvm.has_full_symbols();
+                added.map_err(|error| match error.downcast_ref() {
+                    Some(TooOld(release)) => Obstacle::TooOld(*release),
+                    None if has_names => unusable(error),
+                    None => Obstacle::NoSymbols,
+                })?
             }
             (Provider::VmSymbol(symbol), _) => {
                 self.sites.add_symbol(probe, symbol, self.libjvm).map_err(unusable)?
@@ -104,10 +115,13 @@ impl Chooser<'_> {
             // These have no sites in libjvm.
             (Provider::Agent | Provider::AgentSymbol(_) | Provider::Kernel, _) => {}
         }
-        Ok(Outcome::Provided)
+        Ok(Outcome::Provided(provider))
     }
 
     fn attempt_mark(&mut self, probe: &Probe, mark: &Mark) -> Result<Outcome, Obstacle> {
+        if probe.is_libjvm_usdt() && !self.libjvm.has_hotspot_marks() {
+            return Err(Obstacle::NoUsdt);
+        }
         if let Some(flag) = probe.flag.as_ref().filter(|flag| !self.flag_is_on(flag)) {
             return Err(Obstacle::FlagOff(flag.clone()));
         }
@@ -116,10 +130,10 @@ impl Chooser<'_> {
         }
         if probe.corrects_allocation_sizes() && hotspot::can_size_allocations(self.libjvm) {
             self.sites.add_sized_allocations(probe, mark, self.libjvm, self.running).map_err(unusable)?;
-            return Ok(Outcome::Provided);
+            return Ok(Outcome::Provided(Provider::Mark));
         }
         let Err(error) = self.sites.add_mark(probe, mark, self.process, self.libjvm) else {
-            return Ok(Outcome::Provided);
+            return Ok(Outcome::Provided(Provider::Mark));
         };
         let is_missing = error.is::<Missing>();
         Err(match probe.since.filter(|_| !self.libjvm.marks.contains_key(mark)) {

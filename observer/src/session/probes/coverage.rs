@@ -14,16 +14,9 @@ use super::sites::Sites;
 use crate::hotspot::{Flags, Vm};
 use crate::target::{Library, Process};
 
+pub const BUILDS_WITH_USDT: &str = "run it on Eclipse Temurin, or the OpenJDK of Debian, Ubuntu or Red Hat";
 const INSTRUMENT: &str =
     "selected methods can be traced without a restart, with --instrument --include PATTERN";
-
-pub fn no_usdt_error(pid: Pid, library: &Library) -> anyhow::Error {
-    anyhow::anyhow!(
-        "the JDK of pid {pid} was built without USDT probes ({}); run it on a build that has them: \
-         Eclipse Temurin, or the OpenJDK of Debian, Ubuntu or Red Hat; {INSTRUMENT}",
-        library.path.display()
-    )
-}
 
 /// Gives the sites to attach, unless a probe that cannot fire matters too much.
 pub fn choose_sites(
@@ -41,7 +34,7 @@ pub fn choose_sites(
     let (mut errors, mut warnings) = (Vec::new(), Vec::new());
     for (probe, obstacle) in &assessment.blocked {
         let group_fires =
-            assessment.usable.iter().any(|other| other.group.is_some() && other.group == probe.group);
+            assessment.usable.iter().any(|(other, _)| other.group.is_some() && other.group == probe.group);
         let Some(message) = explain(pid, &assessment, probe, obstacle, group_fires) else { continue };
         let is_fatal = is_fatal(probe.requirement, obstacle, group_fires, !assessment.usable.is_empty());
         let messages = if is_fatal { &mut errors } else { &mut warnings };
@@ -95,21 +88,38 @@ fn explain(
     let (group, is_named) =
         (probe.group.as_deref().unwrap_or("these"), probe.requirement == Some(Requirement::Named));
     let remedy = "restart the JVM with it, or launch it with jvmscope -c";
+    let groups_blocked_by = |obstacle: &Obstacle| {
+        let alike = blocked.iter().filter(|(other, its_obstacle)| {
+            its_obstacle == obstacle && other.group.as_deref() != Some("method")
+        });
+        let groups = alike.map(|(other, _)| match &other.group {
+            Some(group) if usable.iter().any(|(usable, _)| usable.group == other.group) => {
+                format!("some {group}")
+            }
+            Some(group) => group.clone(),
+            None => other.name.clone(),
+        });
+        Vec::from_iter(BTreeSet::from_iter(groups)).join(", ")
+    };
     Some(match obstacle {
-        Obstacle::NoUsdt => {
-            let alike = blocked.iter().filter(|(_, obstacle)| *obstacle == Obstacle::NoUsdt);
-            let groups = alike.map(|(other, _)| match &other.group {
-                Some(group) if usable.iter().any(|usable| usable.group == other.group) => {
-                    format!("some {group}")
-                }
-                Some(group) => group.clone(),
-                None => other.name.clone(),
-            });
-            let groups = Vec::from_iter(BTreeSet::from_iter(groups)).join(", ");
+        Obstacle::NoUsdt if *samples_allocations && group == "alloc" && group_fires && !is_named => {
             format!(
-                "the JDK of pid {pid} was built without USDT probes, so these events cannot fire: {groups}"
+                "the JDK of pid {pid} has no USDT probes, so allocations are sampled, and figures are estimates"
             )
         }
+        Obstacle::NoUsdt if group == "method" => {
+            format!(
+                "method events cannot fire: the JDK of pid {pid} was built without USDT probes; {INSTRUMENT}"
+            )
+        }
+        Obstacle::NoUsdt => format!(
+            "the JDK of pid {pid} was built without USDT probes, so these events cannot fire: {}; {BUILDS_WITH_USDT}",
+            groups_blocked_by(obstacle)
+        ),
+        Obstacle::NoSymbols => format!(
+            "the libjvm of pid {pid} has been stripped of its symbols, so these events cannot fire: {}; `jvmscope doctor -p {pid}` names the debug symbols to install",
+            groups_blocked_by(obstacle)
+        ),
         Obstacle::FlagOff(flag) if group == "method" => {
             format!("method events cannot fire: pid {pid} runs without -XX:+{flag}; {remedy}; {INSTRUMENT}")
         }

@@ -7,7 +7,7 @@ use observer_events::probe::{Mark, Plan, Read, Requirement};
 use observer_events::stream::{EventPipeline, Role};
 
 use super::gc_clues::{self, GcClue};
-use super::providers::{self, Provider};
+use super::providers::Provider;
 
 const FIRST_TEXT: Read = Read::Text { pointer: 1, length: 2 };
 /// The agent's own class puts this many frames on top of a call's stack.
@@ -24,17 +24,13 @@ pub enum InternalUse {
     BeforeJavaCode,
     /// The JVM is about to exit, and its last stacks must be symbolized first.
     VmExit,
-    /// A monitor probe that a VM function may provide, in which case some values are filled in later.
-    Monitor {
-        address_at: usize,
-    },
     ThreadRename {
         name_at: usize,
     },
-    /// The Java thread id is captured only if it is needed.
     ThreadStart {
         name_at: usize,
-        java_id_at: Option<usize>,
+        java_id_at: usize,
+        is_daemon_at: usize,
     },
     /// The launcher's thread has left `main`, and attaches again under a new name.
     DestroyVm,
@@ -71,7 +67,6 @@ impl InternalUse {
             Self::AgentThread => Spec::EMIT | Spec::FOLLOW_SWITCHES,
             Self::ThreadStart { .. }
             | Self::FinalThreadName { .. }
-            | Self::Monitor { .. }
             | Self::Gc(_)
             | Self::AgentRetransform
             | Self::AgentCallStack { .. } => Spec::EMIT,
@@ -101,14 +96,11 @@ pub struct InternalProbes {
     has_probes: bool,
     has_stacks: bool,
     examines_waits: bool,
-    corrects_allocation_sizes: bool,
     caches_methods: bool,
     selects_threads: bool,
     explains_gc: bool,
     /// A GC pause runs on the VM thread, so it is shown with the stack of the thread that requested it.
     gc_frames: u16,
-    /// The names of the monitor marks that VM functions may provide.
-    monitors: Vec<String>,
 }
 
 impl InternalProbes {
@@ -116,11 +108,6 @@ impl InternalProbes {
         let probes = || plan.iter().map(|(_, probe)| probe);
         let pauses = probes().filter(|probe| matches!(probe.mark.name.as_str(), "gc__begin" | "gc__end"));
         let gc_frames = pauses.map(|probe| probe.stack_depth).max().unwrap_or(0);
-        let has_monitor_function = |mark: &&Mark| {
-            let mut providers = providers::of_mark(mark, launches, false).into_iter();
-            providers
-                .any(|provider| matches!(provider, Provider::VmFunction(function) if function.is_monitor()))
-        };
         let corrects =
             |mark: &str| probes().any(|probe| probe.mark.name == mark && probe.corrected().is_some());
         let calls = plan.iter().filter(|(id, _)| pipeline.role(*id) != Role::Other);
@@ -130,18 +117,12 @@ impl InternalProbes {
             has_probes: probes().next().is_some(),
             has_stacks: probes().any(|probe| probe.stack_depth > 0 || probe.mark == Mark::profile()),
             examines_waits: plan.wants_unended_waits,
-            corrects_allocation_sizes: corrects("object__alloc"),
             caches_methods: !instruments && plan.iter().any(|(id, _)| pipeline.needs_only_names(id)),
             selects_threads: pipeline.selects_threads(),
             explains_gc: gc_frames > 0
                 || corrects("gc__begin")
                 || probes().flat_map(|probe| &probe.reads).any(|read| matches!(read, Read::Pause(_))),
             gc_frames,
-            monitors: probes()
-                .map(|probe| &probe.mark)
-                .filter(has_monitor_function)
-                .map(|mark| mark.name.clone())
-                .collect(),
         }
     }
 
@@ -155,10 +136,9 @@ impl InternalProbes {
             }
         };
         add(self.has_probes, "thread__start", &|plan, id| {
-            // A probe on a VM function has no Java id, and a short-lived thread is gone before its id can be read.
-            let java_id_at = (!self.monitors.is_empty() || self.corrects_allocation_sizes)
-                .then(|| plan.capture(id, Read::Int { arg: 3 }));
-            InternalUse::ThreadStart { name_at: plan.capture(id, FIRST_TEXT), java_id_at }
+            // A short-lived thread is gone before these can be read, for the later events that lack them.
+            let [java_id_at, is_daemon_at] = [3, 5].map(|arg| plan.capture(id, Read::Int { arg }));
+            InternalUse::ThreadStart { name_at: plan.capture(id, FIRST_TEXT), java_id_at, is_daemon_at }
         });
         add(self.selects_threads, "thread__stop", &|plan, id| InternalUse::FinalThreadName {
             name_at: plan.capture(id, FIRST_TEXT),
@@ -168,11 +148,6 @@ impl InternalProbes {
         add(self.launches, "vm__init__begin", &|_, _| InternalUse::InitBegin);
         add(self.launches, "class__initialization__required", &|_, _| InternalUse::BeforeJavaCode);
         add(self.launches && self.has_stacks, "vm__shutdown", &|_, _| InternalUse::VmExit);
-        for name in &self.monitors {
-            add(true, name, &|plan, id| InternalUse::Monitor {
-                address_at: plan.capture(id, Read::Int { arg: 2 }),
-            });
-        }
 
         let mut add_clue = |name: &str, make: &dyn Fn(&mut Plan, ProbeId) -> GcClue| {
             add(self.explains_gc, name, &|plan, id| InternalUse::Gc(make(plan, id)));
@@ -220,9 +195,15 @@ impl InternalProbes {
         }
         if self.launches {
             probes.push(in_vm("JNI_CreateJavaVM", 3, InternalUse::CreateVm));
-            // These two are for a JDK without USDT probes. The VM starts its first thread before it loads any class
-            // of the program.
-            probes.push(in_vm("JVM_StartThread", 1, InternalUse::BeforeJavaCode));
+            // The rest are for a JDK without USDT probes. If it is stripped too, it is held only as it starts its first
+            // thread, which is still before it loads any class of the program.
+            let starts = [
+                "_ZN13InstanceKlass22call_class_initializerEP10JavaThread",
+                "_ZN13InstanceKlass22call_class_initializerEP6Thread",
+                "_ZN13InstanceKlass27call_class_initializer_implE19instanceKlassHandleP6Thread",
+                "JVM_StartThread",
+            ];
+            probes.extend(starts.map(|symbol| in_vm(symbol, 1, InternalUse::BeforeJavaCode)));
             probes.push(in_vm("jni_DestroyJavaVM", 1, InternalUse::DestroyVm));
         }
         if self.launches && self.has_stacks {

@@ -18,7 +18,7 @@ pub fn wants_jni_field_reads(probes: &[Probe]) -> bool {
 }
 
 /// Warns of what this JDK, with these flags, is known to leave out.
-pub fn warn_of_known_faults(pid: Pid, probes: &[Probe], vm: &Vm, flags: &Flags) {
+pub fn warn_of_known_faults(pid: Pid, probes: &[Probe], vm: &Vm, flags: &Flags, has_usdt: bool) {
     let release = vm.release().unwrap_or(0);
     let fires = |name: &str| {
         let enabled = |probe: &Probe| {
@@ -33,13 +33,13 @@ pub fn warn_of_known_faults(pid: Pid, probes: &[Probe], vm: &Vm, flags: &Flags) 
             "on JDK {release} (pid {pid}) one gc event of the {collector} collector may hold a young collection and then a full one, and is shown as the full one"
         ));
     }
-    if wants_jni_field_reads(probes) && flags.is_on(vm, FAST_JNI_ACCESSORS) {
+    if has_usdt && wants_jni_field_reads(probes) && flags.is_on(vm, FAST_JNI_ACCESSORS) {
         notice::warn(format_args!(
             "pid {pid} reads primitive fields through stubs that fire no probe, so jni.GetIntField and its like miss most calls; -XX:-{FAST_JNI_ACCESSORS} avoids it"
         ));
     }
     let calls = fires("hotspot.method_entry") || fires("hotspot.method_return");
-    if calls && flags.is_on(vm, "Inline") && flags.is_on(vm, "UseCompiler") {
+    if has_usdt && calls && flags.is_on(vm, "Inline") && flags.is_on(vm, "UseCompiler") {
         notice::warn(format_args!(
             "pid {pid} inlines: compiled code hides some intrinsic calls, and exceptions lose returns, which are shown as unwound; -XX:-Inline avoids both"
         ));

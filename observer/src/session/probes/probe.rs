@@ -82,7 +82,7 @@ impl Probe {
 
     /// Tells the kernel how to read the probe's values at each site.
     pub fn specs_at(&self, library: &Library, sites: Vec<Site>) -> Result<Vec<(Site, Spec)>> {
-        let account = account_of(self.family) as u32;
+        let account = account_of(self.family) as u16;
         sites
             .into_iter()
             .map(|site| self.template.spec(Some(library), &site).map(|spec| (site, Spec { account, ..spec })))
@@ -91,11 +91,11 @@ impl Probe {
 
     /// The family with which the probe would be detached.
     fn detaches_with(&self) -> Option<Family> {
-        use InternalUse::{FinalThreadName, Gc, Monitor, ThreadStart};
+        use InternalUse::{FinalThreadName, Gc, ThreadStart};
         match self.internal_use {
             Some(Gc(_)) => Some(Family::Pauses),
             _ if self.is_instrumented() => None,
-            None | Some(Monitor { .. } | ThreadStart { .. } | FinalThreadName { .. }) => self.declared_family,
+            None | Some(ThreadStart { .. } | FinalThreadName { .. }) => self.declared_family,
             // Without the other internal probes, names would be wrong, or a launched JVM would not be held.
             Some(_) => None,
         }
@@ -121,10 +121,4 @@ pub fn assign_families(probes: &mut [Probe], sheddable: Sheddable) {
 
 pub fn uses_agent(probes: &[Probe]) -> bool {
     probes.iter().any(Probe::is_instrumented)
-}
-
-/// Whether a JDK that was built without USDT probes is worth tracing.
-pub fn work_without_usdt(probes: &[Probe]) -> bool {
-    let mut marks = probes.iter().filter_map(|probe| probe.mark.as_ref());
-    uses_agent(probes) || marks.any(|mark| mark.kind != MarkKind::Usdt)
 }

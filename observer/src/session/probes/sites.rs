@@ -4,14 +4,15 @@ use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 use observer_ebpf::spec::Spec;
-use observer_events::event::ProbeId;
 use observer_events::event::coverage::Family;
-use observer_events::probe::{Mark, MarkKind};
+use observer_events::event::{ProbeId, Value};
+use observer_events::probe::{Mark, MarkKind, Read};
 
 use super::corrections::Correction;
 use super::families::account_of;
 use super::probe::Probe;
 use crate::capture::{Attachment, Capture, UprobeSet};
+use crate::hotspot::substitutes::{self, NotYet, Placement, Table};
 use crate::hotspot::{self, Flags, Substitute, Vm};
 use crate::target::{Library, Process, Site, find_libraries};
 
@@ -22,13 +23,39 @@ pub struct Sites {
     /// These marks serve a launched JVM until its VM structures are complete, when other sites replace them.
     pub provisional: Vec<(Site, Spec)>,
     /// The probes that VM functions provide.
-    pub substitutes: Vec<(ProbeId, Substitute)>,
+    pub substitutes: Vec<(ProbeId, Substitution)>,
     /// VM functions will provide these probes once a launched JVM's VM structures are complete.
     pub deferred: Vec<(ProbeId, Substitute)>,
     /// Allocation events carry the layout of the object's class.
     pub reads_object_layouts: bool,
     /// The names of the requested probes that have no site.
     pub silent: Vec<String>,
+}
+
+/// A substitute as it has been placed in one JVM.
+#[derive(Clone)]
+pub struct Substitution {
+    pub substitute: Substitute,
+    tables: Vec<Table>,
+}
+
+impl Substitution {
+    /// Replaces each key among an event's values by what it stands for.
+    pub fn look_up_keys(&self, reads: &[Read], values: &mut [Value]) {
+        for table in &self.tables {
+            for (read, value) in reads.iter().zip(&mut *values) {
+                let (&Value::Int(key), Read::Int { arg } | Read::Text { pointer: arg, .. }) = (&*value, read)
+                else {
+                    continue;
+                };
+                if *arg == table.argument {
+                    let found =
+                        table.values.get(&key).filter(|found| found.text().is_some() == read.is_text());
+                    *value = found.cloned().unwrap_or(Value::Unreadable);
+                }
+            }
+        }
+    }
 }
 
 /// The libraries that one name stands for, each with its sites.
@@ -64,8 +91,9 @@ impl Sites {
         for (library, sites) in others.chain([(libjvm, &self.in_libjvm)]) {
             capture.warn_if_slow(sites.len());
             for family in [None].into_iter().chain(Family::ALL.map(Some)) {
-                let account = account_of(family) as u32;
-                let sites = Vec::from_iter(sites.iter().filter(|(_, spec)| spec.account == account));
+                let account = account_of(family) as u16;
+                let sites =
+                    without_repeats(sites.iter().filter(|(_, spec)| spec.account == account).collect());
                 if !sites.is_empty() {
                     uprobe_sets.push((family, capture.attach(attachment, library, &sites)?));
                 }
@@ -89,20 +117,21 @@ impl Sites {
         Ok(())
     }
 
-    /// The sites depend on the VM's structures, so without a `running` VM they are deferred.
+    /// Most sites depend on the VM's structures. Those that a launched JVM does not have yet are deferred.
     pub fn add_substitute(
         &mut self,
         probe: &Probe,
         substitute: Substitute,
-        libjvm: &Library,
-        running: Option<(&Vm, &Flags)>,
+        context: substitutes::Context<'_>,
     ) -> Result<()> {
-        let Some((vm, flags)) = running else {
-            self.deferred.push((probe.id, substitute));
-            return Ok(());
-        };
-        self.in_libjvm.extend(probe.specs_at(libjvm, substitute.sites(libjvm, vm, flags)?)?);
-        self.substitutes.push((probe.id, substitute));
+        match substitute.place(context) {
+            Ok(Placement { sites, tables }) => {
+                self.in_libjvm.extend(probe.specs_at(context.library, sites)?);
+                self.substitutes.push((probe.id, Substitution { substitute, tables }));
+            }
+            Err(error) if error.is::<NotYet>() => self.deferred.push((probe.id, substitute)),
+            Err(error) => return Err(error),
+        }
         Ok(())
     }
 
@@ -183,6 +212,18 @@ impl Sites {
 
 /// A library, and the sites that have been chosen in it.
 type Place<'a> = (&'a Library, &'a mut Vec<(Site, Spec)>);
+
+/// The end of a span has a silent site at its beginning, which is not needed if that is traced too.
+fn without_repeats(sites: Vec<&(Site, Spec)>) -> Vec<&(Site, Spec)> {
+    let is_repeat = |(silent_site, silent): &&(Site, Spec)| {
+        let steps = ..usize::from(silent.step_count);
+        let does_the_same = |(site, spec): &&(Site, Spec)| {
+            spec.flags != 0 && site.address == silent_site.address && spec.steps[steps] == silent.steps[steps]
+        };
+        silent.flags == 0 && sites.iter().any(does_the_same)
+    };
+    sites.iter().copied().filter(|site| !is_repeat(site)).collect()
+}
 
 fn specs_on_mark(probe: &Probe, mark: &Mark, library: &Library) -> Result<Vec<(Site, Spec)>> {
     let sites = match probe.correction {

@@ -15,19 +15,17 @@ use crate::session::request::Purpose;
 pub fn attach(running: RunningJvm, capture: &mut Capture, probes: &[Probe], purpose: Purpose) -> Result<Jvm> {
     let RunningJvm { process, libjvm, exports, mut reader } = running;
     let (pid, has_usdt, is_traced) = (process.pid, libjvm.has_hotspot_marks(), purpose == Purpose::Trace);
-    let sites = if has_usdt || probes::work_without_usdt(probes) {
-        probes::choose_sites(&process, probes, &libjvm, Some((&reader.vm, &reader.flags)))
-    } else if is_traced {
-        Err(probes::no_usdt_error(pid, &libjvm))
-    } else {
-        Ok(Sites::default())
+    let has_only_counters = !is_traced && !has_usdt && !libjvm.has_full_symbols();
+    let sites = match has_only_counters {
+        true => Ok(Sites::default()),
+        false => probes::choose_sites(&process, probes, &libjvm, Some((&reader.vm, &reader.flags))),
     };
     let sites = match sites {
         Err(error) if is_traced => return Err(error),
         sites => sites,
     };
-    if is_traced && has_usdt {
-        probes::warn_of_known_faults(pid, probes, &reader.vm, &reader.flags);
+    if is_traced {
+        probes::warn_of_known_faults(pid, probes, &reader.vm, &reader.flags, has_usdt);
     }
     let gc = GcTracker::of(&reader.vm, &reader.flags);
     if let Err(error) = reader.remember_threads_at_attach() {
@@ -61,8 +59,11 @@ pub fn attach(running: RunningJvm, capture: &mut Capture, probes: &[Probe], purp
         if is_traced && jvm.process.is_stopped() {
             notice::warn(format_args!("pid {pid} is stopped, and does nothing until it gets SIGCONT"));
         }
-        let limit =
-            if has_usdt || is_traced { "" } else { ", by its counters alone: its JDK has no USDT probes" };
+        let limit = if has_only_counters {
+            ", by its counters alone: its JDK has neither USDT probes nor symbols"
+        } else {
+            ""
+        };
         notice::say(announcement + limit);
     }
     Ok(jvm)

@@ -125,6 +125,7 @@ impl Launched {
                 }
                 // Without USDT probes, the JVM will not be held at `vm__init__begin`.
                 if !jvm.has_usdt {
+                    startup::attach_early_substitutes(jvm, capture, probes)?;
                     jvm.stage = Stage::Traced;
                     self.traced_jvms += 1;
                 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use observer_events::notice;
 
 use crate::capture::{self, Capture};
-use crate::hotspot::{self, Exports};
+use crate::hotspot::{self, Exports, substitutes};
 use crate::session::jvm::{GcTracker, Jvm, Stage, VmReader};
 use crate::session::probes::{self, FAST_JNI_ACCESSORS, InternalUse, Probe, Sites};
 use crate::target::{LIBJVM, Library, Process, SigcontPipe};
@@ -26,11 +26,7 @@ pub fn on_libjvm_mapped(
     let sigcont_pipe = SigcontPipe::to_process(pid)?;
     let libjvm = Library::mapped(&process, LIBJVM)?
         .with_context(|| format!("pid {pid} has unmapped its libjvm.so"))?;
-    let chosen = match libjvm.has_hotspot_marks() || probes::work_without_usdt(probes) {
-        true => probes::choose_sites(&process, probes, &libjvm, None),
-        false => Err(probes::no_usdt_error(pid, &libjvm)),
-    };
-    let (sites, stage, skip_reason) = match chosen {
+    let (sites, stage, skip_reason) = match probes::choose_sites(&process, probes, &libjvm, None) {
         Ok(sites) => (sites, Stage::Starting, None),
         Err(reason) => {
             // The options of a skipped JVM are still translated, if it can be held for that.
@@ -69,8 +65,18 @@ pub fn on_create_vm(jvm: &mut Jvm, arguments: u64) -> Result<()> {
     Ok(())
 }
 
+/// Without USDT probes, this attaches the probes that need only the VM's tables, since classes load before the next hold.
+pub fn attach_early_substitutes(jvm: &mut Jvm, capture: &mut Capture, probes: &[Probe]) -> Result<()> {
+    if jvm.probes.deferred.is_empty() {
+        return Ok(());
+    }
+    let libjvm = mapped_libjvm(jvm)?;
+    let sites = place_deferred(jvm, probes, &libjvm, false)?;
+    jvm.attach_sites(&sites, &libjvm, capture)
+}
+
 /// Sets the flags that the probes need, and tells the user. The JVM is held at `vm__init__begin` or, if it has no USDT
-/// probes, before its first thread starts.
+/// probes, before it runs Java code.
 pub fn on_vm_init(jvm: &mut Jvm, probes: &[Probe]) -> Result<()> {
     let (pid, has_usdt) = (jvm.process.pid, jvm.has_usdt);
     let is_translated = jvm.wants_extended_probes && has_usdt;
@@ -101,9 +107,7 @@ pub fn on_vm_init(jvm: &mut Jvm, probes: &[Probe]) -> Result<()> {
         line += &format!(", in place of -XX:+{}", hotspot::EXTENDED_FLAG);
     }
     notice::say(line);
-    if has_usdt {
-        probes::warn_of_known_faults(pid, probes, vm, flags);
-    }
+    probes::warn_of_known_faults(pid, probes, vm, flags, has_usdt);
     jvm.gc = GcTracker::of(vm, flags);
     jvm.stage = Stage::Traced;
     Ok(())
@@ -115,20 +119,15 @@ pub fn before_java_code(jvm: &mut Jvm, capture: &mut Capture, probes: &[Probe]) 
         on_vm_init(jvm, probes)?;
     }
     jvm.set_up_stack_walking(capture, probes)?;
-    let deferred = std::mem::take(&mut jvm.probes.deferred);
     // Dropping the provisional links detaches them.
     let had_provisional = jvm.probes.provisional.take().is_some();
     let mut sites = Sites::default();
-    if had_provisional || !deferred.is_empty() {
+    if had_provisional || !jvm.probes.deferred.is_empty() {
         // With both the marks and their replacements in place, each event would come twice.
         capture::wait_until_detached();
-        let libjvm = Library::mapped(&jvm.process, LIBJVM)?.context("it has unmapped its libjvm.so")?;
+        let libjvm = mapped_libjvm(jvm)?;
+        sites = place_deferred(jvm, probes, &libjvm, true)?;
         let VmReader { vm, flags, .. } = jvm.open_reader()?;
-        for (id, substitute) in deferred {
-            let probe = &probes[id.index()];
-            let added = sites.add_substitute(probe, substitute, &libjvm, Some((vm, flags)));
-            added.with_context(|| format!("cannot attach {}", probe.name))?;
-        }
         if had_provisional
             && let Some(probe @ Probe { mark: Some(mark), .. }) =
                 probes.iter().find(|probe| probe.corrects_allocation_sizes())
@@ -138,4 +137,24 @@ pub fn before_java_code(jvm: &mut Jvm, capture: &mut Capture, probes: &[Probe]) 
         jvm.attach_sites(&sites, &libjvm, capture)?;
     }
     jvm.choose_allocation_sizes(&sites, probes)
+}
+
+fn mapped_libjvm(jvm: &Jvm) -> Result<Library> {
+    Library::mapped(&jvm.process, LIBJVM)?.context("it has unmapped its libjvm.so")
+}
+
+/// Those that still cannot be placed are deferred again. One whose function has changed is turned off.
+fn place_deferred(jvm: &mut Jvm, probes: &[Probe], library: &Library, is_initialised: bool) -> Result<Sites> {
+    let (pid, deferred, mut sites) =
+        (jvm.process.pid, std::mem::take(&mut jvm.probes.deferred), Sites::default());
+    let VmReader { vm, flags, .. } = jvm.open_reader()?;
+    let context = substitutes::Context { library, vm: Some(vm), flags: is_initialised.then_some(flags) };
+    for (id, substitute) in deferred {
+        let probe = &probes[id.index()];
+        if let Err(error) = sites.add_substitute(probe, substitute, context) {
+            notice::warn(format_args!("{} is disabled for pid {pid}: {error:#}", probe.name));
+            sites.silent.extend(probe.requirement.map(|_| probe.name.clone()));
+        }
+    }
+    Ok(sites)
 }

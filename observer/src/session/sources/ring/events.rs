@@ -11,7 +11,8 @@ use observer_events::probe::Read;
 use observer_events::stream::{EventPipeline, ProbeHit, Role};
 
 use super::method_cache::MethodCache;
-use super::{gc_lookahead, monitors, threads};
+use super::substitutes::{self, Verdict};
+use super::{gc_lookahead, threads};
 use crate::capture::{Attachment, Records};
 use crate::session::jvm::{GcPause, Jvm, LiveThread, Registry, Stage};
 use crate::session::probes::{GcClue, InternalUse, Probe};
@@ -182,7 +183,11 @@ impl RingSource {
     ) {
         let Some(probe) = self.probes.get(hit.probe.index()) else { return };
         let values = &mut self.values;
-        let mut stack = thread.event_stack(header, probe, jvm, None);
+        let mut stack = match substitutes::complete(probe, values, thread, jvm, header.time_ns) {
+            Verdict::Complete => thread.event_stack(header, probe, jvm, None),
+            Verdict::WithStack(stack) => Some(stack),
+            Verdict::Spurious => return,
+        };
         match probe.internal_use {
             Some(InternalUse::Gc(clue)) => {
                 let ended = jvm.gc.observe(Tid(header.tid), clue, values, stack.as_ref());
@@ -220,13 +225,6 @@ impl RingSource {
             return;
         }
         thread.refresh_name(jvm, pipeline, header.time_ns);
-        if let Some(InternalUse::Monitor { address_at }) = probe.internal_use
-            && let Some(substitute) = jvm.probes.substitute_for(probe.id)
-            && monitors::complete(substitute, probe, address_at, values, thread, jvm)
-                == monitors::Verdict::Spurious
-        {
-            return;
-        }
         if let Some(correction) = probe.correction {
             correction
                 .apply(values, jvm.allocation_sizes, || thread.java_id_for_allocation(jvm, header.time_ns));

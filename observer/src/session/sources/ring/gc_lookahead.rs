@@ -32,10 +32,13 @@ pub fn find_pause(
             return Some(pause);
         }
         if header.kind == Header::EVENT
-            && let Some(Probe { internal_use: Some(InternalUse::Gc(clue)), template, .. }) =
+            && let Some(Probe { id, internal_use: Some(InternalUse::Gc(clue)), template, reads, .. }) =
                 probes.get(usize::from(header.probe))
             && template.decode(body_of(record), &mut values).is_some()
         {
+            if let Some(substitution) = jvm.probes.substitution_for(*id) {
+                substitution.look_up_keys(reads, &mut values);
+            }
             pause.observe(*clue, &values, &jvm.gc.causes);
         }
     }

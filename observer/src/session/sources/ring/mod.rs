@@ -1,9 +1,10 @@
 //! The source for uprobes and tracepoints, whose records come through the kernel's ring buffer.
 
 mod events;
+mod exceptions;
 mod gc_lookahead;
 mod method_cache;
-mod monitors;
+mod substitutes;
 mod threads;
 
 pub use self::events::{Lookahead, RingSource};
