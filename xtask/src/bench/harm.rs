@@ -65,10 +65,15 @@ pub fn measure(setup: &Setup) -> Result<Vec<Row>> {
     for (load, profiles, rounds) in
         [("Overload sync", true, 20), ("Overload queue", true, 8), ("-XX:-UseTLAB Overload alloc", false, 8)]
     {
-        rows.extend(storm(setup, load, profiles, rounds)?);
+        let commands = Vec::from_iter(profiles.then_some("profile").into_iter().chain(TRACES));
+        rows.extend(storm(setup, load, &commands, rounds)?);
     }
     rows.extend(ledger(setup)?);
     Ok(rows)
+}
+
+pub fn exceptions(setup: &Setup) -> Result<Vec<Row>> {
+    storm(setup, "Overload throw", &["tool exceptions"], 8)
 }
 
 /// Turns in which one JVM runs while the other is stopped, so that both meet the same noise and neither disturbs the
@@ -119,15 +124,14 @@ impl Rounds {
 
 /// Each traced stretch is set against the untraced ones before and after it, since the load's speed drifts.
 /// The JVM is never stopped meanwhile, since the budget goes by the clock.
-fn storm(setup: &Setup, arguments: &str, profiles: bool, rounds: u32) -> Result<Vec<Row>> {
+fn storm(setup: &Setup, arguments: &str, commands: &[&str], rounds: u32) -> Result<Vec<Row>> {
     let stretch = Duration::from_secs(setup.sized(4, 1));
     let (mut load, mut twin) = (Load::start(setup, arguments)?, Load::start(setup, arguments)?);
     sleep(stretch);
     twin.0.signal(Signal::STOP)?;
     let (turns, folder) = (setup.sized(60, 2), tempfile::tempdir()?);
     let before = alternate(&mut load, &mut twin, turns)?;
-    let commands = profiles.then_some("profile").into_iter().chain(TRACES);
-    let mut all = Vec::from_iter(commands.map(|command| (command, Rounds::default())));
+    let mut all = Vec::from_iter(commands.iter().map(|command| (*command, Rounds::default())));
     let mut earlier = cost(&load.run(stretch / 2)?);
     for _ in 0..setup.sized(rounds, 1) {
         for (command, rounds) in &mut all {

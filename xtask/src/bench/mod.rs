@@ -7,9 +7,11 @@ mod calls;
 mod cost;
 mod evaluator;
 mod fleet;
+mod functions;
 mod harm;
 mod hello;
 mod instrument;
+mod javac;
 mod memory;
 mod profile;
 mod report;
@@ -46,12 +48,16 @@ enum Part {
     Sites,
     /// Cost of an event with a stack of 30 frames, beside an empty uprobe
     Stack,
+    /// Cost of an event from a function of the VM, beside its mark, and of a storm of exceptions
+    Functions,
     /// Events a second through the script evaluator alone
     Evaluator,
     /// Cost of call trees beside an empty uprobe, and the size and reading speed of a recording
     Calls,
     /// Cost of a call under --instrument, beside JFR, and the time to instrument all of H2
     Instrument,
+    /// The whole trace of javac through the agent, beside javac untraced
+    Javac,
     /// What a profile costs H2, beside JFR, and the time to write and open a large page
     Profile,
     /// The time and memory of an overview of many distinct stacks
@@ -179,6 +185,10 @@ pub fn measure(setup: &Setup) -> Result<()> {
             Part::Script => script::measure(setup)?,
             Part::Sites => sites::measure(setup)?,
             Part::Stack => stack::measure(setup)?,
+            Part::Functions => {
+                Vec::from_iter(functions::measure(setup)?.into_iter().chain(harm::exceptions(setup)?))
+            }
+            Part::Javac => javac::measure(setup)?,
             Part::Evaluator => evaluator::measure(setup)?,
             Part::Calls => calls::measure(setup)?,
             Part::Instrument => instrument::measure(setup)?,
