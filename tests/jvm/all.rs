@@ -102,14 +102,14 @@ fn a_jvm_that_starts_while_the_ring_is_full_is_not_held_and_is_found_later() {
 fn a_jvm_that_cannot_serve_is_named_once_and_skipped() {
     let host = Host::new();
     let tracer = host.start_jvmscope(TALLY_EVENTS);
-    let (without, with) = (start_tally(&host, Jdk::without_probes(), 3), start_tally(&host, Jdk::jdk17(), 2));
+    let (without, with) = (start_tally(&host, Jdk::stripped(), 3), start_tally(&host, Jdk::jdk17(), 2));
     let refusal = format!("not tracing pid {}: ", without.host_pid());
     tracer.await_output(&refusal);
     let pid = tracer.await_tracing(&with);
     without.finish().succeeded();
     with.finish().succeeded();
     let run = tracer.interrupt_inside();
-    run.assert_says_once(&[&refusal, "without USDT probes"]);
+    run.assert_says_once(&[&refusal, "stripped"]);
     assert_eq!(tally(&run.trace(), pid), (2, 2));
 }
 
