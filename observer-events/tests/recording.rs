@@ -235,6 +235,13 @@ fn a_call_that_spans_a_missing_chunk_keeps_its_time_and_is_marked() {
 }
 
 #[test]
+fn a_thread_goes_on_after_another_jvm_has_ended() {
+    let steps = steps("a b c1 & . c . .");
+    let expected = (live(&steps, json(0), Filter::default()), String::new());
+    assert_eq!(replayed(&record(&steps, None), json(0), Filter::default()), expected);
+}
+
+#[test]
 fn a_limited_file_keeps_the_newest_calls_in_order() {
     let mut random = fastrand::Rng::with_seed(1);
     let calls = (0..30_000)

@@ -320,7 +320,8 @@ impl Player {
 
     pub fn end_jvm(&mut self, pid: Pid, time: Time) {
         if self.advance_to(time.unix_ns) == Flow::Continue {
-            self.store_current();
+            // Another JVM's thread stays current, and its next record has no switch before it.
+            self.current.take_if(|replayed| replayed.state.thread.pid == pid);
             self.threads.retain(|(owner, _), _| *owner != pid);
             self.spans.remove(&pid);
             self.jvms.retain(|other| *other != pid);

@@ -28,6 +28,8 @@ pub enum Step {
         opened: u32,
     },
     Exit,
+    /// Another JVM begins and ends.
+    OtherJvm,
 }
 
 /// Parses steps such as `a c5 b s20 . .`: a letter enters, a dot returns, and a number is in microseconds.
@@ -35,6 +37,7 @@ pub fn steps(text: &str) -> Vec<Step> {
     let step = |word: &str| match (word.chars().next().unwrap(), word[1..].parse::<u64>()) {
         ('.', _) => Step::Leave,
         ('!', _) => Step::Exit,
+        ('&', _) => Step::OtherJvm,
         (name, Err(_)) => Step::Enter(name),
         ('c', Ok(us)) => Step::Compute(us * 1000),
         ('i', Ok(us)) => Step::Idle(us * 1000),
@@ -141,6 +144,10 @@ impl Jvm {
                 stack.extend((0..opened).map(|_| 'z'));
                 let gap = Gap { events: 7, frames_closed: closed, frames_opened: opened };
                 self.pipeline.gap(state, &mut self.spans, self.time, gap);
+            }
+            Step::OtherJvm => {
+                self.pipeline.update(Update::JvmBegan(&JvmInfo::example(200, "Other")));
+                self.pipeline.jvm_ended(self.time, Pid(200));
             }
             Step::Exit => {
                 let ended = std::mem::replace(
