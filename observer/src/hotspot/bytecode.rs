@@ -3,8 +3,8 @@
 use anyhow::Result;
 use observer_agent::rewrite::instruction_at;
 use observer_agent::rewrite::opcode::{
-    ALOAD, ALOAD_0, ANEWARRAY, CHECKCAST, GETSTATIC, ILOAD, INSTANCEOF, INVOKEINTERFACE, INVOKEVIRTUAL, LDC,
-    LDC_W, LOOKUPSWITCH, MULTIANEWARRAY, NEW, RETURN,
+    ALOAD, ALOAD_0, ANEWARRAY, ATHROW, CHECKCAST, GETSTATIC, ILOAD, INSTANCEOF, INVOKEDYNAMIC,
+    INVOKEINTERFACE, INVOKEVIRTUAL, LDC, LDC_W, LOOKUPSWITCH, MULTIANEWARRAY, NEW, RETURN,
 };
 use observer_events::event::sample::Listing;
 
@@ -17,8 +17,6 @@ const MAX_NOTE_BYTES: usize = 1 << 20;
 const MAX_CODE_BYTES: u64 = 1 << 16;
 const GETFIELD: u8 = 180;
 const PUTFIELD: u8 = 181;
-const INVOKEDYNAMIC: u8 = 186;
-const ATHROW: u8 = 191;
 
 /// What a frame was doing when an exception reached it.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -69,12 +69,12 @@ fn parks_while_mounted(context: Context<'_>, parks: Span) -> Result<Vec<Site>> {
     let (vm, heap) = context.heap()?;
 
     // Only at the function's entry does a register still have the thread. The wrapper of a native method leaves it there.
-    let (mut at_entry, thread) = (Steps::default(), THREAD_REGISTER);
-    let carrier = at_entry.held_by(vm, &heap, thread, "JavaThread::_threadObj")?.address();
-    let mounted = at_entry.held_by(vm, &heap, thread, "JavaThread::_vthread")?.address();
+    let mut at_entry = Steps::default();
+    let carrier = at_entry.held_by(vm, &heap, THREAD_REGISTER, "JavaThread::_threadObj")?.address();
+    let mounted = at_entry.held_by(vm, &heap, THREAD_REGISTER, "JavaThread::_vthread")?.address();
     let carrier = at_entry.push(carrier);
     at_entry.apply(Step::REQUIRE_DIFFERENT, mounted, carrier);
-    let holds_monitor = at_entry.is_nonzero(value(thread, monitors_at, 4));
+    let holds_monitor = at_entry.is_nonzero(value(THREAD_REGISTER, monitors_at, 4));
     const { assert!(MONITOR == NATIVE_FRAME + 1) };
     let reason = parks.bank.register(1);
     at_entry.set(reason, value(holds_monitor, NATIVE_FRAME as u64, 0));
