@@ -120,7 +120,6 @@ fn confirmed(
 pub struct Totals {
     vm: Vm,
     allocated: ThreadSum,
-    allocated_so_far: ThreadSum,
     lock_waits: ThreadSum,
     statistics_offset: Option<u64>,
 }
@@ -130,7 +129,6 @@ impl Totals {
         Self {
             vm,
             allocated: ThreadSum::default(),
-            allocated_so_far: ThreadSum::default(),
             lock_waits: ThreadSum::default(),
             statistics_offset: None,
         }
@@ -141,22 +139,6 @@ impl Totals {
         let vm = &self.vm;
         let offset = vm.offset(&ALLOCATED_BYTES).ok()?;
         self.allocated.update(vm, |thread| vm.memory.read(thread.plus(offset)).ok())
-    }
-
-    /// This includes the used part of each TLAB, so it also moves in a short time.
-    pub fn allocated_bytes_so_far(&mut self) -> Option<u64> {
-        let vm = &self.vm;
-        let retired = vm.offset(&ALLOCATED_BYTES).ok()?;
-        let tlab = vm.offset(&["Thread::_tlab"]).ok()?;
-        let start = tlab.wrapping_add(vm.offset(&["ThreadLocalAllocBuffer::_start"]).ok()?);
-        let top = tlab.wrapping_add(vm.offset(&["ThreadLocalAllocBuffer::_top"]).ok()?);
-        self.allocated_so_far.update(vm, |thread| {
-            let read = |offset| vm.memory.read::<u64>(thread.plus(offset)).ok();
-            let (before, first, last) = (read(retired)?, read(start)?, read(top)?);
-            // The thread may have taken a new TLAB meanwhile.
-            let is_one_tlab = first != 0 && read(start)? == first && read(retired)? == before;
-            if is_one_tlab { before.checked_add(last.saturating_sub(first)) } else { read(retired) }
-        })
     }
 
     /// From JDK 25, there are only the counts that `ThreadMXBean` reads.

@@ -46,7 +46,7 @@ fn assert_near(what: &str, estimate: f64, truth: u64) {
 on_jdks!(a_tools_totals_of_a_lock_storm_are_estimates_near_the_programs_own: jdk17, jdk25);
 fn a_tools_totals_of_a_lock_storm_are_estimates_near_the_programs_own(jdk: Jdk) {
     let (run, own) =
-        measured("tool locks --max-overhead 3", &mut Asked::start(jdk, "Overload sync", "TOTALS"));
+        measured("tool locks --max-overhead 3", &mut Asked::start(jdk, "Overload handoff", "TOTALS"));
     assert!(run.stdout.starts_with("Estimates, since"), "{}", run.stdout);
     run.assert_says_once(&["probes for locks", "estimates"]);
     let figures = row(&run, "  Overload$Gate");
@@ -72,7 +72,7 @@ fn virtual_threads_that_unmount_to_wait_do_not_swell_the_estimate_of_another_loc
 
 #[test]
 fn a_profiles_totals_are_near_them_too() {
-    let (run, own) = measured("profile", &mut overload("Overload sync"));
+    let (run, own) = measured("profile", &mut overload("Overload handoff"));
     let figures = row(&run, "lock waits (estimated)");
     assert_near("profile, waits", figures[0], own[WAITS]);
     assert_near("profile, ms", figures[1], own[WAITED_MS]);
@@ -87,7 +87,7 @@ fn allocations_with_no_tlab_are_estimated_too() {
 
 #[test]
 fn a_trace_shows_each_gap_and_pairs_nothing_across_one_live_or_replayed() {
-    let (storm, scratch) = (overload("Overload sync"), Scratch::new());
+    let (storm, scratch) = (overload("Overload handoff"), Scratch::new());
     let file = scratch.join("storm.jvms");
     command("record --max-overhead 2 --duration 3s", &storm).arg("-o").arg(&file).run().succeeded();
     let replay = |words: &str| Jdk::jdk17().jvmscope(words).arg(&file).run().succeeded().stdout;
@@ -125,17 +125,18 @@ fn a_trace_shows_each_gap_and_pairs_nothing_across_one_live_or_replayed() {
 
 #[test]
 fn what_the_user_named_has_no_gap_and_its_cost_is_said() {
-    let storm = overload("Overload sync");
+    // How often threads collide on a lock is up to the scheduler, but one thread throws at a steady pace.
+    let storm = overload("Overload throw");
     let mut script = attach_to(&storm.jvm, "--max-overhead 1 --duration 3s -e");
-    script.arg("global n probe hotspot.monitor_contended_* { n++ }");
+    script.arg("global n probe hotspot.exception { n++ }");
     for mut tracer in
-        [attach_to(&storm.jvm, "--events monitor --max-overhead 1 --duration 3s -o /dev/null"), script]
+        [attach_to(&storm.jvm, "--events exception --max-overhead 1 --duration 3s -o /dev/null"), script]
     {
         let run = tracer.run().succeeded();
         run.assert_says_once(&["by name costs pid", "% of a core", "budget of 1%"]);
         assert!(!run.stderr.contains("gap") && !run.stderr.contains("shed"));
     }
-    let unlimited = command("tool locks --max-overhead off --duration 1s", &storm).run().succeeded();
+    let unlimited = command("tool exceptions --max-overhead off --duration 1s", &storm).run().succeeded();
     assert!(!unlimited.stdout.contains("Estimates") && !unlimited.stderr.contains("budget"));
 }
 
@@ -220,9 +221,36 @@ fn a_recording_that_has_wrapped_still_says_once_what_was_unhooked() {
 }
 
 #[test]
-fn a_storm_of_exceptions_is_estimated() {
-    let (run, own) = measured("tool exceptions", &mut overload("Overload throw"));
-    assert!(run.stdout.starts_with("Estimates, since"), "{}", run.stdout);
-    let line = run.stdout.lines().find(|line| line.contains("NumberFormatException at")).unwrap();
-    assert_near("tool exceptions", line.split_whitespace().next().unwrap().parse().unwrap(), own[0]);
+fn a_storm_of_exceptions_is_given_as_a_lower_bound_at_its_one_site() {
+    for (mode, class) in [("throw", "NumberFormatException"), ("null", "NullPointerException")] {
+        let mut storm = overload(&format!("-XX:-Inline Overload {mode}"));
+        let before = storm.numbers()[0];
+        let run = command("tool exceptions --duration 4s", &storm).run().succeeded();
+        let (thrown, output) = (storm.numbers()[0] - before, &run.stdout);
+        assert!(output.starts_with("Only what was seen") && output.contains("\n\nAt least "), "{output}");
+        let rows = output.lines().filter_map(|line| line.split_once(&format!("+ java/lang/{class} at ")));
+        let mut counts = Vec::from_iter(rows.map(|(count, _)| count.trim().parse::<u64>().unwrap()));
+        assert!((1000..thrown).contains(&counts.remove(0)), "{thrown} thrown: {output}");
+        // A throw that was under way at the attach has a row of its own, but not one for each gap.
+        assert!(mode == "null" || counts.iter().sum::<u64>() <= 2, "{output}");
+    }
+}
+
+#[test]
+fn a_storm_of_pinning_is_given_as_a_lower_bound() {
+    let storm = Asked::start(Jdk::jdk21(), "Overload pinned", "TOTALS");
+    let tracer = command("tool pinning --max-overhead 0.5", &storm).start_tracing();
+    tracer.await_output("the probes for pinning would cost");
+    tracer.signal(Signal::INT);
+    let run = tracer.wait().succeeded();
+    assert!(
+        run.stdout.starts_with("Only what was seen") && run.stdout.contains("\n\nAt least "),
+        "{}",
+        run.stdout
+    );
+    assert!(
+        run.stdout.lines().nth(2).unwrap().split_whitespace().next().unwrap().ends_with('+'),
+        "{}",
+        run.stdout
+    );
 }

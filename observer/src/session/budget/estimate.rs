@@ -13,8 +13,6 @@ const MAX_EXTRA_EVENTS: f64 = 8.0;
 
 /// Where probes take nearly all of a window's CPU time, what is left for the JVM's work is mostly error.
 const MAX_SLOWDOWN: f64 = 16.0;
-/// A window in which much less than this is allocated is not judged by allocation.
-const ALLOCATION_STEP_BYTES: u64 = 32 << 10;
 
 /// Running totals at one moment.
 #[derive(Clone, Copy, Default)]
@@ -30,8 +28,6 @@ pub fn count(totals: &mut Totals, family: Family) -> Option<u64> {
     match family {
         Family::Locks => totals.lock_waits(),
         Family::Allocations => totals.allocated_bytes(),
-        // No counter has the throws, and they are slowed so much that CPU time says little. Most of them allocate.
-        Family::Exceptions => totals.allocated_bytes_so_far().map(|bytes| bytes / ALLOCATION_STEP_BYTES),
         _ => None,
     }
 }

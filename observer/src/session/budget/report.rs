@@ -25,7 +25,7 @@ pub fn deliver(report: &Report, registry: &mut Registry, pipeline: &mut EventPip
         match change {
             Change::GapEnds(estimate) => detach_stats.total_ns += estimate.gap_ns,
             Change::GapBegins if detach_stats.times == 1 => notice::warn(format_args!(
-                "the probes for {} would cost pid {pid} more than its overhead budget, so they are shed for part of the time, and totals of them are estimates; --max-overhead raises the budget",
+                "the probes for {} would cost pid {pid} more than its overhead budget, so they are shed for part of the time, and totals of them are estimates or lower bounds; --max-overhead raises the budget",
                 family.name()
             )),
             _ => {}
