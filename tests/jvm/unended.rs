@@ -154,7 +154,7 @@ fn start_freezing(jdk: Jdk) -> Process {
     jdk.java(FREEZING).start_ready()
 }
 
-on_jdks!(a_safepoint_that_is_held_up_is_shown: jdk8, jdk17, jdk27);
+on_jdks!(a_safepoint_that_is_held_up_is_shown: jdk8, jdk11, jdk17, jdk27);
 fn a_safepoint_that_is_held_up_is_shown(jdk: Jdk) {
     let mut jvm = start_freezing(jdk);
     let on_it = |command: &str| jdk.jvmscope(&format!("{command} -p {}", jvm.pid()));
@@ -167,11 +167,11 @@ fn a_safepoint_that_is_held_up_is_shown(jdk: Jdk) {
     wait_until("top shows it frozen", || {
         let rows = top.stdout();
         rows.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()).any(|row| {
-            row["pause_percent"].as_f64() > Some(95.0)
-                && row["longest_pause_ns"].as_u64() > Some(AT_LEAST_NS)
-                && row["safepoint_waiting_for"][0] == "culprit"
+            row["pause_percent"].as_f64() > Some(95.0) && row["longest_pause_ns"].as_u64() > Some(AT_LEAST_NS)
         })
     });
+    let row: Value = top.stdout().lines().rev().find_map(|line| serde_json::from_str(line).ok()).unwrap();
+    assert_eq!(row["safepoint_waiting_for"], serde_json::json!(["culprit"]));
     let doctor = doctor.run().exited(1);
     assert!(doctor.stdout.contains("held up by culprit"), "{}", doctor.stdout);
     tool.signal(Signal::INT);

@@ -30,4 +30,14 @@ impl Vm {
         let began_ns = began.and_then(|place| self.memory.read(place).ok());
         Some(SafepointState::InProgress { number, is_reached: state != SYNCHRONIZING, began_ns })
     }
+
+    /// Keeps those of some `JavaThread`s for which the safepoint in progress is waiting. Each has a value of the caller's.
+    pub fn retain_awaited<T>(&self, threads: &mut Vec<(u64, T)>) {
+        threads.retain(|(thread, _)| self.is_running(*thread));
+        // JDK 8 and 11 wait first for the threads in Java code. Until those stop, one that has arrived seems to be in the VM.
+        let [.., began] = self.safepoint;
+        if began.is_none() && threads.iter().any(|(thread, _)| self.is_in_java(*thread)) {
+            threads.retain(|(thread, _)| self.is_in_java(*thread));
+        }
+    }
 }

@@ -162,7 +162,11 @@ impl Vm {
         self.state_of(thread) == Some(THREAD_BLOCKED)
     }
 
-    /// Whether a safepoint would have to wait for this `JavaThread`.
+    pub fn is_in_java(&self, thread: u64) -> bool {
+        self.state_of(thread) == Some(THREAD_IN_JAVA)
+    }
+
+    /// Whether a `JavaThread` is in Java code or in the VM's.
     pub fn is_running(&self, thread: u64) -> bool {
         matches!(self.state_of(thread), Some(THREAD_IN_VM | THREAD_IN_JAVA))
     }

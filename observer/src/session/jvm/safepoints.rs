@@ -27,14 +27,13 @@ impl SafepointWatch {
         let began_ns = began_ns.map_or(seen_ns, |ns| ns.wrapping_sub(process.clock_offset_ns() as u64));
         let (elapsed_ns, mut awaited) = (now_ns.saturating_sub(began_ns).max(1), Vec::new());
         if !is_reached && elapsed_ns >= Safepoint::STALLED_NS {
-            for id in Vec::from_iter(reader.inner_tids(now_ns)) {
-                if awaited.len() < MAX_AWAITED_THREADS
-                    && reader.java_thread(id, 0).is_some_and(|thread| reader.vm.is_running(thread))
-                {
-                    awaited.push(
-                        reader.thread_name(id, 0).map_or(format!("thread {id}"), |name| name.to_string()),
-                    );
-                }
+            let ids = Vec::from_iter(reader.inner_tids(now_ns));
+            let mut threads =
+                Vec::from_iter(ids.into_iter().filter_map(|id| Some((reader.java_thread(id, 0)?, id))));
+            reader.vm.retain_awaited(&mut threads);
+            for (_, id) in threads.into_iter().take(MAX_AWAITED_THREADS) {
+                awaited
+                    .push(reader.thread_name(id, 0).map_or(format!("thread {id}"), |name| name.to_string()));
             }
         }
         Some(Safepoint { elapsed_ns, awaited })
