@@ -162,7 +162,7 @@ impl Vm {
         self.state_of(thread) == Some(THREAD_BLOCKED)
     }
 
-    pub fn is_in_java(&self, thread: u64) -> bool {
+    pub(super) fn is_in_java(&self, thread: u64) -> bool {
         self.state_of(thread) == Some(THREAD_IN_JAVA)
     }
 

@@ -9,7 +9,6 @@ use super::memory::{Address, Memory};
 use super::threads::{MAX_THREADS, list, thread_id};
 use crate::clock::monotonic_ns;
 
-const ALLOCATED_BYTES: [&str; 2] = ["Thread::_allocated_bytes", "JavaThread::_allocated_bytes"];
 /// `JavaThread::_thread_stat` is not exported. It lies within this many words before `_lock_stack`, which is exported.
 const SEARCHED_WORDS: u64 = 64;
 const SEARCHED_THREADS: usize = 256;
@@ -137,7 +136,7 @@ impl Totals {
     /// A thread's count lags by what it has in its current TLAB.
     pub fn allocated_bytes(&mut self) -> Option<u64> {
         let vm = &self.vm;
-        let offset = vm.offset(&ALLOCATED_BYTES).ok()?;
+        let offset = vm.offset(&["Thread::_allocated_bytes", "JavaThread::_allocated_bytes"]).ok()?;
         self.allocated.update(vm, |thread| vm.memory.read(thread.plus(offset)).ok())
     }
 

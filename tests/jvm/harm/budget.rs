@@ -137,6 +137,10 @@ fn what_the_user_named_has_no_gap_and_its_cost_is_said() {
         assert!(!run.stderr.contains("gap") && !run.stderr.contains("shed"));
     }
     let unlimited = command("tool exceptions --max-overhead off --duration 1s", &storm).run().succeeded();
+    assert!(!unlimited.stdout.contains("Only what was seen") && !unlimited.stderr.contains("budget"));
+    drop(storm);
+    let locks = overload("Overload handoff");
+    let unlimited = command("tool locks --max-overhead off --duration 1s", &locks).run().succeeded();
     assert!(!unlimited.stdout.contains("Estimates") && !unlimited.stderr.contains("budget"));
 }
 
