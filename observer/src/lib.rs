@@ -5,6 +5,7 @@ mod arch;
 mod capture;
 mod cli;
 mod clock;
+mod dump;
 mod expiring_cache;
 mod fleet;
 mod hotspot;

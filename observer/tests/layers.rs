@@ -10,6 +10,7 @@ const LAYERS: &[&[&str]] = &[
     &["fleet", "target", "writer"],
     &["capture", "hotspot"],
     &["agent", "unwind"],
+    &["dump"],
     &["session"],
 ];
 

@@ -18,6 +18,7 @@ mod counts;
 mod debug_files;
 mod deploy;
 mod depth;
+mod dumps;
 mod exceptions;
 mod filters;
 mod flagless;

@@ -61,3 +61,34 @@ impl UnendedWait {
             || self.kind == WaitKind::Park && self.class.as_deref().is_some_and(is_lock)
     }
 }
+
+/// A cycle of threads, each waiting for a lock that the next one holds. The names are not escaped.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deadlock {
+    pub threads: Vec<DeadlockedThread>,
+    /// One of the waits has a timeout.
+    pub is_timed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeadlockedThread {
+    pub name: String,
+    /// The class of the lock that it waits for.
+    pub lock_class: String,
+}
+
+impl Deadlock {
+    /// Describes the cycle in one clause.
+    pub fn describe(&self) -> String {
+        let holders = self.threads.iter().cycle().skip(1);
+        let wait = |(waiter, holder): (&DeadlockedThread, &DeadlockedThread)| {
+            format!(
+                "{} waits for a {} that {} holds",
+                waiter.name,
+                waiter.lock_class.replace('/', "."),
+                holder.name
+            )
+        };
+        Vec::from_iter(self.threads.iter().zip(holders).map(wait)).join(", and ")
+    }
+}

@@ -56,6 +56,10 @@ pub fn push_list<T>(
 
 pub fn push_strings(out: &mut Vec<u8>, key: &str, texts: &[String]) {
     push_key(out, key);
+    push_texts(out, texts);
+}
+
+pub fn push_texts(out: &mut Vec<u8>, texts: &[String]) {
     out.push(b'[');
     for (position, text) in texts.iter().enumerate() {
         out.extend((position > 0).then_some(b','));

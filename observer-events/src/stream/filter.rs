@@ -81,7 +81,7 @@ impl Filter {
         self.locks.is_empty() || self.locks.iter().any(|glob| glob.matches(class))
     }
 
-    pub(crate) fn shows_thread(&self, name: &str) -> bool {
+    pub fn shows_thread(&self, name: &str) -> bool {
         self.threads.shows(name)
     }
 }

@@ -11,6 +11,7 @@ mod mapped;
 mod object;
 mod operand;
 mod privileges;
+mod record;
 mod specs;
 mod sys;
 mod template;
@@ -37,6 +38,7 @@ pub use self::links::UprobeSet;
 pub use self::mapped::{Mapped, Records, Ring};
 use self::object::Object;
 pub use self::privileges::{Capability, Privileges, lockdown};
+pub use self::record::{body_of, read_pod, time_of};
 use self::specs::{SpecId, Specs};
 use self::sys::{ProgramKind, Uprobe};
 pub use self::template::SpecTemplate;
@@ -71,6 +73,23 @@ pub struct Settings {
     /// Report each time that a traced thread gets a CPU.
     pub reports_switches: bool,
     pub sampling: Option<Sampling>,
+}
+
+impl Settings {
+    /// Asks for nothing that is optional.
+    pub fn minimal(ring_bytes: u32, links: LinkKind, timing: Timing) -> Self {
+        Self {
+            ring_bytes,
+            links,
+            launches: false,
+            discovers: false,
+            filters_methods: false,
+            walks_stacks: false,
+            timing,
+            reports_switches: false,
+            sampling: None,
+        }
+    }
 }
 
 pub struct Capture {

@@ -227,13 +227,17 @@ impl Patterns {
     }
 }
 
+pub fn start_log(verbose: u8) {
+    if verbose > 0 {
+        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+        let own = Targets::new().with_target("jvmscope", tracing::Level::DEBUG);
+        tracing_subscriber::registry().with(lines).with(own).init();
+    }
+}
+
 impl Output {
     pub fn start_log(&self) {
-        if self.verbose > 0 {
-            let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-            let own = Targets::new().with_target("jvmscope", tracing::Level::DEBUG);
-            tracing_subscriber::registry().with(lines).with(own).init();
-        }
+        start_log(self.verbose);
     }
 
     /// `None` for standard output, however that is spelt.

@@ -12,6 +12,7 @@ use super::ps::PsArgs;
 use super::record::RecordArgs;
 use super::report::ReportArgs;
 use super::serve::ServeArgs;
+use super::threads::ThreadsArgs;
 use super::top::TopArgs;
 
 /// Trace what a JVM really does: calls, collections, locks, threads and more
@@ -60,6 +61,9 @@ pub enum Command {
     },
     /// Print call trees with elapsed time, CPU time and waits, or only those of slow calls
     Calls(Box<CallsArgs>),
+    /// Dump every thread's stack and locks, and find deadlocks, without stopping the JVM
+    #[command(aliases = ["jstack", "dump"])]
+    Threads(ThreadsArgs),
     /// Save events to a file, for --replay and report
     Record(Box<RecordArgs>),
     /// Sample where the time goes, from Java source down to machine code

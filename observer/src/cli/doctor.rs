@@ -112,15 +112,8 @@ fn check_host(links: LinkKind) -> Result<(Checks, Option<Capture>)> {
         return Ok((checks, None));
     }
     let settings = Settings {
-        ring_bytes: args::MIN_RING_BYTES as u32,
-        links,
-        launches: false,
-        discovers: false,
-        filters_methods: false,
         walks_stacks: true,
-        timing: Timing::WithCpu,
-        reports_switches: false,
-        sampling: None,
+        ..Settings::minimal(args::MIN_RING_BYTES as u32, links, Timing::WithCpu)
     };
     let (verdict, capture) = match Capture::load(&settings, &[]) {
         Ok((capture, ..)) if capture.has_multi_links() => {

@@ -19,6 +19,7 @@ mod report;
 mod scripting;
 mod serve;
 mod stap;
+mod threads;
 mod time_range;
 mod tools;
 mod top;
@@ -75,6 +76,7 @@ fn prepare(catalog: &Catalog) -> Result<Job<'_>> {
         (Some(Command::Record(args)), ..) => return record::prepare(*args, catalog),
         (Some(Command::Profile(args)), ..) => return profile::prepare(*args, catalog),
         (Some(Command::Report(args)), ..) => return report::prepare(*args, catalog),
+        (Some(Command::Threads(args)), ..) => return Ok(threads::job(args)),
         (Some(Command::Ps(args)), ..) => return Ok(ps::job(args, catalog)),
         (Some(Command::Doctor(args)), ..) => return Ok(doctor::job(args, catalog)),
         (Some(Command::Top(args)), ..) => return top::prepare(*args, catalog),

@@ -58,6 +58,10 @@ impl Blob {
 }
 
 impl Nmethod {
+    pub(super) fn scope_data(&self) -> Address {
+        self.debug_info.scopes
+    }
+
     /// The first of [`Nmethod::pcs`] that is at or after the offset.
     pub fn first_pc_from(&self, offset: u32) -> Option<(u32, u32)> {
         self.pcs.get(self.pcs.partition_point(|(recorded, _)| *recorded < offset)).copied()

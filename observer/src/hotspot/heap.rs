@@ -48,6 +48,14 @@ pub struct ClassWord {
     pub base: u64,
 }
 
+impl ClassWord {
+    fn decode(&self, bytes: &[u8]) -> Address {
+        let mut word = [0; 8];
+        word[..bytes.len()].copy_from_slice(bytes);
+        Address(self.base).plus(u64::from_le_bytes(word) >> self.unused_low_bits << self.shift)
+    }
+}
+
 /// How a reference becomes an address.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ReferenceFormat {
@@ -58,6 +66,15 @@ pub enum ReferenceFormat {
     },
     /// Generational ZGC keeps a colour in the low bits.
     Coloured,
+}
+
+/// How a frame keeps a reference.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FrameWord {
+    Wide,
+    Narrow,
+    /// It was wide, in a frame that is now stored in the heap, where a collection may compress or colour it in place.
+    Frozen,
 }
 
 pub struct Heap {
@@ -127,6 +144,36 @@ impl Heap {
         }
     }
 
+    /// The size of a reference in a field or an array.
+    pub fn reference_bytes(&self) -> u64 {
+        if self.references.is_some() { 4 } else { 8 }
+    }
+
+    /// The address that the value of a field or an element stands for.
+    pub fn decode(&self, vm: &Vm, reference: u64) -> Result<Address> {
+        match (self.references, &self.zgc) {
+            (Some(compression), _) => Ok(compression.expand(reference as u32)),
+            (None, Some(zgc)) => zgc.resolve(vm, reference),
+            (None, None) => Ok(Address(reference)),
+        }
+    }
+
+    /// The addresses that a reference in a frame may stand for, the likeliest first.
+    pub fn readings_of_frame_word(&self, vm: &Vm, word: u64, form: FrameWord) -> Vec<Address> {
+        let mut readings = match (&self.zgc, form) {
+            (Some(zgc), _) if self.is_coloured => zgc.forwardings_of_uncoloured(vm, word),
+            (Some(_), _) | (_, FrameWord::Narrow) => return Vec::from_iter(self.decode(vm, word)),
+            _ => vec![Address(word)],
+        };
+        readings.extend(self.decode(vm, word).ok().filter(|_| form == FrameWord::Frozen));
+        readings
+    }
+
+    /// ZGC changes this in each pause after which it moves objects. It is 0 for other collectors.
+    pub fn good_colour(&self, vm: &Vm) -> Result<u64> {
+        self.zgc.as_ref().map_or(Ok(0), |zgc| zgc.colour_mask(vm))
+    }
+
     /// Whether a reference may point at where its object used to be, until a load barrier has mended it.
     pub fn has_stale_references(&self) -> bool {
         self.zgc.is_some()
@@ -157,9 +204,14 @@ impl Heap {
     }
 
     pub fn class(&self, vm: &Vm, object: Address) -> Result<Address> {
-        let (word, mut bytes) = (self.class_word(), [0; 8]);
-        vm.memory.read_into(object.plus(word.offset), &mut bytes[..word.bytes.into()])?;
-        Ok(Address(word.base).plus(u64::from_le_bytes(bytes) >> word.unused_low_bits << word.shift))
+        let word = self.class_word();
+        Ok(word.decode(&vm.memory.bytes(object.plus(word.offset), word.bytes.into())?))
+    }
+
+    /// The class of an object that begins with these bytes.
+    pub fn class_in(&self, object: &[u8]) -> Option<Address> {
+        let word = self.class_word();
+        Some(word.decode(object.get(word.offset as usize..)?.get(..word.bytes.into())?))
     }
 
     /// The object that a field of one of the VM's own structures refers to.

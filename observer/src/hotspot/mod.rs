@@ -12,13 +12,16 @@ mod gc_causes;
 mod heap;
 mod heap_usage;
 mod info;
+mod java_thread;
 mod layout;
 mod memory;
 mod methods;
 mod nmethod;
+mod objects;
 mod options;
 mod perf_counters;
 mod safepoint;
+mod scope_monitors;
 mod stable_read;
 mod steps;
 mod stubs;
@@ -37,12 +40,16 @@ pub use corrections::{
     sized_allocation_sites,
 };
 pub use flags::Flags;
+pub use heap::FrameWord;
+pub use java_thread::{JavaThread, MonitorOwner};
 #[cfg(all(test, target_arch = "x86_64"))]
 pub use memory::MemorySource;
 pub use memory::{Address, Memory};
 pub use methods::{Method, MethodIdentity};
+pub use objects::{BootClass, Epoch, Object, ObjectModel, Objects};
 pub use options::{EXTENDED_FLAG, OriginalOptions, PROBE_FLAGS, add_option, translate_extended_probes};
-pub use safepoint::SafepointState;
+pub use safepoint::{SafepointState, current_operation};
+pub use scope_monitors::LockedAt;
 pub use stubs::Codelet;
 pub use substitutes::Substitute;
 pub use threads::ThreadDirectory;

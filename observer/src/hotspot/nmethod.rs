@@ -17,7 +17,7 @@ pub type Scope = (Address, Option<u32>);
 /// Where an nmethod keeps its debug information.
 pub(super) struct DebugInfo {
     pcs: std::ops::Range<u64>,
-    scopes: Address,
+    pub(super) scopes: Address,
     metadata: Address,
 }
 

@@ -1,10 +1,12 @@
 //! Whether a safepoint is in progress. Neither the JVM's counters nor a probe shows one that began before the attach.
 
 use super::Vm;
-use super::memory::Memory;
+use super::memory::{Address, Memory};
+use crate::target::Library;
 
 const NOT_SYNCHRONIZED: u32 = 0;
 const SYNCHRONIZING: u32 = 1;
+pub(super) const CURRENT_OPERATION: &str = "_ZN8VMThread17_cur_vm_operationE";
 
 pub enum SafepointState {
     None,
@@ -40,4 +42,13 @@ impl Vm {
             threads.retain(|(thread, _)| self.is_in_java(*thread));
         }
     }
+}
+
+/// The VM operation that is under way, such as `G1CollectFull`. It is named after the class of its virtual table.
+pub fn current_operation(vm: &Vm, libjvm: &Library) -> Option<String> {
+    let operation: Address = vm.memory.read(Address(libjvm.loaded_symbol(CURRENT_OPERATION)?)).ok()?;
+    let table = vm.memory.read::<u64>(operation).ok()?.wrapping_sub(libjvm.bias);
+    let (symbol, _) = libjvm.symbols_starting("_ZTV").find(|(_, addresses)| addresses.contains(&table))?;
+    let class = str::from_utf8(symbol).ok()?.strip_prefix("_ZTV")?.trim_start_matches(char::is_numeric);
+    Some(class.trim_start_matches("VM_").into())
 }

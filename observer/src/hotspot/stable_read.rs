@@ -41,6 +41,14 @@ impl StableReader {
         })
     }
 
+    /// The number of collections so far, or `None` during a pause.
+    pub fn collections(&self, memory: &(impl Memory + ?Sized)) -> Result<Option<u32>> {
+        // A pause that begins after the first read sets the flag, and one that is already over has changed the count.
+        let was_paused = memory.read::<u8>(self.is_paused)? != 0;
+        let collections = memory.read(self.collections)?;
+        Ok((!was_paused && memory.read::<u8>(self.is_paused)? == 0).then_some(collections))
+    }
+
     /// `None` if the value cannot be read, or a pause goes on for too long.
     pub fn confirm<T: PartialEq>(
         &self,

@@ -13,7 +13,7 @@ use super::{Flags, Vm, fields};
 pub(super) const MAX_THREADS: usize = 1 << 17;
 /// Values of `JavaThreadState`.
 const THREAD_IN_VM: u32 = 6;
-const THREAD_IN_JAVA: u32 = 8;
+pub(super) const THREAD_IN_JAVA: u32 = 8;
 const THREAD_BLOCKED: u32 = 10;
 
 /// The offsets of fields in a `java.lang.Thread`.

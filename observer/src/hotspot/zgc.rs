@@ -17,17 +17,21 @@ const MAX_HEAP_STRUCT_BYTES: u64 = 1 << 20;
 /// relocation, and bit 1 with each old one.
 const REMAP_SHIFT: u32 = 12;
 const REMEMBERED_BITS: u64 = 0b11 << 4;
+const JDK_11_OFFSET_MASK: u64 = (1 << 42) - 1;
+const JDK_11_REMAPPED: u64 = 1 << 44;
 
 pub struct Zgc {
     prefix: char,
-    globals: Address,
+    /// Where the mask is kept that tells a stale reference from a good one.
+    colour_mask_at: Address,
+    offset_mask: u64,
     /// The arrays that map a granule of the heap to its forwarding, if it is being relocated.
     tables: ForwardingTables,
 }
 
 enum ForwardingTables {
-    /// JDK 11's tables are not followed. A stale reference there finds the old copy, or fails the class check.
-    Unknown,
+    /// In JDK 11 this is the page table, and each page has its own forwarding table.
+    InPages(Address),
     Single(Address),
     Generational {
         young: Address,
@@ -44,7 +48,10 @@ impl Zgc {
     pub fn read(vm: &Vm, flags: &Flags) -> Result<Self> {
         let prefix = class_prefix(vm, flags);
         let offset = |name: &str| vm.offset(&[&name.replace('Z', &prefix.to_string())]);
-        let globals = vm.memory.read(Address(offset("ZGlobalsForVMStructs::_instance_p")?))?;
+        let globals: Address = vm.memory.read(Address(offset("ZGlobalsForVMStructs::_instance_p")?))?;
+        let global = |name: &str| {
+            vm.memory.read::<Address>(globals.plus(offset(&format!("ZGlobalsForVMStructs::{name}"))?))
+        };
         let heap =
             vm.static_value::<Address>(&["Universe::_collectedHeap"])?.plus(offset("ZCollectedHeap::_heap")?);
         let array = |table: Address| vm.memory.read(table.plus(offset("ZGranuleMapForForwarding::_map")?));
@@ -54,31 +61,47 @@ impl Zgc {
             let (young, old) = generation_tables(vm, heap)?;
             ForwardingTables::Generational { young: array(young)?, old: array(old)? }
         } else {
-            ForwardingTables::Unknown
+            ForwardingTables::InPages(vm.memory.read(heap.plus(offset("ZHeap::_pagetable")?))?)
         };
-        Ok(Self { prefix, globals, tables })
+        let (colour_mask_at, offset_mask) = match tables {
+            ForwardingTables::InPages(_) => (global("_ZAddressBadMask")?, JDK_11_OFFSET_MASK),
+            ForwardingTables::Single(_) => {
+                (global("_ZAddressWeakBadMask")?, vm.memory.read(global("_ZAddressOffsetMask")?)?)
+            }
+            ForwardingTables::Generational { .. } => {
+                (global("_ZPointerLoadGoodMask")?, vm.memory.read(global("_ZAddressOffsetMask")?)?)
+            }
+        };
+        Ok(Self { prefix, colour_mask_at, offset_mask, tables })
     }
 
     fn offset(&self, vm: &Vm, name: &str) -> Result<u64> {
         vm.offset(&[&name.replace('Z', &self.prefix.to_string())])
     }
 
-    fn global(&self, vm: &Vm, name: &str) -> Result<u64> {
-        let place = self.offset(vm, &format!("ZGlobalsForVMStructs::{name}"))?;
-        vm.memory.read(vm.memory.read(self.globals.plus(place))?)
+    pub fn colour_mask(&self, vm: &Vm) -> Result<u64> {
+        vm.memory.read(self.colour_mask_at)
+    }
+
+    /// Generational ZGC keeps no colour in frames, so a reference there may or may not be stale. This gives the
+    /// places that its object has gone to if it is, and then the address itself.
+    pub fn forwardings_of_uncoloured(&self, vm: &Vm, address: u64) -> Vec<Address> {
+        let ForwardingTables::Generational { young, old } = self.tables else { return Vec::new() };
+        let moved = [young, old].into_iter().filter_map(|table| self.follow(vm, address, &[table]).ok());
+        moved.filter(|moved| moved.0 != address).chain([Address(address)]).collect()
     }
 
     pub fn resolve(&self, vm: &Vm, reference: u64) -> Result<Address> {
         let (address, candidates) = match self.tables {
             _ if reference == 0 => return Ok(Address(0)),
-            ForwardingTables::Unknown => return Ok(Address(reference)),
+            ForwardingTables::InPages(pages) => return self.follow_in_pages(vm, pages, reference),
             ForwardingTables::Single(table) => {
-                let stale = reference & self.global(vm, "_ZAddressWeakBadMask")? != 0;
+                let stale = reference & self.colour_mask(vm)? != 0;
                 (reference, if stale { vec![table] } else { vec![] })
             }
             ForwardingTables::Generational { young, old } => {
                 let remap = |bits: u64| (bits >> REMAP_SHIFT & 0xf).trailing_zeros();
-                let good = remap(self.global(vm, "_ZPointerLoadGoodMask")?);
+                let good = remap(self.colour_mask(vm)?);
                 let (colour, shift) = Arch::HOST.zgc_colour_and_shift(reference);
                 let candidates = match remap(colour) ^ good {
                     0 => vec![],
@@ -90,9 +113,12 @@ impl Zgc {
                 (reference.checked_shr(shift).unwrap_or(0), candidates)
             }
         };
-        let offset_mask = self.global(vm, "_ZAddressOffsetMask")?;
-        let from = address & offset_mask;
-        for table in candidates {
+        self.follow(vm, address, &candidates)
+    }
+
+    fn follow(&self, vm: &Vm, address: u64, tables: &[Address]) -> Result<Address> {
+        let (offset_mask, from) = (self.offset_mask, address & self.offset_mask);
+        for table in tables {
             let forwarding: Address = vm.memory.read(table.element(from >> GRANULE_SHIFT, 8))?;
             if !forwarding.is_null() {
                 // With no entry yet, the object is still where it was.
@@ -102,6 +128,37 @@ impl Zgc {
             }
         }
         Ok(Address(address))
+    }
+
+    /// An entry of JDK 11's page table is a page, above a bit that says whether it is being relocated. An entry of
+    /// the page's table is the object's index in the page, above its new offset.
+    fn follow_in_pages(&self, vm: &Vm, pages: Address, reference: u64) -> Result<Address> {
+        let (from, bad) = (reference & self.offset_mask, self.colour_mask(vm)?);
+        // A remapped reference is up to date even while marking gives others another colour.
+        if reference & bad & !JDK_11_REMAPPED == 0 {
+            return Ok(Address(reference));
+        }
+        let entry: u64 = vm.memory.read(pages.element(from >> GRANULE_SHIFT, 8))?;
+        if entry & 1 == 0 {
+            return Ok(Address(reference));
+        }
+        let page = Address(entry & !1);
+        let alignment_shift = if vm.field::<u8>(page, "ZPage::_type")? == 0 { 3 } else { 12 };
+        let index = from.wrapping_sub(vm.field(page, "ZPage::_virtual")?) >> alignment_shift;
+        let table = page.plus(vm.offset(&["ZPage::_forwarding"])?);
+        let entries: Address = vm.field(table, "ZForwardingTable::_table")?;
+        let mask = vm.field::<u64>(table, "ZForwardingTable::_size")?.wrapping_sub(1);
+        for probe in 0..MAX_PROBES {
+            let entry: u64 =
+                vm.memory.read(entries.element((u64::from(wang_hash(index as u32)) + probe) & mask, 8))?;
+            if entry == u64::MAX {
+                break;
+            }
+            if entry >> JDK_11_OFFSET_MASK.count_ones() == index {
+                return Ok(Address(reference & !self.offset_mask | entry & self.offset_mask));
+            }
+        }
+        Ok(Address(reference))
     }
 
     /// Searches the open-addressed table that follows a forwarding. An entry is a used bit, 45 bits of

@@ -10,8 +10,8 @@ use observer_events::event::Pid;
 use super::budget::{self, Governor};
 use super::jvm::Registry;
 use super::output::Output;
-use super::sources::{AgentSource, Lookahead, RingSource, SampleSource, read_pod, time_of};
-use crate::capture::Ring;
+use super::sources::{AgentSource, Lookahead, RingSource, SampleSource};
+use crate::capture::{Ring, read_pod, time_of};
 
 pub struct Sources {
     pub ring: Ring,

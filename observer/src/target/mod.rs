@@ -18,6 +18,7 @@ mod proc;
 mod process;
 mod returns;
 mod root;
+mod tasks;
 mod temporary;
 mod tree;
 mod user;
@@ -33,6 +34,7 @@ pub use library::{Argument, Arguments, Computed, LIBJVM, Library, MAX_SYMBOL_BYT
 pub use listing::{KernelThread, ThreadCpuTimes, sees_whole_host, threaded_processes, visible_scope};
 pub use lookup::find_libraries;
 pub use process::{Process, descriptor_info};
+pub use tasks::{SchedStat, Task};
 pub use temporary::{TargetDirectory, TemporaryFile};
 pub use tree::ProcessTree;
 pub use user::User;

@@ -15,6 +15,7 @@ mod probe_stacks;
 mod raw_sample;
 mod role;
 mod source_map;
+mod stack_copy;
 mod stack_walker;
 mod symbol_cache;
 #[cfg(all(test, target_arch = "x86_64"))]
@@ -26,5 +27,6 @@ pub use self::kotlin::KotlinLines;
 pub use self::probe_stacks::{ProbeSymbolizer, TopFrame, stack_end};
 pub use self::raw_sample::RawSample;
 pub use self::role::thread_role;
-pub use self::symbol_cache::SymbolCache;
+pub use self::stack_copy::StackCopy;
+pub use self::symbol_cache::{SymbolCache, TRUSTED_NS};
 pub use self::unwinder::Unwinder;

@@ -47,6 +47,12 @@ struct PhysicalFrame {
     is_at_end_of_copy: bool,
 }
 
+impl PhysicalFrame {
+    fn frames(&self) -> impl Iterator<Item = &Rc<Frame>> {
+        self.interpreter_frames.iter().flatten().chain(self.info.iter().flat_map(|info| &info.frames))
+    }
+}
+
 pub struct StackWalker<'a> {
     native: &'a mut dyn NativeCode,
     generated: Option<GeneratedCode<'a>>,
@@ -68,14 +74,7 @@ impl<'a> StackWalker<'a> {
         let (limit, mut passed_first_java_frame) = (frames.len() + depth, false);
         let mut frame = self.frame(at, true, false).unwrap_or_else(|| self.unknown());
         loop {
-            frames.extend(
-                frame
-                    .interpreter_frames
-                    .iter()
-                    .flatten()
-                    .chain(frame.info.iter().flat_map(|info| &info.frames))
-                    .cloned(),
-            );
+            frames.extend(frame.frames().cloned());
             if frames.len() > limit {
                 frames.truncate(limit);
                 return StackEnd::Cut;
@@ -99,6 +98,21 @@ impl<'a> StackWalker<'a> {
             };
             is_top = false;
         }
+    }
+
+    /// See [`Unwinder::top_frames`](super::Unwinder::top_frames).
+    pub fn top_frames(mut self) -> Option<(Vec<Rc<Frame>>, [u64; 3])> {
+        let RawSample { pc, sp, fp, .. } = *self.sample;
+        let (mut at, mut frames) = (FrameRegisters { pc, sp, fp }, Vec::new());
+        let mut frame = self.frame(at, true, false).unwrap_or_else(|| self.unknown());
+        for step in 0..=LOOKAHEAD {
+            frames.extend(frame.frames().cloned());
+            (at, frame) = self.caller(at, &frame, step == 0, None, &mut Vec::new())?;
+            if frame.is_exact || frame.info.as_ref().is_some_and(|info| info.end.is_some()) {
+                return Some((frames, [at.pc, at.sp, at.fp]));
+            }
+        }
+        None
     }
 
     fn word(&self, address: u64) -> Option<u64> {

@@ -17,7 +17,7 @@ use crate::expiring_cache::SWEEP_INTERVAL_NS;
 use crate::hotspot::{Address, Blob, Method, MethodIdentity, Vm};
 
 /// Code that was checked this recently has not been freed and replaced, since that takes a garbage collection.
-const TRUSTED_NS: u64 = 25_000_000;
+pub const TRUSTED_NS: u64 = 25_000_000;
 /// The cache is emptied once it has taken in this much. A unit of cost is a few hundred bytes.
 const MAX_COST: usize = 1 << 17;
 const METHOD_COST: usize = 4;
@@ -68,7 +68,7 @@ impl SymbolCache {
     }
 
     /// Drops unused entries, unless the JVM has exited, when nothing could be read again.
-    pub(super) fn evict(&mut self, vm: &Vm, now_ns: u64) {
+    pub fn evict(&mut self, vm: &Vm, now_ns: u64) {
         if self.cost > MAX_COST && vm.is_alive() {
             *self = Self::new(self.layout);
         }
@@ -89,7 +89,7 @@ impl SymbolCache {
     }
 
     /// The blob that holds a sample's pc.
-    pub(super) fn recent_blob(&mut self, vm: &Vm, pc: u64, now_ns: u64) -> Option<Rc<Blob>> {
+    pub fn recent_blob(&mut self, vm: &Vm, pc: u64, now_ns: u64) -> Option<Rc<Blob>> {
         match self.blob_around(pc) {
             Some(cached) if cached.checked_ns + TRUSTED_NS > now_ns => Some(cached.blob.clone()),
             _ => self.current_blob(vm, pc, now_ns),
@@ -158,12 +158,7 @@ impl SymbolCache {
     /// The method that is at the address now, and its fingerprint.
     ///
     /// A class that replaces an unloaded one can have the same [`MethodIdentity`], so the names are checked too.
-    pub(super) fn current_method(
-        &mut self,
-        vm: &Vm,
-        address: Address,
-        now_ns: u64,
-    ) -> Option<(&Method, u32)> {
+    pub fn current_method(&mut self, vm: &Vm, address: Address, now_ns: u64) -> Option<(&Method, u32)> {
         let (identity, layout) = (Method::identity(vm, address).ok()?, self.layout);
         let read_fingerprint = || walk::fingerprint(vm, &layout, identity.const_method.0);
         let fingerprint = read_fingerprint();

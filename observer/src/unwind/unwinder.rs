@@ -9,6 +9,7 @@ use observer_events::event::stack::StackEnd;
 use super::generated::{Codelets, GeneratedCode};
 use super::kotlin::KotlinLines;
 use super::native::{Libraries, NativeCode};
+use super::pc_info::PcInfo;
 use super::raw_sample::RawSample;
 use super::stack_walker::StackWalker;
 use super::symbol_cache::SymbolCache;
@@ -21,9 +22,37 @@ pub struct Unwinder {
     depth: usize,
 }
 
+struct NoNativeCode;
+
+impl NativeCode for NoNativeCode {
+    fn set_time(&mut self, _: u64) {}
+
+    fn pc_info(&mut self, _: u64, _: bool, _: bool) -> Option<Rc<PcInfo>> {
+        None
+    }
+}
+
 impl Unwinder {
     pub fn new(process: Arc<Process>, depth: u16) -> Self {
         Self::with_native_code(Box::new(Libraries::new(process)), depth)
+    }
+
+    /// Makes an unwinder for [`Unwinder::top_frames`], which reads no library.
+    pub fn without_libraries() -> Self {
+        Self::with_native_code(Box::new(NoNativeCode), 0)
+    }
+
+    /// The frames of a sample down to its first Java frame that is at a call, and that frame's pc, stack pointer and
+    /// frame pointer. `None` if no such frame is found.
+    pub fn top_frames(
+        &mut self,
+        vm: &Vm,
+        symbols: &mut SymbolCache,
+        kotlin: &mut KotlinLines,
+        sample: &RawSample<'_>,
+    ) -> Option<(Vec<Rc<Frame>>, [u64; 3])> {
+        let generated = GeneratedCode::new(vm, symbols, &mut self.codelets, kotlin, sample.time_ns);
+        StackWalker::new(&mut *self.native, Some(generated), sample).top_frames()
     }
 
     pub(super) fn with_native_code(native: Box<dyn NativeCode>, depth: u16) -> Self {

@@ -1,13 +1,10 @@
 //! `--instrument` with a pattern of hundreds of classes, and in a JVM with little room.
 
-use std::fs;
-use std::path::PathBuf;
-
 use rustix::process::Signal;
 
 use super::Asked;
 use crate::harness::{
-    Finished, Jdk, Launch, Scratch, Tree, fixture_classes, hooked_class, print_figure, wait_until,
+    Cgroup, Finished, Jdk, Launch, Scratch, Tree, fixture_classes, hooked_class, print_figure, wait_until,
 };
 
 const H2: &str = "/usr/share/java/h2.jar";
@@ -93,37 +90,10 @@ fn a_tight_metaspace_stops_the_hooking_and_not_the_jvm(jdk: Jdk) {
     assert!(!sprawl.jvm.finish().succeeded().stderr.contains("OutOfMemoryError"));
 }
 
-/// A cgroup of the test's own, of whichever version has the memory controller.
-struct Cgroup(PathBuf, &'static str);
-
-impl Cgroup {
-    fn new() -> Cgroup {
-        let (mount, limit) = match fs::exists("/sys/fs/cgroup/memory").unwrap() {
-            true => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
-            false => {
-                fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory").unwrap();
-                ("/sys/fs/cgroup", "memory.max")
-            }
-        };
-        let folder = PathBuf::from(format!("{mount}/jvmscope-test-{}", std::process::id()));
-        fs::create_dir(&folder).unwrap();
-        Cgroup(folder, limit)
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
-    }
-}
-
 #[test]
 fn so_does_a_tight_cgroup() {
-    let cgroup = Cgroup::new();
-    fs::write(cgroup.0.join(cgroup.1), (60 << 20).to_string()).unwrap();
-    let script =
-        format!("echo $$ >{}/cgroup.procs; exec java -Xmx16m -XX:+UseSerialGC Sprawl", cgroup.0.display());
-    let jvm = Jdk::jdk17().command("sh", "-c").arg(script).start_ready();
+    let cgroup = Cgroup::with_memory(60 << 20);
+    let jvm = cgroup.java(Jdk::jdk17(), "-Xmx16m -XX:+UseSerialGC Sprawl").start_ready();
     let mut sprawl = Asked { jvm, name: "METASPACE", lines: 0 };
     calls(ALL_OF_THE_JDK, &sprawl)
         .run()

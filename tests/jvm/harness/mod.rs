@@ -2,6 +2,7 @@
 
 mod agent;
 mod bytecode;
+mod cgroup;
 mod daemon;
 mod host;
 mod jdk;
@@ -23,6 +24,7 @@ use rustix::process::Signal;
 
 pub use self::agent::NativeAgent;
 pub use self::bytecode::hooked_class;
+pub use self::cgroup::Cgroup;
 pub use self::daemon::{Daemon, get};
 pub use self::host::Host;
 pub use self::jdk::Jdk;

@@ -13,6 +13,17 @@ pub const INTERPRETER_FIXED_BYTES: u64 = 64;
 /// An interpreted frame keeps its caller's stack pointer this far below its frame pointer.
 pub const INTERPRETER_CALLER_SP_BELOW: u64 = 8;
 
+/// In a stack chunk, which JDK 8 has none of, an interpreted frame keeps the place of its locals this far below.
+pub const INTERPRETER_LOCALS_BELOW: u64 = 56;
+/// rbp's number in the instruction encoding.
+pub const FRAME_POINTER_NUMBER: u64 = 5;
+
+/// How far below the stopped frame HotSpot's safepoint handler has saved a register. The return address, rbp, the
+/// flags and a word of padding come first.
+pub fn saved_at_poll_below(number: u64) -> u64 {
+    (5 + number) * WORD_BYTES
+}
+
 /// How to get from a frame to its caller's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UnwindRule {

@@ -11,13 +11,13 @@ use super::context::{
 };
 use crate::arch::x86_64::decode::Constant;
 use crate::hotspot::memory::{Memory, PageCache};
+use crate::hotspot::safepoint::CURRENT_OPERATION;
 use crate::hotspot::steps::{Steps, linked, value};
 use crate::target::{Argument, Site};
 
 const SAFEPOINT: [&str; 2] =
     ["_ZN14RuntimeService22record_safepoint_beginE", "_ZN14RuntimeService20record_safepoint_endE"];
 const EVALUATE: &[&str] = &["_ZN12VM_Operation8evaluateEv"];
-const CURRENT: &str = "_ZN8VMThread17_cur_vm_operationE";
 /// From JDK 16, a thread waits here for an operation whose prologue has succeeded.
 const WAIT_UNTIL_EXECUTED: &[&str] = &["_ZN8VMThread19wait_until_executedEP12VM_Operation"];
 const ENQUEUE: &[&str] = &["_ZN16VMOperationQueue3addEP12VM_Operation"];
@@ -48,7 +48,7 @@ pub fn evaluation(context: Context<'_>, edge: Edge) -> Result<Placement> {
     let mut steps = Steps::default();
     let (sites, operation) = match edge {
         Edge::Begin => (vec![context.entry(EVALUATE)?], FIRST),
-        Edge::End => (context.exits(EVALUATE)?, steps.push(linked(context.symbol(CURRENT)?, 8))),
+        Edge::End => (context.exits(EVALUATE)?, steps.push(linked(context.symbol(CURRENT_OPERATION)?, 8))),
     };
     describe(context, sites, steps, operation)
 }

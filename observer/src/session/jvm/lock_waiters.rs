@@ -12,12 +12,11 @@ use observer_events::event::{Thread, Time};
 use rustc_hash::FxHashMap;
 
 use super::stacks::Stacks;
-use super::tasks::Task;
 use super::vm_reader::VmReader;
 use crate::clock::monotonic_ns;
 use crate::hotspot::SafepointState;
 use crate::session::probes::{Probe, WaitEdge};
-use crate::target::Process;
+use crate::target::{Process, Task};
 
 const SECOND_NS: u64 = 1_000_000_000;
 /// Listing a process's threads reads two files for each.

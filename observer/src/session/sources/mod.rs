@@ -5,12 +5,10 @@
 
 mod agent;
 mod long_waits;
-mod record;
 mod ring;
 mod sampler;
 
 pub use self::agent::AgentSource;
 pub use self::long_waits::{EXAMINE_WAITS_EVERY, examine_long_waits};
-pub use self::record::{read_pod, time_of};
 pub use self::ring::{Lookahead, RingSource};
 pub use self::sampler::SampleSource;

@@ -14,9 +14,9 @@ use super::method_cache::MethodCache;
 use super::substitutes::{self, Verdict};
 use super::{gc_lookahead, threads};
 use crate::capture::{Attachment, Records};
+use crate::capture::{body_of, read_pod};
 use crate::session::jvm::{GcPause, Jvm, LiveThread, Registry, Stage};
 use crate::session::probes::{GcClue, InternalUse, Probe};
-use crate::session::sources::record::{body_of, read_pod};
 
 pub enum Lookahead {
     Ready,

@@ -3,10 +3,10 @@
 use observer_ebpf::record::Header;
 
 use crate::capture::Records;
+use crate::capture::{body_of, read_pod};
 use crate::clock::monotonic_ns;
 use crate::session::jvm::{GcPause, Jvm};
 use crate::session::probes::{InternalUse, Probe};
-use crate::session::sources::record::{body_of, read_pod};
 
 /// The wait is limited because all other output waits too.
 const LONGEST_WAIT_NS: u64 = 10_000_000_000;

@@ -4,9 +4,9 @@ use observer_ebpf::record::{Header, ThreadRecord};
 use observer_events::event::Time;
 use observer_events::stream::{EventPipeline, Gap};
 
+use crate::capture::read_pod;
 use crate::session::jvm::{Jvm, LiveThread, Registry};
 use crate::session::probes::Probe;
-use crate::session::sources::record::read_pod;
 
 /// Reads a record that carries a thread's counters or its stack, ahead of the event that needs them.
 pub fn prepare_next_event(thread: &mut LiveThread, header: &Header, body: &[u8]) {

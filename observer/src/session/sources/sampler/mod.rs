@@ -1,7 +1,6 @@
 //! The source for profiles: samples from the CPU timers and, with `--wall`, samples of blocked threads.
 
 mod source;
-mod stack_copy;
 mod threads;
 mod wall_clock;
 

@@ -7,13 +7,11 @@ use observer_events::probe::Sampling;
 use observer_events::stream::EventPipeline;
 use rustc_hash::FxHashMap;
 
-use super::stack_copy::StackCopy;
 use super::threads::SampledThreads;
 use super::wall_clock::WallClock;
-use crate::capture::Capture;
+use crate::capture::{Capture, body_of, read_pod};
 use crate::session::jvm::Registry;
-use crate::session::sources::record::{body_of, read_pod};
-use crate::unwind::{KernelSymbols, RawSample};
+use crate::unwind::{KernelSymbols, StackCopy};
 
 pub struct SampleSource {
     sampling: Sampling,
@@ -55,22 +53,11 @@ impl SampleSource {
     }
 
     pub fn read_sample(&mut self, record: &[u8], registry: &mut Registry, pipeline: &mut EventPipeline) {
-        let Some(SampleRecord { thread, registers, anchor, is_cut, kernel_frames, kernel }) =
-            &read_pod(record)
-        else {
+        let Some(record @ SampleRecord { thread, kernel_frames, kernel, .. }) = &read_pod(record) else {
             return;
         };
         let Some(kernel_stack) = kernel.get(..*kernel_frames as usize) else { return };
-        let time_ns = thread.header.time_ns;
-        let (stack_start, stack) = self.stack_copies.entry(thread.header.cpu).or_default().of_sample(time_ns);
-        let raw_sample = RawSample {
-            time_ns,
-            anchor: *anchor,
-            stack_start,
-            stack,
-            is_cut: *is_cut != 0,
-            ..RawSample::of_registers(registers)
-        };
+        let raw_sample = self.stack_copies.entry(thread.header.cpu).or_default().sample(record);
         let mut frames = Vec::new();
         self.kernel_symbols.name(kernel_stack, &mut frames);
         if let Some(sample) = self.threads.unwind(thread, &raw_sample, frames, registry, pipeline) {

@@ -9,7 +9,8 @@ use observer_events::stream::EventPipeline;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::threads::SampledThreads;
-use crate::session::jvm::{Jvm, Registry, SchedStat, Stage, Task};
+use crate::session::jvm::{Jvm, Registry, Stage};
+use crate::target::{SchedStat, Task};
 use crate::unwind::RawSample;
 
 /// With many threads, each is polled less often, and its samples stand for more time.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::target::{KernelThread, Process};
+use super::{KernelThread, Process};
 
 /// The lines of `schedstat` and `syscall` are shorter than this.
 const MAX_LINE_BYTES: usize = 256;
@@ -14,8 +14,8 @@ const MAX_LINE_BYTES: usize = 256;
 /// The scheduler's totals for a thread. They change whenever the thread has run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SchedStat {
-    cpu_ns: u64,
-    run_queue_ns: u64,
+    pub cpu_ns: u64,
+    pub run_queue_ns: u64,
     pub timeslices: u64,
 }
 

@@ -1,5 +1,9 @@
 //! Reassembles a sample's copy of the stack, which the kernel sends in pieces.
 
+use observer_ebpf::record::SampleRecord;
+
+use super::raw_sample::RawSample;
+
 #[derive(Default)]
 pub struct StackCopy {
     /// The time of the sample that the bytes belong to.
@@ -21,8 +25,25 @@ impl StackCopy {
         }
     }
 
+    /// The sample that a record ends, with the stack that came before it.
+    pub fn sample(
+        &self,
+        SampleRecord { thread, registers, anchor, is_cut, .. }: &SampleRecord,
+    ) -> RawSample<'_> {
+        let (time_ns, is_cut) = (thread.header.time_ns, *is_cut != 0);
+        let (stack_start, stack) = self.of_sample(time_ns);
+        RawSample {
+            time_ns,
+            anchor: *anchor,
+            stack_start,
+            stack,
+            is_cut,
+            ..RawSample::of_registers(registers)
+        }
+    }
+
     /// The lowest address and the bytes. There are no bytes if no piece of this sample has arrived.
-    pub fn of_sample(&self, time_ns: u64) -> (u64, &[u8]) {
+    fn of_sample(&self, time_ns: u64) -> (u64, &[u8]) {
         (self.start, if self.time_ns == time_ns { &self.bytes } else { &[] })
     }
 }
