@@ -19,6 +19,11 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.main_class }} (pid {{ $labels.pid }} on {{ $labels.instance }}) has been in one safepoint for over 10 seconds"
+      - alert: JvmDeadlock
+        expr: jvm_deadlocked_threads > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.main_class }} (pid {{ $labels.pid }} on {{ $labels.instance }}) has {{ $value }} deadlocked threads; run jvmscope threads on it"
       - alert: JvmHeapNearlyFull
         expr: >-
           sum without (jvm_memory_pool_name) (jvm_memory_used_after_last_gc_bytes{jvm_memory_type="heap"})

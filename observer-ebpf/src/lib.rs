@@ -4,6 +4,7 @@
 
 #![no_std]
 
+pub mod blocker;
 pub mod record;
 pub mod spec;
 pub mod state;

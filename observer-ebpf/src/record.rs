@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::blocker::Blocker;
+
 /// Longer strings are truncated.
 pub const MAX_TEXT_BYTES: usize = 4096;
 /// No record is larger than this. A larger event is sent in parts.
@@ -40,12 +42,23 @@ impl Header {
     /// `time_ns` is the thread's off-CPU time so far, and `stack_pointer` counts its filtered hits since its last
     /// record of this kind.
     pub const THREAD_COUNTERS: u8 = 6;
-    /// A thread is back on a CPU. The header is followed by its off-CPU time so far.
+    /// A [`ResumedRecord`].
     pub const RESUMED: u8 = 7;
     /// A [`StackPiece`], for the next sample of the same CPU and time.
     pub const STACK_PIECE: u8 = 8;
     /// A [`SampleRecord`].
     pub const SAMPLE: u8 = 9;
+    /// An [`EndpointRecord`], for the wait that the thread is beginning.
+    pub const ENDPOINT: u8 = 10;
+    /// A [`WakeupRecord`].
+    pub const WAKEUP: u8 = 11;
+    /// A [`ThrottledRecord`].
+    pub const THROTTLED: u8 = 12;
+    /// A [`BlockerRecord`].
+    pub const BLOCKER: u8 = 13;
+
+    /// The endpoint is for the next event of the same CPU.
+    pub const FOR_EVENT: u8 = 1;
 
     /// This part of an event continues the thread's previous record.
     pub const CONTINUES: u8 = 1;
@@ -128,6 +141,92 @@ pub struct HoldRecord {
     pub argument: u64,
     pub pid: u64,
     pub stack_pointer: u64,
+}
+
+/// What is known of a thread that has left the CPU.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct OffCpu {
+    pub tid: u32,
+    pub padding: u32,
+    /// The thread's CPU time so far, from an arbitrary start.
+    pub cpu_ns: u64,
+    pub left_ns: u64,
+    /// This is 0 for a thread that has been ready to run all along.
+    pub woken_ns: u64,
+    /// The address of the futex that it waits on, or 0.
+    pub futex: u64,
+    pub blocker: Blocker,
+}
+
+/// The park blocker of the thread's next event.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct BlockerRecord {
+    pub header: Header,
+    pub blocker: Blocker,
+}
+
+/// A thread is back on a CPU.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct ResumedRecord {
+    pub header: Header,
+    pub off_cpu: OffCpu,
+}
+
+/// Another thread of the process has woken the thread from a futex.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct WakeupRecord {
+    pub header: Header,
+    pub left_ns: u64,
+    /// See [`Blocker::class`].
+    pub class: u64,
+    pub waker_tid: u32,
+    pub waker_inner_tid: u32,
+}
+
+/// A JVM's cgroup was throttled on one CPU until just now.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct ThrottledRecord {
+    pub header: Header,
+    pub instance: u64,
+    pub length_ns: u64,
+}
+
+/// A longer path loses its first folders.
+pub const MAX_PATH_BYTES: usize = 1024;
+pub const MAX_NAME_BYTES: usize = 256;
+
+/// What a system call is for. Only the used part of `path` is sent.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct EndpointRecord {
+    pub header: Header,
+    pub kind: u16,
+    /// A socket's address family, and its peer's port in network order. Both are 0 where there is no one socket.
+    pub family: u16,
+    pub port: u16,
+    pub path_bytes: u16,
+    pub address: [u8; 16],
+    pub path: [u8; MAX_PATH_BYTES + MAX_NAME_BYTES],
+}
+
+impl EndpointRecord {
+    pub const FIXED_BYTES: usize = core::mem::offset_of!(Self, path);
+
+    pub const NONE: u16 = 0;
+    pub const SOCKET: u16 = 1;
+    /// The path is its names from the last to the first, each ended by a NUL.
+    pub const PATH: u16 = 2;
+    /// Like [`EndpointRecord::PATH`], but the first names are missing.
+    pub const PATH_END: u16 = 3;
+    /// The path is as the program gave it, ended by a NUL.
+    pub const GIVEN_PATH: u16 = 4;
+    pub const PIPE: u16 = 5;
+    pub const PAGE_FAULT: u16 = 6;
 }
 
 pub const STACK_PIECE_BYTES: usize = 2048;

@@ -53,6 +53,10 @@ pub struct Config {
     pub times_calls: u32,
     /// Non-zero when threads send [`Header::RESUMED`](crate::record::Header::RESUMED) too.
     pub reports_switches: u32,
+    /// Non-zero when those records say why each thread waited.
+    pub explains_waits: u32,
+    /// Non-zero when some probe has [`Spec::SENDS_BLOCKER`], or threads' waits are explained.
+    pub reads_blockers: u32,
     /// The most bytes of a thread's stack that a sample copies.
     pub sample_bytes: u32,
     /// A process whose code has grown by this much may have loaded libjvm.
@@ -85,6 +89,48 @@ pub struct KernelOffsets {
     pub table_files: u32,
     pub file_dentry: u32,
     pub dentry_name: u32,
+    pub dentry_parent: u32,
+    pub table_length: u32,
+    pub file_mount: u32,
+    pub file_inode: u32,
+    pub file_private: u32,
+    pub inode_mode: u32,
+    pub mount_root: u32,
+    pub mount_vfsmount: u32,
+    pub mount_parent: u32,
+    pub mount_point: u32,
+    pub task_fs: u32,
+    pub fs_root: u32,
+    pub socket_sock: u32,
+    pub sock_family: u32,
+    pub sock_peer_port: u32,
+    pub sock_peer_v4: u32,
+    pub sock_peer_v6: u32,
+    /// These two are 0 for a kernel without CPU quotas.
+    pub task_run_queue: u32,
+    pub run_queue_throttled: u32,
+}
+
+/// The classes of system calls, by what they can wait for.
+pub mod io_call {
+    pub const NONE: u32 = 0;
+    /// The first argument is a descriptor, and the result is a number of bytes.
+    pub const TRANSFER: u32 = 1;
+    pub const DESCRIPTOR: u32 = 2;
+    pub const POLL: u32 = 3;
+    /// It waits for any of several sockets, or for a new connection.
+    pub const SELECT: u32 = 4;
+    /// The first argument is a path, and for the next class the second is.
+    pub const PATH: u32 = 5;
+    pub const PATH_AT: u32 = 6;
+    pub const FUTEX: u32 = 7;
+}
+
+/// The registers in which `jvmscope.io` has its values.
+pub mod io_register {
+    pub const NUMBER: usize = 0;
+    pub const BYTES: usize = 1;
+    pub const DURATION: usize = 2;
 }
 
 /// Registers are numbered by their word in `pt_regs`.
@@ -200,8 +246,10 @@ impl Spec {
     pub const HOLD_FOR_LAYOUT: u16 = 1 << 8;
     /// Stop the process until user space has caught up, as when the ring is half full.
     pub const PAUSE: u16 = 1 << 9;
-    /// The thread makes calls that the agent records, so its switches are to be reported from here on.
+    /// The thread makes calls that are traced, so its switches are to be reported from here on.
     pub const FOLLOW_SWITCHES: u16 = 1 << 10;
+    /// Send the thread's park blocker ahead of the event.
+    pub const SENDS_BLOCKER: u16 = 1 << 11;
 }
 
 /// The attach cookie: which spec a site uses, and for which JVM.

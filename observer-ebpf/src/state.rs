@@ -11,6 +11,8 @@ pub const ACCOUNTS: usize = 16;
 /// The account of the probes that stay attached whatever they cost.
 pub const ALWAYS_ON_ACCOUNT: usize = 0;
 pub const METHOD_SLOTS: usize = 1 << 15;
+/// Each CPU remembers the throttled time of about this many processes.
+pub const THROTTLE_SLOTS: u32 = 1 << 12;
 pub const FINGERPRINT_SLOTS: usize = 1 << 16;
 
 #[repr(C)]

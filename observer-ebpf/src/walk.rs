@@ -7,6 +7,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::blocker::ObjectLayout;
+
 pub const MAX_CODE_HEAPS: usize = 4;
 /// The part of a code blob's header that is read.
 pub const BLOB_BYTES: usize = 512;
@@ -104,6 +106,7 @@ pub struct Layout {
     /// Non-zero if the references behind those handles are generational ZGC's coloured pointers.
     pub coloured: u32,
     pub padding: u32,
+    pub objects: ObjectLayout,
 }
 
 /// The address in one of generational ZGC's pointers starts just above whichever of bits 12 to 15 is set.

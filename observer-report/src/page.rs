@@ -75,7 +75,7 @@ fn columns(profile: &Profile, measure: Measure) -> Vec<Box<dyn Iterator<Item = u
         let kind = profile.symbols.names(frames[stacks.frame(stack) as usize].function).kind;
         visibilities.push(visibilities[stacks.parent(stack) as usize].of_callee(kind));
     }
-    let word = |(stack, Visibility { is_hidden, group })| {
+    let word = |(stack, Visibility { is_hidden, group, .. })| {
         stacks.frame(stack) << 3 | group.map_or(0, |group| u32::from(group) + 1) << 1 | u32::from(is_hidden)
     };
     let microseconds = || {

@@ -143,10 +143,13 @@ fn pid_of(update: Update<'_>) -> Option<Pid> {
         Update::Unhooking(unhooking) => unhooking.pid,
         Update::Rewriting(rewriting) => rewriting.pid,
         Update::UnendedWait(thread, _)
+        | Update::PolledWaits(thread, _)
+        | Update::OffCpu(thread, _)
+        | Update::Wakeup(thread, _)
         | Update::ThreadLeaving { thread, .. }
         | Update::ThreadEnded(thread) => thread.pid,
         Update::JvmBegan(jvm) => jvm.pid,
-        Update::JvmEnded(_, pid) => pid,
+        Update::JvmEnded(_, pid) | Update::Deadlock(_, pid, _) => pid,
         _ => return None,
     })
 }

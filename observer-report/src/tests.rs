@@ -86,6 +86,7 @@ fn of_samples(request: Request, samples: &[Sampled], length_ns: u64) -> String {
     for (time_ns, thread, is_blocked, weight_ns, stack) in samples {
         let frames = stack.chars().rev().map(|name| Rc::clone(&frames[&name])).collect();
         let sample = Sample {
+            wait: None,
             role: ThreadRole::Java,
             weight_ns: *weight_ns,
             is_blocked: *is_blocked,

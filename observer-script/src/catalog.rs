@@ -3,7 +3,9 @@
 //! `tapsets/README.md` describes the tags that are read here.
 
 use observer_events::event::coverage::Family;
-use observer_events::probe::{Alias, Catalog, Field, GcField, Meaning, Pairing, Read, Scope, TextPart};
+use observer_events::probe::{
+    Alias, Catalog, DerivedField, Field, GcField, Meaning, Pairing, Read, Scope, TextPart,
+};
 
 use super::diagnostic::{Diagnostic, Result};
 use super::source::Sources;
@@ -98,6 +100,9 @@ fn field(statement: &Statement) -> Option<Field> {
             ("gc_collector", []) => Read::Pause(GcField::Collector),
             ("gc_kind", []) => Read::Pause(GcField::Kind),
             ("gc_cause", []) => Read::Pause(GcField::Cause),
+            (name, []) => {
+                Read::Derived(DerivedField::ALL.into_iter().find(|field| field.function() == name)?)
+            }
             _ => return None,
         },
         _ => Read::Int { arg: argument(value)? },
@@ -112,7 +117,11 @@ fn parts(mut template: &str, fields: &[Field]) -> Option<Vec<TextPart>> {
         let (inside, after) = rest.split_once('}')?;
         let (name, hex) = inside.strip_suffix(":x").map_or((inside, false), |name| (name, true));
         parts.extend(literal(before));
-        parts.push(TextPart::Field { index: fields.iter().position(|field| field.name == name)?, hex });
+        let position = |name: &str| fields.iter().position(|field| field.name == name);
+        parts.push(match name.strip_suffix('?') {
+            Some(name) => TextPart::Optional { index: position(name)?, label: format!(" {name}=") },
+            None => TextPart::Field { index: position(name)?, hex },
+        });
         template = after;
     }
     parts.extend(literal(template));
@@ -154,12 +163,14 @@ mod tests {
     fn every_alias_sits_on_the_mark_of_its_own_name() {
         let catalog = catalog();
         let written: Vec<_> = catalog.aliases.iter().filter(|alias| alias.group != "jni").collect();
-        assert_eq!(written.len(), 48);
+        assert_eq!(written.len(), 49);
         for alias in written {
-            let name = alias.name.strip_prefix("hotspot.").unwrap();
+            let name = alias.name.split_once('.').unwrap().1;
             let provider = match name {
                 "safepoint_begin" | "safepoint_end" => "hs_private",
-                "object_alloc_sample" | "deoptimize" | "exception" | "virtual_thread_pinned" => "jvmscope",
+                "object_alloc_sample" | "deoptimize" | "exception" | "virtual_thread_pinned" | "io" => {
+                    "jvmscope"
+                }
                 _ => "hotspot",
             };
             assert_eq!(alias.mark, Mark::new(provider, &name.replace('_', "__")));

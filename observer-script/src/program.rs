@@ -28,6 +28,7 @@ pub struct Program {
     pub(super) error: Vec<Handler>,
     pub(super) coverage: Vec<Handler>,
     pub(super) unended_wait: Vec<Handler>,
+    pub(super) polled_waits: Vec<Handler>,
     pub(super) timers: Vec<(Period, Handler)>,
     /// Indexed by `ProbeId`, and in source order for each probe.
     pub(super) on_probe: Vec<Vec<(ReturnView, Handler)>>,
@@ -320,6 +321,7 @@ pub enum ContextQuery {
     Target,
     OwnPid,
     LostEvents,
+    IsIdle,
     CoverageChange,
     GapCountScale,
     GapTimeScale,

@@ -23,7 +23,8 @@ const FILES: &[(&str, &str)] = embed![
     "jit.stp",
     "vm.stp",
     "alloc.stp",
-    "exception.stp"
+    "exception.stp",
+    "io.stp"
 ];
 
 /// Adds the written tapsets to `sources`, and returns their aliases in order.

@@ -60,3 +60,4 @@ mod tools;
 mod top;
 mod unended;
 mod virtual_threads;
+mod waits;

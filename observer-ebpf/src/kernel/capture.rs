@@ -23,14 +23,15 @@ pub fn capture(context: ProbeContext) -> u32 {
         sys::tail_call_nowhere(context.as_ptr());
     }
     on_hit(Cookie(sys::attach_cookie(context.as_ptr())), 1, |thread| {
-        hit::save_registers(context.as_ptr(), thread)
+        hit::save_registers(context.as_ptr(), thread);
+        true
     });
     0
 }
 
-/// `traps` is 1 for a uprobe, and 0 for a probe in the kernel.
+/// `traps` is 1 for a uprobe, and 0 for a probe in the kernel. `save_registers` returns false if the hit is no event.
 #[inline(always)]
-pub fn on_hit(cookie: Cookie, traps: u64, save_registers: impl FnOnce(&mut ThreadState)) {
+pub fn on_hit(cookie: Cookie, traps: u64, save_registers: impl FnOnce(&mut ThreadState) -> bool) {
     let Some(control) = CONTROL.get(0) else { return };
     let Some(spec) = SPECS.get(cookie.spec()) else { return };
     let jvm = &control.jvms[cookie.jvm_slot() % MAX_JVMS];
@@ -57,8 +58,7 @@ pub fn on_hit(cookie: Cookie, traps: u64, save_registers: impl FnOnce(&mut Threa
     }
     thread.set_activity(ThreadState::IN_PROBE);
     thread.meter.start();
-    if jvm.muted.get() >> (u32::from(spec.account) % u64::BITS) & 1 == 0 {
-        save_registers(thread);
+    if jvm.muted.get() >> (u32::from(spec.account) % u64::BITS) & 1 == 0 && save_registers(thread) {
         handle_hit(cookie, control, jvm, spec, thread);
     }
     thread.meter.stop(jvm, spec.account.into(), traps);
@@ -79,6 +79,12 @@ fn handle_hit(cookie: Cookie, control: &Control, jvm: &JvmState, spec: &Spec, th
         return;
     }
     let Some(layout) = LAYOUTS.get(cookie.jvm_slot() as u32) else { return };
+    if config!(reads_blockers) != 0
+        && (spec.flags & Spec::SENDS_BLOCKER != 0
+            || spec.flags & Spec::FOLLOW_SWITCHES != 0 && thread.java_thread == 0)
+    {
+        stack::refresh_java_thread(layout, thread);
+    }
     if spec.flags & Spec::EMIT != 0 && !emit(spec, jvm, layout, thread) {
         return;
     }
@@ -132,6 +138,9 @@ fn emit(spec: &Spec, jvm: &JvmState, layout: &Layout, thread: &mut ThreadState) 
     };
     if thread.send_pending_record(thread.header.time_ns)
         && (config!(times_calls) == 0 || counters::send_changes(thread))
+        && (config!(reads_blockers) == 0
+            || spec.flags & Spec::SENDS_BLOCKER == 0
+            || stack::send_blocker(layout, thread))
         && (config!(walks_stacks) == 0 || spec.stack_steps == 0 || stack::send(spec, jvm, layout, thread))
     {
         // The short record leaves out the Java thread id, which seldom changes.

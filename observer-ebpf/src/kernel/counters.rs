@@ -10,7 +10,8 @@ use bytemuck::Zeroable;
 use observer_ebpf::record::Header;
 use observer_ebpf::state::MAX_JVMS;
 
-use crate::maps::{CONTROL, OFF_CPU_THREADS, SWITCHED_AT, config};
+use crate::maps::{CONTROL, SWITCHED_AT, config};
+use crate::off_cpu;
 use crate::sys::{self, SharedWord};
 use crate::thread::ThreadState;
 
@@ -26,16 +27,15 @@ pub fn sched_switch(context: RawTracePointContext) -> u32 {
         if config!(reports_switches) != 0
             && thread.reports_switches != 0
             && thread.activity != ThreadState::EXITED
-            && OFF_CPU_THREADS
-                .insert(sys::current_task(), [thread.tid.into(), thread.counters.cpu_ns], 0)
-                .is_err()
         {
-            miss_switch();
+            let (is_preempted, state) =
+                (sys::context_word::<0>(context.as_ptr()), sys::context_word::<3>(context.as_ptr()));
+            off_cpu::leave(thread, now_ns, if is_preempted == 0 { state } else { 0 });
         }
     }
     switched_at.set(now_ns);
     if config!(reports_switches) != 0 {
-        report_resumed(sys::context_word::<2>(context.as_ptr()), now_ns);
+        off_cpu::resume(sys::context_word::<2>(context.as_ptr()), now_ns);
     }
     if let Some(thread) = leaving.filter(|thread| thread.instance != 0)
         && let Some(control) = CONTROL.get(0)
@@ -45,38 +45,10 @@ pub fn sched_switch(context: RawTracePointContext) -> u32 {
     0
 }
 
-/// The agent's events pass through no probe, so the new off-CPU time is sent as soon as the thread resumes.
-#[inline(always)]
-fn report_resumed(task: u64, now_ns: u64) {
-    let Some([tid, cpu_ns]) = sys::lookup(&OFF_CPU_THREADS, task) else { return };
-    let _ = OFF_CPU_THREADS.remove(task);
-    let header = Header {
-        kind: Header::RESUMED,
-        tid: tid as u32,
-        time_ns: now_ns,
-        cpu: sys::cpu() as u16,
-        ..Header::zeroed()
-    };
-    let [first, second, third]: [u64; 3] = bytemuck::cast(header);
-    if CONTROL.get(0).is_some_and(|control| control.stopped.get() == 0)
-        && (sys::unread_bytes() > config!(retry_below).into()
-            || !sys::send(bytemuck::bytes_of(&[first, second, third, now_ns.wrapping_sub(cpu_ns)])))
-    {
-        miss_switch();
-    }
-}
-
-#[inline(always)]
-fn miss_switch() {
-    if let Some(control) = CONTROL.get(0) {
-        control.missed_switches.increment();
-    }
-}
-
 #[repr(C)]
 pub struct ThreadCounters {
     /// The CPU time up to the thread's last context switch, from an arbitrary start.
-    cpu_ns: u64,
+    pub cpu_ns: u64,
     pub off_cpu_ns: u64,
     sent_off_cpu_ns: u64,
     pub filtered_hits: u64,

@@ -7,11 +7,14 @@
 mod capture;
 mod counters;
 mod discovery;
+mod endpoint;
 mod hit;
+mod io;
 mod lifecycle;
 mod maps;
 mod meter;
 mod methods;
+mod off_cpu;
 mod sample;
 mod stack;
 mod steps;

@@ -7,9 +7,10 @@ use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::btf_maps::{Array, HashMap};
 use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::{PerCpuArray, RingBuf};
+use observer_ebpf::record::{EndpointRecord, OffCpu};
 use observer_ebpf::spec::{Config, MAX_SPECS, MAX_SYSCALLS, Spec};
 use observer_ebpf::state::{
-    Control, FINGERPRINT_SLOTS, MAX_JVMS, MAX_TREE_PROCESSES, METHOD_SLOTS, MethodSlot,
+    Control, FINGERPRINT_SLOTS, MAX_JVMS, MAX_TREE_PROCESSES, METHOD_SLOTS, MethodSlot, THROTTLE_SLOTS,
 };
 use observer_ebpf::walk::Layout;
 
@@ -34,6 +35,23 @@ pub static RING: RingBuf = RingBuf::with_byte_size(0, 0);
 /// The time of each CPU's last context switch.
 #[map]
 pub static SWITCHED_AT: PerCpuArray<AtomicU64> = PerCpuArray::with_max_entries(1, 0);
+
+/// Tracepoints are not preempted, so each CPU needs only one record to build.
+#[map]
+pub static ENDPOINTS: PerCpuArray<EndpointRecord> = PerCpuArray::with_max_entries(1, 0);
+
+/// A hash of a run queue and a process, and the queue's throttled time when that process last ran. The loader sets its size.
+#[map]
+pub static THROTTLED_NS: PerCpuArray<[u64; 2]> = PerCpuArray::with_max_entries(THROTTLE_SLOTS, 0);
+
+/// The index is a system call's number, and the value its class.
+#[btf_map]
+pub static IO_CALLS: Array<u32, { MAX_SYSCALLS as usize }> = Array::new();
+
+#[inline(always)]
+pub fn io_call_of(number: u64) -> u32 {
+    IO_CALLS.get(number.min(MAX_SYSCALLS.into()) as u32).copied().unwrap_or(0)
+}
 
 #[btf_map]
 pub static CONTROL: Array<Control, 1, MAPPED> = Array::new();
@@ -71,9 +89,9 @@ pub static CODE_PAGES: HashMap<u32, u32, 1> = HashMap::new();
 #[btf_map]
 pub static LOADING_LIBJVM: HashMap<u64, u32, MAX_JVMS> = HashMap::new();
 
-/// From the task of a traced thread that is off the CPU to its id and its CPU time. The loader sets its size.
+/// From the task of a traced thread that is off the CPU to what is known of its wait. The loader sets its size.
 #[btf_map]
-pub static OFF_CPU_THREADS: HashMap<u64, [u64; 2], 1> = HashMap::new();
+pub static OFF_CPU_THREADS: HashMap<u64, OffCpu, 1> = HashMap::new();
 
 /// From the id of a sampled thread to its `JavaThread`, which user space finds. The loader sets its size.
 #[btf_map]

@@ -70,7 +70,7 @@ fn send_sample(context: *mut c_void, instance: u32, layout: &Layout) -> bool {
         let (thread, memory) = (&mut record.thread, UserMemory { epoch: 0 });
         thread.header = Header { kind: Header::SAMPLE, ..copy.header };
         (thread.instance, thread.inner_tid, thread.runtime_ns, thread.gap) =
-            (instance, task.inner_tid(), 0, Gap::zeroed());
+            (instance, task.inner_tid(), task.runtime_ns(), Gap::zeroed());
         (thread.uid, thread.gid) =
             (bpf_get_current_uid_gid() as u32, (bpf_get_current_uid_gid() >> 32) as u32);
         thread.kernel_name = bpf_get_current_comm().unwrap_or_default();

@@ -1,6 +1,7 @@
 //! Reads the current thread's `JavaThread`: its stack, sent as raw frames ahead of the event, and what is mounted on it.
 
-use observer_ebpf::record::{Header, MAX_RECORD_BYTES};
+use observer_ebpf::blocker::Blocker;
+use observer_ebpf::record::{BlockerRecord, Header, MAX_RECORD_BYTES};
 use observer_ebpf::spec::{Spec, X86_64_R13, X86_64_RBP};
 use observer_ebpf::state::{FINGERPRINT_SLOTS, JvmState};
 use observer_ebpf::walk::{self, Layout, Memory, RawFrame, Registers, outcome};
@@ -42,6 +43,20 @@ impl Memory for UserMemory {
     }
 }
 
+/// The pages of the JVM's memory that are resident. It is for values that may be garbage, and not for stacks.
+pub struct ResidentMemory;
+
+impl Memory for ResidentMemory {
+    #[inline(always)]
+    fn read(&self, into: &mut [u8], address: u64) -> bool {
+        sys::read_resident(into, address)
+    }
+
+    fn fingerprint(&self, _: &Layout, _: u64, _: u64) -> u32 {
+        0
+    }
+}
+
 struct Walk<'a> {
     thread: &'a mut ThreadState,
     layout: &'a Layout,
@@ -70,6 +85,28 @@ pub fn follow_mounts(layout: &Layout, thread: &mut ThreadState) {
         // The frames counted in a gap so far belong to another virtual thread.
         (walk.thread.gap.frames_closed, walk.thread.gap.frames_opened) = (0, 0);
     }
+}
+
+/// Makes sure of the thread's `JavaThread`.
+#[inline(never)]
+pub fn refresh_java_thread(layout: &Layout, thread: &mut ThreadState) {
+    let mut walk = Walk { thread, layout, memory: UserMemory { epoch: 0 } };
+    if layout.threads != 0 && !is_current(&walk, walk.thread.java_thread) {
+        find_java_thread(&mut walk);
+    }
+}
+
+/// Sends the thread's park blocker, and returns false if the ring is full.
+#[inline(never)]
+pub fn send_blocker(layout: &Layout, thread: &mut ThreadState) -> bool {
+    let mut record = BlockerRecord {
+        header: Header { kind: Header::BLOCKER, ..thread.header },
+        blocker: Blocker::default(),
+    };
+    if thread.java_thread != 0 && layout.objects.status != 0 {
+        layout.read_park_blocker(&ResidentMemory, thread.java_thread, &mut record.blocker);
+    }
+    sys::send(bytemuck::bytes_of(&record))
 }
 
 /// Walks and sends the stack, and returns false if the ring is full. The thread's header is already the event's.

@@ -146,6 +146,20 @@ pub fn read_user(into: &mut [u8], address: u64) -> bool {
     unsafe { helper::bpf_copy_from_user(into.as_mut_ptr().cast(), into.len() as u32, address as _) == 0 }
 }
 
+/// Never faults a page in, so a wrong address changes nothing in the JVM.
+#[inline(always)]
+pub fn read_resident(into: &mut [u8], address: u64) -> bool {
+    // SAFETY: the helper writes within the slice.
+    unsafe { helper::bpf_probe_read_user(into.as_mut_ptr().cast(), into.len() as u32, address as _) == 0 }
+}
+
+/// Like [`read_user_string`], for the kernel's memory.
+#[inline(always)]
+pub fn read_kernel_string(into: &mut [u8], address: u64) -> i64 {
+    // SAFETY: the helper writes within the slice.
+    unsafe { helper::bpf_probe_read_kernel_str(into.as_mut_ptr().cast(), into.len() as u32, address as _) }
+}
+
 /// Returns the bytes written, the closing NUL included, or a negative error.
 #[inline(always)]
 pub fn read_user_string(into: &mut [u8], address: u64) -> i64 {
@@ -174,6 +188,21 @@ pub fn unread_bytes() -> u64 {
 pub fn lookup<K, V: Copy, const ENTRIES: usize>(map: &HashMap<K, V, ENTRIES>, key: K) -> Option<V> {
     // SAFETY: the value is copied at once, and a preallocated map never frees its memory.
     map.get_ptr(key).map(|value| unsafe { *value })
+}
+
+/// This is for a value that only one program changes at a time.
+pub fn lookup_mut<K, V, const ENTRIES: usize>(
+    map: &HashMap<K, V, ENTRIES>,
+    key: K,
+) -> Option<&'static mut V> {
+    // SAFETY: a preallocated map never frees its memory.
+    map.get_ptr_mut(key).map(|value| unsafe { &mut *value })
+}
+
+/// This is for an element of a per-CPU array, in a tracepoint.
+pub fn per_cpu<T>(element: *mut T) -> &'static mut T {
+    // SAFETY: the element lives as long as its map, and a tracepoint's program is not preempted.
+    unsafe { &mut *element }
 }
 
 pub const CONTINUE: u64 = 0;

@@ -10,7 +10,7 @@ use crate::sys::read_kernel;
 /// The kernel nests pid namespaces at most 32 deep.
 const NAMESPACE_LEVELS: u32 = 33;
 
-fn field<T: Pod>(object: u64, offset: u32) -> T {
+pub fn field<T: Pod>(object: u64, offset: u32) -> T {
     read_kernel(object + u64::from(offset))
 }
 
@@ -84,12 +84,24 @@ impl Task {
         field::<u32>(field(self.0, config!(kernel.task_signal)), config!(kernel.signal_live)) == 0
     }
 
+    /// The `struct file` that a descriptor is open on, or 0.
+    pub fn file(self, descriptor: u32) -> u64 {
+        let table = field(field(self.0, config!(kernel.task_files)), config!(kernel.files_table));
+        if descriptor >= field(table, config!(kernel.table_length)) {
+            return 0;
+        }
+        read_kernel(field::<u64>(table, config!(kernel.table_files)) + u64::from(descriptor) * 8)
+    }
+
+    /// The `vfsmount` and the dentry of the task's root folder.
+    pub fn root(self) -> [u64; 2] {
+        field(field(self.0, config!(kernel.task_fs)), config!(kernel.fs_root))
+    }
+
     /// Whether `descriptor` is open on a file named `libjvm.so`.
     pub fn has_libjvm_open(self, descriptor: u32) -> bool {
-        let table = field(field(self.0, config!(kernel.task_files)), config!(kernel.files_table));
-        let files: u64 = field(table, config!(kernel.table_files));
-        let file = read_kernel(files + u64::from(descriptor) * 8);
-        let name = field(field(file, config!(kernel.file_dentry)), config!(kernel.dentry_name));
+        let name =
+            field(field(self.file(descriptor), config!(kernel.file_dentry)), config!(kernel.dentry_name));
         read_kernel::<u64>(name) == u64::from_le_bytes(*b"libjvm.s")
             && field::<u16>(name, 8) == u16::from_le_bytes(*b"o\0")
     }

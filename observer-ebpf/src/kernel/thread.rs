@@ -37,6 +37,10 @@ pub struct ThreadState {
     pub switch_meter: Meter,
     pub jvm_slot: u32,
     pub reports_switches: u32,
+    /// The time before which the thread's blocker is not read again, less what a burst may borrow.
+    pub blocker_due_ns: u64,
+    /// When the thread last began a system call on a socket or a file, or 0.
+    pub io_began_ns: u64,
     pub registers: [u64; ZERO_REGISTER as usize + 1],
     /// Non-zero if the steps found that the hit is not an event.
     pub is_rejected: u64,

@@ -51,6 +51,9 @@ fn fire<const WORDS: usize>(spec: u16, words: u64) {
     {
         let cookie =
             Cookie::new(spec, slot as u16, control.jvms[slot as usize % MAX_JVMS].instance.get() as u32);
-        capture::on_hit(cookie, 0, |thread| sys::read_kernel_into(&mut thread.registers[..WORDS], words));
+        capture::on_hit(cookie, 0, |thread| {
+            sys::read_kernel_into(&mut thread.registers[..WORDS], words);
+            true
+        });
     }
 }

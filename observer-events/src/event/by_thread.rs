@@ -50,6 +50,11 @@ impl<T> ByThread<T> {
         self.table.get_bucket_mut(bucket).map(|(_, state)| state)
     }
 
+    /// Takes a [`Thread::identity`].
+    pub fn by_identity(&self, identity: Identity) -> Option<&T> {
+        self.table.find(hash(identity), |(known, _)| *known == identity).map(|(_, state)| state)
+    }
+
     #[inline]
     pub fn get_or_insert_with(&mut self, thread: &Thread, new: impl FnOnce() -> T) -> &mut T {
         match self.bucket(thread) {

@@ -20,10 +20,11 @@ pub enum Family {
     Allocations,
     Exceptions,
     Pinning,
+    Io,
 }
 
 impl Family {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Pauses,
         Self::Locks,
         Self::Classes,
@@ -33,6 +34,7 @@ impl Family {
         Self::Allocations,
         Self::Exceptions,
         Self::Pinning,
+        Self::Io,
     ];
 
     pub fn name(self) -> &'static str {
@@ -46,6 +48,7 @@ impl Family {
             Self::Allocations => "allocations",
             Self::Exceptions => "exceptions",
             Self::Pinning => "pinning",
+            Self::Io => "io",
         }
     }
 }

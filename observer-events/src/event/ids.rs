@@ -15,3 +15,8 @@ impl fmt::Display for Pid {
         self.0.fmt(f)
     }
 }
+
+impl Tid {
+    /// The id of what stands for many threads.
+    pub const NONE: Self = Self(0);
+}

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::coverage::Family;
 use super::ids::{Pid, Tid};
 use super::time::Time;
+use super::wait::Deadlock;
 
 /// A JVM's identity. The strings come from the JVM and are not escaped.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,6 +70,8 @@ pub struct JvmStats {
     pub heap: Option<MemoryUsage>,
     /// `None` if jvmscope cannot tell whether a safepoint is in progress.
     pub safepoint: Option<Safepoint>,
+    /// The result of the latest search. `None` if there has been none, or the JVM's threads cannot be read.
+    pub deadlocks: Option<Vec<Deadlock>>,
     /// `None` under `-XX:-UsePerfData`.
     pub counters: Option<PerfCounters>,
     /// The probe families that are traced in this JVM.

@@ -4,6 +4,7 @@
 
 mod by_thread;
 pub mod coverage;
+pub mod idle;
 mod ids;
 pub mod jvm;
 mod memo;
@@ -95,6 +96,13 @@ impl Thread {
     /// What the launcher's thread is called once `main` has returned.
     pub const AFTER_MAIN: &str = "DestroyJavaVM";
 
+    /// Stands for all of a JVM's virtual threads that are on no carrier.
+    pub fn unmounted(pid: Pid) -> Self {
+        let name: Rc<str> = "<unmounted virtual threads>".into();
+        let (java_name, kernel_name) = (Some(name.clone()), name);
+        Self { pid, tid: Tid::NONE, uid: 0, gid: 0, virtual_id: None, java_name, kernel_name }
+    }
+
     /// A key that is unique among live threads. A virtual thread's key is its negated Java id.
     pub fn key(&self) -> i64 {
         self.virtual_id.map_or(self.tid.0.into(), |id| (id as i64).wrapping_neg())
@@ -111,6 +119,14 @@ impl Thread {
         match &self.java_name {
             Some(name) => format!("{mounted}{name}({})", self.tid.0),
             None => format!("{mounted}[{}]({})", self.kernel_name, self.tid.0),
+        }
+    }
+
+    /// A virtual thread's own name is not known, and [`Thread::name`] is its carrier's.
+    pub fn own_name(&self) -> Rc<str> {
+        match self.virtual_id {
+            Some(id) => format!("virtual thread #{id}").into(),
+            None => self.java_name.as_ref().unwrap_or(&self.kernel_name).clone(),
         }
     }
 

@@ -7,8 +7,10 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
+use super::idle::is_idle;
 pub use super::memo::{Memo, MemoKey, MemoSlot};
 use super::stack::{FrameKind, JavaFrame, Stack, StackElement, StackEnd};
+use super::wait::WaitKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum FunctionKind {
@@ -26,6 +28,8 @@ pub enum FunctionKind {
     Kernel,
     /// A placeholder for frames that could not be unwound. Its name gives the reason.
     Unknown,
+    /// A report puts this root under the stacks of threads that wait for work.
+    Idle,
 }
 
 impl FunctionKind {
@@ -34,7 +38,7 @@ impl FunctionKind {
     }
 
     pub fn name(self) -> &'static str {
-        ["java", "hidden", "native", "system", "vm", "stub", "interpreter", "kernel", "unknown"]
+        ["java", "hidden", "native", "system", "vm", "stub", "interpreter", "kernel", "unknown", "idle"]
             [self as usize]
     }
 }
@@ -147,13 +151,26 @@ pub struct Sample {
     pub role: ThreadRole,
     /// The time that the sample represents.
     pub weight_ns: u64,
+    /// The thread was not on a CPU.
     pub is_blocked: bool,
+    /// Why, if that is known, with the detail that an [`OffCpu`](super::wait::OffCpu) would have.
+    pub wait: Option<(WaitKind, Option<Rc<str>>)>,
     /// Innermost first.
     pub frames: Vec<Rc<Frame>>,
     pub end: StackEnd,
 }
 
 impl Sample {
+    /// Whether the thread was waiting for work.
+    pub fn is_idle(&self) -> bool {
+        let names =
+            self.frames.iter().map(|frame| &frame.function.names).filter(|names| names.kind.is_java());
+        self.is_blocked
+            && !matches!(self.wait, Some((WaitKind::Lock | WaitKind::RunQueue | WaitKind::Throttled, _)))
+            && (self.end == StackEnd::Complete || names.clone().next().is_some())
+            && is_idle(names.map(|names| (&*names.owner, &*names.name)))
+    }
+
     /// Returns the Java frames that a `Throwable`'s stack trace would show.
     pub fn java_stack(&self, depth: usize) -> Stack {
         let java =

@@ -2,7 +2,7 @@
 
 use super::coverage::Coverage;
 use super::jvm::{JvmInfo, JvmStats};
-use super::wait::UnendedWait;
+use super::wait::{Deadlock, OffCpu, PolledWaits, UnendedWait, Wakeup};
 use super::{Event, Loss, Pid, Rewriting, Start, Thread, ThreadCounters, Time, Unhooking};
 
 /// Whether a sink wants more.
@@ -26,6 +26,13 @@ pub enum Update<'a> {
     Rewriting(Rewriting),
     /// Sent just before `ThreadLeaving`, if the plan asks for unended waits.
     UnendedWait(&'a Thread, &'a UnendedWait),
+    /// Sent if the plan asks for unended waits.
+    PolledWaits(&'a Thread, &'a PolledWaits),
+    /// These two are sent for a thread that is inside a call, if the plan has CPU times.
+    OffCpu(&'a Thread, &'a OffCpu),
+    Wakeup(&'a Thread, &'a Wakeup),
+    /// Sent once for each deadlock, if the plan asks for unended waits.
+    Deadlock(Time, Pid, &'a Deadlock),
     /// The thread is `exiting`, or else tracing is ending. The calls that it still has open never return,
     /// although returns are synthesised for a thread that exits.
     ThreadLeaving {

@@ -206,6 +206,12 @@ impl Sink for TextSink {
                     match part {
                         TextPart::Literal(literal) => out.extend_from_slice(literal.as_bytes()),
                         TextPart::Field { index, hex } => push_value(out, &event.values[*index], *hex),
+                        TextPart::Optional { index, .. }
+                            if event.values[*index].text().is_some_and(|text| text.is_empty()) => {}
+                        TextPart::Optional { index, label } => {
+                            out.extend_from_slice(label.as_bytes());
+                            push_value(out, &event.values[*index], false);
+                        }
                     }
                 }
                 if let Some(duration) = event.duration_ns {

@@ -30,6 +30,11 @@ pub enum TextPart {
         index: usize,
         hex: bool,
     },
+    /// A field with its label, both left out if its value is an empty string.
+    Optional {
+        index: usize,
+        label: String,
+    },
 }
 
 #[derive(Clone, Debug)]

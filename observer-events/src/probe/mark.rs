@@ -47,6 +47,10 @@ impl Mark {
         Self { kind: MarkKind::Usdt, library: None, provider, name, unless: Vec::new() }
     }
 
+    pub fn io() -> Self {
+        Self::new("jvmscope", "io")
+    }
+
     pub fn profile() -> Self {
         Self { kind: MarkKind::Timer, ..Self::new("", "profile") }
     }
@@ -100,6 +104,8 @@ pub enum Read {
     },
     /// A string that is available only at the marks `gc__begin` and `gc__end`.
     Pause(GcField),
+    /// A string that user space makes from a record that comes ahead of the event.
+    Derived(DerivedField),
 }
 
 impl Read {
@@ -109,7 +115,7 @@ impl Read {
             Self::Int { arg } | Self::Corrected { arg } | Self::NulTerminated { pointer: arg } => arg,
             Self::Text { pointer, length } => pointer.max(length),
             Self::IntAt { address, .. } | Self::TextAt { address } => address.arg,
-            Self::Pause(_) => 0,
+            Self::Pause(_) | Self::Derived(_) => 0,
         }
     }
 
@@ -137,4 +143,32 @@ pub enum GcField {
     Collector,
     Kind,
     Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DerivedField {
+    BlockerClass,
+    BlockerOwner,
+    IoKind,
+    IoDetail,
+    IoOperation,
+}
+
+impl DerivedField {
+    pub const ALL: [Self; 5] =
+        [Self::BlockerClass, Self::BlockerOwner, Self::IoKind, Self::IoDetail, Self::IoOperation];
+
+    /// The function by which a tapset reads it.
+    pub const fn function(self) -> &'static str {
+        ["__blocker_class", "__blocker_owner", "__io_kind", "__io_detail", "__io_operation"][self as usize]
+    }
+
+    pub fn is_of_blocker(self) -> bool {
+        matches!(self, Self::BlockerClass | Self::BlockerOwner)
+    }
+
+    /// The only mark that has it.
+    pub fn mark(self) -> Mark {
+        if self.is_of_blocker() { Mark::new("hotspot", "thread__park__begin") } else { Mark::io() }
+    }
 }

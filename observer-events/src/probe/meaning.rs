@@ -45,7 +45,7 @@ impl Activity {
         match name {
             "compile" => Some(Self::Compile),
             "pool_gc" => Some(Self::PoolGc),
-            _ => WaitKind::ALL.into_iter().find(|kind| kind.name() == name).map(Self::Wait),
+            _ => WaitKind::probed().find(|kind| kind.name() == name).map(Self::Wait),
         }
     }
 }

@@ -6,6 +6,6 @@ mod meaning;
 mod plan;
 
 pub use catalog::{Alias, Catalog, Field, Pairing, TextPart};
-pub use mark::{GcField, Mark, MarkKind, PointerChain, Read};
+pub use mark::{DerivedField, GcField, Mark, MarkKind, PointerChain, Read};
 pub use meaning::{Activity, Meaning, Scope};
 pub use plan::{Plan, PlannedProbe, Requirement, Sampling, Timing};

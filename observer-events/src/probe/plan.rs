@@ -31,6 +31,10 @@ pub struct PlannedProbe {
 }
 
 impl PlannedProbe {
+    pub fn reads_blocker(&self) -> bool {
+        self.reads.iter().any(|read| matches!(read, Read::Derived(field) if field.is_of_blocker()))
+    }
+
     /// The position of the probe's [`Read::Corrected`], if it has one.
     pub fn corrected(&self) -> Option<usize> {
         self.reads.iter().position(|read| matches!(read, Read::Corrected { .. }))
@@ -83,6 +87,8 @@ pub struct Plan {
     pub needs_cpu: bool,
     /// The sink gets an update for each wait that is still open when its thread exits or tracing ends.
     pub wants_unended_waits: bool,
+    /// The sink gets the waits of unmounted virtual threads, which only polling finds.
+    pub wants_unmounted_waits: bool,
     /// A replay of a profile, which keeps only some probes and few stacks, warns of what is missing instead of failing.
     pub accepts_profile: bool,
 }
@@ -160,6 +166,7 @@ impl Plan {
         self.timing = self.timing.max(other.timing);
         self.needs_cpu |= other.needs_cpu;
         self.wants_unended_waits |= other.wants_unended_waits;
+        self.wants_unmounted_waits |= other.wants_unmounted_waits;
         let merge_probe = |probe: &PlannedProbe| {
             let id = self.subscribe(&probe.mark, probe.requirement)?;
             self.capture_stack(id, probe.stack_depth);

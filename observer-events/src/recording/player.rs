@@ -14,9 +14,9 @@ use super::samples;
 use super::tables::ReadTables;
 use crate::event::coverage::Coverage;
 use crate::event::jvm::JvmInfo;
-use crate::event::wait::UnendedWait;
+use crate::event::wait::{OffCpu, PolledWaits, UnendedWait, Wakeup};
 use crate::event::{Flow, Method, Origin, Pid, Rewriting, Thread, Tid, Time, Unhooking, Update, Value};
-use crate::stream::{EventPipeline, Gap, ProbeHit, Role, Spans};
+use crate::stream::{EventPipeline, Gap, ProbeHit, Role, Spans, ThreadState};
 
 /// The stream ticks this often in recorded time, as it does live.
 const TICK_NS: u64 = 10_000_000;
@@ -178,7 +178,10 @@ impl Player {
                 require(self.pipeline.role(route.probe) == Role::Other)?;
                 picked.clear();
                 for position in &route.positions {
-                    picked.push(recorded.get(*position).ok_or(Malformed)?.clone());
+                    picked.push(match position {
+                        Some(position) => recorded.get(*position).ok_or(Malformed)?.clone(),
+                        None => Value::Text(Rc::default()),
+                    });
                 }
                 self.unreadable += u64::from(picked.contains(&Value::Unreadable));
                 (state.java_thread.counters, state.stack) =
@@ -271,15 +274,56 @@ impl Player {
                     self.pipeline.unhooking(Unhooking { time: time.into(), pid: Pid(pid), method });
                 }
             }
-            Record::UnendedWait { time, kind, class, elapsed_ns, stack } => {
-                let (class, stack) =
-                    (self.tables.optional_text(class)?, self.tables.stack(stack, usize::MAX)?);
-                let wait = UnendedWait { time: time.into(), kind, class, elapsed_ns, stack };
-                if self.advance_to(wait.time.unix_ns) == Flow::Continue {
-                    self.pipeline.unended_wait(&self.current.as_ref().ok_or(Malformed)?.state.thread, &wait);
+            Record::UnendedWait(wait) => {
+                let wait = self.wait(&wait)?;
+                self.on_thread(wait.time, |pipeline, state| pipeline.unended_wait(&state.thread, &wait))?
+            }
+            Record::PolledWaits { longest, count, total_ns } => {
+                let waits = PolledWaits { longest: self.wait(&longest)?, count, total_ns };
+                self.on_thread(waits.longest.time, |pipeline, state| {
+                    pipeline.polled_waits(&state.thread, &waits)
+                })?
+            }
+            Record::OffCpu { time, kind, detail, owner, elapsed_ns } => {
+                let (detail, owner) = (self.tables.optional_text(detail)?, self.tables.optional_text(owner)?);
+                let wait = OffCpu { time: time.into(), kind, detail, owner, elapsed_ns };
+                self.on_thread(wait.time, |pipeline, state| pipeline.off_cpu(state, &wait))?
+            }
+            Record::Wakeup { time, waker, waker_key, class, elapsed_ns } => {
+                let (waker, class) = (self.tables.text(waker)?, self.tables.optional_text(class)?);
+                let wakeup = Wakeup { time: time.into(), waker, waker_key, class, elapsed_ns };
+                self.on_thread(wakeup.time, |pipeline, state| pipeline.wakeup(state, &wakeup))?
+            }
+            Record::SampleWait { kind, detail } => {
+                self.samples.pending.as_mut().ok_or(Malformed)?.wait =
+                    Some((kind, self.tables.optional_text(detail)?))
+            }
+            Record::Deadlock { pid, time, deadlock } => {
+                if self.advance_to(Time::from(time).unix_ns) == Flow::Continue {
+                    self.pipeline.update(Update::Deadlock(time.into(), Pid(pid), &deadlock));
                 }
             }
             Record::Loss { pid, time, count } => self.pipeline.unplaced_loss(Pid(pid), time.into(), count),
+        }
+        Ok(())
+    }
+
+    fn wait(
+        &mut self,
+        &records::Wait { time, kind, class, elapsed_ns, stack }: &records::Wait,
+    ) -> Decoded<UnendedWait> {
+        let (class, stack) = (self.tables.optional_text(class)?, self.tables.stack(stack, usize::MAX)?);
+        Ok(UnendedWait { time: time.into(), kind, class, elapsed_ns, stack })
+    }
+
+    /// Delivers an update of the current thread, unless the stream stops before its time.
+    fn on_thread(
+        &mut self,
+        time: Time,
+        deliver: impl FnOnce(&mut EventPipeline, &ThreadState),
+    ) -> Decoded<()> {
+        if time.unix_ns < self.next_tick_ns || self.advance_to(time.unix_ns) == Flow::Continue {
+            deliver(&mut self.pipeline, &self.current.as_ref().ok_or(Malformed)?.state);
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ use super::tables::WriteTables;
 use super::writer::ChunkWriter;
 use crate::event::coverage::Coverage;
 use crate::event::jvm::JvmInfo;
-use crate::event::wait::UnendedWait;
+use crate::event::wait::{OffCpu, PolledWaits, UnendedWait, Wakeup};
 use crate::event::{
     ByThread, Event, Flow, Loss, Method, OpenCalls, Origin, Pid, Rewriting, Sink, Start, Thread,
     ThreadCounters, Time, Unhooking, Update,
@@ -64,6 +64,28 @@ impl Chunk {
     fn put_unhooking(&mut self, Unhooking { time, pid, method }: Unhooking<'_>) {
         let method = self.tables.method(method, &mut self.bytes);
         put_record(&mut self.bytes, &Record::Unhooking { pid: pid.0, time: time.into(), method });
+    }
+
+    fn optional_text(&mut self, text: &Option<Rc<str>>) -> Option<u32> {
+        text.as_ref().map(|text| self.tables.text(text, &mut self.bytes))
+    }
+
+    fn wait(&mut self, wait: &UnendedWait) -> records::Wait {
+        let (&UnendedWait { time, kind, elapsed_ns, .. }, class) = (wait, self.optional_text(&wait.class));
+        let stack = wait.stack.as_ref().map(|stack| self.tables.stack(stack, &mut self.bytes));
+        records::Wait { time: time.into(), kind, class, elapsed_ns, stack }
+    }
+
+    fn off_cpu(&mut self, wait: &OffCpu) -> Record {
+        let (detail, owner) = (self.optional_text(&wait.detail), self.optional_text(&wait.owner));
+        Record::OffCpu { time: wait.time.into(), kind: wait.kind, detail, owner, elapsed_ns: wait.elapsed_ns }
+    }
+
+    fn wakeup(&mut self, wakeup: &Wakeup) -> Record {
+        let (&Wakeup { time, waker_key, elapsed_ns, .. }, class) =
+            (wakeup, self.optional_text(&wakeup.class));
+        let waker = self.tables.text(&wakeup.waker, &mut self.bytes);
+        Record::Wakeup { time: time.into(), waker, waker_key, class, elapsed_ns }
     }
 
     /// Declares the event's stack, unless the event's sample already holds the frames.
@@ -398,16 +420,12 @@ impl Recorder {
         self.chunk.put_unhooking(unhooking);
     }
 
-    fn on_unended_wait(&mut self, thread: &Thread, wait: &UnendedWait) {
-        let (&UnendedWait { time, kind, elapsed_ns, .. }, chunk) = (wait, &mut self.chunk);
+    /// Writes a record that belongs to the current thread.
+    fn put_on_thread(&mut self, thread: &Thread, time: Time, record: impl FnOnce(&mut Chunk) -> Record) {
         let state = self.threads.get_or_insert_with(thread, || RecordedThread::new(thread));
-        state.select(thread, state.java_id, state.calls.depth(), time, chunk);
-        let class = wait.class.as_ref().map(|class| chunk.tables.text(class, &mut chunk.bytes));
-        let stack = wait.stack.as_ref().map(|stack| chunk.tables.stack(stack, &mut chunk.bytes));
-        put_record(
-            &mut chunk.bytes,
-            &Record::UnendedWait { time: time.into(), kind, class, elapsed_ns, stack },
-        );
+        state.select(thread, state.java_id, state.calls.depth(), time, &mut self.chunk);
+        let record = record(&mut self.chunk);
+        self.put(record);
         self.flush_if_due(time);
     }
 
@@ -467,6 +485,10 @@ impl Sink for Recorder {
             None => {
                 if let Some(sample) = event.sample {
                     self.samples.put(sample, &mut chunk.bytes);
+                    if let Some((kind, detail)) = &sample.wait {
+                        let detail = chunk.optional_text(detail);
+                        put_record(&mut chunk.bytes, &Record::SampleWait { kind: *kind, detail });
+                    }
                 }
                 state.put_other(
                     event,
@@ -493,7 +515,25 @@ impl Sink for Recorder {
             Update::Rewriting(Rewriting { time, pid, is_stopped }) => {
                 self.put(Record::Rewriting { pid: pid.0, time: time.into(), is_stopped })
             }
-            Update::UnendedWait(thread, wait) => self.on_unended_wait(thread, wait),
+            Update::UnendedWait(thread, wait) => {
+                self.put_on_thread(thread, wait.time, |chunk| Record::UnendedWait(chunk.wait(wait)))
+            }
+            Update::PolledWaits(thread, &PolledWaits { ref longest, count, total_ns }) => {
+                self.put_on_thread(thread, longest.time, |chunk| Record::PolledWaits {
+                    longest: chunk.wait(longest),
+                    count,
+                    total_ns,
+                })
+            }
+            Update::OffCpu(thread, wait) => {
+                self.put_on_thread(thread, wait.time, |chunk| chunk.off_cpu(wait))
+            }
+            Update::Wakeup(thread, wakeup) => {
+                self.put_on_thread(thread, wakeup.time, |chunk| chunk.wakeup(wakeup))
+            }
+            Update::Deadlock(time, pid, deadlock) => {
+                self.put(Record::Deadlock { pid: pid.0, time: time.into(), deadlock: deadlock.clone() })
+            }
             Update::ThreadLeaving { now, thread, counters, exiting } => {
                 self.on_thread_leaving(now, thread, counters, exiting)
             }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::event::coverage::{Change, Family};
 use crate::event::jvm::{Container, JvmInfo, without_secrets};
 use crate::event::sample::{Code, Function, Listing, ThreadRole};
-use crate::event::wait::WaitKind;
+use crate::event::wait::{Deadlock, WaitKind};
 use crate::event::{Pid, Time};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -52,17 +52,50 @@ pub enum Record {
         method: u32,
     },
     /// An unended wait of the current thread.
-    UnendedWait {
+    UnendedWait(Wait),
+    /// This and the next two are the current thread's.
+    PolledWaits {
+        longest: Wait,
+        count: u64,
+        total_ns: u64,
+    },
+    OffCpu {
         time: Timestamp,
         kind: WaitKind,
+        detail: Option<u32>,
+        owner: Option<u32>,
+        elapsed_ns: u64,
+    },
+    Wakeup {
+        time: Timestamp,
+        waker: u32,
+        waker_key: i64,
         class: Option<u32>,
         elapsed_ns: u64,
-        stack: Option<u32>,
+    },
+    /// Why the thread of the sample just before was off the CPU.
+    SampleWait {
+        kind: WaitKind,
+        detail: Option<u32>,
+    },
+    Deadlock {
+        pid: u32,
+        time: Timestamp,
+        deadlock: Deadlock,
     },
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Wait {
+    pub time: Timestamp,
+    pub kind: WaitKind,
+    pub class: Option<u32>,
+    pub elapsed_ns: u64,
+    pub stack: Option<u32>,
+}
+
 impl Record {
-    pub const KINDS: u32 = 15;
+    pub const KINDS: u32 = 20;
 }
 
 /// Unix time, then running time.

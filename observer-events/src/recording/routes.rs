@@ -11,8 +11,8 @@ use crate::probe::{Alias, Catalog, Plan, PlannedProbe, Read, Requirement, Timing
 #[derive(Clone)]
 pub struct Route {
     pub probe: ProbeId,
-    /// For each of the plan's reads, a position among the recorded values.
-    pub positions: Vec<usize>,
+    /// For each of the plan's reads, a position among the recorded values. `None` gives an empty string.
+    pub positions: Vec<Option<usize>>,
     pub stack_depth: usize,
 }
 
@@ -79,7 +79,10 @@ fn route(probe: ProbeId, planned: &PlannedProbe, alias: &Alias, recorded: &Probe
         // For an argument that HotSpot passes wrongly, a recording holds only the corrected value.
         let corrected = if let Read::Int { arg } = read { Read::Corrected { arg } } else { read };
         let field = alias.fields.iter().find(|field| field.read == read || field.read == corrected)?;
-        recorded.fields.iter().position(|name| *name == field.name)
+        let position = recorded.fields.iter().position(|name| *name == field.name);
+        // A park may have no blocker, so a recording that names none can still be read.
+        (position.is_some() || matches!(read, Read::Derived(field) if field.is_of_blocker()))
+            .then_some(position)
     };
     let positions = planned.reads.iter().copied().map(pick).collect::<Option<_>>().with_context(|| {
         format!(

@@ -13,7 +13,7 @@ use crate::event::coverage::Family;
 use crate::event::jvm::JvmInfo;
 use crate::event::wait::{UnendedWait, WaitKind};
 use crate::event::{
-    Event, Flow, Loss, OnTick, Origin, Pid, ProbeId, Sink, Start, Thread, Time, Update, Value,
+    Event, Flow, Loss, OnTick, Origin, Pid, ProbeId, Sink, Start, Thread, Tid, Time, Update, Value,
 };
 use crate::probe::{Activity, Catalog, Mark, Meaning, Plan, Timing};
 
@@ -79,6 +79,7 @@ struct Branch {
     has_method_returns: bool,
     families: Vec<Family>,
     unended_waits: Vec<WaitKind>,
+    wants_unmounted_waits: bool,
     /// The names of the probes that only other sinks asked for.
     other_probes: Vec<String>,
 }
@@ -125,7 +126,9 @@ impl Branch {
         // A profile has no probes for parks, but the session still looks for threads that are parked on locks.
         let finds_parks = plan.timer().is_some() && has_wait(WaitKind::Lock);
         let wants_unended = |kind: &WaitKind| {
-            plan.wants_unended_waits && (has_wait(*kind) || *kind == WaitKind::Park && finds_parks)
+            let is_explained = kind.family().is_none() && plan.timing == Timing::WithCpu;
+            plan.wants_unended_waits
+                && (has_wait(*kind) || is_explained || *kind == WaitKind::Park && finds_parks)
         };
         let name =
             |mark: &Mark| catalog.on_mark(mark).map_or_else(|| mark.to_string(), |alias| alias.name.clone());
@@ -141,6 +144,7 @@ impl Branch {
             has_method_returns: has(Meaning::MethodReturn),
             families: plan.iter().filter_map(|(_, probe)| catalog.on_mark(&probe.mark)?.family).collect(),
             unended_waits: WaitKind::ALL.into_iter().filter(wants_unended).collect(),
+            wants_unmounted_waits: plan.wants_unmounted_waits,
             other_probes: merged
                 .iter()
                 .map(|(_, probe)| name(&probe.mark))
@@ -197,6 +201,11 @@ impl Branch {
             Update::Coverage(coverage) if !self.families.contains(&coverage.family) => {}
             Update::Unhooking(_) if !self.has_method_entries && !self.has_method_returns => {}
             Update::UnendedWait(thread, wait) if !self.wants_unended_wait(thread, wait, threads) => {}
+            Update::PolledWaits(thread, _) if thread.tid == Tid::NONE && !self.wants_unmounted_waits => {}
+            Update::PolledWaits(thread, waits)
+                if thread.tid != Tid::NONE && !self.wants_unended_wait(thread, &waits.longest, threads) => {}
+            Update::Deadlock(..) if self.unended_waits.is_empty() => {}
+            Update::OffCpu(..) | Update::Wakeup(..) if self.timing != Timing::WithCpu => {}
             Update::JvmBegan(info) => {
                 let mut info = JvmInfo::clone(info);
                 info.unavailable_probes.retain(|name| !self.other_probes.contains(name));

@@ -26,12 +26,12 @@ use self::window::Window;
 use crate::event::coverage::{Change, Coverage, Family};
 use crate::event::sample::Sample;
 use crate::event::stack::Stack;
-use crate::event::wait::{UnendedWait, WaitKind};
+use crate::event::wait::{OffCpu, PolledWaits, UnendedWait, WaitKind, Wakeup};
 use crate::event::{
     Event, Flow, Loss, Method, Origin, Pid, ProbeId, Sink, Start, Thread, ThreadCounters, Time, Unhooking,
     Update, Value,
 };
-use crate::probe::{Catalog, Plan};
+use crate::probe::{Catalog, Plan, Timing};
 
 /// Where and when a probe fired.
 #[derive(Clone, Copy)]
@@ -91,6 +91,11 @@ impl ThreadState {
     pub fn is_shown(&self) -> bool {
         self.shown
     }
+
+    /// Whether the thread is selected, and inside a traced call.
+    pub fn is_in_call(&self) -> bool {
+        self.shown && self.java_thread.shadow.depth() > 0
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -114,6 +119,9 @@ pub struct EventPipeline {
     /// A method event's values, put together from its [`Method`].
     values: Vec<Value>,
     builds_values: bool,
+    timing: Timing,
+    /// The sink learns how long virtual threads wait unmounted, although no probe says so.
+    pub measures_unmounted: bool,
     /// The latest window of each probe family that the overhead budget limits.
     pub windows: FxHashMap<(Pid, Family), Window>,
     pub has_stack_pointers: bool,
@@ -141,6 +149,8 @@ impl EventPipeline {
             windows: FxHashMap::default(),
             has_stack_pointers: true,
             builds_values: sink.reads_method_values(),
+            timing: plan.timing,
+            measures_unmounted: plan.wants_unmounted_waits || plan.timing == Timing::WithCpu,
             sink,
             out: Vec::new(),
             flow: Flow::Continue,
@@ -306,15 +316,39 @@ impl EventPipeline {
     }
 
     pub fn unended_wait(&mut self, thread: &Thread, wait: &UnendedWait) {
+        if self.shows_wait(thread, wait) {
+            self.update(Update::UnendedWait(thread, wait));
+        }
+    }
+
+    pub fn polled_waits(&mut self, thread: &Thread, waits: &PolledWaits) {
+        if self.shows_wait(thread, &waits.longest) {
+            self.update(Update::PolledWaits(thread, waits));
+        }
+    }
+
+    pub fn off_cpu(&mut self, state: &ThreadState, wait: &OffCpu) {
+        let is_hidden = wait.kind == WaitKind::Lock
+            && wait.detail.as_ref().is_some_and(|class| !self.filter.shows_lock(class));
+        if self.timing == Timing::WithCpu && state.is_in_call() && !is_hidden {
+            self.update(Update::OffCpu(&state.thread, wait));
+        }
+    }
+
+    pub fn wakeup(&mut self, state: &ThreadState, wakeup: &Wakeup) {
+        if self.timing == Timing::WithCpu && state.is_in_call() {
+            self.update(Update::Wakeup(&state.thread, wakeup));
+        }
+    }
+
+    fn shows_wait(&self, thread: &Thread, wait: &UnendedWait) -> bool {
         let is_selected = self.filter.shows_thread(thread.name());
-        let is_shown = match wait.kind {
+        match wait.kind {
+            kind if kind.family().is_none() => is_selected && self.timing == Timing::WithCpu,
             WaitKind::Gc | WaitKind::Safepoint => {
                 is_selected || self.rules.iter().any(|rule| rule.on_any_thread)
             }
             _ => is_selected && wait.class.as_ref().is_none_or(|class| self.filter.shows_lock(class)),
-        };
-        if is_shown {
-            self.update(Update::UnendedWait(thread, wait));
         }
     }
 

@@ -1,14 +1,16 @@
 //! Follows every thread's calls, and hands on each as it ends.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 use observer_events::event::coverage::{Change, Coverage, Family};
-use observer_events::event::wait::WaitKind;
+use observer_events::event::wait::{WaitKind, Wakeup, is_future};
 use observer_events::event::{
     ByThread, Event, Loss, Method, Origin, Pid, Rewriting, Thread, ThreadCounters, Tid, Time, Update,
 };
 use observer_events::notice;
 use observer_events::probe::{Activity, Meaning};
+use observer_events::stream::Patterns;
 use rustc_hash::FxHashMap;
 
 use super::call_stack::{CallStack, Listener, Options};
@@ -21,11 +23,14 @@ use crate::range::Interval;
 const MAX_THREADS: usize = 1 << 18;
 const REWRITING: &str = "jvmscope rewriting classes";
 const MAX_CACHED_ROOTS: usize = 1 << 16;
+/// This many virtual threads keep their last trees, in case they are about to complete futures.
+const MAX_FINISHED_VIRTUAL: usize = 64;
 
 pub struct Builder {
     probes: Probes,
     options: Options,
     stacks: ByThread<CallStack>,
+    finished_virtual: VecDeque<CallStack>,
     pauses: Pauses,
     /// Whether each method is a root.
     is_root_cache: FxHashMap<Rc<Method>, bool>,
@@ -43,6 +48,7 @@ impl Builder {
             probes,
             options,
             stacks,
+            finished_virtual: VecDeque::new(),
             pauses,
             is_root_cache,
             overflowed: false,
@@ -75,6 +81,18 @@ impl Builder {
             }
             _ => {}
         }
+        let entered = event.method.filter(|_| meaning == Meaning::MethodEntry);
+        let begun = if let Meaning::Begins(Activity::Wait(kind)) = meaning {
+            Some(wait(kind, details, event))
+        } else {
+            None
+        };
+        if !self.options.roots.is_empty()
+            && self.stacks.get_mut(thread).is_some_and(|stack| stack.is_hidden)
+            && entered.is_some_and(|method| self.is_root(method))
+        {
+            self.stacks.get_mut(thread).into_iter().for_each(CallStack::abandon);
+        }
         if let Some(stack) = self.stacks.get_mut(thread).filter(|stack| !stack.is_idle()) {
             if meaning != Meaning::Ends(Activity::Wait(WaitKind::Lock)) {
                 stack.drop_unmeasured_lock_wait();
@@ -98,20 +116,46 @@ impl Builder {
                     return stack.enter(event, method, began, flags(event));
                 }
                 (Meaning::MethodReturn, _) => stack.close(event.depth, flags(event), thread, listener),
-                (Meaning::Begins(Activity::Wait(kind)), _) => {
-                    stack.waiting = Some(wait(kind, details, event))
-                }
-                _ => {}
+                _ => stack.waits.probed = begun,
             }
             // Nothing says when a virtual thread has ended.
             if thread.virtual_id.is_some() && stack.is_idle() {
-                self.stacks.remove(thread);
+                self.finished_virtual.truncate(MAX_FINISHED_VIRTUAL);
+                if let Some(stack) = self.stacks.remove(thread).filter(|_| self.options.finds_completers) {
+                    self.finished_virtual.push_front(stack);
+                }
             }
         }
-        if let (Meaning::MethodEntry, Some(method)) = (meaning, event.method)
-            && self.is_root(method)
-        {
-            self.begin_tree(event, method, listener);
+        if let Some(method) = entered {
+            let is_root = self.is_root(method);
+            if is_root || self.options.finds_completers {
+                self.begin_tree(event, method, !is_root, listener);
+            }
+        }
+    }
+
+    /// Whether the thread is inside a tree that the listener will get.
+    pub fn has_tree(&mut self, thread: &Thread) -> bool {
+        self.stacks.get_mut(thread).is_some_and(|stack| !stack.is_idle() && !stack.is_hidden)
+    }
+
+    pub fn roots(&self) -> &Patterns {
+        &self.options.roots
+    }
+
+    fn wakeup(&mut self, thread: &Thread, wakeup: &Wakeup) {
+        let Some(stack) = self.stacks.get_mut(thread) else { return };
+        let class =
+            wakeup.class.as_ref().or(stack.waits.probed.as_ref().and_then(|wait| wait.detail.as_ref()));
+        let waker = (thread.pid, wakeup.waker_key);
+        let completer =
+            (self.options.finds_completers && class.is_some_and(|class| is_future(class))).then(|| {
+                let finished = || self.finished_virtual.iter().find(|stack| stack.thread.identity() == waker);
+                self.stacks.by_identity(waker).or_else(finished)?.as_completer(wakeup)
+            });
+        if let Some(stack) = self.stacks.get_mut(thread) {
+            (stack.waits.others.woken_by, stack.waits.others.completer) =
+                (Some(wakeup.waker.clone()), completer.flatten());
         }
     }
 
@@ -129,7 +173,13 @@ impl Builder {
         })
     }
 
-    fn begin_tree(&mut self, event: &Event<'_>, method: &Rc<Method>, listener: &mut impl Listener) {
+    fn begin_tree(
+        &mut self,
+        event: &Event<'_>,
+        method: &Rc<Method>,
+        is_hidden: bool,
+        listener: &mut impl Listener,
+    ) {
         if entry_time(event).unix_ns >= self.pauses.range.end_ns {
             return;
         }
@@ -144,6 +194,7 @@ impl Builder {
         let stack = self.stacks.get_or_insert_with(event.thread, || {
             CallStack::new(event.thread, &self.options, self.pauses.range)
         });
+        stack.is_hidden = is_hidden;
         let mut flags = flags(event);
         flags.set(Flags::CALLER_UNSEEN, event.depth > 0 && self.options.roots.is_empty());
         flags.set(Flags::WAITS_UNSEEN, self.gaps.iter().any(|(pid, _)| *pid == event.thread.pid));
@@ -166,6 +217,10 @@ impl Builder {
                     stack.unended_wait = Some(wait.clone());
                 }
             }
+            Update::OffCpu(thread, wait) => {
+                self.stacks.get_mut(thread).into_iter().for_each(|stack| stack.off_cpu(wait))
+            }
+            Update::Wakeup(thread, wakeup) => self.wakeup(thread, wakeup),
             Update::ThreadLeaving { now, thread, counters, .. } => {
                 self.leave(now, thread, counters, listener)
             }
@@ -201,14 +256,13 @@ impl Builder {
             return self.pauses.end(pid, WaitKind::Safepoint, time);
         }
         self.rewritten.push(pid);
-        let wait =
-            Wait { kind: WaitKind::Safepoint, detail: Some(REWRITING.into()), count: 1, elapsed_ns: 0 };
+        let wait = Wait::new(WaitKind::Safepoint, Some(REWRITING.into()));
         self.pauses.begin(pid, Tid(pid.0), wait, time);
     }
 
     fn coverage(&mut self, &Coverage { time, pid, family, change }: &Coverage, listener: &mut impl Listener) {
         self.gaps.retain(|gap| *gap != (pid, family));
-        if change != Change::GapBegins || WaitKind::ALL.iter().all(|kind| kind.family() != family) {
+        if change != Change::GapBegins || WaitKind::probed().all(|kind| kind.family() != Some(family)) {
             return;
         }
         self.gaps.push((pid, family));
@@ -265,7 +319,10 @@ fn flags(event: &Event<'_>) -> Flags {
 }
 
 fn wait(kind: WaitKind, details: &[usize], event: &Event<'_>) -> Wait {
-    let texts = details.iter().filter_map(|position| event.values.get(*position)?.text());
+    let texts = details
+        .iter()
+        .filter_map(|position| event.values.get(*position)?.text())
+        .filter(|text| !text.is_empty());
     let detail = texts.cloned().reduce(|first, second| format!("{first}, {second}").into());
-    Wait { kind, detail, count: 1, elapsed_ns: 0 }
+    Wait::new(kind, detail)
 }

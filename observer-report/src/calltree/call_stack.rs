@@ -6,13 +6,15 @@ use std::rc::Rc;
 
 use observer_events::event::coverage::Family;
 use observer_events::event::stack::Stack;
-use observer_events::event::wait::{UnendedWait, WaitKind};
+use observer_events::event::wait::{OffCpu, UnendedWait, WaitKind, Wakeup};
 use observer_events::event::{Event, Method, Thread, ThreadCounters, Time};
 use observer_events::stream::Patterns;
 use rustc_hash::FxHashMap;
 
+use super::completer::Completer;
 use super::pauses::{self, Pauses, Totals};
-use super::tree::{Flags, NodeId, Tree, Wait};
+use super::tree::{Flags, NodeId, Tree};
+use super::waits::PendingWaits;
 use crate::cost::Cost;
 use crate::range::Interval;
 
@@ -22,6 +24,8 @@ const MAX_DEPTH: usize = 2048;
 const MAX_FRAMES: usize = 1 << 20;
 /// A shorter time with no reading of the CPU clock gets no flag.
 const NOTABLE_UNREAD_NS: u64 = 1_000_000;
+/// An executor completes a future just after the task has returned. An older call is some other task.
+const COMPLETES_WITHIN_NS: u64 = 20_000_000;
 
 pub struct Options {
     /// If there are root patterns, only the methods that match begin trees.
@@ -31,6 +35,8 @@ pub struct Options {
     /// Each call has a tree of its own as it ends, which takes longer.
     pub tree_per_call: bool,
     pub finds_recursion: bool,
+    /// A wait for a future gets the tree of the thread that completed it.
+    pub finds_completers: bool,
 }
 
 impl Options {
@@ -44,6 +50,7 @@ impl Default for Options {
             max_nodes: Self::DEFAULT_NODES,
             tree_per_call: false,
             finds_recursion: false,
+            finds_completers: false,
         }
     }
 }
@@ -148,8 +155,12 @@ pub struct CallStack {
     /// The time and the counters are those of the thread's last event.
     pub time: Time,
     pub counters: ThreadCounters,
-    /// The last event began this wait. The next event ends it, since HotSpot leaves out some ends.
-    pub waiting: Option<Wait>,
+    pub waits: PendingWaits,
+    /// The tree is under no root, and is kept only in case the thread completes a future.
+    pub is_hidden: bool,
+    keeps_last_tree: bool,
+    /// The last finished tree, and when it began and ended.
+    last_tree: Option<Box<(Tree, [Time; 2])>>,
     pub unended_wait: Option<UnendedWait>,
     pauses: (u64, Option<Totals>),
 }
@@ -170,7 +181,10 @@ impl CallStack {
             clock: Clock::default(),
             time: Time::default(),
             counters: ThreadCounters::default(),
-            waiting: None,
+            waits: PendingWaits::default(),
+            is_hidden: false,
+            keeps_last_tree: options.finds_completers,
+            last_tree: None,
             unended_wait: None,
             pauses: (0, None),
         }
@@ -186,17 +200,60 @@ impl CallStack {
         let has_only_entry_reading = |frame: &OpenCall| {
             frame.flags.contains(Flags::BEGAN_EARLIER) && frame.clock.cpu_ns == self.clock.cpu_ns
         };
-        self.waiting.is_none()
+        self.waits.is_empty()
             && counters.cpu_ns == self.counters.cpu_ns
             && (time.running_ns.saturating_sub(self.time.running_ns) >= NOTABLE_UNREAD_NS
                 || self.frames.last().is_some_and(has_only_entry_reading))
     }
 
-    /// From JDK 24 a virtual thread unmounts to wait for a monitor, and nothing says when it gets it.
+    /// From JDK 24 a virtual thread unmounts to wait for a monitor, and no probe says when it gets it. The wait ends
+    /// with its time off a carrier.
     #[inline]
     pub fn drop_unmeasured_lock_wait(&mut self) {
-        let is_unknown = self.thread.virtual_id.is_some() && self.unended_wait.is_none();
-        self.waiting.take_if(|wait| is_unknown && wait.kind == WaitKind::Lock);
+        let is_unknown =
+            self.thread.virtual_id.is_some() && self.unended_wait.is_none() && !self.waits.has_unmounted();
+        self.waits.probed.take_if(|wait| is_unknown && wait.kind == WaitKind::Lock);
+    }
+
+    pub fn off_cpu(&mut self, wait: &OffCpu) {
+        self.waits.add(wait, self.range);
+    }
+
+    /// The calls with which this thread completed the future that another was waiting for.
+    pub fn as_completer(&self, wakeup: &Wakeup) -> Option<Rc<Completer>> {
+        let now_ns = wakeup.time.running_ns;
+        let after =
+            |began: Time| began.running_ns.wrapping_sub(now_ns.saturating_sub(wakeup.elapsed_ns)) as i64;
+        let Some(root) = self.frames.first() else {
+            let (tree, [began, ended]) = &**self.last_tree.as_ref()?;
+            let is_recent =
+                now_ns.saturating_sub(ended.running_ns) <= COMPLETES_WITHIN_NS && after(*ended) >= 0;
+            return (is_recent && Completer::is_worth_copying(tree, wakeup.elapsed_ns))
+                .then(|| Completer::new(tree, after(*began)));
+        };
+        let mut tree =
+            Completer::is_worth_copying(&self.tree, wakeup.elapsed_ns).then(|| self.tree.clone())?;
+        // The thread is on a CPU now, but its CPU time was last read at its last event.
+        let clock = Clock {
+            elapsed_ns: self.clock.elapsed_ns.saturating_add(now_ns.saturating_sub(self.time.running_ns)),
+            ..self.clock
+        };
+        for frame in self.frames.iter().take(self.max_depth) {
+            tree.nodes[frame.node].cost.add(Cost { count: 1, ..clock.since(frame.clock) });
+            tree.nodes[frame.node].flags |= frame.flags | Flags::OPEN;
+        }
+        let innermost = &mut tree.nodes[self.frames.last()?.node];
+        innermost.flags.set(Flags::CPU_UNKNOWN, clock.since(self.clock).elapsed_ns >= NOTABLE_UNREAD_NS);
+        self.waits.measured().iter().for_each(|wait| wait.add_to(&mut innermost.details_mut().waits));
+        Some(Completer::new(&tree, after(root.began)))
+    }
+
+    /// Forgets the open calls.
+    pub fn abandon(&mut self) {
+        self.frames.clear();
+        self.tree.clear();
+        self.open.iter_mut().for_each(FxHashMap::clear);
+        self.waits = PendingWaits::default();
     }
 
     /// Gives the innermost call the time and the waits since the last event.
@@ -214,7 +271,7 @@ impl CallStack {
             }
             _ => self.clock_in_range(time, counters),
         };
-        if self.waiting.is_some() || !pauses.unchanged_since(self.pauses.0) {
+        if !self.waits.is_empty() || !pauses.unchanged_since(self.pauses.0) {
             self.add_waits(time, clock.since(self.clock), pauses);
         }
         listener.self_time(&SelfTime {
@@ -245,16 +302,18 @@ impl CallStack {
     #[cold]
     fn add_waits(&mut self, time: Time, Cost { elapsed_ns, cpu_ns, .. }: Cost, pauses: &mut Pauses) {
         let now = (pauses.version, pauses.totals(self.thread.pid, time));
-        let (earlier, waiting) = (std::mem::replace(&mut self.pauses, now).1, self.waiting.take());
+        let earlier = std::mem::replace(&mut self.pauses, now).1;
         let in_range = self.range.overlap(Interval::new(self.time.unix_ns, time.unix_ns));
-        let (Some(frame), Some(_)) = (self.frames.last(), in_range) else { return };
+        let (Some(frame), Some(_)) = (self.frames.last(), in_range) else {
+            return self.waits = PendingWaits::default();
+        };
         let node = &mut self.tree.nodes[frame.node];
         // A thread that is waiting anyway does not suffer a pause, and nor does one that computes in native code.
-        if let Some(wait) = waiting {
-            let count = self.range.contains(self.time.unix_ns).into();
-            return Wait { count, elapsed_ns, ..wait }.add_to(&mut node.details_mut().waits);
-        }
-        let mut off_cpu_ns = elapsed_ns.saturating_sub(cpu_ns);
+        let mut off_cpu_ns = self.waits.settle(
+            elapsed_ns.saturating_sub(cpu_ns),
+            self.range.contains(self.time.unix_ns),
+            |wait| wait.add_to(&mut node.details_mut().waits),
+        );
         for mut wait in
             pauses::between(&earlier.unwrap_or_default(), &self.pauses.1.clone().unwrap_or_default())
         {
@@ -315,7 +374,7 @@ impl CallStack {
 
     pub fn lose(&mut self, events: u64) {
         self.lost = self.lost.wrapping_add(events);
-        self.waiting = None;
+        self.waits.probed = None;
         if let Some(frame) = self.frames.last_mut() {
             frame.flags |= Flags::LOST;
         }
@@ -330,7 +389,7 @@ impl CallStack {
         listener: &mut impl Listener,
     ) {
         self.drop_unmeasured_lock_wait();
-        if self.waiting.as_ref().is_some_and(|wait| wait.kind.family() == family) {
+        if self.waits.probed.as_ref().is_some_and(|wait| wait.kind.family() == Some(family)) {
             self.advance(time, self.counters, pauses, listener);
         }
         if let Some(root) = self.frames.first_mut() {
@@ -374,7 +433,7 @@ impl CallStack {
             }
             return;
         }
-        listener.call(&Call {
+        let call = Call {
             thread,
             method: &frame.method,
             began: frame.began,
@@ -390,8 +449,19 @@ impl CallStack {
             node: has_node.then_some(frame.node),
             stack: self.stack.as_ref().filter(|_| level == 0),
             unended_wait: self.unended_wait.as_ref(),
-        });
-        let Some(caller) = self.frames.last_mut() else { return self.tree.clear() };
+        };
+        if !self.is_hidden {
+            listener.call(&call);
+        }
+        let Some(caller) = self.frames.last_mut() else {
+            if self.keeps_last_tree {
+                let last =
+                    self.last_tree.get_or_insert_with(|| Box::new((self.tree.empty_like(), [self.time; 2])));
+                std::mem::swap(&mut last.0, &mut self.tree);
+                last.1 = [frame.began, self.time];
+            }
+            return self.tree.clear();
+        };
         caller.callees.add(cost);
         if self.tree_per_call && has_node {
             self.tree.rejoin(frame.node);

@@ -7,7 +7,8 @@ use observer_events::output::json::{
 use observer_events::output::stack;
 
 use super::outline::{Outline, Style};
-use super::rows::Row;
+use super::rows::{Row, rows};
+use super::tree::OtherThreads;
 use crate::cost::Cost;
 
 fn cost_fields(out: &mut Vec<u8>, total: Cost, own: Option<Cost>, has_cpu: bool) {
@@ -119,5 +120,32 @@ fn node_fields(Row { node, own, .. }: &Row<'_>, style: &Style, out: &mut Vec<u8>
         }
         push_integer(out, "count", wait.count);
         push_integer(out, "elapsed_ns", wait.elapsed_ns);
+        if let Some(others) = &wait.others {
+            other_threads_fields(others, style, out);
+        }
     });
+}
+
+fn other_threads_fields(
+    OtherThreads { owner, woken_by, completer, .. }: &OtherThreads,
+    style: &Style,
+    out: &mut Vec<u8>,
+) {
+    for (field, name) in [("owner", owner), ("woken_by", woken_by)] {
+        if let Some(name) = name {
+            push_string(out, field, name);
+        }
+    }
+    let Some(completer) = completer else { return };
+    push_key(out, "completer");
+    push_nested(&rows(&completer.tree, 1, None), out, |row, out| {
+        push_object(out, |out| {
+            if row.level == 0 {
+                push_integer(out, "began_after_ns", completer.began_after_ns);
+            }
+            node_fields(row, style, out);
+        })
+    });
+    // This tree is not a line of its own.
+    out.pop();
 }

@@ -3,7 +3,9 @@
 mod aggregate;
 mod builder;
 mod call_stack;
+mod completer;
 mod cycles;
+mod earlier_waits;
 mod json;
 mod outline;
 mod pauses;
@@ -16,6 +18,7 @@ mod tests;
 mod text;
 mod tree;
 mod unhooked;
+mod waits;
 
 pub use aggregate::Aggregate;
 pub use builder::Builder;

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use observer_events::event::wait::PolledWaits;
 use observer_events::event::{Event, Flow, Sink, Time, Update};
 use observer_events::notice;
 
 use super::aggregate::Aggregate;
 use super::builder::Builder;
 use super::call_stack::Call;
+use super::earlier_waits;
 use super::outline::Style;
 use super::text::millis;
 use super::tree::Flags;
@@ -144,6 +146,16 @@ impl Sink for Printer {
             Update::Begin(start) => self.selector.style.start = start,
             Update::Loss(_) => self.selector.has_losses = true,
             Update::Unhooking(unhooking) => self.selector.style.unhooked.add(unhooking.method),
+            Update::UnendedWait(thread, wait)
+            | Update::PolledWaits(thread, PolledWaits { longest: wait, .. })
+                if !self.builder.has_tree(thread) =>
+            {
+                let (has_ended, offer) =
+                    (matches!(update, Update::PolledWaits(..)), &mut |call: &Call<'_>| {
+                        self.selector.offer(call, out)
+                    });
+                earlier_waits::report(thread, wait, has_ended, self.builder.roots(), offer);
+            }
             _ => {}
         }
         self.builder.update(update, &mut |call: &Call<'_>| self.selector.offer(call, out));

@@ -6,8 +6,8 @@ use observer_events::event::wait::{UnendedWait, WaitKind};
 use observer_events::event::{Method, escape_controls};
 
 use super::outline::{Outline, Style};
-use super::rows::Row;
-use super::tree::Flags;
+use super::rows::{Row, rows};
+use super::tree::{Flags, OtherThreads, Wait};
 use crate::cost::Cost;
 
 /// Deeper rows give their level as a number.
@@ -27,48 +27,11 @@ pub fn signed_name(Method { class, name, signature, .. }: &Method) -> String {
 }
 
 pub fn push(outline: &Outline<'_>, out: &mut Vec<u8>) {
-    let has_cpu = outline.style.start.has_cpu;
     _ = writeln!(out, "{}\n{}", escape_controls(&title(outline)), breakdown(outline));
     if let Some(stack) = outline.heading.stack {
         stack.push_text(usize::MAX, out);
     }
-    let mut line = |cells: [&str; 5], level: usize, text: &str| {
-        let [elapsed, own, cpu, own_cpu, count] = cells;
-        _ = write!(out, "{elapsed:>11} {own:>10}");
-        if has_cpu {
-            _ = write!(out, " {cpu:>10} {own_cpu:>10}");
-        }
-        let (indent, deep) =
-            (level.min(MAX_INDENT) * 2, (level > MAX_INDENT).then(|| format!("[level {level}] ")));
-        _ = writeln!(out, " {count:>8}  {:indent$}{}{}", "", deep.unwrap_or_default(), escape_controls(text));
-    };
-    line(["elapsed ms", "self", "cpu ms", "self", "count"], 0, "call");
-    for row @ Row { node, level, own, .. } in &outline.rows {
-        let [elapsed, own_elapsed, cpu, own_cpu] =
-            [node.cost.elapsed_ns, own.elapsed_ns, node.cost.cpu_ns, own.cpu_ns].map(millis);
-        line(
-            [&elapsed, &own_elapsed, &cpu, &own_cpu, &node.cost.count.to_string()],
-            *level,
-            &label(row, outline.style),
-        );
-        let mut unexplained_ns = own.elapsed_ns.saturating_sub(own.cpu_ns);
-        for wait in node.waits() {
-            let text = format!("-- {} {}", wait.kind.name(), wait.detail.as_deref().unwrap_or_default());
-            line([&millis(wait.elapsed_ns), "", "", "", &wait.count.to_string()], level + 1, text.trim_end());
-            unexplained_ns = unexplained_ns.saturating_sub(wait.elapsed_ns);
-        }
-        if has_cpu && unexplained_ns >= NOTABLE_NS {
-            let text = match node.flags.contains(Flags::CPU_UNKNOWN) {
-                true => "-- other time, on or off the CPU",
-                false => "-- other time off the CPU",
-            };
-            line([&millis(unexplained_ns), "", "", "", ""], level + 1, text);
-        }
-        if let Some(Cost { count, elapsed_ns, cpu_ns, .. }) = node.pruned() {
-            let cells = [&millis(elapsed_ns), "", &millis(cpu_ns), "", &count.to_string()];
-            line(cells, level + 1, "-- pruned calls, counted as their caller's self time");
-        }
-    }
+    Lines { style: outline.style, out }.table(&outline.rows);
     if let Some(UnendedWait { kind, class, elapsed_ns, stack, .. }) = outline.heading.unended_wait {
         let what = format!("{} {}", kind.name(), escape_controls(class.as_deref().unwrap_or_default()));
         _ = writeln!(out, "still waiting, for {} ms or more: {}", millis(*elapsed_ns), what.trim_end());
@@ -77,6 +40,94 @@ pub fn push(outline: &Outline<'_>, out: &mut Vec<u8>) {
         }
     }
     out.push(b'\n');
+}
+
+struct Lines<'a> {
+    style: &'a Style,
+    out: &'a mut Vec<u8>,
+}
+
+impl Lines<'_> {
+    fn table(&mut self, rows: &[Row<'_>]) {
+        self.line(["elapsed ms", "self", "cpu ms", "self", "count"], "", 0, "call");
+        self.rows(rows, "");
+    }
+
+    /// `margin` sets off the calls of another thread.
+    fn line(
+        &mut self,
+        [elapsed, own, cpu, own_cpu, count]: [&str; 5],
+        margin: &str,
+        level: usize,
+        text: &str,
+    ) {
+        _ = write!(self.out, "{elapsed:>11} {own:>10}");
+        if self.style.start.has_cpu {
+            _ = write!(self.out, " {cpu:>10} {own_cpu:>10}");
+        }
+        let deep = if level > MAX_INDENT { format!("[level {level}] ") } else { String::new() };
+        _ = writeln!(self.out, " {count:>8}  {margin}{}{deep}{}", indent(level), escape_controls(text));
+    }
+
+    fn rows(&mut self, rows: &[Row<'_>], margin: &str) {
+        for row @ Row { node, level, own, .. } in rows {
+            let [elapsed, own_elapsed, cpu, own_cpu] =
+                [node.cost.elapsed_ns, own.elapsed_ns, node.cost.cpu_ns, own.cpu_ns].map(millis);
+            let cells = [&*elapsed, &own_elapsed, &cpu, &own_cpu, &node.cost.count.to_string()];
+            self.line(cells, margin, *level, &label(row, self.style));
+            let mut unexplained_ns = own.elapsed_ns.saturating_sub(own.cpu_ns);
+            for wait in node.waits() {
+                self.wait(wait, margin, level + 1);
+                unexplained_ns = unexplained_ns.saturating_sub(wait.elapsed_ns);
+            }
+            if self.style.start.has_cpu && unexplained_ns >= NOTABLE_NS {
+                let text = match node.flags.contains(Flags::CPU_UNKNOWN) {
+                    true => "-- other time, on or off the CPU",
+                    false => "-- other time off the CPU",
+                };
+                self.line([&millis(unexplained_ns), "", "", "", ""], margin, level + 1, text);
+            }
+            if let Some(Cost { count, elapsed_ns, cpu_ns, .. }) = node.pruned() {
+                let cells = [&millis(elapsed_ns), "", &millis(cpu_ns), "", &count.to_string()];
+                self.line(cells, margin, level + 1, "-- pruned calls, counted as their caller's self time");
+            }
+        }
+    }
+
+    fn wait(&mut self, wait: &Wait, margin: &str, level: usize) {
+        // Any call may meet these for a moment.
+        if matches!(wait.kind, WaitKind::RunQueue | WaitKind::Throttled | WaitKind::PageFault)
+            && wait.elapsed_ns < NOTABLE_NS
+        {
+            return;
+        }
+        let mut text = format!("-- {} {}", wait.kind.name(), wait.detail.as_deref().unwrap_or_default())
+            .trim_end()
+            .to_owned();
+        let others = wait.others.as_deref();
+        if let Some(OtherThreads { owner, woken_by, .. }) = others {
+            let parts = [("held by", owner), ("woken by", woken_by)];
+            let parts = Vec::from_iter(
+                parts.iter().filter_map(|(verb, name)| Some(format!("{verb} {}", name.as_ref()?))),
+            );
+            text += &format!(" ({}{})", if wait.count > 1 { "the longest " } else { "" }, parts.join(", "));
+        }
+        self.line([&millis(wait.elapsed_ns), "", "", "", &wait.count.to_string()], margin, level, &text);
+        if let Some(OtherThreads { woken_by: Some(thread), completer: Some(completer), .. }) = others {
+            let (margin, after_ns) = (format!("{margin}{}| ", indent(level + 1)), completer.began_after_ns);
+            let when = if after_ns < 0 { "before" } else { "into" };
+            let text = format!(
+                "completed by {thread}, whose call began {} ms {when} the wait",
+                millis(after_ns.unsigned_abs())
+            );
+            self.line([""; 5], &margin, 0, &text);
+            self.rows(&rows(&completer.tree, 1, None), &margin);
+        }
+    }
+}
+
+fn indent(level: usize) -> String {
+    "  ".repeat(level.min(MAX_INDENT))
 }
 
 fn title(Outline { heading, style, rows, .. }: &Outline<'_>) -> String {

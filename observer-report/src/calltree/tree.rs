@@ -10,6 +10,7 @@ use observer_events::event::Method;
 use observer_events::event::wait::WaitKind;
 use rustc_hash::FxBuildHasher;
 
+use super::completer::Completer;
 use crate::cost::Cost;
 
 pub type NodeId = usize;
@@ -33,6 +34,7 @@ bitflags::bitflags! {
         const WAITS_UNSEEN = 128;
         const UNHOOKED = 256;
         const CLIPPED = 512;
+        const ONLY_WAIT = 1024;
     }
 }
 
@@ -55,21 +57,38 @@ impl Flags {
             (Self::WAITS_UNSEEN, "waits_unseen", "some waits not traced, for the overhead budget"),
             (Self::UNHOOKED, "unhooked", "unhooked: later calls are not counted"),
             (Self::CLIPPED, "clipped", "partly outside the time range"),
+            (Self::ONLY_WAIT, "only_wait", "its entry was not traced; only this wait is known"),
         ];
         all.into_iter().filter(move |(flag, ..)| self.contains(*flag)).map(|(_, word, phrase)| (word, phrase))
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Wait {
     pub kind: WaitKind,
-    /// A lock's class, or a collection's kind and cause.
+    /// A lock's or a blocker's class, a peer, a path, or a collection's kind and cause.
     pub detail: Option<Rc<str>>,
     pub count: u64,
     pub elapsed_ns: u64,
+    /// The other threads in the longest of these waits that involved any.
+    pub others: Option<Rc<OtherThreads>>,
+}
+
+/// The threads that one wait depended on.
+#[derive(Clone, Debug, Default)]
+pub struct OtherThreads {
+    pub waited_ns: u64,
+    pub owner: Option<Rc<str>>,
+    pub woken_by: Option<Rc<str>>,
+    pub completer: Option<Rc<Completer>>,
 }
 
 impl Wait {
+    /// Makes one wait, which has no length yet.
+    pub fn new(kind: WaitKind, detail: Option<Rc<str>>) -> Self {
+        Self { kind, detail, count: 1, elapsed_ns: 0, others: None }
+    }
+
     /// Adds this wait to the entry of its kind and detail. No entry changes its position.
     pub fn add_to(&self, waits: &mut Vec<Self>) {
         let find = |detail: &Option<Rc<str>>| {
@@ -81,8 +100,12 @@ impl Wait {
             Some(at) => {
                 waits[at].count = waits[at].count.saturating_add(self.count);
                 waits[at].elapsed_ns = waits[at].elapsed_ns.saturating_add(self.elapsed_ns);
+                let length = |wait: &Self| wait.others.as_ref().map(|others| others.waited_ns);
+                if length(self) > length(&waits[at]) {
+                    waits[at].others.clone_from(&self.others);
+                }
             }
-            None => waits.push(Self { detail: detail.clone(), ..*self }),
+            None => waits.push(Self { detail: detail.clone(), ..self.clone() }),
         }
     }
 }
@@ -136,6 +159,7 @@ impl Node {
     }
 }
 
+#[derive(Clone, Debug)]
 pub struct Tree {
     pub nodes: Vec<Node>,
     index: HashTable<NodeId>,
@@ -154,6 +178,10 @@ impl Tree {
         let mut tree = Self { nodes: Vec::with_capacity(2), index: HashTable::new(), limit };
         tree.push(Self::TOP, &Method::new(["", "<all>", ""].map(Rc::from), true));
         tree
+    }
+
+    pub fn empty_like(&self) -> Self {
+        Self::new(self.limit)
     }
 
     pub fn clear(&mut self) {

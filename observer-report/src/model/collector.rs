@@ -5,13 +5,13 @@ use std::rc::Rc;
 use observer_events::event::coverage::Change;
 use observer_events::event::sample::ThreadRole;
 use observer_events::event::wait::{UnendedWait, WaitKind};
-use observer_events::event::{Event, Method, Origin, Thread, Time, Update};
+use observer_events::event::{Event, Method, Origin, Thread, Tid, Time, Update};
 use observer_events::probe::{Alias, Meaning};
 use rustc_hash::FxHashMap;
 
 use super::estimates::Windows;
 use super::from_events::WeightedEvents;
-use super::from_samples::{self, LastStack};
+use super::from_samples::{self, LastSamples};
 use super::names;
 use super::profile::{Profile, Source};
 use super::samples::Sample;
@@ -23,6 +23,7 @@ use crate::cost::Measure;
 use crate::range::{Bounds, Interval};
 
 const MAX_JVMS: usize = 10_000;
+const MAX_DEADLOCKS: usize = 100;
 /// A shorter outermost call gets no span.
 const LONG_CALL_NS: u64 = 1_000_000;
 /// A loss is reported with its thread's next event, so it may lie this much earlier.
@@ -49,7 +50,7 @@ pub struct Needs {
 }
 
 enum SourceState {
-    Samples(LastStack),
+    Samples(LastSamples),
     Calls(Box<Builder>),
     Events(WeightedEvents),
 }
@@ -83,7 +84,7 @@ impl Collector {
     /// `aliases` are in the order of their probe ids, and each has its fields as its values.
     pub fn new(input: Input, aliases: &[&Alias], needs: Needs, bounds: Bounds) -> Self {
         let (source, source_state) = match input {
-            Input::Samples => (Source::Samples, SourceState::Samples(LastStack::default())),
+            Input::Samples => (Source::Samples, SourceState::Samples(LastSamples::default())),
             Input::Events(measure) => {
                 (Source::Events, SourceState::Events(WeightedEvents::new(aliases, measure)))
             }
@@ -159,7 +160,8 @@ impl Collector {
         );
     }
 
-    fn add_unended(&mut self, thread: &Thread, wait: &UnendedWait) {
+    /// Adds a wait that has no pair of events.
+    fn add_wait(&mut self, thread: &Thread, wait: &UnendedWait, is_open: bool) {
         let profile = &mut self.listener.profile;
         if let SourceState::Events(events) = &mut self.source_state {
             events.wait(thread, wait, wait.stack.as_deref(), profile);
@@ -170,7 +172,7 @@ impl Collector {
             _ => return,
         };
         profile.spans.unmeasured_lock_waits -=
-            i64::from(wait.kind == WaitKind::Lock && thread.virtual_id.is_some());
+            i64::from(is_open && wait.kind == WaitKind::Lock && thread.virtual_id.is_some());
         let label = wait.class.as_deref().unwrap_or_default().replace('/', ".");
         profile.add_span(
             kind,
@@ -178,7 +180,7 @@ impl Collector {
             Interval::ending(wait.time.unix_ns, wait.elapsed_ns),
             label,
             wait.stack.as_deref(),
-            true,
+            is_open,
         );
     }
 
@@ -222,7 +224,13 @@ impl Collector {
             Update::Unhooking(unhooking) if unhooking.time.unix_ns < profile.range.end_ns => {
                 profile.calls.unhooked.add(unhooking.method)
             }
-            Update::UnendedWait(thread, wait) => self.add_unended(thread, wait),
+            Update::UnendedWait(thread, wait) => self.add_wait(thread, wait, true),
+            Update::PolledWaits(thread, waits) if thread.tid != Tid::NONE => {
+                self.add_wait(thread, &waits.longest, false)
+            }
+            Update::Deadlock(time, pid, deadlock) if time.unix_ns < profile.range.end_ns => profile
+                .deadlocks
+                .extend((profile.deadlocks.len() < MAX_DEADLOCKS).then(|| (pid, deadlock.clone()))),
             Update::ThreadEnded(thread) => profile.threads.end(thread),
             _ => {}
         }

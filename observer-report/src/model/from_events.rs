@@ -38,9 +38,9 @@ fn weight(alias: &Alias, measure: Measure) -> Option<Weight> {
 
 fn is_measured(kind: WaitKind, measure: Measure) -> bool {
     match kind {
-        WaitKind::Gc | WaitKind::Safepoint => false,
         WaitKind::Lock | WaitKind::Park => matches!(measure, Measure::Elapsed | Measure::Lock),
         WaitKind::Wait | WaitKind::Sleep => measure == Measure::Elapsed,
+        _ => false,
     }
 }
 

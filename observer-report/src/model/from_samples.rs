@@ -2,29 +2,36 @@
 
 use observer_events::event::sample::{self, FunctionKind, ThreadRole};
 use observer_events::event::stack::{FrameKind, StackEnd};
-use observer_events::event::{self, Time};
+use observer_events::event::wait::WaitKind;
+use observer_events::event::{self, Pid, Tid, Time};
+use rustc_hash::FxHashMap;
 
 use super::profile::Profile;
-use super::samples::{Category, MAX_SAMPLES, Root, Sample};
+use super::samples::{Category, MAX_SAMPLES, Reason, Root, Sample};
 use super::stacks::{MAX_STACKS, StackId, Stacks};
+use super::{generated, names};
 use crate::cost::Cost;
 use crate::range::Interval;
 
 /// No sample is moved this far.
 const MARGIN_NS: u64 = 10_000_000_000;
 
-/// The last sample's frames and stacks, outermost first. The next sample mostly begins with the same.
 #[derive(Default)]
-pub struct LastStack(Vec<(u32, StackId)>);
+pub struct LastSamples {
+    /// The last sample's frames and stacks, outermost first. The next sample mostly begins with the same.
+    stack: Vec<(u32, StackId)>,
+    /// For each JVM, the time that the latest pass over its unmounted virtual threads stands for.
+    passes: FxHashMap<Pid, Interval>,
+}
 
 pub fn add(
     profile: &mut Profile,
-    LastStack(last): &mut LastStack,
+    LastSamples { stack: last, passes }: &mut LastSamples,
     time: Time,
     thread: &event::Thread,
     sample: &sample::Sample,
 ) {
-    let Profile { symbols, stacks, samples, threads, range, .. } = profile;
+    let Profile { symbols, stacks, samples, threads, range, start, .. } = profile;
     // Samples are clipped only at the end, so a long profile needs room for those of a late range.
     let is_near_range =
         range.overlap(Interval::starting(time.unix_ns.saturating_sub(MARGIN_NS), 2 * MARGIN_NS)).is_some();
@@ -36,8 +43,23 @@ pub fn add(
         return;
     }
     let (root, mut stack) = (symbols.root(&sample.end), Stacks::ROOT);
-    let frames = root.into_iter().chain(sample.frames.iter().rev().map(|frame| symbols.sampled(frame)));
-    for (depth, frame) in frames.enumerate() {
+    let reason = sample.is_blocked.then(|| match sample.wait {
+        _ if sample.is_idle() => Reason::Idle,
+        Some((kind, _)) => Reason::Wait(kind),
+        None => Reason::Other,
+    });
+    let roots = [(reason == Some(Reason::Idle)).then(|| symbols.idle()), root];
+    let leaves = sample.wait.as_ref().map(|(kind, detail)| {
+        let is_class = !matches!(kind, WaitKind::Socket | WaitKind::File);
+        let detail = detail.as_ref().map(|detail| {
+            if is_class { names::class_title(&generated::stable(detail)) } else { detail.to_string() }
+        });
+        [detail.as_deref(), Some(kind.name())].map(|name| Some(symbols.placeholder(&format!("<{}>", name?))))
+    });
+    let sampled = sample.frames.iter().rev().map(|frame| symbols.sampled(frame));
+    for (depth, frame) in
+        roots.into_iter().flatten().chain(sampled).chain(leaves.into_iter().flatten().flatten()).enumerate()
+    {
         if last.get(depth).is_none_or(|(known, _)| *known != frame) {
             last.truncate(depth);
             last.push((frame, stacks.child(stack, frame)));
@@ -45,9 +67,21 @@ pub fn add(
         stack = last[depth].1;
     }
     let sample::Sample { weight_ns, is_blocked, role, .. } = *sample;
-    samples.push(Sample {
+    let interval = if thread.tid == Tid::NONE {
+        let pass = passes.entry(thread.pid).or_insert(Interval::starting(start.time.unix_ns, 0));
+        if time.unix_ns > pass.end_ns {
+            *pass = Interval::new(pass.end_ns, time.unix_ns);
+        }
+        *pass
+    } else if is_blocked {
         // A blocked sample stands for the time since the thread was last looked at.
-        interval: if is_blocked { Interval::ending } else { Interval::starting }(time.unix_ns, weight_ns),
+        Interval::ending(time.unix_ns, weight_ns)
+    } else {
+        Interval::starting(time.unix_ns, weight_ns)
+    };
+    samples.push(Sample {
+        interval,
+        reason,
         cost: Cost {
             count: 1,
             elapsed_ns: weight_ns,
@@ -91,6 +125,10 @@ pub fn fit_into_run(profile: &mut Profile, run: Interval, moves: bool) {
     };
     profile.samples.all.sort_by_key(|sample| (ids(sample), sample.interval.start_ns));
     for samples in profile.samples.all.chunk_by_mut(|first, second| ids(first) == ids(second)) {
+        // The unmounted virtual threads are many at once.
+        if ids(&samples[0]).1 == Some(Tid::NONE.0) {
+            continue;
+        }
         scale_down(samples, run.length_ns());
         if moves {
             move_apart(samples, run);

@@ -20,7 +20,7 @@ pub use collector::{Collector, Input, Needs};
 pub use from_events::has_weight;
 pub use profile::{Profile, Source};
 pub use projection::{Entry, Mode, Projection, ShownStack, Visibility};
-pub use samples::{Category, MAX_SAMPLES, Root, Sample};
+pub use samples::{Category, MAX_SAMPLES, Reason, Root, Sample, time_by_reason};
 pub use spans::{Span, SpanKind};
 pub use stacks::{MAX_STACKS, StackId};
 pub use symbols::Frame;

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use observer_events::event::jvm::JvmInfo;
 use observer_events::event::sample::ThreadRole;
 use observer_events::event::stack::Stack;
-use observer_events::event::{self, Start};
+use observer_events::event::wait::Deadlock;
+use observer_events::event::{self, Pid, Start};
 
 use super::calls::{CallTotals, Totals};
 use super::samples::{Category, Root, Sample, Samples};
@@ -48,6 +49,7 @@ pub struct Profile {
     /// The frame of each traced method, with totals that are exact however the stacks were pruned.
     pub method_totals: Vec<(u32, Totals)>,
     pub spans: Spans,
+    pub deadlocks: Vec<(Pid, Deadlock)>,
     pub calls: CallTotals,
     /// Each probe's name and its number of events.
     pub event_counts: Vec<(String, u64)>,

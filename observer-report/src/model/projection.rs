@@ -66,16 +66,20 @@ pub struct Visibility {
     pub is_hidden: bool,
     /// The entry that is added to a stack that ends here.
     pub group: Option<u8>,
+    /// An idle thread's frames would crowd out those of stalled work.
+    is_idle: bool,
 }
 
 impl Visibility {
     pub fn of_root(source: Source) -> Self {
-        Self { is_hidden: true, group: (source == Source::Samples).then_some(JVM_GROUP) }
+        Self { is_hidden: true, group: (source == Source::Samples).then_some(JVM_GROUP), is_idle: false }
     }
 
     #[inline]
     pub fn of_callee(self, kind: FunctionKind) -> Self {
         let (is_hidden, group) = match kind {
+            _ if self.is_idle => (true, None),
+            FunctionKind::Idle => (false, None),
             FunctionKind::Java | FunctionKind::Native => (false, None),
             FunctionKind::Hidden => (true, None),
             FunctionKind::Vm => (true, Some(JVM_GROUP)),
@@ -84,7 +88,7 @@ impl Visibility {
             FunctionKind::Unknown => (false, self.group),
             FunctionKind::Stub | FunctionKind::Interpreter => (true, self.group),
         };
-        Self { is_hidden, group }
+        Self { is_hidden, group, is_idle: self.is_idle || kind == FunctionKind::Idle }
     }
 }
 

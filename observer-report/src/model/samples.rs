@@ -3,6 +3,7 @@
 //! Calls and events are too many to keep. Past a limit, those that share a thread, a stack and a slice of time are merged.
 //! Sums are then exact for any range that begins and ends with a slice.
 
+use observer_events::event::wait::WaitKind;
 use rustc_hash::FxHashMap;
 
 use super::stacks::StackId;
@@ -26,6 +27,27 @@ pub struct Sample {
     pub category: Category,
     /// It is known for a Java thread that was sampled on a CPU.
     pub root: Option<Root>,
+    /// It is known for a sample of a thread that was off the CPU.
+    pub reason: Option<Reason>,
+}
+
+/// Why a sampled thread was off the CPU.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Reason {
+    Wait(WaitKind),
+    /// It was waiting for work.
+    Idle,
+    Other,
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Wait(kind) => kind.name(),
+            Self::Idle => "idle",
+            Self::Other => "other",
+        }
+    }
 }
 
 /// Whether a stack reaches its thread's first frame.
@@ -38,7 +60,7 @@ pub enum Root {
 
 impl Sample {
     pub fn traced(interval: Interval, cost: Cost, stack: StackId, thread: u32) -> Self {
-        Self { interval, cost, stack, thread, category: Category::Traced, root: None }
+        Self { interval, cost, stack, thread, category: Category::Traced, root: None, reason: None }
     }
 
     pub fn clipped(&self, range: Interval) -> Option<Self> {
@@ -92,6 +114,20 @@ impl Category {
             ("traced", "traced code"),
         ][self as usize]
     }
+}
+
+/// Adds up the time off the CPU for each reason. The longest comes first.
+pub fn time_by_reason<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> Vec<(Reason, u64)> {
+    let mut sums = FxHashMap::<Reason, u64>::default();
+    for (reason, elapsed_ns) in
+        samples.into_iter().filter_map(|sample| Some((sample.reason?, sample.cost.elapsed_ns)))
+    {
+        let sum = sums.entry(reason).or_default();
+        *sum = sum.saturating_add(elapsed_ns);
+    }
+    let mut sums = Vec::from_iter(sums);
+    sums.sort_by_key(|(reason, elapsed_ns)| (!elapsed_ns, reason.name()));
+    sums
 }
 
 #[derive(Default)]
@@ -161,7 +197,7 @@ impl Samples {
     pub fn totals(&self) -> Vec<Sample> {
         let (mut totals, mut positions) = (Vec::<Sample>::new(), FxHashMap::default());
         for sample in &self.all {
-            let key = (sample.stack, sample.thread, sample.category, sample.root);
+            let key = (sample.stack, sample.thread, sample.category, sample.root, sample.reason);
             let position = *positions.entry(key).or_insert(totals.len() as u32);
             match totals.get_mut(position as usize) {
                 Some(total) => total.cost.add(sample.cost),

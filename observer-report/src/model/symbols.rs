@@ -101,6 +101,11 @@ impl Symbols {
         self.named(FunctionName { kind: FunctionKind::Unknown, owner, name: name.into(), signature })
     }
 
+    pub fn idle(&mut self) -> u32 {
+        let (owner, signature) = Default::default();
+        self.named(FunctionName { kind: FunctionKind::Idle, owner, name: "<idle>".into(), signature })
+    }
+
     /// A stack that does not reach its thread's first frame gets a root that says why.
     pub fn root(&mut self, end: &StackEnd) -> Option<u32> {
         Some(match end {
@@ -162,6 +167,15 @@ impl Symbols {
                 };
                 push(&mut self.functions, if real.is_some() { renamed() } else { function.clone() })
             });
+        // The frames of an unmounted virtual thread come without their bytecode.
+        let known = &mut self.functions[id as usize];
+        if real.is_none()
+            && known.bytecode.is_none()
+            && function.bytecode.is_some()
+            && known.file == function.file
+        {
+            *known = function.clone();
+        }
         function
             .memo
             .store(self.memo_key, u64::from(id) | real.map_or(0, |real| u64::from(real) + 1) << u32::BITS);

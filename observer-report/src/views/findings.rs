@@ -1,12 +1,17 @@
 //! What stands out in a profile, in plain sentences.
 
+use observer_events::event::idle::is_in_jdk;
+use observer_events::event::sample::ThreadRole;
 use observer_events::event::stack::{JavaFrame, Stack, StackElement};
+use observer_events::event::wait::WaitKind;
 use rustc_hash::FxHashMap;
 
 use super::context::{millions, percent};
-use crate::model::{Category, Profile, Projection, Source, Span, SpanKind};
+use crate::model::{Category, Profile, Projection, Reason, Source, Span, SpanKind, time_by_reason};
 
-const JDK_PACKAGES: [&str; 3] = ["java/", "jdk/", "sun/"];
+/// Threads that wait for a CPU for this share of the time that they want one are starved, if that is this much of the run.
+const STARVED_PERCENT: u64 = 25;
+const STARVED_PERCENT_OF_RUN: u64 = 10;
 /// Any busy JVM has some shorter wait under way as the run ends.
 const STUCK_NS: u64 = 250_000_000;
 const MOST_STUCK: usize = 5;
@@ -33,12 +38,10 @@ fn heaviest(spans: impl Iterator<Item = (String, u64)>) -> Option<(String, u64)>
     sums.into_iter().max_by(|a, b| (a.1, &a.0).cmp(&(b.1, &b.0)))
 }
 
-/// Gives the innermost frame whose class begins with none of the `skipped`.
-fn frame_outside<'a>(stack: &'a Stack, skipped: &[&str]) -> Option<&'a JavaFrame> {
+/// Gives the innermost frame whose class is not skipped.
+fn frame_outside(stack: &Stack, is_skipped: fn(&str) -> bool) -> Option<&JavaFrame> {
     stack.frames.iter().find_map(|frame| match frame {
-        StackElement::Java { frame, .. } if !skipped.iter().any(|start| frame.class.starts_with(start)) => {
-            Some(&**frame)
-        }
+        StackElement::Java { frame, .. } if !is_skipped(&frame.class) => Some(&**frame),
         _ => None,
     })
 }
@@ -55,11 +58,10 @@ fn stuck_threads(profile: &Profile) -> Vec<String> {
         if span.kind == SpanKind::Safepoint {
             return format!("A safepoint has lasted {ms} ms, and has not ended.");
         }
-        let place =
-            span.stack.as_deref().and_then(|stack| frame_outside(stack, &JDK_PACKAGES)).map(|frame| {
-                let line = frame.line.map(|line| format!(", line {line}")).unwrap_or_default();
-                format!(", in {}.{}{line}", frame.class.replace('/', "."), frame.method)
-            });
+        let place = span.stack.as_deref().and_then(|stack| frame_outside(stack, is_in_jdk)).map(|frame| {
+            let line = frame.line.map(|line| format!(", line {line}")).unwrap_or_default();
+            format!(", in {}.{}{line}", frame.class.replace('/', "."), frame.method)
+        });
         format!(
             "{thread} is still waiting, after {ms} ms or more, for a lock of class {}{}.",
             span.label,
@@ -75,9 +77,57 @@ fn stuck_threads(profile: &Profile) -> Vec<String> {
     sentences
 }
 
+fn deadlocks(profile: &Profile) -> impl Iterator<Item = String> {
+    profile.deadlocks.iter().take(MOST_STUCK).map(|(pid, deadlock)| {
+        format!(
+            "Deadlock in pid {pid}: {}. `jvmscope threads -p {pid}` shows their stacks.",
+            deadlock.describe()
+        )
+    })
+}
+
+/// A sentence if Java threads spent much of their time ready to run, and without a CPU.
+fn starvation(profile: &Profile) -> Option<String> {
+    let sampled = time_by_reason(&profile.totals);
+    let java_threads = || profile.threads.all.iter().filter(|thread| thread.role == ThreadRole::Java);
+    let waited_ns = |kind: WaitKind| {
+        let in_samples =
+            sampled.iter().filter(|(reason, _)| *reason == Reason::Wait(kind)).map(|(_, ns)| *ns);
+        java_threads()
+            .map(|thread| thread.waited_ns[kind as usize])
+            .chain(in_samples)
+            .fold(0, u64::saturating_add)
+    };
+    let [run_queue_ns, throttled_ns] = [WaitKind::RunQueue, WaitKind::Throttled].map(waited_ns);
+    let ready_ns = run_queue_ns.saturating_add(throttled_ns);
+    let wanted_ns = java_threads().map(|thread| thread.cost.cpu_ns).fold(ready_ns, u64::saturating_add);
+    let is_starved = ready_ns / STARVED_PERCENT > wanted_ns / 100
+        && ready_ns / STARVED_PERCENT_OF_RUN > profile.covered().length_ns() / 100;
+    let (part_ns, how, remedy) = match throttled_ns > run_queue_ns {
+        true => (
+            throttled_ns,
+            "throttled by their cgroup's CPU quota",
+            "raise the container's CPU limit, or use less CPU",
+        ),
+        false => (
+            run_queue_ns,
+            "in the run queue",
+            "more threads want a CPU than there are CPUs, here or in other processes",
+        ),
+    };
+    is_starved.then(|| {
+        format!(
+            "Java threads were {how} for {} of the time that they could have run: {remedy}.",
+            percent(part_ns, wanted_ns)
+        )
+    })
+}
+
 /// The sentences are not escaped.
 pub fn findings(projection: &Projection<'_>) -> Vec<String> {
-    let (profile, mut found) = (projection.profile, stuck_threads(projection.profile));
+    let profile = projection.profile;
+    let mut found =
+        Vec::from_iter(deadlocks(profile).chain(stuck_threads(profile)).chain(starvation(profile)));
     let (cpu_ns, is_sampled, length_ns) =
         (profile.total().cpu_ns, profile.source == Source::Samples, profile.covered().length_ns());
     let [java_samples, cut_samples, _] = profile.java_samples();
@@ -125,7 +175,9 @@ pub fn findings(projection: &Projection<'_>) -> Vec<String> {
         ));
     }
     let asked = spans(SpanKind::Pause).filter(|span| span.label.contains("System.gc")).filter_map(|span| {
-        let caller = frame_outside(span.stack.as_ref()?, &["java/lang/Runtime", "java/lang/System"])?;
+        let caller = frame_outside(span.stack.as_ref()?, |class| {
+            matches!(class, "java/lang/Runtime" | "java/lang/System")
+        })?;
         Some((format!("{}.{}", caller.class.replace('/', "."), caller.method), span.duration_ns()))
     });
     if let Some((caller, duration_ns)) = heaviest(asked) {

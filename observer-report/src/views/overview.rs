@@ -13,8 +13,9 @@ use super::context::{Context, millions, percent};
 use super::findings::{cpu_by_category, findings};
 use super::functions::{self, Function};
 use super::json::{self, Figures};
+use super::threads::Wait;
 use crate::calltree;
-use crate::model::{Source, SpanKind};
+use crate::model::{Reason, Source, SpanKind};
 
 const FUNCTIONS: usize = 10;
 
@@ -46,6 +47,8 @@ struct Sampled {
     cut_samples: u64,
     broken_samples: u64,
     cpu: Vec<Cpu>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    waits: Vec<Wait>,
 }
 
 #[derive(Serialize)]
@@ -138,6 +141,7 @@ fn overview<'a>(context: &Context<'a>) -> Overview<'a> {
             cut_samples,
             broken_samples,
             cpu: cpu.collect(),
+            waits: Wait::of_samples(&profile.totals),
         }),
         traced: (!is_sampled).then_some(Traced { tracing_ns, events }),
         jvm_count: profile.jvm_count,
@@ -192,6 +196,22 @@ pub fn push(context: &Context<'_>, out: &mut Vec<u8>) {
             vec![millions(cpu.cpu_ns), percent(cpu.cpu_ns, context.total.cpu_ns), cpu.phrase.into()]
         };
         _ = write!(out, "\n{}", numeric_table(&["cpu ms", "share", "in"], cpu.iter().map(row)));
+    }
+    if let Some(Sampled { waits, .. }) = sampled.as_ref().filter(|sampled| !sampled.waits.is_empty()) {
+        let (idle, stalled): (Vec<_>, Vec<_>) =
+            waits.iter().partition(|wait| wait.kind == Reason::Idle.name());
+        let stalled_ns = stalled.iter().fold(0u64, |sum, wait| sum.saturating_add(wait.elapsed_ns));
+        let row = |wait: &Wait| {
+            vec![millions(wait.elapsed_ns), percent(wait.elapsed_ns, stalled_ns), wait.kind.into()]
+        };
+        let idle = idle
+            .into_iter()
+            .map(|wait| vec![millions(wait.elapsed_ns), String::new(), "idle: waiting for work".into()]);
+        _ = write!(
+            out,
+            "\n{}",
+            numeric_table(&["waited ms", "share", "in"], stalled.into_iter().map(row).chain(idle))
+        );
     }
     if let Some(Traced { events, .. }) = &traced {
         let row = |events: &Events<'_>| vec![events.count.to_string(), events.probe.into()];

@@ -11,7 +11,7 @@ use super::context::{Context, millions, percent};
 use super::json::{self, Figures};
 use crate::calltree::millis;
 use crate::cost::Measure;
-use crate::model::{Mode, Source, SpanKind, Thread};
+use crate::model::{Mode, Sample, Source, SpanKind, Thread, time_by_reason};
 
 /// One thread, or all that user mode shows as the JVM.
 pub struct Lane {
@@ -43,9 +43,18 @@ struct Row<'a> {
 }
 
 #[derive(Serialize)]
-struct Wait {
-    kind: &'static str,
-    elapsed_ns: u64,
+pub struct Wait {
+    pub kind: &'static str,
+    pub elapsed_ns: u64,
+}
+
+impl Wait {
+    pub fn of_samples<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> Vec<Self> {
+        time_by_reason(samples)
+            .into_iter()
+            .map(|(reason, elapsed_ns)| Self { kind: reason.name(), elapsed_ns })
+            .collect()
+    }
 }
 
 impl Lane {
@@ -106,15 +115,33 @@ fn heaviest<'a>(context: &Context<'a>, positions: &FxHashMap<u32, usize>, lanes:
     most.map(|most| most.map_or("", |(entry, _)| &context.entry(*entry).title)).collect()
 }
 
+/// Gives each lane's waits: those inside its calls, or those that were sampled.
+fn waits(context: &Context<'_>, lanes: &[Lane], positions: &FxHashMap<u32, usize>) -> Vec<Vec<Wait>> {
+    let mut samples = vec![Vec::new(); lanes.len()];
+    for (total, lane) in
+        context.profile.totals.iter().filter_map(|total| Some((total, positions.get(&total.thread)?)))
+    {
+        samples[*lane].push(total);
+    }
+    let of_lane = |(lane, samples): (&Lane, Vec<&Sample>)| {
+        let in_calls = WaitKind::ALL.into_iter().zip(lane.sum.waited_ns).filter(|(_, ns)| *ns > 0);
+        in_calls
+            .map(|(kind, elapsed_ns)| Wait { kind: kind.name(), elapsed_ns })
+            .chain(Wait::of_samples(samples))
+            .collect()
+    };
+    lanes.iter().zip(samples).map(of_lane).collect()
+}
+
 pub fn push(context: &Context<'_>, out: &mut Vec<u8>) {
     let (profile, source) = (context.profile, context.profile.source);
     let (lanes, positions) = lanes(context, source == Source::Samples);
     let heaviest = heaviest(context, &positions, lanes.len());
     let is_estimate = profile.spans.total(SpanKind::Lock).is_some_and(|total| total.is_estimate);
+    let waits = waits(context, &lanes, &positions);
     if context.request.json {
-        let rows = lanes.iter().zip(heaviest).map(|(lane @ Lane { sum, .. }, heaviest)| {
-            let waits = WaitKind::ALL.into_iter().zip(sum.waited_ns).filter(|(_, ns)| *ns > 0);
-            Row {
+        let rows =
+            lanes.iter().zip(heaviest).zip(waits).map(|((lane @ Lane { sum, .. }, heaviest), waits)| Row {
                 identity: lane.identity(),
                 figures: context.figures(sum.cost),
                 lock_wait_ns: sum.lock_ns,
@@ -122,11 +149,9 @@ pub fn push(context: &Context<'_>, out: &mut Vec<u8>) {
                 heaviest: (source != Source::Calls).then_some(heaviest),
                 events: (source != Source::Samples).then_some(sum.events),
                 lost: (source != Source::Samples).then_some(sum.lost),
-                waits: (source == Source::Calls).then(|| {
-                    waits.map(|(kind, elapsed_ns)| Wait { kind: kind.name(), elapsed_ns }).collect()
-                }),
-            }
-        });
+                waits: (source == Source::Calls || source == Source::Samples && context.has_elapsed)
+                    .then_some(waits),
+            });
         return json::push_list("threads", rows, out);
     }
     let mut columns = Vec::<(&str, Vec<String>)>::new();
@@ -162,6 +187,20 @@ pub fn push(context: &Context<'_>, out: &mut Vec<u8>) {
             .filter(|kind| lanes.iter().any(|lane| lane.sum.waited_ns[*kind as usize] > 0))
         {
             add(kind.name(), &|thread| Some(millis(thread.waited_ns[kind as usize])));
+        }
+    }
+    for kind in [WaitKind::RunQueue, WaitKind::Throttled]
+        .map(WaitKind::name)
+        .into_iter()
+        .filter(|_| source == Source::Samples)
+    {
+        let times = Vec::from_iter(
+            waits
+                .iter()
+                .map(|waits| waits.iter().find(|wait| wait.kind == kind).map_or(0, |wait| wait.elapsed_ns)),
+        );
+        if times.iter().any(|ns| *ns > 0) {
+            columns.insert(columns.len() - 2, (kind, times.into_iter().map(millions).collect()));
         }
     }
     let names = lanes.iter().zip(heaviest).map(|(lane, heaviest)| match heaviest {

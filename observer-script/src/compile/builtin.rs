@@ -1,6 +1,6 @@
 //! The built-in functions' names and signatures. A call that [`resolve`] accepts has a valid argument count.
 
-use observer_events::probe::GcField;
+use observer_events::probe::{DerivedField, GcField};
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::format::{self, Segment};
@@ -13,6 +13,7 @@ pub enum Builtin {
     /// A variant with a result, such as `sprintf`, returns the text instead of printing it.
     Print(Layout),
     Pause(GcField),
+    Derived(DerivedField),
     ReturnValue,
     /// Used by the tapsets. The argument is the `$argN` that HotSpot passes wrongly.
     Corrected,
@@ -71,6 +72,10 @@ const fn fixed(builtin: Builtin, parameters: &'static [Type], result: Option<Typ
 
 const fn library(function: LibraryFunction, parameters: &'static [Type], result: Type) -> Signature {
     fixed(Builtin::Library(function), parameters, Some(result))
+}
+
+const fn derived(field: DerivedField) -> (&'static str, Signature) {
+    (field.function(), fixed(Builtin::Derived(field), &[], Some(Text)))
 }
 
 const fn query(query: ContextQuery) -> Signature {
@@ -145,6 +150,7 @@ const SIGNATURES: &[(&str, Signature)] = &[
     ("stp_pid", query(ContextQuery::OwnPid)),
     ("lost_events", query(ContextQuery::LostEvents)),
     ("is_unhooked", library(LibraryFunction::IsUnhooked, &[Text, Text, Text], Long)),
+    ("__stack_is_idle", query(ContextQuery::IsIdle)),
     ("__coverage_family", library(LibraryFunction::CoverageFamily, &[], Text)),
     ("__coverage_change", query(ContextQuery::CoverageChange)),
     ("__gap_count_scale", query(ContextQuery::GapCountScale)),
@@ -163,6 +169,13 @@ const SIGNATURES: &[(&str, Signature)] = &[
     ("__wait_class", fixed(Builtin::OwnValue(1), &[], Some(Text))),
     ("__wait_elapsed_ns", fixed(Builtin::OwnValue(2), &[], Some(Long))),
     ("__corrected", fixed(Builtin::Corrected, &[Long], Some(Long))),
+    ("__wait_count", fixed(Builtin::OwnValue(3), &[], Some(Long))),
+    ("__wait_total_ns", fixed(Builtin::OwnValue(4), &[], Some(Long))),
+    derived(DerivedField::BlockerClass),
+    derived(DerivedField::BlockerOwner),
+    derived(DerivedField::IoKind),
+    derived(DerivedField::IoDetail),
+    derived(DerivedField::IoOperation),
     ("gc_collector", fixed(Builtin::Pause(GcField::Collector), &[], Some(Text))),
     ("gc_kind", fixed(Builtin::Pause(GcField::Kind), &[], Some(Text))),
     ("gc_cause", fixed(Builtin::Pause(GcField::Cause), &[], Some(Text))),

@@ -153,6 +153,14 @@ impl<'a> Captures<'a> {
             return Err(Diagnostic::new(span, format!("`{place}` is not a collection pause"))
                 .help("this is known only in `hotspot.gc_begin` and `hotspot.gc_end`"));
         }
+        if let Read::Derived(field) = read
+            && site.is_none_or(|site| site.mark != field.mark())
+        {
+            return Err(Diagnostic::new(
+                span,
+                format!("`{}` is known only at {}", field.function(), field.mark()),
+            ));
+        }
         let (last, available) = (read.last_argument(), site.map_or(0, |site| site.arguments));
         let probe = self.probe.filter(|_| last <= available).ok_or_else(|| {
             let count = count_of_arguments(available.into());

@@ -173,7 +173,8 @@ fn add_handlers(program: &mut Program, linked: &Linked<'_>, probes: &[Option<Pro
     });
     for (routine, index) in handlers {
         let binding = &linked.bindings[index];
-        plan.wants_unended_waits |= matches!(binding.trigger, Trigger::UnendedWait);
+        plan.wants_unended_waits |= matches!(binding.trigger, Trigger::UnendedWait | Trigger::PolledWaits);
+        plan.wants_unmounted_waits |= matches!(binding.trigger, Trigger::PolledWaits);
         let handler = Handler {
             routine,
             name: binding.name_in_script.clone(),
@@ -187,6 +188,7 @@ fn add_handlers(program: &mut Program, linked: &Linked<'_>, probes: &[Option<Pro
             (Trigger::Error(_), _) => program.error.push(handler),
             (Trigger::Coverage, _) => program.coverage.push(handler),
             (Trigger::UnendedWait, _) => program.unended_wait.push(handler),
+            (Trigger::PolledWaits, _) => program.polled_waits.push(handler),
             (Trigger::Timer(period), _) => program.timers.push((*period, handler)),
             (Trigger::Mark(site), Some(probe)) => {
                 program.on_probe.resize_with(program.on_probe.len().max(probe.index() + 1), Vec::new);

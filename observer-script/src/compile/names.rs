@@ -69,6 +69,7 @@ impl<'a> Names<'a> {
                         if matches!(
                             signature.builtin,
                             Builtin::Pause(_)
+                                | Builtin::Derived(_)
                                 | Builtin::ReturnValue
                                 | Builtin::Stack { .. }
                                 | Builtin::Library(program::LibraryFunction::Call(_))

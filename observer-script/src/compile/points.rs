@@ -62,6 +62,7 @@ pub enum Trigger {
     /// A change in a family's coverage.
     Coverage,
     UnendedWait,
+    PolledWaits,
     Timer(Period),
     Mark(Site),
 }
@@ -229,6 +230,9 @@ impl<'a> Expansion<'a> {
         }
         if point.path == "jvmscope.unended" && !point.has_arguments() {
             return self.bind(Trigger::UnendedWait, point_text(point), request);
+        }
+        if point.path == "jvmscope.polled" && !point.has_arguments() {
+            return self.bind(Trigger::PolledWaits, point_text(point), request);
         }
         let before = self.bindings.len();
         if let [argument @ (None | Some(Literal::Long(_)))] = &point.arguments[..] {

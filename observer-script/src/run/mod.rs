@@ -20,7 +20,7 @@ mod statistic;
 mod strings;
 
 use observer_events::event::coverage::{Change, Coverage};
-use observer_events::event::wait::UnendedWait;
+use observer_events::event::wait::{PolledWaits, UnendedWait};
 use observer_events::event::{
     Event, Flow, Loss, Origin, Pid, Sink, Start, Thread, Tid, Time, Unhooking, Update, Value,
 };
@@ -300,14 +300,24 @@ impl Evaluator {
         self.execution.state.unhooked.add(method);
     }
 
-    fn on_unended_wait(&mut self, thread: &Thread, wait: &UnendedWait, out: &mut Vec<u8>) {
+    /// The wait is an unended one, or the longest of `polled`.
+    fn on_wait(
+        &mut self,
+        thread: &Thread,
+        wait: &UnendedWait,
+        polled: Option<&PolledWaits>,
+        out: &mut Vec<u8>,
+    ) {
         self.advance_to(wait.time, out);
         let Self { program, execution, .. } = self;
         let (kind, class) = (wait.kind.name().into(), wait.class.clone().unwrap_or_default());
-        let values = [Value::Text(kind), Value::Text(class), Value::Int(wait.elapsed_ns as i64)];
+        let [count, total_ns] = polled.map_or([1, wait.elapsed_ns], |waits| [waits.count, waits.total_ns]);
+        let [elapsed_ns, count, total_ns] =
+            [wait.elapsed_ns, count, total_ns].map(|number| Value::Int(number as i64));
+        let values = [Value::Text(kind), Value::Text(class), elapsed_ns, count, total_ns];
         let context =
             Context { values: &values, stack: wait.stack.as_deref(), ..own_context(thread, wait.time) };
-        for handler in &program.unended_wait {
+        for handler in if polled.is_some() { &program.polled_waits } else { &program.unended_wait } {
             if execution.fatal.is_none() {
                 execution.run(program, handler, &context, program.limits.actions, out);
             }
@@ -372,7 +382,10 @@ impl Sink for Evaluator {
                 return self.execution.flow();
             }
             Update::Unhooking(unhooking) => self.on_unhooking(unhooking),
-            Update::UnendedWait(thread, wait) => self.on_unended_wait(thread, wait, out),
+            Update::UnendedWait(thread, wait) if wait.kind.family().is_some() => {
+                self.on_wait(thread, wait, None, out)
+            }
+            Update::PolledWaits(thread, waits) => self.on_wait(thread, &waits.longest, Some(waits), out),
             Update::JvmBegan(info) => self.execution.fallbacks.jvm_began(info),
             Update::JvmEnded(_, pid) => self.on_jvm_ended(pid),
             Update::ThreadEnded(thread) => self.on_thread_ended(thread),

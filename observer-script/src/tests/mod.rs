@@ -131,6 +131,7 @@ impl Run {
                 _ => Value::Int(address.offsets[usize::from(address.loads)].into()),
             },
             Read::TextAt { .. } => Value::Text("far".into()),
+            Read::Derived(field) => Value::Text(format!("{field:?}").into()),
             Read::Pause(query) => Value::Text(format!("{query:?}").into()),
             Read::NulTerminated { pointer } => match passed(pointer) {
                 Text(text) => Value::Text(text.into()),

@@ -49,9 +49,11 @@ fn thread_indent_nests_calls_for_each_thread() {
 fn every_alias_has_its_name_and_lists_its_fields_in_probestr() {
     let mut run = Run::start(r#"probe hotspot.* { log(name . " " . probestr) }"#);
     let mut expected = String::new();
-    for alias in catalog().aliases.iter().filter(|alias| alias.group != "jni") {
+    for alias in catalog().aliases.iter().filter(|alias| alias.group != "jni" && alias.group != "io") {
         let (mut arguments, mut shown) = (Vec::new(), Vec::new());
-        for field in alias.fields.iter().filter(|field| !matches!(field.read, Read::Pause(_))) {
+        for field in
+            alias.fields.iter().filter(|field| !matches!(field.read, Read::Pause(_) | Read::Derived(_)))
+        {
             let (name, number) = (field.name.as_str(), arguments.len() as i64 + 20);
             let is_hex = matches!(name, "classloader_id" | "code" | "parker")
                 || matches!((alias.group.as_str(), name), ("monitor", "id") | ("alloc", "size"));

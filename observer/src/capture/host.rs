@@ -63,6 +63,29 @@ fn offsets(btf: &Btf<'_>) -> Result<KernelOffsets> {
         table_files: btf.offset("fdtable.fd")?,
         file_dentry: btf.offset("file.f_path.dentry")?,
         dentry_name: btf.offset("dentry.d_name.name")?,
+        dentry_parent: btf.offset("dentry.d_parent")?,
+        table_length: btf.offset("fdtable.max_fds")?,
+        file_mount: btf.offset("file.f_path.mnt")?,
+        file_inode: btf.offset("file.f_inode")?,
+        file_private: btf.offset("file.private_data")?,
+        inode_mode: btf.offset("inode.i_mode")?,
+        mount_root: btf.offset("vfsmount.mnt_root")?,
+        mount_vfsmount: btf.offset("mount.mnt")?,
+        mount_parent: btf.offset("mount.mnt_parent")?,
+        mount_point: btf.offset("mount.mnt_mountpoint")?,
+        task_fs: btf.offset("task_struct.fs")?,
+        fs_root: btf.offset("fs_struct.root")?,
+        socket_sock: btf.offset("socket.sk")?,
+        sock_family: btf.offset("sock_common.skc_family")?,
+        sock_peer_port: btf.offset("sock_common.skc_dport")?,
+        sock_peer_v4: btf.offset("sock_common.skc_daddr")?,
+        // A kernel without IPv6 has no socket that would need this.
+        sock_peer_v6: btf.offset("sock_common.skc_v6_daddr").unwrap_or(0),
+        task_run_queue: btf.offset("task_struct.se.cfs_rq").unwrap_or(0),
+        run_queue_throttled: btf
+            .offset("cfs_rq.throttled_clock_self_time")
+            .or_else(|_| btf.offset("cfs_rq.throttled_clock_pelt_time"))
+            .unwrap_or(0),
     })
 }
 

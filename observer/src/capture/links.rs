@@ -96,7 +96,9 @@ impl UprobeSet {
 
     pub fn attach(&mut self) -> Result<()> {
         let mut links = OpenLinks { descriptors: Vec::new(), lease: self.lease.clone() };
-        if let Err(error) = self.linker.link(self.pid, &self.file, &self.uprobes, &mut links.descriptors) {
+        if !self.uprobes.is_empty()
+            && let Err(error) = self.linker.link(self.pid, &self.file, &self.uprobes, &mut links.descriptors)
+        {
             let usual = "this needs CONFIG_UPROBE_EVENTS and, for perf links, CAP_SYS_ADMIN and a descriptor for each";
             let remedy =
                 error.downcast_ref().and_then(Privileges::perf_paranoid_remedy).unwrap_or(usual.into());

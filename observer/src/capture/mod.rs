@@ -5,7 +5,9 @@
 mod btf;
 mod calibration;
 mod detach;
+pub mod endpoint;
 mod host;
+pub mod io_calls;
 mod links;
 mod mapped;
 mod object;
@@ -26,7 +28,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::{Context, Result};
 use aya::maps::{Array, HashMap, MapData};
 use observer_ebpf::spec::{Config, Cookie, Spec};
-use observer_ebpf::state::{Control, JvmState, MAX_JVMS, MAX_TREE_PROCESSES, METHOD_SLOTS, MethodSlot};
+use observer_ebpf::state::{
+    Control, JvmState, MAX_JVMS, MAX_TREE_PROCESSES, METHOD_SLOTS, MethodSlot, THROTTLE_SLOTS,
+};
 use observer_ebpf::walk::Layout;
 use observer_events::event::{Pid, Tid};
 use observer_events::probe::{Mark, Sampling, Timing};
@@ -43,6 +47,7 @@ use self::specs::{SpecId, Specs};
 use self::sys::{ProgramKind, Uprobe};
 pub use self::template::SpecTemplate;
 pub use self::timers::{Timers, sampling_shortfall, warn_of_sampling_shortfall};
+pub use self::tracepoints::IO_NUMBER;
 use crate::arch::Arch;
 use crate::target::{Library, ProcessTree, Site};
 
@@ -72,10 +77,17 @@ pub struct Settings {
     pub timing: Timing,
     /// Report each time that a traced thread gets a CPU.
     pub reports_switches: bool,
+    /// Read what threads park on.
+    pub reads_blockers: bool,
     pub sampling: Option<Sampling>,
 }
 
 impl Settings {
+    /// Whether the kernel says why each traced thread was off the CPU.
+    fn explains_waits(&self) -> bool {
+        self.reports_switches && self.timing == Timing::WithCpu && crate::arch::x86_64::IS_HOST
+    }
+
     /// Asks for nothing that is optional.
     pub fn minimal(ring_bytes: u32, links: LinkKind, timing: Timing) -> Self {
         Self {
@@ -87,6 +99,7 @@ impl Settings {
             walks_stacks: false,
             timing,
             reports_switches: false,
+            reads_blockers: false,
             sampling: None,
         }
     }
@@ -162,10 +175,11 @@ impl Drop for Attachment {
 }
 
 impl Capture {
-    /// `in_kernel` lists the system calls and kernel tracepoints to trace, each with the template for its spec.
+    /// `in_kernel` lists the system calls and kernel tracepoints to trace, each with the template for its spec and its
+    /// account.
     pub fn load(
         settings: &Settings,
-        in_kernel: &[(&Mark, &SpecTemplate)],
+        in_kernel: &[(&Mark, &SpecTemplate, u16)],
     ) -> Result<(Self, Ring, ProcessTree)> {
         let kernel = Kernel::inspect()?;
         let config = Config {
@@ -179,11 +193,17 @@ impl Capture {
             walks_stacks: settings.walks_stacks.into(),
             times_calls: (settings.timing != Timing::Off).into(),
             reports_switches: settings.reports_switches.into(),
+            explains_waits: settings.explains_waits().into(),
+            reads_blockers: settings.reads_blockers.into(),
             sample_bytes: settings.sampling.map_or(0, Sampling::stack_bytes),
             libjvm_code_pages: (MIN_LIBJVM_CODE_BYTES / procfs::page_size()) as u32,
             never: 0,
         };
+        let follows_throttling = (settings.explains_waits()
+            || settings.sampling.is_some_and(|sampling| sampling.wall))
+            && kernel.offsets.run_queue_throttled != 0;
         let sizes = [
+            ("THROTTLED_NS", if follows_throttling { THROTTLE_SLOTS } else { 1 }),
             ("RING", settings.ring_bytes),
             ("TREE", if settings.launches { MAX_TREE_PROCESSES as u32 } else { 1 }),
             ("CODE_PAGES", if settings.discovers { MAX_MEASURED_PROCESSES } else { 1 }),
@@ -192,6 +212,8 @@ impl Capture {
         ];
         let logs = tracing::enabled!(tracing::Level::DEBUG);
         let object = Object::load(&config, &sizes, logs)?;
+        let mut io_calls: Array<MapData, u32> = object.typed_map("IO_CALLS")?;
+        io_calls::all().try_for_each(|(number, class)| io_calls.set(number, class, 0))?;
         tracing::debug!("maps created");
 
         let linker = Linker::load(&object, kernel.has_uprobe_multi && settings.links == LinkKind::Auto)?;
@@ -201,6 +223,9 @@ impl Capture {
             ("sched_process_fork", c"sched_process_fork", settings.launches),
             ("sys_enter", c"sys_enter", settings.launches),
             ("thread_created", c"sched_process_fork", settings.discovers),
+            ("sched_waking", c"sched_waking", settings.explains_waits()),
+            // A tracepoint runs its programs in order, so throttling is reported before the thread that suffered it.
+            ("throttling_ended", c"sched_switch", follows_throttling),
             (
                 "sched_switch",
                 c"sched_switch",
@@ -210,7 +235,7 @@ impl Capture {
         let mut kernel_links = Vec::new();
         let mut log = None;
         for (program_name, name, _) in programs.into_iter().filter(|(.., needed)| *needed) {
-            let program = object.load_program(program_name, ProgramKind::RawTracepoint)?;
+            let program = object.load_non_sleepable(program_name, ProgramKind::RawTracepoint, None)?;
             let link = sys::link_raw_tracepoint(program.as_fd(), name);
             kernel_links.push(link.with_context(|| format!("cannot attach to the tracepoint {name:?}"))?);
             if logs && program_name == "sched_process_fork" {
@@ -238,11 +263,11 @@ impl Capture {
         if !in_kernel.is_empty() {
             let btf = btf::Btf::parse(&kernel.btf)?;
             let mut specs = Vec::new();
-            for (mark, template) in in_kernel {
+            for &(mark, template, account) in in_kernel {
                 let spec = tracepoints::spec(mark, template, &btf)
                     .with_context(|| format!("cannot trace {mark}"))?;
-                let id = capture.specs.id(&spec)?;
-                specs.push((*mark, *id));
+                let id = capture.specs.id(&Spec { account, ..spec })?;
+                specs.push((mark, *id));
                 capture.kernel_specs.push(id);
             }
             capture.kernel_links.extend(tracepoints::attach(&object, &specs)?);

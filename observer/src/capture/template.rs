@@ -64,7 +64,7 @@ impl SpecTemplate {
 
     fn location(&mut self, read: Read) -> Location {
         let (pointer, length) = match read {
-            Read::Pause(_) => return Location::Derived,
+            Read::Pause(_) | Read::Derived(_) => return Location::Derived,
             Read::Int { arg } => return Location::Operand(self.operand(OperandSource::Argument(arg))),
             Read::Corrected { arg } => {
                 return Location::Operand(self.operand(OperandSource::Correction(arg)));

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, MapData};
-use observer_ebpf::spec::{MAX_SYSCALLS, PATCHED_SPEC, Spec, TRACEPOINT_ARGUMENTS};
+use observer_ebpf::spec::{MAX_SYSCALLS, PATCHED_SPEC, Spec, TRACEPOINT_ARGUMENTS, io_register};
 use observer_events::probe::{Mark, MarkKind};
 
 use super::btf::Btf;
@@ -16,7 +16,15 @@ use super::template::SpecTemplate;
 use crate::arch::x86_64::SYSCALL_OPERANDS;
 use crate::target::{Argument, Arguments, Computed, Site};
 
+/// The argument of `jvmscope.io` that has the system call's number.
+pub const IO_NUMBER: u8 = 3;
+
 pub fn spec(mark: &Mark, template: &SpecTemplate, btf: &Btf<'_>) -> Result<Spec> {
+    let values_in = |registers: &mut dyn Iterator<Item = usize>| {
+        let values =
+            registers.map(|word| Argument::Value(super::operand::whole_register(word as u8))).collect();
+        Arguments::Computed(Computed { values, ..Computed::default() })
+    };
     let arguments = if mark.kind == MarkKind::Tracepoint {
         let count = btf.tracepoint_arguments(&mark.name).with_context(|| {
             let near = observer_events::suggest::nearest(&mark.name, btf.tracepoints());
@@ -25,13 +33,14 @@ pub fn spec(mark: &Mark, template: &SpecTemplate, btf: &Btf<'_>) -> Result<Spec>
                 near.map(|near| format!("; did you mean {near}?")).unwrap_or_default()
             )
         })?;
-        let values = (0..count.min(TRACEPOINT_ARGUMENTS))
-            .map(|word| Argument::Value(super::operand::whole_register(word as u8)))
-            .collect();
-        Arguments::Computed(Computed { values, ..Computed::default() })
+        values_in(&mut (0..count.min(TRACEPOINT_ARGUMENTS)))
     } else {
         ensure!(crate::arch::x86_64::IS_HOST, "system calls are traced on x86-64 only");
-        Arguments::Usdt(SYSCALL_OPERANDS.into())
+        if *mark == Mark::io() {
+            values_in(&mut [io_register::BYTES, io_register::DURATION, io_register::NUMBER].into_iter())
+        } else {
+            Arguments::Usdt(SYSCALL_OPERANDS.into())
+        }
     };
     template.spec(None, &Site { address: 0, file_offset: 0, semaphore_offset: 0, arguments })
 }
@@ -54,6 +63,16 @@ pub fn attach(object: &Object, specs: &[(&Mark, u16)]) -> Result<Vec<OwnedFd>> {
                     Some((PATCHED_SPEC, (*spec).into())),
                 )?,
                 &mark.name,
+            )?;
+        } else if **mark == Mark::io() {
+            link(object.load_non_sleepable("io_entry", RawTracepoint, None)?, "sys_enter")?;
+            link(
+                object.load_non_sleepable(
+                    "io_return",
+                    RawTracepoint,
+                    Some((PATCHED_SPEC, (*spec).into())),
+                )?,
+                "sys_exit",
             )?;
         } else {
             let number = mark

@@ -107,6 +107,7 @@ pub fn prepare(args: CallsArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let options = Options {
         roots: Patterns::new(&root),
         max_nodes: shape.max_nodes().unwrap_or(Options::DEFAULT_NODES),
+        finds_completers: !no_cpu,
         ..Options::default()
     };
     let mut printer = Printer::new(

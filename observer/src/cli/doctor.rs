@@ -188,6 +188,19 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
             Limited(unknown.into(), missing_symbols.clone().unwrap_or_else(use_known_release)),
         );
     }
+    check(
+        "deadlock",
+        match jvm.deadlocks().as_deref() {
+            Ok([]) => Passed("no threads are deadlocked".into()),
+            Ok([first, ..]) => Problem(
+                format!("it has a deadlock: {}", first.describe()),
+                "see the stacks with `jvmscope threads`".into(),
+            ),
+            Err(error) => {
+                Limited(format!("deadlocks were not looked for: {error:#}"), "try `jvmscope threads`".into())
+            }
+        },
+    );
     check_events(&groups, missing_symbols, &mut check);
     check(
         "attach",

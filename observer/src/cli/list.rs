@@ -169,7 +169,7 @@ mod tests {
         let catalog = catalog();
         let count = |pattern| render(&catalog, pattern, Detail::Names).unwrap().lines().count();
         let patterns = ["hotspot.*", "*.*", "hotspot.jni.*", "hotspot.jni.**", "**", "jni", "gc_*"];
-        assert_eq!(patterns.map(count), [48, 48, 238, 475, 523, 475, 2]);
+        assert_eq!(patterns.map(count), [48, 49, 238, 475, 524, 475, 2]);
     }
 
     #[test]

@@ -9,10 +9,11 @@ macro_rules! embed {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../tapsets/tools/", $name, ".stp")))),*] };
 }
 
-const TOOLS: [(&str, &str); 12] = embed![
+const TOOLS: [(&str, &str); 13] = embed![
     "gc",
     "safepoints",
     "locks",
+    "io",
     "allocs",
     "methods",
     "classes",

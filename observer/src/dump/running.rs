@@ -87,6 +87,7 @@ impl TopFrames {
             role: ThreadRole::Java,
             weight_ns: 0,
             is_blocked: false,
+            wait: None,
             frames,
             end: StackEnd::Complete,
         };

@@ -13,11 +13,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use observer_events::event::coverage::Family;
 use observer_events::event::jvm::{JvmInfo, JvmStats, MemoryUsage, PerfCounters, Safepoint};
+use observer_events::event::wait::Deadlock;
 use observer_events::event::{Pid, Time};
 
 pub use self::histogram::DurationHistogram;
 use self::rates::{Quantities, Rates};
 pub use self::watcher::{Options, Watcher};
+
+const MOST_DEADLOCKS_SHOWN: usize = 3;
 
 #[derive(Clone, Default)]
 pub struct SharedFleet(Arc<Mutex<Fleet>>);
@@ -170,6 +173,22 @@ impl WatchedJvm {
         self.stats.as_ref()?.safepoint.as_ref()
     }
 
+    /// `None` if it is not known whether the JVM has any.
+    pub fn deadlocks(&self) -> Option<&[Deadlock]> {
+        self.stats.as_ref()?.deadlocks.as_deref()
+    }
+
+    pub fn deadlocked_threads(&self) -> Option<u64> {
+        Some(self.deadlocks()?.iter().map(|deadlock| deadlock.threads.len() as u64).sum())
+    }
+
+    /// Says why the JVM is stuck, as the ends of sentences about it. They are not escaped.
+    pub fn stalls(&self) -> impl Iterator<Item = String> {
+        let deadlocks = self.deadlocks().unwrap_or_default().iter().take(MOST_DEADLOCKS_SHOWN);
+        let deadlocks = deadlocks.map(|deadlock| format!("has a DEADLOCK: {}", deadlock.describe()));
+        self.safepoint().and_then(Safepoint::stall).into_iter().chain(deadlocks)
+    }
+
     /// Whether the JVM's memory does not show if a safepoint is in progress, and no probe has seen one end.
     pub fn may_be_frozen(&self) -> bool {
         self.safepoint().is_none() && self.safepoints.count == 0
@@ -197,6 +216,7 @@ impl WatchedJvm {
     /// Makes a JVM with probes of every family, and no counters.
     pub fn example(pid: u32, main_class: &str) -> Self {
         let stats = JvmStats {
+            deadlocks: None,
             time: Time::default(),
             pid: Pid(pid),
             cpu_ns: 0,

@@ -2,9 +2,10 @@
 
 use anyhow::{Context, Result, ensure};
 use bytemuck::Zeroable;
+use observer_ebpf::blocker::ObjectLayout;
 use observer_ebpf::walk::{self, BLOB_BYTES, CodeHeap, Layout, MAX_CODE_HEAPS};
 
-use super::heap::well_known_class;
+use super::heap::{Heap, ReferenceFormat, well_known_class};
 use super::memory::{Address, Memory};
 use super::{Flags, Vm, fields};
 use crate::arch::x86_64;
@@ -48,6 +49,57 @@ impl Vm {
             layout.coloured = flags.has_coloured_pointers(self).into();
         }
         Ok(layout)
+    }
+
+    /// Adds the part that reads what a thread waits on. `Thread` must have been loaded.
+    pub fn blocker_layout(&self, flags: &Flags, layout: Layout) -> Result<Layout> {
+        let offset = |names: &[&str]| self.offset(names).map(|offset| offset as u32);
+        let field = |class: &str, name: &str| -> Result<u32> {
+            let found = fields::instance_offset(self, well_known_class(self, class)?, name)?;
+            Ok(found.with_context(|| format!("{class} has no field `{name}`"))? as u32)
+        };
+        let heap = Heap::read(self, flags)?;
+        let (class, mask) = (heap.class_word(), |bytes: u64| u64::MAX >> (64 - 8 * bytes));
+        let (reference_base, reference_shift) = match heap.field_format() {
+            ReferenceFormat::Compressed { base, shift } => (base, shift.into()),
+            ReferenceFormat::Plain | ReferenceFormat::Coloured => (0, 0),
+        };
+        let (holder, own_thread) =
+            (field("Thread", "holder").unwrap_or(0), offset(&["JavaThread::_threadObj"])?);
+        let objects = ObjectLayout {
+            reference_base,
+            class_base: class.base,
+            reference_mask: mask(heap.reference_bytes()),
+            class_mask: mask(class.bytes.into()),
+            reference_shift,
+            class_offset: class.offset as u32,
+            class_unused_bits: class.unused_low_bits.into(),
+            class_shift: class.shift.into(),
+            has_handles: self.holds_objects_by_handle()?.into(),
+            own_thread,
+            running_thread: offset(&["JavaThread::_vthread"]).unwrap_or(own_thread),
+            holder,
+            status: field(if holder == 0 { "Thread" } else { "Thread_FieldHolder" }, "threadStatus")?,
+            park_blocker: field("Thread", "parkBlocker")?,
+            java_id: field("Thread", "tid")?,
+            java_thread: field("Thread", "eetop")?,
+            // It is the only field of a direct subclass of `Object`, which may not have been loaded yet.
+            owner: heap.array_length.next_multiple_of(heap.reference_bytes()) as u32,
+            pending_monitor: offset(&[
+                "JavaThread::_current_pending_monitor",
+                "Thread::_current_pending_monitor",
+            ])?,
+            waiting_monitor: offset(&[
+                "JavaThread::_current_waiting_monitor",
+                "Thread::_current_waiting_monitor",
+            ])?,
+            monitor_object: if heap.has_stale_references() {
+                0
+            } else {
+                offset(&["ObjectMonitor::_object"])?
+            },
+        };
+        Ok(Layout { objects, coloured: flags.has_coloured_pointers(self).into(), ..layout })
     }
 
     /// Adds the part that walks stacks. The interpreter must have been generated. An error names what this JDK lacks.

@@ -166,7 +166,9 @@ impl Session {
             }
             self.attach_to_discovered()?;
             if is_due(&mut last_examined, EXAMINE_WAITS_EVERY) {
-                examine_long_waits(&mut self.registry, || !self.shutdown.has_ended());
+                examine_long_waits(&mut self.registry, &mut self.output.pipeline, || {
+                    !self.shutdown.has_ended()
+                });
             }
             if is_due(&mut last_housekeeping, HOUSEKEEPING_EVERY) {
                 self.do_housekeeping();
@@ -189,12 +191,14 @@ impl Session {
             return Ok(calls);
         }
         calls += self.sources.read_others(began_ns, &mut self.registry, &mut self.output)?;
-        if !is_last_round {
-            if let Some(sampler) = &mut self.sources.sampler {
-                sampler.sample_blocked_threads(began_ns, &mut self.registry, &mut self.output.pipeline);
-            }
-            self.output.pipeline.tick(self.registry.watermark(began_ns));
+        let (Sources { sampler, polling, .. }, pipeline) = (&mut self.sources, &mut self.output.pipeline);
+        if let Some(sampler) = sampler {
+            sampler.sample_blocked_threads(began_ns, is_last_round, &mut self.registry, pipeline);
         }
+        if !is_last_round {
+            pipeline.tick(self.registry.watermark(began_ns));
+        }
+        polling.sample_unmounted(is_last_round, sampler.as_mut(), &mut self.registry, pipeline);
         Ok(calls)
     }
 
@@ -261,8 +265,9 @@ impl Session {
         self.registry.jvms.values().filter(|jvm| is_wanted(jvm)).map(Jvm::instance).collect()
     }
 
-    /// Reads a watched JVM's statistics. For a traced JVM it only notes a safepoint, to know its age at the end.
+    /// Looks for deadlocks, and reads a watched JVM's statistics. For a traced JVM it only notes a safepoint, to know its age at the end.
     fn poll_jvm(&mut self, instance: u32) {
+        self.sources.polling.find_deadlocks(instance, false, &mut self.registry, &mut self.output.pipeline);
         let Some(jvm) = self.registry.jvms.get_mut(&instance).filter(|jvm| jvm.stage == Stage::Traced) else {
             return;
         };
@@ -305,13 +310,19 @@ impl Session {
         let instance = jvm.instance();
         self.registry.jvms.insert(instance, jvm);
         self.attached_jvms += 1;
-        self.poll_jvm(instance);
+        self.sources.polling.find_earlier_waits(instance, &mut self.registry, &mut self.output.pipeline);
+        if self.purpose == Purpose::Watch {
+            self.poll_jvm(instance);
+        } else if let Some(jvm) = self.registry.jvms.get_mut(&instance) {
+            jvm.current_safepoint();
+        }
         Ok(())
     }
 
     /// Stops tracing a JVM whose last record has been read.
     fn remove_jvm(&mut self, instance: u32) {
         let pipeline = &mut self.output.pipeline;
+        self.sources.polling.find_deadlocks(instance, true, &mut self.registry, pipeline);
         let agent = self.sources.agent.as_mut().and_then(|source| source.remove(instance));
         if let Some(governor) = &mut self.sources.governor {
             for report in governor.remove(instance) {
@@ -385,8 +396,13 @@ impl Session {
     fn explain_losses(&self) -> u64 {
         let missed = self.capture.control.missed_switches.load(SeqCst);
         if missed > 0 && self.registry.measures_cpu() {
+            let effect = if self.sources.agent.is_some() {
+                "some CPU times are too high"
+            } else {
+                "some waits have no reason"
+            };
             notice::warn(format_args!(
-                "{missed} context switches were lost because the ring buffer was full, so some CPU times are too high; raise --ring-size"
+                "{missed} context switches were lost because the ring buffer was full, so {effect}; raise --ring-size"
             ));
         }
         let starved = self.capture.control.events_without_storage.load(SeqCst);

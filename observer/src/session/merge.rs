@@ -10,7 +10,7 @@ use observer_events::event::Pid;
 use super::budget::{self, Governor};
 use super::jvm::Registry;
 use super::output::Output;
-use super::sources::{AgentSource, Lookahead, RingSource, SampleSource};
+use super::sources::{AgentSource, Lookahead, Polling, RingSource, SampleSource};
 use crate::capture::{Ring, read_pod, time_of};
 
 pub struct Sources {
@@ -22,6 +22,7 @@ pub struct Sources {
     pub sampler: Option<SampleSource>,
     /// This is present with an overhead budget.
     pub governor: Option<Governor>,
+    pub polling: Polling,
 }
 
 /// Why [`Sources::read_ring`] has returned.

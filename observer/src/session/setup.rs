@@ -16,7 +16,7 @@ use super::output::Output;
 use super::probes::{self, Probe};
 use super::request::{Purpose, Request, Target};
 use super::shutdown::Shutdown;
-use super::sources::{AgentSource, RingSource, SampleSource};
+use super::sources::{AgentSource, Polling, RingSource, SampleSource};
 use crate::capture::{self, Capture, Settings};
 use crate::target::{self, Launch};
 use crate::writer::Writer;
@@ -32,6 +32,7 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Wri
         request;
     let (timer, timing, launches) = (plan.timer(), plan.timing, settings.launches);
     let measures_cpu = timing == Timing::WithCpu;
+    let polling = Polling::new(&plan, purpose);
 
     let mut pipeline = EventPipeline::new(&mut plan, catalog, filter, sink);
     pipeline.has_stack_pointers = !instruments;
@@ -40,6 +41,7 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Wri
         probes::assign_families(&mut probes, budget.sheddable);
     }
     settings.walks_stacks = probes.iter().any(|probe| probe.captured_frames > 0 && !probe.is_timer());
+    settings.reads_blockers = probes.iter().any(|probe| probe.reads_blockers);
     let probes: Rc<[Probe]> = probes.into();
     let agent = instruments
         .then(|| AgentSource::new(&probes, &pipeline, launches, ring_bytes, budget.share, measures_cpu))
@@ -72,7 +74,7 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Wri
     let shutdown = Shutdown::catch_signals(control.clone(), pools, ignored_signals)?;
     let mut registry = Registry::new(measures_cpu);
     let began = registry.now();
-    let sources = Sources { ring, records, agent, sampler, governor };
+    let sources = Sources { ring, records, agent, sampler, governor, polling };
     let mut session =
         Session::new(capture, probes, purpose, registry, sources, Output { pipeline, writer }, shutdown);
     let target = match target {
@@ -108,11 +110,12 @@ fn capture_settings(
         launches: matches!(target, Target::Launch { .. }),
         discovers: matches!(target, Target::All),
         filters_methods: filter.selects_classes(),
-        // That is known once the probes have been assembled.
+        // These two are known once the probes have been assembled.
         walks_stacks: false,
         sampling: plan.timer().map(|(_, sampling)| sampling),
-        // Without `--no-cpu`, a script or a recording must also have the right CPU for each call.
-        reports_switches: *instruments && plan.timing != Timing::WithoutCpu,
+        reads_blockers: false,
+        // Without `--no-cpu`, a script or a recording must also have the right CPU for each of the agent's calls.
+        reports_switches: plan.timing == Timing::WithCpu || *instruments && plan.timing == Timing::Off,
     }
 }
 

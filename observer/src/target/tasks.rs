@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use procfs::FromRead;
 
 use super::{KernelThread, Process};
 
@@ -64,6 +65,20 @@ impl Task {
         read_line(&self.open("syscall")?, parse_syscall)
     }
 
+    /// The number and the first two arguments of the system call in which the thread is blocked.
+    pub fn blocked_in(&self) -> Option<[u64; 3]> {
+        read_line(&self.open("syscall")?, |line| {
+            let mut words = line.split_whitespace();
+            Some([words.next()?.parse().ok()?, hexadecimal(words.next()?)?, hexadecimal(words.next()?)?])
+        })
+    }
+
+    /// Whether the thread is in an uninterruptible sleep.
+    pub fn waits_for_device(&self) -> bool {
+        let state = self.open("stat").and_then(|file| procfs::process::Stat::from_read(file).ok());
+        state.is_some_and(|stat| stat.state == 'D')
+    }
+
     fn open(&self, name: &str) -> Option<File> {
         File::open(self.folder.join(name)).ok()
     }
@@ -75,10 +90,13 @@ fn read_line<T>(file: &File, parse: fn(&str) -> Option<T>) -> Option<T> {
     parse(str::from_utf8(&line[..length]).ok()?)
 }
 
+fn hexadecimal(word: &str) -> Option<u64> {
+    u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()
+}
+
 /// The line ends with the stack pointer and the program counter.
 fn parse_syscall(line: &str) -> Option<[u64; 2]> {
-    let mut words =
-        line.split_whitespace().rev().map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+    let mut words = line.split_whitespace().rev().map(hexadecimal);
     let pc = words.next()??;
     Some([words.next()??, pc])
 }

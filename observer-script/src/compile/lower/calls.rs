@@ -37,6 +37,9 @@ impl<'a> Lowering<'a, '_, '_> {
             Builtin::Pause(query) => {
                 self.capture(Read::Pause(query), span).map(|index| self.emit(Op::AppendCaptured(index), span))
             }
+            Builtin::Derived(field) => self
+                .capture(Read::Derived(field), span)
+                .map(|index| self.emit(Op::AppendCaptured(index), span)),
             Builtin::OwnValue(index) => {
                 let is_text = signature.result == Some(Type::String);
                 self.emit(if is_text { Op::AppendCaptured(index) } else { Op::LoadCaptured(index) }, span);

@@ -81,6 +81,7 @@ impl Machine<'_> {
             ContextQuery::Target => self.state.target.map_or(0, |pid| pid.0.into()),
             ContextQuery::OwnPid => std::process::id().into(),
             ContextQuery::LostEvents => self.state.lost_events as i64,
+            ContextQuery::IsIdle => self.context.stack.is_some_and(|stack| stack.is_idle()).into(),
             ContextQuery::CoverageChange => match self.state.coverage.map(|coverage| coverage.change) {
                 None | Some(Change::WindowBegins) => 0,
                 Some(Change::GapBegins) => 1,

@@ -31,6 +31,7 @@ metrics! {
     UNLOADED: counter jvm_class_unloaded_total "Classes unloaded.";
     SAFEPOINTS: histogram jvm_safepoint_duration_seconds "Duration of safepoints, which pause all Java threads.";
     SAFEPOINT_NOW: gauge jvm_safepoint_current_seconds "Time spent so far in the current safepoint, or 0.";
+    DEADLOCKED: gauge jvm_deadlocked_threads "Threads that are in a deadlock.";
     LOCKS: histogram jvm_lock_wait_duration_seconds "Duration of waits for contended synchronized locks.";
     COMPILES: counter jvm_compilations_total "Methods compiled.";
     COMPILE_TIME: counter jvm_compilation_time_seconds_total "Time spent compiling.";
@@ -151,6 +152,7 @@ fn add_gauges(page: &mut Exposition, jvm: &WatchedJvm, labels: &Labels) {
         let labels = labels.with("jvm_memory_type", if is_heap { "heap" } else { "non_heap" });
         page.add(POOL, &labels.with("jvm_memory_pool_name", pool), Some(usage.used));
     }
+    page.add(DEADLOCKED, labels, jvm.deadlocked_threads());
     page.add(SAFEPOINT_NOW, labels, jvm.safepoint().map(|safepoint| seconds(safepoint.elapsed_ns)));
     if let Some(heap) = jvm.heap() {
         let labels = labels.with("jvm_memory_type", "heap");

@@ -107,10 +107,10 @@ fn longest_pause(jvm: &WatchedJvm) -> Option<u64> {
     ended.max(jvm.safepoint().map(|safepoint| safepoint.elapsed_ns).filter(|ns| *ns > 0))
 }
 
-/// Returns an unescaped line for each JVM that is stuck in a safepoint.
+/// Returns an unescaped line for each JVM that is stuck in a safepoint, and for each deadlock.
 pub fn stalls(fleet: &Fleet) -> impl Iterator<Item = String> {
     let running = fleet.jvms.values().filter(|jvm| jvm.ended.is_none());
-    running.filter_map(|jvm| Some(format!("pid {} {}", jvm.info.pid, jvm.safepoint()?.stall()?)))
+    running.flat_map(|jvm| jvm.stalls().map(|stall| format!("pid {} {stall}", jvm.info.pid)))
 }
 
 fn collections(jvm: &WatchedJvm) -> Option<u64> {

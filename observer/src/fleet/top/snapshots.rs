@@ -43,6 +43,7 @@ fn object(jvm: &WatchedJvm, now: Time) -> Value {
         "safepoint_waiting_for".into(),
         jvm.safepoint().map(|safepoint| safepoint.awaited.clone()).into(),
     );
+    object.insert("deadlocked_threads".into(), jvm.deadlocked_threads().into());
     object.insert("lost".into(), jvm.lost.into());
     object.insert("shed".into(), jvm.shed_families().map(|family| family.name()).collect());
     object.into()

@@ -1,7 +1,6 @@
 //! What is on the screen, and what keys do to it. It needs no terminal.
 
 use jiff::tz::TimeZone;
-use observer_events::event::jvm::Safepoint;
 use observer_events::event::{Flow, Pid, escape_controls};
 use ratatui::Frame;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
@@ -190,7 +189,7 @@ impl View {
             info.collector,
             user::name(info.uid)
         );
-        heading.extend(jvm.safepoint().and_then(Safepoint::stall).map(|stall| format!(", {stall}")));
+        heading.extend(jvm.stalls().map(|stall| format!(", {stall}")));
         heading.extend(info.container.short_id().map(|id| format!(", container {id}")));
         heading
     }

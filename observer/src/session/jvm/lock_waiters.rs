@@ -7,8 +7,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use observer_events::event::stack::Stack;
-use observer_events::event::wait::{UnendedWait, WaitKind, is_lock};
+use observer_events::event::wait::{PolledWaits, UnendedWait, WaitKind, is_lock};
 use observer_events::event::{Thread, Time};
+use observer_events::stream::EventPipeline;
 use rustc_hash::FxHashMap;
 
 use super::stacks::Stacks;
@@ -28,6 +29,8 @@ pub struct LockKinds {
     monitors: bool,
     /// The locks of `java.util.concurrent`.
     parks: bool,
+    /// Parks on pools, futures and the like, if they began before the attach.
+    other_parks: bool,
 }
 
 impl LockKinds {
@@ -38,8 +41,8 @@ impl LockKinds {
                 .iter()
                 .any(|probe| matches!(probe.wait_edge, Some(WaitEdge::Begin { kind, .. }) if kind == wanted))
         };
-        let monitors = follows(WaitKind::Lock);
-        Self { monitors, parks: follows(WaitKind::Park) || monitors && probes.iter().any(Probe::is_timer) }
+        let (monitors, other_parks) = (follows(WaitKind::Lock), follows(WaitKind::Park));
+        Self { monitors, parks: other_parks || monitors && probes.iter().any(Probe::is_timer), other_parks }
     }
 }
 
@@ -47,6 +50,10 @@ impl LockKinds {
 #[derive(Default)]
 pub struct LockWaiters {
     pub kinds: LockKinds,
+    /// The current scan is the first of a JVM that was already running.
+    pub is_at_attach: bool,
+    /// These waits began before the attach, and have ended. A probe may yet say exactly when.
+    ended: FxHashMap<u32, Waiter>,
     /// The threads that the current scan has yet to poll.
     queue: Vec<u32>,
     waiting: FxHashMap<u32, Waiter>,
@@ -75,7 +82,9 @@ struct Observation {
 struct Waiter {
     since_ns: u64,
     last: Observation,
-    /// These are read once a second poll has found the same wait.
+    /// No probe saw it begin, so nothing else will report it once it has ended.
+    is_from_attach: bool,
+    /// These are read at the attach, or once a second poll has found the same wait.
     details: Option<Details>,
 }
 
@@ -94,19 +103,45 @@ impl Observation {
     }
 }
 
-impl LockWaiters {
-    /// A probe has seen the thread begin or end a wait.
-    pub fn forget(&mut self, inner_tid: u32) {
-        self.waiting.remove(&inner_tid);
-    }
-
+impl Waiter {
     /// The wait's length is the time for which it was observed.
-    pub fn take(&mut self, inner_tid: u32, time: Time) -> Option<(Thread, UnendedWait)> {
-        let Waiter { since_ns, last, details } = self.waiting.remove(&inner_tid)?;
+    fn into_wait(self, time: Time) -> Option<(Thread, UnendedWait)> {
+        let Self { since_ns, last, details, .. } = self;
         let Details { thread, lock_class: class, stack } = details?;
         let kind = if matches!(last.lock, Lock::Monitor { .. }) { WaitKind::Lock } else { WaitKind::Park };
         let elapsed_ns = last.running_ns.saturating_sub(since_ns);
         Some((thread, UnendedWait { time, kind, class, elapsed_ns, stack: Some(stack) }))
+    }
+
+    fn report_ended(self, time: Time, pipeline: &mut EventPipeline) {
+        if let Some((thread, longest)) = self.into_wait(time) {
+            pipeline.polled_waits(&thread, &PolledWaits { count: 1, total_ns: longest.elapsed_ns, longest });
+        }
+    }
+}
+
+impl LockWaiters {
+    /// A probe has seen the thread begin or end a wait. `is_unpaired_end` if it saw only the end.
+    pub fn on_probe(
+        &mut self,
+        inner_tid: u32,
+        is_unpaired_end: bool,
+        time: Time,
+        pipeline: &mut EventPipeline,
+    ) {
+        let waiter = self.waiting.remove(&inner_tid).filter(|waiter| waiter.is_from_attach);
+        if let Some(mut waiter) = self.ended.remove(&inner_tid).or(waiter).filter(|_| is_unpaired_end) {
+            waiter.last.running_ns = time.running_ns;
+            waiter.report_ended(time, pipeline);
+        }
+    }
+
+    pub fn report_ended(&mut self, time: Time, pipeline: &mut EventPipeline) {
+        self.ended.drain().for_each(|(_, waiter)| waiter.report_ended(time, pipeline));
+    }
+
+    pub fn take(&mut self, inner_tid: u32, time: Time) -> Option<(Thread, UnendedWait)> {
+        self.waiting.remove(&inner_tid)?.into_wait(time)
     }
 
     pub fn take_all(&mut self, time: Time) -> Vec<(Thread, UnendedWait)> {
@@ -123,8 +158,10 @@ impl LockWaiters {
         stacks: &mut Stacks,
         time: Time,
         time_limit: Duration,
+        pipeline: &mut EventPipeline,
     ) {
         let started = Instant::now();
+        self.report_ended(time, pipeline);
         if !self.kinds.monitors && !self.kinds.parks {
             return;
         }
@@ -142,11 +179,27 @@ impl LockWaiters {
                 (Some(now), Some(known)) if now.continues(&known.last) => {
                     let details =
                         known.details.or_else(|| self.read_details(id, &now, process, reader, stacks));
-                    Some(Waiter { since_ns: known.since_ns, last: now, details })
+                    Some(Waiter { last: now, details, ..known })
                 }
                 // A JVM's exit wakes every thread, and ends no wait.
                 (_, Some(known)) if known.details.is_some() && process.is_exiting() => Some(known),
-                (now, _) => now.map(|now| Waiter { since_ns: now.running_ns, last: now, details: None }),
+                (now, known) => {
+                    self.ended.extend(known.filter(|known| known.is_from_attach).map(|known| (id, known)));
+                    now.and_then(|now| {
+                        let is_from_attach = self.is_at_attach;
+                        let details = is_from_attach
+                            .then(|| self.read_details(id, &now, process, reader, stacks))
+                            .flatten();
+                        let is_for_lock = !matches!(&now.lock, Lock::Blocker(class) if !is_lock(class));
+                        (is_for_lock || details.as_ref().is_some_and(|details| !details.stack.is_idle()))
+                            .then_some(Waiter {
+                                since_ns: now.running_ns,
+                                last: now,
+                                is_from_attach,
+                                details,
+                            })
+                    })
+                }
             };
             if let Some(waiter) = waiter {
                 self.waiting.insert(id, waiter);
@@ -155,6 +208,7 @@ impl LockWaiters {
                 break;
             }
         }
+        self.is_at_attach &= !self.queue.is_empty();
     }
 
     /// `None` if the thread is not waiting for a lock.
@@ -169,7 +223,13 @@ impl LockWaiters {
         let lock = match reader.vm.pending_monitor(java_thread) {
             Some((address, owner)) if self.kinds.monitors => Lock::Monitor { address, owner },
             None if self.kinds.parks && reader.vm.is_blocked(java_thread) => {
-                Lock::Blocker(reader.blocker_class(inner_tid).filter(|class| is_lock(class))?)
+                let is_early = self.is_at_attach
+                    || self.waiting.get(&inner_tid).is_some_and(|known| known.is_from_attach);
+                Lock::Blocker(
+                    reader
+                        .blocker_class(inner_tid)
+                        .filter(|class| is_lock(class) || self.kinds.other_parks && is_early)?,
+                )
             }
             _ => return None,
         };

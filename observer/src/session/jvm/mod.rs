@@ -1,7 +1,9 @@
 //! What a run knows about the traced JVMs and their threads. All sources share this state, through [`Registry`].
 
 mod attached_probes;
+mod blockers;
 mod cpu_clock;
+mod deadlock_watch;
 mod gc;
 mod lock_waiters;
 mod open_wait;
@@ -11,13 +13,16 @@ mod stacks;
 mod stats;
 mod thread;
 mod thread_name;
+mod throttling;
 mod throws;
 mod traced;
+mod unmounted_waiters;
 mod virtual_threads;
 mod vm_reader;
 
+pub use self::deadlock_watch::Pace;
 pub use self::gc::{GcPause, GcTracker};
-pub use self::open_wait::LONG_WAIT_NS;
+pub use self::open_wait::{LONG_WAIT_NS, OpenWait};
 pub use self::registry::Registry;
 pub use self::safepoints::SafepointWatch;
 pub use self::stats::read_stats;

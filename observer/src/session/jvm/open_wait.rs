@@ -12,6 +12,7 @@ use observer_events::event::{Time, Value};
 use observer_events::stream::{EventPipeline, ThreadState};
 
 use super::traced::Jvm;
+use crate::capture::endpoint::Endpoint;
 use crate::clock::monotonic_ns;
 use crate::session::probes::WaitEdge;
 
@@ -35,8 +36,18 @@ impl OpenWait {
         if matches!(kind, WaitKind::Lock | WaitKind::Wait) && thread.thread.virtual_id.is_some() {
             return None;
         }
-        let class = class_at.and_then(|position| values.get(position)?.text().cloned());
+        let class = class_at
+            .and_then(|position| values.get(position)?.text().filter(|class| !class.is_empty()).cloned());
         Some(Self { kind, began: time, is_examined: false, class, stack: thread.stack.clone() })
+    }
+
+    /// Takes a wait in the kernel.
+    pub fn for_endpoint((kind, class): Endpoint, began: Time) -> Self {
+        Self { kind, began, is_examined: false, class, stack: None }
+    }
+
+    pub fn endpoint(&self) -> Endpoint {
+        (self.kind, self.class.clone())
     }
 
     /// Gives a copy that has the stack and the park blocker, as read from the JVM now.
@@ -45,7 +56,7 @@ impl OpenWait {
         if let Some(reader) = &mut jvm.reader
             && let Some(java_thread) = reader.java_thread(inner_tid, monotonic_ns() - LONG_WAIT_NS)
         {
-            if wait.kind == WaitKind::Park {
+            if wait.kind == WaitKind::Park && wait.class.is_none() {
                 wait.class = reader.blocker_class(inner_tid);
             }
             wait.stack = wait.stack.or_else(|| jvm.stacks.of_blocked_thread(&reader.vm, java_thread));
@@ -57,9 +68,10 @@ impl OpenWait {
     pub fn into_unended(self, jvm: &Jvm, pipeline: &EventPipeline, time: Time) -> Option<UnendedWait> {
         let Self { kind, began, class, stack, .. } = self;
         let elapsed_ns = time.running_ns.saturating_sub(began.running_ns);
-        let window = pipeline.windows.get(&(jvm.process.pid, kind.family()));
-        let is_certain = !jvm.probes.is_shed(kind.family())
-            && window.is_none_or(|window| window.attached_ns <= began.running_ns);
+        let is_certain = kind.family().is_none_or(|family| {
+            let window = pipeline.windows.get(&(jvm.process.pid, family));
+            !jvm.probes.is_shed(family) && window.is_none_or(|window| window.attached_ns <= began.running_ns)
+        });
         // Every JVM exits inside a safepoint, so only a stalled safepoint is reported.
         (is_certain && (kind != WaitKind::Safepoint || elapsed_ns >= Safepoint::STALLED_NS))
             .then_some(UnendedWait { time, kind, class, elapsed_ns, stack })

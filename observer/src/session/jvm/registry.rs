@@ -98,18 +98,19 @@ impl Registry {
     /// Mounts the virtual thread `id` on the thread `tid`, or unmounts if `id` is 0.
     ///
     /// An unmount is seen only at the carrier's next event, so a virtual thread may appear on another carrier first.
-    pub fn mount(&mut self, tid: u32, id: u64) {
+    pub fn mount(&mut self, tid: u32, id: u64, pipeline: &mut EventPipeline) {
         let Some(instance) = self.threads.get(&tid).map(|thread| thread.instance) else { return };
         let Some(jvm) = self.jvms.get_mut(&instance) else { return };
+        let time = self.clock.latest(&jvm.pauses);
         if let Some(Tid(last)) = jvm.unmounted.last_carrier(id).filter(|last| last.0 != tid)
             && let Some(last) = self.threads.get_mut(&last)
             && (last.instance, last.state.thread.virtual_id) == (instance, Some(id))
         {
-            last.mount(0, jvm);
+            last.mount(0, jvm, time, pipeline);
             last.mounted = None;
         }
         if let Some(thread) = self.threads.get_mut(&tid) {
-            thread.mount(id, jvm);
+            thread.mount(id, jvm, time, pipeline);
         }
     }
 
@@ -151,7 +152,7 @@ impl Registry {
             }
             // The end of the wait may be among the lost events.
             if unreported > 0 {
-                thread.wait = None;
+                (thread.wait, thread.kernel_wait) = (None, None);
             }
             thread.report_unended_wait(&mut jvm, pipeline, time);
             match has_ended {
@@ -160,6 +161,8 @@ impl Registry {
                 false => pipeline.thread_leaving(&thread.state, time, false),
             }
         }
+        jvm.unmounted.report_all(time, pipeline);
+        jvm.lock_waiters.report_ended(time, pipeline);
         for (thread, wait) in jvm.lock_waiters.take_all(time) {
             pipeline.unended_wait(&thread, &wait);
         }

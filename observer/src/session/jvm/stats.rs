@@ -19,6 +19,7 @@ pub fn read_stats(jvm: &mut Jvm, time: Time, with_threads: bool) -> Option<JvmSt
         resident_bytes: stat.rss * procfs::page_size(),
         heap: reader.vm.heap_usage(&reader.flags).ok(),
         safepoint,
+        deadlocks: jvm.deadlocks.latest.clone(),
         counters,
         families: jvm.probes.families.clone(),
         threads: if with_threads { thread_stats(&jvm.process, reader) } else { Vec::new() },

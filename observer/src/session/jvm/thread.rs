@@ -2,8 +2,10 @@
 
 use std::rc::Rc;
 
+use observer_ebpf::blocker::Blocker;
 use observer_ebpf::record::Header;
 use observer_events::event::stack::{Stack, StackEnd};
+use observer_events::event::wait::{OffCpu, WaitKind};
 use observer_events::event::{Method, Thread, Time, Value};
 use observer_events::stream::{EventPipeline, JavaThreadState, ThreadState};
 
@@ -13,7 +15,7 @@ use super::stacks::{RawStack, without_agent_frames};
 use super::thread_name::NameTracker;
 use super::throws::Throws;
 use super::traced::Jvm;
-use crate::session::probes::{InternalUse, Probe};
+use crate::session::probes::{InternalUse, Probe, WaitEdge};
 
 /// Before JDK 18, `main` always has this Java thread id.
 const MAIN_JAVA_ID: i64 = 1;
@@ -45,6 +47,10 @@ pub struct LiveThread {
     /// `None` unless the thread's start was seen.
     pub is_daemon: Option<bool>,
     pub wait: Option<OpenWait>,
+    /// The system call or the page fault in which the thread left the CPU, and the monotonic time at which it did.
+    pub kernel_wait: Option<(OpenWait, u64)>,
+    /// What the thread's next event, a park, is on.
+    pub blocker: Blocker,
     pub throws: Throws,
     name: NameTracker,
     /// The thread's own frames and waits are kept here while a virtual thread is mounted.
@@ -72,6 +78,8 @@ impl LiveThread {
             last_monitor: None,
             is_daemon: None,
             wait: None,
+            kernel_wait: None,
+            blocker: Blocker::default(),
             throws: Throws::default(),
             name: NameTracker::default(),
             carrier: None,
@@ -199,7 +207,7 @@ impl LiveThread {
     }
 
     /// From here on, events belong to the virtual thread `id`, or to this thread itself if `id` is 0.
-    pub fn mount(&mut self, id: u64, jvm: &mut Jvm) {
+    pub fn mount(&mut self, id: u64, jvm: &mut Jvm, time: Time, pipeline: &mut EventPipeline) {
         self.mounted = Some(id);
         // On JDK 21 under ZGC, two references to the carrier itself can differ.
         let next =
@@ -207,14 +215,18 @@ impl LiveThread {
         if next == self.state.thread.virtual_id {
             return;
         }
-        let incoming = match next {
+        let (incoming, unmounted_at) = match next {
             Some(id) => jvm.unmounted.take(id, self.state.thread.tid),
-            None => self.carrier.take().unwrap_or_default(),
+            None => (self.carrier.take().unwrap_or_default(), None),
         };
         let outgoing = std::mem::replace(&mut self.state.java_thread, incoming);
-        match std::mem::replace(&mut self.state.thread.virtual_id, next) {
-            Some(id) => jvm.unmounted.keep(id, outgoing),
+        match self.state.thread.virtual_id {
+            Some(id) => jvm.unmounted.keep(id, &self.state.thread, outgoing, time),
             None => self.carrier = Some(outgoing),
+        }
+        self.state.thread.virtual_id = next;
+        if let Some(since) = unmounted_at {
+            pipeline.off_cpu(&self.state, &OffCpu::between(since, time, WaitKind::Unmounted, None));
         }
     }
 
@@ -230,16 +242,30 @@ impl LiveThread {
     }
 
     /// Notes that an event begins or ends a wait. The event's stack, if any, must be in `state`.
-    pub fn follow_wait(&mut self, probe: &Probe, time: Time, values: &[Value], jvm: &mut Jvm) {
+    pub fn follow_wait(
+        &mut self,
+        probe: &Probe,
+        time: Time,
+        values: &[Value],
+        jvm: &mut Jvm,
+        pipeline: &mut EventPipeline,
+    ) {
         if let Some(edge) = probe.wait_edge {
-            jvm.lock_waiters.forget(self.inner_tid);
+            let is_unpaired_end = matches!(edge, WaitEdge::End) && self.wait.is_none();
+            jvm.lock_waiters.on_probe(self.inner_tid, is_unpaired_end, time, pipeline);
             self.wait = OpenWait::after(edge, &self.state, time, values);
         }
     }
 
     /// Reports the wait that the thread is still in when it exits or tracing ends.
     pub fn report_unended_wait(&mut self, jvm: &mut Jvm, pipeline: &mut EventPipeline, time: Time) {
+        let in_kernel = self.kernel_wait.take().map(|(wait, _)| wait);
+        if let Some(wait) = &in_kernel {
+            let (kind, detail) = wait.endpoint();
+            pipeline.off_cpu(&self.state, &OffCpu::between(wait.began, time, kind, detail));
+        }
         let probed = self.wait.take().and_then(|wait| wait.into_unended(jvm, pipeline, time));
+        let probed = probed.or_else(|| in_kernel?.into_unended(jvm, pipeline, time));
         match (probed, jvm.lock_waiters.take(self.inner_tid, time)) {
             (Some(wait), _) => pipeline.unended_wait(&self.state.thread, &wait),
             (None, Some((thread, wait))) => pipeline.unended_wait(&thread, &wait),

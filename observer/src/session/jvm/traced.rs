@@ -2,6 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -9,18 +10,23 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use bytemuck::Zeroable;
 use nix::sys::signal::Signal;
+use observer_ebpf::blocker::Blocker;
 use observer_ebpf::walk::Layout;
 use observer_events::event::Time;
 use observer_events::event::jvm::{JvmInfo, Safepoint};
 use observer_events::notice;
-use observer_events::stream::Spans;
+use observer_events::stream::{EventPipeline, Spans};
 
 use super::attached_probes::AttachedProbes;
+use super::blockers::BlockerNames;
+use super::deadlock_watch::DeadlockWatch;
 use super::gc::GcTracker;
 use super::lock_waiters::{LockKinds, LockWaiters};
 use super::safepoints::SafepointWatch;
 use super::stacks::Stacks;
+use super::throttling::Throttling;
 use super::throws::VirtualThrows;
+use super::unmounted_waiters::UnmountedWaiters;
 use super::virtual_threads::UnmountedThreads;
 use super::vm_reader::VmReader;
 use crate::capture::{Attachment, Capture};
@@ -57,6 +63,10 @@ pub struct Jvm {
     pub gc: GcTracker,
     pub stacks: Stacks,
     pub lock_waiters: LockWaiters,
+    pub unmounted_waiters: UnmountedWaiters,
+    pub deadlocks: DeadlockWatch,
+    pub blockers: BlockerNames,
+    pub throttling: Throttling,
     pub unmounted: UnmountedThreads,
     pub virtual_throws: VirtualThrows,
     pub allocation_sizes: AllocationSizes,
@@ -92,6 +102,10 @@ impl Jvm {
             gc: GcTracker::default(),
             stacks: Stacks::default(),
             lock_waiters: LockWaiters::default(),
+            unmounted_waiters: UnmountedWaiters::default(),
+            deadlocks: DeadlockWatch::default(),
+            blockers: BlockerNames::default(),
+            throttling: Throttling::default(),
             unmounted: UnmountedThreads::default(),
             virtual_throws: VirtualThrows::default(),
             allocation_sizes: AllocationSizes::Passed,
@@ -189,7 +203,17 @@ impl Jvm {
             self.stacks.map_kotlin_lines(&self.process);
         }
         self.lock_waiters.kinds = LockKinds::wanted_by(probes);
-        capture.set_layout(&self.attachment, &self.stacks.layout().unwrap_or(without_stacks))
+        let mut layout = self.stacks.layout().unwrap_or(without_stacks);
+        if probes.iter().any(|probe| probe.reads_blockers) {
+            let VmReader { vm, flags, .. } = self.open_reader()?;
+            match vm.blocker_layout(flags, layout) {
+                Ok(with_blockers) => layout = with_blockers,
+                Err(error) => {
+                    notice::warn(format_args!("the parks of pid {pid} have no class or owner: {error:#}"))
+                }
+            }
+        }
+        capture.set_layout(&self.attachment, &layout)
     }
 
     /// `None` if the JVM's safepoint state cannot be read.
@@ -197,12 +221,17 @@ impl Jvm {
         self.safepoints.current(self.reader.as_mut()?, &self.process)
     }
 
-    pub fn scan_for_lock_waiters(&mut self, time: Time, time_limit: Duration) {
+    pub fn scan_for_lock_waiters(&mut self, time: Time, time_limit: Duration, pipeline: &mut EventPipeline) {
         if self.stage == Stage::Traced
             && let Some(reader) = &mut self.reader
         {
-            self.lock_waiters.scan(&self.process, reader, &mut self.stacks, time, time_limit);
+            self.lock_waiters.scan(&self.process, reader, &mut self.stacks, time, time_limit, pipeline);
         }
+    }
+
+    /// The class and the owner of what the kernel found a thread waiting on.
+    pub fn name_blocker(&mut self, blocker: &Blocker, now_ns: u64) -> (Option<Rc<str>>, Option<Rc<str>>) {
+        self.reader.as_mut().map(|reader| self.blockers.of(reader, blocker, now_ns)).unwrap_or_default()
     }
 
     pub fn unmounts_for_monitors(&self) -> bool {

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use crate::clock::monotonic_ns;
+use crate::dump::ThreadReader;
 use crate::hotspot::{Flags, MessageReader, ThreadDirectory, Vm};
 
 pub struct VmReader {
@@ -16,6 +17,7 @@ pub struct VmReader {
     directory: Option<ThreadDirectory>,
     listed_at_ns: u64,
     messages: Option<MessageReader>,
+    threads: Option<ThreadReader>,
     /// These are kept for threads that exit before their events are read.
     names_at_attach: FxHashMap<u32, Rc<str>>,
     ids_at_attach: FxHashMap<u32, i64>,
@@ -31,6 +33,7 @@ impl VmReader {
             directory: None,
             listed_at_ns: 0,
             messages: None,
+            threads: None,
             names_at_attach: FxHashMap::default(),
             ids_at_attach: FxHashMap::default(),
             daemons_at_attach: FxHashMap::default(),
@@ -101,6 +104,14 @@ impl VmReader {
             self.messages = MessageReader::new(&self.vm, &self.flags).ok();
         }
         self.messages.as_ref()?.message(&self.vm, exception, safepoints).ok()
+    }
+
+    /// `None` if whole threads cannot be read, as on a JDK that jvmscope does not know.
+    pub fn with_threads(&mut self) -> Option<(&ThreadReader, &Vm)> {
+        if self.threads.is_none() {
+            self.threads = ThreadReader::new(&self.vm, &self.flags).ok();
+        }
+        Some((self.threads.as_ref()?, &self.vm))
     }
 
     fn list(&mut self) -> anyhow::Result<()> {

@@ -2,7 +2,7 @@
 
 use observer_ebpf::spec::Spec;
 use observer_events::event::ProbeId;
-use observer_events::probe::{Catalog, Plan};
+use observer_events::probe::{Catalog, Plan, Timing};
 use observer_events::stream::{EventPipeline, Role};
 
 use super::internal::{FunctionProbe, InternalProbes, InternalUse};
@@ -28,7 +28,10 @@ pub fn assemble(
     let mut probes = Vec::new();
     for (id, probe) in plan.iter() {
         let internal_use = lookup(&internal_uses, id);
+        let begins_call = pipeline.role(id) == Role::MethodEntry && plan.timing == Timing::WithCpu;
         let own_flags = [
+            (Spec::FOLLOW_SWITCHES, begins_call),
+            (Spec::SENDS_BLOCKER, probe.reads_blocker()),
             (Spec::EMIT, id.index() < shown_frames.len()),
             (Spec::COUNTED, pipeline.wants(id)),
             (Spec::METHOD_ENTRY, pipeline.role(id) == Role::MethodEntry),
@@ -55,6 +58,7 @@ pub fn assemble(
             flag: alias.and_then(|alias| alias.flag.clone()).filter(|_| !is_instrumented),
             since: alias.and_then(|alias| alias.since),
             reads: probe.reads.clone(),
+            reads_blockers: begins_call || probe.reads_blocker(),
             correction: lookup(&corrections, id),
             wait_edge: lookup(&wait_edges, id),
             shown_frames: shown_frames.get(id.index()).copied().unwrap_or(0),
@@ -77,6 +81,7 @@ pub fn assemble(
             flag: None,
             since: None,
             reads,
+            reads_blockers: false,
             correction: None,
             wait_edge: None,
             shown_frames: 0,

@@ -113,7 +113,8 @@ impl Chooser<'_> {
                 self.sites.add_symbol(probe, symbol, self.libjvm).map_err(unusable)?
             }
             // These have no sites in libjvm.
-            (Provider::Agent | Provider::AgentSymbol(_) | Provider::Kernel, _) => {}
+            (Provider::Agent | Provider::AgentSymbol(_), _) => {}
+            (Provider::Kernel, _) => self.sites.in_kernel.extend(probe.family),
         }
         Ok(Outcome::Provided(provider))
     }

@@ -94,6 +94,7 @@ pub struct InternalProbes {
     /// With `--instrument`, this is the stack depth that calls are to have.
     call_frames: Option<u16>,
     has_probes: bool,
+    /// Stacks or blockers are named from the JVM's memory after their events.
     has_stacks: bool,
     examines_waits: bool,
     caches_methods: bool,
@@ -115,7 +116,8 @@ impl InternalProbes {
             launches,
             call_frames: calls.map(|(_, probe)| probe.stack_depth).max().filter(|_| instruments),
             has_probes: probes().next().is_some(),
-            has_stacks: probes().any(|probe| probe.stack_depth > 0 || probe.mark == Mark::profile()),
+            has_stacks: probes()
+                .any(|probe| probe.stack_depth > 0 || probe.mark == Mark::profile() || probe.reads_blocker()),
             examines_waits: plan.wants_unended_waits,
             caches_methods: !instruments && plan.iter().any(|(id, _)| pipeline.needs_only_names(id)),
             selects_threads: pipeline.selects_threads(),

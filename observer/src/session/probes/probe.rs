@@ -38,6 +38,8 @@ pub struct Probe {
     /// The first JDK that has the mark.
     pub since: Option<u32>,
     pub reads: Vec<Read>,
+    /// The kernel reads threads' blockers at this probe, or from this probe on.
+    pub reads_blockers: bool,
     pub correction: Option<Correction>,
     pub wait_edge: Option<WaitEdge>,
     /// The stack depth that the sink wants.
@@ -54,10 +56,10 @@ impl Probe {
                 || self.reads.iter().any(|read| matches!(read, Read::Pause(_) | Read::Corrected { .. })))
     }
 
-    /// `None` unless the probe is on a kernel tracepoint or a system call.
-    pub fn tracepoint(&self) -> Option<(&Mark, &SpecTemplate)> {
-        let mark = self.mark.as_ref().filter(|mark| mark.kind.is_in_kernel() && !self.is_timer())?;
-        Some((mark, &self.template))
+    /// `None` unless the probe is on a kernel tracepoint or a system call. The number is its account.
+    pub fn tracepoint(&self) -> Option<(&Mark, &SpecTemplate, u16)> {
+        let mark = self.mark.as_ref().filter(|_| self.providers == [Provider::Kernel] && !self.is_timer())?;
+        Some((mark, &self.template, account_of(self.family) as u16))
     }
 
     pub fn is_timer(&self) -> bool {
@@ -66,6 +68,7 @@ impl Probe {
 
     pub fn is_libjvm_usdt(&self) -> bool {
         matches!(self.mark, Some(Mark { kind: MarkKind::Usdt, library: None, .. }))
+            && self.tracepoint().is_none()
     }
 
     pub fn is_instrumented(&self) -> bool {

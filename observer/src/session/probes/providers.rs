@@ -5,6 +5,7 @@
 
 use observer_events::probe::{Mark, Plan, Read};
 
+use crate::capture::IO_NUMBER;
 use crate::hotspot::substitutes::{Edge, Notify, Substitute, exceptions};
 
 /// A mechanism that can deliver a probe's events.
@@ -60,7 +61,7 @@ pub enum Obstacle {
 pub fn of_mark(mark: &Mark, is_instrumented: bool) -> Vec<Provider> {
     match (mark.library.as_deref(), mark.provider.as_str()) {
         _ if is_instrumented => vec![Provider::Agent],
-        _ if mark.kind.is_in_kernel() => vec![Provider::Kernel],
+        _ if mark.kind.is_in_kernel() || *mark == Mark::io() => vec![Provider::Kernel],
         (None, "jvmscope") if let Some(substitute) = own_substitute(&mark.name) => {
             vec![Provider::VmFunction(substitute)]
         }
@@ -85,6 +86,9 @@ fn own_substitute(mark: &str) -> Option<Substitute> {
 /// Adds to `plan` what user space needs in order to complete an event, whatever the sink wants of it.
 pub fn add_needs(plan: &mut Plan) {
     use exceptions::argument::{CLASS, FRAME, KIND, OBJECT, SAFEPOINTS};
+    if let Some(id) = plan.find(&Mark::io()) {
+        plan.capture(id, Read::Int { arg: IO_NUMBER });
+    }
     for mark in [Mark::new("jvmscope", "deoptimize"), Mark::new("jvmscope", "exception")] {
         let Some(id) = plan.find(&mark) else { continue };
         plan.capture_stack(id, 1);

@@ -30,6 +30,8 @@ pub struct Sites {
     pub reads_object_layouts: bool,
     /// The names of the requested probes that have no site.
     pub silent: Vec<String>,
+    /// These families have probes in the kernel, which the overhead budget can only mute.
+    pub in_kernel: Vec<Family>,
 }
 
 /// A substitute as it has been placed in one JVM.
@@ -98,6 +100,9 @@ impl Sites {
                     uprobe_sets.push((family, capture.attach(attachment, library, &sites)?));
                 }
             }
+        }
+        for family in &self.in_kernel {
+            uprobe_sets.push((Some(*family), capture.attach(attachment, libjvm, &[])?));
         }
         Ok(uprobe_sets)
     }

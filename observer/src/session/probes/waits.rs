@@ -21,7 +21,7 @@ pub fn plan_edges(plan: &mut Plan, catalog: &Catalog) -> Vec<(ProbeId, WaitEdge)
         return edges;
     }
     // A garbage collection is inside a safepoint, which is reported in its place.
-    for kind in WaitKind::ALL.into_iter().filter(|kind| *kind != WaitKind::Gc) {
+    for kind in WaitKind::probed().filter(|kind| *kind != WaitKind::Gc) {
         let planned = |meaning| {
             let alias = catalog.meaning(meaning)?;
             Some((plan.find(&alias.mark)?, alias))

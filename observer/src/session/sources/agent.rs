@@ -249,7 +249,7 @@ impl Batch<'_> {
         let Some(mut thread) = registry.threads.get_mut(&tid) else { return self.drop_call() };
         thread.mounted_for_agent = if measures_cpu { first.mounted } else { 0 };
         if thread.mounted != Some(first.mounted) {
-            registry.mount(tid, first.mounted);
+            registry.mount(tid, first.mounted, pipeline);
             let Some(carrier) = registry.threads.get_mut(&tid) else { return self.drop_call() };
             thread = carrier;
         }
@@ -309,19 +309,19 @@ impl Batch<'_> {
         let time = registry.clock.advance(switch.time_ns, &jvm.pauses);
         let [before, after] =
             if switch.step == Step::Mount { [0, switch.mounted] } else { [switch.mounted, 0] };
-        registry.mount(tid, before);
+        registry.mount(tid, before, pipeline);
         if let Some(thread) = registry.threads.get_mut(&tid) {
             thread.charge_cpu(registry.clock.latest_ns(), time);
             thread.mounted_for_agent = after;
         }
         if let Some(gap) = gap {
             self.agent.reader.reported(gap);
-            registry.mount(tid, switch.mounted);
+            registry.mount(tid, switch.mounted, pipeline);
             if let Some(thread) = registry.threads.get_mut(&tid) {
                 pipeline.gap(&mut thread.state, &mut Spans::default(), time, gap);
             }
         }
-        registry.mount(tid, after);
+        registry.mount(tid, after, pipeline);
         1
     }
 

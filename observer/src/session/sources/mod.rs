@@ -5,10 +5,12 @@
 
 mod agent;
 mod long_waits;
+mod polling;
 mod ring;
 mod sampler;
 
 pub use self::agent::AgentSource;
 pub use self::long_waits::{EXAMINE_WAITS_EVERY, examine_long_waits};
+pub use self::polling::Polling;
 pub use self::ring::{Lookahead, RingSource};
 pub use self::sampler::SampleSource;

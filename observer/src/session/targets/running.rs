@@ -5,10 +5,15 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use observer_events::event::Pid;
 use observer_events::event::jvm::Safepoint;
+use observer_events::event::wait::Deadlock;
 
+use crate::dump::find_deadlocks;
 use crate::hotspot::{Exports, Flags, Vm};
 use crate::session::jvm::{SafepointWatch, VmReader};
 use crate::target::{LIBJVM, Library, Process};
+
+/// The time for reading virtual threads, and for waiting out a collection.
+const DEADLOCK_READING_TIME: Duration = Duration::from_secs(2);
 
 /// A process younger than this may be a JVM that has not come up yet, as after `java ... &`.
 const STARTING_UP: Duration = Duration::from_millis(1500);
@@ -58,6 +63,11 @@ impl RunningJvm {
         let flags =
             Flags::locate(&vm).with_context(|| format!("cannot read the flags of pid {}", process.pid))?;
         Ok(Self { process, libjvm, exports, reader: VmReader::new(vm, flags) })
+    }
+
+    pub fn deadlocks(&mut self) -> Result<Vec<Deadlock>> {
+        let (threads, vm) = self.reader.with_threads().context("its threads cannot be read")?;
+        find_deadlocks(threads, vm, &self.process, DEADLOCK_READING_TIME)
     }
 
     /// The safepoint in progress, after waiting to see whether it lasts. `None` if the state cannot be read.

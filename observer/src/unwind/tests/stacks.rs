@@ -21,8 +21,14 @@ fn lines(stack: &Stack) -> Vec<String> {
 }
 
 fn java_stack(frames: &[Rc<Frame>], end: StackEnd) -> Stack {
-    let sample =
-        Sample { role: ThreadRole::Java, weight_ns: 0, is_blocked: false, frames: frames.to_vec(), end };
+    let sample = Sample {
+        wait: None,
+        role: ThreadRole::Java,
+        weight_ns: 0,
+        is_blocked: false,
+        frames: frames.to_vec(),
+        end,
+    };
     sample.java_stack(DEPTH.into())
 }
 

@@ -9,10 +9,12 @@ use observer_events::event::stack::Stack;
 use observer_events::event::{ProbeId, Rewriting, Tid, Update, Value};
 use observer_events::probe::Read;
 use observer_events::stream::{EventPipeline, ProbeHit, Role};
+use rustc_hash::FxHashMap;
 
 use super::method_cache::MethodCache;
 use super::substitutes::{self, Verdict};
-use super::{gc_lookahead, threads};
+use super::{derived, gc_lookahead, off_cpu, threads};
+use crate::capture::endpoint::{self, Endpoint};
 use crate::capture::{Attachment, Records};
 use crate::capture::{body_of, read_pod};
 use crate::session::jvm::{GcPause, Jvm, LiveThread, Registry, Stage};
@@ -34,6 +36,8 @@ pub struct RingSource {
     values: Vec<Value>,
     /// What the lookahead found out about the `gc__begin` that is read next.
     next_gc_pause: GcPause,
+    /// What the next `jvmscope.io` of each CPU was for.
+    endpoints: FxHashMap<u16, Endpoint>,
     unreadable_events: u64,
 }
 
@@ -45,6 +49,7 @@ impl RingSource {
             methods: MethodCache::new(),
             values: Vec::new(),
             next_gc_pause: GcPause::default(),
+            endpoints: FxHashMap::default(),
             unreadable_events: 0,
         }
     }
@@ -93,7 +98,22 @@ impl RingSource {
                     threads::read_thread_record(&record, &self.probes, self.times_mounts, registry, pipeline);
                 }
             }
-            Header::THREAD_COUNTERS | Header::RESUMED | Header::STACK => {
+            Header::ENDPOINT if header.flags & Header::FOR_EVENT != 0 => {
+                self.endpoints.extend(endpoint::decode(record).map(|endpoint| (header.cpu, endpoint)))
+            }
+            Header::ENDPOINT => _ = off_cpu::read_endpoint(header, record, registry),
+            Header::RESUMED => {
+                read_pod(record).and_then(|record| {
+                    off_cpu::read_resumed(&record, !self.times_mounts, registry, pipeline)
+                });
+            }
+            Header::WAKEUP => {
+                _ = read_pod(record).and_then(|record| off_cpu::read_wakeup(&record, registry, pipeline))
+            }
+            Header::THROTTLED => {
+                _ = read_pod(record).and_then(|record| off_cpu::read_throttled(&record, registry))
+            }
+            Header::THREAD_COUNTERS | Header::BLOCKER | Header::STACK => {
                 if let Some(thread) = registry.threads.get_mut(&header.tid) {
                     threads::prepare_next_event(thread, header, body_of(record));
                 }
@@ -114,7 +134,7 @@ impl RingSource {
         let Some(mut thread) = registry.threads.get_mut(&header.tid) else { return };
         let running = thread.running_virtual_thread();
         if thread.mounted != Some(running) {
-            registry.mount(header.tid, running);
+            registry.mount(header.tid, running, pipeline);
             let Some(carrier) = registry.threads.get_mut(&header.tid) else { return };
             thread = carrier;
         }
@@ -183,6 +203,10 @@ impl RingSource {
     ) {
         let Some(probe) = self.probes.get(hit.probe.index()) else { return };
         let values = &mut self.values;
+        if probe.reads.iter().any(|read| matches!(read, Read::Derived(_))) {
+            let endpoint = probe.tracepoint().and_then(|_| self.endpoints.remove(&header.cpu));
+            derived::fill(probe, values, endpoint, thread, jvm, header.time_ns);
+        }
         let mut stack = match substitutes::complete(probe, values, thread, jvm, header.time_ns) {
             Verdict::Complete => thread.event_stack(header, probe, jvm, None),
             Verdict::WithStack(stack) => Some(stack),
@@ -231,7 +255,7 @@ impl RingSource {
         }
         self.unreadable_events += u64::from(values.contains(&Value::Unreadable));
         thread.state.stack = stack.filter(|_| probe.shown_frames > 0);
-        thread.follow_wait(probe, hit.time, values, jvm);
+        thread.follow_wait(probe, hit.time, values, jvm, pipeline);
         pipeline.event(&mut thread.state, &mut jvm.spans, hit, values);
     }
 }

@@ -1,9 +1,11 @@
 //! The source for uprobes and tracepoints, whose records come through the kernel's ring buffer.
 
+mod derived;
 mod events;
 mod exceptions;
 mod gc_lookahead;
 mod method_cache;
+mod off_cpu;
 mod substitutes;
 mod threads;
 

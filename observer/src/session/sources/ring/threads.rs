@@ -8,7 +8,7 @@ use crate::capture::read_pod;
 use crate::session::jvm::{Jvm, LiveThread, Registry};
 use crate::session::probes::Probe;
 
-/// Reads a record that carries a thread's counters or its stack, ahead of the event that needs them.
+/// Reads a record that carries a thread's counters, its park blocker or its stack, ahead of the event that needs them.
 pub fn prepare_next_event(thread: &mut LiveThread, header: &Header, body: &[u8]) {
     match header.kind {
         // This record has its two counters in the header's fields.
@@ -16,10 +16,7 @@ pub fn prepare_next_event(thread: &mut LiveThread, header: &Header, body: &[u8])
             thread.cpu_clock.off_cpu_ns = header.time_ns;
             thread.state.java_thread.counters.hits += u64::from(header.stack_pointer);
         }
-        Header::RESUMED => {
-            thread.cpu_clock.off_cpu_ns = read_pod(body).unwrap_or(0);
-            thread.cpu = header.cpu;
-        }
+        Header::BLOCKER => thread.blocker = read_pod(body).unwrap_or_default(),
         _ => thread.raw_stack.add_record(header, body),
     }
 }
@@ -51,13 +48,13 @@ pub fn read_thread_record(
         thread.charge_cpu(header.time_ns, time);
     }
     let running = thread.running_virtual_thread();
-    registry.mount(header.tid, running);
+    registry.mount(header.tid, running, pipeline);
 
     let (Some(thread), Some(jvm)) = (registry.threads.get_mut(&header.tid), registry.jvms.get_mut(&instance))
     else {
         return;
     };
-    if thread.state.thread.virtual_id.is_some() {
+    if thread.state.thread.virtual_id.is_some() && !pipeline.measures_unmounted {
         jvm.on_virtual_thread(probes);
     }
     if has_flag(Header::THREAD_GAP) {
@@ -66,7 +63,7 @@ pub fn read_thread_record(
     if has_flag(Header::THREAD_EXITED) {
         thread.charge_remaining_cpu(record.runtime_ns, time);
         thread.report_unended_wait(jvm, pipeline, time);
-        thread.mount(0, jvm);
+        thread.mount(0, jvm, time, pipeline);
         if let Some(thread) = registry.remove_thread(header.tid) {
             pipeline.thread_ended(thread.state, time);
         }
@@ -82,7 +79,7 @@ fn report_lost_events(
 ) {
     // A rename, or the end of a wait, may be among the lost events.
     thread.invalidate_name();
-    thread.wait = None;
+    (thread.wait, thread.kernel_wait) = (None, None);
     thread.refresh_name(jvm, pipeline, header.time_ns);
     jvm.reported_losses += gap.events;
     // The VM thread, which runs no Java code, may have collected garbage or redefined classes meanwhile.

@@ -1,13 +1,15 @@
 //! Turns the sampling timers' records into samples.
 
 use observer_ebpf::record::{Header, STACK_PIECE_BYTES, SampleRecord};
-use observer_events::event::ProbeId;
 use observer_events::event::sample::Sample;
+use observer_events::event::wait::PolledWaits;
+use observer_events::event::{ProbeId, Thread};
 use observer_events::probe::Sampling;
-use observer_events::stream::EventPipeline;
+use observer_events::stream::{EventPipeline, ProbeHit};
 use rustc_hash::FxHashMap;
 
 use super::threads::SampledThreads;
+use super::unmounted::UnmountedFrames;
 use super::wall_clock::WallClock;
 use crate::capture::{Capture, body_of, read_pod};
 use crate::session::jvm::Registry;
@@ -22,6 +24,7 @@ pub struct SampleSource {
     stack_copies: FxHashMap<u16, StackCopy>,
     threads: SampledThreads,
     wall_clock: Option<WallClock>,
+    unmounted: UnmountedFrames,
 }
 
 impl SampleSource {
@@ -33,6 +36,7 @@ impl SampleSource {
             stack_copies: FxHashMap::default(),
             threads: SampledThreads::new(probe, sampling),
             wall_clock: sampling.wall.then(|| WallClock::new(sampling)),
+            unmounted: UnmountedFrames::new(),
         }
     }
 
@@ -61,7 +65,11 @@ impl SampleSource {
         let mut frames = Vec::new();
         self.kernel_symbols.name(kernel_stack, &mut frames);
         if let Some(sample) = self.threads.unwind(thread, &raw_sample, frames, registry, pipeline) {
-            self.threads.emit(thread, Sample { weight_ns: self.weight_ns, ..sample }, registry, pipeline);
+            let mut sample = Sample { weight_ns: self.weight_ns, ..sample };
+            if let Some(wall_clock) = &mut self.wall_clock {
+                wall_clock.on_cpu_sample(thread, &mut sample);
+            }
+            self.threads.emit(thread, sample, registry, pipeline);
         }
     }
 
@@ -69,11 +77,20 @@ impl SampleSource {
     pub fn sample_blocked_threads(
         &mut self,
         now_ns: u64,
+        is_last: bool,
         registry: &mut Registry,
         pipeline: &mut EventPipeline,
     ) {
         if let Some(wall_clock) = &mut self.wall_clock {
-            wall_clock.sample_if_due(now_ns, &mut self.threads, registry, pipeline);
+            wall_clock.sample_if_due(now_ns, is_last, &mut self.threads, registry, pipeline);
+        }
+    }
+
+    pub fn add_unmounted(&mut self, thread: Thread, waits: &PolledWaits, pipeline: &mut EventPipeline) {
+        if let Some(sample) = self.unmounted.sample(waits, self.sampling.depth.into()) {
+            let hit =
+                ProbeHit { probe: self.threads.probe, time: waits.longest.time, cpu: 0, stack_pointer: 0 };
+            pipeline.sample(&mut pipeline.new_thread(thread), hit, sample);
         }
     }
 

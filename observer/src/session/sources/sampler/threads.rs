@@ -27,7 +27,7 @@ struct SampledThread {
 }
 
 pub struct SampledThreads {
-    probe: ProbeId,
+    pub probe: ProbeId,
     sampling: Sampling,
     /// The key is the JVM's instance.
     unwinders: FxHashMap<u32, Unwinder>,
@@ -79,7 +79,7 @@ impl SampledThreads {
             &frames,
             end == StackEnd::Complete,
         );
-        Some(Sample { role, weight_ns: 0, is_blocked: false, frames, end })
+        Some(Sample { role, weight_ns: 0, is_blocked: false, wait: None, frames, end })
     }
 
     /// Returns the sample, so that it can be used again.
@@ -92,7 +92,7 @@ impl SampledThreads {
     ) -> Option<Sample> {
         let Header { tid, time_ns, cpu, .. } = record.header;
         register(record, registry, pipeline);
-        registry.mount(tid, record.virtual_id);
+        registry.mount(tid, record.virtual_id, pipeline);
         let thread = registry.threads.get_mut(&tid)?;
         self.threads.entry(tid).or_default().last_sample_ns = time_ns;
         let time = registry.clock.advance(time_ns, &registry.jvms.get(&record.instance)?.pauses);

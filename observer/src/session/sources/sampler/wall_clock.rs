@@ -3,12 +3,16 @@
 
 use bytemuck::Zeroable;
 use observer_ebpf::record::{Header, RED_ZONE_BYTES, ThreadRecord};
-use observer_events::event::sample::{Sample, ThreadRole};
+use observer_events::event::sample::{FunctionKind, Sample, ThreadRole};
+use observer_events::event::wait::WaitKind;
 use observer_events::probe::Sampling;
 use observer_events::stream::EventPipeline;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::ledger::Ledger;
+use super::reasons::{self, Peers};
 use super::threads::SampledThreads;
+use crate::clock::monotonic_ns;
 use crate::session::jvm::{Jvm, Registry, Stage};
 use crate::target::{SchedStat, Task};
 use crate::unwind::RawSample;
@@ -23,6 +27,8 @@ pub struct WallClock {
     sampling: Sampling,
     /// The key is the JVM's instance and the tid.
     threads: FxHashMap<(u32, u32), PolledThread>,
+    /// The key is the JVM's instance.
+    peers: FxHashMap<u32, Peers>,
     polled_ns: u64,
     listed_ns: u64,
 }
@@ -31,29 +37,51 @@ struct PolledThread {
     task: Task,
     /// This describes the thread as the kernel's record of a sample would.
     record: ThreadRecord,
-    /// The last sample stays valid while the scheduler's totals are unchanged.
-    last: Option<(SchedStat, Sample)>,
+    ledger: Ledger,
+    /// The kernel keeps the scheduler's totals.
+    is_counted: bool,
+    /// Where the thread was last seen, on a CPU or blocked.
+    last: Option<Sample>,
+    /// The thread is still blocked there while the scheduler's totals are these.
+    blocked_with: Option<SchedStat>,
+}
+
+/// What polling a thread needs.
+struct Poll<'a> {
+    max_stack_bytes: u64,
+    peers: &'a mut Peers,
+    sampled: &'a mut SampledThreads,
+    registry: &'a mut Registry,
+    pipeline: &'a mut EventPipeline,
 }
 
 impl WallClock {
     pub fn new(sampling: Sampling) -> Self {
-        Self { sampling, threads: FxHashMap::default(), polled_ns: 0, listed_ns: 0 }
+        Self {
+            sampling,
+            threads: FxHashMap::default(),
+            peers: FxHashMap::default(),
+            polled_ns: 0,
+            listed_ns: 0,
+        }
     }
 
     pub fn remove_jvm(&mut self, instance: u32) {
         self.threads.retain(|(owner, _), _| *owner != instance);
+        self.peers.remove(&instance);
     }
 
     pub fn sample_if_due(
         &mut self,
         now_ns: u64,
+        is_last: bool,
         sampled: &mut SampledThreads,
         registry: &mut Registry,
         pipeline: &mut EventPipeline,
     ) {
         let period_ns = self.sampling.period_ns();
-        let weight_ns = if self.polled_ns == 0 { period_ns } else { now_ns.saturating_sub(self.polled_ns) };
-        if weight_ns < period_ns.max(self.threads.len() as u64 * 1_000_000_000 / MAX_POLLS_PER_SECOND) {
+        let interval_ns = period_ns.max(self.threads.len() as u64 * 1_000_000_000 / MAX_POLLS_PER_SECOND);
+        if now_ns < self.polled_ns + interval_ns && !is_last {
             return;
         }
         self.polled_ns = now_ns;
@@ -64,25 +92,35 @@ impl WallClock {
             }
         }
         let max_stack_bytes = self.sampling.stack_bytes().into();
-        self.threads.retain(|_, thread| {
-            let Some(schedstat) = thread.task.schedstat() else { return false };
+        self.threads.retain(|(instance, _), thread| {
             thread.record.header.time_ns = now_ns;
-            let sample = match thread.last.take() {
-                Some((last, sample)) if last == schedstat && schedstat.is_counted() => Some(sample),
-                _ => thread.unwind(schedstat, max_stack_bytes, sampled, registry, pipeline),
-            };
-            let sample = match sample {
-                Some(sample) if sample.role == ThreadRole::Java => sampled.emit(
-                    &thread.record,
-                    Sample { weight_ns, is_blocked: true, ..sample },
-                    registry,
-                    pipeline,
-                ),
-                other => other,
-            };
-            thread.last = sample.map(|sample| (schedstat, sample));
-            true
+            let peers = self.peers.entry(*instance).or_default();
+            let mut poll = Poll { max_stack_bytes, peers, sampled, registry, pipeline };
+            let is_alive = thread.poll(&mut poll);
+            thread.emit_ready_time(if is_alive && !is_last { period_ns } else { 1 }, &mut poll);
+            is_alive
         });
+    }
+
+    /// Corrects the weight of a sample, and keeps its stack for the thread's time in the run queue.
+    pub fn on_cpu_sample(&mut self, record: &ThreadRecord, sample: &mut Sample) {
+        if let Some(thread) =
+            self.threads.get_mut(&(record.instance, record.header.tid)).filter(|thread| thread.is_counted)
+        {
+            sample.weight_ns = thread.ledger.weigh(sample.weight_ns, record.runtime_ns);
+            let in_kernel = sample
+                .frames
+                .iter()
+                .take_while(|frame| frame.function.names.kind == FunctionKind::Kernel)
+                .count();
+            thread.last = Some(Sample {
+                frames: sample.frames[in_kernel..].to_vec(),
+                end: sample.end.clone(),
+                wait: None,
+                ..*sample
+            });
+            (thread.blocked_with, thread.record.virtual_id) = (None, record.virtual_id);
+        }
     }
 
     fn add_new_threads(&mut self, jvm: &mut Jvm, now_ns: u64) {
@@ -113,21 +151,94 @@ impl WallClock {
             for (place, byte) in record.kernel_name.iter_mut().zip(task.thread.name.bytes()) {
                 *place = byte;
             }
-            self.threads.insert((instance, tid), PolledThread { task, record, last: None });
+            let Some(first) = task.schedstat() else { continue };
+            let (ledger, is_counted) = (Ledger::new(first, monotonic_ns()), first.is_counted());
+            self.threads.insert(
+                (instance, tid),
+                PolledThread { task, record, ledger, is_counted, last: None, blocked_with: None },
+            );
         }
     }
 }
 
 impl PolledThread {
-    /// `None` if the thread is not blocked, or has run since `schedstat` was read.
-    fn unwind(
+    /// Returns false once the thread has exited.
+    fn poll(&mut self, poll: &mut Poll<'_>) -> bool {
+        let read_ns = monotonic_ns();
+        let Some(totals) = self.task.schedstat() else { return false };
+        // A thread that has been woken keeps its totals until it gets a CPU.
+        let is_unchanged = self.is_counted && self.blocked_with == Some(totals);
+        if !is_unchanged {
+            self.blocked_with = self.unwind(totals, poll).map(|sample| {
+                self.last = Some(sample);
+                totals
+            });
+        }
+        let Some(jvm) = poll.registry.jvms.get_mut(&self.record.instance) else { return false };
+        let throttled_since = |since_ns| jvm.throttling.overlap_ns(since_ns, read_ns);
+        self.ledger.update(totals, read_ns, self.blocked_with.is_some() && !is_unchanged, throttled_since);
+        if self.blocked_with.is_none() {
+            // Without the scheduler's totals, a thread that is not blocked is taken to have been running.
+            if !self.is_counted {
+                self.ledger.take_blocked(read_ns);
+            }
+            return true;
+        }
+        let Some(mut sample) = self.last.take_if(|sample| sample.role == ThreadRole::Java) else {
+            return true;
+        };
+        // A peer or a class may not have been readable at first.
+        let lacks_detail =
+            matches!(sample.wait, Some((WaitKind::Socket | WaitKind::Lock, None))) && !sample.is_idle();
+        if !is_unchanged || lacks_detail {
+            sample.wait = reasons::of(&self.task, &sample, jvm, poll.peers)
+                .filter(|_| self.task.schedstat() == Some(totals))
+                .or(sample.wait);
+        }
+        self.last = self.emit(sample, |ledger| ledger.take_blocked(read_ns), poll);
+        true
+    }
+
+    /// Gives the last stack the time in the run queue and the throttled time, each once it has reached `least_ns`.
+    fn emit_ready_time(&mut self, least_ns: u64, poll: &mut Poll<'_>) {
+        for (kind, weight_ns) in
+            [(WaitKind::RunQueue, self.ledger.run_queue_ns), (WaitKind::Throttled, self.ledger.throttled_ns)]
+        {
+            if let Some(last) =
+                self.last.as_ref().filter(|last| weight_ns >= least_ns && last.role == ThreadRole::Java)
+            {
+                let take = |ledger: &mut Ledger| {
+                    std::mem::take(if kind == WaitKind::RunQueue {
+                        &mut ledger.run_queue_ns
+                    } else {
+                        &mut ledger.throttled_ns
+                    })
+                };
+                self.emit(Sample { wait: Some((kind, None)), ..last.clone() }, take, poll);
+            }
+        }
+    }
+
+    fn emit(
         &mut self,
-        schedstat: SchedStat,
-        max_stack_bytes: u64,
-        sampled: &mut SampledThreads,
-        registry: &mut Registry,
-        pipeline: &mut EventPipeline,
+        sample: Sample,
+        weigh: impl FnOnce(&mut Ledger) -> u64,
+        poll: &mut Poll<'_>,
     ) -> Option<Sample> {
+        match weigh(&mut self.ledger) {
+            0 => Some(sample),
+            weight_ns => poll.sampled.emit(
+                &self.record,
+                Sample { weight_ns, is_blocked: true, ..sample },
+                poll.registry,
+                poll.pipeline,
+            ),
+        }
+    }
+
+    /// `None` if the thread is not blocked, or has run since `schedstat` was read.
+    fn unwind(&mut self, schedstat: SchedStat, poll: &mut Poll<'_>) -> Option<Sample> {
+        let Poll { max_stack_bytes, ref mut sampled, ref mut registry, ref mut pipeline, .. } = *poll;
         let [sp, pc] = self.task.blocked_at()?;
         let jvm = registry.jvms.get_mut(&self.record.instance)?;
         let (layout, reader) = (jvm.stacks.layout()?, jvm.reader.as_mut()?);
@@ -143,6 +254,7 @@ impl PolledThread {
         self.record.virtual_id = virtual_id;
         let raw_sample =
             RawSample { time_ns, pc, sp, anchor, stack_start, stack: &stack, is_cut, ..RawSample::default() };
-        sampled.unwind(&self.record, &raw_sample, Vec::new(), registry, pipeline)
+        let sample = sampled.unwind(&self.record, &raw_sample, Vec::new(), registry, pipeline)?;
+        Some(Sample { is_blocked: true, ..sample })
     }
 }

@@ -1,0 +1,77 @@
+//! Shares out the time that a thread spent off the CPU between two of its events.
+
+use std::rc::Rc;
+
+use observer_events::event::wait::{OffCpu, WaitKind};
+
+use super::tree::{OtherThreads, Wait};
+use crate::range::Interval;
+
+/// What is known of a thread's waits since its last event.
+#[derive(Default)]
+pub struct PendingWaits {
+    /// The last event began this wait. The next event ends it, since HotSpot leaves out some ends.
+    pub probed: Option<Wait>,
+    /// These were measured outside the JVM.
+    measured: Vec<Wait>,
+    /// The other threads in the wait that is ending.
+    pub others: OtherThreads,
+}
+
+impl PendingWaits {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.probed.is_none() && self.measured.is_empty() && self.others.woken_by.is_none()
+    }
+
+    pub fn add(&mut self, wait: &OffCpu, range: Interval) {
+        let interval = Interval::ending(wait.time.unix_ns, wait.elapsed_ns);
+        let mut others = None;
+        if wait.kind.family().is_some() {
+            self.others.owner.clone_from(&wait.owner);
+            if self.probed.is_some() {
+                return;
+            }
+            others = self.take_others(wait.elapsed_ns);
+        }
+        let (count, elapsed_ns) =
+            (range.contains(interval.start_ns).into(), range.share(wait.elapsed_ns, interval));
+        Wait { kind: wait.kind, detail: wait.detail.clone(), count, elapsed_ns, others }
+            .add_to(&mut self.measured);
+    }
+
+    fn take_others(&mut self, waited_ns: u64) -> Option<Rc<OtherThreads>> {
+        let others = OtherThreads { waited_ns, ..std::mem::take(&mut self.others) };
+        (others.owner.is_some() || others.woken_by.is_some()).then(|| Rc::new(others))
+    }
+
+    /// Gives each wait its part of `off_cpu_ns`, and returns what is left. `counts` is false if the probed wait began
+    /// before the time range.
+    pub fn settle(&mut self, mut off_cpu_ns: u64, counts: bool, mut add: impl FnMut(Wait)) -> u64 {
+        // A virtual thread that unmounts to wait for a monitor is in that wait all along.
+        let is_on_monitor =
+            self.probed.as_ref().is_some_and(|wait| matches!(wait.kind, WaitKind::Lock | WaitKind::Wait));
+        for mut wait in
+            self.measured.drain(..).filter(|wait| !is_on_monitor || wait.kind != WaitKind::Unmounted)
+        {
+            wait.elapsed_ns = wait.elapsed_ns.min(off_cpu_ns);
+            off_cpu_ns -= wait.elapsed_ns;
+            if wait.elapsed_ns > 0 {
+                add(wait);
+            }
+        }
+        let others = self.take_others(off_cpu_ns);
+        if let Some(wait) = self.probed.take() {
+            add(Wait { count: counts.into(), elapsed_ns: std::mem::take(&mut off_cpu_ns), others, ..wait });
+        }
+        off_cpu_ns
+    }
+
+    pub fn measured(&self) -> &[Wait] {
+        &self.measured
+    }
+
+    pub fn has_unmounted(&self) -> bool {
+        self.measured.iter().any(|wait| wait.kind == WaitKind::Unmounted)
+    }
+}

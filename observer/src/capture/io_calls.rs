@@ -1,0 +1,41 @@
+//! The system calls in which a thread waits for a socket, a file or another thread.
+
+use observer_ebpf::spec::io_call;
+use syscalls::Sysno;
+
+/// Not every architecture has all of these.
+const CALLS: [(u32, &str); 7] = [
+    (
+        io_call::TRANSFER,
+        "read write pread64 pwrite64 readv writev preadv pwritev preadv2 pwritev2 sendto recvfrom sendmsg recvmsg \
+         sendfile copy_file_range splice",
+    ),
+    (
+        io_call::DESCRIPTOR,
+        "connect fsync fdatasync sync_file_range fallocate ftruncate flock getdents64 sendmmsg recvmmsg",
+    ),
+    (io_call::POLL, "poll ppoll"),
+    (io_call::SELECT, "accept accept4 select pselect6 epoll_wait epoll_pwait epoll_pwait2"),
+    (io_call::PATH, "open creat stat lstat access unlink rename mkdir rmdir truncate statfs readlink"),
+    (
+        io_call::PATH_AT,
+        "openat openat2 newfstatat statx faccessat faccessat2 unlinkat renameat renameat2 mkdirat readlinkat",
+    ),
+    (io_call::FUTEX, "futex"),
+];
+
+/// Each call's number, with its class in [`io_call`].
+pub fn all() -> impl Iterator<Item = (u32, u32)> {
+    CALLS.into_iter().flat_map(|(class, names)| {
+        names
+            .split_whitespace()
+            .filter_map(move |name| Some((name.parse::<Sysno>().ok()?.id() as u32, class)))
+    })
+}
+
+pub fn class_of(number: u64) -> u32 {
+    let name = Sysno::new(number as usize).map(|call| call.name());
+    let found =
+        CALLS.into_iter().find(|(_, names)| names.split_whitespace().any(|known| Some(known) == name));
+    found.map_or(io_call::NONE, |(class, _)| class)
+}

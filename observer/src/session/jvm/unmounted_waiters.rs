@@ -1,0 +1,124 @@
+//! Samples the virtual threads that wait unmounted, which fire no probe and have no kernel thread.
+//!
+//! Each pass over them stands for the time since the last. A pass is spread out, so that it takes a bounded share of a core.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use observer_events::event::Time;
+use observer_events::event::stack::Stack;
+use observer_events::event::wait::{PolledWaits, UnendedWait, WaitKind};
+use rustc_hash::FxHashMap;
+
+use super::vm_reader::VmReader;
+use crate::dump::{Listing, Progress, ThreadDump};
+
+const SLICE: Duration = Duration::from_millis(3);
+/// After reading, the poller rests this many times as long. It rests longer while the JVM has no such threads.
+const REST_FACTOR: u32 = 9;
+const QUIET_REST_FACTOR: u32 = 200;
+const BETWEEN_PASSES: Duration = Duration::from_millis(20);
+const BETWEEN_QUIET_PASSES: Duration = Duration::from_millis(100);
+/// The last pass may take this long.
+const LAST_PASS: Duration = Duration::from_secs(5);
+
+/// Equal stacks share one allocation.
+type Place = (WaitKind, Option<Rc<str>>, *const Stack);
+
+struct Group {
+    stack: Rc<Stack>,
+    threads: u64,
+    new_waits: u64,
+    /// When the oldest of the waits was first seen.
+    since_ns: u64,
+}
+
+#[derive(Default)]
+pub struct UnmountedWaiters {
+    listing: Listing,
+    groups: FxHashMap<Place, Group>,
+    /// For each Java id in the last pass and in this one: where the thread waited, and since when.
+    waits: [FxHashMap<i64, (*const Stack, u64)>; 2],
+    /// The running time up to which passes have been reported.
+    reported_ns: Option<u64>,
+    due: Option<Instant>,
+}
+
+impl UnmountedWaiters {
+    /// Goes on with the pass, if that is due. Returns its result if it is complete. `is_last` completes it.
+    pub fn poll(&mut self, reader: &mut VmReader, time: Time, is_last: bool) -> Vec<PolledWaits> {
+        let (began, from_ns) = (Instant::now(), *self.reported_ns.get_or_insert(time.running_ns));
+        if !reader.vm.has_virtual_threads() || !is_last && self.due.is_some_and(|due| began < due) {
+            return Vec::new();
+        }
+        let Some((threads, vm)) = reader.with_threads() else { return Vec::new() };
+        let (mut listing, until) =
+            (std::mem::take(&mut self.listing), began + if is_last { LAST_PASS } else { SLICE });
+        let progress = loop {
+            match listing.advance(threads, vm, until, &mut |thread| self.add(thread, from_ns)) {
+                Ok(Progress::More) if is_last && Instant::now() < until => std::thread::sleep(SLICE),
+                progress => break progress.unwrap_or(Progress::Done),
+            }
+        };
+        let (factor, least) = match progress {
+            Progress::More => (REST_FACTOR, Duration::ZERO),
+            Progress::Done if self.groups.is_empty() => (QUIET_REST_FACTOR, BETWEEN_QUIET_PASSES),
+            Progress::Done => (REST_FACTOR, BETWEEN_PASSES),
+        };
+        self.due = Some(
+            Instant::now()
+                + began
+                    .elapsed()
+                    .min(SLICE)
+                    .saturating_mul(factor)
+                    .max(least)
+                    .max(began.elapsed() * REST_FACTOR),
+        );
+        if progress == Progress::More {
+            self.listing = listing;
+            return Vec::new();
+        }
+        self.reported_ns = Some(time.running_ns);
+        self.waits = [std::mem::take(&mut self.waits[1]), FxHashMap::default()];
+        let waits =
+            self.groups.drain().map(|((kind, class, _), Group { stack, threads, new_waits, since_ns })| {
+                PolledWaits {
+                    longest: UnendedWait {
+                        time,
+                        kind,
+                        class,
+                        elapsed_ns: time.running_ns.saturating_sub(since_ns),
+                        stack: Some(stack),
+                    },
+                    count: new_waits,
+                    total_ns: threads.saturating_mul(time.running_ns.saturating_sub(from_ns)),
+                }
+            });
+        waits.collect()
+    }
+
+    fn add(&mut self, thread: ThreadDump, from_ns: u64) {
+        if thread.platform.is_some() {
+            return;
+        }
+        // A thread that could run is waiting for a carrier.
+        let (kind, stack) =
+            (thread.status.wait_kind().unwrap_or(WaitKind::Unmounted), Rc::as_ptr(&thread.stack));
+        let earlier = self.waits[0]
+            .get(&thread.java_id)
+            .filter(|(known, _)| *known == stack)
+            .map(|(_, since_ns)| *since_ns);
+        let since_ns = earlier.unwrap_or(from_ns);
+        self.waits[1].insert(thread.java_id, (stack, since_ns));
+        let place = (kind, thread.waiting_on.map(|blocker| blocker.lock.class), stack);
+        let group = self.groups.entry(place).or_insert(Group {
+            stack: thread.stack,
+            threads: 0,
+            new_waits: 0,
+            since_ns,
+        });
+        group.threads += 1;
+        group.new_waits += u64::from(earlier.is_none());
+        group.since_ns = group.since_ns.min(since_ns);
+    }
+}

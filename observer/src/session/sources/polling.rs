@@ -1,0 +1,89 @@
+//! Finds from outside what no probe reports: deadlocks, waits from before the attach, and unmounted virtual threads.
+
+use std::time::Duration;
+
+use observer_events::event::{Thread, Update, escape_controls};
+use observer_events::notice;
+use observer_events::probe::Plan;
+use observer_events::stream::EventPipeline;
+
+use super::sampler::SampleSource;
+use crate::session::jvm::{Pace, Registry, Stage};
+use crate::session::request::Purpose;
+
+const TRACE_PACE: Pace = Pace { shortest_interval: Duration::from_secs(1), cost_factor: 200 };
+const WATCH_PACE: Pace = Pace { shortest_interval: Duration::from_secs(5), cost_factor: 1000 };
+const SCAN_AT_ATTACH: Duration = Duration::from_millis(250);
+
+pub struct Polling {
+    purpose: Purpose,
+    finds_deadlocks: bool,
+    reports_unmounted: bool,
+    samples_unmounted: bool,
+}
+
+impl Polling {
+    pub fn new(plan: &Plan, purpose: Purpose) -> Self {
+        Self {
+            purpose,
+            finds_deadlocks: plan.wants_unended_waits || purpose == Purpose::Watch,
+            reports_unmounted: plan.wants_unmounted_waits,
+            samples_unmounted: plan.timer().is_some_and(|(_, sampling)| sampling.wall),
+        }
+    }
+
+    /// A wait that began before the attach may end before the first regular scan.
+    pub fn find_earlier_waits(&self, instance: u32, registry: &mut Registry, pipeline: &mut EventPipeline) {
+        let Some(jvm) = registry.jvms.get_mut(&instance) else { return };
+        jvm.lock_waiters.is_at_attach = true;
+        jvm.scan_for_lock_waiters(registry.clock.now(), SCAN_AT_ATTACH, pipeline);
+    }
+
+    /// `is_last` is for a JVM that will not be polled again.
+    pub fn find_deadlocks(
+        &self,
+        instance: u32,
+        is_last: bool,
+        registry: &mut Registry,
+        pipeline: &mut EventPipeline,
+    ) {
+        let (jvms, is_watch) = (registry.jvms.len() as u32, self.purpose == Purpose::Watch);
+        let Some(jvm) =
+            registry.jvms.get_mut(&instance).filter(|jvm| jvm.stage == Stage::Traced && !jvm.has_ended())
+        else {
+            return;
+        };
+        let is_due = if is_last { !is_watch } else { jvm.deadlocks.is_due() };
+        let Some(reader) = jvm.reader.as_mut().filter(|_| self.finds_deadlocks && is_due) else { return };
+        let (pid, pace) = (jvm.process.pid, if is_watch { WATCH_PACE } else { TRACE_PACE });
+        let pace = Pace { cost_factor: pace.cost_factor.saturating_mul(jvms), ..pace };
+        for deadlock in jvm.deadlocks.search(reader, &jvm.process, pace).iter().filter(|_| !is_watch) {
+            notice::warn(format_args!("pid {pid} has a deadlock: {}", escape_controls(&deadlock.describe())));
+            pipeline.update(Update::Deadlock(registry.clock.latest(&jvm.pauses), pid, deadlock));
+        }
+    }
+
+    pub fn sample_unmounted(
+        &self,
+        is_last: bool,
+        mut sampler: Option<&mut SampleSource>,
+        registry: &mut Registry,
+        pipeline: &mut EventPipeline,
+    ) {
+        if !self.reports_unmounted && !self.samples_unmounted {
+            return;
+        }
+        for jvm in registry.jvms.values_mut().filter(|jvm| jvm.stage == Stage::Traced && !jvm.has_ended()) {
+            let Some(reader) = &mut jvm.reader else { continue };
+            let thread = || Thread::unmounted(jvm.process.pid);
+            for waits in jvm.unmounted_waiters.poll(reader, registry.clock.latest(&jvm.pauses), is_last) {
+                if self.reports_unmounted {
+                    pipeline.polled_waits(&thread(), &waits);
+                }
+                if let Some(sampler) = sampler.as_mut().filter(|_| self.samples_unmounted) {
+                    sampler.add_unmounted(thread(), &waits, pipeline);
+                }
+            }
+        }
+    }
+}
