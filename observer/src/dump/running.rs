@@ -34,7 +34,7 @@ impl TopFrames {
         Self { unwinder: Unwinder::without_libraries(), kotlin: KotlinLines::new(process.clone()) }
     }
 
-    /// `None` if the thread is not stopped.
+    /// `None` if the thread is not stopped in Java code. One that is waiting must be read from its anchor, with its state.
     pub fn of_stopped(
         &mut self,
         reader: &ThreadReader,
@@ -44,7 +44,8 @@ impl TopFrames {
     ) -> Option<Top> {
         let (totals, [sp, pc], epoch) =
             (task.schedstat()?, task.blocked_at()?, reader.objects(vm).epoch().ok()?);
-        let (stack_start, base) = (sp.checked_sub(RED_ZONE_BYTES)?, vm.java_thread(thread).ok()?.stack.end);
+        let base = vm.java_thread(thread).ok().filter(|thread| thread.is_in_java)?.stack.end;
+        let stack_start = sp.checked_sub(RED_ZONE_BYTES)?;
         let length = base.checked_sub(stack_start)?.min(SAMPLING.stack_bytes().into());
         let copy = StackBytes {
             start: stack_start,
