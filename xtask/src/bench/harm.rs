@@ -108,10 +108,11 @@ impl Rounds {
         let variance = self.logs.iter().map(|log| (log - mean).powi(2)).sum::<f64>() / (count - 1.0).max(1.0);
         let (ratio, error) = (mean.exp(), mean.exp() * (variance / count).sqrt());
         let (target, most) =
-            if command == "profile" { ("at most 1.05×", 1.05) } else { ("at most 1.15×", 1.15) };
+            if command.starts_with("profile") { ("at most 1.05×", 1.05) } else { ("at most 1.15×", 1.15) };
         let name = match command {
             "" => "the default trace".into(),
             RECORD => "`record --instrument`".into(),
+            command if command.starts_with("calls") => "`calls --instrument`".into(),
             command => format!("`{command}`"),
         };
         let result = format!(
@@ -124,7 +125,7 @@ impl Rounds {
 
 /// Each traced stretch is set against the untraced ones before and after it, since the load's speed drifts.
 /// The JVM is never stopped meanwhile, since the budget goes by the clock.
-fn storm(setup: &Setup, arguments: &str, commands: &[&str], rounds: u32) -> Result<Vec<Row>> {
+pub fn storm(setup: &Setup, arguments: &str, commands: &[&str], rounds: u32) -> Result<Vec<Row>> {
     let stretch = Duration::from_secs(setup.sized(4, 1));
     let (mut load, mut twin) = (Load::start(setup, arguments)?, Load::start(setup, arguments)?);
     sleep(stretch);

@@ -20,6 +20,7 @@ mod script;
 mod sites;
 mod stack;
 mod table;
+mod threads;
 
 use std::env;
 use std::path::PathBuf;
@@ -66,6 +67,8 @@ enum Part {
     Fleet,
     /// What each command costs a JVM that floods its probes, with the default budget, and afterwards
     Harm,
+    /// A thread dump beside jstack, and what the reasons for waits cost a JVM
+    Threads,
 }
 
 #[derive(Args)]
@@ -196,6 +199,7 @@ pub fn measure(setup: &Setup) -> Result<()> {
             Part::Report => report::measure(setup)?,
             Part::Fleet => fleet::measure(setup)?,
             Part::Harm => harm::measure(setup)?,
+            Part::Threads => threads::measure(setup)?,
         });
     }
     print!("{}", table::markdown(&rows));
