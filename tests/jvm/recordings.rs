@@ -74,7 +74,7 @@ fn tools_and_timers_run_on_a_replay_with_no_root() {
 fn every_tool_runs_on_a_recording_of_everything() {
     let (scratch, groups) = (
         Scratch::new(),
-        "method,gc,heap,monitor,thread,wait,class,init,jit,safepoint,vm,alloc,jni,exception,pinned",
+        "method,gc,heap,monitor,thread,wait,class,init,jit,safepoint,vm,alloc,jni,exception,pinned,io",
     );
     let file = scratch.join("run.jvms");
     let java = format!("{} Stalls", Jdk::jdk21().java_path().display());

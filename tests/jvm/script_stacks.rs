@@ -117,7 +117,7 @@ on_jdks!(the_locks_tool_shows_a_concurrent_lock_by_stack);
 fn the_locks_tool_shows_a_concurrent_lock_by_stack(jdk: Jdk) {
     let output = trace_opens(jdk, "tool locks", None).1.stdout;
     let (_, section) =
-        output.split_once("for a java.util.concurrent lock:\n").unwrap_or_else(|| panic!("{output}"));
+        output.split_once("ReentrantLock$NonfairSync:\n").unwrap_or_else(|| panic!("{output}"));
     assert!(
         section.split("\n\n").next().unwrap().contains("\tat Opens.acquire(Opens.java:18)\n"),
         "{output}"

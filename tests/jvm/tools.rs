@@ -39,6 +39,7 @@ fn the_tools_are_listed_and_each_source_checks() {
             "gc",
             "safepoints",
             "locks",
+            "io",
             "allocs",
             "methods",
             "classes",

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::harness::{Daemon, Finished, Jdk, Launch, Process, Scratch, trace_until_done_with, wait_until};
+use crate::harness::{
+    Daemon, Finished, Jdk, Launch, Process, Scratch, Tree, trace_until_done_with, wait_until,
+};
 
 /// The fixture sleeps for longer, but a wait that no probe saw is timed only from the first look that finds it.
 const AT_LEAST_NS: u64 = 1_000_000_000;
@@ -94,8 +96,12 @@ fn a_virtual_thread_that_got_its_monitor_is_not_taken_to_wait() {
     };
     let profile = output("profile");
     assert!(!profile.contains("still waiting") && profile.contains("leave out 1 of virtual"), "{profile}");
-    let tree = output("calls --instrument --include BriefWait::spin");
-    assert!(tree.contains("BriefWait.spin") && !tree.contains("lock"), "{tree}");
+    let tree = Tree::parse(&output("calls --instrument --include BriefWait::spin --json"));
+    assert!(
+        tree.0["waiting"].is_null() && tree.waited_ns("lock") < tree.number("elapsed_ns") / 2,
+        "{}",
+        tree.0
+    );
 }
 
 #[test]

@@ -26,7 +26,6 @@ use super::top::TopArgs;
     override_usage = "jvmscope (-c CMD | -p PID | --all | --replay FILE | -- CMD...) [OPTIONS] [-e SCRIPT | FILE.stp]\n       jvmscope COMMAND [OPTIONS]; `tool --help` and `calls --help` have the rarer options",
     after_help = "Examples:
   sudo jvmscope -c 'java Hello' --include Hello
-  sudo jvmscope -p 4242 --events gc,thread,class --json
   sudo jvmscope -p 4242 -e 'probe hotspot.class_loaded { log(class) }'"
 )]
 pub struct Cli {

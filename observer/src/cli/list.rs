@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use anyhow::{Result, bail, ensure};
-use observer_events::probe::{Alias, Catalog};
+use observer_events::probe::{Alias, Catalog, Mark};
 use observer_events::suggest::did_you_mean;
 use observer_script::{self, wildcard_matches};
 
@@ -60,6 +60,7 @@ pub fn render(catalog: &Catalog, pattern: &str, detail: Detail) -> Result<String
             }
             Detail::Descriptions => {
                 let needs = match (has_function_and_usdt(&alias.mark), &alias.flag) {
+                    _ if alias.mark == Mark::io() => "from the kernel".into(),
                     ((true, true), _) => "from USDT or the VM's functions".into(),
                     ((true, false), _) => "from the VM's functions".into(),
                     (_, Some(flag)) => format!("from USDT, needs -XX:+{flag}"),

@@ -169,8 +169,8 @@ impl Dumper {
         let task_of = |address: Address| Some((address, tasks.get(&vm.inner_tid(address).ok()?)?));
         let mut running = Vec::from_iter(running.into_iter().filter_map(task_of));
         let reason = read_running(&mut pass, &mut self.top_frames, &self.process, &mut running);
-        let mut without_stack = 0;
-        for (address, _) in running {
+        let (mut without_stack, mut unread) = (0, 0);
+        for (address, task) in running {
             if (0..PASSES).any(|_| pass.read(address, Stacks::Omitted))
                 && let Some((own, mounted)) = pass.readings.get_mut(&address)
             {
@@ -179,7 +179,13 @@ impl Dumper {
                     thread.stack =
                         Rc::new(Stack { frames: Vec::new(), end: StackEnd::Broken(reason.clone().into()) });
                 }
+            } else if task.schedstat().is_some() && vm.java_threads()?.contains(&address) {
+                unread += 1;
             }
+        }
+        if unread > 0 {
+            incomplete
+                .push(format!("{unread} of the threads could not be read, and are missing; -v says why"));
         }
         if without_stack > 0 {
             incomplete.push(format!("{without_stack} of the threads have no stack: {reason}"));

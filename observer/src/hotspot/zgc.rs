@@ -113,7 +113,8 @@ impl Zgc {
                 (reference.checked_shr(shift).unwrap_or(0), candidates)
             }
         };
-        self.follow(vm, address, &candidates)
+        // A null has a colour too, and is not the object at the start of the heap.
+        if address == 0 { Ok(Address(0)) } else { self.follow(vm, address, &candidates) }
     }
 
     fn follow(&self, vm: &Vm, address: u64, tables: &[Address]) -> Result<Address> {

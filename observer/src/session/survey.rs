@@ -104,7 +104,9 @@ impl Surveyor {
         let RunningJvm { process, libjvm, reader: VmReader { vm, flags, .. }, .. } = jvm;
         let has_usdt = libjvm.has_hotspot_marks();
         let assessment = probes::assess(process, &self.probes, libjvm, Some((vm, flags)))?;
-        let mut names = Vec::from_iter(self.probes.iter().filter_map(|probe| probe.group.as_deref()));
+        // The kernel's probes are the same for every JVM.
+        let of_jvm = self.probes.iter().filter(|probe| probe.tracepoint().is_none());
+        let mut names = Vec::from_iter(of_jvm.filter_map(|probe| probe.group.as_deref()));
         names.sort_unstable();
         names.dedup();
         Ok(Survey {

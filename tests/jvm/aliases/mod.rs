@@ -98,7 +98,7 @@ fn the_two_halves_of_these_tests_cover_the_whole_list() {
     let all: BTreeSet<_> =
         list.lines().filter_map(|line| line.split(' ').next()).filter(|name| !name.is_empty()).collect();
     let halves = [listed(hotspot::PATTERN), listed(jni::PATTERN)].concat();
-    // These sit on no mark, and `calls::` and `profile::` test them.
-    let unmarked = ["jvmscope.call", "timer.profile"];
+    // These sit on no mark, and `calls::`, `waits::` and `profile::` test them.
+    let unmarked = ["jvmscope.call", "jvmscope.io", "timer.profile"];
     assert_eq!(all, halves.iter().map(|(name, _)| name.as_str()).chain(unmarked).collect());
 }

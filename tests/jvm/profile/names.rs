@@ -33,8 +33,8 @@ fn threads_classes_and_native_frames(jdk: Jdk) {
     );
 
     for thread in ["in-pipe", "in-selector", "in-stream"] {
-        let stacks = profiled.folded(&format!("--thread {thread}"));
-        assert!(stacks.time_where(|stack| stack.starts_with("java.lang.Thread.run;")) > 0);
+        let stacks = profiled.folded(&format!("--thread {thread} --mode expert"));
+        assert!(stacks.time_where(|stack| stack.contains(";java.lang.Thread.run;")) > 0);
         assert_eq!(stacks.time_where(|stack| stack.contains("<unknown")), 0, "{stacks:?}");
     }
 }
