@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use crate::harness::{Host, Jdk, Launch, Scratch, binary, repository, wait_until};
 
 const COMMANDS: [&str; 11] =
-    ["", "list", "tool", "record", "calls", "profile", "report", "ps", "doctor", "top", "serve"];
+    ["", "list", "tool", "record", "calls", "threads", "profile", "report", "ps", "doctor", "top", "serve"];
 
 fn help(command: &str) -> String {
     Jdk::jdk17().jvmscope(&format!("{command} --help")).run().succeeded().stdout
