@@ -7,7 +7,7 @@ use rustix::process::Signal;
 
 use crate::harness::{Host, Jdk, Launch, Scratch, binary, repository, wait_until};
 
-const COMMANDS: [&str; 11] =
+const COMMANDS: [&str; 12] =
     ["", "list", "tool", "record", "calls", "threads", "profile", "report", "ps", "doctor", "top", "serve"];
 
 fn help(command: &str) -> String {

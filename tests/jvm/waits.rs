@@ -249,6 +249,16 @@ fn virtual_threads_that_wait_unmounted_are_counted(jdk: Jdk) {
 }
 
 #[test]
+fn a_virtual_threads_wait_for_a_monitor_ends_when_it_is_mounted_again() {
+    let jdk = Jdk::jdk25();
+    let (jvm, calls) =
+        attached(jdk, &mut jdk.java("HeldAsleep"), "calls --instrument --include HeldAsleep::request --json");
+    let [tree] = &Tree::all(&calls)[..] else { panic!("not one tree: {}", calls.stdout) };
+    assert!((1..=jvm.number("ENTERED_AFTER") as u64).contains(&tree.waited_ns("lock")), "{}", tree.0);
+    assert!(tree.waited_ns("unmounted") >= 150_000_000, "{}", tree.0);
+}
+
+#[test]
 fn a_wait_from_before_the_attach_counts_once_it_ends() {
     let jdk = Jdk::jdk17();
     let output = |command: &str| attached(jdk, &mut jdk.java("EarlyWait"), command).1.stdout;

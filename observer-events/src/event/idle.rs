@@ -16,17 +16,19 @@ const TAKES_TASK: [(&str, &str); 5] = [
 ];
 
 /// These methods wait for work, if only the JDK's own code lies between them and the wait. A class is a prefix.
-const AWAITS_WORK: [(&str, &str); 20] = [
+const AWAITS_WORK: [(&str, &str); 22] = [
     ("java/util/concurrent/ForkJoinPool", "awaitWork"),
     ("java/util/concurrent/DelayScheduler", "loop"),
     ("java/util/TimerThread", "mainLoop"),
     ("java/lang/ref/ReferenceQueue", "remove"),
+    ("java/lang/ref/NativeReferenceQueue", "remove"),
     ("java/lang/ref/Reference", "waitForReferencePendingList"),
     ("java/lang/ref/Reference", "tryHandlePending"),
     ("java/lang/VirtualThread", "takeVirtualThreadListToUnblock"),
     ("java/lang/ProcessHandleImpl", "waitForProcessExit0"),
     ("sun/nio/ch/SelectorImpl", "lockAndDoSelect"),
-    ("sun/nio/ch/Poller", "poll"),
+    ("sun/nio/ch/Poller", "pollLoop"),
+    ("sun/nio/ch/Poller", "subPollerLoop"),
     ("sun/nio/ch/Poller", "pollerLoop"),
     ("sun/nio/ch/Poller", "updateLoop"),
     ("sun/nio/ch/EPollPort$EventHandlerTask", "run"),
@@ -81,6 +83,20 @@ mod tests {
             ["getTask", "runWorker"].map(|name| format!("java/util/concurrent/ThreadPoolExecutor.{name}"));
         assert!(is_idle_in(&[park, take, &get_task, &run]));
         assert!(!is_idle_in(&[park, take, "com/acme/Task.run", &run]));
+    }
+
+    #[test]
+    fn a_virtual_thread_that_waits_for_a_socket_is_not_idle() {
+        assert!(!is_idle_in(&[
+            "java/lang/VirtualThread.park",
+            "sun/nio/ch/Poller.poll",
+            "sun/nio/ch/NioSocketImpl.park"
+        ]));
+        assert!(is_idle_in(&[
+            "sun/nio/ch/EPoll.wait",
+            "sun/nio/ch/EPollPoller.poll",
+            "sun/nio/ch/Poller.pollerLoop"
+        ]));
     }
 
     #[test]

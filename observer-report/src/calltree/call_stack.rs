@@ -206,12 +206,11 @@ impl CallStack {
                 || self.frames.last().is_some_and(has_only_entry_reading))
     }
 
-    /// From JDK 24 a virtual thread unmounts to wait for a monitor, and no probe says when it gets it. The wait ends
-    /// with its time off a carrier.
+    /// From JDK 24 a virtual thread unmounts to wait for a monitor, and no probe says when it gets it. If no mount
+    /// has ended that wait, its length is unknown.
     #[inline]
     pub fn drop_unmeasured_lock_wait(&mut self) {
-        let is_unknown =
-            self.thread.virtual_id.is_some() && self.unended_wait.is_none() && !self.waits.has_unmounted();
+        let is_unknown = self.thread.virtual_id.is_some() && self.unended_wait.is_none();
         self.waits.probed.take_if(|wait| is_unknown && wait.kind == WaitKind::Lock);
     }
 

@@ -26,7 +26,14 @@ impl PendingWaits {
 
     pub fn add(&mut self, wait: &OffCpu, range: Interval) {
         let interval = Interval::ending(wait.time.unix_ns, wait.elapsed_ns);
-        let mut others = None;
+        let (mut kind, mut detail, mut others) = (wait.kind, wait.detail.clone(), None);
+        // A virtual thread that unmounts to wait on a monitor fires no probe at the end, which is its next mount.
+        let ends = |probed: &mut Wait| {
+            kind == WaitKind::Unmounted && matches!(probed.kind, WaitKind::Lock | WaitKind::Wait)
+        };
+        if let Some(probed) = self.probed.take_if(ends) {
+            (kind, detail) = (probed.kind, probed.detail);
+        }
         if wait.kind.family().is_some() {
             self.others.owner.clone_from(&wait.owner);
             if self.probed.is_some() {
@@ -36,8 +43,7 @@ impl PendingWaits {
         }
         let (count, elapsed_ns) =
             (range.contains(interval.start_ns).into(), range.share(wait.elapsed_ns, interval));
-        Wait { kind: wait.kind, detail: wait.detail.clone(), count, elapsed_ns, others }
-            .add_to(&mut self.measured);
+        Wait { kind, detail, count, elapsed_ns, others }.add_to(&mut self.measured);
     }
 
     fn take_others(&mut self, waited_ns: u64) -> Option<Rc<OtherThreads>> {
@@ -48,12 +54,7 @@ impl PendingWaits {
     /// Gives each wait its part of `off_cpu_ns`, and returns what is left. `counts` is false if the probed wait began
     /// before the time range.
     pub fn settle(&mut self, mut off_cpu_ns: u64, counts: bool, mut add: impl FnMut(Wait)) -> u64 {
-        // A virtual thread that unmounts to wait for a monitor is in that wait all along.
-        let is_on_monitor =
-            self.probed.as_ref().is_some_and(|wait| matches!(wait.kind, WaitKind::Lock | WaitKind::Wait));
-        for mut wait in
-            self.measured.drain(..).filter(|wait| !is_on_monitor || wait.kind != WaitKind::Unmounted)
-        {
+        for mut wait in self.measured.drain(..) {
             wait.elapsed_ns = wait.elapsed_ns.min(off_cpu_ns);
             off_cpu_ns -= wait.elapsed_ns;
             if wait.elapsed_ns > 0 {
@@ -69,9 +70,5 @@ impl PendingWaits {
 
     pub fn measured(&self) -> &[Wait] {
         &self.measured
-    }
-
-    pub fn has_unmounted(&self) -> bool {
-        self.measured.iter().any(|wait| wait.kind == WaitKind::Unmounted)
     }
 }

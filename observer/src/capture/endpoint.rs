@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use bytemuck::Zeroable;
 use nix::libc::{AF_INET, AF_INET6, AF_UNIX};
-use observer_ebpf::record::EndpointRecord;
+use observer_ebpf::record::{EndpointRecord, MAX_PATH_BYTES};
 use observer_events::event::wait::WaitKind;
 
 /// The kind of wait, and the peer or the path if there is one.
@@ -40,7 +40,10 @@ pub fn decode(bytes: &[u8]) -> Option<Endpoint> {
             let start = if record.kind == EndpointRecord::PATH { "" } else { "…" };
             (WaitKind::File, Some(format!("{start}/{}", Vec::from_iter(names.rev()).join("/")).into()))
         }
-        (EndpointRecord::GIVEN_PATH, _) => (WaitKind::File, names.next().map(Rc::from)),
+        (EndpointRecord::GIVEN_PATH, _) => {
+            let end = if path.len() < MAX_PATH_BYTES { "" } else { "…" };
+            (WaitKind::File, names.next().map(|path| format!("{path}{end}").into()))
+        }
         (EndpointRecord::PIPE, _) => (WaitKind::File, Some(PIPE.into())),
         (EndpointRecord::PAGE_FAULT, _) => (WaitKind::PageFault, None),
         _ => return None,

@@ -12,7 +12,7 @@ const CALLS: [(u32, &str); 7] = [
     ),
     (
         io_call::DESCRIPTOR,
-        "connect fsync fdatasync sync_file_range fallocate ftruncate flock getdents64 sendmmsg recvmmsg",
+        "connect fsync fdatasync sync_file_range fallocate ftruncate flock fcntl getdents64 sendmmsg recvmmsg",
     ),
     (io_call::POLL, "poll ppoll"),
     (io_call::SELECT, "accept accept4 select pselect6 epoll_wait epoll_pwait epoll_pwait2"),

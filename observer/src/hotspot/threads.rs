@@ -122,7 +122,14 @@ impl ThreadDirectory {
     /// The class of the object that a thread is parked on, if it has named one.
     pub fn blocker_class(&self, vm: &Vm, id: u32) -> Option<Rc<str>> {
         let field = self.fields.blocker?;
-        let class = self.of_live_thread(vm, id, &LastValue::default(), |thread| {
+        let java_thread = Address(self.address(id)?);
+        let class = self.of_live_thread(vm, id, &LastValue::default(), |own| {
+            // A pinned virtual thread parks its carrier, and has the blocker itself.
+            let thread = if vm.has_virtual_threads() {
+                self.heap.held_by(vm, java_thread, "JavaThread::_vthread")?
+            } else {
+                own
+            };
             let blocker = self.heap.reference(vm, thread, field)?;
             (!blocker.is_null()).then(|| self.heap.class(vm, blocker)).transpose()
         })??;

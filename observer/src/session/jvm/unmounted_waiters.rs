@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use observer_events::event::Time;
-use observer_events::event::stack::Stack;
+use observer_events::event::stack::{Stack, StackElement};
 use observer_events::event::wait::{PolledWaits, UnendedWait, WaitKind};
 use rustc_hash::FxHashMap;
 
@@ -101,9 +101,13 @@ impl UnmountedWaiters {
         if thread.platform.is_some() {
             return;
         }
-        // A thread that could run is waiting for a carrier.
-        let (kind, stack) =
-            (thread.status.wait_kind().unwrap_or(WaitKind::Unmounted), Rc::as_ptr(&thread.stack));
+        // A virtual thread sleeps by parking, and one that could run is waiting for a carrier.
+        let sleeps = |element: &StackElement| matches!(element, StackElement::Java { frame, .. } if &*frame.class == "java/lang/VirtualThread" && &*frame.method == "sleepNanos");
+        let kind = thread
+            .status
+            .wait_kind()
+            .map(|kind| if thread.stack.frames.iter().any(sleeps) { WaitKind::Sleep } else { kind });
+        let (kind, stack) = (kind.unwrap_or(WaitKind::Unmounted), Rc::as_ptr(&thread.stack));
         let earlier = self.waits[0]
             .get(&thread.java_id)
             .filter(|(known, _)| *known == stack)

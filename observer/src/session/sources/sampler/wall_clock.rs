@@ -21,7 +21,9 @@ use crate::unwind::RawSample;
 const MAX_POLLS_PER_SECOND: u64 = 10_000;
 /// Further threads' files are opened for each poll, since a JVM may have more threads than a process may have files.
 const MAX_OPEN_FILES: usize = 256;
-const RELIST_NS: u64 = 200_000_000;
+/// After looking for new threads, the sampler rests this many times as long, up to a limit.
+const RELIST_FACTOR: u64 = 20;
+const MAX_RELIST_NS: u64 = 200_000_000;
 
 pub struct WallClock {
     sampling: Sampling,
@@ -31,6 +33,7 @@ pub struct WallClock {
     peers: FxHashMap<u32, Peers>,
     polled_ns: u64,
     listed_ns: u64,
+    relist_at_ns: u64,
 }
 
 struct PolledThread {
@@ -63,6 +66,7 @@ impl WallClock {
             peers: FxHashMap::default(),
             polled_ns: 0,
             listed_ns: 0,
+            relist_at_ns: 0,
         }
     }
 
@@ -85,11 +89,14 @@ impl WallClock {
             return;
         }
         self.polled_ns = now_ns;
-        if self.listed_ns + RELIST_NS <= now_ns {
-            self.listed_ns = now_ns;
+        if self.relist_at_ns <= now_ns {
+            let began_ns = monotonic_ns();
             for jvm in registry.jvms.values_mut().filter(|jvm| jvm.stage == Stage::Traced) {
                 self.add_new_threads(jvm, now_ns);
             }
+            self.listed_ns = monotonic_ns();
+            self.relist_at_ns =
+                self.listed_ns + ((self.listed_ns - began_ns) * RELIST_FACTOR).min(MAX_RELIST_NS);
         }
         let max_stack_bytes = self.sampling.stack_bytes().into();
         self.threads.retain(|(instance, _), thread| {
@@ -152,7 +159,11 @@ impl WallClock {
                 *place = byte;
             }
             let Some(first) = task.schedstat() else { continue };
-            let (ledger, is_counted) = (Ledger::new(first, monotonic_ns()), first.is_counted());
+            // A new thread began, on average, halfway since the last look, and has been blocked for the rest of that time.
+            let found_ns = monotonic_ns();
+            let age_ns = if known.is_empty() { 0 } else { found_ns.saturating_sub(self.listed_ns) / 2 };
+            let blocked_ns = age_ns.saturating_sub(first.cpu_ns + first.run_queue_ns);
+            let (ledger, is_counted) = (Ledger::new(first, found_ns - blocked_ns), first.is_counted());
             self.threads.insert(
                 (instance, tid),
                 PolledThread { task, record, ledger, is_counted, last: None, blocked_with: None },
@@ -185,6 +196,8 @@ impl PolledThread {
             return true;
         }
         let Some(mut sample) = self.last.take_if(|sample| sample.role == ThreadRole::Java) else {
+            // This time must not go to the Java code in which the thread next waits.
+            self.ledger.take_blocked(read_ns);
             return true;
         };
         // A peer or a class may not have been readable at first.
