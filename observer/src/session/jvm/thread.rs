@@ -19,6 +19,8 @@ use crate::session::probes::{InternalUse, Probe, WaitEdge};
 
 /// Before JDK 18, `main` always has this Java thread id.
 const MAIN_JAVA_ID: i64 = 1;
+/// The kernel and the agent each report an unmount, so the thread may seem to be back for a moment in between.
+const SAME_UNMOUNT_NS: u64 = 5000;
 
 /// The fields that name a virtual thread hold its Java id, or 0 for none.
 pub struct LiveThread {
@@ -225,7 +227,8 @@ impl LiveThread {
             None => self.carrier = Some(outgoing),
         }
         self.state.thread.virtual_id = next;
-        if let Some(since) = unmounted_at {
+        if let Some(since) = unmounted_at.filter(|since| time.running_ns > since.running_ns + SAME_UNMOUNT_NS)
+        {
             pipeline.off_cpu(&self.state, &OffCpu::between(since, time, WaitKind::Unmounted, None));
         }
     }
