@@ -12,6 +12,7 @@ use super::table::Row;
 use super::{Setup, median};
 
 const H2_JAR: &str = "/usr/share/java/h2.jar";
+pub const ON_ONE_CORE: [&str; 2] = ["Overload requests", "Overload sockets"];
 const RECORD: &str = "record --instrument --include Overload$Unused";
 const TRACES: [&str; 4] = ["", "tool locks", "tool allocs", RECORD];
 const CALLS: &str = "calls --instrument --include org.h2.* --root Ledger.request --slower-than 20ms";
@@ -21,7 +22,12 @@ struct Load(Running);
 
 impl Load {
     fn start(setup: &Setup, arguments: &str) -> Result<Load> {
-        let mut java = Command::new(setup.jdk().tool("java"));
+        let mut java = Command::new("env");
+        // Waking a thread on another core costs far more than tracing does, and a tracer changes where threads run.
+        if ON_ONE_CORE.contains(&arguments) {
+            java.args(["taskset", "-c", "0"]);
+        }
+        java.arg(setup.jdk().tool("java"));
         java.arg("-cp").arg(format!("{}:{H2_JAR}", setup.classes.display())).args(arguments.split(' '));
         let mut jvm = Running::start(&mut java, Stdio::piped())?;
         jvm.read_line()?;

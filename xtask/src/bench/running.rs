@@ -49,7 +49,9 @@ impl Running {
 
     /// Sends an empty line, and returns the answer.
     pub fn ask(&mut self) -> Result<String> {
-        self.child.stdin.as_mut().context("no pipe to write")?.write_all(b"\n")?;
+        if self.child.stdin.as_mut().context("no pipe to write")?.write_all(b"\n").is_err() {
+            bail!("{} ended early, with {}:\n{}", self.name, self.child.wait()?, self.messages()?);
+        }
         self.read_line()
     }
 

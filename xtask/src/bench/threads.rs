@@ -82,8 +82,9 @@ fn dumps(setup: &Setup) -> Result<Vec<Row>> {
 pub fn measure(setup: &Setup) -> Result<Vec<Row>> {
     eprintln!("xtask: threads");
     let mut rows = dumps(setup)?;
+    let [queues, sockets] = harm::ON_ONE_CORE;
     let calls = "calls --instrument --include Overload$Requests --slower-than 1s";
-    rows.extend(harm::storm(setup, "Overload requests", &[calls, "profile --wall"], 6)?);
-    rows.extend(harm::storm(setup, "Overload sockets", &[calls, "tool io"], 6)?);
+    rows.extend(harm::storm(setup, queues, &[calls, "profile --wall"], 6)?);
+    rows.extend(harm::storm(setup, sockets, &[calls, "tool io"], 6)?);
     Ok(rows)
 }
