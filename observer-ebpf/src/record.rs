@@ -42,7 +42,7 @@ impl Header {
     /// `time_ns` is the thread's off-CPU time so far, and `stack_pointer` counts its filtered hits since its last
     /// record of this kind.
     pub const THREAD_COUNTERS: u8 = 6;
-    /// A [`ResumedRecord`].
+    /// A [`ResumedRecord`], or a [`ClockRecord`] if the wait is not explained.
     pub const RESUMED: u8 = 7;
     /// A [`StackPiece`], for the next sample of the same CPU and time.
     pub const STACK_PIECE: u8 = 8;
@@ -147,15 +147,15 @@ pub struct HoldRecord {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct OffCpu {
-    pub tid: u32,
-    pub padding: u32,
     /// The thread's CPU time so far, from an arbitrary start.
     pub cpu_ns: u64,
     pub left_ns: u64,
-    /// This is 0 for a thread that has been ready to run all along.
+    /// This is `left_ns` for a thread that has been ready to run all along, and 0 if its wake-up was not seen.
     pub woken_ns: u64,
     /// The address of the futex that it waits on, or 0.
     pub futex: u64,
+    /// This is 0 if only the times of leaving and resuming are known.
+    pub is_explained: u64,
     pub blocker: Blocker,
 }
 
@@ -173,6 +173,14 @@ pub struct BlockerRecord {
 pub struct ResumedRecord {
     pub header: Header,
     pub off_cpu: OffCpu,
+}
+
+/// A thread is back on a CPU, and this is its CPU time so far.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct ClockRecord {
+    pub header: Header,
+    pub cpu_ns: u64,
 }
 
 /// Another thread of the process has woken the thread from a futex.

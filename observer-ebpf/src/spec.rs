@@ -51,6 +51,10 @@ pub struct Config {
     pub walks_stacks: u32,
     /// Non-zero when threads send their [`Header::THREAD_COUNTERS`](crate::record::Header::THREAD_COUNTERS).
     pub times_calls: u32,
+    /// Non-zero when context switches are timed.
+    pub times_switches: u32,
+    /// Non-zero when [`Header::THROTTLED`](crate::record::Header::THROTTLED) is sent.
+    pub follows_throttling: u32,
     /// Non-zero when threads send [`Header::RESUMED`](crate::record::Header::RESUMED) too.
     pub reports_switches: u32,
     /// Non-zero when those records say why each thread waited.
@@ -71,6 +75,7 @@ pub struct Config {
 pub struct KernelOffsets {
     pub task_pid: u32,
     pub task_leader: u32,
+    pub task_group_id: u32,
     pub task_signal: u32,
     pub task_files: u32,
     pub task_memory: u32,

@@ -8,6 +8,9 @@ pub const MAX_JVMS: usize = 1 << 10;
 pub const MAX_TREE_PROCESSES: usize = 1 << 14;
 /// Each JVM has this many cost accounts, and each account sums the cost of one set of probes.
 pub const ACCOUNTS: usize = 16;
+pub const IO_ACCOUNT: usize = 10;
+/// The account of the context switches whose waits are explained.
+pub const SCHEDULING_ACCOUNT: usize = 11;
 /// The account of the probes that stay attached whatever they cost.
 pub const ALWAYS_ON_ACCOUNT: usize = 0;
 pub const METHOD_SLOTS: usize = 1 << 15;

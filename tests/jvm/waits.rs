@@ -134,6 +134,20 @@ fn the_io_tool_has_the_bytes_and_the_time_of_each_peer_and_file(jdk: Jdk) {
 }
 
 #[test]
+fn the_io_tool_has_copies_file_locks_and_cut_paths() {
+    // JDK 17 copies with `sendfile`, and JDK 25 with `copy_file_range`.
+    for (jdk, file, column) in [(Jdk::jdk17(), "copy", 4), (Jdk::jdk25(), "source", 3)] {
+        let scratch = Scratch::new();
+        let (jvm, tool) = attached(jdk, jdk.java("FileCalls").arg(scratch.join("")), "tool io");
+        let numbers = |file| row(&tool.stdout, &scratch.join(file).display().to_string()).0;
+        assert_eq!(numbers(file)[column], jvm.number("COPIED") as f64, "{}", tool.stdout);
+        assert!(numbers("locked")[0] >= 2.0, "{}", tool.stdout);
+        let cut = format!("…{}/leaf", "/d".repeat(47));
+        assert_eq!(row(&tool.stdout, &cut).0[3], jvm.number("READ") as f64, "{}", tool.stdout);
+    }
+}
+
+#[test]
 fn a_wall_profile_ends_each_stack_with_its_reason_and_sets_idle_threads_apart() {
     let (jvm, profile, pipe) = stalls(Jdk::jdk21(), "", "profile --wall --format folded");
     for (method, end) in [

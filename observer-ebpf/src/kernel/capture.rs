@@ -69,7 +69,7 @@ pub fn on_hit(cookie: Cookie, traps: u64, save_registers: impl FnOnce(&mut Threa
 fn handle_hit(cookie: Cookie, control: &Control, jvm: &JvmState, spec: &Spec, thread: &mut ThreadState) {
     if thread.instance != cookie.instance() {
         // A vforked child shares the JVM's memory, and so its perf events.
-        if u64::from(Task::current().pid()) != jvm.pid.get() {
+        if u64::from(Task::current_pid()) != jvm.pid.get() {
             return;
         }
         thread.bind_to_jvm(cookie);

@@ -8,21 +8,29 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use bytemuck::Zeroable;
 use observer_ebpf::record::Header;
-use observer_ebpf::state::MAX_JVMS;
+use observer_ebpf::state::{ALWAYS_ON_ACCOUNT, MAX_JVMS, SCHEDULING_ACCOUNT};
 
 use crate::maps::{CONTROL, SWITCHED_AT, config};
-use crate::off_cpu;
 use crate::sys::{self, SharedWord};
 use crate::thread::ThreadState;
+use crate::{off_cpu, throttling};
 
-/// At this tracepoint, the thread that is leaving the CPU is still the current task.
+/// At this tracepoint, the thread that is leaving the CPU is still the current task. It is loaded as a typed tracepoint.
 #[raw_tracepoint]
 pub fn sched_switch(context: RawTracePointContext) -> u32 {
-    let Some(switched_at) = SWITCHED_AT.get(0) else { return 0 };
+    let next = sys::context_word::<2>(context.as_ptr());
+    // Throttling is reported before the thread that suffered it.
+    if config!(follows_throttling) != 0 {
+        throttling::follow(next);
+    }
+    if config!(times_switches) == 0 {
+        return 0;
+    }
+    let (Some(switched_at), Some(control)) = (SWITCHED_AT.get(0), CONTROL.get(0)) else { return 0 };
     let now_ns = sys::now_ns();
     let mut leaving = sys::thread_state(false);
     if let Some(thread) = &mut leaving {
-        thread.switch_meter.start();
+        thread.switch_meter.start_at(now_ns);
         thread.counters.cpu_ns += now_ns - switched_at.get();
         if config!(reports_switches) != 0
             && thread.reports_switches != 0
@@ -30,17 +38,18 @@ pub fn sched_switch(context: RawTracePointContext) -> u32 {
         {
             let (is_preempted, state) =
                 (sys::context_word::<0>(context.as_ptr()), sys::context_word::<3>(context.as_ptr()));
-            off_cpu::leave(thread, now_ns, if is_preempted == 0 { state } else { 0 });
+            off_cpu::leave(control, thread, now_ns, if is_preempted == 0 { state } else { 0 });
         }
     }
     switched_at.set(now_ns);
-    if config!(reports_switches) != 0 {
-        off_cpu::resume(sys::context_word::<2>(context.as_ptr()), now_ns);
-    }
-    if let Some(thread) = leaving.filter(|thread| thread.instance != 0)
-        && let Some(control) = CONTROL.get(0)
+    if config!(reports_switches) != 0
+        && let Some(thread) = sys::state_of(next)
     {
-        thread.switch_meter.stop_switch(&control.jvms[thread.jvm_slot as usize % MAX_JVMS]);
+        off_cpu::resume(control, thread, now_ns);
+    }
+    if let Some(thread) = leaving.filter(|thread| thread.instance != 0) {
+        let account = if thread.off_cpu.is_explained != 0 { SCHEDULING_ACCOUNT } else { ALWAYS_ON_ACCOUNT };
+        thread.switch_meter.stop_switch(&control.jvms[thread.jvm_slot as usize % MAX_JVMS], account as u32);
     }
     0
 }

@@ -18,7 +18,7 @@ const PROT_EXEC: u64 = 4;
 
 #[raw_tracepoint]
 pub fn sched_process_fork(context: RawTracePointContext) -> u32 {
-    if TREE.get_ptr(Task::current().pid()).is_none() {
+    if TREE.get_ptr(Task::current_pid()).is_none() {
         return 0;
     }
     let child = Task(sys::context_word::<1>(context.as_ptr())).pid();
@@ -47,7 +47,7 @@ pub fn sys_enter(context: RawTracePointContext) -> u32 {
         && let Some(control) = CONTROL.get(0)
     {
         let _ = LOADING_LIBJVM.remove(bpf_get_current_pid_tgid());
-        stop::hold(control, Task::current().pid().into(), Header::LIBJVM_MAPPED, 0, 0);
+        stop::hold(control, Task::current_pid().into(), Header::LIBJVM_MAPPED, 0, 0);
     }
     0
 }
@@ -66,7 +66,7 @@ fn on_executable_mapping(descriptor: u32) {
 #[raw_tracepoint]
 pub fn sched_process_exec(_: RawTracePointContext) -> u32 {
     if let Some(control) = CONTROL.get(0) {
-        end_process(control, Task::current().pid(), 0);
+        end_process(control, Task::current_pid(), 0);
     }
     0
 }

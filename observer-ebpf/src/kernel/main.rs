@@ -22,6 +22,7 @@ mod stop;
 mod sys;
 mod task;
 mod thread;
+mod throttling;
 mod tracepoints;
 
 /// Only programs with a GPL-compatible licence may read user memory.

@@ -7,7 +7,7 @@ use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::btf_maps::{Array, HashMap};
 use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::{PerCpuArray, RingBuf};
-use observer_ebpf::record::{EndpointRecord, OffCpu};
+use observer_ebpf::record::EndpointRecord;
 use observer_ebpf::spec::{Config, MAX_SPECS, MAX_SYSCALLS, Spec};
 use observer_ebpf::state::{
     Control, FINGERPRINT_SLOTS, MAX_JVMS, MAX_TREE_PROCESSES, METHOD_SLOTS, MethodSlot, THROTTLE_SLOTS,
@@ -40,9 +40,9 @@ pub static SWITCHED_AT: PerCpuArray<AtomicU64> = PerCpuArray::with_max_entries(1
 #[map]
 pub static ENDPOINTS: PerCpuArray<EndpointRecord> = PerCpuArray::with_max_entries(1, 0);
 
-/// A hash of a run queue and a process, and the queue's throttled time when that process last ran. The loader sets its size.
+/// A run queue, a process, and the queue's throttled time when that process last ran. The loader sets its size.
 #[map]
-pub static THROTTLED_NS: PerCpuArray<[u64; 2]> = PerCpuArray::with_max_entries(THROTTLE_SLOTS, 0);
+pub static THROTTLED_NS: PerCpuArray<[u64; 3]> = PerCpuArray::with_max_entries(THROTTLE_SLOTS, 0);
 
 /// The index is a system call's number, and the value its class.
 #[btf_map]
@@ -88,10 +88,6 @@ pub static CODE_PAGES: HashMap<u32, u32, 1> = HashMap::new();
 /// From a thread that is mapping libjvm to the descriptor that it maps.
 #[btf_map]
 pub static LOADING_LIBJVM: HashMap<u64, u32, MAX_JVMS> = HashMap::new();
-
-/// From the task of a traced thread that is off the CPU to what is known of its wait. The loader sets its size.
-#[btf_map]
-pub static OFF_CPU_THREADS: HashMap<u64, OffCpu, 1> = HashMap::new();
 
 /// From the id of a sampled thread to its `JavaThread`, which user space finds. The loader sets its size.
 #[btf_map]

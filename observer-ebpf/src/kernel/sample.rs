@@ -28,7 +28,7 @@ struct StackCopy {
 
 #[perf_event]
 pub fn sample(context: PerfEventContext) -> u32 {
-    if let Some(slot) = sys::lookup(&JVM_SLOTS, Task::current().pid())
+    if let Some(slot) = sys::lookup(&JVM_SLOTS, Task::current_pid())
         && let Some(control) = CONTROL.get(0).filter(|control| control.stopped.get() == 0)
         && let Some(layout) = LAYOUTS.get(slot)
     {

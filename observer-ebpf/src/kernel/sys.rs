@@ -114,6 +114,24 @@ pub fn thread_state(create: bool) -> Option<&'static mut ThreadState> {
     }
 }
 
+/// `task` is an argument of a typed tracepoint of the scheduler. A task that is running may not be changed.
+#[inline(always)]
+pub fn state_of(task: u64) -> Option<&'static mut ThreadState> {
+    // SAFETY: a task is woken and resumed by one CPU at a time, and runs no program while it is off the CPU.
+    unsafe {
+        helper::bpf_task_storage_get(handle(&THREADS), task as _, null_mut(), 0)
+            .cast::<ThreadState>()
+            .as_mut()
+    }
+}
+
+/// Reads a field through a pointer whose type the verifier knows, which is far quicker than [`read_kernel`].
+#[inline(always)]
+pub fn typed_field<T: Pod>(object: u64, offset: u32) -> T {
+    // SAFETY: the verifier checks the access against the type, and the kernel makes a fault read as zero.
+    unsafe { (object as *const u8).wrapping_add(offset as usize).cast::<T>().read_volatile() }
+}
+
 /// A fault reads as zero.
 pub fn read_kernel<T: Pod>(address: u64) -> T {
     let mut value = T::zeroed();
@@ -190,15 +208,6 @@ pub fn lookup<K, V: Copy, const ENTRIES: usize>(map: &HashMap<K, V, ENTRIES>, ke
     map.get_ptr(key).map(|value| unsafe { *value })
 }
 
-/// This is for a value that only one program changes at a time.
-pub fn lookup_mut<K, V, const ENTRIES: usize>(
-    map: &HashMap<K, V, ENTRIES>,
-    key: K,
-) -> Option<&'static mut V> {
-    // SAFETY: a preallocated map never frees its memory.
-    map.get_ptr_mut(key).map(|value| unsafe { &mut *value })
-}
-
 /// This is for an element of a per-CPU array, in a tracepoint.
 pub fn per_cpu<T>(element: *mut T) -> &'static mut T {
     // SAFETY: the element lives as long as its map, and a tracepoint's program is not preempted.
@@ -221,7 +230,8 @@ pub fn store_in_order(place: &mut u64, value: u64) {
     unsafe { asm!("*(u64 *)({} + 0) = {}", in(reg) from_mut(place), in(reg) value) }
 }
 
-/// Where the current thread's registers from user space are kept.
+/// Where the current thread's registers from user space are kept. It is a typed pointer.
+#[inline(always)]
 pub fn user_registers() -> u64 {
     // SAFETY: the task is the current one.
     unsafe { helper::bpf_task_pt_regs(helper::bpf_get_current_task_btf()) as u64 }

@@ -2,6 +2,7 @@
 //!
 //! The pid namespace helper answers only for a task in exactly that namespace, so ids are read here.
 
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use bytemuck::Pod;
 
 use crate::maps::config;
@@ -9,6 +10,8 @@ use crate::sys::read_kernel;
 
 /// The kernel nests pid namespaces at most 32 deep.
 const NAMESPACE_LEVELS: u32 = 33;
+/// The kernel's `PROC_PID_INIT_INO`.
+const FIRST_PID_NAMESPACE: u32 = 0xefff_fffc;
 
 pub fn field<T: Pod>(object: u64, offset: u32) -> T {
     read_kernel(object + u64::from(offset))
@@ -26,6 +29,16 @@ impl Task {
     /// The process id in jvmscope's namespace, or 0 outside it.
     pub fn pid(self) -> u32 {
         self.leader().tid()
+    }
+
+    /// Gives what [`Task::pid`] does for the current task. That is far quicker in the first pid namespace.
+    #[inline(always)]
+    pub fn current_pid() -> u32 {
+        if config!(pid_namespace) == FIRST_PID_NAMESPACE {
+            (bpf_get_current_pid_tgid() >> 32) as u32
+        } else {
+            Self::current().pid()
+        }
     }
 
     pub fn leader(self) -> Self {

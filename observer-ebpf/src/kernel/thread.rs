@@ -4,7 +4,7 @@
 
 use aya_ebpf::helpers::{bpf_get_current_comm, bpf_get_current_uid_gid};
 use bytemuck::Zeroable;
-use observer_ebpf::record::{Gap, Header, MAX_RECORD_BYTES, ThreadRecord};
+use observer_ebpf::record::{Gap, Header, MAX_RECORD_BYTES, OffCpu, ThreadRecord};
 use observer_ebpf::spec::{Cookie, FIRST_OPERAND_REGISTER, MAX_OPERANDS, ZERO_REGISTER};
 use observer_ebpf::state::Control;
 use observer_ebpf::walk::Walker;
@@ -39,6 +39,12 @@ pub struct ThreadState {
     pub reports_switches: u32,
     /// The time before which the thread's blocker is not read again, less what a burst may borrow.
     pub blocker_due_ns: u64,
+    /// The CPU time before which no wait is explained in a gap of the overhead budget.
+    pub explanation_due_ns: u64,
+    /// The time off the CPU that was last sent as the thread resumed.
+    pub resumed_off_cpu_ns: u64,
+    /// Its `left_ns` is 0 while the thread is on a CPU.
+    pub off_cpu: OffCpu,
     /// When the thread last began a system call on a socket or a file, or 0.
     pub io_began_ns: u64,
     pub registers: [u64; ZERO_REGISTER as usize + 1],

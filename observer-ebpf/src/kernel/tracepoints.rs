@@ -46,7 +46,7 @@ fn on_syscall(registers: u64, number: u64, first: u32) {
 
 #[inline(always)]
 fn fire<const WORDS: usize>(spec: u16, words: u64) {
-    if let Some(slot) = sys::lookup(&JVM_SLOTS, Task::current().pid())
+    if let Some(slot) = sys::lookup(&JVM_SLOTS, Task::current_pid())
         && let Some(control) = CONTROL.get(0)
     {
         let cookie =

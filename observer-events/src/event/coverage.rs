@@ -21,10 +21,12 @@ pub enum Family {
     Exceptions,
     Pinning,
     Io,
+    /// The reasons why threads left the CPU, and what woke them.
+    Scheduling,
 }
 
 impl Family {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Pauses,
         Self::Locks,
         Self::Classes,
@@ -35,6 +37,7 @@ impl Family {
         Self::Exceptions,
         Self::Pinning,
         Self::Io,
+        Self::Scheduling,
     ];
 
     pub fn name(self) -> &'static str {
@@ -49,6 +52,7 @@ impl Family {
             Self::Exceptions => "exceptions",
             Self::Pinning => "pinning",
             Self::Io => "io",
+            Self::Scheduling => "scheduling",
         }
     }
 }

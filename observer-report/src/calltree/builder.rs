@@ -262,7 +262,9 @@ impl Builder {
 
     fn coverage(&mut self, &Coverage { time, pid, family, change }: &Coverage, listener: &mut impl Listener) {
         self.gaps.retain(|gap| *gap != (pid, family));
-        if change != Change::GapBegins || WaitKind::probed().all(|kind| kind.family() != Some(family)) {
+        let hides_waits =
+            family == Family::Scheduling || WaitKind::probed().any(|kind| kind.family() == Some(family));
+        if change != Change::GapBegins || !hides_waits {
             return;
         }
         self.gaps.push((pid, family));

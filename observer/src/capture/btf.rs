@@ -94,6 +94,12 @@ impl<'a> Btf<'a> {
         typedefs.filter_map(name).filter_map(|name| name.to_str().ok()?.strip_prefix("btf_trace_"))
     }
 
+    pub fn tracepoint_id(&self, name: &str) -> Result<u32> {
+        let typedef = format!("btf_trace_{name}");
+        let id = self.types.iter().position(|words| kind(words) == TYPEDEF && self.is_named(words, &typedef));
+        Ok(id.with_context(|| format!("it has no type {typedef}"))? as u32)
+    }
+
     /// The tracepoint's type is a pointer to a function, which takes one argument more than the tracepoint has.
     pub fn tracepoint_arguments(&self, name: &str) -> Option<usize> {
         let target = |words: &[[u8; 4]]| self.types.get(word(words, 2) as usize).copied();

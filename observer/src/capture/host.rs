@@ -11,6 +11,9 @@ pub struct Kernel {
     pub release: String,
     pub offsets: KernelOffsets,
     pub has_uprobe_multi: bool,
+    /// The ids of these tracepoints' types.
+    pub sched_switch: u32,
+    pub sched_waking: u32,
     pub btf: Vec<u8>,
 }
 
@@ -35,6 +38,8 @@ impl Kernel {
             release: release.into(),
             offsets: offsets(&btf).with_context(unusable)?,
             has_uprobe_multi: btf.has_enumerator("bpf_attach_type", "BPF_TRACE_UPROBE_MULTI"),
+            sched_switch: btf.tracepoint_id("sched_switch").with_context(unusable)?,
+            sched_waking: btf.tracepoint_id("sched_waking").with_context(unusable)?,
             btf: data,
         })
     }
@@ -44,6 +49,7 @@ fn offsets(btf: &Btf<'_>) -> Result<KernelOffsets> {
     Ok(KernelOffsets {
         task_pid: btf.offset("task_struct.thread_pid")?,
         task_leader: btf.offset("task_struct.group_leader")?,
+        task_group_id: btf.offset("task_struct.tgid")?,
         task_signal: btf.offset("task_struct.signal")?,
         task_files: btf.offset("task_struct.files")?,
         task_memory: btf.offset("task_struct.mm")?,

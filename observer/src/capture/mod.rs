@@ -109,6 +109,7 @@ pub struct Capture {
     pub control: Arc<Mapped<Control>>,
     pub methods: Mapped<[MethodSlot; METHOD_SLOTS]>,
     pub timers: Option<Timers>,
+    pub explains_waits: bool,
     linker: Arc<Linker>,
     kernel_links: Vec<OwnedFd>,
     kernel_specs: Vec<SpecId>,
@@ -182,6 +183,10 @@ impl Capture {
         in_kernel: &[(&Mark, &SpecTemplate, u16)],
     ) -> Result<(Self, Ring, ProcessTree)> {
         let kernel = Kernel::inspect()?;
+        let follows_throttling = (settings.explains_waits()
+            || settings.sampling.is_some_and(|sampling| sampling.wall))
+            && kernel.offsets.run_queue_throttled != 0;
+        let times_switches = settings.timing == Timing::WithCpu || settings.reports_switches;
         let config = Config {
             kernel: kernel.offsets,
             abi: Arch::HOST.abi(),
@@ -192,6 +197,8 @@ impl Capture {
             filters_methods: settings.filters_methods.into(),
             walks_stacks: settings.walks_stacks.into(),
             times_calls: (settings.timing != Timing::Off).into(),
+            times_switches: times_switches.into(),
+            follows_throttling: follows_throttling.into(),
             reports_switches: settings.reports_switches.into(),
             explains_waits: settings.explains_waits().into(),
             reads_blockers: settings.reads_blockers.into(),
@@ -199,15 +206,11 @@ impl Capture {
             libjvm_code_pages: (MIN_LIBJVM_CODE_BYTES / procfs::page_size()) as u32,
             never: 0,
         };
-        let follows_throttling = (settings.explains_waits()
-            || settings.sampling.is_some_and(|sampling| sampling.wall))
-            && kernel.offsets.run_queue_throttled != 0;
         let sizes = [
             ("THROTTLED_NS", if follows_throttling { THROTTLE_SLOTS } else { 1 }),
             ("RING", settings.ring_bytes),
             ("TREE", if settings.launches { MAX_TREE_PROCESSES as u32 } else { 1 }),
             ("CODE_PAGES", if settings.discovers { MAX_MEASURED_PROCESSES } else { 1 }),
-            ("OFF_CPU_THREADS", if settings.reports_switches { MAX_THREADS } else { 1 }),
             ("JAVA_THREADS", if settings.sampling.is_some() { MAX_THREADS } else { 1 }),
         ];
         let logs = tracing::enabled!(tracing::Level::DEBUG);
@@ -223,14 +226,6 @@ impl Capture {
             ("sched_process_fork", c"sched_process_fork", settings.launches),
             ("sys_enter", c"sys_enter", settings.launches),
             ("thread_created", c"sched_process_fork", settings.discovers),
-            ("sched_waking", c"sched_waking", settings.explains_waits()),
-            // A tracepoint runs its programs in order, so throttling is reported before the thread that suffered it.
-            ("throttling_ended", c"sched_switch", follows_throttling),
-            (
-                "sched_switch",
-                c"sched_switch",
-                settings.timing == Timing::WithCpu || settings.reports_switches,
-            ),
         ];
         let mut kernel_links = Vec::new();
         let mut log = None;
@@ -242,6 +237,15 @@ impl Capture {
                 log = Some(aya_log::EbpfLogger::init_from_id(program_id(&program)?)?);
             }
         }
+        let typed_programs = [
+            ("sched_waking", kernel.sched_waking, settings.explains_waits()),
+            ("sched_switch", kernel.sched_switch, times_switches || follows_throttling),
+        ];
+        for (name, id, _) in typed_programs.into_iter().filter(|(.., needed)| *needed) {
+            let program = object.load_non_sleepable(name, ProgramKind::TypedTracepoint(id), None)?;
+            let link = sys::link_typed_tracepoint(program.as_fd());
+            kernel_links.push(link.with_context(|| format!("cannot attach to the tracepoint {name}"))?);
+        }
         let timers = settings.sampling.map(|sampling| Timers::start(&object, sampling.hertz)).transpose()?;
         tracing::debug!(multi = linker.kind == ProgramKind::MultiUprobe, "programs loaded");
 
@@ -249,6 +253,7 @@ impl Capture {
             control: Arc::new(Mapped::new(&object.map("CONTROL")?)?),
             methods: Mapped::new(&object.map("METHODS")?)?,
             timers,
+            explains_waits: settings.explains_waits(),
             linker: Arc::new(linker),
             kernel_links,
             kernel_specs: Vec::new(),

@@ -59,6 +59,8 @@ pub fn freeze_with(map: BorrowedFd<'_>, definition: &aya_obj::Map) -> io::Result
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ProgramKind {
     RawTracepoint,
+    /// A raw tracepoint whose arguments the verifier knows, from the type with this id in the kernel's BTF.
+    TypedTracepoint(u32),
     Timer,
     PerfUprobe,
     MultiUprobe,
@@ -78,6 +80,9 @@ pub fn load_program(
         let load = unsafe { &mut attributes.__bindgen_anon_3 };
         if kind == ProgramKind::RawTracepoint {
             load.prog_type = bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT as u32;
+        } else if let ProgramKind::TypedTracepoint(id) = kind {
+            load.prog_type = bpf_prog_type::BPF_PROG_TYPE_TRACING as u32;
+            (load.expected_attach_type, load.attach_btf_id) = (bpf_attach_type::BPF_TRACE_RAW_TP as u32, id);
         } else if kind == ProgramKind::Timer {
             load.prog_type = bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT as u32;
         } else {
@@ -109,6 +114,13 @@ pub fn load_program(
 pub fn link_raw_tracepoint(program: BorrowedFd<'_>, name: &CStr) -> io::Result<OwnedFd> {
     descriptor(bpf(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, |attributes| {
         attributes.raw_tracepoint.name = name.as_ptr() as u64;
+        attributes.raw_tracepoint.prog_fd = number(program);
+    }))
+}
+
+/// Such a program has named its tracepoint as it was loaded.
+pub fn link_typed_tracepoint(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    descriptor(bpf(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, |attributes| {
         attributes.raw_tracepoint.prog_fd = number(program);
     }))
 }

@@ -5,9 +5,10 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use super::Asked;
-use crate::harness::{Finished, Jdk, Launch, Scratch, attach_to, print_figure};
+use crate::harness::{Finished, Jdk, Launch, Scratch, Tree, attach_to, print_figure};
 
 /// Positions in `Overload`'s totals.
+const CPU_NS: usize = 1;
 const WAITS: usize = 2;
 const WAITED_MS: usize = 3;
 const ALLOCATED: usize = 5;
@@ -158,6 +159,24 @@ fn the_switches_of_threads_that_call_nothing_hooked_are_not_reported() {
     let options = "record --instrument --include Overload$Unused --events method --ring-size 256K --duration 2s -o /dev/null";
     let run = command(options, &ping_pong).run().succeeded();
     assert!(!run.stderr.contains("warning") && !run.stderr.contains("budget"), "{}", run.stderr);
+}
+
+#[test]
+fn a_storm_of_switches_loses_most_reasons_and_no_cpu_time() {
+    let mut echoes = overload("Overload sockets");
+    // The kernel charges a thread for the time that an idle core takes to wake.
+    Jdk::jdk17().command("taskset", &format!("-a -p -c 0 {}", echoes.jvm.pid())).run().succeeded();
+    let (run, done) = measured(
+        "calls --instrument --include Overload$Requests::serve --json --max-overhead 1",
+        &mut echoes,
+    );
+    run.assert_says_once(&["the probes for scheduling would cost"]);
+    let trees = Tree::all(&run);
+    assert_near("CPU time", trees.iter().map(|tree| tree.number("cpu_ns") as f64).sum(), done[CPU_NS]);
+    let in_gaps = Vec::from_iter(trees.iter().filter(|tree| tree.0["waits_unseen"] == true));
+    let has_peer =
+        |tree: &&Tree| tree.0["waits"].as_array().unwrap().iter().any(|wait| wait["kind"] == "socket");
+    assert!(in_gaps.len() > trees.len() / 2 && in_gaps.iter().skip(100).any(has_peer), "{}", in_gaps.len());
 }
 
 #[test]

@@ -43,7 +43,12 @@ impl AttachedProbes {
             self.provisional =
                 Some(capture.attach(attachment, library, &Vec::from_iter(&sites.provisional))?);
         }
-        for (family, uprobes) in sites.attach(capture, attachment, library)? {
+        let mut uprobe_sets = sites.attach(capture, attachment, library)?;
+        // The overhead budget mutes this family, which has no uprobes.
+        if capture.explains_waits {
+            uprobe_sets.push((Some(Family::Scheduling), capture.attach(attachment, library, &[])?));
+        }
+        for (family, uprobes) in uprobe_sets {
             let Some(family) = family else {
                 self.permanent.push(uprobes);
                 continue;

@@ -2,6 +2,9 @@
 
 use observer_events::event::{ThreadCounters, Time};
 
+/// In a gap of the overhead budget, the kernel holds back less time off the CPU than this.
+const MAX_LATE_NS: u64 = 100_000;
+
 #[derive(Default)]
 pub struct CpuClock {
     pub off_cpu_ns: u64,
@@ -19,7 +22,11 @@ impl CpuClock {
     /// Charges `counters` with the CPU time since the last event. CPU time never grows faster than the running time.
     #[inline]
     pub fn advance(&mut self, fired_ns: u64, time: Time, counters: &mut ThreadCounters) {
-        let on_cpu_ns = fired_ns.wrapping_sub(self.off_cpu_ns);
+        let mut on_cpu_ns = fired_ns.wrapping_sub(self.off_cpu_ns);
+        // Time off the CPU that was reported late has been charged, and is taken from what follows.
+        if let Some((last, _)) = self.last.filter(|(last, _)| last.wrapping_sub(on_cpu_ns) < MAX_LATE_NS) {
+            on_cpu_ns = last;
+        }
         if let Some((last, last_running_ns)) = self.last.replace((on_cpu_ns, time.running_ns)) {
             let used_ns = on_cpu_ns.saturating_sub(last).min(time.running_ns.saturating_sub(last_running_ns));
             counters.cpu_ns += used_ns;
@@ -54,5 +61,15 @@ mod tests {
         assert_eq!(counters.cpu_ns, 80);
         clock.catch_up(1100, at(500), &mut counters);
         assert_eq!(counters.cpu_ns, 100);
+    }
+
+    #[test]
+    fn time_off_the_cpu_that_is_reported_late_is_not_charged_in_the_end() {
+        let (mut clock, mut counters) = (CpuClock::default(), ThreadCounters::default());
+        for (now_ns, off_cpu_ns) in [(100, 0), (200, 0), (210, 60), (300, 60)] {
+            clock.off_cpu_ns = off_cpu_ns;
+            clock.advance(now_ns, Time { unix_ns: 0, running_ns: now_ns }, &mut counters);
+        }
+        assert_eq!(counters.cpu_ns, 140);
     }
 }

@@ -1,6 +1,6 @@
 //! The overhead budget measures and detaches probes by family.
 
-use observer_ebpf::state::{ACCOUNTS, ALWAYS_ON_ACCOUNT};
+use observer_ebpf::state::{ACCOUNTS, ALWAYS_ON_ACCOUNT, IO_ACCOUNT, SCHEDULING_ACCOUNT};
 use observer_events::event::coverage::Family;
 use observer_events::probe::Requirement;
 
@@ -28,5 +28,7 @@ impl Sheddable {
 /// The index under which the kernel adds up a family's cost. Probes of no family are never detached.
 pub fn account_of(family: Option<Family>) -> usize {
     const { assert!(ALWAYS_ON_ACCOUNT == 0 && Family::ALL.len() < ACCOUNTS) };
+    const { assert!(IO_ACCOUNT == 1 + Family::Io as usize) };
+    const { assert!(SCHEDULING_ACCOUNT == 1 + Family::Scheduling as usize) };
     family.map_or(ALWAYS_ON_ACCOUNT, |family| 1 + family as usize)
 }

@@ -102,11 +102,7 @@ impl RingSource {
                 self.endpoints.extend(endpoint::decode(record).map(|endpoint| (header.cpu, endpoint)))
             }
             Header::ENDPOINT => _ = off_cpu::read_endpoint(header, record, registry),
-            Header::RESUMED => {
-                read_pod(record).and_then(|record| {
-                    off_cpu::read_resumed(&record, !self.times_mounts, registry, pipeline)
-                });
-            }
+            Header::RESUMED => _ = off_cpu::read_resumed(record, !self.times_mounts, registry, pipeline),
             Header::WAKEUP => {
                 _ = read_pod(record).and_then(|record| off_cpu::read_wakeup(&record, registry, pipeline))
             }

@@ -1,11 +1,11 @@
 //! Reads the kernel's records of why threads were off the CPU.
 
 use observer_ebpf::blocker::Blocker;
-use observer_ebpf::record::{Header, ResumedRecord, ThrottledRecord, WakeupRecord};
+use observer_ebpf::record::{ClockRecord, Header, ResumedRecord, ThrottledRecord, WakeupRecord};
 use observer_events::event::wait::{OffCpu, WaitKind, Wakeup};
 use observer_events::stream::EventPipeline;
 
-use crate::capture::endpoint;
+use crate::capture::{endpoint, read_pod};
 use crate::dump::Status;
 use crate::session::jvm::{OpenWait, Registry};
 
@@ -23,22 +23,27 @@ pub fn read_endpoint(header: &Header, record: &[u8], registry: &mut Registry) ->
 
 /// `sets_clock` is for a thread whose events carry no CPU time of their own.
 pub fn read_resumed(
-    &ResumedRecord { header, off_cpu }: &ResumedRecord,
+    record: &[u8],
     sets_clock: bool,
     registry: &mut Registry,
     pipeline: &mut EventPipeline,
 ) -> Option<()> {
-    let measures_cpu = registry.measures_cpu();
+    // The longer record begins as the shorter does.
+    let (ClockRecord { header, cpu_ns }, measures_cpu) = (read_pod(record)?, registry.measures_cpu());
     let thread = registry.threads.get_mut(&header.tid)?;
     if sets_clock {
-        (thread.cpu_clock.off_cpu_ns, thread.cpu) = (header.time_ns.wrapping_sub(off_cpu.cpu_ns), header.cpu);
+        (thread.cpu_clock.off_cpu_ns, thread.cpu) = (header.time_ns.wrapping_sub(cpu_ns), header.cpu);
     }
-    let in_kernel = thread.kernel_wait.take().filter(|(_, left_ns)| *left_ns == off_cpu.left_ns);
+    let kernel_wait = thread.kernel_wait.take();
+    let ResumedRecord { off_cpu, .. } = read_pod(record)?;
+    let in_kernel = kernel_wait.filter(|(_, left_ns)| *left_ns == off_cpu.left_ns);
     let jvm =
         registry.jvms.get_mut(&thread.instance).filter(|_| measures_cpu && thread.state.is_in_call())?;
     let time = registry.clock.advance(header.time_ns, &jvm.pauses);
     let ready_ns = match off_cpu.woken_ns {
-        0 => off_cpu.left_ns,
+        woken_ns if woken_ns == off_cpu.left_ns => woken_ns,
+        // Some kernels fire no tracepoint in certain tasks, and a timeout may interrupt one of those.
+        0 => header.time_ns,
         woken_ns if header.time_ns.saturating_sub(woken_ns) < NOTABLE_RUN_QUEUE_NS => header.time_ns,
         woken_ns => woken_ns,
     };
