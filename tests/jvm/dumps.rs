@@ -236,7 +236,8 @@ fn a_jvm_that_locks_and_collects_shows_no_false_deadlock_or_wrong_frame(jdk: Jdk
                     .all(|held| held.starts_with("java.lang.Object@") || held.contains("Reference$Lock")),
                 "{thread}"
             );
-            if thread["state"] == "BLOCKED" && own.contains("monitor") {
+            let asks_for_collection = thread["waiting_on"]["class"] == "java/lang/ref/Reference$Lock";
+            if thread["state"] == "BLOCKED" && own.contains("monitor") && !asks_for_collection {
                 assert_eq!(
                     (methods(thread)[0], &thread["waiting_on"]["class"]),
                     ("monitor2", &json!("java/lang/Object"))

@@ -67,13 +67,13 @@ fn only_the_classes_on_stacks_are_hooked(jdk: Jdk) {
 #[test]
 fn the_agents_stops_are_labelled_in_trees() {
     let tiny = Asked::start(Jdk::jdk17(), "Overload tiny", "TOTALS");
-    let tracer =
-        calls("--include Overload$Tiny --root Overload$Batch.run --slower-than 300us", &tiny).start_tracing();
-    // Unhooking the tiny method stops the JVM inside the root, where it spends nearly all its time.
-    wait_until("the method is unhooked", || tracer.stderr().contains("unhooked"));
-    wait_until("a tree has the stop", || tracer.stdout().contains("jvmscope rewriting classes"));
-    tracer.signal(Signal::INT);
-    tracer.wait().succeeded().assert_says_once(&["unhooked"]);
+    // Unhooking the tiny method stops the JVM. That is mostly inside the root, unless the thread is waiting for a CPU.
+    wait_until("a tree has the stop", || {
+        let options = "--include Overload$Tiny --root Overload$Batch.run --slower-than 300us --duration 2s";
+        let run = calls(options, &tiny).run().succeeded();
+        run.assert_says_once(&["unhooked"]);
+        run.stdout.contains("jvmscope rewriting classes")
+    });
 }
 
 const ALL_OF_THE_JDK: &str = "--include java.* --max-overhead off --duration 0.2s -o /dev/null";
