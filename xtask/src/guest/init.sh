@@ -29,11 +29,12 @@ await() {
     grep -qs "$3" "$2" || head -n 80 "$2" "hs_err_pid$1.log" >&2
 }
 
+# A FIFO is opened for reading too, so that the shell does not wait there, where a signal would end it.
 attach() {
     mkfifo rounds
     java -XX:+DTraceMethodProbes Calls 100 2 wait <rounds >calls.out &
     jvm=$!
-    exec 3>rounds
+    exec 3<>rounds
     await $jvm calls.out READY
     jvmscope -p $jvm --events method,gc,thread,class -o attach.txt 2>attach.err 3>&- &
     tracer=$!
@@ -55,7 +56,7 @@ stacks() {
     mkfifo go
     java -Xbatch -XX:TieredStopAtLevel=1 Routes 300 <go >routes.out &
     jvm=$!
-    exec 3>go
+    exec 3<>go
     await $jvm routes.out READY
     jvmscope -p $jvm --events wait --stack -o stacks.txt 2>stacks.err 3>&- &
     tracer=$!
@@ -182,7 +183,7 @@ endings() {
     mkfifo idle
     java Calls 1 1 wait <idle >idle.out &
     jvm=$!
-    exec 3>idle
+    exec 3<>idle
     await $jvm idle.out READY
     clean=0
     for _ in 1 2 3 4 5 6 7 8 9 10; do
