@@ -4,6 +4,7 @@
 
 use alloc::vec::Vec;
 
+use crate::capture::Captures;
 use crate::selection::{Patterns, Selection};
 
 /// The limit on the encoded configuration, and so on all the patterns.
@@ -19,6 +20,10 @@ pub mod attach_error {
     pub const NO_JVMTI: i32 = 14;
     pub const NO_THREAD: i32 = 15;
 }
+
+/// An agent that `-agentpath` has loaded with no options waits on a pair of sockets. This symbol is the descriptor of
+/// the other end, or -1. jvmscope takes a copy of that, which needs the right to trace the JVM, and sends a socket on it.
+pub const STANDBY_SYMBOL: &str = "jvmscope_standby";
 
 /// The empty functions that the agent calls for jvmscope's uprobes.
 pub mod probe {
@@ -52,6 +57,8 @@ pub struct AgentConfig {
     pub uses_tsc: bool,
     pub entry_stacks: bool,
     pub return_stacks: bool,
+    /// Only slow calls, and a few hundred others a second, have those stacks.
+    pub samples_stacks: bool,
     /// A wide pattern's classes are hooked only after a stack sample has shown them, to stay within the budget.
     pub may_sample: bool,
     /// The user has turned off the overhead budget of an attached JVM. A loop then counts as busy only if its thread
@@ -67,7 +74,7 @@ pub struct AgentConfig {
 
 impl AgentConfig {
     /// A NUL ends each pattern, so no pattern may contain one.
-    pub fn encode(&self, include: &[Vec<u8>], exclude: &[Vec<u8>]) -> Vec<u8> {
+    pub fn encode(&self, include: &[Vec<u8>], exclude: &[Vec<u8>], values: &[Vec<u8>]) -> Vec<u8> {
         let mut bytes = Vec::from(self.blocks.to_le_bytes());
         bytes.extend(self.method_data_offset.to_le_bytes());
         let flags = [
@@ -75,13 +82,14 @@ impl AgentConfig {
             self.uses_tsc,
             self.entry_stacks,
             self.return_stacks,
+            self.samples_stacks,
             self.may_sample,
             self.budget_lifted,
             self.keeps_archive,
             self.follows_mounts,
         ];
         bytes.extend(flags.map(u8::from));
-        for (sign, patterns) in [(b"+", include), (b"-", exclude)] {
+        for (sign, patterns) in [(b"+", include), (b"-", exclude), (b"=", values)] {
             for pattern in patterns {
                 bytes.extend([&sign[..], pattern, b"\0"].concat());
             }
@@ -89,8 +97,8 @@ impl AgentConfig {
         bytes
     }
 
-    /// Returns the configuration, the selection, and the text of each `--include`.
-    pub fn decode(bytes: &[u8]) -> Option<(Self, Selection, Vec<&[u8]>)> {
+    /// Returns the configuration, the selection, the text of each `--include`, and the values to capture.
+    pub fn decode(bytes: &[u8]) -> Option<(Self, Selection, Vec<&[u8]>, Captures)> {
         let (blocks, rest) = bytes.split_first_chunk()?;
         let (method_data_offset, rest) = rest.split_first_chunk()?;
         let (flags, patterns) = rest.split_first_chunk()?;
@@ -99,12 +107,13 @@ impl AgentConfig {
             uses_tsc,
             entry_stacks,
             return_stacks,
+            samples_stacks,
             may_sample,
             budget_lifted,
             keeps_archive,
             follows_mounts,
         ] = flags.map(|flag| flag != 0);
-        let [include, exclude] = [b"+", b"-"].map(|sign| {
+        let [include, exclude, values] = [b"+", b"-", b"="].map(|sign| {
             Vec::from_iter(patterns.split(|byte| *byte == 0).filter_map(|pattern| pattern.strip_prefix(sign)))
         });
         let (blocks, method_data_offset) =
@@ -116,6 +125,7 @@ impl AgentConfig {
                 uses_tsc,
                 entry_stacks,
                 return_stacks,
+                samples_stacks,
                 may_sample,
                 budget_lifted,
                 keeps_archive,
@@ -124,6 +134,7 @@ impl AgentConfig {
             },
             Selection { include: Patterns::new(&include), exclude: Patterns::new(exclude) },
             include,
+            Captures::new(values).ok()?,
         ))
     }
 }

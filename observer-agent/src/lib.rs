@@ -9,10 +9,13 @@ extern crate alloc;
 
 #[cfg(feature = "library")]
 mod agent;
+pub mod capture;
 pub mod control;
+pub mod hierarchy;
 pub mod message;
 pub mod pacing;
 pub mod pool;
 pub mod record;
 pub mod rewrite;
 pub mod selection;
+pub mod value;

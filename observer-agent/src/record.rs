@@ -6,8 +6,8 @@ use crate::rewrite::SkipReason;
 pub const MAX_METHODS: u32 = 1 << 20;
 /// A call record holds this many low bits of its timestamp. A [`Record::TimeHigh`] holds the rest.
 pub const TIME_BITS: u32 = 40;
-/// A note holds up to three names, each of at most 65,535 bytes.
-pub const MAX_NOTE_BYTES: usize = 3 << 16;
+/// A note holds a few names, each of at most 65,535 bytes.
+pub const MAX_NOTE_BYTES: usize = 1 << 19;
 /// The bytes of text in one [`Record::Text`].
 pub const TEXT_BYTES: usize = 7;
 
@@ -33,6 +33,9 @@ mod tag {
     pub const FAILED: u64 = 11;
     pub const MOUNT: u64 = 12;
     pub const UNMOUNT: u64 = 13;
+    pub const VALUES: u64 = 14;
+    pub const LOADER: u64 = 15;
+    pub const SWITCHED_ON: u64 = 16;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,12 +63,16 @@ pub enum Note {
     Class,
     /// The text names a method that is not selected.
     NotSelected,
-    /// The text is a method's name and signature, and `method` is the id in its call records.
+    /// The text describes the class's loader, and tells it from any other.
+    Loader,
+    /// The text is a method's name, its signature and its aliases, and `method` is the id in its call records.
     Hooked { method: u32, is_intrinsic: bool },
-    /// The text is a selected method's name and signature, or is empty if the whole class was skipped.
+    /// The text is as for a hooked method, or is empty if the whole class was skipped.
     Skipped(SkipReason),
     /// The JVM receives the class with the hooks that were just noted.
     Changed,
+    /// The hooks that were just noted were in the class file already, and are now on.
+    SwitchedOn,
     /// The agent has processed every class that was already loaded.
     Ready,
     /// The text says why the agent cannot work.
@@ -92,6 +99,12 @@ pub enum Record {
     /// A piece of a note's text, padded with NULs.
     Text([u8; TEXT_BYTES]),
     Note(Note),
+    /// A piece of the next call's [values](crate::value). Its bytes are in the words that follow, in the same block.
+    Values {
+        bytes: u16,
+        is_first: bool,
+        is_last: bool,
+    },
 }
 
 const fn low(word: u64, bits: u32) -> u64 {
@@ -114,6 +127,11 @@ impl Record {
                 (tag::FRAMES, low(closed.into(), FRAME_COUNT_BITS) | u64::from(opened) << FRAME_COUNT_BITS)
             }
             Self::Text([a, b, c, d, e, f, g]) => (tag::TEXT, u64::from_le_bytes([a, b, c, d, e, f, g, 0])),
+            Self::Values { bytes, is_first, is_last } => {
+                (tag::VALUES, u64::from(bytes) << 2 | u64::from(is_first) << 1 | u64::from(is_last))
+            }
+            Self::Note(Note::Loader) => (tag::LOADER, 0),
+            Self::Note(Note::SwitchedOn) => (tag::SWITCHED_ON, 0),
             Self::Note(Note::Class) => (tag::CLASS, 0),
             Self::Note(Note::NotSelected) => (tag::NOT_SELECTED, 0),
             Self::Note(Note::Hooked { method, is_intrinsic }) => {
@@ -144,6 +162,13 @@ impl Record {
                 opened: (payload >> FRAME_COUNT_BITS) as u32,
             },
             tag::TEXT => Self::Text(text),
+            tag::VALUES => Self::Values {
+                bytes: (payload >> 2) as u16,
+                is_first: payload & 2 != 0,
+                is_last: payload & 1 != 0,
+            },
+            tag::LOADER => Self::Note(Note::Loader),
+            tag::SWITCHED_ON => Self::Note(Note::SwitchedOn),
             tag::CLASS => Self::Note(Note::Class),
             tag::NOT_SELECTED => Self::Note(Note::NotSelected),
             tag::HOOKED => Self::Note(Note::Hooked {

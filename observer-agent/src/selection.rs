@@ -10,7 +10,7 @@ pub fn is_jdk_class(class: &[u8]) -> bool {
 }
 
 /// Only `*` is special.
-fn glob(pattern: &[u8], mut text: &[u8]) -> bool {
+pub fn glob(pattern: &[u8], mut text: &[u8]) -> bool {
     let mut pieces = pattern.split(|byte| *byte == b'*');
     let Some(rest) = pieces.next().and_then(|first| text.strip_prefix(first)) else { return false };
     let Some(last) = pieces.next_back() else { return rest.is_empty() };
@@ -23,26 +23,46 @@ fn glob(pattern: &[u8], mut text: &[u8]) -> bool {
     text.ends_with(last)
 }
 
-struct Rule {
-    class: Vec<u8>,
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub class: Vec<u8>,
     /// `None` matches the class itself, with all its methods.
-    method: Option<Vec<u8>>,
+    pub method: Option<Vec<u8>>,
+    /// The class ended in `+`.
+    pub has_subtypes: bool,
+    /// The rule names a method of one class, which may be an abstract or an inherited one.
+    pub names_member: bool,
 }
 
 impl Rule {
-    fn new(class: &[u8], method: Option<&[u8]>) -> Self {
-        let class = class.trim_ascii().iter().map(|byte| if *byte == b'.' { b'/' } else { *byte });
-        Self { class: class.collect(), method: method.map(|method| method.trim_ascii().into()) }
+    /// `is_certain` is false if what is taken for the method may be the end of the class's name.
+    fn new(class: &[u8], method: Option<&[u8]>, is_certain: bool) -> Self {
+        let (class, method) = (class.trim_ascii(), method.map(<[u8]>::trim_ascii));
+        let stem = class.strip_suffix(b"+").unwrap_or(class);
+        Self {
+            class: stem.iter().map(|byte| if *byte == b'.' { b'/' } else { *byte }).collect(),
+            method: method.map(Into::into),
+            has_subtypes: stem.len() < class.len(),
+            names_member: !stem.contains(&b'*')
+                && method.is_some_and(|method| is_certain || !method.contains(&b'*')),
+        }
     }
 
-    fn matches(&self, class: &[u8], method: Option<&[u8]>) -> bool {
+    pub fn follows_hierarchy(&self) -> bool {
+        self.has_subtypes || self.names_member
+    }
+
+    fn matches(&self, class: &[u8], aliases: &[impl AsRef<[u8]>], method: Option<&[u8]>) -> bool {
         self.method.as_ref().is_none_or(|wanted| method.is_some_and(|method| glob(wanted, method)))
-            && glob(&self.class, class)
+            && (glob(&self.class, class)
+                || self.follows_hierarchy() && aliases.iter().any(|alias| glob(&self.class, alias.as_ref())))
     }
 }
 
+const NO_ALIASES: &[&[u8]] = &[];
+
 /// Patterns of classes and methods, of which any may match.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Patterns(Vec<Rule>);
 
 impl Patterns {
@@ -51,12 +71,27 @@ impl Patterns {
         for text in texts {
             let text = text.as_ref();
             let split = |separator: &[u8], at: Option<usize>| {
-                Some(Rule::new(text.get(..at?)?, Some(text.get(at? + separator.len()..)?)))
+                Some(Rule::new(
+                    text.get(..at?)?,
+                    Some(text.get(at? + separator.len()..)?),
+                    separator == b"::",
+                ))
             };
             match split(b"::", text.windows(2).position(|pair| pair == b"::")) {
-                Some(rule) => rules.push(rule),
+                Some(rule) => match rule.class.strip_prefix(b"**/") {
+                    // The class is in any package, or in none.
+                    Some(simple) => {
+                        rules.push(Rule {
+                            class: simple.into(),
+                            names_member: !simple.contains(&b'*'),
+                            ..rule.clone()
+                        });
+                        rules.push(rule);
+                    }
+                    None => rules.push(rule),
+                },
                 None => {
-                    rules.push(Rule::new(text, None));
+                    rules.push(Rule::new(text, None, false));
                     rules.extend(split(b".", text.iter().rposition(|byte| *byte == b'.')));
                 }
             }
@@ -69,7 +104,16 @@ impl Patterns {
     }
 
     pub fn matches(&self, class: &[u8], method: Option<&[u8]>) -> bool {
-        self.0.iter().any(|rule| rule.matches(class, method))
+        self.matches_as(class, NO_ALIASES, method)
+    }
+
+    /// `aliases` are the other types that the method belongs to: see [`crate::hierarchy`].
+    pub fn matches_as(&self, class: &[u8], aliases: &[impl AsRef<[u8]>], method: Option<&[u8]>) -> bool {
+        self.0.iter().any(|rule| rule.matches(class, aliases, method))
+    }
+
+    pub fn rules(&self) -> &[Rule] {
+        &self.0
     }
 
     /// Whether a pattern with no wildcard names this very method, and not just its class.
@@ -103,8 +147,12 @@ pub struct Selection {
 
 impl Selection {
     pub fn selects(&self, class: &[u8], method: Option<&[u8]>) -> bool {
-        (self.include.is_empty() || self.include.matches(class, method))
-            && !self.exclude.matches(class, method)
+        self.selects_as(class, NO_ALIASES, method)
+    }
+
+    pub fn selects_as(&self, class: &[u8], aliases: &[impl AsRef<[u8]>], method: Option<&[u8]>) -> bool {
+        (self.include.is_empty() || self.include.matches_as(class, aliases, method))
+            && !self.exclude.matches_as(class, aliases, method)
     }
 
     /// Whether some method of the class might be selected.

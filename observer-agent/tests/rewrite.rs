@@ -1,14 +1,19 @@
 //! No class file, however damaged, makes the rewriter panic, and what it writes it can read. The seed is fixed.
 
-use observer_agent::rewrite::{Class, Outcome, SkipReason, hooks};
+use observer_agent::capture::Captures;
+use observer_agent::hierarchy::Aliases;
+use observer_agent::rewrite::{Class, Hook, Method, Outcome, SkipReason, Target, hooks};
 use observer_agent::selection::Selection;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
 
 fn rewrite(bytes: &[u8]) -> Option<(Vec<u8>, Vec<Outcome>)> {
-    let rewritten =
-        Class::parse(bytes).ok()?.rewrite(&Selection::default(), b"Hooks", |_| Some(Ok(7))).ok()?;
+    let captures = Captures::new(["*", "*=this.a,arg2,result[0]"]).unwrap();
+    let hook = |_: &Method<'_>| Some(Ok(Hook { id: 7, wanted: captures.wanted(b"", &[b""], b"") }));
+    let (class, target) = (Class::parse(bytes).ok()?, Target::Agent(b"Hooks"));
+    assert!(class.markers().is_empty() && class.shape().name == class.name);
+    let rewritten = class.rewrite(&Selection::default(), &Aliases::default(), target, hook).ok()?;
     Some((rewritten.bytes?, rewritten.outcomes))
 }
 
@@ -20,7 +25,7 @@ fn sample() -> Vec<u8> {
 #[test]
 fn each_method_has_an_outcome() {
     let (_, outcomes) = rewrite(&sample()).unwrap();
-    assert_eq!(outcomes.iter().filter(|outcome| matches!(outcome, Outcome::Hooked { id: 7, .. })).count(), 4);
+    assert_eq!(outcomes.iter().filter(|outcome| matches!(outcome, Outcome::Hooked { id: 7, .. })).count(), 5);
     assert!(matches!(outcomes[..], [.., Outcome::Skipped(SkipReason::Native)]));
 }
 

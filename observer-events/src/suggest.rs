@@ -28,6 +28,18 @@ fn typos(word: &str, candidate: &str) -> Option<usize> {
     }
 }
 
+/// Returns the `count` candidates that are most like `word`, however far they are. One that contains it comes first.
+pub fn by_distance<'a>(word: &str, candidates: impl Iterator<Item = &'a str>, count: usize) -> Vec<&'a str> {
+    let (word, mut candidates) = (word.to_lowercase(), Vec::from_iter(candidates));
+    candidates.sort_by_cached_key(|candidate| {
+        let candidate = candidate.to_lowercase();
+        (!candidate.contains(&word), strsim::osa_distance(&word, &candidate))
+    });
+    candidates.dedup();
+    candidates.truncate(count);
+    candidates
+}
+
 /// Gives a question that ends in a space, or nothing if no candidate is near.
 pub fn did_you_mean<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> String {
     nearest(word, candidates).map(|near| format!("did you mean `{near}`? ")).unwrap_or_default()

@@ -22,6 +22,7 @@ function callRows(tree) {
   /** @param {CallRow} row */
   const show = (row) => {
     const cell = make("div", { class: "name" }, row.name, make("span", { class: "quiet" }, row.notes && `  ${row.notes}`));
+    if (row.values !== null) cell.append(make("div", { class: "quiet values" }, row.count > 1 ? `the slowest: ${row.values}` : row.values));
     cell.style.paddingLeft = `${Math.min(row.level, 60) * 12}px`;
     return cell;
   };
@@ -56,7 +57,9 @@ export function callsView() {
     ],
     { sortsAs: "trees", rowClass: (row) => (row === tree ? "chosen" : "") },
   );
+  const hasValues = all.some((tree) => tree.plain.some((row) => row.values !== null));
   return [
+    ...(hasValues ? [remark("This page holds values from the program, which may be secrets.")] : []),
     make("div", { class: "bar" }, ...paths, toggle("Detect cycles", browsing.foldsCycles, { foldsCycles: !browsing.foldsCycles })),
     section(`${millis(tree.plain[0].times[0])} ms on ${threadOf(tree)}`, callRows(tree)),
     section("The slowest calls", remark(`The page keeps the ${all.length - 1} slowest, and shows each whole.`), list),

@@ -5,7 +5,7 @@
  * @typedef {[kind: number, thread: number, time: number, duration: number, label: string, stack: [string, number | null][]]} Span
  * @typedef {{title: string, version: number | null, rows: [offset: number, text: string, source: string | null][]}} Section
  * @typedef {{source: {path: string, first: number, text: string[] | null} | null, sections: Section[]}} Detail
- * @typedef {{level: number, name: string, count: number, times: number[], notes: string, onPath: boolean[]}} CallRow
+ * @typedef {{level: number, name: string, count: number, times: number[], notes: string, values: string | null, onPath: boolean[]}} CallRow
  * @typedef {{thread: number | null, time: number, plain: CallRow[], folded: CallRow[]}} CallTree
  *
  * @typedef {object} Facts

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
-use crate::calltree::{Options, Row, Tree, fold, heaviest_path, millis, rows};
+use crate::calltree::{Options, Row, Tree, fold, heaviest_path, millis, rows, thrown_note};
 use crate::cost::Measure;
 use crate::model::names::{self, title};
 use crate::model::{
@@ -204,13 +204,18 @@ fn call_trees(profile: &Profile, request: &Request) -> serde_json::Result<Option
             let flags =
                 node.flags.relevant(profile.has_cpu()) | profile.calls.unhooked.flags_of(&node.method);
             let pruned = node.pruned().map(|pruned| format!("{} calls pruned", pruned.count));
-            let notes =
-                waits.chain(cycle).chain(flags.describe().map(|(_, phrase)| phrase.to_owned())).chain(pruned);
+            let notes = thrown_note(node)
+                .into_iter()
+                .chain(waits)
+                .chain(cycle)
+                .chain(flags.describe().map(|(_, phrase)| phrase.to_owned()))
+                .chain(pruned);
             let on_path = paths
                 .each_ref()
                 .map(|path| path.get(*level).is_some_and(|step| std::ptr::eq(step.node, *node)));
             json!({
-                "level": level, "name": title(&names::of_method(&node.method)), "count": node.cost.count,
+                "level": level, "name": title(&names::of_method(&node.method)) + &node.method.loader_suffix(),
+                "values": node.slowest().map(|slowest| slowest.values().to_string().trim_start().to_owned()), "count": node.cost.count,
                 "times": [node.cost.elapsed_ns, own.elapsed_ns, node.cost.cpu_ns, own.cpu_ns],
                 "notes": Vec::from_iter(notes).join("; "), "onPath": on_path,
             })

@@ -46,6 +46,8 @@ pub struct Request {
     pub source_path: Vec<PathBuf>,
     pub path: Option<Measure>,
     pub fold_cycles: bool,
+    /// See [`Style::min_ns`](crate::calltree::Style::min_ns).
+    pub min_ns: Option<u64>,
     pub max_nodes: Option<usize>,
 }
 
@@ -65,6 +67,7 @@ impl Request {
             source_path: Vec::new(),
             path: None,
             fold_cycles: false,
+            min_ns: None,
             max_nodes: None,
         }
     }

@@ -42,6 +42,8 @@ impl Workload {
         let mut out = Vec::new();
         for _ in 0..events {
             let event = Event {
+                captured: None,
+                captured_at_entry: None,
                 sample: None,
                 stack: None,
                 java_id: 1,

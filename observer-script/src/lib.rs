@@ -9,6 +9,7 @@ mod catalog;
 mod compile;
 mod diagnostic;
 mod format;
+mod java_points;
 mod jni;
 mod limits;
 mod marks;

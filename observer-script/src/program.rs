@@ -9,6 +9,7 @@ use regex::bytes::Regex;
 
 use super::Host;
 use super::format::Conversion;
+use super::java_points::JavaPoint;
 use super::limits::RunLimits;
 use super::source::{SourceId, Sources, Span};
 use super::syntax::ast::{Arithmetic, Buckets, Bytes, Comparison, Extractor, Sort, Type, Unary};
@@ -71,6 +72,7 @@ pub struct Handler {
     pub entry_role: Option<EntryRole>,
     /// If this is not empty, the handler is a fallback, and runs only for a JVM that has none of these probes.
     pub unless: Vec<String>,
+    pub java: Option<std::rc::Rc<JavaPoint>>,
 }
 
 /// One of the two handlers behind `@entry`: the one that saves values, or the one that reads them.
@@ -285,6 +287,7 @@ pub enum LibraryFunction {
     Call(CallQuery),
     /// Takes a class, a method and a signature.
     IsUnhooked,
+    Java(JavaQuery),
     CoverageFamily,
     Execname,
     JavaThreadName,
@@ -353,4 +356,14 @@ pub enum TextFunction {
     Ctime { local: bool },
     SyscallName,
     SyscallNumber,
+}
+
+/// What a script can ask of a call that the agent has seen. The first three take a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JavaQuery {
+    Value,
+    Long,
+    Identity,
+    Thrown,
+    Loader,
 }

@@ -9,6 +9,7 @@ mod dump;
 mod expiring_cache;
 mod fleet;
 mod hotspot;
+mod jar;
 mod session;
 mod sudo;
 mod target;

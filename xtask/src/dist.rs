@@ -37,6 +37,8 @@ pub fn build(sh: &Shell) -> Result<Release> {
 fn lay_out(sh: &Shell, binary: &Path, prefix: &Path) -> Result<()> {
     let bin = sh.create_dir(prefix.join("bin"))?;
     cmd!(sh, "strip -o {bin}/jvmscope {binary}").quiet().run()?;
+    let libraries = sh.create_dir(prefix.join("lib/jvmscope"))?;
+    cmd!(sh, "{binary} instrument --write-agent {libraries}/libjvmscope.so").quiet().run()?;
     sh.copy_file("deploy/jvmscope.service", sh.create_dir(prefix.join("lib/systemd/system"))?)?;
     cmd!(sh, "{binary} write-share {prefix}/share").quiet().run()?;
     cmd!(sh, "gzip -9 --no-name --recursive {prefix}/share/man").quiet().run()?;

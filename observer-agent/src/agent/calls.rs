@@ -10,32 +10,76 @@ use crate::record::Step;
 use crate::rewrite::hooks::point;
 
 pub extern "C" fn record(jni: Jni, _class: Handle, point: i32, method: u32, mounted: u64) {
+    on_hook(jni, None, point as u16, method, mounted);
+}
+
+/// Dormant hooks come here from every point, with no exception.
+pub extern "C" fn record_throw(
+    jni: Jni,
+    _class: Handle,
+    thrown: Option<Handle>,
+    point: i32,
+    method: u32,
+    mounted: u64,
+) {
+    on_hook(jni, thrown, point as u16, method, mounted);
+}
+
+/// Runs `work` if the method's calls belong to the current session.
+#[inline(always)]
+pub fn in_call(method: u32, work: impl FnOnce(&Session, &mut State)) {
     // A thread that is already inside the agent makes its calls on the agent's behalf.
     let Some(thread) = Thread::current().filter(|thread| !thread.is_in_agent() && !thread.is_worker.get())
     else {
         return;
     };
     thread.in_session(|session| {
-        let Ok(mut state) = thread.state.try_borrow_mut() else { return };
-        if !session.owns(method) {
-            return;
+        if let Ok(mut state) = thread.state.try_borrow_mut()
+            && session.owns(method)
+        {
+            work(session, &mut state);
         }
+    });
+}
+
+#[inline(always)]
+fn on_hook(jni: Jni, thrown: Option<Handle>, mut point: u16, method: u32, mounted: u64) {
+    in_call(method, |session, state| {
         state.ensure_announced(session, jni, mounted);
         if mounted != 0 {
             mounts::note_caller(mounted);
         }
-        let State { writer, constructors } = &mut *state;
-        match point as u16 {
-            point @ ..=point::THROW if constructors.is_empty() => writer.call(
+        let State { writer, constructors, values } = state;
+        if let Some(thrown) = thrown {
+            values.stage_thrown(session, jni, method, thrown, point & point::WITH_MESSAGE != 0);
+            point = point::THROW;
+        }
+        match point {
+            ..=point::THROW if constructors.is_empty() && values.is_empty() => writer.call(
                 session,
                 if point == point::ENTRY { Step::Entry } else { Step::Return },
                 method,
                 mounted,
+                &[],
             ),
-            point => constructors
-                .on_hook(point, method, mounted, |step, method| writer.call(session, step, method, mounted)),
+            _ => on_rare_hook(session, state, point, method, mounted),
         }
     });
+}
+
+#[inline(never)]
+fn on_rare_hook(
+    session: &Session,
+    State { writer, constructors, values }: &mut State,
+    point: u16,
+    method: u32,
+    mounted: u64,
+) {
+    let staged = values.for_hook(method, point);
+    constructors.on_hook(point, method, mounted, |step, method| {
+        writer.call(session, step, method, mounted, if step == Step::Unwound { &[] } else { staged })
+    });
+    values.clear();
 }
 
 pub fn record_switch(jni: Jni, step: Step, mounted: u64) {
@@ -43,7 +87,7 @@ pub fn record_switch(jni: Jni, step: Step, mounted: u64) {
     thread.in_session(|session| {
         let Ok(mut state) = thread.state.try_borrow_mut() else { return };
         state.ensure_announced(session, jni, mounted);
-        state.writer.call(session, step, 0, mounted);
+        state.writer.call(session, step, 0, mounted, &[]);
     });
 }
 

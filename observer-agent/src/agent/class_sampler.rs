@@ -87,7 +87,9 @@ impl ClassSampler {
         let (before_ns, mut classes) = (cost_clock(), BTreeSet::new());
         stacks.sample(|class, _| {
             if !self.decided.contains(class) && !classes.contains(class) {
-                let is_wanted = session.selection.reaches(class) && !loaded::is_jfr_event(class);
+                let is_selected =
+                    session.selection.reaches(class) || session.class_is(class, |state| state.has_aliases);
+                let is_wanted = is_selected && !loaded::is_jfr_event(class);
                 if is_wanted { &mut classes } else { &mut self.decided }.insert(ClassName::from(class));
             }
         });

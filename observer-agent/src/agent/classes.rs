@@ -9,11 +9,12 @@ use super::jvm::Jvm;
 use super::jvmti::Jvmti;
 use super::loaded::metadata_bytes;
 use super::redefinitions::Redefinitions;
-use super::session::Session;
+use super::session::{Session, method_key};
 use super::threads::Thread;
 use super::{loaded, probes, sys};
+use crate::hierarchy::Aliases;
 use crate::record::Note;
-use crate::rewrite::{self, Class, Method, Outcome, Rewritten, SkipReason};
+use crate::rewrite::{self, Class, Hook, Method, Outcome, Rewritten, SkipReason, Target};
 
 /// Everything that one thread needs to instrument classes in a session.
 #[derive(Clone, Copy)]
@@ -22,6 +23,15 @@ pub struct Instrumenter<'a> {
     pub session: &'a Session,
     pub thread: &'a Thread,
     pub jni: Jni,
+}
+
+/// A class's loader. The bootstrap loader has no handle and no label.
+#[derive(Default)]
+pub struct Loader {
+    pub handle: Option<Handle>,
+    pub hash: i32,
+    /// This is what `Object.toString` would give.
+    label: Vec<u8>,
 }
 
 /// JVMTI's `ClassFileLoadHook`.
@@ -95,15 +105,39 @@ impl Instrumenter<'_> {
         }
     }
 
-    fn count_unnamed_class(&self) {
+    pub fn count_unnamed_class(&self) {
         if !self.session.is_stopped() {
             self.session.pool.unnamed_classes.fetch_add(1, Relaxed);
         }
     }
 
+    pub fn describe_loader(&self, handle: Option<Handle>) -> Loader {
+        let Some(loader) = handle else { return Loader::default() };
+        let (jvmti, jni) = (self.jvm.jvmti, self.jni);
+        let hash = jvmti.identity_hash(loader).unwrap_or(0);
+        let class =
+            jni.with_local_frame(|| jvmti.type_name(jni.class_of(loader)?)).flatten().unwrap_or_default();
+        Loader { handle, hash, label: [class, alloc::format!("@{hash:x}").into()].concat() }
+    }
+
+    pub fn note_class(&self, name: &[u8], loader: &Loader) -> bool {
+        self.note(Note::Class, &[name])
+            && (loader.label.is_empty() || self.note(Note::Loader, &[&loader.label]))
+    }
+
+    pub fn note_method(&self, note: Note, names @ [name, _]: [&[u8]; 2], aliases: &Aliases) -> bool {
+        self.note(note, &[&names[..], &aliases.of(name)].concat())
+    }
+
     /// Tells jvmscope what became of each method. Returns false if the pool was full.
-    fn note_outcomes(&self, name: &[u8], class: &Class<'_>, rewritten: &Rewritten) -> bool {
-        if !self.note(Note::Class, &[name]) {
+    fn note_outcomes(
+        &self,
+        class: &Class<'_>,
+        loader: &Loader,
+        aliases: &Aliases,
+        rewritten: &Rewritten,
+    ) -> bool {
+        if !self.note_class(class.name, loader) {
             return false;
         }
         for (method, outcome) in class.methods.iter().zip(&rewritten.outcomes) {
@@ -112,7 +146,7 @@ impl Instrumenter<'_> {
                 Outcome::Hooked { id, is_intrinsic } => Note::Hooked { method: id, is_intrinsic },
                 Outcome::Skipped(why) => Note::Skipped(why),
             };
-            if !self.note(note, &[method.name, method.descriptor]) {
+            if !self.note_method(note, [method.name, method.descriptor], aliases) {
                 return false;
             }
         }
@@ -125,16 +159,46 @@ impl Instrumenter<'_> {
         let selection = &self.session.selection;
         if rewrite::is_generated(name) {
             return None;
-        } else if !selection.reaches(name) || !self.is_due(name) {
+        }
+        let parsed = (!self.session.is_flat || selection.reaches(name)).then(|| Class::parse(bytes));
+        let aliases = match &parsed {
+            Some(Ok(class)) if !self.session.is_flat => self.aliases_in_file(class, loader),
+            _ => Aliases::default(),
+        };
+        let Some(parsed) = parsed.filter(|_| selection.reaches(name) || !aliases.is_empty()) else {
+            self.note(Note::Class, &[name]);
+            return None;
+        };
+        let (described, markers) =
+            (self.describe_loader(loader), parsed.as_ref().map(Class::markers).unwrap_or_default());
+        let coverage = (!markers.is_empty()).then(|| self.switch_on(name, &described, &markers, &aliases));
+        let covered = match coverage {
+            Some(coverage) if coverage.is_complete => return None,
+            coverage => coverage.unwrap_or_default().covered,
+        };
+        if !self.is_due(name, &aliases) {
             self.note(Note::Class, &[name]);
             return None;
         }
-        let hooks_class = self.jvm.hooks_class.as_bytes();
-        let rewritten = Class::parse(bytes).and_then(|class| {
+        let rewritten = parsed.and_then(|class| {
             if self.is_lost_to_jfr(&class) {
                 return Err(SkipReason::Exempt);
             }
-            let rewritten = class.rewrite(selection, hooks_class, |method| self.id_of(name, method))?;
+            let rewritten = class.rewrite(
+                selection,
+                &aliases,
+                Target::Agent(self.jvm.hooks_class.as_bytes()),
+                |method| {
+                    let is_covered = covered
+                        .iter()
+                        .any(|marker| (marker.name, marker.descriptor) == (method.name, method.descriptor));
+                    if is_covered {
+                        None
+                    } else {
+                        self.hook_of(name, described.hash, &aliases.of(method.name), method)
+                    }
+                },
+            )?;
             if rewritten.bytes.is_some() && !self.has_memory_to_restore(&class) {
                 return Err(SkipReason::LowMemory);
             }
@@ -152,7 +216,7 @@ impl Instrumenter<'_> {
                 return None;
             }
         };
-        let is_noted = self.note_outcomes(name, &class, &rewritten);
+        let is_noted = self.note_outcomes(&class, &described, &aliases, &rewritten);
         let hooked = rewritten.bytes?;
         if !is_noted {
             self.count_unnamed_class();
@@ -179,8 +243,10 @@ impl Instrumenter<'_> {
         is_event && !self.session.config.pauses && self.thread.batch_classes_left.get() == 0
     }
 
-    fn is_due(&self, class: &[u8]) -> bool {
-        self.session.narrow_includes().any(|patterns| patterns.reaches(class))
+    fn is_due(&self, class: &[u8], aliases: &Aliases) -> bool {
+        self.session
+            .narrow_includes()
+            .any(|patterns| aliases.names().chain([class]).any(|name| patterns.reaches(name)))
             || self.session.class_is(class, |state| state.was_sampled)
     }
 
@@ -193,22 +259,29 @@ impl Instrumenter<'_> {
     }
 
     /// Returns `None` for a method that is not worth its hooks.
-    fn id_of(&self, class: &[u8], method: &Method<'_>) -> Option<rewrite::Result<u32>> {
-        let session = self.session;
-        if !session.narrow_includes().any(|patterns| patterns.matches(class, Some(method.name)))
+    fn hook_of(
+        &self,
+        class: &[u8],
+        loader: i32,
+        aliases: &[&[u8]],
+        method: &Method<'_>,
+    ) -> Option<rewrite::Result<Hook>> {
+        let (session, wanted) = (self.session, self.session.captures.wanted(class, aliases, method.name));
+        if !session.narrow_includes().any(|patterns| patterns.matches_as(class, aliases, Some(method.name)))
+            && wanted.is_none()
             && method.is_trivial()
         {
             return None;
         }
         let id = session.with_class(class, |state| {
-            let key = [method.name, method.descriptor].concat();
+            let key = method_key(loader, method.name, method.descriptor);
             let id = state.ids.get(&key).copied().or_else(|| session.next_id())?;
             state.ids.insert(key, id);
             Some(id)
         });
         match id {
             Some(id) if session.pool.is_muted(id) => None,
-            id => Some(id.ok_or(SkipReason::TooManyMethods)),
+            id => Some(id.map(|id| Hook { id, wanted }).ok_or(SkipReason::TooManyMethods)),
         }
     }
 }

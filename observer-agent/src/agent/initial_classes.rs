@@ -6,10 +6,14 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::classes::Instrumenter;
 use super::jni::Handle;
-use super::loaded::{ClassName, is_jfr_event, with_classes};
+use super::jvmti::BYTECODE_CAPABILITIES;
+use super::loaded::{ClassName, is_jfr_event, with_all_classes, with_classes};
 use super::redefinitions::Redefinitions;
+use crate::hierarchy::Aliases;
 use crate::record::Note;
-use crate::rewrite::SkipReason;
+use crate::rewrite::dormant::{self, Marker};
+use crate::rewrite::{self, SkipReason, access};
+use crate::selection::{Patterns, is_jdk_class};
 
 /// Beyond this many classes, a pattern's classes are hooked only after a stack sample has shown them.
 const MAX_CLASSES_AT_ONCE: usize = 300;
@@ -21,64 +25,113 @@ pub struct LoadedSelection {
     pub due: Vec<ClassName>,
     /// How many other classes wait to be seen in a stack sample.
     pub sampled: usize,
+    /// How many others have dormant hooks, which are now on.
+    pub switched_on: usize,
     /// The classes that must not be changed.
     pub skipped: BTreeSet<ClassName>,
 }
 
 impl Instrumenter<'_> {
     /// The positions of the includes that select a method of the class, as far as can be told without its bytes.
-    fn selecting(&self, class: Handle, name: &[u8]) -> Vec<usize> {
+    fn selecting(&self, class: Handle, name: &[u8], aliases: &Aliases) -> Vec<usize> {
         let (jvmti, session) = (self.jvm.jvmti, self.session);
-        if !session.selection.reaches(name) {
+        if !session.selection.reaches(name) && aliases.is_empty() {
             return Vec::new();
         }
+        let reaches = |patterns: &Patterns| aliases.names().chain([name]).any(|name| patterns.reaches(name));
         let reaching =
-            || session.includes.iter().enumerate().filter(|(_, include)| include.patterns.reaches(name));
+            || session.includes.iter().enumerate().filter(|(_, include)| reaches(&include.patterns));
         let needs_methods = reaching().any(|(_, include)| !include.patterns.matches(name, None));
         let Some(methods) = needs_methods.then(|| jvmti.methods(class)).flatten() else {
             return reaching().map(|(position, _)| position).collect();
         };
-        let mut methods = Vec::from_iter(methods.into_iter().filter_map(|method| jvmti.method_name(method)));
-        methods.retain(|method| {
-            let is_selected = session.selection.selects(name, Some(method));
+        let selected = |method: Handle| {
+            let method_name = jvmti.method_name(method)?;
+            let is_selected = jvmti.method_modifiers(method) & access::ABSTRACT == 0
+                && session.selection.selects_as(name, &aliases.of(&method_name), Some(&method_name));
             if !is_selected {
-                self.note(Note::NotSelected, &[method]);
+                self.note(Note::NotSelected, &[&method_name]);
             }
-            is_selected
+            is_selected.then_some(method_name)
+        };
+        let methods = Vec::from_iter(methods.into_iter().filter_map(selected));
+        let selecting = reaching().filter(|(_, include)| {
+            methods.iter().any(|method| include.patterns.matches_as(name, &aliases.of(method), Some(method)))
         });
-        let selecting = reaching()
-            .filter(|(_, include)| methods.iter().any(|method| include.patterns.matches(name, Some(method))));
         selecting.map(|(position, _)| position).collect()
     }
 
+    /// Switches on the class's dormant hooks. Returns whether it needs no others.
+    fn has_dormant_hooks(&self, class: Handle, name: &[u8], aliases: &Aliases) -> bool {
+        let jvmti = self.jvm.jvmti;
+        let pool = (!is_jdk_class(name)).then(|| jvmti.constant_pool(class)).flatten().unwrap_or_default();
+        let markers = Marker::all(&pool);
+        let switch_on = || {
+            self.switch_on(name, &self.describe_loader(jvmti.loader(class)), &markers, aliases).is_complete
+        };
+        !markers.is_empty() && self.jni.with_local_frame(switch_on) == Some(true)
+    }
+
+    /// Adds the classes that are selected, and cannot be changed or need no change, to `loaded`. Returns the others,
+    /// each with the includes that select it.
+    fn sort_out(
+        &self,
+        classes: &[(Handle, ClassName)],
+        was_offered: impl Fn(&[u8]) -> bool,
+        loaded: &mut LoadedSelection,
+    ) -> Vec<(ClassName, Vec<usize>)> {
+        let (redefinitions, mut aliases) =
+            (Redefinitions { jvm: self.jvm, jni: self.jni }, self.aliases_of_loaded(classes));
+        let mut selected = Vec::new();
+        for (position, (class, name)) in classes.iter().enumerate() {
+            let aliases = aliases.remove(&position).unwrap_or_default();
+            // Supertypes cannot be found until the JVM is up.
+            if rewrite::is_generated(name) || was_offered(name) && aliases.is_empty() {
+                continue;
+            }
+            self.note(Note::Class, &[name]);
+            let is_redefined =
+                !self.session.class_is(name, |state| state.is_changed) && redefinitions.check(*class, name);
+            let includes = self.selecting(*class, name, &aliases);
+            if includes.is_empty() {
+                continue;
+            }
+            if is_redefined || is_jfr_event(name) {
+                self.report_skipped(
+                    name,
+                    if is_redefined { SkipReason::RedefinedByOtherAgent } else { SkipReason::Exempt },
+                );
+                loaded.skipped.insert(name.clone());
+            } else {
+                selected.push((*class, name, aliases, includes));
+            }
+        }
+        // Reading a constant pool takes a while. A switch class is loaded by the first call in its package.
+        if selected.len() <= MAX_CLASSES_AT_ONCE || classes.iter().any(|(_, name)| dormant::is_switch(name)) {
+            self.jvm.jvmti.add_capabilities(BYTECODE_CAPABILITIES);
+            let count = selected.len();
+            selected.retain(|(class, name, aliases, _)| !self.has_dormant_hooks(*class, name, aliases));
+            loaded.switched_on = count - selected.len();
+        }
+        selected.into_iter().map(|(_, name, _, includes)| (name.clone(), includes)).collect()
+    }
+
+    /// Lists the loaded classes from which a class that has loaded since inherits a selected method.
+    pub fn select_inherited(&self) -> Vec<ClassName> {
+        let names = self.session.hierarchy.with(|hierarchy| core::mem::take(&mut hierarchy.unresolved));
+        let select = |classes: Vec<_>| self.sort_out(&classes, |_| false, &mut LoadedSelection::default());
+        let selected = (!names.is_empty())
+            .then(|| with_classes(self.jvm.jvmti, self.jni, |name| names.contains(name), select));
+        selected.flatten().unwrap_or_default().into_iter().map(|(name, _)| name).collect()
+    }
+
     /// Lists the selected classes that are loaded, and decides which patterns are wide.
-    pub fn select_loaded(&self, skips: impl Fn(&[u8]) -> bool) -> LoadedSelection {
-        let (redefinitions, mut loaded, mut selected) =
-            (Redefinitions { jvm: self.jvm, jni: self.jni }, LoadedSelection::default(), Vec::new());
-        with_classes(
-            self.jvm.jvmti,
-            self.jni,
-            |name| !skips(name),
-            |classes| {
-                for (class, name) in classes {
-                    self.note(Note::Class, &[&name]);
-                    let (is_redefined, includes) =
-                        (redefinitions.check(class, &name), self.selecting(class, &name));
-                    if includes.is_empty() {
-                        continue;
-                    }
-                    if is_redefined || is_jfr_event(&name) {
-                        self.report_skipped(
-                            &name,
-                            if is_redefined { SkipReason::RedefinedByOtherAgent } else { SkipReason::Exempt },
-                        );
-                        loaded.skipped.insert(name);
-                    } else {
-                        selected.push((name, includes));
-                    }
-                }
-            },
-        );
+    pub fn select_loaded(&self, was_offered: impl Fn(&[u8]) -> bool) -> LoadedSelection {
+        let mut loaded = LoadedSelection::default();
+        let selected = with_all_classes(self.jvm.jvmti, self.jni, |classes| {
+            self.sort_out(&classes, was_offered, &mut loaded)
+        });
+        let selected = selected.unwrap_or_default();
         if self.session.config.may_sample {
             self.mark_wide_includes(&selected);
         }

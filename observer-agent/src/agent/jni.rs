@@ -28,6 +28,19 @@ pub const EVENT_LOCAL_REFS: usize = 64;
 /// The default of HotSpot's `MaxJNILocalCapacity`.
 const MAX_LOCAL_REFS: usize = 1 << 16;
 
+/// The descriptors of the primitive types, in the order of JNI's functions for them.
+const PRIMITIVES: &[u8] = b"ZBCSIJFD";
+
+#[derive(Clone, Copy)]
+pub enum Value {
+    Boolean(bool),
+    Char(u16),
+    Integer(i64),
+    Float(f32),
+    Double(f64),
+    Object(Option<Handle>),
+}
+
 /// The slots of `JNIInvokeInterface`.
 mod vm_slot {
     pub const DETACH_CURRENT_THREAD: usize = 5;
@@ -39,26 +52,42 @@ mod vm_slot {
 mod slot {
     pub const DEFINE_CLASS: usize = 5;
     pub const FIND_CLASS: usize = 6;
+    pub const GET_SUPERCLASS: usize = 10;
     pub const EXCEPTION_CLEAR: usize = 17;
     pub const PUSH_LOCAL_FRAME: usize = 19;
     pub const POP_LOCAL_FRAME: usize = 20;
     pub const NEW_GLOBAL_REF: usize = 21;
     pub const DELETE_GLOBAL_REF: usize = 22;
     pub const DELETE_LOCAL_REF: usize = 23;
+    pub const IS_SAME_OBJECT: usize = 24;
     pub const ENSURE_LOCAL_CAPACITY: usize = 26;
+    pub const GET_OBJECT_CLASS: usize = 31;
+    pub const GET_METHOD_ID: usize = 33;
+    pub const CALL_OBJECT_METHOD_A: usize = 36;
     pub const GET_FIELD_ID: usize = 94;
     pub const GET_OBJECT_FIELD: usize = 95;
+    /// The functions for the primitive types follow this one, in the order of [`super::PRIMITIVES`].
+    pub const GET_BOOLEAN_FIELD: usize = 96;
     pub const GET_INT_FIELD: usize = 100;
     pub const GET_LONG_FIELD: usize = 101;
     pub const GET_STATIC_METHOD_ID: usize = 113;
     pub const CALL_STATIC_OBJECT_METHOD_A: usize = 116;
     pub const CALL_STATIC_VOID_METHOD_A: usize = 143;
     pub const GET_STATIC_FIELD_ID: usize = 144;
+    pub const GET_STATIC_OBJECT_FIELD: usize = 145;
+    pub const SET_STATIC_OBJECT_FIELD: usize = 154;
     pub const SET_STATIC_BOOLEAN_FIELD: usize = 155;
+    pub const GET_STRING_LENGTH: usize = 164;
     pub const NEW_STRING_UTF: usize = 167;
     pub const GET_STRING_UTF_CHARS: usize = 169;
     pub const RELEASE_STRING_UTF_CHARS: usize = 170;
+    pub const GET_ARRAY_LENGTH: usize = 171;
+    pub const GET_OBJECT_ARRAY_ELEMENT: usize = 173;
+    pub const NEW_INT_ARRAY: usize = 179;
+    pub const GET_BOOLEAN_ARRAY_REGION: usize = 199;
+    pub const SET_INT_ARRAY_REGION: usize = 211;
     pub const REGISTER_NATIVES: usize = 215;
+    pub const GET_STRING_REGION: usize = 220;
     pub const EXCEPTION_CHECK: usize = 228;
     pub const GET_MODULE: usize = 233;
 }
@@ -109,7 +138,11 @@ impl Jni {
 
     /// Runs `work`, and frees the local references that it makes. Returns `None` if no frame can be pushed.
     pub fn with_local_frame<R>(self, work: impl FnOnce() -> R) -> Option<R> {
-        let status = call!(self.0, slot::PUSH_LOCAL_FRAME, fn(i32 = FRAME_LOCAL_REFS as i32) -> i32);
+        self.with_local_frame_of(FRAME_LOCAL_REFS, work)
+    }
+
+    pub fn with_local_frame_of<R>(self, references: usize, work: impl FnOnce() -> R) -> Option<R> {
+        let status = call!(self.0, slot::PUSH_LOCAL_FRAME, fn(i32 = references as i32) -> i32);
         if self.clear_exception() || status != JNI_OK {
             return None;
         }
@@ -162,6 +195,107 @@ impl Jni {
 
     pub fn static_method(self, class: Handle, names: [&CStr; 2]) -> Option<Handle> {
         self.member(slot::GET_STATIC_METHOD_ID, class, names)
+    }
+
+    pub fn method(self, class: Handle, names: [&CStr; 2]) -> Option<Handle> {
+        self.member(slot::GET_METHOD_ID, class, names)
+    }
+
+    pub fn static_object(self, class: Handle, names: [&CStr; 2]) -> Option<Handle> {
+        let field = self.member(slot::GET_STATIC_FIELD_ID, class, names)?;
+        call!(self.0, slot::GET_STATIC_OBJECT_FIELD, fn(Handle = class, Handle = field) -> Option<Handle>)
+    }
+
+    pub fn set_static_object(self, class: Handle, names: [&CStr; 2], value: Option<Handle>) -> Option<()> {
+        let field = self.member(slot::GET_STATIC_FIELD_ID, class, names)?;
+        call!(self.0, slot::SET_STATIC_OBJECT_FIELD, fn(Handle = class, Handle = field, Option<Handle> = value));
+        Some(())
+    }
+
+    pub fn class_of(self, object: Handle) -> Option<Handle> {
+        call!(self.0, slot::GET_OBJECT_CLASS, fn(Handle = object) -> Option<Handle>)
+    }
+
+    pub fn superclass(self, class: Handle) -> Option<Handle> {
+        call!(self.0, slot::GET_SUPERCLASS, fn(Handle = class) -> Option<Handle>)
+    }
+
+    pub fn is_same(self, one: Handle, other: Handle) -> bool {
+        call!(self.0, slot::IS_SAME_OBJECT, fn(Handle = one, Handle = other) -> u8) != JNI_FALSE
+    }
+
+    /// `kind` is the first byte of the field's descriptor.
+    pub fn field_value(self, object: Handle, field: Handle, kind: u8) -> Value {
+        let slot = slot::GET_BOOLEAN_FIELD + PRIMITIVES.iter().position(|known| *known == kind).unwrap_or(0);
+        macro_rules! get {
+            ($result:ty) => { call!(self.0, slot, fn(Handle = object, Handle = field) -> $result) };
+        }
+        match kind {
+            b'Z' => Value::Boolean(get!(u8) != JNI_FALSE),
+            b'B' => Value::Integer(get!(i8).into()),
+            b'C' => Value::Char(get!(u16)),
+            b'S' => Value::Integer(get!(i16).into()),
+            b'I' => Value::Integer(get!(i32).into()),
+            b'J' => Value::Integer(get!(i64)),
+            b'F' => Value::Float(get!(f32)),
+            b'D' => Value::Double(get!(f64)),
+            _ => Value::Object(self.object_field(object, field)),
+        }
+    }
+
+    pub fn array_length(self, array: Handle) -> usize {
+        call!(self.0, slot::GET_ARRAY_LENGTH, fn(Handle = array) -> i32) as usize
+    }
+
+    /// The array must be one of references, and have that index.
+    pub fn object_element(self, array: Handle, index: usize) -> Option<Handle> {
+        self.checked(call!(self.0, slot::GET_OBJECT_ARRAY_ELEMENT, fn(Handle = array, i32 = index as i32) -> Option<Handle>))
+    }
+
+    /// `kind` is the first byte of the elements' descriptor. The array must have that index.
+    pub fn element(self, array: Handle, index: usize, kind: u8) -> Value {
+        let Some(position) = PRIMITIVES.iter().position(|known| *known == kind) else {
+            return Value::Object(self.object_element(array, index));
+        };
+        // Both architectures are little-endian, so a narrower element fills the low bytes.
+        let (slot, mut bits) = (slot::GET_BOOLEAN_ARRAY_REGION + position, 0);
+        call!(self.0, slot, fn(Handle = array, i32 = index as i32, i32 = 1, &mut u64 = &mut bits));
+        self.clear_exception();
+        match kind {
+            b'Z' => Value::Boolean(bits != 0),
+            b'B' => Value::Integer((bits as i8).into()),
+            b'C' => Value::Char(bits as u16),
+            b'S' => Value::Integer((bits as i16).into()),
+            b'I' => Value::Integer((bits as i32).into()),
+            b'F' => Value::Float(f32::from_bits(bits as u32)),
+            b'D' => Value::Double(f64::from_bits(bits)),
+            _ => Value::Integer(bits as i64),
+        }
+    }
+
+    pub fn new_int_array(self, length: usize) -> Option<Handle> {
+        self.checked(call!(self.0, slot::NEW_INT_ARRAY, fn(i32 = length as i32) -> Option<Handle>))
+    }
+
+    pub fn set_int_element(self, array: Handle, index: usize, value: u32) {
+        call!(self.0, slot::SET_INT_ARRAY_REGION, fn(Handle = array, i32 = index as i32, i32 = 1, &u32 = &value));
+        self.clear_exception();
+    }
+
+    pub fn string_length(self, string: Handle) -> usize {
+        call!(self.0, slot::GET_STRING_LENGTH, fn(Handle = string) -> i32) as usize
+    }
+
+    /// Copies a string's first characters. It must have that many.
+    pub fn read_string(self, string: Handle, units: &mut [u16]) {
+        let (length, start) = (units.len() as i32, units.as_mut_ptr());
+        call!(self.0, slot::GET_STRING_REGION, fn(Handle = string, i32 = 0, i32 = length, *mut u16 = start));
+        self.clear_exception();
+    }
+
+    /// Calls a method that takes nothing.
+    pub fn call_object(self, object: Handle, method: Handle) -> Option<Handle> {
+        self.checked(call!(self.0, slot::CALL_OBJECT_METHOD_A, fn(Handle = object, Handle = method, usize = 0) -> Option<Handle>))
     }
 
     /// Sets a static boolean field to true. Returns false if there is no such field.

@@ -14,7 +14,7 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 use super::jni::{self, Handle, Jni, Vm};
 use super::jvmti::{Callbacks, Event, Jvmti};
 use super::sys::Mutex;
-use super::{calls, probes};
+use super::{calls, probes, values};
 use crate::rewrite::hooks;
 
 const MODULES_SINCE: u32 = 9;
@@ -57,21 +57,31 @@ pub struct Jvm {
 struct Members {
     class_class: Handle,
     for_name: Handle,
+    get_interfaces: Handle,
+    detail_message: Handle,
+    virtual_thread_class: Option<Handle>,
     thread_id: Handle,
     redefined_count: Option<Handle>,
     /// This is `None` on early builds of JDK 8, where the name is a `char[]`.
     thread_name: Option<Handle>,
 }
 
-/// Holds the hooks class, and the thread that must register its native method, until that is done.
+/// Holds the hooks class, and the thread that must register its native methods, until that is done.
 static UNBOUND: Mutex<Option<(Jni, Handle)>> = Mutex::new(None);
 
-/// Registers the native method, if that is this thread's job. Returns false if registering fails.
+/// Registers the native methods, if that is this thread's job. Returns false if registering fails.
 fn bind(jni: Jni) -> bool {
     let Some((_, class)) = UNBOUND.with(|unbound| unbound.filter(|(binder, _)| *binder == jni)) else {
         return true;
     };
-    let is_registered = jni.register_native(class, hooks::RECORD, calls::record as *const ());
+    let for_calls =
+        [(hooks::RECORD, calls::record as *const ()), (hooks::RECORD_THROW, calls::record_throw as _)];
+    let for_values = hooks::VALUE_DESCRIPTORS
+        .map(|descriptor| [hooks::VALUE, descriptor])
+        .into_iter()
+        .zip(values::NATIVES);
+    let is_registered =
+        for_values.chain(for_calls).all(|(names, function)| jni.register_native(class, names, function));
     if is_registered {
         UNBOUND.with(|unbound| *unbound = None);
     }
@@ -120,9 +130,10 @@ impl Jvm {
         let Some(hooks) = hooks else { return false };
         let find = || {
             // Looking for a class that is not there throws, and a debugger may suspend the JVM for that.
-            let has_virtual_threads = self.release >= VIRTUAL_THREADS_SINCE
-                && jni.find_class(hooks::VIRTUAL_THREAD_CLASS).is_some();
-            if has_virtual_threads && !jni.set_static_flag(hooks, hooks::VIRTUAL_THREADS) {
+            let virtual_thread_class = (self.release >= VIRTUAL_THREADS_SINCE)
+                .then(|| jni.new_global_ref(jni.find_class(hooks::VIRTUAL_THREAD_CLASS)?))
+                .flatten();
+            if virtual_thread_class.is_some() && !jni.set_static_flag(hooks, hooks::VIRTUAL_THREADS) {
                 return None;
             }
             let (class, thread) = (jni.find_class(c"java/lang/Class")?, jni.find_class(c"java/lang/Thread")?);
@@ -130,6 +141,12 @@ impl Jvm {
             Some(Members {
                 class_class: jni.new_global_ref(class)?,
                 for_name: jni.static_method(class, for_name)?,
+                get_interfaces: jni.method(class, [c"getInterfaces0", c"()[Ljava/lang/Class;"])?,
+                detail_message: jni.field(
+                    jni.find_class(c"java/lang/Throwable")?,
+                    [c"detailMessage", c"Ljava/lang/String;"],
+                )?,
+                virtual_thread_class,
                 thread_id: jni.field(thread, [c"tid", c"J"])?,
                 redefined_count: jni.field(class, [c"classRedefinedCount", c"I"]),
                 thread_name: jni.field(thread, [c"name", c"Ljava/lang/String;"]),
@@ -156,15 +173,51 @@ impl Jvm {
         });
     }
 
+    pub fn is_up() -> bool {
+        MEMBERS.get().is_some()
+    }
+
+    /// Loads a class without initializing it.
+    pub fn load_class(jni: Jni, name: &[u8], loader: Option<Handle>) -> Option<Handle> {
+        let (members, dotted) =
+            (MEMBERS.get()?, name.iter().map(|byte| if *byte == b'/' { b'.' } else { *byte }));
+        let name = jni.new_string(&CString::new(Vec::from_iter(dotted)).ok()?)?;
+        let class =
+            jni.call_static_object(members.class_class, members.for_name, &[Some(name), None, loader]);
+        jni.delete_local_ref(name);
+        class
+    }
+
+    /// JVMTI would list the interfaces only once the class has been linked.
+    pub fn supertypes(jni: Jni, class: Handle) -> Vec<Handle> {
+        let mut supertypes = Vec::from_iter(jni.superclass(class));
+        if let Some(interfaces) =
+            MEMBERS.get().and_then(|members| jni.call_object(class, members.get_interfaces))
+        {
+            supertypes.extend(
+                (0..jni.array_length(interfaces)).filter_map(|index| jni.object_element(interfaces, index)),
+            );
+            jni.delete_local_ref(interfaces);
+        }
+        supertypes
+    }
+
+    /// This reads the field, since `getMessage` may be the program's own code.
+    pub fn detail_message(jni: Jni, throwable: Handle) -> Option<Handle> {
+        jni.object_field(throwable, MEMBERS.get()?.detail_message)
+    }
+
+    pub fn virtual_thread_class() -> Option<Handle> {
+        MEMBERS.get()?.virtual_thread_class
+    }
+
     /// Asks a loader for each class that hooked code refers to. The JVM caches the answers, so no hook calls the loader.
     pub fn resolve_hook_classes(&self, jni: Jni, loader: Handle) -> bool {
         // No loader of the program's own exists before the JVM is up.
-        let Some(members) = MEMBERS.get() else { return true };
-        let load = |name: &[u8]| {
-            let dotted = Vec::from_iter(name.iter().map(|byte| if *byte == b'/' { b'.' } else { *byte }));
-            let name = jni.new_string(&CString::new(dotted).ok()?)?;
-            jni.call_static_object(members.class_class, members.for_name, &[Some(name), None, Some(loader)])
-        };
+        if !Self::is_up() {
+            return true;
+        }
+        let load = |name: &[u8]| Self::load_class(jni, name, Some(loader));
         let names = [self.hooks_class.as_bytes(), hooks::THROWABLE, hooks::STACK_OVERFLOW_ERROR];
         // The references to the classes that are being retransformed count against this event's own local frame.
         jni.ensure_local_capacity(jni::EVENT_LOCAL_REFS);

@@ -24,19 +24,28 @@ pub mod slot {
     pub const ALLOCATE: usize = 45;
     pub const DEALLOCATE: usize = 46;
     pub const GET_CLASS_SIGNATURE: usize = 47;
+    pub const GET_CLASS_MODIFIERS: usize = 50;
     pub const GET_CLASS_METHODS: usize = 51;
+    pub const GET_CLASS_FIELDS: usize = 52;
+    pub const GET_CLASS_LOADER: usize = 56;
     pub const GET_OBJECT_HASH_CODE: usize = 57;
+    pub const GET_FIELD_NAME: usize = 59;
+    pub const GET_FIELD_MODIFIERS: usize = 61;
     pub const GET_METHOD_NAME: usize = 63;
     pub const GET_METHOD_DECLARING_CLASS: usize = 64;
+    pub const GET_METHOD_MODIFIERS: usize = 65;
     pub const GET_BYTECODES: usize = 74;
     pub const GET_LOADED_CLASSES: usize = 77;
     pub const GET_VERSION_NUMBER: usize = 87;
     pub const GET_ALL_STACK_TRACES: usize = 99;
     pub const GET_STACK_TRACE: usize = 103;
+    pub const GET_TAG: usize = 105;
+    pub const SET_TAG: usize = 106;
     pub const SET_EVENT_CALLBACKS: usize = 121;
     pub const GET_EXTENSION_FUNCTIONS: usize = 123;
     pub const GET_EXTENSION_EVENTS: usize = 124;
     pub const SET_EXTENSION_EVENT_CALLBACK: usize = 125;
+    pub const DISPOSE_ENVIRONMENT: usize = 126;
     pub const GET_PHASE: usize = 132;
     pub const GET_POTENTIAL_CAPABILITIES: usize = 139;
     pub const ADD_CAPABILITIES: usize = 141;
@@ -45,6 +54,7 @@ pub mod slot {
 }
 
 // The bits of `jvmtiCapabilities`.
+const CAN_TAG_OBJECTS: u64 = 1;
 const CAN_GET_BYTECODES: u64 = 1 << 3;
 const CAN_GENERATE_ALL_CLASS_HOOK_EVENTS: u64 = 1 << 26;
 const CAN_GET_CONSTANT_POOL: u64 = 1 << 35;
@@ -124,6 +134,26 @@ impl Jvmti {
         let jvmti = Self(vm.environment(VERSION_1_2)?);
         let status = call!(jvmti.0, slot::SET_EVENT_CALLBACKS, fn(&Callbacks = callbacks, i32 = size_of::<Callbacks>() as i32) -> i32);
         (status == ERROR_NONE).then_some(jvmti)
+    }
+
+    /// Tags belong to an environment, keep no object alive, and go when it is disposed of.
+    pub fn for_tags(vm: Vm) -> Option<Self> {
+        vm.environment(VERSION_1_2).map(Self).filter(|jvmti| jvmti.add_capabilities(CAN_TAG_OBJECTS))
+    }
+
+    pub fn dispose(self) {
+        call!(self.0, slot::DISPOSE_ENVIRONMENT, fn() -> i32);
+    }
+
+    /// An object with no tag gives 0.
+    pub fn tag(self, object: Handle) -> u64 {
+        let mut tag = 0;
+        call!(self.0, slot::GET_TAG, fn(Handle = object, &mut u64 = &mut tag) -> i32);
+        tag
+    }
+
+    pub fn set_tag(self, object: Handle, tag: u64) {
+        call!(self.0, slot::SET_TAG, fn(Handle = object, u64 = tag) -> i32);
     }
 
     pub fn major_version(self) -> u32 {
@@ -242,12 +272,63 @@ impl Jvmti {
         )
     }
 
+    fn signature(self, class: Handle) -> Option<Vec<u8>> {
+        self.text(|text| call!(self.0, slot::GET_CLASS_SIGNATURE, fn(Handle = class, &mut *mut c_char = text, usize = 0) -> i32))
+    }
+
+    /// Names any class as a class file would. An array's name is its descriptor.
+    pub fn type_name(self, class: Handle) -> Option<Vec<u8>> {
+        let mut name = self.signature(class)?;
+        if name.starts_with(b"L") {
+            name.pop();
+            name.remove(0);
+        }
+        Some(name)
+    }
+
+    pub fn class_modifiers(self, class: Handle) -> u16 {
+        let mut modifiers = 0;
+        call!(self.0, slot::GET_CLASS_MODIFIERS, fn(Handle = class, &mut i32 = &mut modifiers) -> i32);
+        modifiers as u16
+    }
+
+    pub fn method_modifiers(self, method: Handle) -> u16 {
+        let mut modifiers = 0;
+        call!(self.0, slot::GET_METHOD_MODIFIERS, fn(Handle = method, &mut i32 = &mut modifiers) -> i32);
+        modifiers as u16
+    }
+
+    /// The bootstrap loader is `None`.
+    pub fn loader(self, class: Handle) -> Option<Handle> {
+        let mut loader = None;
+        call!(self.0, slot::GET_CLASS_LOADER, fn(Handle = class, &mut Option<Handle> = &mut loader) -> i32);
+        loader
+    }
+
+    /// Lists the fields that the class declares. Unlike JNI, this never initializes the class.
+    pub fn fields(self, class: Handle) -> Option<Vec<Handle>> {
+        self.handles(|count, array| {
+            call!(self.0, slot::GET_CLASS_FIELDS, fn(Handle = class, &mut i32 = count, &mut *mut Option<Handle> = array) -> i32)
+        })
+    }
+
+    /// Returns the field's name, its descriptor and its modifiers.
+    pub fn describe_field(self, class: Handle, field: Handle) -> Option<(Vec<u8>, Vec<u8>, u16)> {
+        let (mut descriptor, mut modifiers) = (None, 0);
+        let name = self.text(|name| {
+            descriptor = self.text(|descriptor| {
+                call!(self.0, slot::GET_FIELD_NAME, fn(Handle = class, Handle = field, &mut *mut c_char = name, &mut *mut c_char = descriptor, usize = 0) -> i32)
+            });
+            call!(self.0, slot::GET_FIELD_MODIFIERS, fn(Handle = class, Handle = field, &mut i32 = &mut modifiers) -> i32)
+        })?;
+        Some((name, descriptor?, modifiers as u16))
+    }
+
     /// Returns `None` for an array, or a hidden or anonymous class.
     pub fn class_name(self, class: Handle) -> Option<Vec<u8>> {
         let mut modifiable = 0;
         call!(self.0, slot::IS_MODIFIABLE_CLASS, fn(Handle = class, &mut u8 = &mut modifiable) -> i32);
-        let signature = self
-            .text(|text| call!(self.0, slot::GET_CLASS_SIGNATURE, fn(Handle = class, &mut *mut c_char = text, usize = 0) -> i32))?;
+        let signature = self.signature(class)?;
         let name = signature.strip_prefix(b"L")?.strip_suffix(b";")?;
         (modifiable != 0 && !self.is_anonymous(class, name)).then(|| name.into())
     }

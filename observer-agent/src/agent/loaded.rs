@@ -12,19 +12,32 @@ const JFR_EVENT_PACKAGES: [&[u8]; 2] = [b"jdk/internal/event/", b"jdk/jfr/events
 
 pub type ClassName = Vec<u8>;
 
-/// Passes `action` every modifiable class that is `wanted`. The handles are valid until `action` returns.
+/// Passes `action` every modifiable class. The handles are valid until `action` returns.
+pub fn with_all_classes<R>(
+    jvmti: Jvmti,
+    jni: Jni,
+    action: impl FnOnce(Vec<(Handle, ClassName)>) -> R,
+) -> Option<R> {
+    jni.with_local_frame(|| {
+        let classes = jvmti.loaded_classes()?;
+        jni.ensure_local_capacity(classes.len());
+        Some(action(
+            classes.into_iter().filter_map(|class| Some((class, jvmti.class_name(class)?))).collect(),
+        ))
+    })?
+}
+
+/// Passes `action` the classes that can be hooked and are `wanted`.
 pub fn with_classes<R>(
     jvmti: Jvmti,
     jni: Jni,
     wanted: impl Fn(&[u8]) -> bool,
     action: impl FnOnce(Vec<(Handle, ClassName)>) -> R,
 ) -> Option<R> {
-    jni.with_local_frame(|| {
-        let classes = jvmti.loaded_classes()?;
-        jni.ensure_local_capacity(classes.len());
-        let named = classes.into_iter().filter_map(|class| Some((class, jvmti.class_name(class)?)));
-        Some(action(named.filter(|(_, name)| !rewrite::is_generated(name) && wanted(name)).collect()))
-    })?
+    with_all_classes(jvmti, jni, |mut classes| {
+        classes.retain(|(_, name)| !rewrite::is_generated(name) && wanted(name));
+        action(classes)
+    })
 }
 
 pub fn names(jvmti: Jvmti, jni: Jni) -> BTreeSet<ClassName> {

@@ -19,8 +19,12 @@ mod restore;
 mod session;
 mod socket;
 mod stacks;
+mod standby;
+mod supertypes;
+mod switches;
 mod sys;
 mod threads;
+mod values;
 mod virtual_threads;
 mod worker;
 mod writer;
@@ -62,8 +66,17 @@ static SOCKET: AtomicI32 = AtomicI32::new(-1);
 static SAW_FIRST_CLASSES: AtomicBool = AtomicBool::new(false);
 
 /// # Safety
-/// `path` is null or a string.
-unsafe fn connect(vm: Vm, path: *const c_char, needs_live_vm: bool) -> Result<(&'static Jvm, Socket), i32> {
+/// `options` is null or a string.
+unsafe fn socket_path<'a>(options: *const c_char) -> &'a [u8] {
+    // SAFETY: as the caller promises.
+    unsafe { options.as_ref().map_or(&[], |path| CStr::from_ptr(path).to_bytes()) }
+}
+
+fn connect(
+    vm: Vm,
+    open: impl FnOnce() -> Option<Socket>,
+    needs_live_vm: bool,
+) -> Result<(&'static Jvm, Socket), i32> {
     // The worker notices only between batches that its jvmscope has gone.
     let soon_free =
         |code| if socket::has_hung_up(SOCKET.load(SeqCst)) { attach_error::NOT_YET } else { code };
@@ -80,23 +93,26 @@ unsafe fn connect(vm: Vm, path: *const c_char, needs_live_vm: bool) -> Result<(&
         if !jvm.jvmti.add_capabilities(jvmti::CAN_RETRANSFORM_CLASSES) {
             return Err(attach_error::NO_JVMTI);
         }
-        // SAFETY: as the caller promises.
-        let path = unsafe { path.as_ref().map(|path| CStr::from_ptr(path).to_bytes()) };
-        let socket = path.and_then(Socket::connect).ok_or(attach_error::NO_SOCKET)?;
+        let socket = open().ok_or(attach_error::NO_SOCKET)?;
         SOCKET.store(socket.0.0, SeqCst);
         Ok((jvm, socket))
     };
     connect().inspect_err(|_| BUSY_CODE.store(0, SeqCst))
 }
 
-/// The entry point in a launched JVM. It always returns 0, because any other result would end the JVM.
+/// The entry point in a JVM that is started with the agent. It always returns 0, because any other result would end the JVM.
 ///
 /// # Safety
 /// Only the JVM calls it.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn Agent_OnLoad(vm: Vm, socket_path: *const c_char, _: usize) -> i32 {
+pub unsafe extern "C" fn Agent_OnLoad(vm: Vm, options: *const c_char, _: usize) -> i32 {
     // SAFETY: the JVM passes its option's text.
-    let Ok((jvm, socket)) = (unsafe { connect(vm, socket_path, false) }) else { return 0 };
+    let path = unsafe { socket_path(options) };
+    if path.is_empty() {
+        standby::start(vm);
+        return 0;
+    }
+    let Ok((jvm, socket)) = connect(vm, || Socket::connect(path), false) else { return 0 };
     let Some(session) = Session::begin(&socket) else {
         BUSY_CODE.store(0, SeqCst);
         return 0;
@@ -158,9 +174,15 @@ fn hook_first_classes(instrumenter: Instrumenter<'_>, socket: &Socket) {
 /// # Safety
 /// Only the JVM calls it.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn Agent_OnAttach(vm: Vm, socket_path: *const c_char, _: usize) -> i32 {
+pub unsafe extern "C" fn Agent_OnAttach(vm: Vm, options: *const c_char, _: usize) -> i32 {
     // SAFETY: the JVM passes its option's text.
-    match unsafe { connect(vm, socket_path, true) } {
+    let path = unsafe { socket_path(options) };
+    attach(vm, || Socket::connect(path))
+}
+
+/// Begins a session in a running JVM. Returns 0, or one of [`attach_error`].
+fn attach(vm: Vm, open: impl FnOnce() -> Option<Socket>) -> i32 {
+    match connect(vm, open, true) {
         Ok((_, socket)) if sys::spawn(serve_attached, socket.0.0 as usize) => {
             core::mem::forget(socket);
             0
@@ -218,6 +240,9 @@ fn serve(session: Option<&Session>, socket: &Socket, must_start: bool) {
             if session.config.follows_mounts {
                 jvm.vm.with_attached_thread(|_| mounts::follow(jvm, false));
             }
+            if !session.switches.is_empty() {
+                jvm.vm.with_attached_thread(|jni| session.switches.switch_off(jni));
+            }
             let mut outcome = restore::restore(jvm, session, &mut batches);
             for name in thread.permanently_hooked.take() {
                 outcome.refused.add(&name);
@@ -238,9 +263,13 @@ fn serve(session: Option<&Session>, socket: &Socket, must_start: bool) {
 /// Enables `ClassFileLoadHook`, so that classes are hooked as they load. On failure, tells jvmscope and returns false.
 fn start(instrumenter: Instrumenter<'_>) -> bool {
     let Instrumenter { jvm, session, jni, .. } = instrumenter;
-    if session.may_select_jdk() {
+    if session.may_select_jdk() || !session.is_flat {
         jvm.jvmti.set_event_enabled(Event::ClassFileLoadHook, false);
         jvm.warm_up_module_change(jni);
+    }
+    if !session.captures.is_empty() && !session.layouts.start(jvm.vm) {
+        instrumenter.note(Note::Failed, &[b"the JVM would not tag objects, which values need"]);
+        return false;
     }
     if jni.with_local_frame(|| jvm.prepare(jni)) != Some(true)
         || !jvm.jvmti.set_event_enabled(Event::ClassFileLoadHook, true)

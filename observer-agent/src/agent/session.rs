@@ -8,9 +8,13 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
 use super::socket::Socket;
+use super::switches::Switches;
 use super::sys::{Mapping, Mutex};
 use super::threads;
+use super::values::Layouts;
+use crate::capture::Captures;
 use crate::control::{AgentConfig, MAX_CONFIG_BYTES};
+use crate::hierarchy::Hierarchy;
 use crate::pool::Pool;
 use crate::record::MAX_METHODS;
 use crate::selection::{Patterns, Selection};
@@ -23,6 +27,12 @@ pub struct Session {
     pub number: u32,
     pub config: AgentConfig,
     pub selection: Selection,
+    pub hierarchy: Mutex<Hierarchy>,
+    /// Names alone decide what is selected.
+    pub is_flat: bool,
+    pub captures: Captures,
+    pub layouts: Layouts,
+    pub switches: Switches,
     pub pool: Pool<'static>,
     methods: AtomicU32,
     pub includes: Vec<Include>,
@@ -33,6 +43,8 @@ pub struct Session {
     pub headroom_bytes: AtomicU64,
     /// When a class was last hooked as it loaded.
     pub changed_at_ns: AtomicU64,
+    /// Where stacks are sampled: when the next is due, less what a burst may borrow.
+    pub stack_due_ns: AtomicU64,
     _memory: Mapping,
 }
 
@@ -47,12 +59,19 @@ pub struct Include {
 /// Classes of the same name share one state.
 #[derive(Default)]
 pub struct ClassState {
-    /// The key is a method's name and descriptor. A method keeps its id when its class is rewritten again.
+    /// The key is a [`method_key`]. A method keeps its id when its class is rewritten again.
     pub ids: BTreeMap<Vec<u8>, u32>,
+    /// The class is selected through a type of another name.
+    pub has_aliases: bool,
     pub was_sampled: bool,
     pub is_changed: bool,
     /// The methods that were on a stack when the class was changed. Restoring takes no compiled code from those frames.
     pub had_frames: BTreeSet<Vec<u8>>,
+}
+
+/// `loader` is the identity hash code of the class's loader, or 0.
+pub fn method_key(loader: i32, name: &[u8], descriptor: &[u8]) -> Vec<u8> {
+    [&loader.to_le_bytes(), name, descriptor].concat()
 }
 
 impl Session {
@@ -60,24 +79,31 @@ impl Session {
     pub fn begin(socket: &Socket) -> Option<&'static Self> {
         let mut buffer = alloc::vec![0; MAX_CONFIG_BYTES];
         let (message, file) = socket.receive(&mut buffer)?;
-        let (config, selection, includes) = AgentConfig::decode(message)?;
+        let (config, selection, includes, captures) = AgentConfig::decode(message)?;
         let memory = Mapping::new(file?.0, Pool::words(config.blocks as usize))?;
+        let hierarchy = Hierarchy::new(&selection);
         let session = Box::leak(Box::new(Self {
             number: SESSIONS.fetch_add(1, Relaxed).wrapping_add(1),
             config,
             selection,
+            is_flat: hierarchy.is_flat(),
+            hierarchy: Mutex::new(hierarchy),
+            captures,
+            layouts: Layouts::new(),
+            switches: Switches::new(),
             // SAFETY: the pool and the mapping go together.
             pool: Pool::new(unsafe { memory.words() }, config.blocks as usize)?,
             methods: AtomicU32::new(0),
             includes: Vec::from_iter(includes.into_iter().map(|text| Include {
                 patterns: Patterns::new([text]),
-                has_wildcard: text.contains(&b'*'),
+                has_wildcard: text.iter().any(|byte| b"*+".contains(byte)),
                 is_wide: AtomicBool::new(false),
             })),
             classes: Mutex::new(BTreeMap::new()),
             restoring_bytes: AtomicU64::new(0),
             headroom_bytes: AtomicU64::new(u64::MAX),
             changed_at_ns: AtomicU64::new(0),
+            stack_due_ns: AtomicU64::new(0),
             _memory: memory,
         }));
         CURRENT.store(session, SeqCst);

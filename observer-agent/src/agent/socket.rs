@@ -13,6 +13,7 @@ const MSG_DONTWAIT: c_int = 0x40;
 const UNIX_PATH_MAX: usize = 108;
 const POLLIN: i16 = 1;
 const POLLRDHUP: i16 = 0x2000;
+const F_DUPFD_CLOEXEC: c_int = 1030;
 const EINTR: c_int = 4;
 
 /// A `sockaddr_un`.
@@ -49,6 +50,8 @@ struct Polled(c_int, i16, i16);
 unsafe extern "C" {
     fn poll(polled: &mut Polled, count: usize, milliseconds: c_int) -> c_int;
     safe fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int;
+    safe fn socketpair(family: c_int, kind: c_int, protocol: c_int, pair: &mut [c_int; 2]) -> c_int;
+    fn fcntl(descriptor: c_int, command: c_int, ...) -> c_int;
     fn connect(socket: c_int, address: &Address, bytes: u32) -> c_int;
     fn recvmsg(socket: c_int, message: &mut Message<'_>, flags: c_int) -> isize;
     fn send(socket: c_int, bytes: *const c_void, length: usize, flags: c_int) -> isize;
@@ -87,6 +90,18 @@ impl Socket {
         (unsafe { connect(socket.0, &address, size_of::<Address>() as u32) } == 0).then_some(Self(socket))
     }
 
+    pub fn pair() -> Option<[Self; 2]> {
+        let mut pair = [0; 2];
+        (socketpair(AF_UNIX.into(), SOCK_SEQPACKET | SOCK_CLOEXEC, 0, &mut pair) == 0)
+            .then(|| pair.map(Descriptor).map(Self))
+    }
+
+    pub fn duplicate(&self) -> Option<Self> {
+        // SAFETY: this command takes a number, and no pointer.
+        let copy = unsafe { fcntl(self.0.0, F_DUPFD_CLOEXEC, 0) };
+        (copy >= 0).then(|| Self(Descriptor(copy)))
+    }
+
     /// Waits for a message. Returns `None` once the other end has closed.
     pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<(&'a [u8], Option<Descriptor>)> {
         loop {
@@ -120,8 +135,11 @@ impl Socket {
 
     /// The message is dropped if the socket is full, because a stopped jvmscope must not delay restoring.
     pub fn send(&self, message: &crate::message::Message) {
-        let bytes = message.encode();
-        // SAFETY: the length is the vector's.
+        self.send_bytes(&message.encode());
+    }
+
+    pub fn send_bytes(&self, bytes: &[u8]) {
+        // SAFETY: the length is the slice's.
         unsafe { send(self.0.0, bytes.as_ptr().cast(), bytes.len(), MSG_NOSIGNAL | MSG_DONTWAIT) };
     }
 }

@@ -11,6 +11,7 @@ use core::sync::atomic::{AtomicU32, compiler_fence};
 use super::constructors::Constructors;
 use super::session::Session;
 use super::sys::{self, Mutex};
+use super::values::StagedValues;
 use super::writer::RecordWriter;
 
 const NO_KEY: u32 = u32::MAX;
@@ -37,6 +38,8 @@ pub struct Thread {
     pub safepoint_began_ns: Cell<Option<u64>>,
     /// The classes whose original bytes, as the JVM keeps them, already contain hooks.
     pub permanently_hooked: RefCell<BTreeSet<Vec<u8>>>,
+    /// The classes whose supertypes the thread is loading.
+    pub loading: RefCell<Vec<Vec<u8>>>,
     pub state: RefCell<State>,
 }
 
@@ -45,6 +48,7 @@ pub struct Thread {
 pub struct State {
     pub writer: RecordWriter,
     pub constructors: Constructors,
+    pub values: StagedValues,
 }
 
 /// Creates the thread-local key. This must be called before anything else in this module.

@@ -37,6 +37,8 @@ pub struct Worker<'a, 'b> {
     unhook_at_ns: Option<u64>,
     /// The muted methods whose classes have been queued.
     unhooked: BTreeSet<u32>,
+    /// Some dormant hooks may be on for methods that are muted.
+    has_muted_switches: bool,
 }
 
 impl<'a, 'b> Worker<'a, 'b> {
@@ -52,6 +54,7 @@ impl<'a, 'b> Worker<'a, 'b> {
             seen_unhook_requests: 0,
             unhook_at_ns: None,
             unhooked: BTreeSet::new(),
+            has_muted_switches: false,
         }
     }
 
@@ -59,8 +62,10 @@ impl<'a, 'b> Worker<'a, 'b> {
     pub fn queue_loaded(&mut self, instrumenter: Instrumenter<'_>) {
         let selected = instrumenter.select_loaded(|_| false);
         let (due, sampled) = (selected.due.len() as u64, selected.sampled as u64);
-        self.socket
-            .send(&Message::Matched { classes: due + sampled + selected.skipped.len() as u64, sampled });
+        self.socket.send(&Message::Matched {
+            classes: due + sampled + (selected.skipped.len() + selected.switched_on) as u64,
+            sampled,
+        });
         if self.session.narrow_includes().count() < self.session.includes.len() {
             self.class_sampler =
                 Some(ClassSampler::new(selected.skipped.into_iter().chain(selected.due.clone()).collect()));
@@ -75,7 +80,10 @@ impl<'a, 'b> Worker<'a, 'b> {
     pub fn await_work(&mut self) -> bool {
         while !self.socket.is_readable(IDLE_WAIT_MS) {
             self.queue_muted();
-            if !self.queue.is_empty() && !self.session.is_stopped() {
+            let has_inherited = self.session.hierarchy.with(|hierarchy| !hierarchy.unresolved.is_empty());
+            if (!self.queue.is_empty() || self.has_muted_switches || has_inherited)
+                && !self.session.is_stopped()
+            {
                 return true;
             }
         }
@@ -97,6 +105,10 @@ impl<'a, 'b> Worker<'a, 'b> {
     fn work_until_idle(&mut self, instrumenter: Instrumenter<'_>, stacks: &mut Stacks) {
         while !self.session.is_stopped() {
             self.queue_muted();
+            if core::mem::take(&mut self.has_muted_switches) {
+                self.session.switches.switch_off_muted(self.session, instrumenter.jni);
+            }
+            self.queue.extend(instrumenter.select_inherited());
             if let Some(class_sampler) = &mut self.class_sampler {
                 if sys::monotonic_ns() >= class_sampler.next_sample_ns {
                     class_sampler.sample(self.session, stacks);
@@ -146,6 +158,7 @@ impl<'a, 'b> Worker<'a, 'b> {
         if self.unhook_at_ns.take_if(|due_ns| now_ns >= *due_ns).is_none() {
             return;
         }
+        self.has_muted_switches = !self.session.switches.is_empty();
         let mut muted = Vec::new();
         self.session.classes.with(|classes| {
             for (name, state) in classes {

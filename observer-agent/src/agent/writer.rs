@@ -16,6 +16,11 @@ const CALL_RECORDS: usize = 5;
 const MAX_PAUSES: u32 = 1024;
 const MAX_OPEN: usize = 1 << 12;
 const MAX_WAIT_MS: u32 = 10_000;
+/// Where stacks are sampled, a record has one if it comes this long after the thread's last.
+const SLOW_CALL_NS: u64 = 1_000_000;
+/// Of the others, one has a stack in this time on average, and up to this many in a row.
+const STACK_EVERY_NS: u64 = 4_000_000;
+const STACK_BURST: u64 = 500;
 
 #[derive(Default)]
 pub struct RecordWriter {
@@ -30,6 +35,7 @@ pub struct RecordWriter {
     time_high: u64,
     mounted: u64,
     gap: Gap,
+    last_call_ns: u64,
     /// The methods with a recorded entry and no return yet. Virtual threads change carriers, so theirs are left out.
     open: Vec<u32>,
 }
@@ -57,8 +63,13 @@ impl RecordWriter {
     /// The caller has made sure that the block has space.
     #[inline]
     fn put(&mut self, record: Record) {
+        self.put_word(record.encode());
+    }
+
+    #[inline]
+    fn put_word(&mut self, value: u64) {
         if let Some(word) = self.block.and_then(|block| Block::of(block).records.get(self.used)) {
-            word.store(record.encode(), Relaxed);
+            word.store(value, Relaxed);
             self.used += 1;
         }
     }
@@ -90,20 +101,20 @@ impl RecordWriter {
         if session.config.pauses { MAX_PAUSES } else { 0 }
     }
 
-    #[inline]
-    pub fn call(&mut self, session: &Session, step: Step, method: u32, mounted: u64) {
+    #[inline(always)]
+    pub fn call(&mut self, session: &Session, step: Step, method: u32, mounted: u64, values: &[u8]) {
         if mounted == 0 && !self.track(session, step, method) {
             return;
         }
-        if self.used > BLOCK_RECORDS - CALL_RECORDS && !self.make_space(session) {
+        let has_space = match values {
+            [] => self.used <= BLOCK_RECORDS - CALL_RECORDS || self.make_space(session),
+            _ => self.put_values(session, values),
+        };
+        if !has_space {
             return self.count_lost(session, step, mounted);
         }
-        if match step {
-            Step::Entry => session.config.entry_stacks,
-            Step::Return | Step::Unwound => session.config.return_stacks,
-            Step::Mount | Step::Unmount => false,
-        } {
-            probes::stack();
+        if session.config.entry_stacks | session.config.return_stacks {
+            self.take_stack(session, step);
         }
         let time = if session.config.uses_tsc { control::read_tsc() } else { sys::monotonic_ns() };
         if (time >> TIME_BITS ^ self.time_high) | (mounted ^ self.mounted) | self.gap.events != 0 {
@@ -111,6 +122,48 @@ impl RecordWriter {
         }
         self.put(Record::Call { step, method, time });
         self.publish(false);
+    }
+
+    #[inline(never)]
+    fn take_stack(&mut self, session: &Session, step: Step) {
+        let mut is_wanted = match step {
+            Step::Entry => session.config.entry_stacks,
+            Step::Return | Step::Unwound => session.config.return_stacks,
+            Step::Mount | Step::Unmount => false,
+        };
+        if session.config.samples_stacks {
+            let now_ns = sys::monotonic_ns();
+            let is_slow = now_ns - core::mem::replace(&mut self.last_call_ns, now_ns) >= SLOW_CALL_NS;
+            let due_ns =
+                session.stack_due_ns.load(Relaxed).max(now_ns.saturating_sub(STACK_BURST * STACK_EVERY_NS));
+            is_wanted &= is_slow || due_ns <= now_ns;
+            if is_wanted && !is_slow {
+                session.stack_due_ns.store(due_ns + STACK_EVERY_NS, Relaxed);
+            }
+        }
+        if is_wanted {
+            probes::stack();
+        }
+    }
+
+    /// Each piece leaves space for the call, so the last piece and its call are published together, or neither is.
+    fn put_values(&mut self, session: &Session, values: &[u8]) -> bool {
+        let mut rest = values;
+        while !rest.is_empty() {
+            if self.used + CALL_RECORDS + 2 > BLOCK_RECORDS && !self.make_space(session) {
+                return false;
+            }
+            let (is_first, room) =
+                (rest.len() == values.len(), 8 * (BLOCK_RECORDS - CALL_RECORDS - 1 - self.used));
+            let piece = rest.split_off(..room.min(rest.len())).unwrap_or_default();
+            self.put(Record::Values { bytes: piece.len() as u16, is_first, is_last: rest.is_empty() });
+            let (words, tail) = piece.as_chunks();
+            words.iter().for_each(|word| self.put_word(u64::from_le_bytes(*word)));
+            if !tail.is_empty() {
+                self.put_word(tail.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte)));
+            }
+        }
+        true
     }
 
     /// Tracks the open calls, and returns whether to record this event. A muted method is not recorded, except for

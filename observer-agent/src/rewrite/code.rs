@@ -13,7 +13,8 @@ use super::descriptor::{self, ValueType};
 use super::hooks::{self, point};
 use super::instruction::{self, Instruction};
 use super::stack_map::{self, LocalsChange, StackMapFrame, VerificationType};
-use super::{Attribute, Method, Result, SkipReason, opcode};
+use super::values::{ValueHook, ValueHooks};
+use super::{Attribute, Hook, Method, Result, SkipReason, Target, dormant, opcode};
 
 /// The first class file version that has stack maps (Java 6).
 const STACK_MAPS_SINCE: u16 = 50;
@@ -22,8 +23,8 @@ const HUGE_METHOD_LIMIT: usize = 8000;
 const STACK_MAP_TABLE: &[u8] = b"StackMapTable";
 /// The length of an invoke instruction, and also of a `sipush`.
 const CALL_BYTES: usize = 3;
-/// A hook pushes three ints.
-const HOOK_STACK_SLOTS: usize = 3;
+/// A hook pushes three ints, and perhaps a value.
+const HOOK_STACK_SLOTS: usize = 5;
 /// The saved result may be a long or a double.
 const RESULT_LOCAL_SLOTS: usize = 2;
 /// The catch type of a handler for every exception.
@@ -32,7 +33,7 @@ const CATCH_ANY: u16 = 0;
 pub struct Context<'a> {
     pub constants: &'a ConstantPool<'a>,
     pub version: u16,
-    pub hooks_class: &'a [u8],
+    pub target: Target<'a>,
     /// Returns the hook point, if any, for a call of `super(...)` or `this(...)` that goes to the given class.
     pub delegation_hook: &'a dyn Fn(&[u8]) -> Option<u16>,
 }
@@ -48,13 +49,18 @@ struct Handler {
 #[derive(Default)]
 struct Output {
     code: Vec<u8>,
+    /// The constants of the two methods that record a call.
     at_hook: u16,
+    thrown_hook: u16,
     id: u32,
+    /// The id is an index into a switch class's table, and fits one operand.
+    is_dormant: bool,
+    throw_point: u16,
     result_local: u16,
     /// Maps each old offset to where its instruction, or the hook before it, now starts. An offset inside an
     /// instruction maps to 0.
     new_offsets: Vec<usize>,
-    /// The offset of each return hook's call.
+    /// The offset of each call that a return's hooks make.
     exits: Vec<usize>,
     /// The offset of the call of `super(...)` or `this(...)`.
     delegation: Option<usize>,
@@ -66,25 +72,44 @@ impl Output {
         self.code.u16(value);
     }
 
-    /// Writes a call of the hook, and returns the offset of its invoke instruction.
-    fn hook(&mut self, point: u16) -> usize {
-        match point {
-            ..point::DELEGATES_TO_UNHOOKED => self.code.push(opcode::ICONST_0 + point as u8),
-            _ => self.push_short(point),
+    /// Writes a call of a hook, and returns the offset of its invoke instruction.
+    fn call(&mut self, method: u16, operand: u16) -> usize {
+        match operand {
+            ..point::DELEGATES_TO_UNHOOKED => self.code.push(opcode::ICONST_0 + operand as u8),
+            _ => self.push_short(operand),
         }
-        self.push_short((self.id >> 16) as u16);
+        if !self.is_dormant {
+            self.push_short((self.id >> 16) as u16);
+        }
         self.push_short(self.id as u16);
         self.code.push(opcode::INVOKESTATIC);
-        self.code.u16(self.at_hook);
+        self.code.u16(method);
         self.code.len() - CALL_BYTES
+    }
+
+    fn hook(&mut self, point: u16) -> usize {
+        self.call(self.at_hook, point)
+    }
+
+    fn pass_value(&mut self, &ValueHook { source, what, method }: &ValueHook<'_>) -> usize {
+        match source {
+            Some((local, value)) => self.access_local(value.opcode(opcode::ILOAD), local),
+            None => self.code.push(opcode::ICONST_0),
+        }
+        self.call(method, what)
+    }
+
+    fn access_local(&mut self, opcode: u8, local: u16) {
+        match local.to_be_bytes() {
+            [0, low] => self.code.extend([opcode, low]),
+            [high, low] => self.code.extend([opcode::WIDE, opcode, high, low]),
+        }
     }
 
     /// Loads or stores the new local.
     fn access_result_local(&mut self, for_int: u8, value: Option<ValueType<'_>>) {
-        let Some(opcode) = value.map(|value| value.opcode(for_int)) else { return };
-        match self.result_local.to_be_bytes() {
-            [0, low] => self.code.extend([opcode, low]),
-            [high, low] => self.code.extend([opcode::WIDE, opcode, high, low]),
+        if let Some(value) = value {
+            self.access_local(value.opcode(for_int), self.result_local);
         }
     }
 
@@ -93,9 +118,13 @@ impl Output {
         &mut self,
         instructions: &[Instruction<'_>],
         result: Option<ValueType<'_>>,
+        values: &ValueHooks<'_>,
         delegation: Option<(usize, Option<u16>)>,
         relocate: impl Fn(usize, usize) -> Result<usize>,
     ) -> Result<()> {
+        for value in &values.at_entry {
+            self.pass_value(value);
+        }
         self.hook(point::ENTRY);
         for instruction in instructions {
             self.new_offsets.resize(instruction.at, 0);
@@ -104,11 +133,15 @@ impl Output {
             let around = delegates.and_then(|(_, hook)| hook);
             if instruction.is_return() {
                 self.access_result_local(opcode::ISTORE, result);
+                for value in &values.at_return {
+                    let call = self.pass_value(value);
+                    self.exits.push(call);
+                }
                 let call = self.hook(point::RETURN);
                 self.exits.push(call);
                 self.access_result_local(opcode::ILOAD, result);
             } else if around == Some(point::DELEGATES_TO_UNHOOKED) {
-                let call = self.code.len() + 4 * CALL_BYTES;
+                let call = self.code.len() + (4 - usize::from(self.is_dormant)) * CALL_BYTES;
                 self.hook(point::DELEGATES_TO_UNHOOKED | (call as u16 & point::OFFSET_MASK) << point::BITS);
             } else if let Some(point) = around {
                 self.hook(point);
@@ -171,7 +204,8 @@ impl Epilogue {
             (self.frame(out, locals.into(), self.throwable), ValueType::Reference(hooks::THROWABLE));
         self.last.push(Handler { covers, at, catches: CATCH_ANY });
         out.access_result_local(opcode::ISTORE, Some(thrown));
-        let call = out.hook(point::THROW);
+        out.access_result_local(opcode::ILOAD, Some(thrown));
+        let call = out.call(out.thrown_hook, out.throw_point);
         out.access_result_local(opcode::ILOAD, Some(thrown));
         out.code.push(opcode::ATHROW);
         let kept = Some((thrown, VerificationType::Object(self.throwable)));
@@ -218,7 +252,7 @@ pub fn hook(
     context: &Context<'_>,
     method: &Method<'_>,
     body: &[u8],
-    id: u32,
+    &Hook { id, ref wanted }: &Hook,
     pool: &mut PoolAdditions<'_>,
 ) -> Result<Vec<u8>> {
     let mut reader = Reader(body);
@@ -231,22 +265,42 @@ pub fn hook(
     let mut frames = frame_table.map_or(Ok(Vec::new()), |table| stack_map::read(table.body))?;
     let (instructions, descriptor) = (instruction::split(code)?, descriptor::parse(method.descriptor)?);
     let delegation = (method.name == b"<init>")
-        .then(|| constructor::find(context.constants, &instructions, &frames, descriptor.parameters))
+        .then(|| constructor::find(context.constants, &instructions, &frames, descriptor.parameters.len()))
         .transpose()?
         .map(|Delegation { at, class }| (at, (context.delegation_hook)(class)));
 
-    let at_hook = pool.member(METHOD_REF, context.hooks_class, hooks::AT[0], hooks::AT[1])?;
-    let [mut first_pass, mut out] =
-        [(); 2].map(|()| Output { at_hook, id, result_local: max_locals, ..Output::default() });
+    let (class, hooks, is_dormant) = match context.target {
+        Target::Agent(class) => (class, [hooks::AT, hooks::THROWN], false),
+        Target::Switch { class, .. } => (class, [dormant::AT, dormant::THROWN], true),
+    };
+    let [at_hook, thrown_hook] =
+        hooks.map(|[name, descriptor]| pool.member(METHOD_REF, class, name, descriptor));
+    let (at_hook, thrown_hook, result) = (at_hook?, thrown_hook?, descriptor.result.map(ValueType::of));
+    let (values, throw_point) = match wanted {
+        Some(wanted) => (
+            ValueHooks::new(wanted, method, &descriptor, max_locals, class, pool)?,
+            point::THROW | point::WITH_MESSAGE,
+        ),
+        None => (ValueHooks::default(), point::THROW),
+    };
+    let [mut first_pass, mut out] = [(); 2].map(|()| Output {
+        at_hook,
+        thrown_hook,
+        id,
+        is_dormant,
+        throw_point,
+        result_local: max_locals,
+        ..Output::default()
+    });
     // No instruction's length depends on its jump target, so a first pass yields every new offset.
-    first_pass.body(&instructions, descriptor.result, delegation, |_, here| Ok(here))?;
+    first_pass.body(&instructions, result, &values, delegation, |_, here| Ok(here))?;
     first_pass.new_offsets.resize(code.len(), 0);
     first_pass.new_offsets.push(first_pass.code.len());
     let relocate = |old: usize| {
         first_pass.new_offsets.get(old).copied().filter(|new| *new != 0).ok_or(SkipReason::Malformed)
     };
-    out.body(&instructions, descriptor.result, delegation, |target, _| relocate(target))?;
-    let epilogue = Epilogue::write(&mut out, relocate(0)?..first_pass.code.len(), descriptor.result, pool)?;
+    out.body(&instructions, result, &values, delegation, |target, _| relocate(target))?;
+    let epilogue = Epilogue::write(&mut out, relocate(0)?..first_pass.code.len(), result, pool)?;
 
     let mut new = Vec::new();
     new.checked_u16(usize::from(max_stack) + HOOK_STACK_SLOTS)?;

@@ -68,6 +68,10 @@ impl<'a> ConstantPool<'a> {
         entry.u16().map(|_| entry.0)
     }
 
+    pub fn texts(&self) -> impl Iterator<Item = &'a [u8]> {
+        (0..self.entries.len() as u16).filter_map(|index| self.text(index).ok())
+    }
+
     pub fn class(&self, index: u16) -> Result<&'a [u8]> {
         self.text(self.entry(index, CLASS)?.u16()?)
     }

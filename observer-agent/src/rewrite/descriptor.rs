@@ -1,10 +1,14 @@
-//! Parses as much of a method descriptor as the rewriter needs.
+//! Splits a method descriptor into its types.
+
+use alloc::vec::Vec;
 
 use super::{Result, SkipReason};
 
 pub struct Descriptor<'a> {
-    pub parameters: usize,
-    pub result: Option<ValueType<'a>>,
+    /// The descriptor of each parameter.
+    pub parameters: Vec<&'a [u8]>,
+    /// This is `None` for `void`.
+    pub result: Option<&'a [u8]>,
 }
 
 /// The type of a value. The variants are in the order of the JVM's typed opcodes.
@@ -18,7 +22,23 @@ pub enum ValueType<'a> {
     Reference(&'a [u8]),
 }
 
-impl ValueType<'_> {
+impl<'a> ValueType<'a> {
+    pub fn of(descriptor: &'a [u8]) -> Self {
+        match descriptor {
+            b"J" => Self::Long,
+            b"F" => Self::Float,
+            b"D" => Self::Double,
+            [b'L', class @ .., b';'] => Self::Reference(class),
+            [b'[', ..] => Self::Reference(descriptor),
+            _ => Self::Int,
+        }
+    }
+
+    /// The number of local variables that a value takes.
+    pub fn slots(self) -> u16 {
+        if matches!(self, Self::Long | Self::Double) { 2 } else { 1 }
+    }
+
     /// Converts an opcode for ints, such as `iload`, to the one for this type.
     pub fn opcode(self, for_int: u8) -> u8 {
         for_int
@@ -34,30 +54,15 @@ impl ValueType<'_> {
 
 pub fn parse(descriptor: &[u8]) -> Result<Descriptor<'_>> {
     let mut rest = descriptor.strip_prefix(b"(").ok_or(SkipReason::Malformed)?;
-    let mut parameters = 0;
-    let result = loop {
-        rest = match rest {
-            [b')', result @ ..] => break result,
-            [b'[', element @ ..] => element,
-            [kind, after @ ..] => {
-                parameters += 1;
-                if *kind == b'L' {
-                    after.splitn(2, |byte| *byte == b';').nth(1).unwrap_or_default()
-                } else {
-                    after
-                }
-            }
-            [] => return Err(SkipReason::Malformed),
+    let mut parameters = Vec::new();
+    loop {
+        if let Some(result) = rest.strip_prefix(b")") {
+            return Ok(Descriptor { parameters, result: Some(result).filter(|result| *result != b"V") });
+        }
+        let last = match rest.iter().position(|byte| *byte != b'[') {
+            Some(kind) if rest.get(kind) == Some(&b'L') => rest.iter().position(|byte| *byte == b';'),
+            kind => kind,
         };
-    };
-    let result = match result {
-        b"V" => None,
-        b"J" => Some(ValueType::Long),
-        b"F" => Some(ValueType::Float),
-        b"D" => Some(ValueType::Double),
-        [b'L', class @ .., b';'] => Some(ValueType::Reference(class)),
-        [b'[', ..] => Some(ValueType::Reference(result)),
-        _ => Some(ValueType::Int),
-    };
-    Ok(Descriptor { parameters, result })
+        parameters.push(last.and_then(|last| rest.split_off(..=last)).ok_or(SkipReason::Malformed)?);
+    }
 }

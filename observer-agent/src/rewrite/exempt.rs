@@ -1,13 +1,14 @@
 //! Recognises the few methods that must not be changed, because the JVM or the hooks themselves depend on them.
 
-use super::Method;
 use super::bytes::Reader;
 use super::constant_pool::ConstantPool;
 use super::hooks::CLASS_PREFIX;
+use super::{Method, dormant};
 
-/// The JVM generates these classes for itself. From JDK 9 it does not pass them to `ClassFileLoadHook`.
+/// jvmscope or the JVM generates these classes. From JDK 9 the JVM does not pass its own to `ClassFileLoadHook`.
 pub fn is_generated(class: &[u8]) -> bool {
     class.starts_with(CLASS_PREFIX.as_bytes())
+        || dormant::is_switch(class)
         || class.windows(9).any(|part| part == b"$$Lambda$")
         || [&b"MH"[..], b"DMH", b"BMH", b"NFI"]
             .iter()

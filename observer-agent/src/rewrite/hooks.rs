@@ -5,11 +5,15 @@
 //!     static boolean virtualThreads;
 //!     @DontInline
 //!     public static void at(int point, int high, int low) { record(point, high << 16 | (char) low, mounted()); }
+//!     @DontInline
+//!     public static void thrown(Object thrown, int point, int high, int low) { recordThrow(thrown, point, ...); }
+//!     public static native void value(int value, int what, int high, int low); // and one for each other type
 //!     static long mounted() {
 //!         return virtualThreads && Thread.currentThread() instanceof BaseVirtualThread
 //!             ? Thread.currentThread().threadId() : 0;
 //!     }
 //!     static native void record(int point, int method, long mounted);
+//!     static native void recordThrow(Object thrown, int point, int method, long mounted);
 //!     static void linkTwin() { touchTwin(); }
 //!     static void touchTwin() { boolean unused = Hooks$.virtualThreads; }
 //! }
@@ -20,16 +24,13 @@
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
-use super::bytes::Write;
-use super::constant_pool::{ConstantPool, FIELD_REF, METHOD_REF, PoolAdditions};
+use super::assembler::{Assembler, Code, Member};
+use super::constant_pool::ConstantPool;
 use super::opcode::*;
-use super::{MAGIC, Result, access};
+use super::{Result, access};
 
-/// The class file version of Java 8, as a minor and a major number.
-const VERSION: [u16; 2] = [0, 52];
-/// These limits are enough for every method of the class.
-const MAX_STACK: u16 = 4;
-const MAX_LOCALS: u16 = 3;
+/// The class file version of Java 8.
+const VERSION: u16 = 52;
 
 /// With `at` inlined at each hook, the JIT compilers take half as long again. JDK 8 has the second name.
 const DONT_INLINE: [&[u8]; 2] =
@@ -39,9 +40,25 @@ const DONT_INLINE: [&[u8]; 2] =
 pub const CLASS_PREFIX: &str = "java/lang/JvmscopeHooks$";
 pub const AT: [&[u8]; 2] = [b"at", b"(III)V"];
 pub const RECORD: [&CStr; 2] = [c"record", c"(IIJ)V"];
+pub const THROWN: Member<'_> = [b"thrown", b"(Ljava/lang/Object;III)V"];
+pub const RECORD_THROW: [&CStr; 2] = [c"recordThrow", c"(Ljava/lang/Object;IIJ)V"];
+pub const VALUE: &CStr = c"value";
+/// The descriptors of [`VALUE`]. A `byte` or a `short` is passed as an `int`, and the last is for all other references.
+pub const VALUE_DESCRIPTORS: [&CStr; 8] = [
+    c"(ZIII)V",
+    c"(CIII)V",
+    c"(IIII)V",
+    c"(JIII)V",
+    c"(FIII)V",
+    c"(DIII)V",
+    c"(Ljava/lang/String;III)V",
+    c"(Ljava/lang/Object;III)V",
+];
 pub const LINK_TWIN: [&CStr; 2] = [c"linkTwin", c"()V"];
 pub const VIRTUAL_THREADS: [&CStr; 2] = [c"virtualThreads", c"Z"];
 pub const VIRTUAL_THREAD_CLASS: &CStr = c"java/lang/BaseVirtualThread";
+pub(super) const THREAD: &[u8] = b"java/lang/Thread";
+pub(super) const CURRENT_THREAD: Member<'_> = [b"currentThread", b"()Ljava/lang/Thread;"];
 /// Hooked code refers to these two classes, besides the hooks class.
 pub const THROWABLE: &[u8] = b"java/lang/Throwable";
 pub const STACK_OVERFLOW_ERROR: &[u8] = b"java/lang/StackOverflowError";
@@ -59,6 +76,28 @@ pub mod point {
     pub const DELEGATES_TO_UNHOOKED: u16 = 5;
     pub const BITS: u32 = 3;
     pub const OFFSET_MASK: u16 = 0xfff;
+    /// This is added to [`THROW`] in a method whose values are captured.
+    pub const WITH_MESSAGE: u16 = 1 << BITS;
+}
+
+/// What a value is to its call. A number below these is the position of a path that begins at the value.
+pub mod what {
+    /// The value is to be ignored, and the method has no arguments.
+    pub const NO_ARGUMENTS: u16 = 0x2000;
+    pub const FIRST_ARGUMENT: u16 = 0x2001;
+    pub const ARGUMENT: u16 = 0x2002;
+    pub const RESULT: u16 = 0x2003;
+    /// This is added for the first value of an entry or a return.
+    pub const FIRST: u16 = 0x4000;
+}
+
+/// Returns the method that takes a value with this descriptor.
+pub fn value_hook(descriptor: &[u8]) -> Member<'static> {
+    let [.., for_objects] = VALUE_DESCRIPTORS;
+    let passed = if matches!(descriptor, b"B" | b"S") { b"I" } else { descriptor };
+    let takes_it =
+        |hook: &&CStr| hook.to_bytes().get(1..).and_then(|rest| rest.strip_suffix(b"III)V")) == Some(passed);
+    [VALUE, VALUE_DESCRIPTORS.into_iter().find(takes_it).unwrap_or(for_objects)].map(CStr::to_bytes)
 }
 
 pub fn twin(name: &[u8]) -> Vec<u8> {
@@ -67,93 +106,53 @@ pub fn twin(name: &[u8]) -> Vec<u8> {
 
 /// Returns the class file of a hooks class with this name.
 pub fn class(name: &[u8]) -> Result<Vec<u8>> {
-    const THREAD: &[u8] = b"java/lang/Thread";
     let empty = ConstantPool::empty();
-    let (mut pool, mut body) = (PoolAdditions::to(&empty), Vec::new());
-    let (record, virtual_threads) = (RECORD.map(CStr::to_bytes), VIRTUAL_THREADS.map(CStr::to_bytes));
-    let mounted: [&[u8]; 2] = [b"mounted", b"()J"];
-    let mut member_instruction = |opcode: u8, tag: u8, class: &[u8], [name, descriptor]: [&[u8]; 2]| {
-        pool.member(tag, class, name, descriptor).map(u16::to_be_bytes).map(|[high, low]| [opcode, high, low])
-    };
-    let current =
-        member_instruction(INVOKESTATIC, METHOD_REF, THREAD, [b"currentThread", b"()Ljava/lang/Thread;"])?;
-    let get_virtual_threads = member_instruction(GETSTATIC, FIELD_REF, name, virtual_threads)?;
-    let get_id = member_instruction(INVOKEVIRTUAL, METHOD_REF, THREAD, [b"threadId", b"()J"])?;
-    let touch_twin: [&[u8]; 2] = [b"touchTwin", b"()V"];
-    let link_code =
-        [&member_instruction(INVOKESTATIC, METHOD_REF, name, touch_twin)?[..], &[RETURN]].concat();
-    let touch_code =
-        [&member_instruction(GETSTATIC, FIELD_REF, &twin(name), virtual_threads)?[..], &[RETURN]].concat();
-    let at_code = [
-        &[ILOAD_0, ILOAD_1, BIPUSH, 16, ISHL, ILOAD_2, I2C, IOR][..],
-        &member_instruction(INVOKESTATIC, METHOD_REF, name, mounted)?,
-        &member_instruction(INVOKESTATIC, METHOD_REF, name, record)?,
-        &[RETURN],
-    ]
-    .concat();
-    let [high, low] = pool.class(VIRTUAL_THREAD_CLASS.to_bytes())?.to_be_bytes();
+    let mut class = Assembler::new(&empty);
+    let [record, record_throw, virtual_threads, link_twin] =
+        [RECORD, RECORD_THROW, VIRTUAL_THREADS, LINK_TWIN].map(|member| member.map(CStr::to_bytes));
+    let (mounted, touch_twin): (Member<'_>, Member<'_>) = ([b"mounted", b"()J"], [b"touchTwin", b"()V"]);
+    class.add(0, virtual_threads, &Code::default())?;
+    for (method, instruction) in [
+        (link_twin, class.instruction(INVOKESTATIC, name, touch_twin)?),
+        (touch_twin, class.instruction(GETSTATIC, &twin(name), virtual_threads)?),
+    ] {
+        class.add(0, method, &Code { bytes: &[&instruction[..], &[RETURN]].concat(), ..Code::default() })?;
+    }
+    for (hook, arguments, native) in [
+        (AT, &[ILOAD_0, ILOAD_1, BIPUSH, 16, ISHL, ILOAD_2][..], record),
+        (THROWN, &[ALOAD_0, ILOAD_1, ILOAD_2, BIPUSH, 16, ISHL, ILOAD_3], record_throw),
+    ] {
+        let calls =
+            [class.instruction(INVOKESTATIC, name, mounted)?, class.instruction(INVOKESTATIC, name, native)?];
+        let bytes = &[arguments, &[I2C, IOR], calls.as_flattened(), &[RETURN]].concat();
+        class.add(access::PUBLIC, hook, &Code { bytes, annotations: &DONT_INLINE, target: None })?;
+    }
+
+    let current = class.instruction(INVOKESTATIC, THREAD, CURRENT_THREAD)?;
+    let [high, low] = class.pool.class(VIRTUAL_THREAD_CLASS.to_bytes())?.to_be_bytes();
     // Both branches, at offsets 3 and 12, go to the final `return 0`.
     const RETURN_ZERO_AT: u8 = 22;
-    let mounted_code = [
-        &get_virtual_threads[..],
+    let bytes = &[
+        &class.instruction(GETSTATIC, name, virtual_threads)?[..],
         &[IFEQ, 0, RETURN_ZERO_AT - 3],
         &current,
         &[INSTANCEOF, high, low, IFEQ, 0, RETURN_ZERO_AT - 12],
         &current,
-        &get_id,
+        &class.instruction(INVOKEVIRTUAL, THREAD, [b"threadId", b"()J"])?,
         &[LRETURN, LCONST_0, LRETURN],
     ]
     .concat();
+    class.add(0, mounted, &Code { bytes, target: Some(RETURN_ZERO_AT), annotations: &[] })?;
 
-    body.u16(access::PUBLIC | access::FINAL | access::SUPER | access::SYNTHETIC);
-    body.u16(pool.class(name)?);
-    body.u16(pool.class(b"java/lang/Object")?);
-    body.u16(0); // interfaces_count
-    // The type of a `same_frame` is its offset, so `same_frames` is both the offsets and the table's entries.
-    let mut member =
-        |body: &mut Vec<u8>, access: u16, [name, descriptor]: [&[u8]; 2], code: &[u8], same_frames: &[u8]| {
-            body.u16(access);
-            body.u16(pool.text(name)?);
-            body.u16(pool.text(descriptor)?);
-            let is_hook = name == AT[0];
-            body.u16(u16::from(!code.is_empty()) + u16::from(is_hook)); // attributes_count
-            if is_hook {
-                let mut annotations = Vec::new();
-                annotations.u16(DONT_INLINE.len() as u16);
-                for annotation in DONT_INLINE {
-                    annotations.u16(pool.text(annotation)?);
-                    annotations.u16(0); // num_element_value_pairs
-                }
-                body.u16(pool.text(b"RuntimeVisibleAnnotations")?);
-                body.length_prefixed(&annotations);
-            }
-            if !code.is_empty() {
-                let mut attribute = Vec::new();
-                attribute.u16(MAX_STACK);
-                attribute.u16(MAX_LOCALS);
-                attribute.length_prefixed(code);
-                attribute.u16(0); // exception_table_length
-                attribute.u16(1); // attributes_count
-                attribute.u16(pool.text(b"StackMapTable")?);
-                attribute.length_prefixed(&[&(same_frames.len() as u16).to_be_bytes(), same_frames].concat());
-                body.u16(pool.text(b"Code")?);
-                body.length_prefixed(&attribute);
-            }
-            Ok(())
-        };
-    body.u16(1); // fields_count
-    member(&mut body, access::STATIC, virtual_threads, &[], &[])?;
-    body.u16(5); // methods_count
-    member(&mut body, access::STATIC, LINK_TWIN.map(CStr::to_bytes), &link_code, &[])?;
-    member(&mut body, access::STATIC, touch_twin, &touch_code, &[])?;
-    member(&mut body, access::PUBLIC | access::STATIC, AT, &at_code, &[])?;
-    member(&mut body, access::STATIC, mounted, &mounted_code, &[RETURN_ZERO_AT])?;
-    member(&mut body, access::STATIC | access::NATIVE, record, &[], &[])?;
-    body.u16(0); // attributes_count
-
-    let mut class = Vec::from(MAGIC);
-    class.extend(VERSION.map(u16::to_be_bytes).as_flattened());
-    pool.write(&mut class)?;
-    class.extend(body);
-    Ok(class)
+    for descriptor in VALUE_DESCRIPTORS {
+        class.add(
+            access::PUBLIC | access::NATIVE,
+            [VALUE, descriptor].map(CStr::to_bytes),
+            &Code::default(),
+        )?;
+    }
+    for native in [record_throw, record] {
+        class.add(access::NATIVE, native, &Code::default())?;
+    }
+    class.finish(name, access::PUBLIC, VERSION)
 }

@@ -1,12 +1,14 @@
 //! The class rewriter. It hooks each selected method's entry, returns and exceptional exit, and copies all else byte
 //! for byte. It never guesses: a method that it cannot be sure of is skipped, and the reason is reported.
 
+mod assembler;
 mod bytes;
 mod class_file;
 mod code;
 mod constant_pool;
 mod constructor;
-mod descriptor;
+pub mod descriptor;
+pub mod dormant;
 mod exempt;
 pub mod flow;
 pub mod hooks;
@@ -14,16 +16,21 @@ mod instruction;
 pub mod opcode;
 mod skip;
 mod stack_map;
+mod values;
 
 use alloc::vec::Vec;
 
 use self::bytes::{Reader, Write};
-use self::class_file::{MAGIC, access};
+use self::class_file::MAGIC;
+pub use self::class_file::access;
 use self::constant_pool::{ConstantPool, PoolAdditions};
+use self::dormant::{Marker, State};
 pub use self::exempt::is_generated;
 use self::hooks::point;
 pub use self::instruction::{Instruction, instruction_at};
 pub use self::skip::{Result, SkipReason};
+use crate::capture::Wanted;
+use crate::hierarchy::{Aliases, Shape};
 use crate::selection::{Selection, is_jdk_class};
 
 struct Attribute<'a> {
@@ -92,10 +99,29 @@ pub enum Outcome {
     Skipped(SkipReason),
 }
 
+/// The class that hooks call.
+#[derive(Clone, Copy)]
+pub enum Target<'a> {
+    Agent(&'a [u8]),
+    /// See [`dormant`].
+    Switch {
+        class: &'a [u8],
+        key: &'a [u8],
+    },
+}
+
+/// What one method's hooks pass.
+pub struct Hook {
+    pub id: u32,
+    pub wanted: Option<Wanted>,
+}
+
 pub struct Class<'a> {
     pub name: &'a [u8],
     /// `None` for `Object`.
     pub parent: Option<&'a [u8]>,
+    interfaces: Vec<&'a [u8]>,
+    access: u16,
     pub methods: Vec<Method<'a>>,
     constants: ConstantPool<'a>,
     version: u16,
@@ -121,26 +147,44 @@ impl<'a> Class<'a> {
         let opening = reader.since(&file_start);
         let constants = ConstantPool::read(&mut reader)?;
         let start = reader.clone();
-        let (_access, name, parent) = (reader.u16()?, reader.u16()?, reader.u16()?);
-        let _interfaces = reader.list(Reader::u16)?;
+        let (access, name, parent) = (reader.u16()?, reader.u16()?, reader.u16()?);
+        let interfaces = reader.list(|reader| constants.class(reader.u16()?))?;
         let _fields = reader.list(|reader| Method::read(reader, &constants))?;
         let middle = reader.since(&start);
         Ok(Self {
             name: constants.class(name)?,
             parent: constants.class(parent).ok(),
             methods: reader.list(|reader| Method::read(reader, &constants))?,
+            interfaces,
+            access,
             version,
             parts: [opening, middle, reader.0],
             constants,
         })
     }
 
-    /// `id_of` returns a selected method's id, or `None` to treat the method as not selected.
+    pub fn shape(&self) -> Shape {
+        let declared = |method: &Method<'_>| (method.name.into(), method.access & access::ABSTRACT != 0);
+        Shape {
+            name: self.name.into(),
+            supertypes: self.parent.iter().chain(&self.interfaces).map(|name| name.to_vec()).collect(),
+            is_interface: self.access & access::INTERFACE != 0,
+            is_abstract: self.access & access::ABSTRACT != 0,
+            methods: Some(self.methods.iter().map(declared).collect()),
+        }
+    }
+
+    pub fn markers(&self) -> Vec<Marker<'a>> {
+        Marker::all_in(&self.constants)
+    }
+
+    /// `hook_of` returns a selected method's hook, or `None` to treat the method as not selected.
     pub fn rewrite(
         &self,
         selection: &Selection,
-        hooks_class: &[u8],
-        mut id_of: impl FnMut(&Method<'_>) -> Option<Result<u32>>,
+        aliases: &Aliases,
+        target: Target<'_>,
+        mut hook_of: impl FnMut(&Method<'_>) -> Option<Result<Hook>>,
     ) -> Result<Rewritten> {
         // Tracking a call of an unhooked constructor takes a stack walk, which is not always safe in the JDK's code.
         let is_jdk_class = is_jdk_class(self.name);
@@ -152,7 +196,7 @@ impl<'a> Class<'a> {
         let context = code::Context {
             constants: &self.constants,
             version: self.version,
-            hooks_class,
+            target,
             delegation_hook: &delegation_hook,
         };
         let (mut pool, mut methods, mut outcomes) =
@@ -161,13 +205,14 @@ impl<'a> Class<'a> {
         methods.checked_u16(self.methods.len())?;
         for method in &self.methods {
             let hooked = match method.code() {
-                _ if !selection.selects(self.name, Some(method.name)) => None,
+                _ if !selection.selects_as(self.name, &aliases.of(method.name), Some(method.name)) => None,
                 None => (method.access & access::NATIVE != 0).then_some(Err(SkipReason::Native)),
                 Some(_) if exempt::is_exempt(self.name, method, &self.constants) => {
                     Some(Err(SkipReason::Exempt))
                 }
-                Some(body) => id_of(method)
-                    .map(|id| id.and_then(|id| Ok((id, code::hook(&context, method, body, id, &mut pool)?)))),
+                Some(body) => hook_of(method).map(|hook| {
+                    hook.and_then(|hook| Ok((hook.id, code::hook(&context, method, body, &hook, &mut pool)?)))
+                }),
             };
             methods.extend_from_slice(method.head);
             methods.checked_u16(method.attributes.len())?;
@@ -187,6 +232,9 @@ impl<'a> Class<'a> {
                 Some(Err(reason)) => Outcome::Skipped(reason),
             });
         }
+        if let Target::Switch { key, .. } = target {
+            self.add_markers(key, &outcomes, &mut pool)?;
+        }
         let [opening, middle, closing] = self.parts;
         let mut bytes = Vec::from(opening);
         pool.write(&mut bytes)?;
@@ -194,5 +242,18 @@ impl<'a> Class<'a> {
             bytes.extend_from_slice(part);
         }
         Ok(Rewritten { bytes: changed.then_some(bytes), outcomes })
+    }
+
+    fn add_markers(&self, key: &[u8], outcomes: &[Outcome], pool: &mut PoolAdditions<'_>) -> Result<()> {
+        for (&Method { name, descriptor, access, .. }, outcome) in self.methods.iter().zip(outcomes) {
+            let state = match *outcome {
+                _ if access & access::ABSTRACT != 0 => continue,
+                Outcome::Hooked { id, .. } => State::Hooked(id as u16),
+                Outcome::Skipped(reason) => State::Skipped(reason),
+                Outcome::NotSelected => State::NotSelected,
+            };
+            pool.text(&Marker { key, state, name, descriptor }.text())?;
+        }
+        Ok(())
     }
 }

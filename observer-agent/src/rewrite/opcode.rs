@@ -1,6 +1,7 @@
 //! The opcodes that the rewriter refers to, from chapter 6 of the JVM specification.
 
 pub const NOP: u8 = 0;
+pub const ACONST_NULL: u8 = 1;
 pub const ICONST_0: u8 = 3;
 pub const LCONST_0: u8 = 9;
 pub const DCONST_1: u8 = 15;
@@ -14,8 +15,10 @@ pub const ALOAD: u8 = 25;
 pub const ILOAD_0: u8 = 26;
 pub const ILOAD_1: u8 = 27;
 pub const ILOAD_2: u8 = 28;
+pub const ILOAD_3: u8 = 29;
 pub const ALOAD_0: u8 = 42;
 pub const ALOAD_3: u8 = 45;
+pub const IALOAD: u8 = 46;
 pub const SALOAD: u8 = 53;
 pub const ISTORE: u8 = 54;
 pub const ASTORE: u8 = 58;

@@ -1,6 +1,6 @@
 //! Why the rewriter or the agent skips something.
 
-/// Why a selected method or class is not hooked.
+/// Why a selected method or class is not hooked. Instrumented jars hold these numbers, so add only at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SkipReason {
     Native,

@@ -3,9 +3,11 @@
 //! Events arrive in time order, and every gap among them is a [`Loss`] or a change of [`coverage::Coverage`].
 
 mod by_thread;
+pub mod captured;
 pub mod coverage;
 pub mod idle;
 mod ids;
+mod java_names;
 pub mod jvm;
 mod memo;
 mod open_calls;
@@ -20,10 +22,13 @@ use std::cell::OnceCell;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
 
+use observer_agent::selection::Patterns;
 use rustc_hash::FxBuildHasher;
 
 pub use self::by_thread::ByThread;
+use self::captured::Captured;
 pub use self::ids::{Pid, Tid};
+pub use self::java_names::{java_type, parameter_types, simple_name};
 pub use self::open_calls::OpenCalls;
 use self::sample::Sample;
 pub(crate) use self::sink::OnTick;
@@ -143,30 +148,63 @@ pub struct Method {
     pub class: Rc<str>,
     pub name: Rc<str>,
     pub signature: Rc<str>,
+    /// This is set only where the class's name does not tell it from another loader's.
+    pub loader: Option<Rc<str>>,
+    /// The other types through which patterns have selected it: supertypes, or subclasses that inherit it.
+    pub aliases: Vec<String>,
     /// Whether `--include` and `--exclude` select the method.
     pub shown: bool,
     label: OnceCell<Box<str>>,
 }
 
 impl Method {
-    pub fn new([class, name, signature]: [Rc<str>; 3], shown: bool) -> Rc<Self> {
-        let digest = FxBuildHasher.hash_one((&class, &name, &signature));
-        Rc::new(Self { digest, class, name, signature, shown, label: OnceCell::new() })
+    pub fn new(names: [Rc<str>; 3], shown: bool) -> Rc<Self> {
+        Self::with_details(names, None, Vec::new(), shown)
+    }
+
+    pub fn with_details(
+        [class, name, signature]: [Rc<str>; 3],
+        loader: Option<Rc<str>>,
+        aliases: Vec<String>,
+        shown: bool,
+    ) -> Rc<Self> {
+        let digest = FxBuildHasher.hash_one((&class, &name, &signature, &loader));
+        Rc::new(Self { digest, class, name, signature, loader, aliases, shown, label: OnceCell::new() })
+    }
+
+    pub fn names(&self) -> [Rc<str>; 3] {
+        [&self.class, &self.name, &self.signature].map(Rc::clone)
+    }
+
+    pub fn matches(&self, patterns: &Patterns) -> bool {
+        patterns.matches_as(self.class.as_bytes(), &self.aliases, Some(self.name.as_bytes()))
+    }
+
+    /// What follows the method's name, if its loader is needed to identify it.
+    pub fn loader_suffix(&self) -> String {
+        self.loader.as_ref().map(|loader| format!(" [loader {loader}]")).unwrap_or_default()
     }
 
     /// The method as the text trace shows it, escaped.
     #[inline]
     pub fn label(&self) -> &str {
         self.label.get_or_init(|| {
-            escape_controls(&format!("{}.{}{}", self.class, self.name, self.signature)).into()
+            escape_controls(&format!(
+                "{}.{}{}{}",
+                self.class,
+                self.name,
+                self.signature,
+                self.loader_suffix()
+            ))
+            .into()
         })
     }
 }
 
 impl PartialEq for Method {
     fn eq(&self, other: &Self) -> bool {
-        (self.digest, &self.class, &self.name, &self.signature, self.shown)
-            == (other.digest, &other.class, &other.name, &other.signature, other.shown)
+        (self.digest, &self.class, &self.name, &self.signature, &self.loader, self.shown)
+            == (other.digest, &other.class, &other.name, &other.signature, &other.loader, other.shown)
     }
 }
 
@@ -222,6 +260,10 @@ pub struct Event<'a> {
     pub values: &'a [Value],
     /// Set for a method entry or return.
     pub method: Option<&'a Rc<Method>>,
+    /// What the agent captured at this entry or return.
+    pub captured: Option<&'a Rc<Captured>>,
+    /// For a return, what it captured at the call's entry.
+    pub captured_at_entry: Option<&'a Rc<Captured>>,
     pub counters: ThreadCounters,
     /// Set if the plan asks for a stack. A synthesised return has none.
     pub stack: Option<&'a Stack>,

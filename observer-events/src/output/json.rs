@@ -104,6 +104,9 @@ pub fn method_fields(out: &mut Vec<u8>, method: &Method) {
     push_string(out, "class", &method.class);
     push_string(out, "method", &method.name);
     push_string(out, "sig", &method.signature);
+    if let Some(loader) = &method.loader {
+        push_string(out, "loader", loader);
+    }
 }
 
 #[cfg(test)]

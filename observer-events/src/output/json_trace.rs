@@ -72,6 +72,12 @@ impl Sink for JsonSink {
                 Value::Text(text) => push_string(out, name, text),
             }
         }
+        if let Some(loader) = event.method.and_then(|method| method.loader.as_ref()) {
+            push_string(out, "loader", loader);
+        }
+        if let Some(captured) = event.captured {
+            super::values::push_json(out, &captured.decode());
+        }
         if let Some(duration) = event.duration_ns {
             push_integer(out, "duration_ns", duration);
         }

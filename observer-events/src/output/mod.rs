@@ -5,6 +5,7 @@ mod json_trace;
 pub mod stack;
 mod table;
 mod text;
+pub mod values;
 
 pub use json_trace::JsonSink;
 pub use table::{numeric_table, table};

@@ -191,6 +191,9 @@ impl Sink for TextSink {
             Line::Method { arrow } => {
                 out.extend_from_slice(*arrow);
                 out.extend_from_slice(event.method.map_or(UNREADABLE, |method| method.label()).as_bytes());
+                if let Some(captured) = event.captured {
+                    _ = write!(out, "{}", captured.decode());
+                }
                 match event.origin {
                     Origin::Unwound => out.extend_from_slice(b" (unwound)"),
                     Origin::EntryLost => out.extend_from_slice(b" (entry lost)"),

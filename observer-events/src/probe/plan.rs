@@ -91,6 +91,15 @@ pub struct Plan {
     pub wants_unmounted_waits: bool,
     /// A replay of a profile, which keeps only some probes and few stacks, warns of what is missing instead of failing.
     pub accepts_profile: bool,
+    /// The patterns of the methods that a script's `java` probes need the agent to hook, and the pids that they name.
+    pub methods: Vec<String>,
+    pub pids: Vec<u32>,
+    /// What a script reads of those methods' calls. Each is as `--values` takes it.
+    pub values: Vec<String>,
+    /// Only slow calls, and a few others, need the stacks that are planned for the agent's events.
+    pub samples_call_stacks: bool,
+    /// What `--stack-depth` has set for a script's `java_stack()`.
+    pub script_stack_depth: Option<u16>,
 }
 
 impl std::ops::Index<ProbeId> for Plan {

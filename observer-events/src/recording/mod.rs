@@ -23,3 +23,6 @@ pub use recorder::Recorder;
 pub use records::Selection;
 pub use replay::{Replay, replay};
 pub use writer::{ChunkWriter, MIN_MAX_BYTES};
+
+/// What is said of a file that was made with `--values`.
+pub const HOLDS_VALUES: &str = "holds values from the program, which may be secrets";

@@ -12,6 +12,7 @@ use super::replayed_thread::{MAX_THREADS, MethodProbes, ReplayedThread};
 use super::routes::Route;
 use super::samples;
 use super::tables::ReadTables;
+use crate::event::captured::Captured;
 use crate::event::coverage::Coverage;
 use crate::event::jvm::JvmInfo;
 use crate::event::wait::{OffCpu, PolledWaits, UnendedWait, Wakeup};
@@ -128,13 +129,16 @@ impl Player {
         replayed.state.java_thread.counters = counters;
         replayed.state.stack = self.tables.stack(stack, self.method_stack_depths[usize::from(kind)])?;
         let mut method = || at(&self.tables.methods, take(input)?);
-        match (kind, origin) {
+        let played = match (kind, origin) {
             (kind::ENTRY, _) => replayed.enter(&mut self.pipeline, method()?, time, cpu, None),
             (_, Origin::Fired | Origin::Unwound) => {
                 replayed.leave(&mut self.pipeline, None, time, cpu, origin)
             }
             _ => replayed.leave(&mut self.pipeline, Some(method()?), time, cpu, origin),
-        }
+        };
+        // A call that is not selected has left its values.
+        replayed.state.captured = None;
+        played
     }
 
     fn play_other(
@@ -238,10 +242,21 @@ impl Player {
             Record::Profile(record) => self.samples.apply(record)?,
             Record::Text(text) => self.tables.texts.push(text.into()),
             Record::Method(names) => {
-                let new = self.pipeline.method(self.tables.names(names)?);
+                let (loader, aliases) = std::mem::take(&mut self.tables.method_details);
+                let new = self.pipeline.method_with_details(self.tables.names(names)?, loader, aliases);
                 let shared = self.methods.get(&new).cloned().unwrap_or(new);
                 self.methods.insert(shared.clone());
                 self.tables.methods.push(shared);
+            }
+            Record::MethodDetails { loader, aliases } => {
+                let aliases = aliases
+                    .iter()
+                    .map(|alias| Ok(self.tables.text(*alias)?.to_string()))
+                    .collect::<Decoded<_>>()?;
+                self.tables.method_details = (self.tables.optional_text(loader)?, aliases);
+            }
+            Record::Captured(bytes) => {
+                self.current.as_mut().ok_or(Malformed)?.state.captured = Some(Rc::new(Captured(bytes)))
             }
             Record::Stack(stack) => self.tables.add_stack(stack)?,
             Record::Thread(thread) => self.declare(&thread)?,

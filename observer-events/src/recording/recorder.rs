@@ -223,6 +223,9 @@ impl RecordedThread {
         }
         let is_named = kind == kind::ENTRY || matches!(header.origin, Origin::EntryLost | Origin::Unmatched);
         let named = is_named.then(|| chunk.tables.method(method, &mut chunk.bytes));
+        if let Some(captured) = event.captured {
+            put_record(&mut chunk.bytes, &Record::Captured(captured.0.clone()));
+        }
         chunk.codec.put(&mut chunk.bytes, kind, header, &mut self.delta_base);
         if let Some(position) = named {
             put_number(&mut chunk.bytes, position.into());
@@ -557,6 +560,11 @@ impl Sink for Recorder {
     }
 
     fn summary(&self) -> Option<String> {
-        Some(self.file.summary().unwrap_or("nothing was recorded".into()))
+        let holds = if self.opening.run.selection.has_values() {
+            format!("; it {}", super::HOLDS_VALUES)
+        } else {
+            String::new()
+        };
+        Some(self.file.summary().map_or("nothing was recorded".into(), |summary| summary + &holds))
     }
 }

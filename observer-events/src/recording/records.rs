@@ -83,6 +83,13 @@ pub enum Record {
         time: Timestamp,
         deadlock: Deadlock,
     },
+    /// These belong to the method that is declared next.
+    MethodDetails {
+        loader: Option<u32>,
+        aliases: Vec<u32>,
+    },
+    /// The values of the current thread's next entry or return, as the agent encodes them.
+    Captured(Box<[u8]>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -95,7 +102,7 @@ pub struct Wait {
 }
 
 impl Record {
-    pub const KINDS: u32 = 20;
+    pub const KINDS: u32 = 22;
 }
 
 /// Unix time, then running time.
@@ -149,6 +156,12 @@ pub struct Selection {
     pub groups: Vec<String>,
     /// Options such as `--include`, each with its pattern.
     pub patterns: Vec<(String, String)>,
+}
+
+impl Selection {
+    pub fn has_values(&self) -> bool {
+        self.patterns.iter().any(|(option, _)| option == "--values")
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

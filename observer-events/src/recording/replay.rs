@@ -64,6 +64,9 @@ pub fn replay(
     let is_profile = run.probes.iter().any(|probe| probe.name == catalog.profile.name);
     let origin = if is_profile { "a profile".into() } else { format!("recorded with --events {groups}") };
     notice::say(format_args!("replaying {name}, {origin}{patterns}"));
+    if run.selection.has_values() {
+        notice::say(format_args!("{name} {}", super::HOLDS_VALUES));
+    }
 
     let began = Time::from(run.began);
     let start = Start {

@@ -100,7 +100,7 @@ impl ReplayedThread {
         let kept = pairs
             .take_while(|((depth, ours), theirs)| (*depth, ours.began_ns) == (theirs.depth, theirs.began_ns))
             .count();
-        self.state.stack = None;
+        (self.state.stack, self.state.captured) = (None, None);
         while let Some(&(depth, _)) = self.calls.seen()[kept..].last() {
             self.set_depth(pipeline, depth + 1, time)?;
             self.leave(pipeline, None, time, 0, Origin::Unwound)?;

@@ -38,6 +38,11 @@ impl WriteTables {
     #[cold]
     fn new_method(&mut self, method: &Rc<Method>, out: &mut Vec<u8>) -> u32 {
         let names = [&method.class, &method.name, &method.signature].map(|name| self.text(name, out));
+        if method.loader.is_some() || !method.aliases.is_empty() {
+            let loader = method.loader.as_ref().map(|loader| self.text(loader, out));
+            let aliases = method.aliases.iter().map(|alias| self.text(alias, out)).collect();
+            put_record(out, &Record::MethodDetails { loader, aliases });
+        }
         put_record(out, &Record::Method(names));
         let position = self.methods.len() as u32;
         *self.methods.entry(method.clone()).or_insert(position)
@@ -86,6 +91,8 @@ pub struct ReadTables {
     pub texts: Vec<Rc<str>>,
     pub methods: Vec<Rc<Method>>,
     pub stacks: Vec<Rc<Stack>>,
+    /// The loader and the aliases of the next method.
+    pub method_details: (Option<Rc<str>>, Vec<String>),
 }
 
 impl ReadTables {

@@ -20,8 +20,17 @@ impl EventPipeline {
 
     /// Makes a method from its class, name and signature, and applies the filter to it.
     pub fn method(&self, names: [Rc<str>; 3]) -> Rc<Method> {
-        let shown = self.filter.shows(&names[0], Some(&names[1]));
-        Method::new(names, shown)
+        self.method_with_details(names, None, Vec::new())
+    }
+
+    pub fn method_with_details(
+        &self,
+        names: [Rc<str>; 3],
+        loader: Option<Rc<str>>,
+        aliases: Vec<String>,
+    ) -> Rc<Method> {
+        let shown = self.filter.shows_as(&names[0], &aliases, &names[1]);
+        Method::with_details(names, loader, aliases, shown)
     }
 
     /// `values` may be empty for a probe that [needs only names](Self::needs_only_names).
@@ -76,15 +85,22 @@ impl EventPipeline {
     ) {
         let (ProbeHit { probe, time, cpu, stack_pointer }, depth) = (hit, state.java_thread.shadow.depth());
         state.cpu = cpu;
-        state.java_thread.shadow.push(ShadowFrame::new(
-            method,
-            stack_pointer,
-            time.running_ns.saturating_sub(earlier_ns.unwrap_or(0)),
-        ));
+        let began_ns = time.running_ns.saturating_sub(earlier_ns.unwrap_or(0));
+        let (mut frame, captured) =
+            (ShadowFrame::new(method, stack_pointer, began_ns), state.captured.take());
+        frame.captured.clone_from(&captured);
+        state.java_thread.shadow.push(frame);
         let origin = if earlier_ns.is_some() { Origin::Resumed } else { Origin::Fired };
         self.emit_method(
             state,
-            EventParts { probe, time, origin, depth, duration_ns: earlier_ns },
+            EventParts {
+                probe,
+                time,
+                origin,
+                depth,
+                duration_ns: earlier_ns,
+                captured: [captured.as_ref(), None],
+            },
             method,
             values,
         );
@@ -105,16 +121,24 @@ impl EventPipeline {
     ) {
         let ProbeHit { probe, time, cpu, .. } = hit;
         state.cpu = cpu;
-        let (origin, duration_ns) = if origin == Origin::Unmatched {
-            (origin, None)
+        let (origin, duration_ns, at_entry) = if origin == Origin::Unmatched {
+            (origin, None, None)
         } else if let Some(frame) = state.java_thread.shadow.pop() {
-            (origin, Some(time.running_ns.saturating_sub(frame.began_ns)))
+            (origin, Some(time.running_ns.saturating_sub(frame.began_ns)), frame.captured)
         } else {
-            (Origin::EntryLost, None)
+            (Origin::EntryLost, None, None)
         };
+        let at_return = state.captured.take();
         self.emit_method(
             state,
-            EventParts { probe, time, origin, depth: state.java_thread.shadow.depth(), duration_ns },
+            EventParts {
+                probe,
+                time,
+                origin,
+                depth: state.java_thread.shadow.depth(),
+                duration_ns,
+                captured: [at_return.as_ref(), at_entry.as_ref()],
+            },
             method,
             values,
         );
@@ -145,6 +169,7 @@ impl EventPipeline {
                     origin: Origin::Unwound,
                     depth: state.java_thread.shadow.depth(),
                     duration_ns,
+                    captured: [None, frame.captured.as_ref()],
                 };
                 self.emit_method(state, parts, &frame.method, &[]);
             }
@@ -153,14 +178,20 @@ impl EventPipeline {
     }
 
     #[inline(always)]
-    fn emit_method(&mut self, state: &ThreadState, parts: EventParts, method: &Rc<Method>, values: &[Value]) {
+    fn emit_method(
+        &mut self,
+        state: &ThreadState,
+        parts: EventParts<'_>,
+        method: &Rc<Method>,
+        values: &[Value],
+    ) {
         match values {
             [] if self.builds_values => self.emit_with_names(state, parts, method),
             _ => self.emit(state, parts, Some(method), values),
         }
     }
 
-    fn emit_with_names(&mut self, state: &ThreadState, parts: EventParts, method: &Rc<Method>) {
+    fn emit_with_names(&mut self, state: &ThreadState, parts: EventParts<'_>, method: &Rc<Method>) {
         let rule = &self.rules[parts.probe.index()];
         let mut values = std::mem::take(&mut self.values);
         values.resize(rule.reads, Value::Int(0));

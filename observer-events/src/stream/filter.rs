@@ -20,6 +20,10 @@ pub struct Filter {
     pub exclude: Vec<String>,
     /// The patterns of the methods at which call trees begin.
     pub roots: Vec<String>,
+    /// The patterns of a script's probes. They are among `include`, and the overhead budget unhooks none of their methods.
+    pub probed: Vec<String>,
+    /// Each is as `--values` takes it.
+    pub values: Vec<String>,
     classes: Selection,
     locks: Vec<Glob>,
     pub(super) threads: ThreadFilter,
@@ -42,6 +46,8 @@ impl Filter {
             include: include.into(),
             exclude: exclude.into(),
             roots: Vec::new(),
+            probed: Vec::new(),
+            values: Vec::new(),
             classes: Selection { include: Patterns::new(include), exclude: Patterns::new(exclude) },
             locks: locks.iter().map(|text| class_glob(text)).collect(),
             threads: ThreadFilter(threads.iter().map(|text| Glob::new(text)).collect()),
@@ -66,6 +72,10 @@ impl Filter {
 
     pub fn shows(&self, class: &str, method: Option<&str>) -> bool {
         self.classes.selects(class.as_bytes(), method.map(str::as_bytes))
+    }
+
+    pub(crate) fn shows_as(&self, class: &str, aliases: &[String], method: &str) -> bool {
+        self.classes.selects_as(class.as_bytes(), aliases, Some(method.as_bytes()))
     }
 
     /// Whether a stack passes `--include` and `--exclude`. Each frame is a class and a method.

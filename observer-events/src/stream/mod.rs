@@ -23,6 +23,7 @@ use self::shadow_stack::ShadowStack;
 pub use self::spans::Spans;
 pub use self::summary::{Outcome, Summary};
 use self::window::Window;
+use crate::event::captured::Captured;
 use crate::event::coverage::{Change, Coverage, Family};
 use crate::event::sample::Sample;
 use crate::event::stack::Stack;
@@ -62,6 +63,8 @@ pub struct ThreadState {
     pub java_thread: JavaThreadState,
     /// The stack for the thread's next event.
     pub stack: Option<Rc<Stack>>,
+    /// The values for the thread's next entry or return, which takes them.
+    pub captured: Option<Rc<Captured>>,
     sample: Option<Sample>,
 }
 
@@ -204,7 +207,16 @@ impl EventPipeline {
         } else {
             JavaThreadState::without_stack_pointers()
         };
-        ThreadState { thread, shown, java_id: 0, cpu: 0, java_thread, stack: None, sample: None }
+        ThreadState {
+            thread,
+            shown,
+            java_id: 0,
+            cpu: 0,
+            java_thread,
+            stack: None,
+            captured: None,
+            sample: None,
+        }
     }
 
     pub fn rename(&self, state: &mut ThreadState, java_name: Option<Rc<str>>) {
@@ -240,6 +252,7 @@ impl EventPipeline {
                 origin: Origin::Fired,
                 depth: state.java_thread.shadow.depth(),
                 duration_ns,
+                captured: [None; 2],
             },
             None,
             values,
@@ -385,11 +398,12 @@ impl EventPipeline {
     fn emit(
         &mut self,
         state: &ThreadState,
-        parts: EventParts,
+        parts: EventParts<'_>,
         method: Option<&Rc<Method>>,
         values: &[Value],
     ) {
-        let EventParts { probe, time, origin, depth, duration_ns } = parts;
+        let EventParts { probe, time, origin, depth, duration_ns, captured: [captured, captured_at_entry] } =
+            parts;
         let passes = |rule: &Rule| rule.wanted && (state.shown || rule.on_any_thread);
         if self.flow == Flow::Stop || !self.rules.get(probe.index()).is_some_and(passes) {
             return;
@@ -410,6 +424,8 @@ impl EventPipeline {
             probe,
             values,
             method,
+            captured,
+            captured_at_entry,
             counters: state.java_thread.counters,
             origin,
             depth,
@@ -422,10 +438,12 @@ impl EventPipeline {
 
 /// The parts of an [`Event`] that its thread does not supply.
 #[derive(Clone, Copy)]
-struct EventParts {
+struct EventParts<'a> {
     probe: ProbeId,
     time: Time,
     origin: Origin,
     depth: u32,
     duration_ns: Option<u64>,
+    /// The event's own values, and for a return those of its entry.
+    captured: [Option<&'a Rc<Captured>>; 2],
 }

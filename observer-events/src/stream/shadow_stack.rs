@@ -10,6 +10,7 @@
 use std::rc::Rc;
 
 use crate::event::Method;
+use crate::event::captured::Captured;
 
 /// Deeper frames are counted, and their returns shown as having lost their entries.
 const MAX_FRAMES: usize = 1 << 20;
@@ -27,6 +28,7 @@ const MAX_INLINED_FRAMES: usize = 64;
 pub struct ShadowFrame {
     pub method: Rc<Method>,
     pub began_ns: u64,
+    pub captured: Option<Rc<Captured>>,
     stack_pointer: u32,
     /// The frame shares its stack pointer with a neighbour, so its return may be lost.
     inlined: bool,
@@ -41,6 +43,7 @@ impl ShadowFrame {
         Self {
             method: method.clone(),
             began_ns,
+            captured: None,
             stack_pointer,
             inlined: false,
             may_have_returned: false,

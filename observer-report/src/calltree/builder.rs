@@ -115,7 +115,7 @@ impl Builder {
                 (Meaning::MethodEntry, Some(method)) if !stack.is_idle() => {
                     return stack.enter(event, method, began, flags(event));
                 }
-                (Meaning::MethodReturn, _) => stack.close(event.depth, flags(event), thread, listener),
+                (Meaning::MethodReturn, _) => stack.leave(event, flags(event), listener),
                 _ => stack.waits.probed = begun,
             }
             // Nothing says when a virtual thread has ended.
@@ -167,7 +167,7 @@ impl Builder {
             if self.is_root_cache.len() == MAX_CACHED_ROOTS {
                 self.is_root_cache.clear();
             }
-            let is_root = self.options.roots.matches(method.class.as_bytes(), Some(method.name.as_bytes()));
+            let is_root = method.matches(&self.options.roots);
             self.is_root_cache.insert(method.clone(), is_root);
             is_root
         })

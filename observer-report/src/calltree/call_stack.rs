@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
+use observer_events::event::captured::{Captured, CapturedCall};
 use observer_events::event::coverage::Family;
 use observer_events::event::stack::Stack;
 use observer_events::event::wait::{OffCpu, UnendedWait, WaitKind, Wakeup};
@@ -118,6 +119,7 @@ pub struct OpenCall {
     clock: Clock,
     lost: u64,
     callees: Cost,
+    captured: Option<Rc<Captured>>,
 }
 
 /// A thread's running totals. They stand still outside the time range, which clips every call to it.
@@ -240,6 +242,10 @@ impl CallStack {
         for frame in self.frames.iter().take(self.max_depth) {
             tree.nodes[frame.node].cost.add(Cost { count: 1, ..clock.since(frame.clock) });
             tree.nodes[frame.node].flags |= frame.flags | Flags::OPEN;
+            if let at_entry @ Some(_) = frame.captured.as_ref() {
+                let call = CapturedCall { at_entry, at_return: None };
+                tree.nodes[frame.node].details_mut().add_captured(call, clock.since(frame.clock).elapsed_ns);
+            }
         }
         let innermost = &mut tree.nodes[self.frames.last()?.node];
         innermost.flags.set(Flags::CPU_UNKNOWN, clock.since(self.clock).elapsed_ns >= NOTABLE_UNREAD_NS);
@@ -368,6 +374,7 @@ impl CallStack {
             memo: Cell::new(None),
             lost: self.lost,
             callees: Cost::default(),
+            captured: event.captured.cloned(),
         });
     }
 
@@ -396,16 +403,31 @@ impl CallStack {
         }
     }
 
+    /// Ends the call that `event` returns from.
+    #[inline]
+    pub fn leave(&mut self, event: &Event<'_>, flags: Flags, listener: &mut impl Listener) {
+        if let Some(frame) = self.frames.pop_if(|frame| frame.depth >= event.depth) {
+            self.finish(&frame, flags, event.captured, event.thread, listener);
+        }
+    }
+
     /// Ends, as of its last event, each call at `depth` or deeper.
     #[inline]
     pub fn close(&mut self, depth: u32, flags: Flags, thread: &Thread, listener: &mut impl Listener) {
         while let Some(frame) = self.frames.pop_if(|frame| frame.depth >= depth) {
-            self.finish(&frame, flags, thread, listener);
+            self.finish(&frame, flags, None, thread, listener);
         }
     }
 
     #[inline]
-    fn finish(&mut self, frame: &OpenCall, flags: Flags, thread: &Thread, listener: &mut impl Listener) {
+    fn finish(
+        &mut self,
+        frame: &OpenCall,
+        flags: Flags,
+        at_return: Option<&Rc<Captured>>,
+        thread: &Thread,
+        listener: &mut impl Listener,
+    ) {
         let (level, lost) = (self.frames.len(), self.lost.wrapping_sub(frame.lost));
         let mut flags =
             frame.flags | flags | if level == 0 && lost > 0 { Flags::LOST } else { Flags::empty() };
@@ -416,6 +438,11 @@ impl CallStack {
         if has_node {
             node.cost.add(cost);
             node.flags |= flags;
+            if let captured = (CapturedCall { at_entry: frame.captured.as_ref(), at_return })
+                && !captured.is_empty()
+            {
+                node.details_mut().add_captured(captured, cost.elapsed_ns);
+            }
         } else {
             node.details_mut().pruned.add(if level == self.max_depth { cost } else { cost.count_only() });
             node.flags |= flags & Flags::LOST;

@@ -4,7 +4,7 @@ use observer_events::output::json::{
     method_fields, push_integer, push_key, push_list, push_null, push_object, push_string, push_thread,
     push_true,
 };
-use observer_events::output::stack;
+use observer_events::output::{stack, values};
 
 use super::outline::{Outline, Style};
 use super::rows::{Row, rows};
@@ -111,6 +111,19 @@ fn node_fields(Row { node, own, .. }: &Row<'_>, style: &Style, out: &mut Vec<u8>
         push_list(out, "cycle", node.cycle(), |out, (method, calls)| {
             method_fields(out, method);
             push_integer(out, "count", *calls);
+        });
+    }
+    if !node.thrown().is_empty() {
+        push_list(out, "exceptions", node.thrown(), |out, (class, calls)| {
+            push_string(out, "class", class);
+            push_integer(out, "count", *calls);
+        });
+    }
+    if let Some(slowest) = node.slowest() {
+        push_key(out, "slowest");
+        push_object(out, |out| {
+            push_integer(out, "elapsed_ns", slowest.elapsed_ns);
+            values::push_json(out, &slowest.values());
         });
     }
     push_list(out, "waits", node.waits(), |out, wait| {

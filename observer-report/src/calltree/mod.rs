@@ -12,6 +12,7 @@ mod pauses;
 mod print;
 mod probes;
 mod rows;
+mod short_calls;
 mod sink;
 #[cfg(test)]
 mod tests;
@@ -29,6 +30,6 @@ pub use outline::Style;
 pub use probes::{Probes, TREE_GROUPS};
 pub use rows::{Row, heaviest_path, rows};
 pub use sink::{Printer, Thresholds};
-pub use text::{millis, signed_name};
+pub use text::{millis, signed_name, thrown_note};
 pub use tree::{Flags, NodeId, Tree};
 pub use unhooked::Unhooked;

@@ -33,6 +33,8 @@ pub struct Style {
     pub order: Measure,
     pub path: Option<Measure>,
     pub unhooked: Unhooked,
+    /// In text, shorter calls share a row. The default is a hundredth of the tree's time.
+    pub min_ns: Option<u64>,
 }
 
 pub struct Outline<'a> {

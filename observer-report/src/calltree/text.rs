@@ -3,11 +3,12 @@
 use std::io::Write;
 
 use observer_events::event::wait::{UnendedWait, WaitKind};
-use observer_events::event::{Method, escape_controls};
+use observer_events::event::{Method, escape_controls, java_type, parameter_types, simple_name};
 
 use super::outline::{Outline, Style};
 use super::rows::{Row, rows};
-use super::tree::{Flags, OtherThreads, Wait};
+use super::short_calls::{self, Folded};
+use super::tree::{Flags, Node, OtherThreads, Wait};
 use crate::cost::Cost;
 
 /// Deeper rows give their level as a number.
@@ -22,8 +23,30 @@ pub fn millis(nanoseconds: u64) -> String {
 }
 
 /// Names a method with its signature, as the trace does. The name is not escaped.
-pub fn signed_name(Method { class, name, signature, .. }: &Method) -> String {
-    format!("{class}{}{name}{signature}", if class.is_empty() { "" } else { "." })
+pub fn signed_name(method @ Method { class, name, signature, .. }: &Method) -> String {
+    format!("{class}{}{name}{signature}{}", if class.is_empty() { "" } else { "." }, method.loader_suffix())
+}
+
+/// Names a method as Java's source does. The name is not escaped.
+fn java_name(method: &Method) -> String {
+    let Some(parameters) = parameter_types(&method.signature) else { return signed_name(method) };
+    let parameters = Vec::from_iter(parameters.iter().map(|parameter| simple_name(parameter)));
+    format!(
+        "{}.{}({}){}",
+        java_type(&method.class),
+        method.name,
+        parameters.join(", "),
+        method.loader_suffix()
+    )
+}
+
+/// Says which exceptions ended a node's calls, if any did.
+pub fn thrown_note(node: &Node) -> Option<String> {
+    let part = |(class, calls): &(std::rc::Rc<str>, u64)| match node.cost.count {
+        ..=1 => format!("threw {}", java_type(class)),
+        _ => format!("{calls} threw {}", java_type(class)),
+    };
+    node.thrown().iter().map(part).reduce(|all, next| format!("{all}, {next}"))
 }
 
 pub fn push(outline: &Outline<'_>, out: &mut Vec<u8>) {
@@ -31,7 +54,11 @@ pub fn push(outline: &Outline<'_>, out: &mut Vec<u8>) {
     if let Some(stack) = outline.heading.stack {
         stack.push_text(usize::MAX, out);
     }
-    Lines { style: outline.style, out }.table(&outline.rows);
+    // A path has only one call at each level.
+    let default_ns =
+        if outline.style.path.is_some() { 0 } else { outline.rows[0].node.cost.elapsed_ns / 100 };
+    Lines { style: outline.style, min_ns: outline.style.min_ns.unwrap_or(default_ns), out }
+        .table(&outline.rows);
     if let Some(UnendedWait { kind, class, elapsed_ns, stack, .. }) = outline.heading.unended_wait {
         let what = format!("{} {}", kind.name(), escape_controls(class.as_deref().unwrap_or_default()));
         _ = writeln!(out, "still waiting, for {} ms or more: {}", millis(*elapsed_ns), what.trim_end());
@@ -44,6 +71,7 @@ pub fn push(outline: &Outline<'_>, out: &mut Vec<u8>) {
 
 struct Lines<'a> {
     style: &'a Style,
+    min_ns: u64,
     out: &'a mut Vec<u8>,
 }
 
@@ -70,11 +98,28 @@ impl Lines<'_> {
     }
 
     fn rows(&mut self, rows: &[Row<'_>], margin: &str) {
-        for row @ Row { node, level, own, .. } in rows {
+        // The row for a call's short callees comes after its other callees.
+        let mut pending = Vec::<(usize, Folded)>::new();
+        for (row @ Row { node, level, own, .. }, folded) in
+            rows.iter().zip(short_calls::fold(rows, self.min_ns))
+        {
+            let Some(folded) = folded else { continue };
+            while let Some((level, folded)) = pending.pop_if(|(caller, _)| *caller >= *level) {
+                self.short_calls(folded, margin, level + 1);
+            }
+            pending.extend((folded.methods > 0).then_some((*level, folded)));
             let [elapsed, own_elapsed, cpu, own_cpu] =
                 [node.cost.elapsed_ns, own.elapsed_ns, node.cost.cpu_ns, own.cpu_ns].map(millis);
             let cells = [&*elapsed, &own_elapsed, &cpu, &own_cpu, &node.cost.count.to_string()];
             self.line(cells, margin, *level, &label(row, self.style));
+            if let Some(slowest) = node.slowest() {
+                let which = if node.cost.count > 1 {
+                    format!("the slowest, {} ms:", millis(slowest.elapsed_ns))
+                } else {
+                    "values:".into()
+                };
+                self.line([""; 5], margin, level + 1, &format!("-- {which}{}", slowest.values()));
+            }
             let mut unexplained_ns = own.elapsed_ns.saturating_sub(own.cpu_ns);
             for wait in node.waits() {
                 self.wait(wait, margin, level + 1);
@@ -92,6 +137,15 @@ impl Lines<'_> {
                 self.line(cells, margin, level + 1, "-- pruned calls, counted as their caller's self time");
             }
         }
+        for (level, folded) in pending.into_iter().rev() {
+            self.short_calls(folded, margin, level + 1);
+        }
+    }
+
+    fn short_calls(&mut self, Folded { cost, methods }: Folded, margin: &str, level: usize) {
+        let cells = [&millis(cost.elapsed_ns), "", &millis(cost.cpu_ns), "", &cost.count.to_string()];
+        let methods = if methods == 1 { "1 method".into() } else { format!("{methods} methods, each") };
+        self.line(cells, margin, level, &format!("-- {methods} under {} ms", millis(self.min_ns)));
     }
 
     fn wait(&mut self, wait: &Wait, margin: &str, level: usize) {
@@ -166,7 +220,7 @@ fn breakdown(outline: &Outline<'_>) -> String {
 }
 
 fn label(Row { node, .. }: &Row<'_>, style: &Style) -> String {
-    let mut label = signed_name(&node.method);
+    let mut label = java_name(&node.method);
     match node.cycle() {
         [] => {}
         [(_, calls)] => label += &format!(" [cycle: {calls} calls of itself]"),
@@ -174,7 +228,7 @@ fn label(Row { node, .. }: &Row<'_>, style: &Style) -> String {
             let named = others
                 .iter()
                 .take(MAX_CYCLE_NAMES)
-                .map(|(method, calls)| format!(", {calls} of {}", signed_name(method)));
+                .map(|(method, calls)| format!(", {calls} of {}", java_name(method)));
             let more = others
                 .len()
                 .checked_sub(MAX_CYCLE_NAMES + 1)
@@ -182,6 +236,7 @@ fn label(Row { node, .. }: &Row<'_>, style: &Style) -> String {
             label += &format!(" [cycle: {calls} calls of itself{}]", String::from_iter(named.chain(more)));
         }
     }
+    label.extend(thrown_note(node).map(|note| format!(" ({note})")));
     label.extend(style.flags_of(node).describe().map(|(_, phrase)| format!(" ({phrase})")));
     label
 }

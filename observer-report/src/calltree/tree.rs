@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use hashbrown::HashTable;
 use observer_events::event::Method;
+use observer_events::event::captured::{CallValues, Captured, CapturedCall};
 use observer_events::event::wait::WaitKind;
 use rustc_hash::FxBuildHasher;
 
@@ -17,6 +18,9 @@ pub type NodeId = usize;
 
 /// Past this many, a node's waits are told apart only by kind.
 const MAX_WAITS: usize = 16;
+/// Past this many, the classes that a node has thrown are not told apart.
+const MAX_THROWN: usize = 8;
+const OTHER_EXCEPTIONS: &str = "<other exceptions>";
 /// A larger index is freed between trees, since emptying it takes as long as it is large.
 const KEPT_CAPACITY: usize = 512;
 
@@ -110,6 +114,20 @@ impl Wait {
     }
 }
 
+/// A call whose values were captured.
+#[derive(Clone, Debug)]
+pub struct Slowest {
+    pub elapsed_ns: u64,
+    at_entry: Option<Rc<Captured>>,
+    at_return: Option<Rc<Captured>>,
+}
+
+impl Slowest {
+    pub fn values(&self) -> CallValues {
+        CapturedCall { at_entry: self.at_entry.as_ref(), at_return: self.at_return.as_ref() }.decode()
+    }
+}
+
 /// These fields are boxed, since few nodes have any.
 #[derive(Clone, Debug, Default)]
 pub struct Details {
@@ -118,6 +136,40 @@ pub struct Details {
     pub pruned: Cost,
     /// A node that stands for a cycle has each of the cycle's methods, with its number of calls.
     pub cycle: Vec<(Rc<Method>, u64)>,
+    /// Each class of exception that ended a call, with its number of calls.
+    pub thrown: Vec<(Rc<str>, u64)>,
+    pub slowest: Option<Slowest>,
+}
+
+impl Details {
+    fn add_thrown(&mut self, class: &Rc<str>, count: u64) {
+        let has_row = self.thrown.len() < MAX_THROWN || self.thrown.iter().any(|(known, _)| known == class);
+        let class = if has_row { class.clone() } else { OTHER_EXCEPTIONS.into() };
+        match self.thrown.iter_mut().find(|(known, _)| *known == class) {
+            Some((_, total)) => *total = total.saturating_add(count),
+            None => self.thrown.push((class, count)),
+        }
+    }
+
+    fn keep_if_slowest(&mut self, call: Slowest) {
+        if self.slowest.as_ref().is_none_or(|slowest| call.elapsed_ns > slowest.elapsed_ns) {
+            self.slowest = Some(call);
+        }
+    }
+
+    #[cold]
+    pub fn add_captured(&mut self, CapturedCall { at_entry, at_return }: CapturedCall<'_>, elapsed_ns: u64) {
+        if let Some(class) = at_return.and_then(|captured| captured.thrown_class()) {
+            self.add_thrown(&class, 1);
+        }
+        if at_entry.is_some() || at_return.is_some_and(|captured| captured.has_values()) {
+            self.keep_if_slowest(Slowest {
+                elapsed_ns,
+                at_entry: at_entry.cloned(),
+                at_return: at_return.cloned(),
+            });
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -144,6 +196,14 @@ impl Node {
 
     pub fn cycle(&self) -> &[(Rc<Method>, u64)] {
         self.details.as_ref().map_or(&[], |details| &details.cycle)
+    }
+
+    pub fn thrown(&self) -> &[(Rc<str>, u64)] {
+        self.details.as_ref().map_or(&[], |details| &details.thrown)
+    }
+
+    pub fn slowest(&self) -> Option<&Slowest> {
+        self.details.as_ref()?.slowest.as_ref()
     }
 
     /// Adds the flags, waits and pruned calls of `other`, and not its cost.
@@ -231,6 +291,11 @@ impl Tree {
         let id = self.child(parent, &node.method);
         self.nodes[id].cost.add(node.cost);
         self.nodes[id].inherit(node);
+        if let Some(theirs) = &node.details {
+            let ours = self.nodes[id].details_mut();
+            theirs.thrown.iter().for_each(|(class, count)| ours.add_thrown(class, *count));
+            theirs.slowest.iter().for_each(|call| ours.keep_if_slowest(call.clone()));
+        }
         id
     }
 

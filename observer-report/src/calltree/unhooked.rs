@@ -13,14 +13,10 @@ const MAX_METHODS: usize = 1 << 20;
 #[derive(Clone, Default)]
 pub struct Unhooked(FxHashSet<[Rc<str>; 3]>);
 
-fn names(method: &Method) -> [Rc<str>; 3] {
-    [&method.class, &method.name, &method.signature].map(Rc::clone)
-}
-
 impl Unhooked {
     pub fn add(&mut self, method: &Method) {
         if self.0.len() < MAX_METHODS {
-            self.0.insert(names(method));
+            self.0.insert(method.names());
         }
     }
 
@@ -34,6 +30,6 @@ impl Unhooked {
     }
 
     pub fn flags_of(&self, method: &Method) -> Flags {
-        if !self.0.is_empty() && self.has(&names(method)) { Flags::UNHOOKED } else { Flags::empty() }
+        if !self.0.is_empty() && self.has(&method.names()) { Flags::UNHOOKED } else { Flags::empty() }
     }
 }

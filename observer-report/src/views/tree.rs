@@ -75,6 +75,7 @@ pub fn push(context: &Context<'_>, out: &mut Vec<u8>) {
             start,
             json: request.json,
             fold_cycles: request.fold_cycles,
+            min_ns: request.min_ns,
             order: request.measure,
             path: request.path,
             unhooked,

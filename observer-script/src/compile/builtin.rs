@@ -4,7 +4,7 @@ use observer_events::probe::{DerivedField, GcField};
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::format::{self, Segment};
-use crate::program::{CallQuery, ContextQuery, LibraryFunction, StackForm, TextFunction};
+use crate::program::{CallQuery, ContextQuery, JavaQuery, LibraryFunction, StackForm, TextFunction};
 use crate::syntax::ast::Type::{self, Long, String as Text};
 use crate::syntax::ast::{Expr, ExprKind, Literal, Name};
 
@@ -142,7 +142,12 @@ const SIGNATURES: &[(&str, Signature)] = &[
     ("print_jstack_full_n", stack(StackForm::Lines, true, &[Long], None)),
     ("__jstack", stack(StackForm::Words, false, &[Long, Long, Long], Some(Text))),
     ("__print_jstack", stack(StackForm::Lines, false, &[Long, Long, Long], None)),
-    ("java_stack", stack(StackForm::Java, false, &[Long], Some(Text))),
+    ("java_stack", Signature { required: 0, ..stack(StackForm::Java, false, &[Long], Some(Text)) }),
+    ("java_value", library(LibraryFunction::Java(JavaQuery::Value), &[Text], Text)),
+    ("java_long", library(LibraryFunction::Java(JavaQuery::Long), &[Text], Long)),
+    ("java_id", library(LibraryFunction::Java(JavaQuery::Identity), &[Text], Long)),
+    ("java_thrown", library(LibraryFunction::Java(JavaQuery::Thrown), &[], Text)),
+    ("java_loader", library(LibraryFunction::Java(JavaQuery::Loader), &[], Text)),
     ("uid", query(ContextQuery::Uid)),
     ("gid", query(ContextQuery::Gid)),
     ("cpu", query(ContextQuery::Cpu)),

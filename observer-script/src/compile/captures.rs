@@ -133,6 +133,18 @@ impl<'a> Captures<'a> {
         }
     }
 
+    pub fn is_java_entry(&self) -> bool {
+        self.binding.is_some_and(|binding| binding.java.as_ref().is_some_and(|java| !java.is_return))
+    }
+
+    /// Has the agent capture `path` for this handler's methods. A function does not know its callers, so its request
+    /// has no pattern yet.
+    pub fn capture_value(&self, path: &str, plan: &mut Plan) {
+        let pattern =
+            self.binding.map_or(Some(""), |binding| binding.java.as_ref().map(|java| &*java.pattern));
+        plan.values.extend(pattern.map(|pattern| format!("{pattern}={path}")));
+    }
+
     /// Checks that `function`, which describes a completed call, is used at a method return.
     pub fn expect_return(&self, function: &str, span: Span) -> Result<()> {
         let site = self.binding.and_then(Binding::site);

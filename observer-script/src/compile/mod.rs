@@ -38,6 +38,7 @@ use self::units::{SCRIPT, Units};
 use self::warnings::Warnings;
 use super::Options;
 use super::diagnostic::{Diagnostic, Result, ScriptError};
+use super::java_points::Process;
 use super::program::{CallQuery, EntryRole, Handler, LibraryFunction, Nesting, Op, Program};
 use super::source::{SourceId, Span};
 
@@ -95,9 +96,26 @@ fn build(
     }
     program.globals = globals.finish(&types, units.files[SCRIPT].globals.len());
     add_handlers(program, &linked, &probes, plan);
+    plan_methods(&linked, plan);
     program.calls = follow_calls(&program.code.ops, &units.catalog, plan);
     lint::inspect(warnings, &linked, &types);
     Ok(())
+}
+
+/// Lists the methods of the `java` points, and gives each of them the values that functions read.
+fn plan_methods(linked: &Linked<'_>, plan: &mut Plan) {
+    for java in linked.bindings.iter().filter_map(|binding| binding.java.as_ref()) {
+        plan.methods.push(java.pattern.clone());
+        plan.pids.extend(if let Process::Pid(pid) = java.process { Some(pid) } else { None });
+    }
+    plan.methods.sort();
+    plan.methods.dedup();
+    let in_functions = Vec::from_iter(plan.values.extract_if(.., |request| request.starts_with('=')));
+    for path in in_functions {
+        plan.values.extend(plan.methods.iter().map(|pattern| format!("{pattern}{path}")));
+    }
+    plan.values.sort();
+    plan.values.dedup();
 }
 
 /// Plans only the call tracking that the script uses.
@@ -181,6 +199,7 @@ fn add_handlers(program: &mut Program, linked: &Linked<'_>, probes: &[Option<Pro
             point: binding.resolved.clone(),
             entry_role: entry_roles.get(&routine).copied(),
             unless: binding.unless.iter().map(Mark::to_string).collect(),
+            java: binding.java.clone(),
         };
         match (&binding.trigger, probes[index]) {
             (Trigger::Begin(_), _) => program.begin.push(handler),

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::units::{SCRIPT, TAPSETS};
 use super::{glob, timers};
 use crate::diagnostic::{Diagnostic, Result};
+use crate::java_points::JavaPoint;
 use crate::limits::{self, expands_too_far};
 use crate::marks;
 use crate::program::{Nesting, Period, ReturnView};
@@ -36,6 +37,8 @@ pub struct Binding<'a> {
     pub body: &'a Body,
     /// If this is not empty, the handler is a fallback, and runs only for a JVM that has none of these marks.
     pub unless: Vec<Mark>,
+    /// The handler runs only for this point's methods.
+    pub java: Option<Rc<JavaPoint>>,
 }
 
 impl Binding<'_> {
@@ -177,6 +180,7 @@ impl<'a> Expansion<'a> {
             conditions: Vec::new(),
             aliases: Vec::new(),
             unless: at_return.unless.clone(),
+            java: at_return.java.clone(),
             ..*at_return
         };
         self.spend_tokens(prologue.map_or(0, |prologue| prologue.tokens), binding.span)?;
@@ -222,6 +226,9 @@ impl<'a> Expansion<'a> {
         if let Some(mark) = marks::named_by(point)? {
             return self.marks(point, mark, request);
         }
+        if let Some(java) = JavaPoint::named_by(point)? {
+            return self.java(point, java.into(), request);
+        }
         if let Some(period) = timers::period_of(point)? {
             return self.bind(Trigger::Timer(period), point_text(point), request);
         }
@@ -249,12 +256,28 @@ impl<'a> Expansion<'a> {
         self.aliases(point, request)
     }
 
+    fn java(&mut self, point: &Point, java: Rc<JavaPoint>, request: Request<'a>) -> Result<()> {
+        let (path, first) =
+            (if java.is_return { "__java.return" } else { "__java.entry" }, self.bindings.len());
+        self.aliases(&Point { path: path.into(), arguments: vec![None; 2], ..point.clone() }, request)?;
+        for binding in &mut self.bindings[first..] {
+            if self.chain.is_empty() {
+                binding.name_in_script.clone_from(&java.text);
+            }
+            (binding.resolved, binding.java) = (java.text.clone(), Some(java.clone()));
+        }
+        Ok(())
+    }
+
     fn aliases(&mut self, point: &Point, request: Request<'a>) -> Result<()> {
         let mut matching = if point.has_arguments() {
             Vec::new()
         } else if point.path.contains('*') {
             self.spend(self.aliases.len(), request)?;
-            self.aliases.iter().filter(|alias| glob::matches(&point.path, alias.name)).copied().collect()
+            let is_match = |alias: &&NamedAlias<'_>| {
+                !alias.name.starts_with("__java.") && glob::matches(&point.path, alias.name)
+            };
+            self.aliases.iter().filter(is_match).copied().collect()
         } else {
             let find = |name| self.by_name.get(name);
             find(point.path.as_str())
@@ -450,8 +473,18 @@ impl<'a> Expansion<'a> {
         };
         let name_in_script = self.chain.first().map_or(resolved.as_str(), |alias| alias.name).into();
         let (conditions, aliases) = (self.conditions.clone(), self.chain.clone());
-        let binding =
-            Binding { trigger, name, name_in_script, resolved, span, conditions, aliases, body, unless };
+        let binding = Binding {
+            trigger,
+            name,
+            name_in_script,
+            resolved,
+            span,
+            conditions,
+            aliases,
+            body,
+            unless,
+            java: None,
+        };
         let of_conditions = binding.conditions.iter().map(|condition| condition.tokens);
         self.spend_tokens(binding.bodies().map(|body| body.tokens).chain(of_conditions).sum(), span)?;
         self.bindings.push(binding);

@@ -20,6 +20,7 @@ mod statistic;
 mod strings;
 
 use observer_events::event::coverage::{Change, Coverage};
+use observer_events::event::jvm::JvmInfo;
 use observer_events::event::wait::{PolledWaits, UnendedWait};
 use observer_events::event::{
     Event, Flow, Loss, Origin, Pid, Sink, Start, Thread, Tid, Time, Unhooking, Update, Value,
@@ -29,10 +30,11 @@ use observer_report::calltree::{Builder, Call, Flags, Options, Style};
 
 use self::budget::Budget;
 use self::fallbacks::Fallbacks;
-use self::machine::{Context, Machine, State};
+use self::machine::{Context, JavaCall, Machine, State};
 use self::open_calls::OpenCalls;
 use self::schedule::Schedule;
 use super::diagnostic::Diagnostic;
+use super::java_points::JavaPoint;
 use super::program::{EntryRole, Handler, Program, ReturnView};
 
 /// The minimum work charged for firing a timer. It bounds the firings that catch up after one jump in time.
@@ -60,6 +62,8 @@ pub(super) struct Execution {
     /// The number of handler runs that were skipped because `@entry` had no values for them.
     skipped_returns: u64,
     fallbacks: Fallbacks,
+    /// The JVMs that `java` points may name.
+    jvms: Vec<JvmInfo>,
     own_pid: Pid,
     errors: u64,
     fatal: Option<Diagnostic>,
@@ -101,7 +105,9 @@ impl Execution {
         out: &mut Vec<u8>,
     ) {
         let Event { time, thread, cpu, values, stack, depth, .. } = *event;
-        let context = Context { time, thread, cpu, values, stack, call, depth, saved: &[] };
+        let java = JavaCall::of(event);
+        let context =
+            Context { time, thread, cpu, values, stack, call, java: java.as_ref(), depth, saved: &[] };
         for (view, handler) in program.on_probe.get(event.probe.index()).into_iter().flatten() {
             if view.shows(event.origin) && self.flow() == Flow::Continue {
                 match handler.entry_role {
@@ -117,7 +123,12 @@ impl Execution {
     #[inline]
     fn is_enabled(&self, handler: &Handler, context: &Context<'_>) -> bool {
         let jvm = || Some(context.thread.pid).filter(|pid| *pid != self.own_pid);
-        handler.unless.is_empty() || self.fallbacks.are_needed(&handler.unless, jvm())
+        let is_named = |point: &JavaPoint| {
+            context.java.is_some_and(|call| point.selects(call.method))
+                && self.jvms.iter().any(|jvm| jvm.pid == context.thread.pid && point.is_in(jvm))
+        };
+        (handler.unless.is_empty() || self.fallbacks.are_needed(&handler.unless, jvm()))
+            && handler.java.as_deref().is_none_or(is_named)
     }
 
     /// As in SystemTap, a handler that uses `@entry` does not run for a call whose entry was not seen.
@@ -173,6 +184,7 @@ impl Evaluator {
                 open_calls: OpenCalls::default(),
                 skipped_returns: 0,
                 fallbacks: Fallbacks::default(),
+                jvms: Vec::new(),
                 own_pid: Pid(pid),
                 errors: 0,
                 fatal: None,
@@ -324,7 +336,26 @@ impl Evaluator {
         }
     }
 
+    fn on_jvm_began(&mut self, jvm: &JvmInfo) {
+        self.execution.fallbacks.jvm_began(jvm);
+        let mut points = self
+            .program
+            .on_probe
+            .iter()
+            .flatten()
+            .filter_map(|(_, handler)| handler.java.as_ref())
+            .peekable();
+        if points.peek().is_some() && !points.any(|point| point.is_in(jvm)) {
+            self.execution.warn(&format!(
+                "no `java` probe names pid {}, whose main class is {}",
+                jvm.pid, jvm.main_class
+            ));
+        }
+        self.execution.jvms.push(jvm.clone());
+    }
+
     fn on_jvm_ended(&mut self, pid: Pid) {
+        self.execution.jvms.retain(|jvm| jvm.pid != pid);
         self.execution.fallbacks.jvm_ended(pid);
         self.execution.open_calls.forget_jvm(pid);
     }
@@ -336,7 +367,7 @@ impl Evaluator {
 }
 
 fn own_context(thread: &Thread, time: Time) -> Context<'_> {
-    Context { time, thread, cpu: 0, values: &[], stack: None, call: None, depth: 0, saved: &[] }
+    Context { time, thread, cpu: 0, values: &[], stack: None, call: None, java: None, depth: 0, saved: &[] }
 }
 
 impl ReturnView {
@@ -386,7 +417,7 @@ impl Sink for Evaluator {
                 self.on_wait(thread, wait, None, out)
             }
             Update::PolledWaits(thread, waits) => self.on_wait(thread, &waits.longest, Some(waits), out),
-            Update::JvmBegan(info) => self.execution.fallbacks.jvm_began(info),
+            Update::JvmBegan(info) => self.on_jvm_began(info),
             Update::JvmEnded(_, pid) => self.on_jvm_ended(pid),
             Update::ThreadEnded(thread) => self.on_thread_ended(thread),
             _ => {}

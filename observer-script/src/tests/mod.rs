@@ -141,6 +141,8 @@ impl Run {
         let values: Vec<_> = planned.reads.iter().map(value).collect();
         let (thread, time, origin) = (&self.thread, self.time, self.origin);
         let event = Event {
+            captured: None,
+            captured_at_entry: None,
             sample: None,
             java_id: 1,
             method: None,

@@ -15,12 +15,14 @@ use observer_agent::control::attach_error;
 
 use super::files::{AgentFiles, Connection, is_already_loaded, is_from};
 use super::reply::{self, REPLY_TIMEOUT};
+use super::standby::Standby;
 use crate::hotspot::{Flags, ThreadDirectory, Vm};
 use crate::target::{Process, TargetDirectory, User};
 
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 4096;
 const LAUNCH: &str = "or launch it with jvmscope --instrument -c";
+const STANDBY: &str = "or with -agentpath to libjvmscope.so";
 
 fn check_not_stopped(process: &Process) -> Result<()> {
     ensure!(
@@ -59,13 +61,22 @@ struct Target<'a> {
 
 pub fn load_into(process: &Process, vm: &Vm, flags: &Flags) -> Result<Connection> {
     let pid = process.pid;
-    ensure!(
+    let (has_attach, loads_agents) = (
         !flags.is_on(vm, "DisableAttachMechanism"),
-        "pid {pid} runs with -XX:+DisableAttachMechanism; restart it without that, {LAUNCH}"
+        flags.get(vm, "EnableDynamicAgentLoading") != Some(false),
+    );
+    match Standby::find(process) {
+        Ok(Some(standby)) => return wake(standby, process, vm, flags),
+        Err(error) if !(has_attach && loads_agents) => return Err(error),
+        _ => {}
+    }
+    ensure!(
+        has_attach,
+        "pid {pid} runs with -XX:+DisableAttachMechanism; restart it without that, {STANDBY}, {LAUNCH}"
     );
     ensure!(
-        flags.get(vm, "EnableDynamicAgentLoading") != Some(false),
-        "pid {pid} refuses agents; restart it with -XX:+EnableDynamicAgentLoading, {LAUNCH}"
+        loads_agents,
+        "pid {pid} refuses agents; restart it with -XX:+EnableDynamicAgentLoading, {STANDBY}, {LAUNCH}"
     );
     check_not_stopped(process)?;
     let target = Target::new(process, vm, flags)?;
@@ -76,18 +87,11 @@ pub fn load_into(process: &Process, vm: &Vm, flags: &Flags) -> Result<Connection
             .with_context(|| format!("pid {pid} did not answer the request to load the agent"))?
         {
             Ok(0) => files.accept(process)?.context("the agent did not call back").map(Some),
-            Ok(attach_error::NOT_YET) => Ok(None),
             Err(text) if text.contains("live phase") => Ok(None),
-            Ok(attach_error::BUSY) => {
-                bail!("another jvmscope is instrumenting pid {pid}; end that one first")
-            }
             Ok(attach_error::NO_SOCKET) => {
                 bail!("pid {pid} is not allowed to connect to {}", files.socket_path().display())
             }
-            Ok(attach_error::NO_THREAD) => {
-                bail!("pid {pid} cannot start the agent's thread; raise its limit on threads")
-            }
-            Ok(attach_error::NO_JVMTI) => bail!("this JVM (pid {pid}) cannot retransform classes"),
+            Ok(code @ attach_error::BUSY..=attach_error::NO_THREAD) => refusal(process, code),
             // musl looks for a file even for a library that it has loaded.
             _ if !std::mem::replace(&mut needs_library, true) => Ok(None),
             Ok(code) => bail!("pid {pid} failed to load the agent, with code {code}"),
@@ -97,9 +101,52 @@ pub fn load_into(process: &Process, vm: &Vm, flags: &Flags) -> Result<Connection
             ),
         }
     })?;
-    connection.with_context(|| {
-        format!("pid {pid} is still starting, or restoring the classes of an earlier run; try again")
-    })
+    connection.with_context(|| not_yet(process))
+}
+
+fn not_yet(process: &Process) -> String {
+    format!("pid {} is still starting, or restoring the classes of an earlier run; try again", process.pid)
+}
+
+/// Returns `None` if it is worth asking again.
+fn refusal<T>(process: &Process, code: i32) -> Result<Option<T>> {
+    let pid = process.pid;
+    match code {
+        attach_error::NOT_YET => Ok(None),
+        attach_error::BUSY => bail!("another jvmscope is instrumenting pid {pid}; end that one first"),
+        attach_error::NO_JVMTI => bail!("this JVM (pid {pid}) cannot retransform classes"),
+        _ => bail!("pid {pid} cannot start the agent's thread; raise its limit on threads"),
+    }
+}
+
+/// The agent's thread may not join a JVM that has only begun to start.
+fn wake(standby: Standby, process: &Process, vm: &Vm, flags: &Flags) -> Result<Connection> {
+    check_not_stopped(process)?;
+    let socket = wait_for(process, REPLY_TIMEOUT, || {
+        if !has_thread(process, vm, flags, "Service Thread") {
+            return Ok(None);
+        }
+        match standby
+            .wake(process)
+            .with_context(|| format!("the agent in pid {} did not answer", process.pid))?
+        {
+            (socket, 0) => Ok(Some(socket)),
+            (_, code) => refusal(process, code),
+        }
+    })?;
+    Ok(standby.into_connection(socket.with_context(|| not_yet(process))?))
+}
+
+/// Where the threads' names cannot be read, a JVM that is old enough is taken to have it.
+fn has_thread(process: &Process, vm: &Vm, flags: &Flags, name: &str) -> bool {
+    let is_listed = || {
+        let mut threads = ThreadDirectory::open(vm, flags).ok()?;
+        threads.refresh(vm).ok()?;
+        let names = Vec::from_iter(threads.listed().map(|id| threads.name(vm, id)));
+        let is_found = names.contains(&Some(name.into()));
+        (is_found || !names.contains(&None)).then_some(is_found)
+    };
+    is_listed().unwrap_or_else(|| process.age().is_some_and(|age| age > ATTACH_TIMEOUT / 2))
 }
 
 /// Returns the agent's return code, or else the JVM's error text.
@@ -111,6 +158,7 @@ fn load(socket: UnixStream, process: &Process, files: &AgentFiles) -> Result<Res
 
 /// Returns the start of what `jcmd` would print.
 pub fn diagnostic_command(process: &Process, vm: &Vm, flags: &Flags, command: &str) -> Result<String> {
+    ensure!(!flags.is_on(vm, "DisableAttachMechanism"), "it has no attach mechanism");
     let socket = Target::new(process, vm, flags)?.open_socket()?;
     exchange(socket, process, &format!("1\0jcmd\0{command}\0\0\0"))
 }
@@ -209,21 +257,12 @@ impl<'a> Target<'a> {
 
     /// From JDK 17 the JVM catches SIGQUIT, and ignores it, for a while before the thread that acts on it exists.
     fn handles_quit(&self) -> bool {
-        let has_dispatcher = || {
-            let mut threads = ThreadDirectory::open(self.vm, self.flags).ok()?;
-            threads.refresh(self.vm).ok()?;
-            let names = Vec::from_iter(threads.listed().map(|id| threads.name(self.vm, id)));
-            let is_found = names.contains(&Some("Signal Dispatcher".into()));
-            (is_found || !names.contains(&None)).then_some(is_found)
-        };
         let is_caught = self
             .process
             .proc
             .status()
             .is_ok_and(|status| status.sigcgt >> (Signal::SIGQUIT as u32 - 1) & 1 != 0);
-        is_caught
-            && has_dispatcher()
-                .unwrap_or_else(|| self.process.age().is_some_and(|age| age > ATTACH_TIMEOUT / 2))
+        is_caught && has_thread(self.process, self.vm, self.flags, "Signal Dispatcher")
     }
 }
 

@@ -34,8 +34,11 @@ struct MethodStats {
     entries: u64,
     returns: u64,
     time_ns: i64,
+    /// The values that were read. Each costs about as much as a call.
+    reads: u64,
     /// These sums decay exponentially.
     recent_calls: f64,
+    recent_reads: f64,
     recent_time_ns: f64,
     /// This is `None` until the method has been called.
     priority: Option<Priority>,
@@ -98,6 +101,11 @@ impl HookBudget {
         }
     }
 
+    /// The call must have been counted.
+    pub fn count_reads(&mut self, method: u32, reads: u8) {
+        self.methods[method as usize].reads += u64::from(reads);
+    }
+
     #[cold]
     fn add(&mut self, method: u32, is_named: bool) {
         self.methods.resize(self.methods.len().max(method as usize + 1), MethodStats::default());
@@ -125,8 +133,9 @@ impl HookBudget {
             let open_ns = stats.entries.saturating_sub(stats.returns) as f64 * elapsed_ns;
             stats.recent_time_ns = stats.recent_time_ns * decay + (stats.time_ns as f64 + open_ns).max(0.0);
             stats.recent_calls = stats.recent_calls * decay + stats.entries as f64;
-            let cost_ns = stats.entries as f64 * self.call_cost_ns;
-            (stats.entries, stats.returns, stats.time_ns) = (0, 0, 0);
+            stats.recent_reads = stats.recent_reads * decay + stats.reads as f64;
+            let cost_ns = (stats.entries + stats.reads) as f64 * self.call_cost_ns;
+            (stats.entries, stats.returns, stats.time_ns, stats.reads) = (0, 0, 0, 0);
             all_ns += cost_ns;
             match stats.priority {
                 Some(Priority::Named) => named_ns += cost_ns,
@@ -177,13 +186,14 @@ impl HookBudget {
     }
 
     fn cores_of(&self, stats: &MethodStats) -> f64 {
-        stats.recent_calls * self.call_cost_ns / self.recent_ns.max(1.0)
+        (stats.recent_calls + stats.recent_reads) * self.call_cost_ns / self.recent_ns.max(1.0)
     }
 
     fn shed(&mut self, mut excess: f64) -> Vec<u32> {
         // The rate of calls, divided by their mean length.
         let rank = |stats: &MethodStats| {
-            stats.recent_calls * stats.recent_calls / stats.recent_time_ns.max(stats.recent_calls).max(1.0)
+            (stats.recent_calls + stats.recent_reads) * stats.recent_calls
+                / stats.recent_time_ns.max(stats.recent_calls).max(1.0)
         };
         let mut candidates = Vec::from_iter(self.with_priority(Priority::Optional));
         candidates.sort_by(|(_, one), (_, other)| rank(other).total_cmp(&rank(one)));

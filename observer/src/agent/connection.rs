@@ -69,7 +69,7 @@ impl Agent {
             true => Timebase::tsc(),
             false => Timebase::Clock { offset_ns: process.clock_offset_ns() },
         };
-        let mut methods = MethodTable::new(process.pid, &settings.include);
+        let mut methods = MethodTable::new(process.pid, &settings.include, &settings.values);
         methods.lists_the_unseen = !settings.is_implied;
         let reader = Reader::new(memory, methods, timebase);
         let keeps_archive = description.is_none() && settings.may_select_jdk() && vm.requires_class_archive();
@@ -150,8 +150,8 @@ impl Agent {
         if let Some(description) = self.description.take_if(|_| methods.is_ready) {
             methods.warn(false);
             notice::say(format_args!(
-                "{description}: instrumented {} in {:.2}s; native methods, and calls already under way, are not seen",
-                methods.changes(),
+                "{description}: {} in {:.2}s; native methods, and calls already under way, are not seen",
+                methods.summary(),
                 self.began.elapsed().as_secs_f64()
             ));
         } else if self.is_attached && methods.is_ready && self.warned.elapsed() >= WARNINGS_EVERY {
@@ -258,9 +258,10 @@ impl Agent {
             Some(Err(error)) if !self.process.is_exiting() => notice::warn(format_args!(
                 "pid {pid} has not said that it has restored its classes: {error:#}; it will restore them when it runs again"
             )),
-            _ => {
-                notice::say(format_args!("instrumented {changes} in pid {pid}; native methods are not seen"))
-            }
+            _ => notice::say(format_args!(
+                "{} in pid {pid}; native methods are not seen",
+                self.reader.methods.summary()
+            )),
         }
         if let SafepointStats { count: count @ 1.., total_ns, longest_ns } = self.safepoints {
             notice::say(format_args!(

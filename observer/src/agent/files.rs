@@ -13,9 +13,9 @@ use nix::sys::statvfs::FsFlags;
 
 use crate::target::{Library, Process, TargetDirectory, TemporaryFile, User};
 
-const AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
+pub const AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
 /// The name contains a digest of the agent's source. With `.so` it is the library's soname.
-const NAME: &str = env!("JVMSCOPE_AGENT_NAME");
+pub const NAME: &str = env!("JVMSCOPE_AGENT_NAME");
 /// In a container with a read-only root, `/dev` is often the only writable place that is not mounted noexec.
 const DIRECTORIES: [&str; 5] = ["/tmp", "/dev/shm", "/var/tmp", "/run", "/dev"];
 
@@ -133,8 +133,8 @@ mod tests {
             sections.dynamic(endian, data).unwrap().unwrap().0.iter().all(|entry| entry.d_tag(endian) != 1)
         );
         // POSIX of 2001, and two that glibc and musl have always had.
-        let known = "__errno_location syscall abort bcmp calloc clock_gettime close connect free malloc memcmp memcpy memmove \
-            memset mmap munmap poll realloc recvmsg send socket strlen usleep";
+        let known = "__errno_location syscall abort bcmp calloc clock_gettime close connect fcntl free malloc memcmp memcpy memmove \
+            memset mmap munmap poll realloc recvmsg send socket socketpair strlen usleep";
         let symbols = sections.symbols(endian, data, SHT_DYNSYM).unwrap();
         for symbol in symbols.iter().skip(1).filter(|symbol| symbol.is_undefined(endian)) {
             let name = str::from_utf8(symbols.symbol_name(endian, symbol).unwrap()).unwrap();

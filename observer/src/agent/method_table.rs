@@ -5,11 +5,12 @@ use std::rc::Rc;
 
 use observer_agent::record::Note;
 use observer_agent::rewrite::SkipReason;
-use observer_events::event::{Method, Pid, decode_name};
+use observer_events::event::{Method, Pid, decode_name, java_type};
 use observer_events::notice;
 use observer_events::stream::Patterns;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::choices::Choices;
 use super::suggest;
 
 /// The limit on all the names that are kept, with an allowance for each name's overhead.
@@ -26,6 +27,7 @@ pub struct InvalidRecord;
 #[derive(Default)]
 pub struct CurrentClass {
     class: Option<Rc<str>>,
+    loader: Option<Rc<str>>,
     hooked: Hooked,
 }
 
@@ -33,6 +35,12 @@ pub struct CurrentClass {
 struct Hooked {
     methods: usize,
     intrinsics: usize,
+}
+
+struct Entry {
+    method: Rc<Method>,
+    loader: Rc<str>,
+    is_called: bool,
 }
 
 /// An `--include` that has selected no method yet.
@@ -52,8 +60,13 @@ pub struct MethodTable {
     pub lists_the_unseen: bool,
     pub failure: Option<Rc<str>>,
     /// The index is the agent's method id.
-    methods: Vec<Option<Rc<Method>>>,
+    methods: Vec<Option<Entry>>,
+    /// For each class, the loader that had it first, and that version's methods until another loader has it too.
+    loaders: FxHashMap<Rc<str>, (Rc<str>, Option<Vec<u32>>)>,
     changed: FxHashMap<Rc<str>, Hooked>,
+    /// The classes whose dormant hooks are on.
+    switched_on: FxHashMap<Rc<str>, Hooked>,
+    pub choices: Choices,
     /// The flag says whether the name has been reported.
     skipped: BTreeMap<SkipReason, BTreeMap<String, bool>>,
     /// The unhooked methods that have not been reported yet.
@@ -73,6 +86,11 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{ending}")
 }
 
+fn totals(classes: &FxHashMap<Rc<str>, Hooked>) -> String {
+    let methods = classes.values().map(|hooked| hooked.methods).sum();
+    format!("{} of {}", counted(methods, "method"), counted(classes.len(), "class"))
+}
+
 /// Lists the first few names for a message. The caller logs all of them.
 pub fn first_of(names: &[&str]) -> String {
     let shown = names[..names.len().min(NAMES_SHOWN)].join(", ").replace('\n', "\\n");
@@ -82,7 +100,7 @@ pub fn first_of(names: &[&str]) -> String {
     }
 }
 
-fn explain(reason: SkipReason) -> &'static str {
+pub fn explain(reason: SkipReason) -> &'static str {
     match reason {
         SkipReason::Native => "native methods have no bytecode",
         SkipReason::Exempt => "the JVM depends on them as they are",
@@ -108,7 +126,7 @@ fn explain(reason: SkipReason) -> &'static str {
 }
 
 impl MethodTable {
-    pub fn new(pid: Pid, include: &[String]) -> Self {
+    pub fn new(pid: Pid, include: &[String], values: &[String]) -> Self {
         let unmatched = BTreeSet::from_iter(include).into_iter().map(|text| Unmatched {
             text: text.clone(),
             patterns: Patterns::new([text]),
@@ -123,7 +141,10 @@ impl MethodTable {
             lists_the_unseen: true,
             failure: None,
             methods: Vec::new(),
+            loaders: FxHashMap::default(),
             changed: FxHashMap::default(),
+            switched_on: FxHashMap::default(),
+            choices: Choices::new(values),
             skipped: BTreeMap::new(),
             reported_intrinsics: 0,
             unmatched: unmatched.collect(),
@@ -134,7 +155,43 @@ impl MethodTable {
 
     #[inline]
     pub fn method(&self, number: u32) -> Option<&Rc<Method>> {
-        self.methods.get(number as usize)?.as_ref()
+        Some(&self.methods.get(number as usize)?.as_ref()?.method)
+    }
+
+    /// From here on the method keeps its name.
+    #[inline]
+    pub fn called(&mut self, number: u32) -> Option<&Rc<Method>> {
+        let entry = self.methods.get_mut(number as usize)?.as_mut()?;
+        entry.is_called = true;
+        Some(&entry.method)
+    }
+
+    /// Methods name their loader once two loaders have their class. One that has been called by then goes without.
+    fn add_method(&mut self, number: u32, names: [Rc<str>; 3], aliases: Vec<String>, loader: Rc<str>) {
+        let (first, unlabelled) =
+            self.loaders.entry(names[0].clone()).or_insert_with(|| (loader.clone(), Some(Vec::new())));
+        for earlier in unlabelled.take_if(|_| *first != loader).unwrap_or_default() {
+            if let Some(Some(Entry { method, loader, is_called: false })) =
+                self.methods.get_mut(earlier as usize)
+            {
+                *method =
+                    Method::with_details(method.names(), Some(loader.clone()), method.aliases.clone(), true);
+            }
+        }
+        self.methods.resize_with(self.methods.len().max(number as usize + 1), || None);
+        let entry = &mut self.methods[number as usize];
+        let label = match (&*entry, unlabelled) {
+            (Some(known), _) => known.method.loader.clone(),
+            (None, Some(unlabelled)) => {
+                unlabelled.push(number);
+                None
+            }
+            (None, None) => Some(loader.clone()),
+        };
+        let method = Method::with_details(names, label, aliases, true);
+        self.choices.add(&method);
+        *entry =
+            Some(Entry { method, loader, is_called: entry.as_ref().is_some_and(|known| known.is_called) });
     }
 
     /// Applies a note. It is invalid if it is out of order or exceeds the limit on names.
@@ -146,25 +203,27 @@ impl MethodTable {
     ) -> Result<(), InvalidRecord> {
         let mut names = text.split(|byte| *byte == 0).map(|name| decode_name(name, Some(name.len())));
         let (name, signature) = (names.next().ok_or(InvalidRecord)?, names.next().unwrap_or_default());
+        let aliases = Vec::from_iter(names.filter(|alias| !alias.is_empty()).map(|alias| alias.to_string()));
         match note {
             Note::Ready => self.is_ready = true,
             Note::Failed => self.failure = Some(name),
             Note::Class => {
                 self.note_unselected(&name, None);
-                *current_class = CurrentClass { class: Some(name), hooked: Hooked::default() };
+                *current_class = CurrentClass { class: Some(name), ..CurrentClass::default() };
             }
+            Note::Loader => current_class.loader = Some(java_type(&name).into()),
             Note::NotSelected => {
                 self.note_unselected(current_class.class.as_ref().ok_or(InvalidRecord)?, Some(&name))
             }
             Note::Hooked { method, is_intrinsic } => {
-                let class = self.select(current_class, &name, text.len())?;
+                let loader = current_class.loader.clone().unwrap_or_else(|| "bootstrap".into());
+                let class = self.select(current_class, &aliases, &name, text.len() + loader.len())?;
                 current_class.hooked.methods += 1;
                 current_class.hooked.intrinsics += usize::from(is_intrinsic);
-                self.methods.resize(self.methods.len().max(method as usize + 1), None);
-                self.methods[method as usize] = Some(Method::new([class, name, signature], true));
+                self.add_method(method, [class, name, signature], aliases, loader);
             }
             Note::Skipped(reason) => {
-                let class = self.select(current_class, &name, text.len())?;
+                let class = self.select(current_class, &aliases, &name, text.len())?;
                 if name.is_empty() {
                     self.unmatched.retain(|pattern| !pattern.patterns.reaches(class.as_bytes()));
                 }
@@ -175,10 +234,11 @@ impl MethodTable {
                     self.changed.remove(&class);
                 }
             }
-            Note::Changed => {
-                let class = self.select(current_class, "", 0)?;
+            Note::Changed | Note::SwitchedOn => {
+                let class = self.select(current_class, &[], "", 0)?;
+                let classes = if note == Note::Changed { &mut self.changed } else { &mut self.switched_on };
                 // Later versions of the class may have fewer hooks.
-                let most = self.changed.entry(class).or_default();
+                let most = classes.entry(class).or_default();
                 *most =
                     if current_class.hooked.methods >= most.methods { current_class.hooked } else { *most };
             }
@@ -190,12 +250,15 @@ impl MethodTable {
     fn select(
         &mut self,
         current_class: &CurrentClass,
+        aliases: &[String],
         method: &str,
         bytes: usize,
     ) -> Result<Rc<str>, InvalidRecord> {
         let class = current_class.class.clone().ok_or(InvalidRecord)?;
         self.bytes += bytes + class.len() + BYTES_PER_NAME;
-        self.unmatched.retain(|pattern| !pattern.patterns.matches(class.as_bytes(), Some(method.as_bytes())));
+        self.unmatched.retain(|pattern| {
+            !pattern.patterns.matches_as(class.as_bytes(), aliases, Some(method.as_bytes()))
+        });
         if self.unmatched.is_empty() {
             self.candidates = FxHashSet::default();
         }
@@ -230,8 +293,20 @@ impl MethodTable {
 
     /// Classes of one name count once.
     pub fn changes(&self) -> String {
-        let methods = self.changed.values().map(|hooked| hooked.methods).sum();
-        format!("{} of {}", counted(methods, "method"), counted(self.changed.len(), "class"))
+        totals(&self.changed)
+    }
+
+    /// Says what has been done to trace the selected methods.
+    pub fn summary(&self) -> String {
+        match (self.changed.is_empty(), self.switched_on.is_empty()) {
+            (_, true) => format!("instrumented {}", self.changes()),
+            (true, false) => format!("switched on the hooks of {}", totals(&self.switched_on)),
+            (false, false) => format!(
+                "switched on the hooks of {}, and instrumented {}",
+                totals(&self.switched_on),
+                self.changes()
+            ),
+        }
     }
 
     /// This is for a run that ends before the agent has seen every loaded class, any of which might have matched.
@@ -242,6 +317,7 @@ impl MethodTable {
     /// Warns about what is missing from the trace, except for what has been reported already.
     pub fn warn(&mut self, is_last: bool) {
         let pid = self.pid;
+        self.choices.report(pid);
         for (reason, names) in &mut self.skipped {
             let unreported = names
                 .iter_mut()
@@ -287,7 +363,7 @@ impl MethodTable {
             let suggestions = suggest::suggestions(&pattern.text, self.candidates.iter().map(String::as_str));
             let hint = match suggestions.join(" or ").replace('\n', "\\n") {
                 _ if pattern.matches_a_name => {
-                    "; what it matches is abstract or excluded, so name the classes that have the code".into()
+                    "; what it matches is abstract or excluded, and a `+` after the class takes in its subtypes".into()
                 }
                 suggestions if suggestions.is_empty() => suggestions,
                 suggestions => format!("; did you mean {suggestions}?"),

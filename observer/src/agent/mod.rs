@@ -2,6 +2,7 @@
 
 mod attach;
 mod budget;
+mod choices;
 mod connection;
 mod debugger;
 mod files;
@@ -12,14 +13,17 @@ mod method_table;
 mod reader;
 mod reply;
 mod settings;
+mod standby;
 mod suggest;
 mod timebase;
 
 pub use self::attach::load_into;
 pub use self::connection::Agent;
-pub use self::files::{AgentFiles, Connection};
+pub use self::files::{AGENT, AgentFiles, Connection};
 pub use self::memory::Pools;
 pub use self::meter::HookMeter;
+pub use self::method_table::{counted, explain, first_of};
 pub use self::reader::Call;
 pub use self::settings::AgentSettings;
+pub use self::suggest::suggestions;
 pub use self::timebase::hook_cost_ns;

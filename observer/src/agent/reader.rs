@@ -4,11 +4,14 @@
 use std::cmp::Reverse;
 use std::collections::binary_heap::PeekMut;
 use std::collections::{BinaryHeap, VecDeque};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use observer_agent::pool::BLOCK_RECORDS;
 use observer_agent::record::{MAX_NOTE_BYTES, Record, Step, TIME_BITS};
+use observer_agent::value;
+use observer_events::event::captured::Captured;
 use observer_events::notice;
 use observer_events::stream::Gap;
 
@@ -49,6 +52,7 @@ struct ThreadCursor {
     /// The thread's next call, and the events that it lost before that call.
     next: Option<Call>,
     gap: Option<Gap>,
+    captured: Option<Rc<Captured>>,
     /// The next call's raw timestamp. It may lie beyond the last poll, so each poll converts it again.
     next_time: u64,
 }
@@ -150,7 +154,13 @@ impl ThreadCursor {
     ) -> Result<(), InvalidRecord> {
         let no_gap = Gap { events: 0, frames_closed: 0, frames_opened: 0 };
         match record {
-            Record::Call { .. } => return Err(InvalidRecord),
+            Record::Call { .. } => {
+                self.captured = None;
+                return Err(InvalidRecord);
+            }
+            Record::Values { bytes, is_first, is_last } => {
+                self.add_values(bytes.into(), is_first, is_last, shared)?
+            }
             Record::TimeHigh(time_high) => self.time_high = time_high,
             Record::Mounted(id) => self.mounted = id,
             Record::Lost(events) => self.gap = Some(Gap { events, ..no_gap }),
@@ -176,6 +186,37 @@ impl ThreadCursor {
                 shared.unfinished_bytes -= text.len();
                 methods.apply(note, &text, &mut self.current_class)?
             }
+        }
+        Ok(())
+    }
+
+    /// A thread never writes a note between the pieces of its values, so the two share a buffer.
+    fn add_values(
+        &mut self,
+        bytes: usize,
+        is_first: bool,
+        is_last: bool,
+        shared: &mut SharedState,
+    ) -> Result<(), InvalidRecord> {
+        let words = self.words.get(self.position..self.position + bytes.div_ceil(8)).ok_or(InvalidRecord)?;
+        self.position += words.len();
+        let piece = &bytemuck::cast_slice::<u64, u8>(words)[..bytes];
+        if is_first {
+            shared.unfinished_bytes -= std::mem::take(&mut self.text).len();
+        }
+        if self.text.len() + bytes > value::MAX_BYTES
+            || shared.unfinished_bytes >= MAX_UNFINISHED_BYTES
+            || !is_first && self.text.is_empty()
+        {
+            shared.unfinished_bytes -= std::mem::take(&mut self.text).len();
+            return Err(InvalidRecord);
+        }
+        self.text.reserve_exact(bytes);
+        self.text.extend(piece);
+        shared.unfinished_bytes += bytes;
+        if is_last {
+            shared.unfinished_bytes -= self.text.len();
+            self.captured = Some(Rc::new(Captured(std::mem::take(&mut self.text).into())));
         }
         Ok(())
     }
@@ -253,15 +294,18 @@ impl Reader {
         self.cursors[self.queue.peek()?.0.1].next
     }
 
-    /// Pops the earliest call, with the events that its thread lost before it.
+    /// Pops the earliest call, with the events that its thread lost before it, and its values.
     #[inline]
-    pub fn pop_if(&mut self, wanted: impl FnOnce(&Call) -> bool) -> Option<(Call, Option<Gap>)> {
+    pub fn pop_if(
+        &mut self,
+        wanted: impl FnOnce(&Call) -> bool,
+    ) -> Option<(Call, Option<Gap>, Option<Rc<Captured>>)> {
         let mut first = self.queue.peek_mut()?;
         let cursor = &mut self.cursors[first.0.1];
         if !wanted(cursor.next.as_ref()?) {
             return None;
         }
-        let popped = (cursor.next?, cursor.gap.take());
+        let popped = (cursor.next?, cursor.gap.take(), cursor.captured.take());
         match cursor.advance(&mut self.shared, &mut self.methods) {
             Some(time_ns) => first.0.0 = time_ns,
             None => drop(PeekMut::pop(first)),
@@ -347,7 +391,7 @@ mod tests {
 
     fn reader(blocks: usize) -> (Reader, Arc<Memory>) {
         let memory = Arc::new(Memory::new(blocks).unwrap().0);
-        let methods = MethodTable::new(Pid(1), &["*".into()]);
+        let methods = MethodTable::new(Pid(1), &["*".into()], &[]);
         (Reader::new(memory.clone(), methods, Timebase::Clock { offset_ns: 0 }), memory)
     }
 
@@ -371,7 +415,7 @@ mod tests {
         assert!(memory.pool().take(0).is_none());
         reader.poll(10);
         let calls = Vec::from_iter(
-            std::iter::from_fn(|| reader.pop_if(|_| true)).map(|(call, _)| (call.time_ns, call.tid)),
+            std::iter::from_fn(|| reader.pop_if(|_| true)).map(|(call, ..)| (call.time_ns, call.tid)),
         );
         assert_eq!(calls, [(1, 7), (2, 8), (4, 7), (5, 7), (6, 8), (9, 7)]);
         assert!(memory.pool().take(2).is_some());

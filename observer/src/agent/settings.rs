@@ -15,9 +15,11 @@ pub struct AgentSettings {
     pub(super) config: AgentConfig,
     pub(super) include: Vec<String>,
     pub(super) is_implied: bool,
+    pub(super) values: Vec<String>,
     exclude: Vec<String>,
     included: Patterns,
-    roots: Patterns,
+    /// The roots, and the methods of a script's probes.
+    named: Patterns,
     /// The overhead budget, as a share of one core.
     pub(super) share: Option<f64>,
     pub pools: Arc<Pools>,
@@ -36,9 +38,10 @@ impl AgentSettings {
             },
             include: filter.include.clone(),
             is_implied: filter.is_implied,
+            values: filter.values.clone(),
             exclude: filter.exclude.clone(),
             included: Patterns::new(&filter.include),
-            roots: Patterns::new(&filter.roots),
+            named: Patterns::new(filter.roots.iter().chain(&filter.probed)),
             share,
             pools: Arc::default(),
         };
@@ -53,14 +56,22 @@ impl AgentSettings {
         let encoded = |patterns: &[String]| {
             Vec::from_iter(patterns.iter().map(|pattern| simd_cesu8::mutf8::encode(pattern).into_owned()))
         };
-        AgentConfig { keeps_archive, method_data_offset, ..self.config }
-            .encode(&encoded(&self.include), &encoded(&self.exclude))
+        AgentConfig { keeps_archive, method_data_offset, ..self.config }.encode(
+            &encoded(&self.include),
+            &encoded(&self.exclude),
+            &encoded(&self.values),
+        )
     }
 
     /// Whether the user asked for this very method, so that it stays hooked whatever it costs.
     pub fn names(&self, method: &Method) -> bool {
-        let (class, name) = (method.class.as_bytes(), method.name.as_bytes());
-        self.included.names(class, name) || self.roots.matches(class, Some(name))
+        let mut classes = method.aliases.iter().map(String::as_str).chain([&*method.class]);
+        classes.any(|class| self.included.names(class.as_bytes(), method.name.as_bytes()))
+            || method.matches(&self.named)
+    }
+
+    pub fn samples_stacks(&self) -> bool {
+        self.config.samples_stacks
     }
 
     pub(super) fn may_select_jdk(&self) -> bool {

@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anyhow::{anyhow, ensure};
 use clap::Args;
+use observer_agent::capture::{self, Captures};
 use observer_events::event::stack::Stack;
 use observer_events::stream::Filter;
 use tracing_subscriber::filter::Targets;
@@ -134,20 +136,26 @@ pub struct Select {
     pub events: Vec<String>,
     #[command(flatten)]
     pub patterns: Patterns,
+    /// Capture these methods' arguments and results, or paths: 'com.acme.Api::get=arg1.user.name,result'
+    #[arg(long, value_name = "METHODS[=PATH,...]")]
+    pub values: Vec<String>,
     /// Add the Java stack to each event
     #[arg(long)]
-    stack: bool,
+    pub stack: bool,
     /// The most frames of a stack, up to 2048; implies --stack [default: 256]
     #[arg(long, value_name = "FRAMES", value_parser = clap::value_parser!(u16).range(1..=i64::from(Stack::MAX_DEPTH)))]
-    stack_depth: Option<u16>,
+    pub stack_depth: Option<u16>,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
 pub struct Patterns {
-    /// Only events of these methods and classes: com.acme.*, com/acme/Db::query
+    /// Only events of these methods and classes: com.acme.*, com/acme/Db::query, java.util.List+
     #[arg(long, value_name = "PATTERN")]
     pub include: Vec<String>,
+    /// A script's probes name the methods to instrument.
+    #[arg(skip)]
+    pub are_in_script: bool,
     /// Leave out these, even if included
     #[arg(long, value_name = "PATTERN")]
     pub exclude: Vec<String>,
@@ -198,8 +206,30 @@ impl Target {
 }
 
 impl Select {
+    /// Checks `--values`, and adds its methods to `--include`.
+    pub fn include_values(&mut self, target: &Target) -> anyhow::Result<()> {
+        if !self.values.is_empty() {
+            ensure!(
+                target.replay.is_none(),
+                "a replay shows the values that were recorded, so leave out --values; --include selects among them"
+            );
+            ensure!(
+                target.instrument,
+                "--values needs --instrument, since only the agent can read a call's values"
+            );
+        }
+        for (count, request) in (1..).zip(&self.values) {
+            Captures::new(&self.values[..count])
+                .map_err(|why| anyhow!("cannot use --values '{request}': {why}"))?;
+            self.patterns.include.push(String::from_utf8_lossy(capture::split(request.as_bytes()).0).into());
+        }
+        Ok(())
+    }
+
     pub fn filter(&self) -> Filter {
-        self.patterns.filter()
+        let mut filter = self.patterns.filter();
+        filter.values.clone_from(&self.values);
+        filter
     }
 
     /// The depth of each stack, or 0 for no stacks.

@@ -23,6 +23,7 @@ use super::trace::{Source, Trace};
 #[command(after_help = "Examples:
   sudo jvmscope calls -p 4242 --instrument --include 'com.acme.*' --slower-than 200ms --cpu-over 50ms
   sudo jvmscope calls -p 4242 --instrument --include 'com.acme.*' --root '*.Db.query'
+  sudo jvmscope calls -p 4242 --instrument --include 'com.acme.*' --values 'com.acme.Db::query'
   jvmscope calls --replay run.jvms --aggregate --fold-cycles")]
 pub struct CallsArgs {
     /// Print only the trees that took longer than this, or passed --cpu-over
@@ -51,12 +52,19 @@ pub struct Shape {
     /// Merge each direct or indirect recursion into one node
     #[arg(long)]
     pub fold_cycles: bool,
+    /// In text, fold a call's shorter callees into one row; 0 shows all [default: 1% of the tree]
+    #[arg(long, value_name = "TIME", value_parser = args::duration)]
+    min: Option<Duration>,
     /// Prune the lightest nodes past this many [default: 16384; 262144 when merged]
     #[arg(long, value_name = "NODES", value_parser = clap::value_parser!(u32).range(16..=Request::MOST_NODES as i64))]
     max_nodes: Option<u32>,
 }
 
 impl Shape {
+    pub fn min_ns(&self) -> Option<u64> {
+        self.min.map(|min| min.as_nanos().try_into().unwrap_or(u64::MAX))
+    }
+
     pub fn max_nodes(&self) -> Option<usize> {
         self.max_nodes.map(|nodes| nodes as usize)
     }
@@ -81,6 +89,7 @@ pub fn prepare(args: CallsArgs, catalog: &Catalog) -> Result<Job<'_>> {
         !aggregate || select.frames() == 0,
         "--stack does not go with --aggregate, as each tree has its own"
     );
+    select.include_values(&target)?;
     output.start_log();
     let Groups { names, requirement } = Groups::choose(catalog, &select.events, &DEFAULT_WITH_WAITS)?;
     for unused in
@@ -113,7 +122,13 @@ pub fn prepare(args: CallsArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let mut printer = Printer::new(
         Builder::new(probes, options),
         Thresholds { elapsed: slower_than, cpu: cpu_over },
-        Style { json: output.json, fold_cycles: shape.fold_cycles, path: shape.path, ..Style::default() },
+        Style {
+            json: output.json,
+            fold_cycles: shape.fold_cycles,
+            path: shape.path,
+            min_ns: shape.min_ns(),
+            ..Style::default()
+        },
         aggregate.then(|| Aggregate::new(shape.max_nodes().unwrap_or(Aggregate::DEFAULT_NODES))),
     );
     if !target.instrument && target.replay.is_none() {

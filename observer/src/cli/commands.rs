@@ -7,6 +7,7 @@ use clap::{Parser, Subcommand};
 use super::args::{Run, Script};
 use super::calls::CallsArgs;
 use super::doctor::DoctorArgs;
+use super::instrument::InstrumentArgs;
 use super::profile::ProfileArgs;
 use super::ps::PsArgs;
 use super::record::RecordArgs;
@@ -69,6 +70,8 @@ pub enum Command {
     Profile(Box<ProfileArgs>),
     /// Summarize a recording as text or a page, or export it for pprof, Perfetto or a flame graph
     Report(Box<ReportArgs>),
+    /// Put dormant hooks in a jar, so that --instrument need not redefine its classes
+    Instrument(InstrumentArgs),
     /// List the host's JVMs, and which events each can give
     #[command(after_help = "Examples:\n  sudo jvmscope ps\n  sudo jvmscope ps -p 4242 --json")]
     Ps(PsArgs),

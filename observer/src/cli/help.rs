@@ -10,7 +10,9 @@ use clap_complete::Shell;
 use super::commands::Cli;
 
 /// The first help leaves these options out, so that it fits a screen. The man page has them.
-const RARE: [&str; 13] = [
+const RARE: [&str; 15] = [
+    "values",
+    "check",
     "globals",
     "list_names",
     "list_variables",
@@ -26,9 +28,9 @@ const RARE: [&str; 13] = [
     "verbose",
 ];
 /// A script has other ways to do what these do.
-const NOT_FOR_SCRIPTS: [&str; 4] = ["events", "stack", "stack_depth", "json"];
+const NOT_FOR_SCRIPTS: [&str; 4] = ["events", "stack", "values", "json"];
 /// `top` and `serve` refuse these, each with a reason.
-const NOT_FOR_WATCHING: [&str; 5] = ["replay", "instrument", "events", "stack", "stack_depth"];
+const NOT_FOR_WATCHING: [&str; 6] = ["replay", "instrument", "values", "events", "stack", "stack_depth"];
 
 fn hide(command: Command, ids: &[&str]) -> Command {
     command.mut_args(|arg| if ids.contains(&arg.get_id().as_str()) { arg.hide(true) } else { arg })
@@ -36,7 +38,7 @@ fn hide(command: Command, ids: &[&str]) -> Command {
 
 fn whole() -> Command {
     Cli::command()
-        .mut_subcommand("profile", |profile| hide(profile, &["instrument", "max_nodes"]))
+        .mut_subcommand("profile", |profile| hide(profile, &["instrument", "max_nodes", "min"]))
         .mut_subcommand("tool", |tool| hide(tool, &NOT_FOR_SCRIPTS))
         .mut_subcommand("top", |top| hide(top, &NOT_FOR_WATCHING))
         .mut_subcommand("serve", |serve| hide(hide(serve, &NOT_FOR_WATCHING), &["file", "json"]))

@@ -9,6 +9,7 @@ mod doctor;
 mod file_name;
 mod groups;
 mod help;
+mod instrument;
 mod job;
 mod list;
 mod presentation;
@@ -28,8 +29,9 @@ mod watch;
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::FromArgMatches;
+use observer_agent::capture::Captures;
 use observer_events::event::Sink;
 use observer_events::output::{JsonSink, TextSink};
 use observer_events::probe::{Catalog, Plan};
@@ -76,6 +78,7 @@ fn prepare(catalog: &Catalog) -> Result<Job<'_>> {
         (Some(Command::Record(args)), ..) => return record::prepare(*args, catalog),
         (Some(Command::Profile(args)), ..) => return profile::prepare(*args, catalog),
         (Some(Command::Report(args)), ..) => return report::prepare(*args, catalog),
+        (Some(Command::Instrument(args)), ..) => return instrument::prepare(args),
         (Some(Command::Threads(args)), ..) => return Ok(threads::job(args)),
         (Some(Command::Ps(args)), ..) => return Ok(ps::job(args, catalog)),
         (Some(Command::Doctor(args)), ..) => return Ok(doctor::job(args, catalog)),
@@ -121,13 +124,30 @@ fn plan_script<'a>(
     run: Run,
     kind: budget::Kind,
 ) -> Result<Job<'a>> {
-    let Run { settings, target, select, output } = run;
+    let Run { settings, mut target, mut select, output } = run;
     ensure!(select.events.is_empty(), "--events does not go with a script, whose probes are its selection");
     ensure!(!output.json, "--json does not go with a script, which formats its own output");
-    ensure!(select.frames() == 0, "--stack does not go with a script; call print_jstack() or jstack() in it");
+    ensure!(!select.stack, "--stack does not go with a script; call print_jstack() or jstack() in it");
     let mut plan = Plan::default();
+    plan.script_stack_depth = select.stack_depth;
     let sink = scripting::compile(script, &settings, &mut plan)?;
     plan.accepts_profile = matches!(kind, budget::Kind::Tool);
+    select.include_values(&target)?;
+    if !plan.methods.is_empty() && target.replay.is_none() {
+        let what =
+            if plan.accepts_profile { "this tool hooks methods" } else { "`java` probes hook methods" };
+        ensure!(target.instrument, "{what} through the agent, which changes the JVM; add --instrument");
+        Captures::new(select.values.iter().chain(&plan.values))
+            .map_err(|why| anyhow!("the script reads too many values: {why}"))?;
+        (plan.samples_call_stacks, select.patterns.are_in_script) = (plan.accepts_profile, true);
+        if target.pids.is_empty()
+            && target.command_line.is_none()
+            && target.words_to_launch.is_empty()
+            && !target.all
+        {
+            target.pids.clone_from(&plan.pids);
+        }
+    }
     let overhead = target.max_overhead;
     let (duration, source) = (target.duration(), Source::choose(target, &select.patterns, &output, false)?);
     Ok(Job::run(move || {
@@ -144,7 +164,8 @@ fn plan_script<'a>(
     }))
 }
 
-fn plan_stream(catalog: &Catalog, Run { settings, target, select, output }: Run) -> Result<Job<'_>> {
+fn plan_stream(catalog: &Catalog, Run { settings, target, mut select, output }: Run) -> Result<Job<'_>> {
+    select.include_values(&target)?;
     ensure!(settings.globals.is_empty() && settings.defines.is_empty(), "-G and -D need a script");
     Groups::choose(catalog, &select.events, &groups::DEFAULT)?;
     let (duration, source) =

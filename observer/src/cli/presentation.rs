@@ -99,6 +99,7 @@ impl Presentation {
             source_path: self.source_path.clone(),
             path: self.shape.path,
             fold_cycles: self.shape.fold_cycles,
+            min_ns: self.shape.min_ns(),
             max_nodes: self.shape.max_nodes(),
             ..Request::new(output)
         })

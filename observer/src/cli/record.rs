@@ -33,7 +33,8 @@ fn max_size(text: &str) -> Result<u64, String> {
 }
 
 pub fn prepare(args: RecordArgs, catalog: &Catalog) -> Result<Job<'_>> {
-    let RecordArgs { max_size, run: args::TimedRun { no_cpu, target, select, output } } = args;
+    let RecordArgs { max_size, run: args::TimedRun { no_cpu, target, mut select, output } } = args;
+    select.include_values(&target)?;
     ensure!(output.is_named(), "record needs a file to write, as in -o run.jvms");
     ensure!(!output.json, "a recording is not JSON; for that, run `jvmscope --replay FILE --json` on it");
     ensure!(max_size.is_none() || output.file().is_some(), "--max-size needs -o to name a regular file");
@@ -52,6 +53,7 @@ pub fn prepare(args: RecordArgs, catalog: &Catalog) -> Result<Job<'_>> {
         }
         let mut patterns = trace.recording().map_or(Vec::new(), |source| source.selection().patterns.clone());
         patterns.extend(select.patterns.spelt());
+        patterns.extend(select.values.iter().map(|request| ("--values".into(), request.clone())));
         let selection = Selection {
             groups: if named.is_empty() {
                 Vec::new()

@@ -9,11 +9,12 @@ macro_rules! embed {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../tapsets/tools/", $name, ".stp")))),*] };
 }
 
-const TOOLS: [(&str, &str); 13] = embed![
+const TOOLS: [(&str, &str); 14] = embed![
     "gc",
     "safepoints",
     "locks",
     "io",
+    "sql",
     "allocs",
     "methods",
     "classes",

@@ -50,7 +50,7 @@ impl Source {
             "--instrument changes a JVM, so it needs one to be named, with -c or -p"
         );
         ensure!(
-            !instruments || !patterns.include.is_empty(),
+            !instruments || !patterns.include.is_empty() || patterns.are_in_script,
             "--instrument needs --include to say which methods to rewrite, as in --include 'com.acme.*'"
         );
         if let Some(path) = &target.replay {
@@ -155,6 +155,9 @@ impl Trace {
         let filtered = filter.has_patterns();
         let outcome = match source {
             Source::Live { target, ring_bytes, links, mut instruments, overhead } => {
+                filter.include.extend_from_slice(&plan.methods);
+                filter.values.extend_from_slice(&plan.values);
+                filter.probed.clone_from(&plan.methods);
                 if !instruments && needs_agent(&target, &plan, catalog) {
                     notice::say(
                         "this JDK has no USDT probes, so methods are traced through the agent, which does not see native methods, lambdas' generated classes, compiled intrinsics or a few methods that the JVM depends on",

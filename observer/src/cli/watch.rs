@@ -36,8 +36,8 @@ impl Watch {
     pub fn plan(args: WatchArgs, options: fleet::Options, catalog: &Catalog) -> Result<Self> {
         let WatchArgs { target, select, output } = args;
         ensure!(
-            select.events.is_empty() && select.frames() == 0,
-            "top and serve choose their own events, with no stacks; leave out --events and --stack"
+            select.events.is_empty() && select.frames() == 0 && select.values.is_empty(),
+            "top and serve choose their own events, with no stacks; leave out --events, --stack and --values"
         );
         ensure!(
             target.replay.is_none(),

@@ -32,6 +32,7 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Wri
         request;
     let (timer, timing, launches) = (plan.timer(), plan.timing, settings.launches);
     let measures_cpu = timing == Timing::WithCpu;
+    let samples_stacks = plan.samples_call_stacks;
     let polling = Polling::new(&plan, purpose);
 
     let mut pipeline = EventPipeline::new(&mut plan, catalog, filter, sink);
@@ -44,7 +45,17 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Wri
     settings.reads_blockers = probes.iter().any(|probe| probe.reads_blockers);
     let probes: Rc<[Probe]> = probes.into();
     let agent = instruments
-        .then(|| AgentSource::new(&probes, &pipeline, launches, ring_bytes, budget.share, measures_cpu))
+        .then(|| {
+            AgentSource::new(
+                &probes,
+                &pipeline,
+                launches,
+                ring_bytes,
+                budget.share,
+                measures_cpu,
+                samples_stacks,
+            )
+        })
         .transpose()?;
     let records = RingSource::new(probes.clone(), measures_cpu && !instruments);
 

@@ -100,6 +100,16 @@ impl Process {
         )
     }
 
+    /// This needs the right to trace the process.
+    pub fn copy_descriptor(&self, descriptor: u32) -> io::Result<OwnedFd> {
+        // SAFETY: the call takes no pointer.
+        let copy = nix::errno::Errno::result(unsafe {
+            libc::syscall(libc::SYS_pidfd_getfd, self.pidfd.as_raw_fd(), descriptor, 0)
+        })?;
+        // SAFETY: the call has just made this descriptor.
+        Ok(unsafe { OwnedFd::from_raw_fd(copy as i32) })
+    }
+
     pub fn signal(&self, signal: Signal) -> io::Result<()> {
         let no_info = std::ptr::null::<libc::siginfo_t>();
         // SAFETY: the only pointer is null, which the call allows.

@@ -1,5 +1,6 @@
 //! Lowers calls. Each is resolved here, so none is dispatched by name later.
 
+use observer_agent::capture::{Path, Root};
 use observer_events::event::stack::Stack;
 use observer_events::probe::Read;
 
@@ -9,9 +10,9 @@ use crate::compile::builtin::{self, Builtin, Layout};
 use crate::compile::captures::StaticValue;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::format::{Conversion, Notation, Segment, Size};
-use crate::program::{LibraryFunction, Op, StackForm};
+use crate::program::{JavaQuery, LibraryFunction, Op, StackForm};
 use crate::source::Span;
-use crate::syntax::ast::{Expr, ExprKind, Name, Type};
+use crate::syntax::ast::{Expr, ExprKind, Literal, Name, Type};
 
 impl<'a> Lowering<'a, '_, '_> {
     pub(super) fn invoke(&mut self, routine: usize, arguments: &'a [Expr], span: Span) -> Result<()> {
@@ -70,6 +71,9 @@ impl<'a> Lowering<'a, '_, '_> {
                 ops.into_iter().flatten().for_each(|op| self.emit(op, span));
                 Ok(())
             }
+            Builtin::Library(LibraryFunction::Java(
+                query @ (JavaQuery::Value | JavaQuery::Long | JavaQuery::Identity),
+            )) => self.java_value(query, &arguments[0], span),
             Builtin::Library(function) => {
                 // All CPUs have the same clock here, so the one that `cpu_clock_ns` names does not matter.
                 let is_clock = matches!(function, LibraryFunction::Clock { .. });
@@ -82,6 +86,32 @@ impl<'a> Lowering<'a, '_, '_> {
         }
     }
 
+    fn java_value(&mut self, query: JavaQuery, path: &Expr, span: Span) -> Result<()> {
+        let ExprKind::Literal(Literal::String(text)) = &path.kind else {
+            return Err(Diagnostic::new(
+                path.span,
+                "a path must be a string literal, since the agent reads it before the handler runs",
+            ));
+        };
+        let text = format!(
+            "{}{}",
+            String::from_utf8_lossy(text).trim(),
+            if query == JavaQuery::Identity { "@" } else { "" }
+        );
+        let parsed = Path::parse(text.as_bytes())
+            .and_then(|path| if text.contains(',') { Err("give one path") } else { Ok(path) });
+        if matches!(parsed.map_err(|why| Diagnostic::new(path.span, why))?.root, Root::Result | Root::Thrown)
+            && self.captures.is_java_entry()
+        {
+            return Err(Diagnostic::new(path.span, "a call has no result as it begins")
+                .help("add `.return` to the probe point"));
+        }
+        self.captures.capture_value(&text, self.shared.plan);
+        self.literal_argument(text.as_bytes(), span);
+        self.emit(Op::Library(LibraryFunction::Java(query)), span);
+        Ok(())
+    }
+
     fn stack(
         &mut self,
         form: StackForm,
@@ -90,9 +120,14 @@ impl<'a> Lowering<'a, '_, '_> {
         to_output: bool,
         span: Span,
     ) -> Result<()> {
-        const DEFAULT_DEPTH: i64 = 32;
+        // Libraries put dozens of frames between an event and the application's own code.
+        let default_depth = if form == StackForm::Java {
+            self.shared.plan.script_stack_depth.unwrap_or(64).into()
+        } else {
+            32
+        };
         let depth = match arguments.first().map(|depth| self.captures.known(depth)) {
-            None => DEFAULT_DEPTH,
+            None => default_depth,
             Some(Some(StaticValue::Constant(depth))) => depth,
             Some(_) => Stack::MAX_DEPTH.into(),
         };
@@ -101,7 +136,7 @@ impl<'a> Lowering<'a, '_, '_> {
             self.emit(Op::Open, span);
         }
         arguments.iter().try_for_each(|argument| self.value(argument))?;
-        for default in [DEFAULT_DEPTH, full.into(), full.into()].into_iter().skip(arguments.len()) {
+        for default in [default_depth, full.into(), full.into()].into_iter().skip(arguments.len()) {
             self.emit(Op::Push(default), span);
         }
         self.emit(Op::Library(LibraryFunction::Stack(form)), span);

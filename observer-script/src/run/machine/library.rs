@@ -30,6 +30,7 @@ impl Machine<'_> {
             LibraryFunction::Text(function) => self.text_function(function)?,
             LibraryFunction::Stack(form) => self.stack(form)?,
             LibraryFunction::Call(query) => self.call_query(query)?,
+            LibraryFunction::Java(query) => self.java_query(query)?,
             LibraryFunction::IsUnhooked => {
                 let [signature, name, class] = [(); 3].map(|()| self.pop_message().into());
                 let is_unhooked = self.state.unhooked.has(&[class, name, signature]);
@@ -133,7 +134,7 @@ impl Machine<'_> {
         self.appended(added)
     }
 
-    fn pop_message(&mut self) -> String {
+    pub(super) fn pop_message(&mut self) -> String {
         let text = self.state.texts.top();
         let message = String::from_utf8_lossy(text.strip_suffix(b"\n").unwrap_or(text)).into_owned();
         self.state.texts.pop(1);

@@ -1,6 +1,7 @@
 //! One run of one handler. A print that fails prints nothing.
 
 mod elements;
+mod java;
 mod library;
 mod text;
 
@@ -10,6 +11,7 @@ use observer_report::calltree::{Call, Style, Unhooked};
 use rustc_hash::FxHashSet;
 
 use self::elements::Iteration;
+pub use self::java::JavaCall;
 use self::library::LastMatch;
 use super::array::Array;
 use super::budget::{self, Budget, Memory};
@@ -113,6 +115,8 @@ pub struct Context<'a> {
     pub stack: Option<&'a observer_events::event::stack::Stack>,
     /// The call that a method return completes, and the style for printing its tree.
     pub call: Option<(&'a Call<'a>, &'a Style)>,
+    /// This is set for a method's entry or return.
+    pub java: Option<&'a JavaCall<'a>>,
     /// The number of shown frames around the event.
     pub depth: u32,
     /// The values of `@entry`.

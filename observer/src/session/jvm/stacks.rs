@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use observer_agent::rewrite::dormant;
 use observer_agent::rewrite::hooks::CLASS_PREFIX;
 use observer_ebpf::record::Header;
 use observer_ebpf::walk::{Layout, RawFrame};
@@ -110,7 +111,7 @@ impl Stacks {
 pub fn without_agent_frames(mut stack: Rc<Stack>, depth: u16) -> Rc<Stack> {
     let Stack { frames, end } = Rc::make_mut(&mut stack);
     frames.retain(
-        |frame| !matches!(frame, StackElement::Java { frame, .. } if frame.class.starts_with(CLASS_PREFIX)),
+        |frame| !matches!(frame, StackElement::Java { frame, .. } if frame.class.starts_with(CLASS_PREFIX) || dormant::is_switch(frame.class.as_bytes())),
     );
     if frames.len() > depth.into() {
         frames.truncate(depth.into());

@@ -202,10 +202,12 @@ impl LiveThread {
         self.call_stack = stack.map(|stack| without_agent_frames(stack, depth));
     }
 
-    pub fn take_call_stack(&mut self) -> Rc<Stack> {
-        self.call_stack.take().unwrap_or_else(|| {
+    /// Where stacks are sampled, most calls have none.
+    pub fn take_call_stack(&mut self, is_sampled: bool) -> Option<Rc<Stack>> {
+        let lost = || {
             Rc::new(Stack { frames: Vec::new(), end: StackEnd::Broken("the ring buffer was full".into()) })
-        })
+        };
+        self.call_stack.take().or_else(|| (!is_sampled).then(lost))
     }
 
     /// From here on, events belong to the virtual thread `id`, or to this thread itself if `id` is 0.

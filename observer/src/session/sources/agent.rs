@@ -48,6 +48,7 @@ impl AgentSource {
         ring_bytes: u32,
         share: Option<f64>,
         follows_mounts: bool,
+        samples_stacks: bool,
     ) -> Result<Self> {
         let method_probes = [Role::MethodEntry, Role::MethodReturn].map(|role| {
             let probe = probes.iter().find(|probe| pipeline.role(probe.id) == role)?;
@@ -65,6 +66,7 @@ impl AgentSource {
             entry_stacks,
             return_stacks,
             follows_mounts,
+            samples_stacks,
             ..AgentConfig::default()
         };
         Ok(Self {
@@ -267,7 +269,7 @@ impl Batch<'_> {
         };
         let mut count = 0;
         while count < limit
-            && let Some((call, gap)) = reader.pop_if(is_same_thread)
+            && let Some((call, gap, captured)) = reader.pop_if(is_same_thread)
         {
             count += 1;
             let time = clock.advance(call.time_ns, &jvm.pauses);
@@ -281,14 +283,22 @@ impl Batch<'_> {
                 pipeline.gap(&mut thread.state, &mut Spans::default(), time, gap);
             }
             let Some(probe) = self.method_probes[usize::from(call.step != Step::Entry)] else { continue };
-            let Some(method) = reader.methods.method(call.method) else {
+            if let Some(captured) = captured.as_ref().filter(|captured| captured.has_unknown_field()) {
+                reader.methods.choices.check(jvm.process.pid, captured);
+            }
+            let Some(method) = reader.methods.called(call.method) else {
                 reader.dropped += 1;
                 continue;
             };
             if let Some(load) = load {
                 load.count(call.method, call.step, call.time_ns, || self.settings.names(method));
+                if let Some(captured) = &captured {
+                    load.count_reads(call.method, captured.reads());
+                }
             }
-            thread.state.stack = probe.has_stack.then(|| thread.take_call_stack());
+            thread.state.stack =
+                if probe.has_stack { thread.take_call_stack(self.settings.samples_stacks()) } else { None };
+            thread.state.captured = captured;
             let hit = ProbeHit { probe: probe.id, time, cpu: thread.cpu, stack_pointer: 0 };
             let state = &mut thread.state;
             match call.step {
@@ -305,7 +315,7 @@ impl Batch<'_> {
     /// virtual thread's.
     fn read_mount(&mut self, tid: u32, registry: &mut Registry, pipeline: &mut EventPipeline) -> usize {
         let Some(jvm) = registry.jvms.get(&self.instance) else { return self.drop_call() };
-        let Some((switch, gap)) = self.agent.reader.pop_if(|_| true) else { return self.drop_call() };
+        let Some((switch, gap, _)) = self.agent.reader.pop_if(|_| true) else { return self.drop_call() };
         let time = registry.clock.advance(switch.time_ns, &jvm.pauses);
         let [before, after] =
             if switch.step == Step::Mount { [0, switch.mounted] } else { [switch.mounted, 0] };

@@ -1,0 +1,113 @@
+//! Writes the small classes that hooks call.
+
+use alloc::vec::Vec;
+
+use super::Result;
+use super::bytes::Write;
+use super::class_file::{MAGIC, access};
+use super::constant_pool::{ConstantPool, FIELD_REF, METHOD_REF, PoolAdditions};
+use super::opcode::GETSTATIC;
+
+/// These limits are enough for every method of those classes.
+const MAX_STACK: u16 = 8;
+const MAX_LOCALS: u16 = 6;
+
+/// A name and a descriptor.
+pub type Member<'a> = [&'a [u8]; 2];
+
+#[derive(Default)]
+pub struct Code<'a> {
+    pub bytes: &'a [u8],
+    /// The offset of the one jump target, where the stack is empty and the locals are the parameters. It is under 64.
+    pub target: Option<u8>,
+    /// The descriptors of annotations that have no elements.
+    pub annotations: &'a [&'a [u8]],
+}
+
+/// A count, and that many fields or methods.
+#[derive(Default)]
+struct Members(u16, Vec<u8>);
+
+pub struct Assembler<'a> {
+    pub pool: PoolAdditions<'a>,
+    fields: Members,
+    methods: Members,
+}
+
+impl<'a> Assembler<'a> {
+    pub fn new(empty: &'a ConstantPool<'a>) -> Self {
+        Self { pool: PoolAdditions::to(empty), fields: Members::default(), methods: Members::default() }
+    }
+
+    /// Returns an instruction that gets a static field or calls a method.
+    pub fn instruction(
+        &mut self,
+        opcode: u8,
+        class: &[u8],
+        [name, descriptor]: Member<'_>,
+    ) -> Result<[u8; 3]> {
+        let tag = if opcode == GETSTATIC { FIELD_REF } else { METHOD_REF };
+        let [high, low] = self.pool.member(tag, class, name, descriptor)?.to_be_bytes();
+        Ok([opcode, high, low])
+    }
+
+    /// Adds a static field or method.
+    pub fn add(&mut self, flags: u16, [name, descriptor]: Member<'_>, code: &Code<'_>) -> Result<()> {
+        let (pool, mut attributes) = (&mut self.pool, Vec::new());
+        if !code.annotations.is_empty() {
+            let mut annotations = Vec::new();
+            annotations.checked_u16(code.annotations.len())?;
+            for annotation in code.annotations {
+                annotations.u16(pool.text(annotation)?);
+                annotations.u16(0); // num_element_value_pairs
+            }
+            attributes.push((pool.text(b"RuntimeVisibleAnnotations")?, annotations));
+        }
+        if !code.bytes.is_empty() {
+            let mut attribute = Vec::new();
+            attribute.u16(MAX_STACK);
+            attribute.u16(MAX_LOCALS);
+            attribute.length_prefixed(code.bytes);
+            attribute.u16(0); // exception_table_length
+            attribute.u16(code.target.is_some().into()); // attributes_count
+            // The type of a `same_frame` is its offset.
+            if let Some(same_frame) = code.target {
+                attribute.u16(pool.text(b"StackMapTable")?);
+                attribute.length_prefixed(&[0, 1, same_frame]);
+            }
+            attributes.push((pool.text(b"Code")?, attribute));
+        }
+        let Members(count, out) =
+            if descriptor.starts_with(b"(") { &mut self.methods } else { &mut self.fields };
+        *count += 1;
+        out.u16(flags | access::STATIC);
+        out.u16(pool.text(name)?);
+        out.u16(pool.text(descriptor)?);
+        out.checked_u16(attributes.len())?;
+        for (name, attribute) in attributes {
+            out.u16(name);
+            out.length_prefixed(&attribute);
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, name: &[u8], flags: u16, major_version: u16) -> Result<Vec<u8>> {
+        let (this, parent) = (self.pool.class(name)?, self.pool.class(b"java/lang/Object")?);
+        let mut class = Vec::from(MAGIC);
+        class.u16(0); // minor_version
+        class.u16(major_version);
+        self.pool.write(&mut class)?;
+        let interfaces_count = 0;
+        for word in
+            [flags | access::FINAL | access::SUPER | access::SYNTHETIC, this, parent, interfaces_count]
+        {
+            class.u16(word);
+        }
+        for Members(count, bytes) in [self.fields, self.methods] {
+            class.u16(count);
+            class.extend(bytes);
+        }
+        class.u16(0); // attributes_count
+        Ok(class)
+    }
+}

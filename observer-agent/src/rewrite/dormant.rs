@@ -1,0 +1,146 @@
+//! The hooks that `jvmscope instrument` puts in a jar. They call a class in their own package, so that no module, bundle
+//! or class loader needs to know of them. That *switch* class is equivalent to:
+//!
+//! ```java
+//! final class $Jvmscope$0123 {
+//!     static volatile int[] ids;
+//!     static Class<?> virtualThreads;
+//!     static void at(int point, int index) { if (ids != null) report(null, point, index, ids); }
+//!     static void thrown(Object thrown, int point, int index) { if (ids != null) report(thrown, point, index, ids); }
+//!     static void report(Object thrown, int point, int index, int[] ids) {
+//!         if (ids != null && ids[index] != 0) record(thrown, point, ids[index], mounted());
+//!     }
+//!     static long mounted() {
+//!         return virtualThreads != null && virtualThreads.isInstance(Thread.currentThread())
+//!             ? Thread.currentThread().getId() : 0;
+//!     }
+//!     static native void record(Object thrown, int point, int method, long mounted);
+//! }
+//! ```
+//!
+//! The agent binds `record` and sets the fields. It learns of a class's hooks from [`Marker`]s in the constant pool.
+//! Jars outlive releases, so all of this, and the meaning of each point, is a released format.
+
+use alloc::format;
+use alloc::vec::Vec;
+use core::ffi::CStr;
+
+use super::assembler::{Assembler, Code, Member};
+use super::bytes::Reader;
+use super::constant_pool::ConstantPool;
+use super::hooks::{CURRENT_THREAD, THREAD};
+use super::opcode::*;
+use super::{Result, SkipReason, access};
+
+/// The class file version of Java 5, which needs no stack maps and runs wherever the jar did.
+const VERSION: u16 = 49;
+/// A package with more hooked methods gets a further switch class.
+pub const MAX_METHODS: u16 = 1 << 12;
+pub const SWITCH_PREFIX: &[u8] = b"$Jvmscope$";
+pub const IDS: [&CStr; 2] = [c"ids", c"[I"];
+pub const VIRTUAL_THREADS: [&CStr; 2] = [c"virtualThreads", c"Ljava/lang/Class;"];
+pub const RECORD: [&CStr; 2] = [c"record", c"(Ljava/lang/Object;IIJ)V"];
+pub const AT: Member<'_> = [b"at", b"(II)V"];
+pub const THROWN: Member<'_> = [b"thrown", b"(Ljava/lang/Object;II)V"];
+
+fn split_package(class: &[u8]) -> (&[u8], &[u8]) {
+    let start = class.iter().rposition(|byte| *byte == b'/').map_or(0, |slash| slash + 1);
+    class.split_at_checked(start).unwrap_or_default()
+}
+
+pub fn is_switch(class: &[u8]) -> bool {
+    split_package(class).1.starts_with(SWITCH_PREFIX)
+}
+
+/// The name of the switch class with this `key` in the package of `class`.
+pub fn switch_name(class: &[u8], key: &[u8]) -> Vec<u8> {
+    [split_package(class).0, SWITCH_PREFIX, key].concat()
+}
+
+/// What `jvmscope instrument` did with a method.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// This is the method's position in the switch class's table.
+    Hooked(u16),
+    Skipped(SkipReason),
+    NotSelected,
+}
+
+/// A text constant that nothing refers to. A class with dormant hooks has one for each method that is not abstract.
+pub struct Marker<'a> {
+    pub key: &'a [u8],
+    pub state: State,
+    pub name: &'a [u8],
+    pub descriptor: &'a [u8],
+}
+
+impl<'a> Marker<'a> {
+    /// No name has a dot, so dots separate the parts.
+    const PREFIX: &'static [u8] = b"<jvmscope>.";
+
+    pub(super) fn text(&self) -> Vec<u8> {
+        let state = match self.state {
+            State::Hooked(index) => format!(".{index}."),
+            State::Skipped(reason) => format!(".!{}.", reason as u8),
+            State::NotSelected => "..".into(),
+        };
+        [Self::PREFIX, self.key, state.as_bytes(), self.name, b".", self.descriptor].concat()
+    }
+
+    fn parse(text: &'a [u8]) -> Option<Self> {
+        let mut parts = text.strip_prefix(Self::PREFIX)?.split(|byte| *byte == b'.');
+        let (key, state) = (parts.next()?, str::from_utf8(parts.next()?).ok()?);
+        let state = match state.strip_prefix('!') {
+            Some(reason) => State::Skipped(*SkipReason::ALL.get(reason.parse::<usize>().ok()?)?),
+            None if state.is_empty() => State::NotSelected,
+            None => State::Hooked(state.parse().ok().filter(|index| *index < MAX_METHODS)?),
+        };
+        Some(Self { key, state, name: parts.next()?, descriptor: parts.next()? })
+    }
+
+    pub(super) fn all_in(constants: &ConstantPool<'a>) -> Vec<Self> {
+        constants.texts().filter_map(Self::parse).collect()
+    }
+
+    /// `pool` is in class file format, count first.
+    pub fn all(pool: &'a [u8]) -> Vec<Self> {
+        ConstantPool::read(&mut Reader(pool)).map(|constants| Self::all_in(&constants)).unwrap_or_default()
+    }
+}
+
+/// Returns the class file of a switch class with this name.
+pub fn class(name: &[u8]) -> Result<Vec<u8>> {
+    let empty = ConstantPool::empty();
+    let mut class = Assembler::new(&empty);
+    let [ids, virtual_threads, record] =
+        [IDS, VIRTUAL_THREADS, RECORD].map(|member| member.map(CStr::to_bytes));
+    let (report, mounted): (Member<'_>, Member<'_>) =
+        ([b"report", b"(Ljava/lang/Object;II[I)V"], [b"mounted", b"()J"]);
+    let add = |class: &mut Assembler<'_>, method, parts: &[&[u8]]| {
+        class.add(0, method, &Code { bytes: &parts.concat(), ..Code::default() })
+    };
+    class.add(access::VOLATILE, ids, &Code::default())?;
+    class.add(0, virtual_threads, &Code::default())?;
+    class.add(access::NATIVE, record, &Code::default())?;
+
+    // Each jump below goes to its method's last return.
+    let (get_ids, call_report) =
+        (class.instruction(GETSTATIC, name, ids)?, class.instruction(INVOKESTATIC, name, report)?);
+    for (hook, arguments) in [(AT, [ACONST_NULL, ILOAD_0, ILOAD_1]), (THROWN, [ALOAD_0, ILOAD_1, ILOAD_2])] {
+        add(&mut class, hook, &[&get_ids, &[IFNULL, 0, 12], &arguments, &get_ids, &call_report, &[RETURN]])?;
+    }
+    let calls =
+        [class.instruction(INVOKESTATIC, name, mounted)?, class.instruction(INVOKESTATIC, name, record)?];
+    let id: &[u8] = &[ALOAD_3, ILOAD_2, IALOAD];
+    let checks = [&[ALOAD_3, IFNULL, 0, 20], id, &[IFEQ, 0, 14]].concat();
+    add(&mut class, report, &[&checks, &[ALOAD_0, ILOAD_1], id, calls.as_flattened(), &[RETURN]])?;
+
+    let get_class = class.instruction(GETSTATIC, name, virtual_threads)?;
+    let current = class.instruction(INVOKESTATIC, THREAD, CURRENT_THREAD)?;
+    let is_instance =
+        class.instruction(INVOKEVIRTUAL, b"java/lang/Class", [b"isInstance", b"(Ljava/lang/Object;)Z"])?;
+    let get_id = class.instruction(INVOKEVIRTUAL, THREAD, [b"getId", b"()J"])?;
+    let checks = [get_class, [IFNULL, 0, 22], get_class, current, is_instance, [IFEQ, 0, 10]];
+    add(&mut class, mounted, &[checks.as_flattened(), &current, &get_id, &[LRETURN, LCONST_0, LRETURN]])?;
+    class.finish(name, 0, VERSION)
+}
