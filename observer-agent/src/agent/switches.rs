@@ -47,6 +47,9 @@ impl Switches {
     pub fn switch_off(&self, jni: Jni) {
         for Switch { class, table, .. } in self.0.with(core::mem::take).into_values() {
             jni.set_static_object(class, dormant::IDS, None);
+            if let Some(off) = jni.static_method(class, dormant::OFF) {
+                jni.call_static_void(class, off, &[]);
+            }
             jni.delete_global_ref(table);
             jni.delete_global_ref(class);
         }
@@ -72,6 +75,7 @@ impl Instrumenter<'_> {
         let class = Jvm::load_class(jni, &key.1, loader)?;
         jni.set_static_object(class, dormant::VIRTUAL_THREADS, Jvm::virtual_thread_class())?;
         jni.register_native(class, dormant::RECORD, calls::record_throw as *const ()).then_some(())?;
+        jni.call_static_void(class, jni.static_method(class, dormant::ON)?, &[]);
         let table = jni.new_int_array(dormant::MAX_METHODS.into())?;
         switches.with(|switches| {
             if !self.session.is_stopped() && !switches.contains_key(key) {

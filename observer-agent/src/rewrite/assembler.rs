@@ -6,7 +6,7 @@ use super::Result;
 use super::bytes::Write;
 use super::class_file::{MAGIC, access};
 use super::constant_pool::{ConstantPool, FIELD_REF, METHOD_REF, PoolAdditions};
-use super::opcode::GETSTATIC;
+use super::opcode::{GETSTATIC, PUTSTATIC};
 
 /// These limits are enough for every method of those classes.
 const MAX_STACK: u16 = 8;
@@ -20,6 +20,8 @@ pub struct Code<'a> {
     pub bytes: &'a [u8],
     /// The offset of the one jump target, where the stack is empty and the locals are the parameters. It is under 64.
     pub target: Option<u8>,
+    /// The offset of a handler for anything that is thrown before it.
+    pub handler: Option<u16>,
     /// The descriptors of annotations that have no elements.
     pub annotations: &'a [&'a [u8]],
 }
@@ -39,14 +41,14 @@ impl<'a> Assembler<'a> {
         Self { pool: PoolAdditions::to(empty), fields: Members::default(), methods: Members::default() }
     }
 
-    /// Returns an instruction that gets a static field or calls a method.
+    /// Returns an instruction that accesses a static field or calls a method.
     pub fn instruction(
         &mut self,
         opcode: u8,
         class: &[u8],
         [name, descriptor]: Member<'_>,
     ) -> Result<[u8; 3]> {
-        let tag = if opcode == GETSTATIC { FIELD_REF } else { METHOD_REF };
+        let tag = if matches!(opcode, GETSTATIC | PUTSTATIC) { FIELD_REF } else { METHOD_REF };
         let [high, low] = self.pool.member(tag, class, name, descriptor)?.to_be_bytes();
         Ok([opcode, high, low])
     }
@@ -68,7 +70,10 @@ impl<'a> Assembler<'a> {
             attribute.u16(MAX_STACK);
             attribute.u16(MAX_LOCALS);
             attribute.length_prefixed(code.bytes);
-            attribute.u16(0); // exception_table_length
+            attribute.u16(code.handler.is_some().into()); // exception_table_length
+            for word in code.handler.into_iter().flat_map(|at| [0, at, at, 0]) {
+                attribute.u16(word);
+            }
             attribute.u16(code.target.is_some().into()); // attributes_count
             // The type of a `same_frame` is its offset.
             if let Some(same_frame) = code.target {

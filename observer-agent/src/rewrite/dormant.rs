@@ -3,10 +3,14 @@
 //!
 //! ```java
 //! final class $Jvmscope$0123 {
+//!     static final MethodHandle OFF = MethodHandles.constant(Object.class, Object.class);
+//!     static final MutableCallSite SITE = new MutableCallSite(OFF); // or null, if that throws
 //!     static volatile int[] ids;
 //!     static Class<?> virtualThreads;
-//!     static void at(int point, int index) { if (ids != null) report(null, point, index, ids); }
-//!     static void thrown(Object thrown, int point, int index) { if (ids != null) report(thrown, point, index, ids); }
+//!     static void on() { SITE.setTarget(MethodHandles.constant(Object.class, Object.class)); }
+//!     static void off() { SITE.setTarget(OFF); }
+//!     static void at(int point, int index) { if (SITE == null || SITE.getTarget() != OFF) report(null, point, index, ids); }
+//!     static void thrown(Object thrown, int point, int index) { /* likewise */ }
 //!     static void report(Object thrown, int point, int index, int[] ids) {
 //!         if (ids != null && ids[index] != 0) record(thrown, point, ids[index], mounted());
 //!     }
@@ -17,6 +21,9 @@
 //!     static native void record(Object thrown, int point, int method, long mounted);
 //! }
 //! ```
+//!
+//! The JIT compilers treat a call site's target as a constant, so a hook that is off compiles to nothing. Testing a
+//! plain field instead slows H2 by 8%, and a volatile one by 27%.
 //!
 //! The agent binds `record` and sets the fields. It learns of a class's hooks from [`Marker`]s in the constant pool.
 //! Jars outlive releases, so all of this, and the meaning of each point, is a released format.
@@ -40,6 +47,8 @@ pub const SWITCH_PREFIX: &[u8] = b"$Jvmscope$";
 pub const IDS: [&CStr; 2] = [c"ids", c"[I"];
 pub const VIRTUAL_THREADS: [&CStr; 2] = [c"virtualThreads", c"Ljava/lang/Class;"];
 pub const RECORD: [&CStr; 2] = [c"record", c"(Ljava/lang/Object;IIJ)V"];
+pub const ON: [&CStr; 2] = [c"on", c"()V"];
+pub const OFF: [&CStr; 2] = [c"off", c"()V"];
 pub const AT: Member<'_> = [b"at", b"(II)V"];
 pub const THROWN: Member<'_> = [b"thrown", b"(Ljava/lang/Object;II)V"];
 
@@ -108,6 +117,55 @@ impl<'a> Marker<'a> {
     }
 }
 
+/// Adds the call site and its methods. Returns the test with which a hook begins, less its last jump.
+fn add_call_site(class: &mut Assembler<'_>, name: &[u8]) -> Result<Vec<u8>> {
+    const SITE_CLASS: &[u8] = b"java/lang/invoke/MutableCallSite";
+    const TAKES_HANDLE: &[u8] = b"(Ljava/lang/invoke/MethodHandle;)V";
+    let fields: [Member<'_>; 2] =
+        [[b"OFF", b"Ljava/lang/invoke/MethodHandle;"], [b"SITE", b"Ljava/lang/invoke/MutableCallSite;"]];
+    for field in fields {
+        class.add(access::FINAL, field, &Code::default())?;
+    }
+    let [get_off, get_site] = fields.map(|field| class.instruction(GETSTATIC, name, field));
+    let [put_off, put_site] = fields.map(|field| class.instruction(PUTSTATIC, name, field));
+    let (get_off, get_site) = (get_off?, get_site?);
+    let constant: Member<'_> =
+        [b"constant", b"(Ljava/lang/Class;Ljava/lang/Object;)Ljava/lang/invoke/MethodHandle;"];
+    let new_handle = [
+        &[LDC_W][..],
+        &class.pool.class(b"java/lang/Object")?.to_be_bytes(),
+        &[DUP],
+        &class.instruction(INVOKESTATIC, b"java/lang/invoke/MethodHandles", constant)?,
+    ]
+    .concat();
+
+    // A class whose initializer fails is unusable for good, as it would be on Java 6 or at the end of a thread's stack.
+    let mut initializer = [
+        &new_handle[..],
+        &put_off?,
+        &[NEW],
+        &class.pool.class(SITE_CLASS)?.to_be_bytes(),
+        &[DUP],
+        &get_off,
+        &class.instruction(INVOKESPECIAL, SITE_CLASS, [b"<init>", TAKES_HANDLE])?,
+        &put_site?,
+        &[RETURN],
+    ]
+    .concat();
+    let handler = Some(initializer.len() as u16);
+    initializer.push(RETURN);
+    class.add(0, [b"<clinit>", b"()V"], &Code { bytes: &initializer, handler, ..Code::default() })?;
+
+    let set_target = class.instruction(INVOKEVIRTUAL, SITE_CLASS, [b"setTarget", TAKES_HANDLE])?;
+    for (method, target) in [(ON, &new_handle[..]), (OFF, &get_off)] {
+        let bytes = &[&get_site, target, &set_target, &[RETURN]].concat();
+        class.add(0, method.map(CStr::to_bytes), &Code { bytes, ..Code::default() })?;
+    }
+    let get_target =
+        class.instruction(INVOKEVIRTUAL, SITE_CLASS, [b"getTarget", b"()Ljava/lang/invoke/MethodHandle;"])?;
+    Ok([get_site, [IFNULL, 0, 15], get_site, get_target, get_off].concat())
+}
+
 /// Returns the class file of a switch class with this name.
 pub fn class(name: &[u8]) -> Result<Vec<u8>> {
     let empty = ConstantPool::empty();
@@ -123,11 +181,13 @@ pub fn class(name: &[u8]) -> Result<Vec<u8>> {
     class.add(0, virtual_threads, &Code::default())?;
     class.add(access::NATIVE, record, &Code::default())?;
 
+    let is_off = add_call_site(&mut class, name)?;
+
     // Each jump below goes to its method's last return.
     let (get_ids, call_report) =
         (class.instruction(GETSTATIC, name, ids)?, class.instruction(INVOKESTATIC, name, report)?);
     for (hook, arguments) in [(AT, [ACONST_NULL, ILOAD_0, ILOAD_1]), (THROWN, [ALOAD_0, ILOAD_1, ILOAD_2])] {
-        add(&mut class, hook, &[&get_ids, &[IFNULL, 0, 12], &arguments, &get_ids, &call_report, &[RETURN]])?;
+        add(&mut class, hook, &[&is_off, &[IF_ACMPEQ, 0, 12], &arguments, &get_ids, &call_report, &[RETURN]])?;
     }
     let calls =
         [class.instruction(INVOKESTATIC, name, mounted)?, class.instruction(INVOKESTATIC, name, record)?];

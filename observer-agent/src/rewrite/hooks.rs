@@ -125,7 +125,7 @@ pub fn class(name: &[u8]) -> Result<Vec<u8>> {
         let calls =
             [class.instruction(INVOKESTATIC, name, mounted)?, class.instruction(INVOKESTATIC, name, native)?];
         let bytes = &[arguments, &[I2C, IOR], calls.as_flattened(), &[RETURN]].concat();
-        class.add(access::PUBLIC, hook, &Code { bytes, annotations: &DONT_INLINE, target: None })?;
+        class.add(access::PUBLIC, hook, &Code { bytes, annotations: &DONT_INLINE, ..Code::default() })?;
     }
 
     let current = class.instruction(INVOKESTATIC, THREAD, CURRENT_THREAD)?;
@@ -142,7 +142,7 @@ pub fn class(name: &[u8]) -> Result<Vec<u8>> {
         &[LRETURN, LCONST_0, LRETURN],
     ]
     .concat();
-    class.add(0, mounted, &Code { bytes, target: Some(RETURN_ZERO_AT), annotations: &[] })?;
+    class.add(0, mounted, &Code { bytes, target: Some(RETURN_ZERO_AT), ..Code::default() })?;
 
     for descriptor in VALUE_DESCRIPTORS {
         class.add(
