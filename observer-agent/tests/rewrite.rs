@@ -25,7 +25,7 @@ fn sample() -> Vec<u8> {
 #[test]
 fn each_method_has_an_outcome() {
     let (_, outcomes) = rewrite(&sample()).unwrap();
-    assert_eq!(outcomes.iter().filter(|outcome| matches!(outcome, Outcome::Hooked { id: 7, .. })).count(), 5);
+    assert_eq!(outcomes.iter().filter(|outcome| matches!(outcome, Outcome::Hooked { id: 7, .. })).count(), 4);
     assert!(matches!(outcomes[..], [.., Outcome::Skipped(SkipReason::Native)]));
 }
 

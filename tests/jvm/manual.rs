@@ -5,10 +5,23 @@ use std::os::unix::fs::symlink;
 
 use rustix::process::Signal;
 
-use crate::harness::{Host, Jdk, Launch, Scratch, binary, repository, wait_until};
+use crate::harness::{Host, Jdk, Launch, Scratch, binary, fixture_classes, repository, wait_until};
 
-const COMMANDS: [&str; 12] =
-    ["", "list", "tool", "record", "calls", "threads", "profile", "report", "ps", "doctor", "top", "serve"];
+const COMMANDS: [&str; 13] = [
+    "",
+    "list",
+    "tool",
+    "record",
+    "calls",
+    "threads",
+    "profile",
+    "report",
+    "instrument",
+    "ps",
+    "doctor",
+    "top",
+    "serve",
+];
 
 fn help(command: &str) -> String {
     Jdk::jdk17().jvmscope(&format!("{command} --help")).run().succeeded().stdout
@@ -34,6 +47,8 @@ fn commands_in(text: &str) -> Vec<String> {
 fn run_all(commands: &[String]) {
     let (host, scratch) = (Host::new(), Scratch::new());
     symlink(repository("tests/fixtures"), scratch.join("src")).unwrap();
+    let mut jar = Jdk::jdk17().command("jar", "cf app.jar -C");
+    jar.arg(fixture_classes()).arg("com").current_dir(scratch.path()).run().succeeded();
     let jvm = host.enter(&Jdk::jdk17().java("-XX:+DTraceMethodProbes com.acme.web.Server")).start_ready();
     for command in commands {
         let words = command.replace("-p PID", "-p 4242").replace("4242", &jvm.host_pid().to_string());

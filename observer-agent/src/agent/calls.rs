@@ -9,12 +9,7 @@ use super::writer::RecordWriter;
 use crate::record::Step;
 use crate::rewrite::hooks::point;
 
-pub extern "C" fn record(jni: Jni, _class: Handle, point: i32, method: u32, mounted: u64) {
-    on_hook(jni, None, point as u16, method, mounted);
-}
-
-/// Dormant hooks come here from every point, with no exception.
-pub extern "C" fn record_throw(
+pub extern "C" fn record(
     jni: Jni,
     _class: Handle,
     thrown: Option<Handle>,

@@ -61,7 +61,7 @@ impl Instrumenter<'_> {
         selecting.map(|(position, _)| position).collect()
     }
 
-    /// Switches on the class's dormant hooks. Returns whether it needs no others.
+    /// Switches on the class's dormant hooks. Returns whether it needs no others, as is also so if it has no bytecode.
     fn has_dormant_hooks(&self, class: Handle, name: &[u8], aliases: &Aliases) -> bool {
         let jvmti = self.jvm.jvmti;
         let pool = (!is_jdk_class(name)).then(|| jvmti.constant_pool(class)).flatten().unwrap_or_default();
@@ -69,7 +69,8 @@ impl Instrumenter<'_> {
         let switch_on = || {
             self.switch_on(name, &self.describe_loader(jvmti.loader(class)), &markers, aliases).is_complete
         };
-        !markers.is_empty() && self.jni.with_local_frame(switch_on) == Some(true)
+        rewrite::lacks_bytecode(&pool)
+            || !markers.is_empty() && self.jni.with_local_frame(switch_on) == Some(true)
     }
 
     /// Adds the classes that are selected, and cannot be changed or need no change, to `loaded`. Returns the others,

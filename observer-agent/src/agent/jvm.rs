@@ -74,8 +74,7 @@ fn bind(jni: Jni) -> bool {
     let Some((_, class)) = UNBOUND.with(|unbound| unbound.filter(|(binder, _)| *binder == jni)) else {
         return true;
     };
-    let for_calls =
-        [(hooks::RECORD, calls::record as *const ()), (hooks::RECORD_THROW, calls::record_throw as _)];
+    let for_calls = [(hooks::RECORD, calls::record as *const ())];
     let for_values = hooks::VALUE_DESCRIPTORS
         .map(|descriptor| [hooks::VALUE, descriptor])
         .into_iter()

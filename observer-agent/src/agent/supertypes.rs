@@ -2,15 +2,18 @@
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::SeqCst;
 
 use super::classes::Instrumenter;
 use super::jni::Handle;
 use super::jvm::Jvm;
 use super::loaded::ClassName;
+use super::sys;
 use crate::hierarchy::{Aliases, Shape};
 use crate::rewrite::{Class, access};
 
 const MAX_ANCESTORS: usize = 1024;
+const MAX_INHERITANCE_WAIT_NS: u64 = 2_000_000_000;
 const LOCAL_REFS: usize = 256;
 
 impl Instrumenter<'_> {
@@ -52,18 +55,41 @@ impl Instrumenter<'_> {
             hierarchy.observe(&shape);
             hierarchy.needs_ancestors(&shape)
         });
-        // A class that is its own supertype is for the JVM to refuse.
-        if !needs_ancestors || loading.borrow().contains(&shape.name) {
-            return self.resolve(&shape, &[]);
-        }
         // What the class inherits is passed up first, for any supertype that has yet to load.
-        self.resolve(&shape, &[]);
+        let aliases = self.resolve(&shape, &[]);
+        let inherits = || {
+            self.session
+                .hierarchy
+                .with(|hierarchy| shape.supertypes.iter().any(|name| hierarchy.unresolved.contains(name)))
+        };
+        // A class that is its own supertype is for the JVM to refuse.
+        if !(needs_ancestors || inherits()) || loading.borrow().contains(&shape.name) {
+            return aliases;
+        }
         loading.borrow_mut().push(shape.name.clone());
         let ancestors = self.ancestors(|| {
             shape.supertypes.iter().filter_map(|name| Jvm::load_class(self.jni, name, loader)).collect()
         });
         loading.borrow_mut().pop();
-        self.resolve(&shape, &ancestors)
+        let aliases = self.resolve(&shape, &ancestors);
+        if inherits() {
+            self.await_inherited();
+        }
+        aliases
+    }
+
+    /// A supertype that had already loaded is hooked by the worker. The class waits for that, or its first calls would go unseen.
+    fn await_inherited(&self) {
+        let (session, deadline_ns) = (self.session, sys::monotonic_ns() + MAX_INHERITANCE_WAIT_NS);
+        if Jvm::is_up() && !self.thread.is_worker.get() {
+            let asked = session.inheritance_asked.fetch_add(1, SeqCst) + 1;
+            while session.inheritance_done.load(SeqCst) < asked
+                && !session.is_stopped()
+                && sys::monotonic_ns() < deadline_ns
+            {
+                sys::sleep_ms(2);
+            }
+        }
     }
 
     fn shape(&self, class: Handle, name: &[u8]) -> Shape {

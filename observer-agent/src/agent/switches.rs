@@ -74,7 +74,7 @@ impl Instrumenter<'_> {
         // This runs Java code, and initializes the class, so it must come before the lock.
         let class = Jvm::load_class(jni, &key.1, loader)?;
         jni.set_static_object(class, dormant::VIRTUAL_THREADS, Jvm::virtual_thread_class())?;
-        jni.register_native(class, dormant::RECORD, calls::record_throw as *const ()).then_some(())?;
+        jni.register_native(class, dormant::RECORD, calls::record as *const ()).then_some(())?;
         jni.call_static_void(class, jni.static_method(class, dormant::ON)?, &[]);
         let table = jni.new_int_array(dormant::MAX_METHODS.into())?;
         switches.with(|switches| {

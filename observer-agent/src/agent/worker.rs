@@ -4,6 +4,7 @@
 
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::batches::Batches;
@@ -80,7 +81,8 @@ impl<'a, 'b> Worker<'a, 'b> {
     pub fn await_work(&mut self) -> bool {
         while !self.socket.is_readable(IDLE_WAIT_MS) {
             self.queue_muted();
-            let has_inherited = self.session.hierarchy.with(|hierarchy| !hierarchy.unresolved.is_empty());
+            let has_inherited = self.session.hierarchy.with(|hierarchy| !hierarchy.unresolved.is_empty())
+                || self.session.inheritance_done.load(SeqCst) < self.session.inheritance_asked.load(SeqCst);
             if (!self.queue.is_empty() || self.has_muted_switches || has_inherited)
                 && !self.session.is_stopped()
             {
@@ -108,6 +110,7 @@ impl<'a, 'b> Worker<'a, 'b> {
             if core::mem::take(&mut self.has_muted_switches) {
                 self.session.switches.switch_off_muted(self.session, instrumenter.jni);
             }
+            let asked = self.session.inheritance_asked.load(SeqCst);
             self.queue.extend(instrumenter.select_inherited());
             if let Some(class_sampler) = &mut self.class_sampler {
                 if sys::monotonic_ns() >= class_sampler.next_sample_ns {
@@ -123,6 +126,9 @@ impl<'a, 'b> Worker<'a, 'b> {
                 self.class_sampler.as_ref().is_some_and(|class_sampler| !class_sampler.has_had_wave);
             if !is_waiting && !self.queue.is_empty() && self.batches.pacer.is_ready(sys::monotonic_ns()) {
                 self.retransform_batch(instrumenter, stacks);
+            }
+            if self.queue.is_empty() {
+                self.session.inheritance_done.store(asked, SeqCst);
             }
             let is_sampled = |name: &ClassName| self.session.class_is(name, |state| state.was_sampled);
             if !self.is_ready && !is_waiting && self.queue.iter().all(is_sampled) {

@@ -20,6 +20,7 @@ pub struct Code<'a> {
     pub bytes: &'a [u8],
     /// The offset of the one jump target, where the stack is empty and the locals are the parameters. It is under 64.
     pub target: Option<u8>,
+    pub more_locals: u16,
     /// The offset of a handler for anything that is thrown before it.
     pub handler: Option<u16>,
     /// The descriptors of annotations that have no elements.
@@ -68,7 +69,7 @@ impl<'a> Assembler<'a> {
         if !code.bytes.is_empty() {
             let mut attribute = Vec::new();
             attribute.u16(MAX_STACK);
-            attribute.u16(MAX_LOCALS);
+            attribute.u16(MAX_LOCALS + code.more_locals);
             attribute.length_prefixed(code.bytes);
             attribute.u16(code.handler.is_some().into()); // exception_table_length
             for word in code.handler.into_iter().flat_map(|at| [0, at, at, 0]) {

@@ -49,9 +49,8 @@ struct Handler {
 #[derive(Default)]
 struct Output {
     code: Vec<u8>,
-    /// The constants of the two methods that record a call.
+    /// The constant of the method that records a call.
     at_hook: u16,
-    thrown_hook: u16,
     id: u32,
     /// The id is an index into a switch class's table, and fits one operand.
     is_dormant: bool,
@@ -88,6 +87,7 @@ impl Output {
     }
 
     fn hook(&mut self, point: u16) -> usize {
+        self.code.push(opcode::ACONST_NULL);
         self.call(self.at_hook, point)
     }
 
@@ -141,7 +141,7 @@ impl Output {
                 self.exits.push(call);
                 self.access_result_local(opcode::ILOAD, result);
             } else if around == Some(point::DELEGATES_TO_UNHOOKED) {
-                let call = self.code.len() + (4 - usize::from(self.is_dormant)) * CALL_BYTES;
+                let call = self.code.len() + 1 + (4 - usize::from(self.is_dormant)) * CALL_BYTES;
                 self.hook(point::DELEGATES_TO_UNHOOKED | (call as u16 & point::OFFSET_MASK) << point::BITS);
             } else if let Some(point) = around {
                 self.hook(point);
@@ -205,7 +205,7 @@ impl Epilogue {
         self.last.push(Handler { covers, at, catches: CATCH_ANY });
         out.access_result_local(opcode::ISTORE, Some(thrown));
         out.access_result_local(opcode::ILOAD, Some(thrown));
-        let call = out.call(out.thrown_hook, out.throw_point);
+        let call = out.call(out.at_hook, out.throw_point);
         out.access_result_local(opcode::ILOAD, Some(thrown));
         out.code.push(opcode::ATHROW);
         let kept = Some((thrown, VerificationType::Object(self.throwable)));
@@ -269,13 +269,12 @@ pub fn hook(
         .transpose()?
         .map(|Delegation { at, class }| (at, (context.delegation_hook)(class)));
 
-    let (class, hooks, is_dormant) = match context.target {
-        Target::Agent(class) => (class, [hooks::AT, hooks::THROWN], false),
-        Target::Switch { class, .. } => (class, [dormant::AT, dormant::THROWN], true),
+    let (class, [name, hook_descriptor], is_dormant) = match context.target {
+        Target::Agent(class) => (class, hooks::AT, false),
+        Target::Switch { class, .. } => (class, dormant::AT, true),
     };
-    let [at_hook, thrown_hook] =
-        hooks.map(|[name, descriptor]| pool.member(METHOD_REF, class, name, descriptor));
-    let (at_hook, thrown_hook, result) = (at_hook?, thrown_hook?, descriptor.result.map(ValueType::of));
+    let at_hook = pool.member(METHOD_REF, class, name, hook_descriptor)?;
+    let result = descriptor.result.map(ValueType::of);
     let (values, throw_point) = match wanted {
         Some(wanted) => (
             ValueHooks::new(wanted, method, &descriptor, max_locals, class, pool)?,
@@ -285,7 +284,6 @@ pub fn hook(
     };
     let [mut first_pass, mut out] = [(); 2].map(|()| Output {
         at_hook,
-        thrown_hook,
         id,
         is_dormant,
         throw_point,

@@ -135,6 +135,11 @@ impl<'a> PoolAdditions<'a> {
         self.add_indexes(CLASS, &[name])
     }
 
+    pub fn string(&mut self, text: &[u8]) -> Result<u16> {
+        let text = self.text(text)?;
+        self.add_indexes(STRING, &[text])
+    }
+
     /// `tag` is [`FIELD_REF`] or [`METHOD_REF`].
     pub fn member(&mut self, tag: u8, class: &[u8], name: &[u8], descriptor: &[u8]) -> Result<u16> {
         let (class, name, descriptor) = (self.class(class)?, self.text(name)?, self.text(descriptor)?);

@@ -4,13 +4,14 @@
 //! ```java
 //! final class $Jvmscope$0123 {
 //!     static final MethodHandle OFF = MethodHandles.constant(Object.class, Object.class);
-//!     static final MutableCallSite SITE = new MutableCallSite(OFF); // or null, if that throws
+//!     static final MutableCallSite SITE = new MutableCallSite(OFF); // or null, if that is not safe
 //!     static volatile int[] ids;
 //!     static Class<?> virtualThreads;
 //!     static void on() { SITE.setTarget(MethodHandles.constant(Object.class, Object.class)); }
 //!     static void off() { SITE.setTarget(OFF); }
-//!     static void at(int point, int index) { if (SITE == null || SITE.getTarget() != OFF) report(null, point, index, ids); }
-//!     static void thrown(Object thrown, int point, int index) { /* likewise */ }
+//!     static void at(Object thrown, int point, int index) {
+//!         if (SITE == null || SITE.getTarget() != OFF) report(thrown, point, index, ids);
+//!     }
 //!     static void report(Object thrown, int point, int index, int[] ids) {
 //!         if (ids != null && ids[index] != 0) record(thrown, point, ids[index], mounted());
 //!     }
@@ -35,7 +36,7 @@ use core::ffi::CStr;
 use super::assembler::{Assembler, Code, Member};
 use super::bytes::Reader;
 use super::constant_pool::ConstantPool;
-use super::hooks::{CURRENT_THREAD, THREAD};
+use super::hooks::{CURRENT_THREAD, THREAD, THROWABLE};
 use super::opcode::*;
 use super::{Result, SkipReason, access};
 
@@ -49,8 +50,7 @@ pub const VIRTUAL_THREADS: [&CStr; 2] = [c"virtualThreads", c"Ljava/lang/Class;"
 pub const RECORD: [&CStr; 2] = [c"record", c"(Ljava/lang/Object;IIJ)V"];
 pub const ON: [&CStr; 2] = [c"on", c"()V"];
 pub const OFF: [&CStr; 2] = [c"off", c"()V"];
-pub const AT: Member<'_> = [b"at", b"(II)V"];
-pub const THROWN: Member<'_> = [b"thrown", b"(Ljava/lang/Object;II)V"];
+pub const AT: Member<'_> = [b"at", b"(Ljava/lang/Object;II)V"];
 
 fn split_package(class: &[u8]) -> (&[u8], &[u8]) {
     let start = class.iter().rposition(|byte| *byte == b'/').map_or(0, |slash| slash + 1);
@@ -117,6 +117,43 @@ impl<'a> Marker<'a> {
     }
 }
 
+/// Returns code that ends the class's initializer where `java.lang.invoke` might fail to initialize, which would break
+/// every lambda in the JVM: near the end of the stack, or in code that the JDK calls as it starts or loads its classes.
+fn return_unless_safe(class: &mut Assembler<'_>, name: &[u8]) -> Result<Vec<u8>> {
+    const STRING: &[u8] = b"java/lang/String";
+    /// Calling a method with this many locals proves that the stack has 128 KB free.
+    const WIDE_FRAME: u16 = 16 << 10;
+    let needs_stack: Member<'_> = [b"needsStack", b"()V"];
+    class.add(0, needs_stack, &Code { bytes: &[RETURN], more_locals: WIDE_FRAME, ..Code::default() })?;
+    let security_manager: Member<'_> = [b"getSecurityManager", b"()Ljava/lang/SecurityManager;"];
+    let mut code = [
+        &class.instruction(INVOKESTATIC, name, needs_stack)?[..],
+        &class.instruction(INVOKESTATIC, b"java/lang/System", security_manager)?,
+        &[IFNULL, 0, 4, RETURN, NEW],
+        &class.pool.class(THROWABLE)?.to_be_bytes(),
+        &[DUP],
+        &class.instruction(INVOKESPECIAL, THROWABLE, [b"<init>", b"()V"])?,
+        &class.instruction(
+            INVOKEVIRTUAL,
+            THROWABLE,
+            [b"getStackTrace", b"()[Ljava/lang/StackTraceElement;"],
+        )?,
+        &class.instruction(
+            INVOKESTATIC,
+            b"java/util/Arrays",
+            [b"toString", b"([Ljava/lang/Object;)Ljava/lang/String;"],
+        )?,
+        &[ASTORE_0],
+    ]
+    .concat();
+    let contains = class.instruction(INVOKEVIRTUAL, STRING, [b"contains", b"(Ljava/lang/CharSequence;)Z"])?;
+    for frame in [&b".initSystemClassLoader("[..], b"sun.instrument."] {
+        let text = class.pool.string(frame)?.to_be_bytes();
+        code.extend([&[ALOAD_0, LDC_W][..], &text, &contains, &[IFEQ, 0, 4, RETURN]].concat());
+    }
+    Ok(code)
+}
+
 /// Adds the call site and its methods. Returns the test with which a hook begins, less its last jump.
 fn add_call_site(class: &mut Assembler<'_>, name: &[u8]) -> Result<Vec<u8>> {
     const SITE_CLASS: &[u8] = b"java/lang/invoke/MutableCallSite";
@@ -141,7 +178,8 @@ fn add_call_site(class: &mut Assembler<'_>, name: &[u8]) -> Result<Vec<u8>> {
 
     // A class whose initializer fails is unusable for good, as it would be on Java 6 or at the end of a thread's stack.
     let mut initializer = [
-        &new_handle[..],
+        &return_unless_safe(class, name)?[..],
+        &new_handle,
         &put_off?,
         &[NEW],
         &class.pool.class(SITE_CLASS)?.to_be_bytes(),
@@ -186,9 +224,8 @@ pub fn class(name: &[u8]) -> Result<Vec<u8>> {
     // Each jump below goes to its method's last return.
     let (get_ids, call_report) =
         (class.instruction(GETSTATIC, name, ids)?, class.instruction(INVOKESTATIC, name, report)?);
-    for (hook, arguments) in [(AT, [ACONST_NULL, ILOAD_0, ILOAD_1]), (THROWN, [ALOAD_0, ILOAD_1, ILOAD_2])] {
-        add(&mut class, hook, &[&is_off, &[IF_ACMPEQ, 0, 12], &arguments, &get_ids, &call_report, &[RETURN]])?;
-    }
+    let arguments = [ALOAD_0, ILOAD_1, ILOAD_2];
+    add(&mut class, AT, &[&is_off, &[IF_ACMPEQ, 0, 12], &arguments, &get_ids, &call_report, &[RETURN]])?;
     let calls =
         [class.instruction(INVOKESTATIC, name, mounted)?, class.instruction(INVOKESTATIC, name, record)?];
     let id: &[u8] = &[ALOAD_3, ILOAD_2, IALOAD];

@@ -4,21 +4,21 @@
 //! public final class Hooks {
 //!     static boolean virtualThreads;
 //!     @DontInline
-//!     public static void at(int point, int high, int low) { record(point, high << 16 | (char) low, mounted()); }
-//!     @DontInline
-//!     public static void thrown(Object thrown, int point, int high, int low) { recordThrow(thrown, point, ...); }
+//!     public static void at(Object thrown, int point, int high, int low) {
+//!         record(thrown, point, high << 16 | (char) low, mounted());
+//!     }
 //!     public static native void value(int value, int what, int high, int low); // and one for each other type
 //!     static long mounted() {
 //!         return virtualThreads && Thread.currentThread() instanceof BaseVirtualThread
 //!             ? Thread.currentThread().threadId() : 0;
 //!     }
-//!     static native void record(int point, int method, long mounted);
-//!     static native void recordThrow(Object thrown, int point, int method, long mounted);
+//!     static native void record(Object thrown, int point, int method, long mounted);
 //!     static void linkTwin() { touchTwin(); }
 //!     static void touchTwin() { boolean unused = Hooks$.virtualThreads; }
 //! }
 //! ```
 //!
+//! One method serves every point, so that a call whose entry had room on the stack has room for its end.
 //! A method's id is passed in two halves, because an int constant would stay in the class's constant pool for good.
 
 use alloc::vec::Vec;
@@ -38,10 +38,8 @@ const DONT_INLINE: [&[u8]; 2] =
 
 /// The class is in `java.lang`, which every class loader can see and every module reads.
 pub const CLASS_PREFIX: &str = "java/lang/JvmscopeHooks$";
-pub const AT: [&[u8]; 2] = [b"at", b"(III)V"];
-pub const RECORD: [&CStr; 2] = [c"record", c"(IIJ)V"];
-pub const THROWN: Member<'_> = [b"thrown", b"(Ljava/lang/Object;III)V"];
-pub const RECORD_THROW: [&CStr; 2] = [c"recordThrow", c"(Ljava/lang/Object;IIJ)V"];
+pub const AT: Member<'_> = [b"at", b"(Ljava/lang/Object;III)V"];
+pub const RECORD: [&CStr; 2] = [c"record", c"(Ljava/lang/Object;IIJ)V"];
 pub const VALUE: &CStr = c"value";
 /// The descriptors of [`VALUE`]. A `byte` or a `short` is passed as an `int`, and the last is for all other references.
 pub const VALUE_DESCRIPTORS: [&CStr; 8] = [
@@ -63,7 +61,7 @@ pub(super) const CURRENT_THREAD: Member<'_> = [b"currentThread", b"()Ljava/lang/
 pub const THROWABLE: &[u8] = b"java/lang/Throwable";
 pub const STACK_OVERFLOW_ERROR: &[u8] = b"java/lang/StackOverflowError";
 
-/// Where in a method a hook is: the low bits of `at`'s first argument.
+/// Where in a method a hook is: the low bits of `at`'s `point`.
 pub mod point {
     pub const ENTRY: u16 = 0;
     pub const RETURN: u16 = 1;
@@ -108,8 +106,8 @@ pub fn twin(name: &[u8]) -> Vec<u8> {
 pub fn class(name: &[u8]) -> Result<Vec<u8>> {
     let empty = ConstantPool::empty();
     let mut class = Assembler::new(&empty);
-    let [record, record_throw, virtual_threads, link_twin] =
-        [RECORD, RECORD_THROW, VIRTUAL_THREADS, LINK_TWIN].map(|member| member.map(CStr::to_bytes));
+    let [record, virtual_threads, link_twin] =
+        [RECORD, VIRTUAL_THREADS, LINK_TWIN].map(|member| member.map(CStr::to_bytes));
     let (mounted, touch_twin): (Member<'_>, Member<'_>) = ([b"mounted", b"()J"], [b"touchTwin", b"()V"]);
     class.add(0, virtual_threads, &Code::default())?;
     for (method, instruction) in [
@@ -118,15 +116,11 @@ pub fn class(name: &[u8]) -> Result<Vec<u8>> {
     ] {
         class.add(0, method, &Code { bytes: &[&instruction[..], &[RETURN]].concat(), ..Code::default() })?;
     }
-    for (hook, arguments, native) in [
-        (AT, &[ILOAD_0, ILOAD_1, BIPUSH, 16, ISHL, ILOAD_2][..], record),
-        (THROWN, &[ALOAD_0, ILOAD_1, ILOAD_2, BIPUSH, 16, ISHL, ILOAD_3], record_throw),
-    ] {
-        let calls =
-            [class.instruction(INVOKESTATIC, name, mounted)?, class.instruction(INVOKESTATIC, name, native)?];
-        let bytes = &[arguments, &[I2C, IOR], calls.as_flattened(), &[RETURN]].concat();
-        class.add(access::PUBLIC, hook, &Code { bytes, annotations: &DONT_INLINE, ..Code::default() })?;
-    }
+    let calls =
+        [class.instruction(INVOKESTATIC, name, mounted)?, class.instruction(INVOKESTATIC, name, record)?];
+    let arguments = [ALOAD_0, ILOAD_1, ILOAD_2, BIPUSH, 16, ISHL, ILOAD_3, I2C, IOR];
+    let bytes = &[&arguments, calls.as_flattened(), &[RETURN]].concat();
+    class.add(access::PUBLIC, AT, &Code { bytes, annotations: &DONT_INLINE, ..Code::default() })?;
 
     let current = class.instruction(INVOKESTATIC, THREAD, CURRENT_THREAD)?;
     let [high, low] = class.pool.class(VIRTUAL_THREAD_CLASS.to_bytes())?.to_be_bytes();
@@ -151,8 +145,6 @@ pub fn class(name: &[u8]) -> Result<Vec<u8>> {
             &Code::default(),
         )?;
     }
-    for native in [record_throw, record] {
-        class.add(access::NATIVE, native, &Code::default())?;
-    }
+    class.add(access::NATIVE, record, &Code::default())?;
     class.finish(name, access::PUBLIC, VERSION)
 }

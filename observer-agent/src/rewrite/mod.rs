@@ -257,3 +257,8 @@ impl<'a> Class<'a> {
         Ok(())
     }
 }
+
+/// Tells from a constant pool, in class file format, that no method of its class has code.
+pub fn lacks_bytecode(pool: &[u8]) -> bool {
+    ConstantPool::read(&mut Reader(pool)).is_ok_and(|constants| constants.texts().all(|text| text != b"Code"))
+}

@@ -256,3 +256,26 @@ impl<'a> Decoder<'a> {
         Some(format!("{owner} has no field {field}{hint}"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+    use crate::output::json::push_object;
+    use crate::output::values::push_json;
+
+    proptest! {
+        #![proptest_config(Config { cases: 5000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        /// Most bytes are small, as tags and counts are.
+        #[test]
+        fn any_bytes_give_safe_text_and_valid_json(bytes in prop::collection::vec(prop_oneof![8 => 0..18u8, 1 => any::<u8>()], 0..80)) {
+            let (values, mut json) = (Captured(bytes.into()).decode(), Vec::new());
+            prop_assert!(!values.to_string().contains(char::is_control));
+            push_object(&mut json, |out| push_json(out, &values));
+            prop_assert!(serde_json::from_slice::<serde_json::Value>(&json).is_ok());
+        }
+    }
+}

@@ -227,8 +227,8 @@ fn the_text_explains_elapsed_time() {
 t0(101), pid 100, began 2023-11-14T22:13:20.000000Z
 9.000 ms: cpu 1.000, sleep 5.000, other 3.000; tracing took about 0.001 of it
  elapsed ms       self     cpu ms       self    count  call
-      9.000      1.000      1.000      1.000        1  p/C.a()V
-      8.000      8.000      0.000      0.000        1    p/C.b()V
+      9.000      1.000      1.000      1.000        1  p.C.a()
+      8.000      8.000      0.000      0.000        1    p.C.b()
       5.000                                         1      -- sleep
       3.000                                                -- other time off the CPU
 
@@ -261,7 +261,7 @@ fn a_script_gets_each_completed_call_with_its_own_tree() {
     );
     let methods = trees
         .lines()
-        .filter_map(|line| line.split_once("p/C."))
+        .filter_map(|line| line.split_once("p.C."))
         .map(|(figures, method)| format!("{}{}", figures.trim().rsplit(' ').next().unwrap(), &method[..1]));
     assert_eq!(Vec::from_iter(methods), ["1b", "1d", "1e", "1b", "1d"]);
 }

@@ -1,6 +1,7 @@
 //! Reads archives, within limits that a damaged or hostile one cannot get around.
 
-use std::io::{BufReader, Read, Seek};
+use std::collections::BTreeMap;
+use std::io::{BufReader, Read, Seek, SeekFrom};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::HumanBytes;
@@ -18,27 +19,46 @@ pub const MAX_TOTAL_BYTES: u64 = 16 << 30;
 pub enum Kind {
     Class,
     Archive,
-    /// One of the files that make a jar signed.
-    Signature,
     Other,
 }
 
 impl Kind {
     pub fn of(name: &str) -> Self {
         let name = name.to_ascii_lowercase();
-        let in_meta_inf = name.strip_prefix("meta-inf/").filter(|file| !file.contains('/'));
         match name.rsplit_once('.').map_or("", |(_, extension)| extension) {
             "class" if !name.ends_with("module-info.class") => Self::Class,
             "jar" | "war" => Self::Archive,
-            "sf" | "rsa" | "dsa" | "ec" if in_meta_inf.is_some() => Self::Signature,
-            _ if in_meta_inf.is_some_and(|file| file.starts_with("sig-")) => Self::Signature,
             _ => Self::Other,
         }
     }
 }
 
-pub fn open<R: Read + Seek>(reader: R) -> Result<ZipArchive<R>> {
-    let archive = ZipArchive::new(reader).context("it is not a jar, or it is damaged")?;
+/// The entries that make a jar signed: each signature file, followed by its signature blocks.
+pub fn signatures<R: Read + Seek>(archive: &ZipArchive<R>) -> Vec<String> {
+    let mut by_signer = BTreeMap::<String, [Vec<String>; 2]>::new();
+    for name in archive.file_names().flatten() {
+        let lower = name.to_ascii_lowercase();
+        let file = lower.strip_prefix("meta-inf/").filter(|file| !file.contains('/'));
+        if let Some((signer, extension)) = file.and_then(|file| file.rsplit_once('.'))
+            && (matches!(extension, "sf" | "rsa" | "dsa" | "ec") || signer.starts_with("sig-"))
+        {
+            by_signer.entry(signer.into()).or_default()[usize::from(extension != "sf")].push(name.into());
+        }
+    }
+    let whole = by_signer.into_values().filter(|files| files.iter().all(|names| !names.is_empty()));
+    whole.flatten().flatten().collect()
+}
+
+pub fn open<R: Read + Seek>(mut reader: R) -> Result<ZipArchive<R>> {
+    const END_RECORD_BYTES: i64 = 22;
+    let comment_bytes =
+        ZipArchive::new(&mut reader).context("it is not a jar, or it is damaged")?.comment().len();
+    // In an archive that was cut short, the end record that is found may be a nested jar's.
+    let mut magic = [0; 4];
+    reader.seek(SeekFrom::End(-END_RECORD_BYTES - comment_bytes as i64))?;
+    reader.read_exact(&mut magic)?;
+    ensure!(magic == *b"PK\x05\x06", "it is damaged: it was cut short, or has bytes after its end");
+    let archive = ZipArchive::new(reader)?;
     ensure!(archive.len() <= MAX_ENTRIES, "it has over {MAX_ENTRIES} entries");
     Ok(archive)
 }

@@ -39,7 +39,7 @@ impl Copier<'_> {
 
         let (mut hooker, hooked_before) =
             (Hooker::new(self.selection, self.survey, path), self.report.classes);
-        let mut signature = None;
+        let signatures = archive::signatures(&archive);
         for index in 0..archive.len() {
             let (name, _) = archive::describe(&mut archive, index)?;
             let replacement: Option<Box<dyn Read>> = match Kind::of(&name) {
@@ -50,11 +50,7 @@ impl Copier<'_> {
                 Kind::Archive => self
                     .copy_nested(&mut archive, index, &path_in(path, &name))?
                     .map(|file| Box::new(file) as _),
-                Kind::Signature => {
-                    signature =
-                        signature.or(Some(name).filter(|name| name.to_ascii_lowercase().ends_with(".sf")));
-                    continue;
-                }
+                Kind::Other if signatures.contains(&name) => continue,
                 Kind::Other => None,
             };
             let entry = archive.by_index_raw(index)?;
@@ -77,8 +73,8 @@ impl Copier<'_> {
             writer.start_file(name, options(CompressionMethod::Deflated, None))?;
             writer.write_all(&bytes)?;
         }
-        if let Some(signature) = signature.filter(|_| self.report.classes > hooked_before) {
-            let signature = path_in(path, &signature);
+        if let Some(signature) = signatures.first().filter(|_| self.report.classes > hooked_before) {
+            let signature = path_in(path, signature);
             ensure!(
                 self.drop_signature,
                 "it is signed ({signature}), and the JVM would refuse a class that has changed; add --drop-signature, and sign the copy if it must be signed"

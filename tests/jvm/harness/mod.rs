@@ -132,7 +132,9 @@ pub fn wait_until(what: &str, mut happened: impl FnMut() -> bool) {
 
 /// A command that attaches jvmscope to `jvm`.
 pub fn attach_to(jvm: &Process, options: &str) -> Command {
-    Jdk::jdk17().jvmscope(&format!("-p {} {options}", jvm.pid()))
+    let command = ["calls ", "record ", "tool "].into_iter().find(|command| options.starts_with(command));
+    let (command, options) = options.split_at(command.map_or(0, str::len));
+    Jdk::jdk17().jvmscope(&format!("{command} -p {} {options}", jvm.pid()))
 }
 
 /// jvmscope, with a minute and a gigabyte. A command that it launches may lift the second cap with `prlimit`.

@@ -1,9 +1,14 @@
 //! `--instrument`: method events from the agent, in JVMs with no flags.
 
 mod attach;
+mod jars;
 mod leaving;
 mod rewriting;
+mod scripts;
+mod selection;
+mod standby;
 mod stream;
+mod values;
 
 use crate::harness::Finished;
 

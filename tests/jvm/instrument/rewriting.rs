@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::process::Command;
 
 use super::{METHODS, changed};
-use crate::harness::{Finished, Jdk, Launch, Trace, attach_to, fixture_classes, run_attached};
+use crate::harness::{Finished, Jdk, Launch, Scratch, Trace, attach_to, fixture_classes, run_attached};
 
-const H2: &str = "/usr/share/java/h2.jar";
-const RHINO: &str = "/usr/share/java/js.jar";
-const SHAPES: &str = "--include Shapes$* --exclude *$$Lambda*";
+pub const H2: &str = "/usr/share/java/h2.jar";
+pub const RHINO: &str = "/usr/share/java/js.jar";
+pub const SHAPES: &str = "--include Shapes$* --exclude *$$Lambda*";
 const COUNT: &str = r#"global e, r; probe hotspot.method_entry { e++ } probe hotspot.method_return { r++ }
     probe end { printf("ENTRIES %d\nRETURNS %d\n", e, r) }"#;
 
@@ -40,7 +40,8 @@ fn every_class_of_java_base_h2_and_rhino_verifies(jdk: Jdk) {
     assert_only_natives_and_exempt_are_left(&run);
 }
 
-fn assert_same_answers(jdk: Jdk, classes: &str, java: &[&str], answer: &str) {
+/// Runs the program plain, under the agent, and from a jar with dormant hooks, which are first off and then on.
+fn assert_same_answers(jdk: Jdk, jar: &str, classes: &str, java: &[&str], answer: &str) {
     let plain = with_libraries(jdk.java("")).args(java).run().succeeded();
     let mut jvmscope = with_libraries(jdk.jvmscope(&format!("--instrument --include {classes}")));
     let run = jvmscope.args(["-e", COUNT, "--", "java"]).args(java).run().succeeded();
@@ -57,6 +58,24 @@ fn assert_same_answers(jdk: Jdk, classes: &str, java: &[&str], answer: &str) {
     // None was supplied by jvmscope, or left out.
     assert_eq!(run.summary(), (2 * entries as usize, 0));
     assert_only_natives_and_exempt_are_left(&run);
+
+    let scratch = Scratch::new();
+    let copy = scratch.join("copy.jar");
+    jdk.jvmscope(&format!("instrument {jar} --include {classes} -o")).arg(&copy).run().succeeded();
+    let dormant = jdk.java("").env("CLASSPATH", &copy).args(java).run().succeeded();
+    assert_eq!((answers(&dormant), &dormant.stderr), (answers(&plain), &plain.stderr));
+    let mut jvmscope = jdk.jvmscope(&format!("--instrument --include {classes}"));
+    let switched =
+        jvmscope.env("CLASSPATH", &copy).args(["-e", COUNT, "--", "java"]).args(java).run().succeeded();
+    assert_eq!(answers(&switched), answers(&plain));
+    switched.assert_says_once(&["switched on the hooks of"]);
+    assert_eq!(switched.number("ENTRIES"), switched.number("RETURNS"));
+    // The number of calls varies a little from run to run, in H2 and in Rhino's compiler.
+    assert!(
+        switched.number("ENTRIES").abs_diff(entries) <= entries as u64 / 100,
+        "{} of {entries}",
+        switched.stdout
+    );
 }
 
 on_jdks!(h2_gives_the_same_answers: jdk17, jdk25);
@@ -65,6 +84,7 @@ fn h2_gives_the_same_answers(jdk: Jdk) {
         select name, sum(id) total from t group by name order by name; select sum(id) total from t; select cast('x' as int)";
     assert_same_answers(
         jdk,
+        H2,
         "org.h2.*",
         &["org.h2.tools.Shell", "-url", "jdbc:h2:mem:", "-sql", sql],
         "12502500",
@@ -87,12 +107,12 @@ fn rhino_gives_the_same_answers(jdk: Jdk) {
             "-e",
             script,
         ];
-        assert_same_answers(jdk, "org.mozilla.*", &java, r#""fib":28657"#);
+        assert_same_answers(jdk, RHINO, "org.mozilla.*", &java, r#""fib":28657"#);
     }
 }
 
 /// Of each method at each depth.
-fn counts(trace: &Trace) -> BTreeMap<String, usize> {
+pub fn counts(trace: &Trace) -> BTreeMap<String, usize> {
     let mut counts = BTreeMap::new();
     for event in &trace.events {
         let key = format!("{} {} {}{}", event.probe(), event.int("depth"), event.callee(), event.text("sig"));
@@ -153,6 +173,10 @@ fn overflows_and_compiled_exceptions_keep_their_depth(jdk: Jdk) {
         let trace = tracer.trace();
         trace.assert_nested();
         let landings = trace.calls("Unwinding.landed");
+        assert!(
+            trace.of("method_return").iter().all(|event| !event.is("unwound")),
+            "an end was not recorded"
+        );
         assert!(landings.len() >= 5 && landings.iter().all(|landing| landing.int("depth") == 2));
     }
 }

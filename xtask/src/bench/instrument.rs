@@ -1,8 +1,9 @@
-//! What the agent costs a call, beside JFR's method trace, and how long it takes to instrument all of H2.
+//! What the agent costs a call, beside JFR's method trace, and what it takes to instrument all of H2.
 
+use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
 use super::fleet::H2_JAR;
@@ -11,6 +12,7 @@ use super::table::Row;
 use super::{Setup, median};
 
 const HOT_METHOD: &str = "Calls$Util::mix";
+const TAKES_VALUES: &str = "Lookups$Store::find";
 const CALLS_PER_STEP: u64 = 9;
 /// Changing a class throws its compiled code away.
 const WARM_UP_ROUNDS: u64 = 4;
@@ -19,6 +21,8 @@ const TIMED_ROUNDS: u64 = 5;
 struct Workload<'a> {
     setup: &'a Setup,
     steps: u64,
+    /// The method that each step calls.
+    method: &'static str,
 }
 
 impl Workload<'_> {
@@ -28,8 +32,9 @@ impl Workload<'_> {
 
     fn start(&self, options: &[&str]) -> Result<Calls> {
         let mut java = Command::new(self.setup.newest_jdk.join("bin/java"));
+        let fixture = self.method.split('$').next().unwrap_or_default();
         java.args(options).arg("-cp").arg(&self.setup.classes);
-        Calls::of(java.args(["Calls", &self.steps.to_string(), "1", "wait"]), 2 * self.calls())
+        Calls::of(java.args([fixture, &self.steps.to_string(), "1", "wait"]), 2 * self.calls())
     }
 
     /// The median, once warm.
@@ -45,7 +50,8 @@ impl Workload<'_> {
 
     fn under_jfr(&self) -> Result<f64> {
         let file = NamedTempFile::new()?;
-        let settings = ["enabled=true", &format!("filter={HOT_METHOD}"), "stackTrace=false", "threshold=0ms"];
+        let settings =
+            ["enabled=true", &format!("filter={}", self.method), "stackTrace=false", "threshold=0ms"];
         let settings = settings.map(|setting| format!(",+jdk.MethodTrace#{setting}")).concat();
         let recording =
             format!("-XX:StartFlightRecording:filename={},settings=none{settings}", file.path().display());
@@ -68,7 +74,8 @@ impl Workload<'_> {
 }
 
 pub fn measure(setup: &Setup) -> Result<Vec<Row>> {
-    let workload = Workload { setup, steps: setup.sized(1_000_000u64, 50_000).div_ceil(CALLS_PER_STEP) };
+    let steps = setup.sized(1_000_000u64, 50_000).div_ceil(CALLS_PER_STEP);
+    let workload = Workload { setup, steps, method: HOT_METHOD };
     let (count, mut rounds, mut kept) = (setup.sized(5, 1), Vec::new(), 0);
     for round in 1..=count {
         eprintln!("xtask: instrument, round {round} of {count}");
@@ -97,8 +104,51 @@ pub fn measure(setup: &Setup) -> Result<Vec<Row>> {
             format!("{plain:.2}, {beside:.2} and {after:.2} ns"),
         )
         .target("no cost, within 0.5 ns", beside.max(after) - plain <= 0.5),
+        values(&Workload { setup, steps: steps / 2, method: TAKES_VALUES })?,
         all_of_h2(setup)?,
+        dormant_h2(setup)?,
     ])
+}
+
+fn values(workload: &Workload<'_>) -> Result<Row> {
+    eprintln!("xtask: instrument, with values");
+    let mut rounds = Vec::new();
+    for _ in 0..workload.setup.sized(3, 1) {
+        let (jfr, mut jvm) = (workload.under_jfr()?, workload.start(&[])?);
+        let (cost, events) = workload.under_jvmscope(&mut jvm, TAKES_VALUES, &["--values", TAKES_VALUES])?;
+        ensure!(
+            events == 2 * (WARM_UP_ROUNDS + TIMED_ROUNDS) * workload.calls(),
+            "calls with values were lost"
+        );
+        rounds.push([cost, jfr]);
+    }
+    let [cost, jfr] = [0, 1].map(|column| median(rounds.iter().map(|round| round[column])));
+    let result = format!("{:.2}× ({cost:.0} and {jfr:.0} ns)", cost / jfr);
+    Ok(Row::new("`record --values`, a call with an int and a short string, against JFR", result)
+        .target("at most 3×, or 250 ns", cost <= (3.0 * jfr).max(250.0)))
+}
+
+/// Two JVMs of one jar differ by what their compilers happened to do, so each figure is of several JVMs.
+fn dormant_h2(setup: &Setup) -> Result<Row> {
+    eprintln!("xtask: H2 with dormant hooks");
+    let copy = NamedTempFile::new()?;
+    let mut jvmscope = Command::new(&setup.binary);
+    jvmscope.args(["instrument", H2_JAR, "--include", "org.h2.*", "-o"]).arg(copy.path());
+    ensure!(jvmscope.status()?.success(), "jvmscope did not instrument H2");
+    let start = |jar: &Path| {
+        let mut java = Command::new(setup.newest_jdk.join("bin/java"));
+        java.arg("-cp").arg(format!("{}:{}", setup.classes.display(), jar.display()));
+        Calls::of(java.args(["-XX:+UseG1GC", "-Xms256m", "-Xmx256m", "-Xmn32m", "Database"]), 0)
+    };
+    let (mut ratios, rounds) = (Vec::new(), setup.sized(60, 3));
+    for _ in 0..setup.sized(7, 1) {
+        let (mut plain, mut dormant) = (start(Path::new(H2_JAR))?, start(copy.path())?);
+        let pair = |_| Ok(dormant.round()?.as_secs_f64() / plain.round()?.as_secs_f64());
+        ratios.push(median((0..rounds).map(pair).collect::<Result<Vec<_>>>()?.into_iter().skip(rounds / 2)));
+    }
+    let percent = (median(ratios) - 1.0) * 100.0;
+    Ok(Row::new("H2, time added by dormant hooks in all of it", format!("{percent:+.1}%"))
+        .target("at most 3%", percent <= 3.0))
 }
 
 /// On a JVM that has loaded every class of it.

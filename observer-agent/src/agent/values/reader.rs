@@ -117,6 +117,9 @@ impl<'a> Reader<'a> {
     /// A `Class` has its name in no field until the program asks for it.
     fn class(&mut self, layout: &Layout, class: Handle) {
         let name = self.objects.layouts.jvmti().and_then(|jvmti| jvmti.type_name(class)).unwrap_or_default();
+        let name = primitive_name(&name)
+            .filter(|_| self.objects.jni.superclass(class).is_none())
+            .map_or(name, Into::into);
         self.put_class(tag::OBJECT, &layout.name);
         self.out.extend([1, 1]);
         put_name(self.out, b"name");
@@ -228,4 +231,13 @@ impl<'a> Reader<'a> {
         }
         None
     }
+}
+
+fn primitive_name(descriptor: &[u8]) -> Option<&'static [u8]> {
+    const NAMES: [&str; 9] = ["boolean", "byte", "char", "short", "int", "long", "float", "double", "void"];
+    b"ZBCSIJFDV"
+        .iter()
+        .zip(NAMES)
+        .find(|(letter, _)| descriptor == [**letter])
+        .map(|(_, name)| name.as_bytes())
 }
