@@ -56,7 +56,7 @@ fn calls() -> Consumer {
         Box::new(Printer::new(
             Builder::new(parts, Options::default()),
             Default::default(),
-            Style::default(),
+            Style { min_ns: Some(0), ..Style::default() },
             None,
         )),
     )
@@ -229,7 +229,7 @@ fn a_call_that_spans_a_missing_chunk_keeps_its_time_and_is_marked() {
     let [first, second, third] = chunks(&bytes)[..] else { unreachable!() };
     for (kept, mark) in [([first, third], "(events lost)"), ([second, third], "dropped calls)")] {
         let (trees, _) = replayed(&kept.concat(), calls(), Filter::default());
-        let root = trees.lines().find(|line| line.contains("p/C.a()V")).unwrap();
+        let root = trees.lines().find(|line| line.contains("p.C.a()")).unwrap();
         assert!(root.trim().starts_with("1200.009") && root.ends_with(mark), "{trees}");
     }
 }
@@ -268,7 +268,7 @@ fn a_limited_file_with_no_end_keeps_the_call_of_a_quiet_thread() {
     let (_, newest) = headers.max().unwrap();
     bytes[newest] = 0;
     let (trees, said) = replayed(&bytes, calls(), Filter::default());
-    let [row] = Vec::from_iter(trees.lines().filter(|line| line.contains("p/C.q()V")))[..] else {
+    let [row] = Vec::from_iter(trees.lines().filter(|line| line.contains("p.C.q()")))[..] else {
         panic!("not one tree of the quiet thread: {said}")
     };
     assert!(row.contains("(still open) (began earlier") && row.contains("(CPU time known only"), "{row}");

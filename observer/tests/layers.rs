@@ -10,7 +10,7 @@ const LAYERS: &[&[&str]] = &[
     &["fleet", "target", "writer"],
     &["capture", "hotspot"],
     &["agent", "unwind"],
-    &["dump"],
+    &["dump", "jar"],
     &["session"],
 ];
 

@@ -263,7 +263,7 @@ mod tests {
     use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
-    use crate::output::json::push_object;
+    use crate::output::json::{push_object, push_true};
     use crate::output::values::push_json;
 
     proptest! {
@@ -274,7 +274,10 @@ mod tests {
         fn any_bytes_give_safe_text_and_valid_json(bytes in prop::collection::vec(prop_oneof![8 => 0..18u8, 1 => any::<u8>()], 0..80)) {
             let (values, mut json) = (Captured(bytes.into()).decode(), Vec::new());
             prop_assert!(!values.to_string().contains(char::is_control));
-            push_object(&mut json, |out| push_json(out, &values));
+            push_object(&mut json, |out| {
+                push_true(out, "first");
+                push_json(out, &values);
+            });
             prop_assert!(serde_json::from_slice::<serde_json::Value>(&json).is_ok());
         }
     }

@@ -37,6 +37,9 @@ struct Hooked {
     intrinsics: usize,
 }
 
+/// The loader that had a class first, and that version's methods until another loader has it too.
+type FirstLoader = (Rc<str>, Option<Vec<u32>>);
+
 struct Entry {
     method: Rc<Method>,
     loader: Rc<str>,
@@ -61,8 +64,8 @@ pub struct MethodTable {
     pub failure: Option<Rc<str>>,
     /// The index is the agent's method id.
     methods: Vec<Option<Entry>>,
-    /// For each class, the loader that had it first, and that version's methods until another loader has it too.
-    loaders: FxHashMap<Rc<str>, (Rc<str>, Option<Vec<u32>>)>,
+    /// The key is a class's name.
+    loaders: FxHashMap<Rc<str>, FirstLoader>,
     changed: FxHashMap<Rc<str>, Hooked>,
     /// The classes whose dormant hooks are on.
     switched_on: FxHashMap<Rc<str>, Hooked>,

@@ -213,7 +213,9 @@ fn every_view_of_a_recording_marks_an_unhooked_method_and_no_other() {
         ["report run.jvms --view functions", "report run.jvms --view tree", "tool methods --replay run.jvms"]
     {
         let text = shown(view);
-        assert!(text.contains(UNHOOKED_ROW) && text.contains("Overload$Batch.run"), "{view}: {text}");
+        let row =
+            if view.ends_with("tree") { UNHOOKED_ROW.replace("(I)I", "(int)") } else { UNHOOKED_ROW.into() };
+        assert!(text.contains(&row) && text.contains("Overload$Batch.run"), "{view}: {text}");
         assert_eq!(text.matches("(unhooked").count(), 1, "{view}: {text}");
     }
     let functions: serde_json::Value =
