@@ -210,7 +210,7 @@ fn a_script_handles_each_call() {
     assert_eq!(run.number("CALLS"), 400 * 4 + 2);
     let methods =
         run.stdout.lines().filter_map(|line| line.split_once("Requests$App.")).map(|(_, method)| method);
-    assert_eq!(Vec::from_iter(methods), ["handle(I)V", "parse(I)V", "compute()V"]);
+    assert_eq!(Vec::from_iter(methods), ["handle(int)", "parse(int)", "compute()"]);
 }
 
 #[test]

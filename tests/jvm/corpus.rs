@@ -15,6 +15,7 @@ const OWN_FUNCTIONS: &str = r#"
     function java_thread_name() { return "" } function lost_events() { return 0 }
     function thread_key() { return 0 } function virtual_thread_id() { return 0 }
     function java_stack(frames) { return "" } function is_unhooked(class, method, sig) { return class . method . sig == "" }
+    function java_stack() { return "" } function java_loader() { return "" }
     function gap_count(count) { return count + 0 } function gap_time(ns) { return ns + 0 }
     probe jvmscope.gap_begin = begin { probes = "" } probe jvmscope.window_begin = begin { probes = "" }
     function __corrected(wrong) { return wrong + 0 }
@@ -96,9 +97,12 @@ fn both_refuse() {
 #[test]
 fn both_accept_the_tools() {
     let tools = scripts_in(&tapsets().join("tools"));
-    // The JNI aliases are generated, so there is no file of them to give `stap`.
-    let scripts: Vec<_> =
-        tools.iter().map(|(_, text)| text.as_str()).filter(|text| !text.contains("hotspot.jni")).collect();
+    // The JNI aliases are generated, so there is no file of them to give `stap`. Its own `java` probes need Byteman.
+    let scripts: Vec<_> = tools
+        .iter()
+        .map(|(_, text)| text.as_str())
+        .filter(|text| !text.contains("hotspot.jni") && !text.contains("probe java("))
+        .collect();
     assert!(scripts.len() >= 8);
     assert_both_judge(&scripts, true);
 }

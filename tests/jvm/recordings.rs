@@ -119,7 +119,7 @@ fn a_killed_recorder_leaves_what_it_had_flushed() {
     recorder.signal(Signal::KILL);
     recorder.wait();
     let run = replay(&file, "calls").succeeded();
-    assert!(run.stdout.contains("Ticker.tick()V"));
+    assert!(run.stdout.contains("Ticker.tick()"));
     run.assert_says_once(&["cut short", "killed"]);
 }
 

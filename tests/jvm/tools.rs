@@ -40,6 +40,7 @@ fn the_tools_are_listed_and_each_source_checks() {
             "safepoints",
             "locks",
             "io",
+            "sql",
             "allocs",
             "methods",
             "classes",

@@ -236,6 +236,15 @@ t0(101), pid 100, began 2023-11-14T22:13:20.000000Z
     assert_eq!(Calls::default().print(&steps("a c1000 b s5000 i3000 . .")), expected);
 }
 
+#[test]
+fn text_folds_the_calls_under_a_hundredth_of_the_root() {
+    let text = Calls::default().print(&steps("a b c2 e c1 . . d c3 . d c4 . f c990 . ."));
+    let rows =
+        Vec::from_iter(text.lines().skip(3).map(|row| Vec::from_iter(row.split_whitespace()).join(" ")));
+    let folded = "0.010 0.010 3 -- 2 methods, each under 0.010 ms";
+    assert_eq!(rows, ["1.000 0.000 1.000 0.000 1 p.C.a()", "0.990 0.990 0.990 0.990 1 p.C.f()", folded, ""]);
+}
+
 fn script(text: &str, steps: &[Step]) -> String {
     let mut plan = Plan::default();
     let program = observer_script::compile("test.stp", text, &Default::default(), &mut plan).unwrap();

@@ -136,8 +136,8 @@ pub struct Select {
     pub events: Vec<String>,
     #[command(flatten)]
     pub patterns: Patterns,
-    /// Capture these methods' arguments and results, or paths: 'com.acme.Api::get=arg1.user.name,result'
-    #[arg(long, value_name = "METHODS[=PATH,...]")]
+    /// Capture arguments and results, or paths: com.acme.Db::query, Api::get=arg1.id
+    #[arg(long, value_name = "SPEC")]
     pub values: Vec<String>,
     /// Add the Java stack to each event
     #[arg(long)]
@@ -150,7 +150,7 @@ pub struct Select {
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
 pub struct Patterns {
-    /// Only events of these methods and classes: com.acme.*, com/acme/Db::query, java.util.List+
+    /// Only these methods and classes: com.acme.*, com/acme/Db::query, java.util.List+
     #[arg(long, value_name = "PATTERN")]
     pub include: Vec<String>,
     /// A script's probes name the methods to instrument.

@@ -52,7 +52,7 @@ pub struct Shape {
     /// Merge each direct or indirect recursion into one node
     #[arg(long)]
     pub fold_cycles: bool,
-    /// In text, fold a call's shorter callees into one row; 0 shows all [default: 1% of the tree]
+    /// In text, fold shorter calls into one row; 0 shows all [default: 1% of the tree]
     #[arg(long, value_name = "TIME", value_parser = args::duration)]
     min: Option<Duration>,
     /// Prune the lightest nodes past this many [default: 16384; 262144 when merged]

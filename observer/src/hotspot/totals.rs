@@ -12,6 +12,8 @@ use crate::clock::monotonic_ns;
 /// `JavaThread::_thread_stat` is not exported. It lies within this many words before `_lock_stack`, which is exported.
 const SEARCHED_WORDS: u64 = 64;
 const SEARCHED_THREADS: usize = 256;
+/// A search fails if several threads exit during it.
+const SEARCHES: usize = 3;
 const GROWTH_WAIT: Duration = Duration::from_millis(5);
 /// No count is so large, and any address on the C heap is larger.
 const MAX_COUNT: u64 = 1 << 40;
@@ -146,7 +148,8 @@ impl Totals {
         if let Some(waits) = vm.counter("sun.rt._sync_ContendedLockAttempts") {
             return Some(waits);
         }
-        self.statistics_offset = self.statistics_offset.or_else(|| find_statistics(vm, &list(vm).ok()?));
+        let search = || (0..SEARCHES).find_map(|_| find_statistics(vm, &list(vm).ok()?));
+        self.statistics_offset = self.statistics_offset.or_else(search);
         let offset = self.statistics_offset?;
         self.lock_waits.update(vm, |thread| contended_enters(vm, thread, offset))
     }

@@ -187,7 +187,10 @@ fn a_short_and_frequent_method_is_unhooked_unless_it_was_named() {
         .succeeded();
     chosen.assert_says_once(&["unhooked 1 method ", "Overload$Tiny.next(I)I"]);
     assert_eq!(chosen.summary().1, 0);
-    assert!(chosen.stdout.contains(UNHOOKED_ROW) && chosen.stdout.contains("overhead budget: 1"));
+    assert!(
+        chosen.stdout.contains(&UNHOOKED_ROW.replace("(I)I", "(int)"))
+            && chosen.stdout.contains("overhead budget: 1")
+    );
     assert!(!chosen.stderr.contains("unwound") && !chosen.stderr.contains("no entry"));
 
     let named = command("calls --instrument --include Overload$Tiny::next --aggregate --duration 3s", &tiny)

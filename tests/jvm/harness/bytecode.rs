@@ -6,8 +6,8 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::process::Command;
 
-/// A hooked method starts with `iconst_0`, two of `sipush`, and `invokestatic`.
-const PROLOGUE: [(usize, u8); 4] = [(0, 3), (1, 17), (4, 17), (7, 184)];
+/// A hooked method starts with `aconst_null`, `iconst_0`, two of `sipush`, and `invokestatic`.
+const PROLOGUE: [(usize, u8); 5] = [(0, 1), (1, 3), (2, 17), (5, 17), (8, 184)];
 
 struct Memory(File);
 
@@ -90,7 +90,7 @@ pub fn hooked_class(pid: u32) -> io::Result<Option<String>> {
         for index in 0..if state < 2 || methods == 0 { 0 } else { memory.int(methods)? as u64 } {
             let method = field(memory.word(methods + 8 + 8 * index)?, "Method::_constMethod")?;
             let length = u16::from_le_bytes(memory.bytes(method + table["ConstMethod::_code_size"])?);
-            let code = memory.bytes::<8>(method + table["ConstMethod"])?;
+            let code = memory.bytes::<9>(method + table["ConstMethod"])?;
             if length > 10 && PROLOGUE.iter().all(|(at, opcode)| code[*at] == *opcode) {
                 return Ok(true);
             }

@@ -29,7 +29,7 @@ fn with_jar(main: &str) -> Scratch {
     let scratch = Scratch::new();
     shell(
         &scratch,
-        &format!("to=$PWD; cd $CLASSPATH; jar cfe $to/app.jar {main} {main}*.class Handshake.class"),
+        &format!("to=$PWD; cd $CLASSPATH; jar cfe $to/app.jar {main} {main}*.class Handshake.class org"),
     );
     scratch
 }

@@ -25,6 +25,9 @@ pub enum Kind {
     Box,
     Enum,
     Class,
+    /// Tomcat keeps a request's URL and headers in a `MessageBytes`, as a string or as a chunk of a buffer.
+    MessageBytes,
+    Chunk,
     /// This has the first byte of the elements' descriptor.
     Array(u8),
     Collection(Collection),
@@ -38,6 +41,10 @@ impl Kind {
             (_, Some(b"Enum")) => Self::Enum,
             (_, Some(b"Class")) => Self::Class,
             (_, Some(name)) if BOXES.contains(&name) => Self::Box,
+            (b"org/apache/tomcat/util/buf/MessageBytes", _) => Self::MessageBytes,
+            (b"org/apache/tomcat/util/buf/ByteChunk" | b"org/apache/tomcat/util/buf/CharChunk", _) => {
+                Self::Chunk
+            }
             _ => Self::Collection(Collection::of(class)?),
         })
     }

@@ -71,15 +71,21 @@ impl<'a> Reader<'a> {
     }
 
     pub fn string(&mut self, string: Handle) {
+        let jni = self.objects.jni;
+        self.text(jni.string_length(string), |units| jni.read_string(string, units));
+    }
+
+    /// `read` fills in as many of the first units as are shown.
+    #[inline]
+    fn text(&mut self, length: usize, read: impl FnOnce(&mut [u16])) {
         self.count();
         let most = match self.depth {
             _ if self.out.len() > value::FULL_BYTES => 0,
             0 => value::MAX_CHARS,
             _ => value::MAX_NESTED_CHARS,
         };
-        let length = self.objects.jni.string_length(string);
         self.units.resize(length.min(most), 0);
-        self.objects.jni.read_string(string, self.units);
+        read(self.units);
         self.put(tag::STRING, length as u64);
         put_number(self.out, self.units.len() as u64);
         if self.units.iter().fold(0, |all, unit| all | unit) < 0x80 {
@@ -107,11 +113,51 @@ impl<'a> Reader<'a> {
                 self.owned(field("name"));
             }
             Kind::Class => self.class(layout, object),
+            Kind::MessageBytes => {
+                let holder = match field("type") {
+                    Value::Integer(1) => field("strValue"),
+                    Value::Integer(2) => field("byteC"),
+                    Value::Integer(3) => field("charC"),
+                    _ => Value::Object(None),
+                };
+                // Only text is followed, so that this cannot go round for ever.
+                let is_text = |held| {
+                    layouts.of(jni, held).is_some_and(|held| matches!(held.kind, Kind::String | Kind::Chunk))
+                };
+                match holder {
+                    Value::Object(Some(held)) if !is_text(held) => self.container(layout, object),
+                    _ => self.owned(holder),
+                }
+            }
+            Kind::Chunk => self.chunk(["buff", "start", "end"].map(field)),
             _ if self.outer.iter().take(self.depth).flatten().any(|outer| jni.is_same(*outer, object)) => {
                 self.put_class(tag::CYCLE, &layout.name)
             }
             Kind::Plain | Kind::Array(_) | Kind::Collection(_) => self.container(layout, object),
         }
+    }
+
+    /// Bytes are taken as Latin-1, as Tomcat takes them by default.
+    fn chunk(&mut self, fields: [Value; 3]) {
+        let Objects { jni, layouts } = self.objects;
+        let [Value::Object(Some(buffer)), Value::Integer(start), Value::Integer(end)] = fields else {
+            return self.out.push(tag::NULL);
+        };
+        if let Some(Kind::Array(kind @ (b'B' | b'C'))) = layouts.of(jni, buffer).map(|layout| layout.kind) {
+            let [start, end] = [start, end].map(|at| (at.max(0) as usize).min(jni.array_length(buffer)));
+            self.text(end.saturating_sub(start), |units| {
+                for (unit, at) in units.iter_mut().zip(start..) {
+                    *unit = match jni.element(buffer, at, kind) {
+                        Value::Char(unit) => unit,
+                        Value::Integer(byte) => (byte as u8).into(),
+                        _ => 0,
+                    };
+                }
+            });
+        } else {
+            self.out.push(tag::CUT);
+        }
+        jni.delete_local_ref(buffer);
     }
 
     /// A `Class` has its name in no field until the program asks for it.
