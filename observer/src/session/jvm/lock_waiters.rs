@@ -95,11 +95,13 @@ struct Details {
 }
 
 impl Observation {
-    /// A thread that has not run is in the same wait. Before JDK 24, one of a monitor's waiters wakes each second.
+    /// A thread that has not run is in the same wait. Before JDK 24, one of a monitor's waiters wakes each second,
+    /// and on a busy host it may be preempted before it waits again.
     fn continues(&self, last: &Self) -> bool {
         let woke = self.timeslices.saturating_sub(last.timeslices);
         let timeouts = 1 + self.running_ns.saturating_sub(last.running_ns) / SECOND_NS;
-        woke == 0 || self.lock == last.lock && matches!(self.lock, Lock::Monitor { .. }) && woke <= timeouts
+        woke == 0
+            || self.lock == last.lock && matches!(self.lock, Lock::Monitor { .. }) && woke <= timeouts + 1
     }
 }
 
@@ -297,8 +299,8 @@ mod tests {
         };
         assert!(seen(&blocker, 10, 5).continues(&seen(&blocker, 10, 0)));
         assert!(!seen(&blocker, 11, 5).continues(&seen(&blocker, 10, 0)));
-        assert!(seen(&monitor, 13, 2).continues(&seen(&monitor, 10, 0)));
-        assert!(!seen(&monitor, 14, 2).continues(&seen(&monitor, 10, 0)));
+        assert!(seen(&monitor, 14, 2).continues(&seen(&monitor, 10, 0)));
+        assert!(!seen(&monitor, 15, 2).continues(&seen(&monitor, 10, 0)));
         assert!(!seen(&Lock::Monitor { address: 8, owner: 2 }, 11, 2).continues(&seen(&monitor, 10, 0)));
     }
 }
