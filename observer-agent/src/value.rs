@@ -67,7 +67,8 @@ pub mod tag {
     pub const NAME: u8 = 16;
 }
 
-#[inline]
+/// Writes postcard's varint, without a call to copy each number's one or two bytes.
+#[inline(always)]
 pub fn put_number(out: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
         out.push(number as u8 | 0x80);

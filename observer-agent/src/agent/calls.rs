@@ -17,28 +17,7 @@ pub extern "C" fn record(
     method: u32,
     mounted: u64,
 ) {
-    on_hook(jni, thrown, point as u16, method, mounted);
-}
-
-/// Runs `work` if the method's calls belong to the current session.
-#[inline(always)]
-pub fn in_call(method: u32, work: impl FnOnce(&Session, &mut State)) {
-    // A thread that is already inside the agent makes its calls on the agent's behalf.
-    let Some(thread) = Thread::current().filter(|thread| !thread.is_in_agent() && !thread.is_worker.get())
-    else {
-        return;
-    };
-    thread.in_session(|session| {
-        if let Ok(mut state) = thread.state.try_borrow_mut()
-            && session.owns(method)
-        {
-            work(session, &mut state);
-        }
-    });
-}
-
-#[inline(always)]
-fn on_hook(jni: Jni, thrown: Option<Handle>, mut point: u16, method: u32, mounted: u64) {
+    let mut point = point as u16;
     in_call(method, |session, state| {
         state.ensure_announced(session, jni, mounted);
         if mounted != 0 {
@@ -58,6 +37,23 @@ fn on_hook(jni: Jni, thrown: Option<Handle>, mut point: u16, method: u32, mounte
                 &[],
             ),
             _ => on_rare_hook(session, state, point, method, mounted),
+        }
+    });
+}
+
+/// Runs `work` if the method's calls belong to the current session.
+#[inline(always)]
+pub fn in_call(method: u32, work: impl FnOnce(&Session, &mut State)) {
+    // A thread that is already inside the agent makes its calls on the agent's behalf.
+    let Some(thread) = Thread::current().filter(|thread| !thread.is_in_agent() && !thread.is_worker.get())
+    else {
+        return;
+    };
+    thread.in_session(|session| {
+        if let Ok(mut state) = thread.state.try_borrow_mut()
+            && session.owns(method)
+        {
+            work(session, &mut state);
         }
     });
 }

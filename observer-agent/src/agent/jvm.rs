@@ -74,13 +74,12 @@ fn bind(jni: Jni) -> bool {
     let Some((_, class)) = UNBOUND.with(|unbound| unbound.filter(|(binder, _)| *binder == jni)) else {
         return true;
     };
-    let for_calls = [(hooks::RECORD, calls::record as *const ())];
-    let for_values = hooks::VALUE_DESCRIPTORS
+    let mut for_values = hooks::VALUE_DESCRIPTORS
         .map(|descriptor| [hooks::VALUE, descriptor])
         .into_iter()
         .zip(values::NATIVES);
-    let is_registered =
-        for_values.chain(for_calls).all(|(names, function)| jni.register_native(class, names, function));
+    let is_registered = for_values.all(|(names, function)| jni.register_native(class, names, function))
+        && jni.register_native(class, hooks::RECORD, calls::record as *const ());
     if is_registered {
         UNBOUND.with(|unbound| *unbound = None);
     }

@@ -1,5 +1,6 @@
 //! The encoding of records. A thread's records begin with a header that is delta-encoded against the previous header.
 
+use observer_agent::value::put_number;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -48,16 +49,6 @@ pub fn at<T>(table: &[T], position: u32) -> Decoded<&T> {
 pub fn put(out: &mut Vec<u8>, value: impl Serialize) {
     // Writing to memory cannot fail.
     let _ = postcard::to_io(&value, out);
-}
-
-/// Writes the same varint as [`put`], without a call to copy each number's one or two bytes.
-#[inline(always)]
-pub fn put_number(out: &mut Vec<u8>, mut number: u64) {
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    out.push(number as u8);
 }
 
 #[inline]

@@ -3,10 +3,11 @@
 use std::rc::Rc;
 
 use anyhow::Result;
+use observer_agent::value::put_number;
 use rustc_hash::FxHashMap;
 
 use super::chunk::MAX_BYTES;
-use super::encoding::{DeltaBase, EventHeader, HeaderCodec, kind, put, put_number, put_record};
+use super::encoding::{DeltaBase, EventHeader, HeaderCodec, kind, put, put_record};
 use super::records::{
     self, Checkpoint, Closing, EventCounts, OpenFrame, Opening, Probe, Record, Run, Selection,
 };
