@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use crate::rewrite::descriptor::Descriptor;
 use crate::selection::Patterns;
 use crate::value::MAX_NAME_BYTES;
 
@@ -17,6 +18,18 @@ pub enum Root {
     Result,
     /// This has no steps. A method that has any values gives the message of what it throws.
     Thrown,
+}
+
+impl Root {
+    /// Whether a method can have this value, as far as its name and descriptor tell.
+    pub fn is_in(self, method: &[u8], descriptor: &Descriptor<'_>) -> bool {
+        match self {
+            Self::Argument(number) => usize::from(number) <= descriptor.parameters.len(),
+            Self::Result => descriptor.result.is_some(),
+            Self::This => method != b"<init>",
+            Self::Thrown => true,
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -96,6 +109,8 @@ pub struct Wanted {
     pub whole: bool,
     /// Each path's root, and its position in [`Captures::paths`].
     pub paths: Vec<(Root, u16)>,
+    /// The method is a lambda's body, and only this many of its last parameters count as arguments.
+    pub lambda_arguments: Option<usize>,
 }
 
 /// All the `--values` of a run.
@@ -109,15 +124,18 @@ pub struct Captures {
 impl Captures {
     pub fn new(texts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Self, &'static str> {
         let mut captures = Self::default();
-        for text in texts {
-            let (pattern, paths) = split(text.as_ref());
-            if pattern.trim_ascii().is_empty() {
-                return Err("it names no methods");
-            }
-            let positions = paths.map(|path| captures.add(Path::parse(path)?)).collect::<Result<_, _>>()?;
-            captures.requests.push((Patterns::new([pattern]), positions));
-        }
+        texts.into_iter().try_for_each(|text| captures.request(text.as_ref()))?;
         Ok(captures)
+    }
+
+    pub fn request(&mut self, text: &[u8]) -> Result<(), &'static str> {
+        let (pattern, paths) = split(text);
+        if pattern.trim_ascii().is_empty() {
+            return Err("it names no methods");
+        }
+        let positions = paths.map(|path| self.add(Path::parse(path)?)).collect::<Result<_, _>>()?;
+        self.requests.push((Patterns::new([pattern]), positions));
+        Ok(())
     }
 
     fn add(&mut self, path: Path) -> Result<u16, &'static str> {

@@ -52,11 +52,24 @@ impl Rule {
         self.has_subtypes || self.names_member
     }
 
-    fn matches(&self, class: &[u8], aliases: &[impl AsRef<[u8]>], method: Option<&[u8]>) -> bool {
-        self.method.as_ref().is_none_or(|wanted| method.is_some_and(|method| glob(wanted, method)))
-            && (glob(&self.class, class)
-                || self.follows_hierarchy() && aliases.iter().any(|alias| glob(&self.class, alias.as_ref())))
+    pub fn takes_method(&self, method: &[u8]) -> bool {
+        self.method.as_ref().is_none_or(|wanted| glob(wanted, method))
     }
+
+    fn matches(&self, class: &[u8], aliases: &[impl AsRef<[u8]>], method: Option<&[u8]>) -> bool {
+        let is_it = |(class, renamed): (&[u8], Option<&[u8]>)| {
+            renamed.or(method).map_or(self.method.is_none(), |method| self.takes_method(method))
+                && glob(&self.class, class)
+        };
+        is_it((class, None))
+            || self.follows_hierarchy() && aliases.iter().any(|alias| is_it(split_alias(alias.as_ref())))
+    }
+}
+
+/// Returns an alias's type, and for a lambda's body the name of that type's method.
+pub fn split_alias(alias: &[u8]) -> (&[u8], Option<&[u8]>) {
+    let mut parts = alias.splitn(2, |byte| *byte == b'.');
+    (parts.next().unwrap_or_default(), parts.next())
 }
 
 const NO_ALIASES: &[&[u8]] = &[];

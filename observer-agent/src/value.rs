@@ -18,6 +18,8 @@ pub const MAX_VALUES: usize = 128;
 /// The limit on an object's fields, and on a collection's elements.
 pub const MAX_MEMBERS: usize = 32;
 pub const MAX_CHARS: usize = 4096;
+/// A string that is longer than that has a hash of at most this many of its last characters.
+pub const MAX_HASHED_CHARS: usize = 1 << 16;
 pub const MAX_NESTED_CHARS: usize = 256;
 pub const MAX_NAME_BYTES: usize = 512;
 
@@ -65,6 +67,8 @@ pub mod tag {
     pub const NO_INDEX: u8 = 15;
     /// A string that is encoded as a name.
     pub const NAME: u8 = 16;
+    /// A hash as a number, and then the string that was cut, as a value.
+    pub const HASHED: u8 = 17;
 }
 
 /// Writes postcard's varint, without a call to copy each number's one or two bytes.

@@ -214,7 +214,7 @@ fn call_trees(profile: &Profile, request: &Request) -> serde_json::Result<Option
                 .each_ref()
                 .map(|path| path.get(*level).is_some_and(|step| std::ptr::eq(step.node, *node)));
             json!({
-                "level": level, "name": title(&names::of_method(&node.method)) + &node.method.loader_suffix(),
+                "level": level, "name": names::method_title(&node.method),
                 "values": node.slowest().map(|slowest| slowest.values().to_string().trim_start().to_owned()), "count": node.cost.count,
                 "times": [node.cost.elapsed_ns, own.elapsed_ns, node.cost.cpu_ns, own.cpu_ns],
                 "notes": Vec::from_iter(notes).join("; "), "onPath": on_path,

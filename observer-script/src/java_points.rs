@@ -1,11 +1,17 @@
 //! SystemTap's `java(PID).class("C").method("m")` points, which the agent provides.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use observer_agent::selection::split_alias;
 use observer_events::event::jvm::JvmInfo;
-use observer_events::event::{Method, parameter_types, simple_name};
+use observer_events::event::{Method, escape_controls, parameter_types, simple_name};
 use observer_events::stream::Patterns;
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::syntax::ast::{Literal, Point};
+
+const OVERLOADS_SHOWN: usize = 8;
 
 #[derive(Debug)]
 pub enum Process {
@@ -21,6 +27,8 @@ pub struct JavaPoint {
     pub pattern: String,
     patterns: Patterns,
     parameters: Option<Vec<String>>,
+    /// The parameters of the other overloads that have been called. This is `None` once the named one has been.
+    others_called: RefCell<Option<BTreeSet<String>>>,
     /// The point as a script would write it.
     pub text: String,
     pub is_return: bool,
@@ -70,7 +78,8 @@ impl JavaPoint {
         let pattern = format!("{}{named}::{name}", if named.contains(['.', '/']) { "" } else { "**." });
         let ending = if is_return { ".return" } else { "" };
         let text = format!("java({process_text}).class({class:?}).method({method:?}){ending}");
-        Ok(Some(Self { process, patterns: Patterns::new([&pattern]), pattern, parameters, text, is_return }))
+        let (patterns, others_called) = (Patterns::new([&pattern]), Some(BTreeSet::new()).into());
+        Ok(Some(Self { process, patterns, pattern, parameters, others_called, text, is_return }))
     }
 
     pub fn is_in(&self, jvm: &JvmInfo) -> bool {
@@ -84,13 +93,33 @@ impl JavaPoint {
         }
     }
 
+    /// A lambda's body has other parameters than the method that it implements, which is its interface's only one.
     pub fn selects(&self, method: &Method) -> bool {
-        let has_parameters = |wanted: &Vec<String>| {
-            let is_it =
-                |(wanted, actual): (&String, &String)| wanted == actual || wanted == simple_name(actual);
-            parameter_types(&method.signature)
-                .is_some_and(|actual| actual.len() == wanted.len() && wanted.iter().zip(&actual).all(is_it))
-        };
-        method.matches(&self.patterns) && self.parameters.as_ref().is_none_or(has_parameters)
+        if !method.matches(&self.patterns) {
+            return false;
+        }
+        let Some(wanted) = &self.parameters else { return true };
+        let actual = parameter_types(&method.signature).unwrap_or_default();
+        let is_it = |(wanted, actual): (&String, &String)| wanted == actual || wanted == simple_name(actual);
+        let is_selected = actual.len() == wanted.len() && wanted.iter().zip(&actual).all(is_it)
+            || method.aliases.iter().any(|alias| split_alias(alias.as_bytes()).1.is_some());
+        let mut others_called = self.others_called.borrow_mut();
+        others_called.take_if(|_| is_selected);
+        if let Some(others) = others_called.as_mut().filter(|others| others.len() < OVERLOADS_SHOWN) {
+            others.insert(format!("{}({})", method.name, actual.join(", ")));
+        }
+        is_selected
+    }
+
+    /// Explains a point that has never fired, although methods of its name were called.
+    pub fn missed_overloads(&self) -> Option<String> {
+        let others = Vec::from_iter(self.others_called.take()?);
+        (!others.is_empty()).then(|| {
+            format!(
+                "`{}` never fired, as the calls had other parameters: {}",
+                self.text,
+                escape_controls(&others.join(", "))
+            )
+        })
     }
 }

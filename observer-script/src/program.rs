@@ -38,6 +38,10 @@ pub struct Program {
 }
 
 impl Program {
+    pub(crate) fn java_points(&self) -> impl Iterator<Item = &JavaPoint> {
+        self.on_probe.iter().flatten().filter_map(|(_, handler)| handler.java.as_deref())
+    }
+
     /// Rendered diagnostics about likely mistakes that do not stop the script, for standard error.
     pub fn warnings(&self) -> &[String] {
         &self.warnings

@@ -1,6 +1,6 @@
 // Drives a page through every view and mode in Chromium, and prints what it saw as facts.
 //
-// node drive.mjs PAGE.html [FOLDER FOR SCREENSHOTS | --time | --ranges FROM,TO...]
+// node drive.mjs PAGE.html [FOLDER FOR SCREENSHOTS | --time | --calls | --ranges FROM,TO...]
 
 import { execFileSync } from "node:child_process";
 import { createRequire } from "node:module";
@@ -112,6 +112,10 @@ await page.waitForSelector("main table");
 report("OPENED_MS", Math.round(performance.now() - began));
 if (extra === "--ranges") {
   await sumsInRanges();
+} else if (extra === "--calls") {
+  await tab("Calls");
+  report("VALUES", await page.locator("main .values").allTextContents());
+  report("MARKUP", await page.locator("main img, main script, main b").count());
 } else if (extra !== "--time") {
   await everyViewAndMode();
   await controls();

@@ -12,6 +12,7 @@ use super::redefinitions::Redefinitions;
 use super::session::{Session, method_key};
 use super::threads::Thread;
 use super::{loaded, probes, sys};
+use crate::capture::Wanted;
 use crate::hierarchy::Aliases;
 use crate::record::Note;
 use crate::rewrite::{self, Class, Hook, Method, Outcome, Rewritten, SkipReason, Target};
@@ -125,8 +126,8 @@ impl Instrumenter<'_> {
             && (loader.label.is_empty() || self.note(Note::Loader, &[&loader.label]))
     }
 
-    pub fn note_method(&self, note: Note, names @ [name, _]: [&[u8]; 2], aliases: &Aliases) -> bool {
-        self.note(note, &[&names[..], &aliases.of(name)].concat())
+    pub fn note_method(&self, note: Note, method: [&[u8]; 2], aliases: &Aliases) -> bool {
+        self.note(note, &[&method[..], &aliases.of(method)].concat())
     }
 
     /// Tells jvmscope what became of each method. Returns false if the pool was full.
@@ -146,7 +147,7 @@ impl Instrumenter<'_> {
                 Outcome::Hooked { id, is_intrinsic } => Note::Hooked { method: id, is_intrinsic },
                 Outcome::Skipped(why) => Note::Skipped(why),
             };
-            if !self.note_method(note, [method.name, method.descriptor], aliases) {
+            if !self.note_method(note, method.signature(), aliases) {
                 return false;
             }
         }
@@ -165,6 +166,12 @@ impl Instrumenter<'_> {
             Some(Ok(class)) if !self.session.is_flat => self.aliases_in_file(class, loader),
             _ => Aliases::default(),
         };
+        for [alias, owner, method] in aliases.unselected_references(selection) {
+            let note = Note::Skipped(SkipReason::MethodReference);
+            if !(self.note(Note::Class, &[owner]) && self.note(note, &[method, b"", alias])) {
+                self.count_unnamed_class();
+            }
+        }
         let Some(parsed) = parsed.filter(|_| selection.reaches(name) || !aliases.is_empty()) else {
             self.note(Note::Class, &[name]);
             return None;
@@ -192,11 +199,7 @@ impl Instrumenter<'_> {
                     let is_covered = covered
                         .iter()
                         .any(|marker| (marker.name, marker.descriptor) == (method.name, method.descriptor));
-                    if is_covered {
-                        None
-                    } else {
-                        self.hook_of(name, described.hash, &aliases.of(method.name), method)
-                    }
+                    if is_covered { None } else { self.hook_of(name, described.hash, &aliases, method) }
                 },
             )?;
             if rewritten.bytes.is_some() && !self.has_memory_to_restore(&class) {
@@ -246,7 +249,7 @@ impl Instrumenter<'_> {
     fn is_due(&self, class: &[u8], aliases: &Aliases) -> bool {
         self.session
             .narrow_includes()
-            .any(|patterns| aliases.names().chain([class]).any(|name| patterns.reaches(name)))
+            .any(|patterns| aliases.types().chain([class]).any(|name| patterns.reaches(name)))
             || self.session.class_is(class, |state| state.was_sampled)
     }
 
@@ -263,10 +266,13 @@ impl Instrumenter<'_> {
         &self,
         class: &[u8],
         loader: i32,
-        aliases: &[&[u8]],
+        aliases: &Aliases,
         method: &Method<'_>,
     ) -> Option<rewrite::Result<Hook>> {
+        let (lambda_arguments, aliases) =
+            (aliases.lambda_arguments(method.signature()), &aliases.of(method.signature()));
         let (session, wanted) = (self.session, self.session.captures.wanted(class, aliases, method.name));
+        let wanted = wanted.map(|wanted| Wanted { lambda_arguments, ..wanted });
         if !session.narrow_includes().any(|patterns| patterns.matches_as(class, aliases, Some(method.name)))
             && wanted.is_none()
             && method.is_trivial()

@@ -11,8 +11,7 @@ use super::loaded::{ClassName, is_jfr_event, with_all_classes, with_classes};
 use super::redefinitions::Redefinitions;
 use crate::hierarchy::Aliases;
 use crate::record::Note;
-use crate::rewrite::dormant::{self, Marker};
-use crate::rewrite::{self, SkipReason, access};
+use crate::rewrite::{self, SkipReason, access, dormant};
 use crate::selection::{Patterns, is_jdk_class};
 
 /// Beyond this many classes, a pattern's classes are hooked only after a stack sample has shown them.
@@ -38,7 +37,7 @@ impl Instrumenter<'_> {
         if !session.selection.reaches(name) && aliases.is_empty() {
             return Vec::new();
         }
-        let reaches = |patterns: &Patterns| aliases.names().chain([name]).any(|name| patterns.reaches(name));
+        let reaches = |patterns: &Patterns| aliases.types().chain([name]).any(|name| patterns.reaches(name));
         let reaching =
             || session.includes.iter().enumerate().filter(|(_, include)| reaches(&include.patterns));
         let needs_methods = reaching().any(|(_, include)| !include.patterns.matches(name, None));
@@ -46,17 +45,20 @@ impl Instrumenter<'_> {
             return reaching().map(|(position, _)| position).collect();
         };
         let selected = |method: Handle| {
-            let method_name = jvmti.method_name(method)?;
+            let [method_name, descriptor] = jvmti.method_signature(method)?;
+            let aliases = aliases.of([&method_name, &descriptor]);
             let is_selected = jvmti.method_modifiers(method) & access::ABSTRACT == 0
-                && session.selection.selects_as(name, &aliases.of(&method_name), Some(&method_name));
+                && session.selection.selects_as(name, &aliases, Some(&method_name));
             if !is_selected {
                 self.note(Note::NotSelected, &[&method_name]);
             }
-            is_selected.then_some(method_name)
+            is_selected.then_some((method_name, aliases))
         };
         let methods = Vec::from_iter(methods.into_iter().filter_map(selected));
         let selecting = reaching().filter(|(_, include)| {
-            methods.iter().any(|method| include.patterns.matches_as(name, &aliases.of(method), Some(method)))
+            methods.iter().any(|(method, aliases)| include.patterns.matches_as(name, aliases, Some(method)))
+                || !aliases.unread_lambdas.is_empty()
+                    && include.patterns.matches_as(name, &aliases.unread_lambdas, None)
         });
         selecting.map(|(position, _)| position).collect()
     }
@@ -65,12 +67,13 @@ impl Instrumenter<'_> {
     fn has_dormant_hooks(&self, class: Handle, name: &[u8], aliases: &Aliases) -> bool {
         let jvmti = self.jvm.jvmti;
         let pool = (!is_jdk_class(name)).then(|| jvmti.constant_pool(class)).flatten().unwrap_or_default();
-        let markers = Marker::all(&pool);
+        let Some(markers) = rewrite::markers_of_pool(&pool) else { return true };
         let switch_on = || {
             self.switch_on(name, &self.describe_loader(jvmti.loader(class)), &markers, aliases).is_complete
         };
-        rewrite::lacks_bytecode(&pool)
-            || !markers.is_empty() && self.jni.with_local_frame(switch_on) == Some(true)
+        !markers.is_empty()
+            && self.jni.with_local_frame(switch_on) == Some(true)
+            && aliases.unread_lambdas.is_empty()
     }
 
     /// Adds the classes that are selected, and cannot be changed or need no change, to `loaded`. Returns the others,
@@ -117,18 +120,33 @@ impl Instrumenter<'_> {
         selected.into_iter().map(|(_, name, _, includes)| (name.clone(), includes)).collect()
     }
 
-    /// Lists the loaded classes from which a class that has loaded since inherits a selected method.
-    pub fn select_inherited(&self) -> Vec<ClassName> {
-        let names = self.session.hierarchy.with(|hierarchy| core::mem::take(&mut hierarchy.unresolved));
-        let select = |classes: Vec<_>| self.sort_out(&classes, |_| false, &mut LoadedSelection::default());
-        let selected = (!names.is_empty())
-            .then(|| with_classes(self.jvm.jvmti, self.jni, |name| names.contains(name), select));
-        selected.flatten().unwrap_or_default().into_iter().map(|(name, _)| name).collect()
+    /// Lists the loaded classes that have gained a selected method: one that a new class inherits, or a lambda's body.
+    pub fn select_unresolved(&self) -> Vec<ClassName> {
+        let mut due = Vec::new();
+        loop {
+            let names = self.session.hierarchy.with(|hierarchy| core::mem::take(&mut hierarchy.unresolved));
+            if names.is_empty() {
+                return due;
+            }
+            let select =
+                |classes: Vec<_>| self.sort_out(&classes, |_| false, &mut LoadedSelection::default());
+            let selected = with_classes(self.jvm.jvmti, self.jni, |name| names.contains(name), select);
+            let is_due = |(name, includes): &(ClassName, Vec<usize>)| {
+                self.has_narrow(includes) || self.session.class_is(name, |state| state.was_sampled)
+            };
+            due.extend(selected.into_iter().flatten().filter(is_due).map(|(name, _)| name));
+        }
+    }
+
+    fn has_narrow(&self, includes: &[usize]) -> bool {
+        let mut includes = includes.iter().filter_map(|position| self.session.includes.get(*position));
+        includes.any(|include| !include.is_wide.load(Relaxed))
     }
 
     /// Lists the selected classes that are loaded, and decides which patterns are wide.
     pub fn select_loaded(&self, was_offered: impl Fn(&[u8]) -> bool) -> LoadedSelection {
         let mut loaded = LoadedSelection::default();
+        self.meet_linked_lambdas();
         let selected = with_all_classes(self.jvm.jvmti, self.jni, |classes| {
             self.sort_out(&classes, was_offered, &mut loaded)
         });
@@ -136,11 +154,8 @@ impl Instrumenter<'_> {
         if self.session.config.may_sample {
             self.mark_wide_includes(&selected);
         }
-        let is_narrow = |position: &usize| {
-            self.session.includes.get(*position).is_some_and(|include| !include.is_wide.load(Relaxed))
-        };
         for (name, includes) in selected.into_iter().filter(|(name, _)| !loaded.skipped.contains(name)) {
-            if includes.iter().any(is_narrow) {
+            if self.has_narrow(&includes) {
                 loaded.due.push(name);
             } else {
                 loaded.sampled += 1;

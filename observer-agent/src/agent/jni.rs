@@ -60,6 +60,7 @@ mod slot {
     pub const DELETE_GLOBAL_REF: usize = 22;
     pub const DELETE_LOCAL_REF: usize = 23;
     pub const IS_SAME_OBJECT: usize = 24;
+    pub const NEW_LOCAL_REF: usize = 25;
     pub const ENSURE_LOCAL_CAPACITY: usize = 26;
     pub const GET_OBJECT_CLASS: usize = 31;
     pub const GET_METHOD_ID: usize = 33;
@@ -155,6 +156,10 @@ impl Jni {
     pub fn ensure_local_capacity(self, count: usize) {
         call!(self.0, slot::ENSURE_LOCAL_CAPACITY, fn(i32 = count.min(MAX_LOCAL_REFS) as i32) -> i32);
         self.clear_exception();
+    }
+
+    pub fn new_local_ref(self, object: Handle) -> Option<Handle> {
+        call!(self.0, slot::NEW_LOCAL_REF, fn(Handle = object) -> Option<Handle>)
     }
 
     pub fn new_global_ref(self, object: Handle) -> Option<Handle> {
@@ -287,9 +292,9 @@ impl Jni {
     }
 
     /// Copies a string's first characters. It must have that many.
-    pub fn read_string(self, string: Handle, units: &mut [u16]) {
+    pub fn read_string(self, string: Handle, from: usize, units: &mut [u16]) {
         let (length, start) = (units.len() as i32, units.as_mut_ptr());
-        call!(self.0, slot::GET_STRING_REGION, fn(Handle = string, i32 = 0, i32 = length, *mut u16 = start));
+        call!(self.0, slot::GET_STRING_REGION, fn(Handle = string, i32 = from as i32, i32 = length, *mut u16 = start));
         self.clear_exception();
     }
 

@@ -70,7 +70,7 @@ struct Members {
 static UNBOUND: Mutex<Option<(Jni, Handle)>> = Mutex::new(None);
 
 /// Registers the native methods, if that is this thread's job. Returns false if registering fails.
-fn bind(jni: Jni) -> bool {
+pub fn bind(jni: Jni) -> bool {
     let Some((_, class)) = UNBOUND.with(|unbound| unbound.filter(|(binder, _)| *binder == jni)) else {
         return true;
     };
@@ -84,10 +84,6 @@ fn bind(jni: Jni) -> bool {
         UNBOUND.with(|unbound| *unbound = None);
     }
     is_registered
-}
-
-pub extern "C" fn on_class_prepare(_: Jvmti, jni: Jni, _thread: usize, _class: usize) {
-    bind(jni);
 }
 
 impl Jvm {

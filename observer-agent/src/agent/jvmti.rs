@@ -118,7 +118,7 @@ pub struct Callbacks {
     pub before_class_file: [usize; 3],
     pub class_file: OnClassFile,
     pub class_load: usize,
-    pub class_prepare: extern "C" fn(Jvmti, Jni, usize, usize),
+    pub class_prepare: extern "C" fn(Jvmti, Jni, usize, Handle),
     pub vm_start: extern "C" fn(Jvmti, Jni),
     /// An older JVM copies only as many callbacks as it knows.
     pub before_virtual_thread_start: [usize; 29],
@@ -390,6 +390,18 @@ impl Jvmti {
 
     pub fn method_name(self, method: Handle) -> Option<Vec<u8>> {
         self.text(|text| call!(self.0, slot::GET_METHOD_NAME, fn(Handle = method, &mut *mut c_char = text, usize = 0, usize = 0) -> i32))
+    }
+
+    /// Returns the method's name and descriptor.
+    pub fn method_signature(self, method: Handle) -> Option<[Vec<u8>; 2]> {
+        let mut descriptor = None;
+        let name = self.text(|name| {
+            descriptor = self.text(|descriptor| {
+                call!(self.0, slot::GET_METHOD_NAME, fn(Handle = method, &mut *mut c_char = name, &mut *mut c_char = descriptor, usize = 0) -> i32)
+            });
+            ERROR_NONE
+        })?;
+        Some([name, descriptor?])
     }
 
     /// Returns a thread's innermost frames. A `thread` of `None` is the current thread.

@@ -11,6 +11,7 @@ mod initial_classes;
 mod jni;
 mod jvm;
 mod jvmti;
+mod lambdas;
 mod loaded;
 mod mounts;
 mod probes;
@@ -53,7 +54,7 @@ const CALLBACKS: Callbacks = Callbacks {
     before_class_file: [0; 3],
     class_file: classes::on_class_file,
     class_load: 0,
-    class_prepare: jvm::on_class_prepare,
+    class_prepare: on_class_prepare,
     vm_start: on_vm_start,
     before_virtual_thread_start: [0; 29],
     virtual_thread_start: virtual_threads::on_start,
@@ -135,6 +136,13 @@ pub unsafe extern "C" fn Agent_OnLoad(vm: Vm, options: *const c_char, _: usize) 
 extern "C" fn on_vm_start(_: Jvmti, jni: Jni) {
     if let Some(jvm) = Jvm::get() {
         jvm.define_hooks(jni);
+    }
+}
+
+extern "C" fn on_class_prepare(_: Jvmti, jni: Jni, _thread: usize, class: Handle) {
+    jvm::bind(jni);
+    if let Some((jvm, thread)) = Jvm::get().filter(|_| Jvm::is_up()).zip(Thread::current()) {
+        thread.in_session(|session| Instrumenter { jvm, session, thread, jni }.await_lambda(class));
     }
 }
 
@@ -247,7 +255,10 @@ fn serve(session: Option<&Session>, socket: &Socket, must_start: bool) {
             for name in thread.permanently_hooked.take() {
                 outcome.refused.add(&name);
             }
-            jvm.vm.with_attached_thread(|_| jvm.jvmti.set_event_enabled(Event::ClassFileLoadHook, false));
+            jvm.vm.with_attached_thread(|_| {
+                [Event::ClassFileLoadHook, Event::ClassPrepare]
+                    .map(|event| jvm.jvmti.set_event_enabled(event, false))
+            });
             outcome
         });
     }
@@ -277,6 +288,7 @@ fn start(instrumenter: Instrumenter<'_>) -> bool {
         instrumenter.note(Note::Failed, &[b"the JVM would not define the class of the hooks"]);
         return false;
     }
+    jvm.jvmti.set_event_enabled(Event::ClassPrepare, !session.is_flat);
     if session.config.follows_mounts && !mounts::follow(jvm, true) {
         instrumenter
             .note(Note::Failed, &[b"the JVM would not report the mounts of virtual threads; add --no-cpu"]);

@@ -30,9 +30,9 @@ pub struct Session {
     pub hierarchy: Mutex<Hierarchy>,
     /// Names alone decide what is selected.
     pub is_flat: bool,
-    /// Threads count up the first to ask the worker to hook what their classes inherit. It answers in the second.
-    pub inheritance_asked: AtomicU64,
-    pub inheritance_done: AtomicU64,
+    /// Threads count up the first to ask the worker to hook the unresolved classes. It answers in the second.
+    pub resolving_asked: AtomicU64,
+    pub resolving_done: AtomicU64,
     pub captures: Captures,
     pub layouts: Layouts,
     pub switches: Switches,
@@ -107,8 +107,8 @@ impl Session {
             headroom_bytes: AtomicU64::new(u64::MAX),
             changed_at_ns: AtomicU64::new(0),
             stack_due_ns: AtomicU64::new(0),
-            inheritance_asked: AtomicU64::new(0),
-            inheritance_done: AtomicU64::new(0),
+            resolving_asked: AtomicU64::new(0),
+            resolving_done: AtomicU64::new(0),
             _memory: memory,
         }));
         CURRENT.store(session, SeqCst);

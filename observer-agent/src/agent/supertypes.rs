@@ -9,15 +9,15 @@ use super::jni::Handle;
 use super::jvm::Jvm;
 use super::loaded::ClassName;
 use super::sys;
-use crate::hierarchy::{Aliases, Shape};
+use crate::hierarchy::{Aliases, Member, Shape};
 use crate::rewrite::{Class, access};
 
 const MAX_ANCESTORS: usize = 1024;
-const MAX_INHERITANCE_WAIT_NS: u64 = 2_000_000_000;
+const MAX_WAIT_NS: u64 = 2_000_000_000;
 const LOCAL_REFS: usize = 256;
 
 impl Instrumenter<'_> {
-    /// Names these types and all of their supertypes, and deletes the references.
+    /// Names these types and all of their supertypes, reviews those that need it, and deletes the references.
     fn with_ancestors(&self, mut pending: Vec<Handle>) -> Vec<ClassName> {
         let mut names = Vec::new();
         while let Some(class) = pending.pop() {
@@ -27,6 +27,10 @@ impl Instrumenter<'_> {
                 .type_name(class)
                 .filter(|name| names.len() < MAX_ANCESTORS && !names.contains(name))
             {
+                if self.session.hierarchy.with(|hierarchy| hierarchy.needs_review(&name)) {
+                    let shape = self.shape(class, &name);
+                    self.session.hierarchy.with(|hierarchy| hierarchy.review(&shape));
+                }
                 names.push(name);
                 pending.extend(Jvm::supertypes(self.jni, class));
             }
@@ -35,7 +39,7 @@ impl Instrumenter<'_> {
         names
     }
 
-    fn ancestors(&self, supertypes: impl FnOnce() -> Vec<Handle>) -> Vec<ClassName> {
+    pub fn ancestors(&self, supertypes: impl FnOnce() -> Vec<Handle>) -> Vec<ClassName> {
         let find = || self.jni.with_local_frame_of(LOCAL_REFS, || self.with_ancestors(supertypes()));
         Jvm::is_up().then(find).flatten().unwrap_or_default()
     }
@@ -50,52 +54,65 @@ impl Instrumenter<'_> {
 
     /// This is for `ClassFileLoadHook`. It may load the class's supertypes, as the JVM is about to do.
     pub fn aliases_in_file(&self, class: &Class<'_>, loader: Option<Handle>) -> Aliases {
-        let (shape, loading) = (class.shape(), &self.thread.loading);
-        let needs_ancestors = self.session.hierarchy.with(|hierarchy| {
+        let (shape, loading, hierarchy) = (class.shape(), &self.thread.loading, &self.session.hierarchy);
+        let needs_ancestors = hierarchy.with(|hierarchy| {
             hierarchy.observe(&shape);
             hierarchy.needs_ancestors(&shape)
         });
         // What the class inherits is passed up first, for any supertype that has yet to load.
         let aliases = self.resolve(&shape, &[]);
-        let inherits = || {
-            self.session
-                .hierarchy
-                .with(|hierarchy| shape.supertypes.iter().any(|name| hierarchy.unresolved.contains(name)))
+        let has_unresolved = |names: &[ClassName]| {
+            hierarchy.with(|hierarchy| names.iter().any(|name| hierarchy.unresolved.contains(name)))
         };
         // A class that is its own supertype is for the JVM to refuse.
-        if !(needs_ancestors || inherits()) || loading.borrow().contains(&shape.name) {
+        if !(needs_ancestors || has_unresolved(&shape.supertypes)) || loading.borrow().contains(&shape.name) {
             return aliases;
         }
         loading.borrow_mut().push(shape.name.clone());
-        let ancestors = self.ancestors(|| {
-            shape.supertypes.iter().filter_map(|name| Jvm::load_class(self.jni, name, loader)).collect()
-        });
+        let resolve = || {
+            let load = |name: &ClassName| Jvm::load_class(self.jni, name, loader);
+            let supertypes = Vec::from_iter(shape.supertypes.iter().filter_map(load));
+            let walk = || {
+                self.ancestors(|| {
+                    supertypes.iter().filter_map(|class| self.jni.new_local_ref(*class)).collect()
+                })
+            };
+            let ancestors = walk();
+            let aliases = self.resolve(&shape, &ancestors);
+            // The second walk settles the supertypes that gain nothing from this class.
+            (aliases, has_unresolved(&ancestors) && has_unresolved(&walk()))
+        };
+        let resolved = Jvm::is_up().then(|| self.jni.with_local_frame_of(LOCAL_REFS, resolve)).flatten();
         loading.borrow_mut().pop();
-        let aliases = self.resolve(&shape, &ancestors);
-        if inherits() {
-            self.await_inherited();
+        let (aliases, inherits) = resolved.unwrap_or((aliases, false));
+        if inherits {
+            self.await_worker();
         }
         aliases
     }
 
-    /// A supertype that had already loaded is hooked by the worker. The class waits for that, or its first calls would go unseen.
-    fn await_inherited(&self) {
-        let (session, deadline_ns) = (self.session, sys::monotonic_ns() + MAX_INHERITANCE_WAIT_NS);
-        if Jvm::is_up() && !self.thread.is_worker.get() {
-            let asked = session.inheritance_asked.fetch_add(1, SeqCst) + 1;
-            while session.inheritance_done.load(SeqCst) < asked
-                && !session.is_stopped()
-                && sys::monotonic_ns() < deadline_ns
-            {
-                sys::sleep_ms(2);
-            }
+    /// Waits for the worker to hook the unresolved classes, or their first calls would go unseen.
+    pub fn await_worker(&self) {
+        let (session, deadline_ns) = (self.session, sys::monotonic_ns() + MAX_WAIT_NS);
+        let asked = session.resolving_asked.fetch_add(1, SeqCst) + 1;
+        // A thread that changes classes for the agent would wait for itself.
+        let may_wait = !self.thread.is_worker.get() && self.thread.batch_classes_left.get() == 0;
+        while may_wait
+            && session.resolving_done.load(SeqCst) < asked
+            && !session.is_stopped()
+            && sys::monotonic_ns() < deadline_ns
+        {
+            sys::sleep_ms(2);
         }
     }
 
     fn shape(&self, class: Handle, name: &[u8]) -> Shape {
         let (jvmti, modifiers) = (self.jvm.jvmti, self.jvm.jvmti.class_modifiers(class));
         let declared = |method| {
-            Some((jvmti.method_name(method)?, jvmti.method_modifiers(method) & access::ABSTRACT != 0))
+            Some(Member {
+                signature: jvmti.method_signature(method)?,
+                access: jvmti.method_modifiers(method),
+            })
         };
         let supertypes = || {
             Jvm::supertypes(self.jni, class).into_iter().filter_map(|class| jvmti.type_name(class)).collect()
@@ -106,6 +123,7 @@ impl Instrumenter<'_> {
             is_interface: modifiers & access::INTERFACE != 0,
             is_abstract: modifiers & access::ABSTRACT != 0,
             methods: jvmti.methods(class).map(|methods| methods.into_iter().filter_map(declared).collect()),
+            lambdas: None,
         }
     }
 

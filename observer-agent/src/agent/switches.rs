@@ -73,6 +73,8 @@ impl Instrumenter<'_> {
         }
         // This runs Java code, and initializes the class, so it must come before the lock.
         let class = Jvm::load_class(jni, &key.1, loader)?;
+        // A class cannot call the switch class of another loader.
+        (self.describe_loader(self.jvm.jvmti.loader(class)).hash == key.0).then_some(())?;
         jni.set_static_object(class, dormant::VIRTUAL_THREADS, Jvm::virtual_thread_class())?;
         jni.register_native(class, dormant::RECORD, calls::record as *const ()).then_some(())?;
         jni.call_static_void(class, jni.static_method(class, dormant::ON)?, &[]);
@@ -101,7 +103,7 @@ impl Instrumenter<'_> {
     ) -> Coverage<'a> {
         let (session, mut coverage) = (self.session, Coverage { covered: Vec::new(), is_complete: true });
         for marker in markers {
-            let aliases = aliases.of(marker.name);
+            let aliases = aliases.of([marker.name, marker.descriptor]);
             if session.selection.selects_as(class, &aliases, Some(marker.name)) {
                 let is_covered = marker.state != State::NotSelected
                     && session.captures.wanted(class, &aliases, marker.name).is_none();

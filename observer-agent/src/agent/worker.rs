@@ -81,11 +81,9 @@ impl<'a, 'b> Worker<'a, 'b> {
     pub fn await_work(&mut self) -> bool {
         while !self.socket.is_readable(IDLE_WAIT_MS) {
             self.queue_muted();
-            let has_inherited = self.session.hierarchy.with(|hierarchy| !hierarchy.unresolved.is_empty())
-                || self.session.inheritance_done.load(SeqCst) < self.session.inheritance_asked.load(SeqCst);
-            if (!self.queue.is_empty() || self.has_muted_switches || has_inherited)
-                && !self.session.is_stopped()
-            {
+            let is_asked =
+                self.session.resolving_done.load(SeqCst) < self.session.resolving_asked.load(SeqCst);
+            if (!self.queue.is_empty() || self.has_muted_switches || is_asked) && !self.session.is_stopped() {
                 return true;
             }
         }
@@ -110,8 +108,10 @@ impl<'a, 'b> Worker<'a, 'b> {
             if core::mem::take(&mut self.has_muted_switches) {
                 self.session.switches.switch_off_muted(self.session, instrumenter.jni);
             }
-            let asked = self.session.inheritance_asked.load(SeqCst);
-            self.queue.extend(instrumenter.select_inherited());
+            let asked = self.session.resolving_asked.load(SeqCst);
+            if self.session.resolving_done.load(SeqCst) < asked {
+                self.queue.extend(instrumenter.select_unresolved());
+            }
             if let Some(class_sampler) = &mut self.class_sampler {
                 if sys::monotonic_ns() >= class_sampler.next_sample_ns {
                     class_sampler.sample(self.session, stacks);
@@ -128,7 +128,7 @@ impl<'a, 'b> Worker<'a, 'b> {
                 self.retransform_batch(instrumenter, stacks);
             }
             if self.queue.is_empty() {
-                self.session.inheritance_done.store(asked, SeqCst);
+                self.session.resolving_done.store(asked, SeqCst);
             }
             let is_sampled = |name: &ClassName| self.session.class_is(name, |state| state.was_sampled);
             if !self.is_ready && !is_waiting && self.queue.iter().all(is_sampled) {

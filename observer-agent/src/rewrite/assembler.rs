@@ -6,7 +6,9 @@ use super::Result;
 use super::bytes::Write;
 use super::class_file::{MAGIC, access};
 use super::constant_pool::{ConstantPool, FIELD_REF, METHOD_REF, PoolAdditions};
+use super::hooks::THROWABLE;
 use super::opcode::{GETSTATIC, PUTSTATIC};
+use super::stack_map::{self, LocalsChange, StackMapFrame, VerificationType};
 
 /// These limits are enough for every method of those classes.
 const MAX_STACK: u16 = 8;
@@ -18,11 +20,11 @@ pub type Member<'a> = [&'a [u8]; 2];
 #[derive(Default)]
 pub struct Code<'a> {
     pub bytes: &'a [u8],
-    /// The offset of the one jump target, where the stack is empty and the locals are the parameters. It is under 64.
+    /// The offset of the one stack map frame, which is at the handler if there is one. Its locals are the parameters.
     pub target: Option<u8>,
     pub more_locals: u16,
-    /// The offset of a handler for anything that is thrown before it.
-    pub handler: Option<u16>,
+    /// The offset of a handler, and the constants of the classes that it catches from all code before it.
+    pub handler: Option<(u16, &'a [u16])>,
     /// The descriptors of annotations that have no elements.
     pub annotations: &'a [&'a [u8]],
 }
@@ -55,45 +57,11 @@ impl<'a> Assembler<'a> {
     }
 
     /// Adds a static field or method.
-    pub fn add(&mut self, flags: u16, [name, descriptor]: Member<'_>, code: &Code<'_>) -> Result<()> {
-        let (pool, mut attributes) = (&mut self.pool, Vec::new());
-        if !code.annotations.is_empty() {
-            let mut annotations = Vec::new();
-            annotations.checked_u16(code.annotations.len())?;
-            for annotation in code.annotations {
-                annotations.u16(pool.text(annotation)?);
-                annotations.u16(0); // num_element_value_pairs
-            }
-            attributes.push((pool.text(b"RuntimeVisibleAnnotations")?, annotations));
-        }
-        if !code.bytes.is_empty() {
-            let mut attribute = Vec::new();
-            attribute.u16(MAX_STACK);
-            attribute.u16(MAX_LOCALS + code.more_locals);
-            attribute.length_prefixed(code.bytes);
-            attribute.u16(code.handler.is_some().into()); // exception_table_length
-            for word in code.handler.into_iter().flat_map(|at| [0, at, at, 0]) {
-                attribute.u16(word);
-            }
-            attribute.u16(code.target.is_some().into()); // attributes_count
-            // The type of a `same_frame` is its offset.
-            if let Some(same_frame) = code.target {
-                attribute.u16(pool.text(b"StackMapTable")?);
-                attribute.length_prefixed(&[0, 1, same_frame]);
-            }
-            attributes.push((pool.text(b"Code")?, attribute));
-        }
+    pub fn add(&mut self, flags: u16, member @ [_, descriptor]: Member<'_>, code: &Code<'_>) -> Result<()> {
         let Members(count, out) =
             if descriptor.starts_with(b"(") { &mut self.methods } else { &mut self.fields };
         *count += 1;
-        out.u16(flags | access::STATIC);
-        out.u16(pool.text(name)?);
-        out.u16(pool.text(descriptor)?);
-        out.checked_u16(attributes.len())?;
-        for (name, attribute) in attributes {
-            out.u16(name);
-            out.length_prefixed(&attribute);
-        }
+        out.extend(static_member(&mut self.pool, flags, member, code)?);
         Ok(())
     }
 
@@ -115,5 +83,61 @@ impl<'a> Assembler<'a> {
         }
         class.u16(0); // attributes_count
         Ok(class)
+    }
+}
+
+/// Returns a `field_info` or a `method_info`.
+pub fn static_member(
+    pool: &mut PoolAdditions<'_>,
+    flags: u16,
+    [name, descriptor]: Member<'_>,
+    code: &Code<'_>,
+) -> Result<Vec<u8>> {
+    let mut attributes = Vec::new();
+    if !code.annotations.is_empty() {
+        let mut annotations = Vec::new();
+        annotations.checked_u16(code.annotations.len())?;
+        for annotation in code.annotations {
+            annotations.u16(pool.text(annotation)?);
+            annotations.u16(0); // num_element_value_pairs
+        }
+        attributes.push((pool.text(b"RuntimeVisibleAnnotations")?, annotations));
+    }
+    if !code.bytes.is_empty() {
+        attributes.push((pool.text(b"Code")?, code.attribute(pool)?));
+    }
+    let mut out = Vec::new();
+    out.u16(flags | access::STATIC);
+    out.u16(pool.text(name)?);
+    out.u16(pool.text(descriptor)?);
+    out.checked_u16(attributes.len())?;
+    for (name, attribute) in attributes {
+        out.u16(name);
+        out.length_prefixed(&attribute);
+    }
+    Ok(out)
+}
+
+impl Code<'_> {
+    fn attribute(&self, pool: &mut PoolAdditions<'_>) -> Result<Vec<u8>> {
+        let (mut attribute, (handler, caught)) = (Vec::new(), self.handler.unwrap_or_default());
+        attribute.u16(MAX_STACK);
+        attribute.u16(MAX_LOCALS + self.more_locals);
+        attribute.length_prefixed(self.bytes);
+        attribute.checked_u16(caught.len())?;
+        for word in caught.iter().flat_map(|class| [0, handler, handler, *class]) {
+            attribute.u16(word);
+        }
+        attribute.u16(self.target.is_some().into()); // attributes_count
+        if let Some(at) = self.target.map(usize::from) {
+            let stack = match self.handler {
+                Some(_) => [VerificationType::Object(pool.class(THROWABLE)?)].into(),
+                None => Vec::new(),
+            };
+            let frame = StackMapFrame { at, change: LocalsChange::Chop(0), locals: Vec::new(), stack };
+            attribute.u16(pool.text(b"StackMapTable")?);
+            attribute.length_prefixed(&stack_map::write(&[frame])?);
+        }
+        Ok(attribute)
     }
 }

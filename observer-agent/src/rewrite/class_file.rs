@@ -5,6 +5,7 @@ pub const MAGIC: [u8; 4] = 0xcafe_babe_u32.to_be_bytes();
 /// The access flags of classes and their members.
 pub mod access {
     pub const PUBLIC: u16 = 0x0001;
+    pub const PRIVATE: u16 = 0x0002;
     pub const STATIC: u16 = 0x0008;
     pub const FINAL: u16 = 0x0010;
     /// This bit means `SUPER` on a class and `SYNCHRONIZED` on a method.

@@ -17,7 +17,7 @@ use super::values::{ValueHook, ValueHooks};
 use super::{Attribute, Hook, Method, Result, SkipReason, Target, dormant, opcode};
 
 /// The first class file version that has stack maps (Java 6).
-const STACK_MAPS_SINCE: u16 = 50;
+pub const STACK_MAPS_SINCE: u16 = 50;
 /// HotSpot does not compile a method with more bytes of bytecode than this.
 const HUGE_METHOD_LIMIT: usize = 8000;
 const STACK_MAP_TABLE: &[u8] = b"StackMapTable";
@@ -28,12 +28,14 @@ const HOOK_STACK_SLOTS: usize = 5;
 /// The saved result may be a long or a double.
 const RESULT_LOCAL_SLOTS: usize = 2;
 /// The catch type of a handler for every exception.
-const CATCH_ANY: u16 = 0;
+pub const CATCH_ANY: u16 = 0;
 
 pub struct Context<'a> {
     pub constants: &'a ConstantPool<'a>,
     pub version: u16,
     pub target: Target<'a>,
+    /// The constant of the class's [relay](dormant::relay), if it has one.
+    pub relay: Option<u16>,
     /// Returns the hook point, if any, for a call of `super(...)` or `this(...)` that goes to the given class.
     pub delegation_hook: &'a dyn Fn(&[u8]) -> Option<u16>,
 }
@@ -273,7 +275,7 @@ pub fn hook(
         Target::Agent(class) => (class, hooks::AT, false),
         Target::Switch { class, .. } => (class, dormant::AT, true),
     };
-    let at_hook = pool.member(METHOD_REF, class, name, hook_descriptor)?;
+    let at_hook = context.relay.map_or_else(|| pool.member(METHOD_REF, class, name, hook_descriptor), Ok)?;
     let result = descriptor.result.map(ValueType::of);
     let (values, throw_point) = match wanted {
         Some(wanted) => (

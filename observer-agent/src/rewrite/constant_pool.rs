@@ -16,7 +16,7 @@ const CLASS: u8 = 7;
 const STRING: u8 = 8;
 pub const FIELD_REF: u8 = 9;
 pub const METHOD_REF: u8 = 10;
-const INTERFACE_METHOD_REF: u8 = 11;
+pub const INTERFACE_METHOD_REF: u8 = 11;
 const NAME_AND_TYPE: u8 = 12;
 const METHOD_HANDLE: u8 = 15;
 const METHOD_TYPE: u8 = 16;
@@ -76,19 +76,46 @@ impl<'a> ConstantPool<'a> {
         self.text(self.entry(index, CLASS)?.u16()?)
     }
 
+    /// Returns the class, the name and the descriptor of a method reference.
+    fn method(&self, index: u16) -> Result<[&'a [u8]; 3]> {
+        let mut method =
+            self.entry(index, METHOD_REF).or_else(|_| self.entry(index, INTERFACE_METHOD_REF))?;
+        let (class, [name, descriptor]) = (self.class(method.u16()?)?, self.name_and_type(method.u16()?)?);
+        Ok([class, name, descriptor])
+    }
+
+    fn name_and_type(&self, index: u16) -> Result<[&'a [u8]; 2]> {
+        let mut entry = self.entry(index, NAME_AND_TYPE)?;
+        Ok([self.text(entry.u16()?)?, self.text(entry.u16()?)?])
+    }
+
     /// Returns the class of a method reference.
     pub fn owner(&self, index: u16) -> Option<&'a [u8]> {
-        let mut method =
-            self.entry(index, METHOD_REF).or_else(|_| self.entry(index, INTERFACE_METHOD_REF)).ok()?;
-        self.class(method.u16().ok()?).ok()
+        self.method(index).ok().map(|[class, ..]| class)
     }
 
     /// Returns the class of a method reference, if the method is a constructor.
     pub fn constructed(&self, index: u16) -> Option<&'a [u8]> {
-        let mut method = self.entry(index, METHOD_REF).ok()?;
-        let (class, name) = (method.u16().ok()?, method.u16().ok()?);
-        let name = self.text(self.entry(name, NAME_AND_TYPE).ok()?.u16().ok()?).ok()?;
-        self.class(class).ok().filter(|_| name == b"<init>")
+        self.method(index).ok().filter(|[_, name, _]| *name == b"<init>").map(|[class, ..]| class)
+    }
+
+    /// Returns the class, the name and the descriptor of a method handle's method.
+    pub fn handled_method(&self, index: u16) -> Result<[&'a [u8]; 3]> {
+        let mut handle = self.entry(index, METHOD_HANDLE)?;
+        let _kind = handle.u8()?;
+        self.method(handle.u16()?)
+    }
+
+    pub fn method_type(&self, index: u16) -> Result<&'a [u8]> {
+        self.text(self.entry(index, METHOD_TYPE)?.u16()?)
+    }
+
+    /// Gives the position of each `invokedynamic`'s bootstrap method, and its name and descriptor.
+    pub fn call_sites(&self) -> impl Iterator<Item = (u16, [&'a [u8]; 2])> {
+        (0..self.entries.len() as u16).filter_map(|index| {
+            let mut site = self.entry(index, INVOKE_DYNAMIC).ok()?;
+            Some((site.u16().ok()?, self.name_and_type(site.u16().ok()?).ok()?))
+        })
     }
 }
 
@@ -142,7 +169,13 @@ impl<'a> PoolAdditions<'a> {
 
     /// `tag` is [`FIELD_REF`] or [`METHOD_REF`].
     pub fn member(&mut self, tag: u8, class: &[u8], name: &[u8], descriptor: &[u8]) -> Result<u16> {
-        let (class, name, descriptor) = (self.class(class)?, self.text(name)?, self.text(descriptor)?);
+        let class = self.class(class)?;
+        self.member_of(tag, class, [name, descriptor])
+    }
+
+    /// `class` is the index of a class constant.
+    pub fn member_of(&mut self, tag: u8, class: u16, [name, descriptor]: [&[u8]; 2]) -> Result<u16> {
+        let (name, descriptor) = (self.text(name)?, self.text(descriptor)?);
         let name_and_type = self.add_indexes(NAME_AND_TYPE, &[name, descriptor])?;
         self.add_indexes(tag, &[class, name_and_type])
     }

@@ -66,3 +66,9 @@ pub fn parse(descriptor: &[u8]) -> Result<Descriptor<'_>> {
         parameters.push(last.and_then(|last| rest.split_off(..=last)).ok_or(SkipReason::Malformed)?);
     }
 }
+
+/// Spells a primitive type, or `void`, as Java does.
+pub fn primitive_name(descriptor: &[u8]) -> Option<&'static str> {
+    const NAMES: [&str; 9] = ["boolean", "byte", "char", "short", "int", "long", "float", "double", "void"];
+    b"ZBCSIJFDV".iter().zip(NAMES).find(|(letter, _)| descriptor == [**letter]).map(|(_, name)| name)
+}

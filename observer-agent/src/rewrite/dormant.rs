@@ -23,6 +23,14 @@
 //! }
 //! ```
 //!
+//! A program may define a class's bytes in another loader, which has no switch class. So hooks go through a *relay*:
+//!
+//! ```java
+//! private static void $jvmscope(Object thrown, int point, int index) {
+//!     try { $Jvmscope$0123.at(thrown, point, index); } catch (LinkageError | Exception e) {}
+//! }
+//! ```
+//!
 //! The JIT compilers treat a call site's target as a constant, so a hook that is off compiles to nothing. Testing a
 //! plain field instead slows H2 by 8%, and a volatile one by 27%.
 //!
@@ -33,18 +41,19 @@ use alloc::format;
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
-use super::assembler::{Assembler, Code, Member};
-use super::bytes::Reader;
-use super::constant_pool::ConstantPool;
+use super::assembler::{Assembler, Code, Member, static_member};
+use super::code::{CATCH_ANY, STACK_MAPS_SINCE};
+use super::constant_pool::{ConstantPool, INTERFACE_METHOD_REF, METHOD_REF, PoolAdditions};
 use super::hooks::{CURRENT_THREAD, THREAD, THROWABLE};
 use super::opcode::*;
-use super::{Result, SkipReason, access};
+use super::{Class, Result, SkipReason, access};
 
 /// The class file version of Java 5, which needs no stack maps and runs wherever the jar did.
 const VERSION: u16 = 49;
 /// A package with more hooked methods gets a further switch class.
 pub const MAX_METHODS: u16 = 1 << 12;
 pub const SWITCH_PREFIX: &[u8] = b"$Jvmscope$";
+pub const RELAY_NAME: &[u8] = b"$jvmscope";
 pub const IDS: [&CStr; 2] = [c"ids", c"[I"];
 pub const VIRTUAL_THREADS: [&CStr; 2] = [c"virtualThreads", c"Ljava/lang/Class;"];
 pub const RECORD: [&CStr; 2] = [c"record", c"(Ljava/lang/Object;IIJ)V"];
@@ -110,11 +119,38 @@ impl<'a> Marker<'a> {
     pub(super) fn all_in(constants: &ConstantPool<'a>) -> Vec<Self> {
         constants.texts().filter_map(Self::parse).collect()
     }
+}
 
-    /// `pool` is in class file format, count first.
-    pub fn all(pool: &'a [u8]) -> Vec<Self> {
-        ConstantPool::read(&mut Reader(pool)).map(|constants| Self::all_in(&constants)).unwrap_or_default()
+pub(super) struct Relay {
+    /// The constant that hooks call.
+    pub constant: u16,
+    /// Its `method_info`.
+    pub method: Vec<u8>,
+}
+
+/// Returns the method through which a class's hooks call its switch class. An interface from before Java 8 can have none.
+pub(super) fn relay(class: &Class<'_>, switch: &[u8], pool: &mut PoolAdditions<'_>) -> Result<Option<Relay>> {
+    const INTERFACE_METHODS_SINCE: u16 = 52;
+    let is_interface = class.access & access::INTERFACE != 0;
+    if is_interface && class.version < INTERFACE_METHODS_SINCE {
+        return Ok(None);
     }
+    let [name, descriptor] = AT;
+    let [high, low] = pool.member(METHOD_REF, switch, name, descriptor)?.to_be_bytes();
+    let call = [ALOAD_0, ILOAD_1, ILOAD_2, INVOKESTATIC, high, low, RETURN];
+    let caught = [pool.class(b"java/lang/LinkageError")?, pool.class(b"java/lang/Exception")?];
+    let code = Code {
+        bytes: &[&call[..], &[RETURN]].concat(),
+        handler: Some((call.len() as u16, &caught)),
+        target: (class.version >= STACK_MAPS_SINCE).then_some(call.len() as u8),
+        ..Code::default()
+    };
+    let (tag, member) =
+        (if is_interface { INTERFACE_METHOD_REF } else { METHOD_REF }, [RELAY_NAME, descriptor]);
+    Ok(Some(Relay {
+        constant: pool.member_of(tag, class.this_class, member)?,
+        method: static_member(pool, access::PRIVATE | access::SYNTHETIC, member, &code)?,
+    }))
 }
 
 /// Returns code that ends the class's initializer where `java.lang.invoke` might fail to initialize, which would break
@@ -190,7 +226,7 @@ fn add_call_site(class: &mut Assembler<'_>, name: &[u8]) -> Result<Vec<u8>> {
         &[RETURN],
     ]
     .concat();
-    let handler = Some(initializer.len() as u16);
+    let handler = Some((initializer.len() as u16, &[CATCH_ANY][..]));
     initializer.push(RETURN);
     class.add(0, [b"<clinit>", b"()V"], &Code { bytes: &initializer, handler, ..Code::default() })?;
 

@@ -13,6 +13,7 @@ mod exempt;
 pub mod flow;
 pub mod hooks;
 mod instruction;
+mod lambdas;
 pub mod opcode;
 mod skip;
 mod stack_map;
@@ -30,7 +31,7 @@ use self::hooks::point;
 pub use self::instruction::{Instruction, instruction_at};
 pub use self::skip::{Result, SkipReason};
 use crate::capture::Wanted;
-use crate::hierarchy::{Aliases, Shape};
+use crate::hierarchy::{Aliases, Member, Shape};
 use crate::selection::{Selection, is_jdk_class};
 
 struct Attribute<'a> {
@@ -67,6 +68,10 @@ impl<'a> Method<'a> {
             head: reader.since(&start),
             attributes: reader.list(|reader| Attribute::read(reader, constants))?,
         })
+    }
+
+    pub fn signature(&self) -> [&'a [u8]; 2] {
+        [self.name, self.descriptor]
     }
 
     fn attribute(&self, name: &[u8]) -> Option<&'a [u8]> {
@@ -122,6 +127,8 @@ pub struct Class<'a> {
     pub parent: Option<&'a [u8]>,
     interfaces: Vec<&'a [u8]>,
     access: u16,
+    /// The class's own constant. In a hidden class, no other constant of that name leads to it.
+    this_class: u16,
     pub methods: Vec<Method<'a>>,
     constants: ConstantPool<'a>,
     version: u16,
@@ -157,6 +164,7 @@ impl<'a> Class<'a> {
             methods: reader.list(|reader| Method::read(reader, &constants))?,
             interfaces,
             access,
+            this_class: name,
             version,
             parts: [opening, middle, reader.0],
             constants,
@@ -164,13 +172,17 @@ impl<'a> Class<'a> {
     }
 
     pub fn shape(&self) -> Shape {
-        let declared = |method: &Method<'_>| (method.name.into(), method.access & access::ABSTRACT != 0);
+        let declared = |method: &Method<'_>| Member {
+            signature: method.signature().map(Vec::from),
+            access: method.access,
+        };
         Shape {
             name: self.name.into(),
             supertypes: self.parent.iter().chain(&self.interfaces).map(|name| name.to_vec()).collect(),
             is_interface: self.access & access::INTERFACE != 0,
             is_abstract: self.access & access::ABSTRACT != 0,
             methods: Some(self.methods.iter().map(declared).collect()),
+            lambdas: Some(self.lambdas()),
         }
     }
 
@@ -193,19 +205,27 @@ impl<'a> Class<'a> {
             _ if selection.selects(class, Some(b"<init>")) => Some(point::DELEGATES),
             _ => (!is_jdk_class).then_some(point::DELEGATES_TO_UNHOOKED),
         };
+        let (mut pool, mut methods, mut outcomes) =
+            (PoolAdditions::to(&self.constants), Vec::new(), Vec::new());
+        let relay = match target {
+            Target::Switch { class, .. } => dormant::relay(self, class, &mut pool)?,
+            Target::Agent(_) => None,
+        };
         let context = code::Context {
             constants: &self.constants,
             version: self.version,
             target,
+            relay: relay.as_ref().map(|relay| relay.constant),
             delegation_hook: &delegation_hook,
         };
-        let (mut pool, mut methods, mut outcomes) =
-            (PoolAdditions::to(&self.constants), Vec::new(), Vec::new());
         let mut changed = false;
-        methods.checked_u16(self.methods.len())?;
+        methods.checked_u16(self.methods.len() + usize::from(relay.is_some()))?;
         for method in &self.methods {
             let hooked = match method.code() {
-                _ if !selection.selects_as(self.name, &aliases.of(method.name), Some(method.name)) => None,
+                _ if method.name == dormant::RELAY_NAME => None,
+                _ if !selection.selects_as(self.name, &aliases.of(method.signature()), Some(method.name)) => {
+                    None
+                }
                 None => (method.access & access::NATIVE != 0).then_some(Err(SkipReason::Native)),
                 Some(_) if exempt::is_exempt(self.name, method, &self.constants) => {
                     Some(Err(SkipReason::Exempt))
@@ -232,6 +252,7 @@ impl<'a> Class<'a> {
                 Some(Err(reason)) => Outcome::Skipped(reason),
             });
         }
+        methods.extend(relay.into_iter().flat_map(|relay| relay.method));
         if let Target::Switch { key, .. } = target {
             self.add_markers(key, &outcomes, &mut pool)?;
         }
@@ -258,7 +279,8 @@ impl<'a> Class<'a> {
     }
 }
 
-/// Tells from a constant pool, in class file format, that no method of its class has code.
-pub fn lacks_bytecode(pool: &[u8]) -> bool {
-    ConstantPool::read(&mut Reader(pool)).is_ok_and(|constants| constants.texts().all(|text| text != b"Code"))
+/// Reads a constant pool in class file format, count first. Returns its markers, or `None` if no method of its class has code.
+pub fn markers_of_pool(pool: &[u8]) -> Option<Vec<Marker<'_>>> {
+    let Ok(constants) = ConstantPool::read(&mut Reader(pool)) else { return Some(Vec::new()) };
+    constants.texts().any(|text| text == b"Code").then(|| Marker::all_in(&constants))
 }

@@ -24,10 +24,12 @@ pub enum SkipReason {
     HasBreakpoint,
     /// The JVM is too near a limit on its memory.
     LowMemory,
+    /// A method reference implements the selected interface, and its method has other callers too.
+    MethodReference,
 }
 
 impl SkipReason {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Native,
         Self::Exempt,
         Self::TooLarge,
@@ -42,6 +44,7 @@ impl SkipReason {
         Self::RedefinedByOtherAgent,
         Self::HasBreakpoint,
         Self::LowMemory,
+        Self::MethodReference,
     ];
 }
 

@@ -36,11 +36,12 @@ impl<'a> ValueHooks<'a> {
     ) -> Result<Self> {
         let has_this = method.access & access::STATIC == 0;
         let mut next_local = u16::from(has_this);
-        let arguments = Vec::from_iter(descriptor.parameters.iter().map(|parameter| {
+        let mut arguments = Vec::from_iter(descriptor.parameters.iter().map(|parameter| {
             let local = next_local;
             next_local = local.saturating_add(ValueType::of(parameter).slots());
             (local, *parameter)
         }));
+        arguments.drain(..wanted.lambda_arguments.map_or(0, |own| arguments.len().saturating_sub(own)));
         let result = descriptor.result.map(|result| (result_local, result));
         let mut hooks = Self::default();
         let mut add = |at_return: bool, source: Option<(u16, &'a [u8])>, what: u16| {

@@ -189,7 +189,12 @@ impl<'a> Decoder<'a> {
             tag::CHAR => {
                 JavaValue::Char(char::from_u32(self.number()? as u32).unwrap_or(char::REPLACEMENT_CHARACTER))
             }
-            tag::STRING => JavaValue::String(self.string()?),
+            tag::STRING => JavaValue::String(self.string("")?),
+            tag::HASHED => {
+                let hash = format!(", hash {:08x}", self.number()?);
+                self.0 = self.0.strip_prefix(&[tag::STRING])?;
+                JavaValue::String(self.string(&hash)?)
+            }
             tag::NAME => JavaValue::String(self.name()?.replace('/', ".")),
             tag::ENUM => match inner(self)? {
                 JavaValue::String(name) => JavaValue::Enum(name),
@@ -230,13 +235,13 @@ impl<'a> Decoder<'a> {
         })
     }
 
-    fn string(&mut self) -> Option<String> {
+    fn string(&mut self, hash: &str) -> Option<String> {
         let (mut units, cut) = self.members(|decoder| decoder.number().map(|unit| unit as u16))?;
         let length = cut.saturating_add(units.len() as u64);
         // A cut may have split a surrogate pair.
         units.pop_if(|last| cut > 0 && (0xd800..0xdc00).contains(last));
         let text = String::from_utf16_lossy(&units);
-        Some(if cut == 0 { text } else { format!("{text}…[cut from {length} characters]") })
+        Some(if cut == 0 { text } else { format!("{text}…[cut from {length} characters{hash}]") })
     }
 
     fn owner(&mut self) -> Option<String> {

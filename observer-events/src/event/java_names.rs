@@ -9,17 +9,8 @@ pub fn java_type(name: &str) -> String {
 
 fn of_descriptor(descriptor: &str) -> String {
     let element = descriptor.trim_start_matches('[');
-    let name = match element {
-        "Z" => "boolean",
-        "B" => "byte",
-        "C" => "char",
-        "S" => "short",
-        "I" => "int",
-        "J" => "long",
-        "F" => "float",
-        "D" => "double",
-        _ => element.strip_prefix('L').and_then(|class| class.strip_suffix(';')).unwrap_or(element),
-    };
+    let class = || element.strip_prefix('L')?.strip_suffix(';');
+    let name = descriptor::primitive_name(element.as_bytes()).or_else(class).unwrap_or(element);
     name.replace('/', ".") + &"[]".repeat(descriptor.len() - element.len())
 }
 

@@ -3,13 +3,14 @@
 use std::io::Write;
 
 use observer_events::event::wait::{UnendedWait, WaitKind};
-use observer_events::event::{Method, escape_controls, java_type, parameter_types, simple_name};
+use observer_events::event::{Method, escape_controls, java_type};
 
 use super::outline::{Outline, Style};
 use super::rows::{Row, rows};
 use super::short_calls::{self, Folded};
 use super::tree::{Flags, Node, OtherThreads, Wait};
 use crate::cost::Cost;
+use crate::model::names::method_title;
 
 /// Deeper rows give their level as a number.
 const MAX_INDENT: usize = 128;
@@ -25,19 +26,6 @@ pub fn millis(nanoseconds: u64) -> String {
 /// Names a method with its signature, as the trace does. The name is not escaped.
 pub fn signed_name(method @ Method { class, name, signature, .. }: &Method) -> String {
     format!("{class}{}{name}{signature}{}", if class.is_empty() { "" } else { "." }, method.loader_suffix())
-}
-
-/// Names a method as Java's source does. The name is not escaped.
-fn java_name(method: &Method) -> String {
-    let Some(parameters) = parameter_types(&method.signature) else { return signed_name(method) };
-    let parameters = Vec::from_iter(parameters.iter().map(|parameter| simple_name(parameter)));
-    format!(
-        "{}.{}({}){}",
-        java_type(&method.class),
-        method.name,
-        parameters.join(", "),
-        method.loader_suffix()
-    )
 }
 
 /// Says which exceptions ended a node's calls, if any did.
@@ -220,7 +208,7 @@ fn breakdown(outline: &Outline<'_>) -> String {
 }
 
 fn label(Row { node, .. }: &Row<'_>, style: &Style) -> String {
-    let mut label = java_name(&node.method);
+    let mut label = method_title(&node.method);
     match node.cycle() {
         [] => {}
         [(_, calls)] => label += &format!(" [cycle: {calls} calls of itself]"),
@@ -228,7 +216,7 @@ fn label(Row { node, .. }: &Row<'_>, style: &Style) -> String {
             let named = others
                 .iter()
                 .take(MAX_CYCLE_NAMES)
-                .map(|(method, calls)| format!(", {calls} of {}", java_name(method)));
+                .map(|(method, calls)| format!(", {calls} of {}", method_title(method)));
             let more = others
                 .len()
                 .checked_sub(MAX_CYCLE_NAMES + 1)

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use observer_events::event::sample::ThreadRole;
 use observer_events::event::stack::{JavaFrame, Stack, StackElement};
 use observer_events::event::wait::{UnendedWait, WaitKind};
-use observer_events::event::{Event, Pid, Thread, Tid, Value};
+use observer_events::event::{Event, Pid, Thread, Tid, Value, java_type};
 use observer_events::probe::{Activity, Alias, Meaning};
 use rustc_hash::FxHashMap;
 
@@ -106,14 +106,7 @@ impl WeightedEvents {
                 // Only its stack shows that a park was a lock wait, which the profile's totals must include.
                 if let Some(lock) = event.stack.filter(|_| kind == WaitKind::Park).and_then(parked_for_lock) {
                     let interval = Interval::ending(event.time.unix_ns, elapsed_ns);
-                    profile.add_span(
-                        SpanKind::Lock,
-                        event.thread,
-                        interval,
-                        names::class_title(&lock),
-                        None,
-                        false,
-                    );
+                    profile.add_span(SpanKind::Lock, event.thread, interval, java_type(&lock), None, false);
                 }
             }
             (Weight::Wait(_), None) => {}
@@ -177,8 +170,7 @@ impl WeightedEvents {
                 StackElement::Unknown { reason, .. } => symbols.placeholder(&format!("<{reason}>")),
             });
         }
-        frames
-            .extend(class.map(|class| symbols.placeholder(&names::class_title(&generated::stable(&class)))));
+        frames.extend(class.map(|class| symbols.placeholder(&java_type(&generated::stable(&class)))));
         samples.add(Sample {
             stack: stacks.add(frames),
             thread: threads.row(thread, Some(ThreadRole::Java)).0,

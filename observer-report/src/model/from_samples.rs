@@ -3,13 +3,13 @@
 use observer_events::event::sample::{self, FunctionKind, ThreadRole};
 use observer_events::event::stack::{FrameKind, StackEnd};
 use observer_events::event::wait::WaitKind;
-use observer_events::event::{self, Pid, Tid, Time};
+use observer_events::event::{self, Pid, Tid, Time, java_type};
 use rustc_hash::FxHashMap;
 
+use super::generated;
 use super::profile::Profile;
 use super::samples::{Category, MAX_SAMPLES, Reason, Root, Sample};
 use super::stacks::{MAX_STACKS, StackId, Stacks};
-use super::{generated, names};
 use crate::cost::Cost;
 use crate::range::Interval;
 
@@ -51,9 +51,9 @@ pub fn add(
     let roots = [(reason == Some(Reason::Idle)).then(|| symbols.idle()), root];
     let leaves = sample.wait.as_ref().map(|(kind, detail)| {
         let is_class = !matches!(kind, WaitKind::Socket | WaitKind::File);
-        let detail = detail.as_ref().map(|detail| {
-            if is_class { names::class_title(&generated::stable(detail)) } else { detail.to_string() }
-        });
+        let detail = detail
+            .as_ref()
+            .map(|detail| if is_class { java_type(&generated::stable(detail)) } else { detail.to_string() });
         [detail.as_deref(), Some(kind.name())].map(|name| Some(symbols.placeholder(&format!("<{}>", name?))))
     });
     let sampled = sample.frames.iter().rev().map(|frame| symbols.sampled(frame));

@@ -1,8 +1,8 @@
 //! How functions are named in views and exports. No name is escaped.
 
-use observer_events::event::Method;
 use observer_events::event::sample::{FunctionKind, FunctionName};
 use observer_events::event::stack::JavaFrame;
+use observer_events::event::{Method, java_type, parameter_types, simple_name};
 
 /// A method with no class stands for several, as `<all>` does.
 pub fn of_method(method: &Method) -> FunctionName {
@@ -41,30 +41,14 @@ pub fn title(names: &FunctionName) -> String {
         let is_in_kernel = names.kind == FunctionKind::Kernel && !names.name.starts_with('<');
         return format!("{}{}", names.name, if is_in_kernel { KERNEL_SUFFIX } else { "" });
     }
-    let (mut rest, mut parameters) = (names.signature.strip_prefix('(').unwrap_or_default(), Vec::new());
-    while let Some((parameter, after)) = split_type(rest) {
-        parameters.push(parameter.rsplit('/').next().unwrap_or_default().to_owned());
-        rest = after;
-    }
-    format!("{}.{}({})", names.owner.replace('/', "."), names.name, parameters.join(", "))
+    let parameters = parameter_types(&names.signature).unwrap_or_default();
+    let parameters = Vec::from_iter(parameters.iter().map(|parameter| simple_name(parameter)));
+    format!("{}.{}({})", java_type(&names.owner), names.name, parameters.join(", "))
 }
 
-/// Gives a name such as `java.lang.String` or `byte[]`, for a class as the JVM names it.
-pub fn class_title(class: &str) -> String {
-    let array = split_type(class).filter(|_| class.starts_with('['));
-    array.map_or(class.into(), |(name, _)| name).replace('/', ".")
-}
-
-/// Splits the first type off a descriptor, and spells it as Java does.
-fn split_type(descriptor: &str) -> Option<(String, &str)> {
-    let element = descriptor.trim_start_matches('[');
-    let letter = element.chars().next().filter(|letter| *letter != ')')?;
-    let primitives = ["boolean", "byte", "char", "short", "int", "long", "float", "double"];
-    let (name, after) = match "ZBCSIJFD".find(letter) {
-        Some(position) => (primitives[position], &element[1..]),
-        None => element[letter.len_utf8()..].split_once(';').unwrap_or_default(),
-    };
-    Some((format!("{name}{}", "[]".repeat(descriptor.len() - element.len())), after))
+/// This goes on with the method's loader, if that is needed to identify it.
+pub fn method_title(method: &Method) -> String {
+    title(&of_method(method)) + &method.loader_suffix()
 }
 
 #[cfg(test)]

@@ -338,13 +338,7 @@ impl Evaluator {
 
     fn on_jvm_began(&mut self, jvm: &JvmInfo) {
         self.execution.fallbacks.jvm_began(jvm);
-        let mut points = self
-            .program
-            .on_probe
-            .iter()
-            .flatten()
-            .filter_map(|(_, handler)| handler.java.as_ref())
-            .peekable();
+        let mut points = self.program.java_points().peekable();
         if points.peek().is_some() && !points.any(|point| point.is_in(jvm)) {
             self.execution.warn(&format!(
                 "no `java` probe names pid {}, whose main class is {}",
@@ -438,6 +432,9 @@ impl Sink for Evaluator {
         for (name, value_type, target) in program.globals.unread.iter().filter(|_| execution.fatal.is_none())
         {
             report::append(name, *value_type, *target, &execution.state, out);
+        }
+        for warning in program.java_points().filter_map(JavaPoint::missed_overloads) {
+            execution.warn(&warning);
         }
         if let skipped @ 1.. = execution.skipped_returns {
             let plural = if skipped == 1 { "" } else { "s" };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use observer_agent::record::Step;
+use observer_events::event::captured::Captured;
 
 use super::meter::HookMeter;
 
@@ -36,6 +37,7 @@ struct MethodStats {
     time_ns: i64,
     /// The values that were read. Each costs about as much as a call.
     reads: u64,
+    has_values: bool,
     /// These sums decay exponentially.
     recent_calls: f64,
     recent_reads: f64,
@@ -102,8 +104,10 @@ impl HookBudget {
     }
 
     /// The call must have been counted.
-    pub fn count_reads(&mut self, method: u32, reads: u8) {
-        self.methods[method as usize].reads += u64::from(reads);
+    pub fn count_reads(&mut self, method: u32, captured: &Captured) {
+        let stats = &mut self.methods[method as usize];
+        stats.reads += u64::from(captured.reads());
+        stats.has_values |= captured.has_values();
     }
 
     #[cold]
@@ -164,7 +168,10 @@ impl HookBudget {
         self.balance_ns = 0.0;
         let cores = self.cores(Priority::Optional);
         tracing::debug!(cores, allowance, call_cost_ns = self.call_cost_ns, "hooks are over the budget");
-        self.shed(cores - MARGIN * allowance)
+        // Values are what the user came for, so their methods go last, and only if they alone are over the budget.
+        let mut shed = self.shed(cores - MARGIN * allowance, false);
+        shed.extend(self.shed(self.cores(Priority::Optional) - allowance, true));
+        shed
     }
 
     pub fn take_need_to_unhook(&mut self) -> bool {
@@ -189,13 +196,14 @@ impl HookBudget {
         (stats.recent_calls + stats.recent_reads) * self.call_cost_ns / self.recent_ns.max(1.0)
     }
 
-    fn shed(&mut self, mut excess: f64) -> Vec<u32> {
+    fn shed(&mut self, mut excess: f64, with_values: bool) -> Vec<u32> {
         // The rate of calls, divided by their mean length.
         let rank = |stats: &MethodStats| {
             (stats.recent_calls + stats.recent_reads) * stats.recent_calls
                 / stats.recent_time_ns.max(stats.recent_calls).max(1.0)
         };
         let mut candidates = Vec::from_iter(self.with_priority(Priority::Optional));
+        candidates.retain(|(_, stats)| stats.has_values == with_values);
         candidates.sort_by(|(_, one), (_, other)| rank(other).total_cmp(&rank(one)));
         let mut shed = Vec::new();
         for (method, stats) in candidates {
@@ -265,6 +273,25 @@ mod tests {
             budget.is_due(time_ns) && !budget.review(time_ns, hooked_ns + call * reading_ns, 0).is_empty()
         });
         assert!(read.unwrap() * (reading_ns / call_ns - 1) < BUFFERED_CALLS, "{read:?}");
+    }
+
+    #[test]
+    fn a_method_with_values_outlasts_a_longer_one_without() {
+        let (mut budget, mut shed) = (HookBudget::new(0.1, 50, 0), Vec::new());
+        let captured = Captured([0, 1, observer_agent::value::item::ARGUMENTS].into());
+        for began_ns in (0..2_000_000_000).step_by(1200) {
+            for (method, length_ns) in [(0, 1000), (1, 100)].into_iter().filter(|(id, _)| !shed.contains(id))
+            {
+                budget.count(method, Step::Entry, began_ns, || false);
+                budget.count(method, Step::Return, began_ns + length_ns, || false);
+            }
+            budget.count_reads(1, &captured);
+            if budget.is_due(began_ns + 1200) {
+                shed.extend(budget.review(began_ns + 1200, began_ns, 0));
+                budget.take_need_to_unhook();
+            }
+        }
+        assert_eq!(shed, [0]);
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use observer_agent::capture::{self, Path, Root};
 use observer_agent::rewrite::descriptor;
+use observer_agent::selection::split_alias;
 use observer_events::event::captured::{Captured, JavaValue};
 use observer_events::event::{Method, Pid, java_type};
 use observer_events::notice;
@@ -46,19 +47,15 @@ impl Choices {
     pub fn add(&mut self, method: &Method) {
         for alias in &method.aliases {
             let name = format!("{}.{}", java_type(&method.class), method.name);
-            self.led_to.entry(java_type(alias)).or_default().entry(name).or_default();
+            let named = String::from_utf8_lossy(split_alias(alias.as_bytes()).0);
+            self.led_to.entry(java_type(&named)).or_default().entry(name).or_default();
         }
         for request in
             self.requests.iter_mut().filter(|request| !request.has_root && method.matches(&request.patterns))
         {
             request.has_method = true;
-            request.has_root =
-                descriptor::parse(method.signature.as_bytes()).is_ok_and(|descriptor| match request.root {
-                    Root::Argument(number) => usize::from(number) <= descriptor.parameters.len(),
-                    Root::Result => descriptor.result.is_some(),
-                    Root::This => &*method.name != "<init>",
-                    Root::Thrown => true,
-                });
+            request.has_root = descriptor::parse(method.signature.as_bytes())
+                .is_ok_and(|descriptor| request.root.is_in(method.name.as_bytes(), &descriptor));
         }
     }
 

@@ -125,6 +125,9 @@ pub fn explain(reason: SkipReason) -> &'static str {
         }
         SkipReason::HasBreakpoint => "changing them would clear a debugger's breakpoints",
         SkipReason::LowMemory => "the JVM is too near a limit on its memory",
+        SkipReason::MethodReference => {
+            "method references implement a selected interface with them, but they may have other callers (include them by name to see all their calls)"
+        }
     }
 }
 

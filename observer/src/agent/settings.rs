@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use observer_agent::control::{AgentConfig, MAX_CONFIG_BYTES};
 use observer_agent::pool::BLOCK_WORDS;
+use observer_agent::selection::split_alias;
 use observer_events::event::Method;
 use observer_events::stream::{Filter, Patterns};
 
@@ -65,8 +66,12 @@ impl AgentSettings {
 
     /// Whether the user asked for this very method, so that it stays hooked whatever it costs.
     pub fn names(&self, method: &Method) -> bool {
-        let mut classes = method.aliases.iter().map(String::as_str).chain([&*method.class]);
-        classes.any(|class| self.included.names(class.as_bytes(), method.name.as_bytes()))
+        let mut names = method
+            .aliases
+            .iter()
+            .map(|alias| split_alias(alias.as_bytes()))
+            .chain([(method.class.as_bytes(), None)]);
+        names.any(|(class, renamed)| self.included.names(class, renamed.unwrap_or(method.name.as_bytes())))
             || method.matches(&self.named)
     }
 

@@ -218,8 +218,10 @@ impl Select {
                 "--values needs --instrument, since only the agent can read a call's values"
             );
         }
-        for (count, request) in (1..).zip(&self.values) {
-            Captures::new(&self.values[..count])
+        let mut captures = Captures::default();
+        for request in &self.values {
+            captures
+                .request(request.as_bytes())
                 .map_err(|why| anyhow!("cannot use --values '{request}': {why}"))?;
             self.patterns.include.push(String::from_utf8_lossy(capture::split(request.as_bytes()).0).into());
         }

@@ -12,7 +12,9 @@ use std::fs::File;
 use std::io::{BufReader, BufWriter, Write};
 
 use anyhow::Result;
+use observer_agent::rewrite::SkipReason;
 use observer_agent::selection::{Patterns, Selection};
+use observer_events::event::decode_name;
 
 pub use self::report::Report;
 
@@ -32,6 +34,9 @@ pub fn instrument(input: &File, output: &mut File, request: &Request) -> Result<
     let mut archive = archive::open(BufReader::new(input))?;
     let survey = survey::Survey::of(&mut archive, &selection, request)?;
     let mut report = Report::new(&request.include);
+    for method in &survey.references {
+        report.skip(SkipReason::MethodReference, decode_name(method, Some(method.len())).to_string());
+    }
     let mut copier = copy::Copier {
         selection: &selection,
         survey: &survey,

@@ -48,7 +48,7 @@ impl Report {
                 ),
             }
             self.unmatched.retain(|(_, patterns)| {
-                !patterns.matches_as(class.name, &aliases.of(method.name), Some(method.name))
+                !patterns.matches_as(class.name, &aliases.of(method.signature()), Some(method.name))
             });
         }
         self.classes += usize::from(self.methods > before);

@@ -1,6 +1,6 @@
 //! The first pass over an archive: which classes the patterns lead to, and in which nested jars they are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{Read, Seek};
 
@@ -21,6 +21,8 @@ const MAX_CLASSES: usize = 1 << 21;
 #[derive(Default)]
 pub struct Survey {
     aliases: FxHashMap<Name, Aliases>,
+    /// The methods of the method references that implement a selected interface.
+    pub references: BTreeSet<Name>,
     /// The paths of the nested archives that may have something to hook.
     touched: FxHashSet<String>,
     /// This tells the archive's switch classes from those of any other.
@@ -63,7 +65,9 @@ impl Walk {
                 let bytes = archive::class(archive, index)?;
                 bytes.hash(&mut self.hasher);
                 let Ok(mut shape) = Class::parse(&bytes).map(|class| class.shape()) else { continue };
-                shape.methods.take_if(|_| !self.keeps_methods);
+                if !self.keeps_methods {
+                    (shape.methods, shape.lambdas) = (None, None);
+                }
                 self.classes += 1;
                 ensure!(self.classes <= MAX_CLASSES, "it has over {MAX_CLASSES} classes");
                 names.push(shape.name.clone());
@@ -100,7 +104,7 @@ impl Survey {
         walk.visit(archive, "", 0)?;
         let mut survey = Self { digest: walk.hasher.finish(), ..walk.survey };
         if !hierarchy.is_flat() {
-            survey.resolve(hierarchy);
+            survey.resolve(hierarchy, selection);
         }
         for (path, classes) in std::mem::take(&mut survey.nested) {
             if classes.iter().any(|class| selection.reaches(class) || survey.aliases.contains_key(class)) {
@@ -123,13 +127,29 @@ impl Survey {
         ancestors
     }
 
-    fn resolve(&mut self, mut hierarchy: Hierarchy) {
-        self.shapes.values().for_each(|shape| hierarchy.observe(shape));
-        let mut pending = Vec::from_iter(self.shapes.keys().cloned());
+    fn resolve(&mut self, mut hierarchy: Hierarchy, selection: &Selection) {
+        for shape in self.shapes.values() {
+            hierarchy.observe(shape);
+            if shape.is_interface && hierarchy.names(&shape.name) {
+                let ancestors = self.ancestors(shape);
+                ancestors
+                    .iter()
+                    .filter_map(|name| self.shapes.get(name))
+                    .for_each(|shape| hierarchy.observe(shape));
+            }
+        }
+        // Interfaces are resolved twice, since a lambda's aliases depend on the supertypes of its interface.
+        let interfaces = self.shapes.values().filter(|shape| shape.is_interface).map(|shape| &shape.name);
+        let mut pending = Vec::from_iter(interfaces.chain(self.shapes.keys()).cloned());
         while !pending.is_empty() {
             for shape in pending.iter().filter_map(|name| self.shapes.get(name)) {
                 let aliases = hierarchy
                     .resolve(shape, &if hierarchy.leads_down() { self.ancestors(shape) } else { Vec::new() });
+                self.references.extend(
+                    aliases
+                        .unselected_references(selection)
+                        .map(|[_, class, method]| [class, &b"."[..], method].concat()),
+                );
                 self.aliases.extend((!aliases.is_empty()).then(|| (shape.name.clone(), aliases)));
             }
             pending = std::mem::take(&mut hierarchy.unresolved).into_iter().collect();

@@ -17,6 +17,8 @@ fn java_probes_read_and_filter_on_values(jdk: Jdk) {
     let mut tracer = attach_to(&jvm, "--instrument -e");
     let (_, tracer) = trace_until_done_with(jvm, tracer.arg(script));
     assert_eq!(tracer.stdout, "echo plain\ntrue € 1099511627777 é\ntea\nSpecimens$Rude\n");
+    tracer.assert_says_once(&["never fired"]);
+    tracer.assert_says_once(&["echo(int)", "other parameters: echo(java.lang.Object)"]);
 }
 
 #[test]
@@ -42,6 +44,11 @@ fn tool_sql_counts_each_statement_once_by_its_text(jdk: Jdk) {
     assert_eq!(row("insert into t\\n values(?, ?)")[..2], [1000.0, 0.0]);
     assert_eq!(row("(no text: prepared before tracing began, closed or empty)")[..2], [3.0, 0.0]);
     assert_eq!(row("(a batch that begins with) delete from t where id = 1")[..2], [1.0, 0.0]);
+    let long = tool.stdout.lines().filter(|line| line.contains("  select /*xxx"));
+    let mut counts = Vec::from_iter(long.map(|line| line.split_whitespace().next().unwrap()));
+    counts.sort_unstable();
+    assert_eq!(counts, ["1", "2"]);
+    assert_eq!([tool.messages_with(&["never fired"]), tool.messages_with(&["not captured"])], [[""; 0]; 2]);
     assert_eq!(row("select missing")[..2], [1.0, 1.0]);
     assert_eq!(row("select 'C:\\new' from nowhere")[..2], [1.0, 1.0]);
     assert!(

@@ -1,9 +1,11 @@
-//! A pattern leads to the code that runs: down to subtypes, up to a superclass, and into each loader's class.
+//! A pattern leads to the code that runs: down to subtypes and lambdas, up to a superclass, and into each loader's class.
 
 use std::collections::BTreeMap;
 
+use serde_json::json;
+
 use super::METHODS;
-use crate::harness::{Finished, Jdk, Launch, run_until_done};
+use crate::harness::{Finished, Jdk, Launch, Scratch, run_until_done};
 
 /// The number of calls of each method, with `Lineage$` left out.
 fn calls(tracer: &Finished) -> String {
@@ -37,6 +39,41 @@ fn an_inherited_method_leads_to_its_superclass(jdk: Jdk) {
     let options = format!("{METHODS} --include Lineage$LateChild::flush");
     assert_eq!(calls(&jdk.jvmscope(&format!("{options} -- java Lineage")).run().succeeded()), "Repo.flush*1");
     assert_eq!(calls(&run_until_done(jdk, "Lineage", &options).1), "Repo.flush*1");
+}
+
+on_jdks!(an_implementation_or_an_overload_is_found_in_a_superclass: jdk8, jdk25);
+fn an_implementation_or_an_overload_is_found_in_a_superclass(jdk: Jdk) {
+    for program in ["Lineage", "Lineage early"] {
+        let traced = |options: &str| calls(&run_until_done(jdk, program, &format!("{METHODS} {options}")).1);
+        assert_eq!(
+            traced("--include Lineage$Service+ --exclude *::<init> --exclude *::useAll"),
+            "Engine.serve*1 Engine.start*1 Server.stop*1 Server.tune*1"
+        );
+        assert_eq!(traced("--include Lineage$Service+::s*"), "Engine.serve*1 Engine.start*1 Server.stop*1");
+        assert_eq!(traced("--include Lineage$Server::tune"), "Engine.tune*1 Server.tune*1");
+    }
+    assert_eq!(calls(&traced(jdk, "--include Lineage$Overrides::handle")), "Overrides.handle*3");
+}
+
+on_jdks!(an_interfaces_method_leads_to_its_lambdas: jdk8, jdk11, jdk17, jdk21, jdk25, jdk27);
+fn an_interfaces_method_leads_to_its_lambdas(jdk: Jdk) {
+    let (options, program) = (format!("{METHODS} --values Lambdas$Job::run"), "-Xcheck:jni Lambdas");
+    let seen = |tracer: &Finished| {
+        tracer.assert_says_once(&["left alone", "method references", "Lambdas$Referrer.shared"]);
+        let trace = tracer.trace();
+        let calls = trace.of("method_entry").into_iter().zip(trace.of("method_return"));
+        Vec::from_iter(calls.map(|(entry, exit)| [entry.0["args"].clone(), exit.0["result"].clone()]))
+    };
+    let (jvm, tracer) = run_until_done(jdk, program, &options);
+    let made = jvm.facts("CALL").map(|call| call.split_once(' ').unwrap());
+    let made = Vec::from_iter(made.map(|(input, result)| [json!([input]), json!(result)]));
+    assert!(made.len() == 4 && !jvm.stdout.contains("WARNING"), "{}", jvm.stdout);
+    assert_eq!(seen(&tracer), made);
+    let scratch = Scratch::new();
+    let mut launch = jdk.jvmscope(&format!("{options} -o trace -- java {program}"));
+    let mut launched = launch.current_dir(scratch.path()).run().succeeded();
+    launched.stdout = std::fs::read_to_string(scratch.join("trace")).unwrap();
+    assert_eq!(seen(&launched), made);
 }
 
 #[test]

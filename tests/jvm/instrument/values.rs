@@ -53,7 +53,8 @@ fn values_equal_what_the_fixture_prints(jdk: Jdk) {
     let fields = json!({"id": 2, "items": ["tea", "jam"], "next": cycle, "untouched": null, "super.id": 1});
     assert_eq!(hostile[0], json!({"class": "Specimens$Order", "fields": fields}));
     assert_eq!(hostile[1].as_array().unwrap()[31..], [json!(0), json!({"cut": 10_000_000 - 32})]);
-    assert_eq!(hostile[2], format!("{}…[cut from 1000000 characters]", "ü".repeat(4096)));
+    let cut = format!("{}…[cut from 1000000 characters, hash ", "ü".repeat(4096));
+    assert!(hostile[2].as_str().unwrap().starts_with(&cut), "{}", hostile[2]);
     assert_eq!(hostile[3], json!([[[[{"cut": 1}]]]]));
     let thrown = json!({"class": "Specimens$Rude", "message": "no \"way\""});
     assert_eq!(field_of(&trace, "method_return", "fail", "thrown"), [thrown.clone(), thrown]);
@@ -136,6 +137,11 @@ fn a_recording_keeps_values_for_every_view_and_says_so() {
         [&json!([1]), &json!([0])]
     );
     assert_eq!(failed.0["slowest"]["elapsed_ns"], failed.0["elapsed_ns"]);
+
+    let script =
+        r#"probe java("*").class("Specimens$Subject").method("order") { println(java_value("arg1.id")) }"#;
+    let run = jdk.jvmscope(&format!("--replay {file} -e")).arg(script).run().succeeded();
+    run.assert_says_once(&["`arg1.id` was not captured"]);
 
     let text = jdk.jvmscope(&format!("--replay {file}")).run().succeeded().stdout;
     assert!(

@@ -88,3 +88,18 @@ fn a_recording_of_calls_has_its_trees() {
         "{cpu}"
     );
 }
+
+#[test]
+fn a_recording_with_values_shows_them_as_text() {
+    let profiled = Profiled::new();
+    let record = "record -o run.jvms --instrument --values Specimens$Subject::markup";
+    profiled.jvmscope(Jdk::jdk17(), &format!("{record} -- java Specimens")).run().succeeded();
+    profiled.report("-o run.html").succeeded();
+    let run = page_driver().arg(profiled.0.join("run.html")).arg("--calls").run().succeeded();
+    assert_eq!(
+        [Vec::from_iter(run.facts("PROBLEM")), Vec::from_iter(run.facts("MARKUP"))],
+        [vec![], vec!["0"]]
+    );
+    let is_shown = |text: &Value| text.as_str().unwrap().contains(&format!("(\"</script>{MARKUP}\")"));
+    assert!(rows(&json(&run, "VALUES")).any(is_shown), "{}", run.stdout);
+}

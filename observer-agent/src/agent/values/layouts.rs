@@ -22,6 +22,7 @@ const BOXES: [&[u8]; 8] =
 pub enum Kind {
     Plain,
     String,
+    StringBuilder,
     Box,
     Enum,
     Class,
@@ -38,6 +39,7 @@ impl Kind {
         Some(match (class, class.strip_prefix(b"java/lang/")) {
             ([b'[', element, ..], _) => Self::Array(*element),
             (_, Some(b"String")) => Self::String,
+            (_, Some(b"AbstractStringBuilder")) => Self::StringBuilder,
             (_, Some(b"Enum")) => Self::Enum,
             (_, Some(b"Class")) => Self::Class,
             (_, Some(name)) if BOXES.contains(&name) => Self::Box,

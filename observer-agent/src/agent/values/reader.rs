@@ -6,12 +6,14 @@ use super::collections::{Contents, Objects};
 use super::layouts::{Kind, Layout, Layouts};
 use crate::agent::jni::{Handle, Jni, Value};
 use crate::capture::{Path, Step};
-use crate::value::{self, MAX_DEPTH, MAX_MEMBERS, put_name, put_number, tag};
+use crate::rewrite::descriptor;
+use crate::value::{self, MAX_CHARS, MAX_DEPTH, MAX_MEMBERS, put_name, put_number, tag};
 
 /// A path that fails is answered with at most this many bytes of its class's field names.
 const MAX_NAMES_BYTES: usize = 4 << 10;
 /// This is enough for a collection's keys and values, and for the nodes on the way to them.
 const COLLECTION_REFS: usize = 512;
+const HASHED_AT_ONCE: usize = 256;
 
 pub struct Reader<'a> {
     objects: Objects<'a>,
@@ -72,20 +74,41 @@ impl<'a> Reader<'a> {
 
     pub fn string(&mut self, string: Handle) {
         let jni = self.objects.jni;
-        self.text(jni.string_length(string), |units| jni.read_string(string, units));
+        self.text(jni.string_length(string), |start, units| jni.read_string(string, start, units));
     }
 
-    /// `read` fills in as many of the first units as are shown.
+    /// Tells apart long strings that begin alike, as the statements of an ORM do.
+    #[cold]
+    fn put_hash(&mut self, length: usize, read: &impl Fn(usize, &mut [u16])) {
+        const FNV_OFFSET_BASIS: u32 = 0x811c_9dc5;
+        const FNV_PRIME: u32 = 0x0100_0193;
+        let mut hash = FNV_OFFSET_BASIS;
+        for start in
+            (length.saturating_sub(value::MAX_HASHED_CHARS).max(MAX_CHARS)..length).step_by(HASHED_AT_ONCE)
+        {
+            self.count();
+            self.units.resize((length - start).min(HASHED_AT_ONCE), 0);
+            read(start, self.units);
+            hash =
+                self.units.iter().fold(hash, |hash, unit| (hash ^ u32::from(*unit)).wrapping_mul(FNV_PRIME));
+        }
+        self.put(tag::HASHED, hash.into());
+    }
+
+    /// `read` fills in the units from a position on.
     #[inline]
-    fn text(&mut self, length: usize, read: impl FnOnce(&mut [u16])) {
+    fn text(&mut self, length: usize, read: impl Fn(usize, &mut [u16])) {
         self.count();
         let most = match self.depth {
             _ if self.out.len() > value::FULL_BYTES => 0,
-            0 => value::MAX_CHARS,
+            0 => MAX_CHARS,
             _ => value::MAX_NESTED_CHARS,
         };
+        if most == MAX_CHARS && length > most {
+            self.put_hash(length, &read);
+        }
         self.units.resize(length.min(most), 0);
-        read(self.units);
+        read(0, self.units);
         self.put(tag::STRING, length as u64);
         put_number(self.out, self.units.len() as u64);
         if self.units.iter().fold(0, |all, unit| all | unit) < 0x80 {
@@ -129,7 +152,11 @@ impl<'a> Reader<'a> {
                     _ => self.owned(holder),
                 }
             }
-            Kind::Chunk => self.chunk(["buff", "start", "end"].map(field)),
+            Kind::Chunk => self.chunk(["buff", "start", "end"].map(field), false),
+            Kind::StringBuilder => {
+                let is_utf16 = matches!(field("coder"), Value::Integer(1));
+                self.chunk([field("value"), Value::Integer(0), field("count")], is_utf16)
+            }
             _ if self.outer.iter().take(self.depth).flatten().any(|outer| jni.is_same(*outer, object)) => {
                 self.put_class(tag::CYCLE, &layout.name)
             }
@@ -137,20 +164,26 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Bytes are taken as Latin-1, as Tomcat takes them by default.
-    fn chunk(&mut self, fields: [Value; 3]) {
+    /// Reads the text between two positions of an array. Bytes are Latin-1, as Tomcat's are by default, unless they are UTF-16.
+    fn chunk(&mut self, fields: [Value; 3], is_utf16: bool) {
         let Objects { jni, layouts } = self.objects;
         let [Value::Object(Some(buffer)), Value::Integer(start), Value::Integer(end)] = fields else {
             return self.out.push(tag::NULL);
         };
         if let Some(Kind::Array(kind @ (b'B' | b'C'))) = layouts.of(jni, buffer).map(|layout| layout.kind) {
-            let [start, end] = [start, end].map(|at| (at.max(0) as usize).min(jni.array_length(buffer)));
-            self.text(end.saturating_sub(start), |units| {
-                for (unit, at) in units.iter_mut().zip(start..) {
-                    *unit = match jni.element(buffer, at, kind) {
-                        Value::Char(unit) => unit,
-                        Value::Integer(byte) => (byte as u8).into(),
-                        _ => 0,
+            let capacity = jni.array_length(buffer) >> u8::from(is_utf16);
+            let [start, end] = [start, end].map(|at| (at.max(0) as usize).min(capacity));
+            let element = |at| match jni.element(buffer, at, kind) {
+                Value::Char(unit) => unit,
+                Value::Integer(byte) => (byte as u8).into(),
+                _ => 0,
+            };
+            self.text(end.saturating_sub(start), |from, units| {
+                for (unit, at) in units.iter_mut().zip(start + from..) {
+                    *unit = if is_utf16 {
+                        u16::from_ne_bytes([2 * at, 2 * at + 1].map(|at| element(at) as u8))
+                    } else {
+                        element(at)
                     };
                 }
             });
@@ -163,7 +196,7 @@ impl<'a> Reader<'a> {
     /// A `Class` has its name in no field until the program asks for it.
     fn class(&mut self, layout: &Layout, class: Handle) {
         let name = self.objects.layouts.jvmti().and_then(|jvmti| jvmti.type_name(class)).unwrap_or_default();
-        let name = primitive_name(&name)
+        let name = descriptor::primitive_name(&name)
             .filter(|_| self.objects.jni.superclass(class).is_none())
             .map_or(name, Into::into);
         self.put_class(tag::OBJECT, &layout.name);
@@ -277,13 +310,4 @@ impl<'a> Reader<'a> {
         }
         None
     }
-}
-
-fn primitive_name(descriptor: &[u8]) -> Option<&'static [u8]> {
-    const NAMES: [&str; 9] = ["boolean", "byte", "char", "short", "int", "long", "float", "double", "void"];
-    b"ZBCSIJFDV"
-        .iter()
-        .zip(NAMES)
-        .find(|(letter, _)| descriptor == [**letter])
-        .map(|(_, name)| name.as_bytes())
 }

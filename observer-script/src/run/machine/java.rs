@@ -2,6 +2,8 @@
 
 use std::cell::OnceCell;
 
+use observer_agent::capture::{Path, Root};
+use observer_agent::rewrite::descriptor;
 use observer_events::event::captured::{CallValues, CapturedCall, JavaValue};
 use observer_events::event::{Event, Method, escape_controls};
 
@@ -22,6 +24,16 @@ impl<'a> JavaCall<'a> {
     pub fn of(event: &Event<'a>) -> Option<Self> {
         let captured = CapturedCall { at_entry: event.captured_at_entry, at_return: event.captured };
         Some(Self { method: event.method?, captured, values: OnceCell::new() })
+    }
+
+    /// Whether the call has the value at which a path begins. A static method cannot be told here from another.
+    fn has(&self, path: &str) -> bool {
+        let parsed =
+            Path::parse(path.as_bytes()).ok().zip(descriptor::parse(self.method.signature.as_bytes()).ok());
+        parsed.is_some_and(|(Path { root, .. }, descriptor)| {
+            let lacked = if self.values().thrown.is_some() { Root::Result } else { Root::Thrown };
+            root != lacked && root.is_in(self.method.name.as_bytes(), &descriptor)
+        })
     }
 
     fn values(&self) -> &CallValues {
@@ -49,6 +61,9 @@ impl Machine<'_> {
             "thrown" => thrown().and_then(|thrown| thrown.message.as_ref()),
             _ => call.and_then(|call| call.values().get(&path)),
         };
+        if value.is_none() && call.is_some_and(|call| call.has(&path)) {
+            self.warn(format!("`{path}` was not captured in some calls, where it reads as empty or 0; a replay has only the values that were recorded"))?;
+        }
         if query == JavaQuery::Value {
             return match value {
                 None => Ok(()),

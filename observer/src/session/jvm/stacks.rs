@@ -8,7 +8,7 @@ use observer_agent::rewrite::hooks::CLASS_PREFIX;
 use observer_ebpf::record::Header;
 use observer_ebpf::walk::{Layout, RawFrame};
 use observer_events::event::Method;
-use observer_events::event::stack::{Stack, StackElement, StackEnd};
+use observer_events::event::stack::{JavaFrame, Stack, StackElement, StackEnd};
 
 use crate::clock::monotonic_ns;
 use crate::hotspot::Vm;
@@ -110,9 +110,12 @@ impl Stacks {
 /// Removes the agent's own frames from the stack of an instrumented call, and keeps at most `depth` of the others.
 pub fn without_agent_frames(mut stack: Rc<Stack>, depth: u16) -> Rc<Stack> {
     let Stack { frames, end } = Rc::make_mut(&mut stack);
-    frames.retain(
-        |frame| !matches!(frame, StackElement::Java { frame, .. } if frame.class.starts_with(CLASS_PREFIX) || dormant::is_switch(frame.class.as_bytes())),
-    );
+    let is_hook = |JavaFrame { class, method, .. }: &JavaFrame| {
+        class.starts_with(CLASS_PREFIX)
+            || dormant::is_switch(class.as_bytes())
+            || method.as_bytes() == dormant::RELAY_NAME
+    };
+    frames.retain(|frame| !matches!(frame, StackElement::Java { frame, .. } if is_hook(frame)));
     if frames.len() > depth.into() {
         frames.truncate(depth.into());
         *end = StackEnd::Cut;

@@ -293,7 +293,7 @@ impl Batch<'_> {
             if let Some(load) = load {
                 load.count(call.method, call.step, call.time_ns, || self.settings.names(method));
                 if let Some(captured) = &captured {
-                    load.count_reads(call.method, captured.reads());
+                    load.count_reads(call.method, captured);
                 }
             }
             thread.state.stack =
