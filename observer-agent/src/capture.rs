@@ -2,8 +2,8 @@
 
 use alloc::vec::Vec;
 
-use crate::rewrite::descriptor::Descriptor;
-use crate::selection::Patterns;
+use crate::rewrite::descriptor::{self, Descriptor};
+use crate::selection::{Patterns, implemented_descriptor};
 use crate::value::MAX_NAME_BYTES;
 
 /// The limit on the paths of one run.
@@ -164,6 +164,10 @@ impl Captures {
                 wanted.paths.extend(path.filter(|path| !wanted.paths.contains(path)));
             }
         }
-        wanted
+        let implemented = implemented_descriptor(aliases).and_then(|text| descriptor::parse(text).ok());
+        wanted.map(|wanted| Wanted {
+            lambda_arguments: implemented.map(|method| method.parameters.len()),
+            ..wanted
+        })
     }
 }

@@ -13,7 +13,7 @@ pub const BLOCK_RECORDS: usize = BLOCK_WORDS - 1;
 /// third, every block that is not free belongs to a thread.
 const DRAINS_BEFORE_GIVING_UP: u64 = 3;
 /// Each counter has a cache line of its own.
-type Counters = [[AtomicU64; 8]; 9];
+type Counters = [[AtomicU64; 8]; 11];
 const MUTED_WORDS: usize = MAX_METHODS as usize / 64;
 
 /// The first word of a block, which is 0 until a thread has claimed the block.
@@ -57,6 +57,9 @@ pub struct Pool<'a> {
     pub lost: &'a AtomicU64,
     /// Counts the classes that were skipped because the pool was too full for their names.
     pub unnamed_classes: &'a AtomicU64,
+    /// How long threads have waited for a loaded class to be hooked, and how often one has gone on before it was.
+    pub waited_ns: &'a AtomicU64,
+    pub late_hookings: &'a AtomicU64,
     /// Counts the polls after which jvmscope read every record that it had found.
     pub drains: &'a AtomicU64,
     pub taken: &'a AtomicU64,
@@ -90,6 +93,8 @@ impl<'a> Pool<'a> {
             stopped,
             lost,
             unnamed_classes,
+            waited_ns,
+            late_hookings,
             drains,
             taken,
             given,
@@ -103,6 +108,8 @@ impl<'a> Pool<'a> {
             stopped,
             lost,
             unnamed_classes,
+            waited_ns,
+            late_hookings,
             drains,
             taken,
             given,

@@ -68,8 +68,13 @@ impl Rule {
 
 /// Returns an alias's type, and for a lambda's body the name of that type's method.
 pub fn split_alias(alias: &[u8]) -> (&[u8], Option<&[u8]>) {
-    let mut parts = alias.splitn(2, |byte| *byte == b'.');
+    let mut parts = alias.split(|byte| *byte == b'.');
     (parts.next().unwrap_or_default(), parts.next())
+}
+
+/// For a lambda's body, returns the descriptor of the method that it implements.
+pub fn implemented_descriptor(aliases: &[impl AsRef<[u8]>]) -> Option<&[u8]> {
+    aliases.iter().find_map(|alias| alias.as_ref().split(|byte| *byte == b'.').nth(2))
 }
 
 const NO_ALIASES: &[&[u8]] = &[];

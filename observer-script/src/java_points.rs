@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use observer_agent::selection::split_alias;
 use observer_events::event::jvm::JvmInfo;
 use observer_events::event::{Method, escape_controls, parameter_types, simple_name};
 use observer_events::stream::Patterns;
@@ -93,16 +92,14 @@ impl JavaPoint {
         }
     }
 
-    /// A lambda's body has other parameters than the method that it implements, which is its interface's only one.
     pub fn selects(&self, method: &Method) -> bool {
         if !method.matches(&self.patterns) {
             return false;
         }
         let Some(wanted) = &self.parameters else { return true };
-        let actual = parameter_types(&method.signature).unwrap_or_default();
+        let actual = parameter_types(method.called_as()).unwrap_or_default();
         let is_it = |(wanted, actual): (&String, &String)| wanted == actual || wanted == simple_name(actual);
-        let is_selected = actual.len() == wanted.len() && wanted.iter().zip(&actual).all(is_it)
-            || method.aliases.iter().any(|alias| split_alias(alias.as_bytes()).1.is_some());
+        let is_selected = actual.len() == wanted.len() && wanted.iter().zip(&actual).all(is_it);
         let mut others_called = self.others_called.borrow_mut();
         others_called.take_if(|_| is_selected);
         if let Some(others) = others_called.as_mut().filter(|others| others.len() < OVERLOADS_SHOWN) {

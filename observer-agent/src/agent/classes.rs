@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 use core::ffi::{CStr, c_char};
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::jni::{self, Handle, Jni};
 use super::jvm::Jvm;
@@ -12,7 +12,6 @@ use super::redefinitions::Redefinitions;
 use super::session::{Session, method_key};
 use super::threads::Thread;
 use super::{loaded, probes, sys};
-use crate::capture::Wanted;
 use crate::hierarchy::Aliases;
 use crate::record::Note;
 use crate::rewrite::{self, Class, Hook, Method, Outcome, Rewritten, SkipReason, Target};
@@ -78,7 +77,7 @@ pub unsafe extern "C" fn on_class_file(
         names.insert(name.into());
     }
     let hooked = thread
-        .in_session(|session| Instrumenter { jvm, session, thread, jni }.hook(name, loader, bytes))
+        .in_session(|session| Instrumenter { jvm, session, thread, jni }.hook(name, loader, redefined, bytes))
         .flatten();
     // The safepoint begins as soon as the JVM has parsed the last class of a batch.
     if is_own_batch && thread.batch_classes_left.replace(thread.batch_classes_left.get() - 1) == 1 {
@@ -98,6 +97,12 @@ impl Instrumenter<'_> {
         let Ok(mut state) = self.thread.state.try_borrow_mut() else { return false };
         state.join(self.session);
         state.writer.note(self.session, note, names, self.thread.is_worker.get())
+    }
+
+    /// Says that the classes which were loaded before the session have their hooks.
+    pub fn note_ready(&self) {
+        self.session.is_ready.store(true, SeqCst);
+        self.note(Note::Ready, &[]);
     }
 
     pub fn report_skipped(&self, class: &[u8], why: SkipReason) {
@@ -155,7 +160,13 @@ impl Instrumenter<'_> {
     }
 
     /// Returns the rewritten class file, or `None` to leave the class unchanged.
-    fn hook(&self, name: Option<&[u8]>, loader: Option<Handle>, bytes: &[u8]) -> Option<Vec<u8>> {
+    fn hook(
+        &self,
+        name: Option<&[u8]>,
+        loader: Option<Handle>,
+        redefined: Option<Handle>,
+        bytes: &[u8],
+    ) -> Option<Vec<u8>> {
         let name = name.or_else(|| Class::parse(bytes).ok().map(|class| class.name))?;
         let selection = &self.session.selection;
         if rewrite::is_generated(name) {
@@ -163,7 +174,7 @@ impl Instrumenter<'_> {
         }
         let parsed = (!self.session.is_flat || selection.reaches(name)).then(|| Class::parse(bytes));
         let aliases = match &parsed {
-            Some(Ok(class)) if !self.session.is_flat => self.aliases_in_file(class, loader),
+            Some(Ok(class)) if !self.session.is_flat => self.aliases_in_file(class, loader, redefined),
             _ => Aliases::default(),
         };
         for [alias, owner, method] in aliases.unselected_references(selection) {
@@ -269,10 +280,8 @@ impl Instrumenter<'_> {
         aliases: &Aliases,
         method: &Method<'_>,
     ) -> Option<rewrite::Result<Hook>> {
-        let (lambda_arguments, aliases) =
-            (aliases.lambda_arguments(method.signature()), &aliases.of(method.signature()));
+        let aliases = &aliases.of(method.signature());
         let (session, wanted) = (self.session, self.session.captures.wanted(class, aliases, method.name));
-        let wanted = wanted.map(|wanted| Wanted { lambda_arguments, ..wanted });
         if !session.narrow_includes().any(|patterns| patterns.matches_as(class, aliases, Some(method.name)))
             && wanted.is_none()
             && method.is_trivial()

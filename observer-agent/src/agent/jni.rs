@@ -73,6 +73,7 @@ mod slot {
     pub const GET_LONG_FIELD: usize = 101;
     pub const GET_STATIC_METHOD_ID: usize = 113;
     pub const CALL_STATIC_OBJECT_METHOD_A: usize = 116;
+    pub const CALL_STATIC_BOOLEAN_METHOD_A: usize = 119;
     pub const CALL_STATIC_VOID_METHOD_A: usize = 143;
     pub const GET_STATIC_FIELD_ID: usize = 144;
     pub const GET_STATIC_OBJECT_FIELD: usize = 145;
@@ -353,6 +354,13 @@ impl Jni {
     }
 
     /// Calls a static method that returns an object. An argument of `None` stands for null, false or 0.
+    pub fn call_static_boolean(self, class: Handle, method: Handle, arguments: &[Option<Handle>]) -> bool {
+        let arguments = arguments.as_ptr();
+        let result = call!(self.0, slot::CALL_STATIC_BOOLEAN_METHOD_A, fn(Handle = class, Handle = method, *const Option<Handle> = arguments) -> u8);
+        self.clear_exception();
+        result == JNI_TRUE
+    }
+
     pub fn call_static_object(
         self,
         class: Handle,

@@ -58,6 +58,8 @@ struct Members {
     class_class: Handle,
     for_name: Handle,
     get_interfaces: Handle,
+    thread_class: Handle,
+    holds_lock: Handle,
     detail_message: Handle,
     virtual_thread_class: Option<Handle>,
     thread_id: Handle,
@@ -136,6 +138,8 @@ impl Jvm {
                 class_class: jni.new_global_ref(class)?,
                 for_name: jni.static_method(class, for_name)?,
                 get_interfaces: jni.method(class, [c"getInterfaces0", c"()[Ljava/lang/Class;"])?,
+                thread_class: jni.new_global_ref(thread)?,
+                holds_lock: jni.static_method(thread, [c"holdsLock", c"(Ljava/lang/Object;)Z"])?,
                 detail_message: jni.field(
                     jni.find_class(c"java/lang/Throwable")?,
                     [c"detailMessage", c"Ljava/lang/String;"],
@@ -194,6 +198,12 @@ impl Jvm {
             jni.delete_local_ref(interfaces);
         }
         supertypes
+    }
+
+    pub fn holds_lock(jni: Jni, object: Handle) -> bool {
+        MEMBERS.get().is_some_and(|members| {
+            jni.call_static_boolean(members.thread_class, members.holds_lock, &[Some(object)])
+        })
     }
 
     /// This reads the field, since `getMessage` may be the program's own code.

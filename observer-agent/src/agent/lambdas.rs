@@ -7,39 +7,42 @@ use alloc::vec::Vec;
 use super::classes::Instrumenter;
 use super::jni::Handle;
 use super::jvm::Jvm;
-use crate::hierarchy::Name;
 
 const PROXY_MARK: &[u8] = b"$$Lambda";
 const LOCAL_REFS: usize = 16;
 
 impl Instrumenter<'_> {
-    /// Returns whether `class` is the proxy of a lambda that should be hooked now.
-    fn meet_lambda(&self, class: Handle) -> Option<bool> {
+    /// If `class` is the proxy of a lambda that should be hooked now, returns the request for that.
+    fn meet_lambda(&self, class: Handle) -> Option<u64> {
         let (jvmti, session) = (self.jvm.jvmti, self.session);
         let name = jvmti.type_name(class)?;
         let host = name.get(..name.windows(PROXY_MARK.len()).position(|part| part == PROXY_MARK)?)?;
-        let methods =
-            Vec::from_iter(jvmti.methods(class)?.into_iter().filter_map(|id| jvmti.method_name(id)));
-        let is_its_own =
-            |name: &&Name| !matches!(name.as_slice(), [b'<', ..] | b"get$Lambda" | b"writeReplace");
-        let method = methods.iter().find(is_its_own)?;
-        // The superclass comes first, and marker interfaces last.
-        let functional = || Jvm::supertypes(self.jni, class).into_iter().skip(1).take(1).collect();
-        let types = self.jni.with_local_frame_of(LOCAL_REFS, || self.ancestors(functional))?;
-        let (interface, ancestors) = types.split_first()?;
-        let aliases =
-            session.hierarchy.with(|hierarchy| hierarchy.meet_lambda(host, interface, ancestors, method));
-        if aliases.is_empty() {
-            return None;
-        }
-        session.with_class(host, |state| state.has_aliases = true);
-        Some(session.narrow_includes().any(|patterns| patterns.matches_as(host, &aliases, None)))
+        let mut methods = jvmti.methods(class)?.into_iter().filter_map(|id| jvmti.method_signature(id));
+        let method = methods
+            .find(|[name, _]| !matches!(name.as_slice(), [b'<', ..] | b"get$Lambda" | b"writeReplace"))?;
+        let learn = |interface| {
+            let types = self.ancestors(|| self.jni.new_local_ref(interface).into_iter().collect());
+            let (name, ancestors) = types.split_first()?;
+            session.hierarchy.with(|hierarchy| hierarchy.learn_supertypes(name, ancestors));
+            Some(name.clone())
+        };
+        // The superclass comes first.
+        let interfaces =
+            || Vec::from_iter(Jvm::supertypes(self.jni, class).into_iter().skip(1).filter_map(learn));
+        let interfaces = self.jni.with_local_frame_of(LOCAL_REFS, interfaces)?;
+        session.hierarchy.with(|hierarchy| {
+            let aliases =
+                Some(hierarchy.meet_lambda(host, &interfaces, &method)).filter(|all| !all.is_empty())?;
+            session.with_class(host, |state| state.has_aliases = true);
+            let is_due = session.narrow_includes().any(|patterns| patterns.matches_as(host, &aliases, None));
+            is_due.then(|| self.request_hooks(hierarchy, &[host.into()]))
+        })
     }
 
     /// This is for `ClassPrepare`, which comes before the lambda's first call.
     pub fn await_lambda(&self, class: Handle) {
-        if !self.session.is_flat && self.meet_lambda(class) == Some(true) {
-            self.await_worker();
+        if let Some(request) = (!self.session.is_flat).then(|| self.meet_lambda(class)).flatten() {
+            self.await_hooks(request, self.jvm.jvmti.loader(class));
         }
     }
 

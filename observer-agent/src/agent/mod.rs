@@ -27,6 +27,7 @@ mod sys;
 mod threads;
 mod values;
 mod virtual_threads;
+mod waiting;
 mod worker;
 mod writer;
 
@@ -174,7 +175,7 @@ fn hook_first_classes(instrumenter: Instrumenter<'_>, socket: &Socket) {
                 .retransform(&classes, &mut |name| instrumenter.report_skipped(name, SkipReason::Rejected));
         },
     );
-    instrumenter.note(Note::Ready, &[]);
+    instrumenter.note_ready();
 }
 
 /// The entry point in a running JVM.

@@ -33,6 +33,8 @@ pub struct Session {
     /// Threads count up the first to ask the worker to hook the unresolved classes. It answers in the second.
     pub resolving_asked: AtomicU64,
     pub resolving_done: AtomicU64,
+    /// The classes that were loaded before the session have their hooks.
+    pub is_ready: AtomicBool,
     pub captures: Captures,
     pub layouts: Layouts,
     pub switches: Switches,
@@ -66,6 +68,8 @@ pub struct ClassState {
     pub ids: BTreeMap<Vec<u8>, u32>,
     /// The class is selected through a type of another name.
     pub has_aliases: bool,
+    /// The last value of [`Session::resolving_asked`] that was for this class.
+    pub request: u64,
     pub was_sampled: bool,
     pub is_changed: bool,
     /// The methods that were on a stack when the class was changed. Restoring takes no compiled code from those frames.
@@ -109,6 +113,7 @@ impl Session {
             stack_due_ns: AtomicU64::new(0),
             resolving_asked: AtomicU64::new(0),
             resolving_done: AtomicU64::new(0),
+            is_ready: AtomicBool::new(false),
             _memory: memory,
         }));
         CURRENT.store(session, SeqCst);

@@ -2,18 +2,15 @@
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
-use core::sync::atomic::Ordering::SeqCst;
 
 use super::classes::Instrumenter;
 use super::jni::Handle;
 use super::jvm::Jvm;
 use super::loaded::ClassName;
-use super::sys;
 use crate::hierarchy::{Aliases, Member, Shape};
 use crate::rewrite::{Class, access};
 
 const MAX_ANCESTORS: usize = 1024;
-const MAX_WAIT_NS: u64 = 2_000_000_000;
 const LOCAL_REFS: usize = 256;
 
 impl Instrumenter<'_> {
@@ -53,7 +50,12 @@ impl Instrumenter<'_> {
     }
 
     /// This is for `ClassFileLoadHook`. It may load the class's supertypes, as the JVM is about to do.
-    pub fn aliases_in_file(&self, class: &Class<'_>, loader: Option<Handle>) -> Aliases {
+    pub fn aliases_in_file(
+        &self,
+        class: &Class<'_>,
+        loader: Option<Handle>,
+        redefined: Option<Handle>,
+    ) -> Aliases {
         let (shape, loading, hierarchy) = (class.shape(), &self.thread.loading, &self.session.hierarchy);
         let needs_ancestors = hierarchy.with(|hierarchy| {
             hierarchy.observe(&shape);
@@ -71,7 +73,11 @@ impl Instrumenter<'_> {
         loading.borrow_mut().push(shape.name.clone());
         let resolve = || {
             let load = |name: &ClassName| Jvm::load_class(self.jni, name, loader);
-            let supertypes = Vec::from_iter(shape.supertypes.iter().filter_map(load));
+            // To ask a loader may take its lock, which a thread that waits for the worker may hold.
+            let supertypes = match redefined {
+                Some(class) => Jvm::supertypes(self.jni, class),
+                None => shape.supertypes.iter().filter_map(load).collect(),
+            };
             let walk = || {
                 self.ancestors(|| {
                     supertypes.iter().filter_map(|class| self.jni.new_local_ref(*class)).collect()
@@ -80,30 +86,16 @@ impl Instrumenter<'_> {
             let ancestors = walk();
             let aliases = self.resolve(&shape, &ancestors);
             // The second walk settles the supertypes that gain nothing from this class.
-            (aliases, has_unresolved(&ancestors) && has_unresolved(&walk()))
+            if has_unresolved(&ancestors) {
+                walk();
+            }
+            (aliases, hierarchy.with(|hierarchy| self.request_hooks(hierarchy, &ancestors)))
         };
         let resolved = Jvm::is_up().then(|| self.jni.with_local_frame_of(LOCAL_REFS, resolve)).flatten();
         loading.borrow_mut().pop();
-        let (aliases, inherits) = resolved.unwrap_or((aliases, false));
-        if inherits {
-            self.await_worker();
-        }
+        let (aliases, request) = resolved.unwrap_or((aliases, 0));
+        self.await_hooks(request, loader);
         aliases
-    }
-
-    /// Waits for the worker to hook the unresolved classes, or their first calls would go unseen.
-    pub fn await_worker(&self) {
-        let (session, deadline_ns) = (self.session, sys::monotonic_ns() + MAX_WAIT_NS);
-        let asked = session.resolving_asked.fetch_add(1, SeqCst) + 1;
-        // A thread that changes classes for the agent would wait for itself.
-        let may_wait = !self.thread.is_worker.get() && self.thread.batch_classes_left.get() == 0;
-        while may_wait
-            && session.resolving_done.load(SeqCst) < asked
-            && !session.is_stopped()
-            && sys::monotonic_ns() < deadline_ns
-        {
-            sys::sleep_ms(2);
-        }
     }
 
     fn shape(&self, class: Handle, name: &[u8]) -> Shape {

@@ -17,10 +17,11 @@ use super::socket::Socket;
 use super::stacks::Stacks;
 use super::{busy_loops, sys, virtual_threads};
 use crate::message::{self, BatchPermit, Message};
-use crate::record::Note;
 use crate::rewrite::SkipReason;
 
 const IDLE_WAIT_MS: u32 = 100;
+/// A thread of the program may be waiting for the worker to notice its request.
+const REQUEST_WAIT_MS: u32 = 5;
 const PACER_WAIT_MS: u32 = 10;
 /// When one method is muted, others usually follow soon, so the worker waits to unhook them together.
 const UNHOOKING_DELAY_NS: u64 = 500_000_000;
@@ -79,7 +80,7 @@ impl<'a, 'b> Worker<'a, 'b> {
 
     /// Waits, detached from the JVM, until there is work. Returns false once jvmscope has gone.
     pub fn await_work(&mut self) -> bool {
-        while !self.socket.is_readable(IDLE_WAIT_MS) {
+        while !self.socket.is_readable(self.idle_wait_ms()) {
             self.queue_muted();
             let is_asked =
                 self.session.resolving_done.load(SeqCst) < self.session.resolving_asked.load(SeqCst);
@@ -110,7 +111,7 @@ impl<'a, 'b> Worker<'a, 'b> {
             }
             let asked = self.session.resolving_asked.load(SeqCst);
             if self.session.resolving_done.load(SeqCst) < asked {
-                self.queue.extend(instrumenter.select_unresolved());
+                self.queue.splice(..0, instrumenter.select_unresolved());
             }
             if let Some(class_sampler) = &mut self.class_sampler {
                 if sys::monotonic_ns() >= class_sampler.next_sample_ns {
@@ -127,13 +128,13 @@ impl<'a, 'b> Worker<'a, 'b> {
             if !is_waiting && !self.queue.is_empty() && self.batches.pacer.is_ready(sys::monotonic_ns()) {
                 self.retransform_batch(instrumenter, stacks);
             }
-            if self.queue.is_empty() {
+            let is_sampled = |name: &ClassName| self.session.class_is(name, |state| state.was_sampled);
+            if self.queue.iter().all(is_sampled) {
                 self.session.resolving_done.store(asked, SeqCst);
             }
-            let is_sampled = |name: &ClassName| self.session.class_is(name, |state| state.was_sampled);
             if !self.is_ready && !is_waiting && self.queue.iter().all(is_sampled) {
                 self.is_ready = true;
-                instrumenter.note(Note::Ready, &[]);
+                instrumenter.note_ready();
             }
             if self.queue.is_empty() && self.class_sampler.is_none()
                 || self.socket.is_readable(self.wait_ms())
@@ -143,8 +144,12 @@ impl<'a, 'b> Worker<'a, 'b> {
         }
     }
 
+    fn idle_wait_ms(&self) -> u32 {
+        if self.session.is_flat { IDLE_WAIT_MS } else { REQUEST_WAIT_MS }
+    }
+
     fn wait_ms(&self) -> u32 {
-        let most_ms = if self.queue.is_empty() { IDLE_WAIT_MS } else { PACER_WAIT_MS };
+        let most_ms = if self.queue.is_empty() { self.idle_wait_ms() } else { PACER_WAIT_MS };
         let until_sample =
             |class_sampler: &ClassSampler| class_sampler.next_sample_ns.saturating_sub(sys::monotonic_ns());
         let sample_ms = self

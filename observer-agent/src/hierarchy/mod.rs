@@ -12,7 +12,7 @@ use alloc::vec::Vec;
 
 pub use self::aliases::Aliases;
 use self::inheritance::{Inheritance, Sought};
-pub use self::shape::{Lambda, Member, Name, Shape};
+pub use self::shape::{Lambda, Member, Name, Shape, Signature};
 use crate::selection::{Rule, Selection, glob};
 
 #[derive(Default)]
@@ -22,8 +22,8 @@ pub struct Hierarchy {
     inheritance: Inheritance,
     /// For each interface, those of its supertypes that a rule names.
     named_supertypes: BTreeMap<Name, Vec<Name>>,
-    /// For each class, the interfaces whose lambdas in it are known to be selected, and their aliases.
-    lambdas: BTreeMap<Name, BTreeMap<Name, Vec<Name>>>,
+    /// For each class, the interfaces and the aliases of each lambda that is known to be selected.
+    lambdas: BTreeMap<Name, BTreeMap<BTreeSet<Name>, BTreeSet<Name>>>,
     /// The aliases that each class was last given.
     given: BTreeMap<Name, Aliases>,
     /// The classes that may have further aliases since they were last resolved.
@@ -132,19 +132,28 @@ impl Hierarchy {
         aliases
     }
 
-    fn learn_supertypes(&mut self, interface: &[u8], ancestors: &[Name]) {
+    pub fn learn_supertypes(&mut self, interface: &[u8], ancestors: &[Name]) {
         let named = Vec::from_iter(ancestors.iter().filter(|ancestor| self.has_rule_for(ancestor)).cloned());
         if !named.is_empty() {
             self.named_supertypes.insert(interface.into(), named);
         }
     }
 
-    fn aliases_of_lambda(&self, interface: &Name, method: &[u8]) -> Vec<Name> {
+    fn aliases_of_lambda(&self, interfaces: &[Name], [method, descriptor]: &Signature) -> BTreeSet<Name> {
         let is_named = |name: &&Name| {
             self.rules.iter().any(|(rule, _)| glob(&rule.class, name) && rule.takes_method(method))
         };
-        let types = self.named_supertypes.get(interface).into_iter().flatten().chain([interface]);
-        types.filter(is_named).map(|name| [name, &b"."[..], method].concat()).collect()
+        let supertypes =
+            interfaces.iter().filter_map(|interface| self.named_supertypes.get(interface)).flatten();
+        let types = supertypes.chain(interfaces).filter(is_named);
+        types.map(|name| [name, method, descriptor].map(Vec::as_slice).join(&b'.')).collect()
+    }
+
+    /// Returns whether the class was not known to have such a lambda.
+    fn remember_lambda(&mut self, class: &[u8], interfaces: &[Name], aliases: &BTreeSet<Name>) -> bool {
+        // A class file asks for this interface with a flag, so only the proxy lists it.
+        let interfaces = interfaces.iter().filter(|name| *name != b"java/io/Serializable").cloned().collect();
+        self.lambdas.entry(class.into()).or_default().insert(interfaces, aliases.clone()).is_none()
     }
 
     fn add_lambdas(&mut self, shape: &Shape, aliases: &mut Aliases) {
@@ -152,39 +161,28 @@ impl Hierarchy {
             let known = self.lambdas.get(&shape.name).into_iter().flat_map(BTreeMap::values);
             return aliases.unread_lambdas.extend(known.flatten().cloned());
         };
-        for Lambda { interface, method, arguments, target, owner, has_own_body } in lambdas {
-            let found = self.aliases_of_lambda(interface, method);
+        for Lambda { interfaces, method, target: target @ [name, _], owner, has_own_body } in lambdas {
+            let found = self.aliases_of_lambda(interfaces, method);
             if found.is_empty() {
                 continue;
             }
+            self.remember_lambda(&shape.name, interfaces, &found);
             if *has_own_body {
-                aliases.by_method.entry(target.clone()).or_default().extend(found.iter().cloned());
-                aliases.lambda_arguments.insert(target.clone(), *arguments);
+                aliases.by_method.entry(target.clone()).or_default().extend(found);
             } else {
-                let [name, _] = target;
-                aliases.references.extend(found.iter().map(|alias| [alias, owner, name].map(Vec::clone)));
+                aliases
+                    .references
+                    .extend(found.into_iter().map(|alias| [alias, owner.clone(), name.clone()]));
             }
-            self.lambdas.entry(shape.name.clone()).or_default().insert(interface.clone(), found);
         }
     }
 
-    /// Takes note of a lambda that the JVM has linked in `class`. Returns its aliases, unless they are known there.
-    pub fn meet_lambda(
-        &mut self,
-        class: &[u8],
-        interface: &Name,
-        ancestors: &[Name],
-        method: &[u8],
-    ) -> Vec<Name> {
-        self.learn_supertypes(interface, ancestors);
-        let found = self.aliases_of_lambda(interface, method);
-        if found.is_empty()
-            || self.lambdas.get(class).is_some_and(|known| known.get(interface) == Some(&found))
-        {
-            return Vec::new();
+    /// Takes note of a lambda that the JVM has linked in `class`, and returns its aliases.
+    pub fn meet_lambda(&mut self, class: &[u8], interfaces: &[Name], method: &Signature) -> Vec<Name> {
+        let found = self.aliases_of_lambda(interfaces, method);
+        if !found.is_empty() && self.remember_lambda(class, interfaces, &found) {
+            self.unresolved.insert(class.into());
         }
-        self.lambdas.entry(class.into()).or_default().insert(interface.clone(), found.clone());
-        self.unresolved.insert(class.into());
-        found
+        found.into_iter().collect()
     }
 }

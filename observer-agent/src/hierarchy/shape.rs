@@ -28,10 +28,9 @@ impl Member {
 
 /// A lambda expression or a method reference.
 pub struct Lambda {
-    pub interface: Name,
-    /// The interface's method, and how many parameters that has.
-    pub method: Name,
-    pub arguments: usize,
+    /// There are several after a cast to an intersection.
+    pub interfaces: Vec<Name>,
+    pub method: Signature,
     /// The method that runs, and its class.
     pub target: Signature,
     pub owner: Name,

@@ -128,11 +128,14 @@ pub(super) struct Relay {
     pub method: Vec<u8>,
 }
 
-/// Returns the method through which a class's hooks call its switch class. An interface from before Java 8 can have none.
+/// Returns the method through which a class's hooks call its switch class.
+///
+/// An interface with no code but its initializer gets none. It may be an annotation or from before Java 8, which allow no such method.
 pub(super) fn relay(class: &Class<'_>, switch: &[u8], pool: &mut PoolAdditions<'_>) -> Result<Option<Relay>> {
-    const INTERFACE_METHODS_SINCE: u16 = 52;
     let is_interface = class.access & access::INTERFACE != 0;
-    if is_interface && class.version < INTERFACE_METHODS_SINCE {
+    if is_interface
+        && class.methods.iter().all(|method| method.code().is_none() || method.name == b"<clinit>")
+    {
         return Ok(None);
     }
     let [name, descriptor] = AT;

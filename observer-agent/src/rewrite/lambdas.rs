@@ -44,10 +44,10 @@ impl Class<'_> {
             else {
                 return None;
             };
+            let further_interfaces = arguments.iter().filter_map(|argument| constants.class(*argument).ok());
             Some(Lambda {
-                interface: interface.into(),
-                method: method.into(),
-                arguments: descriptor::parse(constants.method_type(erased_type).ok()?).ok()?.parameters.len(),
+                interfaces: further_interfaces.chain([interface]).map(Vec::from).collect(),
+                method: [method, constants.method_type(erased_type).ok()?].map(Vec::from),
                 target: [name, descriptor].map(Vec::from),
                 owner: owner.into(),
                 has_own_body: self.is_lambda_body(target),

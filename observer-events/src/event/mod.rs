@@ -180,6 +180,12 @@ impl Method {
         patterns.matches_as(self.class.as_bytes(), &self.aliases, Some(self.name.as_bytes()))
     }
 
+    /// The descriptor that callers see. A lambda's body also has a parameter for each value that it has captured.
+    pub fn called_as(&self) -> &str {
+        let implemented = observer_agent::selection::implemented_descriptor(&self.aliases);
+        implemented.and_then(|descriptor| str::from_utf8(descriptor).ok()).unwrap_or(&self.signature)
+    }
+
     /// What follows the method's name, if its loader is needed to identify it.
     pub fn loader_suffix(&self) -> String {
         self.loader.as_ref().map(|loader| format!(" [loader {loader}]")).unwrap_or_default()
@@ -228,6 +234,7 @@ pub struct Start {
     pub time: Time,
     /// The launched command, or the first attached JVM.
     pub target: Option<Pid>,
+    pub is_replay: bool,
     pub has_cpu: bool,
     /// What a probe hit costs its thread, if the plan times calls.
     pub hit_ns: u64,

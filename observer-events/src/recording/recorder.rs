@@ -399,7 +399,7 @@ impl Recorder {
         state
     }
 
-    fn on_begin(&mut self, Start { time, target, has_cpu, hit_ns }: Start) {
+    fn on_begin(&mut self, Start { time, target, has_cpu, hit_ns, .. }: Start) {
         let run = &mut self.opening.run;
         (run.began, run.target, run.has_cpu, run.hit_ns) =
             (time.into(), target.map(|pid| pid.0), has_cpu, hit_ns);

@@ -72,6 +72,7 @@ pub fn replay(
     let start = Start {
         time: began.later_by(if wrapped { before.unix_ns.saturating_sub(began.unix_ns) } else { 0 }),
         target: run.target.map(Pid),
+        is_replay: true,
         has_cpu: run.has_cpu && plan.timing == Timing::WithCpu,
         hit_ns: run.hit_ns,
     };

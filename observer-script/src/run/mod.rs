@@ -246,6 +246,7 @@ impl Evaluator {
         self.style.start = start;
         let Self { program, execution, .. } = self;
         execution.state.target = target;
+        execution.state.may_lack_values = start.is_replay || program.java_points().next().is_none();
         execution.state.random.seed(now.unix_ns);
         self.schedule.start(now.unix_ns);
         self.latest_running_ns = now.running_ns;

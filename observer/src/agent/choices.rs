@@ -54,7 +54,7 @@ impl Choices {
             self.requests.iter_mut().filter(|request| !request.has_root && method.matches(&request.patterns))
         {
             request.has_method = true;
-            request.has_root = descriptor::parse(method.signature.as_bytes())
+            request.has_root = descriptor::parse(method.called_as().as_bytes())
                 .is_ok_and(|descriptor| request.root.is_in(method.name.as_bytes(), &descriptor));
         }
     }

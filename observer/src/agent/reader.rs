@@ -365,6 +365,18 @@ impl Reader {
                 self.thread_limit()
             ));
         }
+        let pool = self.shared.memory.pool();
+        if let waited_ms @ 1.. = pool.waited_ns.load(Relaxed) / 1_000_000 {
+            notice::say(format_args!(
+                "threads of pid {pid} waited {waited_ms} ms in all for lambdas and inherited methods to be hooked"
+            ));
+        }
+        if let late @ 1.. = pool.late_hookings.load(Relaxed) {
+            notice::warn(format_args!(
+                "a thread of pid {pid} went on {} before a lambda or an inherited method was hooked, so its first calls may be missing",
+                counted(late as usize, "time")
+            ));
+        }
         if unnamed > 0 {
             notice::warn(format_args!(
                 "pid {pid} loaded {} while the agent's buffers were full, which were left alone; raise --ring-size",

@@ -108,7 +108,7 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Wri
             Some(pid)
         }
     };
-    Ok(session.run(Start { time: began, target, has_cpu: measures_cpu, hit_ns }, duration))
+    Ok(session.run(Start { time: began, target, is_replay: false, has_cpu: measures_cpu, hit_ns }, duration))
 }
 
 fn capture_settings(

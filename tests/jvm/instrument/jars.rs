@@ -98,11 +98,12 @@ fn a_first_call_at_the_end_of_the_stack_or_during_start_up_breaks_no_lambda(jdk:
 on_jdks!(a_class_that_is_defined_again_on_its_own_runs_and_is_traced: jdk8, jdk17, jdk25);
 fn a_class_that_is_defined_again_on_its_own_runs_and_is_traced(jdk: Jdk) {
     let scratch = with_jar("Copied");
-    instrument(&scratch, "app.jar --include Copied$Part -o traced.jar").succeeded();
+    instrument(&scratch, "app.jar --include Copied$Part --include Copied$Tag -o traced.jar").succeeded();
     let hidden = if jdk.version >= 15 { "hidden" } else { "" };
     let untraced =
         inside(&scratch, jdk.java(&format!("-Xverify:all -jar traced.jar {hidden}"))).run().succeeded();
     assert_eq!(Vec::from_iter(untraced.facts("ANSWER")), ["42"; 4]);
+    assert_eq!(untraced.fact("EQUAL"), "true");
     let jvm = inside(&scratch, jdk.java("-jar traced.jar")).start_ready();
     let (jvm, tracer) = trace_until_done(jvm, &format!("{METHODS} --include Copied$Part::getAsInt"));
     assert_eq!(Vec::from_iter(jvm.facts("ANSWER")), ["42"; 4]);
@@ -113,7 +114,7 @@ fn a_class_that_is_defined_again_on_its_own_runs_and_is_traced(jdk: Jdk) {
 fn an_interface_leads_to_its_lambdas_in_a_jar() {
     let scratch = with_jar("Lambdas");
     let run = instrument(&scratch, "app.jar --include Lambdas$Job+ -o traced.jar").succeeded();
-    run.assert_says_once(&["dormant hooks in 4 methods of 4 classes"]);
+    run.assert_says_once(&["dormant hooks in 7 methods of 7 classes"]);
     run.assert_says_once(&["method references", "Lambdas$Referrer.shared"]);
     let jvm = inside(&scratch, Jdk::jdk17().java("-jar traced.jar")).start_ready();
     let (jvm, tracer) = trace_until_done(jvm, &format!("{METHODS} --include Lambdas$Job+"));

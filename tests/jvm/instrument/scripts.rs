@@ -63,3 +63,15 @@ fn tool_sql_counts_each_statement_once_by_its_text(jdk: Jdk) {
         tool.stdout
     );
 }
+
+#[test]
+fn a_lambda_has_the_parameters_of_its_interface() {
+    let jvm = Jdk::jdk17().java("Lambdas").start_ready();
+    let script = r#"probe java("*").class("Lambdas$Job").method("run(String)") { if (arg1 == "linked") println(arg1, arg2, java_value("this.field")) }
+        probe java("*").class("Lambdas$Job").method("run(int)") { println("no such overload") }
+        probe java("*").class("Lambdas$Job").method("run") { print(arg2) }"#;
+    let mut tracer = attach_to(&jvm, "--instrument -e");
+    let (_, tracer) = trace_until_done_with(jvm, tracer.arg(script));
+    assert_eq!(tracer.stdout, "linkedfield\n");
+    assert_eq!(tracer.messages_with(&["not captured"]), [""; 0]);
+}

@@ -60,6 +60,7 @@ fn an_interfaces_method_leads_to_its_lambdas(jdk: Jdk) {
     let (options, program) = (format!("{METHODS} --values Lambdas$Job::run"), "-Xcheck:jni Lambdas");
     let seen = |tracer: &Finished| {
         tracer.assert_says_once(&["left alone", "method references", "Lambdas$Referrer.shared"]);
+        assert_eq!(tracer.messages_with(&["may be missing"]), [""; 0]);
         let trace = tracer.trace();
         let calls = trace.of("method_entry").into_iter().zip(trace.of("method_return"));
         Vec::from_iter(calls.map(|(entry, exit)| [entry.0["args"].clone(), exit.0["result"].clone()]))
@@ -67,13 +68,20 @@ fn an_interfaces_method_leads_to_its_lambdas(jdk: Jdk) {
     let (jvm, tracer) = run_until_done(jdk, program, &options);
     let made = jvm.facts("CALL").map(|call| call.split_once(' ').unwrap());
     let made = Vec::from_iter(made.map(|(input, result)| [json!([input]), json!(result)]));
-    assert!(made.len() == 4 && !jvm.stdout.contains("WARNING"), "{}", jvm.stdout);
+    assert!(made.len() == 14 && !jvm.stdout.contains("WARNING"), "{}", jvm.stdout);
     assert_eq!(seen(&tracer), made);
     let scratch = Scratch::new();
     let mut launch = jdk.jvmscope(&format!("{options} -o trace -- java {program}"));
     let mut launched = launch.current_dir(scratch.path()).run().succeeded();
     launched.stdout = std::fs::read_to_string(scratch.join("trace")).unwrap();
     assert_eq!(seen(&launched), made);
+}
+
+#[test]
+fn a_thread_that_holds_its_loaders_lock_goes_on_and_that_is_said() {
+    let (_, tracer) =
+        run_until_done(Jdk::jdk17(), "Lambdas locked", &format!("{METHODS} --include Lambdas$Job::run"));
+    tracer.assert_says_once(&["went on 1 time", "may be missing"]);
 }
 
 #[test]

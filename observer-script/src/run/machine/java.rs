@@ -29,7 +29,7 @@ impl<'a> JavaCall<'a> {
     /// Whether the call has the value at which a path begins. A static method cannot be told here from another.
     fn has(&self, path: &str) -> bool {
         let parsed =
-            Path::parse(path.as_bytes()).ok().zip(descriptor::parse(self.method.signature.as_bytes()).ok());
+            Path::parse(path.as_bytes()).ok().zip(descriptor::parse(self.method.called_as().as_bytes()).ok());
         parsed.is_some_and(|(Path { root, .. }, descriptor)| {
             let lacked = if self.values().thrown.is_some() { Root::Result } else { Root::Thrown };
             root != lacked && root.is_in(self.method.name.as_bytes(), &descriptor)
@@ -61,8 +61,8 @@ impl Machine<'_> {
             "thrown" => thrown().and_then(|thrown| thrown.message.as_ref()),
             _ => call.and_then(|call| call.values().get(&path)),
         };
-        if value.is_none() && call.is_some_and(|call| call.has(&path)) {
-            self.warn(format!("`{path}` was not captured in some calls, where it reads as empty or 0; a replay has only the values that were recorded"))?;
+        if value.is_none() && self.state.may_lack_values && call.is_some_and(|call| call.has(&path)) {
+            self.warn(format!("`{path}` was not captured in some calls, where it reads as empty or 0; name it in --values when you trace or record"))?;
         }
         if query == JavaQuery::Value {
             return match value {

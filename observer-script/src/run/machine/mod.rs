@@ -57,6 +57,8 @@ pub struct State {
     pub exiting: bool,
     /// What the running handler has kept for `@entry`.
     pub saving: Vec<Saved>,
+    /// The script has not chosen which values are captured.
+    pub may_lack_values: bool,
     /// Warnings to print once the handler has ended.
     pub warnings: Vec<String>,
     warned: FxHashSet<u64>,
@@ -86,6 +88,7 @@ impl State {
             unhooked: Unhooked::default(),
             exiting: false,
             saving: Vec::new(),
+            may_lack_values: false,
             warnings: Vec::new(),
             warned: FxHashSet::default(),
         }
