@@ -30,6 +30,7 @@ const SLEEP_PER_SAFEPOINT: u64 = 10;
 const BUSY_SAMPLES: u32 = 4;
 /// A thread that is running in fewer samples than this counts as idle, because they do not show what it runs.
 const IDLE_BELOW_SAMPLES: u32 = 20;
+const OWN_FRAMES: usize = 256;
 /// A virtual thread's frames are on no stack while it is unmounted.
 const CARRIER_CLASS: &[u8] = b"java/util/concurrent/ForkJoinWorkerThread";
 
@@ -198,7 +199,7 @@ impl<F: Fn(&[u8], Frame) -> bool> LoopDetector<'_, F> {
         }
     }
 
-    /// Whether an idle frame can loop on work of its own. The JDK's small methods count as such instrumenter, once inlined.
+    /// Whether an idle frame can loop on work of its own. The JDK's small methods count as such work, once inlined.
     fn would_work(&self, Frame(method, index): Frame, code: &[u8], own_loop: &Loop) -> bool {
         let iterations = own_loop.iterations_avoiding(code, index as usize);
         if iterations.iter().any(Vec::is_empty) {
@@ -213,6 +214,26 @@ impl<F: Fn(&[u8], Frame) -> bool> LoopDetector<'_, F> {
         };
         self.jni.with_local_frame(is_hot_with_jdk).flatten().unwrap_or(false)
     }
+}
+
+/// Whether the current thread has a frame of the class that may go on to loop on work of its own.
+pub fn may_become_busy(jvm: &Jvm, jni: Jni, config: AgentConfig, class: &[u8]) -> bool {
+    let jvmti = jvm.jvmti;
+    let may_work = |&Frame(method, index): &Frame| {
+        let declaring =
+            jvmti.declaring_class(method?).filter(|it| jvmti.type_name(*it).as_deref() == Some(class))?;
+        let code = jvmti.bytecodes(method?)?;
+        let iterations = flow::iterations_after(&code, usize::try_from(index).ok()?);
+        Some(
+            !iterations.is_empty() && flow::any_calls_only_jdk(&iterations, &jvmti.constant_pool(declaring)?),
+        )
+    };
+    !config.budget_lifted
+        && !is_jdk_class(class)
+        && jvmti.add_capabilities(jvmti::BYTECODE_CAPABILITIES)
+        && jvmti.frames(None, OWN_FRAMES).is_some_and(|frames| {
+            frames.iter().any(|frame| jni.with_local_frame(|| may_work(frame)).flatten() == Some(true))
+        })
 }
 
 /// The frame's bytecode, and the outermost loop that it is in.

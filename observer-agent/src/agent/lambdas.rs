@@ -4,9 +4,11 @@
 
 use alloc::vec::Vec;
 
+use super::busy_loops;
 use super::classes::Instrumenter;
 use super::jni::Handle;
 use super::jvm::Jvm;
+use crate::rewrite::SkipReason;
 
 const PROXY_MARK: &[u8] = b"$$Lambda";
 const LOCAL_REFS: usize = 16;
@@ -30,13 +32,21 @@ impl Instrumenter<'_> {
         let interfaces =
             || Vec::from_iter(Jvm::supertypes(self.jni, class).into_iter().skip(1).filter_map(learn));
         let interfaces = self.jni.with_local_frame_of(LOCAL_REFS, interfaces)?;
-        session.hierarchy.with(|hierarchy| {
+        let request = session.hierarchy.with(|hierarchy| {
             let aliases =
                 Some(hierarchy.meet_lambda(host, &interfaces, &method)).filter(|all| !all.is_empty())?;
             session.with_class(host, |state| state.has_aliases = true);
             let is_due = session.narrow_includes().any(|patterns| patterns.matches_as(host, &aliases, None));
-            is_due.then(|| self.request_hooks(hierarchy, &[host.into()]))
-        })
+            // The frame that makes the lambda would go on in the old code.
+            let would_strand = hierarchy.unresolved.contains(host)
+                && busy_loops::may_become_busy(self.jvm, self.jni, session.config, host)
+                && hierarchy.unresolved.remove(host);
+            is_due.then(|| (!would_strand).then(|| self.request_hooks(hierarchy, &[host.into()])))
+        })?;
+        if request.is_none() {
+            self.report_skipped(host, SkipReason::BusyLoop);
+        }
+        request
     }
 
     /// This is for `ClassPrepare`, which comes before the lambda's first call.

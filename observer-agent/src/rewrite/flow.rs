@@ -115,6 +115,12 @@ impl Loop {
     }
 }
 
+/// Lists the calls of each loop that a frame at `index` is in or has yet to reach.
+pub fn iterations_after(code: &[u8], index: usize) -> Vec<Vec<Instruction<'_>>> {
+    let loops = instructions_from(code, index).filter_map(|jump| loop_closed_by(&jump));
+    loops.map(|body| within(code, &body).filter(|call| INVOKES.contains(&call.opcode)).collect()).collect()
+}
+
 /// Whether one of the iterations calls only the JDK. `pool` is a constant pool in class file format, count first.
 pub fn any_calls_only_jdk(iterations: &[Vec<Instruction<'_>>], pool: &[u8]) -> bool {
     let Ok(constants) = ConstantPool::read(&mut Reader(pool)) else { return false };

@@ -118,7 +118,7 @@ pub fn explain(reason: SkipReason) -> &'static str {
             "with hooks they would pass 8,000 bytes, and HotSpot would no longer compile them"
         }
         SkipReason::BusyLoop => {
-            "a thread is in a long-running loop of theirs that does work of its own, and would stay interpreted for good"
+            "a thread is in or before a long-running loop of theirs that does work of its own, and would stay interpreted for good"
         }
         SkipReason::RedefinedByOtherAgent => {
             "another agent has changed them since an earlier run, and before JDK 20 that would be undone"

@@ -114,7 +114,7 @@ fn a_class_that_is_defined_again_on_its_own_runs_and_is_traced(jdk: Jdk) {
 fn an_interface_leads_to_its_lambdas_in_a_jar() {
     let scratch = with_jar("Lambdas");
     let run = instrument(&scratch, "app.jar --include Lambdas$Job+ -o traced.jar").succeeded();
-    run.assert_says_once(&["dormant hooks in 7 methods of 7 classes"]);
+    run.assert_says_once(&["dormant hooks in 8 methods of 8 classes"]);
     run.assert_says_once(&["method references", "Lambdas$Referrer.shared"]);
     let jvm = inside(&scratch, Jdk::jdk17().java("-jar traced.jar")).start_ready();
     let (jvm, tracer) = trace_until_done(jvm, &format!("{METHODS} --include Lambdas$Job+"));

@@ -78,10 +78,11 @@ fn an_interfaces_method_leads_to_its_lambdas(jdk: Jdk) {
 }
 
 #[test]
-fn a_thread_that_holds_its_loaders_lock_goes_on_and_that_is_said() {
+fn a_lambda_is_missed_and_named_where_hooking_it_would_stall_or_slow_its_thread() {
     let (_, tracer) =
         run_until_done(Jdk::jdk17(), "Lambdas locked", &format!("{METHODS} --include Lambdas$Job::run"));
     tracer.assert_says_once(&["went on 1 time", "may be missing"]);
+    tracer.assert_says_once(&["left alone", "long-running loop", "Lambdas$Looping"]);
 }
 
 #[test]
