@@ -156,6 +156,7 @@ impl Builder {
         if let Some(stack) = self.stacks.get_mut(thread) {
             (stack.waits.others.woken_by, stack.waits.others.completer) =
                 (Some(wakeup.waker.clone()), completer.flatten());
+            stack.waits.woken_after_ns = wakeup.elapsed_ns;
         }
     }
 

@@ -16,6 +16,8 @@ pub struct PendingWaits {
     measured: Vec<Wait>,
     /// The other threads in the wait that is ending.
     pub others: OtherThreads,
+    /// How long the thread had been blocked when it was last woken.
+    pub woken_after_ns: u64,
 }
 
 impl PendingWaits {
@@ -38,6 +40,10 @@ impl PendingWaits {
             self.others.owner.clone_from(&wait.owner);
             if self.probed.is_some() {
                 return;
+            }
+            // The last wakeup may have ended an earlier wait inside the JVM, and this one may have timed out.
+            if self.woken_after_ns.abs_diff(wait.elapsed_ns) > wait.elapsed_ns / 2 {
+                (self.others.woken_by, self.others.completer) = (None, None);
             }
             others = self.take_others(wait.elapsed_ns);
         }
@@ -70,5 +76,27 @@ impl PendingWaits {
 
     pub fn measured(&self) -> &[Wait] {
         &self.measured
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use observer_events::event::Time;
+
+    use super::*;
+
+    fn waker_of_sleep(woken_after_ns: u64) -> Option<Rc<str>> {
+        let others = OtherThreads { woken_by: Some("waker".into()), ..OtherThreads::default() };
+        let mut waits = PendingWaits { others, woken_after_ns, ..PendingWaits::default() };
+        let time = Time { unix_ns: 1_000_000_000, running_ns: 1_000_000_000 };
+        let sleep =
+            OffCpu { time, kind: WaitKind::Sleep, detail: None, owner: None, elapsed_ns: 600_000_000 };
+        waits.add(&sleep, Interval::ending(u64::MAX, u64::MAX));
+        waits.measured()[0].others.as_ref()?.woken_by.clone()
+    }
+
+    #[test]
+    fn a_wait_that_times_out_does_not_get_an_earlier_waits_waker() {
+        assert_eq!([1_300_000, 599_990_000].map(waker_of_sleep), [None, Some("waker".into())]);
     }
 }
