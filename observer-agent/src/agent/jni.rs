@@ -87,6 +87,8 @@ mod slot {
     pub const GET_OBJECT_ARRAY_ELEMENT: usize = 173;
     pub const NEW_INT_ARRAY: usize = 179;
     pub const GET_BOOLEAN_ARRAY_REGION: usize = 199;
+    pub const GET_BYTE_ARRAY_REGION: usize = 200;
+    pub const GET_CHAR_ARRAY_REGION: usize = 201;
     pub const SET_INT_ARRAY_REGION: usize = 211;
     pub const REGISTER_NATIVES: usize = 215;
     pub const GET_STRING_REGION: usize = 220;
@@ -277,6 +279,20 @@ impl Jni {
             b'D' => Value::Double(f64::from_bits(bits)),
             _ => Value::Integer(bits as i64),
         }
+    }
+
+    /// The array must be a `byte[]` that has those elements.
+    pub fn read_bytes(self, array: Handle, from: usize, bytes: &mut [u8]) {
+        let (length, start) = (bytes.len() as i32, bytes.as_mut_ptr());
+        call!(self.0, slot::GET_BYTE_ARRAY_REGION, fn(Handle = array, i32 = from as i32, i32 = length, *mut u8 = start));
+        self.clear_exception();
+    }
+
+    /// The array must be a `char[]` that has those elements.
+    pub fn read_chars(self, array: Handle, from: usize, units: &mut [u16]) {
+        let (length, start) = (units.len() as i32, units.as_mut_ptr());
+        call!(self.0, slot::GET_CHAR_ARRAY_REGION, fn(Handle = array, i32 = from as i32, i32 = length, *mut u16 = start));
+        self.clear_exception();
     }
 
     pub fn new_int_array(self, length: usize) -> Option<Handle> {

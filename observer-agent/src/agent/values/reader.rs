@@ -173,18 +173,16 @@ impl<'a> Reader<'a> {
         if let Some(Kind::Array(kind @ (b'B' | b'C'))) = layouts.of(jni, buffer).map(|layout| layout.kind) {
             let capacity = jni.array_length(buffer) >> u8::from(is_utf16);
             let [start, end] = [start, end].map(|at| (at.max(0) as usize).min(capacity));
-            let element = |at| match jni.element(buffer, at, kind) {
-                Value::Char(unit) => unit,
-                Value::Integer(byte) => (byte as u8).into(),
-                _ => 0,
-            };
             self.text(end.saturating_sub(start), |from, units| {
-                for (unit, at) in units.iter_mut().zip(start + from..) {
-                    *unit = if is_utf16 {
-                        u16::from_ne_bytes([2 * at, 2 * at + 1].map(|at| element(at) as u8))
-                    } else {
-                        element(at)
-                    };
+                if kind == b'C' {
+                    return jni.read_chars(buffer, start + from, units);
+                }
+                let width = 1 + usize::from(is_utf16);
+                let mut bytes = alloc::vec![0; width * units.len()];
+                jni.read_bytes(buffer, width * (start + from), &mut bytes);
+                for (unit, bytes) in units.iter_mut().zip(bytes.chunks(width)) {
+                    // Both architectures are little-endian.
+                    *unit = bytes.iter().rfold(0, |unit, byte| unit << 8 | u16::from(*byte));
                 }
             });
         } else {
