@@ -104,7 +104,7 @@ pub fn measure(setup: &Setup) -> Result<Vec<Row>> {
             format!("{plain:.2}, {beside:.2} and {after:.2} ns"),
         )
         .target("no cost, within 0.5 ns", beside.max(after) - plain <= 0.5),
-        values(&Workload { setup, steps: steps / 2, method: TAKES_VALUES })?,
+        values(&Workload { setup, steps: steps / 4, method: TAKES_VALUES })?,
         all_of_h2(setup)?,
         dormant_h2(setup)?,
     ])
@@ -116,10 +116,8 @@ fn values(workload: &Workload<'_>) -> Result<Row> {
     for _ in 0..workload.setup.sized(3, 1) {
         let (jfr, mut jvm) = (workload.under_jfr()?, workload.start(&[])?);
         let (cost, events) = workload.under_jvmscope(&mut jvm, TAKES_VALUES, &["--values", TAKES_VALUES])?;
-        ensure!(
-            events == 2 * (WARM_UP_ROUNDS + TIMED_ROUNDS) * workload.calls(),
-            "calls with values were lost"
-        );
+        let fired = 2 * (WARM_UP_ROUNDS + TIMED_ROUNDS) * workload.calls();
+        ensure!(events == fired, "of {fired} events with values, {events} were recorded");
         rounds.push([cost, jfr]);
     }
     let [cost, jfr] = [0, 1].map(|column| median(rounds.iter().map(|round| round[column])));
