@@ -279,15 +279,15 @@ mod tests {
     fn a_method_with_values_outlasts_a_longer_one_without() {
         let (mut budget, mut shed) = (HookBudget::new(0.1, 50, 0), Vec::new());
         let captured = Captured([0, 1, observer_agent::value::item::ARGUMENTS].into());
-        for began_ns in (0..2_000_000_000).step_by(1200) {
+        for began_ns in (0..2_000_000_000).step_by(1100) {
             for (method, length_ns) in [(0, 1000), (1, 100)].into_iter().filter(|(id, _)| !shed.contains(id))
             {
                 budget.count(method, Step::Entry, began_ns, || false);
                 budget.count(method, Step::Return, began_ns + length_ns, || false);
             }
             budget.count_reads(1, &captured);
-            if budget.is_due(began_ns + 1200) {
-                shed.extend(budget.review(began_ns + 1200, began_ns, 0));
+            if budget.is_due(began_ns + 1100) {
+                shed.extend(budget.review(began_ns + 1100, began_ns, 0));
                 budget.take_need_to_unhook();
             }
         }
