@@ -336,3 +336,39 @@ fn count_marks_only_the_threads_that_have_not_run() {
     assert_eq!(named(&dumps[0], "blocked")["waiting_on"]["owner"], "spinner");
     assert!(named(&dumps[2], "spinner")["cpu_ns"].as_u64() > named(&dumps[0], "spinner")["cpu_ns"].as_u64());
 }
+
+#[test]
+fn virtual_threads_that_keep_waking_are_neither_deadlocked_nor_unmoved() {
+    let jvm = Jdk::jdk25().java("VirtualTurmoil").start_ready();
+    let dumps = parse(&threads(&jvm, "--json --count 3 --interval 400ms"));
+    for dump in &dumps {
+        assert_eq!(deadlocks(dump), ["patient-1 patient-2".into()].into());
+    }
+    let is_unmoved = |name: &str| named(&dumps[2], name)["unmoved_ns"].is_u64();
+    assert_eq!(["starved", "blocked", "patient-1"].map(is_unmoved), [true; 3]);
+    assert_eq!(["consumer", "brief-1"].map(is_unmoved), [false; 2]);
+}
+
+#[test]
+fn collections_hide_neither_a_deadlock_nor_a_running_threads_monitor() {
+    for collector in ["ZGC", "ShenandoahGC", "ZGC -XX:+UseCompactObjectHeaders", "SerialGC -Xmn2m"] {
+        // The frame that holds the monitor must be a caller's, since the compiled code of the top one has no record of it.
+        let options =
+            "-Xmx64m -XX:CompileCommand=quiet -XX:CompileCommand=dontinline,VirtualTurmoil::allocate";
+        let jvm = Jdk::jdk25()
+            .java(&format!("-XX:+Use{collector} {options} VirtualTurmoil collects"))
+            .start_ready();
+        let dumps = parse(&threads(&jvm, "--json --count 60 --interval 1ms"));
+        let whole = Vec::from_iter(dumps.iter().filter(|dump| dump["incomplete"] == json!([])));
+        assert!(whole.len() > 50, "{collector}: {} whole dumps", whole.len());
+        for dump in whole {
+            assert_eq!(deadlocks(dump), ["platform virtual".into()].into(), "{collector}");
+            let allocator = named(dump, "allocator");
+            assert!(
+                methods(allocator)[0] == "holdAndAllocate"
+                    || monitors(allocator) == ["Standstill$Outer@holdAndAllocate"],
+                "{collector}: {allocator}"
+            );
+        }
+    }
+}

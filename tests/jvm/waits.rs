@@ -294,6 +294,39 @@ fn a_wait_from_before_the_attach_counts_once_it_ends() {
 }
 
 #[test]
+fn a_virtual_threads_wait_from_before_the_attach_counts() {
+    let jdk = Jdk::jdk25();
+    let output = |command: &str| attached(jdk, &mut jdk.java("EarlyVirtualWait"), command).1;
+    let trees = Tree::all(&output("calls --instrument --include EarlyVirtualWait --json"));
+    let of = |method: &str| trees.iter().find(|tree| tree.0["method"] == method);
+    for (method, kind, least_ms, is_open) in
+        [("ends", "park", 500, false), ("parks", "park", 2000, true), ("blocks", "lock", 2000, true)]
+    {
+        let tree = of(method).unwrap_or_else(|| panic!("no {method}"));
+        assert!(tree.waited_ns(kind) >= least_ms * 1_000_000, "{}", tree.0);
+        assert_eq!((&tree.0["only_wait"], tree.0["open"] == true), (&true.into(), is_open), "{}", tree.0);
+    }
+    assert!(of("works").is_none_or(|tree| tree.waited_ns("park") < 1_000_000_000));
+    // The time that it takes to restore the classes belongs to no call.
+    let sleeps = of("sleeps").unwrap();
+    let longest_ns = of("parks").unwrap().number("elapsed_ns");
+    assert_near(
+        sleeps.number("cpu_ns") + total_ns(waits(&sleeps.0)),
+        sleeps.number("elapsed_ns"),
+        longest_ns / 100,
+    );
+
+    let overview = output("profile --wall").stdout;
+    for place in ["in EarlyVirtualWait.parks", "in EarlyVirtualWait.blocks"] {
+        assert!(
+            overview.lines().any(|line| line.contains("is still waiting") && line.contains(place)),
+            "{overview}"
+        );
+    }
+    assert!(!overview.contains("in EarlyVirtualWait.works"), "{overview}");
+}
+
+#[test]
 fn every_command_that_watches_reports_a_deadlock() {
     let (jdk, mut jvm) = (Jdk::jdk17(), Jdk::jdk17().java("Deadlocks").start_ready());
     let on_it = |command: &str, pid: u32| jdk.jvmscope(&format!("{command} -p {pid}"));

@@ -101,11 +101,16 @@ impl Thread {
     /// What the launcher's thread is called once `main` has returned.
     pub const AFTER_MAIN: &str = "DestroyJavaVM";
 
-    /// Stands for all of a JVM's virtual threads that are on no carrier.
-    pub fn unmounted(pid: Pid) -> Self {
-        let name: Rc<str> = "<unmounted virtual threads>".into();
+    /// A virtual thread that is on no carrier. Without an id, it stands for all such threads of the JVM.
+    pub fn unmounted(pid: Pid, virtual_id: Option<u64>) -> Self {
+        let name: Rc<str> =
+            if virtual_id.is_some() { "<unmounted>" } else { "<unmounted virtual threads>" }.into();
         let (java_name, kernel_name) = (Some(name.clone()), name);
-        Self { pid, tid: Tid::NONE, uid: 0, gid: 0, virtual_id: None, java_name, kernel_name }
+        Self { pid, tid: Tid::NONE, uid: 0, gid: 0, virtual_id, java_name, kernel_name }
+    }
+
+    pub fn is_all_unmounted(&self) -> bool {
+        self.tid == Tid::NONE && self.virtual_id.is_none()
     }
 
     /// A key that is unique among live threads. A virtual thread's key is its negated Java id.

@@ -13,7 +13,7 @@ use crate::event::coverage::Family;
 use crate::event::jvm::JvmInfo;
 use crate::event::wait::{UnendedWait, WaitKind};
 use crate::event::{
-    Event, Flow, Loss, OnTick, Origin, Pid, ProbeId, Sink, Start, Thread, Tid, Time, Update, Value,
+    Event, Flow, Loss, OnTick, Origin, Pid, ProbeId, Sink, Start, Thread, Time, Update, Value,
 };
 use crate::probe::{Activity, Catalog, Mark, Meaning, Plan, Timing};
 
@@ -201,9 +201,10 @@ impl Branch {
             Update::Coverage(coverage) if !self.families.contains(&coverage.family) => {}
             Update::Unhooking(_) if !self.has_method_entries && !self.has_method_returns => {}
             Update::UnendedWait(thread, wait) if !self.wants_unended_wait(thread, wait, threads) => {}
-            Update::PolledWaits(thread, _) if thread.tid == Tid::NONE && !self.wants_unmounted_waits => {}
+            Update::PolledWaits(thread, _) if thread.is_all_unmounted() && !self.wants_unmounted_waits => {}
             Update::PolledWaits(thread, waits)
-                if thread.tid != Tid::NONE && !self.wants_unended_wait(thread, &waits.longest, threads) => {}
+                if !thread.is_all_unmounted()
+                    && !self.wants_unended_wait(thread, &waits.longest, threads) => {}
             Update::Deadlock(..) if self.unended_waits.is_empty() => {}
             Update::OffCpu(..) | Update::Wakeup(..) if self.timing != Timing::WithCpu => {}
             Update::JvmBegan(info) => {

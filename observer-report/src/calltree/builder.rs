@@ -39,6 +39,8 @@ pub struct Builder {
     gaps: Vec<(Pid, Family)>,
     /// The JVMs that the agent has stopped.
     rewritten: Vec<Pid>,
+    /// When tracing stopped, for each JVM that runs on. The run ends later, once its classes have been restored.
+    detached: FxHashMap<Pid, Time>,
 }
 
 impl Builder {
@@ -54,6 +56,7 @@ impl Builder {
             overflowed: false,
             gaps: Vec::new(),
             rewritten: Vec::new(),
+            detached: FxHashMap::default(),
         }
     }
 
@@ -222,7 +225,8 @@ impl Builder {
                 self.stacks.get_mut(thread).into_iter().for_each(|stack| stack.off_cpu(wait))
             }
             Update::Wakeup(thread, wakeup) => self.wakeup(thread, wakeup),
-            Update::ThreadLeaving { now, thread, counters, .. } => {
+            Update::ThreadLeaving { now, thread, counters, exiting } => {
+                self.detached.extend((!exiting).then_some((thread.pid, now)));
                 self.leave(now, thread, counters, listener)
             }
             Update::JvmEnded(now, pid) => {
@@ -294,6 +298,7 @@ impl Builder {
         let mut left: Vec<_> = left.map(|stack| (stack.thread.clone(), stack.time, stack.counters)).collect();
         left.sort_by_key(|(thread, ..)| thread.identity());
         for (thread, last, counters) in left {
+            let now = self.detached.get(&thread.pid).copied().unwrap_or(now);
             // The run's own clock does not leave out the times when this JVM was paused.
             let running_ns = last.running_ns.saturating_add(now.unix_ns.saturating_sub(last.unix_ns));
             self.leave(

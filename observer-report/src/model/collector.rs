@@ -171,8 +171,9 @@ impl Collector {
             _ if wait.is_for_lock() => SpanKind::Lock,
             _ => return,
         };
+        let was_probed = thread.virtual_id.is_some() && thread.tid != Tid::NONE;
         profile.spans.unmeasured_lock_waits -=
-            i64::from(is_open && wait.kind == WaitKind::Lock && thread.virtual_id.is_some());
+            i64::from(is_open && wait.kind == WaitKind::Lock && was_probed);
         let label = wait.class.as_deref().unwrap_or_default().replace('/', ".");
         profile.add_span(
             kind,
@@ -225,7 +226,7 @@ impl Collector {
                 profile.calls.unhooked.add(unhooking.method)
             }
             Update::UnendedWait(thread, wait) => self.add_wait(thread, wait, true),
-            Update::PolledWaits(thread, waits) if thread.tid != Tid::NONE => {
+            Update::PolledWaits(thread, waits) if !thread.is_all_unmounted() => {
                 self.add_wait(thread, &waits.longest, false)
             }
             Update::Deadlock(time, pid, deadlock) if time.unix_ns < profile.range.end_ns => profile

@@ -192,8 +192,11 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
         "deadlock",
         match jvm.deadlocks().as_deref() {
             Ok([]) => Passed("no threads are deadlocked".into()),
-            Ok([first, ..]) => Problem(
-                format!("it has a deadlock: {}", first.describe()),
+            Ok([first, others @ ..]) => Problem(
+                match others.len() {
+                    0 => format!("it has a deadlock: {}", first.describe()),
+                    more => format!("it has a deadlock: {}; it has {more} more", first.describe()),
+                },
                 "see the stacks with `jvmscope threads`".into(),
             ),
             Err(error) => {

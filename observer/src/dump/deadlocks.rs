@@ -13,7 +13,7 @@ use super::containers::{Listing, Progress, read_thread};
 use super::model::{Status, ThreadDump};
 use super::owners::{cycles, name_owners, positions};
 use super::reader::{Stacks, ThreadReader, is_virtual};
-use crate::hotspot::Vm;
+use crate::hotspot::{MonitorOwner, Vm};
 use crate::target::{Process, SchedStat, Task};
 
 /// Before JDK 24 one waiter of each monitor wakes now and then, which spoils a read.
@@ -61,14 +61,14 @@ pub fn find_deadlocks(
         threads.extend(thread.waiting_on.is_some().then_some(thread))
     })?;
     name_owners(&mut threads);
-    let confirmed = confirm(
+    let verdicts = confirm(
         reader,
         vm,
         process,
         &threads,
         Patience { reading, pauses: reading, waits_for_timed: false },
     )?;
-    Ok(confirmed.into_iter().map(|(deadlock, _)| deadlock).collect())
+    Ok(verdicts.confirmed.into_iter().map(|(deadlock, _)| deadlock).collect())
 }
 
 fn list(
@@ -88,41 +88,60 @@ fn list(
 struct Candidate {
     ids: Vec<i64>,
     reads_left: u32,
-    /// The scheduler's totals for its threads, at the first read that confirmed it.
-    first_totals: Option<Vec<Option<SchedStat>>>,
+    /// The scheduler's totals for its threads, at the last read that confirmed it.
+    totals: Option<Vec<Option<SchedStat>>>,
+    /// A collection has hidden whether one of its timed waits is still the same.
+    is_in_doubt: bool,
     members: Vec<ThreadDump>,
 }
 
-/// The deadlocks among `threads`, whose owners must have been named. Each comes with its threads as last read.
+#[derive(Default)]
+pub struct Verdicts {
+    /// Each deadlock comes with its threads as last read.
+    pub confirmed: Vec<(Deadlock, Vec<ThreadDump>)>,
+    /// No read has confirmed these cycles, and none has ruled them out.
+    pub undecided: Vec<Deadlock>,
+}
+
+/// Checks the cycles among `threads`, whose owners must have been named.
 pub fn confirm(
     reader: &ThreadReader,
     vm: &Vm,
     process: &Process,
     threads: &[ThreadDump],
     patience: Patience,
-) -> Result<Vec<(Deadlock, Vec<ThreadDump>)>> {
+) -> Result<Verdicts> {
     let by_id = positions(threads);
     let candidate = |ids: Vec<i64>| {
         let members = Vec::from_iter(ids.iter().filter_map(|id| Some(threads[*by_id.get(id)?].clone())));
         let reads_left =
             if members.iter().all(|member| member.platform.is_some()) { 1 } else { READS_OF_UNMOUNTED };
-        Candidate { ids, reads_left, first_totals: None, members }
+        Candidate { ids, reads_left, totals: None, is_in_doubt: false, members }
     };
     let mut candidates = Vec::from_iter(cycles(threads).into_iter().map(candidate));
     if candidates.is_empty() {
-        return Ok(Vec::new());
+        return Ok(Verdicts::default());
     }
     let tasks = Task::list(process)?.map(|task| (task.thread.inner_tid, task)).collect();
     let check = Check { reader, vm, tasks, patience };
     check.run(&mut candidates)?;
-    let (mut timed, mut confirmed): (Vec<_>, Vec<_>) = candidates.into_iter().partition(Candidate::is_timed);
+    let mut timed = Vec::from_iter(
+        candidates.extract_if(.., |candidate| candidate.reads_left == 0 && candidate.is_timed()),
+    );
     if patience.waits_for_timed && !timed.is_empty() {
         std::thread::sleep(TIMED_CYCLE_LASTS);
         timed.iter_mut().for_each(|candidate| candidate.reads_left = 1);
         check.run(&mut timed)?;
-        confirmed.append(&mut timed);
+        candidates.append(&mut timed);
     }
-    Ok(confirmed.into_iter().map(|candidate| (candidate.deadlock(), candidate.members)).collect())
+    let mut verdicts = Verdicts::default();
+    for candidate in candidates {
+        match candidate.reads_left == 0 && !candidate.is_in_doubt {
+            true => verdicts.confirmed.push((candidate.deadlock(), candidate.members)),
+            false => verdicts.undecided.push(candidate.deadlock()),
+        }
+    }
+    Ok(verdicts)
 }
 
 impl Candidate {
@@ -140,12 +159,25 @@ impl Candidate {
         Deadlock { threads: self.members.iter().filter_map(thread).collect(), is_timed: self.is_timed() }
     }
 
-    /// Whether a thread in a timed park has run since the cycle was first confirmed, and so may have let go.
-    fn has_timed_out(&mut self, totals: Vec<Option<SchedStat>>) -> bool {
-        let first = self.first_totals.get_or_insert_with(|| totals.clone());
-        let mut changes = self.members.iter().zip(first.iter().zip(&totals));
-        changes
-            .any(|(member, (first, now))| member.status == Status::Parked { is_timed: true } && first != now)
+    /// Takes a read that found the cycle. Returns false if a thread in a timed park has run since the last such
+    /// read, and so may have let go.
+    fn accept(&mut self, members: Vec<ThreadDump>, totals: Vec<Option<SchedStat>>) -> bool {
+        let last_members = std::mem::replace(&mut self.members, members);
+        self.reads_left -= 1;
+        let Some(last_totals) = self.totals.replace(totals.clone()) else { return true };
+        for ((now, then), (totals, last_totals)) in
+            self.members.iter().zip(&last_members).zip(totals.iter().zip(&last_totals))
+        {
+            if now.status != (Status::Parked { is_timed: true }) {
+                continue;
+            }
+            let is_same_wait = now.wait_id() == then.wait_id();
+            if totals != last_totals || !is_same_wait && now.epoch == then.epoch {
+                return false;
+            }
+            self.is_in_doubt |= !is_same_wait;
+        }
+        true
     }
 }
 
@@ -158,7 +190,7 @@ struct Check<'a> {
 }
 
 impl Check<'_> {
-    /// Keeps the candidates that each of their remaining reads confirms.
+    /// Makes the candidates' remaining reads, and drops those that one rules out.
     fn run(&self, candidates: &mut Vec<Candidate>) -> Result<()> {
         let mut pauses = self.patience.pauses;
         for attempt in 0..ATTEMPTS {
@@ -174,7 +206,6 @@ impl Check<'_> {
                 candidate.reads_left == 0 || self.read_again(candidate, &unmounted, &mut pauses)
             });
         }
-        candidates.retain(|candidate| candidate.reads_left == 0);
         Ok(())
     }
 
@@ -206,14 +237,15 @@ impl Check<'_> {
             tasks.iter().flatten().all(|task| task.blocked_at().is_some()) && totals() == before;
         name_owners(&mut members);
         if cycles(&members).first() != Some(&candidate.ids) {
-            // A collection between two of the reads hides an owner that is known only by its object's address.
-            return members.iter().all(|member| member.waiting_on.is_some());
+            // A collection may have hidden an owner that is known only by the locks in its frames.
+            let may_be_in_cycle = |member: &ThreadDump| {
+                let blocker = member.waiting_on.as_ref();
+                member.awaited_owner().is_some()
+                    || blocker.is_some_and(|blocker| blocker.monitor_owner == Some(MonitorOwner::Anonymous))
+            };
+            return members.iter().all(may_be_in_cycle);
         }
-        if has_held_still {
-            (candidate.members, candidate.reads_left) = (members, candidate.reads_left - 1);
-            return !candidate.has_timed_out(before);
-        }
-        true
+        !has_held_still || candidate.accept(members, before)
     }
 
     /// Reads the candidates' unmounted virtual threads again, by their Java ids.

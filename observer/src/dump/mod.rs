@@ -7,6 +7,7 @@ mod deadlocks;
 mod frames;
 mod json;
 mod model;
+mod movement;
 mod owners;
 mod reader;
 mod running;

@@ -74,6 +74,17 @@ pub struct Lock {
     pub class: Rc<str>,
     /// For an instance of `java.lang.Class`, the class that it stands for.
     pub mirrored: Option<Rc<str>>,
+    /// This identifies an object whose monitor is inflated, also after a collection has moved it.
+    pub(super) monitor_key: Option<u64>,
+}
+
+impl Lock {
+    pub(super) fn is(&self, other: &Self) -> bool {
+        match self.monitor_key.zip(other.monitor_key) {
+            Some((ours, theirs)) => ours == theirs,
+            None => self.address == other.address && self.class == other.class,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -117,8 +128,7 @@ pub struct Platform {
     /// `None` until the kernel's threads have been listed, and for one that has exited.
     pub tid: Option<Tid>,
     pub(super) stack: Range<u64>,
-    /// The addresses of the objects on its lock stack.
-    pub(super) lock_stack: Vec<Address>,
+    pub(super) lock_stack: Vec<Lock>,
 }
 
 #[derive(Clone, Debug)]
@@ -135,7 +145,9 @@ pub struct ThreadDump {
     /// The address of its `Thread` object when it was read.
     pub(super) object: Address,
     /// For an unmounted virtual thread, the epoch in which that address is valid.
-    pub(super) epoch: Option<Epoch>,
+    pub epoch: Option<Epoch>,
+    /// For an unmounted virtual thread, a hash of its frames' bytes. A collection may change them too.
+    pub frames_hash: u64,
     /// The Java id of the virtual thread that is mounted on this one.
     pub carries: Option<i64>,
     /// The kernel counts this only for platform threads.
@@ -153,6 +165,17 @@ impl ThreadDump {
     /// A virtual thread has no name unless it is given one, so it then goes by its id.
     pub fn title(&self) -> Rc<str> {
         title(&self.name, self.java_id, self.is_virtual)
+    }
+
+    /// A number that no other wait of this unmounted virtual thread has, where there is one.
+    ///
+    /// The frames of a timed park hold the time at which it began, and those of a wait in `java.util.concurrent`
+    /// refer to a queue node that was made for it.
+    pub(super) fn wait_id(&self) -> Option<u64> {
+        let Status::Parked { is_timed } = self.status else { return None };
+        let has_node = |blocker: &Blocker| blocker.lock.class.starts_with("java/util/concurrent/");
+        (self.platform.is_none() && (is_timed || self.waiting_on.as_ref().is_some_and(has_node)))
+            .then_some(self.frames_hash)
     }
 
     /// The owner of the lock that it cannot go on without.

@@ -15,17 +15,22 @@ pub fn positions(threads: &[ThreadDump]) -> FxHashMap<i64, usize> {
 /// Names the owner of each monitor that a thread waits on.
 pub fn name_owners(threads: &mut [ThreadDump]) {
     let by_id = positions(threads);
-    let (mut by_address, mut by_stack, mut by_object) =
-        (FxHashMap::default(), BTreeMap::new(), FxHashMap::default());
+    let (mut by_address, mut by_stack) = (FxHashMap::default(), BTreeMap::new());
+    let (mut by_monitor, mut by_object) = (FxHashMap::default(), FxHashMap::default());
     for (position, thread) in threads.iter().enumerate() {
-        by_object.extend(
-            thread.holds.iter().filter(|held| held.frame.is_some()).map(|held| (held.lock.address, position)),
-        );
         // What a carrier seems to own belongs to its virtual thread.
-        if let Some(platform) = thread.platform.as_ref().filter(|_| thread.carries.is_none()) {
+        let platform = thread.platform.as_ref().filter(|_| thread.carries.is_none());
+        if let Some(platform) = platform {
             by_address.insert(platform.address, position);
             by_stack.insert(platform.stack.start, (platform.stack.end, position));
-            by_object.extend(platform.lock_stack.iter().map(|object| (*object, position)));
+        }
+        let in_frames = thread.holds.iter().filter(|held| held.frame.is_some()).map(|held| &held.lock);
+        for lock in in_frames.chain(platform.into_iter().flat_map(|platform| &platform.lock_stack)) {
+            match lock.monitor_key {
+                Some(key) => by_monitor.insert(key, position),
+                // The monitor may have been inflated since this thread was read.
+                None => by_object.insert(lock.address, position),
+            };
         }
     }
     for waiter in 0..threads.len() {
@@ -33,7 +38,8 @@ pub fn name_owners(threads: &mut [ThreadDump]) {
         let owner = match blocker.monitor_owner {
             None => continue,
             Some(MonitorOwner::JavaId(id)) => by_id.get(&id),
-            Some(MonitorOwner::Anonymous) => by_object.get(&blocker.lock.address),
+            Some(MonitorOwner::Anonymous) => (blocker.lock.monitor_key.and_then(|key| by_monitor.get(&key)))
+                .or_else(|| by_object.get(&blocker.lock.address)),
             Some(MonitorOwner::Address(address)) => by_address.get(&Address(address)).or_else(|| {
                 let (_, (end, position)) = by_stack.range(..=address).next_back()?;
                 (address < *end).then_some(position)
@@ -43,6 +49,19 @@ pub fn name_owners(threads: &mut [ThreadDump]) {
             owner.map(|owner| Owner { java_id: threads[*owner].java_id, name: threads[*owner].title() });
         if let Some(blocker) = &mut threads[waiter].waiting_on {
             blocker.owner = owner;
+        }
+    }
+}
+
+/// Gives each contended monitor one address, though a collection has moved its object between the reads of two threads.
+pub fn unify_addresses(threads: &mut [ThreadDump]) {
+    let mut addresses = FxHashMap::default();
+    for ThreadDump { waiting_on, holds, .. } in threads {
+        let awaited = waiting_on.iter_mut().map(|blocker| &mut blocker.lock);
+        for lock in awaited.chain(holds.iter_mut().map(|held| &mut held.lock)) {
+            if let Some(key) = lock.monitor_key {
+                lock.address = *addresses.entry(key).or_insert(lock.address);
+            }
         }
     }
 }
@@ -63,7 +82,7 @@ pub fn add_awaited_locks(threads: &mut [ThreadDump]) {
         let is_unknown = frame.is_none() || owner.status.wait_kind().is_none();
         if is_unknown
             && added.insert((owner.java_id, blocker.lock.address))
-            && owner.holds.iter().all(|held| held.lock != blocker.lock)
+            && owner.holds.iter().all(|held| !held.lock.is(&blocker.lock))
         {
             owner.holds.push(HeldLock { lock: blocker.lock, frame });
         }

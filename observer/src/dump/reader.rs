@@ -110,11 +110,13 @@ impl ThreadReader {
             Stacks::Omitted => {}
             Stacks::Sampled(Top { copy, walk, caller, epoch, virtual_id }) => {
                 (frames, sampled_id) = (self.walk(vm, &copy, caller, walk)?, virtual_id);
-                // A collection has made the sample's references stale.
-                if epoch != self.objects(vm).epoch()? {
-                    frames.own.0.locked.clear();
-                    frames.continuation.iter_mut().for_each(|(walk, _)| walk.locked.clear());
-                }
+                let mut walks = frames.continuation.iter().map(|(walk, _)| walk).chain([&frames.own.0]);
+                ensure!(
+                    heap.is_none()
+                        || walks.all(|walk| walk.locked.is_empty())
+                        || epoch == self.objects(vm).epoch()?,
+                    "a garbage collection has moved the sample's locks"
+                );
             }
             Stacks::Anchored => {
                 ensure!(!before.is_in_java, "the thread is running");
@@ -176,6 +178,7 @@ impl ThreadReader {
             platform: None,
             object: Address(0),
             epoch: None,
+            frames_hash: 0,
             carries: None,
             cpu_ns: None,
             timeslices: 0,
@@ -235,7 +238,7 @@ impl ThreadReader {
         platform.lock_stack = record
             .lock_stack
             .iter()
-            .filter_map(|word| Some(objects.locked(*word, FrameWord::Wide)?.address))
+            .filter_map(|word| Some(lock(objects, &objects.locked(*word, FrameWord::Wide)?)))
             .collect();
         let mounted = match objects.vm.has_virtual_threads() {
             true => objects.held_by(platform.address, "JavaThread::_vthread")?,
@@ -287,7 +290,7 @@ impl ThreadReader {
         };
         let held = walk.locked.iter().filter_map(|locked| {
             let lock = lock(objects, &objects.locked(locked.word, locked.form)?);
-            let is_awaited = |blocker: &Blocker| blocker.kind != BlockerKind::Park && blocker.lock == lock;
+            let is_awaited = |blocker: &Blocker| blocker.kind != BlockerKind::Park && blocker.lock.is(&lock);
             (!waiting_on.as_ref().is_some_and(is_awaited))
                 .then_some(HeldLock { lock, frame: Some(locked.frame) })
         });
@@ -330,6 +333,7 @@ fn lock(objects: Objects<'_>, object: &Object) -> Lock {
         address: object.address,
         class: object.class.name.clone(),
         mirrored: objects.mirrored_name(object),
+        monitor_key: object.monitor_key(),
     }
 }
 

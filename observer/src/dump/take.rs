@@ -9,9 +9,10 @@ use observer_events::event::stack::{Stack, StackEnd};
 use rustc_hash::FxHashMap;
 
 use super::containers::{Listing, MAX_VIRTUAL_THREADS, Progress};
-use super::deadlocks::{Patience, confirm};
-use super::model::{Dump, StalledSafepoint, Status, ThreadDump};
-use super::owners::{add_awaited_locks, name_owners, positions};
+use super::deadlocks::{Patience, Verdicts, confirm};
+use super::model::{Dump, StalledSafepoint, ThreadDump};
+use super::movement::Movement;
+use super::owners::{add_awaited_locks, name_owners, positions, unify_addresses};
 use super::reader::{Reading, Stacks, ThreadReader, Top};
 use super::running::{Sampler, TopFrames};
 use crate::clock::{Clock, Pauses, monotonic_ns};
@@ -38,17 +39,7 @@ pub struct Dumper {
     version: Option<String>,
     reader: ThreadReader,
     top_frames: TopFrames,
-    /// The last dump's time and threads, by Java id.
-    last: (u64, FxHashMap<i64, Trace>),
-}
-
-/// What tells whether a thread is still in the same wait.
-struct Trace {
-    status: Status,
-    stack: Rc<Stack>,
-    timeslices: u64,
-    cpu_ns: Option<u64>,
-    unmoved_ns: u64,
+    movement: Movement,
 }
 
 /// The state of one dump.
@@ -96,7 +87,7 @@ impl Dumper {
             vm,
             version,
             reader,
-            last: Default::default(),
+            movement: Movement::default(),
         })
     }
 
@@ -120,9 +111,15 @@ impl Dumper {
         self.add_virtual_threads(&mut threads, &mut pause_patience, &mut incomplete)?;
         name_owners(&mut threads);
         let patience = Patience { reading: LISTING_PATIENCE, pauses: pause_patience, waits_for_timed: true };
-        let (confirmed, by_id) =
-            (confirm(&self.reader, &self.vm, &self.process, &threads, patience)?, positions(&threads));
-        let mut deadlocks = Vec::new();
+        let Verdicts { confirmed, undecided } =
+            confirm(&self.reader, &self.vm, &self.process, &threads, patience)?;
+        incomplete.extend(undecided.iter().map(|cycle| {
+            format!(
+                "a deadlock may be missing, since it did not hold still for a second read: {}",
+                cycle.describe()
+            )
+        }));
+        let (mut deadlocks, by_id) = (Vec::new(), positions(&threads));
         for (deadlock, members) in confirmed {
             let places =
                 Vec::from_iter(members.iter().filter_map(|member| by_id.get(&member.java_id).copied()));
@@ -133,10 +130,10 @@ impl Dumper {
             }
             deadlocks.push((deadlock, places));
         }
+        unify_addresses(&mut threads);
         add_awaited_locks(&mut threads);
-        self.mark_unmoved(&mut threads, began_ns);
         let safepoint = first_safepoint.and_then(|first| self.stalled_safepoint(first, began_ns, &threads));
-        Ok(Dump {
+        let mut dump = Dump {
             pid: self.process.pid,
             unix_ns,
             version: self.version.clone(),
@@ -144,7 +141,9 @@ impl Dumper {
             deadlocks,
             safepoint,
             incomplete,
-        })
+        };
+        self.movement.mark_unmoved(&mut dump, began_ns);
+        Ok(dump)
     }
 
     /// Also gives the mounted virtual threads, and what is left of the patience for pauses.
@@ -246,36 +245,6 @@ impl Dumper {
             incomplete.push("unmounted virtual threads outside executors are missing, since it runs with -Djdk.trackAllThreads=false".into());
         }
         Ok(())
-    }
-
-    /// A thread has not moved if it has not run. Before JDK 24, one of a monitor's waiters wakes about once a second.
-    fn mark_unmoved(&mut self, threads: &mut [ThreadDump], now_ns: u64) {
-        const WAKE_CPU_NS: u64 = 1_000_000;
-        let (last_ns, last) = std::mem::take(&mut self.last);
-        let elapsed_ns = now_ns - last_ns;
-        for thread in threads.iter_mut().filter(|thread| thread.java_id != 0) {
-            let is_unmoved = |last: &&Trace| {
-                let wakes = if thread.status == Status::Blocked { 1 + elapsed_ns / 1_000_000_000 } else { 0 };
-                (last.status, &last.stack) == (thread.status, &thread.stack)
-                    && !thread.stack.frames.is_empty()
-                    && thread.timeslices.saturating_sub(last.timeslices) <= wakes
-                    && thread.cpu_ns.unwrap_or(0).saturating_sub(last.cpu_ns.unwrap_or(0)) <= wakes * WAKE_CPU_NS
-                    // Nothing counts a virtual thread's runs, and one that wakes by itself is soon in the same place again.
-                    && (!thread.is_virtual || matches!(thread.status.state(), Some("WAITING" | "BLOCKED")))
-            };
-            thread.unmoved_ns =
-                last.get(&thread.java_id).filter(is_unmoved).map(|last| last.unmoved_ns + elapsed_ns);
-            let ThreadDump { status, timeslices, cpu_ns, .. } = *thread;
-            let trace = Trace {
-                status,
-                stack: thread.stack.clone(),
-                timeslices,
-                cpu_ns,
-                unmoved_ns: thread.unmoved_ns.unwrap_or(0),
-            };
-            self.last.1.insert(thread.java_id, trace);
-        }
-        self.last.0 = now_ns;
     }
 
     fn stalled_safepoint(

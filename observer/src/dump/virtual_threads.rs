@@ -1,9 +1,11 @@
 //! Reads a virtual thread from its object, with the frames that its continuation stores in the heap.
 
 use std::cell::OnceCell;
+use std::hash::Hasher;
 
 use anyhow::{Context, Result, ensure};
 use observer_events::event::stack::{Stack, StackEnd};
+use rustc_hash::FxHasher;
 
 use super::frames::{StackBytes, Walk};
 use super::model::{BlockerKind, Status, ThreadDump};
@@ -85,8 +87,10 @@ impl ThreadReader {
         let mut walk = Walk::default();
         let copies = self.add_frozen_frames(objects, object, &mut walk)?;
         let thread = self.virtual_thread(objects, object, status, monitor, walk)?;
+        let mut hasher = FxHasher::default();
         for StackBytes { start, bytes } in copies {
             ensure!(objects.vm.memory.bytes(Address(start), bytes.len())? == bytes, "the thread has moved");
+            hasher.write(&bytes);
         }
         let again = objects.at(object.address)?.context("the thread has no object")?;
         ensure!(
@@ -97,7 +101,7 @@ impl ThreadReader {
                     == objects.address(object, "parkBlocker")?.is_null(),
             "the thread has moved"
         );
-        Ok(Some(thread))
+        Ok(Some(ThreadDump { frames_hash: hasher.finish(), ..thread }))
     }
 
     /// Describes a virtual thread that never held still.

@@ -26,7 +26,10 @@ const OWNABLE: &str = "java/util/concurrent/locks/AbstractOwnableSynchronizer";
 /// The two lowest bits of a mark word.
 const LOCK_BITS: u64 = 0b11;
 const UNLOCKED: u64 = 0b01;
+const INFLATED: u64 = 0b10;
 const FORWARDED: u64 = 0b11;
+/// A collection changes no bit of a mark word above the object's age.
+const UP_TO_AGE: u64 = 0x7f;
 /// With biased locking, the mark word of an object that has an owner can end in the bits for unlocked.
 const BIASED: u64 = 0b100;
 
@@ -63,6 +66,11 @@ impl Object {
 
     fn mark(&self) -> u64 {
         self.at(0).unwrap_or(0)
+    }
+
+    /// With an inflated monitor, the mark word has the monitor's address, or the hash by which a table finds it.
+    pub fn monitor_key(&self) -> Option<u64> {
+        (self.mark() & LOCK_BITS == INFLATED).then(|| self.mark() & !UP_TO_AGE)
     }
 }
 

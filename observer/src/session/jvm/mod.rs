@@ -16,6 +16,7 @@ mod thread_name;
 mod throttling;
 mod throws;
 mod traced;
+mod unmounted_locks;
 mod unmounted_waiters;
 mod virtual_threads;
 mod vm_reader;

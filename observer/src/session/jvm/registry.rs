@@ -102,6 +102,7 @@ impl Registry {
         let Some(instance) = self.threads.get(&tid).map(|thread| thread.instance) else { return };
         let Some(jvm) = self.jvms.get_mut(&instance) else { return };
         let time = self.clock.latest(&jvm.pauses);
+        jvm.unmounted_locks.on_mount(id as i64, time);
         if let Some(Tid(last)) = jvm.unmounted.last_carrier(id).filter(|last| last.0 != tid)
             && let Some(last) = self.threads.get_mut(&last)
             && (last.instance, last.state.thread.virtual_id) == (instance, Some(id))
@@ -162,6 +163,7 @@ impl Registry {
             }
         }
         jvm.unmounted.report_all(time, pipeline);
+        jvm.unmounted_locks.report_all(pid, pipeline);
         jvm.lock_waiters.report_ended(time, pipeline);
         for (thread, wait) in jvm.lock_waiters.take_all(time) {
             pipeline.unended_wait(&thread, &wait);

@@ -26,6 +26,7 @@ use super::safepoints::SafepointWatch;
 use super::stacks::Stacks;
 use super::throttling::Throttling;
 use super::throws::VirtualThrows;
+use super::unmounted_locks::UnmountedLockWaits;
 use super::unmounted_waiters::UnmountedWaiters;
 use super::virtual_threads::UnmountedThreads;
 use super::vm_reader::VmReader;
@@ -64,6 +65,7 @@ pub struct Jvm {
     pub stacks: Stacks,
     pub lock_waiters: LockWaiters,
     pub unmounted_waiters: UnmountedWaiters,
+    pub unmounted_locks: UnmountedLockWaits,
     pub deadlocks: DeadlockWatch,
     pub blockers: BlockerNames,
     pub throttling: Throttling,
@@ -103,6 +105,7 @@ impl Jvm {
             stacks: Stacks::default(),
             lock_waiters: LockWaiters::default(),
             unmounted_waiters: UnmountedWaiters::default(),
+            unmounted_locks: UnmountedLockWaits::default(),
             deadlocks: DeadlockWatch::default(),
             blockers: BlockerNames::default(),
             throttling: Throttling::default(),

@@ -45,17 +45,31 @@ pub struct UnmountedWaiters {
 }
 
 impl UnmountedWaiters {
-    /// Goes on with the pass, if that is due. Returns its result if it is complete. `is_last` completes it.
-    pub fn poll(&mut self, reader: &mut VmReader, time: Time, is_last: bool) -> Vec<PolledWaits> {
+    /// Goes on with the pass, if that is due, and shows each waiter to `found`. Returns the pass's result if it is
+    /// complete. `is_last` completes it.
+    pub fn poll(
+        &mut self,
+        reader: &mut VmReader,
+        time: Time,
+        is_last: bool,
+        mut found: impl FnMut(&ThreadDump, WaitKind),
+    ) -> Option<Vec<PolledWaits>> {
         let (began, from_ns) = (Instant::now(), *self.reported_ns.get_or_insert(time.running_ns));
         if !reader.vm.has_virtual_threads() || !is_last && self.due.is_some_and(|due| began < due) {
-            return Vec::new();
+            return None;
         }
-        let Some((threads, vm)) = reader.with_threads() else { return Vec::new() };
+        let (threads, vm) = reader.with_threads()?;
         let (mut listing, until) =
             (std::mem::take(&mut self.listing), began + if is_last { LAST_PASS } else { SLICE });
         let progress = loop {
-            match listing.advance(threads, vm, until, &mut |thread| self.add(thread, from_ns)) {
+            let mut add = |thread: ThreadDump| {
+                if thread.platform.is_none() {
+                    let kind = kind_of_wait(&thread);
+                    found(&thread, kind);
+                    self.add(thread, kind, from_ns);
+                }
+            };
+            match listing.advance(threads, vm, until, &mut add) {
                 Ok(Progress::More) if is_last && Instant::now() < until => std::thread::sleep(SLICE),
                 progress => break progress.unwrap_or(Progress::Done),
             }
@@ -76,7 +90,7 @@ impl UnmountedWaiters {
         );
         if progress == Progress::More {
             self.listing = listing;
-            return Vec::new();
+            return None;
         }
         self.reported_ns = Some(time.running_ns);
         self.waits = [std::mem::take(&mut self.waits[1]), FxHashMap::default()];
@@ -94,20 +108,11 @@ impl UnmountedWaiters {
                     total_ns: threads.saturating_mul(time.running_ns.saturating_sub(from_ns)),
                 }
             });
-        waits.collect()
+        Some(waits.collect())
     }
 
-    fn add(&mut self, thread: ThreadDump, from_ns: u64) {
-        if thread.platform.is_some() {
-            return;
-        }
-        // A virtual thread sleeps by parking, and one that could run is waiting for a carrier.
-        let sleeps = |element: &StackElement| matches!(element, StackElement::Java { frame, .. } if &*frame.class == "java/lang/VirtualThread" && &*frame.method == "sleepNanos");
-        let kind = thread
-            .status
-            .wait_kind()
-            .map(|kind| if thread.stack.frames.iter().any(sleeps) { WaitKind::Sleep } else { kind });
-        let (kind, stack) = (kind.unwrap_or(WaitKind::Unmounted), Rc::as_ptr(&thread.stack));
+    fn add(&mut self, thread: ThreadDump, kind: WaitKind, from_ns: u64) {
+        let stack = Rc::as_ptr(&thread.stack);
         let earlier = self.waits[0]
             .get(&thread.java_id)
             .filter(|(known, _)| *known == stack)
@@ -125,4 +130,19 @@ impl UnmountedWaiters {
         group.new_waits += u64::from(earlier.is_none());
         group.since_ns = group.since_ns.min(since_ns);
     }
+}
+
+/// A virtual thread also parks to sleep and to wait for a socket. One that could run is waiting for a carrier.
+fn kind_of_wait(thread: &ThreadDump) -> WaitKind {
+    let Some(kind) = thread.status.wait_kind() else { return WaitKind::Unmounted };
+    let purpose = |element: &StackElement| match element {
+        StackElement::Java { frame, .. } => match (&*frame.class, &*frame.method) {
+            ("java/lang/VirtualThread", "sleepNanos") => Some(WaitKind::Sleep),
+            ("sun/nio/ch/Poller", "poll" | "pollSelector") => Some(WaitKind::Socket),
+            _ => None,
+        },
+        StackElement::Unknown { .. } => None,
+    };
+    let has_no_blocker = thread.waiting_on.is_none();
+    has_no_blocker.then(|| thread.stack.frames.iter().find_map(purpose)).flatten().unwrap_or(kind)
 }

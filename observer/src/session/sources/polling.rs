@@ -20,6 +20,8 @@ pub struct Polling {
     finds_deadlocks: bool,
     reports_unmounted: bool,
     samples_unmounted: bool,
+    /// The lock waits of unmounted threads are reported one by one, unless they are already counted by stack.
+    follows_unmounted_locks: bool,
 }
 
 impl Polling {
@@ -28,6 +30,7 @@ impl Polling {
             purpose,
             finds_deadlocks: plan.wants_unended_waits || purpose == Purpose::Watch,
             reports_unmounted: plan.wants_unmounted_waits,
+            follows_unmounted_locks: plan.wants_unended_waits && !plan.wants_unmounted_waits,
             samples_unmounted: plan.timer().is_some_and(|(_, sampling)| sampling.wall),
         }
     }
@@ -70,13 +73,21 @@ impl Polling {
         registry: &mut Registry,
         pipeline: &mut EventPipeline,
     ) {
-        if !self.reports_unmounted && !self.samples_unmounted {
-            return;
-        }
         for jvm in registry.jvms.values_mut().filter(|jvm| jvm.stage == Stage::Traced && !jvm.has_ended()) {
-            let Some(reader) = &mut jvm.reader else { continue };
-            let thread = || Thread::unmounted(jvm.process.pid);
-            for waits in jvm.unmounted_waiters.poll(reader, registry.clock.latest(&jvm.pauses), is_last) {
+            let (locks, pid) = (&mut jvm.unmounted_locks, jvm.process.pid);
+            let is_wanted = self.reports_unmounted
+                || self.samples_unmounted
+                || self.follows_unmounted_locks && locks.needs_a_pass();
+            let Some(reader) = jvm.reader.as_mut().filter(|_| is_wanted) else { continue };
+            let (time, thread) = (registry.clock.latest(&jvm.pauses), || Thread::unmounted(pid, None));
+            let pass = jvm.unmounted_waiters.poll(reader, time, is_last, |thread, kind| {
+                if self.follows_unmounted_locks {
+                    locks.add(thread, kind, time);
+                }
+            });
+            let Some(pass) = pass else { continue };
+            locks.end_pass(pid, self.samples_unmounted, pipeline);
+            for waits in pass {
                 if self.reports_unmounted {
                     pipeline.polled_waits(&thread(), &waits);
                 }
