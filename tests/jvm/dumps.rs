@@ -351,12 +351,19 @@ fn virtual_threads_that_keep_waking_are_neither_deadlocked_nor_unmoved() {
 
 #[test]
 fn collections_hide_neither_a_deadlock_nor_a_running_threads_monitor() {
-    for collector in ["ZGC", "ShenandoahGC", "ZGC -XX:+UseCompactObjectHeaders", "SerialGC -Xmn2m"] {
+    // Under these options, the locks move in each collection.
+    for collector in [
+        "ZGC -XX:ZFragmentationLimit=0 -XX:ZYoungCompactionLimit=0",
+        "ShenandoahGC -XX:ShenandoahGCHeuristics=aggressive -XX:+UseCompactObjectHeaders",
+        "G1GC -XX:+NeverTenure",
+    ] {
         // The frame that holds the monitor must be a caller's, since the compiled code of the top one has no record of it.
         let options =
             "-Xmx64m -XX:CompileCommand=quiet -XX:CompileCommand=dontinline,VirtualTurmoil::allocate";
         let jvm = Jdk::jdk25()
-            .java(&format!("-XX:+Use{collector} {options} VirtualTurmoil collects"))
+            .java(&format!(
+                "-XX:+UnlockDiagnosticVMOptions -XX:+Use{collector} {options} VirtualTurmoil collects"
+            ))
             .start_ready();
         let dumps = parse(&threads(&jvm, "--json --count 60 --interval 1ms"));
         let whole = Vec::from_iter(dumps.iter().filter(|dump| dump["incomplete"] == json!([])));

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
-use observer_events::event::Pid;
+use observer_events::event::{Pid, escape_controls};
 use observer_events::notice;
 use observer_events::stream::Filter;
 
@@ -93,7 +93,7 @@ pub fn job<'a>(args: ThreadsArgs) -> Job<'a> {
                     dump.incomplete.iter().chain(&unmatched).map(|text| format!("pid {}: {text}", dump.pid))
                 {
                     if !said.contains(&warning) {
-                        notice::warn(&warning);
+                        notice::warn(escape_controls(&warning));
                         said.push(warning);
                     }
                 }

@@ -13,7 +13,7 @@ use super::containers::{Listing, Progress, read_thread};
 use super::model::{Status, ThreadDump};
 use super::owners::{cycles, name_owners, positions};
 use super::reader::{Stacks, ThreadReader, is_virtual};
-use crate::hotspot::{MonitorOwner, Vm};
+use crate::hotspot::Vm;
 use crate::target::{Process, SchedStat, Task};
 
 /// Before JDK 24 one waiter of each monitor wakes now and then, which spoils a read.
@@ -231,19 +231,20 @@ impl Check<'_> {
             None => unmounted.get(&member.java_id).cloned(),
         };
         let Some(mut members) = candidate.members.iter().map(read).collect::<Option<Vec<_>>>() else {
-            return true;
+            let mut platforms = candidate.members.iter().filter_map(|member| member.platform.as_ref());
+            let is_in_java = |address| self.vm.java_thread(address).is_ok_and(|thread| thread.is_in_java);
+            return !platforms.any(|platform| is_in_java(platform.address));
         };
         let has_held_still =
             tasks.iter().flatten().all(|task| task.blocked_at().is_some()) && totals() == before;
         name_owners(&mut members);
         if cycles(&members).first() != Some(&candidate.ids) {
-            // A collection may have hidden an owner that is known only by the locks in its frames.
-            let may_be_in_cycle = |member: &ThreadDump| {
-                let blocker = member.waiting_on.as_ref();
+            // A collection may have hidden an owner, or spoilt each read of a virtual thread.
+            return members.iter().all(|member| {
                 member.awaited_owner().is_some()
-                    || blocker.is_some_and(|blocker| blocker.monitor_owner == Some(MonitorOwner::Anonymous))
-            };
-            return members.iter().all(may_be_in_cycle);
+                    || member.has_hidden_owner()
+                    || member.stack.frames.is_empty()
+            });
         }
         !has_held_still || candidate.accept(members, before)
     }

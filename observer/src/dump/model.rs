@@ -178,6 +178,15 @@ impl ThreadDump {
             .then_some(self.frames_hash)
     }
 
+    /// It waits for a monitor whose owner is known only by the locks in its frames, and was not found.
+    pub(super) fn has_hidden_owner(&self) -> bool {
+        self.waiting_on.as_ref().is_some_and(|blocker| {
+            blocker.kind != BlockerKind::ObjectWait
+                && blocker.monitor_owner == Some(MonitorOwner::Anonymous)
+                && blocker.owner.is_none()
+        })
+    }
+
     /// The owner of the lock that it cannot go on without.
     pub fn awaited_owner(&self) -> Option<&Owner> {
         let blocker = self.waiting_on.as_ref().filter(|blocker| blocker.kind != BlockerKind::ObjectWait)?;
@@ -207,6 +216,6 @@ pub struct Dump {
     /// Each deadlock comes with the positions of its threads.
     pub deadlocks: Vec<(Deadlock, Vec<usize>)>,
     pub safepoint: Option<StalledSafepoint>,
-    /// A sentence for each part that could not be read.
+    /// A sentence for each part that could not be read. The sentences are not escaped.
     pub incomplete: Vec<String>,
 }

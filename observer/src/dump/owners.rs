@@ -109,3 +109,10 @@ pub fn cycles(threads: &[ThreadDump]) -> Vec<Vec<i64>> {
     }
     cycles
 }
+
+/// A thread that others wait for, and whose own wait cannot be followed, so that a cycle through it would be missed.
+pub fn loose_end(threads: &[ThreadDump]) -> Option<&ThreadDump> {
+    let awaited =
+        FxHashSet::from_iter(threads.iter().filter_map(|thread| Some(thread.awaited_owner()?.java_id)));
+    threads.iter().find(|thread| thread.has_hidden_owner() && awaited.contains(&thread.java_id))
+}

@@ -12,7 +12,7 @@ use super::containers::{Listing, MAX_VIRTUAL_THREADS, Progress};
 use super::deadlocks::{Patience, Verdicts, confirm};
 use super::model::{Dump, StalledSafepoint, ThreadDump};
 use super::movement::Movement;
-use super::owners::{add_awaited_locks, name_owners, positions, unify_addresses};
+use super::owners::{add_awaited_locks, loose_end, name_owners, positions, unify_addresses};
 use super::reader::{Reading, Stacks, ThreadReader, Top};
 use super::running::{Sampler, TopFrames};
 use crate::clock::{Clock, Pauses, monotonic_ns};
@@ -117,6 +117,12 @@ impl Dumper {
             format!(
                 "a deadlock may be missing, since it did not hold still for a second read: {}",
                 cycle.describe()
+            )
+        }));
+        incomplete.extend(loose_end(&threads).map(|thread| {
+            format!(
+                "a deadlock may be missing, since the owner of the lock that {} waits for was not found",
+                thread.title()
             )
         }));
         let (mut deadlocks, by_id) = (Vec::new(), positions(&threads));

@@ -194,21 +194,23 @@ impl Objects<'_> {
         if address.is_null() {
             return Ok(None);
         }
-        let object = self.copy(address)?;
-        match self.model.has_forwarding_marks && object.mark() & LOCK_BITS == FORWARDED {
-            true => self.copy(Address(object.mark() & !LOCK_BITS)).map(Some),
-            false => Ok(Some(object)),
+        let (mut address, mut bytes) = (address, self.first_bytes(address)?);
+        // In a compact header the new address takes the place of the class, so it is looked for first.
+        let mark = bytes.first_chunk().copied().map_or(0, u64::from_ne_bytes);
+        if self.model.has_forwarding_marks && mark & LOCK_BITS == FORWARDED {
+            address = Address(mark & !LOCK_BITS);
+            bytes = self.first_bytes(address)?;
         }
-    }
-
-    fn copy(self, address: Address) -> Result<Object> {
-        let length = (PAGE_BYTES - address.0 % PAGE_BYTES).clamp(HEADER_BYTES, USUAL_OBJECT_BYTES);
-        let mut bytes = self.vm.memory.bytes(address, length as usize)?;
         let class = self.class(self.model.heap.class_in(&bytes).context("an object has no header")?)?;
-        if (length + 1..=MAX_OBJECT_BYTES).contains(&class.instance_bytes) {
+        if (bytes.len() as u64 + 1..=MAX_OBJECT_BYTES).contains(&class.instance_bytes) {
             bytes = self.vm.memory.bytes(address, class.instance_bytes as usize)?;
         }
-        Ok(Object { address, class, bytes })
+        Ok(Some(Object { address, class, bytes }))
+    }
+
+    fn first_bytes(self, address: Address) -> Result<Vec<u8>> {
+        let length = (PAGE_BYTES - address.0 % PAGE_BYTES).clamp(HEADER_BYTES, USUAL_OBJECT_BYTES);
+        self.vm.memory.bytes(address, length as usize)
     }
 
     fn offset(self, class: &Class, field: &str) -> Result<Option<usize>> {
@@ -262,7 +264,8 @@ impl Objects<'_> {
     }
 
     pub fn string(self, address: Address) -> Result<String> {
-        self.model.heap.string(self.vm, address)
+        let moved = if self.model.has_forwarding_marks { self.at(address)? } else { None };
+        self.model.heap.string(self.vm, moved.map_or(address, |string| string.address))
     }
 
     pub fn length(self, array: &Object) -> Result<u32> {
