@@ -103,8 +103,7 @@ impl Thread {
 
     /// A virtual thread that is on no carrier. Without an id, it stands for all such threads of the JVM.
     pub fn unmounted(pid: Pid, virtual_id: Option<u64>) -> Self {
-        let name: Rc<str> =
-            if virtual_id.is_some() { "<unmounted>" } else { "<unmounted virtual threads>" }.into();
+        let name: Rc<str> = "<unmounted virtual threads>".into();
         let (java_name, kernel_name) = (Some(name.clone()), name);
         Self { pid, tid: Tid::NONE, uid: 0, gid: 0, virtual_id, java_name, kernel_name }
     }

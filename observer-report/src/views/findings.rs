@@ -1,5 +1,6 @@
 //! What stands out in a profile, in plain sentences.
 
+use observer_events::event::Tid;
 use observer_events::event::idle::is_in_jdk;
 use observer_events::event::sample::ThreadRole;
 use observer_events::event::stack::{JavaFrame, Stack, StackElement};
@@ -53,8 +54,9 @@ fn stuck_threads(profile: &Profile) -> Vec<String> {
     );
     stuck.sort_by_key(|span| !span.duration_ns());
     let sentence = |span: &&Span| {
-        let (thread, ms) =
-            (profile.thread_title(&profile.threads.all[span.thread as usize]), millions(span.duration_ns()));
+        let (row, ms) = (&profile.threads.all[span.thread as usize], millions(span.duration_ns()));
+        let article = if row.tid == Some(Tid::NONE) { "One of " } else { "" };
+        let thread = format!("{article}{}", profile.thread_title(row));
         if span.kind == SpanKind::Safepoint {
             return format!("A safepoint has lasted {ms} ms, and has not ended.");
         }
