@@ -68,7 +68,7 @@ impl Status {
 }
 
 /// An object that is locked or waited for.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Lock {
     pub address: Address,
     pub class: Rc<str>,
@@ -103,7 +103,7 @@ pub struct Owner {
 }
 
 /// What a thread waits on.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Blocker {
     pub kind: BlockerKind,
     pub lock: Lock,
@@ -112,7 +112,7 @@ pub struct Blocker {
     pub(super) monitor_owner: Option<MonitorOwner>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct HeldLock {
     pub lock: Lock,
     /// For a monitor, the position in the stack of the frame that locked it. `None` for an ownable synchronizer.

@@ -11,6 +11,8 @@ use super::{Flags, Vm, fields};
 
 /// With compact headers the class is the top of the mark word.
 const COMPACT_CLASS_SHIFT: u8 = 42;
+/// The two lowest bits of a mark word, if the rest is the object's new address.
+const FORWARDED: u64 = 0b11;
 
 #[derive(Clone, Copy)]
 struct Compression {
@@ -82,6 +84,8 @@ pub struct Heap {
     classes: Option<Compression>,
     compact_headers: bool,
     zgc: Option<Zgc>,
+    /// Shenandoah leaves a moved object's new address in the old copy's mark word.
+    pub has_forwarding_marks: bool,
     pub array_length: u64,
     pub array_elements: u64,
     string_class: Address,
@@ -120,6 +124,7 @@ impl Heap {
                 .transpose()?,
             compact_headers,
             zgc: flags.is_on(vm, "UseZGC").then(|| Zgc::read(vm, flags)).transpose()?,
+            has_forwarding_marks: flags.is_on(vm, "UseShenandoahGC"),
             array_length,
             // JDK 23 stopped aligning small elements to a word.
             array_elements: (array_length + 4).next_multiple_of(if vm.release()? >= 23 { 4 } else { 8 }),
@@ -203,9 +208,19 @@ impl Heap {
         ClassWord { offset, bytes, unused_low_bits, shift: shift as u8 % 64, base: base.0 }
     }
 
+    /// Where the object that begins with these bytes has been moved to, if it has.
+    pub fn forwardee(&self, object: &[u8]) -> Option<Address> {
+        let mark = u64::from_ne_bytes(*object.first_chunk()?);
+        (self.has_forwarding_marks && mark & FORWARDED == FORWARDED).then_some(Address(mark & !FORWARDED))
+    }
+
     pub fn class(&self, vm: &Vm, object: Address) -> Result<Address> {
         let word = self.class_word();
-        Ok(word.decode(&vm.memory.bytes(object.plus(word.offset), word.bytes.into())?))
+        let read = |object: Address| vm.memory.bytes(object.plus(word.offset), word.bytes.into());
+        let bytes = read(object)?;
+        // In a compact header, the new address takes the place of the class.
+        let moved = self.compact_headers.then(|| self.forwardee(&bytes)).flatten();
+        Ok(word.decode(&moved.map_or(Ok(bytes), read)?))
     }
 
     /// The class of an object that begins with these bytes.

@@ -27,7 +27,6 @@ const OWNABLE: &str = "java/util/concurrent/locks/AbstractOwnableSynchronizer";
 const LOCK_BITS: u64 = 0b11;
 const UNLOCKED: u64 = 0b01;
 const INFLATED: u64 = 0b10;
-const FORWARDED: u64 = 0b11;
 /// A collection changes no bit of a mark word above the object's age.
 const UP_TO_AGE: u64 = 0x7f;
 /// With biased locking, the mark word of an object that has an owner can end in the bits for unlocked.
@@ -79,8 +78,6 @@ pub struct ObjectModel {
     heap: Heap,
     pauses: StableReader,
     object_class: Address,
-    /// Shenandoah leaves a moved object's new address in the old copy's mark word.
-    has_forwarding_marks: bool,
     has_biased_locks: bool,
     classes: RefCell<FxHashMap<Address, Rc<Class>>>,
 }
@@ -91,7 +88,6 @@ impl ObjectModel {
             heap: Heap::read(vm, flags)?,
             pauses: StableReader::of(vm)?,
             object_class: well_known_class(vm, "Object")?,
-            has_forwarding_marks: flags.is_on(vm, "UseShenandoahGC"),
             has_biased_locks: flags.is_on(vm, "UseBiasedLocking"),
             classes: RefCell::default(),
         })
@@ -131,7 +127,7 @@ impl Objects<'_> {
 
     /// Whether objects also move between pauses, so that an address stays right for only a short while.
     pub fn move_concurrently(self) -> bool {
-        self.model.has_forwarding_marks || self.model.heap.has_stale_references()
+        self.model.heap.has_forwarding_marks || self.model.heap.has_stale_references()
     }
 
     pub fn class(self, address: Address) -> Result<Rc<Class>> {
@@ -195,11 +191,8 @@ impl Objects<'_> {
             return Ok(None);
         }
         let (mut address, mut bytes) = (address, self.first_bytes(address)?);
-        // In a compact header the new address takes the place of the class, so it is looked for first.
-        let mark = bytes.first_chunk().copied().map_or(0, u64::from_ne_bytes);
-        if self.model.has_forwarding_marks && mark & LOCK_BITS == FORWARDED {
-            address = Address(mark & !LOCK_BITS);
-            bytes = self.first_bytes(address)?;
+        if let Some(moved) = self.model.heap.forwardee(&bytes) {
+            (address, bytes) = (moved, self.first_bytes(moved)?);
         }
         let class = self.class(self.model.heap.class_in(&bytes).context("an object has no header")?)?;
         if (bytes.len() as u64 + 1..=MAX_OBJECT_BYTES).contains(&class.instance_bytes) {
@@ -264,8 +257,7 @@ impl Objects<'_> {
     }
 
     pub fn string(self, address: Address) -> Result<String> {
-        let moved = if self.model.has_forwarding_marks { self.at(address)? } else { None };
-        self.model.heap.string(self.vm, moved.map_or(address, |string| string.address))
+        self.model.heap.string(self.vm, address)
     }
 
     pub fn length(self, array: &Object) -> Result<u32> {

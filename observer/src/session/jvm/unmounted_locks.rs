@@ -1,9 +1,6 @@
 //! Follows each unmounted virtual thread's wait for a lock from one poll to the next.
 
-use std::rc::Rc;
-
-use observer_events::event::stack::Stack;
-use observer_events::event::wait::{PolledWaits, UnendedWait, WaitKind, is_lock};
+use observer_events::event::wait::{PolledWaits, UnendedWait, WaitKind};
 use observer_events::event::{Pid, Thread, Time};
 use observer_events::stream::EventPipeline;
 use rustc_hash::FxHashMap;
@@ -12,35 +9,30 @@ use crate::dump::ThreadDump;
 use crate::hotspot::Epoch;
 
 struct Wait {
-    kind: WaitKind,
-    class: Rc<str>,
-    stack: Rc<Stack>,
-    frames: (u64, Option<Epoch>),
-    since_ns: u64,
-    /// The last time at which the thread was known to be waiting.
-    seen: Time,
+    /// Its time is the last at which the thread was known to be waiting.
+    observed: UnendedWait,
+    frames_hash: u64,
+    epoch: Option<Epoch>,
     /// The first pass found it, so it began before the attach.
     is_from_attach: bool,
 }
 
 impl Wait {
-    /// A thread that has run has other bytes in its frames, but so may one whose objects have been moved.
-    fn continues(&self, last: &Self) -> bool {
-        (self.kind, &self.class, &self.stack) == (last.kind, &last.class, &last.stack)
-            && (self.frames.0 == last.frames.0 || self.frames.1 != last.frames.1)
+    fn since_ns(&self) -> u64 {
+        self.observed.time.running_ns.saturating_sub(self.observed.elapsed_ns)
     }
 
-    fn observed(self) -> UnendedWait {
-        let Self { kind, class, stack, since_ns, seen: time, .. } = self;
-        let elapsed_ns = time.running_ns.saturating_sub(since_ns);
-        UnendedWait { time, kind, class: Some(class), elapsed_ns, stack: Some(stack) }
+    /// A thread that has run has other bytes in its frames, but so may one whose objects have been moved.
+    fn continues(&self, last: &Self) -> bool {
+        let (now, then) = (&self.observed, &last.observed);
+        (now.kind, &now.class, &now.stack) == (then.kind, &then.class, &then.stack)
+            && (self.frames_hash == last.frames_hash || self.epoch != last.epoch)
     }
 }
 
 /// The waits are by Java id.
 #[derive(Default)]
 pub struct UnmountedLockWaits {
-    follows_new: bool,
     has_made_a_pass: bool,
     last_pass: FxHashMap<i64, Wait>,
     this_pass: FxHashMap<i64, Wait>,
@@ -52,27 +44,23 @@ impl UnmountedLockWaits {
         !self.has_made_a_pass || !self.last_pass.is_empty() || !self.this_pass.is_empty()
     }
 
-    pub fn add(&mut self, thread: &ThreadDump, kind: WaitKind, time: Time) {
-        let Some(class) = thread.waiting_on.as_ref().map(|blocker| &blocker.lock.class) else { return };
-        if kind != WaitKind::Lock && !(kind == WaitKind::Park && is_lock(class)) {
+    /// Without `follows_new`, only the waits from before the attach are followed.
+    pub fn add(&mut self, thread: &ThreadDump, kind: WaitKind, time: Time, follows_new: bool) {
+        let class = thread.waiting_on.as_ref().map(|blocker| blocker.lock.class.clone());
+        let observed = UnendedWait { time, kind, class, elapsed_ns: 0, stack: Some(thread.stack.clone()) };
+        if observed.class.is_none() || !observed.is_for_lock() {
             return;
         }
-        let mut wait = Wait {
-            kind,
-            class: class.clone(),
-            stack: thread.stack.clone(),
-            frames: (thread.frames_hash, thread.epoch),
-            since_ns: time.running_ns,
-            seen: time,
-            is_from_attach: !self.has_made_a_pass,
-        };
+        let ThreadDump { frames_hash, epoch, .. } = *thread;
+        let mut wait = Wait { observed, frames_hash, epoch, is_from_attach: !self.has_made_a_pass };
         match self.last_pass.remove(&thread.java_id) {
             Some(last) if wait.continues(&last) => {
-                (wait.since_ns, wait.is_from_attach) = (last.since_ns, last.is_from_attach)
+                wait.observed.elapsed_ns = time.running_ns.saturating_sub(last.since_ns());
+                wait.is_from_attach = last.is_from_attach;
             }
             last => self.ended.extend(last.map(|last| (thread.java_id, last))),
         }
-        if wait.is_from_attach || self.follows_new {
+        if wait.is_from_attach || follows_new {
             self.this_pass.insert(thread.java_id, wait);
         }
     }
@@ -81,15 +69,14 @@ impl UnmountedLockWaits {
     #[inline]
     pub fn on_mount(&mut self, java_id: i64, time: Time) {
         for pass in [&mut self.last_pass, &mut self.this_pass] {
-            if pass.get(&java_id).is_some_and(|wait| wait.since_ns < time.running_ns) {
+            if pass.get(&java_id).is_some_and(|wait| wait.since_ns() < time.running_ns) {
                 self.ended.extend(pass.remove_entry(&java_id));
             }
         }
     }
 
-    /// Without `follows_new`, later passes follow only the waits from before the attach.
-    pub fn end_pass(&mut self, pid: Pid, follows_new: bool, pipeline: &mut EventPipeline) {
-        (self.has_made_a_pass, self.follows_new) = (true, follows_new);
+    pub fn end_pass(&mut self, pid: Pid, pipeline: &mut EventPipeline) {
+        self.has_made_a_pass = true;
         self.ended.extend(std::mem::replace(&mut self.last_pass, std::mem::take(&mut self.this_pass)));
         self.report_ended(pid, pipeline);
     }
@@ -114,7 +101,7 @@ impl UnmountedLockWaits {
 
 /// The waits that more than one poll has seen, in the order of their threads.
 fn measured(waits: impl Iterator<Item = (i64, Wait)>) -> Vec<(u64, UnendedWait)> {
-    let observed = waits.map(|(java_id, wait)| (java_id as u64, wait.observed()));
+    let observed = waits.map(|(java_id, wait)| (java_id as u64, wait.observed));
     let mut waits = Vec::from_iter(observed.filter(|(_, wait)| wait.elapsed_ns > 0));
     waits.sort_unstable_by_key(|(java_id, _)| *java_id);
     waits

@@ -82,11 +82,11 @@ impl Polling {
             let (time, thread) = (registry.clock.latest(&jvm.pauses), || Thread::unmounted(pid, None));
             let pass = jvm.unmounted_waiters.poll(reader, time, is_last, |thread, kind| {
                 if self.follows_unmounted_locks {
-                    locks.add(thread, kind, time);
+                    locks.add(thread, kind, time, self.samples_unmounted);
                 }
             });
             let Some(pass) = pass else { continue };
-            locks.end_pass(pid, self.samples_unmounted, pipeline);
+            locks.end_pass(pid, pipeline);
             for waits in pass {
                 if self.reports_unmounted {
                     pipeline.polled_waits(&thread(), &waits);
