@@ -327,6 +327,22 @@ fn a_virtual_threads_wait_from_before_the_attach_counts() {
 }
 
 #[test]
+fn collections_do_not_join_a_virtual_threads_waits_into_one() {
+    let jdk = Jdk::jdk25();
+    let mut java = jdk.java("-XX:+UseSerialGC -Xmx64m -Xmn4m EarlyVirtualWait collects");
+    let overview = attached(jdk, &mut java, "profile --wall").1.stdout;
+    assert!(overview.contains("in EarlyVirtualWait.parks"), "{overview}");
+    assert!(!overview.contains("in EarlyVirtualWait.works"), "{overview}");
+}
+
+#[test]
+fn a_virtual_threads_wait_for_a_socket_is_no_park() {
+    let jdk = Jdk::jdk25();
+    let tool = attached(jdk, &mut jdk.java("EarlyVirtualWait"), "tool locks").1.stdout;
+    assert!(tool.contains("EarlyVirtualWait.parks") && !tool.contains("EarlyVirtualWait.reads"), "{tool}");
+}
+
+#[test]
 fn every_command_that_watches_reports_a_deadlock() {
     let (jdk, mut jvm) = (Jdk::jdk17(), Jdk::jdk17().java("Deadlocks").start_ready());
     let on_it = |command: &str, pid: u32| jdk.jvmscope(&format!("{command} -p {pid}"));
@@ -336,7 +352,8 @@ fn every_command_that_watches_reports_a_deadlock() {
     jvm.await_output("DONE\n");
     let stuck = jvm.stdout().matches("STUCK ").count();
     assert_eq!(daemon.await_sum("jvm_deadlocked_threads", &[], stuck as f64), stuck as f64);
-    assert!(on_it("doctor", jvm.pid()).run().exited(1).stdout.contains("it has a deadlock: "));
+    let doctor = on_it("doctor", jvm.pid()).run().exited(1).stdout;
+    assert!(doctor.contains("it has a deadlock: ") && doctor.contains("; it has 1 more"), "{doctor}");
     on_it("top", jvm.pid()).start().await_output("has a DEADLOCK: ");
     let overview = on_it("profile --duration 200ms", jvm.pid()).run().succeeded().stdout;
     assert!(

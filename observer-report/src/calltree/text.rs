@@ -159,7 +159,7 @@ impl Lines<'_> {
             let (margin, after_ns) = (format!("{margin}{}| ", indent(level + 1)), completer.began_after_ns);
             let when = if after_ns < 0 { "before" } else { "into" };
             let text = format!(
-                "completed by {thread}, whose last call began {} ms {when} the wait",
+                "ended by {thread}, whose last call began {} ms {when} the wait",
                 millis(after_ns.unsigned_abs())
             );
             self.line([""; 5], &margin, 0, &text);

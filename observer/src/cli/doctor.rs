@@ -191,7 +191,7 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
     check(
         "deadlock",
         match jvm.deadlocks().as_deref() {
-            Ok([]) => Passed("no threads are deadlocked".into()),
+            Ok([]) => Passed("no threads are deadlocked on locks".into()),
             Ok([first, others @ ..]) => Problem(
                 match others.len() {
                     0 => format!("it has a deadlock: {}", first.describe()),
@@ -199,9 +199,10 @@ fn check_jvm(pid: Pid, surveyor: &Surveyor, capture: Option<&mut Capture>) -> Ch
                 },
                 "see the stacks with `jvmscope threads`".into(),
             ),
-            Err(error) => {
-                Limited(format!("deadlocks were not looked for: {error:#}"), "try `jvmscope threads`".into())
-            }
+            Err(error) => Limited(
+                format!("the search for deadlocks failed: {error:#}"),
+                "try `jvmscope threads`".into(),
+            ),
         },
     );
     check_events(&groups, missing_symbols, &mut check);

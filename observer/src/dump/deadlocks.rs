@@ -68,6 +68,10 @@ pub fn find_deadlocks(
         &threads,
         Patience { reading, pauses: reading, waits_for_timed: false },
     )?;
+    anyhow::ensure!(
+        !verdicts.confirmed.is_empty() || verdicts.undecided.iter().all(|cycle| cycle.is_timed),
+        "a cycle of waiting threads did not hold still for a second read"
+    );
     Ok(verdicts.confirmed.into_iter().map(|(deadlock, _)| deadlock).collect())
 }
 

@@ -23,7 +23,7 @@ impl Wait {
     }
 
     /// A thread that has run has other bytes in its frames, but so may one whose objects have been moved.
-    fn continues(&self, last: &Self) -> bool {
+    fn may_continue(&self, last: &Self) -> bool {
         let (now, then) = (&self.observed, &last.observed);
         (now.kind, &now.class, &now.stack) == (then.kind, &then.class, &then.stack)
             && (self.frames_hash == last.frames_hash || self.epoch != last.epoch)
@@ -54,8 +54,11 @@ impl UnmountedLockWaits {
         let ThreadDump { frames_hash, epoch, .. } = *thread;
         let mut wait = Wait { observed, frames_hash, epoch, is_from_attach: !self.has_made_a_pass };
         match self.last_pass.remove(&thread.java_id) {
-            Some(last) if wait.continues(&last) => {
-                wait.observed.elapsed_ns = time.running_ns.saturating_sub(last.since_ns());
+            Some(last) if wait.may_continue(&last) => {
+                // In doubt the count starts again, so that several waits never pass for one long one.
+                if frames_hash == last.frames_hash {
+                    wait.observed.elapsed_ns = time.running_ns.saturating_sub(last.since_ns());
+                }
                 wait.is_from_attach = last.is_from_attach;
             }
             last => self.ended.extend(last.map(|last| (thread.java_id, last))),
