@@ -16,6 +16,7 @@
  * @property {number} firstSample
  * @property {number} slice the width of the slices in which calls were merged, or 0
  * @property {boolean} isSampled
+ * @property {boolean} hasLengths whether samples have a column of lengths, which otherwise equal their amounts
  * @property {string} measure
  * @property {string} unit the name of a million of the measure
  * @property {boolean} hasCpu
@@ -84,7 +85,7 @@ const [sampleNodes, amounts, cpuTimes] = [integers(sampleCount), asFloats(intege
 /** They are in the order of their times. An amount is elapsed time, or bytes for allocations. */
 export const samples = {
   time: new Float64Array(sampleCount),
-  length: facts.isSampled ? amounts : asFloats(integers(sampleCount)),
+  length: facts.hasLengths ? asFloats(integers(sampleCount)) : amounts,
   thread: threadAndCategory.map((word) => word >> 4),
   category: threadAndCategory.map((word) => word & 15),
   node: sampleNodes,

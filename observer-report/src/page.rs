@@ -86,8 +86,7 @@ fn columns(profile: &Profile, measure: Measure) -> Vec<Box<dyn Iterator<Item = u
     let float = |number: u64| (number as f32).to_bits();
     // Allocations have bytes and no elapsed time.
     let amount = if measure == Measure::Alloc { measure } else { Measure::Elapsed };
-    // A timer's sample is as long as its elapsed time.
-    let lengths = samples.iter().filter(|_| profile.source != Source::Samples);
+    let lengths = if needs_lengths(profile) { &samples[..] } else { &[] }.iter();
     vec![
         Box::new(frames.iter().map(|frame| frame.function)),
         Box::new(frames.iter().map(move |frame| or_none(frame.line))),
@@ -106,6 +105,12 @@ fn columns(profile: &Profile, measure: Measure) -> Vec<Box<dyn Iterator<Item = u
         Box::new(samples.iter().map(move |sample| float(sample.cost.cpu_ns))),
         Box::new(lengths.map(move |sample| float(sample.interval.length_ns()))),
     ]
+}
+
+/// A timer's sample is as long as its elapsed time, unless it stands for many virtual threads.
+fn needs_lengths(profile: &Profile) -> bool {
+    profile.source != Source::Samples
+        || profile.samples.all.iter().any(|sample| sample.interval.length_ns() != sample.cost.elapsed_ns)
 }
 
 /// A step of over half an hour does not fit in microseconds, and is written as a negative number of milliseconds.
@@ -151,6 +156,7 @@ fn facts(profile: &Profile, request: &Request) -> serde_json::Result<Facts> {
         "firstSample": samples.first().map_or(0, |sample| profile.offset_ns(sample.interval.start_ns)),
         "slice": profile.samples.slice_ns,
         "isSampled": profile.source == Source::Samples,
+        "hasLengths": needs_lengths(profile),
         "measure": request.measure.name(),
         "unit": request.measure.unit(),
         "hasCpu": profile.has_cpu(),

@@ -103,7 +103,15 @@ impl Thread {
 
     /// A virtual thread that is on no carrier. Without an id, it stands for all such threads of the JVM.
     pub fn unmounted(pid: Pid, virtual_id: Option<u64>) -> Self {
-        let name: Rc<str> = "<unmounted virtual threads>".into();
+        Self::without_tid(pid, virtual_id, "<unmounted virtual threads>".into())
+    }
+
+    /// The threads that the kernel is still tearing down, and whose ids it has already released.
+    pub fn exited(pid: Pid) -> Self {
+        Self::without_tid(pid, None, "<exited threads>".into())
+    }
+
+    fn without_tid(pid: Pid, virtual_id: Option<u64>, name: Rc<str>) -> Self {
         let (java_name, kernel_name) = (Some(name.clone()), name);
         Self { pid, tid: Tid::NONE, uid: 0, gid: 0, virtual_id, java_name, kernel_name }
     }

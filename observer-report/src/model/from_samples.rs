@@ -67,7 +67,7 @@ pub fn add(
         stack = last[depth].1;
     }
     let sample::Sample { weight_ns, is_blocked, role, .. } = *sample;
-    let interval = if thread.tid == Tid::NONE {
+    let interval = if is_blocked && thread.tid == Tid::NONE {
         let pass = passes.entry(thread.pid).or_insert(Interval::starting(start.time.unix_ns, 0));
         if time.unix_ns > pass.end_ns {
             *pass = Interval::new(pass.end_ns, time.unix_ns);
@@ -125,7 +125,7 @@ pub fn fit_into_run(profile: &mut Profile, run: Interval, moves: bool) {
     };
     profile.samples.all.sort_by_key(|sample| (ids(sample), sample.interval.start_ns));
     for samples in profile.samples.all.chunk_by_mut(|first, second| ids(first) == ids(second)) {
-        // The unmounted virtual threads are many at once.
+        // Unmounted virtual threads, and threads that have exited, are many at once.
         if ids(&samples[0]).1 == Some(Tid::NONE.0) {
             continue;
         }

@@ -106,6 +106,31 @@ fn the_pages_sums_of_samples_equal_the_reports() {
 }
 
 #[test]
+fn the_pages_sums_of_unmounted_virtual_threads_equal_the_reports() {
+    let profiled = Profiled::new();
+    let command = "profile --wall --thread <unmounted* -o run.jvms -- java VirtualStalls";
+    profiled.jvmscope(Jdk::jdk25(), command).run().succeeded();
+    let shown = assert_page_agrees(&profiled, "", "elapsed_ns");
+    assert!(shown[0].to_string().contains("VirtualStalls.request"), "{}", shown[0]);
+}
+
+#[test]
+fn the_last_samples_of_exiting_threads_have_a_row_of_their_own_and_keep_their_times() {
+    let profiled = recorded("profile --frequency 2000 -o run.jvms -- java Exits");
+    let exited_ns = |range: &str| {
+        let threads = profiled.json(&format!("--view threads --mode expert {range}"));
+        let without_id = rows(&threads["threads"]).filter(|thread| thread["tid"] == 0);
+        let cpu_ns = |thread: &Value| {
+            assert_eq!(thread["thread"], "<exited threads>");
+            thread["cpu_ns"].as_u64().unwrap()
+        };
+        without_id.map(cpu_ns).sum::<u64>()
+    };
+    assert!(exited_ns("") > 0);
+    assert_eq!(exited_ns("--to 900ms"), 0);
+}
+
+#[test]
 fn a_page_of_very_many_calls_has_exact_sums_for_whole_slices() {
     let profiled = recorded("record -o run.jvms --instrument --include Calls$* -- java Calls 30000 1");
     let shown = assert_page_agrees(&profiled, "", "elapsed_ns");

@@ -2,7 +2,8 @@
 
 use super::schema::{SLICE_BEGIN, TrackEvent};
 use super::writer::{TraceWriter, slice_end};
-use crate::model::{Category, Projection, ShownStack};
+use crate::model::{Category, Projection, Sample, ShownStack};
+use crate::range::Interval;
 
 pub fn push(projection: &Projection<'_>, out: &mut Vec<u8>) {
     let (profile, mut writer) = (projection.profile, TraceWriter::default());
@@ -33,9 +34,9 @@ pub fn push(projection: &Projection<'_>, out: &mut Vec<u8>) {
 
     // Each thread has its open slices, outermost first, and the end of its last sample.
     let (mut open, mut shown) = (vec![(Vec::new(), 0u64); profile.threads.all.len()], ShownStack::default());
-    for sample in &profile.samples.all {
+    for sample in one_at_a_time(&profile.samples.all) {
         let ((slices, until_ns), stack) =
-            (&mut open[sample.thread as usize], &projection.show(sample, &mut shown).entries);
+            (&mut open[sample.thread as usize], &projection.show(&sample, &mut shown).entries);
         let (start_ns, end) = (sample.interval.start_ns, slice_end(track(sample.thread, false)));
         // Timers drift a little, and blocked threads are looked at between them.
         let slack_ns = sample.cost.elapsed_ns / if sample.category == Category::Blocked { 1 } else { 2 };
@@ -59,4 +60,37 @@ pub fn push(projection: &Projection<'_>, out: &mut Vec<u8>) {
         }
     }
     out.append(&mut writer.bytes);
+}
+
+/// Unmounted virtual threads wait all at once, but a track has one stack at a time. So they share their interval by weight.
+fn one_at_a_time(samples: &[Sample]) -> impl Iterator<Item = Sample> {
+    let place = |sample: &Sample| (sample.thread, sample.interval);
+    samples.chunk_by(move |first, second| place(first) == place(second)).flat_map(|together| {
+        let total_ns = together.iter().map(|sample| sample.cost.elapsed_ns).fold(0, u64::saturating_add);
+        together.iter().scan(0, move |before_ns, sample| {
+            let (own, whole) = (Interval::starting(*before_ns, sample.cost.elapsed_ns), sample.interval);
+            *before_ns = own.end_ns;
+            let [start_ns, end_ns] = [own.start_ns, own.end_ns].map(|weight_ns| {
+                whole.start_ns
+                    + Interval::new(0, weight_ns).share(whole.length_ns(), Interval::new(0, total_ns))
+            });
+            Some(Sample { interval: Interval::new(start_ns, end_ns), ..*sample })
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cost::Cost;
+
+    #[test]
+    fn samples_of_one_interval_and_thread_share_it_by_weight() {
+        let sample = |(thread, elapsed_ns)| {
+            Sample::traced(Interval::new(100, 200), Cost { elapsed_ns, ..Cost::default() }, 0, thread)
+        };
+        let samples = [(0, 3000), (0, 1000), (1, 100)].map(sample);
+        let laid = one_at_a_time(&samples).map(|sample| (sample.interval.start_ns, sample.interval.end_ns));
+        assert_eq!(Vec::from_iter(laid), [(100, 175), (175, 200), (100, 200)]);
+    }
 }

@@ -1,9 +1,12 @@
 //! Turns the sampling timers' records into samples.
 
-use observer_ebpf::record::{Header, STACK_PIECE_BYTES, SampleRecord};
-use observer_events::event::sample::Sample;
+use std::rc::Rc;
+
+use observer_ebpf::record::{Header, STACK_PIECE_BYTES, SampleRecord, ThreadRecord};
+use observer_events::event::sample::{Frame, Sample, ThreadRole};
+use observer_events::event::stack::StackEnd;
 use observer_events::event::wait::PolledWaits;
-use observer_events::event::{ProbeId, Thread};
+use observer_events::event::{ProbeId, Thread, Tid};
 use observer_events::probe::Sampling;
 use observer_events::stream::{EventPipeline, ProbeHit};
 use rustc_hash::FxHashMap;
@@ -64,13 +67,31 @@ impl SampleSource {
         let raw_sample = self.stack_copies.entry(thread.header.cpu).or_default().sample(record);
         let mut frames = Vec::new();
         self.kernel_symbols.name(kernel_stack, &mut frames);
-        if let Some(sample) = self.threads.unwind(thread, &raw_sample, frames, registry, pipeline) {
+        if Tid(thread.header.tid) == Tid::NONE {
+            self.add_exited(thread, frames, registry, pipeline);
+        } else if let Some(sample) = self.threads.unwind(thread, &raw_sample, frames, registry, pipeline) {
             let mut sample = Sample { weight_ns: self.weight_ns, ..sample };
             if let Some(wall_clock) = &mut self.wall_clock {
                 wall_clock.on_cpu_sample(thread, &mut sample);
             }
             self.threads.emit(thread, sample, registry, pipeline);
         }
+    }
+
+    /// Such a thread can no longer be told from others, and has no stack but the kernel's.
+    fn add_exited(
+        &self,
+        record: &ThreadRecord,
+        frames: Vec<Rc<Frame>>,
+        registry: &mut Registry,
+        pipeline: &mut EventPipeline,
+    ) {
+        let Some(jvm) = registry.jvms.get(&record.instance) else { return };
+        let time = registry.clock.advance(record.header.time_ns, &jvm.pauses);
+        let hit = ProbeHit { probe: self.threads.probe, time, cpu: record.header.cpu, stack_pointer: 0 };
+        let (role, weight_ns, end) = (ThreadRole::Vm, self.weight_ns, StackEnd::Complete);
+        let sample = Sample { role, weight_ns, is_blocked: false, wait: None, frames, end };
+        pipeline.sample(&mut pipeline.new_thread(Thread::exited(jvm.process.pid)), hit, sample);
     }
 
     /// With `--wall`, samples the blocked threads if that is due. The ring must have been read up to `now_ns`.
