@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 
 use crate::message::SafepointStats;
 
-const WINDOW_NS: u64 = 2_000_000_000;
+pub const WINDOW_NS: u64 = 2_000_000_000;
 /// The JVM is stopped for at most this long in any window, unless a single stop takes longer.
 const MAX_STOPPED_NS: u64 = 150_000_000;
 const TARGET_STOP_NS: u64 = 100_000_000;
@@ -21,7 +21,8 @@ pub struct Pacer {
     /// The end time and the length of each recent stop.
     recent: Vec<(u64, u64)>,
     shortest_ns: u64,
-    expected_ns: u64,
+    /// The number of classes and the length of the last stop.
+    last: (usize, u64),
 }
 
 impl Pacer {
@@ -31,7 +32,7 @@ impl Pacer {
             batch: first_batch,
             recent: Vec::new(),
             shortest_ns: u64::MAX,
-            expected_ns: 0,
+            last: (0, 0),
         }
     }
 
@@ -39,10 +40,18 @@ impl Pacer {
         self.batch
     }
 
-    pub fn is_ready(&self, now_ns: u64) -> bool {
+    /// Whether the next batch may begin, if `classes_left` remain to be changed.
+    pub fn is_ready(&self, classes_left: usize, now_ns: u64) -> bool {
+        let (classes, stop_ns) = self.last;
+        let scaled_ns = stop_ns * self.batch.min(classes_left) as u64 / classes.max(1) as u64;
+        let expected_ns = stop_ns.max(self.target_ns().min(scaled_ns));
         let recent = self.recent.iter().filter(|(ended_ns, _)| now_ns.saturating_sub(*ended_ns) < WINDOW_NS);
         let stopped_ns: u64 = recent.map(|(_, stop_ns)| stop_ns).sum();
-        stopped_ns == 0 || stopped_ns + self.expected_ns <= MAX_STOPPED_NS
+        stopped_ns == 0 || stopped_ns + expected_ns <= MAX_STOPPED_NS
+    }
+
+    fn target_ns(&self) -> u64 {
+        TARGET_STOP_NS.max(self.shortest_ns.saturating_add(self.shortest_ns / 4))
     }
 
     pub fn record(&mut self, classes: usize, stop_ns: u64, now_ns: u64) {
@@ -55,12 +64,12 @@ impl Pacer {
         self.recent.retain(|(ended_ns, _)| now_ns.saturating_sub(*ended_ns) < WINDOW_NS);
         self.recent.push((now_ns, stop_ns));
         self.shortest_ns = self.shortest_ns.min(stop_ns);
-        let target_ns = TARGET_STOP_NS.max(self.shortest_ns + self.shortest_ns / 4);
+        let target_ns = self.target_ns();
         let fitting = (classes as u64 * target_ns / stop_ns.max(1)) as usize;
         // A small batch that was quick is no reason to shrink the batch size.
         let least = if stop_ns <= target_ns { self.batch } else { self.batch / 2 };
         self.batch = fitting.min(2 * classes).max(least).clamp(MIN_BATCH, MAX_BATCH);
-        self.expected_ns = stop_ns.max(target_ns.min(stop_ns * self.batch as u64 / classes.max(1) as u64));
+        self.last = (classes, stop_ns);
     }
 }
 
@@ -75,7 +84,7 @@ mod tests {
         let (mut pacer, mut now_ns, mut left, mut safepoints) = (Pacer::new(16), 0, 3000, Vec::new());
         while left > 0 {
             now_ns += MILLISECOND;
-            if pacer.is_ready(now_ns) {
+            if pacer.is_ready(left, now_ns) {
                 let classes = pacer.batch_size().min(left);
                 let stop_ns = fixed_ns + each_ns * classes as u64;
                 (left, now_ns) = (left - classes, now_ns + stop_ns);
@@ -99,6 +108,15 @@ mod tests {
             let (_, worst_ns) = simulate(fixed_ms * MILLISECOND, each_us * 1000);
             assert!(worst_ns < WINDOW_NS / 10, "{worst_ns} ns with {fixed_ms} ms and {each_us} us");
         }
+    }
+
+    #[test]
+    fn one_class_is_not_held_back_as_a_whole_batch_would_be() {
+        let mut pacer = Pacer::new(64);
+        pacer.record(1, 65 * MILLISECOND, 0);
+        assert!(pacer.is_ready(1, 0) && !pacer.is_ready(64, 0));
+        pacer.record(1, 65 * MILLISECOND, 0);
+        assert!(!pacer.is_ready(1, WINDOW_NS - 1) && pacer.is_ready(1, WINDOW_NS));
     }
 
     #[test]

@@ -62,7 +62,7 @@ impl<'a> Batches<'a> {
 
     /// Only the agent's worker thread waits. Any other caller is starting a JVM that has no users to disturb yet.
     pub fn wait_for_pacer(&self) {
-        while self.thread.is_worker.get() && !self.pacer.is_ready(sys::monotonic_ns()) {
+        while self.thread.is_worker.get() && !self.pacer.is_ready(usize::MAX, sys::monotonic_ns()) {
             sys::sleep_ms(10);
         }
     }

@@ -8,8 +8,10 @@ use super::jvm::Jvm;
 use super::loaded::ClassName;
 use super::sys;
 use crate::hierarchy::Hierarchy;
+use crate::pacing;
 
-const MAX_WAIT_NS: u64 = 2_000_000_000;
+/// The pacer may hold a batch back for a whole window, and a wait that ends sooner would be for nothing.
+const MAX_WAIT_NS: u64 = pacing::WINDOW_NS + 1_000_000_000;
 /// Under an overhead budget, no thread waits once the waits of a run add up to this.
 const MAX_TOTAL_WAIT_NS: u64 = 10_000_000_000;
 

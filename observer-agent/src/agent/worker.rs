@@ -125,7 +125,10 @@ impl<'a, 'b> Worker<'a, 'b> {
             // The first wave joins the first batch.
             let is_waiting =
                 self.class_sampler.as_ref().is_some_and(|class_sampler| !class_sampler.has_had_wave);
-            if !is_waiting && !self.queue.is_empty() && self.batches.pacer.is_ready(sys::monotonic_ns()) {
+            if !is_waiting
+                && !self.queue.is_empty()
+                && self.batches.pacer.is_ready(self.queue.len(), sys::monotonic_ns())
+            {
                 self.retransform_batch(instrumenter, stacks);
             }
             let is_sampled = |name: &ClassName| self.session.class_is(name, |state| state.was_sampled);
