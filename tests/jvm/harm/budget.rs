@@ -5,7 +5,7 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use super::Asked;
-use crate::harness::{Finished, Jdk, Launch, Scratch, Tree, attach_to, print_figure};
+use crate::harness::{Finished, Jdk, Launch, Scratch, Tree, attach_to, print_figure, trace_until_done_with};
 
 /// Positions in `Overload`'s totals.
 const CPU_NS: usize = 1;
@@ -53,6 +53,21 @@ fn a_tools_totals_of_a_lock_storm_are_estimates_near_the_programs_own(jdk: Jdk) 
     let figures = row(&run, "  Overload$Gate");
     assert_near("tool locks, waits", figures[0], own[WAITS]);
     assert_near("tool locks, ms", figures[1], own[WAITED_MS]);
+}
+
+#[test]
+fn gaps_do_not_join_a_virtual_threads_waits_for_a_monitor_into_one() {
+    let (jdk, scratch) = (Jdk::jdk25(), Scratch::new());
+    let (jvm, recording) = (jdk.java("RepeatedVirtualWait").start_ready(), scratch.join("run.jvms"));
+    let mut profile = jdk.jvmscope(&format!("profile --wall --max-overhead 0.1 -p {} -o", jvm.pid()));
+    let (jvm, tracer) = trace_until_done_with(jvm, profile.arg(&recording));
+    tracer.assert_says_once(&["probes for locks", "estimates"]);
+    let report = jdk.jvmscope("report --view timeline --json").arg(&recording).run().succeeded();
+    let timeline: serde_json::Value = serde_json::from_str(&report.stdout).unwrap();
+    let spans = timeline["spans"].as_array().unwrap().iter();
+    let waits = spans.filter(|span| span["detail"] == "RepeatedVirtualWait$Monitor");
+    let longest_ns = waits.map(|span| span["duration_ns"].as_u64().unwrap()).max().unwrap_or(0);
+    assert!(longest_ns <= 2 * jvm.number("LONGEST") as u64, "{longest_ns} ns, and {}", jvm.stdout);
 }
 
 #[test]

@@ -31,6 +31,9 @@ pub fn deliver(report: &Report, registry: &mut Registry, pipeline: &mut EventPip
             _ => {}
         }
     }
+    if family == Family::Locks {
+        jvm.unmounted_locks.set_in_gap(change == Change::GapBegins);
+    }
     if let (Family::Locks, Change::GapEnds(estimate)) = (family, &mut change)
         && let Some(window) = pipeline.windows.get(&(pid, family))
     {

@@ -15,6 +15,8 @@ struct Wait {
     epoch: Option<Epoch>,
     /// The first pass found it, so it began before the attach.
     is_from_attach: bool,
+    /// The lock probes have been detached at some time since it was seen.
+    has_gap: bool,
 }
 
 impl Wait {
@@ -28,12 +30,18 @@ impl Wait {
         (now.kind, &now.class, &now.stack) == (then.kind, &then.class, &then.stack)
             && (self.frames_hash == last.frames_hash || self.epoch != last.epoch)
     }
+
+    /// A park leaves a new node in the frames. A wait for a monitor leaves nothing, so only a probe tells it from the next.
+    fn surely_continues(&self, last: &Self) -> bool {
+        self.frames_hash == last.frames_hash && !(last.has_gap && self.observed.kind == WaitKind::Lock)
+    }
 }
 
 /// The waits are by Java id.
 #[derive(Default)]
 pub struct UnmountedLockWaits {
     has_made_a_pass: bool,
+    is_in_gap: bool,
     last_pass: FxHashMap<i64, Wait>,
     this_pass: FxHashMap<i64, Wait>,
     ended: Vec<(i64, Wait)>,
@@ -52,11 +60,17 @@ impl UnmountedLockWaits {
             return;
         }
         let ThreadDump { frames_hash, epoch, .. } = *thread;
-        let mut wait = Wait { observed, frames_hash, epoch, is_from_attach: !self.has_made_a_pass };
+        let mut wait = Wait {
+            observed,
+            frames_hash,
+            epoch,
+            is_from_attach: !self.has_made_a_pass,
+            has_gap: self.is_in_gap,
+        };
         match self.last_pass.remove(&thread.java_id) {
             Some(last) if wait.may_continue(&last) => {
                 // In doubt the count starts again, so that several waits never pass for one long one.
-                if frames_hash == last.frames_hash {
+                if wait.surely_continues(&last) {
                     wait.observed.elapsed_ns = time.running_ns.saturating_sub(last.since_ns());
                 }
                 wait.is_from_attach = last.is_from_attach;
@@ -65,6 +79,14 @@ impl UnmountedLockWaits {
         }
         if wait.is_from_attach || follows_new {
             self.this_pass.insert(thread.java_id, wait);
+        }
+    }
+
+    /// The overhead budget has detached the lock probes, or attached them again.
+    pub fn set_in_gap(&mut self, is_in_gap: bool) {
+        self.is_in_gap = is_in_gap;
+        for wait in self.last_pass.values_mut().chain(self.this_pass.values_mut()) {
+            wait.has_gap |= is_in_gap;
         }
     }
 
