@@ -84,8 +84,7 @@ fn columns(profile: &Profile, measure: Measure) -> Vec<Box<dyn Iterator<Item = u
         })
     };
     let float = |number: u64| (number as f32).to_bits();
-    // Allocations have bytes and no elapsed time.
-    let amount = if measure == Measure::Alloc { measure } else { Measure::Elapsed };
+    let amount = if measure.is_time() { Measure::Elapsed } else { measure };
     let lengths = if needs_lengths(profile) { &samples[..] } else { &[] }.iter();
     vec![
         Box::new(frames.iter().map(|frame| frame.function)),
@@ -158,7 +157,7 @@ fn facts(profile: &Profile, request: &Request) -> serde_json::Result<Facts> {
         "isSampled": profile.source == Source::Samples,
         "hasLengths": needs_lengths(profile),
         "measure": request.measure.name(),
-        "unit": request.measure.unit(),
+        "unit": request.measure.unit().label(),
         "hasCpu": profile.has_cpu(),
         "hasElapsed": profile.has_elapsed(),
         "jvms": Vec::from_iter(profile.jvms.iter().map(describe_jvm)),

@@ -67,7 +67,7 @@ impl Interval {
             count: if self.contains(over.start_ns) { cost.count } else { 0 },
             elapsed_ns: self.share(cost.elapsed_ns, over),
             cpu_ns: self.share(cost.cpu_ns, over),
-            bytes: self.share(cost.bytes, over),
+            amount: self.share(cost.amount, over),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The sink behind `report` and `profile`. It collects a profile, says what that lacks, and writes the chosen output.
 
 use anyhow::{Result, ensure};
+use observer_events::event::sample::SampleType;
 use observer_events::event::{Event, Flow, Pid, Sink, Time, Update};
 use observer_events::notice;
 use observer_events::probe::Alias;
@@ -25,7 +26,8 @@ pub struct Report {
 }
 
 enum Consumer {
-    Profile(Box<Collector>),
+    /// The first has the report's measure, and the rest have the run's others.
+    Profiles(Vec<Collector>),
     Trace(Box<EventTrace>),
 }
 
@@ -45,7 +47,22 @@ impl Report {
             (Output::Perfetto, Input::Calls(_) | Input::Events(_)) => {
                 Consumer::Trace(Box::new(EventTrace::new(aliases, request.bounds)))
             }
-            (_, input) => Consumer::Profile(Box::new(Collector::new(input, aliases, needs, request.bounds))),
+            (_, Input::Samples(types)) => {
+                let (main, all) =
+                    (request.measure.sample_type(), [None].into_iter().chain(types.iter().map(Some)));
+                let others = all.filter(|other| *other != main && output.has_every_measure());
+                let collector = |sample_type: Option<SampleType>| {
+                    let needs = Needs { timeline: needs.timeline && sample_type == main, ..needs };
+                    Collector::new(
+                        sample_type.map_or(Input::Samples(types), Input::Values),
+                        aliases,
+                        needs,
+                        request.bounds,
+                    )
+                };
+                Consumer::Profiles([main].into_iter().chain(others).map(collector).collect())
+            }
+            (_, input) => Consumer::Profiles(vec![Collector::new(input, aliases, needs, request.bounds)]),
         };
         Self { request, consumer, began_unix_ns: 0, pids: Vec::new() }
     }
@@ -93,7 +110,9 @@ impl Sink for Report {
     fn event(&mut self, event: &Event<'_>, out: &mut Vec<u8>) -> Flow {
         match (self.selects(event.thread.pid), &mut self.consumer) {
             (false, _) => {}
-            (true, Consumer::Profile(collector)) => collector.event(event),
+            (true, Consumer::Profiles(collectors)) => {
+                collectors.iter_mut().for_each(|each| each.event(event))
+            }
             (true, Consumer::Trace(trace)) => {
                 trace.event(event);
                 // Nothing is written until the selection has an event, so that a report that fails leaves its file as it was.
@@ -117,7 +136,9 @@ impl Sink for Report {
         }
         match (pid_of(update).is_none_or(|pid| self.selects(pid)), &mut self.consumer) {
             (false, _) => {}
-            (true, Consumer::Profile(collector)) => collector.update(update),
+            (true, Consumer::Profiles(collectors)) => {
+                collectors.iter_mut().for_each(|each| each.update(update))
+            }
             (true, Consumer::Trace(trace)) => trace.update(update),
         }
         Flow::Continue
@@ -126,7 +147,11 @@ impl Sink for Report {
     fn end(&mut self, now: Time, out: &mut Vec<u8>) -> Result<()> {
         self.check_selection(now)?;
         match &mut self.consumer {
-            Consumer::Profile(collector) => write(collector.finish(now), &self.request, out),
+            Consumer::Profiles(collectors) => {
+                let mut others = Vec::from_iter(collectors.iter_mut().map(|each| each.finish(now)));
+                let main = others.remove(0);
+                write(Profile { others, ..main }, &self.request, out)
+            }
             Consumer::Trace(trace) => {
                 trace.writer.reach(now.unix_ns);
                 out.append(&mut trace.writer.bytes);
@@ -156,7 +181,7 @@ fn pid_of(update: Update<'_>) -> Option<Pid> {
 
 fn write(mut profile: Profile, request: &Request, out: &mut Vec<u8>) -> Result<()> {
     // The run has failed, and says why.
-    if profile.source == Source::Samples && profile.jvms.is_empty() {
+    if profile.is_sampled && profile.jvms.is_empty() {
         return Ok(());
     }
     let limit = match (request.output.shows_stacks(), request.max_nodes, profile.source) {
@@ -167,7 +192,7 @@ fn write(mut profile: Profile, request: &Request, out: &mut Vec<u8>) -> Result<(
     };
     let pruned_stacks = profile.prune(limit, request.measure);
     warn_of_gaps(&profile, request, pruned_stacks);
-    if profile.source != Source::Samples
+    if !profile.is_sampled
         && !profile.shed.is_empty()
         && !request.json
         && matches!(request.output, Output::View(_))
@@ -191,7 +216,7 @@ fn write(mut profile: Profile, request: &Request, out: &mut Vec<u8>) -> Result<(
 
 /// Only a tree of calls shows flags, so the other outputs need these said. A sampled profile has findings instead.
 fn warn_of_gaps(profile: &Profile, request: &Request, pruned_stacks: usize) {
-    let (calls, is_traced) = (&profile.calls, profile.source != Source::Samples);
+    let (calls, is_traced) = (&profile.calls, !profile.is_sampled);
     let flags = calls.flags.relevant(profile.has_cpu());
     let warn = |applies: bool, message: &str| {
         if applies {

@@ -74,6 +74,11 @@ impl Request {
 }
 
 impl Output {
+    /// Whether it tells of all that a profile has measured, and not only of `--by`.
+    pub fn has_every_measure(self) -> bool {
+        matches!(self, Self::View(View::Overview) | Self::Page)
+    }
+
     /// Whether it is made of merged stacks, which `--max-nodes` limits.
     pub fn shows_stacks(self) -> bool {
         matches!(self, Self::View(View::Tree) | Self::Page | Self::Folded | Self::Pprof)

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use observer_events::event::jvm::JvmInfo;
-use observer_events::event::sample::{Frame, FunctionKind, Sample, ThreadRole};
+use observer_events::event::sample::{Frame, FunctionKind, Sample, SampleTypes, ThreadRole};
 use observer_events::event::stack::StackEnd;
 use observer_events::event::{Sink, Start, Time, Update};
 use observer_events::notice;
@@ -70,7 +70,7 @@ fn of_samples(request: Request, samples: &[Sampled], length_ns: u64) -> String {
     let mut plan = Plan::of_aliases(aliases, Requirement::Default, 0).unwrap();
     plan.sampling.wall = true;
     notice::take_messages();
-    let sink = Box::new(Report::new(request, Input::Samples, &aliases));
+    let sink = Box::new(Report::new(request, Input::Samples(SampleTypes::NONE), &aliases));
     let mut pipeline = EventPipeline::new(&mut plan, catalog(), Filter::default(), sink);
     pipeline.update(Update::JvmBegan(&JvmInfo::example(100, "Main")));
     pipeline.begin(Start { time: began, ..Start::default() });
@@ -90,6 +90,7 @@ fn of_samples(request: Request, samples: &[Sampled], length_ns: u64) -> String {
             role: ThreadRole::Java,
             weight_ns: *weight_ns,
             is_blocked: *is_blocked,
+            value: None,
             frames,
             end: StackEnd::Complete,
         };

@@ -12,6 +12,7 @@ pub mod jvm;
 mod memo;
 mod open_calls;
 pub mod sample;
+mod sample_value;
 mod sink;
 pub mod stack;
 mod text;

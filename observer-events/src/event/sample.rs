@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::idle::is_idle;
 pub use super::memo::{Memo, MemoKey, MemoSlot};
+pub use super::sample_value::{SampleType, SampleTypes, SampleValue};
 use super::stack::{FrameKind, JavaFrame, Stack, StackElement, StackEnd};
 use super::wait::WaitKind;
 
@@ -30,6 +31,8 @@ pub enum FunctionKind {
     Unknown,
     /// A report puts this root under the stacks of threads that wait for work.
     Idle,
+    /// A report ends a stack with the class of its object, its lock or its exception.
+    Class,
 }
 
 impl FunctionKind {
@@ -38,8 +41,19 @@ impl FunctionKind {
     }
 
     pub fn name(self) -> &'static str {
-        ["java", "hidden", "native", "system", "vm", "stub", "interpreter", "kernel", "unknown", "idle"]
-            [self as usize]
+        [
+            "java",
+            "hidden",
+            "native",
+            "system",
+            "vm",
+            "stub",
+            "interpreter",
+            "kernel",
+            "unknown",
+            "idle",
+            "class",
+        ][self as usize]
     }
 }
 
@@ -158,9 +172,16 @@ pub struct Sample {
     /// Innermost first.
     pub frames: Vec<Rc<Frame>>,
     pub end: StackEnd,
+    /// A sample that has this stands for no time of its thread's.
+    pub value: Option<SampleValue>,
 }
 
 impl Sample {
+    /// Makes a sample of a thread on a CPU, which has no weight yet.
+    pub fn new(role: ThreadRole, frames: Vec<Rc<Frame>>, end: StackEnd) -> Self {
+        Self { role, weight_ns: 0, is_blocked: false, wait: None, frames, end, value: None }
+    }
+
     /// Whether the thread was waiting for work.
     pub fn is_idle(&self) -> bool {
         let names =

@@ -21,6 +21,8 @@ pub enum Meaning {
     ClassLoad,
     ClassUnload,
     ThreadStart,
+    AllocationSample,
+    Exception,
     /// The alias has no such tag, and only traces and scripts use its events.
     #[default]
     Other,
@@ -60,6 +62,8 @@ impl Meaning {
             ("class_load", "") => Some(Self::ClassLoad),
             ("class_unload", "") => Some(Self::ClassUnload),
             ("thread_start", "") => Some(Self::ThreadStart),
+            ("allocation_sample", "") => Some(Self::AllocationSample),
+            ("exception", "") => Some(Self::Exception),
             _ => None,
         }
     }

@@ -4,6 +4,7 @@
 
 use super::{Alias, Catalog, Mark, Read, Scope};
 use crate::event::ProbeId;
+use crate::event::sample::{Sample, SampleTypes};
 use crate::event::stack::Stack;
 
 /// What happens if a probe cannot fire.
@@ -58,15 +59,25 @@ pub struct Sampling {
     /// Blocked threads are sampled too.
     pub wall: bool,
     pub depth: u16,
+    /// The samples of other things than time, which come through the same probe.
+    pub types: SampleTypes,
 }
 
 impl Default for Sampling {
     fn default() -> Self {
-        Self { hertz: 99, wall: false, depth: 512 }
+        Self { hertz: 99, wall: false, depth: 512, types: SampleTypes::NONE }
     }
 }
 
 impl Sampling {
+    /// Whether a sink with these settings gets the sample.
+    pub fn wants(self, sample: &Sample) -> bool {
+        sample
+            .value
+            .as_ref()
+            .map_or(self.wall || !sample.is_blocked, |value| self.types.contains(value.sample_type))
+    }
+
     pub fn period_ns(self) -> u64 {
         1_000_000_000 / u64::from(self.hertz)
     }
@@ -170,7 +181,8 @@ impl Plan {
     pub(crate) fn merge(&mut self, other: &Self) -> Option<Vec<(ProbeId, Vec<usize>)>> {
         if other.timer().is_some() {
             let wall = other.sampling.wall || self.timer().is_some() && self.sampling.wall;
-            self.sampling = Sampling { wall, ..other.sampling };
+            let types = self.sampling.types.iter().chain(other.sampling.types.iter()).collect();
+            self.sampling = Sampling { wall, types, ..other.sampling };
         }
         self.timing = self.timing.max(other.timing);
         self.needs_cpu |= other.needs_cpu;

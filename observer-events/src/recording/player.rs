@@ -15,6 +15,7 @@ use super::tables::ReadTables;
 use crate::event::captured::Captured;
 use crate::event::coverage::Coverage;
 use crate::event::jvm::JvmInfo;
+use crate::event::sample::SampleValue;
 use crate::event::wait::{OffCpu, PolledWaits, UnendedWait, Wakeup};
 use crate::event::{Flow, Method, Origin, Pid, Rewriting, Thread, Tid, Time, Unhooking, Update, Value};
 use crate::stream::{EventPipeline, Gap, ProbeHit, Role, Spans, ThreadState};
@@ -312,6 +313,11 @@ impl Player {
             Record::SampleWait { kind, detail } => {
                 self.samples.pending.as_mut().ok_or(Malformed)?.wait =
                     Some((kind, self.tables.optional_text(detail)?))
+            }
+            Record::SampleValue { sample_type, amount, class, age_ns, is_estimate } => {
+                let class = self.tables.optional_text(class)?;
+                self.samples.pending.as_mut().ok_or(Malformed)?.value =
+                    Some(SampleValue { sample_type, amount, class, age_ns, is_estimate })
             }
             Record::Deadlock { pid, time, deadlock } => {
                 if self.advance_to(Time::from(time).unix_ns) == Flow::Continue {

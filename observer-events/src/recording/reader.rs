@@ -13,6 +13,7 @@ use super::encoding::{kind, take_record};
 use super::records::{Opening, Record, Selection};
 use super::scanner::Scanner;
 use crate::event::Time;
+use crate::event::sample::SampleTypes;
 
 const OTHER_FORMATS: [(&[u8], &str); 10] = [
     (b"FLR\0", "a Java Flight Recorder file"),
@@ -103,6 +104,10 @@ impl Recording {
 
     pub fn selection(&self) -> &Selection {
         &self.first.opening.run.selection
+    }
+
+    pub fn sample_types(&self) -> SampleTypes {
+        self.first.opening.run.sample_types()
     }
 
     /// The time of the oldest part that it still has.

@@ -17,6 +17,7 @@ use super::tables::WriteTables;
 use super::writer::ChunkWriter;
 use crate::event::coverage::Coverage;
 use crate::event::jvm::JvmInfo;
+use crate::event::sample::{SampleTypes, SampleValue};
 use crate::event::wait::{OffCpu, PolledWaits, UnendedWait, Wakeup};
 use crate::event::{
     ByThread, Event, Flow, Loss, Method, OpenCalls, Origin, Pid, Rewriting, Sink, Start, Thread,
@@ -283,6 +284,11 @@ impl Recorder {
         self
     }
 
+    pub fn with_sample_types(mut self, types: SampleTypes) -> Self {
+        self.opening.run.probes.extend(types.iter().map(Probe::of_sample_type));
+        self
+    }
+
     fn put(&mut self, record: Record) {
         put_record(&mut self.chunk.bytes, &record);
     }
@@ -492,6 +498,15 @@ impl Sink for Recorder {
                     if let Some((kind, detail)) = &sample.wait {
                         let detail = chunk.optional_text(detail);
                         put_record(&mut chunk.bytes, &Record::SampleWait { kind: *kind, detail });
+                    }
+                    if let Some(SampleValue { sample_type, amount, ref class, age_ns, is_estimate }) =
+                        sample.value
+                    {
+                        let class = chunk.optional_text(class);
+                        put_record(
+                            &mut chunk.bytes,
+                            &Record::SampleValue { sample_type, amount, class, age_ns, is_estimate },
+                        );
                     }
                 }
                 state.put_other(

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::coverage::{Change, Family};
 use crate::event::jvm::{Container, JvmInfo, without_secrets};
-use crate::event::sample::{Code, Function, Listing, ThreadRole};
+use crate::event::sample::{Code, Function, Listing, SampleType, SampleTypes, ThreadRole};
 use crate::event::wait::{Deadlock, WaitKind};
 use crate::event::{Pid, Time};
 
@@ -90,6 +90,14 @@ pub enum Record {
     },
     /// The values of the current thread's next entry or return, as the agent encodes them.
     Captured(Box<[u8]>),
+    /// What the sample just before stands for, in place of time.
+    SampleValue {
+        sample_type: SampleType,
+        amount: u64,
+        class: Option<u32>,
+        age_ns: u64,
+        is_estimate: bool,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -102,7 +110,7 @@ pub struct Wait {
 }
 
 impl Record {
-    pub const KINDS: u32 = 22;
+    pub const KINDS: u32 = 23;
 }
 
 /// Unix time, then running time.
@@ -171,6 +179,28 @@ pub struct Probe {
     pub stack_depth: u16,
     /// The probe could not fire in any of the JVMs.
     pub silent: bool,
+}
+
+impl Probe {
+    /// An entry that no event refers to. It says that a profile has samples of this type, or would if there were any.
+    pub fn of_sample_type(sample_type: SampleType) -> Self {
+        Self {
+            name: format!("profile.{}", sample_type.name()),
+            fields: Vec::new(),
+            stack_depth: 0,
+            silent: true,
+        }
+    }
+}
+
+impl Run {
+    pub fn sample_types(&self) -> SampleTypes {
+        let is_listed = |wanted: &SampleType| {
+            let wanted = Probe::of_sample_type(*wanted).name;
+            self.probes.iter().any(|probe| probe.name == wanted)
+        };
+        SampleType::ALL.into_iter().filter(is_listed).collect()
+    }
 }
 
 /// The events written up to a time, in all and by pid.

@@ -62,7 +62,13 @@ pub fn replay(
     let patterns = run.selection.patterns.iter().map(|(option, pattern)| format!(" {option} '{pattern}'"));
     let (groups, patterns) = (routes::groups(run, catalog).join(","), String::from_iter(patterns));
     let is_profile = run.probes.iter().any(|probe| probe.name == catalog.profile.name);
-    let origin = if is_profile { "a profile".into() } else { format!("recorded with --events {groups}") };
+    let mut options = Vec::from_iter(run.sample_types().iter().map(|each| format!(" {}", each.option())));
+    options.dedup();
+    let origin = if is_profile {
+        format!("a profile{}", options.concat())
+    } else {
+        format!("recorded with --events {groups}")
+    };
     notice::say(format_args!("replaying {name}, {origin}{patterns}"));
     if run.selection.has_values() {
         notice::say(format_args!("{name} {}", super::HOLDS_VALUES));

@@ -171,7 +171,7 @@ impl Reader {
                         (frames.collect::<Decoded<_>>()?, ends.into_iter().nth(end.into()).ok_or(Malformed)?)
                     }
                 };
-                self.pending = Some(Sample { role, weight_ns, is_blocked, wait: None, frames, end });
+                self.pending = Some(Sample { weight_ns, is_blocked, ..Sample::new(role, frames, end) });
             }
             _ if self.is_incomplete => {}
             _ if self.declared() >= MAX_DECLARED as usize => return Err(Malformed),

@@ -15,7 +15,7 @@ use crate::event::wait::{UnendedWait, WaitKind};
 use crate::event::{
     Event, Flow, Loss, OnTick, Origin, Pid, ProbeId, Sink, Start, Thread, Time, Update, Value,
 };
-use crate::probe::{Activity, Catalog, Mark, Meaning, Plan, Timing};
+use crate::probe::{Activity, Catalog, Mark, Meaning, Plan, Sampling, Timing};
 
 /// A sink, and the plan that it was written against.
 pub struct Consumer {
@@ -73,7 +73,7 @@ struct Branch {
     /// A buffer for an event's values, in the sink's order.
     values: Vec<Value>,
     timing: Timing,
-    wants_blocked_samples: bool,
+    sampling: Sampling,
     has_method_entries: bool,
     /// Without returns the stream keeps no shadow stack, and every depth is 0.
     has_method_returns: bool,
@@ -139,7 +139,7 @@ impl Branch {
             routes,
             values: Vec::new(),
             timing: plan.timing,
-            wants_blocked_samples: plan.sampling.wall,
+            sampling: plan.sampling,
             has_method_entries: has(Meaning::MethodEntry),
             has_method_returns: has(Meaning::MethodReturn),
             families: plan.iter().filter_map(|(_, probe)| catalog.on_mark(&probe.mark)?.family).collect(),
@@ -157,7 +157,7 @@ impl Branch {
         let Some(Some(route)) = self.routes.get(event.probe.index()) else { return };
         if self.flow == Flow::Stop
             || route.needs_thread_check && !threads.shows(event.thread.name())
-            || event.sample.is_some_and(|sample| sample.is_blocked && !self.wants_blocked_samples)
+            || event.sample.is_some_and(|sample| !self.sampling.wants(sample))
         {
             return;
         }

@@ -25,14 +25,14 @@ pub use self::summary::{Outcome, Summary};
 use self::window::Window;
 use crate::event::captured::Captured;
 use crate::event::coverage::{Change, Coverage, Family};
-use crate::event::sample::Sample;
+use crate::event::sample::{Sample, SampleType};
 use crate::event::stack::Stack;
 use crate::event::wait::{OffCpu, PolledWaits, UnendedWait, WaitKind, Wakeup};
 use crate::event::{
     Event, Flow, Loss, Method, Origin, Pid, ProbeId, Sink, Start, Thread, ThreadCounters, Time, Unhooking,
     Update, Value,
 };
-use crate::probe::{Catalog, Plan, Timing};
+use crate::probe::{Catalog, Plan, Sampling, Timing};
 
 /// Where and when a probe fired.
 #[derive(Clone, Copy)]
@@ -123,6 +123,7 @@ pub struct EventPipeline {
     values: Vec<Value>,
     builds_values: bool,
     timing: Timing,
+    sampling: Sampling,
     /// The sink learns how long virtual threads wait unmounted, although no probe says so.
     pub measures_unmounted: bool,
     /// The latest window of each probe family that the overhead budget limits.
@@ -153,6 +154,7 @@ impl EventPipeline {
             has_stack_pointers: true,
             builds_values: sink.reads_method_values(),
             timing: plan.timing,
+            sampling: plan.sampling,
             measures_unmounted: plan.wants_unmounted_waits || plan.timing == Timing::WithCpu,
             sink,
             out: Vec::new(),
@@ -264,11 +266,13 @@ impl EventPipeline {
     pub fn sample(&mut self, state: &mut ThreadState, hit: ProbeHit, sample: Sample) -> Option<Sample> {
         let names =
             sample.frames.iter().map(|frame| &frame.function.names).filter(|names| names.kind.is_java());
-        let (depth, wants_blocked) = self
-            .rules
-            .get(hit.probe.index())
-            .map_or((0, false), |rule| (rule.stack_depth, rule.wants_blocked));
-        if sample.is_blocked && !wants_blocked
+        let depth = self.rules.get(hit.probe.index()).map_or(0, |rule| rule.stack_depth);
+        let lock = sample
+            .value
+            .as_ref()
+            .filter(|value| matches!(value.sample_type, SampleType::Lock | SampleType::Holder));
+        if !self.sampling.wants(&sample)
+            || lock.and_then(|lock| lock.class.as_ref()).is_some_and(|class| !self.filter.shows_lock(class))
             || !self.filter.shows_stack(names.map(|names| (&*names.owner, &*names.name)))
         {
             return Some(sample);

@@ -23,8 +23,6 @@ pub struct Rule {
     pub on_any_thread: bool,
     pub reads: usize,
     pub stack_depth: u16,
-    /// Whether samples of blocked threads are delivered.
-    pub wants_blocked: bool,
     /// For a method probe, the position of each of [`METHOD_FIELDS`].
     pub method_fields: [usize; 4],
     pub class: Option<usize>,
@@ -68,7 +66,6 @@ pub fn for_plan(plan: &mut Plan, catalog: &Catalog, filter: &Filter) -> Vec<Rule
             lock_class: field(filter.selects_locks() && scope == Scope::Lock, "class"),
             reads: plan[id].reads.len(),
             stack_depth: plan[id].stack_depth,
-            wants_blocked: plan.sampling.wall,
             span,
             family: alias.and_then(|alias| alias.family),
         });

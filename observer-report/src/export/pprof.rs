@@ -8,7 +8,7 @@ use observer_events::event::escape_controls;
 use prost::Message;
 
 use crate::calltree::signed_name;
-use crate::cost::{Cost, Measure};
+use crate::cost::{Cost, Measure, Unit};
 use crate::model::names::dotted;
 use crate::model::{Projection, Source};
 
@@ -90,14 +90,14 @@ type SampleType = (&'static str, &'static str, fn(Cost) -> u64);
 
 /// pprof shows the last type first.
 fn sample_types(projection: &Projection<'_>, measure: Measure) -> Vec<SampleType> {
-    let (profile, is_alloc) = (projection.profile, measure == Measure::Alloc);
+    let (profile, is_alloc) = (projection.profile, measure.unit() != Unit::Nanoseconds);
     let elapsed = if measure == Measure::Lock { "lock" } else { "elapsed" };
     let all: [(bool, SampleType); 5] = [
         (profile.source == Source::Calls, ("calls", "count", |cost| cost.count)),
         (profile.source == Source::Events, ("events", "count", |cost| cost.count)),
         (profile.has_cpu(), ("cpu", "nanoseconds", |cost| cost.cpu_ns)),
         (profile.has_elapsed() && !is_alloc, (elapsed, "nanoseconds", |cost| cost.elapsed_ns)),
-        (is_alloc, ("alloc", "bytes", |cost| cost.bytes)),
+        (is_alloc, ("alloc", "bytes", |cost| cost.amount)),
     ];
     all.into_iter().filter_map(|(is_measured, sample_type)| is_measured.then_some(sample_type)).collect()
 }

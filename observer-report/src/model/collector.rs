@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use observer_events::event::coverage::Change;
-use observer_events::event::sample::ThreadRole;
+use observer_events::event::sample::{SampleType, SampleTypes, ThreadRole};
 use observer_events::event::wait::{UnendedWait, WaitKind};
 use observer_events::event::{Event, Method, Origin, Thread, Tid, Time, Update};
 use observer_events::probe::{Alias, Meaning};
@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::estimates::Windows;
 use super::from_events::WeightedEvents;
 use super::from_samples::{self, LastSamples};
+use super::from_values::ValueSamples;
 use super::names;
 use super::profile::{Profile, Source};
 use super::samples::Sample;
@@ -31,7 +32,10 @@ const LOSS_DELAY_NS: u64 = 1_000_000_000;
 
 /// What a profile is to be made of.
 pub enum Input {
-    Samples,
+    /// The timer's samples. A report also collects those of the given types.
+    Samples(SampleTypes),
+    /// The samples of this type.
+    Values(SampleType),
     Calls(calltree::Probes),
     Events(Measure),
 }
@@ -51,6 +55,7 @@ pub struct Needs {
 
 enum SourceState {
     Samples(LastSamples),
+    Values(ValueSamples),
     Calls(Box<Builder>),
     Events(WeightedEvents),
 }
@@ -83,8 +88,17 @@ fn role_of(alias: &Alias) -> Option<ThreadRole> {
 impl Collector {
     /// `aliases` are in the order of their probe ids, and each has its fields as its values.
     pub fn new(input: Input, aliases: &[&Alias], needs: Needs, bounds: Bounds) -> Self {
+        let is_sampled = matches!(input, Input::Samples(_) | Input::Values(_));
+        let measure = match input {
+            Input::Values(sample_type) => sample_type.into(),
+            Input::Events(measure) => measure,
+            Input::Samples(_) | Input::Calls(_) => Measure::Elapsed,
+        };
         let (source, source_state) = match input {
-            Input::Samples => (Source::Samples, SourceState::Samples(LastSamples::default())),
+            Input::Samples(_) => (Source::Samples, SourceState::Samples(LastSamples::default())),
+            Input::Values(sample_type) => {
+                (Source::Events, SourceState::Values(ValueSamples::new(sample_type)))
+            }
             Input::Events(measure) => {
                 (Source::Events, SourceState::Events(WeightedEvents::new(aliases, measure)))
             }
@@ -96,7 +110,7 @@ impl Collector {
             }
         };
         let mut profile =
-            Profile { source, threads: Threads::new(source == Source::Samples), ..Profile::default() };
+            Profile { source, is_sampled, measure, threads: Threads::new(is_sampled), ..Profile::default() };
         profile.event_counts = aliases.iter().map(|alias| (alias.name.clone(), 0)).collect();
         profile.calls.merged = needs.merged_calls.filter(|_| source == Source::Calls).map(Aggregate::new);
         profile.samples.slice_ns = if needs.timeline || source == Source::Samples { 0 } else { u64::MAX };
@@ -115,8 +129,7 @@ impl Collector {
     #[inline]
     pub fn event(&mut self, event: &Event<'_>) {
         let profile = &mut self.listener.profile;
-        let is_counted =
-            profile.source != Source::Samples && !matches!(event.origin, Origin::Unwound | Origin::Unmatched);
+        let is_counted = !profile.is_sampled && !matches!(event.origin, Origin::Unwound | Origin::Unmatched);
         if is_counted && profile.range.contains(event.time.unix_ns) {
             profile.event_counts[event.probe.index()].1 += 1;
             profile.threads.row(event.thread, self.roles[event.probe.index()]).1.events += 1;
@@ -125,10 +138,13 @@ impl Collector {
             self.follow_span(event);
         }
         match (&mut self.source_state, event.sample) {
-            (SourceState::Samples(last), Some(sample)) => {
+            (SourceState::Samples(last), Some(sample)) if sample.value.is_none() => {
                 from_samples::add(&mut self.listener.profile, last, event.time, event.thread, sample)
             }
-            (SourceState::Samples(_), None) => {}
+            (SourceState::Values(values), Some(sample)) => {
+                values.add(event.time, event.thread, sample, &mut self.listener.profile)
+            }
+            (SourceState::Samples(_) | SourceState::Values(_), _) => {}
             (SourceState::Calls(builder), _) => builder.event(event, &mut self.listener),
             (SourceState::Events(events), _) => events.event(event, &mut self.listener.profile),
         }
@@ -211,7 +227,7 @@ impl Collector {
                 if profile.range.overlap(Interval::ending(loss.time.unix_ns, LOSS_DELAY_NS)).is_some() =>
             {
                 profile.lost = profile.lost.saturating_add(loss.count);
-                if let Some(thread) = loss.thread.filter(|_| profile.source != Source::Samples) {
+                if let Some(thread) = loss.thread.filter(|_| !profile.is_sampled) {
                     let row = profile.threads.row(thread, None).1;
                     row.lost = row.lost.saturating_add(loss.count);
                 }
@@ -221,6 +237,9 @@ impl Collector {
                     profile.shed.insert(coverage.family.name());
                 }
                 self.windows.follow(coverage, profile.range, &mut profile.spans);
+                if let SourceState::Values(values) = &mut self.source_state {
+                    values.follow(coverage, profile);
+                }
             }
             Update::Unhooking(unhooking) if unhooking.time.unix_ns < profile.range.end_ns => {
                 profile.calls.unhooked.add(unhooking.method)
@@ -256,7 +275,7 @@ impl Collector {
                 builder.end(now, &mut self.listener);
                 self.listener.finish_calls();
             }
-            SourceState::Events(_) => {}
+            SourceState::Events(_) | SourceState::Values(_) => {}
         }
         let mut profile = std::mem::take(&mut self.listener.profile);
         // A slice may reach beyond the time range, although what it holds does not.

@@ -90,7 +90,7 @@ impl WeightedEvents {
         match (*weight, event.duration_ns) {
             (Weight::Bytes(position), _) => {
                 let Some(Value::Int(bytes)) = event.values.get(position) else { return };
-                let cost = Cost { count: 1, bytes: u64::try_from(*bytes).unwrap_or(0), ..Cost::default() };
+                let cost = self.measure.cost(u64::try_from(*bytes).unwrap_or(0));
                 self.add(
                     event.thread,
                     Interval::starting(event.time.unix_ns, 0),
@@ -170,7 +170,7 @@ impl WeightedEvents {
                 StackElement::Unknown { reason, .. } => symbols.placeholder(&format!("<{reason}>")),
             });
         }
-        frames.extend(class.map(|class| symbols.placeholder(&java_type(&generated::stable(&class)))));
+        frames.extend(class.map(|class| symbols.class(&java_type(&generated::stable(&class)))));
         samples.add(Sample {
             stack: stacks.add(frames),
             thread: threads.row(thread, Some(ThreadRole::Java)).0,

@@ -86,7 +86,7 @@ pub fn add(
             count: 1,
             elapsed_ns: weight_ns,
             cpu_ns: if is_blocked { 0 } else { weight_ns },
-            bytes: 0,
+            amount: 0,
         },
         stack,
         thread: threads.row(thread, Some(role)).0,

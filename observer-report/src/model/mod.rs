@@ -5,6 +5,7 @@ mod collector;
 mod estimates;
 mod from_events;
 mod from_samples;
+mod from_values;
 pub mod generated;
 pub mod names;
 mod profile;

@@ -25,13 +25,21 @@ pub enum Source {
     Samples,
     /// They are the open calls between method events.
     Calls,
-    /// Allocations or waits were recorded with them.
+    /// They belong to allocations, waits or exceptions.
     Events,
 }
 
 #[derive(Default)]
 pub struct Profile {
     pub source: Source,
+    /// `jvmscope profile` took it, so its frames have their lines and their code.
+    pub is_sampled: bool,
+    /// What the costs are of, where the source is events.
+    pub measure: Measure,
+    /// Some costs make up for what the overhead budget's gaps hid.
+    pub is_estimate: bool,
+    /// The profiles of the run's other measures, with totals but perhaps no timeline.
+    pub others: Vec<Profile>,
     pub start: Start,
     pub end_unix_ns: u64,
     /// All else has been clipped to this range.
@@ -65,6 +73,11 @@ impl Profile {
             self.start.time.unix_ns.max(self.range.start_ns),
             self.end_unix_ns.min(self.range.end_ns),
         )
+    }
+
+    /// This profile, and then those of the run's other measures.
+    pub fn with_others(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(&self.others)
     }
 
     /// Views show times as offsets from the start of the run, whatever the range.

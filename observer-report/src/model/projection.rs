@@ -81,6 +81,7 @@ impl Visibility {
             _ if self.is_idle => (true, None),
             FunctionKind::Idle => (false, None),
             FunctionKind::Java | FunctionKind::Native => (false, None),
+            FunctionKind::Class => (false, None),
             FunctionKind::Hidden => (true, None),
             FunctionKind::Vm => (true, Some(JVM_GROUP)),
             FunctionKind::Kernel => (true, self.group.or(Some(KERNEL_GROUP))),
@@ -127,7 +128,7 @@ impl<'a> Projection<'a> {
             let names = real.map_or(symbols.names(frame.function), |real| &symbols.real_names[real as usize]);
             let version = match (mode, frame.version) {
                 (Mode::Machine, _) if frame.kind == FrameKind::Inlined => return None,
-                (Mode::Machine, _) if !names.kind.is_java() || profile.source != Source::Samples => None,
+                (Mode::Machine, _) if !names.kind.is_java() || !profile.is_sampled => None,
                 (Mode::Machine, Some((version, _))) => {
                     Some(symbols.versions[version as usize].code.label.clone())
                 }

@@ -101,6 +101,12 @@ impl Symbols {
         self.named(FunctionName { kind: FunctionKind::Unknown, owner, name: name.into(), signature })
     }
 
+    /// Finds or adds the frame that ends a stack with the class of an object, a lock or an exception.
+    pub fn class(&mut self, name: &str) -> u32 {
+        let (owner, signature) = Default::default();
+        self.named(FunctionName { kind: FunctionKind::Class, owner, name: name.into(), signature })
+    }
+
     pub fn idle(&mut self) -> u32 {
         let (owner, signature) = Default::default();
         self.named(FunctionName { kind: FunctionKind::Idle, owner, name: "<idle>".into(), signature })

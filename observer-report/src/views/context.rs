@@ -3,7 +3,7 @@
 use observer_events::output::numeric_table;
 
 use crate::calltree;
-use crate::cost::{Cost, Measure};
+use crate::cost::{Cost, Unit};
 use crate::model::{Entry, Profile, Projection, Source, Totals};
 use crate::request::Request;
 
@@ -15,9 +15,9 @@ pub struct Context<'a> {
     pub has_elapsed: bool,
 }
 
-/// Shows nanoseconds as milliseconds, or bytes as megabytes. Samples are too coarse for more digits.
+/// Shows nanoseconds as milliseconds.
 pub fn millions(amount: u64) -> String {
-    format!("{:.1}", amount as f64 / 1e6)
+    Unit::Nanoseconds.show(amount)
 }
 
 pub fn percent(part: u64, whole: u64) -> String {
@@ -32,6 +32,10 @@ impl<'a> Context<'a> {
 
     pub fn weight(&self, cost: Cost) -> u64 {
         self.request.measure.of(cost)
+    }
+
+    pub fn show(&self, cost: Cost) -> String {
+        self.request.measure.unit().show(self.weight(cost))
     }
 
     pub fn entry(&self, entry: u32) -> &'a Entry {
@@ -50,10 +54,13 @@ impl<'a> Context<'a> {
 
     /// Each row has its costs, and then its cells under `titles`.
     pub fn table(&self, titles: &[&str], rows: impl Iterator<Item = (Totals, Vec<String>)>) -> String {
-        let costs: &[&str] = match (self.profile.source, self.request.measure) {
-            (Source::Calls, _) => &["self ms", "total ms", "self cpu", "total cpu", "count"],
-            (Source::Events, Measure::Alloc) => &["self MB", "self", "total MB", "total", "events"],
-            (Source::Events, _) => &["self ms", "self", "total ms", "total", "events"],
+        let [own, total] =
+            ["self", "total"].map(|part| format!("{part} {}", self.request.measure.unit().label()));
+        let costs: &[&str] = match self.profile.source {
+            Source::Calls => &["self ms", "total ms", "self cpu", "total cpu", "count"],
+            Source::Events => {
+                &[&own, "self", &total, "total", if self.profile.is_sampled { "samples" } else { "events" }]
+            }
             _ if self.has_elapsed => &["self ms", "self", "total ms", "total", "self cpu", "total cpu"],
             _ => &["self ms", "self", "total ms", "total"],
         };
@@ -64,7 +71,8 @@ impl<'a> Context<'a> {
     fn cells(&self, Totals { own, total }: Totals) -> Vec<String> {
         let unless_zero = |amount: u64, text: String| if amount == 0 { String::new() } else { text };
         let shares = [own, total].map(|cost| self.weight(cost)).into_iter().flat_map(|weight| {
-            [millions(weight), percent(weight, self.weight(self.total))].map(|text| unless_zero(weight, text))
+            [self.request.measure.unit().show(weight), percent(weight, self.weight(self.total))]
+                .map(|text| unless_zero(weight, text))
         });
         let (cpu_ns, count) = ([own.cpu_ns, total.cpu_ns], [total.count.to_string()]);
         match self.profile.source {

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use super::context::{Context, millions, percent};
+use super::context::{Context, percent};
 use super::json::{self, Figures, Name, Row};
 use super::subject;
 use crate::cost::Cost;
@@ -120,11 +120,7 @@ pub fn push(context: &Context<'_>, out: &mut Vec<u8>) -> Result<()> {
     for entry in &subjects {
         let whole = context.weight(context.projection.totals()[*entry as usize].total);
         let row = |(other, cost): &(u32, Cost)| {
-            vec![
-                millions(context.weight(*cost)),
-                percent(context.weight(*cost), whole),
-                context.label(*other),
-            ]
+            vec![context.show(*cost), percent(context.weight(*cost), whole), context.label(*other)]
         };
         for (relation, others) in ["callers", "callees"]
             .into_iter()
@@ -135,7 +131,10 @@ pub fn push(context: &Context<'_>, out: &mut Vec<u8>) -> Result<()> {
             _ = write!(
                 out,
                 "\n{}",
-                numeric_table(&[context.request.measure.unit(), "share", &heading], others.iter().map(row))
+                numeric_table(
+                    &[context.request.measure.unit().label(), "share", &heading],
+                    others.iter().map(row)
+                )
             );
         }
     }

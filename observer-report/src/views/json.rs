@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::context::Context;
-use crate::cost::{Cost, Measure};
+use crate::cost::{Cost, Unit};
 use crate::model::{Source, Totals};
 
 /// Escapes the control characters that JSON allows and a terminal would act on.
@@ -55,9 +55,11 @@ pub struct Figures {
     /// The inner `None` stands for a time that was not measured, and is written as `null`.
     cpu_ns: Option<Option<u64>>,
     bytes: Option<u64>,
+    exceptions: Option<u64>,
     own_elapsed_ns: Option<u64>,
     own_cpu_ns: Option<Option<u64>>,
     own_bytes: Option<u64>,
+    own_exceptions: Option<u64>,
 }
 
 #[skip_serializing_none]
@@ -89,17 +91,24 @@ impl<'a> Name<'a> {
 }
 
 impl<'a> Context<'a> {
+    /// `None` unless the report's measure has this unit.
+    pub fn amount_in(&self, unit: Unit, cost: Cost) -> Option<u64> {
+        (self.request.measure.unit() == unit).then_some(cost.amount)
+    }
+
     pub fn figures(&self, total: Cost) -> Figures {
-        let is_sampled = self.profile.source == Source::Samples;
+        let is_sampled = self.profile.is_sampled;
         Figures {
             samples: is_sampled.then_some(total.count),
             count: (!is_sampled).then_some(total.count),
             elapsed_ns: total.elapsed_ns,
             cpu_ns: Some(self.profile.has_cpu().then_some(total.cpu_ns)),
-            bytes: (self.request.measure == Measure::Alloc).then_some(total.bytes),
+            bytes: self.amount_in(Unit::Bytes, total),
+            exceptions: self.amount_in(Unit::Exceptions, total),
             own_elapsed_ns: None,
             own_cpu_ns: None,
             own_bytes: None,
+            own_exceptions: None,
         }
     }
 
@@ -109,6 +118,7 @@ impl<'a> Context<'a> {
             own_elapsed_ns: Some(own.elapsed_ns),
             own_cpu_ns: own.cpu_ns,
             own_bytes: own.bytes,
+            own_exceptions: own.exceptions,
             ..self.figures(total)
         }
     }

@@ -10,7 +10,6 @@ use serde_with::skip_serializing_none;
 use super::context::{Context, millions, percent};
 use super::json::{self, Figures};
 use crate::calltree::millis;
-use crate::cost::Measure;
 use crate::model::{Mode, Sample, Source, SpanKind, Thread, time_by_reason};
 
 /// One thread, or all that user mode shows as the JVM.
@@ -175,8 +174,7 @@ pub fn push(context: &Context<'_>, out: &mut Vec<u8>) {
         add("lost", &|thread| Some(thread.lost.to_string()));
     }
     if source == Source::Events {
-        let title = if context.request.measure == Measure::Alloc { "allocated MB" } else { "waited ms" };
-        add(title, &|thread| Some(millions(context.weight(thread.cost))));
+        add(context.request.measure.heading(), &|thread| Some(context.show(thread.cost)));
     }
     if source == Source::Calls {
         add("calls", &|thread| Some(thread.cost.count.to_string()));

@@ -12,7 +12,7 @@ use serde_with::skip_serializing_none;
 use super::context::{Context, millions};
 use super::json;
 use super::threads::{Identity, Lane, lanes};
-use crate::cost::Measure;
+use crate::cost::{Measure, Unit};
 use crate::model::{Sample, ShownStack, Source, Span, SpanKind};
 use crate::range::Interval;
 
@@ -44,6 +44,7 @@ struct SampleRow<'a> {
     time_ns: u64,
     elapsed_ns: u64,
     bytes: Option<u64>,
+    exceptions: Option<u64>,
     kind: &'a str,
     name: Option<&'a str>,
 }
@@ -73,7 +74,8 @@ fn push_json(context: &Context<'_>, lanes: &[Lane], samples: &[Vec<&Sample>], ou
     let mut sample = |sample: &&Sample| SampleRow {
         time_ns: sample.interval.start_ns,
         elapsed_ns: sample.cost.elapsed_ns,
-        bytes: (context.request.measure == Measure::Alloc).then_some(sample.cost.bytes),
+        bytes: context.amount_in(Unit::Bytes, sample.cost),
+        exceptions: context.amount_in(Unit::Exceptions, sample.cost),
         kind: sample.category.describe().0,
         name: context
             .projection
@@ -129,14 +131,16 @@ pub fn push(context: &Context<'_>, out: &mut Vec<u8>) {
         return push_json(context, &lanes, &samples, out);
     }
     let (axis, seconds) = (profile.covered(), |unix_ns| profile.offset_ns(unix_ns) as f64 / 1e9);
-    let (busy, measure) = match profile.source {
+    let (busy, measure) = match context.request.measure {
         _ if profile.has_cpu() => ("on a CPU", Measure::Cpu),
-        _ if context.request.measure == Measure::Alloc => ("allocating", Measure::Alloc),
-        Source::Events => ("waiting", Measure::Elapsed),
+        measure if measure.unit() == Unit::Bytes => ("allocating", measure),
+        measure @ Measure::Exceptions => ("throwing", measure),
+        measure @ Measure::Holder => ("holding a lock", measure),
+        _ if profile.source == Source::Events => ("waiting", Measure::Elapsed),
         _ => ("in calls", Measure::Elapsed),
     };
-    // A lane is full where its thread allocates as fast as all threads do on average.
-    let full = if measure == Measure::Alloc { context.total.bytes } else { axis.length_ns() };
+    // A lane is full where its thread allocates or throws as fast as all threads do on average.
+    let full = if measure.unit() == Unit::Nanoseconds { axis.length_ns() } else { context.total.amount };
     let threads = lanes.iter().zip(&samples).take(MOST_LANES).map(|(lane, samples)| {
         vec![
             draw(samples.iter().map(|sample| (sample.interval, measure.of(sample.cost))), axis, full),

@@ -35,7 +35,7 @@ pub struct Presentation {
     /// Folders and jars of sources, joined by colons; may be repeated [default: .]
     #[arg(long, value_name = "PATHS", value_delimiter = ':')]
     source_path: Vec<PathBuf>,
-    /// Order rows and weigh stacks by elapsed, cpu, alloc or lock [default: elapsed]
+    /// elapsed, cpu, alloc, live, nativemem, lock, holder or exceptions
     #[arg(long, value_name = "MEASURE", hide_possible_values = true)]
     pub by: Option<Measure>,
     #[command(flatten)]

@@ -65,8 +65,10 @@ pub fn prepare(args: ReportArgs, catalog: &Catalog) -> Result<Job<'_>> {
         let writer = trace.writer(file.as_deref())?.for_report();
         check_output(&request, &writer, file.as_deref())?;
         let (plan, aliases, input) = if recording.probes().any(|name| name == catalog.profile.name) {
-            let (plan, aliases) = super::profile::plan(catalog, &trace, &request)?;
-            (plan, aliases, Input::Samples)
+            let types = recording.sample_types();
+            super::profile::choose_measure(&mut request, presentation.by, types)?;
+            let (plan, aliases) = super::profile::plan(catalog, &trace, types)?;
+            (plan, aliases, Input::Samples(types))
         } else {
             plan_events(catalog, recording, &mut request, presentation.by)?
         };

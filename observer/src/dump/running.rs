@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use observer_ebpf::record::{Header, RED_ZONE_BYTES, SampleRecord, StackPiece, ThreadRecord};
 use observer_events::event::Tid;
-use observer_events::event::sample::{Sample, ThreadRole};
+use observer_events::event::sample::{Sample, SampleTypes, ThreadRole};
 use observer_events::event::stack::{JavaFrame, Stack, StackElement, StackEnd};
 use observer_events::probe::{Sampling, Timing};
 use rustc_hash::FxHashMap;
@@ -21,7 +21,8 @@ use crate::target::{Process, Task};
 use crate::unwind::{self, KotlinLines, RawSample, Unwinder};
 
 /// The rate is prime, so that it keeps in step with nothing.
-const SAMPLING: Sampling = Sampling { hertz: 997, wall: false, depth: Stack::MAX_DEPTH };
+const SAMPLING: Sampling =
+    Sampling { hertz: 997, wall: false, depth: Stack::MAX_DEPTH, types: SampleTypes::NONE };
 const RING_BYTES: u32 = 16 << 20;
 
 pub struct TopFrames {
@@ -88,6 +89,7 @@ impl TopFrames {
             role: ThreadRole::Java,
             weight_ns: 0,
             is_blocked: false,
+            value: None,
             wait: None,
             frames,
             end: StackEnd::Complete,

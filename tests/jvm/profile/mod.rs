@@ -2,7 +2,12 @@
 
 mod attached;
 mod demo;
+mod diff;
+mod exports;
+mod live;
+mod measures;
 mod names;
+mod nativemem;
 mod page;
 mod programs;
 mod ranges;

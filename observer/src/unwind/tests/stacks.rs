@@ -26,6 +26,7 @@ fn java_stack(frames: &[Rc<Frame>], end: StackEnd) -> Stack {
         role: ThreadRole::Java,
         weight_ns: 0,
         is_blocked: false,
+        value: None,
         frames: frames.to_vec(),
         end,
     };

@@ -5,14 +5,14 @@ use std::rc::Rc;
 use observer_ebpf::record::{Header, STACK_PIECE_BYTES, SampleRecord, ThreadRecord};
 use observer_events::event::sample::{Frame, Sample, ThreadRole};
 use observer_events::event::stack::StackEnd;
-use observer_events::event::wait::PolledWaits;
+use observer_events::event::wait::{PolledWaits, WaitKind};
 use observer_events::event::{ProbeId, Thread, Tid};
 use observer_events::probe::Sampling;
 use observer_events::stream::{EventPipeline, ProbeHit};
 use rustc_hash::FxHashMap;
 
+use super::java_frames::JavaFrames;
 use super::threads::SampledThreads;
-use super::unmounted::UnmountedFrames;
 use super::wall_clock::WallClock;
 use crate::capture::{Capture, body_of, read_pod};
 use crate::session::jvm::Registry;
@@ -27,7 +27,7 @@ pub struct SampleSource {
     stack_copies: FxHashMap<u16, StackCopy>,
     threads: SampledThreads,
     wall_clock: Option<WallClock>,
-    unmounted: UnmountedFrames,
+    java_frames: JavaFrames,
 }
 
 impl SampleSource {
@@ -39,7 +39,7 @@ impl SampleSource {
             stack_copies: FxHashMap::default(),
             threads: SampledThreads::new(probe, sampling),
             wall_clock: sampling.wall.then(|| WallClock::new(sampling)),
-            unmounted: UnmountedFrames::new(),
+            java_frames: JavaFrames::new(),
         }
     }
 
@@ -89,8 +89,8 @@ impl SampleSource {
         let Some(jvm) = registry.jvms.get(&record.instance) else { return };
         let time = registry.clock.advance(record.header.time_ns, &jvm.pauses);
         let hit = ProbeHit { probe: self.threads.probe, time, cpu: record.header.cpu, stack_pointer: 0 };
-        let (role, weight_ns, end) = (ThreadRole::Vm, self.weight_ns, StackEnd::Complete);
-        let sample = Sample { role, weight_ns, is_blocked: false, wait: None, frames, end };
+        let sample =
+            Sample { weight_ns: self.weight_ns, ..Sample::new(ThreadRole::Vm, frames, StackEnd::Complete) };
         pipeline.sample(&mut pipeline.new_thread(Thread::exited(jvm.process.pid)), hit, sample);
     }
 
@@ -108,11 +108,15 @@ impl SampleSource {
     }
 
     pub fn add_unmounted(&mut self, thread: Thread, waits: &PolledWaits, pipeline: &mut EventPipeline) {
-        if let Some(sample) = self.unmounted.sample(waits, self.sampling.depth.into()) {
-            let hit =
-                ProbeHit { probe: self.threads.probe, time: waits.longest.time, cpu: 0, stack_pointer: 0 };
-            pipeline.sample(&mut pipeline.new_thread(thread), hit, sample);
+        let Some(stack) = &waits.longest.stack else { return };
+        let mut sample = self.java_frames.sample(stack, self.sampling.depth.into());
+        if sample.end == StackEnd::Complete {
+            sample.end = StackEnd::Continuation;
         }
+        let wait = Some((WaitKind::Unmounted, waits.longest.class.clone()));
+        let sample = Sample { weight_ns: waits.total_ns, is_blocked: true, wait, ..sample };
+        let hit = ProbeHit { probe: self.threads.probe, time: waits.longest.time, cpu: 0, stack_pointer: 0 };
+        pipeline.sample(&mut pipeline.new_thread(thread), hit, sample);
     }
 
     pub fn forget_idle_threads(&mut self, registry: &mut Registry, pipeline: &mut EventPipeline) {

@@ -79,7 +79,7 @@ impl SampledThreads {
             &frames,
             end == StackEnd::Complete,
         );
-        Some(Sample { role, weight_ns: 0, is_blocked: false, wait: None, frames, end })
+        Some(Sample::new(role, frames, end))
     }
 
     /// Returns the sample, so that it can be used again.

@@ -120,12 +120,8 @@ impl WallClock {
                 .iter()
                 .take_while(|frame| frame.function.names.kind == FunctionKind::Kernel)
                 .count();
-            thread.last = Some(Sample {
-                frames: sample.frames[in_kernel..].to_vec(),
-                end: sample.end.clone(),
-                wait: None,
-                ..*sample
-            });
+            thread.last =
+                Some(Sample::new(sample.role, sample.frames[in_kernel..].to_vec(), sample.end.clone()));
             (thread.blocked_with, thread.record.virtual_id) = (None, record.virtual_id);
         }
     }

@@ -1,41 +1,31 @@
-//! Makes samples of the virtual threads that wait unmounted.
+//! Makes samples of stacks that were walked, and so have only the names and lines of Java frames.
 
 use std::rc::Rc;
 
 use observer_events::event::sample::{Frame, Function, FunctionKind, FunctionName, Memo, Sample, ThreadRole};
-use observer_events::event::stack::{JavaFrame, StackElement, StackEnd};
-use observer_events::event::wait::{PolledWaits, WaitKind};
+use observer_events::event::stack::{JavaFrame, Stack, StackElement, StackEnd};
 
 use crate::clock::monotonic_ns;
 use crate::expiring_cache::ExpiringCache;
 
 /// A recording declares each frame once, so equal frames must be shared.
-pub struct UnmountedFrames(ExpiringCache<Rc<JavaFrame>, Rc<Frame>>);
+pub struct JavaFrames(ExpiringCache<Rc<JavaFrame>, Rc<Frame>>);
 
-impl UnmountedFrames {
+impl JavaFrames {
     pub fn new() -> Self {
         Self(ExpiringCache::new())
     }
 
-    pub fn sample(
-        &mut self,
-        PolledWaits { longest, total_ns, .. }: &PolledWaits,
-        depth: usize,
-    ) -> Option<Sample> {
-        let stack = longest.stack.as_ref()?;
+    /// The sample has no weight yet.
+    pub fn sample(&mut self, stack: &Stack, depth: usize) -> Sample {
         let frames = Vec::from_iter(stack.frames.iter().take(depth).map(|element| match element {
             StackElement::Java { frame, .. } => self.frame(frame),
             StackElement::Unknown { reason, .. } => {
                 Frame::named(FunctionKind::Unknown, &format!("<{reason}>"))
             }
         }));
-        let end = match &stack.end {
-            _ if frames.len() < stack.frames.len() => StackEnd::Cut,
-            StackEnd::Complete => StackEnd::Continuation,
-            end => end.clone(),
-        };
-        let wait = Some((WaitKind::Unmounted, longest.class.clone()));
-        Some(Sample { role: ThreadRole::Java, weight_ns: *total_ns, is_blocked: true, wait, frames, end })
+        let end = if frames.len() < stack.frames.len() { StackEnd::Cut } else { stack.end.clone() };
+        Sample::new(ThreadRole::Java, frames, end)
     }
 
     fn frame(&mut self, java: &Rc<JavaFrame>) -> Rc<Frame> {

@@ -1,0 +1,1 @@
+//! The exports, as their own readers see them.

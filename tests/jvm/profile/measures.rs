@@ -1,0 +1,1 @@
+//! `profile --alloc`, `--lock` and `--exceptions`.
