@@ -1,8 +1,9 @@
 // The call trees of a recording of calls: all merged, and the slowest ones.
 
 import { facts } from "./data.js";
-import { button, make, millis, remark, section, table, timeColumn } from "./elements.js";
+import { millis, timeColumn } from "./elements.js";
 import { change, isFound, showsThread, state } from "./figures.js";
+import { button, make, remark, section, table } from "./parts.js";
 
 /** `path` is a position in a row's `onPath`, or -1 for the whole tree. */
 const browsing = { tree: 1, path: -1, foldsCycles: false };

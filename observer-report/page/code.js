@@ -1,9 +1,10 @@
 // One function's source, bytecode and machine code.
 
 import { facts, frames } from "./data.js";
-import { make, remark, section, table, timeColumns } from "./elements.js";
+import { timeColumns } from "./elements.js";
 import { byPlace, change, entries, functionRows, isFound, state, subject } from "./figures.js";
 import { subjectTitle } from "./functions.js";
+import { make, remark, section, table } from "./parts.js";
 
 const NO_TIME = { own: 0, total: 0, ownCpu: 0, totalCpu: 0 };
 const LINES_AT_ONCE = 2000;
@@ -14,7 +15,7 @@ const LINES_AT_ONCE = 2000;
 function listing(lines, place, what) {
   /** @param {Line} line */
   const rowClass = (line) => (state.search !== "" && isFound(line.text) ? "found" : line.isComment ? "comment" : "");
-  /** @type {import("./elements.js").Column<Line>[]} */
+  /** @type {import("./parts.js").Column<Line>[]} */
   const columns = [...timeColumns(), { title: place, value: () => 0, show: (line) => line.place }, { title: what, value: (line) => line.text }];
   return make("div", { class: "code" }, table(lines, columns, { rowClass, atOnce: LINES_AT_ONCE }));
 }

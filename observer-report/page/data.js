@@ -1,5 +1,7 @@
 // Unpacks the profile. `page.rs` writes it. Times are in nanoseconds from the start of the run, and -1 stands for none.
 
+import { inflate } from "./shell.js";
+
 /**
  * @typedef {[title: string, kind: string, functionIndex: number]} Entry
  * @typedef {[kind: number, thread: number, time: number, duration: number, label: string, stack: [string, number | null][]]} Span
@@ -35,14 +37,6 @@
  * @property {CallTree[] | null} callTrees
  * @property {[frames: number, nodes: number, samples: number]} counts
  */
-
-/** @returns {Promise<ArrayBuffer>} */
-async function inflate() {
-  const text = atob(document.getElementById("data")?.textContent ?? "");
-  const bytes = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
-  return new Response(new Response(bytes).body?.pipeThrough(new DecompressionStream("deflate"))).arrayBuffer();
-}
 
 const packed = await inflate();
 const factBytes = new DataView(packed).getUint32(0, true);

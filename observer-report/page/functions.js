@@ -1,14 +1,15 @@
 // Each function's own and total time, and the callers and callees of one.
 
 import { facts } from "./data.js";
-import { button, entryLink, make, section, shareColumn, table, timeColumn, timeColumns } from "./elements.js";
+import { entryLink, shareColumn, timeColumn, timeColumns } from "./elements.js";
 import { change, entries, entryRows, functionRows, isFound, shownTree, subject, sumByKey } from "./figures.js";
+import { button, make, section, table } from "./parts.js";
 
 const RELATIVES_AT_ONCE = 6;
 
 export const subjectTitle = () => facts.modes[1].entries.find((entry) => entry[2] === subject())?.[0] ?? entries().find((entry) => entry[2] === subject())?.[0] ?? "No function";
 
-/** @returns {import("./elements.js").Column<import("./figures.js").EntryRow>} */
+/** @returns {import("./parts.js").Column<import("./figures.js").EntryRow>} */
 const nameColumn = () => ({ title: "Function", value: (row) => entries()[row.entry][0], show: (row) => entryLink(row.entry) });
 
 function relatives() {

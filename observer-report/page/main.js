@@ -3,12 +3,14 @@
 import { callsView } from "./calls.js";
 import { disassemblyView, sourceView } from "./code.js";
 import { facts } from "./data.js";
-import { button, millis } from "./elements.js";
+import { millis } from "./elements.js";
 import { ALL_THREADS, JVM_THREADS, OWN_THREADS, change, chosen, state, treeTimes } from "./figures.js";
 import { functionsView } from "./functions.js";
 import { overviewView, threadsView } from "./overview.js";
 import { timelineView } from "./timeline.js";
 import { treeView } from "./tree.js";
+import { byId, wireHeader } from "./shell.js";
+import { button } from "./parts.js";
 
 /** @type {Record<string, () => Node[]>} */
 const VIEWS = {
@@ -20,18 +22,6 @@ const VIEWS = {
   ...(facts.callTrees && { Calls: callsView }),
   ...(facts.isSampled && { Source: sourceView, Disassembly: disassemblyView }),
 };
-
-/**
- * @template {HTMLElement} T
- * @param {string} id
- * @param {new () => T} kind
- * @returns {T}
- */
-function byId(id, kind) {
-  const element = document.getElementById(id);
-  if (!(element instanceof kind)) throw new Error(`the page has no ${id}`);
-  return element;
-}
 
 const [searchBox, fromBox, toBox] = ["search", "from", "to"].map((id) => byId(id, HTMLInputElement));
 const [modeList, threadList] = ["mode", "thread"].map((id) => byId(id, HTMLSelectElement));
@@ -87,17 +77,7 @@ threadList.addEventListener("change", () => change({ thread: Number(threadList.v
 fromBox.addEventListener("change", onRange);
 toBox.addEventListener("change", onRange);
 byId("reset", HTMLElement).addEventListener("click", () => change({ search: (searchBox.value = ""), thread: ALL_THREADS, from: facts.from, to: facts.to }));
-byId("theme", HTMLElement).addEventListener("click", () => {
-  const { style } = document.documentElement;
-  const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  style.colorScheme = isDark ? "light" : "dark";
-  draw();
-});
-addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
-  event.preventDefault();
-  searchBox.focus();
-});
+wireHeader(draw);
 addEventListener("resize", () => state.view === "Timeline" && draw());
 state.onChange = draw;
 draw();

@@ -1,8 +1,9 @@
 // The overview, and the threads.
 
 import { USER_MODE, facts, samples } from "./data.js";
-import { button, entryLink, make, percent, remark, section, shareColumn, table, timeColumn, timeColumns } from "./elements.js";
+import { entryLink, shareColumn, timeColumn, timeColumns } from "./elements.js";
 import { JVM_THREADS, change, chosen, chosenSpans, durationInRange, entries, functionRows, isAfterRangeStart, isFound, isOwnThread, shownTree, showsThread, state, treeTimes } from "./figures.js";
+import { button, make, percent, remark, section, table } from "./parts.js";
 
 const HEAVIEST_FUNCTIONS = 12;
 
@@ -96,7 +97,7 @@ export function threadsView() {
   const rows = shown
     .filter((lane) => isFound(lane.name))
     .map((lane) => ({ ...lane, heaviest: [...(own.get(lane) ?? [])].reduce((a, b) => (b[1] > a[1] ? b : a), [-1, 0])[0] }));
-  /** @type {import("./elements.js").Column<(typeof rows)[number]>[]} */
+  /** @type {import("./parts.js").Column<(typeof rows)[number]>[]} */
   const columns = [
     timeColumn("CPU ms", (row) => row.cpu),
     shareColumn("Share", (row) => row.cpu / whole),

@@ -1,9 +1,10 @@
 // A lane for each thread, with its samples and, beneath them, its pauses, compilations and waits.
 
 import { facts, samples } from "./data.js";
-import { button, entryLink, make, millis, remark, section, table, timeColumn } from "./elements.js";
+import { entryLink, millis, timeColumn } from "./elements.js";
 import { change, chosen, chosenSpans, entries, isFound, shownTree, state } from "./figures.js";
 import { lanes } from "./overview.js";
+import { button, make, remark, section, table } from "./parts.js";
 
 const LABEL_WIDTH = 190;
 const AXIS_HEIGHT = 20;

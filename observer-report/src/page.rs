@@ -29,9 +29,12 @@ use crate::views::{describe_jvm, findings};
 const SHELL: &str = include_str!("../page/index.html");
 const STYLE: &str = include_str!("../page/style.css");
 /// Each comes after those that it imports.
-const MODULES: [&str; 10] = [
+const MODULES: [&str; 13] = [
+    include_str!("../page/shell.js"),
     include_str!("../page/data.js"),
     include_str!("../page/figures.js"),
+    include_str!("../page/parts.js"),
+    include_str!("../page/flames.js"),
     include_str!("../page/elements.js"),
     include_str!("../page/overview.js"),
     include_str!("../page/functions.js"),
@@ -55,14 +58,17 @@ pub fn push(profile: &Profile, request: &Request, out: &mut Vec<u8>) -> Result<(
     for column in columns(profile, request.measure) {
         packed.write_all(bytemuck::cast_slice(&Vec::from_iter(column.map(u32::to_le))))?;
     }
-    // One module needs no imports, and so makes no requests.
-    let lines = MODULES.iter().flat_map(|module| module.lines()).filter(|line| !line.starts_with("import "));
-    let script = Vec::from_iter(lines.map(|line| line.trim_start_matches("export "))).join("\n");
-    let data = base64::engine::general_purpose::STANDARD.encode(packed.finish()?);
-    out.extend(
-        SHELL.replace("/*STYLE*/", STYLE).replace("/*SCRIPT*/", &script).replacen("DATA", &data, 1).bytes(),
-    );
+    out.extend(assemble(SHELL, &MODULES, &packed.finish()?).bytes());
     Ok(())
+}
+
+/// Puts the style, the script and the data in a page's `shell`.
+pub fn assemble(shell: &str, modules: &[&str], data: &[u8]) -> String {
+    // One module needs no imports, and so makes no requests.
+    let lines = modules.iter().flat_map(|module| module.lines()).filter(|line| !line.starts_with("import "));
+    let script = Vec::from_iter(lines.map(|line| line.trim_start_matches("export "))).join("\n");
+    let data = base64::engine::general_purpose::STANDARD.encode(data);
+    shell.replace("/*STYLE*/", STYLE).replace("/*SCRIPT*/", &script).replacen("DATA", &data, 1)
 }
 
 /// Gives the columns in the order in which `data.js` reads them.
