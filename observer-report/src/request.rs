@@ -1,5 +1,6 @@
 //! What a report is to show, and in which form.
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use crate::cost::Measure;
@@ -38,6 +39,8 @@ pub struct Request {
     pub json: bool,
     pub mode: Mode,
     pub measure: Measure,
+    /// A profile's `--frequency`, which older recordings lack.
+    pub hertz: Option<NonZeroU32>,
     pub bounds: Bounds,
     /// With none, the report covers every JVM.
     pub pids: Vec<u32>,
@@ -61,6 +64,7 @@ impl Request {
             json: false,
             mode: Mode::User,
             measure: Measure::Elapsed,
+            hertz: None,
             bounds: Bounds::default(),
             pids: Vec::new(),
             function: None,

@@ -137,7 +137,10 @@ fn sums(report: impl Fn(Request) -> String) -> BTreeMap<String, u64> {
             }
         }
     }
-    for line in report(Request::new(Output::Folded)).lines() {
+    // With a period of one nanosecond, nothing is rounded.
+    for line in
+        report(Request { hertz: 1_000_000_000.try_into().ok(), ..Request::new(Output::Folded) }).lines()
+    {
         let (stack, weight) = line.split_once(' ').unwrap();
         sums.insert(format!("folded {stack}"), weight.parse().unwrap());
     }
@@ -227,9 +230,15 @@ fn a_pause_is_clipped_to_the_range() {
 #[test]
 fn samples_that_do_not_overlap_stay_at_their_times() {
     let samples = evenly(&[("a", 10), ("b", 10), ("c", 10)]);
-    let folded =
-        of_samples(between(9_500_000, 21_000_000, Request::new(Output::Folded)), &samples, 30_000_000);
-    assert_eq!(folded, "a 500000\nb 10000000\nc 1000000\n");
+    let in_microseconds = Request { hertz: 1_000_000.try_into().ok(), ..Request::new(Output::Folded) };
+    let folded = of_samples(between(9_500_000, 21_000_000, in_microseconds), &samples, 30_000_000);
+    assert_eq!(folded, "a 500\nb 10000\nc 1000\n");
+}
+
+#[test]
+fn a_folded_line_counts_a_long_sample_as_many() {
+    let samples = [(0, 0, false, 1_000_000, "a".into()), (50_000_000, 1, true, 40_000_000, "b".into())];
+    assert_eq!(of_samples(Request::new(Output::Folded), &samples, 60_000_000), "<idle> 40\na 1\n");
 }
 
 #[test]
@@ -286,7 +295,7 @@ self ms   self  total ms   total  function
 fn max_nodes_gives_the_lightest_stacks_to_their_callers() {
     let request = Request { max_nodes: Some(3), ..Request::new(Output::Folded) };
     let folded = of_samples(request, &evenly(&[("mx", 1), ("ma", 5), ("mab", 4), ("may", 2)]), 1_000_000_000);
-    assert_eq!(folded, "m 1000000\nm;a 7000000\nm;a;b 4000000\n");
+    assert_eq!(folded, "m 1\nm;a 7\nm;a;b 4\n");
     assert!(notice::take_messages().concat().contains("2 light stacks were pruned"));
 }
 

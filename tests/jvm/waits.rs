@@ -257,7 +257,7 @@ fn virtual_threads_that_wait_unmounted_are_counted(jdk: Jdk) {
         let lines = folded.lines().filter(|line| line.contains(";VirtualStalls.request;"));
         lines
             .filter_map(|line| line.split_once(";<unmounted> "))
-            .map(|(_, ns)| ns.parse::<u64>().unwrap())
+            .map(|(_, samples)| samples.parse::<u64>().unwrap() * 1_000_000_000 / 99)
             .sum()
     });
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::num::NonZeroU32;
 use std::os::fd::AsFd;
 use std::path::Path;
 
@@ -108,6 +109,11 @@ impl Recording {
 
     pub fn sample_types(&self) -> SampleTypes {
         self.first.opening.run.sample_types()
+    }
+
+    /// A profile's `--frequency`. Older recordings lack it.
+    pub fn hertz(&self) -> Option<NonZeroU32> {
+        self.first.opening.run.hertz()
     }
 
     /// The time of the oldest part that it still has.

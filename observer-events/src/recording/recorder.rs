@@ -1,5 +1,6 @@
 //! The sink behind `jvmscope record`. Each chunk declares every string, method and stack that it uses.
 
+use std::num::NonZeroU32;
 use std::rc::Rc;
 
 use anyhow::Result;
@@ -286,6 +287,11 @@ impl Recorder {
 
     pub fn with_sample_types(mut self, types: SampleTypes) -> Self {
         self.opening.run.probes.extend(types.iter().map(Probe::of_sample_type));
+        self
+    }
+
+    pub fn with_frequency(mut self, hertz: Option<NonZeroU32>) -> Self {
+        self.opening.run.probes.extend(hertz.map(Probe::of_frequency));
         self
     }
 

@@ -3,6 +3,7 @@
 //! Add kinds and fields only at the end: a reader skips what it does not know. Numbers that stand for a text or a
 //! method are positions among the chunk's own.
 
+use std::num::NonZeroU32;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
@@ -181,19 +182,29 @@ pub struct Probe {
     pub silent: bool,
 }
 
+const FREQUENCY_PREFIX: &str = "profile.hz.";
+
 impl Probe {
-    /// An entry that no event refers to. It says that a profile has samples of this type, or would if there were any.
+    /// An entry that no event refers to. Its name says something of the run.
+    fn unused(name: String) -> Self {
+        Self { name, fields: Vec::new(), stack_depth: 0, silent: true }
+    }
+
+    /// It says that a profile has samples of this type, or would if there were any.
     pub fn of_sample_type(sample_type: SampleType) -> Self {
-        Self {
-            name: format!("profile.{}", sample_type.name()),
-            fields: Vec::new(),
-            stack_depth: 0,
-            silent: true,
-        }
+        Self::unused(format!("profile.{}", sample_type.name()))
+    }
+
+    pub fn of_frequency(hertz: NonZeroU32) -> Self {
+        Self::unused(format!("{FREQUENCY_PREFIX}{hertz}"))
     }
 }
 
 impl Run {
+    pub fn hertz(&self) -> Option<NonZeroU32> {
+        self.probes.iter().find_map(|probe| probe.name.strip_prefix(FREQUENCY_PREFIX)?.parse().ok())
+    }
+
     pub fn sample_types(&self) -> SampleTypes {
         let is_listed = |wanted: &SampleType| {
             let wanted = Probe::of_sample_type(*wanted).name;

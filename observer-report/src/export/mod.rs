@@ -2,4 +2,5 @@
 
 pub mod folded;
 pub mod perfetto;
+mod periods;
 pub mod pprof;

@@ -31,7 +31,8 @@ pub fn add(
     thread: &event::Thread,
     sample: &sample::Sample,
 ) {
-    let Profile { symbols, stacks, samples, threads, range, start, .. } = profile;
+    let Profile { symbols, stacks, samples, threads, range, start, sample_ns, .. } = profile;
+    *sample_ns = sample_ns.or((!sample.is_blocked).then_some(sample.weight_ns));
     // Samples are clipped only at the end, so a long profile needs room for those of a late range.
     let is_near_range =
         range.overlap(Interval::starting(time.unix_ns.saturating_sub(MARGIN_NS), 2 * MARGIN_NS)).is_some();

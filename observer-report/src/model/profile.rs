@@ -7,6 +7,7 @@ use observer_events::event::sample::ThreadRole;
 use observer_events::event::stack::Stack;
 use observer_events::event::wait::Deadlock;
 use observer_events::event::{self, Pid, Start};
+use observer_events::probe::Sampling;
 
 use super::calls::{CallTotals, Totals};
 use super::samples::{Category, Root, Sample, Samples};
@@ -40,6 +41,8 @@ pub struct Profile {
     pub is_estimate: bool,
     /// The profiles of the run's other measures, with totals but perhaps no timeline.
     pub others: Vec<Profile>,
+    /// The time of one sample at `--frequency`. Where that was not recorded, it is the first CPU sample's.
+    pub sample_ns: Option<u64>,
     pub start: Start,
     pub end_unix_ns: u64,
     /// All else has been clipped to this range.
@@ -73,6 +76,11 @@ impl Profile {
             self.start.time.unix_ns.max(self.range.start_ns),
             self.end_unix_ns.min(self.range.end_ns),
         )
+    }
+
+    /// The time that one sample stands for, in an export that counts samples.
+    pub fn period_ns(&self) -> u64 {
+        self.sample_ns.unwrap_or_else(|| Sampling::default().period_ns()).max(1)
     }
 
     /// This profile, and then those of the run's other measures.

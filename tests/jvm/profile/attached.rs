@@ -17,7 +17,8 @@ pub fn assert_near(seen: u64, truth: u64) {
 on_jdks!(wall_time_has_each_blocked_thread: jdk8, jdk11, jdk17, jdk21, jdk23, jdk25, jdk26);
 fn wall_time_has_each_blocked_thread(jdk: Jdk) {
     let (jvm, profiled) = profile(jdk, "Idlers", "--wall --frequency 499");
-    let (elapsed, length_ns) = (profiled.folded(""), profiled.json("")["duration_ns"].as_u64().unwrap());
+    let (elapsed, length_ns) =
+        (profiled.folded("").in_ns(499), profiled.json("")["duration_ns"].as_u64().unwrap());
     for (waiter, wait) in [("sleep", ";java.lang.Thread.sleep"), ("park", ".Unsafe.park"), ("lock", "")] {
         let calls = format!(";Idlers.{waiter}");
         let is_it = |stack: &str| {
@@ -26,7 +27,7 @@ fn wall_time_has_each_blocked_thread(jdk: Jdk) {
         };
         assert_near(elapsed.time_where(is_it), length_ns);
     }
-    let cpu = profiled.folded("--by cpu");
+    let cpu = profiled.folded("--by cpu").in_ns(499);
     assert_near(cpu.time_in("Idlers.compute"), jvm.number("CPU_NS") as u64);
     assert_eq!(cpu.time_in("Idlers.sleep"), 0);
     let threads = profiled.json("--view threads");
@@ -36,7 +37,7 @@ fn wall_time_has_each_blocked_thread(jdk: Jdk) {
 #[test]
 fn only_running_threads_are_sampled_without_wall() {
     let (jvm, profiled) = profile(Jdk::jdk17(), "Idlers", "");
-    let stacks = profiled.folded("");
+    let stacks = profiled.folded("").in_ns(99);
     assert_near(stacks.time_in("Idlers.compute"), jvm.number("CPU_NS") as u64);
     assert_eq!(stacks.time_in("Idlers.park"), 0);
     assert_eq!(profiled.folded("--thread worker").time_in("Idlers.main"), 0);

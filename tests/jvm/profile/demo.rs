@@ -21,7 +21,7 @@ on_jdks!(shares_and_jni_stacks_are_right: jdk8, jdk17, jdk25, without_probes);
 fn shares_and_jni_stacks_are_right(jdk: Jdk) {
     // On a busy machine the samples are a random draw, and it takes thousands to come within two points.
     let profiled = Profiled::demo(jdk, "--frequency 999", 200);
-    let (stacks, times) = (profiled.folded(""), profiled.0.read("times"));
+    let (stacks, times) = (profiled.folded("").in_ns(999), profiled.0.read("times"));
     let tasks = Vec::from_iter(
         times
             .lines()
@@ -184,7 +184,8 @@ fn check_disassembly(profiled: &Profiled) {
 fn check_exports(profiled: &Profiled) {
     profiled.report("--format pprof -o run.pb.gz").succeeded();
     let top = pprof().args(["-top", "-unit=ns"]).arg(profiled.0.join("run.pb.gz")).run().succeeded().stdout;
-    let own_ns = profiled.folded("").time_where(|stack| stack.ends_with(";Tasks.addDoubles"));
+    let functions = profiled.json("--view functions");
+    let own_ns = &row(&functions["functions"], "method", "addDoubles")["own_cpu_ns"];
     assert!(
         top.lines().any(
             |line| line.trim().starts_with(&format!("{own_ns}ns ")) && line.ends_with("Tasks.addDoubles")

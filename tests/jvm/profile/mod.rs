@@ -57,7 +57,7 @@ impl Profiled {
     }
 }
 
-/// Folded stacks, with their nanoseconds.
+/// Folded stacks, with their samples, nanoseconds, bytes or exceptions.
 #[derive(Debug)]
 struct Stacks(Vec<(String, u64)>);
 
@@ -65,6 +65,13 @@ impl Stacks {
     fn parse(text: &str) -> Stacks {
         let stacks = text.lines().map(|line| line.rsplit_once(' ').unwrap());
         Stacks(stacks.map(|(stack, weight)| (stack.to_owned(), weight.parse().unwrap())).collect())
+    }
+
+    /// Turns the samples of a profile at this `--frequency` into nanoseconds.
+    fn in_ns(self, hertz: u64) -> Stacks {
+        Stacks(
+            self.0.into_iter().map(|(stack, samples)| (stack, samples * (1_000_000_000 / hertz))).collect(),
+        )
     }
 
     fn time_where(&self, holds: impl Fn(&str) -> bool) -> u64 {

@@ -20,7 +20,7 @@ fn threads_classes_and_native_frames(jdk: Jdk) {
     let real = Vec::from_iter(jvm.facts("PROXY"));
     let stable = if jdk.version == 8 { "com.sun.proxy.$Proxy" } else { "jdk.proxy.$Proxy" };
     for mode in ["user", "expert"] {
-        let stacks = profiled.folded(&format!("--by cpu --mode {mode}"));
+        let stacks = profiled.folded(&format!("--by cpu --mode {mode}")).in_ns(499);
         assert_near(
             stacks.time_in(&format!("{stable}.getAsLong")),
             (jvm.number("heavy") + jvm.number("light")) as u64,
