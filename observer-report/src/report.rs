@@ -8,7 +8,7 @@ use observer_events::probe::Alias;
 
 use crate::calltree::{Aggregate, Flags, Options};
 use crate::export::perfetto::{self, EventTrace};
-use crate::export::{folded, pprof};
+use crate::export::{folded, jfr, pprof};
 use crate::model::{Collector, Input, MAX_SAMPLES, MAX_STACKS, Needs, Profile, Projection, Source};
 use crate::range::Interval;
 use crate::request::{Output, Request, View};
@@ -40,7 +40,8 @@ impl Report {
             merged_calls: needs_stacks.then(|| request.max_nodes.unwrap_or(Aggregate::DEFAULT_NODES)),
             slowest_calls: is_page.then(|| request.max_nodes.unwrap_or(Options::DEFAULT_NODES)),
             method_totals: is_page || matches!(output, Output::View(View::Overview | View::Functions)),
-            timeline: is_page || output == Output::View(View::Timeline),
+            timeline: is_page
+                || matches!(output, Output::View(View::Timeline) | Output::Perfetto | Output::Jfr),
             exact_ranges: is_page,
         };
         let consumer = match (output, input) {
@@ -52,7 +53,8 @@ impl Report {
                     (request.measure.sample_type(), [None].into_iter().chain(types.iter().map(Some)));
                 let others = all.filter(|other| *other != main && output.has_every_measure());
                 let collector = |sample_type: Option<SampleType>| {
-                    let needs = Needs { timeline: needs.timeline && sample_type == main, ..needs };
+                    let timeline = needs.timeline && (sample_type == main || output == Output::Jfr);
+                    let needs = Needs { timeline, ..needs };
                     Collector::new(
                         sample_type.map_or(Input::Samples(types), Input::Values),
                         aliases,
@@ -213,7 +215,8 @@ fn write(mut profile: Profile, request: &Request, out: &mut Vec<u8>) -> Result<(
         Output::Page => page::push(&profile, request, out)?,
         Output::Folded => folded::push(&projection, request.measure, out),
         Output::Pprof => pprof::push(&projection, request.measure, out)?,
-        Output::Perfetto => perfetto::push(&projection, out),
+        Output::Perfetto => perfetto::push(&projection, request.measure, out),
+        Output::Jfr => jfr::push(&profile, request.mode, out)?,
     }
     Ok(())
 }

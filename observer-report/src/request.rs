@@ -32,6 +32,7 @@ pub enum Output {
     Folded,
     Pprof,
     Perfetto,
+    Jfr,
 }
 
 pub struct Request {
@@ -80,7 +81,7 @@ impl Request {
 impl Output {
     /// Whether it tells of all that a profile has measured, and not only of `--by`.
     pub fn has_every_measure(self) -> bool {
-        matches!(self, Self::View(View::Overview) | Self::Page)
+        matches!(self, Self::View(View::Overview) | Self::Page | Self::Jfr)
     }
 
     /// Whether it is made of merged stacks, which `--max-nodes` limits.

@@ -2,18 +2,14 @@
 //
 // node drive.mjs PAGE.html [FOLDER FOR SCREENSHOTS | --time | --calls | --ranges FROM,TO...]
 
-import { execFileSync } from "node:child_process";
-import { createRequire } from "node:module";
 import { pathToFileURL } from "node:url";
 
-const { chromium } = createRequire(import.meta.url)("playwright-core");
+import { launchChromium } from "./chromium.mjs";
+
 const [file, extra, ...ranges] = process.argv.slice(2);
 const report = (name, value) => console.log(name, typeof value === "string" ? value : JSON.stringify(value));
 
-const browser = await chromium.launch({
-  executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
-  args: ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"],
-});
+const browser = await launchChromium();
 const page = await browser.newPage({ viewport: { width: 1280, height: 800 } });
 page.on("console", (message) => report("PROBLEM", message.text()));
 page.on("pageerror", (error) => report("PROBLEM", error.message));

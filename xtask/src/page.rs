@@ -17,15 +17,25 @@ const MODULES: [&str; 4] =
 pub fn tools(sh: &Shell) -> Result<PathBuf> {
     cache::entry("page-tools-1", |folder| {
         packages::conda_install(sh, &["nodejs=22"], folder)?;
-        let npm = folder.join("bin/npm");
-        cmd!(
-            sh,
-            "{npm} install --silent --no-audit --no-fund --ignore-scripts --prefix {folder} {MODULES...}"
-        )
-        .env("PATH", path_with(folder)?)
-        .run()?;
-        Ok(())
+        npm_install(sh, folder, &MODULES, folder)
     })
+}
+
+/// The folder of speedscope's package, which reads the exports.
+pub fn speedscope(sh: &Shell) -> Result<PathBuf> {
+    let tools = tools(sh)?;
+    let entry =
+        cache::entry("speedscope-1.25.0", |folder| npm_install(sh, &tools, &["speedscope@1.25.0"], folder))?;
+    Ok(entry.join("node_modules/speedscope"))
+}
+
+fn npm_install(sh: &Shell, tools: &Path, modules: &[&str], folder: &Path) -> Result<()> {
+    let npm = tools.join("bin/npm");
+    let install = cmd!(
+        sh,
+        "{npm} install --silent --no-audit --no-fund --ignore-scripts --prefix {folder} {modules...}"
+    );
+    Ok(install.env("PATH", path_with(tools)?).run()?)
 }
 
 fn path_with(tools: &Path) -> Result<OsString> {

@@ -75,6 +75,7 @@ impl JvmTests {
         let mut settings = vec![
             setting("JVMSCOPE_PPROF", &go.join("usr/lib/go-1.19/pkg/tool/linux_amd64/pprof")),
             setting("JVMSCOPE_PAGE_TOOLS", &page::tools(sh)?),
+            setting("JVMSCOPE_SPEEDSCOPE", &page::speedscope(sh)?),
             setting("JVMSCOPE_DEMO", &workspace::demo_tasks(sh, &Jdk::debian_17(sh)?)?),
             setting("JVMSCOPE_PERFETTO", &perfetto),
             setting("JVMSCOPE_PROMETHEUS", &prometheus.join("usr/bin")),

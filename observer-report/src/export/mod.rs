@@ -1,6 +1,9 @@
 //! Profiles in the formats of other tools.
 
 pub mod folded;
+mod frames;
+pub mod jfr;
 pub mod perfetto;
 mod periods;
+mod pool;
 pub mod pprof;

@@ -23,6 +23,6 @@ pub use profile::{Profile, Source};
 pub use projection::{Entry, Mode, Projection, ShownStack, Visibility};
 pub use samples::{Category, MAX_SAMPLES, Reason, Root, Sample, time_by_reason};
 pub use spans::{Span, SpanKind};
-pub use stacks::{MAX_STACKS, StackId};
+pub use stacks::{MAX_STACKS, StackId, Stacks};
 pub use symbols::Frame;
 pub use threads::Thread;

@@ -68,7 +68,7 @@ pub enum Command {
     Record(Box<RecordArgs>),
     /// Sample where the time goes, from Java source down to machine code
     Profile(Box<ProfileArgs>),
-    /// Summarize a recording as text or a page, or export it for pprof, Perfetto or a flame graph
+    /// Summarize a recording as text or a page, or export it for pprof, Perfetto, JFR or a flame graph
     Report(Box<ReportArgs>),
     /// Put dormant hooks in a jar, so that --instrument need not redefine its classes
     Instrument(InstrumentArgs),

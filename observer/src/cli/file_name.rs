@@ -16,10 +16,11 @@ pub enum Content {
     Folded,
     Pprof,
     Perfetto,
+    Jfr,
     Recording,
 }
 
-const EXTENSIONS: [(&str, Content); 10] = [
+const EXTENSIONS: [(&str, Content); 11] = [
     (".json", Content::Json),
     (".jsonl", Content::Json),
     (".html", Content::Page),
@@ -29,6 +30,7 @@ const EXTENSIONS: [(&str, Content); 10] = [
     (".pprof", Content::Pprof),
     (".pftrace", Content::Perfetto),
     (".perfetto-trace", Content::Perfetto),
+    (".jfr", Content::Jfr),
     (".jvms", Content::Recording),
 ];
 
@@ -52,6 +54,7 @@ impl Content {
             Self::Folded => ("folded stacks", "--format folded, of `profile` or `report`"),
             Self::Pprof => ("a pprof profile", "--format pprof, of `profile` or `report`"),
             Self::Perfetto => ("a Perfetto trace", "--format perfetto, of `profile` or `report`"),
+            Self::Jfr => ("a JFR file", "`jvmscope profile` or `jvmscope report`, with no other format"),
             Self::Recording => ("a recording", "`jvmscope record` or `jvmscope profile`"),
         }
     }

@@ -26,7 +26,7 @@ pub struct Presentation {
     #[arg(
         long,
         hide_possible_values = true,
-        help = "text, json, html, folded, pprof or perfetto [default: text; html for *.html]"
+        help = "text, json, html, folded, pprof, perfetto or jfr [default: text, or by *.html or *.jfr]"
     )]
     format: Option<Format>,
     /// The subject of the source, disassembly and functions views: Db.query
@@ -50,6 +50,7 @@ enum Format {
     Folded,
     Pprof,
     Perfetto,
+    Jfr,
 }
 
 impl Presentation {
@@ -66,8 +67,11 @@ impl Presentation {
             !json || self.format.is_none_or(|format| format == Format::Json),
             "--json does not go with another --format"
         );
-        let by_name =
-            if Content::implied_by(file) == Some(Content::Page) { Format::Html } else { Format::Text };
+        let by_name = match Content::implied_by(file) {
+            Some(Content::Page) => Format::Html,
+            Some(Content::Jfr) => Format::Jfr,
+            _ => Format::Text,
+        };
         let format = self.format.unwrap_or(if json { Format::Json } else { by_name });
         let default = if self.function.is_some() { View::Functions } else { View::Overview };
         let output = match format {
@@ -76,6 +80,7 @@ impl Presentation {
             Format::Folded => Output::Folded,
             Format::Pprof => Output::Pprof,
             Format::Perfetto => Output::Perfetto,
+            Format::Jfr => Output::Jfr,
         };
         ensure!(
             output == Output::View(View::Tree) || self.shape.path.is_none() && !self.shape.fold_cycles,
@@ -114,9 +119,11 @@ pub fn check_output(request: &Request, writer: &Writer, file: Option<&Path>) -> 
         Output::Folded => Content::Folded,
         Output::Pprof => Content::Pprof,
         Output::Perfetto => Content::Perfetto,
+        Output::Jfr => Content::Jfr,
     };
     content.check_name(file)?;
-    let is_for_programs = matches!(content, Content::Page | Content::Pprof | Content::Perfetto);
+    let is_for_programs =
+        matches!(content, Content::Page | Content::Pprof | Content::Perfetto | Content::Jfr);
     ensure!(
         !(is_for_programs && writer.is_terminal()),
         "this format is not text; name a file for it with -o"

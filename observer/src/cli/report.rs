@@ -88,6 +88,10 @@ fn plan_events<'a>(
         !matches!(request.output, Output::View(View::Source | View::Disassembly)),
         "a recording of events has no lines or code; take a profile with `jvmscope profile`"
     );
+    ensure!(
+        request.output != Output::Jfr,
+        "only a profile can be a JFR file; take one with `jvmscope profile`, or use --format perfetto"
+    );
     let names =
         recording.probes().filter_map(|name| catalog.named(name)).map(|alias| &*alias.group).collect();
     let groups = Groups { names, requirement: Requirement::Default };

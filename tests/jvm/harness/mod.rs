@@ -99,9 +99,20 @@ pub fn demo_folder() -> PathBuf {
 
 /// Runs `tests/page/drive.mjs`.
 pub fn page_driver() -> Command {
+    node("tests/page/drive.mjs")
+}
+
+/// Opens the files that it is given in speedscope.
+pub fn speedscope() -> Command {
+    let mut node = node("tests/page/speedscope.mjs");
+    node.arg(setting("JVMSCOPE_SPEEDSCOPE"));
+    node
+}
+
+fn node(script: &str) -> Command {
     let tools = setting("JVMSCOPE_PAGE_TOOLS");
     let mut node = Command::new(tools.join("bin/node"));
-    node.env("NODE_PATH", tools.join("node_modules")).arg(repository("tests/page/drive.mjs"));
+    node.env("NODE_PATH", tools.join("node_modules")).arg(repository(script));
     node
 }
 

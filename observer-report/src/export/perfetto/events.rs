@@ -65,7 +65,7 @@ fn annotation(name: &str, value: &Value) -> DebugAnnotation {
         Value::Text(text) => (None, Some(text.to_string())),
         Value::Unreadable => (None, Some(UNREADABLE.into())),
     };
-    DebugAnnotation { int_value, string_value, name: name.into() }
+    DebugAnnotation { int_value, string_value, name: name.into(), ..Default::default() }
 }
 
 impl EventTrace {

@@ -1,8 +1,9 @@
-//! A timeline for Perfetto. A profile becomes a flame chart, and events are written as they are read.
+//! A timeline for Perfetto. A profile of time becomes a flame chart, and recorded events are written as they are read.
 
 mod events;
 mod samples;
 mod schema;
+mod values;
 mod writer;
 
 pub use events::EventTrace;

@@ -1,13 +1,15 @@
-//! Each thread has a flame chart of its samples, and a track for its pauses, compilations or waits.
+//! Each thread has its samples, as a flame chart if they are of time, and a track for its pauses, compilations or waits.
 
 use super::schema::{SLICE_BEGIN, TrackEvent};
-use super::writer::{TraceWriter, slice_end};
+use super::values;
+use super::writer::{TraceWriter, slice_end, thread_track};
+use crate::cost::Measure;
 use crate::model::{Category, Projection, Sample, ShownStack};
 use crate::range::Interval;
 
-pub fn push(projection: &Projection<'_>, out: &mut Vec<u8>) {
+pub fn push(projection: &Projection<'_>, measure: Measure, out: &mut Vec<u8>) {
     let (profile, mut writer) = (projection.profile, TraceWriter::default());
-    let track = |thread: u32, is_of_spans: bool| (1 << 32) + 2 * u64::from(thread) + u64::from(is_of_spans);
+    let spans_track = |thread| thread_track(thread) + 1;
     for (iid, entry) in (1..).zip(&projection.entries) {
         writer.name(iid, entry.title.clone());
     }
@@ -16,13 +18,13 @@ pub fn push(projection: &Projection<'_>, out: &mut Vec<u8>) {
     }
     for (id, thread) in (0..).zip(&profile.threads.all) {
         if let Some((pid, tid)) = thread.pid.zip(thread.tid) {
-            writer.thread(track(id, false), pid, tid, &thread.name);
-            writer.child_track(track(id, true), track(id, false), "events");
+            writer.thread(thread_track(id), pid, tid, &thread.name);
+            writer.child_track(spans_track(id), thread_track(id), "events");
         }
     }
     for span in &profile.spans.kept {
         let (end, name) = (
-            slice_end(track(span.thread, true)),
+            slice_end(spans_track(span.thread)),
             format!("{} {}", span.kind.describe().0, span.description()),
         );
         writer.event(
@@ -31,13 +33,22 @@ pub fn push(projection: &Projection<'_>, out: &mut Vec<u8>) {
         );
         writer.event(span.interval.end_ns, end);
     }
+    match measure.is_time() {
+        true => write_flame_charts(projection, measure, &mut writer),
+        false => values::write(projection, &mut writer),
+    }
+    out.append(&mut writer.bytes);
+}
 
+fn write_flame_charts(projection: &Projection<'_>, measure: Measure, writer: &mut TraceWriter) {
+    let profile = projection.profile;
+    let is_measured = |sample: &Sample| measure != Measure::Cpu || sample.category != Category::Blocked;
     // Each thread has its open slices, outermost first, and the end of its last sample.
     let (mut open, mut shown) = (vec![(Vec::new(), 0u64); profile.threads.all.len()], ShownStack::default());
-    for sample in one_at_a_time(&profile.samples.all) {
+    for sample in one_at_a_time(&profile.samples.all).filter(is_measured) {
         let ((slices, until_ns), stack) =
             (&mut open[sample.thread as usize], &projection.show(&sample, &mut shown).entries);
-        let (start_ns, end) = (sample.interval.start_ns, slice_end(track(sample.thread, false)));
+        let (start_ns, end) = (sample.interval.start_ns, slice_end(thread_track(sample.thread)));
         // Timers drift a little, and blocked threads are looked at between them.
         let slack_ns = sample.cost.elapsed_ns / if sample.category == Category::Blocked { 1 } else { 2 };
         let follows = start_ns <= until_ns.saturating_add(slack_ns);
@@ -56,10 +67,9 @@ pub fn push(projection: &Projection<'_>, out: &mut Vec<u8>) {
     }
     for (thread, (slices, until_ns)) in (0..).zip(open) {
         for _ in slices {
-            writer.event(until_ns, slice_end(track(thread, false)));
+            writer.event(until_ns, slice_end(thread_track(thread)));
         }
     }
-    out.append(&mut writer.bytes);
 }
 
 /// Unmounted virtual threads wait all at once, but a track has one stack at a time. So they share their interval by weight.

@@ -42,11 +42,14 @@ pub struct TrackEvent {
     pub thread_time_absolute_us: Option<u64>,
     #[prost(string, optional, tag = 23)]
     pub name: Option<String>,
+    #[prost(int64, optional, tag = 30)]
+    pub counter_value: Option<i64>,
 }
 
 pub const SLICE_BEGIN: u32 = 1;
 pub const SLICE_END: u32 = 2;
 pub const INSTANT: u32 = 3;
+pub const COUNTER: u32 = 4;
 
 #[derive(Clone, Message)]
 pub struct DebugAnnotation {
@@ -56,16 +59,21 @@ pub struct DebugAnnotation {
     pub string_value: Option<String>,
     #[prost(string, tag = 10)]
     pub name: String,
+    #[prost(uint64, optional, tag = 17)]
+    pub string_value_iid: Option<u64>,
 }
 
 #[derive(Message)]
 pub struct InternedData {
     #[prost(message, optional, tag = 2)]
-    pub event_names: Option<EventName>,
+    pub event_names: Option<InternedString>,
+    #[prost(message, optional, tag = 29)]
+    pub debug_annotation_string_values: Option<InternedString>,
 }
 
+/// An `EventName` has the same tags.
 #[derive(Message)]
-pub struct EventName {
+pub struct InternedString {
     #[prost(uint64, tag = 1)]
     pub iid: u64,
     #[prost(string, tag = 2)]
@@ -84,7 +92,12 @@ pub struct TrackDescriptor {
     pub thread: Option<ThreadDescriptor>,
     #[prost(uint64, optional, tag = 5)]
     pub parent_uuid: Option<u64>,
+    #[prost(message, optional, tag = 8)]
+    pub counter: Option<CounterDescriptor>,
 }
+
+#[derive(Message)]
+pub struct CounterDescriptor {}
 
 #[derive(Message)]
 pub struct ProcessDescriptor {

@@ -22,6 +22,11 @@ pub fn jvm_track(pid: Pid) -> u64 {
     pid.0.into()
 }
 
+/// The track of a profile's thread. The next id is that of its spans.
+pub fn thread_track(thread: u32) -> u64 {
+    (1 << 32) + 2 * u64::from(thread)
+}
+
 pub fn instant(track_uuid: u64, name: String) -> TrackEvent {
     TrackEvent { kind: INSTANT, track_uuid, name: Some(name), ..Default::default() }
 }
@@ -59,9 +64,26 @@ impl TraceWriter {
         });
     }
 
+    pub fn counter_track(&mut self, uuid: u64, parent: u64, name: &str) {
+        let (name, parent_uuid, counter) = (Some(name.into()), Some(parent), Some(CounterDescriptor {}));
+        self.track(TrackDescriptor { uuid, name, parent_uuid, counter, ..Default::default() });
+    }
+
+    /// Declares the text of an annotation. It must come after the first name.
+    pub fn annotation_text(&mut self, iid: u64, text: String) {
+        let debug_annotation_string_values = Some(InternedString { iid, name: text });
+        let interned_data = Some(InternedData { debug_annotation_string_values, ..Default::default() });
+        self.packet(TracePacket {
+            interned_data,
+            sequence_flags: NEEDS_INCREMENTAL_STATE,
+            ..Default::default()
+        });
+    }
+
     /// Declaring the id 1 forgets all earlier names.
     pub fn name(&mut self, iid: u64, name: String) {
-        let interned_data = Some(InternedData { event_names: Some(EventName { iid, name }) });
+        let interned_data =
+            Some(InternedData { event_names: Some(InternedString { iid, name }), ..Default::default() });
         let sequence_flags = if iid == 1 { INCREMENTAL_STATE_CLEARED } else { NEEDS_INCREMENTAL_STATE };
         self.packet(TracePacket { interned_data, sequence_flags, ..Default::default() });
     }
@@ -104,7 +126,9 @@ impl TraceWriter {
     }
 
     fn write(&mut self, unix_ns: u64, event: TrackEvent) {
-        let sequence_flags = if event.name_iid.is_some() { NEEDS_INCREMENTAL_STATE } else { 0 };
+        let has_interned_text = event.debug_annotations.iter().any(|each| each.string_value_iid.is_some());
+        let sequence_flags =
+            if event.name_iid.is_some() || has_interned_text { NEEDS_INCREMENTAL_STATE } else { 0 };
         self.packet(TracePacket {
             timestamp: Some(unix_ns),
             track_event: Some(event),
