@@ -184,7 +184,7 @@ fn pprof_speedscope_and_perfetto_read_each_measure() {
         let files =
             [("pprof", "pb.gz"), ("folded", "folded"), ("perfetto", "pftrace")].map(|(format, ending)| {
                 profiled.report(&format!("--by {by} --format {format} -o {by}.{ending}")).succeeded();
-                profiled.0.join(format!("{by}.{ending}"))
+                profiled.0.join(&format!("{by}.{ending}"))
             });
         in_speedscope.args(&files[..2]);
         let read = |options: &[&str]| pprof().args(options).arg(&files[0]).run().succeeded().stdout;

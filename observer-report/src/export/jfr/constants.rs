@@ -50,18 +50,23 @@ impl Constants {
     /// Takes the JVM's form of the name: `java/lang/String` or `[B`.
     pub fn class(&mut self, name: &str) -> u64 {
         let package =
-            name.rsplit_once('/').filter(|_| !name.starts_with('[')).map_or("", |(package, _)| package);
-        let [name, package] = [name, package].map(|text| self.text(Type::Symbol, text));
-        let (loader, package, modifiers, is_hidden) =
-            (NONE, self.id(Type::Package, Fields::of([package])), NONE, NONE);
+            name.rsplit_once('/').filter(|_| !name.starts_with('[')).map_or(NONE, |(package, _)| {
+                let name = self.text(Type::Symbol, package);
+                self.id(Type::Package, Fields::of([name]))
+            });
+        let (loader, name, modifiers, is_hidden) = (NONE, self.text(Type::Symbol, name), NONE, NONE);
         self.id(Type::Class, Fields::of([loader, name, package, modifiers, is_hidden]))
     }
 
     /// A native function has its library for a class. Readers parse a descriptor, so each method needs a valid one.
     pub fn method(&mut self, entry: &Entry) -> u64 {
         let (method, owner) = (entry.method(), &entry.names.owner);
-        let class =
-            self.class(if entry.names.kind.is_java() { owner } else { owner.trim_matches(['[', ']']) });
+        let class = self.class(match entry.names.kind {
+            FunctionKind::Java | FunctionKind::Hidden => owner,
+            FunctionKind::Kernel => "kernel",
+            _ if owner.is_empty() => "jvm",
+            _ => owner.trim_matches(['[', ']']),
+        });
         let descriptor =
             if parameter_types(&method.signature).is_some() { &*method.signature } else { "()V" };
         let [name, descriptor] = [&*method.name, descriptor].map(|text| self.text(Type::Symbol, text));

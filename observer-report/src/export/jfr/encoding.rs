@@ -1,6 +1,7 @@
 //! JFR's encoding of numbers, strings and events.
 
 const NULL_STRING: u8 = 0;
+const EMPTY_STRING: u8 = 1;
 const UTF8_STRING: u8 = 3;
 
 /// Readers show these as "N/A".
@@ -30,8 +31,12 @@ impl Fields {
     }
 
     pub fn text(self, text: Option<&str>) -> Self {
-        let Some(text) = text else { return self.number(NULL_STRING.into()) };
-        self.number(UTF8_STRING.into()).number(text.len() as u64).bytes(text.as_bytes())
+        match text {
+            None => self.bytes(&[NULL_STRING]),
+            // JDK 25 may read no bytes of UTF-8 as null.
+            Some("") => self.bytes(&[EMPTY_STRING]),
+            Some(text) => self.bytes(&[UTF8_STRING]).number(text.len() as u64).bytes(text.as_bytes()),
+        }
     }
 
     pub fn bytes(mut self, bytes: &[u8]) -> Self {

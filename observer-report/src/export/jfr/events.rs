@@ -47,12 +47,12 @@ impl Events<'_> {
                 [name, jvm.version.as_deref(), Some(&jvm.flags.join(" ")), flags_file, Some(&jvm.main_class)]
                     .map(|text| text.map(|text| escape_controls(text).into_owned()));
             let fields = texts.iter().map(Option::as_deref).fold(Fields::of([0]), Fields::text);
-            self.push(Type::JvmInformation, fields.number(NO_LONG).number(jvm.pid.0.into()));
+            self.push(Type::JvmInformation, fields.number(jvm.pid.0.into()));
         }
-        for pause in profile.spans.of_kind(SpanKind::Pause) {
+        for (id, pause) in (0..).zip(profile.spans.of_kind(SpanKind::Pause)) {
             let (start, thread) =
                 (self.ticks(pause.interval.start_ns), self.constants.thread(profile, pause.thread));
-            let fields = Fields::of([start, pause.duration_ns(), thread, NO_INT]);
+            let fields = Fields::of([start, pause.duration_ns(), thread, id]);
             self.push(Type::GcPhasePause, fields.text(Some(&escape_controls(&pause.description()))));
         }
     }

@@ -1,6 +1,6 @@
 //! The types that the file declares. Names, and the order of fields, are those of `jfr metadata` on JDK 25.
 //!
-//! Some readers take fields by position, so a field that has no value is still declared.
+//! Some readers take fields by position, so most fields that have no value are still declared.
 
 /// A type's id is its number here. The first two ids are those of the metadata and of a checkpoint.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -148,7 +148,7 @@ pub const DECLARATIONS: &[(Type, &str, Kind, &[Field])] = &[
     (Type::JvmInformation, "jdk.JVMInformation", Event("JVM Information", &[JVM]), &[
         START_TIME, ("jvmName", "JVM Name", TEXT), ("jvmVersion", "JVM Version", TEXT),
         ("jvmArguments", "JVM Command Line Arguments", TEXT), ("jvmFlags", "JVM Settings File Arguments", TEXT),
-        ("javaArguments", "Java Application Arguments", TEXT), ("jvmStartTime", "JVM Start Time", DATE),
+        ("javaArguments", "Java Application Arguments", TEXT),
         ("pid", "Process Identifier", LONG),
     ]),
     (Type::ActiveSetting, "jdk.ActiveSetting", Event("Recording Setting", &["Flight Recorder"]), &[
