@@ -8,6 +8,18 @@ import { pathToFileURL } from "node:url";
 
 import { launchChromium } from "./chromium.mjs";
 
+// A profile has either samples, or events that open and close frames.
+function weighedStacks({ samples, weights, events }) {
+  if (samples) return samples.map((stack, at) => [stack, weights[at]]);
+  const open = [];
+  return events.flatMap(({ type, frame, at }, position) => {
+    if (type === "O") open.push(frame);
+    else open.pop();
+    const weight = (events[position + 1]?.at ?? at) - at;
+    return weight > 0 ? [[[...open], weight]] : [];
+  });
+}
+
 const [speedscope, ...files] = process.argv.slice(2);
 const browser = await launchChromium();
 for (const file of files) {
@@ -20,8 +32,8 @@ for (const file of files) {
   await page.locator("input[type=file]").first().setInputFiles(file);
   const [download] = await Promise.all([page.waitForEvent("download"), page.getByText(/Export$/).dispatchEvent("click")]);
   const { shared, profiles } = JSON.parse(readFileSync(await download.path(), "utf8"));
-  for (const { samples, weights } of profiles) {
-    samples.forEach((stack, at) => console.log(basename(file), stack.map((frame) => shared.frames[frame].name).join(";"), weights[at]));
+  for (const [stack, weight] of profiles.flatMap(weighedStacks)) {
+    console.log(basename(file), stack.map((frame) => shared.frames[frame].name).join(";"), weight);
   }
   await page.close();
 }

@@ -245,4 +245,6 @@ fn pprof_speedscope_and_perfetto_read_each_measure() {
     let line = computing_line();
     let top = pprof().args(["-top", "-lines"]).arg(profiled.0.join("cpu.pb.gz")).run().succeeded().stdout;
     assert!(top.contains(&format!("Exported.compute Exported.java:{line}\n")), "{top}");
+    let top = pprof().arg("-top").arg(profiled.0.join("elapsed.pb.gz")).run().succeeded().stdout;
+    assert!(top.contains(" <idle>\n") && top.contains(" <park>\n"), "{top}");
 }

@@ -88,8 +88,9 @@ pub fn push(projection: &Projection<'_>, measure: Measure, out: &mut Vec<u8>) ->
     for (id, entry) in functions.into_items() {
         let entry = &projection.entries[entry as usize];
         let (method, file) = (entry.method(), source_file(projection, entry).unwrap_or_default());
-        let [name, system_name, filename] =
-            [dotted(&method), signed_name(&method), file].map(|text| strings.id(&text));
+        // If both names are the same, pprof takes `<JVM>` for the arguments of a C++ template, and removes it.
+        let signed = if entry.title.starts_with('<') { String::new() } else { signed_name(&method) };
+        let [name, system_name, filename] = [dotted(&method), signed, file].map(|text| strings.id(&text));
         write(Profile {
             function: Some(Function { id, name, system_name, filename }),
             ..Profile::default()
