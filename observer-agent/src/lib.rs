@@ -1,4 +1,4 @@
-//! The agent that `--instrument` loads into a JVM, and what jvmscope shares with it.
+//! The agent that `--instrument` and `profile --live` load into a JVM, and what jvmscope shares with it.
 //!
 //! A panic here would end the JVM, so nothing is indexed or unwrapped.
 
@@ -12,6 +12,7 @@ mod agent;
 pub mod capture;
 pub mod control;
 pub mod hierarchy;
+pub mod live;
 pub mod message;
 pub mod pacing;
 pub mod pool;

@@ -92,8 +92,11 @@ mod slot {
     pub const SET_INT_ARRAY_REGION: usize = 211;
     pub const REGISTER_NATIVES: usize = 215;
     pub const GET_STRING_REGION: usize = 220;
+    pub const NEW_WEAK_GLOBAL_REF: usize = 226;
+    pub const DELETE_WEAK_GLOBAL_REF: usize = 227;
     pub const EXCEPTION_CHECK: usize = 228;
     pub const GET_MODULE: usize = 233;
+    pub const IS_VIRTUAL_THREAD: usize = 234;
 }
 
 #[repr(transparent)]
@@ -171,6 +174,24 @@ impl Jni {
 
     pub fn delete_global_ref(self, kept: Handle) {
         call!(self.0, slot::DELETE_GLOBAL_REF, fn(Handle = kept));
+    }
+
+    pub fn new_weak_ref(self, object: Handle) -> Option<Handle> {
+        self.checked(call!(self.0, slot::NEW_WEAK_GLOBAL_REF, fn(Handle = object) -> Option<Handle>))
+    }
+
+    pub fn delete_weak_ref(self, weak: Handle) {
+        call!(self.0, slot::DELETE_WEAK_GLOBAL_REF, fn(Handle = weak));
+    }
+
+    /// Unlike any other use of a weak reference, this does not keep its object alive through a concurrent collection.
+    pub fn is_cleared(self, weak: Handle) -> bool {
+        call!(self.0, slot::IS_SAME_OBJECT, fn(Handle = weak, Option<Handle> = None) -> u8) != JNI_FALSE
+    }
+
+    /// This function exists only from JDK 21.
+    pub fn is_virtual_thread(self, thread: Handle) -> bool {
+        call!(self.0, slot::IS_VIRTUAL_THREAD, fn(Handle = thread) -> u8) != JNI_FALSE
     }
 
     pub fn define_boot_class(self, bytes: &[u8]) -> Option<Handle> {

@@ -49,8 +49,10 @@ pub mod slot {
     pub const GET_PHASE: usize = 132;
     pub const GET_POTENTIAL_CAPABILITIES: usize = 139;
     pub const ADD_CAPABILITIES: usize = 141;
+    pub const RELINQUISH_CAPABILITIES: usize = 142;
     pub const GET_CONSTANT_POOL: usize = 145;
     pub const RETRANSFORM_CLASSES: usize = 151;
+    pub const SET_HEAP_SAMPLING_INTERVAL: usize = 155;
 }
 
 // The bits of `jvmtiCapabilities`.
@@ -61,6 +63,8 @@ const CAN_GET_CONSTANT_POOL: u64 = 1 << 35;
 pub const CAN_RETRANSFORM_CLASSES: u64 = 1 << 37;
 const CAN_GENERATE_EARLY_VMSTART: u64 = 1 << 41;
 const CAN_GENERATE_EARLY_CLASS_HOOK_EVENTS: u64 = 1 << 42;
+/// This capability exists from JDK 11.
+pub const CAN_GENERATE_SAMPLED_OBJECT_ALLOC_EVENTS: u64 = 1 << 43;
 /// This capability exists from JDK 21.
 pub const CAN_SUPPORT_VIRTUAL_THREADS: u64 = 1 << 44;
 
@@ -73,9 +77,12 @@ pub const EARLY_CAPABILITIES: u64 =
 #[derive(Clone, Copy)]
 pub enum Event {
     VmInit = 50,
+    VmDeath = 51,
+    ThreadStart = 52,
     ClassFileLoadHook = 54,
     ClassPrepare = 56,
     VmStart = 57,
+    SampledObjectAlloc = 86,
     VirtualThreadStart = 87,
 }
 
@@ -130,9 +137,10 @@ pub struct Callbacks {
 pub struct Jvmti(pub Table);
 
 impl Jvmti {
-    pub fn new(vm: Vm, callbacks: &Callbacks) -> Option<Self> {
+    /// `C` must have the layout of the start of `jvmtiEventCallbacks`.
+    pub fn new<C>(vm: Vm, callbacks: &C) -> Option<Self> {
         let jvmti = Self(vm.environment(VERSION_1_2)?);
-        let status = call!(jvmti.0, slot::SET_EVENT_CALLBACKS, fn(&Callbacks = callbacks, i32 = size_of::<Callbacks>() as i32) -> i32);
+        let status = call!(jvmti.0, slot::SET_EVENT_CALLBACKS, fn(*const u8 = core::ptr::from_ref(callbacks).cast(), i32 = size_of::<C>() as i32) -> i32);
         (status == ERROR_NONE).then_some(jvmti)
     }
 
@@ -173,6 +181,15 @@ impl Jvmti {
         call!(self.0, slot::GET_POTENTIAL_CAPABILITIES, fn(&mut [u64; 2] = &mut potential) -> i32);
         potential[0] & capabilities == capabilities
             && call!(self.0, slot::ADD_CAPABILITIES, fn(&[u64; 2] = &[capabilities, 0]) -> i32) == ERROR_NONE
+    }
+
+    pub fn relinquish_capabilities(self, capabilities: u64) {
+        call!(self.0, slot::RELINQUISH_CAPABILITIES, fn(&[u64; 2] = &[capabilities, 0]) -> i32);
+    }
+
+    /// This needs [`CAN_GENERATE_SAMPLED_OBJECT_ALLOC_EVENTS`].
+    pub fn set_heap_sampling_interval(self, bytes: u32) {
+        call!(self.0, slot::SET_HEAP_SAMPLING_INTERVAL, fn(i32 = bytes as i32) -> i32);
     }
 
     pub fn set_event_enabled(self, event: Event, on: bool) -> bool {

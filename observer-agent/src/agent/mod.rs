@@ -12,6 +12,7 @@ mod jni;
 mod jvm;
 mod jvmti;
 mod lambdas;
+mod live;
 mod loaded;
 mod mounts;
 mod probes;
@@ -46,6 +47,7 @@ use self::stacks::Stacks;
 use self::threads::Thread;
 use self::worker::Worker;
 use crate::control::attach_error;
+use crate::live::protocol::MODE_PREFIX;
 use crate::message::Message;
 use crate::record::Note;
 use crate::rewrite::SkipReason;
@@ -112,6 +114,10 @@ pub unsafe extern "C" fn Agent_OnLoad(vm: Vm, options: *const c_char, _: usize) 
     let path = unsafe { socket_path(options) };
     if path.is_empty() {
         standby::start(vm);
+        return 0;
+    }
+    if let Some(path) = path.strip_prefix(MODE_PREFIX.as_bytes()) {
+        live::load(vm, || Socket::connect(path));
         return 0;
     }
     let Ok((jvm, socket)) = connect(vm, || Socket::connect(path), false) else { return 0 };
@@ -186,7 +192,10 @@ fn hook_first_classes(instrumenter: Instrumenter<'_>, socket: &Socket) {
 pub unsafe extern "C" fn Agent_OnAttach(vm: Vm, options: *const c_char, _: usize) -> i32 {
     // SAFETY: the JVM passes its option's text.
     let path = unsafe { socket_path(options) };
-    attach(vm, || Socket::connect(path))
+    match path.strip_prefix(MODE_PREFIX.as_bytes()) {
+        Some(path) => live::attach(vm, || Socket::connect(path)),
+        None => attach(vm, || Socket::connect(path)),
+    }
 }
 
 /// Begins a session in a running JVM. Returns 0, or one of [`attach_error`].

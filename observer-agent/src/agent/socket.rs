@@ -139,7 +139,12 @@ impl Socket {
     }
 
     pub fn send_bytes(&self, bytes: &[u8]) {
+        self.try_send(bytes);
+    }
+
+    /// Returns false if the socket is full or closed.
+    pub fn try_send(&self, bytes: &[u8]) -> bool {
         // SAFETY: the length is the slice's.
-        unsafe { send(self.0.0, bytes.as_ptr().cast(), bytes.len(), MSG_NOSIGNAL | MSG_DONTWAIT) };
+        unsafe { send(self.0.0, bytes.as_ptr().cast(), bytes.len(), MSG_NOSIGNAL | MSG_DONTWAIT) >= 0 }
     }
 }

@@ -10,6 +10,7 @@ use super::jni::Vm;
 use super::socket::{Descriptor, Socket};
 use super::sys;
 use crate::control::attach_error;
+use crate::live::protocol::MODE_PREFIX;
 
 /// See [`crate::control::STANDBY_SYMBOL`].
 // SAFETY: no other library has this symbol.
@@ -30,11 +31,12 @@ extern "C" fn wait(descriptor: usize) -> usize {
     // A program that has closed the descriptor may have used its number again.
     let (own, vm) =
         (core::mem::ManuallyDrop::new(Socket(Descriptor(descriptor as i32))), Vm(VM.load(SeqCst)));
-    while let Some((_, sent)) = own.receive(&mut [0]) {
+    let mut buffer = [0; MODE_PREFIX.len()];
+    while let Some((mode, sent)) = own.receive(&mut buffer) {
         let Some(socket) = sent.map(Socket) else { continue };
-        let attach = |_| {
-            super::attach(vm, || socket.duplicate().inspect(|socket| socket.send_bytes(&0i32.to_le_bytes())))
-        };
+        let open = || socket.duplicate().inspect(|socket| socket.send_bytes(&0i32.to_le_bytes()));
+        let is_live = mode == MODE_PREFIX.as_bytes();
+        let attach = |_| if is_live { super::live::attach(vm, open) } else { super::attach(vm, open) };
         if let code @ 1.. = vm.with_attached_thread(attach).unwrap_or(attach_error::NOT_YET) {
             socket.send_bytes(&code.to_le_bytes());
         }

@@ -41,6 +41,7 @@ unsafe extern "C" {
 type Opaque = [u64; 8];
 
 const CLOCK_MONOTONIC: c_int = 1;
+const CLOCK_PROCESS_CPUTIME_ID: c_int = 2;
 const CLOCK_THREAD_CPUTIME_ID: c_int = 3;
 const SYS_GETTID: c_long = if cfg!(target_arch = "x86_64") { 186 } else { 178 };
 const PTHREAD_CREATE_DETACHED: c_int = 1;
@@ -88,6 +89,10 @@ core::arch::global_asm!(
 #[inline]
 pub fn monotonic_ns() -> u64 {
     read_clock(CLOCK_MONOTONIC)
+}
+
+pub fn process_cpu_ns() -> u64 {
+    read_clock(CLOCK_PROCESS_CPUTIME_ID)
 }
 
 pub fn thread_cpu_ns() -> u64 {

@@ -21,7 +21,7 @@ static KEY: AtomicU32 = AtomicU32::new(NO_KEY);
 static ALL: Mutex<BTreeSet<*const Thread>> = Mutex::new(BTreeSet::new());
 
 unsafe extern "C" {
-    fn pthread_key_create(key: &mut u32, on_exit: unsafe extern "C" fn(*mut u8)) -> c_int;
+    fn pthread_key_create(key: &mut u32, on_exit: Option<unsafe extern "C" fn(*mut u8)>) -> c_int;
     fn pthread_getspecific(key: u32) -> *mut u8;
     fn pthread_setspecific(key: u32, value: *mut u8) -> c_int;
 }
@@ -53,13 +53,48 @@ pub struct State {
 
 /// Creates the thread-local key. This must be called before anything else in this module.
 pub fn prepare() -> bool {
-    let mut key = KEY.load(Relaxed);
+    create_key(&KEY, Some(on_exit))
+}
+
+/// Does nothing if the key exists. Returns whether it does now.
+fn create_key(stored: &AtomicU32, on_exit: Option<unsafe extern "C" fn(*mut u8)>) -> bool {
+    let mut key = stored.load(Relaxed);
     // SAFETY: the library is never unloaded, so the function stays.
     let made = key != NO_KEY || unsafe { pthread_key_create(&mut key, on_exit) } == 0;
     if made {
-        KEY.store(key, SeqCst);
+        stored.store(key, SeqCst);
     }
     made
+}
+
+/// A number for each thread, which is 0 at first, and needs no freeing.
+pub struct ThreadLocalWord(AtomicU32);
+
+impl ThreadLocalWord {
+    pub const fn new() -> Self {
+        Self(AtomicU32::new(NO_KEY))
+    }
+
+    /// Until this has succeeded, the word cannot be set.
+    pub fn create(&self) -> bool {
+        create_key(&self.0, None)
+    }
+
+    fn key(&self) -> Option<u32> {
+        Some(self.0.load(Relaxed)).filter(|key| *key != NO_KEY)
+    }
+
+    pub fn get(&self) -> usize {
+        // SAFETY: the key exists.
+        self.key().map_or(0, |key| unsafe { pthread_getspecific(key) }.addr())
+    }
+
+    pub fn set(&self, value: usize) {
+        if let Some(key) = self.key() {
+            // SAFETY: the key exists, and its value is never used as a pointer.
+            unsafe { pthread_setspecific(key, core::ptr::without_provenance_mut(value)) };
+        }
+    }
 }
 
 impl Thread {

@@ -13,7 +13,7 @@ use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr};
 use nix::sys::statvfs::FsFlags;
 use observer_agent::control::attach_error;
 
-use super::files::{AgentFiles, Connection, is_already_loaded, is_from};
+use super::files::{AgentFiles, Connection, Mode, is_already_loaded, is_from};
 use super::reply::{self, REPLY_TIMEOUT};
 use super::standby::Standby;
 use crate::hotspot::{Flags, ThreadDirectory, Vm};
@@ -21,7 +21,7 @@ use crate::target::{Process, TargetDirectory, User};
 
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 4096;
-const LAUNCH: &str = "or launch it with jvmscope --instrument -c";
+const LAUNCH: &str = "or launch it with -c";
 const STANDBY: &str = "or with -agentpath to libjvmscope.so";
 
 fn check_not_stopped(process: &Process) -> Result<()> {
@@ -59,14 +59,14 @@ struct Target<'a> {
     inner_pid: i32,
 }
 
-pub fn load_into(process: &Process, vm: &Vm, flags: &Flags) -> Result<Connection> {
+pub fn load_into(process: &Process, vm: &Vm, flags: &Flags, mode: Mode) -> Result<Connection> {
     let pid = process.pid;
     let (has_attach, loads_agents) = (
         !flags.is_on(vm, "DisableAttachMechanism"),
         flags.get(vm, "EnableDynamicAgentLoading") != Some(false),
     );
     match Standby::find(process) {
-        Ok(Some(standby)) => return wake(standby, process, vm, flags),
+        Ok(Some(standby)) => return wake(standby, process, vm, flags, mode),
         Err(error) if !(has_attach && loads_agents) => return Err(error),
         _ => {}
     }
@@ -82,7 +82,7 @@ pub fn load_into(process: &Process, vm: &Vm, flags: &Flags) -> Result<Connection
     let target = Target::new(process, vm, flags)?;
     let mut needs_library = !is_already_loaded(process);
     let connection = wait_for(process, REPLY_TIMEOUT, || {
-        let (socket, files) = (target.open_socket()?, AgentFiles::new(process, needs_library)?);
+        let (socket, files) = (target.open_socket()?, AgentFiles::new(process, needs_library, mode)?);
         match load(socket, process, &files)
             .with_context(|| format!("pid {pid} did not answer the request to load the agent"))?
         {
@@ -91,7 +91,7 @@ pub fn load_into(process: &Process, vm: &Vm, flags: &Flags) -> Result<Connection
             Ok(attach_error::NO_SOCKET) => {
                 bail!("pid {pid} is not allowed to connect to {}", files.socket_path().display())
             }
-            Ok(code @ attach_error::BUSY..=attach_error::NO_THREAD) => refusal(process, code),
+            Ok(code @ attach_error::BUSY..=attach_error::NO_THREAD) => refusal(process, code, mode),
             // musl looks for a file even for a library that it has loaded.
             _ if !std::mem::replace(&mut needs_library, true) => Ok(None),
             Ok(code) => bail!("pid {pid} failed to load the agent, with code {code}"),
@@ -109,10 +109,13 @@ fn not_yet(process: &Process) -> String {
 }
 
 /// Returns `None` if it is worth asking again.
-fn refusal<T>(process: &Process, code: i32) -> Result<Option<T>> {
+fn refusal<T>(process: &Process, code: i32, mode: Mode) -> Result<Option<T>> {
     let pid = process.pid;
     match code {
         attach_error::NOT_YET => Ok(None),
+        attach_error::BUSY if mode == Mode::Live => {
+            bail!("another jvmscope is profiling pid {pid} with --live; end that one first")
+        }
         attach_error::BUSY => bail!("another jvmscope is instrumenting pid {pid}; end that one first"),
         attach_error::NO_JVMTI => bail!("this JVM (pid {pid}) cannot retransform classes"),
         _ => bail!("pid {pid} cannot start the agent's thread; raise its limit on threads"),
@@ -120,18 +123,18 @@ fn refusal<T>(process: &Process, code: i32) -> Result<Option<T>> {
 }
 
 /// The agent's thread may not join a JVM that has only begun to start.
-fn wake(standby: Standby, process: &Process, vm: &Vm, flags: &Flags) -> Result<Connection> {
+fn wake(standby: Standby, process: &Process, vm: &Vm, flags: &Flags, mode: Mode) -> Result<Connection> {
     check_not_stopped(process)?;
     let socket = wait_for(process, REPLY_TIMEOUT, || {
         if !has_thread(process, vm, flags, "Service Thread") {
             return Ok(None);
         }
         match standby
-            .wake(process)
+            .wake(process, mode)
             .with_context(|| format!("the agent in pid {} did not answer", process.pid))?
         {
             (socket, 0) => Ok(Some(socket)),
-            (_, code) => refusal(process, code),
+            (_, code) => refusal(process, code, mode),
         }
     })?;
     Ok(standby.into_connection(socket.with_context(|| not_yet(process))?))
@@ -151,8 +154,7 @@ fn has_thread(process: &Process, vm: &Vm, flags: &Flags, name: &str) -> bool {
 
 /// Returns the agent's return code, or else the JVM's error text.
 fn load(socket: UnixStream, process: &Process, files: &AgentFiles) -> Result<Result<i32, String>> {
-    let (library, options) = (files.library_path(), files.socket_path());
-    let request = format!("1\0load\0{}\0true\0{}\0", library.display(), options.display());
+    let request = format!("1\0load\0{}\0true\0{}\0", files.library_path().display(), files.argument());
     Ok(return_code(&exchange(socket, process, &request)?))
 }
 

@@ -30,7 +30,7 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 /// Methods are unhooked and classes are skipped a few at a time, so the warnings are batched.
 const WARNINGS_EVERY: Duration = Duration::from_secs(10);
 const HEADROOM_EVERY: Duration = Duration::from_secs(2);
-const NONBLOCKING: MsgFlags = MsgFlags::MSG_NOSIGNAL.union(MsgFlags::MSG_DONTWAIT);
+pub(super) const NONBLOCKING: MsgFlags = MsgFlags::MSG_NOSIGNAL.union(MsgFlags::MSG_DONTWAIT);
 
 /// Dropping an `Agent` makes the JVM restore its classes, and does not wait for that.
 pub struct Agent {

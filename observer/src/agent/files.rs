@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr, getsockopt, sockopt};
 use nix::sys::statvfs::FsFlags;
+use observer_agent::live::protocol::MODE_PREFIX;
 
 use crate::target::{Library, Process, TargetDirectory, TemporaryFile, User};
 
@@ -19,7 +20,15 @@ pub const NAME: &str = env!("JVMSCOPE_AGENT_NAME");
 /// In a container with a read-only root, `/dev` is often the only writable place that is not mounted noexec.
 const DIRECTORIES: [&str; 5] = ["/tmp", "/dev/shm", "/var/tmp", "/run", "/dev"];
 
+/// What the agent is loaded for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Instrument,
+    Live,
+}
+
 pub struct AgentFiles {
+    mode: Mode,
     /// `None` if the JVM has the agent already.
     library: Option<TemporaryFile>,
     socket: TemporaryFile,
@@ -73,7 +82,7 @@ fn listen(path: &Path) -> Result<OwnedFd> {
 }
 
 impl AgentFiles {
-    pub fn new(process: &Process, with_library: bool) -> Result<Self> {
+    pub fn new(process: &Process, with_library: bool, mode: Mode) -> Result<Self> {
         let (user, mut random) = (User::of(process)?, [0; 8]);
         std::io::Read::read_exact(&mut File::open("/dev/urandom")?, &mut random)?;
         let stem = format!("{NAME}-{:016x}", u64::from_ne_bytes(random));
@@ -88,7 +97,7 @@ impl AgentFiles {
         let (socket, listener) = in_any_directory(process, "socket", |directory| {
             directory.create_temporary(&format!("{stem}.socket"), |path| user.run_as(|| listen(path)))
         })?;
-        Ok(Self { library, socket, listener: listener.into() })
+        Ok(Self { mode, library, socket, listener: listener.into() })
     }
 
     /// glibc finds an already loaded library by its soname, and needs no file.
@@ -100,9 +109,14 @@ impl AgentFiles {
         &self.socket.path
     }
 
+    /// What the agent is passed as it is loaded.
+    pub fn argument(&self) -> String {
+        format!("{}{}", if self.mode == Mode::Live { MODE_PREFIX } else { "" }, self.socket_path().display())
+    }
+
     /// Returns the JVM option that loads the agent at startup.
     pub fn option(&self) -> String {
-        format!("-agentpath:{}={}", self.library_path().display(), self.socket_path().display())
+        format!("-agentpath:{}={}", self.library_path().display(), self.argument())
     }
 
     /// Accepts the agent's connection without waiting, and hangs up on any other process.

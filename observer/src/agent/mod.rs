@@ -1,4 +1,4 @@
-//! `--instrument`: loads the agent into a JVM, reads what it records, and waits for it to restore the classes.
+//! Loads the agent into a JVM, for `--instrument` or `--live`, reads what it records, and waits for it to undo its work.
 
 mod attach;
 mod budget;
@@ -7,6 +7,7 @@ mod connection;
 mod debugger;
 mod files;
 mod headroom;
+mod heap_sampler;
 mod memory;
 mod meter;
 mod method_table;
@@ -19,7 +20,8 @@ mod timebase;
 
 pub use self::attach::load_into;
 pub use self::connection::Agent;
-pub use self::files::{AGENT, AgentFiles, Connection};
+pub use self::files::{AGENT, AgentFiles, Connection, Mode};
+pub use self::heap_sampler::{HeapSampler, PacketBuffer, Received, refusal_error};
 pub use self::memory::Pools;
 pub use self::meter::HookMeter;
 pub use self::method_table::{counted, explain, first_of};

@@ -10,8 +10,9 @@ use nix::sys::socket::{
     self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, getsockopt, sockopt,
 };
 use observer_agent::control::STANDBY_SYMBOL;
+use observer_agent::live::protocol::MODE_PREFIX;
 
-use super::files::{AGENT, Connection, NAME, is_from};
+use super::files::{AGENT, Connection, Mode, NAME, is_from};
 use super::reply;
 use crate::target::{Library, Process};
 
@@ -52,13 +53,13 @@ impl Standby {
     }
 
     /// Returns the new session's socket, and the agent's return code.
-    pub fn wake(&self, process: &Process) -> Result<(UnixStream, i32)> {
+    pub fn wake(&self, process: &Process, mode: Mode) -> Result<(UnixStream, i32)> {
         let (own, theirs): (OwnedFd, OwnedFd) =
             socket::socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
         let (rights, flags) = ([theirs.as_raw_fd()], MsgFlags::MSG_NOSIGNAL | MsgFlags::MSG_DONTWAIT);
         socket::sendmsg::<()>(
             self.socket.as_raw_fd(),
-            &[IoSlice::new(&[0])],
+            &[IoSlice::new(if mode == Mode::Live { MODE_PREFIX.as_bytes() } else { &[0] })],
             &[ControlMessage::ScmRights(&rights)],
             flags,
             None,

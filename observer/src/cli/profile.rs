@@ -148,6 +148,10 @@ pub fn plan<'a>(catalog: &'a Catalog, trace: &Trace, types: SampleTypes) -> Resu
 pub fn prepare(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let ProfileArgs { frequency, wall, measures, stack_depth, target, patterns, presentation, output } = args;
     ensure!(!target.instrument, "a profile needs no agent; leave out --instrument");
+    ensure!(
+        !(measures.live && target.all),
+        "--live loads an agent into a JVM, so it needs one to be named, with -c or -p"
+    );
     let records = Content::implied_by(output.file()) == Some(Content::Recording);
     ensure!(
         !records || !presentation.is_given() && !output.json,

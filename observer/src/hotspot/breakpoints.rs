@@ -2,33 +2,21 @@
 
 use std::rc::Rc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::Vm;
 use super::memory::Address;
 
-/// This limits classes and loaders together, so that a list which changes as it is read cannot be followed for ever.
-const MAX_STEPS: usize = 1 << 21;
-
 impl Vm {
     /// Fails on JDK 8, whose tables do not list a loader's classes.
     pub fn classes_with_breakpoints(&self) -> Result<Vec<Rc<str>>> {
-        let (mut names, mut steps) = (Vec::new(), 0..MAX_STEPS);
-        let mut loader: Address = self.static_value(&["ClassLoaderDataGraph::_head"])?;
-        while !loader.is_null() {
-            let mut class: Address = self.field(loader, "ClassLoaderData::_klasses")?;
-            while !class.is_null() && steps.next().is_some() {
-                // The layout helper of an array class is negative.
-                if self.field::<i32>(class, "Klass::_layout_helper")? > 0
-                    && !self.field::<Address>(class, "InstanceKlass::_breakpoints")?.is_null()
-                {
-                    names.push(self.symbol(self.field(class, "Klass::_name")?)?);
-                }
-                class = self.field(class, "Klass::_next_link")?;
+        let mut names = Vec::new();
+        self.for_each_class(|class| {
+            if !self.field::<Address>(class, "InstanceKlass::_breakpoints")?.is_null() {
+                names.push(self.symbol(self.field(class, "Klass::_name")?)?);
             }
-            ensure!(steps.next().is_some(), "the JVM lists more than {MAX_STEPS} classes");
-            loader = self.field(loader, "ClassLoaderData::_next")?;
-        }
+            Ok(())
+        })?;
         Ok(names)
     }
 }

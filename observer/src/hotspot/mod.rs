@@ -4,6 +4,7 @@
 
 mod breakpoints;
 mod bytecode;
+mod class_list;
 mod code_blob;
 mod corrections;
 mod fields;
@@ -11,13 +12,16 @@ mod flags;
 mod gc_causes;
 mod heap;
 mod heap_usage;
+mod humongous;
 mod info;
 mod java_thread;
 mod layout;
 mod memory;
+mod method_ids;
 mod methods;
 mod nmethod;
 mod objects;
+mod old_collections;
 mod options;
 mod perf_counters;
 mod safepoint;
@@ -41,12 +45,14 @@ pub use corrections::{
 };
 pub use flags::Flags;
 pub use heap::FrameWord;
+pub use humongous::{HumongousObjects, Occupant};
 pub use java_thread::{JavaThread, MonitorOwner};
 #[cfg(all(test, target_arch = "x86_64"))]
 pub use memory::MemorySource;
 pub use memory::{Address, Memory};
 pub use methods::{Method, MethodIdentity};
 pub use objects::{BootClass, Epoch, Object, ObjectModel, Objects};
+pub use old_collections::OldCollections;
 pub use options::{EXTENDED_FLAG, OriginalOptions, PROBE_FLAGS, add_option, translate_extended_probes};
 pub use safepoint::{SafepointState, current_operation};
 pub use scope_monitors::LockedAt;

@@ -9,7 +9,7 @@ use crate::target::Library;
 
 /// JDK 25 has about 900 fields and 350 types.
 const MAX_ENTRIES: u64 = 20_000;
-const LAST_WITH_POINTER_IDS: u32 = 25;
+pub(super) const LAST_WITH_POINTER_IDS: u32 = 25;
 const MAX_NAME_BYTES: usize = 256;
 
 pub struct Vm {

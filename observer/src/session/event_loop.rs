@@ -127,6 +127,9 @@ impl Session {
             if let Some(agent) = &mut self.sources.agent {
                 agent.poll(&mut self.registry, &mut self.capture, &self.probes)?;
             }
+            if let Some(live) = &mut self.sources.live {
+                live.poll(&mut self.registry)?;
+            }
             let is_agent_starting = self.sources.agent.as_ref().is_some_and(AgentSource::is_starting);
             if let Some(duration) = duration.take_if(|_| !is_agent_starting) {
                 self.shutdown.end_after(duration);
@@ -211,7 +214,7 @@ impl Session {
                 self.sources.read_ring(is_last_round, slots, registry, &mut self.output, &mut calls)?;
             match (interruption, &mut self.targets) {
                 (Interruption::Hold(hold), Targets::Command(launched)) => {
-                    let agent = self.sources.agent.as_mut();
+                    let agent = self.sources.launched_agents();
                     let Some(held) =
                         launched.prepare(&hold, &mut self.capture, &self.probes, registry, agent)
                     else {
@@ -303,6 +306,9 @@ impl Session {
         if let Some(agent) = &mut self.sources.agent {
             agent.load_into(&mut jvm, &mut self.capture, &self.probes)?;
         }
+        if let Some(live) = &mut self.sources.live {
+            live.load_into(&jvm)?;
+        }
         if let Some(info) = jvm.info() {
             self.output.pipeline.update(Update::JvmBegan(&info));
         }
@@ -328,6 +334,9 @@ impl Session {
             for report in governor.remove(instance) {
                 budget::deliver(&report, &mut self.registry, pipeline);
             }
+        }
+        if let Some(live) = &mut self.sources.live {
+            live.remove_jvm(instance, &mut self.registry, pipeline);
         }
         if let Some(sampler) = &mut self.sources.sampler {
             sampler.remove_jvm(instance);
@@ -416,9 +425,10 @@ impl Session {
 }
 
 /// Puts a JVM under the overhead budget, if there is one, with any probes that it has gained since the last call.
-fn govern(Sources { governor, agent, .. }: &mut Sources, jvm: &mut Jvm) {
+fn govern(Sources { governor, agent, live, .. }: &mut Sources, jvm: &mut Jvm) {
     if let Some(governor) = governor {
-        governor.govern(jvm, agent.as_ref().and_then(|agent| agent.meter(jvm.instance())));
+        let of_live = live.as_ref().and_then(|live| live.meter(jvm.instance()));
+        governor.govern(jvm, agent.as_ref().and_then(|agent| agent.meter(jvm.instance())).or(of_live));
     }
 }
 

@@ -10,7 +10,7 @@ use observer_events::event::Pid;
 use super::budget::{self, Governor};
 use super::jvm::Registry;
 use super::output::Output;
-use super::sources::{AgentSource, Lookahead, Polling, RingSource, SampleSource};
+use super::sources::{AgentSource, LaunchedAgents, LiveSource, Lookahead, Polling, RingSource, SampleSource};
 use crate::capture::{Ring, read_pod, time_of};
 
 pub struct Sources {
@@ -18,6 +18,8 @@ pub struct Sources {
     pub records: RingSource,
     /// This is present with `--instrument`.
     pub agent: Option<AgentSource>,
+    /// This is present with `--live`.
+    pub live: Option<LiveSource>,
     /// This is present if the run has a sampling timer.
     pub sampler: Option<SampleSource>,
     /// This is present with an overhead budget.
@@ -38,6 +40,12 @@ pub enum Interruption {
 }
 
 impl Sources {
+    /// `None` if the run loads no agent.
+    pub fn launched_agents(&mut self) -> Option<&mut LaunchedAgents> {
+        let of_live = self.live.as_mut().map(|live| &mut live.launched);
+        self.agent.as_mut().map(|agent| &mut agent.launched).or(of_live)
+    }
+
     /// Begins a round at `now_ns`, and returns the position up to which it reads the ring.
     pub fn begin_round(&mut self, now_ns: u64) -> u64 {
         // The ring comes first, so that none of its records is later than a call or a report that is still unseen.

@@ -16,7 +16,7 @@ use super::output::Output;
 use super::probes::{self, Probe};
 use super::request::{Purpose, Request, Target};
 use super::shutdown::Shutdown;
-use super::sources::{AgentSource, Polling, RingSource, SampleSource};
+use super::sources::{AgentSource, LiveSource, Polling, RingSource, SampleSource};
 use crate::capture::{self, Capture, Settings};
 use crate::target::{self, Launch};
 use crate::writer::Writer;
@@ -67,6 +67,7 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Wri
         sampler.sync_with_kernel(&mut capture);
         sampler
     });
+    let live = timer.and_then(|(probe, sampling)| LiveSource::new(probe, sampling, budget.share));
     let needs_trap_cost = budget.share.is_some() || timing != Timing::Off && !instruments;
     let trap_ns = match needs_trap_cost.then(|| capture.hit_cost_ns()).transpose() {
         // JVMs have their counters even where no probe can be attached.
@@ -85,7 +86,7 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Wri
     let shutdown = Shutdown::catch_signals(control.clone(), pools, ignored_signals)?;
     let mut registry = Registry::new(measures_cpu);
     let began = registry.now();
-    let sources = Sources { ring, records, agent, sampler, governor, polling };
+    let sources = Sources { ring, records, agent, live, sampler, governor, polling };
     let mut session =
         Session::new(capture, probes, purpose, registry, sources, Output { pipeline, writer }, shutdown);
     let target = match target {

@@ -155,6 +155,18 @@ impl SymbolCache {
         )
     }
 
+    /// A frame that the JVM has reported, which does not say whether it was compiled.
+    pub fn java_frame(
+        &mut self,
+        vm: &Vm,
+        method: Address,
+        bytecode_index: Option<u32>,
+        kotlin: &mut KotlinLines,
+        now_ns: u64,
+    ) -> Option<Frame> {
+        Some(self.recent_method(vm, method, kotlin, now_ns)?.frame(bytecode_index, FrameKind::Compiled))
+    }
+
     /// The method that is at the address now, and its fingerprint.
     ///
     /// A class that replaces an unloaded one can have the same [`MethodIdentity`], so the names are checked too.

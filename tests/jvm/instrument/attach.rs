@@ -88,7 +88,7 @@ fn a_read_only_tmp_serves_a_launch_and_a_jvm_that_has_its_socket() {
     let (jdk, read_only) = (Jdk::jdk21(), "mount -o remount,ro /tmp");
     let jvm = contained(jdk, read_only, CALLS);
     let pid = jvm.outer_pid();
-    assert_refused_unharmed(jvm, pid, &["read-only", "--instrument -c"]);
+    assert_refused_unharmed(jvm, pid, &["read-only", "launch it with -c"]);
 
     let jvm = contained(jdk, "", "java -XX:+StartAttachListener -XX:-UsePerfData Calls 10 1 wait");
     crate::harness::wait_until("it listens", || {

@@ -7,11 +7,10 @@ use observer_agent::control::AgentConfig;
 use observer_agent::record::Step;
 use observer_events::event::{Origin, ProbeId, Unhooking};
 use observer_events::stream::{EventPipeline, ProbeHit, Role, Spans};
-use rustc_hash::FxHashMap;
 
-use crate::agent::{self, Agent, AgentFiles, AgentSettings, Call, Connection, HookMeter, Pools};
+use super::LaunchedAgents;
+use crate::agent::{self, Agent, AgentSettings, Call, Connection, HookMeter, Mode, Pools};
 use crate::capture::Capture;
-use crate::hotspot::{self, OriginalOptions};
 use crate::session::jvm::{Jvm, Registry};
 use crate::session::probes::{Probe, Provider, Sites};
 
@@ -24,19 +23,13 @@ struct MethodProbe {
     has_stack: bool,
 }
 
-/// A launched JVM has been given the option that loads the agent, and the agent has not connected yet.
-struct Expected {
-    files: AgentFiles,
-    original_options: OriginalOptions,
-}
-
 pub struct AgentSource {
     settings: AgentSettings,
     /// The probes for entries and for returns, where they are planned.
     method_probes: [Option<MethodProbe>; 2],
     /// Each agent comes with its JVM's instance.
     agents: Vec<(u32, Agent)>,
-    expected: FxHashMap<u32, Expected>,
+    pub launched: LaunchedAgents,
     lost_for_lack_of_buffers: u64,
 }
 
@@ -73,7 +66,7 @@ impl AgentSource {
             settings: AgentSettings::new(agent_config, ring_bytes, &pipeline.filter, share)?,
             method_probes,
             agents: Vec::new(),
-            expected: FxHashMap::default(),
+            launched: LaunchedAgents::new(Mode::Instrument),
             lost_for_lack_of_buffers: 0,
         })
     }
@@ -100,23 +93,8 @@ impl AgentSource {
     /// Loads the agent into a running JVM.
     pub fn load_into(&mut self, jvm: &mut Jvm, capture: &mut Capture, probes: &[Probe]) -> Result<()> {
         let reader = jvm.reader.as_ref().context("its VM structures have not been read")?;
-        let connection = agent::load_into(&jvm.process, &reader.vm, &reader.flags)?;
+        let connection = agent::load_into(&jvm.process, &reader.vm, &reader.flags, Mode::Instrument)?;
         self.start(connection, jvm, Some(jvm.announcement()), capture, probes)
-    }
-
-    /// Adds the agent to the options of a launched JVM that is held at `JNI_CreateJavaVM`.
-    pub fn add_to_options(&mut self, jvm: &mut Jvm, arguments: u64, stack_pointer: u64) -> Result<()> {
-        let (files, reader) = (AgentFiles::new(&jvm.process, true)?, jvm.open_reader()?);
-        let original_options =
-            hotspot::add_option(&reader.vm, arguments, stack_pointer, files.option().as_bytes())?;
-        self.expected.insert(jvm.instance(), Expected { files, original_options });
-        Ok(())
-    }
-
-    /// Fails if a launched JVM is about to run Java code, and its agent has never connected.
-    pub fn ensure_connected(&mut self, instance: u32) -> Result<()> {
-        ensure!(self.expected.remove(&instance).is_none(), "it has started without the agent");
-        Ok(())
     }
 
     /// Starts the agents that have connected, and handles the messages of those that are running.
@@ -137,11 +115,7 @@ impl AgentSource {
     }
 
     fn start_if_connected(&mut self, jvm: &mut Jvm, capture: &mut Capture, probes: &[Probe]) -> Result<()> {
-        let Some(expected) = self.expected.get(&jvm.instance()) else { return Ok(()) };
-        let Some(connection) = expected.files.accept(&jvm.process)? else { return Ok(()) };
-        if let Some(expected) = self.expected.remove(&jvm.instance()) {
-            expected.original_options.restore(&jvm.open_reader()?.vm)?;
-        }
+        let Some(connection) = self.launched.accept(jvm)? else { return Ok(()) };
         self.start(connection, jvm, None, capture, probes)
     }
 
@@ -173,7 +147,7 @@ impl AgentSource {
 
     /// Gives up a JVM's agent, which the caller must finish.
     pub fn remove(&mut self, instance: u32) -> Option<Agent> {
-        self.expected.remove(&instance);
+        self.launched.remove(instance);
         let (_, agent) = self.agents.extract_if(.., |(owner, _)| *owner == instance).next()?;
         self.lost_for_lack_of_buffers =
             self.lost_for_lack_of_buffers.saturating_add(agent.reader.crowded_out());

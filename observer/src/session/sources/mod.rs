@@ -4,12 +4,16 @@
 //! pipeline that takes the events. Nothing is queued or allocated on the way. No source uses another, or the sink.
 
 mod agent;
+mod launched_agents;
+mod live;
 mod long_waits;
 mod polling;
 mod ring;
 mod sampler;
 
 pub use self::agent::AgentSource;
+pub use self::launched_agents::LaunchedAgents;
+pub use self::live::LiveSource;
 pub use self::long_waits::{EXAMINE_WAITS_EVERY, examine_long_waits};
 pub use self::polling::Polling;
 pub use self::ring::{Lookahead, RingSource};

@@ -17,7 +17,7 @@ use crate::capture::Capture;
 use crate::clock::monotonic_ns;
 use crate::session::jvm::{Jvm, Registry, Stage};
 use crate::session::probes::{InternalUse, Probe};
-use crate::session::sources::AgentSource;
+use crate::session::sources::LaunchedAgents;
 use crate::target::{Launch, Process};
 
 /// How long processes that the command left behind get to become JVMs, as in `sh -c 'java Main &'`.
@@ -73,7 +73,7 @@ impl Launched {
         capture: &mut Capture,
         probes: &[Probe],
         registry: &mut Registry,
-        agent: Option<&mut AgentSource>,
+        agent: Option<&mut LaunchedAgents>,
     ) -> Option<Held> {
         let pid = Pid(hold.pid as u32);
         if hold.header.probe == Header::LIBJVM_MAPPED {
@@ -115,7 +115,7 @@ impl Launched {
         hold: &HoldRecord,
         capture: &mut Capture,
         probes: &[Probe],
-        agent: Option<&mut AgentSource>,
+        agent: Option<&mut LaunchedAgents>,
     ) -> Result<Option<JvmInfo>> {
         match (point, jvm.stage) {
             (Some(InternalUse::CreateVm), Stage::Starting) => {

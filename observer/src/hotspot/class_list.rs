@@ -1,0 +1,30 @@
+//! The classes that a JVM has loaded.
+
+use anyhow::{Result, ensure};
+
+use super::Vm;
+use super::memory::Address;
+
+/// This limits classes and loaders together, so that a list which changes as it is read cannot be followed for ever.
+const MAX_STEPS: usize = 1 << 21;
+
+impl Vm {
+    /// Visits each `InstanceKlass`. Fails on JDK 8, whose tables do not list a loader's classes.
+    pub(super) fn for_each_class(&self, mut visit: impl FnMut(Address) -> Result<()>) -> Result<()> {
+        let mut steps = 0..MAX_STEPS;
+        let mut loader: Address = self.static_value(&["ClassLoaderDataGraph::_head"])?;
+        while !loader.is_null() {
+            let mut class: Address = self.field(loader, "ClassLoaderData::_klasses")?;
+            while !class.is_null() && steps.next().is_some() {
+                // The layout helper of an array class is negative.
+                if self.field::<i32>(class, "Klass::_layout_helper")? > 0 {
+                    visit(class)?;
+                }
+                class = self.field(class, "Klass::_next_link")?;
+            }
+            ensure!(steps.next().is_some(), "the JVM lists more than {MAX_STEPS} classes");
+            loader = self.field(loader, "ClassLoaderData::_next")?;
+        }
+        Ok(())
+    }
+}
