@@ -36,6 +36,8 @@ pub struct ObjectLayout {
     pub waiting_monitor: u32,
     /// Under ZGC a monitor's reference to its object may be stale, so this is 0 and the object is not read.
     pub monitor_object: u32,
+    pub monitor_owner: u32,
+    pub padding: u32,
 }
 
 #[repr(C)]
@@ -49,6 +51,16 @@ pub struct Blocker {
     pub owner_inner_tid: u32,
     /// The thread's `threadStatus`.
     pub status: u32,
+}
+
+/// The monitor or the park blocker that some other thread is waiting for. All is 0 if there is none.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct AwaitedLock {
+    /// The `ObjectMonitor`, and its word for its owner.
+    pub monitor: u64,
+    pub monitor_owner: u64,
+    pub blocker: Blocker,
 }
 
 impl Layout {
@@ -102,6 +114,26 @@ impl Layout {
             into.owner_id = memory.get(owner, objects.java_id);
             let os_thread = memory.get(memory.get(owner, objects.java_thread), self.thread_os);
             into.owner_inner_tid = memory.get(os_thread, self.os_thread_id);
+        }
+    }
+
+    /// Under ZGC, a thread that has waited through a collection may give no blocker.
+    #[inline(always)]
+    pub fn read_awaited_lock(&self, memory: &impl Memory, thread: u64, into: &mut AwaitedLock) {
+        into.monitor = memory.get(thread, self.objects.pending_monitor);
+        if into.monitor == 0 {
+            self.read_park_blocker(memory, thread, &mut into.blocker);
+        } else {
+            into.monitor_owner = memory.get(into.monitor, self.objects.monitor_owner);
+        }
+    }
+
+    /// The address of a monitor's object, or 0 under ZGC.
+    pub fn object_of_monitor(&self, memory: &impl Memory, monitor: u64) -> u64 {
+        if self.objects.monitor_object == 0 {
+            0
+        } else {
+            self.held_by(memory, monitor, self.objects.monitor_object)
         }
     }
 

@@ -2,7 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::blocker::Blocker;
+use crate::blocker::{AwaitedLock, Blocker};
+use crate::state::WATCHED_WAITERS;
 
 /// Longer strings are truncated.
 pub const MAX_TEXT_BYTES: usize = 4096;
@@ -57,7 +58,10 @@ impl Header {
     /// A [`BlockerRecord`].
     pub const BLOCKER: u8 = 13;
 
-    /// The endpoint is for the next event of the same CPU.
+    /// An [`AwaitedLocksRecord`].
+    pub const AWAITED_LOCKS: u8 = 14;
+
+    /// An endpoint is for the next event of the same CPU, and a sample or a piece of stack for that of the same thread.
     pub const FOR_EVENT: u8 = 1;
 
     /// This part of an event continues the thread's previous record.
@@ -265,4 +269,12 @@ pub struct SampleRecord {
     pub kernel_frames: u32,
     /// The kernel stack, innermost frame first.
     pub kernel: [u64; MAX_KERNEL_FRAMES],
+}
+
+/// What the JVM's watched threads are waiting for, at the moment of the next sample of the same CPU and time.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct AwaitedLocksRecord {
+    pub header: Header,
+    pub locks: [AwaitedLock; WATCHED_WAITERS],
 }

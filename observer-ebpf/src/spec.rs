@@ -63,6 +63,10 @@ pub struct Config {
     pub reads_blockers: u32,
     /// The most bytes of a thread's stack that a sample copies.
     pub sample_bytes: u32,
+    /// Non-zero when some probe has [`Spec::COPIES_STACK`].
+    pub copies_stacks: u32,
+    /// Non-zero when samples come with an [`AwaitedLocksRecord`](crate::record::AwaitedLocksRecord).
+    pub reads_awaited_locks: u32,
     /// A process whose code has grown by this much may have loaded libjvm.
     pub libjvm_code_pages: u32,
     /// This is always 0, which the verifier knows and the compiler does not.
@@ -255,6 +259,8 @@ impl Spec {
     pub const FOLLOW_SWITCHES: u16 = 1 << 10;
     /// Send the thread's park blocker ahead of the event.
     pub const SENDS_BLOCKER: u16 = 1 << 11;
+    /// Send a sample of the thread ahead of the event, as the profiler's timer would.
+    pub const COPIES_STACK: u16 = 1 << 12;
 }
 
 /// The attach cookie: which spec a site uses, and for which JVM.

@@ -13,6 +13,8 @@ pub const IO_ACCOUNT: usize = 10;
 pub const SCHEDULING_ACCOUNT: usize = 11;
 /// The account of the probes that stay attached whatever they cost.
 pub const ALWAYS_ON_ACCOUNT: usize = 0;
+/// A sample looks at the locks of this many threads.
+pub const WATCHED_WAITERS: usize = 16;
 pub const METHOD_SLOTS: usize = 1 << 15;
 /// Each CPU remembers the throttled time of about this many processes.
 pub const THROTTLE_SLOTS: u32 = 1 << 12;
@@ -56,6 +58,8 @@ pub struct JvmState {
     pub costs: [Cost; ACCOUNTS],
     /// Counts the times that each account has been muted.
     pub gaps: [AtomicU64; ACCOUNTS],
+    /// The `JavaThread`s that have lately waited for locks, and then zeros.
+    pub lock_waiters: [AtomicU64; WATCHED_WAITERS],
 }
 
 /// What some of a JVM's probes have cost it. Both figures are estimated from a random sample of the hits.

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use observer_events::event::Sink;
+use observer_events::event::sample::SampleTypes;
 use observer_events::notice;
 use observer_events::output::{JsonSink, TextSink};
 use observer_events::probe::{Alias, Catalog, Plan, Requirement};
@@ -73,7 +74,7 @@ fn profile(output: Output, mode: Mode, function: Option<&str>) -> Consumer {
     let mut plan = Plan::of_aliases(aliases, Requirement::Default, 0).unwrap();
     plan.sampling.wall = true;
     let request = Request { mode, function: function.map(Into::into), ..Request::new(output) };
-    (plan, Box::new(Report::new(request, Input::Samples, &aliases)))
+    (plan, Box::new(Report::new(request, Input::Samples(SampleTypes::NONE), &aliases)))
 }
 
 fn recorder(file: &Path, max_bytes: Option<u64>) -> Consumer {

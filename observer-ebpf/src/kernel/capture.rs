@@ -13,7 +13,7 @@ use crate::methods::{CachedMethod, MethodKey};
 use crate::sys::{self, SharedWord};
 use crate::task::Task;
 use crate::thread::ThreadState;
-use crate::{counters, hit, stack, steps, stop};
+use crate::{counters, hit, sample, stack, steps, stop};
 
 #[uprobe(sleepable)]
 pub fn capture(context: ProbeContext) -> u32 {
@@ -82,6 +82,7 @@ fn handle_hit(cookie: Cookie, control: &Control, jvm: &JvmState, spec: &Spec, th
     if config!(reads_blockers) != 0
         && (spec.flags & Spec::SENDS_BLOCKER != 0
             || spec.flags & Spec::FOLLOW_SWITCHES != 0 && thread.java_thread == 0)
+        || config!(copies_stacks) != 0 && spec.flags & Spec::COPIES_STACK != 0
     {
         stack::refresh_java_thread(layout, thread);
     }
@@ -141,6 +142,9 @@ fn emit(spec: &Spec, jvm: &JvmState, layout: &Layout, thread: &mut ThreadState) 
         && (config!(reads_blockers) == 0
             || spec.flags & Spec::SENDS_BLOCKER == 0
             || stack::send_blocker(layout, thread))
+        && (config!(copies_stacks) == 0
+            || spec.flags & Spec::COPIES_STACK == 0
+            || sample::send_for_event(jvm, layout, thread))
         && (config!(walks_stacks) == 0 || spec.stack_steps == 0 || stack::send(spec, jvm, layout, thread))
     {
         // The short record leaves out the Java thread id, which seldom changes.

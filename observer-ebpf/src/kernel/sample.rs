@@ -1,4 +1,4 @@
-//! The profiler's timer program. It copies a thread's registers and stack, for user space to unwind.
+//! The profiler's samples, from its timer or from a probe. Each copies a thread's registers and stack, for user space to unwind.
 
 use core::ffi::c_void;
 
@@ -7,15 +7,19 @@ use aya_ebpf::helpers::{bpf_get_current_comm, bpf_get_current_uid_gid};
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use bytemuck::Zeroable;
-use observer_ebpf::record::{Gap, Header, RED_ZONE_BYTES, STACK_PIECE_BYTES, SampleRecord, StackPiece};
-use observer_ebpf::state::{ALWAYS_ON_ACCOUNT, MAX_JVMS};
+use observer_ebpf::blocker::AwaitedLock;
+use observer_ebpf::record::{
+    AwaitedLocksRecord, Gap, Header, RED_ZONE_BYTES, STACK_PIECE_BYTES, SampleRecord, StackPiece,
+};
+use observer_ebpf::state::{ALWAYS_ON_ACCOUNT, JvmState, MAX_JVMS, WATCHED_WAITERS};
 use observer_ebpf::walk::{Layout, Memory};
 
 use crate::maps::{CONTROL, JAVA_THREADS, JVM_SLOTS, LAYOUTS, config};
 use crate::meter;
-use crate::stack::UserMemory;
+use crate::stack::ResidentMemory;
 use crate::sys::{self, SharedWord};
 use crate::task::Task;
+use crate::thread::ThreadState;
 
 const PIECE: u64 = STACK_PIECE_BYTES as u64;
 const MAX_STACK_BYTES: u64 = 1 << 30;
@@ -33,7 +37,14 @@ pub fn sample(context: PerfEventContext) -> u32 {
         && let Some(layout) = LAYOUTS.get(slot)
     {
         let (jvm, began_ns) = (&control.jvms[slot as usize % MAX_JVMS], sys::now_ns());
-        if !send_sample(context.as_ptr(), jvm.instance.get() as u32, layout) {
+        let task = Task::current();
+        let header =
+            Header { tid: task.tid(), time_ns: began_ns, cpu: sys::cpu() as u16, ..Header::zeroed() };
+        if config!(reads_awaited_locks) != 0 && jvm.lock_waiters[0].get() != 0 {
+            send_awaited_locks(&header, jvm, layout);
+        }
+        let java_thread = sys::lookup(&JAVA_THREADS, header.tid).unwrap_or(0);
+        if !send_sample(Some(context.as_ptr()), header, jvm, layout, java_thread) {
             jvm.lost_events.increment();
         }
         meter::charge(jvm, ALWAYS_ON_ACCOUNT as u32, 1, meter::since(began_ns));
@@ -41,9 +52,45 @@ pub fn sample(context: PerfEventContext) -> u32 {
     0
 }
 
-/// Returns false if the sample was lost because the ring is too full.
+/// Sends a sample ahead of the event whose header the thread has prepared. Returns false if the ring is too full.
+#[inline(never)]
+pub fn send_for_event(jvm: &JvmState, layout: &Layout, thread: &ThreadState) -> bool {
+    send_sample(None, Header { flags: Header::FOR_EVENT, ..thread.header }, jvm, layout, thread.java_thread)
+}
+
+/// Only user space can tell whether the sampled thread is the owner of one of these locks.
+#[inline(never)]
+fn send_awaited_locks(header: &Header, jvm: &JvmState, layout: &Layout) {
+    struct Reading<'a> {
+        jvm: &'a JvmState,
+        layout: &'a Layout,
+        record: &'a mut AwaitedLocksRecord,
+    }
+    extern "C" fn read(position: u64, Reading { jvm, layout, record }: &mut Reading<'_>) -> u64 {
+        let position = position as usize % WATCHED_WAITERS;
+        let (waiter, lock) = (jvm.lock_waiters[position].get(), &mut record.locks[position]);
+        *lock = AwaitedLock::zeroed();
+        if waiter != 0 {
+            layout.read_awaited_lock(&ResidentMemory, waiter, lock);
+        }
+        sys::CONTINUE
+    }
+    sys::send_in_place(|record: &mut AwaitedLocksRecord| {
+        record.header = Header { kind: Header::AWAITED_LOCKS, ..*header };
+        sys::bpf_loop(WATCHED_WAITERS as u32, read, &mut Reading { jvm, layout, record });
+        true
+    });
+}
+
+/// Returns false if the sample was lost because the ring is too full. Only a timer has a context with a kernel stack.
 #[inline(always)]
-fn send_sample(context: *mut c_void, instance: u32, layout: &Layout) -> bool {
+fn send_sample(
+    timer: Option<*mut c_void>,
+    header: Header,
+    jvm: &JvmState,
+    layout: &Layout,
+    java_thread: u64,
+) -> bool {
     if sys::unread_bytes() > config!(retry_below).into() {
         return false;
     }
@@ -56,26 +103,22 @@ fn send_sample(context: *mut c_void, instance: u32, layout: &Layout) -> bool {
     );
     let (is_known, limit) = (used < MAX_STACK_BYTES, u64::from(config!(sample_bytes)));
     let bytes = used.min(limit) + (stack_pointer - start);
-    let (tid, time_ns, cpu) = (task.tid(), sys::now_ns(), sys::cpu() as u16);
-    let mut copy = StackCopy {
-        header: Header { kind: Header::STACK_PIECE, tid, time_ns, cpu, ..Header::zeroed() },
-        start,
-        ring_was_full: 0,
-    };
+    let mut copy =
+        StackCopy { header: Header { kind: Header::STACK_PIECE, ..header }, start, ring_was_full: 0 };
     sys::bpf_loop(bytes.div_ceil(PIECE) as u32, copy_piece, &mut copy);
     if copy.ring_was_full != 0 {
         return false;
     }
     sys::send_in_place(|record: &mut SampleRecord| {
-        let (thread, memory) = (&mut record.thread, UserMemory { epoch: 0 });
+        let (thread, memory) = (&mut record.thread, ResidentMemory);
         thread.header = Header { kind: Header::SAMPLE, ..copy.header };
         (thread.instance, thread.inner_tid, thread.runtime_ns, thread.gap) =
-            (instance, task.inner_tid(), task.runtime_ns(), Gap::zeroed());
+            (jvm.instance.get() as u32, task.inner_tid(), task.runtime_ns(), Gap::zeroed());
         (thread.uid, thread.gid) =
             (bpf_get_current_uid_gid() as u32, (bpf_get_current_uid_gid() >> 32) as u32);
         thread.kernel_name = bpf_get_current_comm().unwrap_or_default();
         (thread.virtual_id, thread.off_cpu_ns, record.anchor) = (0, 0, [0; 3]);
-        if let Some(java_thread) = sys::lookup(&JAVA_THREADS, tid) {
+        if java_thread != 0 {
             record.anchor = memory.get(java_thread, layout.thread_anchor);
             if layout.mounted != 0 {
                 thread.virtual_id = layout.virtual_id(&memory, java_thread);
@@ -83,7 +126,7 @@ fn send_sample(context: *mut c_void, instance: u32, layout: &Layout) -> bool {
         }
         sys::read_kernel_into(&mut record.registers, registers);
         record.is_cut = (is_known && used > limit).into();
-        record.kernel_frames = sys::kernel_stack(context, &mut record.kernel);
+        record.kernel_frames = timer.map_or(0, |context| sys::kernel_stack(context, &mut record.kernel));
         true
     })
 }
@@ -93,7 +136,7 @@ extern "C" fn copy_piece(position: u64, copy: &mut StackCopy) -> u64 {
     let sent = sys::send_in_place(|piece: &mut StackPiece| {
         (piece.header, piece.address) =
             (copy.header, copy.start.wrapping_add(u64::from(position as u32) * PIECE));
-        sys::read_user(&mut piece.bytes, piece.address)
+        sys::read_resident(&mut piece.bytes, piece.address)
     });
     copy.ring_was_full = (!sent).into();
     copy.ring_was_full

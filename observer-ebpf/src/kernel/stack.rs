@@ -43,7 +43,7 @@ impl Memory for UserMemory {
     }
 }
 
-/// The pages of the JVM's memory that are resident. It is for values that may be garbage, and not for stacks.
+/// The pages of the JVM's memory that are resident. It is for values that may be garbage, and for readers that cannot sleep.
 pub struct ResidentMemory;
 
 impl Memory for ResidentMemory {

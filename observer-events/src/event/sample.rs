@@ -182,6 +182,19 @@ impl Sample {
         Self { role, weight_ns: 0, is_blocked: false, wait: None, frames, end, value: None }
     }
 
+    /// Makes it a sample of something else than its thread's time, which has only just come about.
+    pub fn with_value(self, sample_type: SampleType, amount: u64, class: Option<Rc<str>>) -> Self {
+        let value = Some(SampleValue { sample_type, amount, class, age_ns: 0, is_estimate: false });
+        Self { value, ..Self::new(self.role, self.frames, self.end) }
+    }
+
+    /// Drops the frames above the innermost Java frame, if there is one. They only show where the VM was probed.
+    pub fn at_java_frame(mut self) -> Self {
+        let above = self.frames.iter().position(|frame| frame.function.names.kind.is_java());
+        self.frames.drain(..above.unwrap_or(0));
+        self
+    }
+
     /// Whether the thread was waiting for work.
     pub fn is_idle(&self) -> bool {
         let names =

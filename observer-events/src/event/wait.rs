@@ -141,6 +141,15 @@ pub fn is_lock(blocker: &str) -> bool {
         || blocker.strip_prefix("java/util/concurrent/locks/").is_some_and(|name| !name.contains("Condition"))
 }
 
+/// The class that users know a lock by, from that of its park blocker, such as `ReentrantLock$NonfairSync`.
+pub fn lock_name(blocker: &str) -> Rc<str> {
+    blocker
+        .split_once('$')
+        .filter(|(_, inner)| inner.ends_with("Sync"))
+        .map_or(blocker, |(lock, _)| lock)
+        .into()
+}
+
 /// Whether a thread that waits on an object of this class is waiting for another thread's result.
 pub fn is_future(blocker: &str) -> bool {
     ["Future", "Promise", "CountDownLatch"].iter().any(|word| blocker.contains(word))

@@ -32,6 +32,7 @@ use observer_ebpf::state::{
     Control, JvmState, MAX_JVMS, MAX_TREE_PROCESSES, METHOD_SLOTS, MethodSlot, THROTTLE_SLOTS,
 };
 use observer_ebpf::walk::Layout;
+use observer_events::event::sample::{SampleType, SampleTypes};
 use observer_events::event::{Pid, Tid};
 use observer_events::probe::{Mark, Sampling, Timing};
 
@@ -187,6 +188,7 @@ impl Capture {
             || settings.sampling.is_some_and(|sampling| sampling.wall))
             && kernel.offsets.run_queue_throttled != 0;
         let times_switches = settings.timing == Timing::WithCpu || settings.reports_switches;
+        let types = settings.sampling.map_or(SampleTypes::NONE, |sampling| sampling.types);
         let config = Config {
             kernel: kernel.offsets,
             abi: Arch::HOST.abi(),
@@ -203,6 +205,8 @@ impl Capture {
             explains_waits: settings.explains_waits().into(),
             reads_blockers: settings.reads_blockers.into(),
             sample_bytes: settings.sampling.map_or(0, Sampling::stack_bytes),
+            copies_stacks: (types != SampleTypes::NONE).into(),
+            reads_awaited_locks: types.contains(SampleType::Holder).into(),
             libjvm_code_pages: (MIN_LIBJVM_CODE_BYTES / procfs::page_size()) as u32,
             never: 0,
         };
@@ -344,6 +348,8 @@ impl Capture {
         let (instance, slot) = (*instance, *slot);
         for word in
             [&state.paused_at_ns, &state.ended, &state.lost_events, &state.renamed_at_ns, &state.muted]
+                .into_iter()
+                .chain(&state.lock_waiters)
         {
             word.store(0, SeqCst);
         }

@@ -94,9 +94,14 @@ impl Vm {
 
     /// `None` if the monitor is free.
     pub fn monitor_owner(&self, monitor: Address) -> Result<Option<MonitorOwner>> {
+        Ok(self.owner_named_by(self.field(monitor, "ObjectMonitor::_owner")?, monitor))
+    }
+
+    /// `word` is what the monitor's field for its owner has held.
+    pub fn owner_named_by(&self, word: u64, monitor: Address) -> Option<MonitorOwner> {
         // From JDK 24 the owner is a thread's id, which is never 1 or 2.
         let is_id = self.has("JavaThread::_monitor_owner_id");
-        Ok(match self.field::<u64>(monitor, "ObjectMonitor::_owner")? {
+        match word {
             0 | DEFLATER | u64::MAX => None,
             ANONYMOUS_OWNER => Some(match self.field(monitor, "ObjectMonitor::_stack_locker") {
                 Ok(lock @ 1..) => MonitorOwner::Address(lock),
@@ -104,7 +109,7 @@ impl Vm {
             }),
             id if is_id => Some(MonitorOwner::JavaId(id as i64)),
             address => Some(MonitorOwner::Address(address)),
-        })
+        }
     }
 
     /// The monitor of the `ObjectWaiter` that an unmounted virtual thread has, from JDK 24.

@@ -98,6 +98,8 @@ impl Vm {
             } else {
                 offset(&["ObjectMonitor::_object"])?
             },
+            monitor_owner: offset(&["ObjectMonitor::_owner"])?,
+            padding: 0,
         };
         Ok(Layout { objects, coloured: flags.has_coloured_pointers(self).into(), ..layout })
     }

@@ -339,7 +339,7 @@ impl Session {
             live.remove_jvm(instance, &mut self.registry, pipeline);
         }
         if let Some(sampler) = &mut self.sources.sampler {
-            sampler.remove_jvm(instance);
+            sampler.remove_jvm(instance, &mut self.registry, pipeline);
         }
         let agent_losses = agent.as_ref().map_or(0, |agent| agent.reader.unreported_losses());
         let last_cpu_times = self.shutdown.last_cpu_times();

@@ -89,10 +89,16 @@ impl Sources {
                     }
                     (Header::STACK_PIECE, Some(sampler)) => sampler.read_stack_piece(&header, record),
                     (Header::SAMPLE, Some(sampler)) => sampler.read_sample(record, registry, pipeline),
-                    (Header::STACK_PIECE | Header::SAMPLE, None) => {}
-                    _ => match self.records.look_ahead(&header, &later, is_last_round, registry) {
+                    (Header::AWAITED_LOCKS, Some(sampler)) => sampler.read_awaited_locks(&header, record),
+                    (Header::STACK_PIECE | Header::SAMPLE | Header::AWAITED_LOCKS, None) => {}
+                    (_, sampler) => match self.records.look_ahead(&header, &later, is_last_round, registry) {
                         Lookahead::Ready => {
-                            self.records.read(&header, record, method_slots, registry, pipeline)
+                            self.records.read(&header, record, method_slots, registry, pipeline);
+                            if let Some(sampler) = sampler
+                                && let Some(event) = self.records.sampled.take()
+                            {
+                                sampler.read_event(&header, event, registry, pipeline);
+                            }
                         }
                         Lookahead::WaitFor(instance) => return Ok(Interruption::WaitFor(instance)),
                     },
@@ -118,6 +124,9 @@ impl Sources {
         while let Some(report_ns) = self.next_report_ns().filter(|report_ns| *report_ns <= until_ns) {
             calls += self.read_calls(report_ns, registry, output)?;
             if let Some(report) = self.governor.as_mut().and_then(Governor::take_report) {
+                if let Some(sampler) = &mut self.sampler {
+                    sampler.read_report(&report, registry, &mut output.pipeline);
+                }
                 budget::deliver(&report, registry, &mut output.pipeline);
             }
         }

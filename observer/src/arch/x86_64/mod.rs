@@ -40,6 +40,8 @@ pub const RIP: u8 = 16;
 pub const RSP: u8 = 19;
 /// The words that hold a function's first arguments.
 pub const ARGUMENT_REGISTERS: [u8; 4] = X86_64_ARGUMENTS;
+/// That is r8.
+pub const FIFTH_ARGUMENT_REGISTER: u8 = 9;
 /// Generated code keeps the `JavaThread` in r15.
 pub const THREAD_REGISTER: u8 = 0;
 /// The word that holds a function's result.

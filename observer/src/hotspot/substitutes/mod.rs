@@ -2,7 +2,7 @@
 //!
 //! The session's table of providers says which probe each one serves.
 
-mod allocations;
+pub mod allocations;
 mod classes;
 mod collections;
 mod compiles;

@@ -13,7 +13,7 @@ const RUN: &str = "_ZN10JavaThread3runEv";
 const MAIN: &str = "_ZN10JavaThread17thread_main_innerEv";
 const SET_NATIVE_NAME: &[&str] = &["_ZN2os22set_native_thread_nameEPKc"];
 /// The second and third arguments are 0 unless the thread is detaching, or destroying the VM.
-const EXIT: &[&str] = &["_ZN10JavaThread4exitEbNS_8ExitTypeE"];
+pub(super) const EXIT: &[&str] = &["_ZN10JavaThread4exitEbNS_8ExitTypeE"];
 
 /// A new thread passes its name to the kernel just before it runs Java code.
 pub fn start(context: Context<'_>) -> Result<Vec<Site>> {

@@ -10,4 +10,4 @@ mod policy;
 mod report;
 
 pub use self::governor::Governor;
-pub use self::report::deliver;
+pub use self::report::{Report, deliver};

@@ -27,23 +27,25 @@ impl BlockerNames {
         blocker: &Blocker,
         now_ns: u64,
     ) -> (Option<Rc<str>>, Option<Rc<str>>) {
-        if blocker.class != 0 && self.model.is_none() {
-            self.model = ObjectModel::read(&reader.vm, &reader.flags).ok();
-        }
-        let model = self.model.as_ref().filter(|_| blocker.class != 0);
-        let Some(class) =
-            model.and_then(|model| model.objects(&reader.vm).class(Address(blocker.class)).ok())
-        else {
-            return (None, None);
-        };
+        let Some((class, is_ownable)) = self.class(reader, blocker) else { return (None, None) };
         let owner = match (blocker.owner_id, blocker.owner_inner_tid) {
-            _ if !class.is_ownable => None,
+            _ if !is_ownable => None,
             (0, _) => None,
             // The owner is virtual, or has ended.
             (java_id, 0) => Some(format!("thread #{java_id}").into()),
             (_, inner_tid) => self.thread(reader, inner_tid, now_ns),
         };
-        (Some(class.name.clone()), owner)
+        (Some(class), owner)
+    }
+
+    /// The blocker's class, and whether that has an owner.
+    pub fn class(&mut self, reader: &VmReader, blocker: &Blocker) -> Option<(Rc<str>, bool)> {
+        if blocker.class != 0 && self.model.is_none() {
+            self.model = ObjectModel::read(&reader.vm, &reader.flags).ok();
+        }
+        let model = self.model.as_ref().filter(|_| blocker.class != 0)?;
+        let class = model.objects(&reader.vm).class(Address(blocker.class)).ok()?;
+        Some((class.name.clone(), class.is_ownable))
     }
 
     pub fn thread(&mut self, reader: &mut VmReader, inner_tid: u32, now_ns: u64) -> Option<Rc<str>> {

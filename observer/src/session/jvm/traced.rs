@@ -68,6 +68,8 @@ pub struct Jvm {
     pub unmounted_locks: UnmountedLockWaits,
     pub deadlocks: DeadlockWatch,
     pub blockers: BlockerNames,
+    /// This is known if the run reads what threads park on.
+    pub blocker_layout: Option<Layout>,
     pub throttling: Throttling,
     pub unmounted: UnmountedThreads,
     pub virtual_throws: VirtualThrows,
@@ -108,6 +110,7 @@ impl Jvm {
             unmounted_locks: UnmountedLockWaits::default(),
             deadlocks: DeadlockWatch::default(),
             blockers: BlockerNames::default(),
+            blocker_layout: None,
             throttling: Throttling::default(),
             unmounted: UnmountedThreads::default(),
             virtual_throws: VirtualThrows::default(),
@@ -210,7 +213,7 @@ impl Jvm {
         if probes.iter().any(|probe| probe.reads_blockers) {
             let VmReader { vm, flags, .. } = self.open_reader()?;
             match vm.blocker_layout(flags, layout) {
-                Ok(with_blockers) => layout = with_blockers,
+                Ok(with_blockers) => (layout, self.blocker_layout) = (with_blockers, Some(with_blockers)),
                 Err(error) => {
                     notice::warn(format_args!("the parks of pid {pid} have no class or owner: {error:#}"))
                 }

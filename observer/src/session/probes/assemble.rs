@@ -2,11 +2,12 @@
 
 use observer_ebpf::spec::Spec;
 use observer_events::event::ProbeId;
-use observer_events::probe::{Catalog, Plan, Timing};
+use observer_events::event::sample::SampleType;
+use observer_events::probe::{Catalog, Meaning, Plan, Timing};
 use observer_events::stream::{EventPipeline, Role};
 
 use super::internal::{FunctionProbe, InternalProbes, InternalUse};
-use super::probe::Probe;
+use super::probe::{Probe, Sampled};
 use super::{corrections, providers, waits};
 use crate::capture::SpecTemplate;
 
@@ -19,6 +20,7 @@ pub fn assemble(
     instruments: bool,
 ) -> Vec<Probe> {
     let shown_frames: Vec<_> = plan.iter().map(|(_, probe)| probe.stack_depth).collect();
+    let sampled = plan_samples(&mut plan, catalog);
     providers::add_needs(&mut plan);
     let internal = InternalProbes::needed_by(&plan, pipeline, launches, instruments);
     let internal_uses = internal.add_marks(&mut plan);
@@ -29,7 +31,13 @@ pub fn assemble(
     for (id, probe) in plan.iter() {
         let internal_use = lookup(&internal_uses, id);
         let begins_call = pipeline.role(id) == Role::MethodEntry && plan.timing == Timing::WithCpu;
+        let (alias, sampled) = (catalog.on_mark(&probe.mark), lookup(&sampled, id));
+        let begins_wait = alias.is_some_and(|alias| matches!(alias.meaning, Meaning::Begins(_)));
         let own_flags = [
+            (
+                Spec::COPIES_STACK,
+                sampled.is_some_and(|sampled| begins_wait || sampled.sample_type == SampleType::Alloc),
+            ),
             (Spec::FOLLOW_SWITCHES, begins_call),
             (Spec::SENDS_BLOCKER, probe.reads_blocker()),
             (Spec::EMIT, id.index() < shown_frames.len()),
@@ -42,7 +50,6 @@ pub fn assemble(
             .iter()
             .filter(|(_, on)| *on)
             .fold(internal_use.map_or(0, InternalUse::spec_flags), |all, (flag, _)| all | flag);
-        let alias = catalog.on_mark(&probe.mark);
         let is_instrumented = instruments && pipeline.role(id) != Role::Other;
         probes.push(Probe {
             id,
@@ -63,6 +70,7 @@ pub fn assemble(
             wait_edge: lookup(&wait_edges, id),
             shown_frames: shown_frames.get(id.index()).copied().unwrap_or(0),
             captured_frames: probe.stack_depth,
+            sampled,
         });
     }
     for FunctionProbe { symbol, provider, reads, internal_use, frames } in internal.functions() {
@@ -86,7 +94,28 @@ pub fn assemble(
             wait_edge: None,
             shown_frames: 0,
             captured_frames: frames,
+            sampled: None,
         });
+    }
+    probes
+}
+
+/// Finds the probes at which a profile takes samples, and adds what those need.
+fn plan_samples(plan: &mut Plan, catalog: &Catalog) -> Vec<(ProbeId, Sampled)> {
+    let mut probes = Vec::new();
+    for alias in &catalog.aliases {
+        if let Some(sample_type) =
+            SampleType::taken_at(alias).filter(|each| plan.sampling.types.contains(*each))
+            && let Some(id) = plan.find(&alias.mark)
+        {
+            let [class_at, weight_at] =
+                ["class", "weight"].map(|name| Some(plan.capture(id, alias.field(name)?.read)));
+            // The frame that threw may be gone, so an exception has the stack that was walked where it was made.
+            if sample_type == SampleType::Exceptions {
+                plan.capture_stack(id, plan.sampling.depth);
+            }
+            probes.push((id, Sampled { sample_type, class_at, weight_at }));
+        }
     }
     probes
 }

@@ -24,7 +24,7 @@ pub use self::families::{Sheddable, account_of};
 pub use self::gc_clues::GcClue;
 pub use self::internal::InternalUse;
 pub use self::known_faults::{FAST_JNI_ACCESSORS, wants_jni_field_reads, warn_of_known_faults};
-pub use self::probe::{Probe, assign_families, uses_agent};
+pub use self::probe::{Probe, Sampled, assign_families, uses_agent};
 pub use self::providers::{Obstacle, Provider, has_function_and_usdt};
 pub use self::sites::{Sites, Substitution};
 pub use self::waits::WaitEdge;

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 use observer_ebpf::spec::Spec;
-use observer_events::event::ProbeId;
 use observer_events::event::coverage::Family;
+use observer_events::event::sample::SampleType;
+use observer_events::event::{ProbeId, Value};
 use observer_events::probe::{Mark, MarkKind, Read, Requirement};
 
 use super::corrections::Correction;
@@ -46,6 +47,15 @@ pub struct Probe {
     pub shown_frames: u16,
     /// An internal use may need more frames than the sink does.
     pub captured_frames: u16,
+    pub sampled: Option<Sampled>,
+}
+
+/// A profile takes samples of this type at a probe. The positions are among the event's values.
+#[derive(Clone, Copy)]
+pub struct Sampled {
+    pub sample_type: SampleType,
+    pub class_at: Option<usize>,
+    pub weight_at: Option<usize>,
 }
 
 impl Probe {
@@ -60,6 +70,14 @@ impl Probe {
     pub fn tracepoint(&self) -> Option<(&Mark, &SpecTemplate, u16)> {
         let mark = self.mark.as_ref().filter(|_| self.providers == [Provider::Kernel] && !self.is_timer())?;
         Some((mark, &self.template, account_of(self.family) as u16))
+    }
+
+    /// The number that an event with these `values` has in an argument, if it was read.
+    pub fn number(&self, values: &[Value], arg: u8) -> Option<i64> {
+        match values.get(self.reads.iter().position(|read| *read == Read::Int { arg })?)? {
+            Value::Int(number) => Some(*number),
+            _ => None,
+        }
     }
 
     pub fn is_timer(&self) -> bool {

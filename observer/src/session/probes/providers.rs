@@ -6,7 +6,7 @@
 use observer_events::probe::{Mark, Plan, Read};
 
 use crate::capture::IO_NUMBER;
-use crate::hotspot::substitutes::{Edge, Notify, Substitute, exceptions};
+use crate::hotspot::substitutes::{Edge, Notify, Substitute, allocations, exceptions};
 
 /// A mechanism that can deliver a probe's events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,6 +88,11 @@ pub fn add_needs(plan: &mut Plan) {
     use exceptions::argument::{CLASS, FRAME, KIND, OBJECT, SAFEPOINTS};
     if let Some(id) = plan.find(&Mark::io()) {
         plan.capture(id, Read::Int { arg: IO_NUMBER });
+    }
+    if let Some(id) = plan.find(&Mark::new("jvmscope", "object__alloc__sample")) {
+        for arg in allocations::argument::SIZE..=allocations::argument::REFILLS {
+            plan.capture(id, Read::Int { arg });
+        }
     }
     for mark in [Mark::new("jvmscope", "deoptimize"), Mark::new("jvmscope", "exception")] {
         let Some(id) = plan.find(&mark) else { continue };

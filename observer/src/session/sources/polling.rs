@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use observer_events::event::sample::SampleType;
 use observer_events::event::{Thread, Update, escape_controls};
 use observer_events::notice;
 use observer_events::probe::Plan;
@@ -31,7 +32,9 @@ impl Polling {
             finds_deadlocks: plan.wants_unended_waits || purpose == Purpose::Watch,
             reports_unmounted: plan.wants_unmounted_waits,
             follows_unmounted_locks: plan.wants_unended_waits && !plan.wants_unmounted_waits,
-            samples_unmounted: plan.timer().is_some_and(|(_, sampling)| sampling.wall),
+            samples_unmounted: plan
+                .timer()
+                .is_some_and(|(_, sampling)| sampling.wall || sampling.types.contains(SampleType::Lock)),
         }
     }
 

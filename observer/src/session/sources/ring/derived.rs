@@ -19,14 +19,7 @@ pub fn fill(
     now_ns: u64,
 ) {
     let (class, owner) = jvm.name_blocker(&std::mem::take(&mut thread.blocker), now_ns);
-    let number =
-        probe.reads.iter().position(|read| *read == Read::Int { arg: IO_NUMBER }).and_then(|at| match values
-            .get(
-            at,
-        )? {
-            Value::Int(number) => Sysno::new(*number as usize),
-            _ => None,
-        });
+    let number = probe.number(values, IO_NUMBER).and_then(|number| Sysno::new(number as usize));
     for (read, value) in probe.reads.iter().zip(values) {
         let Read::Derived(field) = read else { continue };
         let text = match field {

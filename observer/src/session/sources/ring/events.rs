@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use observer_ebpf::record::Header;
 use observer_ebpf::state::MethodSlot;
+use observer_events::event::coverage::Family;
+use observer_events::event::sample::SampleType;
 use observer_events::event::stack::Stack;
 use observer_events::event::{ProbeId, Rewriting, Tid, Update, Value};
 use observer_events::probe::Read;
@@ -18,7 +20,7 @@ use crate::capture::endpoint::{self, Endpoint};
 use crate::capture::{Attachment, Records};
 use crate::capture::{body_of, read_pod};
 use crate::session::jvm::{GcPause, Jvm, LiveThread, Registry, Stage};
-use crate::session::probes::{GcClue, InternalUse, Probe};
+use crate::session::probes::{GcClue, InternalUse, Probe, Sampled};
 
 pub enum Lookahead {
     Ready,
@@ -26,7 +28,19 @@ pub enum Lookahead {
     WaitFor(u32),
 }
 
+/// An event at which a profile takes a sample.
+pub struct SampledEvent {
+    pub sample_type: SampleType,
+    pub family: Option<Family>,
+    pub class: Option<Rc<str>>,
+    pub amount: u64,
+    /// It is the stack that the kernel has walked, and not copied.
+    pub stack: Option<Rc<Stack>>,
+}
+
 pub struct RingSource {
+    /// This is set if the last record has completed such an event.
+    pub sampled: Option<SampledEvent>,
     probes: Rc<[Probe]>,
     /// With method probes, every method hits a probe, so the kernel sees the moment at which a virtual thread is
     /// mounted. The agent reports that moment itself.
@@ -44,6 +58,7 @@ pub struct RingSource {
 impl RingSource {
     pub fn new(probes: Rc<[Probe]>, times_mounts: bool) -> Self {
         Self {
+            sampled: None,
             probes,
             times_mounts,
             methods: MethodCache::new(),
@@ -250,6 +265,17 @@ impl RingSource {
                 .apply(values, jvm.allocation_sizes, || thread.java_id_for_allocation(jvm, header.time_ns));
         }
         self.unreadable_events += u64::from(values.contains(&Value::Unreadable));
+        self.sampled = probe.sampled.map(|Sampled { sample_type, class_at, weight_at }| SampledEvent {
+            sample_type,
+            family: probe.declared_family,
+            class: class_at.and_then(|at| values.get(at)?.text().cloned()),
+            amount: if let Some(Value::Int(weight)) = weight_at.and_then(|at| values.get(at)) {
+                *weight as u64
+            } else {
+                1
+            },
+            stack: stack.clone(),
+        });
         thread.state.stack = stack.filter(|_| probe.shown_frames > 0);
         thread.follow_wait(probe, hit.time, values, jvm, pipeline);
         pipeline.event(&mut thread.state, &mut jvm.spans, hit, values);

@@ -20,7 +20,7 @@ pub fn complete(
     jvm: &mut Jvm,
 ) -> Option<Rc<Stack>> {
     let value_of = |read: Read| values.get(probe.reads.iter().position(|known| *known == read)?);
-    let number = |arg| if let Some(&Value::Int(number)) = value_of(Read::Int { arg }) { number } else { 0 };
+    let number = |arg| probe.number(values, arg).unwrap_or(0);
     let identity = Identity { address: number(argument::OBJECT), safepoints: number(argument::SAFEPOINTS) };
     let (kind, depth, reader) = (number(argument::KIND), probe.captured_frames, jvm.reader.as_mut()?);
     let throws = match thread.state.thread.virtual_id {

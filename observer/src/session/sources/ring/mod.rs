@@ -1,5 +1,6 @@
 //! The source for uprobes and tracepoints, whose records come through the kernel's ring buffer.
 
+mod allocations;
 mod derived;
 mod events;
 mod exceptions;
@@ -9,4 +10,4 @@ mod off_cpu;
 mod substitutes;
 mod threads;
 
-pub use self::events::{Lookahead, RingSource};
+pub use self::events::{Lookahead, RingSource, SampledEvent};

@@ -6,7 +6,7 @@ use observer_events::event::Value;
 use observer_events::event::stack::Stack;
 use observer_events::probe::Read;
 
-use super::exceptions;
+use super::{allocations, exceptions};
 use crate::hotspot::substitutes::{Edge, Substitute, deoptimizations};
 use crate::session::jvm::{Jvm, LiveThread};
 use crate::session::probes::Probe;
@@ -49,6 +49,7 @@ pub fn complete(
             return exceptions::complete(probe, values, thread, jvm)
                 .map_or(Verdict::Spurious, Verdict::WithStack);
         }
+        Substitute::AllocationSample => return allocations::complete(probe, values, thread, jvm),
         Substitute::Deoptimization => name_trapping_method(probe, values, thread, jvm),
         substitute => read_from_heap(substitute, probe, values, thread, jvm, event_ns),
     }

@@ -79,6 +79,7 @@ fn report_lost_events(
 ) {
     // A rename, or the end of a wait, may be among the lost events.
     thread.invalidate_name();
+    thread.losses = thread.losses.saturating_add(1);
     (thread.wait, thread.kernel_wait) = (None, None);
     thread.refresh_name(jvm, pipeline, header.time_ns);
     jvm.reported_losses += gap.events;

@@ -1,7 +1,10 @@
 //! The source for profiles: samples from the CPU timers and, with `--wall`, samples of blocked threads.
 
+mod event_copies;
 mod java_frames;
 mod ledger;
+mod locks;
+mod outside;
 mod reasons;
 mod source;
 mod threads;

@@ -1,21 +1,26 @@
-//! Turns the sampling timers' records into samples.
+//! Turns the copies of stacks, from the sampling timers and from probes, into samples.
 
 use std::rc::Rc;
 
-use observer_ebpf::record::{Header, STACK_PIECE_BYTES, SampleRecord, ThreadRecord};
-use observer_events::event::sample::{Frame, Sample, ThreadRole};
+use observer_ebpf::record::{AwaitedLocksRecord, Header, STACK_PIECE_BYTES, SampleRecord, ThreadRecord};
+use observer_events::event::coverage::Family;
+use observer_events::event::sample::{Frame, Sample, SampleType, ThreadRole};
 use observer_events::event::stack::StackEnd;
-use observer_events::event::wait::{PolledWaits, WaitKind};
+use observer_events::event::wait::{PolledWaits, WaitKind, is_lock, lock_name};
 use observer_events::event::{ProbeId, Thread, Tid};
 use observer_events::probe::Sampling;
 use observer_events::stream::{EventPipeline, ProbeHit};
 use rustc_hash::FxHashMap;
 
+use super::event_copies::EventCopies;
 use super::java_frames::JavaFrames;
+use super::locks::{LockSampler, Taking};
 use super::threads::SampledThreads;
 use super::wall_clock::WallClock;
 use crate::capture::{Capture, body_of, read_pod};
+use crate::session::budget::Report;
 use crate::session::jvm::Registry;
+use crate::session::sources::ring::SampledEvent;
 use crate::unwind::{KernelSymbols, StackCopy};
 
 pub struct SampleSource {
@@ -26,7 +31,11 @@ pub struct SampleSource {
     /// The key is the CPU.
     stack_copies: FxHashMap<u16, StackCopy>,
     threads: SampledThreads,
+    event_copies: EventCopies,
     wall_clock: Option<WallClock>,
+    locks: Option<LockSampler>,
+    /// What each CPU's next sample has found watched threads waiting for.
+    awaited_locks: FxHashMap<u16, AwaitedLocksRecord>,
     java_frames: JavaFrames,
 }
 
@@ -38,6 +47,9 @@ impl SampleSource {
             kernel_symbols: KernelSymbols::default(),
             stack_copies: FxHashMap::default(),
             threads: SampledThreads::new(probe, sampling),
+            event_copies: EventCopies::default(),
+            locks: sampling.types.contains(SampleType::Lock).then(LockSampler::default),
+            awaited_locks: FxHashMap::default(),
             wall_clock: sampling.wall.then(|| WallClock::new(sampling)),
             java_frames: JavaFrames::new(),
         }
@@ -50,12 +62,69 @@ impl SampleSource {
             && let Some(piece) = body[size_of::<u64>()..].get(..STACK_PIECE_BYTES)
         {
             let max_offset = (self.sampling.stack_bytes() * 2).into();
-            self.stack_copies.entry(header.cpu).or_default().add_piece(
-                header.time_ns,
-                address,
-                piece,
-                max_offset,
+            let copy = match header.flags & Header::FOR_EVENT {
+                0 => self.stack_copies.entry(header.cpu).or_default(),
+                _ => &mut self.event_copies.of(header).stack,
+            };
+            copy.add_piece(header.time_ns, address, piece, max_offset);
+        }
+    }
+
+    pub fn read_awaited_locks(&mut self, header: &Header, record: &[u8]) {
+        self.awaited_locks.extend(read_pod(record).map(|record| (header.cpu, record)));
+    }
+
+    /// Takes the sample for the event with this header.
+    pub fn read_event(
+        &mut self,
+        header: &Header,
+        event: SampledEvent,
+        registry: &mut Registry,
+        pipeline: &mut EventPipeline,
+    ) {
+        let SampledEvent { sample_type, family, mut class, amount, stack } = event;
+        let mut copy = self.event_copies.take(header);
+        let Some(thread) = registry.threads.get_mut(&header.tid) else { return };
+        let Some(jvm) = registry.jvms.get(&thread.instance) else { return };
+        if let Some(stack) = stack {
+            let sample = self.java_frames.sample(&stack, self.sampling.depth.into()).with_value(
+                sample_type,
+                amount,
+                class,
             );
+            let time = registry.clock.advance(header.time_ns, &jvm.pauses);
+            let hit = ProbeHit { probe: self.threads.probe, time, cpu: header.cpu, stack_pointer: 0 };
+            pipeline.sample(&mut thread.state, hit, sample);
+            return;
+        }
+        // No probe says when such a wait ends, so it is left to polling.
+        if family == Some(Family::Locks)
+            && thread.state.thread.virtual_id.is_some()
+            && jvm.unmounts_for_monitors()
+        {
+            return;
+        }
+        if family == Some(Family::Waits) {
+            class = class.filter(|class| is_lock(class)).map(|class| lock_name(&class));
+            copy = copy.filter(|_| class.is_some());
+        }
+        let unwound = copy.and_then(|copy| copy.unwind(&mut self.threads, registry, pipeline));
+        let sample = unwound
+            .map(|(record, sample)| (record, sample.at_java_frame().with_value(sample_type, amount, class)));
+        let mut taking = Taking { sampled: &mut self.threads, registry, pipeline };
+        match (&mut self.locks, family.filter(|_| sample_type == SampleType::Lock), sample) {
+            (Some(locks), Some(family), sample) => {
+                locks.on_probe(header.tid, family, header.time_ns, sample, &mut taking)
+            }
+            (.., Some((record, sample))) => taking.emit(&record, sample),
+            (.., None) => {}
+        }
+    }
+
+    /// This must come before the report is delivered.
+    pub fn read_report(&mut self, report: &Report, registry: &mut Registry, pipeline: &mut EventPipeline) {
+        if let Some(locks) = &mut self.locks {
+            locks.on_report(report, &mut Taking { sampled: &mut self.threads, registry, pipeline });
         }
     }
 
@@ -63,6 +132,10 @@ impl SampleSource {
         let Some(record @ SampleRecord { thread, kernel_frames, kernel, .. }) = &read_pod(record) else {
             return;
         };
+        if thread.header.flags & Header::FOR_EVENT != 0 {
+            self.event_copies.of(&thread.header).record = Some(*record);
+            return;
+        }
         let Some(kernel_stack) = kernel.get(..*kernel_frames as usize) else { return };
         let raw_sample = self.stack_copies.entry(thread.header.cpu).or_default().sample(record);
         let mut frames = Vec::new();
@@ -74,7 +147,17 @@ impl SampleSource {
             if let Some(wall_clock) = &mut self.wall_clock {
                 wall_clock.on_cpu_sample(thread, &mut sample);
             }
-            self.threads.emit(thread, sample, registry, pipeline);
+            let awaited = self
+                .awaited_locks
+                .get(&thread.header.cpu)
+                .filter(|each| each.header.time_ns == thread.header.time_ns);
+            let held = match (&mut self.locks, awaited, registry.jvms.get_mut(&thread.instance)) {
+                (Some(locks), Some(awaited), Some(jvm)) => locks.held_on_cpu(awaited, thread, &sample, jvm),
+                _ => Vec::new(),
+            };
+            for sample in [sample].into_iter().chain(held) {
+                self.threads.emit(thread, sample, registry, pipeline);
+            }
         }
     }
 
@@ -94,7 +177,7 @@ impl SampleSource {
         pipeline.sample(&mut pipeline.new_thread(Thread::exited(jvm.process.pid)), hit, sample);
     }
 
-    /// With `--wall`, samples the blocked threads if that is due. The ring must have been read up to `now_ns`.
+    /// With `--wall` or `--lock`, samples the blocked threads if that is due. The ring must have been read up to `now_ns`.
     pub fn sample_blocked_threads(
         &mut self,
         now_ns: u64,
@@ -104,6 +187,13 @@ impl SampleSource {
     ) {
         if let Some(wall_clock) = &mut self.wall_clock {
             wall_clock.sample_if_due(now_ns, is_last, &mut self.threads, registry, pipeline);
+        }
+        if let Some(locks) = &mut self.locks {
+            locks.pass_if_due(
+                now_ns,
+                is_last,
+                &mut Taking { sampled: &mut self.threads, registry, pipeline },
+            );
         }
     }
 
@@ -116,11 +206,22 @@ impl SampleSource {
         let wait = Some((WaitKind::Unmounted, waits.longest.class.clone()));
         let sample = Sample { weight_ns: waits.total_ns, is_blocked: true, wait, ..sample };
         let hit = ProbeHit { probe: self.threads.probe, time: waits.longest.time, cpu: 0, stack_pointer: 0 };
-        pipeline.sample(&mut pipeline.new_thread(thread), hit, sample);
+        let mut thread = pipeline.new_thread(thread);
+        if let Some(sample) =
+            pipeline.sample(&mut thread, hit, sample).filter(|_| waits.longest.is_for_lock())
+        {
+            let class = waits.longest.class.as_deref().map(lock_name);
+            let mut sample = sample.with_value(SampleType::Lock, waits.total_ns, class);
+            if let Some(value) = &mut sample.value {
+                (value.age_ns, value.is_estimate) = (waits.total_ns.min(waits.longest.elapsed_ns), true);
+            }
+            pipeline.sample(&mut thread, hit, sample);
+        }
     }
 
     pub fn forget_idle_threads(&mut self, registry: &mut Registry, pipeline: &mut EventPipeline) {
         self.threads.forget_idle(registry, pipeline);
+        self.event_copies.forget_lost(registry.clock.latest_ns());
     }
 
     /// Takes the timers' current period, and tells the kernel about new threads.
@@ -131,7 +232,10 @@ impl SampleSource {
         self.threads.send_java_threads(capture);
     }
 
-    pub fn remove_jvm(&mut self, instance: u32) {
+    pub fn remove_jvm(&mut self, instance: u32, registry: &mut Registry, pipeline: &mut EventPipeline) {
+        if let Some(locks) = &mut self.locks {
+            locks.remove_jvm(instance, &mut Taking { sampled: &mut self.threads, registry, pipeline });
+        }
         self.threads.remove_jvm(instance);
         if let Some(wall_clock) = &mut self.wall_clock {
             wall_clock.remove_jvm(instance);

@@ -28,7 +28,7 @@ struct SampledThread {
 
 pub struct SampledThreads {
     pub probe: ProbeId,
-    sampling: Sampling,
+    pub sampling: Sampling,
     /// The key is the JVM's instance.
     unwinders: FxHashMap<u32, Unwinder>,
     /// The key is the tid.

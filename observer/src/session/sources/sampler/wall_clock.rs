@@ -1,8 +1,6 @@
-//! `--wall`: samples blocked Java threads from outside. A blocked thread's stack does not change, so it is read without
-//! hurry, and only once for as long as the thread has not run.
+//! `--wall`: samples blocked Java threads from outside. A stack is read only once for as long as its thread has not run.
 
-use bytemuck::Zeroable;
-use observer_ebpf::record::{Header, RED_ZONE_BYTES, ThreadRecord};
+use observer_ebpf::record::ThreadRecord;
 use observer_events::event::sample::{FunctionKind, Sample, ThreadRole};
 use observer_events::event::wait::WaitKind;
 use observer_events::probe::Sampling;
@@ -10,12 +8,12 @@ use observer_events::stream::EventPipeline;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ledger::Ledger;
+use super::outside::OutsideThread;
 use super::reasons::{self, Peers};
 use super::threads::SampledThreads;
 use crate::clock::monotonic_ns;
 use crate::session::jvm::{Jvm, Registry, Stage};
-use crate::target::{SchedStat, Task};
-use crate::unwind::RawSample;
+use crate::target::SchedStat;
 
 /// With many threads, each is polled less often, and its samples stand for more time.
 const MAX_POLLS_PER_SECOND: u64 = 10_000;
@@ -37,9 +35,7 @@ pub struct WallClock {
 }
 
 struct PolledThread {
-    task: Task,
-    /// This describes the thread as the kernel's record of a sample would.
-    record: ThreadRecord,
+    outside: OutsideThread,
     ledger: Ledger,
     /// The kernel keeps the scheduler's totals.
     is_counted: bool,
@@ -51,7 +47,6 @@ struct PolledThread {
 
 /// What polling a thread needs.
 struct Poll<'a> {
-    max_stack_bytes: u64,
     peers: &'a mut Peers,
     sampled: &'a mut SampledThreads,
     registry: &'a mut Registry,
@@ -98,11 +93,10 @@ impl WallClock {
             self.relist_at_ns =
                 self.listed_ns + ((self.listed_ns - began_ns) * RELIST_FACTOR).min(MAX_RELIST_NS);
         }
-        let max_stack_bytes = self.sampling.stack_bytes().into();
         self.threads.retain(|(instance, _), thread| {
-            thread.record.header.time_ns = now_ns;
+            thread.outside.record.header.time_ns = now_ns;
             let peers = self.peers.entry(*instance).or_default();
-            let mut poll = Poll { max_stack_bytes, peers, sampled, registry, pipeline };
+            let mut poll = Poll { peers, sampled, registry, pipeline };
             let is_alive = thread.poll(&mut poll);
             thread.emit_ready_time(if is_alive && !is_last { period_ns } else { 1 }, &mut poll);
             is_alive
@@ -122,39 +116,29 @@ impl WallClock {
                 .count();
             thread.last =
                 Some(Sample::new(sample.role, sample.frames[in_kernel..].to_vec(), sample.end.clone()));
-            (thread.blocked_with, thread.record.virtual_id) = (None, record.virtual_id);
+            (thread.blocked_with, thread.outside.record.virtual_id) = (None, record.virtual_id);
         }
     }
 
     fn add_new_threads(&mut self, jvm: &mut Jvm, now_ns: u64) {
         let instance = jvm.instance();
-        let polled = self.threads.values().filter(|thread| thread.record.instance == instance);
-        let known = FxHashSet::from_iter(polled.map(|thread| thread.record.inner_tid));
+        let polled = self.threads.values().filter(|thread| thread.outside.record.instance == instance);
+        let known = FxHashSet::from_iter(polled.map(|thread| thread.outside.record.inner_tid));
         let Some(reader) = &mut jvm.reader else { return };
         if reader.inner_tids(now_ns).all(|id| known.contains(&id)) {
             return;
         }
-        let (Ok(status), Ok(tasks)) = (jvm.process.proc.status(), Task::list(&jvm.process)) else { return };
-        for mut task in tasks {
-            let (tid, inner_tid) = (task.thread.tid.0, task.thread.inner_tid);
-            if known.contains(&inner_tid) || reader.java_thread(inner_tid, 0).is_none() {
+        for mut outside in OutsideThread::list(jvm) {
+            let (tid, inner_tid) = (outside.record.header.tid, outside.record.inner_tid);
+            let is_java =
+                jvm.reader.as_mut().is_some_and(|reader| reader.java_thread(inner_tid, 0).is_some());
+            if known.contains(&inner_tid) || !is_java {
                 continue;
             }
             if self.threads.len() < MAX_OPEN_FILES {
-                task.keep_schedstat_open();
+                outside.task.keep_schedstat_open();
             }
-            let mut record = ThreadRecord {
-                header: Header { tid, ..Header::zeroed() },
-                instance,
-                inner_tid,
-                uid: status.euid,
-                gid: status.egid,
-                ..ThreadRecord::zeroed()
-            };
-            for (place, byte) in record.kernel_name.iter_mut().zip(task.thread.name.bytes()) {
-                *place = byte;
-            }
-            let Some(first) = task.schedstat() else { continue };
+            let Some(first) = outside.task.schedstat() else { continue };
             // A new thread began, on average, halfway since the last look, and has been blocked for the rest of that time.
             let found_ns = monotonic_ns();
             let age_ns = if known.is_empty() { 0 } else { found_ns.saturating_sub(self.listed_ns) / 2 };
@@ -162,7 +146,7 @@ impl WallClock {
             let (ledger, is_counted) = (Ledger::new(first, found_ns - blocked_ns), first.is_counted());
             self.threads.insert(
                 (instance, tid),
-                PolledThread { task, record, ledger, is_counted, last: None, blocked_with: None },
+                PolledThread { outside, ledger, is_counted, last: None, blocked_with: None },
             );
         }
     }
@@ -172,16 +156,17 @@ impl PolledThread {
     /// Returns false once the thread has exited.
     fn poll(&mut self, poll: &mut Poll<'_>) -> bool {
         let read_ns = monotonic_ns();
-        let Some(totals) = self.task.schedstat() else { return false };
+        let Some(totals) = self.outside.task.schedstat() else { return false };
         // A thread that has been woken keeps its totals until it gets a CPU.
         let is_unchanged = self.is_counted && self.blocked_with == Some(totals);
         if !is_unchanged {
-            self.blocked_with = self.unwind(totals, poll).map(|sample| {
-                self.last = Some(sample);
-                totals
-            });
+            self.blocked_with =
+                self.outside.unwind(totals, poll.sampled, poll.registry, poll.pipeline).map(|sample| {
+                    self.last = Some(sample);
+                    totals
+                });
         }
-        let Some(jvm) = poll.registry.jvms.get_mut(&self.record.instance) else { return false };
+        let Some(jvm) = poll.registry.jvms.get_mut(&self.outside.record.instance) else { return false };
         let throttled_since = |since_ns| jvm.throttling.overlap_ns(since_ns, read_ns);
         self.ledger.update(totals, read_ns, self.blocked_with.is_some() && !is_unchanged, throttled_since);
         if self.blocked_with.is_none() {
@@ -200,8 +185,8 @@ impl PolledThread {
         let lacks_detail =
             matches!(sample.wait, Some((WaitKind::Socket | WaitKind::Lock, None))) && !sample.is_idle();
         if !is_unchanged || lacks_detail {
-            sample.wait = reasons::of(&self.task, &sample, jvm, poll.peers)
-                .filter(|_| self.task.schedstat() == Some(totals))
+            sample.wait = reasons::of(&self.outside.task, &sample, jvm, poll.peers)
+                .filter(|_| self.outside.task.schedstat() == Some(totals))
                 .or(sample.wait);
         }
         self.last = self.emit(sample, |ledger| ledger.take_blocked(read_ns), poll);
@@ -237,33 +222,11 @@ impl PolledThread {
         match weigh(&mut self.ledger) {
             0 => Some(sample),
             weight_ns => poll.sampled.emit(
-                &self.record,
+                &self.outside.record,
                 Sample { weight_ns, is_blocked: true, ..sample },
                 poll.registry,
                 poll.pipeline,
             ),
         }
-    }
-
-    /// `None` if the thread is not blocked, or has run since `schedstat` was read.
-    fn unwind(&mut self, schedstat: SchedStat, poll: &mut Poll<'_>) -> Option<Sample> {
-        let Poll { max_stack_bytes, ref mut sampled, ref mut registry, ref mut pipeline, .. } = *poll;
-        let [sp, pc] = self.task.blocked_at()?;
-        let jvm = registry.jvms.get_mut(&self.record.instance)?;
-        let (layout, reader) = (jvm.stacks.layout()?, jvm.reader.as_mut()?);
-        let java_thread = reader.java_thread(self.record.inner_tid, 0)?;
-        let (anchor, stack_base, virtual_id) = reader.vm.thread_state(&layout, java_thread);
-        let (stack_start, used) = (sp.checked_sub(RED_ZONE_BYTES)?, stack_base.checked_sub(sp)?);
-        let mut stack = vec![0; (used.min(max_stack_bytes) + RED_ZONE_BYTES) as usize];
-        reader.vm.memory.read_exact_at(&mut stack, stack_start).ok()?;
-        if self.task.blocked_at() != Some([sp, pc]) || self.task.schedstat() != Some(schedstat) {
-            return None;
-        }
-        let (time_ns, is_cut) = (self.record.header.time_ns, used > max_stack_bytes);
-        self.record.virtual_id = virtual_id;
-        let raw_sample =
-            RawSample { time_ns, pc, sp, anchor, stack_start, stack: &stack, is_cut, ..RawSample::default() };
-        let sample = sampled.unwind(&self.record, &raw_sample, Vec::new(), registry, pipeline)?;
-        Some(Sample { is_blocked: true, ..sample })
     }
 }

@@ -1,0 +1,57 @@
+//! Reads the lock that a thread is waiting for, and how that lock names its owner.
+
+use std::rc::Rc;
+
+use observer_ebpf::blocker::AwaitedLock;
+use observer_events::event::wait::{is_lock, lock_name};
+
+use super::holders::Owner;
+use crate::session::jvm::Jvm;
+
+pub struct Awaited {
+    pub is_monitor: bool,
+    pub class: Option<Rc<str>>,
+    pub owner: Option<Owner>,
+}
+
+impl Awaited {
+    /// `None` if the thread waits for nothing, or parks on something that is no lock.
+    pub fn of(lock: &AwaitedLock, jvm: &mut Jvm) -> Option<Self> {
+        let (reader, is_monitor) = (jvm.reader.as_ref()?, lock.monitor != 0);
+        if is_monitor {
+            return Some(Self {
+                is_monitor,
+                class: reader.lock_class(lock.monitor),
+                owner: Owner::of(lock, jvm),
+            });
+        }
+        let (class, is_ownable) =
+            jvm.blockers.class(reader, &lock.blocker).filter(|(class, _)| is_lock(class))?;
+        Some(Self {
+            is_monitor,
+            class: Some(lock_name(&class)),
+            owner: Owner::of(lock, jvm).filter(|_| is_ownable),
+        })
+    }
+
+    /// Under ZGC, a park that has lasted through a collection is found only by following forwarding tables.
+    pub fn read(inner_tid: u32, jvm: &mut Jvm) -> Option<Self> {
+        let (layout, reader, mut lock) =
+            (jvm.blocker_layout.as_ref()?, jvm.reader.as_mut()?, AwaitedLock::default());
+        let thread = reader.java_thread(inner_tid, 0)?;
+        layout.read_awaited_lock(&reader.vm, thread, &mut lock);
+        let may_be_stale =
+            lock.monitor == 0 && layout.objects.monitor_object == 0 && reader.vm.is_blocked(thread);
+        let awaited = Self::of(&lock, jvm);
+        if !may_be_stale {
+            return awaited;
+        }
+        let class =
+            Some(lock_name(&jvm.reader.as_ref()?.blocker_class(inner_tid).filter(|class| is_lock(class))?));
+        awaited.filter(|awaited| awaited.class == class).or(Some(Self {
+            is_monitor: false,
+            class,
+            owner: None,
+        }))
+    }
+}

@@ -1,0 +1,259 @@
+//! `profile --lock`: the time that threads wait for locks, and what the holders do meanwhile.
+//!
+//! Probes time each wait exactly. A wait that they do not follow, because it began before the attach or in a gap of the
+//! overhead budget, is sampled by passes over all threads. No moment of a wait is counted by both.
+
+mod awaited;
+mod holders;
+mod waiter;
+
+use std::rc::Rc;
+
+use observer_ebpf::record::{AwaitedLocksRecord, ThreadRecord};
+use observer_events::event::coverage::{Change, Family};
+use observer_events::event::sample::{Sample, SampleType};
+use observer_events::stream::EventPipeline;
+use rustc_hash::FxHashMap;
+
+use self::awaited::Awaited;
+use self::holders::{Holders, Owner};
+use self::waiter::Waiter;
+use super::outside::OutsideThread;
+use super::threads::SampledThreads;
+use crate::clock::{monotonic_ns, thread_cpu_ns};
+use crate::session::budget::Report;
+use crate::session::jvm::{Jvm, Registry, Stage};
+
+/// After a pass, the sampler rests this many times its CPU time.
+const REST_FACTOR: u64 = 300;
+/// Monitors have the first family's probes, and parks the second's.
+const FAMILIES: [Family; 2] = [Family::Locks, Family::Waits];
+
+/// What taking a sample needs.
+pub struct Taking<'a> {
+    pub sampled: &'a mut SampledThreads,
+    pub registry: &'a mut Registry,
+    pub pipeline: &'a mut EventPipeline,
+}
+
+#[derive(Default)]
+pub struct LockSampler {
+    /// The key is the JVM's instance.
+    jvms: FxHashMap<u32, JvmLocks>,
+    due_ns: u64,
+}
+
+/// Threads are identified by their ids in the JVM's pid namespace.
+#[derive(Default)]
+struct JvmLocks {
+    /// The running time of the last pass.
+    passed_ns: Option<u64>,
+    /// For each of [`FAMILIES`], when its probes were last attached. In a gap that is the end of time.
+    attached_ns: [u64; 2],
+    waiters: FxHashMap<u32, Waiter>,
+    outside: FxHashMap<u32, OutsideThread>,
+    holders: Holders,
+}
+
+fn position_of(family: Family) -> Option<usize> {
+    FAMILIES.iter().position(|known| *known == family)
+}
+
+impl LockSampler {
+    /// A probe has seen a thread begin or end a wait of any kind. `lock_wait` is the sample of a lock wait that begins.
+    pub fn on_probe(
+        &mut self,
+        tid: u32,
+        family: Family,
+        time_ns: u64,
+        lock_wait: Option<(ThreadRecord, Sample)>,
+        taking: &mut Taking<'_>,
+    ) {
+        let (Some(thread), Some(family)) = (taking.registry.threads.get(&tid), position_of(family)) else {
+            return;
+        };
+        let waiter =
+            self.jvms.entry(thread.instance).or_default().waiters.entry(thread.inner_tid).or_default();
+        waiter.on_probe(family, time_ns, lock_wait, taking);
+    }
+
+    /// A gap hides the ends of the waits that are open, so passes take them over.
+    pub fn on_report(&mut self, report: &Report, taking: &mut Taking<'_>) {
+        let Some(family) = position_of(report.family) else { return };
+        let locks = self.jvms.entry(report.instance).or_default();
+        match report.change {
+            Change::WindowBegins => {}
+            Change::GapEnds(_) => locks.attached_ns[family] = report.time_ns,
+            Change::GapBegins => {
+                locks.attached_ns[family] = u64::MAX;
+                for waiter in locks.waiters.values_mut().filter(|waiter| waiter.is_followed(family)) {
+                    waiter.end_wait(report.time_ns, taking);
+                }
+            }
+        }
+    }
+
+    /// Gives the samples for the locks that a thread held, and others awaited, as the timer took its `sample`.
+    pub fn held_on_cpu(
+        &mut self,
+        awaited: &AwaitedLocksRecord,
+        thread: &ThreadRecord,
+        sample: &Sample,
+        jvm: &mut Jvm,
+    ) -> Vec<Sample> {
+        let Some(JvmLocks { holders, .. }) = self.jvms.get_mut(&thread.instance) else { return Vec::new() };
+        let mut held = FxHashMap::<Option<Rc<str>>, u64>::default();
+        for lock in &awaited.locks {
+            if let Some(owner) = Owner::of(lock, jvm)
+                && holders.is(owner, thread.inner_tid, thread.virtual_id, jvm)
+                && let Some(Awaited { class, owner: Some(_), .. }) = Awaited::of(lock, jvm)
+            {
+                *held.entry(class).or_default() += holders.weigh(sample.weight_ns);
+            }
+        }
+        held.into_iter()
+            .map(|(class, amount)| sample.clone().with_value(SampleType::Holder, amount, class))
+            .collect()
+    }
+
+    /// The ring must have been read up to `now_ns`.
+    pub fn pass_if_due(&mut self, now_ns: u64, is_last: bool, taking: &mut Taking<'_>) {
+        if now_ns < self.due_ns && !is_last {
+            return;
+        }
+        let began_cpu_ns = thread_cpu_ns();
+        let running =
+            taking.registry.jvms.values().filter(|jvm| jvm.stage == Stage::Traced && !jvm.has_ended());
+        for instance in Vec::from_iter(running.map(Jvm::instance)) {
+            self.jvms.entry(instance).or_default().pass(instance, now_ns, taking);
+        }
+        // The first pass over a JVM reads its libraries, which must not hold up the next for long.
+        let (period_ns, cost_ns) = (taking.sampled.sampling.period_ns(), thread_cpu_ns() - began_cpu_ns);
+        let threads = self.jvms.values().map(|locks| locks.waiters.len() as u64).sum::<u64>();
+        let rest_ns = (cost_ns * REST_FACTOR).min(period_ns + threads * 1_000_000).max(period_ns);
+        // A fixed pace could keep step with work that repeats.
+        self.due_ns = monotonic_ns() + fastrand::u64(rest_ns / 2..=rest_ns + rest_ns / 2);
+    }
+
+    /// Counts the waits that have not ended.
+    pub fn remove_jvm(&mut self, instance: u32, taking: &mut Taking<'_>) {
+        let now_ns = taking.registry.clock.latest_ns();
+        for mut waiter in
+            self.jvms.remove(&instance).into_iter().flat_map(|locks| locks.waiters.into_values())
+        {
+            waiter.end_wait(now_ns, taking);
+        }
+    }
+}
+
+impl JvmLocks {
+    fn pass(&mut self, instance: u32, now_ns: u64, taking: &mut Taking<'_>) {
+        let Some(jvm) = taking.registry.jvms.get_mut(&instance) else { return };
+        let running_ns = taking.registry.clock.advance(now_ns, &jvm.pauses).running_ns;
+        let interval_ns = running_ns.saturating_sub(self.passed_ns.replace(running_ns).unwrap_or(running_ns));
+        let Some(reader) = &mut jvm.reader else { return };
+        let listed = Vec::from_iter(reader.inner_tids(now_ns.saturating_sub(holders::RELIST_NS)));
+        for id in &listed {
+            self.waiters.entry(*id).or_default().seen_ns = now_ns;
+        }
+        self.waiters.retain(|_, waiter| waiter.is_recent(now_ns));
+        self.outside.retain(|id, _| self.waiters.contains_key(id));
+        self.holders.forget_all_but(|id| self.waiters.contains_key(&id));
+
+        // All are read before any stack, so that the pass stands for one moment.
+        let waiting = Vec::from_iter(listed.iter().filter_map(|id| Some((*id, Awaited::read(*id, jvm)?))));
+        let mut by_owner = FxHashMap::<(Owner, Option<Rc<str>>), (u32, u64)>::default();
+        for (id, awaited) in &waiting {
+            self.waiters.entry(*id).or_default().waited_ns = now_ns;
+            if let Some(owner) = awaited.owner {
+                by_owner.entry((owner, awaited.class.clone())).or_insert((*id, 0)).1 += interval_ns;
+            }
+        }
+        let recent = self.waiters.iter().filter(|(_, waiter)| waiter.has_waited_lately(now_ns));
+        self.holders.watch(recent.map(|(id, _)| *id).collect(), jvm);
+        if interval_ns == 0 {
+            return;
+        }
+        for ((owner, class), (waiter, amount)) in by_owner {
+            if let Some((record, sample)) =
+                self.blocked_holder(instance, owner, waiter, &listed, now_ns, taking)
+            {
+                taking.emit(&record, sample.with_value(SampleType::Holder, amount, class));
+            }
+        }
+        for (id, Awaited { is_monitor, class, .. }) in waiting {
+            let family = usize::from(!is_monitor);
+            if self
+                .waiters
+                .get(&id)
+                .is_some_and(|waiter| !waiter.has_fired_since(family, self.attached_ns[family]))
+            {
+                self.sample_wait(instance, id, class, interval_ns, now_ns, taking);
+            }
+        }
+    }
+
+    /// A holder that is on a CPU is left to the timer.
+    fn blocked_holder(
+        &mut self,
+        instance: u32,
+        owner: Owner,
+        waiter: u32,
+        listed: &[u32],
+        now_ns: u64,
+        taking: &mut Taking<'_>,
+    ) -> Option<(ThreadRecord, Sample)> {
+        let holder = self.holders.find(owner, listed, taking.registry.jvms.get_mut(&instance)?)?;
+        self.read_blocked(instance, holder, now_ns, taking, |jvm| {
+            Awaited::read(waiter, jvm).is_some_and(|awaited| awaited.owner == Some(owner))
+        })
+    }
+
+    /// A short wait is over before its stack can be read, and gets the stack of the thread's last wait for that class.
+    fn sample_wait(
+        &mut self,
+        instance: u32,
+        id: u32,
+        class: Option<Rc<str>>,
+        interval_ns: u64,
+        now_ns: u64,
+        taking: &mut Taking<'_>,
+    ) {
+        let read = self.read_blocked(instance, id, now_ns, taking, |jvm| {
+            Awaited::read(id, jvm).is_some_and(|awaited| awaited.class == class)
+        });
+        if let (Some(waiter), Some(OutsideThread { record, .. })) =
+            (self.waiters.get_mut(&id), self.outside.get(&id))
+        {
+            let sample = waiter.polled_wait(read.map(|(_, sample)| sample), class, interval_ns);
+            taking.emit(record, sample);
+        }
+    }
+
+    /// The sample counts only if `still_holds` while the thread is blocked there.
+    fn read_blocked(
+        &mut self,
+        instance: u32,
+        id: u32,
+        now_ns: u64,
+        Taking { sampled, registry, pipeline }: &mut Taking<'_>,
+        still_holds: impl FnOnce(&mut Jvm) -> bool,
+    ) -> Option<(ThreadRecord, Sample)> {
+        let jvm = registry.jvms.get_mut(&instance)?;
+        if !self.outside.contains_key(&id) {
+            self.outside =
+                OutsideThread::list(jvm).into_iter().map(|each| (each.record.inner_tid, each)).collect();
+        }
+        let thread = self.outside.get_mut(&id)?;
+        thread.record.header.time_ns = now_ns;
+        let schedstat = thread.task.schedstat().filter(|_| still_holds(jvm))?;
+        let sample = thread.unwind(schedstat, sampled, registry, pipeline)?;
+        Some((thread.record, sample))
+    }
+}
+
+impl Taking<'_> {
+    pub fn emit(&mut self, record: &ThreadRecord, sample: Sample) {
+        self.sampled.emit(record, sample, self.registry, self.pipeline);
+    }
+}
