@@ -20,7 +20,7 @@ import { inflate } from "./shell.js";
  * @property {boolean} isSampled
  * @property {boolean} hasLengths whether samples have a column of lengths, which otherwise equal their amounts
  * @property {string} measure
- * @property {string} unit the name of a million of the measure
+ * @property {string} unit what the measure is shown in: ms, MB or throws
  * @property {boolean} hasCpu
  * @property {string[]} jvms
  * @property {string[]} findings

@@ -9,6 +9,9 @@ import { button, make, percent } from "./parts.js";
 /** @param {number} nanoseconds */
 export const millis = (nanoseconds) => (nanoseconds / 1e6).toFixed(facts.callTrees ? 3 : 1);
 
+/** @param {number} amount in the unit of the page's measure: nanoseconds, bytes or exceptions */
+export const inUnit = (amount) => (facts.unit === "ms" ? millis(amount) : (facts.unit === "MB" ? amount / 1e6 : amount).toFixed(facts.unit === "MB" ? 2 : 0));
+
 /**
  * @template Row
  * @param {string} title
@@ -16,6 +19,14 @@ export const millis = (nanoseconds) => (nanoseconds / 1e6).toFixed(facts.callTre
  * @returns {Column<Row>}
  */
 export const timeColumn = (title, nanoseconds) => ({ title, value: nanoseconds, show: (row) => (nanoseconds(row) ? millis(nanoseconds(row)) : "") });
+
+/**
+ * @template Row
+ * @param {string} title it is followed by the unit of the page's measure
+ * @param {(row: Row) => number} amount
+ * @returns {import("./parts.js").Column<Row>}
+ */
+export const amountColumn = (title, amount) => ({ title: `${title} ${facts.unit}`.trim(), value: amount, show: (row) => (amount(row) ? inUnit(amount(row)) : "") });
 
 /**
  * @template Row
@@ -30,9 +41,9 @@ export function timeColumns() {
   const whole = treeTimes().total[0];
   /** @type {Column<import("./figures.js").Time>[]} */
   const all = [
-    timeColumn(`Self ${facts.unit}`, (row) => row.own),
+    amountColumn("Self", (row) => row.own),
     shareColumn("Self", (row) => row.own / whole),
-    timeColumn(`Total ${facts.unit}`, (row) => row.total),
+    amountColumn("Total", (row) => row.total),
     shareColumn("Total", (row) => row.total / whole),
     timeColumn("Self CPU", (row) => row.ownCpu),
     timeColumn("Total CPU", (row) => row.totalCpu),

@@ -1,7 +1,7 @@
 // Each function's own and total time, and the callers and callees of one.
 
 import { facts } from "./data.js";
-import { entryLink, shareColumn, timeColumn, timeColumns } from "./elements.js";
+import { amountColumn, entryLink, shareColumn, timeColumns } from "./elements.js";
 import { change, entries, entryRows, functionRows, isFound, shownTree, subject, sumByKey } from "./figures.js";
 import { button, make, section, table } from "./parts.js";
 
@@ -19,7 +19,7 @@ function relatives() {
   /** @type {(title: string, keyOf: (node: number) => number) => HTMLElement} */
   const list = (title, keyOf) => {
     const rows = entryRows(sumByKey(all.length, keyOf)).sort((a, b) => b.total - a.total);
-    const columns = [timeColumn(facts.unit, (/** @type {{total: number}} */ row) => row.total), shareColumn("Share", (/** @type {{total: number}} */ row) => row.total / whole), nameColumn()];
+    const columns = [amountColumn("", (/** @type {{total: number}} */ row) => row.total), shareColumn("Share", (/** @type {{total: number}} */ row) => row.total / whole), nameColumn()];
     return section(title, table(rows, columns, { sortsAs: title, atOnce: RELATIVES_AT_ONCE }));
   };
   const callers = list("Callers", (node) => (isSubject[entry[node]] ? entry[parent[node]] : -1));

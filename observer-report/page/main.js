@@ -3,7 +3,7 @@
 import { callsView } from "./calls.js";
 import { disassemblyView, sourceView } from "./code.js";
 import { facts } from "./data.js";
-import { millis } from "./elements.js";
+import { inUnit, millis } from "./elements.js";
 import { ALL_THREADS, JVM_THREADS, OWN_THREADS, change, chosen, state, treeTimes } from "./figures.js";
 import { functionsView } from "./functions.js";
 import { overviewView, threadsView } from "./overview.js";
@@ -38,7 +38,7 @@ function draw() {
   [modeList.value, threadList.value] = [String(state.mode), String(state.thread)];
   [fromBox.value, toBox.value] = [state.from, state.to].map((time) => String(Number((time / 1e9).toFixed(6))));
   const count = facts.isSampled ? `${chosen().begun} samples, ` : "";
-  const sum = facts.hasCpu ? `${millis(treeTimes().totalCpu[0])} ms of CPU` : `${millis(treeTimes().total[0])} ${facts.unit}`;
+  const sum = facts.hasCpu ? `${millis(treeTimes().totalCpu[0])} ms of CPU` : `${inUnit(treeTimes().total[0])} ${facts.unit}`;
   const slices = facts.slice > 0 ? `; the range moves in steps of ${facts.slice / 1e6} ms` : "";
   byId("selected", HTMLElement).textContent = `${count}${sum}${slices}`;
   panel.setAttribute("aria-label", state.view);

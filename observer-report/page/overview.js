@@ -1,7 +1,7 @@
 // The overview, and the threads.
 
 import { USER_MODE, facts, samples } from "./data.js";
-import { entryLink, shareColumn, timeColumn, timeColumns } from "./elements.js";
+import { amountColumn, entryLink, shareColumn, timeColumn, timeColumns } from "./elements.js";
 import { JVM_THREADS, change, chosen, chosenSpans, durationInRange, entries, functionRows, isAfterRangeStart, isFound, isOwnThread, shownTree, showsThread, state, treeTimes } from "./figures.js";
 import { button, make, percent, remark, section, table } from "./parts.js";
 
@@ -56,7 +56,7 @@ export function overviewView() {
     make("pre", {}, facts.jvms.join("\n")),
     remark(`Began ${new Date(facts.began).toLocaleString()}, and the page covers ${(facts.from / 1e9).toFixed(1)} s to ${(facts.to / 1e9).toFixed(1)} s.${reach}`),
     section("Findings, for the whole page", make("ul", {}, ...facts.findings.map((finding) => make("li", {}, finding)))),
-    make("div", { class: "columns" }, section("CPU time", categoryTable()), section("Pauses, compilation and waits", ...spanTotals())),
+    make("div", { class: "columns" }, ...(facts.hasCpu ? [section("CPU time", categoryTable())] : []), section("Pauses, compilation and waits", ...spanTotals())),
     section(
       "The heaviest functions",
       table(heaviest.slice(0, HEAVIEST_FUNCTIONS), [...timeColumns(), { title: "Function", value: (row) => entries()[row.entry][0], show: (row) => entryLink(row.entry) }], { sortsAs: "heaviest" }),
@@ -101,7 +101,7 @@ export function threadsView() {
   const columns = [
     timeColumn("CPU ms", (row) => row.cpu),
     shareColumn("Share", (row) => row.cpu / whole),
-    timeColumn(facts.hasCpu ? "Blocked ms" : `Total ${facts.unit}`, (row) => row.blocked),
+    facts.hasCpu ? timeColumn("Blocked ms", (row) => row.blocked) : amountColumn("Total", (row) => row.blocked),
     timeColumn(facts.spanKinds.some(({ word, estimatedNs }) => word === "lock" && estimatedNs !== null) ? "Locks ms, between gaps" : "Locks ms", (row) => row.locks),
     { title: "Id", value: (row) => row.tid, show: (row) => String(row.tid || "") },
     { title: "Role", value: (row) => row.role },

@@ -1,7 +1,7 @@
 // All stacks merged, as a flame graph and as a tree that opens.
 
 import { facts } from "./data.js";
-import { entryLink, millis, timeColumns } from "./elements.js";
+import { entryLink, inUnit, timeColumns } from "./elements.js";
 import { change, childrenOf, entries, isFound, shownTree, state, sumByKey, timeAt, treeTimes } from "./figures.js";
 import { flameGraph } from "./flames.js";
 import { button, make, percent, remark, section, table } from "./parts.js";
@@ -26,7 +26,7 @@ function zoomTo(node) {
 function describeFlame(node) {
   const [title, { total }] = [titleOf(node), treeTimes()];
   const kind = entries()[shownTree().entry[node]]?.[1] ?? "unknown";
-  const label = `${title}: ${millis(total[node])} ${facts.unit}, ${percent(total[node] / total[0])}`;
+  const label = `${title}: ${inUnit(total[node])} ${facts.unit}, ${percent(total[node] / total[0])}`;
   return { title, kind, label, isFound: state.search !== "" && isFound(title) };
 }
 

@@ -160,7 +160,7 @@ fn facts(profile: &Profile, request: &Request) -> serde_json::Result<Facts> {
         "to": profile.offset_ns(end_ns),
         "firstSample": samples.first().map_or(0, |sample| profile.offset_ns(sample.interval.start_ns)),
         "slice": profile.samples.slice_ns,
-        "isSampled": profile.source == Source::Samples,
+        "isSampled": profile.is_sampled,
         "hasLengths": needs_lengths(profile),
         "measure": request.measure.name(),
         "unit": request.measure.unit().label(),
@@ -284,7 +284,7 @@ fn details(
     files: &mut SourceFiles,
 ) -> serde_json::Result<BTreeMap<u32, Box<RawValue>>> {
     let profile = projection.profile;
-    if profile.source != Source::Samples {
+    if !profile.is_sampled {
         return Ok(BTreeMap::new());
     }
     let (versions, mut lines, mut room) =

@@ -250,6 +250,15 @@ fn warn_of_gaps(profile: &Profile, request: &Request, pruned_stacks: usize) {
         "some probes were shed for the overhead budget, so their counts and times are too low; the tools give estimates",
     );
     warn(
+        profile.is_estimate,
+        &format!("the measure {} includes estimates, for what probes did not see", profile.measure.name()),
+    );
+    let has_findings = profile.measure.is_time() || request.output.has_every_measure();
+    warn(
+        !is_traced && lost > 0 && !has_findings,
+        &format!("{lost} samples or events were lost, so the amounts are short"),
+    );
+    warn(
         calls.unhooked.count() > 0,
         "some methods were unhooked for the overhead budget, and their later calls count as their callers' self time; --view functions marks them",
     );

@@ -173,6 +173,15 @@ impl<'a> Projection<'a> {
         shown
     }
 
+    /// The last entry of a stack that is not the class of an object, a lock or an exception.
+    pub fn innermost_function(&self, stack: &ShownStack) -> Option<u32> {
+        stack
+            .entries
+            .iter()
+            .copied()
+            .rfind(|entry| self.entries[*entry as usize].names.kind != FunctionKind::Class)
+    }
+
     /// Calls `visit` with each of the profile's totals and its stack.
     pub fn for_each_stack(&self, mut visit: impl FnMut(&Sample, &ShownStack)) {
         let mut shown = ShownStack::default();

@@ -6,6 +6,7 @@ mod findings;
 mod functions;
 mod json;
 mod overview;
+mod sites;
 mod subject;
 mod threads;
 mod timeline;

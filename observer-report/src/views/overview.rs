@@ -13,8 +13,10 @@ use super::context::{Context, millions, percent};
 use super::findings::{cpu_by_category, findings};
 use super::functions::{self, Function};
 use super::json::{self, Figures};
+use super::sites::{Site, sites};
 use super::threads::Wait;
 use crate::calltree;
+use crate::cost::Measure;
 use crate::model::{Reason, Source, SpanKind};
 
 const FUNCTIONS: usize = 10;
@@ -37,7 +39,23 @@ struct Overview<'a> {
     jvms: Vec<Jvm<'a>>,
     spans: Vec<Spans>,
     findings: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    measures: Vec<Measured>,
+    /// The heaviest, for a measure that is not a time.
+    sites: Option<Vec<Site>>,
     functions: Vec<Function<'a>>,
+}
+
+/// One of the measures that a profile has besides time.
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct Measured {
+    #[serde(skip)]
+    of: Measure,
+    measure: &'static str,
+    total: u64,
+    samples: u64,
+    estimated: Option<bool>,
 }
 
 #[derive(Serialize)]
@@ -126,6 +144,9 @@ fn overview<'a>(context: &Context<'a>) -> Overview<'a> {
         let (count, duration_ns, longest_ns) = (total.count, total.duration_ns, total.longest_ns);
         Some(Spans { kind, phrase, count, duration_ns, longest_ns, estimated: json::flag(total.is_estimate) })
     };
+    let mut measured =
+        Vec::from_iter(profile.with_others().filter(|each| each.is_sampled && !each.measure.is_time()));
+    measured.sort_by_key(|each| each.measure as u8);
     let (mode, tracing_ns) =
         (context.projection.mode.name(), profile.calls.hits.saturating_mul(profile.start.hit_ns));
     Overview {
@@ -143,11 +164,20 @@ fn overview<'a>(context: &Context<'a>) -> Overview<'a> {
             cpu: cpu.collect(),
             waits: Wait::of_samples(&profile.totals),
         }),
-        traced: (!is_sampled).then_some(Traced { tracing_ns, events }),
+        traced: (!profile.is_sampled).then_some(Traced { tracing_ns, events }),
         jvm_count: profile.jvm_count,
         jvms: profile.jvms.iter().map(jvm).collect(),
         spans: SpanKind::ALL.into_iter().filter_map(spans).collect(),
         findings: findings(context.projection),
+        measures: Vec::from_iter(measured.into_iter().map(|each| Measured {
+            of: each.measure,
+            measure: each.measure.name(),
+            total: each.measure.of(each.total()),
+            samples: each.total().count,
+            estimated: json::flag(each.is_estimate),
+        })),
+        sites: (!profile.measure.is_time())
+            .then(|| sites(context.projection).into_iter().take(FUNCTIONS).collect()),
         functions: Vec::new(),
     }
 }
@@ -162,16 +192,27 @@ pub fn push(context: &Context<'_>, out: &mut Vec<u8>) {
             out,
         );
     }
-    let Overview { time_ns, duration_ns, thread_count, lost, sampled, traced, spans, findings, .. } =
-        overview;
+    let Overview {
+        time_ns,
+        duration_ns,
+        thread_count,
+        lost,
+        sampled,
+        traced,
+        spans,
+        findings,
+        measures,
+        sites,
+        ..
+    } = overview;
     let began = jiff::Timestamp::from_nanosecond(time_ns.into()).unwrap_or_default();
     let (seconds, count) = (duration_ns as f64 / 1e9, context.total.count);
-    _ = match sampled {
-        Some(_) => writeln!(
+    _ = match traced {
+        None => writeln!(
             out,
             "began {began:.3}, {seconds:.1} s long; {count} samples of {thread_count} threads, {lost} lost"
         ),
-        None => writeln!(
+        Some(_) => writeln!(
             out,
             "began {began:.3}, {} ms long; {thread_count} threads, {lost} events lost",
             calltree::millis(duration_ns)
@@ -217,6 +258,17 @@ pub fn push(context: &Context<'_>, out: &mut Vec<u8>) {
         let row = |events: &Events<'_>| vec![events.count.to_string(), events.probe.into()];
         _ = write!(out, "\n{}", numeric_table(&["events", "probe"], events.iter().map(row)));
     }
+    if !measures.is_empty() {
+        let row = |&Measured { of, measure, total, samples, estimated }: &Measured| {
+            let what = format!(
+                "--by {measure}: {}{}",
+                of.heading(),
+                if estimated.is_some() { " (estimated)" } else { "" }
+            );
+            vec![of.unit().show(total), samples.to_string(), what]
+        };
+        _ = write!(out, "\n{}", numeric_table(&["total", "samples", "of"], measures.iter().map(row)));
+    }
     if !spans.is_empty() {
         let row = |spans: &Spans| {
             let phrase =
@@ -235,6 +287,15 @@ pub fn push(context: &Context<'_>, out: &mut Vec<u8>) {
         return;
     }
     out.push(b'\n');
+    // The heaviest by their own amounts would all be classes.
+    if let Some(sites) = sites {
+        let (measure, whole) = (profile.measure, context.weight(context.total));
+        let row = |site: &Site| {
+            vec![measure.unit().show(site.amount), percent(site.amount, whole), site.describe()]
+        };
+        return out
+            .extend(numeric_table(&[measure.heading(), "share", "site"], sites.iter().map(row)).bytes());
+    }
     if let Some(Traced { tracing_ns, .. }) = traced.filter(|_| profile.source == Source::Calls) {
         _ = writeln!(
             out,

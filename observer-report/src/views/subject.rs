@@ -20,6 +20,18 @@ pub fn choose(context: &Context<'_>, suits: impl Fn(u32) -> bool) -> Result<Vec<
                 weights[function as usize].saturating_add(context.weight(totals.own));
         }
     }
+    // A class is no subject, so its amount counts for the function that allocates, waits or throws.
+    if !context.profile.measure.is_time() {
+        weights.fill(0);
+        context.projection.for_each_stack(|sample, stack| {
+            if let Some(function) =
+                context.projection.innermost_function(stack).and_then(|entry| context.entry(entry).function)
+            {
+                weights[function as usize] =
+                    weights[function as usize].saturating_add(context.weight(sample.cost));
+            }
+        });
+    }
     let mut all = Vec::from_iter(1..symbols.functions.len() as u32);
     all.sort_by_key(|function| !weights[*function as usize]);
     let Some(name) = name else {

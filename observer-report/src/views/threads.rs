@@ -105,8 +105,10 @@ pub fn lanes(context: &Context<'_>, merges: bool) -> (Vec<Lane>, FxHashMap<u32, 
 fn heaviest<'a>(context: &Context<'a>, positions: &FxHashMap<u32, usize>, lanes: usize) -> Vec<&'a str> {
     let mut own = vec![FxHashMap::<u32, u64>::default(); lanes];
     context.projection.for_each_stack(|sample, stack| {
-        if let (Some(entry), Some(lane)) = (stack.entries.last(), positions.get(&sample.thread)) {
-            let weight = own[*lane].entry(*entry).or_default();
+        if let (Some(entry), Some(lane)) =
+            (context.projection.innermost_function(stack), positions.get(&sample.thread))
+        {
+            let weight = own[*lane].entry(entry).or_default();
             *weight = weight.saturating_add(context.weight(sample.cost));
         }
     });
@@ -134,7 +136,7 @@ fn waits(context: &Context<'_>, lanes: &[Lane], positions: &FxHashMap<u32, usize
 
 pub fn push(context: &Context<'_>, out: &mut Vec<u8>) {
     let (profile, source) = (context.profile, context.profile.source);
-    let (lanes, positions) = lanes(context, source == Source::Samples);
+    let (lanes, positions) = lanes(context, profile.is_sampled);
     let heaviest = heaviest(context, &positions, lanes.len());
     let is_estimate = profile.spans.total(SpanKind::Lock).is_some_and(|total| total.is_estimate);
     let waits = waits(context, &lanes, &positions);
@@ -146,8 +148,8 @@ pub fn push(context: &Context<'_>, out: &mut Vec<u8>) {
                 lock_wait_ns: sum.lock_ns,
                 estimated: json::flag(is_estimate),
                 heaviest: (source != Source::Calls).then_some(heaviest),
-                events: (source != Source::Samples).then_some(sum.events),
-                lost: (source != Source::Samples).then_some(sum.lost),
+                events: (!profile.is_sampled).then_some(sum.events),
+                lost: (!profile.is_sampled).then_some(sum.lost),
                 waits: (source == Source::Calls || source == Source::Samples && context.has_elapsed)
                     .then_some(waits),
             });
@@ -169,7 +171,7 @@ pub fn push(context: &Context<'_>, out: &mut Vec<u8>) {
             Some(millions(thread.lock_ns))
         });
         add("role", &|thread| Some(thread.role.name().into()));
-    } else {
+    } else if !profile.is_sampled {
         add("events", &|thread| Some(thread.events.to_string()));
         add("lost", &|thread| Some(thread.lost.to_string()));
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use observer_events::event::escape_controls;
+use observer_events::event::sample::FunctionKind;
 use observer_events::event::stack::FrameKind;
 use observer_events::notice;
 
@@ -20,11 +21,12 @@ pub fn by_place(
     let (frames, mut times, mut seen) =
         (&projection.profile.symbols.frames, BTreeMap::<u32, Totals>::new(), Vec::new());
     let places = Vec::from_iter(frames.iter().map(place));
+    let is_class = |frame: u32| projection.frames[frame as usize].1 == FunctionKind::Class;
     projection.for_each_stack(|sample, stack| {
         let mut is_own =
             if is_physical { sample.category != Category::Blocked } else { !stack.ends_in_group };
         seen.clear();
-        for (frame, is_shown) in stack.frames.iter().rev() {
+        for (frame, is_shown) in stack.frames.iter().rev().skip_while(|(frame, _)| is_class(*frame)) {
             if let Some(place) = places[*frame as usize].filter(|place| !seen.contains(place)) {
                 seen.push(place);
                 let time = times.entry(place).or_default();

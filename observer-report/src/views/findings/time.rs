@@ -1,4 +1,4 @@
-//! What stands out in a profile, in plain sentences.
+//! Findings about time: hangs, CPU time, pauses, and how far to trust the samples.
 
 use observer_events::event::Tid;
 use observer_events::event::idle::is_in_jdk;
@@ -7,8 +7,10 @@ use observer_events::event::stack::{JavaFrame, Stack, StackElement};
 use observer_events::event::wait::WaitKind;
 use rustc_hash::FxHashMap;
 
-use super::context::{millions, percent};
+use super::Finding;
+use crate::cost::Measure;
 use crate::model::{Category, Profile, Projection, Reason, Source, Span, SpanKind, time_by_reason};
+use crate::views::context::{millions, percent};
 
 /// Threads that wait for a CPU for this share of the time that they want one are starved, if that is this much of the run.
 const STARVED_PERCENT: u64 = 25;
@@ -88,8 +90,8 @@ fn deadlocks(profile: &Profile) -> impl Iterator<Item = String> {
     })
 }
 
-/// A sentence if Java threads spent much of their time ready to run, and without a CPU.
-fn starvation(profile: &Profile) -> Option<String> {
+/// An effect and a sentence, if Java threads spent much of their time ready to run, and without a CPU. That slows all they do.
+fn starvation(profile: &Profile) -> Option<(u64, String)> {
     let sampled = time_by_reason(&profile.totals);
     let java_threads = || profile.threads.all.iter().filter(|thread| thread.role == ThreadRole::Java);
     let waited_ns = |kind: WaitKind| {
@@ -118,30 +120,36 @@ fn starvation(profile: &Profile) -> Option<String> {
         ),
     };
     is_starved.then(|| {
-        format!(
-            "Java threads were {how} for {} of the time that they could have run: {remedy}.",
-            percent(part_ns, wanted_ns)
+        let share = percent(part_ns, wanted_ns);
+        (
+            wanted_ns,
+            format!("Java threads were {how} for {share} of the time that they could have run: {remedy}."),
         )
     })
 }
 
-/// The sentences are not escaped.
-pub fn findings(projection: &Projection<'_>) -> Vec<String> {
+/// `all` are the profiles of all the run's measures.
+pub fn findings(projection: &Projection<'_>, all: &[&Projection<'_>]) -> Vec<Finding> {
     let profile = projection.profile;
-    let mut found =
-        Vec::from_iter(deadlocks(profile).chain(stuck_threads(profile)).chain(starvation(profile)));
+    let hangs = deadlocks(profile).chain(stuck_threads(profile)).map(|sentence| (Finding::HANG, sentence));
+    let mut found = Vec::from_iter(hangs.chain(starvation(profile)));
+    let measures_locks = all.iter().any(|each| each.profile.measure == Measure::Lock);
     let (cpu_ns, is_sampled, length_ns) =
         (profile.total().cpu_ns, profile.source == Source::Samples, profile.covered().length_ns());
     let [java_samples, cut_samples, _] = profile.java_samples();
+    let mut add = |effect_ns, sentence| found.push((effect_ns, sentence));
     let own =
         projection.entries.iter().zip(projection.totals()).filter(|(entry, _)| entry.function.is_some());
     let own = own.map(|(entry, totals)| (entry, totals.own));
     if let Some((entry, cost)) = own.max_by_key(|(_, cost)| cost.cpu_ns).filter(|(_, cost)| cost.cpu_ns > 0) {
-        found.push(format!(
-            "{} is the busiest function, with {} of the CPU time.",
-            entry.title,
-            percent(cost.cpu_ns, cpu_ns)
-        ));
+        add(
+            cost.cpu_ns,
+            format!(
+                "{} is the busiest function, with {} of the CPU time.",
+                entry.title,
+                percent(cost.cpu_ns, cpu_ns)
+            ),
+        );
     }
     for (category, part_ns) in cpu_by_category(profile) {
         let (least_percent, meaning) = match category {
@@ -153,28 +161,39 @@ pub fn findings(projection: &Projection<'_>) -> Vec<String> {
             _ => continue,
         };
         if part_ns / least_percent >= cpu_ns / 100 {
-            found.push(format!(
-                "{} of the CPU time went to {}: {meaning}.",
-                percent(part_ns, cpu_ns),
-                category.describe().1
-            ));
+            add(
+                part_ns,
+                format!(
+                    "{} of the CPU time went to {}: {meaning}.",
+                    percent(part_ns, cpu_ns),
+                    category.describe().1
+                ),
+            );
         }
     }
-    if let waits @ 1.. = profile.spans.unmeasured_lock_waits {
-        found.push(format!(
-            "The lock waits leave out {waits} of virtual threads, whose lengths are unknown, and which may not have ended."
-        ));
+    if let (waits @ 1.., false) = (profile.spans.unmeasured_lock_waits, measures_locks) {
+        add(
+            Finding::CAVEAT,
+            format!(
+                "The lock waits leave out {waits} of virtual threads, whose lengths are unknown, and which may not have ended."
+            ),
+        );
     }
+    // A pause stops every thread that was busy.
+    let for_all_threads = |paused_ns: u64| paused_ns.saturating_mul(cpu_ns.div_ceil(length_ns.max(1)).max(1));
     let spans = |kind| profile.spans.of_kind(kind);
     let notable =
         |kind: SpanKind| profile.spans.total(kind).filter(|total| total.duration_ns > length_ns / 100);
     if let Some(pauses) = notable(SpanKind::Pause) {
         let share = percent(pauses.duration_ns, length_ns);
         let whom = if profile.jvms.len() > 1 { "the JVMs, added up," } else { "the program" };
-        found.push(format!(
-            "Collections paused {whom} for {share} of the run, and for at most {} ms at once.",
-            millions(pauses.longest_ns)
-        ));
+        add(
+            for_all_threads(pauses.duration_ns),
+            format!(
+                "Collections paused {whom} for {share} of the run, and for at most {} ms at once.",
+                millions(pauses.longest_ns)
+            ),
+        );
     }
     let asked = spans(SpanKind::Pause).filter(|span| span.label.contains("System.gc")).filter_map(|span| {
         let caller = frame_outside(span.stack.as_ref()?, |class| {
@@ -183,41 +202,53 @@ pub fn findings(projection: &Projection<'_>) -> Vec<String> {
         Some((format!("{}.{}", caller.class.replace('/', "."), caller.method), span.duration_ns()))
     });
     if let Some((caller, duration_ns)) = heaviest(asked) {
-        found.push(format!(
-            "{caller} calls System.gc(), which paused the program for {} ms.",
-            millions(duration_ns)
-        ));
+        add(
+            for_all_threads(duration_ns),
+            format!("{caller} calls System.gc(), which paused the program for {} ms.", millions(duration_ns)),
+        );
     }
     if let Some((locks, (class, _))) = notable(SpanKind::Lock)
+        .filter(|_| !measures_locks)
         .zip(heaviest(spans(SpanKind::Lock).map(|span| (span.label.clone(), span.duration_ns()))))
     {
-        found.push(format!(
-            "Threads waited {}{} ms for locks, longest for one of class {class}.",
-            if locks.is_estimate { "an estimated " } else { "" },
-            millions(locks.duration_ns)
-        ));
+        add(
+            locks.duration_ns,
+            format!(
+                "Threads waited {}{} ms for locks, longest for one of class {class}.",
+                if locks.is_estimate { "an estimated " } else { "" },
+                millions(locks.duration_ns)
+            ),
+        );
     }
     if is_sampled && java_samples < FEW_SAMPLES {
         let wall = if profile.has_elapsed() { "" } else { "; --wall shows where they wait" };
-        found.push(match java_samples {
-            0 => format!("None of the chosen Java threads and stacks was seen on a CPU{wall}."),
-            1 => format!("Java threads were seen on a CPU only once, so shares are rough{wall}."),
-            times => {
-                format!("Java threads were seen on a CPU only {times} times, so shares are rough{wall}.")
-            }
-        });
+        add(
+            Finding::CAVEAT,
+            match java_samples {
+                0 => format!("None of the chosen Java threads and stacks was seen on a CPU{wall}."),
+                1 => format!("Java threads were seen on a CPU only once, so shares are rough{wall}."),
+                times => {
+                    format!("Java threads were seen on a CPU only {times} times, so shares are rough{wall}.")
+                }
+            },
+        );
     }
     if cut_samples > 0 {
         let share = percent(cut_samples, java_samples);
-        found.push(format!("{share} of Java threads' stacks lack their outermost frames, and gather under a root that says why."));
+        add(
+            Finding::CAVEAT,
+            format!(
+                "{share} of Java threads' stacks lack their outermost frames, and gather under a root that says why."
+            ),
+        );
     }
     if is_sampled
         && profile.jvms.iter().any(|jvm| !jvm.flags.iter().any(|flag| flag == "-XX:+DebugNonSafepoints"))
     {
-        found.push("Within compiled code, lines and inlined methods are approximate; -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints makes them exact.".into());
+        add(Finding::CAVEAT, "Within compiled code, lines and inlined methods are approximate; -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints makes them exact.".into());
     }
     if profile.lost > 0 {
-        found.push(format!("{} samples or events were lost, so times are short.", profile.lost));
+        add(Finding::CAVEAT, format!("{} samples or events were lost, so times are short.", profile.lost));
     }
-    found
+    found.into_iter().map(|(effect_ns, sentence)| Finding { effect_ns, sentence }).collect()
 }

@@ -1,0 +1,98 @@
+//! Findings about memory, locks and exceptions.
+
+use super::Finding;
+use super::time::cpu_by_category;
+use crate::cost::Measure;
+use crate::model::{Category, Profile, Projection, SpanKind};
+use crate::views::context::percent;
+use crate::views::sites::{Site, sites};
+
+/// Rough costs, which only rank the findings.
+const ALLOCATED_BYTES_PER_NS: u64 = 10;
+const THROW_NS: u64 = 5000;
+/// Memory that grows this fast, which is a gigabyte an hour, matters as much as all of the threads' time.
+const SERIOUS_LEAK_BYTES_PER_SECOND: f64 = 1e9 / 3600.0;
+
+/// `time` is the run's profile of time, if it has one.
+pub fn findings(time: &Profile, all: &[&Projection<'_>]) -> Vec<Finding> {
+    let (length_ns, cpu_ns) = (time.covered().length_ns().max(1), time.total().cpu_ns);
+    let seconds = length_ns as f64 / 1e9;
+    let of = |measure| all.iter().find(|each| each.profile.measure == measure);
+    let waited_ns = of(Measure::Lock).map_or(0, |lock| lock.profile.total().elapsed_ns);
+    let in_collector =
+        cpu_by_category(time).into_iter().find(|(category, _)| *category == Category::Collector);
+    let paused_ns = time.spans.total(SpanKind::Pause).map_or(0, |pauses| pauses.duration_ns);
+    let finding = |projection: &&Projection<'_>| {
+        let (measure, sites) = (projection.profile.measure, sites(projection));
+        let total = measure.of(projection.profile.total());
+        let about = if projection.profile.is_estimate { "an estimated " } else { "" };
+        let amount = format!("{about}{} {}", measure.unit().show(total), measure.unit().label());
+        let Some(top) = sites.first() else {
+            return nothing(measure)
+                .map(|sentence| Finding { effect_ns: Finding::CAVEAT, sentence: sentence.into() });
+        };
+        let (share, place) = (percent(top.amount, total), top.describe());
+        let leak_ns = || {
+            let gravity = (top.amount as f64 / seconds / SERIOUS_LEAK_BYTES_PER_SECOND).min(1.0);
+            (gravity * cpu_ns.saturating_add(waited_ns).max(length_ns) as f64) as u64
+        };
+        let (effect_ns, sentence) = match measure {
+            Measure::Elapsed | Measure::Cpu | Measure::Holder => return None,
+            Measure::Alloc => (
+                (total / ALLOCATED_BYTES_PER_NS)
+                    .saturating_add(in_collector.map_or(0, |(_, ns)| ns).max(paused_ns)),
+                format!(
+                    "The program allocated {amount}, or {:.1} MB a second; {share} of that was {place}.",
+                    total as f64 / 1e6 / seconds
+                ),
+            ),
+            Measure::Live => (
+                leak_ns(),
+                format!(
+                    "Of what was allocated in the run, {amount} has survived a collection and is still on the heap; {share} of that is {place}."
+                ),
+            ),
+            Measure::Nativemem => (
+                leak_ns(),
+                format!(
+                    "Of the native memory allocated in the run, {amount} was not freed; {share} of that is {place}."
+                ),
+            ),
+            Measure::Lock => (
+                total,
+                format!(
+                    "Threads waited {amount} for locks; {share} of that was for {place}.{}",
+                    of(Measure::Holder).and_then(|holders| holder_of(top, holders)).unwrap_or_default()
+                ),
+            ),
+            Measure::Exceptions => (
+                total.saturating_mul(THROW_NS),
+                format!(
+                    "The program threw {about}{total} exceptions, or {:.1} a second; {share} of them were {place}.",
+                    total as f64 / seconds
+                ),
+            ),
+        };
+        Some(Finding { effect_ns: effect_ns.max(Finding::CAVEAT + 1), sentence })
+    };
+    all.iter().filter(|each| !each.profile.measure.is_time()).filter_map(finding).collect()
+}
+
+/// An empty profile of a leak may not have covered the run, and the warnings say so.
+fn nothing(measure: Measure) -> Option<&'static str> {
+    match measure {
+        Measure::Alloc => {
+            Some("No allocation was sampled: a thread gives a sample only when it has filled its buffer.")
+        }
+        Measure::Lock => Some("No thread was seen to wait for a lock."),
+        Measure::Exceptions => Some("No exception was seen."),
+        _ => None,
+    }
+}
+
+fn holder_of(lock: &Site, holders: &Projection<'_>) -> Option<String> {
+    let held = Vec::from_iter(sites(holders).into_iter().filter(|site| site.class == lock.class));
+    let (top, total) = (held.first()?, held.iter().fold(0, |sum, site| site.amount.saturating_add(sum)));
+    let how = if top.amount > total / 2 { "mostly" } else { "most often" };
+    Some(format!(" Meanwhile its holder was {how} in {}; --by holder has its stacks.", top.place()))
+}
