@@ -26,6 +26,7 @@ impl Site {
 
     pub fn describe(&self) -> String {
         match &self.class {
+            Some(class) if self.function.is_none() => class.clone(),
             Some(class) => format!("{class} in {}", self.place()),
             None => format!("in {}", self.place()),
         }

@@ -17,17 +17,28 @@ pub struct SlowAllocation {
     pub follows_collection: bool,
 }
 
+/// An object is a sample of its own TLAB. More than this many TLABs' worth has gone by unseen.
+const MOST_TLABS: u64 = 4;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Weight {
+    Sampled(u64),
+    /// Nothing says what these bytes were for. Events were lost, or JDK 8's C1 code has refilled TLABs by itself.
+    Unsampled(u64),
+}
+
 #[derive(Default)]
 pub struct AllocationWeights {
     /// The part of the thread's total that samples stand for, and the stretch without gaps in which that holds.
     counted: Option<(u64, u64)>,
     /// An object has already been the sample for the current TLAB.
     is_tlab_sampled: bool,
+    tlab_size: u64,
 }
 
 impl AllocationWeights {
-    /// `stretch` changes whenever allocations may have gone unseen.
-    pub fn weigh(&mut self, allocation: SlowAllocation, stretch: u64) -> u64 {
+    /// `stretch` changes with each gap of the overhead budget, for which there is an estimate.
+    pub fn weigh(&mut self, allocation: SlowAllocation, stretch: u64) -> Weight {
         let SlowAllocation { size, total, tlab_size, is_outside_tlab, follows_collection } = allocation;
         let before = total.saturating_sub(size);
         let counted = self.counted_in(stretch).unwrap_or_else(|| {
@@ -39,14 +50,17 @@ impl AllocationWeights {
         self.is_tlab_sampled = is_outside_tlab && (is_sample || self.is_tlab_sampled);
         let weight = size.saturating_add(if is_sample { before.saturating_sub(counted) } else { 0 });
         self.counted = Some((counted.saturating_add(weight), stretch));
-        weight
+        // A collection may have changed the size of TLABs.
+        let limit =
+            tlab_size.max(std::mem::replace(&mut self.tlab_size, tlab_size)).saturating_mul(MOST_TLABS);
+        if weight - size > limit { Weight::Unsampled(weight) } else { Weight::Sampled(weight) }
     }
 
     /// What an exiting thread has allocated since its last sample. Many threads never fill their first TLAB.
-    pub fn remainder(&mut self, total: u64, tlab_used: u64, stretch: u64) -> u64 {
+    pub fn remainder(&mut self, total: u64, tlab_used: u64, stretch: u64) -> Weight {
         let remainder = self.counted_in(stretch).map_or(tlab_used, |counted| total.saturating_sub(counted));
         self.counted = Some((total, stretch));
-        remainder
+        Weight::Unsampled(remainder)
     }
 
     fn counted_in(&self, stretch: u64) -> Option<u64> {
@@ -76,7 +90,9 @@ mod tests {
             (free, waste_limit) = if is_outside_tlab { (free, waste_limit + 32) } else { (TLAB, TLAB / 64) };
             let allocation =
                 SlowAllocation { size, total, tlab_size: TLAB, is_outside_tlab, follows_collection: false };
-            sums[kind].1 += weights.weigh(allocation, 0);
+            if let Weight::Sampled(weight) = weights.weigh(allocation, 0) {
+                sums[kind].1 += weight;
+            }
         }
         sums
     }
@@ -100,9 +116,10 @@ mod tests {
             is_outside_tlab: false,
             follows_collection,
         };
-        assert_eq!(weights.weigh(refill(50 * TLAB, false), 0), TLAB + 16);
-        assert_eq!(weights.weigh(refill(50 * TLAB + 400, true), 0), 400);
-        assert_eq!(weights.weigh(refill(90 * TLAB, true), 1), 16);
-        assert_eq!(weights.remainder(90 * TLAB + 100, 116, 1), 100);
+        assert_eq!(weights.weigh(refill(50 * TLAB, false), 0), Weight::Sampled(TLAB + 16));
+        assert_eq!(weights.weigh(refill(50 * TLAB + 400, true), 0), Weight::Sampled(400));
+        assert_eq!(weights.weigh(refill(60 * TLAB + 400, false), 0), Weight::Unsampled(10 * TLAB));
+        assert_eq!(weights.weigh(refill(90 * TLAB, true), 1), Weight::Sampled(16));
+        assert_eq!(weights.remainder(90 * TLAB + 100, 116, 1), Weight::Unsampled(100));
     }
 }

@@ -22,7 +22,7 @@ mod unmounted_waiters;
 mod virtual_threads;
 mod vm_reader;
 
-pub use self::allocation_weights::SlowAllocation;
+pub use self::allocation_weights::{SlowAllocation, Weight};
 pub use self::deadlock_watch::Pace;
 pub use self::gc::{GcPause, GcTracker};
 pub use self::open_wait::{LONG_WAIT_NS, OpenWait};

@@ -6,11 +6,11 @@ use observer_events::probe::Read;
 
 use super::substitutes::Verdict;
 use crate::hotspot::substitutes::allocations::argument;
-use crate::session::jvm::{Jvm, LiveThread, SlowAllocation};
+use crate::session::jvm::{Jvm, LiveThread, SlowAllocation, Weight};
 use crate::session::probes::Probe;
 
-/// The class of what an exiting thread has allocated since its last sample.
-const UNSAMPLED: &str = "<unsampled>";
+/// The class of bytes for which there is no sample.
+pub const UNSAMPLED: &str = "<unsampled>";
 
 pub fn complete(probe: &Probe, values: &mut [Value], thread: &mut LiveThread, jvm: &Jvm) -> Verdict {
     let number = |arg| probe.number(values, arg).map(|number| number as u64);
@@ -24,7 +24,7 @@ pub fn complete(probe: &Probe, values: &mut [Value], thread: &mut LiveThread, jv
     ]
     .map(|arg| number(arg).unwrap_or(0));
     let (place, tlab_used) = (number(argument::PLACE), top.saturating_sub(start));
-    let stretch = jvm.probes.gap_count(Family::Allocations) + u64::from(thread.losses);
+    let stretch = jvm.probes.gap_count(Family::Allocations);
     let (is_exit, is_outside_tlab) =
         (place == Some(argument::AT_EXIT), place == Some(argument::OUTSIDE_TLAB));
     // JDK 8 reports a new TLAB before it has put the object there.
@@ -37,12 +37,15 @@ pub fn complete(probe: &Probe, values: &mut [Value], thread: &mut LiveThread, jv
         let allocation = SlowAllocation { size, total, tlab_size, is_outside_tlab, follows_collection };
         thread.allocations.weigh(allocation, stretch)
     };
+    let (Weight::Sampled(bytes) | Weight::Unsampled(bytes)) = weight;
+    let is_sampled = weight == Weight::Sampled(bytes);
     for (read, value) in probe.reads.iter().zip(values) {
         match read {
-            Read::Int { arg: argument::WEIGHT } => *value = Value::Int(weight as i64),
-            Read::Text { .. } if is_exit => *value = Value::Text(UNSAMPLED.into()),
+            Read::Int { arg: argument::WEIGHT } => *value = Value::Int(bytes as i64),
+            Read::Int { arg: argument::SIZE } if !is_sampled => *value = Value::Int(bytes as i64),
+            Read::Text { .. } if !is_sampled => *value = Value::Text(UNSAMPLED.into()),
             _ => {}
         }
     }
-    if weight == 0 { Verdict::Spurious } else { Verdict::Complete }
+    if bytes == 0 { Verdict::Spurious } else { Verdict::Complete }
 }

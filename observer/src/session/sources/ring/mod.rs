@@ -10,4 +10,5 @@ mod off_cpu;
 mod substitutes;
 mod threads;
 
+pub use self::allocations::UNSAMPLED;
 pub use self::events::{Lookahead, RingSource, SampledEvent};

@@ -20,7 +20,7 @@ use super::wall_clock::WallClock;
 use crate::capture::{Capture, body_of, read_pod};
 use crate::session::budget::Report;
 use crate::session::jvm::Registry;
-use crate::session::sources::ring::SampledEvent;
+use crate::session::sources::ring::{SampledEvent, UNSAMPLED};
 use crate::unwind::{KernelSymbols, StackCopy};
 
 pub struct SampleSource {
@@ -108,9 +108,13 @@ impl SampleSource {
             class = class.filter(|class| is_lock(class)).map(|class| lock_name(&class));
             copy = copy.filter(|_| class.is_some());
         }
+        let is_unsampled = class.as_deref() == Some(UNSAMPLED);
         let unwound = copy.and_then(|copy| copy.unwind(&mut self.threads, registry, pipeline));
-        let sample = unwound
+        let mut sample = unwound
             .map(|(record, sample)| (record, sample.at_java_frame().with_value(sample_type, amount, class)));
+        if let Some((_, sample)) = sample.as_mut().filter(|_| is_unsampled) {
+            (sample.frames, sample.end) = (Vec::new(), StackEnd::Complete);
+        }
         let mut taking = Taking { sampled: &mut self.threads, registry, pipeline };
         match (&mut self.locks, family.filter(|_| sample_type == SampleType::Lock), sample) {
             (Some(locks), Some(family), sample) => {

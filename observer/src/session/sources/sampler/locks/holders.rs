@@ -1,14 +1,18 @@
 //! Tells which thread holds a lock that others wait for.
 
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use observer_ebpf::blocker::AwaitedLock;
 use observer_ebpf::state::WATCHED_WAITERS;
+use observer_events::event::sample::{Frame, FunctionKind, Sample, SampleType, ThreadRole};
+use observer_events::event::stack::StackEnd;
 use rustc_hash::FxHashMap;
 
 use crate::hotspot::{Address, MonitorOwner};
 use crate::session::jvm::Jvm;
+use crate::target::SchedStat;
 
 /// The JVM's list of threads is read again after this long.
 pub const RELIST_NS: u64 = 100_000_000;
@@ -53,13 +57,53 @@ struct Identity {
 #[derive(Default)]
 pub struct Holders {
     identities: FxHashMap<u32, Identity>,
+    /// Where each thread last ran with a lock held, and the scheduler's totals when it was last found ready to.
+    stacks: FxHashMap<u32, Sample>,
+    totals: FxHashMap<u32, SchedStat>,
     /// The number of threads that have waited lately, of which the timer looks at a few.
     waiters: usize,
+    /// A recording declares each frame once.
+    run_queue: Option<Rc<Frame>>,
 }
 
 impl Holders {
     pub fn forget_all_but(&mut self, is_kept: impl Fn(u32) -> bool) {
         self.identities.retain(|id, _| is_kept(*id));
+        self.stacks.retain(|id, _| is_kept(*id));
+        self.totals.retain(|id, _| is_kept(*id));
+    }
+
+    pub fn note_stack(&mut self, id: u32, sample: &Sample) {
+        self.stacks.insert(id, sample.clone().at_java_frame());
+    }
+
+    /// Gives the run queue's part of the time that others have waited for a holder that is not blocked.
+    pub fn in_run_queue(
+        &mut self,
+        id: u32,
+        totals: SchedStat,
+        class: Option<Rc<str>>,
+        waited_ns: u64,
+    ) -> Option<Sample> {
+        let last = self.totals.insert(id, totals).filter(|last| *last != totals).unwrap_or_default();
+        let [ready_ns, cpu_ns] = [
+            totals.run_queue_ns.saturating_sub(last.run_queue_ns),
+            totals.cpu_ns.saturating_sub(last.cpu_ns),
+        ];
+        let amount = (waited_ns as f64 * ready_ns as f64 / (ready_ns as f64 + cpu_ns as f64)) as u64;
+        let unknown = || {
+            Sample::new(
+                ThreadRole::Java,
+                Vec::new(),
+                StackEnd::Broken("the holder was not seen running".into()),
+            )
+        };
+        let mut sample = self.stacks.get(&id).cloned().unwrap_or_else(unknown);
+        sample.frames.insert(
+            0,
+            self.run_queue.get_or_insert_with(|| Frame::named(FunctionKind::Unknown, "<run_queue>")).clone(),
+        );
+        (amount > 0).then(|| sample.with_value(SampleType::Holder, amount, class))
     }
 
     /// Has the timer look at the locks of these threads, or of a random choice of them.

@@ -55,6 +55,23 @@ struct JvmLocks {
     holders: Holders,
 }
 
+#[derive(Clone, Copy)]
+struct Pass {
+    instance: u32,
+    now_ns: u64,
+    /// The time that it stands for.
+    interval_ns: u64,
+}
+
+/// The locks of one class that one thread was found holding.
+struct Held {
+    owner: Owner,
+    class: Option<Rc<str>>,
+    /// One of the threads that wait for them, and the time of all.
+    waiter: u32,
+    waited_ns: u64,
+}
+
 fn position_of(family: Family) -> Option<usize> {
     FAMILIES.iter().position(|known| *known == family)
 }
@@ -110,6 +127,9 @@ impl LockSampler {
             {
                 *held.entry(class).or_default() += holders.weigh(sample.weight_ns);
             }
+        }
+        if !held.is_empty() {
+            holders.note_stack(thread.inner_tid, sample);
         }
         held.into_iter()
             .map(|(class, amount)| sample.clone().with_value(SampleType::Holder, amount, class))
@@ -174,12 +194,12 @@ impl JvmLocks {
         if interval_ns == 0 {
             return;
         }
-        for ((owner, class), (waiter, amount)) in by_owner {
-            if let Some((record, sample)) =
-                self.blocked_holder(instance, owner, waiter, &listed, now_ns, taking)
-            {
-                taking.emit(&record, sample.with_value(SampleType::Holder, amount, class));
-            }
+        let pass = Pass { instance, now_ns, interval_ns };
+        let held = by_owner.into_iter().filter_map(|((owner, class), (waiter, waited_ns))| {
+            Some((self.holders.find(owner, &listed, jvm)?, Held { owner, class, waiter, waited_ns }))
+        });
+        for (holder, held) in Vec::from_iter(held) {
+            self.sample_holder(holder, held, pass, taking);
         }
         for (id, Awaited { is_monitor, class, .. }) in waiting {
             let family = usize::from(!is_monitor);
@@ -188,67 +208,59 @@ impl JvmLocks {
                 .get(&id)
                 .is_some_and(|waiter| !waiter.has_fired_since(family, self.attached_ns[family]))
             {
-                self.sample_wait(instance, id, class, interval_ns, now_ns, taking);
+                self.sample_wait(id, class, pass, taking);
             }
         }
     }
 
-    /// A holder that is on a CPU is left to the timer.
-    fn blocked_holder(
-        &mut self,
-        instance: u32,
-        owner: Owner,
-        waiter: u32,
-        listed: &[u32],
-        now_ns: u64,
-        taking: &mut Taking<'_>,
-    ) -> Option<(ThreadRecord, Sample)> {
-        let holder = self.holders.find(owner, listed, taking.registry.jvms.get_mut(&instance)?)?;
-        self.read_blocked(instance, holder, now_ns, taking, |jvm| {
-            Awaited::read(waiter, jvm).is_some_and(|awaited| awaited.owner == Some(owner))
-        })
+    /// A holder's time on a CPU is left to the timer. The scheduler's totals give its share of time in the run queue.
+    fn sample_holder(&mut self, holder: u32, held: Held, pass: Pass, taking: &mut Taking<'_>) {
+        let Held { owner, class, waiter, waited_ns } = held;
+        let is_held =
+            |jvm: &mut Jvm| Awaited::read(waiter, jvm).is_some_and(|awaited| awaited.owner == Some(owner));
+        if let Some(sample) = self.read_blocked(holder, pass, taking, is_held) {
+            return self.emit(holder, sample.with_value(SampleType::Holder, waited_ns, class), taking);
+        }
+        let ready = self.outside.get(&holder).filter(|thread| thread.task.blocked_at().is_none());
+        if let Some(totals) = ready.and_then(|thread| thread.task.schedstat())
+            && let Some(sample) = self.holders.in_run_queue(holder, totals, class, waited_ns)
+        {
+            self.emit(holder, sample, taking);
+        }
+    }
+
+    fn emit(&self, id: u32, sample: Sample, taking: &mut Taking<'_>) {
+        if let Some(thread) = self.outside.get(&id) {
+            taking.emit(&thread.record, sample);
+        }
     }
 
     /// A short wait is over before its stack can be read, and gets the stack of the thread's last wait for that class.
-    fn sample_wait(
-        &mut self,
-        instance: u32,
-        id: u32,
-        class: Option<Rc<str>>,
-        interval_ns: u64,
-        now_ns: u64,
-        taking: &mut Taking<'_>,
-    ) {
-        let read = self.read_blocked(instance, id, now_ns, taking, |jvm| {
+    fn sample_wait(&mut self, id: u32, class: Option<Rc<str>>, pass: Pass, taking: &mut Taking<'_>) {
+        let read = self.read_blocked(id, pass, taking, |jvm| {
             Awaited::read(id, jvm).is_some_and(|awaited| awaited.class == class)
         });
-        if let (Some(waiter), Some(OutsideThread { record, .. })) =
-            (self.waiters.get_mut(&id), self.outside.get(&id))
-        {
-            let sample = waiter.polled_wait(read.map(|(_, sample)| sample), class, interval_ns);
-            taking.emit(record, sample);
-        }
+        let sample = self.waiters.entry(id).or_default().polled_wait(read, class, pass.interval_ns);
+        self.emit(id, sample, taking);
     }
 
     /// The sample counts only if `still_holds` while the thread is blocked there.
     fn read_blocked(
         &mut self,
-        instance: u32,
         id: u32,
-        now_ns: u64,
+        pass: Pass,
         Taking { sampled, registry, pipeline }: &mut Taking<'_>,
         still_holds: impl FnOnce(&mut Jvm) -> bool,
-    ) -> Option<(ThreadRecord, Sample)> {
-        let jvm = registry.jvms.get_mut(&instance)?;
+    ) -> Option<Sample> {
+        let jvm = registry.jvms.get_mut(&pass.instance)?;
         if !self.outside.contains_key(&id) {
             self.outside =
                 OutsideThread::list(jvm).into_iter().map(|each| (each.record.inner_tid, each)).collect();
         }
         let thread = self.outside.get_mut(&id)?;
-        thread.record.header.time_ns = now_ns;
+        thread.record.header.time_ns = pass.now_ns;
         let schedstat = thread.task.schedstat().filter(|_| still_holds(jvm))?;
-        let sample = thread.unwind(schedstat, sampled, registry, pipeline)?;
-        Some((thread.record, sample))
+        thread.unwind(schedstat, sampled, registry, pipeline)
     }
 }
 
