@@ -23,7 +23,8 @@ function weighedStacks({ samples, weights, events }) {
 const [speedscope, ...files] = process.argv.slice(2);
 const browser = await launchChromium();
 for (const file of files) {
-  const page = await browser.newPage();
+  // It draws with WebGL, which is slow in software.
+  const page = await browser.newPage({ viewport: { width: 400, height: 200 } });
   page.setDefaultTimeout(120_000);
   page.on("dialog", (dialog) => {
     throw new Error(`${file}: ${dialog.message()}`);

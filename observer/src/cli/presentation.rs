@@ -26,7 +26,7 @@ pub struct Presentation {
     #[arg(
         long,
         hide_possible_values = true,
-        help = "text, json, html, folded, pprof, perfetto or jfr [default: text, or by *.html or *.jfr]"
+        help = "text, json, html, folded, pprof, perfetto or jfr [default: text; *.html, *.jfr]"
     )]
     format: Option<Format>,
     /// The subject of the source, disassembly and functions views: Db.query

@@ -248,3 +248,23 @@ fn pprof_speedscope_and_perfetto_read_each_measure() {
     let top = pprof().arg("-top").arg(profiled.0.join("elapsed.pb.gz")).run().succeeded().stdout;
     assert!(top.contains(" <idle>\n") && top.contains(" <park>\n"), "{top}");
 }
+
+#[test]
+fn a_leak_is_exported_as_memory_in_use() {
+    let profiled = exported("--live").1;
+    profiled.report("-o run.jfr").succeeded();
+    let events = jfr_events(Jdk::jdk17(), &profiled, "jdk.OldObjectSample");
+    let kept = jfr_stacks(&events, "object/type", |event| event["objectSize"].as_u64().unwrap());
+    assert_eq!(total(&kept), total(&profiled.folded("--by live")));
+    assert!(kept.time_where(|stack| stack.ends_with("Exported.keep;[J")) > total(&kept) / 2, "{kept:?}");
+    for jdk in [Jdk::jdk8(), Jdk::jdk25()] {
+        let mut print = jdk.command("jfr", "print --events OldObjectSample");
+        assert!(print.arg(profiled.0.join("run.jfr")).run().succeeded().stdout.contains("long["));
+    }
+    profiled.report("--format pprof -o run.pb.gz").succeeded();
+    let top = pprof().args(["-top", "-unit=B"]).arg(profiled.0.join("run.pb.gz")).run().succeeded().stdout;
+    assert!(
+        top.contains("Type: inuse_space\n") && top.contains(&format!("of {}B total", total(&kept))),
+        "{top}"
+    );
+}
