@@ -99,10 +99,12 @@ impl Events<'_> {
     }
 
     pub fn add_live_objects(&mut self, projection: &Projection<'_>) -> Result<()> {
+        let mut address = 0;
         self.for_each(projection, |events, sample, Origin { thread, trace, class, .. }| {
-            // Mission Control tells objects apart by address, which is not known. The class's id keeps classes apart.
+            // Mission Control tells objects apart by address, which is not known, so they are numbered.
+            address += 1;
             let object =
-                events.constants.id(Type::OldObject, Fields::of([class, class]).text(None).number(NONE));
+                events.constants.id(Type::OldObject, Fields::of([address, class]).text(None).number(NONE));
             let (end, allocated, size) =
                 (events.covered.length_ns(), events.ticks(sample.interval.start_ns), sample.cost.amount);
             let (duration, age, heap_usage, elements, root) = (0, end - allocated, NO_LONG, NO_INT, NONE);
