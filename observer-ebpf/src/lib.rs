@@ -5,6 +5,7 @@
 #![no_std]
 
 pub mod blocker;
+pub mod native;
 pub mod record;
 pub mod spec;
 pub mod state;

@@ -60,6 +60,8 @@ impl Header {
 
     /// An [`AwaitedLocksRecord`].
     pub const AWAITED_LOCKS: u8 = 14;
+    /// A [`NativeRecord`](crate::native::NativeRecord).
+    pub const NATIVE: u8 = 15;
 
     /// An endpoint is for the next event of the same CPU, and a sample or a piece of stack for that of the same thread.
     pub const FOR_EVENT: u8 = 1;

@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::native::NativeSite;
 use crate::walk::SiteFrame;
 
 /// USDT allows twelve arguments, and each step through memory takes one more.
@@ -30,6 +31,9 @@ pub const X86_64_ORIGINAL_RAX: u64 = 15;
 pub const X86_64_RAX: u8 = 10;
 pub const X86_64_R13: u8 = 2;
 pub const X86_64_RBP: u8 = 4;
+pub const X86_64_RIP: u8 = 16;
+/// The most calls that can be open at once in functions whose returns are probed through tail calls.
+pub const MAX_BEGUN_CALLS: u32 = 1 << 14;
 pub const MAX_STEPS: usize = 20;
 
 /// These values are constant for a run, so the verifier drops the branches that they rule out.
@@ -69,6 +73,10 @@ pub struct Config {
     pub reads_awaited_locks: u32,
     /// A process whose code has grown by this much may have loaded libjvm.
     pub libjvm_code_pages: u32,
+    /// Non-zero when some site is a [`NativeSite`].
+    pub follows_native_memory: u32,
+    /// Non-zero when some site may have a [`Step::BEGIN_CALL`].
+    pub follows_tail_calls: u32,
     /// This is always 0, which the verifier knows and the compiler does not.
     pub never: u32,
 }
@@ -195,6 +203,10 @@ impl Step {
     pub const FINISH_IF_ZERO: u8 = 5;
     /// The result is the nanoseconds since the operand, on `CLOCK_MONOTONIC`.
     pub const TIME_SINCE: u8 = 6;
+    /// Notes that the thread has begun a call of the probe's function. The operand is the return address.
+    pub const BEGIN_CALL: u8 = 7;
+    /// The hit is not an event unless it ends such a call: one with the same stack pointer and operand.
+    pub const REQUIRE_BEGUN: u8 = 8;
 }
 
 /// A string, by the positions of its operands.
@@ -230,6 +242,7 @@ pub struct Spec {
     /// A bit for each operand that has no value at this site.
     pub unknown_operands: u16,
     pub site_frame: SiteFrame,
+    pub native: NativeSite,
     pub steps: [Step; MAX_STEPS],
     pub texts: [TextSpec; MAX_TEXTS],
     pub operands: [Operand; MAX_OPERANDS],

@@ -11,6 +11,9 @@ pub const ACCOUNTS: usize = 16;
 pub const IO_ACCOUNT: usize = 10;
 /// The account of the context switches whose waits are explained.
 pub const SCHEDULING_ACCOUNT: usize = 11;
+pub const MALLOC_ACCOUNT: usize = 12;
+pub const FREE_ACCOUNT: usize = 13;
+pub const MMAP_ACCOUNT: usize = 14;
 /// The account of the probes that stay attached whatever they cost.
 pub const ALWAYS_ON_ACCOUNT: usize = 0;
 /// A sample looks at the locks of this many threads.
@@ -34,7 +37,10 @@ pub struct Control {
     pub events_without_storage: AtomicU64,
     /// Counts the times that retrying that allocation failed too. User space clears this each second.
     pub storage_failures: AtomicU64,
-    pub padding: [AtomicU64; 2],
+    /// User space raises this to halve the number of native blocks that are sampled.
+    pub native_thinning: AtomicU64,
+    /// Counts the sampled native blocks for which their table had no room.
+    pub unfollowed_blocks: AtomicU64,
     pub jvms: [JvmState; MAX_JVMS],
 }
 
@@ -51,6 +57,10 @@ pub struct JvmState {
     pub ended: AtomicU64,
     /// Counts all lost events, whether or not their threads have reported them.
     pub lost_events: AtomicU64,
+    /// Counts those of them that were allocations of native memory.
+    pub lost_native_calls: AtomicU64,
+    /// Counts the calls of an allocator that did not end at any of the probed returns.
+    pub unended_native_calls: AtomicU64,
     /// When a thread last named itself.
     pub renamed_at_ns: AtomicU64,
     /// A bit for each account whose probes send nothing, since they are being attached or detached.

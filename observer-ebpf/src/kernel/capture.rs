@@ -5,7 +5,7 @@ use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use observer_ebpf::record::Header;
 use observer_ebpf::spec::{Cookie, Spec};
-use observer_ebpf::state::{Control, JvmState, MAX_JVMS};
+use observer_ebpf::state::{ACCOUNTS, Control, JvmState, MAX_JVMS};
 use observer_ebpf::walk::Layout;
 
 use crate::maps::{CONTROL, LAYOUTS, SPECS, config};
@@ -13,7 +13,7 @@ use crate::methods::{CachedMethod, MethodKey};
 use crate::sys::{self, SharedWord};
 use crate::task::Task;
 use crate::thread::ThreadState;
-use crate::{counters, hit, sample, stack, steps, stop};
+use crate::{counters, hit, native, sample, stack, steps, stop};
 
 #[uprobe(sleepable)]
 pub fn capture(context: ProbeContext) -> u32 {
@@ -46,6 +46,10 @@ pub fn on_hit(cookie: Cookie, traps: u64, save_registers: impl FnOnce(&mut Threa
             jvm.lost_events.increment();
             control.events_without_storage.increment();
         }
+        // This may have been a free.
+        if config!(follows_native_memory) != 0 && spec.native.action != 0 {
+            jvm.gaps[usize::from(spec.account) % ACCOUNTS].increment();
+        }
         return;
     };
     let activity = sys::opaque(&thread.activity);
@@ -61,7 +65,7 @@ pub fn on_hit(cookie: Cookie, traps: u64, save_registers: impl FnOnce(&mut Threa
     if jvm.muted.get() >> (u32::from(spec.account) % u64::BITS) & 1 == 0 && save_registers(thread) {
         handle_hit(cookie, control, jvm, spec, thread);
     }
-    thread.meter.stop(jvm, spec.account.into(), traps);
+    thread.meter.stop(jvm, spec.account.into(), traps + u64::from(spec.native.extra_traps));
     thread.set_activity(ThreadState::IDLE);
 }
 
@@ -79,6 +83,10 @@ fn handle_hit(cookie: Cookie, control: &Control, jvm: &JvmState, spec: &Spec, th
         return;
     }
     let Some(layout) = LAYOUTS.get(cookie.jvm_slot() as u32) else { return };
+    if config!(follows_native_memory) != 0 && spec.native.action != 0 {
+        native::on_hit(spec, control, jvm, layout, thread);
+        return stop::pause_if_behind(control, jvm);
+    }
     if config!(reads_blockers) != 0
         && (spec.flags & Spec::SENDS_BLOCKER != 0
             || spec.flags & Spec::FOLLOW_SWITCHES != 0 && thread.java_thread == 0)

@@ -14,6 +14,7 @@ mod lifecycle;
 mod maps;
 mod meter;
 mod methods;
+mod native;
 mod off_cpu;
 mod sample;
 mod stack;

@@ -4,9 +4,10 @@ use core::sync::atomic::AtomicU64;
 
 use aya_ebpf::bindings::bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE;
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
-use aya_ebpf::btf_maps::{Array, HashMap};
+use aya_ebpf::btf_maps::{Array, HashMap, LruHashMap};
 use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::{PerCpuArray, RingBuf};
+use observer_ebpf::native::{BlockKey, STRATA};
 use observer_ebpf::record::EndpointRecord;
 use observer_ebpf::spec::{Config, MAX_SPECS, MAX_SYSCALLS, Spec};
 use observer_ebpf::state::{
@@ -92,6 +93,18 @@ pub static LOADING_LIBJVM: HashMap<u64, u32, MAX_JVMS> = HashMap::new();
 /// From the id of a sampled thread to its `JavaThread`, which user space finds. The loader sets its size.
 #[btf_map]
 pub static JAVA_THREADS: HashMap<u32, u64, 1> = HashMap::new();
+
+/// From a sampled block of native memory to the time of its allocation. The loader sets its size.
+#[btf_map]
+pub static NATIVE_BLOCKS: HashMap<BlockKey, u64, 1> = HashMap::new();
+
+/// Each stratum's count of native allocations in the current second.
+#[btf_map]
+pub static NATIVE_STRATA: Array<AtomicU64, STRATA> = Array::new();
+
+/// From a probe, a thread and a stack pointer to the return address of an open call. The loader sets its size.
+#[btf_map]
+pub static BEGUN_CALLS: LruHashMap<[u64; 2], u64, 1> = LruHashMap::new();
 
 #[btf_map]
 pub static THREADS: TaskStorage<ThreadState> = TaskStorage::new();

@@ -5,6 +5,7 @@ use observer_ebpf::state::{ACCOUNTS, JvmState};
 use observer_ebpf::walk;
 
 use crate::hit;
+use crate::maps::{BEGUN_CALLS, config};
 use crate::sys::{self, SharedWord, opaque};
 use crate::thread::ThreadState;
 
@@ -34,6 +35,18 @@ extern "C" fn step(index: u64, Run { spec, thread }: &mut Run<'_>) -> u64 {
         Step::TIME_SINCE => sys::now_ns().wrapping_sub(value),
         Step::FINISH_IF_ZERO if value == 0 => return sys::BREAK,
         Step::FINISH_IF_ZERO => value,
+        Step::BEGIN_CALL | Step::REQUIRE_BEGUN if config!(follows_tail_calls) != 0 => {
+            let key = [
+                u64::from(spec.probe) << 32 | u64::from(thread.tid),
+                hit::register(thread, step.operand.base),
+            ];
+            if step.operation == Step::BEGIN_CALL {
+                let _ = BEGUN_CALLS.insert(key, value, 0);
+            } else if sys::take(&BEGUN_CALLS, key) != Some(value) {
+                thread.is_rejected = 1;
+            }
+            return sys::BREAK;
+        }
         requirement if (value == other) == (requirement == Step::REQUIRE_EQUAL) => return sys::CONTINUE,
         _ => {
             thread.is_rejected = 1;

@@ -8,7 +8,7 @@ use core::sync::atomic::AtomicU64;
 use aya_ebpf::bindings::{
     BPF_LOCAL_STORAGE_GET_F_CREATE, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP,
 };
-use aya_ebpf::btf_maps::HashMap;
+use aya_ebpf::btf_maps::{HashMap, LruHashMap};
 use aya_ebpf::helpers::generated as helper;
 use bytemuck::Pod;
 
@@ -206,6 +206,13 @@ pub fn unread_bytes() -> u64 {
 pub fn lookup<K, V: Copy, const ENTRIES: usize>(map: &HashMap<K, V, ENTRIES>, key: K) -> Option<V> {
     // SAFETY: the value is copied at once, and a preallocated map never frees its memory.
     map.get_ptr(key).map(|value| unsafe { *value })
+}
+
+pub fn take<K: Copy, V: Copy, const ENTRIES: usize>(map: &LruHashMap<K, V, ENTRIES>, key: K) -> Option<V> {
+    // SAFETY: the value is copied at once, and a preallocated map never frees its memory.
+    let value = map.get_ptr(key).map(|value| unsafe { *value })?;
+    let _ = map.remove(key);
+    Some(value)
 }
 
 /// This is for an element of a per-CPU array, in a tracepoint.

@@ -12,6 +12,7 @@ use observer_ebpf::walk::Walker;
 use crate::counters::ThreadCounters;
 use crate::maps::config;
 use crate::meter::Meter;
+use crate::native::OpenCall;
 use crate::sys::{self, SharedWord};
 use crate::task::Task;
 
@@ -47,6 +48,8 @@ pub struct ThreadState {
     pub off_cpu: OffCpu,
     /// When the thread last began a system call on a socket or a file, or 0.
     pub io_began_ns: u64,
+    pub open_allocation: OpenCall,
+    pub open_mapping: OpenCall,
     pub registers: [u64; ZERO_REGISTER as usize + 1],
     /// Non-zero if the steps found that the hit is not an event.
     pub is_rejected: u64,

@@ -23,10 +23,14 @@ pub enum Family {
     Io,
     /// The reasons why threads left the CPU, and what woke them.
     Scheduling,
+    /// The functions that allocate native memory, those that free it, and `mmap` with its kin.
+    Malloc,
+    Free,
+    Mmap,
 }
 
 impl Family {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 14] = [
         Self::Pauses,
         Self::Locks,
         Self::Classes,
@@ -38,6 +42,9 @@ impl Family {
         Self::Pinning,
         Self::Io,
         Self::Scheduling,
+        Self::Malloc,
+        Self::Free,
+        Self::Mmap,
     ];
 
     pub fn name(self) -> &'static str {
@@ -53,6 +60,9 @@ impl Family {
             Self::Pinning => "pinning",
             Self::Io => "io",
             Self::Scheduling => "scheduling",
+            Self::Malloc => "malloc",
+            Self::Free => "free",
+            Self::Mmap => "mmap",
         }
     }
 }

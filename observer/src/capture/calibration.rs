@@ -23,7 +23,19 @@ impl Capture {
     /// Times the trap and the program's first steps, which are most of a hit's cost. The quickest batch is the one
     /// that was not disturbed.
     pub fn hit_cost_ns(&self) -> Result<u64> {
-        let address = site as *const () as u64;
+        self.time_hits_at(0)
+    }
+
+    /// What a hit costs beyond that, in such hits, where the kernel cannot emulate the instruction, as with `ret`.
+    pub(super) fn step_traps(&self) -> Result<u8> {
+        let (emulated_ns, stepped_ns) = (self.time_hits_at(0)?.max(1), self.time_hits_at(1)?);
+        Ok(stepped_ns.saturating_sub(emulated_ns).div_ceil(emulated_ns).try_into().unwrap_or(u8::MAX))
+    }
+
+    fn time_hits_at(&self, offset: u64) -> Result<u64> {
+        // An earlier measurement's uprobe would be hit too.
+        super::wait_until_detached();
+        let address = site as *const () as u64 + offset;
         let maps = procfs::process::Process::myself()?.maps()?;
         let code = maps
             .iter()

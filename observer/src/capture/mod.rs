@@ -10,6 +10,7 @@ mod host;
 pub mod io_calls;
 mod links;
 mod mapped;
+mod native_blocks;
 mod object;
 mod operand;
 mod privileges;
@@ -27,7 +28,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result};
 use aya::maps::{Array, HashMap, MapData};
-use observer_ebpf::spec::{Config, Cookie, Spec};
+use observer_ebpf::native::MAX_BLOCKS;
+use observer_ebpf::spec::{Config, Cookie, MAX_BEGUN_CALLS, Spec};
 use observer_ebpf::state::{
     Control, JvmState, MAX_JVMS, MAX_TREE_PROCESSES, METHOD_SLOTS, MethodSlot, THROTTLE_SLOTS,
 };
@@ -41,6 +43,7 @@ pub use self::host::Kernel;
 use self::links::Linker;
 pub use self::links::UprobeSet;
 pub use self::mapped::{Mapped, Records, Ring};
+pub use self::native_blocks::NativeBlocks;
 use self::object::Object;
 pub use self::privileges::{Capability, Privileges, lockdown};
 pub use self::record::{body_of, read_pod, time_of};
@@ -80,6 +83,8 @@ pub struct Settings {
     pub reports_switches: bool,
     /// Read what threads park on.
     pub reads_blockers: bool,
+    /// Some probe is on the return of a native function.
+    pub probes_returns: bool,
     pub sampling: Option<Sampling>,
 }
 
@@ -101,6 +106,7 @@ impl Settings {
             timing,
             reports_switches: false,
             reads_blockers: false,
+            probes_returns: false,
             sampling: None,
         }
     }
@@ -111,6 +117,8 @@ pub struct Capture {
     pub methods: Mapped<[MethodSlot; METHOD_SLOTS]>,
     pub timers: Option<Timers>,
     pub explains_waits: bool,
+    /// This is present with `--nativemem`.
+    pub native_blocks: Option<NativeBlocks>,
     linker: Arc<Linker>,
     kernel_links: Vec<OwnedFd>,
     kernel_specs: Vec<SpecId>,
@@ -189,6 +197,7 @@ impl Capture {
             && kernel.offsets.run_queue_throttled != 0;
         let times_switches = settings.timing == Timing::WithCpu || settings.reports_switches;
         let types = settings.sampling.map_or(SampleTypes::NONE, |sampling| sampling.types);
+        let follows_native_memory = types.contains(SampleType::Nativemem);
         let config = Config {
             kernel: kernel.offsets,
             abi: Arch::HOST.abi(),
@@ -208,10 +217,14 @@ impl Capture {
             copies_stacks: (types != SampleTypes::NONE).into(),
             reads_awaited_locks: types.contains(SampleType::Holder).into(),
             libjvm_code_pages: (MIN_LIBJVM_CODE_BYTES / procfs::page_size()) as u32,
+            follows_native_memory: follows_native_memory.into(),
+            follows_tail_calls: settings.probes_returns.into(),
             never: 0,
         };
         let sizes = [
             ("THROTTLED_NS", if follows_throttling { THROTTLE_SLOTS } else { 1 }),
+            ("NATIVE_BLOCKS", if follows_native_memory { MAX_BLOCKS } else { 1 }),
+            ("BEGUN_CALLS", if settings.probes_returns { MAX_BEGUN_CALLS } else { 1 }),
             ("RING", settings.ring_bytes),
             ("TREE", if settings.launches { MAX_TREE_PROCESSES as u32 } else { 1 }),
             ("CODE_PAGES", if settings.discovers { MAX_MEASURED_PROCESSES } else { 1 }),
@@ -258,6 +271,7 @@ impl Capture {
             methods: Mapped::new(&object.map("METHODS")?)?,
             timers,
             explains_waits: settings.explains_waits(),
+            native_blocks: None,
             linker: Arc::new(linker),
             kernel_links,
             kernel_specs: Vec::new(),
@@ -269,6 +283,10 @@ impl Capture {
             last_instance: 0,
             log,
         };
+        if follows_native_memory {
+            let step_traps = capture.step_traps().context("cannot measure the cost of a uprobe")?;
+            capture.native_blocks = Some(NativeBlocks::new(&object, capture.control.clone(), step_traps)?);
+        }
         if !in_kernel.is_empty() {
             let btf = btf::Btf::parse(&kernel.btf)?;
             let mut specs = Vec::new();
@@ -350,6 +368,7 @@ impl Capture {
             [&state.paused_at_ns, &state.ended, &state.lost_events, &state.renamed_at_ns, &state.muted]
                 .into_iter()
                 .chain(&state.lock_waiters)
+                .chain([&state.lost_native_calls, &state.unended_native_calls])
         {
             word.store(0, SeqCst);
         }

@@ -15,7 +15,7 @@ use observer_events::stream::{Outcome, Role, Summary};
 
 use super::budget;
 use super::idle::Idle;
-use super::jvm::{Jvm, Registry, Stage, read_stats};
+use super::jvm::{Jvm, NativeMemory, Registry, Stage, read_stats};
 use super::merge::{Interruption, Sources};
 use super::output::{Output, WRITE_AT_BYTES};
 use super::probes::Probe;
@@ -255,6 +255,10 @@ impl Session {
         if let Some(sampler) = &mut self.sources.sampler {
             sampler.forget_idle_threads(&mut self.registry, &mut self.output.pipeline);
         }
+        if let Some(blocks) = &self.capture.native_blocks {
+            let memories = self.registry.jvms.values().filter_map(|jvm| jvm.native_memory.as_ref());
+            blocks.thin_out(memories.map(NativeMemory::block_count).sum());
+        }
         self.capture.control.storage_failures.store(0, SeqCst);
         if let Targets::All(discovery) = &mut self.targets {
             self.output.pipeline.update(Update::Untraceable(discovery.count_untraceable()));
@@ -339,6 +343,9 @@ impl Session {
             live.remove_jvm(instance, &mut self.registry, pipeline);
         }
         if let Some(sampler) = &mut self.sources.sampler {
+            if let Some(blocks) = &mut self.capture.native_blocks {
+                sampler.report_unfreed(instance, blocks, &mut self.registry, pipeline);
+            }
             sampler.remove_jvm(instance, &mut self.registry, pipeline);
         }
         let agent_losses = agent.as_ref().map_or(0, |agent| agent.reader.unreported_losses());

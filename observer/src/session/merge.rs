@@ -90,6 +90,7 @@ impl Sources {
                     (Header::STACK_PIECE, Some(sampler)) => sampler.read_stack_piece(&header, record),
                     (Header::SAMPLE, Some(sampler)) => sampler.read_sample(record, registry, pipeline),
                     (Header::AWAITED_LOCKS, Some(sampler)) => sampler.read_awaited_locks(&header, record),
+                    (Header::NATIVE, Some(sampler)) => sampler.read_native(record, registry, pipeline),
                     (Header::STACK_PIECE | Header::SAMPLE | Header::AWAITED_LOCKS, None) => {}
                     (_, sampler) => match self.records.look_ahead(&header, &later, is_last_round, registry) {
                         Lookahead::Ready => {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use observer_events::event::{Sink, Start};
-use observer_events::probe::{Catalog, Timing};
+use observer_events::probe::{Catalog, MarkKind, Timing};
 use observer_events::stream::{EventPipeline, Outcome};
 
 use super::budget::Governor;
@@ -126,6 +126,7 @@ fn capture_settings(
         walks_stacks: false,
         sampling: plan.timer().map(|(_, sampling)| sampling),
         reads_blockers: false,
+        probes_returns: plan.iter().any(|(_, probe)| probe.mark.kind == MarkKind::FunctionReturn),
         // Without `--no-cpu`, a script or a recording must also have the right CPU for each of the agent's calls.
         reports_switches: plan.timing == Timing::WithCpu || *instruments && plan.timing == Timing::Off,
     }

@@ -120,7 +120,7 @@ pub struct Library {
     /// Each table's symbols and names, the small dynamic one first.
     symbol_tables: Vec<(Vec<u8>, Vec<u8>)>,
     has_full_symbols: bool,
-    /// The sections of call frame information, DWARF and debug links, by name, each with the file that it is in.
+    /// The sections of call frame information, DWARF, relocations and debug links, by name, each with the file that it is in.
     sections: Vec<(Vec<u8>, SectionHeader64<LE>, Arc<File>)>,
     /// `.eh_frame_hdr` and `.eh_frame`, read only when a stack is wanted.
     unwind_sections: OnceCell<Option<[Contents; 2]>>,
@@ -266,7 +266,7 @@ impl Library {
 
         let named =
             sections.iter().filter_map(|section| Some((sections.section_name(LE, section).ok()?, *section)));
-        let kept = [".eh_frame", ".debug_", BUILD_ID, DEBUG_LINK];
+        let kept = [".eh_frame", ".debug_", ".rela.", BUILD_ID, DEBUG_LINK];
         let wanted = named.filter(|(name, _)| kept.iter().any(|start| name.starts_with(start.as_bytes())));
         let has_full_symbols = sections.iter().any(|section| section.sh_type.get(LE) == elf::SHT_SYMTAB);
         let sections = wanted.map(|(name, section)| (name.to_vec(), section, file.clone())).collect();
@@ -327,7 +327,7 @@ impl Library {
         })
     }
 
-    pub(super) fn site(&self, address: u64) -> Option<Site> {
+    pub fn site(&self, address: u64) -> Option<Site> {
         let file_offset = self
             .file_offset(address, elf::PF_X)
             .filter(|offset| *offset >= size_of::<FileHeader64<LE>>() as u64)?;
@@ -341,6 +341,14 @@ impl Library {
     /// The linked address of a symbol that the library defines.
     pub fn symbol(&self, name: &str) -> Option<u64> {
         self.symbols_named(name).next().map(|symbol| symbol.st_value.get(LE))
+    }
+
+    /// The name of a dynamic symbol, and its linked address if it is a function of this library.
+    pub(super) fn dynamic_function(&self, index: u32) -> Option<(&[u8], Option<u64>)> {
+        let symbols: &[Sym64<LE>] = object::pod::slice_from_all_bytes(&self.symbol_tables.first()?.0).ok()?;
+        let symbol = symbols.get(index as usize)?;
+        let is_own = symbol.st_type() == elf::STT_FUNC && symbol.st_shndx.get(LE) != elf::SHN_UNDEF;
+        Some((self.symbol_name((0, symbol.st_name.get(LE))), is_own.then(|| symbol.st_value.get(LE))))
     }
 
     pub(super) fn unwind_sections(&self) -> Option<&[Contents; 2]> {

@@ -166,7 +166,7 @@ impl Search<'_> {
 }
 
 /// One executable mapping of each file, with the path that the file had when it was mapped.
-fn mapped_code(process: &Process) -> Result<Vec<(PathBuf, MemoryMap)>> {
+pub(super) fn mapped_code(process: &Process) -> Result<Vec<(PathBuf, MemoryMap)>> {
     let mut mapped = Vec::new();
     for map in process.proc.maps().with_context(|| process.no_access())? {
         if let MMapPath::Path(path) = &map.pathname

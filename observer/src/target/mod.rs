@@ -1,5 +1,6 @@
 //! Finds, launches and follows processes. Nothing that a target controls is trusted.
 
+mod allocators;
 mod call_frame;
 mod call_sites;
 mod class_path;
@@ -14,6 +15,7 @@ mod library;
 mod listing;
 mod lookup;
 mod memory_limit;
+mod plt;
 mod proc;
 mod process;
 mod returns;
@@ -23,6 +25,7 @@ mod temporary;
 mod tree;
 mod user;
 
+pub use allocators::{find_allocators, libjvm_code};
 pub use call_frame::CallFrame;
 pub use call_sites::CallSite;
 pub use class_path::ClassPath;
@@ -33,6 +36,7 @@ pub use launcher::is_launcher_without_usdt;
 pub use library::{Argument, Arguments, Computed, LIBJVM, Library, MAX_SYMBOL_BYTES, Site};
 pub use listing::{KernelThread, ThreadCpuTimes, sees_whole_host, threaded_processes, visible_scope};
 pub use lookup::find_libraries;
+pub use plt::Imports;
 pub use process::{Process, descriptor_info};
 pub use tasks::{SchedStat, Task};
 pub use temporary::{TargetDirectory, TemporaryFile};

@@ -2,17 +2,22 @@
 //!
 //! A uretprobe replaces the return address, which HotSpot reads during garbage collection, and so can crash the JVM.
 
+use std::fmt;
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
+use bytemuck::Zeroable;
+use observer_ebpf::spec::{Operand, Step, ZERO_REGISTER};
 use observer_events::probe::{Mark, MarkKind};
 
-use super::{Arguments, Library, Site};
-use crate::arch::x86_64::FUNCTION_OPERANDS;
+use super::plt::{Import, Imports};
+use super::{Argument, Arguments, Computed, Library, Site};
 use crate::arch::x86_64::decode::{Flow, control_flow};
+use crate::arch::x86_64::{FUNCTION_OPERANDS, FUNCTION_REGISTERS, RSP};
 
 /// A compiler moves a function's cold code to a part of its own.
 const MAX_PARTS: usize = 16;
+const MAX_REACHED_PARTS: usize = 64;
 const MAX_RETURNS: usize = 1024;
 
 /// A way in which control can leave one call of a function.
@@ -27,6 +32,25 @@ enum Exit {
     JumpToEntry,
 }
 
+#[derive(Debug)]
+struct TailCall;
+
+impl fmt::Display for TailCall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("it may end in a tail call")
+    }
+}
+
+/// The return instructions of a function, and of all that it may jump to. Other calls may end at those too.
+#[derive(Default)]
+pub struct ReachableReturns {
+    pub sites: Vec<Site>,
+    /// Tail calls of `memset` and its kin, whose result will be their first argument.
+    pub with_first_argument: Vec<Site>,
+    /// There is also a jump that cannot be followed: through a pointer, or to another library.
+    may_leave: bool,
+}
+
 impl Library {
     /// Like [`Library::sites`], but also finds a function's returns, and the operands that pair them with its entries.
     pub fn sites_with_returns(&self, mark: &Mark) -> Result<Vec<Site>> {
@@ -35,7 +59,11 @@ impl Library {
             MarkKind::FunctionReturn => {
                 let mut sites = Vec::new();
                 for entry in self.sites(&Mark { kind: MarkKind::Function, ..mark.clone() }) {
-                    sites.extend(self.returns(entry.address).with_context(|| {
+                    let returns = self.returns(entry.address).or_else(|error| match error.is::<TailCall>() {
+                        true => self.paired_returns(&entry),
+                        false => Err(error),
+                    });
+                    sites.extend(returns.with_context(|| {
                         format!(
                             "the return of {} cannot be probed, so probe a later function or mark",
                             mark.name
@@ -48,7 +76,7 @@ impl Library {
             }
             _ => return Ok(self.sites(mark)),
         };
-        for site in &mut sites {
+        for site in sites.iter_mut().filter(|site| matches!(site.arguments, Arguments::CallingConvention)) {
             site.arguments = Arguments::Usdt(FUNCTION_OPERANDS.into());
         }
         Ok(sites)
@@ -63,7 +91,7 @@ impl Library {
                 // Two probes on one instruction fire in no set order.
                 Exit::Return if address == entry => bail!("its first instruction is its return"),
                 Exit::Return => returns.extend(self.site(address)),
-                Exit::TailCall | Exit::PossibleTailCall => bail!("it may end in a tail call"),
+                Exit::TailCall | Exit::PossibleTailCall => bail!(TailCall),
                 Exit::JumpToEntry => bail!("it jumps back to its first instruction"),
             }
             ensure!(returns.len() <= MAX_RETURNS, "it has more than {MAX_RETURNS} returns");
@@ -87,6 +115,72 @@ impl Library {
         Ok(exits)
     }
 
+    /// The sites for a function that may end in a tail call. Its entry notes each call, and only those are events at a return.
+    fn paired_returns(&self, entry: &Site) -> Result<Vec<Site>> {
+        let ReachableReturns { sites, may_leave, .. } =
+            self.reachable_returns(entry.address, &Imports::none())?;
+        ensure!(!may_leave, "{TailCall} through a pointer or to an exported function");
+        ensure!(!sites.is_empty(), "it never returns");
+        let register = |base| Operand { base, index: ZERO_REGISTER, ..Operand::zeroed() };
+        let with_step = |site: Site, operation| {
+            let return_address = Operand { load_bytes: 8, ..register(RSP) };
+            let computed = Computed {
+                steps: vec![Step { operand: return_address, operation, ..Step::zeroed() }],
+                values: FUNCTION_REGISTERS.map(|number| Argument::Value(register(number))).into(),
+                is_silent: operation == Step::BEGIN_CALL,
+                ..Computed::default()
+            };
+            Site { arguments: Arguments::Computed(computed), ..site }
+        };
+        let returns = sites.into_iter().map(|site| with_step(site, Step::REQUIRE_BEGUN));
+        Ok(returns.chain([with_step(entry.clone(), Step::BEGIN_CALL)]).collect())
+    }
+
+    /// A probe on one of these must compare the stack pointer with that of the entry. Jumps to `imports` are followed too.
+    pub fn reachable_returns(&self, entry: u64, imports: &Imports) -> Result<ReachableReturns> {
+        let (mut parts, mut returns, mut decoded) =
+            (vec![self.part_around(entry)?], ReachableReturns::default(), 0);
+        while let Some(part) = parts.get(decoded).cloned() {
+            decoded += 1;
+            for (address, flow) in control_flow(&self.whole_code(&part)?, part.start) {
+                let (target, slot) = match flow {
+                    Flow::Invalid => bail!("its code cannot be decoded"),
+                    Flow::Return => {
+                        returns.sites.extend(self.site(address));
+                        continue;
+                    }
+                    Flow::IndirectJump => (None, self.slot_at(address)),
+                    Flow::Jump(target) | Flow::ConditionalJump(target) if !part.contains(&target) => {
+                        (Some(target), self.slot_at(target))
+                    }
+                    _ => continue,
+                };
+                match (target, slot.map(|slot| imports.get(slot))) {
+                    (Some(target), None) | (_, Some(Some(Import::Own(target)))) => {
+                        if !parts.iter().any(|part| part.contains(&target)) {
+                            ensure!(
+                                parts.len() < MAX_REACHED_PARTS,
+                                "it jumps to more than {MAX_REACHED_PARTS} functions"
+                            );
+                            parts.push(self.part_around(target)?);
+                        }
+                    }
+                    (_, Some(Some(Import::ReturnsFirstArgument)))
+                        if !matches!(flow, Flow::ConditionalJump(_)) =>
+                    {
+                        returns.with_first_argument.extend(self.site(address))
+                    }
+                    _ => returns.may_leave |= !self.has_frame_at(address),
+                }
+            }
+            ensure!(
+                returns.sites.len() + returns.with_first_argument.len() <= MAX_RETURNS,
+                "it has more than {MAX_RETURNS} returns"
+            );
+        }
+        Ok(returns)
+    }
+
     /// Decodes the function at `entry`, with the cold parts that it jumps to, and visits each exit.
     fn scan_exits(&self, entry: u64, mut visit: impl FnMut(u64, Exit) -> Result<()>) -> Result<()> {
         ensure!(crate::arch::x86_64::IS_HOST, "that is done on x86-64 only");
@@ -95,9 +189,7 @@ impl Library {
         let mut decoded = 0;
         while let Some(part) = parts.get(decoded).cloned() {
             decoded += 1;
-            let code = self.code(part.clone()).filter(|code| code.len() as u64 == part.end - part.start);
-            let code = code.context("its code is too long, or cannot be read")?;
-            for (address, flow) in control_flow(&code, part.start) {
+            for (address, flow) in control_flow(&self.whole_code(&part)?, part.start) {
                 let exit = match flow {
                     Flow::Invalid => bail!("its code cannot be decoded"),
                     Flow::Return => Exit::Return,
@@ -121,6 +213,11 @@ impl Library {
             }
         }
         Ok(())
+    }
+
+    fn whole_code(&self, part: &Range<u64>) -> Result<Vec<u8>> {
+        let code = self.code(part.clone()).filter(|code| code.len() as u64 == part.end - part.start);
+        code.context("its code is too long, or cannot be read")
     }
 
     fn part_around(&self, address: u64) -> Result<Range<u64>> {

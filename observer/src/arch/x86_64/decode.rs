@@ -138,6 +138,14 @@ pub fn next_emulated(code: &[u8], start: u64, needed: &[u8]) -> Option<u64> {
     None
 }
 
+/// The address of the pointer through which the code jumps at once, as a stub of the procedure linkage table does.
+pub fn jump_slot(code: &[u8], start: u64) -> Option<u64> {
+    let first =
+        decoder(code, start).into_iter().find(|instruction| instruction.mnemonic() != Mnemonic::Endbr64)?;
+    let is_jump = first.flow_control() == FlowControl::IndirectBranch && first.is_ip_rel_memory_operand();
+    is_jump.then(|| first.ip_rel_memory_address())
+}
+
 /// The offset of the first field that a method uses in its own object.
 pub fn first_field_used(code: &[u8]) -> Option<u64> {
     let mut before_return =

@@ -20,7 +20,7 @@ use crate::target::Process;
 const NOTICE_AFTER_NS: u64 = 1_000_000_000;
 
 /// A trap is timed in a tight loop. Amid other work it takes about twice as long, and slows what follows it.
-const COLD_TRAP_FACTOR: u64 = 2;
+pub const COLD_TRAP_FACTOR: u64 = 2;
 /// Some probes fire while a contended lock is held, and a thread that waits for it spins meanwhile.
 const SPINNING_FACTOR: u64 = 2;
 /// Threads' counts are read again after this many times the CPU time that reading them took.

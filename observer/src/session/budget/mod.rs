@@ -10,4 +10,5 @@ mod policy;
 mod report;
 
 pub use self::governor::Governor;
+pub use self::jvm_budget::COLD_TRAP_FACTOR;
 pub use self::report::{Report, deliver};

@@ -19,6 +19,15 @@ const SHORTEST_GAP_NS: u64 = 200_000_000;
 /// Over about this time, costs are compared.
 const RECENT_NS: f64 = 250e6;
 
+/// A gap in one of these families leaves the fate of all earlier memory unknown. So they have the first claim on the
+/// budget, and may save it up for a storm. A window is of no use to them but to see whether the storm is over.
+const UNBROKEN: [Family; 2] = [Family::Free, Family::Mmap];
+const LONGEST_SAVING_NS: f64 = 60e9;
+const FIRST_SAVINGS_NS: f64 = MIN_BURST_NS / 2.0;
+const TRIAL_NS: u64 = 10_000_000;
+/// A window of the probes on `malloc` ends early at this debt, so that there are many of them to estimate from.
+const MAX_MALLOC_DEBT_NS: f64 = 20e6;
+
 /// What a JVM has done since the last step.
 #[derive(Default)]
 pub struct Usage {
@@ -76,12 +85,19 @@ pub struct Policy {
     share: f64,
     /// What the families that are attached all the time may still spend.
     balance_ns: f64,
+    /// What the [`UNBROKEN`] families may still spend.
+    savings_ns: f64,
     accounts: [Account; Family::ALL.len()],
 }
 
 impl Policy {
     pub fn new(share: f64) -> Self {
-        Self { share, balance_ns: burst_ns(share), accounts: Default::default() }
+        Self {
+            share,
+            balance_ns: burst_ns(share),
+            savings_ns: FIRST_SAVINGS_NS,
+            accounts: Default::default(),
+        }
     }
 
     pub fn is_cycling(&self) -> bool {
@@ -100,19 +116,31 @@ impl Policy {
     }
 
     fn steady_ns(&self, usage: &Usage) -> f64 {
-        let costs = self.accounts.iter().zip(usage.family_ns);
-        costs.filter(|(account, _)| account.phase == Phase::Attached).map(|(_, ns)| ns as f64).sum()
+        self.attached_ns(usage, &Family::ALL)
+    }
+
+    /// The cost of those of the families that are attached all the time.
+    fn attached_ns(&self, usage: &Usage, families: &[Family]) -> f64 {
+        let attached = families.iter().filter(|family| !self.cycles(**family));
+        attached.map(|family| usage.family_ns[*family as usize] as f64).sum()
     }
 
     pub fn step(&mut self, usage: &Usage) -> Vec<(Family, Action)> {
         let allowance_ns = self.share * usage.base_ns() as f64;
-        let earned_ns = remainder(allowance_ns, (usage.kept_ns + usage.agent_ns) as f64);
-        let steady_ns = self.steady_ns(usage);
+        let (fixed_ns, unbroken_ns) =
+            ((usage.kept_ns + usage.agent_ns) as f64, self.attached_ns(usage, &UNBROKEN));
+        let earned_ns = remainder(allowance_ns, fixed_ns + unbroken_ns);
+        let steady_ns = self.steady_ns(usage) - unbroken_ns;
         let max_burst_ns = burst_ns(allowance_ns / usage.elapsed_ns.max(1) as f64);
         self.balance_ns = (self.balance_ns + earned_ns - steady_ns).min(max_burst_ns.max(self.balance_ns));
 
         let cycling = self.accounts.iter().filter(|account| account.phase != Phase::Attached).count();
         let repaid_ns = MARGIN * remainder(earned_ns, steady_ns) / cycling.max(1) as f64;
+        let others_ns = (steady_ns + repaid_ns * cycling as f64).min(allowance_ns * RESERVED_PART);
+        let saved_ns = remainder(allowance_ns, fixed_ns + others_ns) - unbroken_ns;
+        let max_savings_ns = (self.share * LONGEST_SAVING_NS).max(MIN_BURST_NS);
+        self.savings_ns = (self.savings_ns + saved_ns).min(max_savings_ns);
+        let sees_frees = !self.cycles(Family::Free);
         let fading = (-(usage.elapsed_ns as f64) / RECENT_NS).exp();
         let mut actions = Vec::new();
         for ((family, account), cost_ns) in
@@ -123,17 +151,26 @@ impl Policy {
             if account.phase != Phase::Attached {
                 account.debt_ns += cost_ns as f64 - repaid_ns;
             }
+            let is_window_over = match family {
+                _ if UNBROKEN.contains(&family) => account.in_phase_ns >= TRIAL_NS,
+                Family::Malloc if account.debt_ns > MAX_MALLOC_DEBT_NS => true,
+                _ => account.in_phase_ns >= WINDOW_NS,
+            };
             match account.phase {
-                Phase::Window if account.in_phase_ns >= WINDOW_NS && account.debt_ns > 0.0 => {
+                Phase::Window if is_window_over && account.debt_ns > 0.0 => {
                     account.enter(Phase::Gap);
                     actions.push((family, Action::Detach));
                 }
-                Phase::Window if account.in_phase_ns >= WINDOW_NS => account.enter(Phase::Attached),
+                Phase::Window if is_window_over => account.enter(Phase::Attached),
+                Phase::Gap if family == Family::Malloc && !sees_frees => {}
                 Phase::Gap if account.in_phase_ns >= SHORTEST_GAP_NS && account.debt_ns <= 0.0 => {
                     actions.push((family, Action::Attach));
                 }
                 _ => {}
             }
+        }
+        if self.savings_ns < 0.0 {
+            self.break_off(&mut actions);
         }
         if self.balance_ns < 0.0 {
             // The burst is paid for too, or a short run would be well over the budget.
@@ -144,11 +181,37 @@ impl Policy {
         actions
     }
 
+    /// Detaches the dearer of the [`UNBROKEN`] families. Without frees, the probes on `malloc` are of no use either.
+    fn break_off(&mut self, actions: &mut Vec<(Family, Action)>) {
+        let recent_ns = |family: &Family| self.accounts[*family as usize].recent_ns;
+        let attached = UNBROKEN.into_iter().filter(|family| !self.cycles(*family));
+        let Some(dearest) = attached.max_by(|one, other| recent_ns(one).total_cmp(&recent_ns(other))) else {
+            return;
+        };
+        // The gap also pays for new savings, without which the next hit would break off the other family.
+        let new_savings_ns = FIRST_SAVINGS_NS * RESERVED_PART;
+        self.accounts[dearest as usize].debt_ns = new_savings_ns - self.savings_ns;
+        self.savings_ns = new_savings_ns;
+        for family in [dearest].into_iter().chain((dearest == Family::Free).then_some(Family::Malloc)) {
+            let account = &mut self.accounts[family as usize];
+            actions.retain(|action| *action != (family, Action::Attach));
+            if account.phase == Phase::Attached {
+                actions.push((family, Action::BeginWindow));
+                // What this family has overspent must not set another one cycling.
+                self.balance_ns = self.balance_ns.max(MIN_BURST_NS * RESERVED_PART);
+            }
+            if account.phase != Phase::Gap {
+                actions.push((family, Action::Detach));
+                account.enter(Phase::Gap);
+            }
+        }
+    }
+
     /// Picks the most expensive family. The cheap ones stay exact.
     fn begin_cycling(&mut self, debt_ns: f64) -> Option<Family> {
         let accounts = Family::ALL.into_iter().zip(&mut self.accounts);
         let (family, account) = accounts
-            .filter(|(_, account)| account.phase == Phase::Attached)
+            .filter(|(family, account)| account.phase == Phase::Attached && !UNBROKEN.contains(family))
             .max_by(|(_, one), (_, other)| one.recent_ns.total_cmp(&other.recent_ns))?;
         account.enter(Phase::Window);
         // With a balance of zero, the next hit of any other family would set that cycling too.
@@ -230,6 +293,31 @@ mod tests {
     #[test]
     fn named_probes_over_the_budget_do_not_starve_cheap_families() {
         assert_eq!(simulate(&mut Policy::new(0.1), 60, 1, 0.8, &[(Family::Pauses, 0.01)]).1, [0]);
+    }
+
+    #[test]
+    fn frees_stay_attached_while_they_alone_fit_the_budget() {
+        let loads = [(Family::Malloc, 0.1), (Family::Free, 0.013), (Family::Mmap, 0.0001)];
+        let (cost, gaps) = simulate(&mut Policy::new(0.02), 120, 1, 0.0, &loads);
+        assert!(cost < 0.02 && gaps[0] > 30 && gaps[1..] == [0, 0], "{cost} {gaps:?}");
+    }
+
+    #[test]
+    fn frees_are_paid_for_from_savings_through_a_brief_storm() {
+        let (mut policy, storm) = (Policy::new(0.02), [(Family::Malloc, 0.6), (Family::Free, 0.3)]);
+        simulate(&mut policy, 30, 1, 0.0, &[]);
+        assert_eq!(simulate(&mut policy, 1, 1, 0.0, &storm).1[1], 0);
+    }
+
+    #[test]
+    fn a_storm_of_frees_stays_within_the_budget_and_spares_mappings() {
+        let mut policy = Policy::new(0.02);
+        let loads =
+            [(Family::Malloc, 0.6), (Family::Free, 0.3), (Family::Mmap, 0.001), (Family::Pauses, 0.001)];
+        let (cost, gaps) = simulate(&mut policy, 120, 1, 0.0, &loads);
+        assert!(cost < 0.02 && gaps[0] == 1 && gaps[1] > 10 && gaps[2..] == [0, 0], "{cost} {gaps:?}");
+        simulate(&mut policy, 3, 1, 0.0, &[]);
+        assert!(!policy.is_cycling());
     }
 
     #[test]

@@ -31,6 +31,9 @@ pub fn deliver(report: &Report, registry: &mut Registry, pipeline: &mut EventPip
             _ => {}
         }
     }
+    if let Some(native_memory) = &mut jvm.native_memory {
+        native_memory.coverage.follow(family, change, time_ns);
+    }
     if family == Family::Locks {
         jvm.unmounted_locks.set_in_gap(change == Change::GapBegins);
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use bytemuck::Zeroable;
 use nix::sys::signal::Signal;
 use observer_ebpf::blocker::Blocker;
@@ -22,6 +22,7 @@ use super::blockers::BlockerNames;
 use super::deadlock_watch::DeadlockWatch;
 use super::gc::GcTracker;
 use super::lock_waiters::{LockKinds, LockWaiters};
+use super::native_memory::NativeMemory;
 use super::safepoints::SafepointWatch;
 use super::stacks::Stacks;
 use super::throttling::Throttling;
@@ -77,6 +78,8 @@ pub struct Jvm {
     /// The part of the kernel's count of lost events that thread records have reported.
     pub reported_losses: u64,
     pub probes: AttachedProbes,
+    /// This is present with `--nativemem`.
+    pub native_memory: Option<NativeMemory>,
     /// The JVM was started with `-XX:+ExtendedDTraceProbes`, which it does not know.
     pub wants_extended_probes: bool,
     safepoints: SafepointWatch,
@@ -117,6 +120,7 @@ impl Jvm {
             allocation_sizes: AllocationSizes::Passed,
             reported_losses: 0,
             probes: AttachedProbes::default(),
+            native_memory: None,
             wants_extended_probes: false,
             safepoints: SafepointWatch::default(),
             has_virtual_threads: false,
@@ -162,6 +166,16 @@ impl Jvm {
 
     pub fn attach_sites(&mut self, sites: &Sites, library: &Library, capture: &mut Capture) -> Result<()> {
         self.probes.attach(sites, library, capture, &mut self.attachment)
+    }
+
+    /// Attaches the probes for native memory, if the run wants them.
+    pub fn follow_native_memory(&mut self, capture: &mut Capture) -> Result<()> {
+        let Self { process, probes, attachment, .. } = self;
+        self.native_memory =
+            NativeMemory::attach(process, probes, capture, attachment).with_context(|| {
+                format!("cannot follow the native memory of pid {}, so leave out --nativemem", process.pid)
+            })?;
+        Ok(())
     }
 
     pub fn choose_allocation_sizes(&mut self, sites: &Sites, probes: &[Probe]) -> Result<()> {

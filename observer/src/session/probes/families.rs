@@ -1,6 +1,8 @@
 //! The overhead budget measures and detaches probes by family.
 
-use observer_ebpf::state::{ACCOUNTS, ALWAYS_ON_ACCOUNT, IO_ACCOUNT, SCHEDULING_ACCOUNT};
+use observer_ebpf::state::{
+    ACCOUNTS, ALWAYS_ON_ACCOUNT, FREE_ACCOUNT, IO_ACCOUNT, MALLOC_ACCOUNT, MMAP_ACCOUNT, SCHEDULING_ACCOUNT,
+};
 use observer_events::event::coverage::Family;
 use observer_events::probe::Requirement;
 
@@ -30,5 +32,7 @@ pub fn account_of(family: Option<Family>) -> usize {
     const { assert!(ALWAYS_ON_ACCOUNT == 0 && Family::ALL.len() < ACCOUNTS) };
     const { assert!(IO_ACCOUNT == 1 + Family::Io as usize) };
     const { assert!(SCHEDULING_ACCOUNT == 1 + Family::Scheduling as usize) };
+    const { assert!(MALLOC_ACCOUNT == 1 + Family::Malloc as usize && FREE_ACCOUNT == 1 + Family::Free as usize) };
+    const { assert!(MMAP_ACCOUNT == 1 + Family::Mmap as usize) };
     family.map_or(ALWAYS_ON_ACCOUNT, |family| 1 + family as usize)
 }

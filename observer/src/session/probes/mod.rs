@@ -3,6 +3,7 @@
 //! [`assemble`] lists the probes once for a run. For each JVM, [`choose_sites`] then picks one of each probe's
 //! providers. `providers.rs` has the table of those.
 
+mod allocators;
 mod assemble;
 mod availability;
 mod corrections;
@@ -16,6 +17,7 @@ mod providers;
 mod sites;
 mod waits;
 
+pub use self::allocators::Allocator;
 pub use self::assemble::assemble;
 pub use self::availability::{Assessment, assess};
 pub use self::corrections::AllocationSizes;

@@ -42,6 +42,7 @@ pub fn attach(running: RunningJvm, capture: &mut Capture, probes: &[Probe], purp
     let attached = sites.and_then(|sites| {
         jvm.attach_sites(&sites, &libjvm, capture)?;
         jvm.choose_allocation_sizes(&sites, probes)?;
+        jvm.follow_native_memory(capture)?;
         sites.check_attached(&jvm.process, &libjvm)
     });
     if let Err(error) = attached {

@@ -136,6 +136,7 @@ pub fn before_java_code(jvm: &mut Jvm, capture: &mut Capture, probes: &[Probe]) 
         }
         jvm.attach_sites(&sites, &libjvm, capture)?;
     }
+    jvm.follow_native_memory(capture)?;
     jvm.choose_allocation_sizes(&sites, probes)
 }
 

@@ -4,6 +4,7 @@ mod event_copies;
 mod java_frames;
 mod ledger;
 mod locks;
+mod native_memory;
 mod outside;
 mod reasons;
 mod source;

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use observer_ebpf::native::NativeRecord;
 use observer_ebpf::record::{AwaitedLocksRecord, Header, STACK_PIECE_BYTES, SampleRecord, ThreadRecord};
 use observer_events::event::coverage::Family;
 use observer_events::event::sample::{Frame, Sample, SampleType, ThreadRole};
@@ -15,9 +16,10 @@ use rustc_hash::FxHashMap;
 use super::event_copies::EventCopies;
 use super::java_frames::JavaFrames;
 use super::locks::{LockSampler, Taking};
+use super::native_memory;
 use super::threads::SampledThreads;
 use super::wall_clock::WallClock;
-use crate::capture::{Capture, body_of, read_pod};
+use crate::capture::{Capture, NativeBlocks, body_of, read_pod};
 use crate::session::budget::Report;
 use crate::session::jvm::Registry;
 use crate::session::sources::ring::{SampledEvent, UNSAMPLED};
@@ -123,6 +125,23 @@ impl SampleSource {
             (.., Some((record, sample))) => taking.emit(&record, sample),
             (.., None) => {}
         }
+    }
+
+    pub fn read_native(&mut self, record: &[u8], registry: &mut Registry, pipeline: &mut EventPipeline) {
+        if let Some(record) = read_pod::<NativeRecord>(record) {
+            let copy = self.event_copies.take(&record.header);
+            native_memory::read(&record, copy, &mut self.threads, registry, pipeline);
+        }
+    }
+
+    pub fn report_unfreed(
+        &self,
+        instance: u32,
+        blocks: &mut NativeBlocks,
+        registry: &mut Registry,
+        pipeline: &mut EventPipeline,
+    ) {
+        native_memory::report_unfreed(instance, self.threads.probe, blocks, registry, pipeline);
     }
 
     /// This must come before the report is delivered.

@@ -82,6 +82,18 @@ impl SampledThreads {
         Some(Sample::new(role, frames, end))
     }
 
+    /// Brings the registry's thread up to date with a sample of it.
+    pub fn note_sample(
+        &mut self,
+        record: &ThreadRecord,
+        registry: &mut Registry,
+        pipeline: &mut EventPipeline,
+    ) {
+        register(record, registry, pipeline);
+        registry.mount(record.header.tid, record.virtual_id, pipeline);
+        self.threads.entry(record.header.tid).or_default().last_sample_ns = record.header.time_ns;
+    }
+
     /// Returns the sample, so that it can be used again.
     pub fn emit(
         &mut self,
@@ -91,10 +103,8 @@ impl SampledThreads {
         pipeline: &mut EventPipeline,
     ) -> Option<Sample> {
         let Header { tid, time_ns, cpu, .. } = record.header;
-        register(record, registry, pipeline);
-        registry.mount(tid, record.virtual_id, pipeline);
+        self.note_sample(record, registry, pipeline);
         let thread = registry.threads.get_mut(&tid)?;
-        self.threads.entry(tid).or_default().last_sample_ns = time_ns;
         let time = registry.clock.advance(time_ns, &registry.jvms.get(&record.instance)?.pauses);
         pipeline.sample(
             &mut thread.state,

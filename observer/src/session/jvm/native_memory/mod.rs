@@ -1,0 +1,168 @@
+//! The native memory that one JVM has allocated during the run, and has not freed.
+//!
+//! Memory counts as unfreed only if the probes that would have seen its free have had no gap since it was allocated.
+
+mod coverage;
+mod mappings;
+mod origins;
+mod unfreed;
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use anyhow::Result;
+use observer_ebpf::native::{MAX_BLOCKS, NativeCall};
+use observer_events::event::coverage::Family;
+use rustc_hash::FxHashMap;
+
+use self::coverage::Coverage;
+use self::mappings::Mappings;
+pub use self::origins::Origin;
+use self::origins::Origins;
+use super::attached_probes::AttachedProbes;
+use crate::capture::{Attachment, Capture};
+use crate::clock::monotonic_ns;
+use crate::session::budget::COLD_TRAP_FACTOR;
+use crate::session::probes::Allocator;
+use crate::target::{Process, libjvm_code};
+
+/// A sampled block, or a mapping.
+#[derive(Clone)]
+struct Allocation {
+    kind: Kind,
+    bytes: u64,
+    /// The number of calls that it stands for.
+    weight: u64,
+    time_ns: u64,
+    /// See [`NativeCall::gaps`].
+    gaps: u64,
+    origin: Rc<Origin>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Block,
+    /// glibc has mapped it for one large block. It is followed as a mapping, which works in a storm of small blocks too.
+    MappedBlock,
+    Anonymous,
+    File,
+}
+
+pub struct NativeMemory {
+    /// The key is the address.
+    blocks: FxHashMap<u64, Allocation>,
+    mappings: Mappings<Allocation>,
+    origins: Origins,
+    pub coverage: Coverage,
+    libjvm_code: Range<u64>,
+    /// Each allocator's code, and what the mappings that it makes are.
+    allocators: Vec<(Range<u64>, Option<Kind>)>,
+    /// Counts the mappings that came after the limit.
+    unfollowed_mappings: u64,
+}
+
+impl NativeMemory {
+    /// Returns `None` unless the run follows native memory.
+    pub fn attach(
+        process: &Process,
+        probes: &mut AttachedProbes,
+        capture: &mut Capture,
+        attachment: &mut Attachment,
+    ) -> Result<Option<Self>> {
+        let Some(step_traps) = capture.native_blocks.as_ref().map(|blocks| blocks.step_traps) else {
+            return Ok(None);
+        };
+        // The budget allows for traps being slower amid other work, which a single step hardly is.
+        let allocators = Allocator::all_of(process, step_traps.div_ceil(COLD_TRAP_FACTOR as u8))?;
+        // Frees come first, so that no block is seen before its free can be.
+        for family in [Family::Free, Family::Mmap, Family::Malloc] {
+            for allocator in &allocators {
+                let sites = Vec::from_iter(allocator.sites_of(family));
+                capture.warn_if_slow(sites.len());
+                probes.detachable.push((family, capture.attach(attachment, &allocator.library, &sites)?));
+            }
+        }
+        let kind = |allocator: &Allocator| allocator.maps_single_blocks().then_some(Kind::MappedBlock);
+        Ok(Some(Self {
+            blocks: FxHashMap::default(),
+            mappings: Mappings::default(),
+            origins: Origins::default(),
+            coverage: Coverage::new(process.pid, monotonic_ns()),
+            libjvm_code: libjvm_code(process)?,
+            allocators: allocators.iter().map(|allocator| (allocator.code(), kind(allocator))).collect(),
+            unfollowed_mappings: 0,
+        }))
+    }
+
+    pub fn block_count(&self) -> usize {
+        self.blocks.len()
+    }
+
+    pub fn add_block(&mut self, call: &NativeCall, time_ns: u64, origin: Origin) {
+        if let Some((range, mapping)) = self.mappings.around(call.address)
+            && mapping.kind == Kind::MappedBlock
+        {
+            if call.bytes >= (range.end - range.start) / 2 {
+                (mapping.bytes, mapping.origin) = (call.bytes, self.origins.share(origin, time_ns));
+                return;
+            }
+            // glibc maps an arena in this way if it cannot move the program break.
+            self.mappings.remove(range, |_| {});
+        }
+        let block = self.allocation(Kind::Block, call, time_ns, origin);
+        self.blocks.insert(call.address, block);
+    }
+
+    pub fn free_block(&mut self, address: u64, time_ns: u64) {
+        if let Some(block) = self.blocks.remove(&address) {
+            block.origin.on_free(time_ns.saturating_sub(block.time_ns));
+        }
+    }
+
+    /// Whether the result of this call of `mmap` or `mremap` could be a leak.
+    pub fn counts_mapping(&self, call: &NativeCall) -> bool {
+        self.kind_of_mapping(call).is_some()
+    }
+
+    fn kind_of_mapping(&self, call: &NativeCall) -> Option<Kind> {
+        let has = |flag: i32| call.flags & flag as u64 != 0;
+        let kind = if has(libc::MAP_ANONYMOUS) { Kind::Anonymous } else { Kind::File };
+        match self.allocators.iter().find(|(code, _)| code.contains(&call.caller)) {
+            _ if call.weight == 0 => None,
+            Some((_, own_kind)) => own_kind.filter(|_| kind == Kind::Anonymous),
+            // HotSpot commits parts of what it has reserved for the heap, for classes and for code.
+            None if self.libjvm_code.contains(&call.caller)
+                && (has(libc::MAP_FIXED) || kind == Kind::File) =>
+            {
+                None
+            }
+            None => Some(kind),
+        }
+    }
+
+    /// What the mapping replaces must have been unmapped.
+    pub fn add_mapping(&mut self, call: &NativeCall, time_ns: u64, origin: Origin) {
+        if self.mappings.count() >= MAX_BLOCKS as usize {
+            self.unfollowed_mappings += 1;
+        } else if let Some(kind) = self.kind_of_mapping(call) {
+            let mapping = self.allocation(kind, call, time_ns, origin);
+            self.mappings.insert(pages(call), mapping);
+        }
+    }
+
+    pub fn unmap(&mut self, call: &NativeCall, time_ns: u64) {
+        self.mappings
+            .remove(pages(call), |mapping| mapping.origin.on_free(time_ns.saturating_sub(mapping.time_ns)));
+    }
+
+    fn allocation(&mut self, kind: Kind, call: &NativeCall, time_ns: u64, origin: Origin) -> Allocation {
+        let origin = self.origins.share(origin, time_ns);
+        Allocation { kind, bytes: call.bytes, weight: call.weight, time_ns, gaps: call.gaps, origin }
+    }
+}
+
+/// The kernel rounds a length up to whole pages.
+fn pages(call: &NativeCall) -> Range<u64> {
+    let bytes = call.bytes.checked_next_multiple_of(procfs::page_size()).unwrap_or(0);
+    call.address..call.address.saturating_add(bytes)
+}
