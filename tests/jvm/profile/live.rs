@@ -189,9 +189,10 @@ fn a_killed_jvmscope_leaves_nothing_and_later_runs_of_both_kinds_work() {
 
     let instrument = format!("calls --instrument --include HeapLeak::leak --duration 0.1s -p {}", jvm.pid);
     Jdk::jdk17().jvmscope(&instrument).run().succeeded();
-    assert_only_the_leak(
-        &jvm.profile(&format!("{EXACT} --wall --alloc --lock"), "leak").0.folded("--by live"),
-    );
+    let (profiled, _) = jvm.profile(&format!("{EXACT} --wall --alloc --lock"), "leak");
+    assert_only_the_leak(&profiled.folded("--by live"));
+    // The JVM's sampler shortens allocation buffers, which must not change what the probes count.
+    assert_near(profiled.folded("--by alloc").time_in("HeapLeak.request"), 129 * LEAKED_BYTES);
 
     // The capability has been given back.
     let (_scratch, other) = other_agent();

@@ -15,8 +15,9 @@ use crate::session::jvm::{Jvm, Registry};
 use crate::session::sources::LaunchedAgents;
 
 const SAMPLING_SINCE: u32 = 11;
-/// The agent's part of the overhead budget. The rest is for the timers, the probes and jvmscope itself.
-const PART_OF_BUDGET: f64 = 0.5;
+/// The agent's part of the overhead budget. The rest is for the timers and the probes, which other measures add to.
+const PART_ALONE: f64 = 0.75;
+const PART_BESIDE_OTHERS: f64 = 0.5;
 
 pub struct LiveSource {
     probe: ProbeId,
@@ -29,7 +30,8 @@ pub struct LiveSource {
 impl LiveSource {
     /// `None` without `--live`. `share` is the overhead budget.
     pub fn new(probe: ProbeId, sampling: Sampling, share: Option<f64>) -> Option<Self> {
-        let share = share.map_or(1.0, |share| share * PART_OF_BUDGET);
+        let part = if sampling.types.iter().count() > 1 { PART_BESIDE_OTHERS } else { PART_ALONE };
+        let share = share.map_or(1.0, |share| share * part);
         sampling.types.contains(SampleType::Live).then(|| Self {
             probe,
             config: Config { depth: sampling.depth, share, region_bytes: 0 },
