@@ -11,6 +11,8 @@ pub struct Header {
     pub version: u16,
     /// The file had reached `--max-size`, and was being overwritten from its start.
     pub wrapped: bool,
+    /// In a file that may wrap, its samples need frames that an earlier chunk declared.
+    pub continues: bool,
     pub length: u32,
     /// Distinguishes one recording's chunks from another's.
     pub run: u32,
@@ -21,7 +23,7 @@ pub struct Header {
 impl Header {
     pub fn to_bytes(self) -> Vec<u8> {
         let mut bytes = MAGIC.to_vec();
-        let first = u32::from(self.version) | u32::from(self.wrapped) << 16;
+        let first = u32::from(self.version) | u32::from(self.wrapped) << 16 | u32::from(self.continues) << 17;
         bytes.extend(
             [first, self.length, self.run, self.sequence, self.checksum]
                 .into_iter()
@@ -35,8 +37,8 @@ impl Header {
         let words = bytes.get(..HEADER_BYTES)?.strip_prefix(&MAGIC)?.as_chunks().0;
         let [first, length, run, sequence, checksum, own] =
             <[_; 6]>::try_from(words).ok()?.map(u32::from_le_bytes);
-        let header =
-            Self { version: first as u16, wrapped: first >> 16 & 1 != 0, length, run, sequence, checksum };
+        let [wrapped, continues] = [16, 17].map(|bit| first >> bit & 1 != 0);
+        let header = Self { version: first as u16, wrapped, continues, length, run, sequence, checksum };
         (own == crc32fast::hash(&bytes[..HEADER_BYTES - 4])).then_some(header)
     }
 }

@@ -166,16 +166,17 @@ fn explain(start: &[u8]) -> &'static str {
 }
 
 impl Chunks {
+    /// Passes over the chunks of a profile whose frames have been overwritten.
     fn go_to_oldest(&mut self, newer: Header) -> Result<()> {
-        let mut oldest = (newer.sequence, 0);
+        let mut oldest = (newer.continues, newer.sequence, 0);
         while let Some((header, body)) = self.scanner.next(u64::MAX)? {
             let bytes = (HEADER_BYTES + body.len()) as u64;
             if header.run == newer.run {
-                oldest = oldest.min((header.sequence, self.scanner.offset - bytes));
+                oldest = oldest.min((header.continues, header.sequence, self.scanner.offset - bytes));
             }
         }
-        (self.wrap_offset, self.last, self.read_bytes) = (Some(oldest.1), None, 0);
-        Ok(self.scanner.seek(oldest.1)?)
+        (self.wrap_offset, self.last, self.read_bytes) = (Some(oldest.2), None, 0);
+        Ok(self.scanner.seek(oldest.2)?)
     }
 
     /// The number of bytes after the last valid chunk.

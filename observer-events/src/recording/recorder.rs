@@ -18,7 +18,7 @@ use super::tables::WriteTables;
 use super::writer::ChunkWriter;
 use crate::event::coverage::Coverage;
 use crate::event::jvm::JvmInfo;
-use crate::event::sample::{SampleTypes, SampleValue};
+use crate::event::sample::{SampleType, SampleTypes, SampleValue};
 use crate::event::wait::{OffCpu, PolledWaits, UnendedWait, Wakeup};
 use crate::event::{
     ByThread, Event, Flow, Loss, Method, OpenCalls, Origin, Pid, Rewriting, Sink, Start, Thread,
@@ -49,6 +49,8 @@ pub struct Recorder {
     events: u64,
     events_by_pid: FxHashMap<u32, u64>,
     samples: samples::Writer,
+    /// The bytes written before the first sample of what was left in memory at the end.
+    census_began_at: Option<u64>,
     failure: Option<anyhow::Error>,
 }
 
@@ -261,6 +263,7 @@ impl Recorder {
         let (writer, probes) =
             (concat!("jvmscope ", env!("CARGO_PKG_VERSION")).into(), aliases.iter().map(probe).collect());
         Self {
+            samples: samples::Writer::new(0, &file),
             file,
             kinds: aliases.iter().map(kind).collect(),
             opening: Opening {
@@ -274,7 +277,7 @@ impl Recorder {
             unhooked: Default::default(),
             events: 0,
             events_by_pid: FxHashMap::default(),
-            samples: samples::Writer::new(0),
+            census_began_at: None,
             failure: None,
         }
     }
@@ -378,7 +381,7 @@ impl Recorder {
         }
         (self.opening.before, self.opening.jvms) = (after, self.jvms.clone());
         self.chunk = Chunk { codec: HeaderCodec { unix_ns: 0, ..self.chunk.codec }, ..Chunk::default() };
-        self.samples.begin_chunk(unix_ns, self.file.max_bytes.is_some());
+        self.samples.begin_chunk(unix_ns, &mut self.file);
         let has_room = self.threads.len() <= MAX_THREADS;
         self.threads.retain(|state| {
             if state.slot.is_some() {
@@ -508,6 +511,9 @@ impl Sink for Recorder {
                     if let Some(SampleValue { sample_type, amount, ref class, age_ns, is_estimate }) =
                         sample.value
                     {
+                        if matches!(sample_type, SampleType::Live | SampleType::Nativemem) {
+                            self.census_began_at.get_or_insert(self.file.written_bytes);
+                        }
                         let class = chunk.optional_text(class);
                         put_record(
                             &mut chunk.bytes,
@@ -575,6 +581,15 @@ impl Sink for Recorder {
     }
 
     fn end(&mut self, now: Time, _: &mut Vec<u8>) -> Result<()> {
+        if self.samples.lacks_listings {
+            notice::warn("--max-size left no room for some functions' code, so they have no disassembly");
+        }
+        // A reader may have to pass over the older half of a file.
+        if let Some((began_at, max_bytes)) = self.census_began_at.zip(self.file.max_bytes)
+            && self.file.written_bytes - began_at > max_bytes / 2
+        {
+            notice::warn("some samples of --live or --nativemem may have been overwritten; raise --max-size");
+        }
         if self.has_seen_jvm {
             self.flush(now.unix_ns, Some(now));
         }

@@ -8,13 +8,21 @@ use std::rc::Rc;
 use super::encoding::{Decoded, Malformed, at, put_record, require};
 use super::records::{ProfileRecord, Record};
 use super::tables::FRAME_KINDS;
-use crate::event::sample::{Code, Frame, Function, Memo, MemoKey, MemoSlot, Sample};
+use super::writer::ChunkWriter;
+use crate::event::sample::{Code, Frame, Function, Listing, Memo, MemoKey, MemoSlot, Sample};
 use crate::event::stack::StackEnd;
 
 const RESET_INTERVAL_NS: u64 = 120_000_000_000;
 /// A reader refuses more declarations, and a writer resets its tables at half as many.
 const MAX_DECLARED: u32 = 1 << 22;
 const MAX_FRAMES: usize = 1 << 12;
+/// A file that wraps has this many resets in a round. What comes before the oldest of them cannot be read.
+const RESETS_PER_ROUND: u64 = 4;
+/// In such a file, listings get this part of the bytes from one reset to the next.
+const LISTINGS_SHARE: u64 = 2;
+/// Code may use all of that room once it has this many frames, and less until then. So the room goes to hot code.
+const HOT_FRAMES: u64 = 8;
+const LISTED: u64 = u64::MAX;
 
 enum Table {
     Function,
@@ -26,6 +34,13 @@ pub struct Writer {
     /// Each reset of the tables takes a new key.
     memo_key: MemoKey,
     began_ns: u64,
+    /// The bytes that had been written to the file at the reset.
+    began_at: u64,
+    /// The bytes of listings since the reset, and how many there may be.
+    listed_bytes: u64,
+    listing_room: u64,
+    /// A listing has been left out for lack of room.
+    pub lacks_listings: bool,
     declared: u32,
     /// Indexed by [`Table`].
     counts: [u32; 3],
@@ -34,22 +49,55 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(now_ns: u64) -> Self {
+    pub fn new(now_ns: u64, file: &ChunkWriter) -> Self {
         Self {
             memo_key: MemoKey::new(MemoSlot::Recorder),
             began_ns: now_ns,
+            began_at: file.written_bytes,
+            listed_bytes: 0,
+            listing_room: file.max_bytes.map_or(u64::MAX, |max| max / RESETS_PER_ROUND / LISTINGS_SHARE),
+            lacks_listings: false,
             declared: 0,
             counts: [0; 3],
             last: None,
         }
     }
 
-    /// In a file that wraps, each chunk `stands_alone`.
-    pub fn begin_chunk(&mut self, now_ns: u64, stands_alone: bool) {
+    pub fn begin_chunk(&mut self, now_ns: u64, file: &mut ChunkWriter) {
         self.last = None;
-        if stands_alone || self.began_ns + RESET_INTERVAL_NS <= now_ns || self.declared > MAX_DECLARED / 2 {
-            *self = Self::new(now_ns);
+        let is_due = match file.max_bytes {
+            Some(max_bytes) => file.written_bytes - self.began_at >= max_bytes / RESETS_PER_ROUND,
+            None => self.began_ns + RESET_INTERVAL_NS <= now_ns,
+        };
+        if is_due || self.declared > MAX_DECLARED / 2 {
+            *self = Self { lacks_listings: self.lacks_listings, ..Self::new(now_ns, file) };
         }
+        file.set_continues(self.declared > 0);
+    }
+
+    /// Takes room for the listing of code that has this many frames, if there is any.
+    fn admits(&mut self, listing: &Listing, frames: u64) -> bool {
+        let notes = listing.notes.iter().map(|(_, note)| note.len());
+        let texts = notes.chain(listing.lines.iter().map(|(_, file, _)| file.len()));
+        // The same few names recur, and take about an eighth of their length once compressed.
+        let bytes = self.listed_bytes + (listing.bytes.len() + texts.sum::<usize>() / 8) as u64;
+        let fits = bytes <= self.listing_room / HOT_FRAMES * frames.min(HOT_FRAMES);
+        if fits {
+            self.listed_bytes = bytes;
+        }
+        self.lacks_listings |= !fits;
+        fits
+    }
+
+    fn function(&mut self, function: &Rc<Function>, out: &mut Vec<u8>) -> u32 {
+        self.known(&function.memo).unwrap_or_else(|| {
+            let mut declared = function.clone();
+            if function.bytecode.as_ref().is_some_and(|bytecode| !self.admits(bytecode, HOT_FRAMES / 2)) {
+                let (names, file) = (function.names.clone(), function.file.clone());
+                declared = Rc::new(Function { names, file, bytecode: None, memo: Memo::default() });
+            }
+            self.declare(Table::Function, &function.memo, ProfileRecord::Function(declared), out)
+        })
     }
 
     fn known(&self, memo: &Memo) -> Option<u32> {
@@ -69,12 +117,16 @@ impl Writer {
         let position = self
             .known(memo)
             .unwrap_or_else(|| self.declare(Table::Code, memo, ProfileRecord::Code(code.clone()), out));
-        if let Some(listing) = code.listing.get().filter(|_| self.known(listed).is_none()) {
+        let frames = listed.lookup(self.memo_key).unwrap_or(0).saturating_add(1);
+        listed.store(self.memo_key, frames);
+        if let Some(listing) =
+            code.listing.get().filter(|listing| frames != LISTED && self.admits(listing, frames))
+        {
             put_record(
                 out,
                 &Record::Profile(ProfileRecord::Listing { code: position, listing: listing.clone() }),
             );
-            listed.store(self.memo_key, 0);
+            listed.store(self.memo_key, LISTED);
         }
         position
     }
@@ -82,9 +134,7 @@ impl Writer {
     fn frame(&mut self, frame: &Frame, out: &mut Vec<u8>) -> u32 {
         self.known(&frame.memo).unwrap_or_else(|| {
             let Frame { function, line, bytecode_index, .. } = frame;
-            let function = self.known(&function.memo).unwrap_or_else(|| {
-                self.declare(Table::Function, &function.memo, ProfileRecord::Function(function.clone()), out)
-            });
+            let function = self.function(function, out);
             let kind = FRAME_KINDS.iter().position(|kind| *kind == frame.kind).unwrap_or(0) as u8;
             let code = frame.code.as_ref().map(|(code, offset)| (self.code(code, out), *offset));
             self.declare(

@@ -34,7 +34,15 @@ impl ChunkWriter {
     pub fn new(output: impl RecordingOutput + 'static, max_bytes: Option<u64>) -> Result<Self> {
         ensure!(!output.file().is_terminal(), "a recording is not text; name a file for it with -o");
         ensure!(max_bytes.is_none() || output.can_rewind(), "--max-size needs -o to name a regular file");
-        let next = Header { version: VERSION, wrapped: false, length: 0, run: 0, sequence: 0, checksum: 0 };
+        let next = Header {
+            version: VERSION,
+            wrapped: false,
+            continues: false,
+            length: 0,
+            run: 0,
+            sequence: 0,
+            checksum: 0,
+        };
         let encoder = DeflateEncoder::new(Vec::new(), Compression::new(COMPRESSION_LEVEL));
         Ok(Self {
             output: Box::new(output),
@@ -50,6 +58,11 @@ impl ChunkWriter {
     /// The target size of a chunk before compression.
     pub fn chunk_bytes(&self) -> usize {
         self.max_bytes.map_or(DEFAULT_CHUNK_BYTES, |max| DEFAULT_CHUNK_BYTES.min(max / MIN_CHUNKS)) as usize
+    }
+
+    /// Says whether the next chunk needs the one before it, which matters once that may be overwritten.
+    pub fn set_continues(&mut self, continues: bool) {
+        self.next.continues = continues && self.max_bytes.is_some();
     }
 
     pub fn is_closed(&self) -> bool {

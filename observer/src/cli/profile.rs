@@ -18,7 +18,8 @@ use super::file_name::Content;
 use super::job::Job;
 use super::presentation::{Presentation, check_output};
 use super::trace::{Source, Trace};
-use super::{args, budget};
+use super::{args, budget, record};
+use crate::session::Target;
 use crate::writer::Writer;
 
 const PAUSE_FRAMES: u16 = 64;
@@ -45,6 +46,12 @@ pub struct ProfileArgs {
     /// The most frames of a stack, up to 2048
     #[arg(long, value_name = "FRAMES", default_value_t = Sampling::default().depth, value_parser = clap::value_parser!(u16).range(1..=i64::from(Stack::MAX_DEPTH)))]
     stack_depth: u16,
+    /// At the end, leave the launched command running
+    #[arg(long)]
+    detach: bool,
+    /// Keep only the newest part, in a FILE.jvms of at most this size: 20M, 2G
+    #[arg(long, value_name = "SIZE", value_parser = record::max_size)]
+    max_size: Option<u64>,
     #[command(flatten)]
     target: args::Target,
     #[command(flatten)]
@@ -146,7 +153,18 @@ pub fn plan<'a>(catalog: &'a Catalog, trace: &Trace, types: SampleTypes) -> Resu
 }
 
 pub fn prepare(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
-    let ProfileArgs { frequency, wall, measures, stack_depth, target, patterns, presentation, output } = args;
+    let ProfileArgs {
+        frequency,
+        wall,
+        measures,
+        stack_depth,
+        detach,
+        max_size,
+        target,
+        patterns,
+        presentation,
+        output,
+    } = args;
     ensure!(!target.instrument, "a profile needs no agent; leave out --instrument");
     ensure!(
         !(measures.live && target.all),
@@ -157,11 +175,19 @@ pub fn prepare(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
         !records || !presentation.is_given() && !output.json,
         "FILE.jvms is a recording, with every view; choose one later, with `jvmscope report`"
     );
+    ensure!(records || max_size.is_none(), "--max-size limits a recording; name one with -o FILE.jvms");
     let (mut request, types) = (presentation.request(output.json, output.file())?, measures.types());
     choose_measure(&mut request, presentation.by, types)?;
     output.start_log();
     let is_data = request.json || !matches!(request.output, Output::View(_));
-    let (duration, source) = (target.duration(), Source::required(target, &patterns, &output, is_data)?);
+    let (duration, mut source) = (target.duration(), Source::required(target, &patterns, &output, is_data)?);
+    match &mut source {
+        Source::Live { target: Target::Launch { detaches, .. }, .. } => *detaches = detach,
+        _ => ensure!(
+            !detach,
+            "--detach is for a command that jvmscope launches, with -c or after --; a JVM that it attaches to is always left running"
+        ),
+    }
     Ok(Job::run(move || {
         let mut trace = Trace::open(source, patterns.filter(), duration)?;
         trace.kind = budget::Kind::Profile;
@@ -192,7 +218,7 @@ pub fn prepare(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
         let selection = Selection { groups: Vec::new(), patterns: patterns.spelt().collect() };
         let depths =
             plan.iter().map(|(id, probe)| if id.index() == 0 { stack_depth } else { probe.stack_depth });
-        let recorder = Recorder::new(ChunkWriter::new(writer, None)?, &aliases, 0, selection)
+        let recorder = Recorder::new(ChunkWriter::new(writer, max_size)?, &aliases, 0, selection)
             .with_stack_depths(depths)
             .with_frequency(request.hertz)
             .with_sample_types(types);

@@ -26,7 +26,7 @@ pub struct RecordArgs {
     run: args::TimedRun,
 }
 
-fn max_size(text: &str) -> Result<u64, String> {
+pub fn max_size(text: &str) -> Result<u64, String> {
     Some(args::size(text)?)
         .filter(|bytes| *bytes >= MIN_MAX_BYTES)
         .ok_or(format!("give at least {}K", MIN_MAX_BYTES >> 10))

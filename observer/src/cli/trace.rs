@@ -103,7 +103,7 @@ pub fn live_target(target: args::Target, stdout_to_stderr: bool) -> Result<Optio
     }
     let words = target.command_line.as_deref().map_or(Ok(target.words_to_launch), command_line::split)?;
     if !words.is_empty() {
-        return Ok(Some(Target::Launch { words, stdout_to_stderr }));
+        return Ok(Some(Target::Launch { words, stdout_to_stderr, detaches: false }));
     }
     let mut pids = Vec::new();
     for pid in target.pids.into_iter().map(Pid) {

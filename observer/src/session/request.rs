@@ -14,6 +14,8 @@ pub enum Target {
     Launch {
         words: Vec<OsString>,
         stdout_to_stderr: bool,
+        /// The command is left running when tracing ends.
+        detaches: bool,
     },
     Attach(Vec<Pid>),
     /// Every JVM, present and future.

@@ -100,8 +100,9 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Wri
             session.attach_to(&pids)?;
             pids.first().copied()
         }
-        Target::Launch { words, stdout_to_stderr } => {
-            let launch = Launch::start(&words, stdout_to_stderr, ignored_signals, tree, &control.disarmed)?;
+        Target::Launch { words, stdout_to_stderr, detaches } => {
+            let launch =
+                Launch::start(&words, stdout_to_stderr, detaches, ignored_signals, tree, &control.disarmed)?;
             // The limit is raised only now, so that the command keeps the limit that it was given.
             raise_descriptor_limit()?;
             let pid = launch.control.pid;

@@ -106,7 +106,7 @@ impl Shutdown {
         self.end_now();
     }
 
-    /// Stops the probes, and asks a launched command to end.
+    /// Stops the probes, and asks a launched command to end, unless it is to be left running.
     pub fn end_now(&self) {
         if !self.stop_probes() {
             self.cut_short.store(true, SeqCst);
@@ -114,8 +114,9 @@ impl Shutdown {
         }
     }
 
+    /// A command that is to run on may be held for set-up just now, so only the reader continues it.
     fn end_command(&self) {
-        if let Some(launch) = self.launch.get() {
+        if let Some(launch) = self.launch.get().filter(|launch| !launch.detaches) {
             self.last_cpu_times.get_or_init(|| launch.thread_cpu_times());
             launch.signal(Signal::SIGTERM);
             launch.signal_all(Signal::SIGCONT);

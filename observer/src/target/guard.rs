@@ -28,6 +28,10 @@ impl SigcontPipe {
         Self::new(-getpgrp().as_raw())
     }
 
+    pub fn to_group(leader: observer_events::event::Pid) -> io::Result<Self> {
+        Self::new(-(leader.0 as i32))
+    }
+
     fn new(owner: i32) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         let pipe = Self(reader, writer);

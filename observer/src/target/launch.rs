@@ -42,6 +42,8 @@ struct Ancestors {
 /// What any thread may do to the command, also while the reader is blocked on its output.
 pub struct LaunchControl {
     pub pid: Pid,
+    /// The command is to outlive jvmscope, and is never told to end.
+    pub detaches: bool,
     /// This is `None` if the command exited at once.
     command: Option<Process>,
     tree: ProcessTree,
@@ -63,6 +65,7 @@ impl Launch {
     pub fn start(
         words: &[OsString],
         stdout_to_stderr: bool,
+        detaches: bool,
         ignored: SigSet,
         mut tree: ProcessTree,
         disarmed: &AtomicU64,
@@ -76,6 +79,10 @@ impl Launch {
         // SAFETY: between fork and exec the closure makes only system calls, and installs no handler.
         unsafe {
             command.pre_exec(move || {
+                // Ctrl-C goes to the terminal's whole foreground group. In a background group, reading would stop it.
+                if detaches {
+                    nix::unistd::setsid()?;
+                }
                 Ok(ignored.iter().try_for_each(|kind| signal(kind, SigHandler::SigIgn).map(drop))?)
             });
         }
@@ -84,7 +91,7 @@ impl Launch {
             sudo_user.run_as(&mut command)?;
         }
         let watchdog = Watchdog::start(&tree, disarmed).context("cannot start the watchdog process")?;
-        let group_pipe = SigcontPipe::to_own_group()?;
+        let mut group_pipe = SigcontPipe::to_own_group()?;
         let child = tree.spawn_root(|| command.spawn())?.map_err(|error| {
             let program = program.display();
             match error.kind() {
@@ -96,8 +103,13 @@ impl Launch {
             }
         })?;
         let pid = Pid(child.id());
+        // A command that has exited already has no group, and needs no pipe.
+        if detaches && let Ok(pipe) = SigcontPipe::to_group(pid) {
+            group_pipe = pipe;
+        }
         let control = Arc::new(LaunchControl {
             pid,
+            detaches,
             command: Process::open(pid).ok(),
             tree,
             jvms: Mutex::default(),
@@ -167,13 +179,16 @@ impl LaunchControl {
         jvms.iter().flat_map(|jvm| jvm.thread_cpu_times()).collect()
     }
 
-    /// Returns false if the command has ended. A request to end goes to its whole tree, since a shell
+    /// Returns false if the command has ended, or is spared. A request to end goes to its whole tree, since a shell
     /// script would die and leave its JVM behind.
     pub fn signal(&self, signal: Signal) -> bool {
         let Some(command) = self.command.as_ref().filter(|command| !command.has_exited()) else {
             return false;
         };
         if matches!(signal, Signal::SIGTERM | Signal::SIGHUP) {
+            if self.detaches {
+                return false;
+            }
             self.told_to_end.fetch_or(signal == Signal::SIGTERM, Ordering::SeqCst);
             self.signal_all(signal);
         } else {

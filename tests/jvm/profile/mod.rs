@@ -3,6 +3,7 @@
 mod attached;
 mod demo;
 mod diff;
+mod endings;
 mod exports;
 mod live;
 mod measures;

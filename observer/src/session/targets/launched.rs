@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use nix::sys::signal::Signal;
 use observer_ebpf::record::{Header, HoldRecord};
 use observer_events::event::Pid;
 use observer_events::event::jvm::JvmInfo;
@@ -224,6 +225,13 @@ impl Launched {
 
     /// Waits for the command after tracing has ended, and for the JVMs that were told to end with it.
     fn wait(&mut self) -> Result<u8> {
+        if self.launch.control.detaches {
+            self.launch.control.signal_all(Signal::SIGCONT);
+            if self.launch.status()?.is_none() {
+                notice::say(format_args!("detached; the command runs on as pid {}", self.launch.control.pid));
+                return Ok(0);
+            }
+        }
         let status = loop {
             match self.launch.status()? {
                 Some(status) if !self.launch.control.was_told_to_end() || !self.launch.control.has_jvms() => {
