@@ -4,6 +4,7 @@
 
 pub mod calltree;
 pub mod cost;
+pub mod diff;
 mod export;
 pub mod model;
 mod page;

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 
 use crate::harness::{Host, Jdk, Launch, Scratch, binary, fixture_classes, repository, wait_until};
 
-const COMMANDS: [&str; 13] = [
+const COMMANDS: [&str; 14] = [
     "",
     "list",
     "tool",
@@ -16,6 +16,7 @@ const COMMANDS: [&str; 13] = [
     "threads",
     "profile",
     "report",
+    "diff",
     "instrument",
     "ps",
     "doctor",

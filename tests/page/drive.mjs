@@ -1,6 +1,6 @@
 // Drives a page through every view and mode in Chromium, and prints what it saw as facts.
 //
-// node drive.mjs PAGE.html [FOLDER FOR SCREENSHOTS | --time | --calls | --ranges FROM,TO...]
+// node drive.mjs PAGE.html [FOLDER FOR SCREENSHOTS | --time | --calls | --diff | --ranges FROM,TO...]
 
 import { pathToFileURL } from "node:url";
 
@@ -102,12 +102,30 @@ async function sumsInRanges() {
   }
 }
 
+async function comparison() {
+  const frames = () => page.locator(".flames button").evaluateAll((all) => all.map((frame) => [frame.title, globalThis.getComputedStyle(frame).backgroundColor]));
+  report("FINDINGS", await page.locator("main li").allTextContents());
+  report("ROWS", await cells("main tbody tr"));
+  report("MARKUP", await page.locator("main img, main script, main b").count());
+  for (const label of ["After", "Before", "Both runs"]) {
+    await page.selectOption("#widths", { label });
+    report(`FRAMES_${label.split(" ")[0].toUpperCase()}`, await frames());
+  }
+  if (ranges.length > 0) await page.screenshot({ path: ranges[0], fullPage: true });
+  await page.locator(".flames button").last().click();
+  report("ZOOMED", await page.evaluate("document.activeElement.style.width"));
+  await page.fill("#search", "no such function");
+  report("NOT_FOUND", await page.locator("main tbody tr").count());
+}
+
 const began = performance.now();
 await page.goto(pathToFileURL(file).href);
 await page.waitForSelector("main table");
 report("OPENED_MS", Math.round(performance.now() - began));
 if (extra === "--ranges") {
   await sumsInRanges();
+} else if (extra === "--diff") {
+  await comparison();
 } else if (extra === "--calls") {
   await tab("Calls");
   report("VALUES", await page.locator("main .values").allTextContents());

@@ -4,6 +4,6 @@ pub mod folded;
 mod frames;
 pub mod jfr;
 pub mod perfetto;
-mod periods;
+pub mod periods;
 mod pool;
 pub mod pprof;

@@ -30,7 +30,9 @@ pub struct SlowCall {
 #[derive(Default)]
 pub struct CallTotals {
     /// They are counted call by call, so no pruning touches them.
-    pub methods: FxHashMap<Rc<Method>, Totals>,
+    pub methods: FxHashMap<Rc<Method>, (Totals, [f64; 2])>,
+    /// For each of the profile's `method_totals`, the sums of the squares of its calls' self times: elapsed and CPU.
+    pub own_squares: Vec<[f64; 2]>,
     pub merged: Option<Aggregate>,
     /// The slowest comes first.
     pub slowest: Vec<SlowCall>,
@@ -50,9 +52,11 @@ impl CallTotals {
         } else {
             Method::new(["", "<other methods>", ""].map(Rc::from), true)
         };
-        let totals = self.methods.entry(method).or_default();
+        let (totals, squares) = self.methods.entry(method).or_default();
         totals.total.add(if call.recursive { call.cost.count_only() } else { call.cost });
-        totals.own.add(call.cost.less(call.callees));
+        let own = call.cost.less(call.callees);
+        totals.own.add(own);
+        *squares = [squares[0] + (own.elapsed_ns as f64).powi(2), squares[1] + (own.cpu_ns as f64).powi(2)];
     }
 
     /// Takes an outermost call.

@@ -306,9 +306,10 @@ impl CallListener {
         methods.sort_by_cached_key(|(method, _)| {
             [&method.class, &method.name, &method.signature].map(Rc::clone)
         });
-        for (method, totals) in methods {
+        for (method, (totals, squares)) in methods {
             let frame = self.frame(&method);
             self.profile.method_totals.push((frame, totals));
+            self.profile.calls.own_squares.push(squares);
         }
         // With no timeline, the merged tree gives the stacks. It knows no threads, which no such report asks for.
         if let Some(merged) = self.profile.calls.merged.take_if(|_| !self.needs.timeline) {

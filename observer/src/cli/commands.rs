@@ -6,6 +6,7 @@ use clap::{Parser, Subcommand};
 
 use super::args::{Run, Script};
 use super::calls::CallsArgs;
+use super::diff::DiffArgs;
 use super::doctor::DoctorArgs;
 use super::instrument::InstrumentArgs;
 use super::profile::ProfileArgs;
@@ -70,6 +71,8 @@ pub enum Command {
     Profile(Box<ProfileArgs>),
     /// Summarize a recording as text or a page, or export it for pprof, Perfetto, JFR or a flame graph
     Report(Box<ReportArgs>),
+    /// Compare two profiles, or two recordings of calls: what grew and what shrank
+    Diff(Box<DiffArgs>),
     /// Put dormant hooks in a jar, so that --instrument need not redefine its classes
     Instrument(InstrumentArgs),
     /// List the host's JVMs, and which events each can give

@@ -10,7 +10,8 @@ use clap_complete::Shell;
 use super::commands::Cli;
 
 /// The first help leaves these options out, so that it fits a screen. The man page has them.
-const RARE: [&str; 15] = [
+const RARE: [&str; 16] = [
+    "exclude",
     "values",
     "check",
     "globals",
@@ -38,7 +39,8 @@ fn hide(command: Command, ids: &[&str]) -> Command {
 
 fn whole() -> Command {
     Cli::command()
-        .mut_subcommand("profile", |profile| hide(profile, &["instrument", "max_nodes", "min"]))
+        .mut_subcommand("profile", |profile| hide(profile, &["instrument", "max_nodes", "min", "lock_class"]))
+        .mut_subcommand("diff", |diff| hide(diff, &["lock_class"]))
         .mut_subcommand("tool", |tool| hide(tool, &NOT_FOR_SCRIPTS))
         .mut_subcommand("top", |top| hide(top, &NOT_FOR_WATCHING))
         .mut_subcommand("serve", |serve| hide(hide(serve, &NOT_FOR_WATCHING), &["file", "json"]))

@@ -5,6 +5,7 @@ mod budget;
 mod calls;
 mod command_line;
 mod commands;
+mod diff;
 mod doctor;
 mod file_name;
 mod groups;
@@ -78,6 +79,7 @@ fn prepare(catalog: &Catalog) -> Result<Job<'_>> {
         (Some(Command::Record(args)), ..) => return record::prepare(*args, catalog),
         (Some(Command::Profile(args)), ..) => return profile::prepare(*args, catalog),
         (Some(Command::Report(args)), ..) => return report::prepare(*args, catalog),
+        (Some(Command::Diff(args)), ..) => return diff::prepare(*args, catalog),
         (Some(Command::Instrument(args)), ..) => return instrument::prepare(args),
         (Some(Command::Threads(args)), ..) => return Ok(threads::job(args)),
         (Some(Command::Ps(args)), ..) => return Ok(ps::job(args, catalog)),

@@ -78,7 +78,7 @@ pub fn prepare(args: ReportArgs, catalog: &Catalog) -> Result<Job<'_>> {
 }
 
 /// Plans a recording that is no profile. Its stacks are those of its calls or, for the other measures, of its events.
-fn plan_events<'a>(
+pub fn plan_events<'a>(
     catalog: &'a Catalog,
     recording: &Recording,
     request: &mut Request,
