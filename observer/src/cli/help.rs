@@ -47,7 +47,7 @@ fn whole() -> Command {
 }
 
 pub fn command() -> Command {
-    hide(whole(), &RARE)
+    hide(whole(), &RARE).mut_subcommand("profile", |profile| hide(profile, &["seconds", "ring_size"]))
 }
 
 /// `share` is laid out as `/usr/share` is.
