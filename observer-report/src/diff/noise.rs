@@ -1,5 +1,7 @@
 //! How far a figure would differ if the same program were run again.
 
+use observer_events::event::sample::FunctionKind;
+
 use crate::cost::{Cost, Measure};
 use crate::model::{Category, Profile, Sample};
 
@@ -7,8 +9,10 @@ use crate::model::{Category, Profile, Sample};
 const SLICES: usize = 32;
 /// However long the runs, two JVMs differ by about this share, as they compile and lay out a program differently.
 const DRIFT: f64 = 0.2;
-/// Compilations, collections and page faults depend on the moment, and on how the heap was sized.
+/// Compilations, collections and the kernel's work depend on the moment, and on how the heap was sized.
 const HOUSEKEEPING_DRIFT: f64 = 0.4;
+/// A heap's pages fault when it grows, which one run may do and the next not. The two runs' drifts are averaged.
+const FAULT_DRIFT: f64 = 2.0;
 /// Traced calls also have the probes' cost, and the time for which other processes took their CPU.
 const CALL_DRIFT: f64 = 0.3;
 /// A few calls say little about their own spread, so each is taken to vary by at least this share.
@@ -97,9 +101,12 @@ impl Tally {
             self.seen += value;
             self.squares += value * (value / sample.cost.count as f64).min(most);
         }
-        let is_housekeeping =
-            matches!(sample.category, Category::Compiler | Category::Collector | Category::Kernel);
-        self.drift += value * if is_housekeeping { HOUSEKEEPING_DRIFT } else { DRIFT };
+        let drift = match sample.category {
+            Category::Kernel if is_page_fault(sample, profile) => FAULT_DRIFT,
+            Category::Compiler | Category::Collector | Category::Kernel => HOUSEKEEPING_DRIFT,
+            _ => DRIFT,
+        };
+        self.drift += value * drift;
         let run = profile.covered();
         let slice_at = |unix_ns: u64| {
             let share = unix_ns.saturating_sub(run.start_ns) as f64 / run.length_ns() as f64;
@@ -121,6 +128,14 @@ impl Tally {
             if is_census(measure) { 0.0 } else { steps / 2.0 * SLICES as f64 / (SLICES - 1) as f64 };
         Amount { value, variance: sampling_variance.max(of_bursts), sampling_variance, drift: self.drift }
     }
+}
+
+fn is_page_fault(sample: &Sample, Profile { stacks, symbols, .. }: &Profile) -> bool {
+    let names =
+        stacks.frames(sample.stack).map(|frame| symbols.names(symbols.frames[frame as usize].function));
+    names
+        .take_while(|names| names.kind == FunctionKind::Kernel)
+        .any(|names| names.name.ends_with("page_fault"))
 }
 
 /// Whether the measure counts what is left at the end, however suddenly it came.
