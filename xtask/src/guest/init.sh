@@ -110,6 +110,15 @@ profile() {
     kill $jvm
 }
 
+# The verifier checks the code for native memory, and for tail calls, only in a run that needs it.
+native() {
+    jvmscope profile --nativemem --max-overhead off --format folded -c 'java Hello' >native.txt 2>native.err
+    losses native
+    echo "native blocks under Java code: $(grep -m 1 -c 'java.lang.System.initPhase1;' native.txt)"
+    jvmscope -e 'probe process("libc.so.6").function("realloc").return { if ($return) { println("native result"); exit() } }' \
+        -c 'java Hello' | grep -m 1 'native result'
+}
+
 # The CPU time of the process $1, in hundredths of a second.
 cpu_time() {
     awk '{ print $14 + $15 }' "/proc/$1/stat"
@@ -203,6 +212,7 @@ endings() {
     calls
     instrument
     profile
+    native
     timers
     refusals
     endings

@@ -40,6 +40,9 @@ instrument slept: 2 times, off the CPU
 instrument losses: 0 lost
 profile saw: Spinner.main;Spinner.spin
 profile losses: 0 lost
+native losses: 0 lost
+native blocks under Java code: 1
+native result
 timers losses: 0 lost
 timers saw the JVM's CPU time: 1
 doctor blames perf_event_paranoid: 1
