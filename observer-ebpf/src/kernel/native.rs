@@ -231,8 +231,6 @@ fn finish_result(jvm: &JvmState, thread: &mut ThreadState, has_stack: bool) {
 
 #[inline(always)]
 fn send(thread: &ThreadState, call: &NativeCall) -> bool {
-    sys::send_in_place(|record: &mut NativeRecord| {
-        *record = NativeRecord { header: thread.header, instance: thread.instance.into(), call: *call };
-        true
-    })
+    let record = NativeRecord { header: thread.header, instance: thread.instance.into(), call: *call };
+    sys::send(bytemuck::bytes_of(&record))
 }

@@ -109,26 +109,30 @@ fn send_sample(
     if copy.ring_was_full != 0 {
         return false;
     }
-    sys::send_in_place(|record: &mut SampleRecord| {
-        let (thread, memory) = (&mut record.thread, ResidentMemory);
-        thread.header = Header { kind: Header::SAMPLE, ..copy.header };
-        (thread.instance, thread.inner_tid, thread.runtime_ns, thread.gap) =
-            (jvm.instance.get() as u32, task.inner_tid(), task.runtime_ns(), Gap::zeroed());
-        (thread.uid, thread.gid) =
-            (bpf_get_current_uid_gid() as u32, (bpf_get_current_uid_gid() >> 32) as u32);
-        thread.kernel_name = bpf_get_current_comm().unwrap_or_default();
-        (thread.virtual_id, thread.off_cpu_ns, record.anchor) = (0, 0, [0; 3]);
-        if java_thread != 0 {
-            record.anchor = memory.get(java_thread, layout.thread_anchor);
-            if layout.mounted != 0 {
-                thread.virtual_id = layout.virtual_id(&memory, java_thread);
+    // As a function of its own, the closure would need more stack than the verifier leaves it in a uprobe.
+    sys::send_in_place(
+        #[inline(always)]
+        |record: &mut SampleRecord| {
+            let (thread, memory) = (&mut record.thread, ResidentMemory);
+            thread.header = Header { kind: Header::SAMPLE, ..copy.header };
+            (thread.instance, thread.inner_tid, thread.runtime_ns, thread.gap) =
+                (jvm.instance.get() as u32, task.inner_tid(), task.runtime_ns(), Gap::zeroed());
+            (thread.uid, thread.gid) =
+                (bpf_get_current_uid_gid() as u32, (bpf_get_current_uid_gid() >> 32) as u32);
+            thread.kernel_name = bpf_get_current_comm().unwrap_or_default();
+            (thread.virtual_id, thread.off_cpu_ns, record.anchor) = (0, 0, [0; 3]);
+            if java_thread != 0 {
+                record.anchor = memory.get(java_thread, layout.thread_anchor);
+                if layout.mounted != 0 {
+                    thread.virtual_id = layout.virtual_id(&memory, java_thread);
+                }
             }
-        }
-        sys::read_kernel_into(&mut record.registers, registers);
-        record.is_cut = (is_known && used > limit).into();
-        record.kernel_frames = timer.map_or(0, |context| sys::kernel_stack(context, &mut record.kernel));
-        true
-    })
+            sys::read_kernel_into(&mut record.registers, registers);
+            record.is_cut = (is_known && used > limit).into();
+            record.kernel_frames = timer.map_or(0, |context| sys::kernel_stack(context, &mut record.kernel));
+            true
+        },
+    )
 }
 
 /// A page that has never been touched is left out.

@@ -257,7 +257,8 @@ pub fn kernel_stack(context: *mut c_void, frames: &mut [u64]) -> u32 {
 /// Returns false only if the ring is full.
 #[inline(always)]
 pub fn send_in_place<T: Pod>(fill: impl FnOnce(&mut T) -> bool) -> bool {
-    let Some(mut place) = RING.reserve::<T>(0) else { return false };
+    // Without `opaque`, the compiler may test the pointer twice, and Linux 6.1 then finds a path that leaks the record.
+    let Some(mut place) = RING.reserve::<T>(0) else { return opaque(&0u32) != 0 };
     // SAFETY: any bytes are a `T`.
     if fill(unsafe { place.assume_init_mut() }) {
         place.submit(NO_WAKEUP)
