@@ -41,6 +41,9 @@ pub struct Control {
     pub native_thinning: AtomicU64,
     /// Counts the sampled native blocks for which their table had no room.
     pub unfollowed_blocks: AtomicU64,
+    /// The reader is asleep, and is to be woken once the ring has this many unread bytes, unless this is 0.
+    pub wake_at_bytes: AtomicU64,
+    pub padding: [AtomicU64; 7],
     pub jvms: [JvmState; MAX_JVMS],
 }
 

@@ -1,14 +1,24 @@
 //! The stream's clocks: one that never runs backwards, and one for each JVM that stands still while it is paused.
 
+use std::time::{Duration, Instant};
+
 use std::fmt::Display;
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 use observer_events::event::Time;
 
 fn read(clock: ClockId) -> u64 {
     clock_gettime(clock).map_or(0, |time| Duration::from(time).as_nanos() as u64)
+}
+
+/// Restarts the period if it has passed.
+pub fn is_due(last: &mut Instant, period: Duration) -> bool {
+    let is_due = last.elapsed() >= period;
+    if is_due {
+        *last = Instant::now();
+    }
+    is_due
 }
 
 /// The monotonic clock as eBPF programs read it, without the offset of jvmscope's own time namespace.

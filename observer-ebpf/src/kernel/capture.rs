@@ -115,6 +115,9 @@ fn handle_hit(cookie: Cookie, control: &Control, jvm: &JvmState, spec: &Spec, th
     } else {
         stop::pause_if_behind(control, jvm);
     }
+    if config!(sample_bytes) != 0 {
+        stop::wake_reader_if_due(control);
+    }
 }
 
 /// Sends the event, or counts it as lost. Returns false if the method is filtered out and nothing at all was sent.

@@ -15,11 +15,11 @@ use observer_ebpf::state::{ALWAYS_ON_ACCOUNT, JvmState, MAX_JVMS, WATCHED_WAITER
 use observer_ebpf::walk::{Layout, Memory};
 
 use crate::maps::{CONTROL, JAVA_THREADS, JVM_SLOTS, LAYOUTS, config};
-use crate::meter;
 use crate::stack::ResidentMemory;
 use crate::sys::{self, SharedWord};
 use crate::task::Task;
 use crate::thread::ThreadState;
+use crate::{meter, stop};
 
 const PIECE: u64 = STACK_PIECE_BYTES as u64;
 const MAX_STACK_BYTES: u64 = 1 << 30;
@@ -47,6 +47,7 @@ pub fn sample(context: PerfEventContext) -> u32 {
         if !send_sample(Some(context.as_ptr()), header, jvm, layout, java_thread) {
             jvm.lost_events.increment();
         }
+        stop::wake_reader_if_due(control);
         meter::charge(jvm, ALWAYS_ON_ACCOUNT as u32, 1, meter::since(began_ns));
     }
     0

@@ -38,15 +38,30 @@ pub fn pause_if_behind(control: &Control, jvm: &JvmState) {
     }
 }
 
+/// Wakes a reader that takes records in batches, if it has asked for that.
+#[inline(never)]
+pub fn wake_reader_if_due(control: &Control) {
+    let limit = control.wake_at_bytes.get();
+    if limit != 0 && sys::unread_bytes() >= limit {
+        control.wake_at_bytes.set(0);
+        wake_reader();
+    }
+}
+
+#[inline(always)]
+fn wake_reader() {
+    if let Some(entry) = RING.reserve::<Header>(0) {
+        entry.discard(sys::WAKEUP);
+    }
+}
+
 /// Threads that stop together make one pause. With a record and a SIGCONT each, every SIGCONT would let several more
 /// of them stop, until those records filled the ring.
 #[inline(never)]
 pub fn pause(control: &Control, jvm: &JvmState) {
-    if begin_pause(control, jvm)
-        && let Some(entry) = RING.reserve::<Header>(0)
-    {
+    if begin_pause(control, jvm) {
         // With the ring nearly empty, the reader may be asleep.
-        entry.discard(sys::WAKEUP);
+        wake_reader();
     }
 }
 

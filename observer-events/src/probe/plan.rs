@@ -102,6 +102,8 @@ pub struct Plan {
     pub wants_unmounted_waits: bool,
     /// A replay of a profile, which keeps only some probes and few stacks, warns of what is missing instead of failing.
     pub accepts_profile: bool,
+    /// The sink shows nothing until the end, so its events may come late.
+    pub may_be_batched: bool,
     /// The patterns of the methods that a script's `java` probes need the agent to hook, and the pids that they name.
     pub methods: Vec<String>,
     pub pids: Vec<u32>,

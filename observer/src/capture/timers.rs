@@ -25,9 +25,10 @@ const SECOND_NS: u64 = 1_000_000_000;
 const RATE_LIMIT: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
 /// The kernel applies its limit to each tick, and one tick may hold a sample more than its share.
 const PERCENT_OF_LIMIT: u64 = 40;
-/// How often to check for changes of the CPUs, and of the limit, which the kernel lowers when interrupts are slow.
+/// Each restart checks for changes of the CPUs, and of the limit, which the kernel lowers when interrupts are slow.
+/// While a CPU is offline, those checks come this often.
 const CHECK_EVERY_NS: u64 = 250_000_000;
-const PERIODS_BETWEEN_RESTARTS: u64 = 32;
+const PERIODS_BETWEEN_RESTARTS: u64 = 64;
 /// Where a timer may have to wait for the next tick, this keeps the doubt about its period to 2.5%.
 const MIN_TICKS_PER_PERIOD: u64 = 10;
 
@@ -133,9 +134,10 @@ impl Cpus {
                 )
         };
         let (mut due, mut has_warned) = (next_restart(schedule), false);
-        let wait = |due: Instant| {
-            due.saturating_duration_since(Instant::now()).min(Duration::from_nanos(CHECK_EVERY_NS))
-        };
+        let [present, online] =
+            ["present", "online"].map(|list| fs::read(format!("/sys/devices/system/cpu/{list}")).ok());
+        let longest = Duration::from_nanos(if present == online { SECOND_NS } else { CHECK_EVERY_NS });
+        let wait = |due: Instant| due.saturating_duration_since(Instant::now()).min(longest);
         while stop.recv_timeout(wait(due)) == Err(RecvTimeoutError::Timeout) {
             let before = std::mem::replace(&mut schedule, TimerSchedule::now(hertz));
             if schedule != before || Instant::now() >= due {

@@ -147,7 +147,7 @@ pub fn plan<'a>(catalog: &'a Catalog, trace: &Trace, types: SampleTypes) -> Resu
         plan.capture_stack(pause, PAUSE_FRAMES);
     }
     plan.keep_pauses_on_any_thread(catalog);
-    plan.wants_unended_waits = true;
+    (plan.wants_unended_waits, plan.may_be_batched) = (true, true);
     (plan.sampling.wall, plan.sampling.types) = (trace.recording().is_some(), types);
     Ok((plan, aliases))
 }

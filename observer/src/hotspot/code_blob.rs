@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use observer_ebpf::walk::{self, Layout, RawFrame};
 
 use super::Vm;
-use super::memory::{Address, Memory};
+use super::memory::{Address, Memory, PageCache};
 use super::nmethod::{DebugInfo, METHOD, Scope};
 
 const MAX_HEADER_BYTES: usize = 1024;
@@ -156,7 +156,10 @@ impl Vm {
         self.scopes(&nmethod.debug_info, key)
     }
 
-    pub fn innermost_scope(&self, nmethod: &Nmethod, key: u32) -> Result<Scope> {
-        self.scope(&nmethod.debug_info, key, self.release()?).map(|(scope, _)| scope)
+    /// The innermost scope of each recorded pc, where it can be read.
+    pub fn innermost_scopes(&self, nmethod: &Nmethod) -> Vec<Option<Scope>> {
+        let (memory, release) = (PageCache::new(&*self.memory), self.release().ok());
+        let read = |key| Some(super::nmethod::scope(&memory, &nmethod.debug_info, key, release?).ok()?.0);
+        nmethod.pcs.iter().map(|(_, key)| read(*key)).collect()
     }
 }

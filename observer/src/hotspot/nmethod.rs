@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::Vm;
-use super::memory::{Address, Memory};
+use super::memory::{Address, Memory, PageCache};
 use super::unsigned5::{self, Unsigned5Reader};
 
 const MAX_TABLE_BYTES: u64 = 16 << 20;
@@ -39,26 +39,14 @@ impl Vm {
 
     /// Innermost first.
     pub(super) fn scopes(&self, debug_info: &DebugInfo, mut next: u32) -> Result<Vec<Scope>> {
-        let (mut scopes, release) = (Vec::new(), self.release()?);
+        let (mut scopes, release, memory) = (Vec::new(), self.release()?, PageCache::new(&*self.memory));
         while next != 0 {
             ensure!(scopes.len() < MAX_INLINING, "inlining is deeper than {MAX_INLINING}");
-            let scope;
-            (scope, next) = self.scope(debug_info, next, release)?;
-            scopes.push(scope);
+            let found;
+            (found, next) = scope(&memory, debug_info, next, release)?;
+            scopes.push(found);
         }
         Ok(scopes)
-    }
-
-    /// Returns a scope and the offset of its caller's. It is stored as three numbers: that offset, a one-based index
-    /// into the metadata, and the bytecode index plus one.
-    pub(super) fn scope(&self, debug_info: &DebugInfo, at: u32, release: u32) -> Result<(Scope, u32)> {
-        let bytes: [u8; 3 * unsigned5::MAX_BYTES] = self.memory.read(debug_info.scopes.plus(at.into()))?;
-        let mut numbers = Unsigned5Reader::new(&bytes, release);
-        let mut number = || numbers.unsigned().context("a scope is damaged");
-        let (caller, method, index) = (number()?, number()?, number()?);
-        let method = self.memory.read(debug_info.metadata.element(u64::from(method).wrapping_sub(1), 8))?;
-        // 0 is a synchronized method taking its lock, which Throwable shows as its first bytecode.
-        Ok(((method, Some(index.saturating_sub(1))), caller))
     }
 
     pub(super) fn code_start(&self, blob: Address) -> Result<Address> {
@@ -113,4 +101,21 @@ impl Vm {
         self.size("PcDesc")?;
         self.offset(&METHOD).map(drop)
     }
+}
+
+/// Returns a scope and the offset of its caller's. It is stored as three numbers: that offset, a one-based index
+/// into the metadata, and the bytecode index plus one.
+pub(super) fn scope(
+    memory: &impl Memory,
+    debug_info: &DebugInfo,
+    at: u32,
+    release: u32,
+) -> Result<(Scope, u32)> {
+    let bytes: [u8; 3 * unsigned5::MAX_BYTES] = memory.read(debug_info.scopes.plus(at.into()))?;
+    let mut numbers = Unsigned5Reader::new(&bytes, release);
+    let mut number = || numbers.unsigned().context("a scope is damaged");
+    let (caller, method, index) = (number()?, number()?, number()?);
+    let method = memory.read(debug_info.metadata.element(u64::from(method).wrapping_sub(1), 8))?;
+    // 0 is a synchronized method taking its lock, which Throwable shows as its first bytecode.
+    Ok(((method, Some(index.saturating_sub(1))), caller))
 }

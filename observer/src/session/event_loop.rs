@@ -13,6 +13,7 @@ use observer_events::event::{Pid, Start, Update};
 use observer_events::notice;
 use observer_events::stream::{Outcome, Role, Summary};
 
+use super::batching::Batching;
 use super::budget;
 use super::idle::Idle;
 use super::jvm::{Jvm, NativeMemory, Registry, Stage, read_stats};
@@ -24,7 +25,7 @@ use super::shutdown::Shutdown;
 use super::sources::{AgentSource, EXAMINE_WAITS_EVERY, examine_long_waits};
 use super::targets::{self, Discovery, Launched, RunningJvm};
 use crate::capture::Capture;
-use crate::clock::monotonic_ns;
+use crate::clock::{is_due, monotonic_ns};
 use crate::target::{self, Launch, Process};
 
 /// Waking the reader for each event would triple the event's cost, so the reader polls.
@@ -35,6 +36,8 @@ const STARTING_JVM_SLEEP_MS: u8 = 10;
 const BLOCKED_RING_SLEEP: Duration = Duration::from_micros(500);
 /// After this many of the agents' calls in one round, more will be waiting.
 const BUSY_CALLS: usize = 8192;
+/// A round that reads this much may be the start of a storm.
+const HURRY_AT_BYTES: u64 = 256 << 10;
 const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(1);
 
 /// Where the run's JVMs come from.
@@ -120,7 +123,7 @@ impl Session {
     }
 
     fn run_rounds(&mut self, start: Start, mut duration: Option<Duration>) -> Result<()> {
-        let idle = Idle::new(&self.sources.ring, &self.output.writer)?;
+        let idle = Idle::new(&self.sources.ring, &self.output.writer, &self.shutdown.ended)?;
         self.output.pipeline.begin(start);
         let (mut last_housekeeping, mut last_examined) = (Instant::now(), Instant::now());
         loop {
@@ -169,7 +172,8 @@ impl Session {
             }
             self.attach_to_discovered()?;
             if is_due(&mut last_examined, EXAMINE_WAITS_EVERY) {
-                examine_long_waits(&mut self.registry, &mut self.output.pipeline, || {
+                let seeks_waiters = self.sources.batching.as_mut().is_none_or(Batching::seeks_waiters);
+                examine_long_waits(&mut self.registry, &mut self.output.pipeline, seeks_waiters, || {
                     !self.shutdown.has_ended()
                 });
             }
@@ -180,9 +184,12 @@ impl Session {
                 sampler.sync_with_kernel(&mut self.capture);
             }
             self.capture.flush_log();
+            if let Some(governor) = self.sources.governor.as_ref().filter(|_| end - start >= HURRY_AT_BYTES) {
+                governor.hurry();
+            }
             if self.sources.ring.end() - end < WRITE_AT_BYTES as u64 && calls < BUSY_CALLS {
                 let is_busy = end > start || calls > 0 || is_agent_starting;
-                self.output.writer.closed |= idle.sleep(self.sleep_ms(is_busy));
+                self.output.writer.closed |= idle.sleep(self.sleep(is_busy));
             }
         }
     }
@@ -239,6 +246,20 @@ impl Session {
                 }
                 (Interruption::WaitFor(_) | Interruption::Drained, _) => return Ok(calls),
             }
+        }
+    }
+
+    fn sleep(&mut self, is_busy: bool) -> Duration {
+        let usual = Duration::from_millis(self.sleep_ms(is_busy).into());
+        let Sources { batching: Some(batching), sampler: Some(sampler), .. } = &mut self.sources else {
+            return usual;
+        };
+        // Nothing wakes the reader for a command's exit, or for a JVM that is still starting.
+        let may_rest = matches!(self.targets, Targets::Pids);
+        let sleep = batching.sleep(is_busy, may_rest, &self.capture.control);
+        match &self.targets {
+            Targets::All(discovery) if discovery.is_waiting() => usual,
+            _ => sleep.min(sampler.time_to_next_pass().max(usual)),
         }
     }
 
@@ -432,20 +453,14 @@ impl Session {
 }
 
 /// Puts a JVM under the overhead budget, if there is one, with any probes that it has gained since the last call.
-fn govern(Sources { governor, agent, live, .. }: &mut Sources, jvm: &mut Jvm) {
+fn govern(Sources { governor, agent, live, batching, .. }: &mut Sources, jvm: &mut Jvm) {
+    if let Some(batching) = batching {
+        batching.note_new_jvm();
+    }
     if let Some(governor) = governor {
         let of_live = live.as_ref().and_then(|live| live.meter(jvm.instance()));
         governor.govern(jvm, agent.as_ref().and_then(|agent| agent.meter(jvm.instance())).or(of_live));
     }
-}
-
-/// Restarts the period if it has passed.
-fn is_due(last: &mut Instant, period: Duration) -> bool {
-    let is_due = last.elapsed() >= period;
-    if is_due {
-        *last = Instant::now();
-    }
-    is_due
 }
 
 fn crash_error(pid: Pid, signal: Signal) -> anyhow::Error {

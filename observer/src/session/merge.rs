@@ -7,6 +7,7 @@ use observer_ebpf::record::{Header, HoldRecord};
 use observer_ebpf::state::MethodSlot;
 use observer_events::event::Pid;
 
+use super::batching::Batching;
 use super::budget::{self, Governor};
 use super::jvm::Registry;
 use super::output::Output;
@@ -25,6 +26,8 @@ pub struct Sources {
     /// This is present with an overhead budget.
     pub governor: Option<Governor>,
     pub polling: Polling,
+    /// This is present if the ring is read in batches.
+    pub batching: Option<Batching>,
 }
 
 /// Why [`Sources::read_ring`] has returned.
@@ -52,6 +55,9 @@ impl Sources {
         let end = self.ring.catch_up();
         if let Some(agent) = &mut self.agent {
             agent.collect(now_ns);
+        }
+        if let Some(sampler) = &mut self.sampler {
+            sampler.begin_round(now_ns);
         }
         if let Some(governor) = &mut self.governor {
             governor.receive();

@@ -6,6 +6,7 @@
 //! Each folder uses only those before it: `probes`, `jvm`, `sources` and `budget`, `targets`. The files beside this
 //! one join them, starting from [`run`].
 
+mod batching;
 mod budget;
 mod event_loop;
 mod idle;

@@ -8,6 +8,7 @@ use observer_events::event::{Sink, Start};
 use observer_events::probe::{Catalog, MarkKind, Timing};
 use observer_events::stream::{EventPipeline, Outcome};
 
+use super::batching::Batching;
 use super::budget::Governor;
 use super::event_loop::Session;
 use super::jvm::Registry;
@@ -33,6 +34,7 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Wri
     let (timer, timing, launches) = (plan.timer(), plan.timing, settings.launches);
     let measures_cpu = timing == Timing::WithCpu;
     let samples_stacks = plan.samples_call_stacks;
+    let batching = Batching::new(&plan, ring_bytes);
     let polling = Polling::new(&plan, purpose);
 
     let mut pipeline = EventPipeline::new(&mut plan, catalog, filter, sink);
@@ -79,14 +81,15 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Wri
         _ if instruments => crate::agent::hook_cost_ns(),
         _ => trap_ns,
     };
-    let governor = budget.share.map(|share| Governor::start(share, trap_ns)).transpose()?;
+    let governor =
+        budget.share.map(|share| Governor::start(share, trap_ns, batching.is_some())).transpose()?;
 
     let (ignored_signals, control) = (target::ignored_signals()?, capture.control.clone());
     let pools = agent.as_ref().map(AgentSource::pools).unwrap_or_default();
     let shutdown = Shutdown::catch_signals(control.clone(), pools, ignored_signals)?;
     let mut registry = Registry::new(measures_cpu);
     let began = registry.now();
-    let sources = Sources { ring, records, agent, live, sampler, governor, polling };
+    let sources = Sources { ring, records, agent, live, sampler, governor, polling, batching };
     let mut session =
         Session::new(capture, probes, purpose, registry, sources, Output { pipeline, writer }, shutdown);
     let target = match target {

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::{SigSet, Signal};
 use observer_ebpf::state::Control;
 use observer_events::notice;
@@ -25,6 +26,8 @@ pub struct Shutdown {
     /// Tracing ended before the launched command did.
     cut_short: AtomicBool,
     last_cpu_times: OnceLock<ThreadCpuTimes>,
+    /// It becomes readable once the probes have stopped.
+    pub ended: EventFd,
     runtime: tokio::runtime::Handle,
 }
 
@@ -41,6 +44,7 @@ impl Shutdown {
             launch: OnceLock::new(),
             cut_short: AtomicBool::new(false),
             last_cpu_times: OnceLock::new(),
+            ended: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
             runtime: runtime.handle().clone(),
         });
         for kind in [
@@ -127,7 +131,10 @@ impl Shutdown {
     pub fn stop_probes(&self) -> bool {
         self.pools.stop();
         self.control.disarmed.store(1, SeqCst);
-        self.control.stopped.swap(1, SeqCst) != 0
+        let was_stopped = self.control.stopped.swap(1, SeqCst) != 0;
+        // Without this the reader would only wake a little later.
+        let _ = self.ended.write(1);
+        was_stopped
     }
 
     pub fn has_ended(&self) -> bool {

@@ -91,6 +91,12 @@ impl<'a> GeneratedCode<'a> {
         self.symbols.recent_blob(self.vm, pc, self.now_ns)
     }
 
+    /// A shortcut for [`GeneratedCode::blob`] and [`GeneratedCode::pc_info`], which most frames take.
+    #[inline]
+    pub fn recent_return_address(&self, pc: u64) -> Option<Rc<PcInfo>> {
+        self.symbols.recent_return_address(pc, self.now_ns)
+    }
+
     fn bytes(&self, code: &Range<u64>) -> Vec<u8> {
         let length = code.end.saturating_sub(code.start).min(MAX_LISTING_BYTES);
         self.vm.memory.bytes(Address(code.start), length as usize).unwrap_or_default()
@@ -122,7 +128,7 @@ impl<'a> GeneratedCode<'a> {
         info.is_return_address |= follows_call;
         let info = Rc::new(info);
         self.symbols.add_cost(1);
-        self.symbols.entry(blob)?.pcs.insert((pc, is_top), info.clone());
+        self.symbols.add_pc(blob, pc, is_top, &info);
         Some(info)
     }
 
@@ -256,8 +262,8 @@ impl<'a> GeneratedCode<'a> {
     fn lines(&mut self, nmethod: &Nmethod) -> Vec<(u32, Rc<str>, u32)> {
         let (mut lines, mut start) = (Vec::<(u32, Rc<str>, u32)>::new(), 0);
         let mut paths = FxHashMap::default();
-        for (end, key) in &nmethod.pcs {
-            if let Ok((address, index)) = self.vm.innermost_scope(nmethod, *key)
+        for ((end, _), scope) in nmethod.pcs.iter().zip(self.vm.innermost_scopes(nmethod)) {
+            if let Some((address, index)) = scope
                 && let Some(SampledMethod { method, .. }) = self.method(address)
                 && let Some(path) = paths.entry(address).or_insert_with(|| method.source_path())
                 && let Some(line) = method.frame(index, FrameKind::Compiled).line

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use observer_ebpf::walk::{CALL_WRAPPER_BYTES_BELOW, METHOD_BYTES_BELOW};
 use observer_events::event::sample::{Frame, FunctionKind};
 use observer_events::event::stack::StackEnd;
+use smallvec::SmallVec;
 
 use super::generated::GeneratedCode;
 use super::native::NativeCode;
@@ -38,7 +39,7 @@ struct PhysicalFrame {
     /// An interpreted frame has no `info`. It has the interpreter's own frame if it is on top, and then its method's.
     interpreter_frames: [Option<Rc<Frame>>; 2],
     /// The candidates for the caller, the likeliest first.
-    callers: Vec<FrameRegisters>,
+    callers: SmallVec<[FrameRegisters; 2]>,
     /// The first candidate is not a guess.
     is_exact: bool,
     /// Set in an entry frame, where the VM called Java: the last frame of the Java code that had called the VM, if any.
@@ -48,8 +49,11 @@ struct PhysicalFrame {
 }
 
 impl PhysicalFrame {
-    fn frames(&self) -> impl Iterator<Item = &Rc<Frame>> {
-        self.interpreter_frames.iter().flatten().chain(self.info.iter().flat_map(|info| &info.frames))
+    fn append_to(&self, frames: &mut Vec<Rc<Frame>>) {
+        match &self.info {
+            Some(info) => frames.extend_from_slice(&info.frames),
+            None => frames.extend(self.interpreter_frames.iter().flatten().cloned()),
+        }
     }
 }
 
@@ -74,7 +78,7 @@ impl<'a> StackWalker<'a> {
         let (limit, mut passed_first_java_frame) = (frames.len() + depth, false);
         let mut frame = self.frame(at, true, false).unwrap_or_else(|| self.unknown());
         loop {
-            frames.extend(frame.frames().cloned());
+            frame.append_to(frames);
             if frames.len() > limit {
                 frames.truncate(limit);
                 return StackEnd::Cut;
@@ -106,7 +110,7 @@ impl<'a> StackWalker<'a> {
         let (mut at, mut frames) = (FrameRegisters { pc, sp, fp }, Vec::new());
         let mut frame = self.frame(at, true, false).unwrap_or_else(|| self.unknown());
         for step in 0..=LOOKAHEAD {
-            frames.extend(frame.frames().cloned());
+            frame.append_to(&mut frames);
             (at, frame) = self.caller(at, &frame, step == 0, None, &mut Vec::new())?;
             if frame.is_exact || frame.info.as_ref().is_some_and(|info| info.end.is_some()) {
                 return Some((frames, [at.pc, at.sp, at.fp]));
@@ -295,6 +299,9 @@ impl<'a> StackWalker<'a> {
             Some(layout) if at.pc == layout.call_stub_return => {
                 return self.entry(at, layout.wrapper_anchor);
             }
+            Some(_) if !is_top && let Some(info) = self.generated.as_ref()?.recent_return_address(at.pc) => {
+                info
+            }
             Some(_) => {
                 let blob = self.generated.as_mut()?.blob(at.pc)?;
                 // A deoptimised frame returns to its code's handler, and keeps where it would have returned to.
@@ -358,7 +365,7 @@ impl<'a> StackWalker<'a> {
                 );
             }
             if place.is_before_frame {
-                frame.callers = self.between_frames(at);
+                frame.callers = self.between_frames(at).into();
             }
             if place.is_before_frame || !frame.callers.is_empty() {
                 return Some(frame);

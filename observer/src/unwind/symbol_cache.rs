@@ -3,6 +3,7 @@
 //! The JVM frees code and classes without notice, and reuses their addresses. So an entry is compared with the JVM's
 //! memory before use: every time for a probe's stack, and every [`TRUSTED_NS`] for a sample.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -27,6 +28,10 @@ pub struct SymbolCache {
     pub layout: Layout,
     /// By the start of their code.
     blobs: BTreeMap<u64, CachedBlob>,
+    /// Each has its blob's time of checking, which is 0 once another blob has taken its place.
+    return_addresses: FxHashMap<u64, (Rc<PcInfo>, Rc<Cell<u64>>)>,
+    /// The samples up to this time have been taken already, so a check from now on holds for all of them.
+    pub taken_until_ns: u64,
     methods: FxHashMap<Address, CachedMethod>,
     cost: usize,
     swept_ns: u64,
@@ -36,7 +41,7 @@ pub struct SymbolCache {
 
 pub struct CachedBlob {
     pub blob: Rc<Blob>,
-    checked_ns: u64,
+    checked_ns: Rc<Cell<u64>>,
     /// By pc, and by whether that is a top frame's.
     pub pcs: FxHashMap<(u64, bool), Rc<PcInfo>>,
     /// By start address, since a blob of stubs has several. Only a stub has its function here.
@@ -63,8 +68,17 @@ pub struct SampledMethod {
 
 impl SymbolCache {
     pub fn new(layout: Layout) -> Self {
-        let (blobs, methods) = Default::default();
-        Self { layout, blobs, methods, cost: 0, swept_ns: 0, redefinitions: 0 }
+        let (blobs, return_addresses, methods) = Default::default();
+        Self {
+            layout,
+            blobs,
+            return_addresses,
+            taken_until_ns: 0,
+            methods,
+            cost: 0,
+            swept_ns: 0,
+            redefinitions: 0,
+        }
     }
 
     /// Drops unused entries, unless the JVM has exited, when nothing could be read again.
@@ -74,7 +88,8 @@ impl SymbolCache {
         }
         if now_ns >= self.swept_ns + SWEEP_INTERVAL_NS && vm.is_alive() {
             let since_ns = std::mem::replace(&mut self.swept_ns, now_ns);
-            self.blobs.retain(|_, cached| cached.checked_ns >= since_ns);
+            self.blobs.retain(|_, cached| cached.checked_ns.get() >= since_ns);
+            self.return_addresses.retain(|_, (_, checked_ns)| checked_ns.get() >= since_ns);
             self.methods.retain(|_, cached| cached.checked_ns >= since_ns);
         }
     }
@@ -91,18 +106,33 @@ impl SymbolCache {
     /// The blob that holds a sample's pc.
     pub fn recent_blob(&mut self, vm: &Vm, pc: u64, now_ns: u64) -> Option<Rc<Blob>> {
         match self.blob_around(pc) {
-            Some(cached) if cached.checked_ns + TRUSTED_NS > now_ns => Some(cached.blob.clone()),
+            Some(cached) if cached.checked_ns.get() + TRUSTED_NS > now_ns => Some(cached.blob.clone()),
             _ => self.current_blob(vm, pc, now_ns),
+        }
+    }
+
+    #[inline]
+    pub(super) fn recent_return_address(&self, pc: u64, now_ns: u64) -> Option<Rc<PcInfo>> {
+        let (info, checked_ns) = self.return_addresses.get(&pc)?;
+        (checked_ns.get() + TRUSTED_NS > now_ns).then(|| info.clone())
+    }
+
+    pub(super) fn add_pc(&mut self, blob: &Blob, pc: u64, is_top: bool, info: &Rc<PcInfo>) {
+        let Some(cached) = self.blobs.get_mut(&blob.code.start) else { return };
+        cached.pcs.insert((pc, is_top), info.clone());
+        if !is_top {
+            self.return_addresses.insert(pc, (info.clone(), cached.checked_ns.clone()));
         }
     }
 
     /// The blob that holds the pc now. Once the JVM has exited, nothing is replaced, so a cached blob stays valid.
     pub(super) fn current_blob(&mut self, vm: &Vm, pc: u64, now_ns: u64) -> Option<Rc<Blob>> {
+        let now_ns = now_ns.max(self.taken_until_ns);
         if let Some(Blob { address, identity, .. }) = self.blob_around(pc).map(|cached| &*cached.blob) {
             let (address, identity) = (*address, *identity);
             if vm.blob_identity(&self.layout, address).map_or_else(|| !vm.is_alive(), |now| now == identity) {
                 let cached = self.blob_around(pc)?;
-                cached.checked_ns = now_ns;
+                cached.checked_ns.set(now_ns);
                 return Some(cached.blob.clone());
             }
         }
@@ -110,12 +140,17 @@ impl SymbolCache {
         while let Some((&start, overlapped)) = self.blobs.range(..blob.code.end).next_back()
             && overlapped.blob.code.end > blob.code.start
         {
-            self.blobs.remove(&start);
+            if let Some(overlapped) = self.blobs.remove(&start) {
+                overlapped.checked_ns.set(0);
+            }
         }
         self.cost +=
             1 + blob.compiled.as_ref().map_or(0, |compiled| compiled.pcs.len() / RECORDED_PCS_PER_COST);
         let (pcs, codes) = Default::default();
-        self.blobs.insert(blob.code.start, CachedBlob { blob: blob.clone(), checked_ns: now_ns, pcs, codes });
+        self.blobs.insert(
+            blob.code.start,
+            CachedBlob { blob: blob.clone(), checked_ns: Rc::new(now_ns.into()), pcs, codes },
+        );
         Some(blob)
     }
 
@@ -146,7 +181,7 @@ impl SymbolCache {
         }
         let cached = self.methods.get_mut(&address)?;
         if !is_trusted(cached) {
-            cached.checked_ns = now_ns;
+            cached.checked_ns = now_ns.max(self.taken_until_ns);
         }
         Some(
             cached

@@ -130,3 +130,11 @@ fn allocation_in_the_gaps_of_the_budget_is_estimated() {
     super::attached::assert_near(profiled.folded("").time_in("Costs.allocate"), truth);
     profiled.report("--view functions").assert_says_once(&["alloc", "includes estimates"]);
 }
+
+/// C2 turns such a throw into a jump.
+#[test]
+fn an_exception_that_is_caught_in_the_compiled_method_that_throws_it_is_counted() {
+    let options = "--exceptions --max-overhead off --ring-size 128M";
+    let profiled = profile(Jdk::jdk21(), "-Xbatch -XX:-TieredCompilation Costs throw_often", options).1;
+    assert_eq!(ending_in(&profiled.folded(""), "Costs.refuse", "Costs$Refusal"), 40_000);
+}

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::memory::megabytes;
-use super::running::{Calls, Running};
+use super::running::{Calls, Running, cpu_seconds};
 use super::table::Row;
 use super::{Setup, median};
 
@@ -45,12 +45,7 @@ impl Daemon {
     }
 
     fn cpu_seconds(&self) -> Result<f64> {
-        let mut nanoseconds = 0.0;
-        for task in fs::read_dir(format!("/proc/{}/task", self.running.pid()))? {
-            let statistics = fs::read_to_string(task?.path().join("schedstat"))?;
-            nanoseconds += statistics.split(' ').next().unwrap_or_default().parse::<f64>()?;
-        }
-        Ok(nanoseconds / 1e9)
+        cpu_seconds(self.running.pid())
     }
 
     /// Its descriptors and megabytes, once what has exited has expired.

@@ -14,6 +14,7 @@ mod instrument;
 mod javac;
 mod memory;
 mod profile;
+mod profile_cost;
 mod report;
 mod running;
 mod script;
@@ -59,7 +60,7 @@ enum Part {
     Instrument,
     /// The whole trace of javac through the agent, beside javac untraced
     Javac,
-    /// What a profile costs H2, beside JFR, and the time to write and open a large page
+    /// What a profile costs H2 in all, beside JFR and the async-profiler at $JVMSCOPE_ASPROF, and the time to write and open a large page
     Profile,
     /// The time and memory of an overview of many distinct stacks
     Report,
@@ -103,6 +104,8 @@ pub struct Setup {
     page_tools: Option<PathBuf>,
     #[arg(long)]
     bare: Option<PathBuf>,
+    #[arg(long)]
+    asprof: Option<PathBuf>,
     #[command(flatten)]
     options: Options,
 }
@@ -168,6 +171,9 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     if options.parts().contains(&Part::Profile) {
         packages::apt_install(sh, page::PACKAGES)?;
         measure = measure.arg("--page-tools").arg(page::tools(sh)?);
+        if let Some(asprof) = sh.var_os("JVMSCOPE_ASPROF") {
+            measure = measure.arg("--asprof").arg(asprof);
+        }
     }
     if options.parts().contains(&Part::Cost) {
         measure = measure.arg("--bare").arg(bare::build(sh)?);

@@ -1,8 +1,8 @@
-//! What a profile costs H2, beside JFR, and how soon a large one can be read.
+//! What a profile of H2 costs, and how soon a large one can be read.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -11,32 +11,30 @@ use super::fleet::start_h2;
 use super::memory::megabytes;
 use super::running::{Calls, Running};
 use super::table::Row;
-use super::{Setup, median};
+use super::{Setup, median, profile_cost};
 use crate::workspace;
 
 pub fn measure(setup: &Setup) -> Result<Vec<Row>> {
     let (folder, mut database) = (tempfile::tempdir()?, start_h2(setup)?);
-    Ok([slowdown(setup, &mut database, folder.path())?, large(setup, &mut database, folder.path())?]
-        .into_iter()
-        .flatten()
-        .collect())
+    let parts = [profile_cost::measure, memory, large].map(|part| part(setup, &mut database, folder.path()));
+    Ok(parts.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
-fn start(setup: &Setup, database: &Calls, hertz: &str, file: &Path) -> Result<Running> {
+pub fn start(setup: &Setup, database: &Calls, options: &[&str], file: &Path) -> Result<Running> {
     let mut jvmscope = Command::new(&setup.binary);
-    jvmscope.args(["profile", "--frequency", hertz, "-p", &database.pid().to_string(), "-o"]).arg(file);
+    jvmscope.args(["profile", "-p", &database.pid().to_string(), "-o"]).arg(file).args(options);
     let mut running = Running::start(&mut jvmscope, Stdio::null())?;
     running.await_message("tracing pid")?;
     Ok(running)
 }
 
-fn output(command: &mut Command) -> Result<String> {
+pub fn output(command: &mut Command) -> Result<String> {
     let output = command.output()?;
     ensure!(output.status.success(), "{command:?} failed:\n{}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
 }
 
-fn keep_busy(database: &mut Calls, seconds: u64) -> Result<()> {
+pub fn keep_busy(database: &mut Calls, seconds: u64) -> Result<()> {
     let started = Instant::now();
     while started.elapsed().as_secs() < seconds {
         database.round()?;
@@ -44,37 +42,12 @@ fn keep_busy(database: &mut Calls, seconds: u64) -> Result<()> {
     Ok(())
 }
 
-fn slowdown(setup: &Setup, database: &mut Calls, folder: &Path) -> Result<Vec<Row>> {
-    eprintln!("xtask: profile, beside JFR");
-    let (pid, page) = (database.pid().to_string(), folder.join("small.html"));
-    let jcmd = |words: &[&str]| output(Command::new(setup.jdk().tool("jcmd")).arg(&pid).args(words));
-    let work = |database: &mut Calls| -> Result<f64> {
-        // The first rounds after a rest are the least steady.
-        (0..3).try_for_each(|_| database.round().map(drop))?;
-        Ok((0..6).map(|_| database.round()).sum::<Result<Duration>>()?.as_secs_f64())
-    };
-    let mut rounds = Vec::new();
-    for round in 0..setup.sized(90, 3) {
-        let mut times = [0.0; 3];
-        for turn in [0, 1, 2].map(|turn| (turn + round) % 3) {
-            let profiler = (turn == 1).then(|| start(setup, database, "99", &page)).transpose()?;
-            (turn == 2).then(|| jcmd(&["JFR.start", "name=bench", "settings=profile"])).transpose()?;
-            times[turn] = work(database)?;
-            profiler.map(|mut profiler| profiler.interrupt()).transpose()?;
-            (turn == 2).then(|| jcmd(&["JFR.stop", "name=bench"])).transpose()?;
-        }
-        rounds.push(times);
-    }
-    let [own, jfr] =
-        [1, 2].map(|turn| median(rounds.iter().map(|times| (times[turn] / times[0] - 1.0) * 100.0)));
-
-    let profiler = start(setup, database, "99", &page)?;
+fn memory(setup: &Setup, database: &mut Calls, folder: &Path) -> Result<Vec<Row>> {
+    let profiler = start(setup, database, &[], &folder.join("small.html"))?;
     keep_busy(database, setup.sized(30, 1))?;
     let peak =
         profiler.interrupt_watching(|pid| megabytes(pid, "VmHWM:").ok())?.context("no figure of memory")?;
     Ok(vec![
-        Row::new("H2, time added by `profile` at 99 Hz", format!("{own:+.2}%")).target("under 1%", own < 1.0),
-        Row::new("H2, time added by JFR's profile settings", format!("{jfr:+.2}%")),
         Row::new("A 30 s profile of H2 and its page, peak resident memory", format!("{peak:.1} MB"))
             .target("under 100 MB", peak < 100.0),
     ])
@@ -83,7 +56,7 @@ fn slowdown(setup: &Setup, database: &mut Calls, folder: &Path) -> Result<Vec<Ro
 fn large(setup: &Setup, database: &mut Calls, folder: &Path) -> Result<Vec<Row>> {
     eprintln!("xtask: profile, with a million samples");
     let (recording, page) = (folder.join("large.jvms"), folder.join("large.html"));
-    let mut profiler = start(setup, database, "10000", &recording)?;
+    let mut profiler = start(setup, database, &["--frequency", "10000"], &recording)?;
     keep_busy(database, setup.sized(110, 2))?;
     profiler.interrupt()?;
     let report = || {

@@ -15,6 +15,17 @@ use super::Setup;
 
 const DEADLINE: Duration = Duration::from_secs(120);
 
+/// The CPU time of a process's current threads.
+pub fn cpu_seconds(pid: u32) -> Result<f64> {
+    let mut nanoseconds = 0.0;
+    for task in fs::read_dir(format!("/proc/{pid}/task"))? {
+        // A thread may have exited since it was listed.
+        let Ok(statistics) = fs::read_to_string(task?.path().join("schedstat")) else { continue };
+        nanoseconds += statistics.split(' ').next().unwrap_or_default().parse::<f64>()?;
+    }
+    Ok(nanoseconds / 1e9)
+}
+
 pub struct Running {
     child: Child,
     name: String,

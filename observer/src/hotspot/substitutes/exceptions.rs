@@ -84,8 +84,10 @@ pub fn exception(context: Context<'_>) -> Result<Vec<Site>> {
 
     let facts = [value(SECOND, 0, 8), safepoints, constant(argument::CREATED as u64), constant(0)]
         .map(Argument::Value);
-    let no_texts = [[Argument::Unknown, Argument::OfKey]; 3];
-    let mut creation = Steps::default().event(library, creation, &[no_texts.as_flattened(), &facts].concat());
+    let (mut steps, no_text) = (Steps::default(), [Argument::Unknown, Argument::OfKey]);
+    let created = Object::at(steps.push(value(SECOND, 0, 8)));
+    let texts = [steps.class_name_of(vm, &heap, created)?, no_text, no_text];
+    let mut creation = steps.event(library, creation, &[texts.as_flattened(), &facts].concat());
     if let Arguments::Computed(computed) = &mut creation.arguments {
         computed.skipped_frames = CONSTRUCTOR_FRAMES;
     }

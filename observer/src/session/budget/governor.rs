@@ -16,6 +16,8 @@ use crate::capture::UprobeSet;
 use crate::session::jvm::Jvm;
 
 const QUIET_STEP: Duration = Duration::from_millis(50);
+/// The step while probes cost next to nothing, in a run whose reader says when it gets many records.
+const RESTING_STEP: Duration = Duration::from_secs(1);
 /// The step is shorter while some probes are attached only in windows.
 const CYCLING_STEP: Duration = Duration::from_millis(10);
 
@@ -25,6 +27,7 @@ enum Command {
     AddAgent(Arc<HookMeter>),
     /// The sender is dropped once the JVM's last report has been made.
     Remove(Sender<()>),
+    Hurry,
 }
 
 pub struct Governor {
@@ -34,22 +37,31 @@ pub struct Governor {
     received: VecDeque<Report>,
     /// The instances of the JVMs that the thread has been given.
     governed: FxHashSet<u32>,
+    may_rest: bool,
 }
 
 impl Governor {
     /// `share` is of each JVM's CPU time. `trap_ns` is what a hit costs before its program starts.
-    pub fn start(share: f64, trap_ns: u64) -> Result<Self> {
+    ///
+    /// With `may_rest`, the caller must [`Governor::hurry`] it when records come fast.
+    pub fn start(share: f64, trap_ns: u64, may_rest: bool) -> Result<Self> {
         let ((commands, inbox), (outbox, reports)) = (channel(), channel());
         let report = move |report| drop(outbox.send(report));
         std::thread::Builder::new()
             .name("budget".into())
-            .spawn(move || run(share, trap_ns, &inbox, &report))?;
-        Ok(Self { commands, reports, received: VecDeque::new(), governed: FxHashSet::default() })
+            .spawn(move || run(share, trap_ns, may_rest, &inbox, &report))?;
+        Ok(Self { commands, reports, received: VecDeque::new(), governed: FxHashSet::default(), may_rest })
     }
 
     fn send(&self, instance: u32, command: Command) {
         // The thread runs for as long as this sender lives.
         let _ = self.commands.send((instance, command));
+    }
+
+    pub fn hurry(&self) {
+        if self.may_rest {
+            self.send(0, Command::Hurry);
+        }
     }
 
     /// Takes over the JVM's detachable probes. It may be called again when the JVM has gained more, or an agent.
@@ -98,8 +110,9 @@ impl Governor {
     }
 }
 
-fn run(share: f64, trap_ns: u64, inbox: &Receiver<(u32, Command)>, report: &impl Fn(Report)) {
+fn run(share: f64, trap_ns: u64, may_rest: bool, inbox: &Receiver<(u32, Command)>, report: &impl Fn(Report)) {
     let (mut jvms, mut next_step) = (FxHashMap::<u32, JvmBudget>::default(), Instant::now());
+    let mut last_step = next_step;
     loop {
         match inbox.recv_timeout(next_step.saturating_duration_since(Instant::now())) {
             Ok((instance, Command::Add(handle))) => {
@@ -120,6 +133,7 @@ fn run(share: f64, trap_ns: u64, inbox: &Receiver<(u32, Command)>, report: &impl
                     jvm.close(report);
                 }
             }
+            Ok((_, Command::Hurry)) => next_step = next_step.min(last_step + QUIET_STEP),
             Err(RecvTimeoutError::Timeout) => {
                 for (_, jvm) in jvms.extract_if(|_, jvm| jvm.is_over()) {
                     jvm.close(report);
@@ -127,8 +141,15 @@ fn run(share: f64, trap_ns: u64, inbox: &Receiver<(u32, Command)>, report: &impl
                 for jvm in jvms.values_mut() {
                     jvm.step(report);
                 }
-                let step = if jvms.values().any(JvmBudget::is_cycling) { CYCLING_STEP } else { QUIET_STEP };
-                next_step = Instant::now() + step;
+                let step = match jvms.values().any(JvmBudget::is_cycling) {
+                    true => CYCLING_STEP,
+                    false if may_rest && !jvms.is_empty() && jvms.values().all(JvmBudget::is_cheap) => {
+                        RESTING_STEP
+                    }
+                    false => QUIET_STEP,
+                };
+                last_step = Instant::now();
+                next_step = last_step + step;
             }
             Err(RecvTimeoutError::Disconnected) => return,
         }

@@ -67,6 +67,8 @@ pub struct JvmBudget {
     last: Usage,
     last_cpu_ns: Option<u64>,
     overrun: Overrun,
+    /// At the last step, the probes that can be shed had cost a small part of the budget.
+    is_cheap: bool,
 }
 
 impl JvmBudget {
@@ -84,6 +86,7 @@ impl JvmBudget {
             stepped_ns: monotonic_ns(),
             last: Usage::default(),
             overrun: Overrun::default(),
+            is_cheap: false,
         }
     }
 
@@ -102,6 +105,10 @@ impl JvmBudget {
 
     pub fn is_cycling(&self) -> bool {
         self.policy.is_cycling()
+    }
+
+    pub fn is_cheap(&self) -> bool {
+        self.is_cheap
     }
 
     pub fn is_over(&self) -> bool {
@@ -149,6 +156,8 @@ impl JvmBudget {
         if let Some(agent_meter) = &self.agent_meter {
             agent_meter.approach(self.policy.agent_allowance_ns(&usage) / usage.elapsed_ns.max(1) as f64);
         }
+        self.is_cheap =
+            (usage.family_ns.iter().sum::<u64>() as f64) < self.share * usage.elapsed_ns as f64 / 4.0;
         self.track_overrun(&usage);
         self.poll_thread_counts();
         for (family, action) in self.policy.step(&usage) {

@@ -138,6 +138,10 @@ impl LockWaiters {
         }
     }
 
+    pub fn is_following(&self) -> bool {
+        !(self.waiting.is_empty() && self.queue.is_empty() && self.ended.is_empty())
+    }
+
     pub fn report_ended(&mut self, time: Time, pipeline: &mut EventPipeline) {
         self.ended.drain().for_each(|(_, waiter)| waiter.report_ended(time, pipeline));
     }

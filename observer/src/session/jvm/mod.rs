@@ -32,6 +32,6 @@ pub use self::registry::Registry;
 pub use self::safepoints::SafepointWatch;
 pub use self::stats::read_stats;
 pub use self::thread::LiveThread;
-pub use self::throws::{Arrival, Identity};
+pub use self::throws::{Arrival, Identity, own_stack};
 pub use self::traced::{Jvm, Stage};
 pub use self::vm_reader::VmReader;

@@ -145,18 +145,15 @@ impl Throws {
 
     /// The stack that the exception has filled in, if it was seen to. It is given only for the first throw.
     pub fn take_own_stack(&mut self, identity: Identity, class: &str, depth: u16) -> Option<Stack> {
-        let (at, first) = self.find_created(identity, class)?;
-        let (_, stack) = self.created.remove(at)?;
-        let frames = Vec::from_iter(stack.frames.iter().skip(first).take(depth.into()).cloned());
-        let end = if first + frames.len() < stack.frames.len() { StackEnd::Cut } else { stack.end.clone() };
-        Some(Stack { frames, end })
+        let (_, stack) = self.created.remove(self.find_created(identity, class)?)?;
+        own_stack(&stack, class, depth)
     }
 
-    /// Gives the exception's position among those created, and that of the first frame of its own stack.
-    fn find_created(&self, identity: Identity, class: &str) -> Option<(usize, usize)> {
-        let mut possible =
-            self.created.iter().enumerate().filter(|(_, (known, _))| known.is(identity) != Some(false));
-        possible.find_map(|(at, (_, stack))| Some((at, first_own_frame(stack, class)?)))
+    /// Gives the exception's position among those created.
+    fn find_created(&self, identity: Identity, class: &str) -> Option<usize> {
+        self.created.iter().position(|(known, stack)| {
+            known.is(identity) != Some(false) && first_own_frame(stack, class).is_some()
+        })
     }
 }
 
@@ -179,6 +176,14 @@ impl VirtualThrows {
         }
         self.by_id.entry(id).or_default()
     }
+}
+
+/// The stack of an exception of this class, from the one at `Throwable.fillInStackTrace`.
+pub fn own_stack(stack: &Stack, class: &str, depth: u16) -> Option<Stack> {
+    let first = first_own_frame(stack, class)?;
+    let frames = Vec::from_iter(stack.frames.iter().skip(first).take(depth.into()).cloned());
+    let end = if first + frames.len() < stack.frames.len() { StackEnd::Cut } else { stack.end.clone() };
+    Some(Stack { frames, end })
 }
 
 /// As in the exception's own trace, that is the frame after its constructors. `None` if those are of another class.

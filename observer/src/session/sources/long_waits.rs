@@ -12,9 +12,12 @@ pub const EXAMINE_WAITS_EVERY: Duration = Duration::from_millis(200);
 const TIME_LIMIT: Duration = Duration::from_millis(5);
 
 /// Waits for locks come first, and then the oldest. A stack counts only if `is_tracing` still holds after it is read.
+///
+/// Without `seeks_waiters`, a JVM is scanned only if the last scan has found a waiter there, or has not been finished.
 pub fn examine_long_waits(
     registry: &mut Registry,
     pipeline: &mut EventPipeline,
+    seeks_waiters: bool,
     is_tracing: impl Fn() -> bool,
 ) {
     let (started, now_ns) = (Instant::now(), registry.clock.now().unix_ns);
@@ -38,7 +41,7 @@ pub fn examine_long_waits(
         }
     }
     let limit_each = TIME_LIMIT / registry.jvms.len().max(1) as u32;
-    for jvm in registry.jvms.values_mut() {
+    for jvm in registry.jvms.values_mut().filter(|jvm| seeks_waiters || jvm.lock_waiters.is_following()) {
         jvm.scan_for_lock_waiters(registry.clock.latest(&jvm.pauses), limit_each, pipeline);
     }
 }

@@ -13,11 +13,14 @@ use crate::session::jvm::{Pace, Registry, Stage};
 use crate::session::request::Purpose;
 
 const TRACE_PACE: Pace = Pace { shortest_interval: Duration::from_secs(1), cost_factor: 200 };
+/// A profile shows its deadlocks only at the end, where there is a last search.
+const BATCHED_PACE: Pace = Pace { shortest_interval: Duration::from_secs(2), cost_factor: 10_000 };
 const WATCH_PACE: Pace = Pace { shortest_interval: Duration::from_secs(5), cost_factor: 1000 };
 const SCAN_AT_ATTACH: Duration = Duration::from_millis(250);
 
 pub struct Polling {
     purpose: Purpose,
+    pace: Pace,
     finds_deadlocks: bool,
     reports_unmounted: bool,
     samples_unmounted: bool,
@@ -29,6 +32,11 @@ impl Polling {
     pub fn new(plan: &Plan, purpose: Purpose) -> Self {
         Self {
             purpose,
+            pace: match purpose {
+                Purpose::Watch => WATCH_PACE,
+                Purpose::Trace if plan.may_be_batched => BATCHED_PACE,
+                Purpose::Trace => TRACE_PACE,
+            },
             finds_deadlocks: plan.wants_unended_waits || purpose == Purpose::Watch,
             reports_unmounted: plan.wants_unmounted_waits,
             follows_unmounted_locks: plan.wants_unended_waits && !plan.wants_unmounted_waits,
@@ -61,7 +69,7 @@ impl Polling {
         };
         let is_due = if is_last { !is_watch } else { jvm.deadlocks.is_due() };
         let Some(reader) = jvm.reader.as_mut().filter(|_| self.finds_deadlocks && is_due) else { return };
-        let (pid, pace) = (jvm.process.pid, if is_watch { WATCH_PACE } else { TRACE_PACE });
+        let (pid, pace) = (jvm.process.pid, self.pace);
         let pace = Pace { cost_factor: pace.cost_factor.saturating_mul(jvms), ..pace };
         for deadlock in jvm.deadlocks.search(reader, &jvm.process, pace).iter().filter(|_| !is_watch) {
             notice::warn(format_args!("pid {pid} has a deadlock: {}", escape_controls(&deadlock.describe())));

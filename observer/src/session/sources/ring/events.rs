@@ -5,8 +5,6 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use observer_ebpf::record::Header;
 use observer_ebpf::state::MethodSlot;
-use observer_events::event::coverage::Family;
-use observer_events::event::sample::SampleType;
 use observer_events::event::stack::Stack;
 use observer_events::event::{ProbeId, Rewriting, Tid, Update, Value};
 use observer_events::probe::Read;
@@ -14,13 +12,14 @@ use observer_events::stream::{EventPipeline, ProbeHit, Role};
 use rustc_hash::FxHashMap;
 
 use super::method_cache::MethodCache;
+use super::sampled::SampledEvent;
 use super::substitutes::{self, Verdict};
 use super::{derived, gc_lookahead, off_cpu, threads};
 use crate::capture::endpoint::{self, Endpoint};
 use crate::capture::{Attachment, Records};
 use crate::capture::{body_of, read_pod};
 use crate::session::jvm::{GcPause, Jvm, LiveThread, Registry, Stage};
-use crate::session::probes::{GcClue, InternalUse, Probe, Sampled};
+use crate::session::probes::{GcClue, InternalUse, Probe};
 
 pub enum Lookahead {
     Ready,
@@ -28,18 +27,8 @@ pub enum Lookahead {
     WaitFor(u32),
 }
 
-/// An event at which a profile takes a sample.
-pub struct SampledEvent {
-    pub sample_type: SampleType,
-    pub family: Option<Family>,
-    pub class: Option<Rc<str>>,
-    pub amount: u64,
-    /// It is the stack that the kernel has walked, and not copied.
-    pub stack: Option<Rc<Stack>>,
-}
-
 pub struct RingSource {
-    /// This is set if the last record has completed such an event.
+    /// This is set if the last record has completed an event at which a profile takes a sample.
     pub sampled: Option<SampledEvent>,
     probes: Rc<[Probe]>,
     /// With method probes, every method hits a probe, so the kernel sees the moment at which a virtual thread is
@@ -218,9 +207,15 @@ impl RingSource {
             let endpoint = probe.tracepoint().and_then(|_| self.endpoints.remove(&header.cpu));
             derived::fill(probe, values, endpoint, thread, jvm, header.time_ns);
         }
-        let mut stack = match substitutes::complete(probe, values, thread, jvm, header.time_ns) {
-            Verdict::Complete => thread.event_stack(header, probe, jvm, None),
-            Verdict::WithStack(stack) => Some(stack),
+        let (mut stack, is_sampled) = match substitutes::complete(probe, values, thread, jvm, header.time_ns)
+        {
+            Verdict::Complete => (thread.event_stack(header, probe, jvm, None), true),
+            Verdict::WithStack { stack, is_sampled } => (Some(stack), is_sampled),
+            Verdict::OnlySampled(stack) => {
+                thread.refresh_name(jvm, pipeline, header.time_ns);
+                self.sampled = SampledEvent::of(probe, values, &Some(stack));
+                return;
+            }
             Verdict::Spurious => return,
         };
         match probe.internal_use {
@@ -265,17 +260,7 @@ impl RingSource {
                 .apply(values, jvm.allocation_sizes, || thread.java_id_for_allocation(jvm, header.time_ns));
         }
         self.unreadable_events += u64::from(values.contains(&Value::Unreadable));
-        self.sampled = probe.sampled.map(|Sampled { sample_type, class_at, weight_at }| SampledEvent {
-            sample_type,
-            family: probe.declared_family,
-            class: class_at.and_then(|at| values.get(at)?.text().cloned()),
-            amount: if let Some(Value::Int(weight)) = weight_at.and_then(|at| values.get(at)) {
-                *weight as u64
-            } else {
-                1
-            },
-            stack: stack.clone(),
-        });
+        self.sampled = SampledEvent::of(probe, values, &stack).filter(|_| is_sampled);
         thread.state.stack = stack.filter(|_| probe.shown_frames > 0);
         thread.follow_wait(probe, hit.time, values, jvm, pipeline);
         pipeline.event(&mut thread.state, &mut jvm.spans, hit, values);

@@ -3,22 +3,25 @@
 use std::rc::Rc;
 
 use observer_events::event::Value;
-use observer_events::event::stack::{JavaFrame, Stack, StackElement};
+use observer_events::event::stack::{JavaFrame, StackElement};
 use observer_events::probe::Read;
 
+use super::substitutes::Verdict;
 use crate::hotspot::Instruction;
 use crate::hotspot::substitutes::exceptions::{CONSTRUCTOR_FRAMES, argument};
-use crate::session::jvm::{Arrival, Identity, Jvm, LiveThread};
+use crate::session::jvm::{Arrival, Identity, Jvm, LiveThread, own_stack};
 use crate::session::probes::Probe;
 use crate::unwind::TopFrame;
 
-/// Completes `values` and gives the stack, or `None` if the hit is not a new throw.
+/// Completes `values`. Gives `None` if the hit is neither a new throw nor a new exception.
+///
+/// A profile counts an exception as it is made, since compiled code may throw and catch it unseen.
 pub fn complete(
     probe: &Probe,
     values: &mut [Value],
     thread: &mut LiveThread,
     jvm: &mut Jvm,
-) -> Option<Rc<Stack>> {
+) -> Option<Verdict> {
     let value_of = |read: Read| values.get(probe.reads.iter().position(|known| *known == read)?);
     let number = |arg| probe.number(values, arg).unwrap_or(0);
     let identity = Identity { address: number(argument::OBJECT), safepoints: number(argument::SAFEPOINTS) };
@@ -27,15 +30,16 @@ pub fn complete(
         Some(id) => jvm.virtual_throws.of(id),
         None => &mut thread.throws,
     };
+    let [pointer, length] = argument::CLASS;
+    let class = value_of(Read::Text { pointer, length }).and_then(Value::text).cloned().unwrap_or_default();
     if kind == argument::CREATED {
         let stack =
             jvm.stacks.symbolize(Some(&reader.vm), &thread.raw_stack, depth + CONSTRUCTOR_FRAMES, None);
+        let own = probe.sampled.and_then(|_| own_stack(&stack, &class, depth));
         throws.on_created(identity, stack);
-        return None;
+        return Some(Verdict::OnlySampled(Rc::new(own?)));
     }
 
-    let [pointer, length] = argument::CLASS;
-    let class = value_of(Read::Text { pointer, length }).and_then(Value::text).cloned().unwrap_or_default();
     let (frames, top) = jvm.stacks.top_frames(&reader.vm, &thread.raw_stack);
     let instruction = top.as_ref().map_or(&Instruction::Other, |top| &top.instruction);
     let arrival = Arrival {
@@ -51,9 +55,10 @@ pub fn complete(
         return None;
     }
 
+    let own_stack = throws.take_own_stack(identity, &class, depth);
+    let is_sampled = own_stack.is_none();
     // The stack of an exception in a static field says only where it was made.
-    let own_stack =
-        throws.take_own_stack(identity, &class, depth).filter(|_| *instruction != Instruction::ThrowOfStatic);
+    let own_stack = own_stack.filter(|_| *instruction != Instruction::ThrowOfStatic);
     let site = || match own_stack.as_ref().and_then(|stack| stack.frames.first()) {
         Some(StackElement::Java { frame, .. }) => Some(place(frame)),
         _ => top.as_deref().map(first_seen_at),
@@ -68,10 +73,9 @@ pub fn complete(
         };
         *value = text.map_or(Value::Unreadable, |text| Value::Text(text.into()));
     }
-    Some(
-        own_stack
-            .map_or_else(|| jvm.stacks.symbolize(Some(&reader.vm), &thread.raw_stack, depth, None), Rc::new),
-    )
+    let stack = own_stack
+        .map_or_else(|| jvm.stacks.symbolize(Some(&reader.vm), &thread.raw_stack, depth, None), Rc::new);
+    Some(Verdict::WithStack { stack, is_sampled })
 }
 
 fn place(JavaFrame { class, method, line, .. }: &JavaFrame) -> String {

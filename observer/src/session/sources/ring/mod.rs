@@ -7,8 +7,10 @@ mod exceptions;
 mod gc_lookahead;
 mod method_cache;
 mod off_cpu;
+mod sampled;
 mod substitutes;
 mod threads;
 
 pub use self::allocations::UNSAMPLED;
-pub use self::events::{Lookahead, RingSource, SampledEvent};
+pub use self::events::{Lookahead, RingSource};
+pub use self::sampled::SampledEvent;

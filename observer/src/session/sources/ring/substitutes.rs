@@ -22,7 +22,12 @@ const THREAD_IS_DAEMON: u8 = 5;
 pub enum Verdict {
     Complete,
     /// The event has this stack, in place of the one that came with it.
-    WithStack(Rc<Stack>),
+    WithStack {
+        stack: Rc<Stack>,
+        is_sampled: bool,
+    },
+    /// The hit is not an event, and a profile takes a sample with this stack.
+    OnlySampled(Rc<Stack>),
     /// The hit is not an event.
     Spurious,
 }
@@ -46,8 +51,7 @@ pub fn complete(
         // Under ZGC, two references to the carrier itself can differ.
         Substitute::Pinned if !is_virtual => return Verdict::Spurious,
         Substitute::Exception => {
-            return exceptions::complete(probe, values, thread, jvm)
-                .map_or(Verdict::Spurious, Verdict::WithStack);
+            return exceptions::complete(probe, values, thread, jvm).unwrap_or(Verdict::Spurious);
         }
         Substitute::AllocationSample => return allocations::complete(probe, values, thread, jvm),
         Substitute::Deoptimization => name_trapping_method(probe, values, thread, jvm),

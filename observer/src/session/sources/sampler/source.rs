@@ -1,6 +1,7 @@
 //! Turns the copies of stacks, from the sampling timers and from probes, into samples.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use observer_ebpf::native::NativeRecord;
 use observer_ebpf::record::{AwaitedLocksRecord, Header, STACK_PIECE_BYTES, SampleRecord, ThreadRecord};
@@ -20,6 +21,7 @@ use super::native_memory;
 use super::threads::SampledThreads;
 use super::wall_clock::WallClock;
 use crate::capture::{Capture, NativeBlocks, body_of, read_pod};
+use crate::clock::monotonic_ns;
 use crate::session::budget::Report;
 use crate::session::jvm::Registry;
 use crate::session::sources::ring::{SampledEvent, UNSAMPLED};
@@ -33,6 +35,8 @@ pub struct SampleSource {
     /// The key is the CPU.
     stack_copies: FxHashMap<u16, StackCopy>,
     threads: SampledThreads,
+    /// An empty buffer, for the next sample's frames.
+    spare_frames: Vec<Rc<Frame>>,
     event_copies: EventCopies,
     wall_clock: Option<WallClock>,
     locks: Option<LockSampler>,
@@ -49,12 +53,17 @@ impl SampleSource {
             kernel_symbols: KernelSymbols::default(),
             stack_copies: FxHashMap::default(),
             threads: SampledThreads::new(probe, sampling),
+            spare_frames: Vec::new(),
             event_copies: EventCopies::default(),
             locks: sampling.types.contains(SampleType::Lock).then(LockSampler::default),
             awaited_locks: FxHashMap::default(),
             wall_clock: sampling.wall.then(|| WallClock::new(sampling)),
             java_frames: JavaFrames::new(),
         }
+    }
+
+    pub fn begin_round(&mut self, now_ns: u64) {
+        self.threads.round_ns = now_ns;
     }
 
     /// The record has the piece's address, and then its bytes.
@@ -161,7 +170,7 @@ impl SampleSource {
         }
         let Some(kernel_stack) = kernel.get(..*kernel_frames as usize) else { return };
         let raw_sample = self.stack_copies.entry(thread.header.cpu).or_default().sample(record);
-        let mut frames = Vec::new();
+        let mut frames = std::mem::take(&mut self.spare_frames);
         self.kernel_symbols.name(kernel_stack, &mut frames);
         if Tid(thread.header.tid) == Tid::NONE {
             self.add_exited(thread, frames, registry, pipeline);
@@ -178,8 +187,12 @@ impl SampleSource {
                 (Some(locks), Some(awaited), Some(jvm)) => locks.held_on_cpu(awaited, thread, &sample, jvm),
                 _ => Vec::new(),
             };
-            for sample in [sample].into_iter().chain(held) {
-                self.threads.emit(thread, sample, registry, pipeline);
+            for sample in held.into_iter().chain([sample]) {
+                if let Some(Sample { mut frames, .. }) = self.threads.emit(thread, sample, registry, pipeline)
+                {
+                    frames.clear();
+                    self.spare_frames = frames;
+                }
             }
         }
     }
@@ -240,6 +253,13 @@ impl SampleSource {
             }
             pipeline.sample(&mut thread, hit, sample);
         }
+    }
+
+    /// How long it is until blocked threads are next looked at for their locks.
+    pub fn time_to_next_pass(&self) -> Duration {
+        self.locks
+            .as_ref()
+            .map_or(Duration::MAX, |locks| Duration::from_nanos(locks.due_ns.saturating_sub(monotonic_ns())))
     }
 
     pub fn forget_idle_threads(&mut self, registry: &mut Registry, pipeline: &mut EventPipeline) {

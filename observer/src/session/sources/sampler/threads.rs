@@ -29,6 +29,8 @@ struct SampledThread {
 pub struct SampledThreads {
     pub probe: ProbeId,
     pub sampling: Sampling,
+    /// When the reader began its current round.
+    pub round_ns: u64,
     /// The key is the JVM's instance.
     unwinders: FxHashMap<u32, Unwinder>,
     /// The key is the tid.
@@ -40,7 +42,7 @@ pub struct SampledThreads {
 impl SampledThreads {
     pub fn new(probe: ProbeId, sampling: Sampling) -> Self {
         let (unwinders, threads, unsent) = Default::default();
-        Self { probe, sampling, unwinders, threads, unsent }
+        Self { probe, sampling, round_ns: 0, unwinders, threads, unsent }
     }
 
     pub fn remove_jvm(&mut self, instance: u32) {
@@ -71,7 +73,10 @@ impl SampledThreads {
         }
         let new = || Unwinder::new(jvm.process.clone(), self.sampling.depth);
         let unwinder = self.unwinders.entry(record.instance).or_insert_with(new);
-        let java = jvm.reader.as_ref().and_then(|reader| jvm.stacks.for_unwinder(&reader.vm));
+        let mut java = jvm.reader.as_ref().and_then(|reader| jvm.stacks.for_unwinder(&reader.vm));
+        if let Some((_, symbols, _)) = &mut java {
+            symbols.taken_until_ns = self.round_ns;
+        }
         let end = unwinder.unwind(java, raw_sample, &mut frames);
         let role = thread_role(
             thread.state.thread.name(),

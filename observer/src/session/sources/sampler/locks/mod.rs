@@ -40,7 +40,7 @@ pub struct Taking<'a> {
 pub struct LockSampler {
     /// The key is the JVM's instance.
     jvms: FxHashMap<u32, JvmLocks>,
-    due_ns: u64,
+    pub due_ns: u64,
 }
 
 /// Threads are identified by their ids in the JVM's pid namespace.
