@@ -1,5 +1,7 @@
 //! Findings about memory, locks and exceptions.
 
+use observer_events::event::coverage::Family;
+
 use super::Finding;
 use super::time::cpu_by_category;
 use crate::cost::Measure;
@@ -75,10 +77,16 @@ pub fn findings(time: &Profile, all: &[&Projection<'_>]) -> Vec<Finding> {
         };
         Some(Finding { effect_ns: effect_ns.max(Finding::CAVEAT + 1), sentence })
     };
-    all.iter().filter(|each| !each.profile.measure.is_time()).filter_map(finding).collect()
+    let has_missed_frees =
+        [Family::Free, Family::Mmap].iter().any(|family| time.shed.contains(family.name()));
+    // What is missing may be the very leak that the user is after.
+    let doubt = of(Measure::Nativemem).filter(|_| has_missed_frees).map(|_| Finding {
+        effect_ns: Finding::HANG - 1,
+        sentence: "This profile cannot rule out a native leak: the overhead budget left frees unseen, so blocks from before that are left out. A higher --max-overhead follows them.".into(),
+    });
+    all.iter().filter(|each| !each.profile.measure.is_time()).filter_map(finding).chain(doubt).collect()
 }
 
-/// An empty profile of a leak may not have covered the run, and the warnings say so.
 fn nothing(measure: Measure) -> Option<&'static str> {
     match measure {
         Measure::Alloc => {
@@ -86,7 +94,11 @@ fn nothing(measure: Measure) -> Option<&'static str> {
         }
         Measure::Lock => Some("No thread was seen to wait for a lock."),
         Measure::Exceptions => Some("No exception was seen."),
-        _ => None,
+        Measure::Live => Some(
+            "No sampled object was seen to survive. If there was no collection in the run, that says nothing about a leak.",
+        ),
+        Measure::Nativemem => Some("Of the native memory that was followed, none was left unfreed."),
+        Measure::Elapsed | Measure::Cpu | Measure::Holder => None,
     }
 }
 
