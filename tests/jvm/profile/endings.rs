@@ -53,7 +53,8 @@ fn detach_after_any_duration_leaves_nothing_stopped() {
     for milliseconds in [1, 30, 150, 1000] {
         let options = format!("profile --detach --duration {milliseconds}ms");
         let mut tracer = Jdk::jdk17().jvmscope_sh(&options, "echo PID $$; exec java Listener").start();
-        tracer.await_output("PID ");
+        // The command may speak only after jvmscope has ended.
+        wait_until("it has started", || tracer.stdout().contains("PID "));
         let jvm = Detached(tracer.fact("PID").parse().unwrap());
         tracer.wait().succeeded();
         tracer.send_line("");
