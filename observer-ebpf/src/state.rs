@@ -73,6 +73,8 @@ pub struct JvmState {
     pub gaps: [AtomicU64; ACCOUNTS],
     /// The `JavaThread`s that have lately waited for locks, and then zeros.
     pub lock_waiters: [AtomicU64; WATCHED_WAITERS],
+    /// The classes of some park blockers that are not locks, and then zeros. A park on one sends no copy of its stack.
+    pub other_blockers: [AtomicU64; 8],
 }
 
 /// What some of a JVM's probes have cost it. Both figures are estimated from a random sample of the hits.

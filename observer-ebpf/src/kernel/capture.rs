@@ -148,14 +148,15 @@ fn emit(spec: &Spec, jvm: &JvmState, layout: &Layout, thread: &mut ThreadState) 
         slot: Header::NO_SLOT,
         cpu: sys::cpu() as u16,
     };
+    thread.copies_stack = (spec.flags & Spec::COPIES_STACK).into();
     if thread.send_pending_record(thread.header.time_ns)
         && (config!(times_calls) == 0 || counters::send_changes(thread))
         && (config!(reads_blockers) == 0
             || spec.flags & Spec::SENDS_BLOCKER == 0
-            || stack::send_blocker(layout, thread))
+            || stack::send_blocker(jvm, layout, thread))
         && (config!(copies_stacks) == 0
-            || spec.flags & Spec::COPIES_STACK == 0
-            || sample::send_for_event(jvm, layout, thread))
+            || sys::opaque(&thread.copies_stack) == 0
+            || sample::send_if_room(jvm, layout, thread))
         && (config!(walks_stacks) == 0 || spec.stack_steps == 0 || stack::send(spec, jvm, layout, thread))
     {
         // The short record leaves out the Java thread id, which seldom changes.

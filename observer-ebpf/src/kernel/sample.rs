@@ -59,6 +59,12 @@ pub fn send_for_event(jvm: &JvmState, layout: &Layout, thread: &ThreadState) -> 
     send_sample(None, Header { flags: Header::FOR_EVENT, ..thread.header }, jvm, layout, thread.java_thread)
 }
 
+/// Like [`send_for_event`], but in a ring that is half full the event goes without. Copies would soon crowd out all else.
+#[inline(always)]
+pub fn send_if_room(jvm: &JvmState, layout: &Layout, thread: &ThreadState) -> bool {
+    sys::unread_bytes() > u64::from(config!(retry_below)) / 3 * 2 || send_for_event(jvm, layout, thread)
+}
+
 /// Only user space can tell whether the sampled thread is the owner of one of these locks.
 #[inline(never)]
 fn send_awaited_locks(header: &Header, jvm: &JvmState, layout: &Layout) {

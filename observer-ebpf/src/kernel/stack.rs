@@ -1,5 +1,7 @@
 //! Reads the current thread's `JavaThread`: its stack, sent as raw frames ahead of the event, and what is mounted on it.
 
+use core::sync::atomic::AtomicU64;
+
 use observer_ebpf::blocker::Blocker;
 use observer_ebpf::record::{BlockerRecord, Header, MAX_RECORD_BYTES};
 use observer_ebpf::spec::{Spec, X86_64_R13, X86_64_RBP};
@@ -98,13 +100,20 @@ pub fn refresh_java_thread(layout: &Layout, thread: &mut ThreadState) {
 
 /// Sends the thread's park blocker, and returns false if the ring is full.
 #[inline(never)]
-pub fn send_blocker(layout: &Layout, thread: &mut ThreadState) -> bool {
+pub fn send_blocker(jvm: &JvmState, layout: &Layout, thread: &mut ThreadState) -> bool {
     let mut record = BlockerRecord {
         header: Header { kind: Header::BLOCKER, ..thread.header },
         blocker: Blocker::default(),
     };
     if thread.java_thread != 0 && layout.objects.status != 0 {
         layout.read_park_blocker(&ResidentMemory, thread.java_thread, &mut record.blocker);
+    }
+    if config!(copies_stacks) != 0 {
+        // This uses arithmetic, because each branch would add to the verifier's work.
+        let class = record.blocker.class;
+        let is_other = |known: &AtomicU64| ((known.get() ^ class).wrapping_sub(1) >> 63) as u32;
+        let matches = jvm.other_blockers.iter().fold(0, |any, known| any | is_other(known));
+        thread.copies_stack &= u64::from(matches).wrapping_sub(1);
     }
     sys::send(bytemuck::bytes_of(&record))
 }

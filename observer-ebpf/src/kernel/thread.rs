@@ -53,6 +53,8 @@ pub struct ThreadState {
     pub registers: [u64; ZERO_REGISTER as usize + 1],
     /// Non-zero if the steps found that the hit is not an event.
     pub is_rejected: u64,
+    /// Non-zero if the event is to have a copy of the stack.
+    pub copies_stack: u64,
     /// A bit for each operand whose memory could not be read.
     pub faults: u64,
     /// The bytes in use of `record`, and of the string being added to it.

@@ -21,7 +21,7 @@ pub struct Site {
 impl Site {
     pub fn place(&self) -> String {
         let line = self.line.map(|line| format!(", line {line}")).unwrap_or_default();
-        format!("{}{line}", self.function.as_deref().unwrap_or("no Java code"))
+        format!("{}{line}", self.function.as_deref().unwrap_or("the JVM's own code"))
     }
 
     pub fn describe(&self) -> String {
@@ -44,8 +44,9 @@ pub fn sites(projection: &Projection<'_>) -> Vec<Site> {
         let own = shown
             .clone()
             .find(|frame| names(frame).kind == FunctionKind::Java && !is_in_jdk(&names(frame).owner));
-        let [class, frame] = [class, own.or(shown.next())]
-            .map(|frame| frame.map(|frame| profile.symbols.frames[frame as usize]));
+        let [class, frame] =
+            [class, own.or_else(|| shown.find(|frame| names(frame).kind != FunctionKind::System))]
+                .map(|frame| frame.map(|frame| profile.symbols.frames[frame as usize]));
         let place = (frame.map(|frame| (frame.function, frame.line)), class.map(|class| class.function));
         let sum = sums.entry(place).or_default();
         *sum = sum.saturating_add(profile.measure.of(sample.cost));

@@ -368,6 +368,7 @@ impl Capture {
             [&state.paused_at_ns, &state.ended, &state.lost_events, &state.renamed_at_ns, &state.muted]
                 .into_iter()
                 .chain(&state.lock_waiters)
+                .chain(&state.other_blockers)
                 .chain([&state.lost_native_calls, &state.unended_native_calls])
         {
             word.store(0, SeqCst);

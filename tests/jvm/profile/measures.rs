@@ -119,7 +119,11 @@ fn the_only_added_measure_is_the_default() {
 fn long_waits_are_measured_beside_a_storm_of_parks() {
     let (jvm, profiled) = profile(Jdk::jdk17(), "Costs storm", "--lock --max-overhead 0.5");
     assert_within(15, profiled.folded("").time_in("Costs.acquireAndNap"), &jvm, "LOCK_NS");
-    assert_eq!(row(&profiled.json("")["measures"], "measure", "lock")["estimated"], true);
+    let overview = profiled.json("");
+    assert_eq!(
+        (&row(&overview["measures"], "measure", "lock")["estimated"], &overview["lost"]),
+        (&true.into(), &0.into())
+    );
 }
 
 #[test]

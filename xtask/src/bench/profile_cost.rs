@@ -20,7 +20,7 @@ enum Profiler {
     None,
     Jvmscope(&'static [&'static str]),
     Jfr,
-    AsyncProfiler(PathBuf, &'static [&'static str]),
+    Asprof(PathBuf, &'static [&'static str]),
 }
 
 const PLAIN: &[&str] = &[];
@@ -44,7 +44,7 @@ impl Profiler {
             Self::None => None,
             Self::Jvmscope(options) => Some(start(setup, database, options, &folder.join("own.jvms"))?),
             Self::Jfr => jcmd(&["JFR.start", "name=bench", "settings=profile"]).map(|_| None)?,
-            Self::AsyncProfiler(path, options) => {
+            Self::Asprof(path, options) => {
                 asprof(path, &[&["start", "-e", "cpu"], *options].concat()).map(|_| None)?
             }
         };
@@ -52,7 +52,7 @@ impl Profiler {
         match (self, running) {
             (_, Some(mut running)) => running.interrupt()?,
             (Self::Jfr, _) => drop(jcmd(&["JFR.stop", "name=bench"])?),
-            (Self::AsyncProfiler(path, _), _) => drop(asprof(path, &["stop"])?),
+            (Self::Asprof(path, _), _) => drop(asprof(path, &["stop"])?),
             _ => {}
         }
         Ok(result)
@@ -144,7 +144,7 @@ pub fn measure(setup: &Setup, database: &mut Calls, folder: &Path) -> Result<Vec
         vec![Profiler::None, Profiler::Jvmscope(PLAIN), Profiler::Jvmscope(MEASURES), Profiler::Jfr];
     if let Some(path) = &setup.asprof {
         let options: [&[&str]; 2] = [&[], &["--alloc", "512k", "--lock", "10us"]];
-        profilers.extend(options.map(|options| Profiler::AsyncProfiler(path.clone(), options)));
+        profilers.extend(options.map(|options| Profiler::Asprof(path.clone(), options)));
     }
     let added = added_to_jvm(setup, database, &profilers, folder)?;
     let total = |added: f64, own: &OwnCost| {

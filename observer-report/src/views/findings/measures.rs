@@ -106,5 +106,9 @@ fn holder_of(lock: &Site, holders: &Projection<'_>) -> Option<String> {
     let held = Vec::from_iter(sites(holders).into_iter().filter(|site| site.class == lock.class));
     let (top, total) = (held.first()?, held.iter().fold(0, |sum, site| site.amount.saturating_add(sum)));
     let how = if top.amount > total / 2 { "mostly" } else { "most often" };
-    Some(format!(" Meanwhile its holder was {how} in {}; --by holder has its stacks.", top.place()))
+    let place = match top.function.as_deref() {
+        Some("<run_queue>") => "waiting for a CPU".into(),
+        _ => format!("in {}", top.place()),
+    };
+    Some(format!(" Meanwhile its holder was {how} {place}; --by holder has its stacks."))
 }

@@ -4,6 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use observer_ebpf::blocker::Blocker;
 use observer_ebpf::walk::Layout;
 use observer_events::event::Time;
 use observer_events::event::jvm::{JvmInfo, Safepoint};
+use observer_events::event::wait::is_lock;
 use observer_events::notice;
 use observer_events::stream::{EventPipeline, Spans};
 
@@ -251,7 +253,24 @@ impl Jvm {
 
     /// The class and the owner of what the kernel found a thread waiting on.
     pub fn name_blocker(&mut self, blocker: &Blocker, now_ns: u64) -> (Option<Rc<str>>, Option<Rc<str>>) {
-        self.reader.as_mut().map(|reader| self.blockers.of(reader, blocker, now_ns)).unwrap_or_default()
+        let names =
+            self.reader.as_mut().map(|reader| self.blockers.of(reader, blocker, now_ns)).unwrap_or_default();
+        if let Some(class) = &names.0 {
+            self.note_blocker(blocker, class);
+        }
+        names
+    }
+
+    /// Tells the kernel of a class of park blockers that are not locks. Only the JDK's own classes are never unloaded.
+    pub fn note_blocker(&self, blocker: &Blocker, class: &str) {
+        if !is_lock(class) && class.starts_with("java/") {
+            let is_listed = |place: &AtomicU64| {
+                place
+                    .compare_exchange(0, blocker.class, SeqCst, SeqCst)
+                    .map_or_else(|known| known == blocker.class, |_| true)
+            };
+            self.attachment.state().other_blockers.iter().any(is_listed);
+        }
     }
 
     pub fn unmounts_for_monitors(&self) -> bool {

@@ -7,11 +7,12 @@ use observer_events::event::coverage::Family;
 use observer_events::event::sample::SampleType;
 use observer_events::event::stack::Stack;
 
-use crate::session::probes::{Probe, Sampled};
+use crate::session::probes::{Probe, Sampled, WaitEdge};
 
 pub struct SampledEvent {
     pub sample_type: SampleType,
     pub family: Option<Family>,
+    pub ends_wait: bool,
     pub class: Option<Rc<str>>,
     pub amount: u64,
     /// It is the stack that the kernel has walked, and not copied.
@@ -26,6 +27,7 @@ impl SampledEvent {
         Some(Self {
             sample_type,
             family: probe.declared_family,
+            ends_wait: matches!(probe.wait_edge, Some(WaitEdge::End)),
             class: class.and_then(Value::text).cloned(),
             amount: if let Some(Value::Int(weight)) = weight { *weight as u64 } else { 1 },
             stack: stack.clone(),

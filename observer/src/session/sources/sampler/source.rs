@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use bytemuck::Zeroable;
 use observer_ebpf::native::NativeRecord;
 use observer_ebpf::record::{AwaitedLocksRecord, Header, STACK_PIECE_BYTES, SampleRecord, ThreadRecord};
 use observer_events::event::coverage::Family;
@@ -93,8 +94,8 @@ impl SampleSource {
         registry: &mut Registry,
         pipeline: &mut EventPipeline,
     ) {
-        let SampledEvent { sample_type, family, mut class, amount, stack } = event;
-        let mut copy = self.event_copies.take(header);
+        let SampledEvent { sample_type, family, ends_wait, class, amount, stack } = event;
+        let copy = self.event_copies.take(header);
         let Some(thread) = registry.threads.get_mut(&header.tid) else { return };
         let Some(jvm) = registry.jvms.get(&thread.instance) else { return };
         if let Some(stack) = stack {
@@ -115,17 +116,26 @@ impl SampleSource {
         {
             return;
         }
-        if family == Some(Family::Waits) {
-            class = class.filter(|class| is_lock(class)).map(|class| lock_name(&class));
-            copy = copy.filter(|_| class.is_some());
-        }
-        let is_unsampled = class.as_deref() == Some(UNSAMPLED);
-        let unwound = copy.and_then(|copy| copy.unwind(&mut self.threads, registry, pipeline));
-        let mut sample = unwound
-            .map(|(record, sample)| (record, sample.at_java_frame().with_value(sample_type, amount, class)));
-        if let Some((_, sample)) = sample.as_mut().filter(|_| is_unsampled) {
-            (sample.frames, sample.end) = (Vec::new(), StackEnd::Complete);
-        }
+        let is_for_lock = family != Some(Family::Waits) || class.as_deref().is_some_and(is_lock);
+        let class = class.map(|class| if family == Some(Family::Waits) { lock_name(&class) } else { class });
+        let record = ThreadRecord {
+            header: *header,
+            instance: thread.instance,
+            inner_tid: thread.inner_tid,
+            virtual_id: thread.running_virtual_thread(),
+            ..ThreadRecord::zeroed()
+        };
+        let sample = (is_for_lock && !ends_wait).then(|| {
+            let without_frames = |end| Sample::new(ThreadRole::Java, Vec::new(), end);
+            let sample = match copy {
+                _ if class.as_deref() == Some(UNSAMPLED) => Some(without_frames(StackEnd::Complete)),
+                Some(copy) => copy.unwind(&mut self.threads, registry, pipeline).map(|(_, sample)| sample),
+                None => None,
+            };
+            let sample = sample
+                .unwrap_or_else(|| without_frames(StackEnd::Broken("the ring buffer was too full".into())));
+            (record, sample.at_java_frame().with_value(sample_type, amount, class))
+        });
         let mut taking = Taking { sampled: &mut self.threads, registry, pipeline };
         match (&mut self.locks, family.filter(|_| sample_type == SampleType::Lock), sample) {
             (Some(locks), Some(family), sample) => {

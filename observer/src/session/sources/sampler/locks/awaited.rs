@@ -25,8 +25,11 @@ impl Awaited {
                 owner: Owner::of(lock, jvm),
             });
         }
-        let (class, is_ownable) =
-            jvm.blockers.class(reader, &lock.blocker).filter(|(class, _)| is_lock(class))?;
+        let (class, is_ownable) = jvm.blockers.class(reader, &lock.blocker)?;
+        jvm.note_blocker(&lock.blocker, &class);
+        if !is_lock(&class) {
+            return None;
+        }
         Some(Self {
             is_monitor,
             class: Some(lock_name(&class)),
