@@ -6,6 +6,11 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::walk::{Layout, Memory, uncolour};
 
+/// These are bits of a thread's `threadStatus`.
+const IN_OBJECT_WAIT: u32 = 0x100;
+const PARKED: u32 = 0x200;
+const BLOCKED: u32 = 0x400;
+
 /// The format of references, and the offsets within objects and the VM's structures. All are 0 if they are not known.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -128,6 +133,24 @@ impl Layout {
         }
     }
 
+    /// The monitor that a thread has to enter again, since it has been notified in `Object.wait`.
+    pub fn reentered_monitor(&self, memory: &impl Memory, thread: u64) -> Option<AwaitedLock> {
+        let monitor = memory.get(thread, self.objects.waiting_monitor);
+        (monitor != 0 && self.thread_status(memory, thread) & BLOCKED != 0).then(|| AwaitedLock {
+            monitor,
+            monitor_owner: memory.get(monitor, self.objects.monitor_owner),
+            blocker: Blocker::default(),
+        })
+    }
+
+    #[inline(always)]
+    fn thread_status(&self, memory: &impl Memory, thread: u64) -> u32 {
+        let objects = &self.objects;
+        let own = self.held_by(memory, thread, objects.own_thread);
+        let holder = if objects.holder == 0 { own } else { self.reference(memory, own, objects.holder) };
+        memory.get(holder, objects.status)
+    }
+
     /// The address of a monitor's object, or 0 under ZGC.
     pub fn object_of_monitor(&self, memory: &impl Memory, monitor: u64) -> u64 {
         if self.objects.monitor_object == 0 {
@@ -140,13 +163,8 @@ impl Layout {
     /// Fills in the thread's status, and what it waits on in that status.
     #[inline(always)]
     pub fn read_blocker(&self, memory: &impl Memory, thread: u64, into: &mut Blocker) {
-        const IN_OBJECT_WAIT: u32 = 0x100;
-        const PARKED: u32 = 0x200;
-        const BLOCKED: u32 = 0x400;
         let objects = &self.objects;
-        let own = self.held_by(memory, thread, objects.own_thread);
-        let holder = if objects.holder == 0 { own } else { self.reference(memory, own, objects.holder) };
-        into.status = memory.get(holder, objects.status);
+        into.status = self.thread_status(memory, thread);
         if into.status & PARKED != 0 {
             self.read_park_blocker(memory, thread, into);
         } else if into.status & (IN_OBJECT_WAIT | BLOCKED) != 0 && objects.monitor_object != 0 {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::idle::is_idle;
 pub use super::memo::{Memo, MemoKey, MemoSlot};
-pub use super::sample_value::{SampleType, SampleTypes, SampleValue};
+pub use super::sample_value::{SampleType, SampleTypes, SampleValue, UNSAMPLED};
 use super::stack::{FrameKind, JavaFrame, Stack, StackElement, StackEnd};
 use super::wait::WaitKind;
 
@@ -34,6 +34,9 @@ pub enum FunctionKind {
     /// A report ends a stack with the class of its object, its lock or its exception.
     Class,
 }
+
+/// The name of a frame that stands for code that could not be read, such as that of a JVM that has exited.
+pub const UNKNOWN_CODE: &str = "<unknown code>";
 
 impl FunctionKind {
     pub fn is_java(self) -> bool {
@@ -188,9 +191,10 @@ impl Sample {
         Self { value, ..Self::new(self.role, self.frames, self.end) }
     }
 
-    /// Drops the frames above the innermost Java frame, if there is one. They only show where the VM was probed.
+    /// Drops the frames above the innermost that may be Java's, if there is one. They only show where the VM was probed.
     pub fn at_java_frame(mut self) -> Self {
-        let above = self.frames.iter().position(|frame| frame.function.names.kind.is_java());
+        let may_be_java = |names: &FunctionName| names.kind.is_java() || &*names.name == UNKNOWN_CODE;
+        let above = self.frames.iter().position(|frame| may_be_java(&frame.function.names));
         self.frames.drain(..above.unwrap_or(0));
         self
     }

@@ -24,6 +24,9 @@ pub enum SampleType {
     Exceptions,
 }
 
+/// The class of allocated bytes for which there is no sample.
+pub const UNSAMPLED: &str = "<unsampled>";
+
 impl SampleType {
     pub const ALL: [Self; 6] =
         [Self::Alloc, Self::Live, Self::Nativemem, Self::Lock, Self::Holder, Self::Exceptions];

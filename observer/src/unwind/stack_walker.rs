@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use observer_ebpf::walk::{CALL_WRAPPER_BYTES_BELOW, METHOD_BYTES_BELOW};
-use observer_events::event::sample::{Frame, FunctionKind};
+use observer_events::event::sample::{Frame, FunctionKind, UNKNOWN_CODE};
 use observer_events::event::stack::StackEnd;
 use smallvec::SmallVec;
 
@@ -139,7 +139,7 @@ impl<'a> StackWalker<'a> {
 
     fn unknown(&self) -> PhysicalFrame {
         PhysicalFrame {
-            interpreter_frames: [Some(Frame::named(FunctionKind::Unknown, "<unknown code>")), None],
+            interpreter_frames: [Some(Frame::named(FunctionKind::Unknown, UNKNOWN_CODE)), None],
             ..PhysicalFrame::default()
         }
     }
@@ -181,7 +181,17 @@ impl<'a> StackWalker<'a> {
         }
         let between = if is_top && is_generated { self.between_frames(at) } else { Vec::new() };
         let between = between.into_iter().find_map(|caller| self.confirm(caller, LOOKAHEAD, true));
-        if between.is_some() || frame.is_exact && is_generated { between } else { self.search_generated(at) }
+        if between.is_some() || frame.is_exact && is_generated {
+            return between;
+        }
+        let found = self.search_generated(at)?;
+        // The search has passed a Java frame that could not be read.
+        if anchor.is_some_and(|anchor| anchor.sp < found.0.sp)
+            && frames.last().is_none_or(|last| last.function.names.kind != FunctionKind::Unknown)
+        {
+            frames.push(Frame::named(FunctionKind::Unknown, UNKNOWN_CODE));
+        }
+        Some(found)
     }
 
     /// The frame at a return address, if it and `lookahead` more make sense.

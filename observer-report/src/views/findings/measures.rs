@@ -1,6 +1,7 @@
 //! Findings about memory, locks and exceptions.
 
 use observer_events::event::coverage::Family;
+use observer_events::event::sample::UNSAMPLED;
 
 use super::Finding;
 use super::time::cpu_by_category;
@@ -44,8 +45,9 @@ pub fn findings(time: &Profile, all: &[&Projection<'_>]) -> Vec<Finding> {
                 (total / ALLOCATED_BYTES_PER_NS)
                     .saturating_add(in_collector.map_or(0, |(_, ns)| ns).max(paused_ns)),
                 format!(
-                    "The program allocated {amount}, or {:.1} MB a second; {share} of that was {place}.",
-                    total as f64 / 1e6 / seconds
+                    "The program allocated {amount}, or {:.1} MB a second; {share} of that was {place}.{}",
+                    total as f64 / 1e6 / seconds,
+                    unsampled_part(&sites, total).unwrap_or_default()
                 ),
             ),
             Measure::Live => (
@@ -64,7 +66,7 @@ pub fn findings(time: &Profile, all: &[&Projection<'_>]) -> Vec<Finding> {
                 total,
                 format!(
                     "Threads waited {amount} for locks; {share} of that was for {place}.{}",
-                    of(Measure::Holder).and_then(|holders| holder_of(top, holders)).unwrap_or_default()
+                    of(Measure::Holder).and_then(|holders| holder_of(&sites, holders)).unwrap_or_default()
                 ),
             ),
             Measure::Exceptions => (
@@ -102,13 +104,40 @@ fn nothing(measure: Measure) -> Option<&'static str> {
     }
 }
 
-fn holder_of(lock: &Site, holders: &Projection<'_>) -> Option<String> {
-    let held = Vec::from_iter(sites(holders).into_iter().filter(|site| site.class == lock.class));
-    let (top, total) = (held.first()?, held.iter().fold(0, |sum, site| site.amount.saturating_add(sum)));
-    let how = if top.amount > total / 2 { "mostly" } else { "most often" };
+/// A thread that fills only a buffer or two is sampled at the same points of its work each time.
+fn unsampled_part(sites: &[Site], total: u64) -> Option<String> {
+    let unsampled = of_class(sites, Some(UNSAMPLED)).fold(0, |sum, site| site.amount.saturating_add(sum));
+    (unsampled > total / 10).then(|| {
+        format!(
+            " There is no sample for {}, as when threads exit after allocating little, so the other stacks' shares may be far off.",
+            percent(unsampled, total)
+        )
+    })
+}
+
+fn of_class<'a>(sites: &'a [Site], class: Option<&str>) -> impl Iterator<Item = &'a Site> {
+    sites.iter().filter(move |site| site.class.as_deref() == class)
+}
+
+/// The heaviest site of a class, and its share of that class.
+fn top_of_class<'a>(sites: &'a [Site], class: Option<&str>) -> Option<(&'a Site, f64)> {
+    let top = of_class(sites, class).next()?;
+    Some((top, top.amount as f64 / of_class(sites, class).map(|site| site.amount as f64).sum::<f64>()))
+}
+
+fn holder_of(waits: &[Site], holders: &Projection<'_>) -> Option<String> {
+    let (class, held) = (waits.first()?.class.as_deref(), sites(holders));
+    let ((_, waited_share), (top, held_share)) = (top_of_class(waits, class)?, top_of_class(&held, class)?);
     let place = match top.function.as_deref() {
         Some("<run_queue>") => "waiting for a CPU".into(),
         _ => format!("in {}", top.place()),
     };
-    Some(format!(" Meanwhile its holder was {how} {place}; --by holder has its stacks."))
+    // A holder's sample has only the lock's class, so it may belong to the waits of any other site with that class.
+    Some(if held_share - (1.0 - waited_share) > waited_share / 2.0 {
+        format!(" Meanwhile its holder was mostly {place}; --by holder has its stacks.")
+    } else {
+        format!(
+            " Over all locks of that class, which other code may have waited for, holders were most often {place}; --by holder has their stacks."
+        )
+    })
 }

@@ -15,6 +15,7 @@ use observer_ebpf::blocker::Blocker;
 use observer_ebpf::walk::Layout;
 use observer_events::event::Time;
 use observer_events::event::jvm::{JvmInfo, Safepoint};
+use observer_events::event::sample::SampleType;
 use observer_events::event::wait::is_lock;
 use observer_events::notice;
 use observer_events::stream::{EventPipeline, Spans};
@@ -284,6 +285,8 @@ impl Jvm {
             && probes
                 .iter()
                 .any(|probe| probe.requirement.is_some() && probe.name == "hotspot.monitor_contended_entered")
+            // A profile of locks polls for those waits.
+            && !probes.iter().any(|probe| probe.sampled.is_some_and(|sampled| sampled.sample_type == SampleType::Lock))
         {
             notice::warn(format_args!(
                 "pid {} runs virtual threads, whose waits for monitors fire no monitor_contended_entered, and so have no duration",

@@ -2,15 +2,13 @@
 
 use observer_events::event::Value;
 use observer_events::event::coverage::Family;
+use observer_events::event::sample::UNSAMPLED;
 use observer_events::probe::Read;
 
 use super::substitutes::Verdict;
 use crate::hotspot::substitutes::allocations::argument;
 use crate::session::jvm::{Jvm, LiveThread, SlowAllocation, Weight};
 use crate::session::probes::Probe;
-
-/// The class of bytes for which there is no sample.
-pub const UNSAMPLED: &str = "<unsampled>";
 
 pub fn complete(probe: &Probe, values: &mut [Value], thread: &mut LiveThread, jvm: &Jvm) -> Verdict {
     let number = |arg| probe.number(values, arg).map(|number| number as u64);

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use observer_events::event::Value;
-use observer_events::event::stack::{JavaFrame, StackElement};
+use observer_events::event::stack::{JavaFrame, Stack, StackElement, StackEnd};
 use observer_events::probe::Read;
 
 use super::substitutes::Verdict;
@@ -35,9 +35,11 @@ pub fn complete(
     if kind == argument::CREATED {
         let stack =
             jvm.stacks.symbolize(Some(&reader.vm), &thread.raw_stack, depth + CONSTRUCTOR_FRAMES, None);
-        let own = probe.sampled.and_then(|_| own_stack(&stack, &class, depth));
+        // Without the names of its constructors, an exception still counts.
+        let unnamed = || (!is_named(&stack)).then(|| stack.clone());
+        let own = probe.sampled.and_then(|_| own_stack(&stack, &class, depth).map(Rc::new).or_else(unnamed));
         throws.on_created(identity, stack);
-        return Some(Verdict::OnlySampled(Rc::new(own?)));
+        return Some(Verdict::OnlySampled(own?));
     }
 
     let (frames, top) = jvm.stacks.top_frames(&reader.vm, &thread.raw_stack);
@@ -76,6 +78,15 @@ pub fn complete(
     let stack = own_stack
         .map_or_else(|| jvm.stacks.symbolize(Some(&reader.vm), &thread.raw_stack, depth, None), Rc::new);
     Some(Verdict::WithStack { stack, is_sampled })
+}
+
+/// Whether the frames are known as far as the first that is no constructor.
+fn is_named(stack: &Stack) -> bool {
+    let is_constructor = |element: &&StackElement| matches!(element, StackElement::Java { frame, .. } if matches!(&*frame.method, "fillInStackTrace" | "<init>"));
+    match stack.frames.iter().find(|element| !is_constructor(element)) {
+        Some(element) => matches!(element, StackElement::Java { .. }),
+        None => stack.end == StackEnd::Complete,
+    }
 }
 
 fn place(JavaFrame { class, method, line, .. }: &JavaFrame) -> String {

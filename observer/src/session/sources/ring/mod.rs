@@ -11,6 +11,5 @@ mod sampled;
 mod substitutes;
 mod threads;
 
-pub use self::allocations::UNSAMPLED;
 pub use self::events::{Lookahead, RingSource};
 pub use self::sampled::SampledEvent;

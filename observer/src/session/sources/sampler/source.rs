@@ -7,7 +7,7 @@ use bytemuck::Zeroable;
 use observer_ebpf::native::NativeRecord;
 use observer_ebpf::record::{AwaitedLocksRecord, Header, STACK_PIECE_BYTES, SampleRecord, ThreadRecord};
 use observer_events::event::coverage::Family;
-use observer_events::event::sample::{Frame, Sample, SampleType, ThreadRole};
+use observer_events::event::sample::{Frame, Sample, SampleType, ThreadRole, UNSAMPLED};
 use observer_events::event::stack::StackEnd;
 use observer_events::event::wait::{PolledWaits, WaitKind, is_lock, lock_name};
 use observer_events::event::{ProbeId, Thread, Tid};
@@ -25,7 +25,7 @@ use crate::capture::{Capture, NativeBlocks, body_of, read_pod};
 use crate::clock::monotonic_ns;
 use crate::session::budget::Report;
 use crate::session::jvm::Registry;
-use crate::session::sources::ring::{SampledEvent, UNSAMPLED};
+use crate::session::sources::ring::SampledEvent;
 use crate::unwind::{KernelSymbols, StackCopy};
 
 pub struct SampleSource {

@@ -3,13 +3,15 @@
 use std::rc::Rc;
 
 use observer_ebpf::blocker::AwaitedLock;
+use observer_events::event::coverage::Family;
 use observer_events::event::wait::{is_lock, lock_name};
 
 use super::holders::Owner;
 use crate::session::jvm::Jvm;
 
 pub struct Awaited {
-    pub is_monitor: bool,
+    /// The probes that report such a wait. None does for a monitor that is entered again after a notify.
+    pub family: Option<Family>,
     pub class: Option<Rc<str>>,
     pub owner: Option<Owner>,
 }
@@ -17,10 +19,10 @@ pub struct Awaited {
 impl Awaited {
     /// `None` if the thread waits for nothing, or parks on something that is no lock.
     pub fn of(lock: &AwaitedLock, jvm: &mut Jvm) -> Option<Self> {
-        let (reader, is_monitor) = (jvm.reader.as_ref()?, lock.monitor != 0);
-        if is_monitor {
+        let reader = jvm.reader.as_ref()?;
+        if lock.monitor != 0 {
             return Some(Self {
-                is_monitor,
+                family: Some(Family::Locks),
                 class: reader.lock_class(lock.monitor),
                 owner: Owner::of(lock, jvm),
             });
@@ -31,7 +33,7 @@ impl Awaited {
             return None;
         }
         Some(Self {
-            is_monitor,
+            family: Some(Family::Waits),
             class: Some(lock_name(&class)),
             owner: Owner::of(lock, jvm).filter(|_| is_ownable),
         })
@@ -43,6 +45,12 @@ impl Awaited {
             (jvm.blocker_layout.as_ref()?, jvm.reader.as_mut()?, AwaitedLock::default());
         let thread = reader.java_thread(inner_tid, 0)?;
         layout.read_awaited_lock(&reader.vm, thread, &mut lock);
+        if lock.monitor == 0
+            && lock.blocker.class == 0
+            && let Some(monitor) = layout.reentered_monitor(&reader.vm, thread)
+        {
+            return Some(Self { family: None, ..Self::of(&monitor, jvm)? });
+        }
         let may_be_stale =
             lock.monitor == 0 && layout.objects.monitor_object == 0 && reader.vm.is_blocked(thread);
         let awaited = Self::of(&lock, jvm);
@@ -52,7 +60,7 @@ impl Awaited {
         let class =
             Some(lock_name(&jvm.reader.as_ref()?.blocker_class(inner_tid).filter(|class| is_lock(class))?));
         awaited.filter(|awaited| awaited.class == class).or(Some(Self {
-            is_monitor: false,
+            family: Some(Family::Waits),
             class,
             owner: None,
         }))

@@ -1,7 +1,7 @@
 //! `profile --lock`: the time that threads wait for locks, and what the holders do meanwhile.
 //!
-//! Probes time each wait exactly. A wait that they do not follow, because it began before the attach or in a gap of the
-//! overhead budget, is sampled by passes over all threads. No moment of a wait is counted by both.
+//! Probes time each wait exactly. A wait that they do not follow, because it began before the attach, in a gap of the
+//! overhead budget or at a notify, is sampled by passes over all threads. No moment of a wait is counted by both.
 
 mod awaited;
 mod holders;
@@ -201,12 +201,10 @@ impl JvmLocks {
         for (holder, held) in Vec::from_iter(held) {
             self.sample_holder(holder, held, pass, taking);
         }
-        for (id, Awaited { is_monitor, class, .. }) in waiting {
-            let family = usize::from(!is_monitor);
-            if self
-                .waiters
-                .get(&id)
-                .is_some_and(|waiter| !waiter.has_fired_since(family, self.attached_ns[family]))
+        for (id, Awaited { family, class, .. }) in waiting {
+            let probed = family.and_then(position_of).zip(self.waiters.get(&id));
+            if !probed
+                .is_some_and(|(family, waiter)| waiter.has_fired_since(family, self.attached_ns[family]))
             {
                 self.sample_wait(id, class, pass, taking);
             }
