@@ -88,15 +88,19 @@ fn a_leaked_deflater_and_a_leaked_buffer_lead(jdk: Jdk) {
     assert!(run.messages_with(&["budget"]).is_empty(), "{}", run.stderr);
 }
 
-#[test]
-fn a_launched_jvm_is_recorded_to_its_exit() {
-    let (leaks, jdk) = (Leaks::build(), Jdk::jdk17());
-    let options = "profile --nativemem --max-overhead off -o run.jvms -- java NativeLeaks";
+on_jdks!(a_launched_jvm_is_followed_from_start_up_to_exit_without_a_gap: jdk17, jdk25);
+fn a_launched_jvm_is_followed_from_start_up_to_exit_without_a_gap(jdk: Jdk) {
+    let leaks = Leaks::build();
+    let options = "profile --nativemem -o run.jvms -- java NativeLeaks";
     let mut jvmscope = jdk.jvmscope(&format!("{options} {} java", leaks.library()));
     let run = jvmscope.current_dir(leaks.0.path()).run().succeeded();
     let report =
         jdk.jvmscope("report run.jvms --by nativemem --format folded").current_dir(leaks.0.path()).run();
-    assert_java_leaks_lead(&run, &Stacks::parse(&report.succeeded().stdout));
+    let mut stacks = Stacks::parse(&report.succeeded().stdout);
+    // The JIT compilers' pool still holds several megabytes after so short a run.
+    stacks.0.retain(|(stack, _)| !stack.ends_with("start_thread;<JVM>"));
+    assert_java_leaks_lead(&run, &stacks);
+    assert!(run.messages_with(&["budget"]).is_empty(), "{}", run.stderr);
 }
 
 fn every_function_counts_once(allocator: &str) {

@@ -32,6 +32,7 @@ pub struct JvmHandle {
     pub process: Arc<Process>,
     pub state: StateHandle,
     pub exports: Exports,
+    pub is_launched: bool,
 }
 
 struct FamilyProbes {
@@ -75,10 +76,10 @@ impl JvmBudget {
     pub fn new(jvm: JvmHandle, share: f64, trap_ns: u64) -> Self {
         Self {
             last_cpu_ns: jvm.process.cpu_ns(),
+            policy: if jvm.is_launched { Policy::for_launched(share) } else { Policy::new(share) },
             jvm,
             share,
             trap_ns,
-            policy: Policy::new(share),
             families: Vec::new(),
             agent_meter: None,
             jvm_totals: None,
@@ -152,12 +153,13 @@ impl JvmBudget {
     }
 
     pub fn step(&mut self, report: &impl Fn(Report)) {
-        let usage = self.measure();
+        let mut usage = self.measure();
+        self.is_cheap =
+            (usage.family_ns.iter().sum::<u64>() as f64) < self.share * usage.elapsed_ns as f64 / 4.0;
+        self.policy.spend_credit(&mut usage);
         if let Some(agent_meter) = &self.agent_meter {
             agent_meter.approach(self.policy.agent_allowance_ns(&usage) / usage.elapsed_ns.max(1) as f64);
         }
-        self.is_cheap =
-            (usage.family_ns.iter().sum::<u64>() as f64) < self.share * usage.elapsed_ns as f64 / 4.0;
         self.track_overrun(&usage);
         self.poll_thread_counts();
         for (family, action) in self.policy.step(&usage) {

@@ -27,6 +27,10 @@ const FIRST_SAVINGS_NS: f64 = MIN_BURST_NS / 2.0;
 const TRIAL_NS: u64 = 10_000_000;
 /// A window of the probes on `malloc` ends early at this debt, so that there are many of them to estimate from.
 const MAX_MALLOC_DEBT_NS: f64 = 20e6;
+/// A JVM calls its allocator some 10,000 times as it starts, which is more than a burst. The gap that paid for those
+/// calls would hide the program's first seconds, and would be estimated from a window in which it had not begun.
+const START_UP_CREDIT_NS: u64 = 500_000_000;
+const CREDITED: [Family; 3] = [Family::Free, Family::Mmap, Family::Malloc];
 
 /// What a JVM has done since the last step.
 #[derive(Default)]
@@ -87,6 +91,8 @@ pub struct Policy {
     balance_ns: f64,
     /// What the [`UNBROKEN`] families may still spend.
     savings_ns: f64,
+    /// What the [`CREDITED`] families may still spend before they are charged at all.
+    credit_ns: u64,
     accounts: [Account; Family::ALL.len()],
 }
 
@@ -96,7 +102,24 @@ impl Policy {
             share,
             balance_ns: burst_ns(share),
             savings_ns: FIRST_SAVINGS_NS,
+            credit_ns: 0,
             accounts: Default::default(),
+        }
+    }
+
+    /// The credit is an amount and not a period, since start-up takes longer on a busy machine.
+    pub fn for_launched(share: f64) -> Self {
+        Self { credit_ns: START_UP_CREDIT_NS, ..Self::new(share) }
+    }
+
+    /// Takes out of `usage` what the credit for start-up still covers.
+    pub fn spend_credit(&mut self, usage: &mut Usage) {
+        for family in CREDITED {
+            let covered_ns = usage.family_ns[family as usize].min(self.credit_ns);
+            self.credit_ns -= covered_ns;
+            usage.family_ns[family as usize] -= covered_ns;
+            // It is still not the JVM's own work, so it earns no allowance.
+            usage.cpu_ns = usage.cpu_ns.saturating_sub(covered_ns);
         }
     }
 
@@ -261,6 +284,7 @@ mod tests {
                 }
             }
             spent_ns += usage.cost_ns();
+            policy.spend_credit(&mut usage);
             for (family, action) in policy.step(&usage) {
                 match action {
                     Action::Attach => policy.attached(family),
@@ -318,6 +342,16 @@ mod tests {
         assert!(cost < 0.02 && gaps[0] == 1 && gaps[1] > 10 && gaps[2..] == [0, 0], "{cost} {gaps:?}");
         simulate(&mut policy, 3, 1, 0.0, &[]);
         assert!(!policy.is_cycling());
+    }
+
+    #[test]
+    fn only_the_allocator_of_a_launched_jvm_has_credit_and_only_once() {
+        let (mut policy, start_up) =
+            (Policy::for_launched(0.02), [(Family::Malloc, 0.3), (Family::Free, 0.1)]);
+        assert_eq!(simulate(&mut policy, 1, 1, 0.0, &start_up).1, [0, 0]);
+        assert_ne!(simulate(&mut policy, 1, 1, 0.0, &start_up).1, [0, 0]);
+        assert_ne!(simulate(&mut Policy::new(0.02), 1, 1, 0.0, &start_up).1, [0, 0]);
+        assert_ne!(simulate(&mut Policy::for_launched(0.02), 1, 1, 0.0, &[(Family::Locks, 0.3)]).1, [0]);
     }
 
     #[test]

@@ -87,7 +87,7 @@ pub struct Jvm {
     pub wants_extended_probes: bool,
     safepoints: SafepointWatch,
     has_virtual_threads: bool,
-    _sigcont_pipe: Option<SigcontPipe>,
+    sigcont_pipe: Option<SigcontPipe>,
 }
 
 impl Jvm {
@@ -127,13 +127,17 @@ impl Jvm {
             wants_extended_probes: false,
             safepoints: SafepointWatch::default(),
             has_virtual_threads: false,
-            _sigcont_pipe: sigcont_pipe,
+            sigcont_pipe,
         }
     }
 
     /// The number that identifies this JVM in the run. Unlike a pid, it is never reused.
     pub fn instance(&self) -> u32 {
         self.attachment.instance
+    }
+
+    pub fn is_launched(&self) -> bool {
+        self.sigcont_pipe.is_some()
     }
 
     /// Reads a launched JVM's VM structures at the first call.
