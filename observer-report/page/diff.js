@@ -9,6 +9,7 @@ import { byId, inflate, wireHeader } from "./shell.js";
  *
  * @typedef {object} Comparison
  * @property {string[]} introduction
+ * @property {string} basis what counts for a function
  * @property {string} noFindings
  * @property {{findings: string[], note: string | null, warnings: string[], functions: Row[]}} summary
  * @property {string} unit
@@ -18,7 +19,7 @@ import { byId, inflate, wireHeader } from "./shell.js";
  */
 
 /** @type {Comparison} */
-const { introduction, noFindings, summary, unit, divisor, names, nodes } = await new Response(await inflate()).json();
+const { introduction, basis, noFindings, summary, unit, divisor, names, nodes } = await new Response(await inflate()).json();
 const [searchBox, widthList] = [byId("search", HTMLInputElement), byId("widths", HTMLSelectElement)];
 const parents = nodes.map(([parent]) => parent);
 /** @type {number[][]} */
@@ -93,7 +94,7 @@ function drawComparison() {
     ...(summary.warnings.length > 0 ? [section("Warnings", list(summary.warnings))] : []),
     section("Findings", summary.findings.length > 0 ? list(summary.findings) : remark(noFindings), summary.note ?? ""),
     section("Stacks", legend, changeGraph()),
-    section("Functions, by own value", changeTable()),
+    section(`Functions, by ${basis}`, changeTable()),
   );
 }
 

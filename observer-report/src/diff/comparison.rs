@@ -21,7 +21,7 @@ pub struct Function {
     pub kind: FunctionKind,
     /// It is Java, and no part of the JDK.
     pub is_application: bool,
-    /// What was spent in the function itself. A class has nothing, as that counts for the function above it.
+    /// Its self time, or what the stacks whose site it is have of another measure. A class has nothing.
     pub own: [Amount; 2],
     pub calls: [CallTimes; 2],
     /// The overhead budget has moved some of its time to its caller, or some of a callee's to it.
@@ -45,6 +45,8 @@ pub struct Comparison<'a> {
     pub stacks: Stacks,
     /// Each stack's own value.
     pub values: Vec<[f64; 2]>,
+    /// The function that each stack's value counts for.
+    pub owners: Vec<u32>,
     pub neighbours: Neighbours,
     positions: FxHashMap<String, u32>,
 }
@@ -68,6 +70,7 @@ impl<'a> Comparison<'a> {
             totals: Default::default(),
             stacks: Stacks::default(),
             values: Vec::new(),
+            owners: Vec::new(),
             neighbours: Neighbours::default(),
             positions: FxHashMap::default(),
         };
@@ -75,6 +78,7 @@ impl<'a> Comparison<'a> {
             comparison.add_run(side, &Projection::new(&run.profile, mode));
         }
         comparison.values.resize(comparison.stacks.count(), [0.0; 2]);
+        comparison.owners.resize(comparison.stacks.count(), NO_FUNCTION);
         comparison.mark_callers_of_unhooked();
         comparison
     }
@@ -157,15 +161,36 @@ impl<'a> Comparison<'a> {
     /// Gives the function whose own value this is.
     fn add_stack(&mut self, side: usize, shown: &ShownStack, positions: &[u32], value: u64) -> u32 {
         let mut frames = Vec::from_iter(shown.entries.iter().map(|entry| positions[*entry as usize]));
-        let is_function = |at: &&u32| self.functions[**at as usize].kind != FunctionKind::Class;
-        let owner = frames.iter().rfind(is_function).copied().unwrap_or(NO_FUNCTION);
+        let owner = self.owner(&frames, shown.ends_in_group);
         if owner == NO_FUNCTION {
             frames.insert(0, NO_FUNCTION);
         }
         let stack = self.stacks.add(frames);
         self.values.resize(self.stacks.count(), [0.0; 2]);
         self.values[stack as usize][side] += value as f64 * self.scales[side];
+        self.owners.resize(self.stacks.count(), NO_FUNCTION);
+        self.owners[stack as usize] = owner;
         owner
+    }
+
+    /// Time counts for the innermost function. Other measures count for the site, as in the overview, since unrelated
+    /// stacks end in the same `Unsafe.park` or `malloc`. A site's line is left out, as an edit moves it.
+    fn owner(&self, frames: &[u32], ends_in_group: bool) -> u32 {
+        let innermost = |frames: &[u32], accepts: fn(&Function) -> bool| {
+            frames.iter().copied().rfind(|at| accepts(&self.functions[*at as usize]))
+        };
+        let leaf = innermost(frames, |function| function.kind != FunctionKind::Class).unwrap_or(NO_FUNCTION);
+        if self.measure.is_time() {
+            return leaf;
+        }
+        let real = &frames[..frames.len() - usize::from(ends_in_group)];
+        innermost(real, |function| function.is_application)
+            .or_else(|| {
+                innermost(real, |function| {
+                    !matches!(function.kind, FunctionKind::Class | FunctionKind::System)
+                })
+            })
+            .unwrap_or(leaf)
     }
 
     /// The methods' totals are exact, even where the tree has been pruned.

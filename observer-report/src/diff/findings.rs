@@ -235,7 +235,7 @@ impl Judge<'_> {
         for (stack, [before, after]) in self.comparison.values.iter().enumerate() {
             let mut frames = self.comparison.functions_of(stack as StackId).peekable();
             let class = frames.next_if(|(_, frame)| frame.kind == FunctionKind::Class);
-            if before == after || frames.next().is_none_or(|(owner, _)| owner != at) {
+            if before == after || self.comparison.owners[stack] as usize != at {
                 continue;
             }
             let caller = frames.find(|(_, frame)| frame.is_application).filter(|_| !function.is_application);

@@ -38,6 +38,7 @@ pub fn push(comparison: &Comparison<'_>, out: &mut Vec<u8>) -> Result<()> {
     let (summary, unit) = (Summary::new(comparison), measure.unit());
     let data = json!({
         "introduction": summary.introduction(),
+        "basis": summary.basis(),
         "noFindings": NO_FINDINGS,
         "summary": summary,
         "unit": unit.label(),

@@ -147,6 +147,11 @@ impl<'a> Summary<'a> {
         ]
     }
 
+    /// Says what counts for a function.
+    pub fn basis(&self) -> &'static str {
+        if self.by.is_time() { "own value" } else { "site" }
+    }
+
     pub fn text(&self) -> String {
         let mut lines = Vec::from(self.introduction());
         lines.extend(["", "Findings"].map(String::from));
@@ -176,9 +181,10 @@ impl<'a> Summary<'a> {
             ]
         }));
         text += &format!(
-            "\nThe {} largest changes of {} functions, by own value. Those without * may be noise.\n",
+            "\nThe {} largest changes of {} functions, by {}. Those without * may be noise.\n",
             rows.len(),
-            self.functions.len()
+            self.functions.len(),
+            self.basis()
         );
         let [before, after, change] =
             ["before", "after", "change"].map(|title| format!("{title} {}", unit.label()));

@@ -28,12 +28,22 @@ impl Simulation {
         Self { profile, random: Rng::with_seed(seed) }
     }
 
-    /// A name that ends in `[]` is a class.
+    /// A name that ends in `[]` is a class, and one with a dot is a Java method.
     fn add(&mut self, stack: &str, time_ns: u64, cost: Cost) {
         let Profile { symbols, stacks, samples, .. } = &mut self.profile;
         let frames = stack.split(';').map(|name| {
-            let kind = if name.ends_with("[]") { FunctionKind::Class } else { FunctionKind::Native };
-            symbols.named(FunctionName { kind, owner: "".into(), name: name.into(), signature: "".into() })
+            let (kind, owner, name, signature) = match name.split_once('.') {
+                Some((owner, name)) => (FunctionKind::Java, owner, name, "()V"),
+                None if name.ends_with("[]") => (FunctionKind::Class, "", name, ""),
+                None if name == "malloc" => (FunctionKind::System, "", name, ""),
+                None => (FunctionKind::Native, "", name, ""),
+            };
+            symbols.named(FunctionName {
+                kind,
+                owner: owner.into(),
+                name: name.into(),
+                signature: signature.into(),
+            })
         });
         let sample = Sample::traced(Interval::starting(time_ns, 0), cost, stacks.add(frames), 0);
         samples.all.push(Sample { category: Category::Native, ..sample });
@@ -158,6 +168,37 @@ fn one_large_block_is_a_leak_of_the_function_above_its_class() {
         findings(&compare([before, after])),
         ["Live memory in cache is new, with 100.00 MB. Most of the change is for byte[]."]
     );
+}
+
+#[test]
+fn stacks_with_one_leaf_are_told_apart_by_their_sites() {
+    use Measure::{Alloc, Exceptions, Holder, Live, Lock, Nativemem};
+    for measure in [Lock, Holder, Nativemem, Exceptions, Alloc, Live] {
+        let run = |queries: f64| {
+            let mut run = Simulation::new(measure, 10, queries as u64);
+            run.arrivals("App.main;App.query;java/Lock.lock;jdk/Unsafe.park;byte[]", queries, 1, 1000);
+            run.arrivals("App.main;App.log;java/Lock.lock;jdk/Unsafe.park;int[]", 100.0, 1, 1000);
+            run.arrivals("java/Thread.run;inflate;malloc", 5.0, 1, 1000);
+            run
+        };
+        let comparison = compare([run(5.0), run(100.0)]);
+        let [finding] = findings(&comparison)[..] else { panic!("{comparison}") };
+        assert!(finding.contains(" in App.query() grew ") && finding.ends_with(" for byte[]."), "{finding}");
+        let rows = comparison["functions"].as_array().unwrap();
+        let mut names = Vec::from_iter(rows.iter().map(|row| row["name"].as_str().unwrap()));
+        names.sort_unstable();
+        assert_eq!(names, ["App.log()", "App.query()", "inflate"]);
+    }
+}
+
+#[test]
+fn time_stays_with_the_innermost_function() {
+    let run = || {
+        let mut run = Simulation::new(Measure::Elapsed, 1, 0);
+        run.arrivals("App.main;java/Map.get", 100.0, 1, PERIOD_NS);
+        run
+    };
+    assert_eq!(compare([run(), run()])["functions"][0]["name"], "java.Map.get()");
 }
 
 #[test]
