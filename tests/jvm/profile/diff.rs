@@ -45,7 +45,9 @@ fn assert_parsing_grew(comparison: &Value) {
         -change.abs()
     }));
     assert!(changes.is_sorted());
-    assert_eq!(comparison["functions"][0]["name"], PARSE, "{comparison}");
+    // The figures are rates, so if the machine was busier in the later run, another function may shrink by more.
+    let grew_most = rows(&comparison["functions"]).find(|function| function["change"].as_i64() > Some(0));
+    assert_eq!(grew_most.unwrap()["name"], PARSE, "{comparison}");
 }
 
 #[test]
