@@ -34,6 +34,9 @@ pub struct AllocationWeights {
     /// An object has already been the sample for the current TLAB.
     is_tlab_sampled: bool,
     tlab_size: u64,
+    /// Half of a sample lies past its TLAB's end, on average. That part goes to the next TLAB's sample, since large
+    /// objects would otherwise be both likelier samples and heavier ones.
+    carried: u64,
 }
 
 impl AllocationWeights {
@@ -42,24 +45,33 @@ impl AllocationWeights {
         let SlowAllocation { size, total, tlab_size, is_outside_tlab, follows_collection } = allocation;
         let before = total.saturating_sub(size);
         let counted = self.counted_in(stretch).unwrap_or_else(|| {
-            self.is_tlab_sampled = false;
+            (self.is_tlab_sampled, self.carried) = (false, 0);
             before.saturating_sub(if follows_collection { 0 } else { tlab_size })
         });
         // An object that fits in no TLAB is always seen, and says nothing of the others.
         let is_sample = size < tlab_size && !(is_outside_tlab && self.is_tlab_sampled);
+        let is_first_sample = is_sample && !self.is_tlab_sampled;
         self.is_tlab_sampled = is_outside_tlab && (is_sample || self.is_tlab_sampled);
         let weight = size.saturating_add(if is_sample { before.saturating_sub(counted) } else { 0 });
         self.counted = Some((counted.saturating_add(weight), stretch));
         // A collection may have changed the size of TLABs.
         let limit =
             tlab_size.max(std::mem::replace(&mut self.tlab_size, tlab_size)).saturating_mul(MOST_TLABS);
-        if weight - size > limit { Weight::Unsampled(weight) } else { Weight::Sampled(weight) }
+        if weight - size > limit {
+            return Weight::Unsampled(weight);
+        }
+        if !is_first_sample {
+            return Weight::Sampled(weight);
+        }
+        Weight::Sampled((weight - size / 2).saturating_add(std::mem::replace(&mut self.carried, size / 2)))
     }
 
     /// What an exiting thread has allocated since its last sample. Many threads never fill their first TLAB.
     pub fn remainder(&mut self, total: u64, tlab_used: u64, stretch: u64) -> Weight {
-        let remainder = self.counted_in(stretch).map_or(tlab_used, |counted| total.saturating_sub(counted));
-        self.counted = Some((total, stretch));
+        let remainder = self
+            .counted_in(stretch)
+            .map_or(tlab_used, |counted| total.saturating_sub(counted).saturating_add(self.carried));
+        (self.counted, self.carried) = (Some((total, stretch)), 0);
         Weight::Unsampled(remainder)
     }
 
@@ -99,7 +111,7 @@ mod tests {
 
     #[test]
     fn objects_of_every_size_get_their_share_when_they_are_mixed() {
-        for large in [16 << 10, 64 << 10, 200 << 10, 4 << 20] {
+        for large in [16 << 10, 64 << 10, 200 << 10, 500 << 10, 4 << 20] {
             for (truth, estimate) in simulate(&[(large, 1024.0 / large as f64), (1024, 1.0)]) {
                 assert!(truth.abs_diff(estimate) < truth / 20, "{large}: {estimate} for {truth}");
             }
@@ -116,10 +128,10 @@ mod tests {
             is_outside_tlab: false,
             follows_collection,
         };
-        assert_eq!(weights.weigh(refill(50 * TLAB, false), 0), Weight::Sampled(TLAB + 16));
+        assert_eq!(weights.weigh(refill(50 * TLAB, false), 0), Weight::Sampled(TLAB + 8));
         assert_eq!(weights.weigh(refill(50 * TLAB + 400, true), 0), Weight::Sampled(400));
         assert_eq!(weights.weigh(refill(60 * TLAB + 400, false), 0), Weight::Unsampled(10 * TLAB));
-        assert_eq!(weights.weigh(refill(90 * TLAB, true), 1), Weight::Sampled(16));
-        assert_eq!(weights.remainder(90 * TLAB + 100, 116, 1), Weight::Unsampled(100));
+        assert_eq!(weights.weigh(refill(90 * TLAB, true), 1), Weight::Sampled(8));
+        assert_eq!(weights.remainder(90 * TLAB + 100, 116, 1), Weight::Unsampled(108));
     }
 }
