@@ -74,7 +74,7 @@ fn added_to_jvm(
         Ok(cpu_seconds(database.pid())? - before)
     };
     let mut rounds = Vec::new();
-    for round in 0..setup.sized(48, 2) {
+    for round in 0..setup.sized(24, 2) {
         let mut times = vec![0.0; profilers.len()];
         for turn in (0..profilers.len()).map(|turn| (turn + round) % profilers.len()) {
             times[turn] = profilers[turn].around(setup, database, folder, work)?;
