@@ -181,7 +181,7 @@ mod tests {
     fn meanings_are_unique_and_an_end_is_paired_with_its_beginning() {
         let catalog = catalog();
         let meant = Vec::from_iter(catalog.aliases.iter().filter(|alias| alias.meaning != Meaning::Other));
-        assert_eq!(meant.len(), 21);
+        assert_eq!(meant.len(), 23);
         for alias in meant {
             assert_eq!(catalog.meaning(alias.meaning).unwrap().name, alias.name);
             if let Meaning::Ends(activity) = alias.meaning {
