@@ -226,6 +226,11 @@ pub struct Tree {
     limit: usize,
 }
 
+thread_local! {
+    /// All trees share the method of their top node, since each of very many virtual threads may have one.
+    static ALL: Rc<Method> = Method::new(["", "<all>", ""].map(Rc::from), true);
+}
+
 fn hash(parent: NodeId, method: &Method) -> u64 {
     FxBuildHasher.hash_one((parent, method))
 }
@@ -236,7 +241,7 @@ impl Tree {
 
     pub fn new(limit: usize) -> Self {
         let mut tree = Self { nodes: Vec::with_capacity(2), index: HashTable::new(), limit };
-        tree.push(Self::TOP, &Method::new(["", "<all>", ""].map(Rc::from), true));
+        ALL.with(|all| tree.push(Self::TOP, all));
         tree
     }
 
