@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -28,6 +28,7 @@ pub struct Shutdown {
     last_cpu_times: OnceLock<ThreadCpuTimes>,
     /// It becomes readable once the probes have stopped.
     pub ended: EventFd,
+    ending: Mutex<()>,
     runtime: tokio::runtime::Handle,
 }
 
@@ -45,6 +46,7 @@ impl Shutdown {
             cut_short: AtomicBool::new(false),
             last_cpu_times: OnceLock::new(),
             ended: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
+            ending: Mutex::new(()),
             runtime: runtime.handle().clone(),
         });
         for kind in [
@@ -112,6 +114,8 @@ impl Shutdown {
 
     /// Stops the probes, and asks a launched command to end, unless it is to be left running.
     pub fn end_now(&self) {
+        // The reader wakes as the probes stop, and must not sum up the run before the rest of this is done.
+        let _turn = self.ending.lock();
         if !self.stop_probes() {
             self.cut_short.store(true, SeqCst);
             self.end_command();
