@@ -29,6 +29,14 @@ await() {
     grep -qs "$3" "$2" || head -n 80 "$2" "hs_err_pid$1.log" >&2
 }
 
+# The shell empties the file only after the fork, so an earlier JVM's line has to go first.
+start_spinner() {
+    rm -f spinner.out
+    java Spinner >spinner.out &
+    jvm=$!
+    await $jvm spinner.out READY
+}
+
 # A FIFO is opened for reading too, so that the shell does not wait there, where a signal would end it.
 attach() {
     mkfifo rounds
@@ -101,9 +109,7 @@ instrument() {
 
 # The timer's program, with a stack from the kernel's copy to the thread's root.
 profile() {
-    java Spinner >spinner.out &
-    jvm=$!
-    await $jvm spinner.out READY
+    start_spinner
     jvmscope profile -p $jvm --frequency 20 --duration 3s --format folded 2>profile.err |
         awk '/^Spinner.main;Spinner.spin / { print "profile saw: " $1 }'
     losses profile
@@ -128,9 +134,7 @@ cpu_time() {
 timers() {
     online=/sys/devices/system/cpu/cpu1/online
     echo 0 >$online
-    java Spinner >spinner.out &
-    jvm=$!
-    await $jvm spinner.out READY
+    start_spinner
     kill -STOP $jvm
     jvmscope profile -p $jvm --frequency 1000 --json >timers.json 2>timers.err &
     tracer=$!
@@ -161,9 +165,7 @@ timers() {
 refusals() {
     ifconfig lo up
     sysctl -qw kernel.perf_event_paranoid=3
-    java Spinner >spinner.out &
-    jvm=$!
-    await $jvm spinner.out READY
+    start_spinner
     kill -STOP $jvm
     limited='/bin/setpriv --bounding-set -sys_admin jvmscope'
     echo "doctor blames perf_event_paranoid: $($limited doctor | grep -A 1 'problem  sampling' | grep -c 'perf_event_paranoid is 3')"
