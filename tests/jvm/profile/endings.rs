@@ -49,6 +49,20 @@ fn detach_keeps_a_terminals_signals_from_the_program(jdk: Jdk) {
 }
 
 #[test]
+fn detach_leaves_the_monitor_probes_as_the_user_had_them() {
+    for (own, left) in [("", "false"), ("-XX:+DTraceMonitorProbes", "true")] {
+        let mut tracer =
+            Jdk::jdk17().jvmscope(&format!("profile --detach --lock -- java {own} Flags later")).start();
+        let _jvm = Detached::of(&tracer);
+        tracer.signal(Signal::INT);
+        tracer.wait().succeeded();
+        tracer.send_line("");
+        wait_until("it answers", || tracer.stdout().contains("Inline "));
+        assert_eq!(tracer.fact("DTraceMonitorProbes"), left);
+    }
+}
+
+#[test]
 fn detach_after_any_duration_leaves_nothing_stopped() {
     for milliseconds in [1, 30, 150, 1000] {
         let options = format!("profile --detach --duration {milliseconds}ms");

@@ -127,6 +127,7 @@ impl Registry {
         pipeline: &mut EventPipeline,
     ) -> Option<Jvm> {
         let mut jvm = self.jvms.remove(&instance)?;
+        jvm.remove_added_flags();
         let pid = jvm.process.pid;
         if let Some(stall) = jvm.current_safepoint().and_then(|safepoint| safepoint.stall()) {
             notice::warn(format_args!("pid {pid} {stall}"));

@@ -85,6 +85,8 @@ pub struct Jvm {
     pub native_memory: Option<NativeMemory>,
     /// The JVM was started with `-XX:+ExtendedDTraceProbes`, which it does not know.
     pub wants_extended_probes: bool,
+    /// The flags that were turned on at its launch only for the sake of probes.
+    pub added_flags: Vec<&'static str>,
     safepoints: SafepointWatch,
     has_virtual_threads: bool,
     sigcont_pipe: Option<SigcontPipe>,
@@ -125,6 +127,7 @@ impl Jvm {
             probes: AttachedProbes::default(),
             native_memory: None,
             wants_extended_probes: false,
+            added_flags: Vec::new(),
             safepoints: SafepointWatch::default(),
             has_virtual_threads: false,
             sigcont_pipe,
@@ -307,6 +310,18 @@ impl Jvm {
                 "something else continued pid {pid} during set-up: its flags are not set, so events are missing"
             ));
             self.stage = Stage::Traced;
+        }
+    }
+
+    /// A JVM that runs on is not left with the cost of flags that nothing needs any more.
+    pub fn remove_added_flags(&self) {
+        let Some(VmReader { vm, flags, .. }) = self.reader.as_ref().filter(|_| !self.has_ended()) else {
+            return;
+        };
+        for flag in &self.added_flags {
+            if let Err(error) = flags.set(vm, flag, false) {
+                tracing::debug!("pid {} keeps -XX:+{flag}: {error:#}", self.process.pid);
+            }
         }
     }
 

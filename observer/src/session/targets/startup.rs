@@ -95,9 +95,13 @@ pub fn on_vm_init(jvm: &mut Jvm, probes: &[Probe]) -> Result<()> {
     if probes.iter().any(Probe::is_timer) && flags.exists(EXACT_LINES) {
         wanted.push((EXACT_LINES, true));
     }
-    let mut changed = String::new();
+    let (mut changed, mut added_flags) = (String::new(), Vec::new());
     for (flag, value) in wanted.into_iter().filter(|(flag, value)| flags.get(vm, flag) != Some(*value)) {
         flags.set(vm, flag, value)?;
+        // The VM tests this flag at each probe. The others are built into its code.
+        if flag == "DTraceMonitorProbes" && !is_translated {
+            added_flags.push(flag);
+        }
         changed += &format!(" -XX:{}{flag}", if value { '+' } else { '-' });
     }
     if !changed.is_empty() {
@@ -109,7 +113,7 @@ pub fn on_vm_init(jvm: &mut Jvm, probes: &[Probe]) -> Result<()> {
     notice::say(line);
     probes::warn_of_known_faults(pid, probes, vm, flags, has_usdt);
     jvm.gc = GcTracker::of(vm, flags);
-    jvm.stage = Stage::Traced;
+    (jvm.stage, jvm.added_flags) = (Stage::Traced, added_flags);
     Ok(())
 }
 
