@@ -9,6 +9,7 @@ pub mod idle;
 mod ids;
 mod java_names;
 pub mod jvm;
+pub mod lock_site;
 mod memo;
 mod open_calls;
 pub mod sample;

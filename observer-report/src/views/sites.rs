@@ -35,9 +35,17 @@ impl Site {
 
 /// Gives the sites by the profile's own measure, heaviest first.
 pub fn sites(projection: &Projection<'_>) -> Vec<Site> {
+    sites_where(projection, |_| true)
+}
+
+/// Gives the sites of only the stacks whose frames are wanted.
+pub fn sites_where(projection: &Projection<'_>, is_wanted: impl Fn(&[(u32, bool)]) -> bool) -> Vec<Site> {
     let (profile, mut sums) = (projection.profile, FxHashMap::<_, u64>::default());
     let names = |frame: &u32| profile.symbols.names(profile.symbols.frames[*frame as usize].function);
     projection.for_each_stack(|sample, stack| {
+        if !is_wanted(&stack.frames) {
+            return;
+        }
         let mut shown =
             stack.frames.iter().rev().filter(|(_, is_shown)| *is_shown).map(|(frame, _)| *frame).peekable();
         let class = shown.next_if(|frame| names(frame).kind == FunctionKind::Class);

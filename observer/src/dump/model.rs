@@ -143,7 +143,7 @@ pub struct ThreadDump {
     /// `None` for a virtual thread that is not mounted.
     pub platform: Option<Box<Platform>>,
     /// The address of its `Thread` object when it was read.
-    pub(super) object: Address,
+    pub object: Address,
     /// For an unmounted virtual thread, the epoch in which that address is valid.
     pub epoch: Option<Epoch>,
     /// For an unmounted virtual thread, a hash of its frames' bytes. A collection may change them too.

@@ -47,6 +47,7 @@ pub struct ThreadReader {
     model: ObjectModel,
     pub(super) walker: RefCell<FrameWalker>,
     pub(super) containers: BootClass,
+    continuations: BootClass,
     pub(super) virtual_states: VirtualStates,
     stacks: RefCell<FxHashSet<Rc<Stack>>>,
 }
@@ -67,13 +68,19 @@ impl ThreadReader {
             model: ObjectModel::read(vm, flags)?,
             walker: RefCell::new(FrameWalker::new(vm.stack_layout(vm.thread_layout(flags)?)?)),
             containers: BootClass::named("jdk/internal/vm/ThreadContainers"),
+            continuations: BootClass::named("java/lang/VirtualThread$VThreadContinuation"),
             virtual_states: VirtualStates::default(),
             stacks: RefCell::default(),
         })
     }
 
-    pub(super) fn objects<'a>(&'a self, vm: &'a Vm) -> Objects<'a> {
+    pub fn objects<'a>(&'a self, vm: &'a Vm) -> Objects<'a> {
         self.model.objects(vm)
+    }
+
+    /// Whether the JVM has ever made a virtual thread. This costs only a few reads.
+    pub fn has_made_virtual_threads(&self, vm: &Vm) -> bool {
+        self.objects(vm).boot_class(&self.continuations).is_ok_and(|class| class.is_some())
     }
 
     /// Waits out a collection's pause, and takes the time from `patience`. `None` if that runs out.

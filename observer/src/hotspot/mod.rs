@@ -16,6 +16,7 @@ mod humongous;
 mod info;
 mod java_thread;
 mod layout;
+mod lock_queues;
 mod memory;
 mod method_ids;
 mod methods;
@@ -47,6 +48,7 @@ pub use flags::Flags;
 pub use heap::FrameWord;
 pub use humongous::{HumongousObjects, Occupant};
 pub use java_thread::{JavaThread, MonitorOwner};
+pub use lock_queues::{LockQueues, QueuedLock, is_condition};
 #[cfg(all(test, target_arch = "x86_64"))]
 pub use memory::MemorySource;
 pub use memory::{Address, Memory};

@@ -150,6 +150,9 @@ impl Session {
             let is_last_round = self.shutdown.has_ended();
             let (began_ns, start) = (monotonic_ns(), self.sources.ring.position());
             let end = self.sources.begin_round(began_ns);
+            if let Some(sampler) = &mut self.sources.sampler {
+                sampler.look_for_waiters(began_ns, is_last_round, &mut self.registry);
+            }
             let calls = self.read_sources(began_ns, end, is_last_round)?;
             self.output.write()?;
             if !self.output.wants_more() {

@@ -9,13 +9,13 @@ const EVERYTHING: &str = "-XX:+UseG1GC -Xmx256m -XX:TLABSize=128k -XX:-ResizeTLA
 const ALL_MEASURES: &str = "--alloc --lock --exceptions --max-overhead off --ring-size 128M";
 
 #[track_caller]
-fn assert_within(percent: u64, seen: u64, jvm: &Finished, fact: &str) {
+pub fn assert_within(percent: u64, seen: u64, jvm: &Finished, fact: &str) {
     let truth = jvm.number(fact) as u64;
     print_figure(format_args!("{fact}: {seen} for {truth}, {:.3}", seen as f64 / truth as f64));
     assert!(seen.abs_diff(truth) < truth * percent / 100, "{fact}: {seen} is far from {truth}");
 }
 
-fn ending_in(stacks: &Stacks, frame: &str, class: &str) -> u64 {
+pub fn ending_in(stacks: &Stacks, frame: &str, class: &str) -> u64 {
     stacks.time_where(|stack| stack.contains(&format!(";{frame};")) && stack.ends_with(&format!(";{class}")))
 }
 
@@ -159,11 +159,7 @@ fn the_wait_to_enter_a_monitor_again_after_a_notify_is_lock_time(jdk: Jdk) {
 
 #[test]
 fn findings_claim_no_more_than_the_samples_show() {
-    let profiled = profile(Jdk::jdk17(), "Costs two_locks brief", "--lock --alloc").1;
+    let profiled = profile(Jdk::jdk17(), "Costs brief", "--alloc").1;
     let findings = profiled.json("")["findings"].to_string();
-    assert!(
-        findings.contains("Over all locks of that class") && !findings.contains("its holder"),
-        "{findings}"
-    );
     assert!(findings.contains("shares may be far off"), "{findings}");
 }

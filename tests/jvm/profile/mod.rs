@@ -6,6 +6,7 @@ mod diff;
 mod endings;
 mod exports;
 mod live;
+mod locks;
 mod measures;
 mod names;
 mod nativemem;

@@ -1,6 +1,7 @@
 //! Findings about memory, locks and exceptions.
 
 use observer_events::event::coverage::Family;
+use observer_events::event::lock_site::LockSite;
 use observer_events::event::sample::UNSAMPLED;
 
 use super::Finding;
@@ -8,7 +9,7 @@ use super::time::cpu_by_category;
 use crate::cost::Measure;
 use crate::model::{Category, Profile, Projection, SpanKind};
 use crate::views::context::percent;
-use crate::views::sites::{Site, sites};
+use crate::views::sites::{Site, sites, sites_where};
 
 /// Rough costs, which only rank the findings.
 const ALLOCATED_BYTES_PER_NS: u64 = 10;
@@ -66,7 +67,9 @@ pub fn findings(time: &Profile, all: &[&Projection<'_>]) -> Vec<Finding> {
                 total,
                 format!(
                     "Threads waited {amount} for locks; {share} of that was for {place}.{}",
-                    of(Measure::Holder).and_then(|holders| holder_of(&sites, holders)).unwrap_or_default()
+                    of(Measure::Holder)
+                        .and_then(|holders| holder_of(top, projection, holders))
+                        .unwrap_or_default()
                 ),
             ),
             Measure::Exceptions => (
@@ -119,25 +122,26 @@ fn of_class<'a>(sites: &'a [Site], class: Option<&str>) -> impl Iterator<Item = 
     sites.iter().filter(move |site| site.class.as_deref() == class)
 }
 
-/// The heaviest site of a class, and its share of that class.
-fn top_of_class<'a>(sites: &'a [Site], class: Option<&str>) -> Option<(&'a Site, f64)> {
-    let top = of_class(sites, class).next()?;
-    Some((top, top.amount as f64 / of_class(sites, class).map(|site| site.amount as f64).sum::<f64>()))
-}
-
-fn holder_of(waits: &[Site], holders: &Projection<'_>) -> Option<String> {
-    let (class, held) = (waits.first()?.class.as_deref(), sites(holders));
-    let ((_, waited_share), (top, held_share)) = (top_of_class(waits, class)?, top_of_class(&held, class)?);
+/// Says where the holders were of just those locks that threads waited for at the site.
+fn holder_of(site: &Site, waits: &Projection<'_>, holders: &Projection<'_>) -> Option<String> {
+    let function = waits.titles.iter().position(|title| Some(title) == site.function.as_ref())?;
+    let awaited = LockSite::new(waits.profile.symbols.names(function as u32), site.line).frame_name();
+    let symbols = &holders.profile.symbols;
+    let is_awaited =
+        |(frame, _): &(u32, bool)| *symbols.names(symbols.frames[*frame as usize].function).name == *awaited;
+    // Only a root that says how the stack ends can come before that frame.
+    let held = sites_where(holders, |frames| frames.iter().take(2).any(is_awaited));
+    let top = of_class(&held, site.class.as_deref()).next()?;
     let place = match top.function.as_deref() {
         Some("<run_queue>") => "waiting for a CPU".into(),
         _ => format!("in {}", top.place()),
     };
-    // A holder's sample has only the lock's class, so it may belong to the waits of any other site with that class.
-    Some(if held_share - (1.0 - waited_share) > waited_share / 2.0 {
+    Some(if top.amount > site.amount / 2 {
         format!(" Meanwhile its holder was mostly {place}; --by holder has its stacks.")
     } else {
         format!(
-            " Over all locks of that class, which other code may have waited for, holders were most often {place}; --by holder has their stacks."
+            " For {} of that time its holder was seen {place}; --by holder has its stacks.",
+            percent(top.amount, site.amount)
         )
     })
 }

@@ -6,7 +6,7 @@ use observer_ebpf::blocker::Blocker;
 use rustc_hash::FxHashMap;
 
 use super::vm_reader::VmReader;
-use crate::hotspot::{Address, ObjectModel};
+use crate::hotspot::{Address, LockQueues, ObjectModel, QueuedLock};
 
 /// Nothing says when another thread is renamed.
 const THREAD_NAMES_LAST_NS: u64 = 200_000_000;
@@ -40,12 +40,30 @@ impl BlockerNames {
 
     /// The blocker's class, and whether that has an owner.
     pub fn class(&mut self, reader: &VmReader, blocker: &Blocker) -> Option<(Rc<str>, bool)> {
-        if blocker.class != 0 && self.model.is_none() {
-            self.model = ObjectModel::read(&reader.vm, &reader.flags).ok();
-        }
-        let model = self.model.as_ref().filter(|_| blocker.class != 0)?;
+        let model = (blocker.class != 0).then(|| self.model(reader))??;
         let class = model.objects(&reader.vm).class(Address(blocker.class)).ok()?;
         Some((class.name.clone(), class.is_ownable))
+    }
+
+    /// The lock that a thread waits for, if a condition has signalled it.
+    pub fn after_signal(
+        &mut self,
+        reader: &VmReader,
+        java_thread: u64,
+        queues: &mut LockQueues,
+    ) -> Option<QueuedLock> {
+        let objects = self.model(reader)?.objects(&reader.vm);
+        // A pinned virtual thread parks its carrier, and has the blocker itself.
+        let field =
+            if reader.vm.has_virtual_threads() { "JavaThread::_vthread" } else { "JavaThread::_threadObj" };
+        queues.after_signal(objects, &objects.held_by(Address(java_thread), field).ok()??)
+    }
+
+    fn model(&mut self, reader: &VmReader) -> Option<&ObjectModel> {
+        if self.model.is_none() {
+            self.model = ObjectModel::read(&reader.vm, &reader.flags).ok();
+        }
+        self.model.as_ref()
     }
 
     pub fn thread(&mut self, reader: &mut VmReader, inner_tid: u32, now_ns: u64) -> Option<Rc<str>> {

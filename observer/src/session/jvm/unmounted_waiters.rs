@@ -12,9 +12,10 @@ use rustc_hash::FxHashMap;
 
 use super::vm_reader::VmReader;
 use crate::dump::{Listing, Progress, ThreadDump};
+use crate::hotspot::{LockQueues, is_condition};
 
 const SLICE: Duration = Duration::from_millis(3);
-/// After reading, the poller rests this many times as long. It rests longer while the JVM has no such threads.
+/// After reading, the poller rests this many times as long. It rests longer until the JVM has made a virtual thread.
 const REST_FACTOR: u32 = 9;
 const QUIET_REST_FACTOR: u32 = 200;
 const BETWEEN_PASSES: Duration = Duration::from_millis(20);
@@ -42,6 +43,9 @@ pub struct UnmountedWaiters {
     /// The running time up to which passes have been reported.
     reported_ns: Option<u64>,
     due: Option<Instant>,
+    pub has_seen_virtual_threads: bool,
+    /// A thread that a condition has signalled is given as waiting for the lock.
+    pub follows_signals: bool,
 }
 
 impl UnmountedWaiters {
@@ -54,16 +58,38 @@ impl UnmountedWaiters {
         is_last: bool,
         mut found: impl FnMut(&ThreadDump, WaitKind),
     ) -> Option<Vec<PolledWaits>> {
-        let (began, from_ns) = (Instant::now(), *self.reported_ns.get_or_insert(time.running_ns));
-        if !reader.vm.has_virtual_threads() || !is_last && self.due.is_some_and(|due| began < due) {
+        if !reader.vm.has_virtual_threads() {
             return None;
         }
         let (threads, vm) = reader.with_threads()?;
+        // A long rest must end with the first virtual thread, whose waits would otherwise stand for all of it.
+        if !self.has_seen_virtual_threads && threads.has_made_virtual_threads(vm) {
+            (self.has_seen_virtual_threads, self.due) = (true, None);
+            // On average, it was made halfway since the last look.
+            self.reported_ns = self.reported_ns.map(|looked_ns| looked_ns.midpoint(time.running_ns));
+        }
+        let (began, from_ns) = (Instant::now(), *self.reported_ns.get_or_insert(time.running_ns));
+        if !is_last && self.due.is_some_and(|due| began < due) {
+            if !self.has_seen_virtual_threads {
+                self.reported_ns = Some(time.running_ns);
+            }
+            return None;
+        }
+        let (objects, mut queues) = (threads.objects(vm), LockQueues::default());
         let (mut listing, until) =
             (std::mem::take(&mut self.listing), began + if is_last { LAST_PASS } else { SLICE });
         let progress = loop {
-            let mut add = |thread: ThreadDump| {
+            let mut add = |mut thread: ThreadDump| {
+                self.has_seen_virtual_threads = true;
                 if thread.platform.is_none() {
+                    if let Some(blocker) = &mut thread.waiting_on
+                        && self.follows_signals
+                        && is_condition(&blocker.lock.class)
+                        && let Ok(Some(object)) = objects.at(thread.object)
+                        && let Some(lock) = queues.after_signal(objects, &object)
+                    {
+                        blocker.lock.class = lock.class;
+                    }
                     let kind = kind_of_wait(&thread);
                     found(&thread, kind);
                     self.add(thread, kind, from_ns);
@@ -76,7 +102,7 @@ impl UnmountedWaiters {
         };
         let (factor, least) = match progress {
             Progress::More => (REST_FACTOR, Duration::ZERO),
-            Progress::Done if self.groups.is_empty() => (QUIET_REST_FACTOR, BETWEEN_QUIET_PASSES),
+            Progress::Done if !self.has_seen_virtual_threads => (QUIET_REST_FACTOR, BETWEEN_QUIET_PASSES),
             Progress::Done => (REST_FACTOR, BETWEEN_PASSES),
         };
         self.due = Some(

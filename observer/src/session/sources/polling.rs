@@ -24,6 +24,7 @@ pub struct Polling {
     finds_deadlocks: bool,
     reports_unmounted: bool,
     samples_unmounted: bool,
+    measures_locks: bool,
     /// The lock waits of unmounted threads are reported one by one, unless they are already counted by stack.
     follows_unmounted_locks: bool,
 }
@@ -40,6 +41,9 @@ impl Polling {
             finds_deadlocks: plan.wants_unended_waits || purpose == Purpose::Watch,
             reports_unmounted: plan.wants_unmounted_waits,
             follows_unmounted_locks: plan.wants_unended_waits && !plan.wants_unmounted_waits,
+            measures_locks: plan
+                .timer()
+                .is_some_and(|(_, sampling)| sampling.types.contains(SampleType::Lock)),
             samples_unmounted: plan
                 .timer()
                 .is_some_and(|(_, sampling)| sampling.wall || sampling.types.contains(SampleType::Lock)),
@@ -91,6 +95,7 @@ impl Polling {
                 || self.follows_unmounted_locks && locks.needs_a_pass();
             let Some(reader) = jvm.reader.as_mut().filter(|_| is_wanted) else { continue };
             let (time, thread) = (registry.clock.latest(&jvm.pauses), || Thread::unmounted(pid, None));
+            jvm.unmounted_waiters.follows_signals = self.measures_locks;
             let pass = jvm.unmounted_waiters.poll(reader, time, is_last, |thread, kind| {
                 if self.follows_unmounted_locks {
                     locks.add(thread, kind, time, self.samples_unmounted);

@@ -223,6 +223,13 @@ impl SampleSource {
         pipeline.sample(&mut pipeline.new_thread(Thread::exited(jvm.process.pid)), hit, sample);
     }
 
+    /// With `--lock`, notes which threads are waiting, if that is due. A round must begin with this.
+    pub fn look_for_waiters(&mut self, now_ns: u64, is_last: bool, registry: &mut Registry) {
+        if let Some(locks) = &mut self.locks {
+            locks.look_if_due(now_ns, is_last, registry);
+        }
+    }
+
     /// With `--wall` or `--lock`, samples the blocked threads if that is due. The ring must have been read up to `now_ns`.
     pub fn sample_blocked_threads(
         &mut self,
@@ -235,7 +242,7 @@ impl SampleSource {
             wall_clock.sample_if_due(now_ns, is_last, &mut self.threads, registry, pipeline);
         }
         if let Some(locks) = &mut self.locks {
-            locks.pass_if_due(
+            locks.finish_pass(
                 now_ns,
                 is_last,
                 &mut Taking { sampled: &mut self.threads, registry, pipeline },
@@ -267,9 +274,9 @@ impl SampleSource {
 
     /// How long it is until blocked threads are next looked at for their locks.
     pub fn time_to_next_pass(&self) -> Duration {
-        self.locks
-            .as_ref()
-            .map_or(Duration::MAX, |locks| Duration::from_nanos(locks.due_ns.saturating_sub(monotonic_ns())))
+        self.locks.as_ref().map_or(Duration::MAX, |locks| {
+            Duration::from_nanos(locks.due_ns().saturating_sub(monotonic_ns()))
+        })
     }
 
     pub fn forget_idle_threads(&mut self, registry: &mut Registry, pipeline: &mut EventPipeline) {

@@ -7,10 +7,11 @@ use observer_events::event::coverage::Family;
 use observer_events::event::wait::{is_lock, lock_name};
 
 use super::holders::Owner;
+use crate::hotspot::{LockQueues, is_condition};
 use crate::session::jvm::Jvm;
 
 pub struct Awaited {
-    /// The probes that report such a wait. None does for a monitor that is entered again after a notify.
+    /// The probes that report such a wait. None does for a lock that is taken again after a notify or a signal.
     pub family: Option<Family>,
     pub class: Option<Rc<str>>,
     pub owner: Option<Owner>,
@@ -40,7 +41,7 @@ impl Awaited {
     }
 
     /// Under ZGC, a park that has lasted through a collection is found only by following forwarding tables.
-    pub fn read(inner_tid: u32, jvm: &mut Jvm) -> Option<Self> {
+    pub fn read(inner_tid: u32, jvm: &mut Jvm, queues: &mut LockQueues) -> Option<Self> {
         let (layout, reader, mut lock) =
             (jvm.blocker_layout.as_ref()?, jvm.reader.as_mut()?, AwaitedLock::default());
         let thread = reader.java_thread(inner_tid, 0)?;
@@ -54,11 +55,20 @@ impl Awaited {
         let may_be_stale =
             lock.monitor == 0 && layout.objects.monitor_object == 0 && reader.vm.is_blocked(thread);
         let awaited = Self::of(&lock, jvm);
-        if !may_be_stale {
+        if awaited.is_some() && !may_be_stale {
             return awaited;
         }
-        let class =
-            Some(lock_name(&jvm.reader.as_ref()?.blocker_class(inner_tid).filter(|class| is_lock(class))?));
+        let reader = jvm.reader.as_ref()?;
+        let blocker = match may_be_stale {
+            true => reader.blocker_class(inner_tid)?,
+            false => jvm.blockers.class(reader, &lock.blocker)?.0,
+        };
+        if is_condition(&blocker) {
+            let lock = jvm.blockers.after_signal(reader, thread, queues)?;
+            let (class, owner) = (Some(lock_name(&lock.class)), lock.owner_id.map(Owner::JavaId));
+            return Some(Self { family: None, class, owner });
+        }
+        let class = Some(is_lock(&blocker).then(|| lock_name(&blocker))?);
         awaited.filter(|awaited| awaited.class == class).or(Some(Self {
             family: Some(Family::Waits),
             class,

@@ -6,16 +6,22 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use observer_ebpf::blocker::AwaitedLock;
 use observer_ebpf::state::WATCHED_WAITERS;
+use observer_events::event::lock_site::LockSite;
 use observer_events::event::sample::{Frame, FunctionKind, Sample, SampleType, ThreadRole};
 use observer_events::event::stack::StackEnd;
 use rustc_hash::FxHashMap;
 
+use crate::clock::monotonic_ns;
 use crate::hotspot::{Address, MonitorOwner};
 use crate::session::jvm::Jvm;
 use crate::target::SchedStat;
 
 /// The JVM's list of threads is read again after this long.
 pub const RELIST_NS: u64 = 100_000_000;
+/// Holders of locks that are awaited in further places come under the unknown place.
+const MAX_SITES: usize = 4096;
+/// The timer has read the list of waiters within this time of its sample.
+const TIMER_READ_NS: u64 = 100_000;
 
 /// How a lock names its owner.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -62,7 +68,11 @@ pub struct Holders {
     totals: FxHashMap<u32, SchedStat>,
     /// The number of threads that have waited lately, of which the timer looks at a few.
     waiters: usize,
+    /// The threads that the timer looks at, before and after the times between which the list was last changed.
+    watched: [Vec<u32>; 2],
+    changed_ns: Range<u64>,
     /// A recording declares each frame once.
+    sites: FxHashMap<LockSite, Rc<Frame>>,
     run_queue: Option<Rc<Frame>>,
 }
 
@@ -77,20 +87,32 @@ impl Holders {
         self.stacks.insert(id, sample.clone().at_java_frame());
     }
 
-    /// Gives the run queue's part of the time that others have waited for a holder that is not blocked.
-    pub fn in_run_queue(
+    /// Makes a sample of the time that threads at `site` have waited for a holder with this stack.
+    pub fn sample(
         &mut self,
-        id: u32,
-        totals: SchedStat,
+        stack: &Sample,
+        site: LockSite,
         class: Option<Rc<str>>,
         waited_ns: u64,
-    ) -> Option<Sample> {
+    ) -> Sample {
+        let has_room = self.sites.len() < MAX_SITES || self.sites.contains_key(&site);
+        let frame = self
+            .sites
+            .entry(if has_room { site } else { LockSite::default() })
+            .or_insert_with_key(|site| Frame::named(FunctionKind::Unknown, &site.frame_name()));
+        let mut sample = stack.clone().with_value(SampleType::Holder, waited_ns, class);
+        sample.frames.push(frame.clone());
+        sample
+    }
+
+    /// For a holder that is not blocked, gives its stack in the run queue, and the share of its time that it is there.
+    pub fn in_run_queue(&mut self, id: u32, totals: SchedStat) -> (Sample, f64) {
         let last = self.totals.insert(id, totals).filter(|last| *last != totals).unwrap_or_default();
         let [ready_ns, cpu_ns] = [
             totals.run_queue_ns.saturating_sub(last.run_queue_ns),
             totals.cpu_ns.saturating_sub(last.cpu_ns),
         ];
-        let amount = (waited_ns as f64 * ready_ns as f64 / (ready_ns as f64 + cpu_ns as f64)) as u64;
+        let share = ready_ns as f64 / (ready_ns as f64 + cpu_ns as f64).max(1.0);
         let unknown = || {
             Sample::new(
                 ThreadRole::Java,
@@ -103,18 +125,28 @@ impl Holders {
             0,
             self.run_queue.get_or_insert_with(|| Frame::named(FunctionKind::Unknown, "<run_queue>")).clone(),
         );
-        (amount > 0).then(|| sample.with_value(SampleType::Holder, amount, class))
+        (sample, share)
     }
 
     /// Has the timer look at the locks of these threads, or of a random choice of them.
     pub fn watch(&mut self, mut waiters: Vec<u32>, jvm: &mut Jvm) {
         let Some(reader) = &mut jvm.reader else { return };
         fastrand::shuffle(&mut waiters);
-        let addresses = Vec::from_iter(waiters.into_iter().filter_map(|id| reader.java_thread(id, 0)));
-        self.waiters = addresses.len();
+        let (ids, addresses): (Vec<_>, Vec<_>) =
+            waiters.into_iter().filter_map(|id| Some((id, reader.java_thread(id, 0)?))).unzip();
+        self.waiters = ids.len();
+        let began_ns = monotonic_ns();
         for (position, place) in jvm.attachment.state().lock_waiters.iter().enumerate() {
             place.store(addresses.get(position).copied().unwrap_or(0), Relaxed);
         }
+        self.changed_ns = began_ns.saturating_sub(TIMER_READ_NS)..monotonic_ns();
+        self.watched = [std::mem::take(&mut self.watched[1]), ids];
+    }
+
+    /// The thread whose lock is at this position in a timer's sample. `None` if the list was being changed.
+    pub fn watched(&self, position: usize, sample_ns: u64) -> Option<u32> {
+        let list = &self.watched[usize::from(sample_ns >= self.changed_ns.end)];
+        list.get(position).copied().filter(|_| !self.changed_ns.contains(&sample_ns))
     }
 
     /// The time that one watched waiter stands for, in a sample of this weight.

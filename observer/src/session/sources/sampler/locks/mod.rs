@@ -1,31 +1,39 @@
 //! `profile --lock`: the time that threads wait for locks, and what the holders do meanwhile.
 //!
 //! Probes time each wait exactly. A wait that they do not follow, because it began before the attach, in a gap of the
-//! overhead budget or at a notify, is sampled by passes over all threads. No moment of a wait is counted by both.
+//! overhead budget or at a notify or a signal, is sampled by passes over all threads. No moment of a wait is counted by both.
 
 mod awaited;
 mod holders;
+mod schedule;
 mod waiter;
 
 use std::rc::Rc;
 
 use observer_ebpf::record::{AwaitedLocksRecord, ThreadRecord};
 use observer_events::event::coverage::{Change, Family};
-use observer_events::event::sample::{Sample, SampleType};
+use observer_events::event::lock_site::LockSite;
+use observer_events::event::sample::Sample;
 use observer_events::stream::EventPipeline;
 use rustc_hash::FxHashMap;
 
 use self::awaited::Awaited;
 use self::holders::{Holders, Owner};
-use self::waiter::Waiter;
+use self::schedule::Schedule;
+use self::waiter::{LATELY_NS, Waiter};
 use super::outside::OutsideThread;
 use super::threads::SampledThreads;
-use crate::clock::{monotonic_ns, thread_cpu_ns};
+use crate::clock::thread_cpu_ns;
+use crate::hotspot::LockQueues;
 use crate::session::budget::Report;
 use crate::session::jvm::{Jvm, Registry, Stage};
+use crate::target::SchedStat;
 
 /// After a pass, the sampler rests this many times its CPU time.
 const REST_FACTOR: u64 = 300;
+/// The time between passes while nothing has waited lately. Unmounted virtual threads are polled only as the reader wakes.
+const QUIET_NS: u64 = 100_000_000;
+const QUIET_WITH_VIRTUAL_THREADS_NS: u64 = 25_000_000;
 /// Monitors have the first family's probes, and parks the second's.
 const FAMILIES: [Family; 2] = [Family::Locks, Family::Waits];
 
@@ -40,14 +48,20 @@ pub struct Taking<'a> {
 pub struct LockSampler {
     /// The key is the JVM's instance.
     jvms: FxHashMap<u32, JvmLocks>,
-    pub due_ns: u64,
+    schedule: Schedule,
+    /// When the threads were looked at for the pass that is under way, and the CPU time that it took.
+    looked: Option<(u64, u64)>,
 }
 
 /// Threads are identified by their ids in the JVM's pid namespace.
 #[derive(Default)]
 struct JvmLocks {
-    /// The running time of the last pass.
+    /// The running time that passes have stood for.
     passed_ns: Option<u64>,
+    /// When the first pass was made, or a thread was last known to wait.
+    contended_ns: Option<u64>,
+    /// The threads that the current pass has found waiting.
+    waiting: Vec<(u32, Awaited)>,
     /// For each of [`FAMILIES`], when its probes were last attached. In a gap that is the end of time.
     attached_ns: [u64; 2],
     waiters: FxHashMap<u32, Waiter>,
@@ -63,13 +77,20 @@ struct Pass {
     interval_ns: u64,
 }
 
-/// The locks of one class that one thread was found holding.
+/// A thread's stack as it held locks, and the threads that waited for them.
 struct Held {
-    owner: Owner,
-    class: Option<Rc<str>>,
-    /// One of the threads that wait for them, and the time of all.
-    waiter: u32,
+    holder: u32,
+    stack: Sample,
+    waiters: Vec<(u32, Option<Rc<str>>)>,
+    /// The time that it stands for, for each of them.
     waited_ns: u64,
+}
+
+/// The time waited for one holder, by the waiters' sites and the locks' classes.
+type Waits = FxHashMap<(LockSite, Option<Rc<str>>), u64>;
+
+fn is_running(jvm: &Jvm) -> bool {
+    jvm.stage == Stage::Traced && !jvm.has_ended()
 }
 
 fn position_of(family: Family) -> Option<usize> {
@@ -118,41 +139,68 @@ impl LockSampler {
         sample: &Sample,
         jvm: &mut Jvm,
     ) -> Vec<Sample> {
-        let Some(JvmLocks { holders, .. }) = self.jvms.get_mut(&thread.instance) else { return Vec::new() };
-        let mut held = FxHashMap::<Option<Rc<str>>, u64>::default();
-        for lock in &awaited.locks {
+        let Some(locks) = self.jvms.get_mut(&thread.instance) else { return Vec::new() };
+        let mut waits = Waits::default();
+        for (position, lock) in awaited.locks.iter().enumerate() {
             if let Some(owner) = Owner::of(lock, jvm)
-                && holders.is(owner, thread.inner_tid, thread.virtual_id, jvm)
+                && locks.holders.is(owner, thread.inner_tid, thread.virtual_id, jvm)
                 && let Some(Awaited { class, owner: Some(_), .. }) = Awaited::of(lock, jvm)
             {
-                *held.entry(class).or_default() += holders.weigh(sample.weight_ns);
+                let waiter = locks.holders.watched(position, thread.header.time_ns);
+                let site = waiter.map(|id| locks.site(id, &class)).unwrap_or_default();
+                *waits.entry((site, class)).or_default() += locks.holders.weigh(sample.weight_ns);
             }
         }
-        if !held.is_empty() {
-            holders.note_stack(thread.inner_tid, sample);
+        if !waits.is_empty() {
+            locks.holders.note_stack(thread.inner_tid, sample);
         }
-        held.into_iter()
-            .map(|(class, amount)| sample.clone().with_value(SampleType::Holder, amount, class))
-            .collect()
+        locks.holder_samples(sample, waits)
     }
 
-    /// The ring must have been read up to `now_ns`.
-    pub fn pass_if_due(&mut self, now_ns: u64, is_last: bool, taking: &mut Taking<'_>) {
-        if now_ns < self.due_ns && !is_last {
+    pub fn due_ns(&self) -> u64 {
+        self.schedule.due_ns
+    }
+
+    /// Begins a pass, if one is due. This must be the first thing that the reader does as it wakes: it may have taken
+    /// a holder's CPU, and then waiters gather for as long as it runs.
+    pub fn look_if_due(&mut self, now_ns: u64, is_last: bool, registry: &mut Registry) {
+        if now_ns < self.schedule.due_ns && !is_last {
             return;
         }
         let began_cpu_ns = thread_cpu_ns();
-        let running =
-            taking.registry.jvms.values().filter(|jvm| jvm.stage == Stage::Traced && !jvm.has_ended());
-        for instance in Vec::from_iter(running.map(Jvm::instance)) {
-            self.jvms.entry(instance).or_default().pass(instance, now_ns, taking);
+        for jvm in registry.jvms.values_mut().filter(|jvm| is_running(jvm)) {
+            self.jvms.entry(jvm.instance()).or_default().look(now_ns, jvm);
+        }
+        self.looked = Some((now_ns, thread_cpu_ns() - began_cpu_ns));
+    }
+
+    /// Takes the samples of the pass that began at `now_ns`, if one did. The ring must have been read up to then.
+    pub fn finish_pass(&mut self, now_ns: u64, is_last: bool, taking: &mut Taking<'_>) {
+        let Some((_, looking_ns)) = self.looked.take().filter(|(looked_ns, _)| *looked_ns == now_ns) else {
+            return;
+        };
+        let (began_cpu_ns, ahead_ns) =
+            (thread_cpu_ns(), if is_last { 0 } else { self.schedule.ahead_ns(now_ns) });
+        let running = taking.registry.jvms.values().filter(|jvm| is_running(jvm));
+        let running = Vec::from_iter(
+            running.map(|jvm| (jvm.instance(), jvm.unmounted_waiters.has_seen_virtual_threads)),
+        );
+        let mut quiet_ns = QUIET_NS;
+        for (instance, has_virtual_threads) in running {
+            let locks = self.jvms.entry(instance).or_default();
+            locks.pass(instance, now_ns, ahead_ns, taking);
+            if *locks.contended_ns.get_or_insert(now_ns) + LATELY_NS > now_ns {
+                quiet_ns = 0;
+            } else if has_virtual_threads {
+                quiet_ns = quiet_ns.min(QUIET_WITH_VIRTUAL_THREADS_NS);
+            }
         }
         // The first pass over a JVM reads its libraries, which must not hold up the next for long.
-        let (period_ns, cost_ns) = (taking.sampled.sampling.period_ns(), thread_cpu_ns() - began_cpu_ns);
+        let (period_ns, cost_ns) =
+            (taking.sampled.sampling.period_ns(), looking_ns + thread_cpu_ns() - began_cpu_ns);
         let threads = self.jvms.values().map(|locks| locks.waiters.len() as u64).sum::<u64>();
         let rest_ns = (cost_ns * REST_FACTOR).min(period_ns + threads * 1_000_000).max(period_ns);
-        // A fixed pace could keep step with work that repeats.
-        self.due_ns = monotonic_ns() + fastrand::u64(rest_ns / 2..=rest_ns + rest_ns / 2);
+        self.schedule.begin_slice(now_ns, rest_ns.max(if self.jvms.is_empty() { 0 } else { quiet_ns }));
     }
 
     /// Counts the waits that have not ended.
@@ -167,40 +215,70 @@ impl LockSampler {
 }
 
 impl JvmLocks {
-    fn pass(&mut self, instance: u32, now_ns: u64, taking: &mut Taking<'_>) {
-        let Some(jvm) = taking.registry.jvms.get_mut(&instance) else { return };
-        let running_ns = taking.registry.clock.advance(now_ns, &jvm.pauses).running_ns;
-        let interval_ns = running_ns.saturating_sub(self.passed_ns.replace(running_ns).unwrap_or(running_ns));
+    /// All threads are read before any stack, and recent waiters first, so that the pass stands for one moment.
+    fn look(&mut self, now_ns: u64, jvm: &mut Jvm) {
+        let mut queues = LockQueues::default();
+        let recent = self.recent_waiters(now_ns);
+        self.waiting.clear();
+        self.waiting
+            .extend(recent.iter().filter_map(|id| Some((*id, Awaited::read(*id, jvm, &mut queues)?))));
         let Some(reader) = &mut jvm.reader else { return };
-        let listed = Vec::from_iter(reader.inner_tids(now_ns.saturating_sub(holders::RELIST_NS)));
-        for id in &listed {
-            self.waiters.entry(*id).or_default().seen_ns = now_ns;
+        for id in Vec::from_iter(reader.inner_tids(now_ns.saturating_sub(holders::RELIST_NS))) {
+            let waiter = self.waiters.entry(id).or_default();
+            waiter.seen_ns = now_ns;
+            if !waiter.has_waited_lately(now_ns) {
+                self.waiting.extend(Awaited::read(id, jvm, &mut queues).map(|awaited| (id, awaited)));
+            }
         }
+    }
+
+    fn recent_waiters(&self, now_ns: u64) -> Vec<u32> {
+        self.waiters
+            .iter()
+            .filter(|(_, waiter)| waiter.has_waited_lately(now_ns))
+            .map(|(id, _)| *id)
+            .collect()
+    }
+
+    /// The pass stands for the time since the last one's, and for `ahead_ns` more.
+    fn pass(&mut self, instance: u32, now_ns: u64, ahead_ns: u64, taking: &mut Taking<'_>) {
+        let Some(jvm) = taking.registry.jvms.get_mut(&instance) else { return };
+        let until_ns = taking.registry.clock.advance(now_ns, &jvm.pauses).running_ns + ahead_ns;
+        let interval_ns = until_ns.saturating_sub(self.passed_ns.replace(until_ns).unwrap_or(until_ns));
+        let Some(reader) = &mut jvm.reader else { return };
+        let listed = Vec::from_iter(reader.inner_tids(0));
         self.waiters.retain(|_, waiter| waiter.is_recent(now_ns));
         self.outside.retain(|id, _| self.waiters.contains_key(id));
         self.holders.forget_all_but(|id| self.waiters.contains_key(&id));
 
-        // All are read before any stack, so that the pass stands for one moment.
-        let waiting = Vec::from_iter(listed.iter().filter_map(|id| Some((*id, Awaited::read(*id, jvm)?))));
-        let mut by_owner = FxHashMap::<(Owner, Option<Rc<str>>), (u32, u64)>::default();
+        let waiting = std::mem::take(&mut self.waiting);
+        let mut by_owner = FxHashMap::<Owner, Vec<_>>::default();
         for (id, awaited) in &waiting {
             self.waiters.entry(*id).or_default().waited_ns = now_ns;
             if let Some(owner) = awaited.owner {
-                by_owner.entry((owner, awaited.class.clone())).or_insert((*id, 0)).1 += interval_ns;
+                by_owner.entry(owner).or_default().push((*id, awaited.class.clone()));
             }
         }
-        let recent = self.waiters.iter().filter(|(_, waiter)| waiter.has_waited_lately(now_ns));
-        self.holders.watch(recent.map(|(id, _)| *id).collect(), jvm);
+        self.contended_ns = self
+            .waiters
+            .values()
+            .map(|waiter| waiter.waited_ns)
+            .chain(self.contended_ns)
+            .max()
+            .filter(|ns| *ns != 0);
+        self.holders.watch(self.recent_waiters(now_ns), jvm);
         if interval_ns == 0 {
             return;
         }
         let pass = Pass { instance, now_ns, interval_ns };
-        let held = by_owner.into_iter().filter_map(|((owner, class), (waiter, waited_ns))| {
-            Some((self.holders.find(owner, &listed, jvm)?, Held { owner, class, waiter, waited_ns }))
-        });
-        for (holder, held) in Vec::from_iter(held) {
-            self.sample_holder(holder, held, pass, taking);
-        }
+        let found = by_owner
+            .into_iter()
+            .filter_map(|(owner, waiters)| Some((self.holders.find(owner, &listed, jvm)?, owner, waiters)));
+        let found = Vec::from_iter(found).into_iter();
+        let held =
+            Vec::from_iter(found.filter_map(|(holder, owner, waiters)| {
+                self.read_holder(holder, owner, waiters, pass, taking)
+            }));
         for (id, Awaited { family, class, .. }) in waiting {
             let probed = family.and_then(position_of).zip(self.waiters.get(&id));
             if !probed
@@ -209,22 +287,52 @@ impl JvmLocks {
                 self.sample_wait(id, class, pass, taking);
             }
         }
+        // Only now are the sites of all waiters known.
+        for Held { holder, stack, waiters, waited_ns } in held {
+            let mut waits = Waits::default();
+            for (id, class) in waiters {
+                *waits.entry((self.site(id, &class), class)).or_default() += waited_ns;
+            }
+            for sample in self.holder_samples(&stack, waits) {
+                self.emit(holder, sample, taking);
+            }
+        }
     }
 
     /// A holder's time on a CPU is left to the timer. The scheduler's totals give its share of time in the run queue.
-    fn sample_holder(&mut self, holder: u32, held: Held, pass: Pass, taking: &mut Taking<'_>) {
-        let Held { owner, class, waiter, waited_ns } = held;
-        let is_held =
-            |jvm: &mut Jvm| Awaited::read(waiter, jvm).is_some_and(|awaited| awaited.owner == Some(owner));
-        if let Some(sample) = self.read_blocked(holder, pass, taking, is_held) {
-            return self.emit(holder, sample.with_value(SampleType::Holder, waited_ns, class), taking);
+    fn read_holder(
+        &mut self,
+        holder: u32,
+        owner: Owner,
+        waiters: Vec<(u32, Option<Rc<str>>)>,
+        pass: Pass,
+        taking: &mut Taking<'_>,
+    ) -> Option<Held> {
+        let (mut held_up, mut queues) = (waiters.clone(), LockQueues::default());
+        let is_held = |jvm: &mut Jvm| {
+            held_up.retain(|(id, class)| {
+                Awaited::read(*id, jvm, &mut queues)
+                    .is_some_and(|now| now.owner == Some(owner) && now.class == *class)
+            });
+            !held_up.is_empty()
+        };
+        if let Some((stack, _)) = self.read_blocked(holder, pass, taking, is_held) {
+            return Some(Held { holder, stack, waiters: held_up, waited_ns: pass.interval_ns });
         }
-        let ready = self.outside.get(&holder).filter(|thread| thread.task.blocked_at().is_none());
-        if let Some(totals) = ready.and_then(|thread| thread.task.schedstat())
-            && let Some(sample) = self.holders.in_run_queue(holder, totals, class, waited_ns)
-        {
-            self.emit(holder, sample, taking);
-        }
+        let ready = self.outside.get(&holder).filter(|thread| thread.task.blocked_at().is_none())?;
+        let (stack, share) = self.holders.in_run_queue(holder, ready.task.schedstat()?);
+        let waited_ns = (pass.interval_ns as f64 * share) as u64;
+        (waited_ns > 0).then_some(Held { holder, stack, waiters, waited_ns })
+    }
+
+    fn site(&self, id: u32, class: &Option<Rc<str>>) -> LockSite {
+        let totals = || self.outside.get(&id)?.task.schedstat();
+        self.waiters.get(&id).map(|waiter| waiter.site(class, totals)).unwrap_or_default()
+    }
+
+    fn holder_samples(&mut self, stack: &Sample, waits: Waits) -> Vec<Sample> {
+        let sample = |((site, class), waited_ns)| self.holders.sample(stack, site, class, waited_ns);
+        waits.into_iter().map(sample).collect()
     }
 
     fn emit(&self, id: u32, sample: Sample, taking: &mut Taking<'_>) {
@@ -236,7 +344,7 @@ impl JvmLocks {
     /// A short wait is over before its stack can be read, and gets the stack of the thread's last wait for that class.
     fn sample_wait(&mut self, id: u32, class: Option<Rc<str>>, pass: Pass, taking: &mut Taking<'_>) {
         let read = self.read_blocked(id, pass, taking, |jvm| {
-            Awaited::read(id, jvm).is_some_and(|awaited| awaited.class == class)
+            Awaited::read(id, jvm, &mut LockQueues::default()).is_some_and(|awaited| awaited.class == class)
         });
         let sample = self.waiters.entry(id).or_default().polled_wait(read, class, pass.interval_ns);
         self.emit(id, sample, taking);
@@ -249,7 +357,7 @@ impl JvmLocks {
         pass: Pass,
         Taking { sampled, registry, pipeline }: &mut Taking<'_>,
         still_holds: impl FnOnce(&mut Jvm) -> bool,
-    ) -> Option<Sample> {
+    ) -> Option<(Sample, SchedStat)> {
         let jvm = registry.jvms.get_mut(&pass.instance)?;
         if !self.outside.contains_key(&id) {
             self.outside =
@@ -258,7 +366,7 @@ impl JvmLocks {
         let thread = self.outside.get_mut(&id)?;
         thread.record.header.time_ns = pass.now_ns;
         let schedstat = thread.task.schedstat().filter(|_| still_holds(jvm))?;
-        thread.unwind(schedstat, sampled, registry, pipeline)
+        Some((thread.unwind(schedstat, sampled, registry, pipeline)?, schedstat))
     }
 }
 

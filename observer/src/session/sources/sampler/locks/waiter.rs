@@ -3,13 +3,17 @@
 use std::rc::Rc;
 
 use observer_ebpf::record::ThreadRecord;
+use observer_events::event::lock_site::LockSite;
 use observer_events::event::sample::{Sample, SampleType, ThreadRole};
 use observer_events::event::stack::StackEnd;
+use rustc_hash::FxHashMap;
 
 use super::Taking;
+use crate::target::SchedStat;
 
 /// For this long after a wait, the timer looks at the thread's lock. A thread that is not seen for as long has exited.
-const LATELY_NS: u64 = 2_000_000_000;
+pub const LATELY_NS: u64 = 2_000_000_000;
+const MAX_CLASSES: usize = 64;
 
 #[derive(Default)]
 pub struct Waiter {
@@ -21,6 +25,10 @@ pub struct Waiter {
     open: Option<OpenWait>,
     /// Its latest wait.
     last: Option<Sample>,
+    /// For each class of lock, where it was last seen to wait, and whether it has also waited elsewhere.
+    sites: FxHashMap<Option<Rc<str>>, (LockSite, bool)>,
+    /// It is still in the wait whose stack a pass has read, for as long as the scheduler's totals are these.
+    read_with: Option<SchedStat>,
 }
 
 struct OpenWait {
@@ -62,8 +70,26 @@ impl Waiter {
             && let Some((running_ns, losses)) = clock_and_losses(&record, taking)
         {
             self.open = Some(OpenWait { family, record, running_ns, losses });
+            self.note_site(&sample, sample.value.as_ref().and_then(|value| value.class.clone()));
             (self.last, self.waited_ns) = (Some(sample), time_ns);
         }
+    }
+
+    fn note_site(&mut self, wait: &Sample, class: Option<Rc<str>>) {
+        if self.sites.len() == MAX_CLASSES {
+            self.sites.clear();
+        }
+        let site = LockSite::of(wait);
+        let (known, varies) = self.sites.entry(class).or_insert_with(|| (site.clone(), false));
+        *varies |= *known != site;
+        *known = site;
+    }
+
+    /// Where it is now waiting for a lock of this class. `totals` reads the scheduler's.
+    pub fn site(&self, class: &Option<Rc<str>>, totals: impl FnOnce() -> Option<SchedStat>) -> LockSite {
+        let is_current = || self.open.is_some() || self.read_with.is_some() && self.read_with == totals();
+        let known = self.sites.get(class).filter(|(_, varies)| !varies || is_current());
+        known.map(|(site, _)| site.clone()).unwrap_or_default()
     }
 
     pub fn end_wait(&mut self, time_ns: u64, taking: &mut Taking<'_>) {
@@ -79,7 +105,17 @@ impl Waiter {
     }
 
     /// Gives the sample for a pass that has found the thread waiting, and has perhaps `read` its stack.
-    pub fn polled_wait(&mut self, read: Option<Sample>, class: Option<Rc<str>>, interval_ns: u64) -> Sample {
+    pub fn polled_wait(
+        &mut self,
+        read: Option<(Sample, SchedStat)>,
+        class: Option<Rc<str>>,
+        interval_ns: u64,
+    ) -> Sample {
+        let (read, totals) = read.unzip();
+        self.read_with = totals;
+        if let Some(wait) = &read {
+            self.note_site(wait, class.clone());
+        }
         let is_alike = |last: &Sample| last.value.as_ref().is_some_and(|value| value.class == class);
         let sample = read.map(Sample::at_java_frame).or_else(|| self.last.clone().filter(is_alike));
         let unknown = || {
