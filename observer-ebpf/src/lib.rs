@@ -4,9 +4,11 @@
 
 #![no_std]
 
+pub mod allocation;
 pub mod blocker;
 pub mod native;
 pub mod record;
 pub mod spec;
 pub mod state;
+pub mod thinning;
 pub mod walk;

@@ -20,7 +20,10 @@ pub const FIRST_OPERAND_REGISTER: u8 = ZERO_REGISTER - MAX_OPERANDS as u8;
 /// While steps run, this register has a number that is never 0, and changes after each gap of the site's account.
 pub const WINDOW_REGISTER: u8 = ARM64_REGISTERS as u8;
 /// Steps may write these registers. Each keeps its value until another step on the same thread writes it.
-pub const STEP_REGISTERS: core::ops::Range<u8> = WINDOW_REGISTER + 1..FIRST_OPERAND_REGISTER;
+pub const STEP_REGISTERS: core::ops::Range<u8> =
+    WINDOW_REGISTER + 1..FIRST_OPERAND_REGISTER - ALLOCATION_REGISTERS;
+/// So may they write [these](crate::allocation::register), which follow.
+const ALLOCATION_REGISTERS: u8 = 7;
 /// The words of `pt_regs` that hold general registers.
 pub const X86_64_REGISTERS: u32 = 20;
 pub const ARM64_REGISTERS: u32 = 33;
@@ -77,6 +80,10 @@ pub struct Config {
     pub follows_native_memory: u32,
     /// Non-zero when some site may have a [`Step::BEGIN_CALL`].
     pub follows_tail_calls: u32,
+    /// Non-zero when some site may have a [`Step::WEIGH_ALLOCATION`].
+    pub weighs_allocations: u32,
+    /// That step keeps this many samples of a JVM's [recent bytes](crate::thinning), or all if this is 0.
+    pub allocation_samples: u32,
     /// This is always 0, which the verifier knows and the compiler does not.
     pub never: u32,
 }
@@ -207,6 +214,8 @@ impl Step {
     pub const BEGIN_CALL: u8 = 7;
     /// The hit is not an event unless it ends such a call: one with the same stack pointer and operand.
     pub const REQUIRE_BEGUN: u8 = 8;
+    /// The result is the bytes that a sampled [allocation](crate::allocation) stands for. With none, the hit is not an event.
+    pub const WEIGH_ALLOCATION: u8 = 9;
 }
 
 /// A string, by the positions of its operands.

@@ -68,6 +68,9 @@ pub struct JvmState {
     pub renamed_at_ns: AtomicU64,
     /// A bit for each account whose probes send nothing, since they are being attached or detached.
     pub muted: AtomicU64,
+    /// The fields of a [`RecentBytes`](crate::thinning::RecentBytes).
+    pub recent_bytes: AtomicU64,
+    pub recent_bytes_ns: AtomicU64,
     pub costs: [Cost; ACCOUNTS],
     /// Counts the times that each account has been muted.
     pub gaps: [AtomicU64; ACCOUNTS],

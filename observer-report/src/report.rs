@@ -151,10 +151,7 @@ impl Sink for Report {
         match &mut self.consumer {
             Consumer::Profiles(collectors) => {
                 let mut others = Vec::from_iter(collectors.iter_mut().map(|each| each.finish(now)));
-                for profile in &mut others {
-                    let period_ns = self.request.hertz.map(|hertz| 1_000_000_000 / u64::from(hertz.get()));
-                    profile.sample_ns = period_ns.or(profile.sample_ns);
-                }
+                others.iter_mut().for_each(|profile| profile.set_sampling(self.request.sampling));
                 let main = others.remove(0);
                 write(Profile { others, ..main }, &self.request, out)
             }

@@ -1,7 +1,8 @@
 //! What a report is to show, and in which form.
 
-use std::num::NonZeroU32;
 use std::path::PathBuf;
+
+use observer_events::probe::Sampling;
 
 use crate::cost::Measure;
 use crate::model::Mode;
@@ -40,8 +41,8 @@ pub struct Request {
     pub json: bool,
     pub mode: Mode,
     pub measure: Measure,
-    /// A profile's `--frequency`, which older recordings lack.
-    pub hertz: Option<NonZeroU32>,
+    /// How a profile was taken, which older recordings do not say.
+    pub sampling: Option<Sampling>,
     pub bounds: Bounds,
     /// With none, the report covers every JVM.
     pub pids: Vec<u32>,
@@ -65,7 +66,7 @@ impl Request {
             json: false,
             mode: Mode::User,
             measure: Measure::Elapsed,
-            hertz: None,
+            sampling: None,
             bounds: Bounds::default(),
             pids: Vec::new(),
             function: None,

@@ -138,9 +138,7 @@ fn sums(report: impl Fn(Request) -> String) -> BTreeMap<String, u64> {
         }
     }
     // With a period of one nanosecond, nothing is rounded.
-    for line in
-        report(Request { hertz: 1_000_000_000.try_into().ok(), ..Request::new(Output::Folded) }).lines()
-    {
+    for line in report(folded_at(1_000_000_000)).lines() {
         let (stack, weight) = line.split_once(' ').unwrap();
         sums.insert(format!("folded {stack}"), weight.parse().unwrap());
     }
@@ -227,10 +225,15 @@ fn a_pause_is_clipped_to_the_range() {
     assert_eq!(report(View::Threads)["threads"][0]["waits"][0]["elapsed_ns"], 100_000);
 }
 
+fn folded_at(hertz: u32) -> Request {
+    let sampling = observer_events::probe::Sampling { hertz, ..Default::default() };
+    Request { sampling: Some(sampling), ..Request::new(Output::Folded) }
+}
+
 #[test]
 fn samples_that_do_not_overlap_stay_at_their_times() {
     let samples = evenly(&[("a", 10), ("b", 10), ("c", 10)]);
-    let in_microseconds = Request { hertz: 1_000_000.try_into().ok(), ..Request::new(Output::Folded) };
+    let in_microseconds = folded_at(1_000_000);
     let folded = of_samples(between(9_500_000, 21_000_000, in_microseconds), &samples, 30_000_000);
     assert_eq!(folded, "a 500\nb 10000\nc 1000\n");
 }

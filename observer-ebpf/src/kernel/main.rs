@@ -4,6 +4,7 @@
 #![no_main]
 #![feature(asm_experimental_arch)]
 
+mod allocation;
 mod capture;
 mod counters;
 mod discovery;

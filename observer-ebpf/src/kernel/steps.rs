@@ -4,13 +4,14 @@ use observer_ebpf::spec::{MAX_OPERANDS, MAX_STEPS, Spec, Step, WINDOW_REGISTER, 
 use observer_ebpf::state::{ACCOUNTS, JvmState};
 use observer_ebpf::walk;
 
-use crate::hit;
 use crate::maps::{BEGUN_CALLS, config};
 use crate::sys::{self, SharedWord, opaque};
 use crate::thread::ThreadState;
+use crate::{allocation, hit};
 
 struct Run<'a> {
     spec: &'a Spec,
+    jvm: &'a JvmState,
     thread: &'a mut ThreadState,
 }
 
@@ -19,12 +20,12 @@ struct Run<'a> {
 pub fn run(spec: &Spec, jvm: &JvmState, thread: &mut ThreadState) -> bool {
     thread.registers[usize::from(WINDOW_REGISTER)] = jvm.gaps[usize::from(spec.account) % ACCOUNTS].get() + 1;
     thread.is_rejected = 0;
-    let mut run = Run { spec, thread };
+    let mut run = Run { spec, jvm, thread };
     sys::bpf_loop(spec.step_count.into(), step, &mut run);
     opaque(&run.thread.is_rejected) == 0
 }
 
-extern "C" fn step(index: u64, Run { spec, thread }: &mut Run<'_>) -> u64 {
+extern "C" fn step(index: u64, Run { spec, jvm, thread }: &mut Run<'_>) -> u64 {
     let Some(step) = spec.steps.get(index.min(MAX_STEPS as u64) as usize) else { return sys::BREAK };
     let (value, other) =
         (hit::value_of(&step.operand, thread, MAX_OPERANDS), hit::register(thread, step.other));
@@ -46,6 +47,14 @@ extern "C" fn step(index: u64, Run { spec, thread }: &mut Run<'_>) -> u64 {
                 thread.is_rejected = 1;
             }
             return sys::BREAK;
+        }
+        Step::WEIGH_ALLOCATION if config!(weighs_allocations) != 0 => {
+            let weight = allocation::weigh(value, jvm, thread);
+            if weight == 0 {
+                thread.is_rejected = 1;
+                return sys::BREAK;
+            }
+            weight
         }
         requirement if (value == other) == (requirement == Step::REQUIRE_EQUAL) => return sys::CONTINUE,
         _ => {

@@ -4,9 +4,11 @@
 
 use aya_ebpf::helpers::{bpf_get_current_comm, bpf_get_current_uid_gid};
 use bytemuck::Zeroable;
+use observer_ebpf::allocation::AllocationWeights;
 use observer_ebpf::record::{Gap, Header, MAX_RECORD_BYTES, OffCpu, ThreadRecord};
 use observer_ebpf::spec::{Cookie, FIRST_OPERAND_REGISTER, MAX_OPERANDS, ZERO_REGISTER};
 use observer_ebpf::state::Control;
+use observer_ebpf::thinning::Stratum;
 use observer_ebpf::walk::Walker;
 
 use crate::counters::ThreadCounters;
@@ -50,6 +52,9 @@ pub struct ThreadState {
     pub io_began_ns: u64,
     pub open_allocation: OpenCall,
     pub open_mapping: OpenCall,
+    pub allocations: AllocationWeights,
+    pub allocation_weight: u64,
+    pub stratum: Stratum,
     pub registers: [u64; ZERO_REGISTER as usize + 1],
     /// Non-zero if the steps found that the hit is not an event.
     pub is_rejected: u64,
@@ -98,7 +103,7 @@ impl ThreadState {
     pub fn bind_to_jvm(&mut self, cookie: Cookie) {
         (self.instance, self.jvm_slot) = (cookie.instance(), cookie.jvm_slot() as u32);
         self.tid = Task::current().tid();
-        self.gap = Gap::zeroed();
+        (self.gap, self.allocations) = (Gap::zeroed(), AllocationWeights::zeroed());
         (self.java_id, self.java_thread, self.searched_list, self.virtual_id) = (u64::MAX, 0, 0, 0);
         self.pending = Self::PENDING | u64::from(Header::THREAD_NEW);
     }

@@ -63,7 +63,8 @@ impl SampleType {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A bit for each type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SampleTypes(u8);
 
 impl SampleTypes {

@@ -52,8 +52,8 @@ pub enum Timing {
     WithCpu,
 }
 
-/// How [`Mark::profile`] fires.
-#[derive(Clone, Copy, Debug)]
+/// How [`Mark::profile`] fires. The order of the fields is part of the recording format.
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Sampling {
     pub hertz: u32,
     /// Blocked threads are sampled too.

@@ -69,7 +69,12 @@ pub fn put_record(out: &mut Vec<u8>, record: &Record) {
 pub fn take_record(input: &mut &[u8]) -> Decoded<Option<Record>> {
     let length = take(input)?;
     let mut body = input.split_off(..length).ok_or(Malformed)?;
-    if take::<u32>(&mut { body })? >= Record::KINDS { Ok(None) } else { take(&mut body).map(Some) }
+    match take::<u32>(&mut { body })? {
+        // A zero stands for an optional last field that the writer did not have yet.
+        Record::OPENING => take(&mut &[body, &[0]].concat()[..]).map(Some),
+        Record::KINDS.. => Ok(None),
+        _ => take(&mut body).map(Some),
+    }
 }
 
 #[derive(Clone, Copy)]

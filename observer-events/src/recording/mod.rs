@@ -3,10 +3,12 @@
 
 pub mod chunk;
 pub mod encoding;
+mod open_chunk;
 mod output;
 mod player;
 mod progress;
 mod reader;
+mod recorded_thread;
 mod recorder;
 mod records;
 mod replay;

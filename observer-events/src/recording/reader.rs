@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::num::NonZeroU32;
 use std::os::fd::AsFd;
 use std::path::Path;
 
@@ -15,6 +14,7 @@ use super::records::{Opening, Record, Selection};
 use super::scanner::Scanner;
 use crate::event::Time;
 use crate::event::sample::SampleTypes;
+use crate::probe::Sampling;
 
 const OTHER_FORMATS: [(&[u8], &str); 10] = [
     (b"FLR\0", "a Java Flight Recorder file"),
@@ -108,12 +108,12 @@ impl Recording {
     }
 
     pub fn sample_types(&self) -> SampleTypes {
-        self.first.opening.run.sample_types()
+        self.sampling().map_or(SampleTypes::NONE, |sampling| sampling.types)
     }
 
-    /// A profile's `--frequency`. Older recordings lack it.
-    pub fn hertz(&self) -> Option<NonZeroU32> {
-        self.first.opening.run.hertz()
+    /// How a profile was taken. Older recordings do not say.
+    pub fn sampling(&self) -> Option<Sampling> {
+        self.first.opening.sampling.filter(|sampling| sampling.hertz > 0)
     }
 
     /// The time of the oldest part that it still has.

@@ -1,31 +1,28 @@
 //! The sink behind `jvmscope record`. Each chunk declares every string, method and stack that it uses.
 
-use std::num::NonZeroU32;
 use std::rc::Rc;
 
 use anyhow::Result;
-use observer_agent::value::put_number;
 use rustc_hash::FxHashMap;
 
 use super::chunk::MAX_BYTES;
 use super::encoding::{DeltaBase, EventHeader, HeaderCodec, kind, put, put_record};
-use super::records::{
-    self, Checkpoint, Closing, EventCounts, OpenFrame, Opening, Probe, Record, Run, Selection,
-};
+use super::open_chunk::Chunk;
+use super::recorded_thread::RecordedThread;
+use super::records::{self, Closing, EventCounts, Opening, Probe, Record, Run, Selection};
 use super::replayed_thread::{MAX_DEPTH, MAX_THREADS};
 use super::samples;
-use super::tables::WriteTables;
 use super::writer::ChunkWriter;
 use crate::event::coverage::Coverage;
 use crate::event::jvm::JvmInfo;
-use crate::event::sample::{SampleType, SampleTypes, SampleValue};
-use crate::event::wait::{OffCpu, PolledWaits, UnendedWait, Wakeup};
+use crate::event::sample::{SampleType, SampleValue};
+use crate::event::wait::PolledWaits;
 use crate::event::{
-    ByThread, Event, Flow, Loss, Method, OpenCalls, Origin, Pid, Rewriting, Sink, Start, Thread,
-    ThreadCounters, Time, Unhooking, Update,
+    ByThread, Event, Flow, Loss, Method, Origin, Pid, Rewriting, Sink, Start, Thread, ThreadCounters, Time,
+    Unhooking, Update,
 };
 use crate::notice;
-use crate::probe::{Alias, Meaning};
+use crate::probe::{Alias, Meaning, Sampling};
 
 const FLUSH_NS: u64 = 500_000_000;
 /// A chunk with no events only records that time has passed. In a size-limited file it would displace older chunks.
@@ -52,198 +49,6 @@ pub struct Recorder {
     /// The bytes written before the first sample of what was left in memory at the end.
     census_began_at: Option<u64>,
     failure: Option<anyhow::Error>,
-}
-
-#[derive(Default)]
-struct Chunk {
-    bytes: Vec<u8>,
-    /// How many of the bytes are checkpoints of open calls.
-    checkpoint_bytes: usize,
-    tables: WriteTables,
-    codec: HeaderCodec,
-    slots: u32,
-    current: Option<u32>,
-}
-
-impl Chunk {
-    fn put_unhooking(&mut self, Unhooking { time, pid, method }: Unhooking<'_>) {
-        let method = self.tables.method(method, &mut self.bytes);
-        put_record(&mut self.bytes, &Record::Unhooking { pid: pid.0, time: time.into(), method });
-    }
-
-    fn optional_text(&mut self, text: &Option<Rc<str>>) -> Option<u32> {
-        text.as_ref().map(|text| self.tables.text(text, &mut self.bytes))
-    }
-
-    fn wait(&mut self, wait: &UnendedWait) -> records::Wait {
-        let (&UnendedWait { time, kind, elapsed_ns, .. }, class) = (wait, self.optional_text(&wait.class));
-        let stack = wait.stack.as_ref().map(|stack| self.tables.stack(stack, &mut self.bytes));
-        records::Wait { time: time.into(), kind, class, elapsed_ns, stack }
-    }
-
-    fn off_cpu(&mut self, wait: &OffCpu) -> Record {
-        let (detail, owner) = (self.optional_text(&wait.detail), self.optional_text(&wait.owner));
-        Record::OffCpu { time: wait.time.into(), kind: wait.kind, detail, owner, elapsed_ns: wait.elapsed_ns }
-    }
-
-    fn wakeup(&mut self, wakeup: &Wakeup) -> Record {
-        let (&Wakeup { time, waker_key, elapsed_ns, .. }, class) =
-            (wakeup, self.optional_text(&wakeup.class));
-        let waker = self.tables.text(&wakeup.waker, &mut self.bytes);
-        Record::Wakeup { time: time.into(), waker, waker_key, class, elapsed_ns }
-    }
-
-    /// Declares the event's stack, unless the event's sample already holds the frames.
-    #[inline(always)]
-    fn header_of(&mut self, event: &Event<'_>) -> EventHeader {
-        let Event { time, cpu, counters, origin, stack, sample, .. } = *event;
-        let stack = stack.filter(|_| sample.is_none()).map(|stack| self.tables.stack(stack, &mut self.bytes));
-        EventHeader { time, cpu, counters, origin, stack }
-    }
-}
-
-struct RecordedCall {
-    method: Rc<Method>,
-    began_ns: u64,
-    counters: ThreadCounters,
-}
-
-/// The state that a reader will have for a thread.
-struct RecordedThread {
-    thread: Thread,
-    java_id: i64,
-    /// The thread's number in this chunk.
-    slot: Option<u32>,
-    delta_base: DeltaBase,
-    calls: OpenCalls<RecordedCall>,
-    needs_checkpoint: bool,
-    /// The time of the thread's last record.
-    time: Time,
-    /// The bytes written before the last chunk that mentions the thread.
-    written_before: u64,
-    /// The thread is exiting, and a reader synthesises its last returns.
-    leaving: bool,
-    /// The thread's events that have not yet been added to its JVM's count.
-    uncounted: u64,
-}
-
-impl RecordedThread {
-    fn new(thread: &Thread) -> Self {
-        Self {
-            thread: thread.clone(),
-            java_id: 0,
-            slot: None,
-            delta_base: DeltaBase::default(),
-            calls: OpenCalls::default(),
-            needs_checkpoint: true,
-            time: Time::default(),
-            written_before: 0,
-            leaving: false,
-            uncounted: 0,
-        }
-    }
-
-    fn count_events(&mut self, by_pid: &mut FxHashMap<u32, u64>) {
-        if self.uncounted > 0 {
-            *by_pid.entry(self.thread.pid.0).or_default() += std::mem::take(&mut self.uncounted);
-        }
-    }
-
-    /// Makes this the chunk's current thread, at `depth`.
-    #[inline(always)]
-    fn select(&mut self, thread: &Thread, java_id: i64, depth: u32, time: Time, chunk: &mut Chunk) {
-        match self.slot.filter(|_| self.java_id == java_id && self.thread == *thread) {
-            None => self.declare(thread, java_id, chunk),
-            Some(slot) if chunk.current != self.slot => put(&mut chunk.bytes, (kind::SWITCH, slot)),
-            Some(_) => {}
-        }
-        (chunk.current, self.time) = (self.slot, time);
-        if self.needs_checkpoint || depth != self.calls.depth() {
-            self.checkpoint(depth, time, chunk);
-        }
-    }
-
-    #[cold]
-    fn declare(&mut self, thread: &Thread, java_id: i64, chunk: &mut Chunk) {
-        (self.thread, self.java_id) = (thread.clone(), java_id);
-        let slot = *self.slot.get_or_insert(chunk.slots);
-        chunk.slots = chunk.slots.max(slot + 1);
-        let Thread { pid, tid, uid, gid, virtual_id, .. } = *thread;
-        let mut text = |text: &str| chunk.tables.text(text, &mut chunk.bytes);
-        let (java_name, kernel_name) =
-            (thread.java_name.as_deref().map(&mut text), text(&thread.kernel_name));
-        let record = records::Thread {
-            slot,
-            pid: pid.0,
-            tid: tid.0,
-            uid,
-            gid,
-            virtual_id,
-            java_id,
-            java_name,
-            kernel_name,
-        };
-        put_record(&mut chunk.bytes, &Record::Thread(record));
-    }
-
-    #[cold]
-    fn checkpoint(&mut self, depth: u32, time: Time, chunk: &mut Chunk) {
-        let before = chunk.bytes.len();
-        self.needs_checkpoint = false;
-        self.calls.set_depth(depth);
-        let frames = Vec::from_iter(self.calls.seen().iter().map(|(depth, call)| OpenFrame {
-            method: chunk.tables.method(&call.method, &mut chunk.bytes),
-            depth: *depth,
-            began_ns: call.began_ns,
-            cpu_ns: call.counters.cpu_ns,
-            hits: call.counters.hits,
-        }));
-        put_record(&mut chunk.bytes, &Record::Checkpoint(Checkpoint { time: time.into(), depth, frames }));
-        chunk.checkpoint_bytes += chunk.bytes.len() - before;
-    }
-
-    #[inline(always)]
-    fn push(&mut self, event: &Event<'_>, method: &Rc<Method>) {
-        let began_ns = event.time.earlier_by(event.duration_ns.unwrap_or(0)).running_ns;
-        self.calls.push(RecordedCall { method: method.clone(), began_ns, counters: event.counters });
-        self.time = event.time;
-    }
-
-    #[inline(always)]
-    fn put_call(
-        &mut self,
-        event: &Event<'_>,
-        kind: u8,
-        closes: bool,
-        method: &Rc<Method>,
-        chunk: &mut Chunk,
-    ) {
-        let mut header = chunk.header_of(event);
-        if closes {
-            if self.calls.pop().is_none() {
-                header.origin = Origin::EntryLost;
-            }
-        } else if kind == kind::ENTRY {
-            self.push(event, method);
-        }
-        let is_named = kind == kind::ENTRY || matches!(header.origin, Origin::EntryLost | Origin::Unmatched);
-        let named = is_named.then(|| chunk.tables.method(method, &mut chunk.bytes));
-        if let Some(captured) = event.captured {
-            put_record(&mut chunk.bytes, &Record::Captured(captured.0.clone()));
-        }
-        chunk.codec.put(&mut chunk.bytes, kind, header, &mut self.delta_base);
-        if let Some(position) = named {
-            put_number(&mut chunk.bytes, position.into());
-        }
-    }
-
-    #[inline(never)]
-    fn put_other(&mut self, event: &Event<'_>, kind: u8, field_count: usize, chunk: &mut Chunk) {
-        let (header, values) = (chunk.header_of(event), event.values.iter().take(field_count));
-        let fields = Vec::from_iter(values.map(|value| chunk.tables.field(value, &mut chunk.bytes)));
-        chunk.codec.put(&mut chunk.bytes, kind, header, &mut self.delta_base);
-        put(&mut chunk.bytes, (event.probe.0, fields));
-    }
 }
 
 impl Recorder {
@@ -288,13 +93,8 @@ impl Recorder {
         self
     }
 
-    pub fn with_sample_types(mut self, types: SampleTypes) -> Self {
-        self.opening.run.probes.extend(types.iter().map(Probe::of_sample_type));
-        self
-    }
-
-    pub fn with_frequency(mut self, hertz: Option<NonZeroU32>) -> Self {
-        self.opening.run.probes.extend(hertz.map(Probe::of_frequency));
+    pub fn with_sampling(mut self, sampling: Option<Sampling>) -> Self {
+        self.opening.sampling = sampling;
         self
     }
 

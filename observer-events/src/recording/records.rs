@@ -3,16 +3,16 @@
 //! Add kinds and fields only at the end: a reader skips what it does not know. Numbers that stand for a text or a
 //! method are positions among the chunk's own.
 
-use std::num::NonZeroU32;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::event::coverage::{Change, Family};
 use crate::event::jvm::{Container, JvmInfo, without_secrets};
-use crate::event::sample::{Code, Function, Listing, SampleType, SampleTypes, ThreadRole};
+use crate::event::sample::{Code, Function, Listing, SampleType, ThreadRole};
 use crate::event::wait::{Deadlock, WaitKind};
 use crate::event::{Pid, Time};
+use crate::probe::Sampling;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Record {
@@ -111,6 +111,7 @@ pub struct Wait {
 }
 
 impl Record {
+    pub const OPENING: u32 = 0;
     pub const KINDS: u32 = 23;
 }
 
@@ -137,6 +138,8 @@ pub struct Opening {
     pub before: EventCounts,
     /// The JVMs that were running when the chunk began.
     pub jvms: Vec<Jvm>,
+    /// How a profile was taken. The first releases end the record before this.
+    pub sampling: Option<Sampling>,
 }
 
 /// A chunk's last record.
@@ -180,38 +183,6 @@ pub struct Probe {
     pub stack_depth: u16,
     /// The probe could not fire in any of the JVMs.
     pub silent: bool,
-}
-
-const FREQUENCY_PREFIX: &str = "profile.hz.";
-
-impl Probe {
-    /// An entry that no event refers to. Its name says something of the run.
-    fn unused(name: String) -> Self {
-        Self { name, fields: Vec::new(), stack_depth: 0, silent: true }
-    }
-
-    /// It says that a profile has samples of this type, or would if there were any.
-    pub fn of_sample_type(sample_type: SampleType) -> Self {
-        Self::unused(format!("profile.{}", sample_type.name()))
-    }
-
-    pub fn of_frequency(hertz: NonZeroU32) -> Self {
-        Self::unused(format!("{FREQUENCY_PREFIX}{hertz}"))
-    }
-}
-
-impl Run {
-    pub fn hertz(&self) -> Option<NonZeroU32> {
-        self.probes.iter().find_map(|probe| probe.name.strip_prefix(FREQUENCY_PREFIX)?.parse().ok())
-    }
-
-    pub fn sample_types(&self) -> SampleTypes {
-        let is_listed = |wanted: &SampleType| {
-            let wanted = Probe::of_sample_type(*wanted).name;
-            self.probes.iter().any(|probe| probe.name == wanted)
-        };
-        SampleType::ALL.into_iter().filter(is_listed).collect()
-    }
 }
 
 /// The events written up to a time, in all and by pid.

@@ -56,13 +56,15 @@ pub fn replay(
         duration,
         interrupted,
     } = request;
-    let (Opening { run, before, .. }, pipeline) =
+    let (Opening { run, before, sampling, .. }, pipeline) =
         (&first.opening, EventPipeline::new(&mut plan, catalog, filter, sink));
     let routes = routes::routes(run, &plan, catalog).with_context(|| format!("cannot replay {name}"))?;
     let patterns = run.selection.patterns.iter().map(|(option, pattern)| format!(" {option} '{pattern}'"));
     let (groups, patterns) = (routes::groups(run, catalog).join(","), String::from_iter(patterns));
     let is_profile = run.probes.iter().any(|probe| probe.name == catalog.profile.name);
-    let mut options = Vec::from_iter(run.sample_types().iter().map(|each| format!(" {}", each.option())));
+    let mut options = Vec::from_iter(
+        sampling.iter().flat_map(|sampling| sampling.types.iter()).map(|each| format!(" {}", each.option())),
+    );
     options.dedup();
     let origin = if is_profile {
         format!("a profile{}", options.concat())

@@ -1,6 +1,5 @@
 //! Two runs in one table of functions and one tree of stacks. Each pair of figures is before and after.
 
-use observer_events::event::idle::is_in_jdk;
 use observer_events::event::sample::FunctionKind;
 use rustc_hash::FxHashMap;
 
@@ -9,7 +8,9 @@ use super::noise::{Amount, CallTimes, Tally};
 use super::run::Run;
 use crate::cost::Measure;
 use crate::model::names::{dotted, title};
-use crate::model::{Entry, Mode, Projection, ShownStack, Source, StackId, Stacks, generated};
+use crate::model::{
+    Entry, Mode, Projection, ShownStack, SiteRank, Source, StackId, Stacks, generated, site_among,
+};
 
 /// The position of the function that has the stacks with no frame of their own.
 const NO_FUNCTION: u32 = 0;
@@ -19,8 +20,7 @@ pub struct Function {
     /// Its name in folded stacks, which overloads share.
     pub short_name: String,
     pub kind: FunctionKind,
-    /// It is Java, and no part of the JDK.
-    pub is_application: bool,
+    pub site_rank: SiteRank,
     /// Its self time, or what the stacks whose site it is have of another measure. A class has nothing.
     pub own: [Amount; 2],
     pub calls: [CallTimes; 2],
@@ -29,6 +29,10 @@ pub struct Function {
 }
 
 impl Function {
+    pub fn is_application(&self) -> bool {
+        self.site_rank == SiteRank::Application
+    }
+
     pub fn change(&self) -> f64 {
         self.own[1].value - self.own[0].value
     }
@@ -57,7 +61,7 @@ impl<'a> Comparison<'a> {
             name: "<no frames>".into(),
             short_name: "<no frames>".into(),
             kind: FunctionKind::Unknown,
-            is_application: false,
+            site_rank: SiteRank::Other,
             own: Default::default(),
             calls: Default::default(),
             is_distorted: false,
@@ -121,7 +125,7 @@ impl<'a> Comparison<'a> {
                 name: name.clone(),
                 short_name: dotted(&stable.method()),
                 kind: stable.names.kind,
-                is_application: stable.names.kind == FunctionKind::Java && !is_in_jdk(&stable.names.owner),
+                site_rank: SiteRank::of(&stable.names),
                 own: Default::default(),
                 calls: Default::default(),
                 is_distorted: false,
@@ -173,24 +177,19 @@ impl<'a> Comparison<'a> {
         owner
     }
 
-    /// Time counts for the innermost function. Other measures count for the site, as in the overview, since unrelated
-    /// stacks end in the same `Unsafe.park` or `malloc`. A site's line is left out, as an edit moves it.
+    /// Time counts for the innermost function, and other measures for the site. Its line is left out, as an edit moves it.
     fn owner(&self, frames: &[u32], ends_in_group: bool) -> u32 {
-        let innermost = |frames: &[u32], accepts: fn(&Function) -> bool| {
-            frames.iter().copied().rfind(|at| accepts(&self.functions[*at as usize]))
-        };
-        let leaf = innermost(frames, |function| function.kind != FunctionKind::Class).unwrap_or(NO_FUNCTION);
+        let function = |at: u32| &self.functions[at as usize];
+        let leaf = frames
+            .iter()
+            .copied()
+            .rfind(|at| function(*at).kind != FunctionKind::Class)
+            .unwrap_or(NO_FUNCTION);
         if self.measure.is_time() {
             return leaf;
         }
-        let real = &frames[..frames.len() - usize::from(ends_in_group)];
-        innermost(real, |function| function.is_application)
-            .or_else(|| {
-                innermost(real, |function| {
-                    !matches!(function.kind, FunctionKind::Class | FunctionKind::System)
-                })
-            })
-            .unwrap_or(leaf)
+        let real = frames.iter().copied().rev().skip(ends_in_group.into());
+        site_among(real, |at| function(at).site_rank).unwrap_or(leaf)
     }
 
     /// The methods' totals are exact, even where the tree has been pruned.

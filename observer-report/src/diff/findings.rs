@@ -238,7 +238,8 @@ impl Judge<'_> {
             if before == after || self.comparison.owners[stack] as usize != at {
                 continue;
             }
-            let caller = frames.find(|(_, frame)| frame.is_application).filter(|_| !function.is_application);
+            let caller =
+                frames.find(|(_, frame)| frame.is_application()).filter(|_| !function.is_application());
             for (sums, frame) in [(&mut classes, class), (&mut callers, caller)] {
                 if let Some((_, frame)) = frame {
                     *sums.entry(&*frame.name).or_insert(0.0) += (after - before) / function.change();

@@ -43,6 +43,8 @@ pub struct Profile {
     pub others: Vec<Profile>,
     /// The time of one sample at `--frequency`. Where that was not recorded, it is the first CPU sample's.
     pub sample_ns: Option<u64>,
+    /// It was taken with `--wall`, though it may have met no blocked thread.
+    pub is_wall: bool,
     pub start: Start,
     pub end_unix_ns: u64,
     /// All else has been clipped to this range.
@@ -78,6 +80,12 @@ impl Profile {
         )
     }
 
+    pub fn set_sampling(&mut self, sampling: Option<Sampling>) {
+        if let Some(sampling) = sampling {
+            (self.sample_ns, self.is_wall) = (Some(sampling.period_ns()), sampling.wall);
+        }
+    }
+
     /// The time that one sample stands for, in an export that counts samples.
     pub fn period_ns(&self) -> u64 {
         self.sample_ns.unwrap_or_else(|| Sampling::default().period_ns()).max(1)
@@ -107,7 +115,9 @@ impl Profile {
 
     /// Whether elapsed time is measured, and not only CPU time.
     pub fn has_elapsed(&self) -> bool {
-        self.source != Source::Samples || self.totals.iter().any(|total| total.category == Category::Blocked)
+        self.source != Source::Samples
+            || self.is_wall
+            || self.totals.iter().any(|total| total.category == Category::Blocked)
     }
 
     /// Counts the samples of Java threads on a CPU: all, those that were cut, and those that were broken.

@@ -1,12 +1,11 @@
 //! The places in the program's own code that allocate, wait or throw, each with the class.
 
-use observer_events::event::idle::is_in_jdk;
 use observer_events::event::sample::FunctionKind;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use crate::model::Projection;
+use crate::model::{Projection, SiteRank, site_among};
 
 #[skip_serializing_none]
 #[derive(Serialize)]
@@ -49,12 +48,8 @@ pub fn sites_where(projection: &Projection<'_>, is_wanted: impl Fn(&[(u32, bool)
         let mut shown =
             stack.frames.iter().rev().filter(|(_, is_shown)| *is_shown).map(|(frame, _)| *frame).peekable();
         let class = shown.next_if(|frame| names(frame).kind == FunctionKind::Class);
-        let own = shown
-            .clone()
-            .find(|frame| names(frame).kind == FunctionKind::Java && !is_in_jdk(&names(frame).owner));
-        let [class, frame] =
-            [class, own.or_else(|| shown.find(|frame| names(frame).kind != FunctionKind::System))]
-                .map(|frame| frame.map(|frame| profile.symbols.frames[frame as usize]));
+        let [class, frame] = [class, site_among(shown, |frame| SiteRank::of(names(&frame)))]
+            .map(|frame| frame.map(|frame| profile.symbols.frames[frame as usize]));
         let place = (frame.map(|frame| (frame.function, frame.line)), class.map(|class| class.function));
         let sum = sums.entry(place).or_default();
         *sum = sum.saturating_add(profile.measure.of(sample.cost));

@@ -85,6 +85,10 @@ pub struct Settings {
     pub reads_blockers: bool,
     /// Some probe is on the return of a native function.
     pub probes_returns: bool,
+    /// Some probe samples allocations.
+    pub weighs_allocations: bool,
+    /// Of a JVM's recent allocation, this many samples are kept. With `None`, all are.
+    pub allocation_samples: Option<u32>,
     pub sampling: Option<Sampling>,
 }
 
@@ -107,6 +111,8 @@ impl Settings {
             reports_switches: false,
             reads_blockers: false,
             probes_returns: false,
+            weighs_allocations: false,
+            allocation_samples: None,
             sampling: None,
         }
     }
@@ -219,6 +225,8 @@ impl Capture {
             libjvm_code_pages: (MIN_LIBJVM_CODE_BYTES / procfs::page_size()) as u32,
             follows_native_memory: follows_native_memory.into(),
             follows_tail_calls: settings.probes_returns.into(),
+            weighs_allocations: settings.weighs_allocations.into(),
+            allocation_samples: settings.allocation_samples.unwrap_or(0),
             never: 0,
         };
         let sizes = [
@@ -369,7 +377,7 @@ impl Capture {
                 .into_iter()
                 .chain(&state.lock_waiters)
                 .chain(&state.other_blockers)
-                .chain([&state.lost_native_calls, &state.unended_native_calls])
+                .chain([&state.lost_native_calls, &state.unended_native_calls, &state.recent_bytes])
         {
             word.store(0, SeqCst);
         }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use observer_events::event::sample::SampleTypes;
 use observer_events::probe::Catalog;
+use observer_events::recording::Recording;
 use observer_report::cost::Measure;
 use observer_report::diff::{self, Format, Gathered, Options};
 use observer_report::model::{Input, Mode};
@@ -120,6 +121,7 @@ impl Side {
     /// Gives `None` if the replay failed, which has then said why.
     fn replay(self, catalog: &Catalog, measure: Option<Measure>) -> Result<Option<diff::Run>> {
         let Self { name, trace, types } = self;
+        let sampling = trace.recording().and_then(Recording::sampling);
         let (plan, aliases, input) = match types {
             Some(types) => {
                 let (plan, aliases) = profile::plan(catalog, &trace, types)?;
@@ -135,7 +137,9 @@ impl Side {
         };
         let gathered = Gathered::default();
         let status = trace.run(plan, catalog, gathered.sink(input, &aliases), Writer::open(None, false)?)?;
-        Ok(gathered.take(name).filter(|_| status == 0))
+        let Some(mut run) = gathered.take(name).filter(|_| status == 0) else { return Ok(None) };
+        run.profile.set_sampling(sampling);
+        Ok(Some(run))
     }
 }
 

@@ -1,6 +1,5 @@
 //! `jvmscope profile`.
 
-use std::num::NonZeroU32;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -204,7 +203,12 @@ pub fn prepare(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
             );
         }
         plan.sampling = Sampling { hertz: frequency, wall, depth: stack_depth, types };
-        request.hertz = trace.recording().map_or(NonZeroU32::new(frequency), Recording::hertz);
+        request.sampling = match trace.recording() {
+            Some(recording) => {
+                recording.sampling().map(|taken| Sampling { wall: wall && taken.wall, types, ..taken })
+            }
+            None => Some(plan.sampling),
+        };
         let writer = trace.writer(output.file())?;
         if !records {
             check_output(&request, &writer, output.file())?;
@@ -220,8 +224,7 @@ pub fn prepare(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
             plan.iter().map(|(id, probe)| if id.index() == 0 { stack_depth } else { probe.stack_depth });
         let recorder = Recorder::new(ChunkWriter::new(writer, max_size)?, &aliases, 0, selection)
             .with_stack_depths(depths)
-            .with_frequency(request.hertz)
-            .with_sample_types(types);
+            .with_sampling(request.sampling);
         // The recorder writes its own file, and has no lines.
         trace.run(plan, catalog, Box::new(recorder), Writer::open(Some(Path::new("/dev/null")), false)?)
     }))

@@ -66,7 +66,7 @@ pub fn prepare(args: ReportArgs, catalog: &Catalog) -> Result<Job<'_>> {
         check_output(&request, &writer, file.as_deref())?;
         let (plan, aliases, input) = if recording.probes().any(|name| name == catalog.profile.name) {
             let types = recording.sample_types();
-            request.hertz = recording.hertz();
+            request.sampling = recording.sampling();
             super::profile::choose_measure(&mut request, presentation.by, types)?;
             let (plan, aliases) = super::profile::plan(catalog, &trace, types)?;
             (plan, aliases, Input::Samples(types))

@@ -6,6 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Vm;
 use super::memory::{Address, Memory};
+use super::pool_allocation::{PoolAllocation, PoolBytes};
 use super::threads::{MAX_THREADS, list, thread_id};
 use crate::clock::monotonic_ns;
 
@@ -121,6 +122,8 @@ fn confirmed(
 pub struct Totals {
     vm: Vm,
     allocated: ThreadSum,
+    /// This is opened when it is first needed.
+    pools: Option<PoolAllocation>,
     lock_waits: ThreadSum,
     statistics_offset: Option<u64>,
 }
@@ -130,6 +133,7 @@ impl Totals {
         Self {
             vm,
             allocated: ThreadSum::default(),
+            pools: None,
             lock_waits: ThreadSum::default(),
             statistics_offset: None,
         }
@@ -140,6 +144,19 @@ impl Totals {
         let vm = &self.vm;
         let offset = vm.offset(&["Thread::_allocated_bytes", "JavaThread::_allocated_bytes"]).ok()?;
         self.allocated.update(vm, |thread| vm.memory.read(thread.plus(offset)).ok())
+    }
+
+    /// What each pool of threads has allocated since the last call.
+    pub fn take_pool_bytes(&mut self) -> PoolBytes {
+        self.pools = self.pools.take().or_else(|| PoolAllocation::open(&self.vm).ok());
+        self.pools.as_mut().map(|pools| pools.take(&self.vm)).unwrap_or_default()
+    }
+
+    /// A thread's count vanishes when it exits, so this is called often.
+    pub fn read_pool_bytes(&mut self) {
+        if let Some(pools) = &mut self.pools {
+            pools.read(&self.vm);
+        }
     }
 
     /// From JDK 25, there are only the counts that `ThreadMXBean` reads.

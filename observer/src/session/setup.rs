@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use observer_events::event::sample::SampleType;
 use observer_events::event::{Sink, Start};
 use observer_events::probe::{Catalog, MarkKind, Timing};
 use observer_events::stream::{EventPipeline, Outcome};
@@ -24,6 +25,8 @@ use crate::writer::Writer;
 
 /// The cost of a uprobe's trap is assumed to be this where it cannot be measured.
 const TYPICAL_TRAP_NS: u64 = 1000;
+/// For each percent of the budget, a profile keeps this many samples of a JVM's recent allocation.
+const ALLOCATION_SAMPLES_PER_PERCENT: f64 = 1250.0;
 
 pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Writer) -> Result<Outcome> {
     capture::Privileges::own()?.check()?;
@@ -45,6 +48,7 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Wri
     }
     settings.walks_stacks = probes.iter().any(|probe| probe.captured_frames > 0 && !probe.is_timer());
     settings.reads_blockers = probes.iter().any(|probe| probe.reads_blockers);
+    settings.weighs_allocations = probes.iter().any(Probe::samples_allocations);
     let probes: Rc<[Probe]> = probes.into();
     let agent = instruments
         .then(|| {
@@ -117,8 +121,10 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Wri
 }
 
 fn capture_settings(
-    Request { target, plan, filter, ring_bytes, links, instruments, .. }: &Request,
+    Request { target, plan, filter, ring_bytes, links, instruments, budget, .. }: &Request,
 ) -> Settings {
+    let sampling = plan.timer().map(|(_, sampling)| sampling);
+    let profiles_allocations = sampling.is_some_and(|sampling| sampling.types.contains(SampleType::Alloc));
     Settings {
         timing: plan.timing,
         ring_bytes: *ring_bytes,
@@ -126,10 +132,13 @@ fn capture_settings(
         launches: matches!(target, Target::Launch { .. }),
         discovers: matches!(target, Target::All),
         filters_methods: filter.selects_classes(),
-        // These two are known once the probes have been assembled.
+        // These three are known once the probes have been assembled.
         walks_stacks: false,
-        sampling: plan.timer().map(|(_, sampling)| sampling),
         reads_blockers: false,
+        weighs_allocations: false,
+        allocation_samples: (budget.share.filter(|_| profiles_allocations))
+            .map(|share| (share * 100.0 * ALLOCATION_SAMPLES_PER_PERCENT).ceil() as u32),
+        sampling,
         probes_returns: plan.iter().any(|(_, probe)| probe.mark.kind == MarkKind::FunctionReturn),
         // Without `--no-cpu`, a script or a recording must also have the right CPU for each of the agent's calls.
         reports_switches: plan.timing == Timing::WithCpu || *instruments && plan.timing == Timing::Off,

@@ -125,7 +125,7 @@ fn recorded_calls_are_compared_call_by_call() {
 fn names_stay_text_and_what_is_wrong_with_a_file_is_told() {
     let runs = Profiled::new();
     runs.take("profile --frequency 499 -o markup.jvms -- java -Xverify:none Markup");
-    runs.take("profile --wall --frequency 499 -o wall.jvms -- java -Xverify:none Markup");
+    runs.take("profile --wall -o wall.jvms -- java Hello");
     let whole = std::fs::read(runs.0.join("markup.jvms")).unwrap();
     std::fs::write(runs.0.join("cut.jvms"), &whole[..whole.len() - 1]).unwrap();
     runs.0.write("notes.txt", "no recording");

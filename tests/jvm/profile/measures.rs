@@ -126,17 +126,6 @@ fn long_waits_are_measured_beside_a_storm_of_parks() {
     );
 }
 
-#[test]
-fn allocation_in_the_gaps_of_the_budget_is_estimated() {
-    let fixture = "-Xmx256m -XX:TLABSize=8k -XX:-ResizeTLAB Costs alloc";
-    let (jvm, profiled) = profile(Jdk::jdk17(), fixture, "--alloc");
-    let truth = ["SMALL", "MEDIUM", "HUGE"].map(|fact| jvm.number(fact) as u64).iter().sum::<u64>();
-    // The estimate rests on one window, and the machine's load may change after it.
-    let seen = profiled.folded("--thread main").time_where(|_| true);
-    assert!((truth * 6 / 10..truth * 16 / 10).contains(&seen), "{seen} is far from {truth}");
-    profiled.report("--view functions").assert_says_once(&["alloc", "includes estimates"]);
-}
-
 /// C2 turns such a throw into a jump.
 #[test]
 fn an_exception_that_is_caught_in_the_compiled_method_that_throws_it_is_counted() {

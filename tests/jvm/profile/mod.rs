@@ -4,6 +4,7 @@ mod attached;
 mod demo;
 mod diff;
 mod endings;
+mod estimates;
 mod exports;
 mod live;
 mod locks;

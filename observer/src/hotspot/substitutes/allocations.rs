@@ -1,6 +1,8 @@
 //! Sampled allocations, from the functions that tell JFR of them.
 
 use anyhow::Result;
+use observer_ebpf::allocation::{place, register as input};
+use observer_ebpf::spec::{Step, ZERO_REGISTER};
 
 use super::context::{Context, FIRST, FOURTH, THIRD};
 use super::threads::EXIT;
@@ -21,42 +23,42 @@ const OUTSIDE_TLAB: &[&str] = &[
     "_ZN11AllocTracer34send_allocation_outside_tlab_eventE11KlassHandleP8HeapWordm",
 ];
 
-/// The arguments of the probe. User space works out the weight from those after it.
+/// The arguments of the probe.
 pub mod argument {
     pub const SIZE: u8 = 3;
     pub const WEIGHT: u8 = 4;
-    /// One of the constants below.
-    pub const PLACE: u8 = 5;
-    /// What the thread has allocated, besides what is in its current TLAB.
-    pub const RETIRED_BYTES: u8 = 6;
-    pub const TLAB_START: u8 = 7;
-    pub const TLAB_TOP: u8 = 8;
-    pub const TLAB_WORDS: u8 = 9;
-    /// The number of TLABs that the thread has taken since the last collection.
-    pub const REFILLS: u8 = 10;
-
-    pub const IN_NEW_TLAB: u64 = 0;
-    pub const OUTSIDE_TLAB: u64 = 1;
-    pub const AT_EXIT: u64 = 2;
+    /// Non-zero if nothing says what the bytes were for.
+    pub const IS_UNSAMPLED: u8 = 5;
 }
 
 pub fn sample(context: Context<'_>) -> Result<Vec<Site>> {
     let (in_new_tlab, outside_tlab) = (context.entry(IN_NEW_TLAB)?, context.entry(OUTSIDE_TLAB)?);
-    let (exit, vm, mut steps) = (context.entry(EXIT)?, context.running()?.0, Steps::default());
+    let (exit, vm) = (context.entry(EXIT)?, context.running()?.0);
     let (retired, tlab) = (vm.offset(&["Thread::_allocated_bytes"])?, vm.offset(&["Thread::_tlab"])?);
     let in_tlab = |field: &str| vm.offset(&[&format!("ThreadLocalAllocBuffer::{field}")]).map(|at| tlab + at);
-    let words = [retired, in_tlab("_start")?, in_tlab("_top")?, in_tlab("_desired_size")?];
+    let words = [
+        (input::RETIRED_BYTES, retired),
+        (input::TLAB_START, in_tlab("_start")?),
+        (input::TLAB_TOP, in_tlab("_top")?),
+        (input::TLAB_WORDS, in_tlab("_desired_size")?),
+    ];
     let refills = in_tlab("_number_of_refills").or_else(|_| in_tlab("_num_refills")).ok();
-    let event = |steps: &Steps, site, class: [Argument; 2], size, place, thread| {
-        let facts = [size, size, constant(place)].into_iter().chain(words.map(|at| value(thread, at, 8)));
-        let refills = refills.map_or(constant(u32::MAX.into()), |at| value(thread, at, 4));
-        let values = Vec::from_iter(class.into_iter().chain(facts.chain([refills]).map(Argument::Value)));
-        steps.event(context.library, site, &values)
+    let event = |site, size, place, thread| -> Result<Site> {
+        let mut steps = Steps::default();
+        steps.set(input::SIZE, size);
+        words.into_iter().for_each(|(into, at)| steps.set(into, value(thread, at, 8)));
+        steps.set(input::REFILLS, refills.map_or(constant(u32::MAX.into()), |at| value(thread, at, 4)));
+        let weight = steps.apply(Step::WEIGH_ALLOCATION, constant(place), ZERO_REGISTER);
+        let class = match place {
+            place::AT_EXIT => [Argument::Unknown, Argument::OfKey],
+            _ => steps.class_name(vm, FIRST, 0)?,
+        };
+        let facts = [size, register(weight), register(input::IS_UNSAMPLED)].map(Argument::Value);
+        Ok(steps.event(context.library, site, &[&class[..], &facts].concat()))
     };
-    let (class, no_class) = (steps.class_name(vm, FIRST, 0)?, [Argument::Unknown, Argument::OfKey]);
     Ok(vec![
-        event(&steps, in_new_tlab, class, register(FOURTH), argument::IN_NEW_TLAB, FIFTH_ARGUMENT_REGISTER),
-        event(&steps, outside_tlab, class, register(THIRD), argument::OUTSIDE_TLAB, FOURTH),
-        event(&Steps::default(), exit, no_class, constant(0), argument::AT_EXIT, FIRST),
+        event(in_new_tlab, register(FOURTH), place::IN_NEW_TLAB, FIFTH_ARGUMENT_REGISTER)?,
+        event(outside_tlab, register(THIRD), place::OUTSIDE_TLAB, FOURTH)?,
+        event(exit, constant(0), place::AT_EXIT, FIRST)?,
     ])
 }

@@ -9,10 +9,11 @@ use observer_events::notice;
 use super::estimate::{self, Progress};
 use super::policy::{self, Action, Policy, Usage};
 use super::report::Report;
+use super::tally::Counted;
 use crate::agent::HookMeter;
 use crate::capture::{StateHandle, UprobeSet};
 use crate::clock::{monotonic_ns, thread_cpu_ns};
-use crate::hotspot::{Exports, Totals, Vm};
+use crate::hotspot::{Exports, PoolBytes, Totals, Vm};
 use crate::session::probes::account_of;
 use crate::target::Process;
 
@@ -41,6 +42,8 @@ struct FamilyProbes {
     window: Progress,
     /// This is set while the family is detached.
     gap: Option<Progress>,
+    /// For exceptions, this is what each pool of threads allocated in the last window.
+    window_bytes: PoolBytes,
     last_estimate: Option<Estimate>,
 }
 
@@ -99,6 +102,7 @@ impl JvmBudget {
                 uprobe_sets: vec![uprobes],
                 window: Progress::default(),
                 gap: None,
+                window_bytes: PoolBytes::default(),
                 last_estimate: None,
             }),
         }
@@ -167,7 +171,8 @@ impl JvmBudget {
             match action {
                 Action::BeginWindow => {
                     self.families[at].window = self.progress(family);
-                    self.report(family, Change::WindowBegins, report);
+                    self.take_pool_bytes(family);
+                    self.report(family, Change::WindowBegins, Counted::default(), report);
                 }
                 Action::Detach => self.detach(at, report),
                 Action::Attach => self.attach(at, report),
@@ -182,6 +187,9 @@ impl JvmBudget {
         let used_ns = thread_cpu_ns();
         for probes in self.families.iter().filter(|probes| self.policy.cycles(probes.family)) {
             estimate::count(totals, probes.family);
+            if probes.family == Family::Exceptions {
+                totals.read_pool_bytes();
+            }
         }
         self.poll_at_ns = began_ns + (thread_cpu_ns() - used_ns) * THREAD_POLL_FACTOR;
     }
@@ -199,18 +207,25 @@ impl JvmBudget {
         }
     }
 
-    fn report(&self, family: Family, change: Change, report: &impl Fn(Report)) {
-        report(Report { instance: self.jvm.instance, time_ns: monotonic_ns(), family, change });
+    fn take_pool_bytes(&mut self, family: Family) -> PoolBytes {
+        let totals = self.jvm_totals.as_mut().filter(|_| family == Family::Exceptions);
+        totals.map(Totals::take_pool_bytes).unwrap_or_default()
+    }
+
+    fn report(&self, family: Family, change: Change, counted: Counted, report: &impl Fn(Report)) {
+        report(Report { instance: self.jvm.instance, time_ns: monotonic_ns(), family, change, counted });
     }
 
     /// The sites go one by one, so they are muted first, and the window has a sharp end.
     fn detach(&mut self, at: usize, report: &impl Fn(Report)) {
         let family = self.families[at].family;
+        // This is read first, since the threads speed up as soon as the probes are muted.
+        self.families[at].window_bytes = self.take_pool_bytes(family);
         self.jvm.state.get().muted.fetch_or(1 << account_of(Some(family)), SeqCst);
         // What a thread remembers of a wait's beginning is not to be paired with an end after the gap.
         self.jvm.state.get().gaps[account_of(Some(family))].fetch_add(1, SeqCst);
         self.families[at].gap = Some(self.progress(family));
-        self.report(family, Change::GapBegins, report);
+        self.report(family, Change::GapBegins, Counted::default(), report);
         self.families[at].uprobe_sets.iter_mut().for_each(UprobeSet::detach);
     }
 
@@ -232,10 +247,20 @@ impl JvmBudget {
     fn end_gap(&mut self, at: usize, report: &impl Fn(Report)) {
         let Some(gap) = self.families[at].gap.take() else { return };
         let family = self.families[at].family;
-        let (now, probes) = (self.progress(family), &mut self.families[at]);
+        let (now, gap_bytes, probes) =
+            (self.progress(family), self.take_pool_bytes(family), &mut self.families[at]);
+        let window_ns = gap.time_ns.saturating_sub(probes.window.time_ns).max(1);
+        let counted = Counted {
+            allocated_bytes: now
+                .counted
+                .zip(probes.window.counted)
+                .map(|(now, then)| now.saturating_sub(then)),
+            pool_bytes: [std::mem::take(&mut probes.window_bytes), gap_bytes],
+            by_time: now.time_ns.saturating_sub(gap.time_ns) as f64 / window_ns as f64,
+        };
         let estimate = estimate::estimate([probes.window, gap, now], probes.last_estimate);
         (probes.window, probes.last_estimate) = (now, Some(estimate));
-        self.report(family, Change::GapEnds(estimate), report);
+        self.report(family, Change::GapEnds(estimate), counted, report);
     }
 
     fn track_overrun(&mut self, usage: &Usage) {

@@ -8,7 +8,9 @@ mod governor;
 mod jvm_budget;
 mod policy;
 mod report;
+mod tally;
 
 pub use self::governor::Governor;
 pub use self::jvm_budget::COLD_TRAP_FACTOR;
 pub use self::report::{Report, deliver};
+pub use self::tally::WindowTally;

@@ -27,6 +27,8 @@ const FIRST_SAVINGS_NS: f64 = MIN_BURST_NS / 2.0;
 const TRIAL_NS: u64 = 10_000_000;
 /// A window of the probes on `malloc` ends early at this debt, so that there are many of them to estimate from.
 const MAX_MALLOC_DEBT_NS: f64 = 20e6;
+/// What is allocated or thrown changes quickly, so those windows end early once they would take this long to pay for.
+const LONGEST_SAMPLED_GAP_NS: f64 = 0.5e9;
 /// A JVM calls its allocator some 10,000 times as it starts, which is more than a burst. The gap that paid for those
 /// calls would hide the program's first seconds, and would be estimated from a window in which it had not begun.
 const START_UP_CREDIT_NS: u64 = 500_000_000;
@@ -165,6 +167,7 @@ impl Policy {
         self.savings_ns = (self.savings_ns + saved_ns).min(max_savings_ns);
         let sees_frees = !self.cycles(Family::Free);
         let fading = (-(usage.elapsed_ns as f64) / RECENT_NS).exp();
+        let most_debt_ns = repaid_ns / usage.elapsed_ns.max(1) as f64 * LONGEST_SAMPLED_GAP_NS;
         let mut actions = Vec::new();
         for ((family, account), cost_ns) in
             Family::ALL.into_iter().zip(&mut self.accounts).zip(usage.family_ns)
@@ -177,6 +180,7 @@ impl Policy {
             let is_window_over = match family {
                 _ if UNBROKEN.contains(&family) => account.in_phase_ns >= TRIAL_NS,
                 Family::Malloc if account.debt_ns > MAX_MALLOC_DEBT_NS => true,
+                Family::Allocations | Family::Exceptions if account.debt_ns > most_debt_ns => true,
                 _ => account.in_phase_ns >= WINDOW_NS,
             };
             match account.phase {

@@ -1,9 +1,10 @@
 //! The governor's reports, which tell the stream when a family of probes was detached or attached.
 
-use observer_events::event::coverage::{Change, Coverage, Family};
+use observer_events::event::coverage::{Change, Coverage, Estimate, Family};
 use observer_events::notice;
 use observer_events::stream::EventPipeline;
 
+use super::tally::Counted;
 use crate::session::jvm::Registry;
 
 pub struct Report {
@@ -11,11 +12,13 @@ pub struct Report {
     pub time_ns: u64,
     pub family: Family,
     pub change: Change,
+    /// This is empty unless a gap ends.
+    pub counted: Counted,
 }
 
 /// All events before the report's time must have been read.
 pub fn deliver(report: &Report, registry: &mut Registry, pipeline: &mut EventPipeline) {
-    let Report { instance, time_ns, family, mut change } = *report;
+    let Report { instance, time_ns, family, mut change, ref counted } = *report;
     let Some(jvm) = registry.jvms.get_mut(&instance) else { return };
     let time = registry.clock.advance(time_ns, &jvm.pauses);
     let pid = jvm.process.pid;
@@ -30,6 +33,14 @@ pub fn deliver(report: &Report, registry: &mut Registry, pipeline: &mut EventPip
             )),
             _ => {}
         }
+    }
+    match &mut change {
+        Change::WindowBegins => _ = jvm.window_tally.restart(family, counted, Estimate::default()),
+        Change::GapEnds(estimate) => {
+            estimate.count_scale =
+                jvm.window_tally.restart(family, counted, *estimate).unwrap_or(estimate.count_scale)
+        }
+        Change::GapBegins => {}
     }
     if let Some(native_memory) = &mut jvm.native_memory {
         native_memory.coverage.follow(family, change, time_ns);

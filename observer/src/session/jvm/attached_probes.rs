@@ -70,14 +70,6 @@ impl AttachedProbes {
         self.substitutes.get(&probe)
     }
 
-    /// How often the overhead budget has detached the family.
-    pub fn gap_count(&self, family: Family) -> u64 {
-        self.families
-            .iter()
-            .find(|(known, _)| *known == family)
-            .map_or(0, |(_, detach_stats)| detach_stats.times)
-    }
-
     /// Whether the overhead budget has the family detached now.
     pub fn is_shed(&self, family: Family) -> bool {
         self.families.iter().any(|(known, detach_stats)| *known == family && detach_stats.now)

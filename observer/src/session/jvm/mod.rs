@@ -1,6 +1,5 @@
 //! What a run knows about the traced JVMs and their threads. All sources share this state, through [`Registry`].
 
-mod allocation_weights;
 mod attached_probes;
 mod blockers;
 mod cpu_clock;
@@ -23,7 +22,6 @@ mod unmounted_waiters;
 mod virtual_threads;
 mod vm_reader;
 
-pub use self::allocation_weights::{SlowAllocation, Weight};
 pub use self::deadlock_watch::Pace;
 pub use self::gc::{GcPause, GcTracker};
 pub use self::native_memory::{NativeMemory, Origin};
@@ -32,6 +30,6 @@ pub use self::registry::Registry;
 pub use self::safepoints::SafepointWatch;
 pub use self::stats::read_stats;
 pub use self::thread::LiveThread;
-pub use self::throws::{Arrival, Identity, own_stack};
+pub use self::throws::{Arrival, Identity, is_named, own_stack};
 pub use self::traced::{Jvm, Stage};
 pub use self::vm_reader::VmReader;

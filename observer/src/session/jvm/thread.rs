@@ -9,7 +9,6 @@ use observer_events::event::wait::{OffCpu, WaitKind};
 use observer_events::event::{Method, Thread, Time, Value};
 use observer_events::stream::{EventPipeline, JavaThreadState, ThreadState};
 
-use super::allocation_weights::AllocationWeights;
 use super::cpu_clock::CpuClock;
 use super::open_wait::OpenWait;
 use super::stacks::{RawStack, without_agent_frames};
@@ -55,7 +54,6 @@ pub struct LiveThread {
     /// What the thread's next event, a park, is on.
     pub blocker: Blocker,
     pub throws: Throws,
-    pub allocations: AllocationWeights,
     /// How often the thread has lost events.
     pub losses: u32,
     name: NameTracker,
@@ -87,7 +85,6 @@ impl LiveThread {
             kernel_wait: None,
             blocker: Blocker::default(),
             throws: Throws::default(),
-            allocations: AllocationWeights::default(),
             losses: 0,
             name: NameTracker::default(),
             carrier: None,

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use observer_ebpf::walk::RawFrame;
-use observer_events::event::stack::{Stack, StackElement, StackEnd};
+use observer_events::event::stack::{JavaFrame, Stack, StackElement, StackEnd};
 use rustc_hash::FxHashMap;
 
 use crate::hotspot::Instruction;
@@ -186,15 +186,27 @@ pub fn own_stack(stack: &Stack, class: &str, depth: u16) -> Option<Stack> {
     Some(Stack { frames, end })
 }
 
-/// As in the exception's own trace, that is the frame after its constructors. `None` if those are of another class.
-fn first_own_frame(stack: &Stack, class: &str) -> Option<usize> {
-    let frames = stack.frames.iter().map_while(|element| match element {
+/// Whether the frames are known as far as the first that is no constructor.
+pub fn is_named(stack: &Stack) -> bool {
+    match stack.frames.get(constructors(stack).count()) {
+        Some(element) => matches!(element, StackElement::Java { .. }),
+        None => stack.end == StackEnd::Complete,
+    }
+}
+
+fn constructors(stack: &Stack) -> impl Iterator<Item = &JavaFrame> {
+    stack.frames.iter().map_while(|element| match element {
         StackElement::Java { frame, .. } if matches!(&*frame.method, "fillInStackTrace" | "<init>") => {
-            Some(frame)
+            Some(&**frame)
         }
         _ => None,
-    });
-    let is_own = Vec::from_iter(frames.map(|frame| &*frame.class == class && &*frame.method == "<init>"));
+    })
+}
+
+/// As in the exception's own trace, that is the frame after its constructors. `None` if those are of another class.
+fn first_own_frame(stack: &Stack, class: &str) -> Option<usize> {
+    let is_own =
+        Vec::from_iter(constructors(stack).map(|frame| &*frame.class == class && &*frame.method == "<init>"));
     let first = is_own.iter().position(|is_own| *is_own)?;
     Some(first + is_own[first..].iter().take_while(|is_own| **is_own).count())
 }

@@ -37,6 +37,7 @@ use super::vm_reader::VmReader;
 use crate::capture::{Attachment, Capture};
 use crate::clock::Pauses;
 use crate::hotspot::{self, Exports, Flags, Vm};
+use crate::session::budget::WindowTally;
 use crate::session::probes::{AllocationSizes, Probe, Sites};
 use crate::target::{Library, Process, SigcontPipe};
 use crate::unwind::ProbeSymbolizer;
@@ -77,6 +78,7 @@ pub struct Jvm {
     pub throttling: Throttling,
     pub unmounted: UnmountedThreads,
     pub virtual_throws: VirtualThrows,
+    pub window_tally: WindowTally,
     pub allocation_sizes: AllocationSizes,
     /// The part of the kernel's count of lost events that thread records have reported.
     pub reported_losses: u64,
@@ -122,6 +124,7 @@ impl Jvm {
             throttling: Throttling::default(),
             unmounted: UnmountedThreads::default(),
             virtual_throws: VirtualThrows::default(),
+            window_tally: WindowTally::default(),
             allocation_sizes: AllocationSizes::Passed,
             reported_losses: 0,
             probes: AttachedProbes::default(),

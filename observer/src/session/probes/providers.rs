@@ -90,7 +90,7 @@ pub fn add_needs(plan: &mut Plan) {
         plan.capture(id, Read::Int { arg: IO_NUMBER });
     }
     if let Some(id) = plan.find(&Mark::new("jvmscope", "object__alloc__sample")) {
-        for arg in allocations::argument::SIZE..=allocations::argument::REFILLS {
+        for arg in allocations::argument::SIZE..=allocations::argument::IS_UNSAMPLED {
             plan.capture(id, Read::Int { arg });
         }
     }

@@ -3,13 +3,13 @@
 use std::rc::Rc;
 
 use observer_events::event::Value;
-use observer_events::event::stack::{JavaFrame, Stack, StackElement, StackEnd};
+use observer_events::event::stack::{JavaFrame, StackElement};
 use observer_events::probe::Read;
 
 use super::substitutes::Verdict;
 use crate::hotspot::Instruction;
 use crate::hotspot::substitutes::exceptions::{CONSTRUCTOR_FRAMES, argument};
-use crate::session::jvm::{Arrival, Identity, Jvm, LiveThread, own_stack};
+use crate::session::jvm::{Arrival, Identity, Jvm, LiveThread, is_named, own_stack};
 use crate::session::probes::Probe;
 use crate::unwind::TopFrame;
 
@@ -39,6 +39,7 @@ pub fn complete(
         let unnamed = || (!is_named(&stack)).then(|| stack.clone());
         let own = probe.sampled.and_then(|_| own_stack(&stack, &class, depth).map(Rc::new).or_else(unnamed));
         throws.on_created(identity, stack);
+        jvm.window_tally.add_exception(own.as_ref().and(thread.state.thread.java_name.as_ref()));
         return Some(Verdict::OnlySampled(own?));
     }
 
@@ -59,6 +60,7 @@ pub fn complete(
 
     let own_stack = throws.take_own_stack(identity, &class, depth);
     let is_sampled = own_stack.is_none();
+    jvm.window_tally.add_exception(thread.state.thread.java_name.as_ref().filter(|_| is_sampled));
     // The stack of an exception in a static field says only where it was made.
     let own_stack = own_stack.filter(|_| *instruction != Instruction::ThrowOfStatic);
     let site = || match own_stack.as_ref().and_then(|stack| stack.frames.first()) {
@@ -78,15 +80,6 @@ pub fn complete(
     let stack = own_stack
         .map_or_else(|| jvm.stacks.symbolize(Some(&reader.vm), &thread.raw_stack, depth, None), Rc::new);
     Some(Verdict::WithStack { stack, is_sampled })
-}
-
-/// Whether the frames are known as far as the first that is no constructor.
-fn is_named(stack: &Stack) -> bool {
-    let is_constructor = |element: &&StackElement| matches!(element, StackElement::Java { frame, .. } if matches!(&*frame.method, "fillInStackTrace" | "<init>"));
-    match stack.frames.iter().find(|element| !is_constructor(element)) {
-        Some(element) => matches!(element, StackElement::Java { .. }),
-        None => stack.end == StackEnd::Complete,
-    }
 }
 
 fn place(JavaFrame { class, method, line, .. }: &JavaFrame) -> String {

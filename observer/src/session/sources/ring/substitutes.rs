@@ -53,7 +53,7 @@ pub fn complete(
         Substitute::Exception => {
             return exceptions::complete(probe, values, thread, jvm).unwrap_or(Verdict::Spurious);
         }
-        Substitute::AllocationSample => return allocations::complete(probe, values, thread, jvm),
+        Substitute::AllocationSample => allocations::complete(probe, values, jvm),
         Substitute::Deoptimization => name_trapping_method(probe, values, thread, jvm),
         substitute => read_from_heap(substitute, probe, values, thread, jvm, event_ns),
     }

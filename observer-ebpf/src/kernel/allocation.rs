@@ -1,0 +1,64 @@
+//! Weighs a sampled allocation, and decides whether it is sent.
+
+use observer_ebpf::allocation::{SlowAllocation, Weight, place, register};
+use observer_ebpf::native::mix;
+use observer_ebpf::spec::WINDOW_REGISTER;
+use observer_ebpf::state::JvmState;
+use observer_ebpf::thinning::RecentBytes;
+
+use crate::hit;
+use crate::maps::config;
+use crate::sys::{self, SharedWord, opaque};
+use crate::thread::ThreadState;
+
+/// Gives the bytes that the hit stands for, or 0 if it is no event.
+#[inline(always)]
+pub fn weigh(place: u64, jvm: &JvmState, thread: &mut ThreadState) -> u64 {
+    note_weight(place, thread);
+    thin(jvm, thread)
+}
+
+/// The weight goes through the thread's state, so that the verifier checks what follows once, and not for each path.
+#[inline(never)]
+fn note_weight(place: u64, thread: &mut ThreadState) {
+    let read = |number| hit::register(thread, number);
+    let (size, stretch, is_outside_tlab) =
+        (read(register::SIZE), read(WINDOW_REGISTER), place == place::OUTSIDE_TLAB);
+    let tlab_used = read(register::TLAB_TOP).saturating_sub(read(register::TLAB_START));
+    // JDK 8 reports a new TLAB before it has put the object there.
+    let total = read(register::RETIRED_BYTES).wrapping_add(if is_outside_tlab {
+        tlab_used
+    } else {
+        tlab_used.max(size)
+    });
+    let weight = if place == place::AT_EXIT {
+        thread.allocations.remainder(total, tlab_used, stretch)
+    } else {
+        let follows_collection = read(register::REFILLS) <= u64::from(!is_outside_tlab && tlab_used > 0);
+        let tlab_size = read(register::TLAB_WORDS).wrapping_mul(size_of::<u64>() as u64);
+        thread
+            .allocations
+            .weigh(SlowAllocation { size, total, tlab_size, is_outside_tlab, follows_collection }, stretch)
+    };
+    let (Weight::Sampled(bytes) | Weight::Unsampled(bytes)) = weight;
+    thread.registers[usize::from(register::IS_UNSAMPLED)] = matches!(weight, Weight::Unsampled(_)).into();
+    thread.allocation_weight = bytes;
+}
+
+#[inline(never)]
+fn thin(jvm: &JvmState, thread: &mut ThreadState) -> u64 {
+    let weight = opaque(&thread.allocation_weight);
+    if config!(allocation_samples) == 0 {
+        return weight;
+    }
+    let now_ns = sys::now_ns();
+    let recent = RecentBytes { bytes: jvm.recent_bytes.get(), time_ns: jvm.recent_bytes_ns.get() };
+    let interval = recent.at(now_ns).checked_div(config!(allocation_samples).into()).unwrap_or(0);
+    let weight = thread.stratum.draw(weight, interval, mix(now_ns));
+    if weight != 0 {
+        // A race loses a little of the sum, which only makes for more samples.
+        jvm.recent_bytes.set(recent.plus(weight, now_ns).bytes);
+        jvm.recent_bytes_ns.set(now_ns);
+    }
+    weight
+}
