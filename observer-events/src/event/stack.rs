@@ -1,6 +1,7 @@
 //! A symbolised Java stack. No frame is a guess: a frame that could not be resolved is marked as unknown.
 
 use std::borrow::Cow;
+use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
 use super::text::escape_controls;
@@ -27,7 +28,7 @@ impl FrameKind {
 }
 
 /// The names are decoded but not escaped.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JavaFrame {
     pub class: Rc<str>,
     pub method: Rc<str>,
@@ -35,6 +36,13 @@ pub struct JavaFrame {
     pub file: Option<Rc<str>>,
     pub line: Option<u32>,
     pub kind: FrameKind,
+}
+
+/// Whole stacks are hashed for each event, and these few fields tell nearly all frames apart.
+impl Hash for JavaFrame {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.method, self.class.len(), self.line).hash(state);
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -58,8 +58,10 @@ pub fn take<T: DeserializeOwned>(input: &mut &[u8]) -> Decoded<T> {
     Ok(value)
 }
 
+const USUAL_RECORD_BYTES: usize = 256;
+
 pub fn put_record(out: &mut Vec<u8>, record: &Record) {
-    let mut body = Vec::new();
+    let mut body = Vec::with_capacity(USUAL_RECORD_BYTES);
     put(&mut body, record);
     put(out, (kind::LENGTH_PREFIXED, body.len()));
     out.append(&mut body);

@@ -19,6 +19,8 @@ pub struct WriteTables {
     texts: FxHashMap<Rc<str>, u32>,
     methods: FxHashMap<Rc<Method>, u32>,
     stacks: FxHashMap<Stack, u32>,
+    /// The texts of each frame, by its address. `stacks` keeps those frames alive.
+    frames: FxHashMap<usize, ([u32; 3], Option<u32>)>,
 }
 
 impl WriteTables {
@@ -56,32 +58,40 @@ impl WriteTables {
         }
     }
 
+    fn texts_of(&mut self, frame: &Rc<JavaFrame>, out: &mut Vec<u8>) -> ([u32; 3], Option<u32>) {
+        let address = Rc::as_ptr(frame).addr();
+        self.frames.get(&address).copied().unwrap_or_else(|| {
+            let names = [&frame.class, &frame.method, &frame.signature].map(|name| self.text(name, out));
+            let file = frame.file.as_deref().map(|file| self.text(file, out));
+            *self.frames.entry(address).or_insert((names, file))
+        })
+    }
+
     pub fn stack(&mut self, stack: &Stack, out: &mut Vec<u8>) -> u32 {
         if let Some(position) = self.stacks.get(stack) {
             return *position;
         }
-        let mut text = |text: &str| self.text(text, out);
         let frames = Vec::from_iter(stack.frames.iter().map(|frame| match frame {
-            StackElement::Unknown { reason, pc } => StackFrame::Unknown { reason: text(reason), pc: *pc },
-            StackElement::Java { frame, pc, interpreted } => StackFrame::Java {
-                names: [&frame.class, &frame.method, &frame.signature].map(|name| text(name)),
-                file: frame.file.as_deref().map(&mut text),
-                line: frame.line,
-                kind: FRAME_KINDS.iter().position(|kind| *kind == frame.kind).unwrap_or(0) as u8,
-                pc: *pc,
-                interpreted: *interpreted,
-            },
+            StackElement::Unknown { reason, pc } => {
+                StackFrame::Unknown { reason: self.text(reason, out), pc: *pc }
+            }
+            StackElement::Java { frame, pc, interpreted } => {
+                let (names, file) = self.texts_of(frame, out);
+                let kind = FRAME_KINDS.iter().position(|kind| *kind == frame.kind).unwrap_or(0) as u8;
+                StackFrame::Java { names, file, line: frame.line, kind, pc: *pc, interpreted: *interpreted }
+            }
         }));
         let end = match &stack.end {
             StackEnd::Complete => records::StackEnd::Complete,
             StackEnd::Cut => records::StackEnd::Cut,
             StackEnd::Continuation => records::StackEnd::Continuation,
             StackEnd::Frozen => records::StackEnd::Frozen,
-            StackEnd::Broken(reason) => records::StackEnd::Broken(text(reason)),
+            StackEnd::Broken(reason) => records::StackEnd::Broken(self.text(reason, out)),
         };
         put_record(out, &Record::Stack(records::Stack { frames, end }));
         let position = self.stacks.len() as u32;
-        *self.stacks.entry(stack.clone()).or_insert(position)
+        self.stacks.insert(stack.clone(), position);
+        position
     }
 }
 

@@ -1,6 +1,7 @@
 //! A method's bytecode as its class file had it. HotSpot rewrites opcodes and operands in place as it runs.
 
 use anyhow::Result;
+use bytemuck::Pod;
 use observer_agent::rewrite::instruction_at;
 use observer_agent::rewrite::opcode::{
     ALOAD, ALOAD_0, ANEWARRAY, ATHROW, CHECKCAST, GETSTATIC, ILOAD, INSTANCEOF, INVOKEDYNAMIC,
@@ -9,7 +10,7 @@ use observer_agent::rewrite::opcode::{
 use observer_events::event::sample::Listing;
 
 use super::Vm;
-use super::memory::{Address, Memory};
+use super::memory::{Address, Memory, PageCache};
 use super::methods::Method;
 
 /// This limits the names that one method's instructions refer to. Each three bytes of code may name three long symbols.
@@ -55,39 +56,50 @@ fn standard(opcode: u8) -> u8 {
 
 struct ConstantPool<'a> {
     vm: &'a Vm,
+    /// One name takes a dozen small reads, mostly from the same few pages.
+    memory: PageCache<'a>,
     address: Address,
 }
 
-impl ConstantPool<'_> {
+impl<'a> ConstantPool<'a> {
+    fn of(vm: &'a Vm, method: &Method) -> Result<Self> {
+        let address = vm.field(method.const_method, "ConstMethod::_constants")?;
+        Ok(Self { vm, memory: PageCache::new(&*vm.memory), address })
+    }
+
+    fn field<T: Pod>(&self, object: Address, name: &str) -> Result<T> {
+        self.memory.read(object.plus(self.vm.offset(&[name])?))
+    }
+
     fn slot(&self, index: u16) -> Result<u64> {
-        self.vm.memory.read(self.address.plus(self.vm.size("ConstantPool")?).element(index.into(), 8))
+        self.memory.read(self.address.plus(self.vm.size("ConstantPool")?).element(index.into(), 8))
     }
 
     fn text(&self, index: u16) -> Result<std::rc::Rc<str>> {
-        self.vm.symbol(Address(self.slot(index)?))
+        self.vm.symbol_in(&self.memory, Address(self.slot(index)?))
     }
 
     fn class(&self, index: u16) -> Result<std::rc::Rc<str>> {
         match self.slot(index)? {
             slot if self.vm.has("ConstantPool::_resolved_klasses") => self.text((slot >> 16) as u16),
-            slot if slot & 1 == 1 => self.vm.symbol(Address(slot - 1)),
-            class => self.vm.symbol(self.vm.field(Address(class), "Klass::_name")?),
+            slot if slot & 1 == 1 => self.vm.symbol_in(&self.memory, Address(slot - 1)),
+            class => self.vm.symbol_in(&self.memory, self.field(Address(class), "Klass::_name")?),
         }
     }
 
     /// The operand has become a position in the pool's cache, which JDK 22 split in two.
     fn member(&self, position: u16, is_field: bool) -> Result<String> {
-        let (vm, cache): (_, Address) = (self.vm, self.vm.field(self.address, "ConstantPool::_cache")?);
+        let (vm, cache): (_, Address) = (self.vm, self.field(self.address, "ConstantPool::_cache")?);
         let (array, entry) = match is_field {
             true => ("ConstantPoolCache::_resolved_field_entries", "ResolvedFieldEntry"),
             false => ("ConstantPoolCache::_resolved_method_entries", "ResolvedMethodEntry"),
         };
         let index = if vm.has(array) {
-            let entries = vm.field::<Address>(cache, array)?.plus(8);
-            vm.field(entries.element(position.into(), vm.size(entry)?), &format!("{entry}::_cpool_index"))?
+            let entries = self.field::<Address>(cache, array)?.plus(8);
+            self.field(entries.element(position.into(), vm.size(entry)?), &format!("{entry}::_cpool_index"))?
         } else {
             let entries = cache.plus(vm.size("ConstantPoolCache")?);
-            vm.field(
+            self.field(
                 entries.element(position.into(), vm.size("ConstantPoolCacheEntry")?),
                 "ConstantPoolCacheEntry::_indices",
             )?
@@ -108,8 +120,7 @@ impl Method {
             ATHROW => Instruction::Throw,
             INVOKEDYNAMIC => Instruction::Call(None),
             INVOKEVIRTUAL..=INVOKEINTERFACE => {
-                let pool =
-                    ConstantPool { vm, address: vm.field(self.const_method, "ConstMethod::_constants")? };
+                let pool = ConstantPool::of(vm, self)?;
                 let member = pool.member(u16::from_le_bytes([low, high]), false).ok();
                 Instruction::Call(member.and_then(|member| Some(member.split_once('(')?.0.into())))
             }
@@ -131,7 +142,7 @@ impl Method {
             self.const_method.plus(self.code.start),
             (self.code.end - self.code.start).min(MAX_CODE_BYTES) as usize,
         )?;
-        let pool = ConstantPool { vm, address: vm.field(self.const_method, "ConstMethod::_constants")? };
+        let pool = ConstantPool::of(vm, self)?;
         let (mut at, mut notes, mut note_bytes) = (0, Vec::new(), 0);
         while let Some(opcode) = bytes.get_mut(at) {
             *opcode = standard(*opcode);

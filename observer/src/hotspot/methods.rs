@@ -165,9 +165,13 @@ impl Vm {
     }
 
     pub(super) fn symbol(&self, symbol: Address) -> Result<Rc<str>> {
-        let length = usize::from(self.field::<u16>(symbol, "Symbol::_length")?);
+        self.symbol_in(&*self.memory, symbol)
+    }
+
+    pub(super) fn symbol_in(&self, memory: &(impl Memory + ?Sized), symbol: Address) -> Result<Rc<str>> {
+        let length = usize::from(memory.read::<u16>(symbol.plus(self.offset(&["Symbol::_length"])?))?);
         let bytes =
-            self.memory.bytes(symbol.plus(self.offset(&["Symbol::_body"])?), length.min(MAX_TEXT_BYTES))?;
+            memory.bytes(symbol.plus(self.offset(&["Symbol::_body"])?), length.min(MAX_TEXT_BYTES))?;
         Ok(observer_events::event::decode_name(&bytes, Some(length)))
     }
 }

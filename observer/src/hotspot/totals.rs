@@ -139,11 +139,12 @@ impl Totals {
         }
     }
 
-    /// A thread's count lags by what it has in its current TLAB.
+    /// A thread's count lags by what it has in its current TLAB. A JVM that has exited keeps its last total.
     pub fn allocated_bytes(&mut self) -> Option<u64> {
         let vm = &self.vm;
         let offset = vm.offset(&["Thread::_allocated_bytes", "JavaThread::_allocated_bytes"]).ok()?;
-        self.allocated.update(vm, |thread| vm.memory.read(thread.plus(offset)).ok())
+        let total = self.allocated.update(vm, |thread| vm.memory.read(thread.plus(offset)).ok());
+        total.or(Some(self.allocated.total).filter(|total| *total > 0))
     }
 
     /// What each pool of threads has allocated since the last call.

@@ -9,12 +9,11 @@ use observer_events::probe::Plan;
 
 use crate::clock::is_due;
 
-/// A batch has about this many samples of each busy CPU, but code may be freed if it waits for too long.
-const SAMPLES_IN_BATCH: u64 = 10;
-const SHORTEST_BATCH: Duration = Duration::from_millis(10);
-const LONGEST_BATCH: Duration = Duration::from_millis(100);
+const YOUNG_BATCH: Duration = Duration::from_millis(10);
+/// Code may be freed if its samples wait for too long.
+const BATCH: Duration = Duration::from_millis(250);
 /// The kernel wakes the reader for a batch that has grown to this size, or to an eighth of the ring.
-const BATCH_BYTES: u64 = 1 << 20;
+const BATCH_BYTES: u64 = 2 << 20;
 /// A short program exits before the names in a long batch can be read.
 const YOUNG: Duration = Duration::from_secs(3);
 /// After this long with no record, the reader sleeps until the kernel wakes it, and for at most as long.
@@ -23,7 +22,6 @@ const QUIET: Duration = Duration::from_secs(1);
 const SEEK_WAITERS_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Batching {
-    batch: Duration,
     batch_bytes: u64,
     /// When the newest JVM was first traced, and when the last record was read.
     young_since: Instant,
@@ -37,16 +35,8 @@ impl Batching {
         let (_, sampling) = plan.timer().filter(|_| plan.may_be_batched)?;
         let is_polled = sampling.wall
             || [SampleType::Live, SampleType::Nativemem].iter().any(|each| sampling.types.contains(*each));
-        let batch = Duration::from_nanos(SAMPLES_IN_BATCH * sampling.period_ns())
-            .clamp(SHORTEST_BATCH, LONGEST_BATCH);
         let (batch_bytes, now) = (BATCH_BYTES.min(u64::from(ring_bytes) / 8), Instant::now());
-        (!is_polled).then_some(Self {
-            batch,
-            batch_bytes,
-            young_since: now,
-            quiet_since: now,
-            sought_at: now,
-        })
+        (!is_polled).then_some(Self { batch_bytes, young_since: now, quiet_since: now, sought_at: now })
     }
 
     pub fn note_new_jvm(&mut self) {
@@ -66,9 +56,9 @@ impl Batching {
             self.quiet_since = Instant::now();
         }
         let (sleep, wake_at_bytes) = match self.young_since.elapsed() < YOUNG {
-            true => (SHORTEST_BATCH, self.batch_bytes),
+            true => (YOUNG_BATCH, self.batch_bytes),
             false if self.quiet_since.elapsed() >= QUIET => (QUIET, 1),
-            false => (self.batch, self.batch_bytes),
+            false => (BATCH, self.batch_bytes),
         };
         control.wake_at_bytes.store(wake_at_bytes, SeqCst);
         sleep

@@ -34,6 +34,7 @@ const IDLE_SLEEP_MS: u8 = 10;
 const WATCH_SLEEP_MS: u8 = 50;
 const STARTING_JVM_SLEEP_MS: u8 = 10;
 const BLOCKED_RING_SLEEP: Duration = Duration::from_micros(500);
+const BLOCKED_BATCH_SLEEP: Duration = Duration::from_millis(5);
 /// After this many of the agents' calls in one round, more will be waiting.
 const BUSY_CALLS: usize = 8192;
 /// A round that reads this much may be the start of a storm.
@@ -161,7 +162,8 @@ impl Session {
             }
             if self.sources.ring.position() < end {
                 // A record is still being written, or needs the records after it.
-                std::thread::sleep(BLOCKED_RING_SLEEP);
+                let is_batched = self.sources.batching.is_some() && matches!(self.targets, Targets::Pids);
+                std::thread::sleep(if is_batched { BLOCKED_BATCH_SLEEP } else { BLOCKED_RING_SLEEP });
                 continue;
             }
             if let Targets::Command(launched) = &mut self.targets {
@@ -187,7 +189,7 @@ impl Session {
                 sampler.sync_with_kernel(&mut self.capture);
             }
             self.capture.flush_log();
-            if let Some(governor) = self.sources.governor.as_ref().filter(|_| end - start >= HURRY_AT_BYTES) {
+            if let Some(governor) = self.sources.governor.as_mut().filter(|_| end - start >= HURRY_AT_BYTES) {
                 governor.hurry();
             }
             if self.sources.ring.end() - end < WRITE_AT_BYTES as u64 && calls < BUSY_CALLS {

@@ -7,6 +7,7 @@ use observer_ebpf::walk::Layout;
 use observer_events::event::sample::{Code, Frame, Function, FunctionKind, Listing};
 use observer_events::event::stack::{FrameKind, StackEnd};
 use rustc_hash::FxHashMap;
+use smallvec::smallvec;
 
 use super::kotlin::KotlinLines;
 use super::native::NativeCode;
@@ -93,8 +94,8 @@ impl<'a> GeneratedCode<'a> {
 
     /// A shortcut for [`GeneratedCode::blob`] and [`GeneratedCode::pc_info`], which most frames take.
     #[inline]
-    pub fn recent_return_address(&self, pc: u64) -> Option<Rc<PcInfo>> {
-        self.symbols.recent_return_address(pc, self.now_ns)
+    pub fn recent_pc(&self, pc: u64, is_top: bool) -> Option<Rc<PcInfo>> {
+        self.symbols.recent_pc(pc, is_top, self.now_ns)
     }
 
     fn bytes(&self, code: &Range<u64>) -> Vec<u8> {
@@ -109,16 +110,16 @@ impl<'a> GeneratedCode<'a> {
         is_top: bool,
         native: &mut dyn NativeCode,
     ) -> Option<Rc<PcInfo>> {
-        if let Some(info) = self.symbols.entry(blob)?.pcs.get(&(pc, is_top)) {
-            return Some(info.clone());
+        if let Some(info) = self.recent_pc(pc, is_top) {
+            return Some(info);
         }
         let before = pc.saturating_sub(MAX_CALL_BYTES).max(blob.code.start)..pc;
         let follows_call = decode::call_before(&self.bytes(&before), pc).is_some();
         let mut info = match &blob.compiled {
             // The method has called a stub of its own, so the return address on top of the stack leads to its frame.
             Some(nmethod) if is_top && nmethod.call_stubs.contains(&pc) => PcInfo {
-                frames: vec![Frame::named(FunctionKind::Stub, "call stub")],
-                rules: vec![UnwindRule::FRAMELESS],
+                frames: smallvec![Frame::named(FunctionKind::Stub, "call stub")],
+                rules: smallvec![UnwindRule::FRAMELESS],
                 is_java: true,
                 ..PcInfo::default()
             },
@@ -215,7 +216,7 @@ impl<'a> GeneratedCode<'a> {
         // A virtual thread's last thawed frame returns to the start of the return barrier.
         let is_barrier = !is_top && pc == stub.start && blob.has_continuation_stubs();
         Some(PcInfo {
-            frames: if is_barrier { Vec::new() } else { vec![frame] },
+            frames: if is_barrier { smallvec![] } else { smallvec![frame] },
             rules: rules.into_iter().chain([by_frame_pointer]).flatten().collect(),
             is_return_address: is_barrier,
             end: is_barrier.then_some(StackEnd::Frozen),

@@ -9,6 +9,7 @@ use observer_events::event::sample::{Code, Frame, Function, FunctionKind, Listin
 use observer_events::event::stack::{FrameKind, StackEnd};
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 use rustc_hash::FxHashMap;
+use smallvec::smallvec;
 
 use super::dwarf::{Dwarf, SourceLocation};
 use super::pc_info::PcInfo;
@@ -22,6 +23,7 @@ use crate::target::{CallFrame, Library, Process};
 const MIN_MAPS_AGE_NS: u64 = 10_000_000;
 /// The maps are read again for any pc once they are this old.
 const MAX_MAPS_AGE_NS: u64 = 5_000_000_000;
+const MAX_RETURN_ADDRESSES: usize = 4096;
 const MAX_MODULES: usize = 4096;
 /// Once a JVM's libraries hold this much, no more are read.
 const MAX_HELD_BYTES: u64 = 512 << 20;
@@ -73,6 +75,8 @@ pub struct Libraries {
     read_ns: u64,
     /// In the order of their addresses.
     modules: Vec<Module>,
+    /// The return addresses that have been looked up since the maps were read. Most are in every sample.
+    return_addresses: FxHashMap<u64, Rc<PcInfo>>,
 }
 
 struct Module {
@@ -173,8 +177,8 @@ impl Module {
             functions.entry(name).or_insert_with_key(|name| Function::new(*kind, owner, name, file)).clone()
         };
         let Some(contents) = contents.get().and_then(Option::as_ref) else {
-            let frames = vec![Rc::new(Frame::of(intern(owner.to_string(), None)))];
-            return PcInfo { frames, rules: vec![UnwindRule::FRAME_POINTER], ..PcInfo::default() };
+            let frames = smallvec![Rc::new(Frame::of(intern(owner.to_string(), None)))];
+            return PcInfo { frames, rules: smallvec![UnwindRule::FRAME_POINTER], ..PcInfo::default() };
         };
         // A return address is that of the instruction after the call, which may be in the next function.
         let (library, linked) = (&contents.library, pc.wrapping_sub(contents.library.bias));
@@ -192,7 +196,7 @@ impl Module {
             let function = intern(name, file.clone());
             Frame { line: line.filter(|_| function.file == file), ..Frame::of(function) }
         };
-        let mut frames = Vec::new();
+        let mut frames = smallvec![];
         for location in locations {
             let name = demangle(location.function.as_deref().unwrap_or(b"<inlined>"), *kind);
             frames.push(Rc::new(Frame { kind: FrameKind::Inlined, ..frame_of(name, location) }));
@@ -232,7 +236,7 @@ impl Module {
             frames,
             rules: cfi_rule.map_or_else(
                 || simulated().into_iter().chain([UnwindRule::FRAME_POINTER]).collect(),
-                |rule| vec![rule],
+                |rule| smallvec![rule],
             ),
             is_exact: cfi_rule.is_some(),
             without_frame_pointer: (cfi_rule.filter(|rule| rule.from_frame_pointer))
@@ -251,7 +255,7 @@ impl Module {
 
 impl Libraries {
     pub fn new(process: Arc<Process>) -> Self {
-        Self { process, now_ns: 0, read_ns: 0, modules: Vec::new() }
+        Self { process, now_ns: 0, read_ns: 0, modules: Vec::new(), return_addresses: FxHashMap::default() }
     }
 
     fn position(&self, pc: u64) -> Option<usize> {
@@ -272,6 +276,7 @@ impl Libraries {
     /// A process that has exited has no maps, and its last samples need the old ones.
     fn read_maps(&mut self) {
         self.read_ns = self.now_ns;
+        self.return_addresses.clear();
         let Some(maps) = self.process.proc.maps().ok().filter(|maps| !maps.is_empty()) else { return };
         let key = |map: &MemoryMap| (map.address, map.offset, map.inode);
         let mut known: FxHashMap<_, _> =
@@ -291,6 +296,12 @@ impl NativeCode for Libraries {
 
     fn pc_info(&mut self, pc: u64, is_top: bool, is_guess: bool) -> Option<Rc<PcInfo>> {
         let age_ns = self.now_ns.saturating_sub(self.read_ns);
+        if !is_top
+            && age_ns < MAX_MAPS_AGE_NS
+            && let Some(info) = self.return_addresses.get(&pc)
+        {
+            return Some(info.clone());
+        }
         if age_ns >= MAX_MAPS_AGE_NS || !is_guess && age_ns >= MIN_MAPS_AGE_NS && self.position(pc).is_none()
         {
             self.read_maps();
@@ -300,6 +311,9 @@ impl NativeCode for Libraries {
         module.contents.get_or_init(|| self.read_contents(module));
         let module = &mut self.modules[position];
         if let Some(info) = module.pcs.get(&(pc, is_top)) {
+            if !is_top && self.return_addresses.len() < MAX_RETURN_ADDRESSES {
+                self.return_addresses.insert(pc, info.clone());
+            }
             return Some(info.clone());
         }
         let info = Rc::new(module.read_pc_info(pc, is_top));

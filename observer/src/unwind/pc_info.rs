@@ -4,16 +4,17 @@ use std::rc::Rc;
 
 use observer_events::event::sample::Frame;
 use observer_events::event::stack::StackEnd;
+use smallvec::SmallVec;
 
 use crate::arch::x86_64::frame::UnwindRule;
 
 /// The frames that a pc stands for, and how to find their caller.
 #[derive(Default)]
 pub struct PcInfo {
-    /// Innermost first.
-    pub frames: Vec<Rc<Frame>>,
+    /// Innermost first. This and the rules are inline, since a sample's time goes mostly to cache misses.
+    pub frames: SmallVec<[Rc<Frame>; 4]>,
     /// The likeliest rule comes first.
-    pub rules: Vec<UnwindRule>,
+    pub rules: SmallVec<[UnwindRule; 2]>,
     /// The first rule is the compiler's own, and not a guess.
     pub is_exact: bool,
     /// A guess to use when the rule needs the frame pointer and the sample lacks that register.

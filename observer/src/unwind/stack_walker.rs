@@ -201,7 +201,8 @@ impl<'a> StackWalker<'a> {
         lookahead: u32,
         is_guess: bool,
     ) -> Option<(FrameRegisters, PhysicalFrame)> {
-        let frame = self.frame(at, false, is_guess)?;
+        // A candidate that needs confirming is too often no pc at all to look for new libraries.
+        let frame = self.frame(at, false, is_guess || lookahead > 0)?;
         let info = frame.info.as_deref();
         if is_guess && info.is_some_and(|info| !info.is_return_address) {
             return None;
@@ -309,9 +310,7 @@ impl<'a> StackWalker<'a> {
             Some(layout) if at.pc == layout.call_stub_return => {
                 return self.entry(at, layout.wrapper_anchor);
             }
-            Some(_) if !is_top && let Some(info) = self.generated.as_ref()?.recent_return_address(at.pc) => {
-                info
-            }
+            Some(_) if let Some(info) = self.generated.as_ref()?.recent_pc(at.pc, is_top) => info,
             Some(_) => {
                 let blob = self.generated.as_mut()?.blob(at.pc)?;
                 // A deoptimised frame returns to its code's handler, and keeps where it would have returned to.

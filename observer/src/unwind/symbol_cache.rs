@@ -28,8 +28,8 @@ pub struct SymbolCache {
     pub layout: Layout,
     /// By the start of their code.
     blobs: BTreeMap<u64, CachedBlob>,
-    /// Each has its blob's time of checking, which is 0 once another blob has taken its place.
-    return_addresses: FxHashMap<u64, (Rc<PcInfo>, Rc<Cell<u64>>)>,
+    /// By pc, and by whether that is a top frame's.
+    pcs: FxHashMap<(u64, bool), CachedPc>,
     /// The samples up to this time have been taken already, so a check from now on holds for all of them.
     pub taken_until_ns: u64,
     methods: FxHashMap<Address, CachedMethod>,
@@ -39,11 +39,15 @@ pub struct SymbolCache {
     redefinitions: u64,
 }
 
+struct CachedPc {
+    info: Rc<PcInfo>,
+    /// This is its blob's, and is 0 once another blob has taken its place.
+    checked_ns: Rc<Cell<u64>>,
+}
+
 pub struct CachedBlob {
     pub blob: Rc<Blob>,
     checked_ns: Rc<Cell<u64>>,
-    /// By pc, and by whether that is a top frame's.
-    pub pcs: FxHashMap<(u64, bool), Rc<PcInfo>>,
     /// By start address, since a blob of stubs has several. Only a stub has its function here.
     pub codes: FxHashMap<u64, (Rc<Code>, Option<Rc<Function>>)>,
 }
@@ -68,17 +72,8 @@ pub struct SampledMethod {
 
 impl SymbolCache {
     pub fn new(layout: Layout) -> Self {
-        let (blobs, return_addresses, methods) = Default::default();
-        Self {
-            layout,
-            blobs,
-            return_addresses,
-            taken_until_ns: 0,
-            methods,
-            cost: 0,
-            swept_ns: 0,
-            redefinitions: 0,
-        }
+        let (blobs, pcs, methods) = Default::default();
+        Self { layout, blobs, pcs, taken_until_ns: 0, methods, cost: 0, swept_ns: 0, redefinitions: 0 }
     }
 
     /// Drops unused entries, unless the JVM has exited, when nothing could be read again.
@@ -89,7 +84,7 @@ impl SymbolCache {
         if now_ns >= self.swept_ns + SWEEP_INTERVAL_NS && vm.is_alive() {
             let since_ns = std::mem::replace(&mut self.swept_ns, now_ns);
             self.blobs.retain(|_, cached| cached.checked_ns.get() >= since_ns);
-            self.return_addresses.retain(|_, (_, checked_ns)| checked_ns.get() >= since_ns);
+            self.pcs.retain(|_, cached| cached.checked_ns.get() >= since_ns);
             self.methods.retain(|_, cached| cached.checked_ns >= since_ns);
         }
     }
@@ -112,17 +107,14 @@ impl SymbolCache {
     }
 
     #[inline]
-    pub(super) fn recent_return_address(&self, pc: u64, now_ns: u64) -> Option<Rc<PcInfo>> {
-        let (info, checked_ns) = self.return_addresses.get(&pc)?;
+    pub(super) fn recent_pc(&self, pc: u64, is_top: bool, now_ns: u64) -> Option<Rc<PcInfo>> {
+        let CachedPc { info, checked_ns } = self.pcs.get(&(pc, is_top))?;
         (checked_ns.get() + TRUSTED_NS > now_ns).then(|| info.clone())
     }
 
     pub(super) fn add_pc(&mut self, blob: &Blob, pc: u64, is_top: bool, info: &Rc<PcInfo>) {
-        let Some(cached) = self.blobs.get_mut(&blob.code.start) else { return };
-        cached.pcs.insert((pc, is_top), info.clone());
-        if !is_top {
-            self.return_addresses.insert(pc, (info.clone(), cached.checked_ns.clone()));
-        }
+        let Some(CachedBlob { checked_ns, .. }) = self.blobs.get(&blob.code.start) else { return };
+        self.pcs.insert((pc, is_top), CachedPc { info: info.clone(), checked_ns: checked_ns.clone() });
     }
 
     /// The blob that holds the pc now. Once the JVM has exited, nothing is replaced, so a cached blob stays valid.
@@ -146,10 +138,13 @@ impl SymbolCache {
         }
         self.cost +=
             1 + blob.compiled.as_ref().map_or(0, |compiled| compiled.pcs.len() / RECORDED_PCS_PER_COST);
-        let (pcs, codes) = Default::default();
         self.blobs.insert(
             blob.code.start,
-            CachedBlob { blob: blob.clone(), checked_ns: Rc::new(now_ns.into()), pcs, codes },
+            CachedBlob {
+                blob: blob.clone(),
+                checked_ns: Rc::new(now_ns.into()),
+                codes: FxHashMap::default(),
+            },
         );
         Some(blob)
     }

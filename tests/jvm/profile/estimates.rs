@@ -8,7 +8,7 @@ use crate::harness::Jdk;
 #[test]
 fn a_part_of_the_allocation_samples_stands_for_all() {
     let (jvm, profiled) =
-        profile(Jdk::jdk21(), "-Xmx256m -XX:TLABSize=1m -XX:-ResizeTLAB Pace alloc", "--alloc");
+        profile(Jdk::jdk21(), "-Xmx256m -XX:TLABSize=512k -XX:-ResizeTLAB Pace alloc", "--alloc");
     let stacks = profiled.folded("");
     assert_within(5, stacks.time_in("Pace.bytes"), &jvm, "MOST");
     assert_within(10, stacks.time_in("Pace.longs"), &jvm, "REST");

@@ -13,6 +13,7 @@ use super::jvm_budget::{JvmBudget, JvmHandle};
 use super::report::Report;
 use crate::agent::HookMeter;
 use crate::capture::UprobeSet;
+use crate::clock::is_due;
 use crate::session::jvm::Jvm;
 
 const QUIET_STEP: Duration = Duration::from_millis(50);
@@ -38,6 +39,7 @@ pub struct Governor {
     /// The instances of the JVMs that the thread has been given.
     governed: FxHashSet<u32>,
     may_rest: bool,
+    hurried_at: Instant,
 }
 
 impl Governor {
@@ -50,7 +52,14 @@ impl Governor {
         std::thread::Builder::new()
             .name("budget".into())
             .spawn(move || run(share, trap_ns, may_rest, &inbox, &report))?;
-        Ok(Self { commands, reports, received: VecDeque::new(), governed: FxHashSet::default(), may_rest })
+        Ok(Self {
+            commands,
+            reports,
+            received: VecDeque::new(),
+            governed: FxHashSet::default(),
+            may_rest,
+            hurried_at: Instant::now(),
+        })
     }
 
     fn send(&self, instance: u32, command: Command) {
@@ -58,8 +67,8 @@ impl Governor {
         let _ = self.commands.send((instance, command));
     }
 
-    pub fn hurry(&self) {
-        if self.may_rest {
+    pub fn hurry(&mut self) {
+        if self.may_rest && is_due(&mut self.hurried_at, QUIET_STEP) {
             self.send(0, Command::Hurry);
         }
     }
