@@ -190,8 +190,8 @@ pub(super) fn thread_id(vm: &Vm, thread: Address) -> Result<u32> {
 }
 
 pub(super) fn list(vm: &Vm) -> Result<Vec<Address>> {
-    if let Ok(mut thread) = vm.static_value::<Address>(&["Threads::_thread_list"]) {
-        let mut threads = Vec::new();
+    if vm.has("Threads::_thread_list") {
+        let (mut thread, mut threads) = (vm.static_value::<Address>(&["Threads::_thread_list"])?, Vec::new());
         while !thread.is_null() {
             ensure!(threads.len() < MAX_THREADS, "the JVM lists more than {MAX_THREADS} threads");
             threads.push(thread);

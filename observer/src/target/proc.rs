@@ -53,7 +53,7 @@ impl Proc {
             .collect())
     }
 
-    /// Lists the mappings of files, and that of the vDSO.
+    /// Lists the mappings of files, and those in which the kernel has code.
     pub fn maps(&self) -> ProcResult<Vec<MemoryMap>> {
         let mut maps = Vec::new();
         for line in BufReader::new(self.open_relative("maps")?).split(b'\n') {
@@ -62,6 +62,7 @@ impl Proc {
             let (numbers, name) = line.split_at(name_at);
             let pathname = match name {
                 b"[vdso]" => MMapPath::Vdso,
+                b"[uprobes]" | b"[uprobes-trampoline]" => MMapPath::Other("[uprobes]".into()),
                 [b'/', ..] if name.len() <= MAX_PATH_BYTES => MMapPath::Path(OsStr::from_bytes(name).into()),
                 _ => continue,
             };

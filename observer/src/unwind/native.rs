@@ -36,7 +36,7 @@ const MAX_NOTE_BYTES: usize = 1 << 20;
 const SIMULATED_BYTES: u64 = 4096;
 const SIMULATED_STEPS: usize = 2000;
 /// The file names of libc, its companions and the launcher start with these.
-const SYSTEM_LIBRARIES: [&str; 16] = [
+const SYSTEM_LIBRARIES: [&str; 17] = [
     "libc.",
     "libc-2.",
     "libpthread",
@@ -53,6 +53,7 @@ const SYSTEM_LIBRARIES: [&str; 16] = [
     "libjsig",
     "java",
     "[vdso]",
+    "[uprobes]",
 ];
 
 /// What unwinding needs to know of native code. It comes from a process's libraries, or in tests from a snapshot.
@@ -159,6 +160,7 @@ impl Module {
     fn new(map: MemoryMap) -> Self {
         let name = match &map.pathname {
             MMapPath::Path(path) => path.file_name().unwrap_or_default().to_string_lossy(),
+            MMapPath::Other(name) => name.into(),
             _ => "[vdso]".into(),
         };
         let name: Rc<str> = name.trim_end_matches(" (deleted)").into();
