@@ -5,7 +5,7 @@
 pub const DEFAULT: u32 = 512 << 10;
 /// The first interval is this divided by the share, so that it is 128 KB for 1%.
 const FIRST_AT_FULL_SHARE: f64 = 1280.0;
-const SHORTEST: u32 = 16 << 10;
+pub const SHORTEST: u32 = 16 << 10;
 const LONGEST: u32 = 1 << 30;
 /// The interval is reviewed after this long, or once this long's allowance for one core has been spent.
 const WINDOW_NS: u64 = 250_000_000;

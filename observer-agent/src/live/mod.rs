@@ -2,6 +2,7 @@
 
 pub mod interval;
 pub mod protocol;
+pub mod stride;
 pub mod weight;
 
 /// The limit on the samples that have survived a collection, and also on those that are waiting for one.

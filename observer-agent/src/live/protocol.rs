@@ -21,16 +21,43 @@ pub struct Config {
     pub share: f64,
     /// The size of G1's regions, or 0 if jvmscope does not watch humongous objects.
     pub region_bytes: u64,
+    pub thread_offsets: ThreadOffsets,
+}
+
+/// Where HotSpot's `Thread` has the words for steering its samples. They are all 0 for a JVM that needs no steering.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ThreadOffsets {
+    /// What the thread has allocated, besides what is in its current TLAB.
+    pub retired_bytes: u64,
+    pub tlab_start: u64,
+    pub tlab_top: u64,
+    pub tlab_end: u64,
+    /// The bytes until the next `SampledObjectAlloc` event.
+    pub countdown: u64,
+}
+
+impl ThreadOffsets {
+    pub fn to_words(self) -> [u64; 5] {
+        [self.retired_bytes, self.tlab_start, self.tlab_top, self.tlab_end, self.countdown]
+    }
 }
 
 impl Config {
     pub fn encode(&self) -> Vec<u8> {
-        [self.depth.into(), self.share.to_bits(), self.region_bytes].map(u64::to_le_bytes).concat()
+        let words = [self.depth.into(), self.share.to_bits(), self.region_bytes];
+        words.into_iter().chain(self.thread_offsets.to_words()).flat_map(u64::to_le_bytes).collect()
     }
 
     pub fn decode(mut bytes: &[u8]) -> Option<Self> {
         let [depth, share, region_bytes] = take_words(&mut bytes)?;
-        Some(Self { depth: depth.try_into().ok()?, share: f64::from_bits(share), region_bytes })
+        let [retired_bytes, tlab_start, tlab_top, tlab_end, countdown] = take_words(&mut bytes)?;
+        let thread_offsets = ThreadOffsets { retired_bytes, tlab_start, tlab_top, tlab_end, countdown };
+        Some(Self {
+            depth: depth.try_into().ok()?,
+            share: f64::from_bits(share),
+            region_bytes,
+            thread_offsets,
+        })
     }
 }
 
@@ -119,6 +146,10 @@ pub enum Record<'a> {
         spent_ns: u64,
         samples: u64,
         lost: u64,
+        /// The agent steers the JVM's choice of samples.
+        is_steering: bool,
+        /// The percentage of the sampled bytes for which the JVM had no event.
+        missed_percent: u64,
     },
     /// Sampling has stopped. A JVM that is exiting waits a little for jvmscope to hang up.
     Ended,
@@ -149,7 +180,9 @@ impl<'a> Record<'a> {
             Self::Died { id } => (tag::DIED, &[id], &[]),
             Self::Thinned { id, weight } => (tag::THINNED, &[id, weight], &[]),
             Self::Swept { examined_ns } => (tag::SWEPT, &[examined_ns], &[]),
-            Self::Progress { spent_ns, samples, lost } => (tag::PROGRESS, &[spent_ns, samples, lost], &[]),
+            Self::Progress { spent_ns, samples, lost, is_steering, missed_percent } => {
+                (tag::PROGRESS, &[spent_ns, samples, lost, is_steering.into(), missed_percent], &[])
+            }
             Self::Ended => (tag::ENDED, &[], &[]),
         };
         let mut bytes =
@@ -174,11 +207,11 @@ impl<'a> Record<'a> {
             tag::DIED => take_words(packet).map(|[id]| Self::Died { id })?,
             tag::THINNED => take_words(packet).map(|[id, weight]| Self::Thinned { id, weight })?,
             tag::SWEPT => take_words(packet).map(|[examined_ns]| Self::Swept { examined_ns })?,
-            tag::PROGRESS => take_words(packet).map(|[spent_ns, samples, lost]| Self::Progress {
-                spent_ns,
-                samples,
-                lost,
-            })?,
+            tag::PROGRESS => {
+                take_words(packet).map(|[spent_ns, samples, lost, is_steering, missed_percent]| {
+                    Self::Progress { spent_ns, samples, lost, is_steering: is_steering != 0, missed_percent }
+                })?
+            }
             tag::ENDED => Self::Ended,
             _ => return None,
         })

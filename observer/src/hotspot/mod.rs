@@ -11,6 +11,7 @@ mod fields;
 mod flags;
 mod gc_causes;
 mod heap;
+mod heap_sampler;
 mod heap_usage;
 mod humongous;
 mod info;

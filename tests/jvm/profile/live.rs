@@ -83,6 +83,16 @@ fn a_leak_under_one_percent_of_all_allocation_is_first_within_the_budget() {
     assert!(heaviest.ends_with(";HeapLeak.leak;byte[]"), "{live:?}");
 }
 
+fn large_arrays_and_small_ones_have_their_sizes_within_the_budget(jdk: Jdk) {
+    let (profiled, run) = Leaking::start(jdk, "-Xmx1g -XX:+UseSerialGC").profile("", "arrays gc");
+    assert!(run.messages_with(&["could not correct"]).is_empty(), "{}", run.stderr);
+    let live = profiled.folded("");
+    for site in ["HeapLeak.leakArray;byte[]", "HeapLeak.leak;byte[]"] {
+        assert_near(live.time_where(|stack| stack.ends_with(site)), 2000 * 100 * 1024);
+    }
+}
+on_jdks!(large_arrays_and_small_ones_have_their_sizes_within_the_budget: jdk11, jdk17, jdk24);
+
 fn a_launched_programs_leak_has_its_size_thread_line_and_names(jdk: Jdk) {
     let (profiled, _) = launch(jdk, &format!("{EXACT} --frequency 1000"), "-XX:+UseG1GC HeapLeak leak young");
     let live = profiled.folded("--thread a*leaking*thread");

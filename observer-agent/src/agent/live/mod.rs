@@ -3,6 +3,8 @@
 //! It has a JVMTI environment of its own, whose one capability is given back at the end.
 
 mod canaries;
+mod chooser;
+mod countdown;
 mod outbox;
 mod sampler;
 mod tracker;
@@ -17,7 +19,7 @@ use super::jvmti::{CAN_GENERATE_SAMPLED_OBJECT_ALLOC_EVENTS, Event, Jvmti};
 use super::socket::{self, Socket};
 use super::sys::{self, Mutex};
 use crate::control::attach_error;
-use crate::live::interval::{self, IntervalControl};
+use crate::live::interval::IntervalControl;
 use crate::live::protocol::{Config, Record, Refusal};
 
 const SAMPLING_SINCE: u32 = 11;
@@ -143,7 +145,7 @@ impl Session {
     /// Turns sampling on, and tells jvmscope whether that has worked.
     fn start(&mut self, jni: Jni) -> bool {
         self.socket.send_bytes(&Record::Ready.encode());
-        let config = self.socket.receive(&mut [0; 64]).and_then(|(message, _)| Config::decode(message));
+        let config = self.socket.receive(&mut [0; 128]).and_then(|(message, _)| Config::decode(message));
         let Some(config) = config else { return false };
         let started = start_sampling(self.jvmti, jni, config);
         self.socket.send_bytes(
@@ -158,12 +160,12 @@ impl Session {
             return;
         }
         let vm = self.vm;
-        sampler::ignore_this_thread();
+        chooser::ignore_this_thread();
         let sample = |session: &mut Self, jni| {
             if session.sampling.is_none() {
                 session.start(jni);
                 // The first session creates the thread-local word only as it starts.
-                sampler::ignore_this_thread();
+                chooser::ignore_this_thread();
             }
             let (config, interval) = session.sampling.take()?;
             let mut worker = Worker::new(session.jvmti, jni, config.share, interval);
@@ -200,7 +202,7 @@ fn start_sampling(jvmti: Jvmti, jni: Jni, config: Config) -> Result<IntervalCont
     }
     let is_open = jni.with_local_frame(|| sampler::open(jvmti, jni, config)).flatten().is_some();
     let interval = worker::first_interval(config.share);
-    sampler::set_interval(jvmti, interval.bytes);
+    chooser::set_interval(jvmti, interval.bytes);
     if is_open && EVENTS.into_iter().all(|event| jvmti.set_event_enabled(event, true)) {
         return Ok(interval);
     }
@@ -212,7 +214,7 @@ fn start_sampling(jvmti: Jvmti, jni: Jni, config: Config) -> Result<IntervalCont
 fn stop(jvmti: Jvmti, jni: Jni) {
     jvmti.set_event_enabled(Event::SampledObjectAlloc, false);
     jvmti.set_event_enabled(Event::ThreadStart, false);
-    sampler::set_interval(jvmti, interval::DEFAULT);
+    chooser::close(jvmti);
     jvmti.relinquish_capabilities(CAN_GENERATE_SAMPLED_OBJECT_ALLOC_EVENTS);
     sampler::close(jni);
 }

@@ -5,33 +5,28 @@
 
 use alloc::vec::Vec;
 use core::ffi::CStr;
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicU32, AtomicU64};
 
+use super::chooser;
 use crate::agent::jni::{Handle, Jni};
 use crate::agent::jvmti::{Frame, Jvmti};
 use crate::agent::sys::{self, Mutex};
-use crate::agent::threads::ThreadLocalWord;
 use crate::live::protocol::{self, Allocation, Config, MAX_NAME_BYTES};
-use crate::live::{interval, weight};
 
 /// What a sample costs besides its callback: the JVM's slow path, the event, and the weak reference in a collection.
 const UNMEASURED_NS: u64 = 2000;
+/// What an event costs that is not a sample.
+const SKIPPED_NS: u64 = 1000;
 /// Reading a thread's CPU time is a system call, so one sample in this many is timed.
 const TIMED_EVERY: u64 = 4;
 /// The worker empties the inbox many times a second, so this is reached only if the worker cannot run.
 const MAX_INBOX_BYTES: usize = 16 << 20;
 const VIRTUAL_THREADS_SINCE: u32 = 21;
-/// In place of an interval, this marks the worker, whose own objects are not samples.
-const IGNORED: usize = usize::MAX;
 
 pub static SPENT_NS: AtomicU64 = AtomicU64::new(0);
 pub static LOST: AtomicU64 = AtomicU64::new(0);
 static CALLS: AtomicU64 = AtomicU64::new(0);
-static INTERVAL: AtomicU32 = AtomicU32::new(interval::DEFAULT);
-/// The JVM draws the distance to a thread's next sample when the thread starts, and at each sample. This is the
-/// interval at that time, which decides the next sample's weight. It is 0 for a thread that started before any session.
-static DRAWN_WITH: ThreadLocalWord = ThreadLocalWord::new();
 static INBOX: Mutex<Option<Inbox>> = Mutex::new(None);
 
 pub struct Sample {
@@ -73,7 +68,7 @@ struct Settings {
 
 /// Returns `None` if this JVM's threads cannot be described.
 pub fn open(jvmti: Jvmti, jni: Jni, config: Config) -> Option<()> {
-    DRAWN_WITH.create().then_some(())?;
+    chooser::open(jvmti, jni, config.thread_offsets)?;
     let thread = jni.find_class(c"java/lang/Thread")?;
     let settings = Settings {
         config,
@@ -102,20 +97,8 @@ pub fn close(jni: Jni) {
     }
 }
 
-pub fn set_interval(jvmti: Jvmti, bytes: u32) {
-    if INTERVAL.swap(bytes, Relaxed) != bytes {
-        jvmti.set_heap_sampling_interval(bytes);
-    }
-}
-
-pub fn ignore_this_thread() {
-    DRAWN_WITH.set(IGNORED);
-}
-
-pub extern "C" fn on_thread_start(_: Jvmti, _: Jni, _thread: Option<Handle>) {
-    if DRAWN_WITH.get() != IGNORED {
-        DRAWN_WITH.set(INTERVAL.load(Relaxed) as usize);
-    }
+pub extern "C" fn on_thread_start(_: Jvmti, jni: Jni, _thread: Option<Handle>) {
+    chooser::start_thread(jni);
 }
 
 pub extern "C" fn on_sample(
@@ -126,18 +109,16 @@ pub extern "C" fn on_sample(
     class: Handle,
     size: u64,
 ) {
-    let interval = match DRAWN_WITH.get() {
-        IGNORED => return,
-        0 => interval::DEFAULT,
-        bytes => bytes as u32,
+    let Some(weight) = chooser::weigh(jni, size) else {
+        SPENT_NS.fetch_add(SKIPPED_NS, Relaxed);
+        return;
     };
-    DRAWN_WITH.set(INTERVAL.load(Relaxed) as usize);
     let Some(settings) = INBOX.with(|inbox| inbox.as_ref().map(|inbox| inbox.settings)) else { return };
     let began_ns = CALLS.fetch_add(1, Relaxed).is_multiple_of(TIMED_EVERY).then(sys::thread_cpu_ns);
     let humongous = locate_humongous(jvmti, object, size, settings.config.region_bytes);
     let allocation = describe(jvmti, jni, thread, class, humongous.unwrap_or_default(), &settings);
     let object = if humongous.is_none() { jni.new_weak_ref(object) } else { None };
-    let sample = Sample { time_ns: 0, weight: weight::of_sample(size, interval), object, allocation };
+    let sample = Sample { time_ns: 0, weight, object, allocation };
     let refused = if object.is_some() || humongous.is_some() {
         INBOX.with(|inbox| add(inbox, sample))
     } else {

@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::outbox::Outbox;
 use super::tracker::Tracker;
-use super::{IS_EXITING, sampler};
+use super::{IS_EXITING, chooser, sampler};
 use crate::agent::jni::Jni;
 use crate::agent::jvmti::Jvmti;
 use crate::agent::socket::Socket;
@@ -71,7 +71,7 @@ impl Worker {
         let (now_ns, spent_ns) = (sys::monotonic_ns(), sampler::SPENT_NS.load(Relaxed));
         if self.interval.is_due(now_ns, spent_ns) {
             self.interval.review(totals());
-            sampler::set_interval(self.jvmti, self.interval.bytes);
+            chooser::set_interval(self.jvmti, self.interval.bytes);
         }
         self.tracker.add(sampler::take());
         self.has_collected |= self.tracker.notices_collection();
@@ -97,6 +97,8 @@ impl Worker {
             spent_ns: sampler::SPENT_NS.load(Relaxed) + sys::thread_cpu_ns(),
             samples: self.tracker.samples,
             lost: sampler::LOST.load(Relaxed),
+            is_steering: chooser::is_steering(),
+            missed_percent: chooser::missed_percent(),
         });
     }
 

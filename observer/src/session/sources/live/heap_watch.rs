@@ -58,6 +58,9 @@ pub struct HeapWatch {
     may_have_moved: bool,
     samples: u64,
     lost: u64,
+    needs_steering: bool,
+    is_steering: bool,
+    missed_percent: u64,
 }
 
 impl HeapWatch {
@@ -82,6 +85,9 @@ impl HeapWatch {
             may_have_moved: false,
             samples: 0,
             lost: 0,
+            needs_steering: false,
+            is_steering: false,
+            missed_percent: 0,
         })
     }
 
@@ -138,9 +144,10 @@ impl HeapWatch {
                 Record::Thinned { id, weight } => self.survivors.set_weight(id, weight),
                 Record::Swept { examined_ns: 0 } => {}
                 Record::Swept { examined_ns } => self.end_sweep(self.own_time_ns(examined_ns), jvm),
-                Record::Progress { spent_ns, samples, lost } => {
+                Record::Progress { spent_ns, samples, lost, is_steering, missed_percent } => {
+                    self.missed_percent = missed_percent;
                     self.meter.spent_ns.fetch_max(spent_ns.min(monotonic_ns().saturating_mul(1024)), Relaxed);
-                    (self.samples, self.lost) = (samples, lost);
+                    (self.samples, self.lost, self.is_steering) = (samples, lost, is_steering);
                 }
                 Record::Ended => self.end(jvm),
             }
@@ -162,6 +169,13 @@ impl HeapWatch {
                     .inspect_err(|error| tracing::debug!(%error, "no regions"))
                     .ok();
                 self.config.region_bytes = self.regions.as_ref().map_or(0, |regions| regions.region_bytes);
+                self.needs_steering = vm.samples_unfairly();
+                if self.needs_steering {
+                    self.config.thread_offsets = vm
+                        .sampler_offsets()
+                        .inspect_err(|error| tracing::debug!(%error, "no steering"))
+                        .unwrap_or_default();
+                }
                 self.old_collections = vm.old_collections(flags);
                 sampler.configure(&self.config)?;
             }
@@ -320,6 +334,8 @@ impl HeapWatch {
             old_collections: self.old_collections,
             samples: self.samples,
             lost: self.lost,
+            missed_percent: self.missed_percent,
+            is_biased: self.needs_steering && !self.is_steering,
             survivors: 0,
             bytes: 0,
             unconfirmed_bytes: 0,

@@ -34,7 +34,12 @@ impl LiveSource {
         let share = share.map_or(1.0, |share| share * part);
         sampling.types.contains(SampleType::Live).then(|| Self {
             probe,
-            config: Config { depth: sampling.depth, share, region_bytes: 0 },
+            config: Config {
+                depth: sampling.depth,
+                share,
+                region_bytes: 0,
+                thread_offsets: Default::default(),
+            },
             launched: LaunchedAgents::new(Mode::Live),
             watches: Vec::new(),
             buffer: Box::new([0; MAX_PACKET_BYTES]),

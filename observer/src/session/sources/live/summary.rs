@@ -8,6 +8,7 @@ use crate::hotspot::OldCollections;
 
 /// With fewer samples, the total is uncertain by more than a fifth.
 const FEW_SAMPLES: usize = 25;
+const NOTABLE_MISSED_PERCENT: u64 = 2;
 
 /// Times are in nanoseconds since sampling began.
 pub struct Summary {
@@ -19,6 +20,10 @@ pub struct Summary {
     pub old_collections: OldCollections,
     pub samples: u64,
     pub lost: u64,
+    /// The JVM chose the samples, and its choice is not fair.
+    pub is_biased: bool,
+    /// The part of all allocation that the JVM could not report.
+    pub missed_percent: u64,
     pub survivors: usize,
     pub bytes: u64,
     /// The part of `bytes` that no collection of the old generation has examined.
@@ -65,6 +70,17 @@ impl Summary {
             notice::warn(format_args!(
                 "the live bytes of pid {pid} rest on only {}, so they are rough; profile for longer, or raise --max-overhead",
                 counted(self.survivors, "sample")
+            ));
+        }
+        if self.is_biased {
+            notice::warn(format_args!(
+                "the agent could not correct how pid {pid} chooses samples, so where large arrays are common the live bytes may be half or twice the truth; --max-overhead off lessens that"
+            ));
+        }
+        if self.missed_percent >= NOTABLE_MISSED_PERCENT {
+            notice::warn(format_args!(
+                "pid {pid} did not report the small objects that followed large arrays, which were {}% of all allocation, so other small objects stand for them and their live bytes are rough; JDK 17 and later report them",
+                self.missed_percent.min(100)
             ));
         }
         if lost > 0 {
