@@ -106,6 +106,9 @@ fn jfr_reads_every_measure_of_one_file() {
         assert!(count("jdk.ExecutionSample").abs_diff(cpu_ns / PERIOD_NS) <= threads);
         assert_eq!([count("jdk.JavaExceptionThrow"), count("jdk.JVMInformation")], [thrown, 1]);
         assert_eq!(count("jdk.GCPhasePause"), pauses["count"]);
+        for (event, kind) in [("jdk.ExecuteVMOperation", "safepoint"), ("jdk.Compilation", "compile")] {
+            assert_eq!(count(event), row(&profiled.json("")["spans"], "kind", kind)["count"]);
+        }
         let text = jdk.command("jfr", "print").arg(profiled.0.join("run.jfr")).run().succeeded().stdout;
         for wanted in [&format!("Exported.compute() line: {line}"), "objectClass = byte[]", WORKER] {
             assert!(text.contains(wanted), "JDK {} does not print {wanted}", jdk.version);

@@ -67,9 +67,12 @@ impl Constants {
             _ if owner.is_empty() => "jvm",
             _ => owner.trim_matches(['[', ']']),
         });
-        let descriptor =
-            if parameter_types(&method.signature).is_some() { &*method.signature } else { "()V" };
-        let [name, descriptor] = [&*method.name, descriptor].map(|text| self.text(Type::Symbol, text));
+        self.method_of(class, &method.name, &method.signature)
+    }
+
+    pub fn method_of(&mut self, class: u64, name: &str, signature: &str) -> u64 {
+        let descriptor = if parameter_types(signature).is_some() { signature } else { "()V" };
+        let [name, descriptor] = [name, descriptor].map(|text| self.text(Type::Symbol, text));
         let (modifiers, is_hidden) = (NONE, NONE);
         self.id(Type::Method, Fields::of([class, name, descriptor, modifiers, is_hidden]))
     }

@@ -5,13 +5,13 @@ use observer_events::event::escape_controls;
 use observer_events::event::wait::WaitKind;
 use observer_events::notice;
 
-use super::constants::{Constants, NONE};
+use super::constants::{Constants, NONE, internal_name};
 use super::encoding::{Fields, NO_INT, NO_LONG};
 use super::stacks::{Origin, Origins};
 use super::types::Type;
 use crate::cost::Measure;
 use crate::export::periods::Periods;
-use crate::model::{Profile, Projection, Reason, Sample, SpanKind};
+use crate::model::{Profile, Projection, Reason, Sample, Span, SpanKind};
 use crate::range::Interval;
 
 /// CPU samples and exceptions have no weight in JFR, so a heavy sample is many events. This limits those of each type.
@@ -40,7 +40,7 @@ impl Events<'_> {
         (0..count).map(move |event| start + (end - start) / count * event)
     }
 
-    pub fn add_jvms_and_pauses(&mut self, profile: &Profile) {
+    pub fn add_jvms_and_spans(&mut self, profile: &Profile) {
         for jvm in &profile.jvms {
             let (name, flags_file) = (None, None);
             let texts =
@@ -50,11 +50,28 @@ impl Events<'_> {
             self.push(Type::JvmInformation, fields.number(jvm.pid.0.into()));
         }
         for (id, pause) in (0..).zip(profile.spans.of_kind(SpanKind::Pause)) {
-            let (start, thread) =
-                (self.ticks(pause.interval.start_ns), self.constants.thread(profile, pause.thread));
-            let fields = Fields::of([start, pause.duration_ns(), thread, id]);
+            let fields = self.span_fields(profile, pause).number(id);
             self.push(Type::GcPhasePause, fields.text(Some(&escape_controls(&pause.description()))));
         }
+        for safepoint in profile.spans.of_kind(SpanKind::Safepoint) {
+            let (operation, is_at_safepoint) = (safepoint.description(), 1);
+            let fields = self.span_fields(profile, safepoint).text(Some(&escape_controls(&operation)));
+            self.push(Type::ExecuteVmOperation, fields.number(is_at_safepoint));
+        }
+        for compilation in profile.spans.of_kind(SpanKind::Compile) {
+            // The label is as in `C2 java.lang.String.hashCode`.
+            let (compiler, method) = compilation.label.split_once(' ').unwrap_or(("", &compilation.label));
+            let (class, name) = method.rsplit_once('.').unwrap_or(("jvm", method));
+            let class = self.constants.class(&internal_name(class));
+            let method = self.constants.method_of(class, name, "");
+            let fields = self.span_fields(profile, compilation).number(NO_INT);
+            self.push(Type::Compilation, fields.text(Some(&escape_controls(compiler))).number(method));
+        }
+    }
+
+    fn span_fields(&mut self, profile: &Profile, span: &Span) -> Fields {
+        let thread = self.constants.thread(profile, span.thread);
+        Fields::of([self.ticks(span.interval.start_ns), span.duration_ns(), thread])
     }
 
     fn add_period(&mut self, of: Type, period_ns: u64) {

@@ -32,9 +32,9 @@ pub fn push(profile: &Profile, mode: Mode, out: &mut Vec<u8>) -> Result<()> {
         let projection = Projection::new(profile, mode);
         match profile.measure {
             Measure::Elapsed | Measure::Cpu => {
-                events.add_jvms_and_pauses(profile);
+                events.add_jvms_and_spans(profile);
                 events.add_time(&projection)?;
-                warn_of_missing_pauses(profile);
+                warn_of_missing_spans(profile);
             }
             Measure::Alloc => events.add_allocations(&projection)?,
             Measure::Live => events.add_live_objects(&projection)?,
@@ -48,11 +48,8 @@ pub fn push(profile: &Profile, mode: Mode, out: &mut Vec<u8>) -> Result<()> {
         tell_of_estimates(profile);
     }
     let has_locks = profile.with_others().any(|each| each.measure == Measure::Lock);
-    for kind in
-        [SpanKind::Safepoint, SpanKind::Compile].into_iter().chain((!has_locks).then_some(SpanKind::Lock))
-    {
-        let remedy = if kind == SpanKind::Lock { " that were not taken with --lock" } else { "" };
-        left_out.extend(profile.spans.of_kind(kind).next().map(|_| format!("{}{remedy}", kind.describe().1)));
+    if !has_locks && profile.spans.of_kind(SpanKind::Lock).next().is_some() {
+        left_out.push("lock waits that were not taken with --lock".into());
     }
     if !left_out.is_empty() {
         notice::say(format_args!("the JFR file has no place for {}; the page has them", left_out.join(", ")));
@@ -78,13 +75,16 @@ pub fn push(profile: &Profile, mode: Mode, out: &mut Vec<u8>) -> Result<()> {
     Ok(())
 }
 
-fn warn_of_missing_pauses(profile: &Profile) {
-    let kept = profile.spans.of_kind(SpanKind::Pause).count() as u64;
-    if let Some(all) = profile.spans.total(SpanKind::Pause).filter(|all| all.count > kept) {
-        notice::warn(format_args!(
-            "the JFR file has {kept} of about {} collection pauses; the overview has their total",
-            all.count
-        ));
+fn warn_of_missing_spans(profile: &Profile) {
+    for kind in [SpanKind::Pause, SpanKind::Safepoint, SpanKind::Compile] {
+        let kept = profile.spans.of_kind(kind).count() as u64;
+        if let Some(all) = profile.spans.total(kind).filter(|all| all.count > kept) {
+            notice::warn(format_args!(
+                "the JFR file has {kept} of about {} {}; the overview has their total",
+                all.count,
+                kind.describe().1
+            ));
+        }
     }
 }
 

@@ -41,6 +41,8 @@ pub enum Type {
     ThreadPark,
     JavaExceptionThrow,
     GcPhasePause,
+    ExecuteVmOperation,
+    Compilation,
 }
 
 /// What a field holds.
@@ -184,5 +186,12 @@ pub const DECLARATIONS: &[(Type, &str, Kind, &[Field])] = &[
     ]),
     (Type::GcPhasePause, "jdk.GCPhasePause", Event("GC Phase Pause", &[JVM, "GC", "Phases"]), &[
         START_TIME, DURATION, EVENT_THREAD, ("gcId", "GC Identifier", INT), ("name", "Name", TEXT),
+    ]),
+    (Type::ExecuteVmOperation, "jdk.ExecuteVMOperation", Event("VM Operation", &[JVM, "Runtime"]), &[
+        START_TIME, DURATION, EVENT_THREAD, ("operation", "Operation", TEXT), ("safepoint", "At Safepoint", BOOLEAN),
+    ]),
+    (Type::Compilation, "jdk.Compilation", Event("Compilation", &[JVM, "Compiler"]), &[
+        START_TIME, DURATION, EVENT_THREAD, ("compileId", "Compilation Identifier", INT), ("compiler", "Compiler", TEXT),
+        ("method", "Method", Constant(Type::Method)),
     ]),
 ];
