@@ -179,6 +179,30 @@ fn a_leak_is_scaled_for_gaps_in_malloc_and_blocks_that_outlive_a_window_are_not(
     run.assert_says_once(&["warning", "steady leaks are estimates", "--max-overhead"]);
 }
 
+/// Returns the bytes of a leak that begins after 1.5 s, beside this many calls in each 5 ms, and the stacks.
+fn late_leak(calls: u32) -> (i64, Stacks) {
+    let leaks = Leaks::build();
+    let (jvm, _, stacks) =
+        Leaks::profile(&mut leaks.java(Jdk::jdk17(), &format!("1400 {calls} 900 300")), "");
+    assert_eq!(native_bytes(&stacks, "churn") + native_bytes(&stacks, "hoard"), 0, "{stacks:#?}");
+    (jvm.number("BUFFERS"), stacks)
+}
+
+#[test]
+fn a_leak_that_begins_among_gaps_in_malloc_has_its_size() {
+    let (truth, stacks) = late_leak(15);
+    assert_near(bytes_in(&stacks, "leakBuffer"), truth, 0.25, &stacks);
+}
+
+#[test]
+fn a_small_leak_in_a_storm_of_frees_has_a_lower_bound_and_what_is_freed_in_a_gap_is_absent() {
+    let (truth, stacks) = late_leak(120);
+    let bound =
+        stacks.time_where(|stack| stack.contains("leakBuffer") && stack.ends_with(";<probably_at_least>"));
+    // The windows have a fortieth of the blocks, and slow the thread that leaks them, most of all on a busy machine.
+    assert!((truth / 8..truth / 2 * 3).contains(&(bound as i64)), "{bound} for {truth} in {stacks:#?}");
+}
+
 #[test]
 fn frees_that_a_full_ring_loses_make_no_leak() {
     let leaks = Leaks::build();

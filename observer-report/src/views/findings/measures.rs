@@ -87,7 +87,7 @@ pub fn findings(time: &Profile, all: &[&Projection<'_>]) -> Vec<Finding> {
     // What is missing may be the very leak that the user is after.
     let doubt = of(Measure::Nativemem).filter(|_| has_missed_frees).map(|_| Finding {
         effect_ns: Finding::HANG - 1,
-        sentence: "This profile cannot rule out a native leak: the overhead budget left frees unseen, so blocks from before that are left out. A higher --max-overhead follows them.".into(),
+        sentence: "This profile cannot rule out a native leak: the overhead budget left frees unseen, so only steady leaks can show, and their sizes are rough. A higher --max-overhead follows more.".into(),
     });
     all.iter().filter(|each| !each.profile.measure.is_time()).filter_map(finding).chain(doubt).collect()
 }

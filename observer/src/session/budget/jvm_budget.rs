@@ -224,8 +224,8 @@ impl JvmBudget {
         self.jvm.state.get().muted.fetch_or(1 << account_of(Some(family)), SeqCst);
         // What a thread remembers of a wait's beginning is not to be paired with an end after the gap.
         self.jvm.state.get().gaps[account_of(Some(family))].fetch_add(1, SeqCst);
-        self.families[at].gap = Some(self.progress(family));
         self.report(family, Change::GapBegins, Counted::default(), report);
+        self.families[at].gap = Some(self.progress(family));
         self.families[at].uprobe_sets.iter_mut().for_each(UprobeSet::detach);
     }
 

@@ -3,6 +3,7 @@
 //! Only probes that jvmscope chose are ever shed to meet it. Dropping events would not spare the JVM the uprobes'
 //! traps, so the probes are detached.
 
+mod allocator_windows;
 mod estimate;
 mod governor;
 mod jvm_budget;

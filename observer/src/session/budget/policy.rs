@@ -5,6 +5,8 @@
 
 use observer_events::event::coverage::Family;
 
+use super::allocator_windows::{Affordable, AllocatorWindows, Costs};
+
 /// What may be spent at once, as a time for which the allowance has been saved up.
 const BURST_NS: f64 = 1e9;
 const MIN_BURST_NS: f64 = 100e6;
@@ -19,18 +21,19 @@ const SHORTEST_GAP_NS: u64 = 200_000_000;
 /// Over about this time, costs are compared.
 const RECENT_NS: f64 = 250e6;
 
-/// A gap in one of these families leaves the fate of all earlier memory unknown. So they have the first claim on the
-/// budget, and may save it up for a storm. A window is of no use to them but to see whether the storm is over.
+/// A gap in one of these families leaves the fate of all earlier memory in doubt. So they have the first claim on the
+/// budget, and may save it up for a storm.
 const UNBROKEN: [Family; 2] = [Family::Free, Family::Mmap];
 const LONGEST_SAVING_NS: f64 = 60e9;
 const FIRST_SAVINGS_NS: f64 = MIN_BURST_NS / 2.0;
+/// A window is of no use to the probes on `mmap` but to see whether the storm is over.
 const TRIAL_NS: u64 = 10_000_000;
-/// A window of the probes on `malloc` ends early at this debt, so that there are many of them to estimate from.
-const MAX_MALLOC_DEBT_NS: f64 = 20e6;
 /// What is allocated or thrown changes quickly, so those windows end early once they would take this long to pay for.
 const LONGEST_SAMPLED_GAP_NS: f64 = 0.5e9;
-/// A JVM calls its allocator some 10,000 times as it starts, which is more than a burst. The gap that paid for those
-/// calls would hide the program's first seconds, and would be estimated from a window in which it had not begun.
+/// These share their windows, since a block can be followed only while its free would be seen.
+const ALLOCATOR: [Family; 2] = [Family::Free, Family::Malloc];
+/// A JVM calls its allocator some 10,000 times as it starts, which is more than a burst. Without this credit, the
+/// program's first seconds would only be estimates.
 const START_UP_CREDIT_NS: u64 = 500_000_000;
 const CREDITED: [Family; 3] = [Family::Free, Family::Mmap, Family::Malloc];
 
@@ -96,6 +99,7 @@ pub struct Policy {
     /// What the [`CREDITED`] families may still spend before they are charged at all.
     credit_ns: u64,
     accounts: [Account; Family::ALL.len()],
+    allocator_windows: AllocatorWindows,
 }
 
 impl Policy {
@@ -106,6 +110,7 @@ impl Policy {
             savings_ns: FIRST_SAVINGS_NS,
             credit_ns: 0,
             accounts: Default::default(),
+            allocator_windows: AllocatorWindows::default(),
         }
     }
 
@@ -165,7 +170,6 @@ impl Policy {
         let saved_ns = remainder(allowance_ns, fixed_ns + others_ns) - unbroken_ns;
         let max_savings_ns = (self.share * LONGEST_SAVING_NS).max(MIN_BURST_NS);
         self.savings_ns = (self.savings_ns + saved_ns).min(max_savings_ns);
-        let sees_frees = !self.cycles(Family::Free);
         let fading = (-(usage.elapsed_ns as f64) / RECENT_NS).exp();
         let most_debt_ns = repaid_ns / usage.elapsed_ns.max(1) as f64 * LONGEST_SAMPLED_GAP_NS;
         let mut actions = Vec::new();
@@ -174,13 +178,15 @@ impl Policy {
         {
             account.in_phase_ns += usage.elapsed_ns;
             account.recent_ns = account.recent_ns * fading + cost_ns as f64;
+            if ALLOCATOR.contains(&family) {
+                continue;
+            }
             if account.phase != Phase::Attached {
                 account.debt_ns += cost_ns as f64 - repaid_ns;
             }
             let is_window_over = match family {
-                _ if UNBROKEN.contains(&family) => account.in_phase_ns >= TRIAL_NS,
-                Family::Malloc if account.debt_ns > MAX_MALLOC_DEBT_NS => true,
                 Family::Allocations | Family::Exceptions if account.debt_ns > most_debt_ns => true,
+                Family::Mmap => account.in_phase_ns >= TRIAL_NS,
                 _ => account.in_phase_ns >= WINDOW_NS,
             };
             match account.phase {
@@ -189,13 +195,13 @@ impl Policy {
                     actions.push((family, Action::Detach));
                 }
                 Phase::Window if is_window_over => account.enter(Phase::Attached),
-                Phase::Gap if family == Family::Malloc && !sees_frees => {}
                 Phase::Gap if account.in_phase_ns >= SHORTEST_GAP_NS && account.debt_ns <= 0.0 => {
                     actions.push((family, Action::Attach));
                 }
                 _ => {}
             }
         }
+        self.step_allocator(usage, repaid_ns, &mut actions);
         if self.savings_ns < 0.0 {
             self.break_off(&mut actions);
         }
@@ -206,6 +212,50 @@ impl Policy {
             actions.extend(self.begin_cycling(debt_ns).map(|family| (family, Action::BeginWindow)));
         }
         actions
+    }
+
+    /// `repaid_ns` is for each family that is cycling. Whenever that of `free` is, so is that of `malloc`.
+    fn step_allocator(&mut self, usage: &Usage, repaid_ns: f64, actions: &mut Vec<(Family, Action)>) {
+        let cycling = Vec::from_iter(ALLOCATOR.into_iter().filter(|family| self.cycles(*family)));
+        if cycling.is_empty() {
+            return;
+        }
+        let repaid_ns = repaid_ns * cycling.len() as f64;
+        let costs = self.allocator_costs(|family| usage.family_ns[family as usize] as f64);
+        self.allocator_windows.account(costs, repaid_ns);
+        let accounts = cycling.iter().map(|family| (*family, self.accounts[*family as usize]));
+        let in_gap = Vec::from_iter(accounts.clone().filter(|(_, account)| account.phase == Phase::Gap));
+        if let Some((_, account)) = in_gap.last() {
+            if self.allocator_windows.is_gap_over(account.in_phase_ns) {
+                actions.extend(in_gap.iter().map(|(family, _)| (*family, Action::Attach)));
+            }
+            return;
+        }
+        let window_ns = accounts.map(|(_, account)| account.in_phase_ns).min().unwrap_or(0);
+        if !self.allocator_windows.is_window_over(window_ns) {
+            return;
+        }
+        let affordable =
+            self.allocator_windows.end_window(window_ns, repaid_ns / usage.elapsed_ns.max(1) as f64);
+        for family in cycling.into_iter().rev() {
+            if affordable == Affordable::Both || (affordable, family) == (Affordable::Free, Family::Free) {
+                self.accounts[family as usize].enter(Phase::Attached);
+            } else {
+                self.accounts[family as usize].enter(Phase::Gap);
+                actions.push((family, Action::Detach));
+            }
+        }
+    }
+
+    /// The probes on `free` are paid for from the savings until they cycle.
+    fn allocator_costs(&self, cost_ns: impl Fn(Family) -> f64) -> Costs {
+        let free_ns = if self.cycles(Family::Free) { cost_ns(Family::Free) } else { 0.0 };
+        Costs { malloc_ns: cost_ns(Family::Malloc), free_ns }
+    }
+
+    fn begin_allocator_windows(&mut self) {
+        let recent = self.allocator_costs(|family| self.accounts[family as usize].recent_ns);
+        self.allocator_windows = AllocatorWindows::new(recent, RECENT_NS);
     }
 
     /// Detaches the dearer of the [`UNBROKEN`] families. Without frees, the probes on `malloc` are of no use either.
@@ -232,6 +282,9 @@ impl Policy {
                 account.enter(Phase::Gap);
             }
         }
+        if dearest == Family::Free {
+            self.begin_allocator_windows();
+        }
     }
 
     /// Picks the most expensive family. The cheap ones stay exact.
@@ -243,6 +296,9 @@ impl Policy {
         account.enter(Phase::Window);
         // With a balance of zero, the next hit of any other family would set that cycling too.
         (account.debt_ns, self.balance_ns) = (debt_ns, MIN_BURST_NS * RESERVED_PART);
+        if family == Family::Malloc {
+            self.begin_allocator_windows();
+        }
         Some(family)
     }
 
@@ -327,7 +383,7 @@ mod tests {
     fn frees_stay_attached_while_they_alone_fit_the_budget() {
         let loads = [(Family::Malloc, 0.1), (Family::Free, 0.013), (Family::Mmap, 0.0001)];
         let (cost, gaps) = simulate(&mut Policy::new(0.02), 120, 1, 0.0, &loads);
-        assert!(cost < 0.02 && gaps[0] > 30 && gaps[1..] == [0, 0], "{cost} {gaps:?}");
+        assert!(cost < 0.02 && gaps[0] > 200 && gaps[1..] == [0, 0], "{cost} {gaps:?}");
     }
 
     #[test]
@@ -343,8 +399,8 @@ mod tests {
         let loads =
             [(Family::Malloc, 0.6), (Family::Free, 0.3), (Family::Mmap, 0.001), (Family::Pauses, 0.001)];
         let (cost, gaps) = simulate(&mut policy, 120, 1, 0.0, &loads);
-        assert!(cost < 0.02 && gaps[0] == 1 && gaps[1] > 10 && gaps[2..] == [0, 0], "{cost} {gaps:?}");
-        simulate(&mut policy, 3, 1, 0.0, &[]);
+        assert!(cost < 0.02 && gaps[0] > 60 && gaps[1] > 60 && gaps[2..] == [0, 0], "{cost} {gaps:?}");
+        simulate(&mut policy, 15, 1, 0.0, &[(Family::Malloc, 0.0), (Family::Free, 0.0)]);
         assert!(!policy.is_cycling());
     }
 

@@ -43,7 +43,7 @@ pub fn deliver(report: &Report, registry: &mut Registry, pipeline: &mut EventPip
         Change::GapBegins => {}
     }
     if let Some(native_memory) = &mut jvm.native_memory {
-        native_memory.coverage.follow(family, change, time_ns);
+        native_memory.follow_budget(family, change, time_ns);
     }
     if family == Family::Locks {
         jvm.unmounted_locks.set_in_gap(change == Change::GapBegins);

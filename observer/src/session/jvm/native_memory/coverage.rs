@@ -4,74 +4,94 @@ use std::ops::Range;
 
 use observer_events::event::Pid;
 use observer_events::event::coverage::{Change, Family};
-use observer_events::notice;
 
-/// A window of the probes on `malloc`, and the gap after it.
-struct Cycle {
-    window: Range<u64>,
-    gap_end_ns: u64,
-}
+/// A gap is estimated from at most this much of the time on each side of it, which is more than a window.
+const EDGE_NS: u64 = 250_000_000;
 
-pub struct Coverage {
-    pub(super) pid: Pid,
-    pub(super) began_ns: u64,
-    window_began_ns: u64,
-    gap_began_ns: u64,
-    /// These are in time order.
-    cycles: Vec<Cycle>,
-    /// When the latest gap of the probes on `free` ended, and that of those on `mmap`.
-    pub(super) frees_resumed_ns: Option<u64>,
-    pub(super) mappings_resumed_ns: Option<u64>,
-    has_warned: bool,
+pub(super) struct Coverage {
+    pub pid: Pid,
+    pub began_ns: u64,
+    /// The stretches in which both `malloc` and `free` were probed, in time order. An unended one ends at `u64::MAX`.
+    watched: Vec<Range<u64>>,
+    is_malloc_detached: bool,
+    is_free_detached: bool,
+    /// When the first and the latest gap of the probes on `free` began.
+    pub free_gaps_ns: Option<Range<u64>>,
+    /// When the latest gap of the probes on `mmap` ended.
+    pub mappings_resumed_ns: Option<u64>,
 }
 
 impl Coverage {
-    pub(super) fn new(pid: Pid, began_ns: u64) -> Self {
+    pub fn new(pid: Pid, began_ns: u64) -> Self {
         Self {
             pid,
             began_ns,
-            window_began_ns: began_ns,
-            gap_began_ns: began_ns,
-            cycles: Vec::new(),
-            frees_resumed_ns: None,
+            watched: Vec::from_iter(Some(began_ns..u64::MAX)),
+            is_malloc_detached: false,
+            is_free_detached: false,
+            free_gaps_ns: None,
             mappings_resumed_ns: None,
-            has_warned: false,
         }
     }
 
     pub fn follow(&mut self, family: Family, change: Change, time_ns: u64) {
+        let was_watched = self.is_watched();
         match (family, change) {
-            (Family::Malloc, Change::WindowBegins) => self.window_began_ns = time_ns,
-            (Family::Malloc, Change::GapBegins) => self.gap_began_ns = time_ns,
-            (Family::Malloc, Change::GapEnds(_)) => {
-                self.cycles
-                    .push(Cycle { window: self.window_began_ns..self.gap_began_ns, gap_end_ns: time_ns });
-                self.window_began_ns = time_ns;
+            (Family::Malloc, Change::GapBegins) => self.is_malloc_detached = true,
+            (Family::Malloc, Change::GapEnds(_)) => self.is_malloc_detached = false,
+            (Family::Free, Change::GapBegins) => {
+                self.is_free_detached = true;
+                self.free_gaps_ns.get_or_insert(time_ns..time_ns).end = time_ns;
             }
-            // The user may not want to wait for the end of a run that cannot find the leak.
-            (Family::Free, Change::GapBegins) if !std::mem::replace(&mut self.has_warned, true) => {
-                notice::say(format_args!(
-                    "pid {} calls free too often for its overhead budget, so a leak of small blocks may go unseen; --max-overhead raises the budget",
-                    self.pid
-                ));
-            }
-            (Family::Free, Change::GapEnds(_)) => self.frees_resumed_ns = Some(time_ns),
+            (Family::Free, Change::GapEnds(_)) => self.is_free_detached = false,
             (Family::Mmap, Change::GapEnds(_)) => self.mappings_resumed_ns = Some(time_ns),
+            _ => {}
+        }
+        match (was_watched, self.is_watched()) {
+            (true, false) => self.end_stretch(time_ns),
+            (false, true) => self.watched.push(time_ns..u64::MAX),
             _ => {}
         }
     }
 
-    /// The number of the window with this time, and how many times longer it is with its gap. `None` if no gap follows.
-    pub(super) fn window_at(&self, time_ns: u64) -> Option<(usize, f64)> {
-        let number = self.cycles.partition_point(|cycle| cycle.gap_end_ns <= time_ns);
-        let Cycle { window, gap_end_ns } =
-            self.cycles.get(number).filter(|cycle| cycle.window.contains(&time_ns))?;
-        Some((number, (gap_end_ns - window.start) as f64 / (window.end - window.start) as f64))
+    fn is_watched(&self) -> bool {
+        !self.is_malloc_detached && !self.is_free_detached
     }
 
-    /// How long the probes on `malloc` were detached after `since_ns`.
-    pub(super) fn gaps_ns(&self, since_ns: u64) -> u64 {
-        self.cycles.iter().map(|cycle| cycle.gap_end_ns.saturating_sub(cycle.window.end.max(since_ns))).sum()
+    pub fn end_stretch(&mut self, time_ns: u64) {
+        if let Some(last) = self.watched.last_mut() {
+            last.end = last.end.min(time_ns).max(last.start);
+        }
+    }
+
+    /// Whether the free of a block from this time may have gone unseen.
+    pub fn precedes_free_gap(&self, time_ns: u64) -> bool {
+        self.free_gaps_ns.as_ref().is_some_and(|gaps| time_ns < gaps.end)
+    }
+
+    /// The number of the last stretch that had begun at this time.
+    pub fn stretch_at(&self, time_ns: u64) -> usize {
+        self.watched.partition_point(|stretch| stretch.start <= time_ns).saturating_sub(1)
+    }
+
+    /// How many blocks in gaps a block from this time stands for. The last stretch must have been ended.
+    pub fn share_of_gaps(&self, time_ns: u64) -> f64 {
+        let number = self.stretch_at(time_ns);
+        let neighbours = self.watched.iter().skip(number.saturating_sub(1));
+        let edge_ns = |stretch: &Range<u64>| (stretch.end - stretch.start).min(EDGE_NS);
+        let mut share = 0.0;
+        for (before, after) in neighbours.clone().zip(neighbours.skip(1)).take(2) {
+            if (before.end - edge_ns(before)..after.start + edge_ns(after)).contains(&time_ns) {
+                let gap_ns = after.start.saturating_sub(before.end);
+                share += gap_ns as f64 / (edge_ns(before) + edge_ns(after)).max(1) as f64;
+            }
+        }
+        share
+    }
+
+    /// How long blocks were followed, or `None` if there was no gap. The last stretch must have been ended.
+    pub fn watched_ns(&self) -> Option<u64> {
+        (self.watched.len() > 1).then(|| self.watched.iter().map(|stretch| stretch.end - stretch.start).sum())
     }
 }
 
@@ -79,15 +99,27 @@ impl Coverage {
 mod tests {
     use super::*;
 
+    const MS: u64 = 1_000_000;
+
     #[test]
-    fn only_a_window_that_a_gap_follows_is_scaled() {
+    fn a_gap_is_shared_by_the_watched_time_on_both_sides() {
         let (mut coverage, ends) = (Coverage::new(Pid(1), 0), Change::GapEnds(Default::default()));
-        let changes = [(100, Change::WindowBegins), (150, Change::GapBegins), (600, ends)];
-        for (time_ns, change) in changes.into_iter().chain([(650, Change::GapBegins), (800, ends)]) {
-            coverage.follow(Family::Malloc, change, time_ns);
+        for (time_ms, family, change) in [
+            (1000, Family::Malloc, Change::GapBegins),
+            (1520, Family::Malloc, ends),
+            (1530, Family::Free, Change::GapBegins),
+            (1531, Family::Malloc, Change::GapBegins),
+            (1700, Family::Malloc, ends),
+            (1730, Family::Free, ends),
+        ] {
+            coverage.follow(family, change, time_ms * MS);
         }
-        let windows = [50, 120, 620, 900].map(|time_ns| coverage.window_at(time_ns));
-        assert_eq!(windows, [None, Some((0, 10.0)), Some((1, 4.0)), None]);
-        assert_eq!([0, 700].map(|since_ns| coverage.gaps_ns(since_ns)), [600, 100]);
+        coverage.end_stretch(1740 * MS);
+        assert_eq!(
+            [700, 800, 1525, 1735].map(|time_ms| coverage.share_of_gaps(time_ms * MS)),
+            [0.0, 2.0, 12.0, 10.0]
+        );
+        assert_eq!([1525, 1735].map(|time_ms| coverage.precedes_free_gap(time_ms * MS)), [true, false]);
+        assert_eq!(coverage.watched_ns(), Some(1020 * MS));
     }
 }

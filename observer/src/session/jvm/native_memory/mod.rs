@@ -1,10 +1,13 @@
 //! The native memory that one JVM has allocated during the run, and has not freed.
 //!
-//! Memory counts as unfreed only if the probes that would have seen its free have had no gap since it was allocated.
+//! Memory counts as unfreed if the probes that would have seen its free have had no gap since it was allocated.
+//! After a gap, it counts only if [`rechecks`] finds that it is still there.
 
 mod coverage;
+mod glibc_chunk;
 mod mappings;
 mod origins;
+mod rechecks;
 mod unfreed;
 
 use std::ops::Range;
@@ -12,13 +15,16 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use observer_ebpf::native::{MAX_BLOCKS, NativeCall};
-use observer_events::event::coverage::Family;
+use observer_events::event::coverage::{Change, Family};
+use observer_events::notice;
 use rustc_hash::FxHashMap;
 
 use self::coverage::Coverage;
+use self::glibc_chunk::Chunks;
 use self::mappings::Mappings;
 pub use self::origins::Origin;
 use self::origins::Origins;
+use self::rechecks::Rechecks;
 use super::attached_probes::AttachedProbes;
 use crate::capture::{Attachment, Capture};
 use crate::clock::monotonic_ns;
@@ -36,7 +42,18 @@ struct Allocation {
     time_ns: u64,
     /// See [`NativeCall::gaps`].
     gaps: u64,
+    /// What the block held when it was first found to have lasted through a gap.
+    fingerprint: Option<u64>,
     origin: Rc<Origin>,
+}
+
+impl Allocation {
+    /// If a block has gone after a gap, others of its stack may have gone in one.
+    fn note_gone(&self, coverage: &Coverage) {
+        if coverage.precedes_free_gap(self.time_ns) {
+            self.origin.doubt();
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,7 +70,8 @@ pub struct NativeMemory {
     blocks: FxHashMap<u64, Allocation>,
     mappings: Mappings<Allocation>,
     origins: Origins,
-    pub coverage: Coverage,
+    coverage: Coverage,
+    rechecks: Rechecks,
     libjvm_code: Range<u64>,
     /// Each allocator's code, and what the mappings that it makes are.
     allocators: Vec<(Range<u64>, Option<Kind>)>,
@@ -83,15 +101,32 @@ impl NativeMemory {
             }
         }
         let kind = |allocator: &Allocator| allocator.maps_single_blocks().then_some(Kind::MappedBlock);
+        let libjvm_code = libjvm_code(process)?;
         Ok(Some(Self {
+            rechecks: Rechecks::new(Chunks::new(process.memory(false)?), libjvm_code.start),
             blocks: FxHashMap::default(),
             mappings: Mappings::default(),
             origins: Origins::default(),
             coverage: Coverage::new(process.pid, monotonic_ns()),
-            libjvm_code: libjvm_code(process)?,
+            libjvm_code,
             allocators: allocators.iter().map(|allocator| (allocator.code(), kind(allocator))).collect(),
             unfollowed_mappings: 0,
         }))
+    }
+
+    pub fn follow_budget(&mut self, family: Family, change: Change, time_ns: u64) {
+        match (family, change) {
+            // The user may not want to wait for the end of a run that can only estimate.
+            (Family::Free, Change::GapBegins) if self.coverage.free_gaps_ns.is_none() => {
+                notice::say(format_args!(
+                    "pid {} calls free too often for its overhead budget, so its small blocks are followed only in short windows; --max-overhead raises the budget",
+                    self.coverage.pid
+                ))
+            }
+            (Family::Free, Change::GapEnds(_)) => self.rechecks.after_gap(&mut self.blocks, &self.coverage),
+            _ => {}
+        }
+        self.coverage.follow(family, change, time_ns);
     }
 
     pub fn block_count(&self) -> usize {
@@ -110,12 +145,20 @@ impl NativeMemory {
             self.mappings.remove(range, |_| {});
         }
         let block = self.allocation(Kind::Block, call, time_ns, origin);
-        self.blocks.insert(call.address, block);
+        // Only glibc's blocks can be read.
+        if !self.allocators.iter().any(|(code, kind)| kind.is_some() && code.contains(&call.entry)) {
+            block.origin.doubt();
+        }
+        self.rechecks.count(&block, &self.coverage);
+        if let Some(earlier) = self.blocks.insert(call.address, block) {
+            earlier.note_gone(&self.coverage);
+        }
     }
 
     pub fn free_block(&mut self, address: u64, time_ns: u64) {
         if let Some(block) = self.blocks.remove(&address) {
             block.origin.on_free(time_ns.saturating_sub(block.time_ns));
+            block.note_gone(&self.coverage);
         }
     }
 
@@ -157,7 +200,15 @@ impl NativeMemory {
 
     fn allocation(&mut self, kind: Kind, call: &NativeCall, time_ns: u64, origin: Origin) -> Allocation {
         let origin = self.origins.share(origin, time_ns);
-        Allocation { kind, bytes: call.bytes, weight: call.weight, time_ns, gaps: call.gaps, origin }
+        Allocation {
+            kind,
+            bytes: call.bytes,
+            weight: call.weight,
+            time_ns,
+            gaps: call.gaps,
+            fingerprint: None,
+            origin,
+        }
     }
 }
 

@@ -22,6 +22,7 @@ pub struct Origin {
 struct History {
     latest_ns: Cell<u64>,
     longest_life_ns: Cell<Option<u64>>,
+    is_in_doubt: Cell<bool>,
 }
 
 impl Origin {
@@ -31,6 +32,15 @@ impl Origin {
 
     pub(super) fn on_free(&self, life_ns: u64) {
         self.history.longest_life_ns.update(|longest_ns| longest_ns.max(Some(life_ns)));
+    }
+
+    /// Notes that the stack's blocks cannot be taken to have lasted through a gap of the probes on `free`.
+    pub(super) fn doubt(&self) {
+        self.history.is_in_doubt.set(true);
+    }
+
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.history.is_in_doubt.get()
     }
 
     /// Whether the stack frees its memory, and this is one of its last allocations, which would not be due yet.

@@ -9,14 +9,17 @@ use observer_ebpf::state::{FREE_ACCOUNT, JvmState, MMAP_ACCOUNT};
 use observer_events::event::sample::{FunctionKind, SampleType, SampleValue};
 use observer_events::event::{escape_controls, java_type};
 use observer_events::notice;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::coverage::Coverage;
+use super::rechecks::recurring_stacks;
 use super::{Allocation, Kind, NativeMemory, Origin};
 
 /// Memory is taken to be still in use for at most a twentieth of the run, within these limits.
 const IN_USE_NS: RangeInclusive<u64> = 250_000_000..=1_000_000_000;
 const MAPPED_FILE: &str = "<mapped_file>";
+/// The last frame of a stack for which the budget allows only a lower bound.
+const AT_LEAST: &str = "<probably_at_least>";
 const JDK_PACKAGES: [&str; 5] = ["java/", "javax/", "jdk/", "sun/", "com/sun/"];
 const REMEDY: &str = "raise --max-overhead, or give it `off`";
 
@@ -28,8 +31,17 @@ impl NativeMemory {
         now_ns: u64,
         is_unfreed: impl Fn(u64, u64) -> bool,
     ) -> Vec<(Rc<Origin>, SampleValue)> {
-        let Self { blocks, mappings, coverage, unfollowed_mappings, .. } = self;
-        let blocks = blocks.into_iter().filter(|(address, block)| is_unfreed(*address, block.time_ns));
+        let Self { mut blocks, mappings, mut coverage, mut rechecks, unfollowed_mappings, .. } = self;
+        coverage.end_stretch(now_ns);
+        for (_, block) in blocks.extract_if(|address, block| !is_unfreed(*address, block.time_ns)) {
+            block.note_gone(&coverage);
+        }
+        let gaps = [FREE_ACCOUNT, MMAP_ACCOUNT].map(|account| state.gaps[account].load(SeqCst));
+        let was_followed = |memory: &Allocation| memory.gaps == gaps[usize::from(memory.kind != Kind::Block)];
+        for (address, block) in blocks.iter_mut().filter(|(_, block)| !was_followed(block)) {
+            rechecks.read(*address, block);
+        }
+        let rechecked = rechecks.leaking_stacks(blocks.values(), &coverage);
         let mappings = mappings.into_parts().map(|(range, mapping)| Allocation {
             bytes: mapping.bytes.min(range.end - range.start),
             ..mapping
@@ -39,14 +51,21 @@ impl NativeMemory {
         let is_in_use = |memory: &Allocation| {
             now_ns.saturating_sub(memory.time_ns) < in_use_ns && memory.origin.would_still_use(memory.time_ns)
         };
-        let gaps = [FREE_ACCOUNT, MMAP_ACCOUNT].map(|account| state.gaps[account].load(SeqCst));
-        let (mut unfreed, unknown): (Vec<_>, Vec<_>) = (blocks.map(|(_, block)| block).chain(mappings))
+        let (mut unfreed, unknown): (Vec<_>, Vec<_>) = (blocks.into_values().chain(mappings))
             .filter(|memory| memory.bytes > 0 && !is_in_use(memory))
-            .partition(|memory| memory.gaps == gaps[usize::from(memory.kind != Kind::Block)]);
+            .partition(|memory| {
+                was_followed(memory)
+                    || memory.kind == Kind::Block && rechecked.contains(&memory.origin.code_id())
+            });
         unfreed.sort_by_key(|memory| memory.time_ns);
         warn_of_gaps(&coverage, now_ns);
         warn_of_unknown(&coverage, &unknown);
         let pid = coverage.pid;
+        if rechecks.has_exited && !rechecked.is_empty() {
+            notice::warn(format_args!(
+                "pid {pid} exited before its blocks could be read again, so those under {AT_LEAST} include any that it freed in its last gap"
+            ));
+        }
         if let lost @ 1.. = state.lost_native_calls.load(SeqCst) {
             notice::warn(format_args!(
                 "{lost} allocations of pid {pid} were lost because the ring buffer was full, so its unfreed memory is too low; raise --ring-size"
@@ -67,24 +86,30 @@ impl NativeMemory {
 }
 
 fn values(unfreed: &[Allocation], coverage: &Coverage, now_ns: u64) -> Vec<(Rc<Origin>, SampleValue)> {
-    let window_of =
-        |memory: &Allocation| coverage.window_at(memory.time_ns).filter(|_| memory.kind == Kind::Block);
+    let blocks = unfreed.iter().filter(|memory| memory.kind == Kind::Block);
+    let share_of_gaps = |block: &Allocation| coverage.share_of_gaps(block.time_ns);
     // What a stack left behind in only one window may have happened once, so it does not stand for a gap.
-    let mut windows = FxHashMap::<usize, (Option<usize>, bool)>::default();
-    for memory in unfreed {
-        let number = window_of(memory).map(|(number, _)| number);
-        let (first, recurs) = windows.entry(memory.origin.code_id()).or_insert((number, false));
-        *recurs |= *first != number;
-    }
+    let recurring = recurring_stacks(blocks.clone(), coverage);
+    // Probes slow a thread in a storm of frees, so that it may leak less in a window than in a gap.
+    let is_bound = |block: &&Allocation| {
+        share_of_gaps(block) > 0.0
+            && (coverage.free_gaps_ns.is_some() || !recurring.contains(&block.origin.code_id()))
+    };
+    let bounded: FxHashSet<_> = blocks.filter(is_bound).map(|block| block.origin.code_id()).collect();
     let value = |memory: &Allocation| {
-        let window = window_of(memory);
-        let scale = window.filter(|_| windows[&memory.origin.code_id()].1).map_or(1.0, |(_, scale)| scale);
+        let code = memory.origin.code_id();
+        let (share, class) = match memory.kind {
+            Kind::Block => (share_of_gaps(memory), bounded.contains(&code).then_some(AT_LEAST)),
+            Kind::File => (0.0, Some(MAPPED_FILE)),
+            Kind::MappedBlock | Kind::Anonymous => (0.0, None),
+        };
+        let scale = if recurring.contains(&code) { 1.0 + share } else { 1.0 };
         SampleValue {
             sample_type: SampleType::Nativemem,
             amount: (memory.bytes.saturating_mul(memory.weight) as f64 * scale) as u64,
-            class: (memory.kind == Kind::File).then(|| MAPPED_FILE.into()),
+            class: class.map(Into::into),
             age_ns: now_ns.saturating_sub(memory.time_ns),
-            is_estimate: window.is_some(),
+            is_estimate: share > 0.0,
         }
     };
     unfreed.iter().map(|memory| (memory.origin.clone(), value(memory))).collect()
@@ -93,17 +118,14 @@ fn values(unfreed: &[Allocation], coverage: &Coverage, now_ns: u64) -> Vec<(Rc<O
 fn warn_of_gaps(coverage: &Coverage, now_ns: u64) {
     let (pid, seconds) = (coverage.pid, |ns: u64| format!("{:.1} s", ns as f64 / 1e9));
     let run = seconds(now_ns.saturating_sub(coverage.began_ns));
-    let since_ns = coverage.frees_resumed_ns.unwrap_or(coverage.began_ns);
-    let gaps_ns = coverage.gaps_ns(since_ns);
-    let followed = seconds(now_ns.saturating_sub(since_ns).saturating_sub(gaps_ns));
-    if coverage.frees_resumed_ns.is_some() {
-        notice::warn(format_args!(
-            "this profile cannot rule out a native leak in pid {pid}: within the overhead budget, blocks from malloc were followed to the end for only {followed} of {run}; {REMEDY}"
-        ));
-    } else if gaps_ns > 0 {
-        notice::warn(format_args!(
+    match coverage.watched_ns().map(seconds) {
+        Some(followed) if coverage.free_gaps_ns.is_some() => notice::warn(format_args!(
+            "this profile cannot rule out a native leak in pid {pid}: within the overhead budget, malloc and free were followed for only {followed} of {run}, so a rare leak may be missing, and the sizes of steady ones are rough; {REMEDY}"
+        )),
+        Some(followed) => notice::warn(format_args!(
             "within the overhead budget, pid {pid} had its calls of malloc followed for {followed} of {run}, so the sizes of steady leaks are estimates, and a rare leak may be missing; {REMEDY}"
-        ));
+        )),
+        None => {}
     }
     if let Some(since_ns) = coverage.mappings_resumed_ns {
         notice::warn(format_args!(
