@@ -96,9 +96,8 @@ fn the_reader_rests_while_nothing_waits_and_then_finds_the_waits() {
     jvm.await_output("DONE\n");
     tracer.signal(Signal::INT);
     tracer.wait().succeeded();
-    // The first of the ten waits is sampled at the resting pace.
     assert_within(
-        25,
+        15,
         profiled.folded("").time_in("LockWaits.awaitSignal"),
         &jvm.finish().succeeded(),
         "LOCK_NS",

@@ -11,6 +11,7 @@ use observer_events::event::wait::{PolledWaits, UnendedWait, WaitKind};
 use rustc_hash::FxHashMap;
 
 use super::vm_reader::VmReader;
+use crate::clock::thread_cpu_ns;
 use crate::dump::{Listing, Progress, ThreadDump};
 use crate::hotspot::{LockQueues, is_condition};
 
@@ -75,6 +76,7 @@ impl UnmountedWaiters {
             }
             return None;
         }
+        let began_cpu_ns = thread_cpu_ns();
         let (objects, mut queues) = (threads.objects(vm), LockQueues::default());
         let (mut listing, until) =
             (std::mem::take(&mut self.listing), began + if is_last { LAST_PASS } else { SLICE });
@@ -105,15 +107,10 @@ impl UnmountedWaiters {
             Progress::Done if !self.has_seen_virtual_threads => (QUIET_REST_FACTOR, BETWEEN_QUIET_PASSES),
             Progress::Done => (REST_FACTOR, BETWEEN_PASSES),
         };
-        self.due = Some(
-            Instant::now()
-                + began
-                    .elapsed()
-                    .min(SLICE)
-                    .saturating_mul(factor)
-                    .max(least)
-                    .max(began.elapsed() * REST_FACTOR),
-        );
+        // On a busy host the time that has passed would make for long rests, and so for rough totals.
+        let cost = Duration::from_nanos(thread_cpu_ns() - began_cpu_ns);
+        self.due =
+            Some(Instant::now() + cost.min(SLICE).saturating_mul(factor).max(least).max(cost * REST_FACTOR));
         if progress == Progress::More {
             self.listing = listing;
             return None;

@@ -29,8 +29,9 @@ use crate::session::budget::Report;
 use crate::session::jvm::{Jvm, Registry, Stage};
 use crate::target::SchedStat;
 
-/// After a pass, the sampler rests this many times its CPU time.
+/// After a pass, the sampler rests this many times its CPU time. It rests less while waits depend on passes alone.
 const REST_FACTOR: u64 = 300;
+const SAMPLING_REST_FACTOR: u64 = 100;
 /// The time between passes while nothing has waited lately. Unmounted virtual threads are polled only as the reader wakes.
 const QUIET_NS: u64 = 100_000_000;
 const QUIET_WITH_VIRTUAL_THREADS_NS: u64 = 25_000_000;
@@ -60,6 +61,8 @@ struct JvmLocks {
     passed_ns: Option<u64>,
     /// When the first pass was made, or a thread was last known to wait.
     contended_ns: Option<u64>,
+    /// When a pass last found a wait that no probe follows.
+    sampled_ns: Option<u64>,
     /// The threads that the current pass has found waiting.
     waiting: Vec<(u32, Awaited)>,
     /// For each of [`FAMILIES`], when its probes were last attached. In a gap that is the end of time.
@@ -185,12 +188,17 @@ impl LockSampler {
         let running = Vec::from_iter(
             running.map(|jvm| (jvm.instance(), jvm.unmounted_waiters.has_seen_virtual_threads)),
         );
-        let mut quiet_ns = QUIET_NS;
+        let (mut quiet_ns, mut factor) = (QUIET_NS, REST_FACTOR);
         for (instance, has_virtual_threads) in running {
             let locks = self.jvms.entry(instance).or_default();
             locks.pass(instance, now_ns, ahead_ns, taking);
             if *locks.contended_ns.get_or_insert(now_ns) + LATELY_NS > now_ns {
                 quiet_ns = 0;
+                if locks.attached_ns.contains(&u64::MAX)
+                    || locks.sampled_ns.is_some_and(|sampled_ns| sampled_ns + LATELY_NS > now_ns)
+                {
+                    factor = SAMPLING_REST_FACTOR;
+                }
             } else if has_virtual_threads {
                 quiet_ns = quiet_ns.min(QUIET_WITH_VIRTUAL_THREADS_NS);
             }
@@ -199,7 +207,8 @@ impl LockSampler {
         let (period_ns, cost_ns) =
             (taking.sampled.sampling.period_ns(), looking_ns + thread_cpu_ns() - began_cpu_ns);
         let threads = self.jvms.values().map(|locks| locks.waiters.len() as u64).sum::<u64>();
-        let rest_ns = (cost_ns * REST_FACTOR).min(period_ns + threads * 1_000_000).max(period_ns);
+        let rest_ns = ((cost_ns * REST_FACTOR).min(period_ns + threads * 1_000_000) * factor / REST_FACTOR)
+            .max(period_ns);
         self.schedule.begin_slice(now_ns, rest_ns.max(if self.jvms.is_empty() { 0 } else { quiet_ns }));
     }
 
@@ -284,6 +293,7 @@ impl JvmLocks {
             if !probed
                 .is_some_and(|(family, waiter)| waiter.has_fired_since(family, self.attached_ns[family]))
             {
+                self.sampled_ns = Some(now_ns);
                 self.sample_wait(id, class, pass, taking);
             }
         }
