@@ -4,7 +4,9 @@
 //! the timers at random moments.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -65,7 +67,14 @@ impl TimerSchedule {
     }
 
     fn now(hertz: u32) -> Self {
-        let limit = fs::read_to_string(RATE_LIMIT).ok().and_then(|text| text.trim().parse().ok());
+        Self::under(hertz, File::open(RATE_LIMIT).ok().as_ref())
+    }
+
+    /// The file of the limit is kept open, since opening it would be much of an idle profile's cost.
+    fn under(hertz: u32, limit: Option<&File>) -> Self {
+        let mut text = [0; 16];
+        let length = limit.and_then(|file| file.read_at(&mut text, 0).ok()).unwrap_or(0);
+        let limit = String::from_utf8_lossy(&text[..length]).trim().parse().ok();
         let tick = ClockId::CLOCK_MONOTONIC_COARSE.res().map_or(Duration::ZERO, Duration::from);
         Self::new(hertz, limit.unwrap_or(u32::MAX).into(), (tick.as_nanos() as u64).max(1))
     }
@@ -137,9 +146,10 @@ impl Cpus {
         let [present, online] =
             ["present", "online"].map(|list| fs::read(format!("/sys/devices/system/cpu/{list}")).ok());
         let longest = Duration::from_nanos(if present == online { SECOND_NS } else { CHECK_EVERY_NS });
+        let limit = File::open(RATE_LIMIT).ok();
         let wait = |due: Instant| due.saturating_duration_since(Instant::now()).min(longest);
         while stop.recv_timeout(wait(due)) == Err(RecvTimeoutError::Timeout) {
-            let before = std::mem::replace(&mut schedule, TimerSchedule::now(hertz));
+            let before = std::mem::replace(&mut schedule, TimerSchedule::under(hertz, limit.as_ref()));
             if schedule != before || Instant::now() >= due {
                 for timer in self.timers.values() {
                     // A timer that has stopped is replaced below.

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::Pod;
 use rustc_hash::FxHashMap;
+use std::cell::Cell;
 
 use super::memory::{Address, Memory, MemorySource, PageCache};
 use crate::target::Library;
@@ -31,6 +32,8 @@ pub struct Vm {
     pub(super) safepoint: [Option<Address>; 3],
     /// The bounds of libjvm's code.
     pub(super) code: [u64; 2],
+    /// This is 0 until it has been read. Reading a field of an object depends on it.
+    release: Cell<u32>,
 }
 
 /// The addresses of the symbols that lead to the tables, kept from when the library was read.
@@ -144,6 +147,7 @@ impl Vm {
             .map(|name| exports.symbols.get(name).copied());
         let safepoint = SAFEPOINT_SYMBOLS.map(|name| exports.symbols.get(name).copied());
         Ok(Self {
+            release: Cell::new(0),
             memory: Box::new(memory),
             fields,
             types,
@@ -215,6 +219,13 @@ impl Vm {
 
     /// The JDK's feature release, such as 17.
     pub fn release(&self) -> Result<u32> {
+        if self.release.get() == 0 {
+            self.release.set(self.read_release()?);
+        }
+        Ok(self.release.get())
+    }
+
+    fn read_release(&self) -> Result<u32> {
         // JDK 8's VM calls itself 25. JDK 25 exports only the VM's number.
         match self.offset(&["JDK_Version::_current"]) {
             Ok(current) => Ok(self.field::<u8>(Address(current), "JDK_Version::_major")?.into()),

@@ -114,7 +114,7 @@ impl<'a> GeneratedCode<'a> {
             return Some(info);
         }
         let before = pc.saturating_sub(MAX_CALL_BYTES).max(blob.code.start)..pc;
-        let follows_call = decode::call_before(&self.bytes(&before), pc).is_some();
+        let follows_call = !is_top && decode::call_before(&self.bytes(&before), pc).is_some();
         let mut info = match &blob.compiled {
             // The method has called a stub of its own, so the return address on top of the stack leads to its frame.
             Some(nmethod) if is_top && nmethod.call_stubs.contains(&pc) => PcInfo {

@@ -8,16 +8,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use super::Setup;
+use super::fleet::start_h2;
 use super::profile::{keep_busy, output, start};
 use super::running::{Calls, cpu_seconds};
 use super::table::Row;
-use super::{Setup, median};
 
 /// With this many samples a second, 64 cores are busy.
 const HIGH_RATE: &str = "6000";
 
 enum Profiler {
-    None,
     Jvmscope(&'static [&'static str]),
     Jfr,
     Asprof(PathBuf, &'static [&'static str]),
@@ -41,7 +41,6 @@ impl Profiler {
             output(Command::new(path).args(words).arg("-f").arg(&jfr_file).arg(&pid))
         };
         let running = match self {
-            Self::None => None,
             Self::Jvmscope(options) => Some(start(setup, database, options, &folder.join("own.jvms"))?),
             Self::Jfr => jcmd(&["JFR.start", "name=bench", "settings=profile"]).map(|_| None)?,
             Self::Asprof(path, options) => {
@@ -59,31 +58,30 @@ impl Profiler {
     }
 }
 
-/// The percentage that each profiler after the first adds to the JVM's CPU time, for the same work.
+/// The CPU time of one H2 over that of its twin, as they take turns at the same work. So the machine's drift cancels.
+fn cpu_ratio(mut twins: [&mut Calls; 2], seconds: u64) -> Result<f64> {
+    let (before, started) = (twins.each_ref().map(|twin| cpu_seconds(twin.pid())), Instant::now());
+    while started.elapsed().as_secs() < seconds {
+        twins.iter_mut().try_for_each(|twin| twin.round().map(drop))?;
+    }
+    let [first, second] = before;
+    Ok((cpu_seconds(twins[0].pid())? - first?) / (cpu_seconds(twins[1].pid())? - second?))
+}
+
+/// The percentage that the profiler adds to a JVM's CPU time. Each twin is profiled in turn, so their own difference cancels.
 fn added_to_jvm(
     setup: &Setup,
-    database: &mut Calls,
-    profilers: &[Profiler],
+    [first, second]: [&mut Calls; 2],
+    profiler: &Profiler,
     folder: &Path,
-) -> Result<Vec<f64>> {
-    let work = |database: &mut Calls| {
-        // The first rounds after a rest are the least steady.
-        (0..3).try_for_each(|_| database.round().map(drop))?;
-        let before = cpu_seconds(database.pid())?;
-        (0..6).try_for_each(|_| database.round().map(drop))?;
-        Ok(cpu_seconds(database.pid())? - before)
+) -> Result<f64> {
+    let ratio = |profiled: &mut Calls, twin: &mut Calls| {
+        profiler.around(setup, profiled, folder, |profiled| {
+            cpu_ratio([profiled, twin], setup.sized(10, 1))?;
+            cpu_ratio([profiled, twin], setup.sized(25, 1))
+        })
     };
-    let mut rounds = Vec::new();
-    for round in 0..setup.sized(24, 2) {
-        let mut times = vec![0.0; profilers.len()];
-        for turn in (0..profilers.len()).map(|turn| (turn + round) % profilers.len()) {
-            times[turn] = profilers[turn].around(setup, database, folder, work)?;
-        }
-        rounds.push(times);
-    }
-    Ok((1..profilers.len())
-        .map(|turn| median(rounds.iter().map(|times| (times[turn] / times[0] - 1.0) * 100.0)))
-        .collect())
+    Ok(((ratio(first, second)? * ratio(second, first)?).sqrt() - 1.0) * 100.0)
 }
 
 /// jvmscope's own CPU time once it is warm.
@@ -109,6 +107,8 @@ fn own_cost(
         }
     };
     let (started, mut running) = (Instant::now(), start(setup, database, options, &file)?);
+    // The first samples read the JVM's libraries, which beside an idle JVM could come at any time.
+    keep_busy(database, 1)?;
     pass_time(database)?;
     let (from, own, jvm) = (started.elapsed(), cpu_seconds(running.pid())?, cpu_seconds(database.pid())?);
     pass_time(database)?;
@@ -140,13 +140,15 @@ pub fn measure(setup: &Setup, database: &mut Calls, folder: &Path) -> Result<Vec
         (own_cost(setup, database, PLAIN, true, folder)?, own_cost(setup, database, MEASURES, true, folder)?);
 
     eprintln!("xtask: profile, beside its peers");
-    let mut profilers =
-        vec![Profiler::None, Profiler::Jvmscope(PLAIN), Profiler::Jvmscope(MEASURES), Profiler::Jfr];
+    let mut profilers = vec![Profiler::Jvmscope(PLAIN), Profiler::Jvmscope(MEASURES), Profiler::Jfr];
     if let Some(path) = &setup.asprof {
         let options: [&[&str]; 2] = [&[], &["--alloc", "512k", "--lock", "10us"]];
         profilers.extend(options.map(|options| Profiler::Asprof(path.clone(), options)));
     }
-    let added = added_to_jvm(setup, database, &profilers, folder)?;
+    let mut twin = start_h2(setup)?;
+    keep_busy(&mut twin, setup.sized(20, 1))?;
+    let added = profilers.iter().map(|profiler| added_to_jvm(setup, [database, &mut twin], profiler, folder));
+    let added = added.collect::<Result<Vec<_>>>()?;
     let total = |added: f64, own: &OwnCost| {
         let total = added + own.percent_of_jvm;
         (total, format!("{total:+.2}%, of which {:.2}% is jvmscope's own", own.percent_of_jvm))
