@@ -107,12 +107,17 @@ impl Timer {
 struct Cpus {
     program: OwnedFd,
     timers: BTreeMap<u32, Timer>,
+    /// How many CPUs could ever be online.
+    possible: usize,
 }
 
 impl Cpus {
     /// Gives a timer to each online CPU that has none.
     fn open_missing_timers(&mut self, period_ns: u64) -> io::Result<()> {
         self.timers.retain(|_, timer| timer.is_running());
+        if self.timers.len() == self.possible {
+            return Ok(());
+        }
         for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
             if self.timers.contains_key(&cpu) {
                 continue;
@@ -190,7 +195,9 @@ impl Timers {
     pub(super) fn start(object: &Object, hertz: u32) -> Result<Self> {
         ensure!(crate::arch::x86_64::IS_HOST, "the profiler runs on x86-64 only");
         let program = object.load_non_sleepable("sample", ProgramKind::Timer, None)?;
-        let (mut cpus, schedule) = (Cpus { program, timers: BTreeMap::new() }, TimerSchedule::now(hertz));
+        let possible = aya::util::nr_cpus().unwrap_or(usize::MAX);
+        let (mut cpus, schedule) =
+            (Cpus { program, timers: BTreeMap::new(), possible }, TimerSchedule::now(hertz));
         if let Err(error) = cpus.open_missing_timers(schedule.period_ns) {
             let usual = "this needs CONFIG_PERF_EVENTS, and root or CAP_PERFMON";
             let remedy = Privileges::perf_paranoid_remedy(&error).unwrap_or(usual.into());

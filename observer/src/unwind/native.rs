@@ -1,6 +1,6 @@
 //! The code of a process's libraries: its names, and its call frame information.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -29,6 +29,7 @@ const MAX_MODULES: usize = 4096;
 const MAX_HELD_BYTES: u64 = 512 << 20;
 /// This limits the worst-case cost of all their DWARF, which is several times the real cost.
 const MAX_DWARF_BYTES: usize = 512 << 20;
+const MAX_DEMANGLED: usize = 2048;
 const MAX_NAME_BYTES: usize = 4096;
 const MAX_LISTING_BYTES: u64 = 256 << 10;
 /// This limits the names of all of one function's callees together.
@@ -96,6 +97,8 @@ struct ModuleSymbols {
     /// In the order of their addresses.
     symbols: Vec<(Range<u64>, (u8, u32))>,
     dwarf: Option<Dwarf>,
+    /// Demangling is slow, and the same few functions are called from everywhere. The key is the function's start.
+    demangled: RefCell<FxHashMap<u64, String>>,
 }
 
 /// Stops the demangler at the limit: each few bytes of a symbol can double the length of its name.
@@ -133,13 +136,24 @@ impl ModuleSymbols {
         // Of several names for one function, the shortest is the public one.
         functions.sort_by_cached_key(|(code, name)| (code.start, library.symbol_name(*name).len()));
         functions.dedup_by_key(|(code, _)| code.start);
-        Some(Self { dwarf: Dwarf::of(&library, dwarf_bytes), library, symbols: functions })
+        Some(Self {
+            dwarf: Dwarf::of(&library, dwarf_bytes),
+            library,
+            symbols: functions,
+            demangled: RefCell::default(),
+        })
     }
 
     fn function(&self, address: u64, kind: FunctionKind) -> Option<(Range<u64>, String)> {
         let before = &self.symbols[..self.symbols.partition_point(|(code, _)| code.start <= address)];
         let (code, name) = before.last().filter(|(code, _)| code.contains(&address))?;
-        Some((code.clone(), demangle(self.library.symbol_name(*name), kind)))
+        let mut demangled = self.demangled.borrow_mut();
+        if demangled.len() == MAX_DEMANGLED {
+            demangled.clear();
+        }
+        let name =
+            demangled.entry(code.start).or_insert_with(|| demangle(self.library.symbol_name(*name), kind));
+        Some((code.clone(), name.clone()))
     }
 
     fn listing(&self, function: Range<u64>, kind: FunctionKind) -> Listing {
