@@ -61,7 +61,7 @@ pub struct InterpreterPc {
 
 /// A JVM's generated code, at the time of one sample.
 pub struct GeneratedCode<'a> {
-    vm: &'a Vm,
+    pub vm: &'a Vm,
     symbols: &'a mut SymbolCache,
     codelets: &'a mut Codelets,
     kotlin: &'a mut KotlinLines,
@@ -172,11 +172,14 @@ impl<'a> GeneratedCode<'a> {
                 .get_or_init(|| Listing { lines: self.lines(nmethod), ..self.listing(&blob.code, native) });
         }
 
-        let mut info = PcInfo { is_java: true, ..PcInfo::default() };
+        let (mut info, vm) = (PcInfo { is_java: true, ..PcInfo::default() }, self.vm);
         for (position, (method, index)) in scopes.iter().enumerate() {
             let (sampled, is_outermost) = (self.method(*method)?, position + 1 == scopes.len());
-            let frame =
-                sampled.frame(*index, if is_outermost { FrameKind::Compiled } else { FrameKind::Inlined });
+            let frame = sampled.frame(
+                vm,
+                *index,
+                if is_outermost { FrameKind::Compiled } else { FrameKind::Inlined },
+            );
             if sampled.method.is_continuation_base() {
                 info.end = Some(StackEnd::Continuation);
             }

@@ -405,6 +405,7 @@ impl<'a> StackWalker<'a> {
             .word(at.fp.wrapping_sub(METHOD_BYTES_BELOW))
             .filter(|_| is_complete && !frame.callers.is_empty());
         let generated = self.generated.as_mut()?;
+        let vm = generated.vm;
         let Some(sampled) = address.and_then(|address| generated.method(Address(address))) else {
             return is_top.then_some(frame);
         };
@@ -415,7 +416,7 @@ impl<'a> StackWalker<'a> {
         if index.is_none() && !sampled.method.is_native && !is_top {
             return None;
         }
-        (frame.interpreter_frames[1], frame.is_exact) = (Some(sampled.interpreted_frame(index)), !is_top);
+        (frame.interpreter_frames[1], frame.is_exact) = (Some(sampled.interpreted_frame(vm, index)), !is_top);
         Some(frame)
     }
 }

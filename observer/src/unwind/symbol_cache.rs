@@ -3,7 +3,7 @@
 //! The JVM frees code and classes without notice, and reuses their addresses. So an entry is compared with the JVM's
 //! memory before use: every time for a probe's stack, and every [`TRUSTED_NS`] for a sample.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -65,7 +65,8 @@ struct CachedMethod {
 /// A method as samples show it: with its bytecode, and with Kotlin's lines mapped to its own file.
 pub struct SampledMethod {
     pub method: Method,
-    function: Rc<Function>,
+    /// Many methods are only named in a disassembly, and their bytecode is never read.
+    function: OnceCell<Rc<Function>>,
     /// By bytecode index.
     interpreted: FxHashMap<Option<u32>, Rc<Frame>>,
 }
@@ -194,7 +195,7 @@ impl SymbolCache {
         kotlin: &mut KotlinLines,
         now_ns: u64,
     ) -> Option<Frame> {
-        Some(self.recent_method(vm, method, kotlin, now_ns)?.frame(bytecode_index, FrameKind::Compiled))
+        Some(self.recent_method(vm, method, kotlin, now_ns)?.frame(vm, bytecode_index, FrameKind::Compiled))
     }
 
     /// The method that is at the address now, and its fingerprint.
@@ -240,6 +241,11 @@ impl SymbolCache {
 impl SampledMethod {
     fn new(mut method: Method, vm: &Vm, kotlin: &mut KotlinLines, now_ns: u64) -> Self {
         kotlin.map_method(&mut method, vm, now_ns);
+        Self { method, function: OnceCell::new(), interpreted: FxHashMap::default() }
+    }
+
+    fn read_function(&self, vm: &Vm) -> Rc<Function> {
+        let method = &self.method;
         let names = FunctionName {
             kind: if method.is_hidden { FunctionKind::Hidden } else { FunctionKind::Java },
             owner: method.class.clone(),
@@ -247,14 +253,13 @@ impl SampledMethod {
             signature: method.signature.clone(),
         };
         let bytecode = method.bytecode(vm).ok().filter(|listing| !listing.bytes.is_empty());
-        let function =
-            Rc::new(Function { names, file: method.file.clone(), bytecode, memo: Memo::default() });
-        Self { method, function, interpreted: FxHashMap::default() }
+        Rc::new(Function { names, file: method.file.clone(), bytecode, memo: Memo::default() })
     }
 
-    pub fn frame(&self, bytecode_index: Option<u32>, kind: FrameKind) -> Frame {
-        let frame = self.method.frame(bytecode_index, kind);
-        Frame { kind: frame.kind, line: frame.line, bytecode_index, ..Frame::of(self.function.clone()) }
+    pub fn frame(&self, vm: &Vm, bytecode_index: Option<u32>, kind: FrameKind) -> Frame {
+        let (frame, function) =
+            (self.method.frame(bytecode_index, kind), self.function.get_or_init(|| self.read_function(vm)));
+        Frame { kind: frame.kind, line: frame.line, bytecode_index, ..Frame::of(function.clone()) }
     }
 
     /// The bytecode index that the interpreter's bytecode pointer stands for.
@@ -262,11 +267,11 @@ impl SampledMethod {
         self.method.index_at(pointer.wrapping_sub(self.method.const_method.0).try_into().ok()?)
     }
 
-    pub fn interpreted_frame(&mut self, bytecode_index: Option<u32>) -> Rc<Frame> {
+    pub fn interpreted_frame(&mut self, vm: &Vm, bytecode_index: Option<u32>) -> Rc<Frame> {
         if let Some(frame) = self.interpreted.get(&bytecode_index) {
             return frame.clone();
         }
-        let frame = Rc::new(self.frame(bytecode_index, FrameKind::Interpreted));
+        let frame = Rc::new(self.frame(vm, bytecode_index, FrameKind::Interpreted));
         self.interpreted.insert(bytecode_index, frame.clone());
         frame
     }
