@@ -125,6 +125,13 @@ native() {
         -c 'java Hello' | grep -m 1 'native result'
 }
 
+# So it does the code that weighs and thins allocation samples.
+allocations() {
+    jvmscope profile --alloc --lock --by alloc --format folded -c 'java -XX:TLABSize=8k Hello' >alloc.txt 2>alloc.err
+    losses alloc
+    echo "allocations under Java code: $(grep -m 1 -c 'java.lang.System.initPhase[123];' alloc.txt)"
+}
+
 # The CPU time of the process $1, in hundredths of a second.
 cpu_time() {
     awk '{ print $14 + $15 }' "/proc/$1/stat"
@@ -215,6 +222,7 @@ endings() {
     instrument
     profile
     native
+    allocations
     timers
     refusals
     endings

@@ -43,6 +43,8 @@ profile losses: 0 lost
 native losses: 0 lost
 native blocks under Java code: 1
 native result
+alloc losses: 0 lost
+allocations under Java code: 1
 timers losses: 0 lost
 timers saw the JVM's CPU time: 1
 doctor blames perf_event_paranoid: 1
