@@ -29,6 +29,14 @@ impl Vm {
         PerfData::parse(&self.counter_memory().ok()?)?.number(name)
     }
 
+    /// Where a counter's value is, for one that is read too often to parse them all each time.
+    pub fn counter_address(&self, name: &str) -> Option<Address> {
+        let (memory, start) =
+            (self.counter_memory().ok()?, self.static_value::<Address>(&["PerfMemory::_start"]).ok()?);
+        let value = PerfData::parse(&memory)?.0.get(name.as_bytes())?.as_ptr();
+        Some(start.plus((value.addr() - memory.as_ptr().addr()) as u64))
+    }
+
     pub(super) fn perf_data_heap(&self) -> Result<[u64; 2]> {
         PerfData::parse(&self.counter_memory()?)
             .and_then(|table| table.heap())

@@ -11,11 +11,20 @@ use super::{Flags, ThreadDirectory, Vm};
 const MAX_TLAB_BYTES: u64 = 1 << 28;
 
 /// The key is a [`pool_of`].
-pub type PoolBytes = FxHashMap<String, u64>;
+pub type PoolBytes = FxHashMap<String, Allocated>;
 
-/// A pool's threads have one name, but for their numbers.
+#[derive(Clone, Copy, Default)]
+pub struct Allocated {
+    pub bytes: u64,
+    /// This many threads have exited, whose last bytes are missing.
+    pub exits: u32,
+}
+
+/// A pool's threads have one name, but for its last number. An earlier one tells pools apart, as in `pool-2-thread-7`.
 pub fn pool_of(thread_name: &str) -> String {
-    thread_name.replace(|character: char| character.is_ascii_digit(), "")
+    let is_digit = |character: char| character.is_ascii_digit();
+    let (numbered, end) = thread_name.split_at(thread_name.rfind(is_digit).map_or(0, |at| at + 1));
+    [numbered.trim_end_matches(is_digit), end].concat()
 }
 
 #[derive(Default)]
@@ -57,14 +66,17 @@ impl PoolAllocation {
         if self.directory.refresh(vm).is_err() {
             return;
         }
-        self.threads.retain(|id, _| self.directory.address(*id).is_some());
+        let exited = self.threads.extract_if(|id, _| self.directory.address(*id).is_none());
+        for pool in exited.filter_map(|(_, last)| last.pool) {
+            self.totals.entry(pool).or_default().exits += 1;
+        }
         for id in self.directory.listed() {
             let Some(bytes) = self.allocated_by(vm, id) else { continue };
             let last = self.threads.entry(id).or_default();
             last.pool = last.pool.take().or_else(|| Some(pool_of(&self.directory.name(vm, id)?)));
             if let Some(pool) = last.pool.as_ref().filter(|_| bytes > last.bytes) {
                 let total = self.totals.entry(pool.clone()).or_default();
-                *total = total.saturating_add(bytes - last.bytes);
+                total.bytes = total.bytes.saturating_add(bytes - last.bytes);
             }
             last.bytes = last.bytes.max(bytes);
         }

@@ -39,6 +39,8 @@ const BLOCKED_BATCH_SLEEP: Duration = Duration::from_millis(5);
 const BUSY_CALLS: usize = 8192;
 /// A round that reads this much may be the start of a storm.
 const HURRY_AT_BYTES: u64 = 256 << 10;
+/// For this long after a JVM has unloaded classes, samples are named at once, before more of its code is replaced.
+const UNLOADING_NS: u64 = 1_000_000_000;
 const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(1);
 
 /// Where the run's JVMs come from.
@@ -262,8 +264,10 @@ impl Session {
         // Nothing wakes the reader for a command's exit, or for a JVM that is still starting.
         let may_rest = matches!(self.targets, Targets::Pids);
         let sleep = batching.sleep(is_busy, may_rest, &self.capture.control);
+        let unloaded_ns = self.registry.jvms.values().filter_map(|jvm| jvm.stacks.unloaded_ns()).max();
         match &self.targets {
             Targets::All(discovery) if discovery.is_waiting() => usual,
+            _ if unloaded_ns.is_some_and(|unloaded_ns| unloaded_ns + UNLOADING_NS > monotonic_ns()) => usual,
             _ => sleep.min(sampler.time_to_next_pass().max(usual)),
         }
     }

@@ -77,6 +77,7 @@ impl<'a> GeneratedCode<'a> {
         now_ns: u64,
     ) -> Self {
         symbols.evict(vm, now_ns);
+        symbols.unloading.look(vm, now_ns.max(symbols.taken_until_ns));
         Self { vm, symbols, codelets, kotlin, now_ns }
     }
 

@@ -20,6 +20,7 @@ mod stack_walker;
 mod symbol_cache;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod tests;
+mod unloading;
 mod unwinder;
 
 pub use self::kernel::KernelSymbols;

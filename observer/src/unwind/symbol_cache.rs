@@ -14,11 +14,14 @@ use rustc_hash::FxHashMap;
 
 use super::kotlin::KotlinLines;
 use super::pc_info::PcInfo;
+use super::unloading::Unloading;
 use crate::expiring_cache::SWEEP_INTERVAL_NS;
 use crate::hotspot::{Address, Blob, Method, MethodIdentity, Vm};
 
 /// Code that was checked this recently has not been freed and replaced, since that takes a garbage collection.
 pub const TRUSTED_NS: u64 = 25_000_000;
+/// If code that was checked this recently has been replaced, the samples since then may be of either.
+const AMBIGUOUS_NS: u64 = 1_000_000_000;
 /// The cache is emptied once it has taken in this much. A unit of cost is a few hundred bytes.
 const MAX_COST: usize = 1 << 17;
 const METHOD_COST: usize = 4;
@@ -32,6 +35,7 @@ pub struct SymbolCache {
     pcs: FxHashMap<(u64, bool), CachedPc>,
     /// The samples up to this time have been taken already, so a check from now on holds for all of them.
     pub taken_until_ns: u64,
+    pub unloading: Unloading,
     methods: FxHashMap<Address, CachedMethod>,
     cost: usize,
     swept_ns: u64,
@@ -48,6 +52,8 @@ struct CachedPc {
 pub struct CachedBlob {
     pub blob: Rc<Blob>,
     checked_ns: Rc<Cell<u64>>,
+    /// Earlier samples may be of the code that it has replaced.
+    certain_from_ns: u64,
     /// By start address, since a blob of stubs has several. Only a stub has its function here.
     pub codes: FxHashMap<u64, (Rc<Code>, Option<Rc<Function>>)>,
 }
@@ -56,6 +62,7 @@ struct CachedMethod {
     method: Method,
     identity: MethodIdentity,
     checked_ns: u64,
+    certain_from_ns: u64,
     /// The method's fingerprint and the count of redefinitions, when it was last read for a probe's stack.
     verified: Option<(u32, u64)>,
     /// Only samples need this part, which takes many more reads.
@@ -74,7 +81,17 @@ pub struct SampledMethod {
 impl SymbolCache {
     pub fn new(layout: Layout) -> Self {
         let (blobs, pcs, methods) = Default::default();
-        Self { layout, blobs, pcs, taken_until_ns: 0, methods, cost: 0, swept_ns: 0, redefinitions: 0 }
+        Self {
+            layout,
+            blobs,
+            pcs,
+            taken_until_ns: 0,
+            unloading: Unloading::default(),
+            methods,
+            cost: 0,
+            swept_ns: 0,
+            redefinitions: 0,
+        }
     }
 
     /// Drops unused entries, unless the JVM has exited, when nothing could be read again.
@@ -101,16 +118,24 @@ impl SymbolCache {
 
     /// The blob that holds a sample's pc.
     pub fn recent_blob(&mut self, vm: &Vm, pc: u64, now_ns: u64) -> Option<Rc<Blob>> {
-        match self.blob_around(pc) {
-            Some(cached) if cached.checked_ns.get() + TRUSTED_NS > now_ns => Some(cached.blob.clone()),
-            _ => self.current_blob(vm, pc, now_ns),
+        let checked_ns = self.blob_around(pc).map(|cached| cached.checked_ns.get());
+        if !checked_ns.is_some_and(|checked_ns| self.trusts(checked_ns, now_ns)) {
+            self.current_blob(vm, pc, now_ns)?;
         }
+        self.blob_around(pc)
+            .filter(|cached| cached.certain_from_ns <= now_ns)
+            .map(|cached| cached.blob.clone())
+    }
+
+    #[inline]
+    fn trusts(&self, checked_ns: u64, now_ns: u64) -> bool {
+        checked_ns + TRUSTED_NS > now_ns && checked_ns >= self.unloading.suspected_ns
     }
 
     #[inline]
     pub(super) fn recent_pc(&self, pc: u64, is_top: bool, now_ns: u64) -> Option<Rc<PcInfo>> {
         let CachedPc { info, checked_ns } = self.pcs.get(&(pc, is_top))?;
-        (checked_ns.get() + TRUSTED_NS > now_ns).then(|| info.clone())
+        self.trusts(checked_ns.get(), now_ns).then(|| info.clone())
     }
 
     pub(super) fn add_pc(&mut self, blob: &Blob, pc: u64, is_top: bool, info: &Rc<PcInfo>) {
@@ -130,11 +155,12 @@ impl SymbolCache {
             }
         }
         let blob = Rc::new(vm.blob_at(&self.layout, pc).ok()?);
+        let mut replaced_ns = None;
         while let Some((&start, overlapped)) = self.blobs.range(..blob.code.end).next_back()
             && overlapped.blob.code.end > blob.code.start
         {
             if let Some(overlapped) = self.blobs.remove(&start) {
-                overlapped.checked_ns.set(0);
+                replaced_ns = replaced_ns.max(Some(overlapped.checked_ns.replace(0)));
             }
         }
         self.cost +=
@@ -144,6 +170,7 @@ impl SymbolCache {
             CachedBlob {
                 blob: blob.clone(),
                 checked_ns: Rc::new(now_ns.into()),
+                certain_from_ns: certain_from(replaced_ns, now_ns),
                 codes: FxHashMap::default(),
             },
         );
@@ -167,17 +194,22 @@ impl SymbolCache {
         kotlin: &mut KotlinLines,
         now_ns: u64,
     ) -> Option<&mut SampledMethod> {
-        let is_trusted = |cached: &CachedMethod| cached.checked_ns + TRUSTED_NS > now_ns;
-        let is_valid = |cached: &CachedMethod| {
-            is_trusted(cached)
-                || Method::identity(vm, address).map_or_else(|_| !vm.is_alive(), |now| now == cached.identity)
+        let checking_ns = now_ns.max(self.taken_until_ns);
+        let is_trusted =
+            self.methods.get(&address).is_some_and(|cached| self.trusts(cached.checked_ns, now_ns));
+        let is_unchanged = |cached: &CachedMethod| match Method::identity(vm, address) {
+            Ok(identity) => identity == cached.identity && cached.checked_ns >= self.unloading.suspected_ns,
+            Err(_) => !vm.is_alive(),
         };
-        if !self.methods.get(&address).is_some_and(is_valid) {
-            self.read_method(vm, address, now_ns)?;
+        if !is_trusted && !self.methods.get(&address).is_some_and(is_unchanged) {
+            self.read_method(vm, address, checking_ns)?;
         }
         let cached = self.methods.get_mut(&address)?;
-        if !is_trusted(cached) {
-            cached.checked_ns = now_ns.max(self.taken_until_ns);
+        if !is_trusted {
+            cached.checked_ns = checking_ns;
+        }
+        if now_ns < cached.certain_from_ns {
+            return None;
         }
         Some(
             cached
@@ -195,6 +227,7 @@ impl SymbolCache {
         kotlin: &mut KotlinLines,
         now_ns: u64,
     ) -> Option<Frame> {
+        self.unloading.look(vm, now_ns);
         Some(self.recent_method(vm, method, kotlin, now_ns)?.frame(vm, bytecode_index, FrameKind::Compiled))
     }
 
@@ -229,13 +262,23 @@ impl SymbolCache {
         if !method.signature.starts_with('(') {
             return None;
         }
+        let is_same = |old: &CachedMethod| old.identity == identity && old.method == method;
+        let certain_from_ns = match &old {
+            Some(old) if is_same(old) => old.certain_from_ns,
+            old => certain_from(old.as_ref().map(|old| old.checked_ns), now_ns),
+        };
         // Samples go on sharing one function for as long as the method is the same.
-        let sampled =
-            old.filter(|old| old.identity == identity && old.method == method).and_then(|old| old.sampled);
+        let sampled = old.filter(is_same).and_then(|old| old.sampled);
         self.cost += METHOD_COST;
-        let cached = CachedMethod { method, identity, checked_ns: now_ns, verified: None, sampled };
+        let cached =
+            CachedMethod { method, identity, checked_ns: now_ns, certain_from_ns, verified: None, sampled };
         Some(self.methods.entry(address).or_insert(cached))
     }
+}
+
+/// From when samples are surely of an entry that is read now. `replaced_ns` is when the one in its place was last checked.
+fn certain_from(replaced_ns: Option<u64>, now_ns: u64) -> u64 {
+    if replaced_ns.is_some_and(|checked_ns| checked_ns + AMBIGUOUS_NS > now_ns) { now_ns } else { 0 }
 }
 
 impl SampledMethod {

@@ -66,3 +66,15 @@ fn kotlins_inlined_code_has_the_lines_of_its_source() {
         }
     }
 }
+
+on_jdks!(a_class_in_the_place_of_an_unloaded_one_has_its_own_name: jdk17, jdk25);
+fn a_class_in_the_place_of_an_unloaded_one_has_its_own_name(jdk: Jdk) {
+    let stacks = profile(jdk, "Successors", "").1.folded("");
+    for (caller, own, other) in [("even", "Even", "Odds"), ("odd", "Odds", "Even")] {
+        let caller = format!("Successors.{caller}");
+        let time_in = |class| {
+            stacks.time_where(|stack| stack.contains(&caller) && stack.contains(&format!("${class}.run")))
+        };
+        assert!(time_in(own) * 10 > stacks.time_in(&caller) * 8 && time_in(other) == 0, "{stacks:?}");
+    }
+}

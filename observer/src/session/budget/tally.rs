@@ -5,10 +5,12 @@ use std::rc::Rc;
 use observer_events::event::coverage::{Estimate, Family};
 use rustc_hash::FxHashMap;
 
-use crate::hotspot::{PoolBytes, pool_of};
+use crate::hotspot::{Allocated, PoolBytes, pool_of};
 
 /// An exception that is made for its throw takes at least this much of the heap.
 const SMALLEST_EXCEPTION_BYTES: u64 = 32;
+/// A pool that has lost more threads than this in a gap has allocated much more than was read.
+const FEW_EXITS: u32 = 2;
 /// The probes slow no throw by more than this.
 const MAX_SLOWDOWN: f64 = 100.0;
 
@@ -64,11 +66,17 @@ fn scale_of_exceptions(by_thread: FxHashMap<Rc<str>, u64>, counted: &Counted, us
     let mut by_pool = FxHashMap::<String, u64>::default();
     by_thread.into_iter().for_each(|(name, count)| *by_pool.entry(pool_of(&name)).or_default() += count);
     let in_gap = |(pool, count): (&String, &u64)| {
-        let [window, gap] = counted.pool_bytes.each_ref().map(|bytes| bytes.get(pool).copied().unwrap_or(0));
+        let [window, gap]: [Allocated; 2] =
+            counted.pool_bytes.each_ref().map(|bytes| bytes.get(pool).copied().unwrap_or_default());
         // A JVM that has exited has no counts, and a thread that throws one object again and again allocates nothing.
-        let is_measure = window / SMALLEST_EXCEPTION_BYTES >= *count && !counted.pool_bytes[1].is_empty();
-        let scale =
-            if is_measure { (gap as f64 / window as f64).min(counted.by_time * MAX_SLOWDOWN) } else { usual };
+        let is_measure =
+            window.bytes / SMALLEST_EXCEPTION_BYTES >= *count && !counted.pool_bytes[1].is_empty();
+        let by_bytes = (gap.bytes as f64 / window.bytes as f64).min(counted.by_time * MAX_SLOWDOWN);
+        let scale = match is_measure {
+            true if gap.exits > FEW_EXITS => by_bytes.max(usual),
+            true => by_bytes,
+            false => usual,
+        };
         *count as f64 * scale
     };
     let seen = by_pool.values().sum::<u64>();
@@ -85,8 +93,12 @@ mod tests {
         let mut tally = WindowTally::default();
         assert_eq!(tally.restart(Family::Exceptions, &Counted::default(), USUAL), None);
         throwers.iter().for_each(|name| tally.add_exception(Some(&Rc::from(*name))));
-        let pool_bytes =
-            [0, 1].map(|side| pools.iter().map(|pool| (pool.0.into(), [pool.1, pool.2][side])).collect());
+        let pool_bytes = [0, 1].map(|side| {
+            pools
+                .iter()
+                .map(|pool| (pool.0.into(), Allocated { bytes: [pool.1, pool.2][side], exits: 0 }))
+                .collect()
+        });
         tally.restart(
             Family::Exceptions,
             &Counted { allocated_bytes: None, pool_bytes, by_time: 10.0 },
@@ -96,10 +108,11 @@ mod tests {
 
     #[test]
     fn exceptions_are_scaled_by_what_their_own_pools_allocated() {
-        let pools = [("http-", 2000, 100_000), ("batch", 1 << 20, 10 << 20), ("ended", 1000, 0)];
+        let pools = [("http-", 2000, 100_000), ("pool-2-thread-", 1 << 20, 10 << 20), ("ended", 1000, 0)];
         assert_eq!(scale_after(&["http-1", "http-27"], &pools), Some(50_000));
         assert_eq!(scale_after(&["http-1", "ended"], &pools), Some(25_000));
-        assert_eq!(scale_after(&["reusing"], &pools), Some(7000));
+        assert_eq!(scale_after(&["pool-2-thread-13"], &pools), Some(10_000));
+        assert_eq!(scale_after(&["pool-1-thread-13"], &pools), Some(7000));
         assert_eq!(scale_after(&[], &pools), None);
     }
 

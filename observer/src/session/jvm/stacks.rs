@@ -64,6 +64,11 @@ impl Stacks {
         Some((vm, &mut self.frames.as_mut()?.symbols, self.kotlin.as_mut()?))
     }
 
+    /// When samples last showed that the JVM had unloaded classes.
+    pub fn unloaded_ns(&self) -> Option<u64> {
+        self.frames.as_ref()?.symbols.unloading.seen_ns
+    }
+
     /// Cached frames may be wrong after classes have been redefined.
     pub fn clear_cache(&mut self) {
         if let Some(frames) = &mut self.frames {
