@@ -201,11 +201,16 @@ impl Sample {
 
     /// Whether the thread was waiting for work.
     pub fn is_idle(&self) -> bool {
-        let names =
-            self.frames.iter().map(|frame| &frame.function.names).filter(|names| names.kind.is_java());
         self.is_blocked
             && !matches!(self.wait, Some((WaitKind::Lock | WaitKind::RunQueue | WaitKind::Throttled, _)))
-            && (self.end == StackEnd::Complete || names.clone().next().is_some())
+            && self.is_between_tasks()
+    }
+
+    /// Whether the stack is that of a thread that has no work, whatever it waits for there.
+    pub fn is_between_tasks(&self) -> bool {
+        let names =
+            self.frames.iter().map(|frame| &frame.function.names).filter(|names| names.kind.is_java());
+        (self.end == StackEnd::Complete || names.clone().next().is_some())
             && is_idle(names.map(|names| (&*names.owner, &*names.name)))
     }
 

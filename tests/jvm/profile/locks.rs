@@ -26,7 +26,13 @@ fn the_wait_for_a_lock_after_a_signal_is_lock_time(jdk: Jdk) {
 }
 
 #[test]
-fn so_is_that_of_an_unmounted_virtual_thread() {
+fn a_pools_thread_that_is_signalled_for_its_next_task_is_idle() {
+    let waits = profile(Jdk::jdk17(), "LockWaits pool", "--lock").1.folded("");
+    assert!(waits.time_in("LockWaits$Tasks.take") * 10 < waits.time_in("LockWaits.awaitSignal"), "{waits:?}");
+}
+
+#[test]
+fn an_unmounted_virtual_threads_wait_after_a_signal_is_lock_time() {
     check_signals(Jdk::jdk21(), "LockWaits virtual_signal");
 }
 

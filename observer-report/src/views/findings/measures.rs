@@ -131,7 +131,7 @@ fn holder_of(site: &Site, waits: &Projection<'_>, holders: &Projection<'_>) -> O
         |(frame, _): &(u32, bool)| *symbols.names(symbols.frames[*frame as usize].function).name == *awaited;
     // Only a root that says how the stack ends can come before that frame.
     let held = sites_where(holders, |frames| frames.iter().take(2).any(is_awaited));
-    let top = of_class(&held, site.class.as_deref()).next()?;
+    let top = of_class(&held, site.class.as_deref()).next().filter(|top| top.amount > site.amount / 20)?;
     let place = match top.function.as_deref() {
         Some("<run_queue>") => "waiting for a CPU".into(),
         _ => format!("in {}", top.place()),

@@ -15,7 +15,7 @@ use observer_events::event::coverage::{Change, Family};
 use observer_events::event::lock_site::LockSite;
 use observer_events::event::sample::Sample;
 use observer_events::stream::EventPipeline;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::awaited::Awaited;
 use self::holders::{Holders, Owner};
@@ -288,19 +288,21 @@ impl JvmLocks {
             Vec::from_iter(found.filter_map(|(holder, owner, waiters)| {
                 self.read_holder(holder, owner, waiters, pass, taking)
             }));
+        let mut idle = FxHashSet::default();
         for (id, Awaited { family, class, .. }) in waiting {
             let probed = family.and_then(position_of).zip(self.waiters.get(&id));
             if !probed
                 .is_some_and(|(family, waiter)| waiter.has_fired_since(family, self.attached_ns[family]))
             {
                 self.sampled_ns = Some(now_ns);
-                self.sample_wait(id, class, pass, taking);
+                let is_counted = self.sample_wait(id, class, family.is_none(), pass, taking);
+                idle.extend((!is_counted).then_some(id));
             }
         }
         // Only now are the sites of all waiters known.
         for Held { holder, stack, waiters, waited_ns } in held {
             let mut waits = Waits::default();
-            for (id, class) in waiters {
+            for (id, class) in waiters.into_iter().filter(|(id, _)| !idle.contains(id)) {
                 *waits.entry((self.site(id, &class), class)).or_default() += waited_ns;
             }
             for sample in self.holder_samples(&stack, waits) {
@@ -352,12 +354,31 @@ impl JvmLocks {
     }
 
     /// A short wait is over before its stack can be read, and gets the stack of the thread's last wait for that class.
-    fn sample_wait(&mut self, id: u32, class: Option<Rc<str>>, pass: Pass, taking: &mut Taking<'_>) {
+    ///
+    /// Returns false for a pool's thread that has been woken for its next task. On a busy server those queue up behind
+    /// one that waits for a CPU, and would bury all contention.
+    fn sample_wait(
+        &mut self,
+        id: u32,
+        class: Option<Rc<str>>,
+        is_woken: bool,
+        pass: Pass,
+        taking: &mut Taking<'_>,
+    ) -> bool {
         let read = self.read_blocked(id, pass, taking, |jvm| {
             Awaited::read(id, jvm, &mut LockQueues::default()).is_some_and(|awaited| awaited.class == class)
         });
-        let sample = self.waiters.entry(id).or_default().polled_wait(read, class, pass.interval_ns);
+        let waiter = self.waiters.entry(id).or_default();
+        if is_woken {
+            waiter.is_woken_idle =
+                read.as_ref().map_or(waiter.is_woken_idle, |(stack, _)| stack.is_between_tasks());
+            if waiter.is_woken_idle {
+                return false;
+            }
+        }
+        let sample = waiter.polled_wait(read, class, pass.interval_ns);
         self.emit(id, sample, taking);
+        true
     }
 
     /// The sample counts only if `still_holds` while the thread is blocked there.

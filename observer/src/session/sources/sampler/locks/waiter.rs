@@ -23,6 +23,8 @@ pub struct Waiter {
     /// When a probe of each family last fired on it.
     fired_ns: [Option<u64>; 2],
     open: Option<OpenWait>,
+    /// When its stack was last read after a signal or a notify, it was a pool's thread with no task.
+    pub is_woken_idle: bool,
     /// Its latest wait.
     last: Option<Sample>,
     /// For each class of lock, where it was last seen to wait, and whether it has also waited elsewhere.
