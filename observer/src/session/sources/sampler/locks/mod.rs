@@ -32,6 +32,8 @@ use crate::target::SchedStat;
 /// After a pass, the sampler rests this many times its CPU time. It rests less while waits depend on passes alone.
 const REST_FACTOR: u64 = 300;
 const SAMPLING_REST_FACTOR: u64 = 100;
+/// Where every pass reads many stacks, it rests at least this many times as long.
+const LEAST_REST_FACTOR: u64 = 40;
 /// The time between passes while nothing has waited lately. Unmounted virtual threads are polled only as the reader wakes.
 const QUIET_NS: u64 = 100_000_000;
 const QUIET_WITH_VIRTUAL_THREADS_NS: u64 = 25_000_000;
@@ -52,6 +54,8 @@ pub struct LockSampler {
     schedule: Schedule,
     /// When the threads were looked at for the pass that is under way, and the CPU time that it took.
     looked: Option<(u64, u64)>,
+    /// The CPU time of the last pass.
+    last_cost_ns: u64,
 }
 
 /// Threads are identified by their ids in the JVM's pid namespace.
@@ -209,6 +213,8 @@ impl LockSampler {
         let threads = self.jvms.values().map(|locks| locks.waiters.len() as u64).sum::<u64>();
         let rest_ns = ((cost_ns * REST_FACTOR).min(period_ns + threads * 1_000_000) * factor / REST_FACTOR)
             .max(period_ns);
+        let usual_cost_ns = cost_ns.min(std::mem::replace(&mut self.last_cost_ns, cost_ns));
+        let rest_ns = rest_ns.max(usual_cost_ns * LEAST_REST_FACTOR);
         self.schedule.begin_slice(now_ns, rest_ns.max(if self.jvms.is_empty() { 0 } else { quiet_ns }));
     }
 
