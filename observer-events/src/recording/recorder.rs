@@ -25,7 +25,7 @@ use crate::notice;
 use crate::probe::{Alias, Meaning, Sampling};
 
 const FLUSH_NS: u64 = 500_000_000;
-/// Each chunk declares the stacks of pauses again, which would be a fifth of a profile's cost.
+/// Each chunk declares the stacks of pauses again, which would be a fifth of a long profile's cost.
 const PROFILE_FLUSH_NS: u64 = 2_000_000_000;
 /// A chunk with no events only records that time has passed. In a size-limited file it would displace older chunks.
 const IDLE_FLUSH_NS: u64 = 5_000_000_000;
@@ -108,6 +108,11 @@ impl Recorder {
         if self.failure.is_some() || self.file.is_closed() { Flow::Stop } else { Flow::Continue }
     }
 
+    /// How much of the run is in the file.
+    fn written_ns(&self) -> u64 {
+        self.opening.before.unix_ns.saturating_sub(Time::from(self.opening.run.began).unix_ns)
+    }
+
     /// Until there is a JVM the run may yet fail to start, so only a full chunk is written.
     #[inline]
     fn flush_if_due(&mut self, now: Time) -> Flow {
@@ -117,7 +122,7 @@ impl Recorder {
         let wait_ns = match (bytes, self.file.max_bytes) {
             (0, None) => IDLE_FLUSH_NS,
             (0, Some(_)) => LIMITED_IDLE_FLUSH_NS,
-            _ if self.opening.sampling.is_some() => PROFILE_FLUSH_NS,
+            _ if self.opening.sampling.is_some() && self.written_ns() >= PROFILE_FLUSH_NS => PROFILE_FLUSH_NS,
             _ => FLUSH_NS,
         };
         if is_full || self.has_seen_jvm && now.unix_ns.saturating_sub(self.opening.before.unix_ns) >= wait_ns

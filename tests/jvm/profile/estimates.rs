@@ -5,10 +5,11 @@ use super::measures::assert_within;
 use super::row;
 use crate::harness::Jdk;
 
+/// The fixture fills about 2,000 TLABs a second, which is more than is kept, and needs no gap.
 #[test]
 fn a_part_of_the_allocation_samples_stands_for_all() {
     let (jvm, profiled) =
-        profile(Jdk::jdk21(), "-Xmx256m -XX:TLABSize=512k -XX:-ResizeTLAB Pace alloc", "--alloc");
+        profile(Jdk::jdk21(), "-Xmx256m -XX:TLABSize=512k -XX:-ResizeTLAB Pace steady", "--alloc");
     let stacks = profiled.folded("");
     assert_within(5, stacks.time_in("Pace.bytes"), &jvm, "MOST");
     assert_within(10, stacks.time_in("Pace.longs"), &jvm, "REST");

@@ -238,6 +238,10 @@ impl JvmBudget {
         if uprobe_sets.iter_mut().try_for_each(UprobeSet::attach).is_err() {
             return uprobe_sets.iter_mut().for_each(UprobeSet::detach);
         }
+        // A window has to stand for a whole gap, so it keeps all its samples.
+        if family == Family::Allocations {
+            self.jvm.state.get().recent_bytes.store(0, SeqCst);
+        }
         // The report is queued before any event that follows it.
         self.end_gap(at, report);
         self.jvm.state.get().muted.fetch_and(!(1 << account_of(Some(family))), SeqCst);
