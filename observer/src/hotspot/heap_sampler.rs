@@ -18,14 +18,11 @@ impl Vm {
         let (retired_bytes, tlab) =
             (self.offset(&["Thread::_allocated_bytes"])?, self.offset(&["Thread::_tlab"])?);
         ensure!(tlab < retired_bytes, "this JVM's threads have an unknown layout");
-        let in_tlab = |field: &str| {
-            self.offset(&[&format!("ThreadLocalAllocBuffer::{field}")]).map(|at| tlab.saturating_add(at))
-        };
         Ok(ThreadOffsets {
             retired_bytes,
-            tlab_start: in_tlab("_start")?,
-            tlab_top: in_tlab("_top")?,
-            tlab_end: in_tlab("_end")?,
+            tlab_start: self.tlab_offset("_start")?,
+            tlab_top: self.tlab_offset("_top")?,
+            tlab_end: self.tlab_offset("_end")?,
             countdown: retired_bytes.saturating_add(size_of::<u64>() as u64),
         })
     }

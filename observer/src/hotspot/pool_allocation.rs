@@ -43,13 +43,12 @@ pub struct PoolAllocation {
 
 impl PoolAllocation {
     pub fn open(vm: &Vm) -> Result<Self> {
-        let in_tlab = |field| anyhow::Ok(vm.offset(&["Thread::_tlab"])? + vm.offset(&[field])?);
         Ok(Self {
             directory: ThreadDirectory::open(vm, &Flags::locate(vm)?)?,
             offsets: [
                 vm.offset(&["Thread::_allocated_bytes"])?,
-                in_tlab("ThreadLocalAllocBuffer::_start")?,
-                in_tlab("ThreadLocalAllocBuffer::_top")?,
+                vm.tlab_offset("_start")?,
+                vm.tlab_offset("_top")?,
             ],
             threads: FxHashMap::default(),
             totals: PoolBytes::default(),

@@ -176,6 +176,12 @@ impl Vm {
         found.copied().with_context(|| format!("this JDK does not export {}", names.join(" or ")))
     }
 
+    /// The offset in a `Thread` of a field of its TLAB.
+    pub(super) fn tlab_offset(&self, field: &str) -> Result<u64> {
+        let inside = self.offset(&[&format!("ThreadLocalAllocBuffer::{field}")])?;
+        Ok(self.offset(&["Thread::_tlab"])?.saturating_add(inside))
+    }
+
     pub(super) fn static_value<T: Pod>(&self, names: &[&str]) -> Result<T> {
         self.memory.read(Address(self.offset(names)?))
     }

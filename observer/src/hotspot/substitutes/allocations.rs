@@ -34,15 +34,13 @@ pub mod argument {
 pub fn sample(context: Context<'_>) -> Result<Vec<Site>> {
     let (in_new_tlab, outside_tlab) = (context.entry(IN_NEW_TLAB)?, context.entry(OUTSIDE_TLAB)?);
     let (exit, vm) = (context.entry(EXIT)?, context.running()?.0);
-    let (retired, tlab) = (vm.offset(&["Thread::_allocated_bytes"])?, vm.offset(&["Thread::_tlab"])?);
-    let in_tlab = |field: &str| vm.offset(&[&format!("ThreadLocalAllocBuffer::{field}")]).map(|at| tlab + at);
     let words = [
-        (input::RETIRED_BYTES, retired),
-        (input::TLAB_START, in_tlab("_start")?),
-        (input::TLAB_TOP, in_tlab("_top")?),
-        (input::TLAB_WORDS, in_tlab("_desired_size")?),
+        (input::RETIRED_BYTES, vm.offset(&["Thread::_allocated_bytes"])?),
+        (input::TLAB_START, vm.tlab_offset("_start")?),
+        (input::TLAB_TOP, vm.tlab_offset("_top")?),
+        (input::TLAB_WORDS, vm.tlab_offset("_desired_size")?),
     ];
-    let refills = in_tlab("_number_of_refills").or_else(|_| in_tlab("_num_refills")).ok();
+    let refills = vm.tlab_offset("_number_of_refills").or_else(|_| vm.tlab_offset("_num_refills")).ok();
     let event = |site, size, place, thread| -> Result<Site> {
         let mut steps = Steps::default();
         steps.set(input::SIZE, size);
