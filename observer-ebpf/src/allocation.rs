@@ -20,6 +20,12 @@ pub mod register {
     pub const REFILLS: u8 = SIZE + 5;
     /// The step writes 1 here if nothing says what the bytes were for, and else 0.
     pub const IS_UNSAMPLED: u8 = SIZE + 6;
+    /// A [`Format`](crate::spot_check::Format), and the base of compressed class pointers.
+    pub const FORMAT: u8 = SIZE + 7;
+    pub const CLASS_BASE: u8 = SIZE + 8;
+    /// This has the object's `Klass`. The step writes what its [spot check](crate::spot_check) has found here and in the next.
+    pub const FOUND_CLASS: u8 = SIZE + 9;
+    pub const FOUND_SIZE: u8 = SIZE + 10;
 }
 
 /// The values of that step's operand.
@@ -37,6 +43,8 @@ pub struct SlowAllocation {
     pub total: u64,
     /// The usual size of the thread's TLABs, or 0 if it has none.
     pub tlab_size: u64,
+    /// Where its next object will be.
+    pub tlab_top: u64,
     pub is_outside_tlab: bool,
     /// A collection has taken the thread's last TLAB, perhaps almost unused.
     pub follows_collection: bool,
@@ -64,17 +72,30 @@ pub struct AllocationWeights {
     /// Half of a sample lies past its TLAB's end, on average. That part goes to the next TLAB's sample, since large
     /// objects would otherwise be both likelier samples and heavier ones.
     carried: u64,
+    /// Where the objects begin that no sample stands for yet, or 0 if that is not known.
+    uncounted_from: u64,
+    /// The bytes that the latest sample stands for, besides its own. `start` is 0 if they can no longer be read.
+    pub filled: Filled,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Filled {
+    pub start: u64,
+    pub bytes: u64,
 }
 
 impl AllocationWeights {
     /// `stretch` is never 0. It changes with each gap of the overhead budget, for which there is an estimate.
     #[inline(always)]
     pub fn weigh(&mut self, allocation: SlowAllocation, stretch: u64) -> Weight {
-        let SlowAllocation { size, total, tlab_size, is_outside_tlab, follows_collection } = allocation;
+        let SlowAllocation { size, total, tlab_size, tlab_top, is_outside_tlab, follows_collection } =
+            allocation;
         let before = total.saturating_sub(size);
         if self.stretch != stretch {
             let counted = before.saturating_sub(if follows_collection { 0 } else { tlab_size });
-            *self = Self { counted, stretch, is_tlab_sampled: 0, carried: 0, ..*self };
+            (self.counted, self.stretch, self.is_tlab_sampled) = (counted, stretch, 0);
+            (self.carried, self.uncounted_from) = (0, 0);
         }
         let (counted, is_tlab_sampled) = (self.counted, self.is_tlab_sampled != 0);
         // An object that fits in no TLAB is always seen, and says nothing of the others.
@@ -83,6 +104,12 @@ impl AllocationWeights {
         self.is_tlab_sampled = (is_outside_tlab && (is_sample || is_tlab_sampled)).into();
         let weight = size.saturating_add(if is_sample { before.saturating_sub(counted) } else { 0 });
         self.counted = counted.saturating_add(weight);
+        let is_readable = !follows_collection && weight - size <= self.tlab_size;
+        self.filled =
+            Filled { start: if is_readable { self.uncounted_from } else { 0 }, bytes: weight - size };
+        if is_sample || !is_outside_tlab {
+            self.uncounted_from = if is_sample { tlab_top } else { 0 };
+        }
         // A collection may have changed the size of TLABs.
         if (weight - size) / MOST_TLABS > tlab_size.max(core::mem::replace(&mut self.tlab_size, tlab_size)) {
             return Weight::Unsampled(weight);

@@ -9,6 +9,7 @@ pub mod blocker;
 pub mod native;
 pub mod record;
 pub mod spec;
+pub mod spot_check;
 pub mod state;
 pub mod thinning;
 pub mod walk;

@@ -23,7 +23,7 @@ pub const WINDOW_REGISTER: u8 = ARM64_REGISTERS as u8;
 pub const STEP_REGISTERS: core::ops::Range<u8> =
     WINDOW_REGISTER + 1..FIRST_OPERAND_REGISTER - ALLOCATION_REGISTERS;
 /// So may they write [these](crate::allocation::register), which follow.
-const ALLOCATION_REGISTERS: u8 = 7;
+const ALLOCATION_REGISTERS: u8 = 11;
 /// The words of `pt_regs` that hold general registers.
 pub const X86_64_REGISTERS: u32 = 20;
 pub const ARM64_REGISTERS: u32 = 33;

@@ -1,7 +1,7 @@
 //! The weights of sampled allocations, and their thinning.
 
 use bytemuck::Zeroable;
-use observer_ebpf::allocation::{AllocationWeights, SlowAllocation, Weight};
+use observer_ebpf::allocation::{AllocationWeights, Filled, SlowAllocation, Weight};
 use observer_ebpf::thinning::{RecentBytes, Stratum};
 
 const TLAB: u64 = 1 << 20;
@@ -20,8 +20,14 @@ fn simulate(kinds: &[(u64, f64)]) -> Vec<(u64, u64)> {
         }
         let is_outside_tlab = free > waste_limit || size >= TLAB;
         (free, waste_limit) = if is_outside_tlab { (free, waste_limit + 32) } else { (TLAB, TLAB / 64) };
-        let allocation =
-            SlowAllocation { size, total, tlab_size: TLAB, is_outside_tlab, follows_collection: false };
+        let allocation = SlowAllocation {
+            size,
+            total,
+            tlab_size: TLAB,
+            tlab_top: 0,
+            is_outside_tlab,
+            follows_collection: false,
+        };
         if let Weight::Sampled(weight) = weights.weigh(allocation, 1) {
             sums[kind].1 += weight;
         }
@@ -45,12 +51,16 @@ fn what_came_before_a_gap_or_an_attach_is_not_counted() {
         size: 16,
         total,
         tlab_size: TLAB,
+        tlab_top: total,
         is_outside_tlab: false,
         follows_collection,
     };
     assert_eq!(weights.weigh(refill(50 * TLAB, false), 1), Weight::Sampled(TLAB + 8));
     assert_eq!(weights.weigh(refill(50 * TLAB + 400, true), 1), Weight::Sampled(400));
-    assert_eq!(weights.weigh(refill(60 * TLAB + 400, false), 1), Weight::Unsampled(10 * TLAB));
+    assert_eq!(weights.filled.start, 0);
+    assert_eq!(weights.weigh(refill(51 * TLAB, false), 1), Weight::Sampled(TLAB - 400));
+    assert_eq!(weights.filled, Filled { start: 50 * TLAB + 400, bytes: TLAB - 416 });
+    assert_eq!(weights.weigh(refill(61 * TLAB, false), 1), Weight::Unsampled(10 * TLAB));
     assert_eq!(weights.weigh(refill(90 * TLAB, true), 2), Weight::Sampled(8));
     assert_eq!(weights.remainder(90 * TLAB + 100, 116, 2), Weight::Unsampled(108));
 }

@@ -7,15 +7,20 @@ use rustix::process::Signal;
 use crate::harness::{Event, Jdk, Launch, Process, Trace, attach_to, run_until_done, wait_until};
 
 const GROUPS: &str = "gc,heap,safepoint,monitor,wait,thread,class,jit";
-/// Without marks, the end of a wait that began before the attach is left out.
-const WAIT_ENDS: [&str; 4] =
-    ["thread_sleep_end", "thread_park_end", "monitor_waited", "monitor_contended_entered"];
+/// Without marks, the end of what began before the attach is left out.
+const ENDS: [&str; 6] = [
+    "thread_sleep_end",
+    "thread_park_end",
+    "monitor_waited",
+    "monitor_contended_entered",
+    "method_compile_end",
+    "safepoint_end",
+];
 
 /// Counts each distinct event, with its kernel thread and its stack.
 fn tally(trace: &Trace) -> BTreeMap<String, usize> {
     let mut tally = BTreeMap::new();
-    let began_earlier =
-        |event: &Event| WAIT_ENDS.contains(&event.probe()) && event.0["duration_ns"].is_null();
+    let began_earlier = |event: &Event| ENDS.contains(&event.probe()) && event.0["duration_ns"].is_null();
     for event in trace.events.iter().filter(|event| !began_earlier(event)) {
         let mut fields = event.0.as_object().unwrap().clone();
         fields.retain(|name, _| !["time_ns", "duration_ns", "thread"].contains(&name.as_str()));

@@ -246,6 +246,7 @@ fn virtual_threads_that_wait_unmounted_are_counted(jdk: Jdk) {
     let check = |command: &str, tolerance_percent: u64, waited_ns: &dyn Fn(&str) -> u64| {
         let (jvm, tracer) = attached(jdk, &mut jdk.java("VirtualStalls"), command);
         let truth_ns = jvm.number("WAITED") as u64;
+        println!("{}", tracer.stdout);
         assert_near(waited_ns(&tracer.stdout), truth_ns, truth_ns * tolerance_percent / 100);
     };
     check("calls --instrument --include VirtualStalls::request --json", 5, &|trees| {

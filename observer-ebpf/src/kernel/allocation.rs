@@ -1,13 +1,15 @@
-//! Weighs a sampled allocation, and decides whether it is sent.
+//! Weighs a sampled allocation, decides whether it is sent, and makes a spot check for each that is.
 
-use observer_ebpf::allocation::{SlowAllocation, Weight, place, register};
+use observer_ebpf::allocation::{Filled, SlowAllocation, Weight, place, register};
 use observer_ebpf::native::mix;
 use observer_ebpf::spec::WINDOW_REGISTER;
+use observer_ebpf::spot_check::{MAX_STEPS, NOT_CHECKED, SpotCheck};
 use observer_ebpf::state::JvmState;
 use observer_ebpf::thinning::RecentBytes;
 
 use crate::hit;
 use crate::maps::config;
+use crate::stack::ResidentMemory;
 use crate::sys::{self, SharedWord, opaque};
 use crate::thread::ThreadState;
 
@@ -15,7 +17,37 @@ use crate::thread::ThreadState;
 #[inline(always)]
 pub fn weigh(place: u64, jvm: &JvmState, thread: &mut ThreadState) -> u64 {
     note_weight(place, thread);
-    thin(jvm, thread)
+    thread.allocation_weight = thin(jvm, thread);
+    check_spot(thread);
+    opaque(&thread.allocation_weight)
+}
+
+#[inline(never)]
+fn check_spot(thread: &mut ThreadState) {
+    extern "C" fn step(_: u64, check: &mut &mut SpotCheck) -> u64 {
+        if check.step(&ResidentMemory) { sys::CONTINUE } else { sys::BREAK }
+    }
+    let read = |number| hit::register(thread, number);
+    if opaque(&thread.allocation_weight) == 0 || read(register::IS_UNSAMPLED) != 0 {
+        return;
+    }
+    let (Filled { start, bytes }, size) = (thread.allocations.filled, read(register::SIZE));
+    let (format, class_base, class) =
+        (read(register::FORMAT), read(register::CLASS_BASE), read(register::FOUND_CLASS));
+    let check = &mut thread.spot_check;
+    (check.format, check.class_base, check.class) = (bytemuck::cast(format), class_base, class);
+    // Thinning draws from the clock too.
+    let offset = (mix(!sys::now_ns()) >> 16).checked_rem(bytes.wrapping_add(size)).unwrap_or(0);
+    if offset >= bytes {
+        check.size = size;
+    } else if start == 0 {
+        check.size = NOT_CHECKED;
+    } else {
+        check.begin(&ResidentMemory, start, start.wrapping_add(offset));
+        sys::bpf_loop(MAX_STEPS, step, &mut &mut *check);
+    }
+    thread.registers[usize::from(register::FOUND_CLASS)] = opaque(&check.class);
+    thread.registers[usize::from(register::FOUND_SIZE)] = opaque(&check.size);
 }
 
 /// The weight goes through the thread's state, so that the verifier checks what follows once, and not for each path.
@@ -26,19 +58,20 @@ fn note_weight(place: u64, thread: &mut ThreadState) {
         (read(register::SIZE), read(WINDOW_REGISTER), place == place::OUTSIDE_TLAB);
     let tlab_used = read(register::TLAB_TOP).saturating_sub(read(register::TLAB_START));
     // JDK 8 reports a new TLAB before it has put the object there.
-    let total = read(register::RETIRED_BYTES).wrapping_add(if is_outside_tlab {
-        tlab_used
-    } else {
-        tlab_used.max(size)
-    });
+    let in_tlab = if is_outside_tlab { tlab_used } else { tlab_used.max(size) };
+    let (total, tlab_top) = (
+        read(register::RETIRED_BYTES).wrapping_add(in_tlab),
+        read(register::TLAB_START).wrapping_add(in_tlab),
+    );
     let weight = if place == place::AT_EXIT {
         thread.allocations.remainder(total, tlab_used, stretch)
     } else {
         let follows_collection = read(register::REFILLS) <= u64::from(!is_outside_tlab && tlab_used > 0);
         let tlab_size = read(register::TLAB_WORDS).wrapping_mul(size_of::<u64>() as u64);
-        thread
-            .allocations
-            .weigh(SlowAllocation { size, total, tlab_size, is_outside_tlab, follows_collection }, stretch)
+        thread.allocations.weigh(
+            SlowAllocation { size, total, tlab_size, tlab_top, is_outside_tlab, follows_collection },
+            stretch,
+        )
     };
     let (Weight::Sampled(bytes) | Weight::Unsampled(bytes)) = weight;
     thread.registers[usize::from(register::IS_UNSAMPLED)] = matches!(weight, Weight::Unsampled(_)).into();

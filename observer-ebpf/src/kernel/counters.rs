@@ -36,6 +36,10 @@ pub fn sched_switch(context: RawTracePointContext) -> u32 {
             && thread.reports_switches != 0
             && thread.activity != ThreadState::EXITED
         {
+            // Some kernels fire no tracepoint in certain tasks, so the thread came back from one of those unseen.
+            if thread.off_cpu.left_ns != 0 {
+                off_cpu::resume(control, thread, switched_at.get().max(thread.off_cpu.left_ns));
+            }
             let (is_preempted, state) =
                 (sys::context_word::<0>(context.as_ptr()), sys::context_word::<3>(context.as_ptr()));
             off_cpu::leave(control, thread, now_ns, if is_preempted == 0 { state } else { 0 });

@@ -7,6 +7,7 @@ use bytemuck::Zeroable;
 use observer_ebpf::allocation::AllocationWeights;
 use observer_ebpf::record::{Gap, Header, MAX_RECORD_BYTES, OffCpu, ThreadRecord};
 use observer_ebpf::spec::{Cookie, FIRST_OPERAND_REGISTER, MAX_OPERANDS, ZERO_REGISTER};
+use observer_ebpf::spot_check::SpotCheck;
 use observer_ebpf::state::Control;
 use observer_ebpf::thinning::Stratum;
 use observer_ebpf::walk::Walker;
@@ -55,6 +56,7 @@ pub struct ThreadState {
     pub allocations: AllocationWeights,
     pub allocation_weight: u64,
     pub stratum: Stratum,
+    pub spot_check: SpotCheck,
     pub registers: [u64; ZERO_REGISTER as usize + 1],
     /// Non-zero if the steps found that the hit is not an event.
     pub is_rejected: u64,

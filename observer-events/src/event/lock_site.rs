@@ -1,7 +1,7 @@
 //! The place in the program where a thread waits for a lock. It is the first frame of the stacks of that lock's holder.
 
-use super::idle::is_in_jdk;
 use super::sample::{FunctionKind, FunctionName, Sample};
+use super::site::{SiteRank, site_among};
 
 /// The default is a place that is not known.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -12,11 +12,10 @@ impl LockSite {
         Self(Some((function.clone(), line)))
     }
 
-    /// Takes the innermost method outside the JDK, or else the innermost method.
+    /// Only Java frames count, since a wait's native ones differ with the moment at which it was sampled.
     pub fn of(wait: &Sample) -> Self {
-        let mut java = wait.frames.iter().filter(|frame| frame.function.names.kind == FunctionKind::Java);
-        let own = java.clone().find(|frame| !is_in_jdk(&frame.function.names.owner));
-        own.or_else(|| java.next())
+        let java = wait.frames.iter().filter(|frame| frame.function.names.kind == FunctionKind::Java);
+        site_among(java, |frame| SiteRank::of(&frame.function.names))
             .map_or_else(Self::default, |frame| Self::new(&frame.function.names, frame.line))
     }
 

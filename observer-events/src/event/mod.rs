@@ -15,6 +15,7 @@ mod open_calls;
 pub mod sample;
 mod sample_value;
 mod sink;
+pub mod site;
 pub mod stack;
 mod text;
 mod time;

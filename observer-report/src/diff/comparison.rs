@@ -1,6 +1,7 @@
 //! Two runs in one table of functions and one tree of stacks. Each pair of figures is before and after.
 
 use observer_events::event::sample::FunctionKind;
+use observer_events::event::site::{SiteRank, site_among};
 use rustc_hash::FxHashMap;
 
 use super::inlining::Neighbours;
@@ -8,9 +9,7 @@ use super::noise::{Amount, CallTimes, Tally};
 use super::run::Run;
 use crate::cost::Measure;
 use crate::model::names::{dotted, title};
-use crate::model::{
-    Entry, Mode, Projection, ShownStack, SiteRank, Source, StackId, Stacks, generated, site_among,
-};
+use crate::model::{Entry, Mode, Projection, ShownStack, Source, StackId, Stacks, generated};
 
 /// The position of the function that has the stacks with no frame of their own.
 const NO_FUNCTION: u32 = 0;

@@ -147,6 +147,8 @@ fn overview<'a>(context: &Context<'a>) -> Overview<'a> {
     let mut measured =
         Vec::from_iter(profile.with_others().filter(|each| each.is_sampled && !each.measure.is_time()));
     measured.sort_by_key(|each| each.measure as u8);
+    // That measure also has the waits that no probe has timed.
+    let has_locks = measured.iter().any(|each| each.measure == Measure::Lock);
     let (mode, tracing_ns) =
         (context.projection.mode.name(), profile.calls.hits.saturating_mul(profile.start.hit_ns));
     Overview {
@@ -167,7 +169,11 @@ fn overview<'a>(context: &Context<'a>) -> Overview<'a> {
         traced: (!profile.is_sampled).then_some(Traced { tracing_ns, events }),
         jvm_count: profile.jvm_count,
         jvms: profile.jvms.iter().map(jvm).collect(),
-        spans: SpanKind::ALL.into_iter().filter_map(spans).collect(),
+        spans: SpanKind::ALL
+            .into_iter()
+            .filter(|kind| !(has_locks && *kind == SpanKind::Lock))
+            .filter_map(spans)
+            .collect(),
         findings: findings(context.projection),
         measures: Vec::from_iter(measured.into_iter().map(|each| Measured {
             of: each.measure,

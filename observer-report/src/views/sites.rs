@@ -1,11 +1,12 @@
 //! The places in the program's own code that allocate, wait or throw, each with the class.
 
-use observer_events::event::sample::FunctionKind;
+use observer_events::event::sample::{FunctionKind, UNSAMPLED};
+use observer_events::event::site::{SiteRank, site_among};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use crate::model::{Projection, SiteRank, site_among};
+use crate::model::Projection;
 
 #[skip_serializing_none]
 #[derive(Serialize)]
@@ -26,6 +27,9 @@ impl Site {
     pub fn describe(&self) -> String {
         match &self.class {
             Some(class) if self.function.is_none() => class.clone(),
+            Some(class) if self.function.as_deref() == Some(UNSAMPLED) => {
+                format!("{class}, from an unknown place")
+            }
             Some(class) => format!("{class} in {}", self.place()),
             None => format!("in {}", self.place()),
         }

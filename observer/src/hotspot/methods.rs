@@ -83,6 +83,14 @@ impl Method {
         Ok(MethodIdentity { const_method, header })
     }
 
+    /// The `ClassLoaderData` of its class. All classes that have one are unloaded together.
+    pub fn loader(&self, vm: &Vm) -> Result<Address> {
+        let pool = vm.field(self.const_method, "ConstMethod::_constants")?;
+        let class: Address = vm.field(pool, "ConstantPool::_pool_holder")?;
+        vm.memory
+            .read(class.plus(vm.offset(&["Klass::_class_loader_data", "InstanceKlass::_class_loader_data"])?))
+    }
+
     /// Whether this method is the base of a virtual thread's stack. The frames beyond it are the carrier's.
     pub fn is_continuation_base(&self) -> bool {
         (&*self.class, &*self.name) == ("jdk/internal/vm/Continuation", "enterSpecial")

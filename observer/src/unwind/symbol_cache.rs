@@ -265,7 +265,8 @@ impl SymbolCache {
         let is_same = |old: &CachedMethod| old.identity == identity && old.method == method;
         let certain_from_ns = match &old {
             Some(old) if is_same(old) => old.certain_from_ns,
-            old => certain_from(old.as_ref().map(|old| old.checked_ns), now_ns),
+            old => certain_from(old.as_ref().map(|old| old.checked_ns), now_ns)
+                .max(self.unloading.certain_from(vm, address, &method, now_ns)),
         };
         // Samples go on sharing one function for as long as the method is the same.
         let sampled = old.filter(is_same).and_then(|old| old.sampled);

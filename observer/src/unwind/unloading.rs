@@ -1,11 +1,22 @@
 //! Notices when a JVM has unloaded classes. Others may then lie at the same addresses, and differ only in their names.
 
-use crate::hotspot::{Address, Memory, Vm};
+use rustc_hash::FxHashMap;
+
+use crate::hotspot::{Address, Memory, Method, Vm};
 
 /// A JVM without counters is taken to unload classes this often.
 const ASSUMED_EVERY_NS: u64 = 200_000_000;
+/// No sample waits longer than this for its names.
+const LONGEST_WAIT_NS: u64 = 2_000_000_000;
 
-#[derive(Clone, Copy, Default)]
+/// One method of a class loader. While that is unchanged, the loader has not been replaced.
+struct KnownLoader {
+    address: Address,
+    method: Method,
+    certain_from_ns: u64,
+}
+
+#[derive(Default)]
 pub struct Unloading {
     counter: Option<Address>,
     count: Option<u64>,
@@ -14,6 +25,7 @@ pub struct Unloading {
     pub suspected_ns: u64,
     /// When the count was last seen to have grown.
     pub seen_ns: Option<u64>,
+    loaders: FxHashMap<Address, KnownLoader>,
 }
 
 impl Unloading {
@@ -25,9 +37,33 @@ impl Unloading {
         if self.counter.is_none() && now_ns >= self.suspected_ns + ASSUMED_EVERY_NS {
             (self.counter, self.suspected_ns) = (vm.counter_address("java.cls.unloadedClasses"), now_ns);
         }
-        let Some(count) = self.counter.and_then(|counter| vm.memory.read(counter).ok()) else { return };
+        let Some(count) = self.read_count(vm) else { return };
         if self.count.replace(count).is_some_and(|last| last != count) {
             (self.suspected_ns, self.seen_ns) = (now_ns, Some(now_ns));
         }
+    }
+
+    fn read_count(&self, vm: &Vm) -> Option<u64> {
+        vm.memory.read(self.counter?).ok()
+    }
+
+    /// From when samples at this address are surely of a method that has just been read for the first time.
+    ///
+    /// One that was taken before an unloading may be of a class that has gone, unless the method's loader is older.
+    pub fn certain_from(&mut self, vm: &Vm, address: Address, method: &Method, now_ns: u64) -> u64 {
+        let unloaded_ns = match self.count.zip(self.read_count(vm)) {
+            Some((looked_at, count)) if looked_at != count => now_ns,
+            _ => self.seen_ns.filter(|seen_ns| seen_ns + LONGEST_WAIT_NS > now_ns).unwrap_or(0),
+        };
+        let Ok(loader) = method.loader(vm) else { return unloaded_ns };
+        let is_alive = |known: &&KnownLoader| {
+            unloaded_ns == 0 || Method::read(vm, known.address).is_ok_and(|now| now == known.method)
+        };
+        if let Some(known) = self.loaders.get(&loader).filter(is_alive) {
+            return known.certain_from_ns;
+        }
+        self.loaders
+            .insert(loader, KnownLoader { address, method: method.clone(), certain_from_ns: unloaded_ns });
+        unloaded_ns
     }
 }

@@ -1,9 +1,9 @@
-//! What a profile makes of more allocations or exceptions than its default budget can follow.
+//! What a profile makes of more allocations or exceptions than its default budget can follow, and of unfair samples.
 
 use super::attached::profile;
-use super::measures::assert_within;
+use super::measures::{assert_within, ending_in};
 use super::row;
-use crate::harness::Jdk;
+use crate::harness::{Jdk, Launch, trace_until_done_with};
 
 /// The fixture fills about 2,000 TLABs a second, which is more than is kept, and needs no gap.
 #[test]
@@ -31,4 +31,40 @@ fn a_storm_of_exceptions_is_estimated_beside_a_thread_that_no_probe_slows(jdk: J
     assert_within(20, stacks.time_in("Pace.fail"), &jvm, "MOST");
     assert_within(20, stacks.time_in("Pace.refuse"), &jvm, "REST");
     assert_eq!(row(&profiled.json("")["measures"], "measure", "exceptions")["estimated"], true);
+}
+
+const LOOPS: &str = "-Xmx256m -XX:TLABSize=16k -XX:-ResizeTLAB Loops";
+
+fn assert_loop_has_its_shares(jdk: Jdk, flags: &str) {
+    let (jvm, profiled) =
+        profile(jdk, &format!("{flags} {LOOPS}"), "--alloc --max-overhead off --ring-size 256M");
+    let stacks = profiled.folded("");
+    for (fact, method, class) in [("POINTS", "Loops.point", "Loops$Point"), ("ROWS", "Loops.row", "long[]")] {
+        let bytes = ending_in(&stacks, method, class)
+            + stacks.time_where(|stack| stack == format!("<unsampled>;{class}"));
+        assert_within(5, bytes, &jvm, fact);
+    }
+}
+
+on_jdks!(a_loop_in_step_with_its_tlabs_has_its_true_shares: jdk8, jdk11, jdk17, jdk27);
+fn a_loop_in_step_with_its_tlabs_has_its_true_shares(jdk: Jdk) {
+    assert_loop_has_its_shares(jdk, "-XX:+UseG1GC");
+}
+
+#[test]
+fn so_it_has_with_other_object_headers_and_collectors() {
+    assert_loop_has_its_shares(Jdk::jdk25(), "-XX:+UseCompactObjectHeaders -XX:+UseSerialGC");
+    assert_loop_has_its_shares(Jdk::jdk21(), "-XX:-UseCompressedClassPointers -XX:+UseZGC");
+}
+
+#[test]
+fn so_it_has_in_the_tool() {
+    let jdk = Jdk::jdk17();
+    let jvm = jdk.java(LOOPS).start_ready();
+    let mut tool = jdk.jvmscope(&format!("tool allocs --max-overhead off -p {}", jvm.pid()));
+    let (jvm, tool) = trace_until_done_with(jvm, &mut tool);
+    for (fact, class) in [("POINTS", " Loops$Point"), ("ROWS", " [J")] {
+        let row = tool.stdout.lines().find(|line| line.ends_with(class)).unwrap();
+        assert_within(5, row.split_whitespace().nth(1).unwrap().parse().unwrap(), &jvm, fact);
+    }
 }

@@ -14,7 +14,11 @@ const WORKER: &str = "wörker";
 
 /// Gives what `Exported` said of itself, and its profile.
 fn exported(options: &str) -> (Finished, Profiled) {
-    profile(Jdk::jdk17(), "Exported", &format!("--frequency {HERTZ} --max-overhead off {options}"))
+    profile(
+        Jdk::jdk17(),
+        "Exported",
+        &format!("--frequency {HERTZ} --max-overhead off --ring-size 128M {options}"),
+    )
 }
 
 fn computing_line() -> usize {

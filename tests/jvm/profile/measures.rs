@@ -150,5 +150,5 @@ fn the_wait_to_enter_a_monitor_again_after_a_notify_is_lock_time(jdk: Jdk) {
 fn findings_claim_no_more_than_the_samples_show() {
     let profiled = profile(Jdk::jdk17(), "Costs brief", "--alloc").1;
     let findings = profiled.json("")["findings"].to_string();
-    assert!(findings.contains("shares may be far off"), "{findings}");
+    assert!(findings.contains("may have allocated more than it shows"), "{findings}");
 }

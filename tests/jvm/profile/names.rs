@@ -69,12 +69,27 @@ fn kotlins_inlined_code_has_the_lines_of_its_source() {
 
 on_jdks!(a_class_in_the_place_of_an_unloaded_one_has_its_own_name: jdk17, jdk25);
 fn a_class_in_the_place_of_an_unloaded_one_has_its_own_name(jdk: Jdk) {
-    let stacks = profile(jdk, "Successors", "").1.folded("");
+    let stacks = profile(jdk, "-Dnanos=300000000 -Dturns=7 Successors", "").1.folded("");
     for (caller, own, other) in [("even", "Even", "Odds"), ("odd", "Odds", "Even")] {
         let caller = format!("Successors.{caller}");
         let time_in = |class| {
             stacks.time_where(|stack| stack.contains(&caller) && stack.contains(&format!("${class}.run")))
         };
         assert!(time_in(own) * 10 > stacks.time_in(&caller) * 8 && time_in(other) == 0, "{stacks:?}");
+    }
+}
+
+/// After the delay, samples wait for their names in long batches, within which a class comes and goes.
+#[test]
+fn a_class_that_has_gone_before_its_samples_are_named_does_not_get_its_successors_name() {
+    let stacks =
+        profile(Jdk::jdk17(), "-Ddelay=3500 -Dnanos=40000000 -Dturns=10 Successors", "").1.folded("");
+    for (caller, other) in [("Successors.even", "$Odds.run"), ("Successors.odd", "$Even.run")] {
+        assert_eq!(
+            stacks.time_where(|stack| stack.contains(caller) && stack.contains(other)),
+            0,
+            "{stacks:?}"
+        );
+        assert!(stacks.time_in(caller) > 0, "{stacks:?}");
     }
 }

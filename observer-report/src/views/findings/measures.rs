@@ -107,12 +107,13 @@ fn nothing(measure: Measure) -> Option<&'static str> {
     }
 }
 
-/// A thread that fills only a buffer or two is sampled at the same points of its work each time.
 fn unsampled_part(sites: &[Site], total: u64) -> Option<String> {
-    let unsampled = of_class(sites, Some(UNSAMPLED)).fold(0, |sum, site| site.amount.saturating_add(sum));
+    let is_unsampled =
+        |site: &&Site| [&site.class, &site.function].iter().any(|name| name.as_deref() == Some(UNSAMPLED));
+    let unsampled = sites.iter().filter(is_unsampled).fold(0, |sum, site| site.amount.saturating_add(sum));
     (unsampled > total / 10).then(|| {
         format!(
-            " There is no sample for {}, as when threads exit after allocating little, so the other stacks' shares may be far off.",
+            " No stack was sampled for {}, as when threads exit after allocating little or a loop repeats exactly, so any stack may have allocated more than it shows.",
             percent(unsampled, total)
         )
     })

@@ -32,17 +32,25 @@ pub fn count(totals: &mut Totals, family: Family) -> Option<u64> {
     }
 }
 
+/// How much a total grew in the gap, as a multiple of its growth in the window.
+fn ratio([window, gap, end]: [Progress; 3], total: fn(&Progress) -> Option<u64>) -> Option<f64> {
+    let (in_window, in_gap) =
+        (total(&gap)?.checked_sub(total(&window)?)?, total(&end)?.checked_sub(total(&gap)?)?);
+    (in_window > 0).then(|| in_gap as f64 / in_window as f64)
+}
+
+pub fn by_time(moments: [Progress; 3]) -> f64 {
+    ratio(moments, |progress| Some(progress.time_ns)).unwrap_or(0.0)
+}
+
 /// `last` is the family's previous estimate, whose pace stands in if the JVM has gone.
-pub fn estimate([window, gap, end]: [Progress; 3], last: Option<Estimate>) -> Estimate {
-    let ratio = |total: fn(&Progress) -> Option<u64>| {
-        let (in_window, in_gap) =
-            (total(&gap)?.checked_sub(total(&window)?)?, total(&end)?.checked_sub(total(&gap)?)?);
-        (in_window > 0).then(|| in_gap as f64 / in_window as f64)
-    };
-    let by_time = ratio(|progress| Some(progress.time_ns)).unwrap_or(0.0);
+pub fn estimate(moments @ [_, gap, end]: [Progress; 3], last: Option<Estimate>) -> Estimate {
+    let by_time = by_time(moments);
     let pace = last.map_or(1.0, |last| last.count_scale.max(1) as f64 / last.time_scale.max(1) as f64);
-    let by_progress = ratio(|progress| progress.counted)
-        .or_else(|| ratio(|progress| progress.work_ns).map(|by_work| by_work.min(by_time * MAX_SLOWDOWN)))
+    let by_progress = ratio(moments, |progress| progress.counted)
+        .or_else(|| {
+            ratio(moments, |progress| progress.work_ns).map(|by_work| by_work.min(by_time * MAX_SLOWDOWN))
+        })
         .unwrap_or(by_time * pace);
     let thousandths = |ratio: f64| (ratio * Estimate::SCALE_UNIT as f64) as u64;
     Estimate {

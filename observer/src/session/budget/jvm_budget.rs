@@ -253,16 +253,16 @@ impl JvmBudget {
         let family = self.families[at].family;
         let (now, gap_bytes, probes) =
             (self.progress(family), self.take_pool_bytes(family), &mut self.families[at]);
-        let window_ns = gap.time_ns.saturating_sub(probes.window.time_ns).max(1);
+        let moments = [probes.window, gap, now];
         let counted = Counted {
             allocated_bytes: now
                 .counted
                 .zip(probes.window.counted)
                 .map(|(now, then)| now.saturating_sub(then)),
             pool_bytes: [std::mem::take(&mut probes.window_bytes), gap_bytes],
-            by_time: now.time_ns.saturating_sub(gap.time_ns) as f64 / window_ns as f64,
+            by_time: estimate::by_time(moments),
         };
-        let estimate = estimate::estimate([probes.window, gap, now], probes.last_estimate);
+        let estimate = estimate::estimate(moments, probes.last_estimate);
         (probes.window, probes.last_estimate) = (now, Some(estimate));
         self.report(family, Change::GapEnds(estimate), counted, report);
     }

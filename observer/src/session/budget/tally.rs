@@ -12,7 +12,7 @@ const SMALLEST_EXCEPTION_BYTES: u64 = 32;
 /// A pool that has lost more threads than this in a gap has allocated much more than was read.
 const FEW_EXITS: u32 = 2;
 /// The probes slow no throw by more than this.
-const MAX_SLOWDOWN: f64 = 100.0;
+const MAX_THROW_SLOWDOWN: f64 = 100.0;
 
 /// What the JVM itself has counted over a window and the gap after it.
 #[derive(Default)]
@@ -71,7 +71,7 @@ fn scale_of_exceptions(by_thread: FxHashMap<Rc<str>, u64>, counted: &Counted, us
         // A JVM that has exited has no counts, and a thread that throws one object again and again allocates nothing.
         let is_measure =
             window.bytes / SMALLEST_EXCEPTION_BYTES >= *count && !counted.pool_bytes[1].is_empty();
-        let by_bytes = (gap.bytes as f64 / window.bytes as f64).min(counted.by_time * MAX_SLOWDOWN);
+        let by_bytes = (gap.bytes as f64 / window.bytes as f64).min(counted.by_time * MAX_THROW_SLOWDOWN);
         let scale = match is_measure {
             true if gap.exits > FEW_EXITS => by_bytes.max(usual),
             true => by_bytes,

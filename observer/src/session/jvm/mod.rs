@@ -1,5 +1,6 @@
 //! What a run knows about the traced JVMs and their threads. All sources share this state, through [`Registry`].
 
+mod allocation_bias;
 mod attached_probes;
 mod blockers;
 mod cpu_clock;
@@ -22,6 +23,7 @@ mod unmounted_waiters;
 mod virtual_threads;
 mod vm_reader;
 
+pub use self::allocation_bias::{CheckedSample, Correction, HeapObject};
 pub use self::deadlock_watch::Pace;
 pub use self::gc::{GcPause, GcTracker};
 pub use self::native_memory::{NativeMemory, Origin};

@@ -15,11 +15,13 @@ use observer_ebpf::blocker::Blocker;
 use observer_ebpf::walk::Layout;
 use observer_events::event::Time;
 use observer_events::event::jvm::{JvmInfo, Safepoint};
-use observer_events::event::sample::SampleType;
+use observer_events::event::sample::{Frame, SampleType};
+use observer_events::event::stack::{Stack, StackEnd};
 use observer_events::event::wait::is_lock;
 use observer_events::notice;
 use observer_events::stream::{EventPipeline, Spans};
 
+use super::allocation_bias::AllocationBias;
 use super::attached_probes::AttachedProbes;
 use super::blockers::BlockerNames;
 use super::deadlock_watch::DeadlockWatch;
@@ -80,6 +82,9 @@ pub struct Jvm {
     pub virtual_throws: VirtualThrows,
     pub window_tally: WindowTally,
     pub allocation_sizes: AllocationSizes,
+    /// The first is for events, which may have no stacks, and the second for a profile.
+    pub event_bias: AllocationBias<Option<Rc<Stack>>>,
+    pub profile_bias: AllocationBias<(Vec<Rc<Frame>>, StackEnd)>,
     /// The part of the kernel's count of lost events that thread records have reported.
     pub reported_losses: u64,
     pub probes: AttachedProbes,
@@ -126,6 +131,8 @@ impl Jvm {
             virtual_throws: VirtualThrows::default(),
             window_tally: WindowTally::default(),
             allocation_sizes: AllocationSizes::Passed,
+            event_bias: AllocationBias::default(),
+            profile_bias: AllocationBias::default(),
             reported_losses: 0,
             probes: AttachedProbes::default(),
             native_memory: None,

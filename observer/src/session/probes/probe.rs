@@ -1,5 +1,7 @@
 //! One probe of a run.
 
+use std::rc::Rc;
+
 use anyhow::Result;
 use observer_ebpf::spec::Spec;
 use observer_events::event::coverage::Family;
@@ -78,6 +80,11 @@ impl Probe {
             Value::Int(number) => Some(*number),
             _ => None,
         }
+    }
+
+    /// Likewise for a string, by the arguments that have its address and its length.
+    pub fn text<'a>(&self, values: &'a [Value], [pointer, length]: [u8; 2]) -> Option<&'a Rc<str>> {
+        values.get(self.reads.iter().position(|read| *read == Read::Text { pointer, length })?)?.text()
     }
 
     pub fn is_timer(&self) -> bool {

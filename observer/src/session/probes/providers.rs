@@ -90,8 +90,11 @@ pub fn add_needs(plan: &mut Plan) {
         plan.capture(id, Read::Int { arg: IO_NUMBER });
     }
     if let Some(id) = plan.find(&Mark::new("jvmscope", "object__alloc__sample")) {
-        for arg in allocations::argument::SIZE..=allocations::argument::IS_UNSAMPLED {
+        for arg in allocations::argument::SIZE..=allocations::argument::FOUND_SIZE {
             plan.capture(id, Read::Int { arg });
+        }
+        for [pointer, length] in [allocations::argument::CLASS, allocations::argument::FOUND_CLASS] {
+            plan.capture(id, Read::Text { pointer, length });
         }
     }
     for mark in [Mark::new("jvmscope", "deoptimize"), Mark::new("jvmscope", "exception")] {

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::method_cache::MethodCache;
 use super::sampled::SampledEvent;
 use super::substitutes::{self, Verdict};
-use super::{derived, gc_lookahead, off_cpu, threads};
+use super::{allocations, derived, gc_lookahead, off_cpu, threads};
 use crate::capture::endpoint::{self, Endpoint};
 use crate::capture::{Attachment, Records};
 use crate::capture::{body_of, read_pod};
@@ -258,6 +258,9 @@ impl RingSource {
         if let Some(correction) = probe.correction {
             correction
                 .apply(values, jvm.allocation_sizes, || thread.java_id_for_allocation(jvm, header.time_ns));
+        }
+        if probe.samples_allocations() {
+            allocations::correct(probe, values, &mut stack, thread.state.thread.name(), jvm);
         }
         self.unreadable_events += u64::from(values.contains(&Value::Unreadable));
         self.sampled = SampledEvent::of(probe, values, &stack).filter(|_| is_sampled);

@@ -22,7 +22,6 @@ pub fn complete(
     thread: &mut LiveThread,
     jvm: &mut Jvm,
 ) -> Option<Verdict> {
-    let value_of = |read: Read| values.get(probe.reads.iter().position(|known| *known == read)?);
     let number = |arg| probe.number(values, arg).unwrap_or(0);
     let identity = Identity { address: number(argument::OBJECT), safepoints: number(argument::SAFEPOINTS) };
     let (kind, depth, reader) = (number(argument::KIND), probe.captured_frames, jvm.reader.as_mut()?);
@@ -30,8 +29,7 @@ pub fn complete(
         Some(id) => jvm.virtual_throws.of(id),
         None => &mut thread.throws,
     };
-    let [pointer, length] = argument::CLASS;
-    let class = value_of(Read::Text { pointer, length }).and_then(Value::text).cloned().unwrap_or_default();
+    let class = probe.text(values, argument::CLASS).cloned().unwrap_or_default();
     if kind == argument::CREATED {
         let stack =
             jvm.stacks.symbolize(Some(&reader.vm), &thread.raw_stack, depth + CONSTRUCTOR_FRAMES, None);

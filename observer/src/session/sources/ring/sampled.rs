@@ -7,6 +7,8 @@ use observer_events::event::coverage::Family;
 use observer_events::event::sample::SampleType;
 use observer_events::event::stack::Stack;
 
+use super::allocations;
+use crate::session::jvm::CheckedSample;
 use crate::session::probes::{Probe, Sampled, WaitEdge};
 
 pub struct SampledEvent {
@@ -15,6 +17,7 @@ pub struct SampledEvent {
     pub ends_wait: bool,
     pub class: Option<Rc<str>>,
     pub amount: u64,
+    pub checked: Option<CheckedSample>,
     /// It is the stack that the kernel has walked, and not copied.
     pub stack: Option<Rc<Stack>>,
 }
@@ -30,6 +33,7 @@ impl SampledEvent {
             ends_wait: matches!(probe.wait_edge, Some(WaitEdge::End)),
             class: class.and_then(Value::text).cloned(),
             amount: if let Some(Value::Int(weight)) = weight { *weight as u64 } else { 1 },
+            checked: allocations::checked(probe, values),
             stack: stack.clone(),
         })
     }

@@ -1,5 +1,6 @@
 //! The source for profiles: samples from the CPU timers and, with `--wall`, samples of blocked threads.
 
+mod allocations;
 mod event_copies;
 mod java_frames;
 mod ledger;

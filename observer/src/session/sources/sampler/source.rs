@@ -18,9 +18,9 @@ use rustc_hash::FxHashMap;
 use super::event_copies::EventCopies;
 use super::java_frames::JavaFrames;
 use super::locks::{LockSampler, Taking};
-use super::native_memory;
 use super::threads::SampledThreads;
 use super::wall_clock::WallClock;
+use super::{allocations, native_memory};
 use crate::capture::{Capture, NativeBlocks, body_of, read_pod};
 use crate::clock::monotonic_ns;
 use crate::session::budget::Report;
@@ -94,7 +94,7 @@ impl SampleSource {
         registry: &mut Registry,
         pipeline: &mut EventPipeline,
     ) {
-        let SampledEvent { sample_type, family, ends_wait, class, amount, stack } = event;
+        let SampledEvent { sample_type, family, ends_wait, class, amount, checked, stack } = event;
         let copy = self.event_copies.take(header);
         let Some(thread) = registry.threads.get_mut(&header.tid) else { return };
         let Some(jvm) = registry.jvms.get(&thread.instance) else { return };
@@ -134,7 +134,11 @@ impl SampleSource {
             };
             let sample = sample
                 .unwrap_or_else(|| without_frames(StackEnd::Broken("the ring buffer was too full".into())));
-            (record, sample.at_java_frame().with_value(sample_type, amount, class))
+            let mut sample = sample.at_java_frame().with_value(sample_type, amount, class);
+            if let Some(checked) = checked {
+                allocations::correct(&mut sample, checked, header.tid, registry);
+            }
+            (record, sample)
         });
         let mut taking = Taking { sampled: &mut self.threads, registry, pipeline };
         match (&mut self.locks, family.filter(|_| sample_type == SampleType::Lock), sample) {

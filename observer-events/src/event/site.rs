@@ -1,7 +1,7 @@
 //! The site of a stack is the frame that a user would change. Unrelated stacks end in the same `Unsafe.park` or `malloc`.
 
-use observer_events::event::idle::is_in_jdk;
-use observer_events::event::sample::{FunctionKind, FunctionName};
+use super::idle::is_in_jdk;
+use super::sample::{FunctionKind, FunctionName};
 
 /// How good a site a function is, the best first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,7 +23,10 @@ impl SiteRank {
 }
 
 /// Picks the innermost of the best frames.
-pub fn site_among(innermost_first: impl Iterator<Item = u32>, rank: impl Fn(u32) -> SiteRank) -> Option<u32> {
+pub fn site_among<F: Copy>(
+    innermost_first: impl Iterator<Item = F>,
+    rank: impl Fn(F) -> SiteRank,
+) -> Option<F> {
     let mut other = None;
     for frame in innermost_first {
         match rank(frame) {

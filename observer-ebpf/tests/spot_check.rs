@@ -1,0 +1,87 @@
+//! The search for the object at a byte of a TLAB, in a heap that the test lays out.
+
+use bytemuck::Zeroable;
+use observer_ebpf::spot_check::{Format, LARGE_BYTES, MAX_STEPS, NOT_FOUND, SpotCheck};
+use observer_ebpf::walk::{Layout, Memory};
+
+/// The classes lie at the start of memory: `Object`, a class of 40 bytes, and `long[]`.
+const CLASSES: [u64; 3] = [64, 128, 192];
+const LAYOUT_HELPERS: [u32; 3] = [16, 40, 0xc010_0b03];
+const TLAB: u64 = 4096;
+
+struct Heap(Vec<u64>);
+
+impl Memory for Heap {
+    fn read(&self, into: &mut [u8], address: u64) -> bool {
+        let bytes: &[u8] = bytemuck::cast_slice(&self.0);
+        let found = bytes.get(address as usize..).and_then(|rest| rest.get(..into.len()));
+        found.map(|found| into.copy_from_slice(found)).is_some()
+    }
+
+    fn fingerprint(&self, _: &Layout, _: u64, _: u64) -> u32 {
+        0
+    }
+}
+
+impl Heap {
+    fn new() -> Self {
+        let mut words = vec![0; TLAB as usize / 8];
+        for (class, layout) in CLASSES.into_iter().zip(LAYOUT_HELPERS) {
+            words[class as usize / 8 + 1..][..2].copy_from_slice(&[layout.into(), CLASSES[0]]);
+        }
+        Self(words)
+    }
+
+    /// Gives the object's class, address and size.
+    fn allocate(&mut self, mark: u64, class: u64, fields: &[u64]) -> (u64, u64, u64) {
+        let address = 8 * self.0.len() as u64;
+        self.0.extend([mark, class | (fields.len() as u64) << 32].iter().chain(fields));
+        (class, address, 8 * self.0.len() as u64 - address)
+    }
+
+    fn find(&self, spot: u64) -> (u64, u64) {
+        let mut check = SpotCheck::zeroed();
+        check.class = CLASSES[0];
+        check.format = Format {
+            class_offset: 8,
+            class_high_bits: 32,
+            array_length: 12,
+            layout_helper: 8,
+            primary_supers: 16,
+            ..Format::zeroed()
+        };
+        check.begin(self, TLAB, spot);
+        _ = (0..MAX_STEPS).all(|_| check.step(self));
+        (check.class, check.size)
+    }
+}
+
+#[test]
+fn each_byte_leads_to_its_own_object_past_fields_that_look_like_headers() {
+    let (mut heap, mut random) = (Heap::new(), fastrand::Rng::with_seed(1));
+    let objects = Vec::from_iter((0..300).map(|_| {
+        let hashed = random.u64(..1 << 31) << 8 | 1;
+        let length = [0, 3, random.usize(..200)];
+        let kind = random.usize(..3);
+        let fields = Vec::from_iter((0..length[kind]).map(|_| u64::from(random.u8(..16) == 0)));
+        heap.allocate(hashed, CLASSES[kind], &fields)
+    }));
+    heap.0.extend([0; 32]);
+    for (class, address, size) in objects {
+        for spot in [address, address + random.u64(..size), address + size - 1] {
+            assert_eq!(heap.find(spot), (class, size), "{spot} in {address}");
+        }
+    }
+}
+
+#[test]
+fn a_large_object_is_known_as_such_and_a_locked_one_is_not_taken_for_its_neighbour() {
+    let mut heap = Heap::new();
+    let (_, large, size) = heap.allocate(1, CLASSES[2], &[0; 10_000]);
+    heap.allocate(1, CLASSES[1], &[0; 3]);
+    let (_, locked, _) = heap.allocate(0x7000, CLASSES[1], &[0; 3]);
+    let (_, ones, _) = heap.allocate(1, CLASSES[2], &[1; 1000]);
+    heap.0.extend([0; 32]);
+    assert_eq!([heap.find(large + 100).1, heap.find(large + size - 1).1], [size, LARGE_BYTES]);
+    assert_eq!([heap.find(locked + 20).1, heap.find(ones + 7000).1], [NOT_FOUND; 2]);
+}
