@@ -115,11 +115,11 @@ pub fn jvm_tests(sh: &Shell, binary: &Path, filter: &[String]) -> Result<()> {
         .lines()
         .filter_map(|line| line.strip_suffix(": test"))
         .partition(|name| name.starts_with(STORMS));
-    let mut passed = true;
+    // The run stops at the first group that fails, so that its output ends with the reasons.
     for (names, options) in [(others, &["--exact"][..]), (storms, &["--exact", "--test-threads=1"])] {
-        passed &= names.is_empty() || built.command(sh, &[]).args(options).args(names).run().is_ok();
+        let passed = names.is_empty() || built.command(sh, &[]).args(options).args(names).run().is_ok();
+        ensure!(passed, "the JVM tests did not pass");
     }
-    ensure!(passed, "the JVM tests did not pass");
     Ok(())
 }
 

@@ -129,7 +129,7 @@ impl SymbolCache {
 
     #[inline]
     fn trusts(&self, checked_ns: u64, now_ns: u64) -> bool {
-        checked_ns + TRUSTED_NS > now_ns && checked_ns >= self.unloading.suspected_ns
+        checked_ns + TRUSTED_NS > now_ns && self.unloading.allows(checked_ns, now_ns)
     }
 
     #[inline]
@@ -198,7 +198,7 @@ impl SymbolCache {
         let is_trusted =
             self.methods.get(&address).is_some_and(|cached| self.trusts(cached.checked_ns, now_ns));
         let is_unchanged = |cached: &CachedMethod| match Method::identity(vm, address) {
-            Ok(identity) => identity == cached.identity && cached.checked_ns >= self.unloading.suspected_ns,
+            Ok(identity) => identity == cached.identity && self.unloading.allows(cached.checked_ns, now_ns),
             Err(_) => !vm.is_alive(),
         };
         if !is_trusted && !self.methods.get(&address).is_some_and(is_unchanged) {
@@ -265,9 +265,9 @@ impl SymbolCache {
         let is_same = |old: &CachedMethod| old.identity == identity && old.method == method;
         let certain_from_ns = match &old {
             Some(old) if is_same(old) => old.certain_from_ns,
-            old => certain_from(old.as_ref().map(|old| old.checked_ns), now_ns)
-                .max(self.unloading.certain_from(vm, address, &method, now_ns)),
+            old => certain_from(old.as_ref().map(|old| old.checked_ns), now_ns),
         };
+        let certain_from_ns = certain_from_ns.max(self.unloading.certain_from(vm, address, &method, now_ns));
         // Samples go on sharing one function for as long as the method is the same.
         let sampled = old.filter(is_same).and_then(|old| old.sampled);
         self.cost += METHOD_COST;

@@ -8,12 +8,15 @@ use crate::hotspot::{Address, Memory, Method, Vm};
 const ASSUMED_EVERY_NS: u64 = 200_000_000;
 /// No sample waits longer than this for its names.
 const LONGEST_WAIT_NS: u64 = 2_000_000_000;
+/// A younger loader may have been replaced twice while samples waited, and so seem unchanged.
+const OLD_LOADER_NS: u64 = 1_000_000_000;
 
 /// One method of a class loader. While that is unchanged, the loader has not been replaced.
 struct KnownLoader {
     address: Address,
     method: Method,
-    certain_from_ns: u64,
+    known_ns: u64,
+    checked_ns: u64,
 }
 
 #[derive(Default)]
@@ -47,23 +50,31 @@ impl Unloading {
         vm.memory.read(self.counter?).ok()
     }
 
-    /// From when samples at this address are surely of a method that has just been read for the first time.
+    /// Whether what was checked at `checked_ns` holds for a sample at `now_ns`.
     ///
-    /// One that was taken before an unloading may be of a class that has gone, unless the method's loader is older.
+    /// A check for a sample from before an unloading may have read a dead class, whose place another has taken since.
+    #[inline]
+    pub fn allows(&self, checked_ns: u64, now_ns: u64) -> bool {
+        checked_ns >= self.suspected_ns + u64::from(now_ns >= self.suspected_ns)
+    }
+
+    /// From when samples at this address are surely of a method that has just been read.
+    ///
+    /// One from before an unloading may be of a class that has gone, unless the method's loader is an old one.
     pub fn certain_from(&mut self, vm: &Vm, address: Address, method: &Method, now_ns: u64) -> u64 {
         let unloaded_ns = match self.count.zip(self.read_count(vm)) {
             Some((looked_at, count)) if looked_at != count => now_ns,
             _ => self.seen_ns.filter(|seen_ns| seen_ns + LONGEST_WAIT_NS > now_ns).unwrap_or(0),
         };
         let Ok(loader) = method.loader(vm) else { return unloaded_ns };
-        let is_alive = |known: &&KnownLoader| {
-            unloaded_ns == 0 || Method::read(vm, known.address).is_ok_and(|now| now == known.method)
-        };
-        if let Some(known) = self.loaders.get(&loader).filter(is_alive) {
-            return known.certain_from_ns;
+        let new = || KnownLoader { address, method: method.clone(), known_ns: now_ns, checked_ns: now_ns };
+        let known = self.loaders.entry(loader).or_insert_with(new);
+        if known.checked_ns < unloaded_ns {
+            known.checked_ns = now_ns;
+            if !Method::read(vm, known.address).is_ok_and(|now| now == known.method) {
+                *known = new();
+            }
         }
-        self.loaders
-            .insert(loader, KnownLoader { address, method: method.clone(), certain_from_ns: unloaded_ns });
-        unloaded_ns
+        if known.known_ns + OLD_LOADER_NS <= unloaded_ns { 0 } else { unloaded_ns }
     }
 }

@@ -83,7 +83,7 @@ fn a_class_in_the_place_of_an_unloaded_one_has_its_own_name(jdk: Jdk) {
 #[test]
 fn a_class_that_has_gone_before_its_samples_are_named_does_not_get_its_successors_name() {
     let stacks =
-        profile(Jdk::jdk17(), "-Ddelay=3500 -Dnanos=40000000 -Dturns=10 Successors", "").1.folded("");
+        profile(Jdk::jdk17(), "-Ddelay=3500 -Dnanos=40000000 -Dturns=25 Successors", "").1.folded("");
     for (caller, other) in [("Successors.even", "$Odds.run"), ("Successors.odd", "$Even.run")] {
         assert_eq!(
             stacks.time_where(|stack| stack.contains(caller) && stack.contains(other)),

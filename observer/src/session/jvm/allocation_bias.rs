@@ -11,8 +11,10 @@ use rustc_hash::FxHashMap;
 
 use crate::hotspot::pool_of;
 
-/// A difference of this many standard deviations is not chance.
-const DEVIATIONS: f64 = 3.5;
+/// A kind is taken to be biased at a difference of this many standard deviations. A needless correction adds no bias.
+const DEVIATIONS: f64 = 2.0;
+/// It takes this many for a sample's bytes to be given to no stack.
+const DEVIATIONS_FOR_NO_STACK: f64 = 3.5;
 /// Sums are halved after this many checks, since a program's work changes.
 const HALF_LIFE_CHECKS: u32 = 2048;
 /// All is forgotten once a JVM's pools have had this many kinds of object.
@@ -124,10 +126,12 @@ impl<S: Clone> Pool<S> {
             }
         };
         let other = Kind::of(&found);
-        if other == own || !(self.is_biased(&own) || self.is_biased(&other)) {
+        let latest = self.kinds.get(&other).and_then(|sums| sums.latest.as_ref());
+        let deviations = if latest.is_some() { DEVIATIONS } else { DEVIATIONS_FOR_NO_STACK };
+        if other == own || !(self.is_biased(&own, deviations) || self.is_biased(&other, deviations)) {
             return None;
         }
-        Some(match self.sums(&other).latest.clone() {
+        Some(match latest.cloned() {
             Some((object, stack)) => Correction::Like(object, stack),
             None => Correction::Unsampled((other != Kind::Large).then_some(found)),
         })
@@ -153,9 +157,9 @@ impl<S: Clone> Pool<S> {
         }
     }
 
-    fn is_biased(&self, kind: &Kind) -> bool {
+    fn is_biased(&self, kind: &Kind, deviations: f64) -> bool {
         self.kinds.get(kind).is_some_and(|sums| {
-            (sums.surplus - self.unknown).max(-sums.surplus) > DEVIATIONS * sums.variance.sqrt()
+            (sums.surplus - self.unknown).max(-sums.surplus) > deviations * sums.variance.sqrt()
         })
     }
 }
@@ -197,10 +201,10 @@ mod tests {
     }
 
     #[test]
-    fn fair_samples_stay_as_they_are_even_if_a_kind_is_never_found() {
+    fn fair_samples_keep_their_shares_even_if_a_kind_is_never_found() {
         let (seen, corrected) = shares(|random| [random.usize(..4), random.usize(..4)]);
         assert_near(seen, [250, 250, 250, 250, 0]);
-        assert_eq!(corrected, 0);
+        assert!(corrected < SAMPLES / 10, "{corrected}");
     }
 
     #[test]
