@@ -20,12 +20,16 @@ pub const MAX_STEPS: u32 = (LARGE_BYTES / CHUNK_BYTES) as u32 + 32;
 pub const NOT_CHECKED: u64 = 0;
 /// The size that stands for an object whose header was not recognised, as that of a locked one is not.
 pub const NOT_FOUND: u64 = 1;
+/// The size that stands for no check, since the sample is of its own bytes alone.
+pub const EXACT: u64 = 2;
 
 /// A new object's mark word has an age of 0, and ends in the bits for unlocked. It may have a hash or a bias.
 const AGE_AND_LOCK_BITS: u64 = 0x7b;
 const UNLOCKED: u64 = 1;
 /// No hash or bias reaches these bits, though the class in a compact header does.
 const HIGH_BITS: u64 = 0x7fff << 48;
+/// A compact header has no bias. The word after it can look like one, with an array's length and stale padding.
+const BIAS_BIT: u64 = 0b100;
 
 /// Where objects and classes have their fields, packed for one register.
 #[repr(C)]
@@ -81,7 +85,8 @@ impl SpotCheck {
             return false;
         }
         // This uses arithmetic, because each branch would add to the verifier's work.
-        let mask = AGE_AND_LOCK_BITS | HIGH_BITS & 0u64.wrapping_sub((self.format.class_offset >> 3).into());
+        let unless_compact = 0u64.wrapping_sub((self.format.class_offset >> 3).into());
+        let mask = AGE_AND_LOCK_BITS | HIGH_BITS & unless_compact | BIAS_BIT & !unless_compact;
         let is_mark = |word: &u64| (word & mask ^ UNLOCKED).wrapping_sub(1) >> 63;
         let marks = self.chunk.iter().rev().fold(0, |bits, word| bits << 1 | is_mark(word));
         let marks = marks & (1u64 << ((self.cursor - start) / 8 % 64)).wrapping_sub(1);

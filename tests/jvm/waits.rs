@@ -265,9 +265,20 @@ fn virtual_threads_that_wait_unmounted_are_counted(jdk: Jdk) {
 
 #[test]
 fn a_virtual_threads_wait_for_a_monitor_ends_when_it_is_mounted_again() {
-    let jdk = Jdk::jdk25();
-    let (jvm, calls) =
-        attached(jdk, &mut jdk.java("HeldAsleep"), "calls --instrument --include HeldAsleep::request --json");
+    assert_monitor_wait_has_ended(Jdk::jdk25(), "HeldAsleep");
+}
+
+on_jdks!(a_pinned_virtual_threads_wait_for_a_monitor_ends_when_it_enters: jdk24, jdk25, jdk27);
+fn a_pinned_virtual_threads_wait_for_a_monitor_ends_when_it_enters(jdk: Jdk) {
+    assert_monitor_wait_has_ended(jdk, "PinnedThenParked");
+}
+
+fn assert_monitor_wait_has_ended(jdk: Jdk, fixture: &str) {
+    let (jvm, calls) = attached(
+        jdk,
+        &mut jdk.java(fixture),
+        &format!("calls --instrument --include {fixture}::request --json"),
+    );
     let [tree] = &Tree::all(&calls)[..] else { panic!("not one tree: {}", calls.stdout) };
     assert!((1..=jvm.number("ENTERED_AFTER") as u64).contains(&tree.waited_ns("lock")), "{}", tree.0);
     assert!(tree.waited_ns("unmounted") >= 150_000_000, "{}", tree.0);

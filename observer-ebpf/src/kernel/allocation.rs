@@ -3,7 +3,7 @@
 use observer_ebpf::allocation::{Filled, SlowAllocation, Weight, place, register};
 use observer_ebpf::native::mix;
 use observer_ebpf::spec::WINDOW_REGISTER;
-use observer_ebpf::spot_check::{MAX_STEPS, NOT_CHECKED, SpotCheck};
+use observer_ebpf::spot_check::{EXACT, MAX_STEPS, NOT_CHECKED, SpotCheck};
 use observer_ebpf::state::JvmState;
 use observer_ebpf::thinning::RecentBytes;
 
@@ -38,7 +38,9 @@ fn check_spot(thread: &mut ThreadState) {
     (check.format, check.class_base, check.class) = (bytemuck::cast(format), class_base, class);
     // Thinning draws from the clock too.
     let offset = (mix(!sys::now_ns()) >> 16).checked_rem(bytes.wrapping_add(size)).unwrap_or(0);
-    if offset >= bytes {
+    if bytes == 0 {
+        check.size = EXACT;
+    } else if offset >= bytes {
         check.size = size;
     } else if start == 0 {
         check.size = NOT_CHECKED;

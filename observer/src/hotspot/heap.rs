@@ -137,7 +137,7 @@ impl Heap {
     }
 
     /// The object that a root outside the heap refers to. Roots are never compressed.
-    fn root(&self, vm: &Vm, slot: Address) -> Result<Address> {
+    pub(super) fn root(&self, vm: &Vm, slot: Address) -> Result<Address> {
         let reference = vm.memory.read(slot)?;
         self.zgc.as_ref().map_or(Ok(Address(reference)), |zgc| zgc.resolve(vm, reference))
     }

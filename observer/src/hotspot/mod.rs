@@ -79,3 +79,6 @@ pub fn use_known_release() -> String {
         KNOWN_RELEASES.end()
     )
 }
+
+/// From this JDK on, a virtual thread unmounts while it waits for a monitor (JEP 491).
+pub const UNMOUNTS_FOR_MONITORS_SINCE: u32 = 24;

@@ -89,6 +89,11 @@ impl<'a> GeneratedCode<'a> {
         self.symbols.recent_method(self.vm, address, self.kotlin, self.now_ns)
     }
 
+    /// If so, code or a method that cannot be read may have been there at the sample's time.
+    pub fn has_unloaded_since_sample(&self) -> bool {
+        self.symbols.unloading.seen_ns > Some(self.now_ns)
+    }
+
     pub fn blob(&mut self, pc: u64) -> Option<Rc<Blob>> {
         self.symbols.recent_blob(self.vm, pc, self.now_ns)
     }
@@ -114,6 +119,7 @@ impl<'a> GeneratedCode<'a> {
         if let Some(info) = self.recent_pc(pc, is_top) {
             return Some(info);
         }
+        self.symbols.has_doubted = false;
         let before = pc.saturating_sub(MAX_CALL_BYTES).max(blob.code.start)..pc;
         let follows_call = !is_top && decode::call_before(&self.bytes(&before), pc).is_some();
         let mut info = match &blob.compiled {
@@ -129,8 +135,11 @@ impl<'a> GeneratedCode<'a> {
         };
         info.is_return_address |= follows_call;
         let info = Rc::new(info);
-        self.symbols.add_cost(1);
-        self.symbols.add_pc(blob, pc, is_top, &info);
+        // A later sample may have the names.
+        if !self.symbols.has_doubted {
+            self.symbols.add_cost(1);
+            self.symbols.add_pc(blob, pc, is_top, &info);
+        }
         Some(info)
     }
 
@@ -168,7 +177,7 @@ impl<'a> GeneratedCode<'a> {
         let new_code = || (Code::new(&nmethod.label, blob.code.start), None);
         let (code, _) =
             self.symbols.entry(blob)?.codes.entry(blob.code.start).or_insert_with(new_code).clone();
-        if is_top {
+        if is_top && !self.method(nmethod.method)?.is_doubtful() {
             code.listing
                 .get_or_init(|| Listing { lines: self.lines(nmethod), ..self.listing(&blob.code, native) });
         }
@@ -184,7 +193,8 @@ impl<'a> GeneratedCode<'a> {
             if sampled.method.is_continuation_base() {
                 info.end = Some(StackEnd::Continuation);
             }
-            let code = is_outermost.then(|| (code.clone(), offset.saturating_sub((!is_top).into())));
+            let code = (is_outermost && !sampled.is_doubtful())
+                .then(|| (code.clone(), offset.saturating_sub((!is_top).into())));
             info.frames.push(Rc::new(Frame { code, ..frame }));
         }
         info.is_exact = !is_top && next.is_some_and(|(recorded, _)| recorded == offset);

@@ -186,7 +186,8 @@ impl<'a> StackWalker<'a> {
         }
         let found = self.search_generated(at)?;
         // The search has passed a Java frame that could not be read.
-        if anchor.is_some_and(|anchor| anchor.sp < found.0.sp)
+        let has_unloaded = self.generated.as_ref().is_some_and(GeneratedCode::has_unloaded_since_sample);
+        if (has_unloaded || anchor.is_some_and(|anchor| anchor.sp < found.0.sp))
             && frames.last().is_none_or(|last| last.function.names.kind != FunctionKind::Unknown)
         {
             frames.push(Frame::named(FunctionKind::Unknown, UNKNOWN_CODE));
@@ -406,14 +407,19 @@ impl<'a> StackWalker<'a> {
             .filter(|_| is_complete && !frame.callers.is_empty());
         let generated = self.generated.as_mut()?;
         let vm = generated.vm;
+        let has_unloaded = generated.has_unloaded_since_sample();
         let Some(sampled) = address.and_then(|address| generated.method(Address(address))) else {
+            if address.is_some() && has_unloaded {
+                frame.interpreter_frames[1] = Some(Frame::named(FunctionKind::Unknown, UNKNOWN_CODE));
+                return Some(frame);
+            }
             return is_top.then_some(frame);
         };
         let index = is_top
             .then(|| sampled.bytecode_index(registers.bytecode_pointer()))
             .flatten()
             .or_else(|| sampled.bytecode_index(saved?));
-        if index.is_none() && !sampled.method.is_native && !is_top {
+        if index.is_none() && !sampled.method.is_native && !is_top && !sampled.is_doubtful() {
             return None;
         }
         (frame.interpreter_frames[1], frame.is_exact) = (Some(sampled.interpreted_frame(vm, index)), !is_top);

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use observer_ebpf::walk::{self, Layout};
-use observer_events::event::sample::{Code, Frame, Function, FunctionKind, FunctionName, Memo};
+use observer_events::event::sample::{Code, Frame, Function, FunctionKind, FunctionName, Memo, UNKNOWN_CODE};
 use observer_events::event::stack::FrameKind;
 use rustc_hash::FxHashMap;
 
@@ -37,6 +37,9 @@ pub struct SymbolCache {
     pub taken_until_ns: u64,
     pub unloading: Unloading,
     methods: FxHashMap<Address, CachedMethod>,
+    /// The last method that had no name for a sample's time. The flag is for callers to clear.
+    doubtful: Option<SampledMethod>,
+    pub(super) has_doubted: bool,
     cost: usize,
     swept_ns: u64,
     /// How many times classes may have been redefined.
@@ -88,6 +91,8 @@ impl SymbolCache {
             taken_until_ns: 0,
             unloading: Unloading::default(),
             methods,
+            doubtful: None,
+            has_doubted: false,
             cost: 0,
             swept_ns: 0,
             redefinitions: 0,
@@ -209,7 +214,8 @@ impl SymbolCache {
             cached.checked_ns = checking_ns;
         }
         if now_ns < cached.certain_from_ns {
-            return None;
+            self.has_doubted = true;
+            return Some(self.doubtful.insert(SampledMethod::doubtful(cached.method.clone())));
         }
         Some(
             cached
@@ -288,6 +294,16 @@ impl SampledMethod {
         Self { method, function: OnceCell::new(), interpreted: FxHashMap::default() }
     }
 
+    /// Another method may have been at its address. Its frames keep their place in a stack, and show no name.
+    fn doubtful(method: Method) -> Self {
+        let function = Function::new(FunctionKind::Unknown, &Rc::default(), UNKNOWN_CODE, None);
+        Self { method, function: function.into(), interpreted: FxHashMap::default() }
+    }
+
+    pub fn is_doubtful(&self) -> bool {
+        self.function.get().is_some_and(|function| function.names.kind == FunctionKind::Unknown)
+    }
+
     fn read_function(&self, vm: &Vm) -> Rc<Function> {
         let method = &self.method;
         let names = FunctionName {
@@ -303,6 +319,9 @@ impl SampledMethod {
     pub fn frame(&self, vm: &Vm, bytecode_index: Option<u32>, kind: FrameKind) -> Frame {
         let (frame, function) =
             (self.method.frame(bytecode_index, kind), self.function.get_or_init(|| self.read_function(vm)));
+        if self.is_doubtful() {
+            return Frame::of(function.clone());
+        }
         Frame { kind: frame.kind, line: frame.line, bytecode_index, ..Frame::of(function.clone()) }
     }
 

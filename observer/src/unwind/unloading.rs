@@ -17,6 +17,7 @@ struct KnownLoader {
     method: Method,
     known_ns: u64,
     checked_ns: u64,
+    is_built_in: Option<bool>,
 }
 
 #[derive(Default)]
@@ -67,7 +68,13 @@ impl Unloading {
             _ => self.seen_ns.filter(|seen_ns| seen_ns + LONGEST_WAIT_NS > now_ns).unwrap_or(0),
         };
         let Ok(loader) = method.loader(vm) else { return unloaded_ns };
-        let new = || KnownLoader { address, method: method.clone(), known_ns: now_ns, checked_ns: now_ns };
+        let new = || KnownLoader {
+            address,
+            method: method.clone(),
+            known_ns: now_ns,
+            checked_ns: now_ns,
+            is_built_in: None,
+        };
         let known = self.loaders.entry(loader).or_insert_with(new);
         if known.checked_ns < unloaded_ns {
             known.checked_ns = now_ns;
@@ -75,6 +82,14 @@ impl Unloading {
                 *known = new();
             }
         }
-        if known.known_ns + OLD_LOADER_NS <= unloaded_ns { 0 } else { unloaded_ns }
+        let is_old = unloaded_ns == 0 || known.known_ns + OLD_LOADER_NS <= unloaded_ns;
+        if is_old
+            || !method.is_hidden
+                && *known.is_built_in.get_or_insert_with(|| vm.is_built_in_loader(loader).unwrap_or(false))
+        {
+            0
+        } else {
+            unloaded_ns
+        }
     }
 }

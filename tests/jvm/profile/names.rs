@@ -90,6 +90,8 @@ fn a_class_that_has_gone_before_its_samples_are_named_does_not_get_its_successor
             0,
             "{stacks:?}"
         );
-        assert!(stacks.time_in(caller) > 0, "{stacks:?}");
+        let without_callee =
+            stacks.time_where(|stack| stack.contains(&format!("{caller};java.lang.System.nanoTime")));
+        assert!(stacks.time_in(caller) > 10 * without_callee, "{stacks:?}");
     }
 }

@@ -7,6 +7,7 @@ use observer_ebpf::spec::{Step, X86_64_RBP};
 
 use super::context::{Context, Edge, FIRST, FOURTH, SECOND, Span, THIRD};
 use crate::arch::x86_64::RSP;
+use crate::hotspot::UNMOUNTS_FOR_MONITORS_SINCE;
 use crate::hotspot::steps::{Bank, Steps, linked, register, value};
 use crate::hotspot::threads::ThreadFields;
 use crate::target::{Argument, Site};
@@ -44,7 +45,20 @@ pub fn contention(context: Context<'_>, edge: Edge) -> Result<Vec<Site>> {
         Span { bank: Bank::Contention, begins: vec![context.entry(CONTEND)?], ends: context.exits(CONTEND)? };
     let mut steps = Steps::default();
     let values = arguments(context, &mut steps, SECOND)?;
-    Ok(context.edge(edge, span, steps, &values, values.len()))
+    let vm = context.vm()?;
+    if edge == Edge::Begin || context.release()? < UNMOUNTS_FOR_MONITORS_SINCE {
+        return Ok(context.edge(edge, span, steps, &values, values.len()));
+    }
+    // A virtual thread that is not pinned leaves the function without the monitor, in order to wait unmounted.
+    let (kept, own_id) = (steps.keep(span.bank, &values), span.bank.register(values.len() as u8));
+    steps.set(own_id, value(SECOND, vm.offset(&["JavaThread::_monitor_owner_id"])?, 8));
+    let mut at_end = Steps::once_after(span.bank);
+    at_end.apply(
+        Step::REQUIRE_EQUAL,
+        value(span.bank.register(1), vm.offset(&["ObjectMonitor::_owner"])?, 8),
+        own_id,
+    );
+    Ok(context.ends(span, &steps, Some(at_end), &kept))
 }
 
 pub fn contended_exit(context: Context<'_>) -> Result<Vec<Site>> {

@@ -1,23 +1,24 @@
 //! Corrects sampled allocations that keep in step with a program's work, by the kernel's spot checks of TLABs.
 //!
 //! Each sample comes with the object at a random byte of what it stands for. While the two kinds of object are equally
-//! common, samples stay as they are. Where they are not, the spot check says what the bytes were for, and the latest
+//! common, samples stay as they are. Where they are not, the spot check says what the bytes were for, and the thread's latest
 //! sample of that kind of object gives the stack.
 
 use std::rc::Rc;
 
-use observer_ebpf::spot_check::{LARGE_BYTES, NOT_CHECKED, NOT_FOUND};
+use observer_ebpf::spot_check::{EXACT, LARGE_BYTES, NOT_CHECKED, NOT_FOUND};
+use observer_events::event::Thread;
 use rustc_hash::FxHashMap;
 
 use crate::hotspot::pool_of;
 
 /// A kind is taken to be biased at a difference of this many standard deviations. A needless correction adds no bias.
 const DEVIATIONS: f64 = 2.0;
-/// It takes this many for a sample's bytes to be given to no stack.
-const DEVIATIONS_FOR_NO_STACK: f64 = 3.5;
+/// It takes this many where the thread has had no sample of one of the two kinds.
+const DEVIATIONS_FOR_NEW_KINDS: f64 = 3.5;
 /// Sums are halved after this many checks, since a program's work changes.
 const HALF_LIFE_CHECKS: u32 = 2048;
-/// All is forgotten once a JVM's pools have had this many kinds of object.
+/// The sums start again at this many kinds of object in all of a JVM's pools, and the stacks at this many in all its threads.
 const MAX_KINDS: usize = 1 << 13;
 
 #[derive(Clone)]
@@ -59,30 +60,34 @@ pub enum Correction<S> {
     Unsampled(Option<HeapObject>),
 }
 
-struct KindSums<S> {
-    latest: Option<(HeapObject, S)>,
+#[derive(Default)]
+struct KindSums {
     /// The bytes that samples give the kind, less those that spot checks give it.
     surplus: f64,
     variance: f64,
 }
 
-struct Pool<S> {
-    kinds: FxHashMap<Kind, KindSums<S>>,
+#[derive(Default)]
+struct Pool {
+    kinds: FxHashMap<Kind, KindSums>,
     /// The bytes whose spot checks found no object. They may all be of one kind.
     unknown: f64,
     checks: u32,
-    last_found: Option<HeapObject>,
+    last_found: Option<(i64, HeapObject)>,
 }
 
-/// `S` is a stack. Threads are taken by pool, since each of a pool's may be too brief to tell.
+/// `S` is a stack.
 pub struct AllocationBias<S> {
-    pools: FxHashMap<String, Pool<S>>,
+    /// Sums are by pool, since each of a pool's threads may be too brief to tell.
+    pools: FxHashMap<String, Pool>,
     kinds: usize,
+    /// A thread is given only stacks of its own, since a pool's threads may do different work. A number is a [`Thread::key`].
+    latest: FxHashMap<(i64, Kind), (HeapObject, S)>,
 }
 
 impl<S> Default for AllocationBias<S> {
     fn default() -> Self {
-        Self { pools: FxHashMap::default(), kinds: 0 }
+        Self { pools: FxHashMap::default(), kinds: 0, latest: FxHashMap::default() }
     }
 }
 
@@ -90,45 +95,35 @@ impl<S: Clone> AllocationBias<S> {
     /// `None` if the sample stands. `stack` is `None` if the sample has lost its own.
     pub fn correct(
         &mut self,
-        thread_name: &str,
+        thread: &Thread,
         checked: CheckedSample,
         weight: u64,
         stack: Option<S>,
     ) -> Option<Correction<S>> {
-        if self.kinds >= MAX_KINDS {
-            *self = Self::default();
-        }
-        let new = || Pool { kinds: FxHashMap::default(), unknown: 0.0, checks: 0, last_found: None };
-        let pool = self.pools.entry(pool_of(thread_name)).or_insert_with(new);
-        let known = pool.kinds.len();
-        let correction = pool.correct(checked, weight as f64, stack);
-        self.kinds += pool.kinds.len() - known;
-        correction
-    }
-}
-
-impl<S: Clone> Pool<S> {
-    fn correct(&mut self, checked: CheckedSample, weight: f64, stack: Option<S>) -> Option<Correction<S>> {
         let CheckedSample { sampled, found } = checked;
-        let own = Kind::of(&sampled);
-        let latest = &mut self.sums(&own).latest;
-        *latest = stack.map(|stack| (sampled, stack)).or(latest.take());
-        let found = match found.size {
-            // Collections come whatever the TLAB holds, so the last check is as good as one of this.
-            NOT_CHECKED => self.last_found.clone()?,
-            NOT_FOUND => {
-                self.unknown += weight;
-                return None;
-            }
-            _ => {
-                self.count(&own, &Kind::of(&found), weight);
-                self.last_found.insert(found).clone()
-            }
-        };
+        if found.size == EXACT {
+            return None;
+        }
+        if self.kinds >= MAX_KINDS {
+            (self.pools, self.kinds) = Default::default();
+        }
+        if self.latest.len() >= MAX_KINDS {
+            self.latest.clear();
+        }
+        let (key, own) = (thread.key(), Kind::of(&sampled));
+        let is_own_known =
+            stack.is_none_or(|stack| self.latest.insert((key, own.clone()), (sampled, stack)).is_some());
+        let pool = self.pools.entry(pool_of(thread.name())).or_default();
+        let known = pool.kinds.len();
+        let found = pool.count(key, &own, found, weight as f64);
+        self.kinds += pool.kinds.len() - known;
+
+        let found = found?;
         let other = Kind::of(&found);
-        let latest = self.kinds.get(&other).and_then(|sums| sums.latest.as_ref());
-        let deviations = if latest.is_some() { DEVIATIONS } else { DEVIATIONS_FOR_NO_STACK };
-        if other == own || !(self.is_biased(&own, deviations) || self.is_biased(&other, deviations)) {
+        let latest = self.latest.get(&(key, other.clone()));
+        // The test is the same in both directions, so that needless corrections cancel out.
+        let deviations = if is_own_known && latest.is_some() { DEVIATIONS } else { DEVIATIONS_FOR_NEW_KINDS };
+        if other == own || !(pool.is_biased(&own, deviations) || pool.is_biased(&other, deviations)) {
             return None;
         }
         Some(match latest.cloned() {
@@ -136,15 +131,23 @@ impl<S: Clone> Pool<S> {
             None => Correction::Unsampled((other != Kind::Large).then_some(found)),
         })
     }
+}
 
-    fn sums(&mut self, kind: &Kind) -> &mut KindSums<S> {
-        self.kinds.entry(kind.clone()).or_insert(KindSums { latest: None, surplus: 0.0, variance: 0.0 })
-    }
-
-    fn count(&mut self, sampled: &Kind, found: &Kind, weight: f64) {
-        if sampled != found {
-            for (kind, surplus) in [(sampled, weight), (found, -weight)] {
-                let sums = self.sums(kind);
+impl Pool {
+    /// Gives the object that stands for the sample's bytes, if there is one.
+    fn count(&mut self, thread: i64, own: &Kind, found: HeapObject, weight: f64) -> Option<HeapObject> {
+        // Collections come whatever a TLAB holds, so the thread's last check is as good as one of this TLAB.
+        if found.size == NOT_CHECKED {
+            return self.last_found.clone().filter(|(last, _)| *last == thread).map(|(_, found)| found);
+        }
+        let found = Some(found).filter(|found| found.size != NOT_FOUND);
+        let other = found.as_ref().map(Kind::of);
+        if other.as_ref() != Some(own) {
+            self.unknown += if other.is_none() { weight } else { 0.0 };
+            for (kind, surplus) in
+                [(own.clone(), weight)].into_iter().chain(other.map(|kind| (kind, -weight)))
+            {
+                let sums = self.kinds.entry(kind).or_default();
                 (sums.surplus, sums.variance) = (sums.surplus + surplus, sums.variance + weight * weight);
             }
         }
@@ -155,12 +158,15 @@ impl<S: Clone> Pool<S> {
                 (sums.surplus, sums.variance) = (sums.surplus / 2.0, sums.variance / 4.0);
             }
         }
+        self.last_found = found.clone().map(|found| (thread, found));
+        found
     }
 
+    /// Where many checks have failed, corrections would go only one way, so none is made.
     fn is_biased(&self, kind: &Kind, deviations: f64) -> bool {
-        self.kinds.get(kind).is_some_and(|sums| {
-            (sums.surplus - self.unknown).max(-sums.surplus) > deviations * sums.variance.sqrt()
-        })
+        self.kinds
+            .get(kind)
+            .is_some_and(|sums| sums.surplus.abs() - 2.0 * self.unknown > deviations * sums.variance.sqrt())
     }
 }
 
@@ -175,17 +181,13 @@ mod tests {
         let objects = [("A", 24), ("[B", 1024), ("[B", 3072), ("Locked", 16)];
         let (mut bias, mut random) = (AllocationBias::default(), fastrand::Rng::with_seed(1));
         let (mut counts, mut corrected) = ([0; 5], 0);
-        for number in 0..SAMPLES {
+        let thread = Thread::exited(observer_events::event::Pid(1));
+        for _ in 0..SAMPLES {
             let [own, other] = draw(&mut random);
             let [sampled, mut found] =
                 [own, other].map(|at| HeapObject { class: objects[at].0.into(), size: objects[at].1 });
             found.size = if other == 3 { NOT_FOUND } else { found.size };
-            let correction = bias.correct(
-                &format!("Thread-{number}"),
-                CheckedSample { sampled, found },
-                1 << 20,
-                Some(own),
-            );
+            let correction = bias.correct(&thread, CheckedSample { sampled, found }, 1 << 20, Some(own));
             corrected += u64::from(correction.is_some());
             counts[match correction {
                 None => own,
@@ -204,7 +206,7 @@ mod tests {
     fn fair_samples_keep_their_shares_even_if_a_kind_is_never_found() {
         let (seen, corrected) = shares(|random| [random.usize(..4), random.usize(..4)]);
         assert_near(seen, [250, 250, 250, 250, 0]);
-        assert!(corrected < SAMPLES / 10, "{corrected}");
+        assert_eq!(corrected, 0);
     }
 
     #[test]

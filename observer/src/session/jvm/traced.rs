@@ -38,14 +38,11 @@ use super::virtual_threads::UnmountedThreads;
 use super::vm_reader::VmReader;
 use crate::capture::{Attachment, Capture};
 use crate::clock::Pauses;
-use crate::hotspot::{self, Exports, Flags, Vm};
+use crate::hotspot::{self, Exports, Flags, UNMOUNTS_FOR_MONITORS_SINCE, Vm};
 use crate::session::budget::WindowTally;
 use crate::session::probes::{AllocationSizes, Probe, Sites};
 use crate::target::{Library, Process, SigcontPipe};
 use crate::unwind::ProbeSymbolizer;
-
-/// From this JDK on, a virtual thread unmounts while it waits for a monitor (JEP 491).
-const UNMOUNTS_FOR_MONITORS_SINCE: u32 = 24;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {

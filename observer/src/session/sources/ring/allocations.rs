@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use observer_events::event::Value;
 use observer_events::event::sample::UNSAMPLED;
 use observer_events::event::stack::{Stack, StackEnd};
+use observer_events::event::{Thread, Value};
 use observer_events::probe::Read;
 
 use crate::hotspot::substitutes::allocations::argument;
@@ -40,11 +40,11 @@ pub fn correct(
     probe: &Probe,
     values: &mut [Value],
     stack: &mut Option<Rc<Stack>>,
-    thread_name: &str,
+    thread: &Thread,
     jvm: &mut Jvm,
 ) {
     let Some(checked) = checked(probe, values).filter(|_| probe.sampled.is_none()) else { return };
-    match jvm.event_bias.correct(thread_name, checked, weight(probe, values), Some(stack.clone())) {
+    match jvm.event_bias.correct(thread, checked, weight(probe, values), Some(stack.clone())) {
         None => {}
         Some(Correction::Like(object, its_stack)) => {
             replace(probe, values, Some(object));

@@ -44,10 +44,6 @@ pub fn complete(
     substitution.look_up_keys(&probe.reads, values);
     let is_virtual = thread.state.thread.virtual_id.is_some();
     match substitution.substitute {
-        // The virtual thread has left the function in order to wait unmounted.
-        Substitute::Contention(Edge::End) if is_virtual && jvm.unmounts_for_monitors() => {
-            return Verdict::Spurious;
-        }
         // Under ZGC, two references to the carrier itself can differ.
         Substitute::Pinned if !is_virtual => return Verdict::Spurious,
         Substitute::Exception => {

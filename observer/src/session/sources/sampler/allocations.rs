@@ -10,7 +10,7 @@ pub fn correct(sample: &mut Sample, checked: CheckedSample, tid: u32, registry: 
     let bias = &mut registry.jvms.get_mut(&thread.instance)?.profile_bias;
     let stack =
         (!matches!(sample.end, StackEnd::Broken(_))).then(|| (sample.frames.clone(), sample.end.clone()));
-    let (class, stack) = match bias.correct(thread.state.thread.name(), checked, value.amount, stack)? {
+    let (class, stack) = match bias.correct(&thread.state.thread, checked, value.amount, stack)? {
         Correction::Like(object, stack) => (object.class, stack),
         Correction::Unsampled(Some(object)) => {
             (object.class, (vec![Frame::named(FunctionKind::Unknown, UNSAMPLED)], StackEnd::Complete))
