@@ -28,8 +28,8 @@ on_jdks!(a_storm_of_exceptions_is_estimated_beside_a_thread_that_no_probe_slows:
 fn a_storm_of_exceptions_is_estimated_beside_a_thread_that_no_probe_slows(jdk: Jdk) {
     let (jvm, profiled) = profile(jdk, "-Xmx256m Pace throw", "--exceptions");
     let stacks = profiled.folded("");
-    assert_within(20, stacks.time_in("Pace.fail"), &jvm, "MOST");
-    assert_within(20, stacks.time_in("Pace.refuse"), &jvm, "REST");
+    assert_within(10, stacks.time_in("Pace.fail"), &jvm, "MOST");
+    assert_within(10, stacks.time_in("Pace.refuse"), &jvm, "REST");
     assert_eq!(row(&profiled.json("")["measures"], "measure", "exceptions")["estimated"], true);
 }
 

@@ -171,6 +171,8 @@ impl JvmBudget {
             match action {
                 Action::BeginWindow => {
                     self.families[at].window = self.progress(family);
+                    // The first reading is slow, so there is a second: the window's bytes must begin as its events do.
+                    self.take_pool_bytes(family);
                     self.take_pool_bytes(family);
                     self.report(family, Change::WindowBegins, Counted::default(), report);
                 }
@@ -244,6 +246,8 @@ impl JvmBudget {
         }
         // The report is queued before any event that follows it.
         self.end_gap(at, report);
+        // The report may have woken the reader, which can take this thread's CPU. That time is no part of the window.
+        self.take_pool_bytes(family);
         self.jvm.state.get().muted.fetch_and(!(1 << account_of(Some(family))), SeqCst);
         self.policy.attached(family);
     }

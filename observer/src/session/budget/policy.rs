@@ -80,13 +80,14 @@ enum Phase {
 struct Account {
     phase: Phase,
     in_phase_ns: u64,
+    in_phase_cost_ns: f64,
     recent_ns: f64,
     debt_ns: f64,
 }
 
 impl Account {
     fn enter(&mut self, phase: Phase) {
-        (self.phase, self.in_phase_ns) = (phase, 0);
+        (self.phase, self.in_phase_ns, self.in_phase_cost_ns) = (phase, 0, 0.0);
     }
 }
 
@@ -171,12 +172,13 @@ impl Policy {
         let max_savings_ns = (self.share * LONGEST_SAVING_NS).max(MIN_BURST_NS);
         self.savings_ns = (self.savings_ns + saved_ns).min(max_savings_ns);
         let fading = (-(usage.elapsed_ns as f64) / RECENT_NS).exp();
-        let most_debt_ns = repaid_ns / usage.elapsed_ns.max(1) as f64 * LONGEST_SAMPLED_GAP_NS;
+        let most_cost_ns = repaid_ns / usage.elapsed_ns.max(1) as f64 * LONGEST_SAMPLED_GAP_NS;
         let mut actions = Vec::new();
         for ((family, account), cost_ns) in
             Family::ALL.into_iter().zip(&mut self.accounts).zip(usage.family_ns)
         {
             account.in_phase_ns += usage.elapsed_ns;
+            account.in_phase_cost_ns += cost_ns as f64;
             account.recent_ns = account.recent_ns * fading + cost_ns as f64;
             if ALLOCATOR.contains(&family) {
                 continue;
@@ -185,7 +187,8 @@ impl Policy {
                 account.debt_ns += cost_ns as f64 - repaid_ns;
             }
             let is_window_over = match family {
-                Family::Allocations | Family::Exceptions if account.debt_ns > most_debt_ns => true,
+                // A window stands for its gap, so an earlier debt must not end it while it is still empty.
+                Family::Allocations | Family::Exceptions if account.in_phase_cost_ns > most_cost_ns => true,
                 Family::Mmap => account.in_phase_ns >= TRIAL_NS,
                 _ => account.in_phase_ns >= WINDOW_NS,
             };
