@@ -12,6 +12,7 @@ mod harm;
 mod hello;
 mod instrument;
 mod javac;
+mod large_page;
 mod memory;
 mod profile;
 mod profile_cost;
@@ -60,8 +61,10 @@ enum Part {
     Instrument,
     /// The whole trace of javac through the agent, beside javac untraced
     Javac,
-    /// What a profile costs H2 in all, beside JFR and the async-profiler at $JVMSCOPE_ASPROF, and the time to write and open a large page
+    /// What a profile costs H2 in all, beside JFR and the async-profiler at $JVMSCOPE_ASPROF
     Profile,
+    /// The time to write, open and redraw a page of a million samples
+    Page,
     /// The time and memory of an overview of many distinct stacks
     Report,
     /// What `serve` costs a host and its JVMs, and how soon it finds a new one
@@ -144,7 +147,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     if options
         .parts()
         .iter()
-        .any(|part| matches!(part, Part::Fleet | Part::Harm | Part::Instrument | Part::Profile))
+        .any(|part| matches!(part, Part::Fleet | Part::Harm | Part::Instrument | Part::Profile | Part::Page))
     {
         packages::apt_install(sh, &[fleet::H2_PACKAGE])?;
     }
@@ -168,7 +171,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     if options.parts().contains(&Part::Evaluator) {
         measure = measure.arg("--evaluator").arg(evaluator::build(sh)?);
     }
-    if options.parts().contains(&Part::Profile) {
+    if options.parts().contains(&Part::Page) {
         packages::apt_install(sh, page::PACKAGES)?;
         measure = measure.arg("--page-tools").arg(page::tools(sh)?);
         if let Some(asprof) = sh.var_os("JVMSCOPE_ASPROF") {
@@ -202,6 +205,7 @@ pub fn measure(setup: &Setup) -> Result<()> {
             Part::Calls => calls::measure(setup)?,
             Part::Instrument => instrument::measure(setup)?,
             Part::Profile => profile::measure(setup)?,
+            Part::Page => large_page::measure(setup)?,
             Part::Report => report::measure(setup)?,
             Part::Fleet => fleet::measure(setup)?,
             Part::Harm => harm::measure(setup)?,
