@@ -174,9 +174,9 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     if options.parts().contains(&Part::Page) {
         packages::apt_install(sh, page::PACKAGES)?;
         measure = measure.arg("--page-tools").arg(page::tools(sh)?);
-        if let Some(asprof) = sh.var_os("JVMSCOPE_ASPROF") {
-            measure = measure.arg("--asprof").arg(asprof);
-        }
+    }
+    if let Some(asprof) = sh.var_os("JVMSCOPE_ASPROF") {
+        measure = measure.arg("--asprof").arg(asprof);
     }
     if options.parts().contains(&Part::Cost) {
         measure = measure.arg("--bare").arg(bare::build(sh)?);
