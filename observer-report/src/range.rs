@@ -1,7 +1,7 @@
 //! A report's time range, and the one rule by which everything is clipped to it.
 //!
 //! An amount is spread evenly over its interval, and a count belongs to the interval's start. So adjacent ranges add up
-//! exactly to the whole. The page's `figures.js` follows the same rule.
+//! exactly to the whole. The page's `samples.js` follows the same rule.
 
 use std::time::Duration;
 

@@ -53,7 +53,8 @@ impl Report {
                     (request.measure.sample_type(), [None].into_iter().chain(types.iter().map(Some)));
                 let others = all.filter(|other| *other != main && output.has_every_measure());
                 let collector = |sample_type: Option<SampleType>| {
-                    let timeline = needs.timeline && (sample_type == main || output == Output::Jfr);
+                    let timeline =
+                        needs.timeline && (sample_type == main || is_page || output == Output::Jfr);
                     let needs = Needs { timeline, ..needs };
                     Collector::new(
                         sample_type.map_or(Input::Samples(types), Input::Values),
@@ -193,7 +194,10 @@ fn write(mut profile: Profile, request: &Request, out: &mut Vec<u8>) -> Result<(
         (_, None, Source::Calls) => Aggregate::DEFAULT_NODES,
         (_, None, _) => Request::MOST_NODES,
     };
-    let pruned_stacks = profile.prune(limit, request.measure);
+    let mut pruned_stacks = profile.prune(limit, request.measure);
+    for other in profile.others.iter_mut().filter(|_| request.output == Output::Page) {
+        pruned_stacks += other.prune(limit, other.measure);
+    }
     warn_of_gaps(&profile, request, pruned_stacks);
     if !profile.is_sampled
         && !profile.shed.is_empty()
@@ -206,13 +210,13 @@ fn write(mut profile: Profile, request: &Request, out: &mut Vec<u8>) -> Result<(
                 .bytes(),
         );
     }
-    let projection = Projection::new(&profile, request.mode);
+    let projection = || Projection::new(&profile, request.mode);
     match request.output {
-        Output::View(view) => views::push(view, &projection, request, out)?,
-        Output::Page => page::push(&profile, request, out)?,
-        Output::Folded => folded::push(&projection, request.measure, out),
-        Output::Pprof => pprof::push(&projection, request.measure, out)?,
-        Output::Perfetto => perfetto::push(&projection, request.measure, out),
+        Output::View(view) => views::push(view, &projection(), request, out)?,
+        Output::Page => page::push(profile, request, out)?,
+        Output::Folded => folded::push(&projection(), request.measure, out),
+        Output::Pprof => pprof::push(&projection(), request.measure, out)?,
+        Output::Perfetto => perfetto::push(&projection(), request.measure, out),
         Output::Jfr => jfr::push(&profile, request.mode, out)?,
     }
     Ok(())

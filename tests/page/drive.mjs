@@ -14,11 +14,18 @@ const page = await browser.newPage({ viewport: { width: 1280, height: 800 } });
 page.on("console", (message) => report("PROBLEM", message.text()));
 page.on("pageerror", (error) => report("PROBLEM", error.message));
 page.on("dialog", (dialog) => report("PROBLEM", `a dialog: ${dialog.message()}`));
-page.on("request", (request) => request.url().startsWith("data:") || request.isNavigationRequest() || report("PROBLEM", `a request: ${request.url()}`));
+page.on(
+  "request",
+  (request) =>
+    request.url().startsWith("data:") ||
+    request.isNavigationRequest() ||
+    report("PROBLEM", `a request: ${request.url()}`),
+);
 
 const tab = (name) => page.getByRole("tab", { name }).click();
 const press = (name) => page.locator("main").getByRole("button", { name }).first().click();
-const cells = (selector) => page.locator(selector).evaluateAll((rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent)));
+const cells = (selector) =>
+  page.locator(selector).evaluateAll((rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent)));
 const shoot = (name) => extra && page.screenshot({ path: `${extra}/${name}.png` });
 const selected = () => page.locator("#selected").textContent();
 
@@ -52,7 +59,10 @@ async function controls() {
 
   await tab("Functions");
   await page.locator("main > section:last-child").getByRole("button", { name: "Total ms" }).click();
-  report("BY_TOTAL", (await cells("main > section:last-child tbody tr")).map((row) => Number(row[2])));
+  report(
+    "BY_TOTAL",
+    (await cells("main > section:last-child tbody tr")).map((row) => Number(row[2])),
+  );
   await page.keyboard.press("/");
   await page.keyboard.type("no such function");
   report("NOT_FOUND", await page.locator("main > section:last-child tbody tr").count());
@@ -63,10 +73,18 @@ async function controls() {
   await page.locator(".flames button").first().focus();
   await page.keyboard.press("ArrowDown");
   await page.keyboard.press("Enter");
-  report("ZOOMED", await page.locator(".flames button:focus").evaluate((flame) => `${flame.style.width} ${flame.style.top}`));
+  report(
+    "ZOOMED",
+    await page.locator(".flames button:focus").evaluate((flame) => `${flame.style.width} ${flame.style.top}`),
+  );
   await page.keyboard.press("Escape");
   await page.click("#theme");
-  report("DARK", await page.locator("body").evaluate((body) => body.ownerDocument.defaultView.getComputedStyle(body).backgroundColor));
+  report(
+    "DARK",
+    await page
+      .locator("body")
+      .evaluate((body) => body.ownerDocument.defaultView.getComputedStyle(body).backgroundColor),
+  );
   await shoot("tree-dark");
   await page.click("#theme");
 }
@@ -83,7 +101,10 @@ async function callTrees() {
   await tab("Calls");
   for (const name of ["Detect cycles", "Largest elapsed path", "Largest CPU path"]) {
     await press(name);
-    report(name.toUpperCase().replaceAll(" ", "_"), (await cells("main > section:first-of-type tbody tr")).map((row) => row.at(-1)));
+    report(
+      name.toUpperCase().replaceAll(" ", "_"),
+      (await cells("main > section:first-of-type tbody tr")).map((row) => row.at(-1)),
+    );
   }
 }
 
@@ -103,7 +124,10 @@ async function sumsInRanges() {
 }
 
 async function comparison() {
-  const frames = () => page.locator(".flames button").evaluateAll((all) => all.map((frame) => [frame.title, globalThis.getComputedStyle(frame).backgroundColor]));
+  const frames = () =>
+    page
+      .locator(".flames button")
+      .evaluateAll((all) => all.map((frame) => [frame.title, globalThis.getComputedStyle(frame).backgroundColor]));
   report("FINDINGS", await page.locator("main li").allTextContents());
   report("ROWS", await cells("main tbody tr"));
   report("MARKUP", await page.locator("main img, main script, main b").count());

@@ -31,7 +31,10 @@ for (const file of files) {
   });
   await page.goto(pathToFileURL(`${speedscope}/dist/release/index.html`).href);
   await page.locator("input[type=file]").first().setInputFiles(file);
-  const [download] = await Promise.all([page.waitForEvent("download"), page.getByText(/Export$/).dispatchEvent("click")]);
+  const [download] = await Promise.all([
+    page.waitForEvent("download"),
+    page.getByText(/Export$/).dispatchEvent("click"),
+  ]);
   const { shared, profiles } = JSON.parse(readFileSync(await download.path(), "utf8"));
   for (const [stack, weight] of profiles.flatMap(weighedStacks)) {
     console.log(basename(file), stack.map((frame) => shared.frames[frame].name).join(";"), weight);

@@ -1,4 +1,4 @@
-//! The tools that check the page: Node.js, the type checker, the linter, and a driver for Chromium.
+//! The tools that check the page: Node.js, the type checker, the linter, the formatter, and a driver for browsers.
 
 use std::env;
 use std::ffi::OsString;
@@ -9,13 +9,14 @@ use xshell::{Shell, cmd};
 
 use crate::{cache, packages};
 
-pub const PACKAGES: &[&str] = &["chromium", "fonts-dejavu-core"];
-const MODULES: [&str; 4] =
-    ["typescript@7.1.2", "eslint@10.17.0", "@eslint/js@10.0.1", "playwright-core@1.66.1"];
+pub const PACKAGES: &[&str] = &["chromium", "firefox-esr", "fonts-dejavu-core"];
+const MODULES: [&str; 5] =
+    ["typescript@7.1.2", "eslint@10.17.0", "@eslint/js@10.0.1", "playwright-core@1.66.1", "prettier@3.10.3"];
+const FORMATTED: [&str; 3] = ["observer-report/page/**/*.{js,css}", "tests/page/*.mjs", "eslint.config.mjs"];
 
 /// A folder with `bin/node` and `node_modules`.
 pub fn tools(sh: &Shell) -> Result<PathBuf> {
-    cache::entry("page-tools-1", |folder| {
+    cache::entry("page-tools-2", |folder| {
         packages::conda_install(sh, &["nodejs=22"], folder)?;
         npm_install(sh, folder, &MODULES, folder)
     })
@@ -48,6 +49,7 @@ pub fn lint(sh: &Shell) -> Result<()> {
     let modules = tools.join("node_modules");
     let _settings = (sh.push_env("PATH", path_with(&tools)?), sh.push_env("NODE_PATH", &modules));
     cmd!(sh, "{modules}/.bin/tsc --project observer-report/page").run()?;
+    cmd!(sh, "{modules}/.bin/prettier --check {FORMATTED...}").run()?;
     Ok(cmd!(sh, "{modules}/.bin/eslint --max-warnings 0 observer-report/page tests/page eslint.config.mjs")
         .run()?)
 }

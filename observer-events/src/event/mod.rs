@@ -12,6 +12,7 @@ pub mod jvm;
 pub mod lock_site;
 mod memo;
 mod open_calls;
+mod pool;
 pub mod sample;
 mod sample_value;
 mod sink;
@@ -39,6 +40,7 @@ pub use self::sink::{Flow, Sink, Update};
 use self::stack::Stack;
 pub use self::text::{decode_name, escape_controls};
 pub use self::time::Time;
+pub use pool::pool_of;
 
 /// The position of a probe in the run's capture plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

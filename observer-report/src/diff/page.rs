@@ -1,4 +1,4 @@
-//! A comparison as one HTML file. All that came from a JVM is in its packed data, which `diff.js` reads.
+//! A comparison as one HTML file. All that came from a JVM is in its packed data, which `diff/data.js` reads.
 
 use anyhow::Result;
 use flate2::Compression;
@@ -9,16 +9,8 @@ use super::comparison::Comparison;
 use super::summary::{NO_FINDINGS, Summary};
 use crate::cost::Unit;
 use crate::model::StackId;
-use crate::page::assemble;
+use crate::page::document;
 
-const SHELL: &str = include_str!("../../page/diff.html");
-/// Each comes after those that it imports.
-const MODULES: [&str; 4] = [
-    include_str!("../../page/shell.js"),
-    include_str!("../../page/parts.js"),
-    include_str!("../../page/flames.js"),
-    include_str!("../../page/diff.js"),
-];
 /// The flame graph leaves out the lightest frames past this many. Their callers keep their widths.
 const MAX_FRAMES: usize = 200_000;
 
@@ -43,11 +35,11 @@ pub fn push(comparison: &Comparison<'_>, out: &mut Vec<u8>) -> Result<()> {
         "summary": summary,
         "unit": unit.label(),
         "divisor": if unit == Unit::Exceptions { 1.0 } else { 1e6 },
-        "names": Vec::from_iter(functions.iter().map(|function| (&function.name, function.kind.name()))),
+        "names": Vec::from_iter(functions.iter().map(|function| &function.name)),
         "nodes": Vec::from_iter(nodes),
     });
     let mut packed = ZlibEncoder::new(Vec::new(), Compression::default());
     std::io::Write::write_all(&mut packed, &serde_json::to_vec(&data)?)?;
-    out.extend(assemble(SHELL, &MODULES, &packed.finish()?).bytes());
+    out.extend(document::diff(&packed.finish()?).bytes());
     Ok(())
 }

@@ -123,6 +123,21 @@ impl Symbols {
         })
     }
 
+    /// Finds or adds a frame of another profile's symbols.
+    pub fn import(&mut self, frame: &Frame, other: &Self) -> u32 {
+        let stable = &other.functions[frame.function as usize];
+        let with_real_names = |real: u32| {
+            let (names, file, bytecode) =
+                (other.real_names[real as usize].clone(), stable.file.clone(), stable.bytecode.clone());
+            Rc::new(Function { names, file, bytecode, memo: Default::default() })
+        };
+        let code =
+            frame.version.map(|(version, offset)| (other.versions[version as usize].code.clone(), offset));
+        let Frame { kind, line, bytecode_index, .. } = *frame;
+        let function = frame.real_names.map_or_else(|| stable.clone(), with_real_names);
+        self.add_sampled(&sample::Frame { kind, line, bytecode_index, code, ..sample::Frame::of(function) })
+    }
+
     #[inline]
     pub fn sampled(&mut self, frame: &sample::Frame) -> u32 {
         frame.memo.lookup(self.memo_key).map_or_else(|| self.add_sampled(frame), |id| id as u32)

@@ -16,7 +16,7 @@ use anyhow::Result;
 
 use self::code::files::SourceFiles;
 use self::context::Context;
-pub use self::findings::findings;
+pub use self::findings::{Evidence, Finding, findings};
 pub use self::overview::describe_jvm;
 use crate::model::Projection;
 use crate::request::{Request, View};

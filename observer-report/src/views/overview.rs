@@ -174,7 +174,7 @@ fn overview<'a>(context: &Context<'a>) -> Overview<'a> {
             .filter(|kind| !(has_locks && *kind == SpanKind::Lock))
             .filter_map(spans)
             .collect(),
-        findings: findings(context.projection),
+        findings: findings(context.projection).into_iter().map(|finding| finding.sentence).collect(),
         measures: Vec::from_iter(measured.into_iter().map(|each| Measured {
             of: each.measure,
             measure: each.measure.name(),

@@ -58,7 +58,7 @@ pub use methods::{Method, MethodIdentity};
 pub use objects::{BootClass, Epoch, Object, ObjectModel, Objects};
 pub use old_collections::OldCollections;
 pub use options::{EXTENDED_FLAG, OriginalOptions, PROBE_FLAGS, add_option, translate_extended_probes};
-pub use pool_allocation::{Allocated, PoolBytes, pool_of};
+pub use pool_allocation::{Allocated, PoolBytes};
 pub use safepoint::{SafepointState, current_operation};
 pub use scope_monitors::LockedAt;
 pub use stubs::Codelet;

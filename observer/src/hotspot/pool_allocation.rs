@@ -1,6 +1,7 @@
 //! What each pool of threads has allocated, by the JVM's own counts, which go on with no probe.
 
 use anyhow::Result;
+use observer_events::event::pool_of;
 use rustc_hash::FxHashMap;
 
 use super::memory::{Address, Memory};
@@ -18,13 +19,6 @@ pub struct Allocated {
     pub bytes: u64,
     /// This many threads have exited, whose last bytes are missing.
     pub exits: u32,
-}
-
-/// A pool's threads have one name, but for its last number. An earlier one tells pools apart, as in `pool-2-thread-7`.
-pub fn pool_of(thread_name: &str) -> String {
-    let is_digit = |character: char| character.is_ascii_digit();
-    let (numbered, end) = thread_name.split_at(thread_name.rfind(is_digit).map_or(0, |at| at + 1));
-    [numbered.trim_end_matches(is_digit), end].concat()
 }
 
 #[derive(Default)]

@@ -4,8 +4,8 @@ use observer_events::event::coverage::Family;
 use observer_events::event::lock_site::LockSite;
 use observer_events::event::sample::UNSAMPLED;
 
-use super::Finding;
 use super::time::cpu_by_category;
+use super::{Evidence, Finding};
 use crate::cost::Measure;
 use crate::model::{Category, Profile, Projection, SpanKind};
 use crate::views::context::percent;
@@ -32,8 +32,11 @@ pub fn findings(time: &Profile, all: &[&Projection<'_>]) -> Vec<Finding> {
         let about = if projection.profile.is_estimate { "an estimated " } else { "" };
         let amount = format!("{about}{} {}", measure.unit().show(total), measure.unit().label());
         let Some(top) = sites.first() else {
-            return nothing(measure)
-                .map(|sentence| Finding { effect_ns: Finding::CAVEAT, sentence: sentence.into() });
+            return nothing(measure).map(|sentence| Finding {
+                effect_ns: Finding::CAVEAT,
+                sentence: sentence.into(),
+                evidence: Evidence::Stacks(measure, None),
+            });
         };
         let (share, place) = (percent(top.amount, total), top.describe());
         let leak_ns = || {
@@ -80,13 +83,18 @@ pub fn findings(time: &Profile, all: &[&Projection<'_>]) -> Vec<Finding> {
                 ),
             ),
         };
-        Some(Finding { effect_ns: effect_ns.max(Finding::CAVEAT + 1), sentence })
+        Some(Finding {
+            effect_ns: effect_ns.max(Finding::CAVEAT + 1),
+            sentence,
+            evidence: Evidence::Stacks(measure, top.function.clone()),
+        })
     };
     let has_missed_frees =
         [Family::Free, Family::Mmap].iter().any(|family| time.shed.contains(family.name()));
     // What is missing may be the very leak that the user is after.
     let doubt = of(Measure::Nativemem).filter(|_| has_missed_frees).map(|_| Finding {
         effect_ns: Finding::HANG - 1,
+        evidence: Evidence::Stacks(Measure::Nativemem, None),
         sentence: "This profile cannot rule out a native leak: the overhead budget left frees unseen, so only steady leaks can show, and their sizes are rough. A higher --max-overhead follows more.".into(),
     });
     all.iter().filter(|each| !each.profile.measure.is_time()).filter_map(finding).chain(doubt).collect()

@@ -4,12 +4,28 @@ mod measures;
 mod time;
 
 pub use self::time::cpu_by_category;
-use crate::model::Projection;
+use crate::cost::Measure;
+use crate::model::{Category, Projection, SpanKind};
 
-struct Finding {
+/// What shows a finding, for the page to link to.
+pub enum Evidence {
+    /// The function with this title, by CPU time.
+    Function(String),
+    /// The stacks of a measure, and perhaps the title of a function in them.
+    Stacks(Measure, Option<String>),
+    Spans(SpanKind),
+    Category(Category),
+    Threads,
+    CutStacks,
+    Lines,
+}
+
+pub struct Finding {
     /// About how much of the threads' time is at stake.
     effect_ns: u64,
-    sentence: String,
+    /// It is not escaped.
+    pub sentence: String,
+    pub evidence: Evidence,
 }
 
 impl Finding {
@@ -19,8 +35,7 @@ impl Finding {
     const CAVEAT: u64 = 0;
 }
 
-/// The sentences are not escaped.
-pub fn findings(projection: &Projection<'_>) -> Vec<String> {
+pub fn findings(projection: &Projection<'_>) -> Vec<Finding> {
     let others =
         Vec::from_iter(projection.profile.others.iter().map(|other| Projection::new(other, projection.mode)));
     let all = Vec::from_iter([projection].into_iter().chain(&others));
@@ -28,5 +43,5 @@ pub fn findings(projection: &Projection<'_>) -> Vec<String> {
     let mut found = time::findings(of_time, &all);
     found.extend(measures::findings(of_time.profile, &all));
     found.sort_by_key(|finding| !finding.effect_ns);
-    found.into_iter().map(|finding| finding.sentence).collect()
+    found
 }

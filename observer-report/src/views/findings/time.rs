@@ -7,7 +7,7 @@ use observer_events::event::stack::{JavaFrame, Stack, StackElement};
 use observer_events::event::wait::WaitKind;
 use rustc_hash::FxHashMap;
 
-use super::Finding;
+use super::{Evidence, Finding};
 use crate::cost::Measure;
 use crate::model::{Category, Profile, Projection, Reason, Source, Span, SpanKind, time_by_reason};
 use crate::views::context::{millions, percent};
@@ -50,7 +50,7 @@ fn frame_outside(stack: &Stack, is_skipped: fn(&str) -> bool) -> Option<&JavaFra
 }
 
 /// A sentence for each of the longest waits that had not ended.
-fn stuck_threads(profile: &Profile) -> Vec<String> {
+fn stuck_threads(profile: &Profile) -> Vec<(SpanKind, String)> {
     let mut stuck = Vec::from_iter(
         profile.spans.kept.iter().filter(|span| span.is_open && span.duration_ns() >= STUCK_NS),
     );
@@ -72,10 +72,13 @@ fn stuck_threads(profile: &Profile) -> Vec<String> {
             place.unwrap_or_default()
         )
     };
-    let mut sentences = Vec::from_iter(stuck.iter().take(MOST_STUCK).map(sentence));
+    let mut sentences = Vec::from_iter(stuck.iter().take(MOST_STUCK).map(|span| (span.kind, sentence(span))));
     if let Some(more @ 1..) = stuck.len().checked_sub(MOST_STUCK) {
-        sentences.push(format!(
-            "Further threads that are still waiting for a lock: {more}. The timeline has their stacks."
+        sentences.push((
+            SpanKind::Lock,
+            format!(
+                "Further threads that are still waiting for a lock: {more}. The timeline has their stacks."
+            ),
         ));
     }
     sentences
@@ -131,18 +134,26 @@ fn starvation(profile: &Profile) -> Option<(u64, String)> {
 /// `all` are the profiles of all the run's measures.
 pub fn findings(projection: &Projection<'_>, all: &[&Projection<'_>]) -> Vec<Finding> {
     let profile = projection.profile;
-    let hangs = deadlocks(profile).chain(stuck_threads(profile)).map(|sentence| (Finding::HANG, sentence));
-    let mut found = Vec::from_iter(hangs.chain(starvation(profile)));
+    let mut found = Vec::new();
+    let mut add = |evidence, effect_ns, sentence| found.push(Finding { effect_ns, sentence, evidence });
+    for (kind, sentence) in
+        deadlocks(profile).map(|sentence| (SpanKind::Lock, sentence)).chain(stuck_threads(profile))
+    {
+        add(Evidence::Spans(kind), Finding::HANG, sentence);
+    }
+    if let Some((effect_ns, sentence)) = starvation(profile) {
+        add(Evidence::Threads, effect_ns, sentence);
+    }
     let measures_locks = all.iter().any(|each| each.profile.measure == Measure::Lock);
     let (cpu_ns, is_sampled, length_ns) =
         (profile.total().cpu_ns, profile.source == Source::Samples, profile.covered().length_ns());
     let [java_samples, cut_samples, _] = profile.java_samples();
-    let mut add = |effect_ns, sentence| found.push((effect_ns, sentence));
     let own =
         projection.entries.iter().zip(projection.totals()).filter(|(entry, _)| entry.function.is_some());
     let own = own.map(|(entry, totals)| (entry, totals.own));
     if let Some((entry, cost)) = own.max_by_key(|(_, cost)| cost.cpu_ns).filter(|(_, cost)| cost.cpu_ns > 0) {
         add(
+            Evidence::Function(entry.title.clone()),
             cost.cpu_ns,
             format!(
                 "{} is the busiest function, with {} of the CPU time.",
@@ -162,6 +173,7 @@ pub fn findings(projection: &Projection<'_>, all: &[&Projection<'_>]) -> Vec<Fin
         };
         if part_ns / least_percent >= cpu_ns / 100 {
             add(
+                Evidence::Category(category),
                 part_ns,
                 format!(
                     "{} of the CPU time went to {}: {meaning}.",
@@ -173,6 +185,7 @@ pub fn findings(projection: &Projection<'_>, all: &[&Projection<'_>]) -> Vec<Fin
     }
     if let (waits @ 1.., false) = (profile.spans.unmeasured_lock_waits, measures_locks) {
         add(
+            Evidence::Spans(SpanKind::Lock),
             Finding::CAVEAT,
             format!(
                 "The lock waits leave out {waits} of virtual threads, whose lengths are unknown, and which may not have ended."
@@ -188,6 +201,7 @@ pub fn findings(projection: &Projection<'_>, all: &[&Projection<'_>]) -> Vec<Fin
         let share = percent(pauses.duration_ns, length_ns);
         let whom = if profile.jvms.len() > 1 { "the JVMs, added up," } else { "the program" };
         add(
+            Evidence::Spans(SpanKind::Pause),
             for_all_threads(pauses.duration_ns),
             format!(
                 "Collections paused {whom} for {share} of the run, and for at most {} ms at once.",
@@ -203,6 +217,7 @@ pub fn findings(projection: &Projection<'_>, all: &[&Projection<'_>]) -> Vec<Fin
     });
     if let Some((caller, duration_ns)) = heaviest(asked) {
         add(
+            Evidence::Spans(SpanKind::Pause),
             for_all_threads(duration_ns),
             format!("{caller} calls System.gc(), which paused the program for {} ms.", millions(duration_ns)),
         );
@@ -212,6 +227,7 @@ pub fn findings(projection: &Projection<'_>, all: &[&Projection<'_>]) -> Vec<Fin
         .zip(heaviest(spans(SpanKind::Lock).map(|span| (span.label.clone(), span.duration_ns()))))
     {
         add(
+            Evidence::Spans(SpanKind::Lock),
             locks.duration_ns,
             format!(
                 "Threads waited {}{} ms for locks, longest for one of class {class}.",
@@ -223,6 +239,7 @@ pub fn findings(projection: &Projection<'_>, all: &[&Projection<'_>]) -> Vec<Fin
     if is_sampled && java_samples < FEW_SAMPLES {
         let wall = if profile.has_elapsed() { "" } else { "; --wall shows where they wait" };
         add(
+            Evidence::Threads,
             Finding::CAVEAT,
             match java_samples {
                 0 => format!("None of the chosen Java threads and stacks was seen on a CPU{wall}."),
@@ -236,6 +253,7 @@ pub fn findings(projection: &Projection<'_>, all: &[&Projection<'_>]) -> Vec<Fin
     if cut_samples > 0 {
         let share = percent(cut_samples, java_samples);
         add(
+            Evidence::CutStacks,
             Finding::CAVEAT,
             format!(
                 "{share} of Java threads' stacks lack their outermost frames, and gather under a root that says why."
@@ -245,10 +263,14 @@ pub fn findings(projection: &Projection<'_>, all: &[&Projection<'_>]) -> Vec<Fin
     if is_sampled
         && profile.jvms.iter().any(|jvm| !jvm.flags.iter().any(|flag| flag == "-XX:+DebugNonSafepoints"))
     {
-        add(Finding::CAVEAT, "Within compiled code, lines and inlined methods are approximate; -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints makes them exact.".into());
+        add(Evidence::Lines, Finding::CAVEAT, "Within compiled code, lines and inlined methods are approximate; -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints makes them exact.".into());
     }
     if profile.lost > 0 {
-        add(Finding::CAVEAT, format!("{} samples or events were lost, so times are short.", profile.lost));
+        add(
+            Evidence::Threads,
+            Finding::CAVEAT,
+            format!("{} samples or events were lost, so times are short.", profile.lost),
+        );
     }
-    found.into_iter().map(|(effect_ns, sentence)| Finding { effect_ns, sentence }).collect()
+    found
 }

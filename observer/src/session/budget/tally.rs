@@ -3,9 +3,10 @@
 use std::rc::Rc;
 
 use observer_events::event::coverage::{Estimate, Family};
+use observer_events::event::pool_of;
 use rustc_hash::FxHashMap;
 
-use crate::hotspot::{Allocated, PoolBytes, pool_of};
+use crate::hotspot::{Allocated, PoolBytes};
 
 /// An exception that is made for its throw takes at least this much of the heap.
 const SMALLEST_EXCEPTION_BYTES: u64 = 32;

@@ -7,10 +7,8 @@
 use std::rc::Rc;
 
 use observer_ebpf::spot_check::{EXACT, LARGE_BYTES, NOT_CHECKED, NOT_FOUND};
-use observer_events::event::Thread;
+use observer_events::event::{Thread, pool_of};
 use rustc_hash::FxHashMap;
-
-use crate::hotspot::pool_of;
 
 /// A kind is taken to be biased at a difference of this many standard deviations. A needless correction adds no bias.
 const DEVIATIONS: f64 = 2.0;

@@ -1,0 +1,32 @@
+// The controls that the flame graph and the tree share: inverting, folding, and the functions that are focused on or hidden.
+
+import { change, listIn, state, toggled } from "../model/state.js";
+import { button, squeezed, toggle } from "../ui/dom.js";
+import { splitPackage } from "../ui/frames.js";
+
+/** @type {["focus" | "hide" | "drop", string][]} */
+const LISTS = [
+  ["focus", "Focus"],
+  ["hide", "Hidden"],
+  ["drop", "Dropped"],
+];
+
+export function transformControls() {
+  const chips = LISTS.flatMap(([name, word]) =>
+    listIn(state[name]).map((title) => {
+      const remove = () => change({ [name]: toggled(state[name], title), zoom: "" });
+      return button(
+        { class: "chip", "aria-label": `${word}: ${title}. Undo` },
+        remove,
+        `${word}:`,
+        squeezed(splitPackage(title)[1], ""),
+        "✕",
+      );
+    }),
+  );
+  return [
+    toggle("Invert", state.inverted !== "", () => change({ inverted: state.inverted ? "" : "1", zoom: "" })),
+    toggle("Fold recursion", state.fold !== "", () => change({ fold: state.fold ? "" : "1", zoom: "" })),
+    ...chips,
+  ];
+}
