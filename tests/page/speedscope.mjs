@@ -2,11 +2,10 @@
 //
 // node speedscope.mjs FOLDER OF SPEEDSCOPE FILE...
 
-import { readFileSync } from "node:fs";
 import { basename } from "node:path";
 import { pathToFileURL } from "node:url";
 
-import { launchChromium } from "./chromium.mjs";
+import { launchBrowser } from "./browser.mjs";
 
 // A profile has either samples, or events that open and close frames.
 function weighedStacks({ samples, weights, events }) {
@@ -20,22 +19,27 @@ function weighedStacks({ samples, weights, events }) {
   });
 }
 
+// Takes the file that a click would download.
+const exported = (button) =>
+  new Promise((done) => {
+    URL.createObjectURL = (blob) => [done(blob.text()), "data:,"][1];
+    button.click();
+  });
+
 const [speedscope, ...files] = process.argv.slice(2);
-const browser = await launchChromium();
+const browser = await launchBrowser();
 for (const file of files) {
+  const page = await browser.newPage();
   // It draws with WebGL, which is slow in software.
-  const page = await browser.newPage({ viewport: { width: 400, height: 200 } });
+  await page.setViewport({ width: 400, height: 200 });
   page.setDefaultTimeout(120_000);
   page.on("dialog", (dialog) => {
     throw new Error(`${file}: ${dialog.message()}`);
   });
   await page.goto(pathToFileURL(`${speedscope}/dist/release/index.html`).href);
-  await page.locator("input[type=file]").first().setInputFiles(file);
-  const [download] = await Promise.all([
-    page.waitForEvent("download"),
-    page.getByText(/Export$/).dispatchEvent("click"),
-  ]);
-  const { shared, profiles } = JSON.parse(readFileSync(await download.path(), "utf8"));
+  await (await page.waitForSelector("input[type=file]")).uploadFile(file);
+  const exporter = await page.waitForSelector("::-p-text(Export)");
+  const { shared, profiles } = JSON.parse(await exporter.evaluate(exported));
   for (const [stack, weight] of profiles.flatMap(weighedStacks)) {
     console.log(basename(file), stack.map((frame) => shared.frames[frame].name).join(";"), weight);
   }

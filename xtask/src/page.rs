@@ -11,7 +11,7 @@ use crate::{cache, packages};
 
 pub const PACKAGES: &[&str] = &["chromium", "firefox-esr", "fonts-dejavu-core"];
 const MODULES: [&str; 5] =
-    ["typescript@7.1.2", "eslint@10.17.0", "@eslint/js@10.0.1", "playwright-core@1.66.1", "prettier@3.10.3"];
+    ["typescript@7.1.2", "eslint@10.17.0", "@eslint/js@10.0.1", "puppeteer-core@26.3.0", "prettier@3.10.3"];
 const FORMATTED: [&str; 3] = ["observer-report/page/**/*.{js,css}", "tests/page/*.mjs", "eslint.config.mjs"];
 
 /// A folder with `bin/node` and `node_modules`.

@@ -1,7 +1,6 @@
 // The page of `jvmscope diff`: the findings, beside a differential flame graph or a table.
 
 import { make, remark, section, squeezed, swatch, byId } from "../ui/dom.js";
-import { splitPackage } from "../ui/frames.js";
 import { grid } from "../ui/grid.js";
 import { matching, nothingMatches } from "../ui/search.js";
 import { keepScroll, redraw, start, tabs } from "../ui/shell.js";
@@ -38,8 +37,7 @@ const COLUMNS = [
   {
     title: `Function, by ${basis}`,
     value: (row) => row.name,
-    show: (row) =>
-      make("span", { class: "name" }, swatch(row.change < 0 ? "shrank" : "grew"), squeezed(...splitPackage(row.name))),
+    show: (row) => make("span", { class: "name" }, swatch(row.change < 0 ? "shrank" : "grew"), squeezed(row.name)),
   },
 ];
 

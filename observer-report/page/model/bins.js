@@ -18,6 +18,8 @@ export const ACTIVITIES = [
   ["amount", "the measure"],
 ];
 
+const IDLE = ACTIVITIES.findIndex(([colour]) => colour === "wait-idle");
+
 /** @param {Measure} by */
 export const isTime = ({ name }) => name === "cpu" || name === "elapsed";
 
@@ -73,12 +75,13 @@ export const binAt = ({ sums, columns }, row, column) =>
   sums.subarray((row * columns + column) * ACTIVITIES.length, (row * columns + column + 1) * ACTIVITIES.length);
 
 /**
- * Gives the sum of each of a row's columns.
+ * Gives the sum of each of a row's columns. Idle time is left out, since a pool's would dwarf its work.
  * @type {(bins: Bins, row: number) => Float32Array}
  */
 export function columnTotals({ sums, columns }, row) {
   const [totals, start] = [new Float32Array(columns), row * columns * ACTIVITIES.length];
-  for (let at = 0; at < columns * ACTIVITIES.length; at++) totals[(at / ACTIVITIES.length) | 0] += sums[start + at];
+  for (let at = 0; at < columns * ACTIVITIES.length; at++)
+    if (at % ACTIVITIES.length !== IDLE) totals[(at / ACTIVITIES.length) | 0] += sums[start + at];
   return totals;
 }
 

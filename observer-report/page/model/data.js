@@ -97,7 +97,7 @@ function readSet(about) {
   for (let sample = 0, now = about.firstSample; sample < sampleCount; sample++) {
     // A step is in microseconds, or if it is negative in milliseconds.
     time[sample] = now += steps[sample] * (steps[sample] < 0 ? -1e6 : 1e3);
-    thread[sample] = labels[sample] >>> 9;
+    thread[sample] = labels[sample] >>> 10;
     reason[sample] = (labels[sample] >> 4) & 31;
     category[sample] = labels[sample] & 15;
     longest = Math.max(longest, length[sample]);
@@ -111,6 +111,8 @@ function readSet(about) {
     nodes: { parent, word },
     /** They are in the order of their times. */
     samples: { time, length, longest, thread, category, reason, node, amount, cpu },
+    /** @param {number} sample */
+    isEstimateAt: (sample) => ((labels[sample] >> 9) & 1) === 1,
   };
 }
 

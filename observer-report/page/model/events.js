@@ -21,6 +21,7 @@ import { shownThreads } from "./state.js";
 
 /** Times are kept to a microsecond. */
 const ROUNDING = 2000;
+export const SAMPLED = " (sampled)";
 const [, EXPERT] = facts.modes;
 const [lock, holder] = [measureNamed("lock"), measureNamed("holder")];
 
@@ -36,15 +37,18 @@ function sampledWaits(set) {
   const [waits, latest] = [/** @type {Omit<TimedEvent, "id">[]} */ ([]), new Int32Array(facts.threads.length).fill(-1)];
   for (let sample = 0; sample < time.length; sample++) {
     const last = waits[latest[thread[sample]]];
+    // A wait that was over before its stack could be read says nothing of its length.
+    if (set.isEstimateAt(sample) && titleAt(set, set.nodes.parent[node[sample]]).startsWith("<broken")) continue;
     if (
-      set.isEstimate &&
+      set.isEstimateAt(sample) &&
       last &&
+      set.isEstimateAt(last.sample) &&
       node[last.sample] === node[sample] &&
       time[sample] <= last.time + last.duration + ROUNDING
     ) {
       last.duration = Math.max(last.duration, time[sample] + length[sample] - last.time);
     } else {
-      const label = titleAt(set, node[sample]);
+      const label = titleAt(set, node[sample]) + (set.isEstimateAt(sample) ? SAMPLED : "");
       latest[thread[sample]] =
         waits.push({
           kind: "lock",
@@ -120,11 +124,10 @@ export function holdersDuring(wait) {
     const line = frames.line[lock.set.nodes.word[node] >>> 3];
     roots.add(`<awaited in ${titleAt(lock.set, node).replace(/\(.*/, "")}${line < 0 ? "" : `:${line}`}>`);
   }
-  const { nodes, samples } = holder.set;
+  const [{ nodes, samples }, awaited] = [holder.set, titleAt(lock.set, lock.set.samples.node[wait.sample])];
   /** @param {number} sample */
   const isOfThisLock = (sample) => {
-    if (samples.thread[sample] === wait.thread || titleAt(holder.set, samples.node[sample]) !== wait.label)
-      return false;
+    if (samples.thread[sample] === wait.thread || titleAt(holder.set, samples.node[sample]) !== awaited) return false;
     let node = samples.node[sample];
     while (node !== 0 && !roots.has(titleAt(holder.set, node))) node = nodes.parent[node];
     return node !== 0;

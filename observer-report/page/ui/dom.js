@@ -1,5 +1,7 @@
 // Small elements. Text only ever enters a page as text nodes.
 
+import { splitPackage } from "./frames.js";
+
 /** @typedef {Node | string} Child */
 
 /**
@@ -73,14 +75,32 @@ export const colourKey = (keys) =>
   );
 
 /**
- * A name that gives up its head first where there is no room.
- * @type {(head: string, tail: string) => HTMLElement}
+ * A function's name. Where there is no room it loses its package, then its parameters, and then its class.
+ * @param {string} title
  */
-export const squeezed = (head, tail) =>
-  make("span", { class: "squeezed", title: head + tail }, make("span", {}, head), make("span", {}, tail));
+export function squeezed(title) {
+  const [head, tail] = splitPackage(title);
+  const [, owner, name, parameters] = /^(?:([^(]*)(?=\.[^.(]*\())?([^(]*)([^]*)$/.exec(tail) ?? [];
+  /** @type {(...parts: Child[]) => HTMLElement} */
+  const kept = (...parts) => make("span", { class: "kept" }, ...parts);
+  const [first, second, third] = [head, parameters, owner ?? ""].map((part) => make("span", { class: "cut" }, part));
+  return make(
+    "span",
+    { class: "squeezed", title },
+    first,
+    kept(kept(third, kept(make("span", { class: "cut" }, name))), second),
+  );
+}
+
+/**
+ * A thread's name, which keeps its end, since that tells a pool's threads apart.
+ * @param {string} name
+ */
+export const threadName = (name) => make("span", { class: "tail", title: name }, make("bdi", { dir: "ltr" }, name));
 
 /** @param {number} fraction */
-export const percent = (fraction) => `${(100 * (fraction || 0)).toFixed(fraction > 0 && fraction < 0.001 ? 3 : 1)}%`;
+export const percent = (fraction) =>
+  fraction > 0 && fraction < 0.0005 ? "<0.1%" : `${(100 * (fraction || 0)).toFixed(1)}%`;
 
 /** @type {(count: number, noun: string) => string} */
 export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;

@@ -2,11 +2,11 @@
 
 import { facts } from "../model/data.js";
 import { change, isSearching, range, selectFunction, shownThreads, state } from "../model/state.js";
-import { bar, button, make, remark, section, toggle } from "../ui/dom.js";
+import { bar, button, make, remark, section, toggle, threadName } from "../ui/dom.js";
 import { matching } from "../ui/search.js";
 import { keepScroll } from "../ui/shell.js";
 import { table } from "../ui/table.js";
-import { millis, seconds, threadName, timeColumn, whyEmpty } from "./columns.js";
+import { millis, seconds, timeColumn, whyEmpty } from "./columns.js";
 
 /** @import { CallRow, CallTree } from "../model/data.js" */
 

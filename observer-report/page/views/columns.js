@@ -14,14 +14,10 @@ import {
   state,
 } from "../model/state.js";
 import { action, button, make, percent, remark, squeezed, swatch } from "../ui/dom.js";
-import { splitPackage } from "../ui/frames.js";
 import { nothingMatches } from "../ui/search.js";
 
 /** @import { Measure } from "../model/data.js" */
 /** @import { Column } from "../ui/table.js" */
-
-/** A thread's name keeps this many letters of its end, which tell a pool's threads apart. */
-const THREAD_TAIL = 8;
 
 /** @param {number} nanoseconds */
 export const millis = (nanoseconds) => (nanoseconds / 1e6).toFixed(facts.callTrees ? 3 : 1);
@@ -104,7 +100,7 @@ export function selfAndTotal(amounts) {
 
 /** @param {number} entry */
 export const entryName = (entry) =>
-  make("span", { class: "name" }, swatch(origins()[entry]), squeezed(...splitPackage(entries()[entry][0])));
+  make("span", { class: "name" }, swatch(origins()[entry]), squeezed(entries()[entry][0]));
 
 /** @param {number} entry */
 export const entryLink = (entry) =>
@@ -112,9 +108,6 @@ export const entryLink = (entry) =>
 
 /** @type {(title: string, show: (entry: number) => Node) => Column<number>} */
 export const entryColumn = (title, show) => ({ title, value: (entry) => entries()[entry][0], show });
-
-/** @param {string} name */
-export const threadName = (name) => squeezed(name.slice(0, -THREAD_TAIL), name.slice(-THREAD_TAIL));
 
 /**
  * Says why a view has nothing to show.

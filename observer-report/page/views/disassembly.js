@@ -5,7 +5,6 @@ import { byPlace, listings } from "../model/places.js";
 import { firstFrom } from "../model/samples.js";
 import { change, entries, measure, mode, selectFunction, state } from "../model/state.js";
 import { action, bar, button, make, remark, squeezed } from "../ui/dom.js";
-import { splitPackage } from "../ui/frames.js";
 import { keepScroll } from "../ui/shell.js";
 import { instructionTokens } from "../ui/syntax.js";
 import { table } from "../ui/table.js";
@@ -49,9 +48,7 @@ function index(versions, current) {
   /** @param {Version} version */
   const show = ({ name, section, host }) => {
     const title = section.version === null ? "bytecode; these figures are of the interpreter" : section.title;
-    const label = host
-      ? ["inlined in", squeezed(...splitPackage(host)), `(${section.title.replace("machine code, ", "")})`]
-      : [title];
+    const label = host ? ["inlined in", squeezed(host), `(${section.title.replace("machine code, ", "")})`] : [title];
     return button({ class: "link name", "data-key": `code ${name}` }, () => change({ code: name }), ...label);
   };
   const columns = [
@@ -117,10 +114,7 @@ export function disassemblyView() {
   const current = versions.find(({ name }) => name === wanted) ?? versions[0];
   const { host } = current;
   const toHost = host
-    ? [
-        remark("Only the inlined function's samples are counted here."),
-        action("Go to the function that contains it", () => selectFunction(host)),
-      ]
+    ? [remark("Only the inlined samples count here."), action("Go to its host", () => selectFunction(host))]
     : [];
   return [bar(chooser, ...toHost), index(versions, current), ...instructions(functionIndex, current)];
 }

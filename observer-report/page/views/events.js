@@ -3,11 +3,11 @@
 import { facts } from "../model/data.js";
 import { allEvents, chosenEvents } from "../model/events.js";
 import { change, isSearching, state } from "../model/state.js";
-import { choice, make, swatch } from "../ui/dom.js";
+import { choice, make, swatch, threadName } from "../ui/dom.js";
 import { grid } from "../ui/grid.js";
 import { memo } from "../ui/memo.js";
 import { matching } from "../ui/search.js";
-import { millis, seconds, threadName, whyEmpty } from "./columns.js";
+import { millis, seconds, whyEmpty } from "./columns.js";
 import { selectEvent } from "./event_marks.js";
 
 /** @import { TimedEvent } from "../model/events.js" */

@@ -6,9 +6,9 @@ import { chosenEvents, isPause, samplesDuring } from "../model/events.js";
 import { laneMeasure, lanes, searched } from "../model/lanes.js";
 import { change, range, state, toggled } from "../model/state.js";
 import { clear, colour, onPointer, scrolling } from "../ui/canvas.js";
-import { button, colourKey, make, onKeys } from "../ui/dom.js";
+import { button, colourKey, make, onKeys, threadName } from "../ui/dom.js";
 import { keepScroll, whenPlaced } from "../ui/shell.js";
-import { seconds, threadName, whyEmpty } from "./columns.js";
+import { seconds, whyEmpty } from "./columns.js";
 import { describeEvent, drawEvents, eventAt, selectEvent } from "./event_marks.js";
 import { describeSample, selectSample, selectedSample, stepThroughSamples } from "./sample_marks.js";
 import {
@@ -122,14 +122,12 @@ function draw(canvas, shown, width, height) {
     if (row < 0) return { row, event: y > AXIS_HEIGHT ? eventAt(chosenEvents().filter(isPause), scale, x) : undefined };
     const isOfLane = (/** @type {number} */ at) => ownRow[at] === row || poolRow[at] === row;
     if ((y - LANES_TOP) % LANE_HEIGHT > BARS_HEIGHT + 1) {
-      return {
-        row,
-        event: eventAt(
-          chosenEvents().filter((event) => !isPause(event) && isOfLane(event.thread)),
-          scale,
-          x,
-        ),
-      };
+      const event = eventAt(
+        chosenEvents().filter((event) => !isPause(event) && isOfLane(event.thread)),
+        scale,
+        x,
+      );
+      if (event) return { row, event };
     }
     const left = Math.floor((x / width) * columns) * (width / columns);
     const samples = samplesDuring(

@@ -9,10 +9,10 @@ import { chosen, limits, shareIn, sumBy } from "../model/samples.js";
 import { UNFILTERED, UNSELECTED, change, entries, foundEntries, href, measure } from "../model/state.js";
 import { entrySums, heaviestEntries, nodeSums, ranked } from "../model/sums.js";
 import { wholeTree } from "../model/tree.js";
-import { button, make, percent, remark, section, swatch } from "../ui/dom.js";
+import { button, counted, make, percent, remark, section, swatch, threadName } from "../ui/dom.js";
 import { keepScroll } from "../ui/shell.js";
 import { table } from "../ui/table.js";
-import { entryLink, figure, threadName, timeColumn, whyEmpty, withUnit } from "./columns.js";
+import { entryLink, figure, timeColumn, whyEmpty, withUnit } from "./columns.js";
 
 /** @import { Measure } from "../model/data.js" */
 /** @typedef {{label: Node | string, amount: number, colour: string}} Bar */
@@ -129,6 +129,7 @@ function heaviest() {
         ...barChart(`${by.title} by site`, by, sites()),
         ...barChart(`${by.title} by ${by.name === "nativemem" ? "last frame" : "class"}`, by, ends),
       ];
+  charts[0]?.classList.add("wide");
   return charts.length > 0 ? charts : [section(by.title, whyEmpty("function"))];
 }
 
@@ -196,8 +197,17 @@ function aboutTheRun() {
 
 export function overviewView() {
   const warnings =
-    facts.warnings.length > 0 ? [section("Warnings", ...facts.warnings.map((warning) => make("p", {}, warning)))] : [];
-  const charts = make("div", { class: "columns" }, ...heaviest(), ...activities(), ...busiestThreads(), eventTotals());
+    facts.warnings.length > 0
+      ? [
+          make(
+            "details",
+            {},
+            make("summary", {}, `${counted(facts.warnings.length, "warning")} on how far to trust the figures`),
+            ...facts.warnings.map((warning) => remark(warning)),
+          ),
+        ]
+      : [];
+  const charts = make("div", { class: "columns" }, ...activities(), ...busiestThreads(), eventTotals(), ...heaviest());
   return [
     keepScroll(make("div", { class: "sheet" }, findings(), ...warnings, totals(), charts, aboutTheRun()), "overview"),
   ];

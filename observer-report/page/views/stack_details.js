@@ -1,7 +1,7 @@
 // The details of a sample or an event: its stack and, for a lock wait, its holder's.
 
 import { BLOCKED, facts, frames, measureNamed, timeMeasure } from "../model/data.js";
-import { allEvents, holdersDuring, samplesDuring } from "../model/events.js";
+import { SAMPLED, allEvents, holdersDuring, samplesDuring } from "../model/events.js";
 import { UNFILTERED, change, entriesTitled } from "../model/state.js";
 import { wholeTree } from "../model/tree.js";
 import { action, bar, counted, make, remark, section } from "../ui/dom.js";
@@ -14,6 +14,25 @@ import { showRange } from "./time_axis.js";
 /** @import { TimedEvent } from "../model/events.js" */
 
 const MOST_HOLDERS = 3;
+/** A wait's stack is cut to this many frames at first, so that its holder is in sight too. */
+const FRAMES_AT_ONCE = 7;
+
+/** @param {HTMLElement} list */
+function cutShort(list) {
+  const rest = [...list.children].slice(FRAMES_AT_ONCE);
+  if (rest.length === 0) return list;
+  return make(
+    "div",
+    {},
+    list,
+    make(
+      "details",
+      {},
+      make("summary", {}, counted(rest.length, "more frame")),
+      make("ol", { class: "stack" }, ...rest),
+    ),
+  );
+}
 
 /** @type {(name: Node | string, line: number) => HTMLElement} */
 const frameItem = (name, line) => make("li", {}, name, line < 0 ? "" : make("span", { class: "quiet" }, `:${line}`));
@@ -45,7 +64,7 @@ function holders(wait) {
         make("strong", {}, facts.threads[by.set.samples.thread[sample]].name),
         `, seen ${counted(count, "time")}`,
       ),
-      stackOf(by, sample),
+      cutShort(stackOf(by, sample)),
     ]);
   return section(
     "Holder",
@@ -57,7 +76,7 @@ function holders(wait) {
 /** @param {TimedEvent} event */
 function eventStack({ kind, thread, time, duration, stack, sample }) {
   const lock = measureNamed("lock");
-  if (lock && sample >= 0) return [section("Stack", stackOf(lock, sample))];
+  if (lock && sample >= 0) return [section("Stack", cutShort(stackOf(lock, sample)))];
   if (stack.length > 0) {
     const items = stack.map(([title, line]) =>
       frameItem(
@@ -81,9 +100,17 @@ function eventStack({ kind, thread, time, duration, stack, sample }) {
 export function eventDetails(event) {
   const [[what, when], { time, duration }] = [describeEvent(event), event];
   const zoom = action("Zoom to it", () => showRange(time - duration / 4, time + duration * 1.25));
+  const doubt = event.label.endsWith(SAMPLED)
+    ? [
+        remark(
+          "No probe timed this. The thread was seen waiting, and the length is an estimate that may stand for several waits.",
+        ),
+      ]
+    : [];
   return [
     make("h2", {}, what),
     make("p", {}, when),
+    ...doubt,
     bar(zoom),
     ...eventStack(event),
     ...(event.kind === "lock" ? [holders(event)] : []),
@@ -104,7 +131,7 @@ export function sampleDetails(by, sample) {
   return [
     make("h2", {}, where),
     make("p", {}, what),
-    section("Stack", stackOf(by, sample)),
+    section("Stack", wait ? cutShort(stackOf(by, sample)) : stackOf(by, sample)),
     ...(wait ? [holders(wait)] : []),
   ];
 }

@@ -24,6 +24,8 @@ import {
 /** @import { Measure } from "../model/data.js" */
 
 const [MAIN_HEIGHT, PAUSES_HEIGHT, ALLOCATION_HEIGHT] = [34, 12, 16];
+/** With fewer samples, the heights of columns would be mostly noise. */
+const [SAMPLES_A_COLUMN, FEWEST_COLUMNS] = [10, 100];
 const main = measureNamed("cpu") ?? measures[0];
 const allocation = measures.find((by) => by.name === "alloc" && by !== main);
 const PAUSES_TOP = AXIS_HEIGHT + MAIN_HEIGHT;
@@ -33,11 +35,10 @@ const wholeRun = memo(
   (/** @type {Measure} */ by, /** @type {number} */ width) => [by, width, shownThreads()],
   (by, width) => {
     const [shown, { thread }] = [shownThreads(), by.set.samples];
-    const all = bins(
-      by,
-      { from: facts.from, to: facts.to, columns: Math.ceil(width / COLUMN_WIDTH), rows: 1 },
-      (sample) => shown[thread[sample]] - 1,
-    );
+    let count = 0;
+    for (let sample = 0; sample < thread.length; sample++) count += by.amounts[sample] > 0 ? shown[thread[sample]] : 0;
+    const columns = Math.ceil(Math.min(width / COLUMN_WIDTH, Math.max(count / SAMPLES_A_COLUMN, FEWEST_COLUMNS)));
+    const all = bins(by, { from: facts.from, to: facts.to, columns, rows: 1 }, (sample) => shown[thread[sample]] - 1);
     return { all, totals: columnTotals(all, 0) };
   },
 );

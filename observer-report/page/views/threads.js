@@ -7,11 +7,11 @@ import { threadNames } from "../model/lanes.js";
 import { chosen, limits, shareIn, sumBy } from "../model/samples.js";
 import { change, entries, isOwnThread, isUserMode, measure, shownThreads, state } from "../model/state.js";
 import { wholeTree } from "../model/tree.js";
-import { action, bar, remark } from "../ui/dom.js";
+import { action, bar, remark, threadName } from "../ui/dom.js";
 import { grid } from "../ui/grid.js";
 import { memo } from "../ui/memo.js";
 import { matching } from "../ui/search.js";
-import { amountColumn, entryName, shareColumn, threadName, timeColumn, whyEmpty } from "./columns.js";
+import { amountColumn, entryName, shareColumn, timeColumn, whyEmpty } from "./columns.js";
 
 /** @typedef {{name: string, tid: number, role: string, filter: string, threads: number[]}} Row */
 
@@ -72,9 +72,11 @@ export function threadsView() {
     byThread("cpu"),
     byThread("elapsed"),
   ];
+  // Every thread that lives through the run has the same elapsed time.
+  const weight = (isTime(by) && cpu) || amount;
   const rows = all
     .filter(({ threads }) => threads.some((thread) => found[thread]))
-    .sort((a, b) => amount(b) - amount(a));
+    .sort((a, b) => weight(b) - weight(a) || amount(b) - amount(a));
   const hint =
     state.thread === ""
       ? remark("Choose a thread to see only that one, in every view.")

@@ -19,7 +19,7 @@ export function transformControls() {
         { class: "chip", "aria-label": `${word}: ${title}. Undo` },
         remove,
         `${word}:`,
-        squeezed(splitPackage(title)[1], ""),
+        squeezed(splitPackage(title)[1]),
         "✕",
       );
     }),

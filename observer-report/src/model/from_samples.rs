@@ -83,6 +83,7 @@ pub fn add(
     samples.push(Sample {
         interval,
         reason,
+        is_estimate: false,
         cost: Cost {
             count: 1,
             elapsed_ns: weight_ns,

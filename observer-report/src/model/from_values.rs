@@ -76,7 +76,7 @@ impl ValueSamples {
 
 fn add_in_range(sample: Sample, is_estimate: bool, profile: &mut Profile) {
     if let Some(part) = sample.clipped(profile.range) {
-        profile.samples.add(part);
+        profile.samples.add(Sample { is_estimate, ..part });
         profile.is_estimate |= is_estimate;
     }
 }

@@ -29,6 +29,8 @@ pub struct Sample {
     pub root: Option<Root>,
     /// It is known for a sample of a thread that was off the CPU.
     pub reason: Option<Reason>,
+    /// Its cost makes up for what was not seen, so it is no single event.
+    pub is_estimate: bool,
 }
 
 /// Why a sampled thread was off the CPU.
@@ -60,7 +62,16 @@ pub enum Root {
 
 impl Sample {
     pub fn traced(interval: Interval, cost: Cost, stack: StackId, thread: u32) -> Self {
-        Self { interval, cost, stack, thread, category: Category::Traced, root: None, reason: None }
+        Self {
+            interval,
+            cost,
+            stack,
+            thread,
+            category: Category::Traced,
+            root: None,
+            reason: None,
+            is_estimate: false,
+        }
     }
 
     pub fn clipped(&self, range: Interval) -> Option<Self> {

@@ -41,7 +41,10 @@ pub fn of_set<'a>(set: &'a SampleSet<'_>) -> Vec<Column<'a>> {
     let labels = |sample: &Sample| {
         let reason =
             sample.reason.and_then(|reason| reasons().position(|known| known == reason)).unwrap_or(0);
-        set.threads[sample.thread as usize] << 9 | (reason as u32) << 4 | sample.category as u32
+        set.threads[sample.thread as usize] << 10
+            | u32::from(sample.is_estimate) << 9
+            | (reason as u32) << 4
+            | sample.category as u32
     };
     let microseconds = || {
         samples.iter().map(|sample| {

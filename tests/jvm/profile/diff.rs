@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::page::drive;
 use super::{Profiled, Stacks, row, rows};
 use crate::harness::{Finished, Jdk, Launch, page_driver};
 
@@ -21,12 +22,9 @@ impl Profiled {
         serde_json::from_str(&self.diff(&format!("{arguments} --format json")).succeeded().stdout).unwrap()
     }
 
-    fn diff_page(&self, arguments: &str) -> Finished {
+    fn diff_page(&self, arguments: &str, functions: &[&str]) -> Finished {
         self.diff(&format!("{arguments} -o diff.html")).succeeded();
-        let run = page_driver().arg(self.0.join("diff.html")).arg("--diff").run().succeeded();
-        assert_eq!(Vec::from_iter(run.facts("PROBLEM")), [""; 0]);
-        assert_eq!(["MARKUP", "ZOOMED", "NOT_FOUND"].map(|fact| run.fact(fact)), ["0", "100%", "0"]);
-        run
+        drive(page_driver().arg(self.0.join("diff.html")).arg("diff").args(functions))
     }
 }
 
@@ -86,18 +84,11 @@ fn a_planted_regression_is_first_and_the_same_program_has_no_findings() {
         assert!((stacks.time_where(|_| true) as f64 - samples).abs() <= 1.0 + scale, "{name}: {samples}");
     }
 
-    let page = runs.diff_page("before.jvms after.jvms --by cpu");
+    let page = runs.diff_page("before.jvms after.jvms --by cpu", &[PARSE, AUDIT]);
     assert!(page.fact("FINDINGS").contains(PARSE) && page.fact("ROWS").contains(PARSE));
-    let has_audit =
-        ["BOTH", "BEFORE", "AFTER"].map(|widths| page.fact(&format!("FRAMES_{widths}")).contains(AUDIT));
-    assert_eq!(has_audit, [true, true, false]);
-    let frames: Vec<(String, String)> = serde_json::from_str(&page.fact("FRAMES_BOTH")).unwrap();
-    // Oklab's second axis runs from green to red.
-    let is_red = |name| {
-        let (_, colour) = frames.iter().find(|(label, _)| label.starts_with(name)).unwrap();
-        colour.split(' ').nth(1).unwrap().parse::<f64>().unwrap() > 0.0
-    };
-    assert_eq!([PARSE, AUDIT].map(is_red), [true, false]);
+    let found = ["BOTH", "BEFORE", "AFTER"].map(|widths| page.fact(&format!("FOUND_{widths}")));
+    assert_eq!(found, ["[true,true]", "[true,true]", "[true,false]"]);
+    assert_eq!(Vec::from_iter(page.facts("COLOUR")), ["red", "blue"]);
 }
 
 #[test]
@@ -130,7 +121,7 @@ fn names_stay_text_and_what_is_wrong_with_a_file_is_told() {
     std::fs::write(runs.0.join("cut.jvms"), &whole[..whole.len() - 1]).unwrap();
     runs.0.write("notes.txt", "no recording");
 
-    let page = runs.diff_page("cut.jvms markup.jvms");
+    let page = runs.diff_page("cut.jvms markup.jvms", &[]);
     assert!(
         page.fact("ROWS").contains("<img src=x") && page.fact("FINDINGS").contains("cut.jvms is cut short")
     );

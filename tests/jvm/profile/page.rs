@@ -1,4 +1,6 @@
-//! The page, driven in Chromium.
+//! The page, driven in browsers.
+
+use std::process::Command;
 
 use serde_json::Value;
 
@@ -7,24 +9,37 @@ use crate::harness::{Finished, Jdk, Launch, page_driver, repository};
 
 const MARKUP: &str = "<img src=x onerror=alert(1)><b>";
 
-fn drive(profiled: &Profiled) -> Finished {
-    profiled
-        .report(&format!("-o run.html --source-path {}", repository("tests/fixtures").display()))
-        .succeeded();
-    let run = page_driver().arg(profiled.0.join("run.html")).run().succeeded();
+/// Runs a job of `drive.mjs`, in which the page must log nothing, request nothing and show no name as markup.
+pub fn drive(driver: &mut Command) -> Finished {
+    let run = driver.run().succeeded();
     assert_eq!(Vec::from_iter(run.facts("PROBLEM")), [""; 0]);
     assert!(run.facts("MARKUP").all(|count| count == "0"));
-    assert!(
-        run.stdout.lines().filter(|line| line.starts_with("ROWS_")).all(|line| !line.ends_with(" 0")),
-        "{}",
-        run.stdout
-    );
+    run
+}
+
+impl Profiled {
+    fn with_page(command: &str) -> Profiled {
+        let profiled = Profiled::new();
+        profiled.jvmscope(Jdk::jdk17(), command).run().succeeded();
+        profiled
+            .report(&format!("-o run.html --source-path {}", repository("tests/fixtures").display()))
+            .succeeded();
+        profiled
+    }
+
+    pub(super) fn driver(&self, job: &str) -> Command {
+        let mut driver = page_driver();
+        driver.arg(self.0.join("run.html")).arg(job);
+        driver
+    }
+}
+
+fn visit_every_view(profiled: &Profiled) -> Finished {
+    let run = drive(&mut profiled.driver("views"));
+    let mut parts = run.stdout.lines().filter(|line| line.starts_with("PARTS_"));
+    assert!(parts.all(|line| !line.ends_with(" 0")), "{}", run.stdout);
     let totals = Vec::from_iter(rows(&json(&run, "BY_TOTAL")).map(Value::as_f64));
     assert!(totals.is_sorted_by(|earlier, later| earlier >= later), "{totals:?}");
-    assert_eq!(
-        [run.fact("NOT_FOUND"), run.fact("ZOOMED"), run.fact("DARK")],
-        ["0", "100% 18px", "rgb(22, 24, 29)"]
-    );
     run
 }
 
@@ -32,18 +47,31 @@ fn json(run: &Finished, fact: &str) -> Value {
     serde_json::from_str(&run.fact(fact)).unwrap()
 }
 
+fn do_a_users_jobs(browser: &str) {
+    let options = "--frequency 499 --wall --alloc --lock --exceptions --max-overhead off --ring-size 128M";
+    let profiled =
+        Profiled::with_page(&format!("profile {options} -o run.jvms -- java -Xbatch -Xmx256m Incident"));
+    let run = drive(profiled.driver("incident").arg(profiled.0.join("run.jvms")).env("BROWSER", browser));
+    assert_eq!(run.facts("DONE").count(), 10);
+}
+
+#[test]
+fn a_users_jobs_give_the_figures_of_report_in_chromium() {
+    do_a_users_jobs("chromium");
+}
+
+#[test]
+fn so_they_do_in_firefox() {
+    do_a_users_jobs("firefox");
+}
+
 #[test]
 fn every_view_and_mode_shows_names_as_text() {
-    let profiled = Profiled::new();
-    profiled
-        .jvmscope(Jdk::jdk17(), "profile --frequency 499 -o run.jvms -- java -Xverify:none Markup")
-        .run()
-        .succeeded();
-    let run = drive(&profiled);
-    assert_eq!(run.facts("MARKUP").count(), 7 * 3);
-    assert_eq!(json(&run, "THREADS")[0][5], format!("</script>{MARKUP}"));
+    let profiled = Profiled::with_page("profile --frequency 499 -o run.jvms -- java -Xverify:none Markup");
+    let run = visit_every_view(&profiled);
+    assert_eq!(run.facts("PARTS_Disassembly").count(), 3);
+    assert_eq!(json(&run, "THREADS")[0][4], format!("</script>{MARKUP}"));
     assert_eq!(json(&run, "FUNCTIONS_user")[0][4], format!("Markup$Body.{MARKUP}(long)"));
-    assert!(json(&run, "GC_CALLERS")[2].as_str().unwrap().starts_with("Markup$Body.run() line "));
 
     // The page does its own sums.
     for mode in ["user", "expert", "machine"] {
@@ -67,17 +95,27 @@ fn every_view_and_mode_shows_names_as_text() {
     let samples = |fact| run.fact(fact).split(' ').next().unwrap().parse::<u64>().unwrap();
     assert_eq!(samples("ALL"), profiled.json("")["samples"]);
     assert_eq!(samples("ONE_THREAD"), profiled.json("--view threads")["threads"][0]["samples"]);
-    assert!((1..samples("ALL")).contains(&samples("HALF_THE_TIME")));
+}
+
+#[test]
+fn thousands_of_threads_are_one_lane_until_it_is_opened() {
+    let profiled =
+        Profiled::with_page("record --instrument --include Visitors::greet -o run.jvms -- java Visitors");
+    let run = drive(&mut profiled.driver("threads"));
+    assert!(run.fact("POOLS").contains("Thread-*3000"), "{}", run.stdout);
+    let halfway = json(&run, "HALFWAY");
+    let numbers = Vec::from_iter(
+        rows(&halfway).map(|name| name.as_str().unwrap()["Thread-".len()..].parse::<u32>().unwrap()),
+    );
+    assert!(numbers.len() < 30 && numbers.contains(&1505) && numbers.is_sorted(), "{numbers:?}");
 }
 
 #[test]
 fn a_recording_of_calls_has_its_trees() {
-    let profiled = Profiled::new();
-    profiled
-        .jvmscope(Jdk::jdk17(), "record -o run.jvms --include Stalls$App --exclude *::stuck -- java Stalls")
-        .run()
-        .succeeded();
-    let run = drive(&profiled);
+    let profiled =
+        Profiled::with_page("record -o run.jvms --include Stalls$App --exclude *::stuck -- java Stalls");
+    visit_every_view(&profiled);
+    let run = drive(&mut profiled.driver("calls"));
     let [cycles, elapsed, cpu] =
         ["DETECT_CYCLES", "LARGEST_ELAPSED_PATH", "LARGEST_CPU_PATH"].map(|fact| run.fact(fact));
     assert!(cycles.contains("cycle") && cycles.matches("App.ping").count() == 1, "{cycles}");
@@ -91,15 +129,10 @@ fn a_recording_of_calls_has_its_trees() {
 
 #[test]
 fn a_recording_with_values_shows_them_as_text() {
-    let profiled = Profiled::new();
-    let record = "record -o run.jvms --instrument --values Specimens$Subject::markup";
-    profiled.jvmscope(Jdk::jdk17(), &format!("{record} -- java Specimens")).run().succeeded();
-    profiled.report("-o run.html").succeeded();
-    let run = page_driver().arg(profiled.0.join("run.html")).arg("--calls").run().succeeded();
-    assert_eq!(
-        [Vec::from_iter(run.facts("PROBLEM")), Vec::from_iter(run.facts("MARKUP"))],
-        [vec![], vec!["0"]]
+    let profiled = Profiled::with_page(
+        "record -o run.jvms --instrument --values Specimens$Subject::markup -- java Specimens",
     );
+    let run = drive(&mut profiled.driver("calls"));
     let is_shown = |text: &Value| text.as_str().unwrap().contains(&format!("(\"</script>{MARKUP}\")"));
     assert!(rows(&json(&run, "VALUES")).any(is_shown), "{}", run.stdout);
 }

@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
+use super::page::drive;
 use super::{Profiled, row, rows};
-use crate::harness::{Jdk, Launch, page_driver};
+use crate::harness::{Jdk, Launch};
 
 fn recorded(command: &str) -> Profiled {
     let profiled = Profiled::new();
@@ -31,10 +32,7 @@ fn assert_page_agrees(profiled: &Profiled, options: &str, field: &str) -> Vec<Va
         let from = random.f64() * length * 0.9;
         format!("{from:.4},{:.4}", from + 0.001 + random.f64().powi(2) * (length - from))
     });
-    let mut driver = page_driver();
-    let run =
-        driver.arg(profiled.0.join("run.html")).args(["--ranges", "0,1000"]).args(ranges).run().succeeded();
-    assert_eq!(Vec::from_iter(run.facts("PROBLEM")), [""; 0]);
+    let run = drive(profiled.driver("ranges").arg("0,1000").args(ranges));
     let shown = Vec::from_iter(run.facts("RANGE").map(|range| serde_json::from_str::<Value>(range).unwrap()));
     assert_eq!(shown.len(), 13);
     for range in &shown {
