@@ -5,7 +5,7 @@ const js = createRequire(import.meta.url)("@eslint/js");
 
 // The tests run in Node.js, and send some of their functions to the browser.
 const GLOBALS = `console performance process setTimeout URL URLSearchParams
-  addEventListener document Event getComputedStyle history location requestAnimationFrame`.split(/\s+/);
+  addEventListener document Event getComputedStyle history location OffscreenCanvas requestAnimationFrame`.split(/\s+/);
 
 export default [
   js.configs.recommended,

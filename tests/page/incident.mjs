@@ -39,7 +39,7 @@ async function assertRelatives(reader, { callers, callees }) {
     ["Callees", callees],
   ]) {
     const shown = await reader.cells(`aside [aria-label="${list}"] tbody tr`);
-    assert.equal(shown.length, Math.min(wanted.length, 7), list);
+    assert.equal(shown.length, Math.min(wanted.filter(({ cpu_ns }) => cpu_ns > 0).length, 7), list);
     for (const [amount, , name] of shown) assertNear(amount, wanted.find((row) => row.name === name).cpu_ns);
   }
 }

@@ -131,6 +131,7 @@ export class Reader {
 
   /** Gives the lines of the tip at a point. */
   async hover(x, y) {
+    await this.mouse.move(x + 1, y);
     await this.mouse.move(x, y);
     return this.texts("#tip:not([hidden]) div");
   }
@@ -142,7 +143,9 @@ export class Reader {
       probe.style.color = `var(--${colour})`;
       const wanted = getComputedStyle(probe).color.match(/\d+/g).map(Number);
       probe.remove();
-      const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+      const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
+      copy.drawImage(canvas, 0, 0);
+      const { data } = copy.getImageData(0, 0, canvas.width, canvas.height);
       let found = 0;
       for (let at = 0; at < data.length; at += 4)
         found += data[at + 3] > 150 && wanted.every((value, channel) => Math.abs(data[at + channel] - value) < 4);

@@ -23,13 +23,6 @@ const IDLE = ACTIVITIES.findIndex(([colour]) => colour === "wait-idle");
 /** @param {Measure} by */
 export const isTime = ({ name }) => name === "cpu" || name === "elapsed";
 
-/** @type {(by: Measure, sample: number) => number} */
-export function activityOf(by, sample) {
-  const { category, reason } = by.set.samples;
-  if (!isTime(by)) return ACTIVITIES.length - 1;
-  return category[sample] === BLOCKED ? facts.categories.length + reason[sample] : category[sample];
-}
-
 /**
  * Gives the amount of each activity, in each column, in each row.
  * @param {Measure} by
@@ -37,7 +30,7 @@ export function activityOf(by, sample) {
  * @param {(sample: number) => number} rowOf -1 for a sample to leave out
  */
 export function bins(by, { from, to, columns, rows }, rowOf) {
-  const [{ time, length, cpu, category }, [first, end], scale] = [
+  const [{ time, length, cpu, category, activity }, [first, end], scale] = [
     by.set.samples,
     around(by, from, to),
     columns / (to - from),
@@ -54,6 +47,7 @@ export function bins(by, { from, to, columns, rows }, rowOf) {
       sums[at + next * kinds] += (amount * (Math.min(right, next + 1) - Math.max(left, next))) / (right - left);
     }
   };
+  const hasActivities = isTime(by);
   // A stretch of traced calls has time both on the CPU and off it.
   const onCpu = by.name === "elapsed" && !facts.isSampled ? cpu : null;
   for (let sample = first; sample < end; sample++) {
@@ -62,7 +56,7 @@ export function bins(by, { from, to, columns, rows }, rowOf) {
     const left = (time[sample] - from) * scale;
     const right = left + length[sample] * scale;
     const amount = onCpu && category[sample] !== BLOCKED ? onCpu[sample] : by.amounts[sample];
-    spread(row * columns * kinds + activityOf(by, sample), left, right, amount);
+    spread(row * columns * kinds + (hasActivities ? activity[sample] : kinds - 1), left, right, amount);
     if (amount < by.amounts[sample]) spread(row * columns * kinds + BLOCKED, left, right, by.amounts[sample] - amount);
   }
   return { sums, columns };

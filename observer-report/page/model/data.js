@@ -87,19 +87,21 @@ function readSet(about) {
     floats(sampleCount),
   ];
   const [cpu, length] = [hasCpu ? floats(sampleCount) : null, hasLengths ? floats(sampleCount) : amount];
-  const [time, thread, category, reason] = [
+  const [time, thread, category, activity] = [
     new Float64Array(sampleCount),
     new Int32Array(sampleCount),
     new Uint8Array(sampleCount),
-    new Uint8Array(sampleCount),
+    new Int32Array(sampleCount),
   ];
   let longest = 0;
   for (let sample = 0, now = about.firstSample; sample < sampleCount; sample++) {
     // A step is in microseconds, or if it is negative in milliseconds.
     time[sample] = now += steps[sample] * (steps[sample] < 0 ? -1e6 : 1e3);
     thread[sample] = labels[sample] >>> 10;
-    reason[sample] = (labels[sample] >> 4) & 31;
+
     category[sample] = labels[sample] & 15;
+    activity[sample] =
+      category[sample] === BLOCKED ? facts.categories.length + ((labels[sample] >> 4) & 31) : category[sample];
     longest = Math.max(longest, length[sample]);
   }
   return {
@@ -109,8 +111,8 @@ function readSet(about) {
      * A word has the frame, then two bits for user mode's group plus one, and one for whether that mode hides the node.
      */
     nodes: { parent, word },
-    /** They are in the order of their times. */
-    samples: { time, length, longest, thread, category, reason, node, amount, cpu },
+    /** They are in the order of their times. An activity is a category or, counting on from those, a reason to wait. */
+    samples: { time, length, longest, thread, category, activity, node, amount, cpu },
     /** @param {number} sample */
     isEstimateAt: (sample) => ((labels[sample] >> 9) & 1) === 1,
   };

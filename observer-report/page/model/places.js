@@ -12,10 +12,10 @@ import { groupOf, wholeTree } from "./tree.js";
 const endings = memo(
   (/** @type {Measure} */ by) => [chosen(by)],
   (by) => {
-    const [{ positions, amounts }, { nodes, samples }] = [chosen(by), by.set];
+    const [{ first, amounts }, { nodes, samples }] = [chosen(by), by.set];
     const [running, blocked] = [new Float64Array(nodes.parent.length), new Float64Array(nodes.parent.length)];
-    for (let at = 0; at < positions.length; at++)
-      (samples.category[positions[at]] === BLOCKED ? blocked : running)[samples.node[positions[at]]] += amounts[at];
+    for (let at = 0; at < amounts.length; at++)
+      (samples.category[first + at] === BLOCKED ? blocked : running)[samples.node[first + at]] += amounts[at];
     return { running, blocked };
   },
 );

@@ -48,40 +48,51 @@ export function around({ set }, from, to) {
   return [firstFrom(time.length, (at) => time[at] + longest < from), firstFrom(time.length, (at) => time[at] <= to)];
 }
 
-/** The samples that count, each one's amount within the range, their sum, and how many began in the range. */
+/** Each sample's amount, or 0 if its thread is not chosen. Before each sample, the sum and the number of those that are. */
+const ofChosenThreads = memo(
+  (/** @type {Measure} */ measure) => [measure, shownThreads()],
+  (measure) => {
+    const [shown, { thread }, amounts] = [shownThreads(), measure.set.samples, measure.amounts.slice()];
+    const [sums, counts] = [new Float64Array(amounts.length + 1), new Int32Array(amounts.length + 1)];
+    for (let sample = 0; sample < amounts.length; sample++) {
+      sums[sample + 1] = sums[sample] + (amounts[sample] *= shown[thread[sample]]);
+      counts[sample + 1] = counts[sample] + shown[thread[sample]];
+    }
+    return { amounts, sums, counts };
+  },
+);
+
+/** What each sample from `first` on has within the range, the sum of that, and how many samples began in the range. */
 export const chosen = memo(
   (/** @type {Measure} */ measure) => [measure, shownThreads(), ...limits()],
   (measure) => {
-    const [shown, [from, to], all, { time, length, thread }] = [
-      shownThreads(),
-      limits(),
-      measure.amounts,
-      measure.set.samples,
-    ];
-    const [first, end] = around(measure, from, to);
-    const [positions, amounts] = [new Int32Array(end - first), new Float32Array(end - first)];
-    let count = 0,
-      begun = 0,
-      total = 0;
-    for (let sample = first; sample < end; sample++) {
-      const share = shareIn(time[sample], length[sample], from, to);
-      if (share < 0 || !shown[thread[sample]]) continue;
-      positions[count] = sample;
-      total += amounts[count++] = all[sample] * share;
-      if (time[sample] >= from) begun++;
+    const [all, [from, to], { time, length, longest }] = [ofChosenThreads(measure), limits(), measure.set.samples];
+    const [[first, end], inside] = [around(measure, from, to), firstFrom(time.length, (at) => time[at] < from)];
+    const [amounts, nearEnd] = [all.amounts.slice(first, end), firstFrom(time.length, (at) => time[at] + longest < to)];
+    let total = all.sums[end] - all.sums[first];
+    // Only samples near an end of the range can reach beyond it.
+    for (const [start, stop] of [
+      [first, inside],
+      [Math.max(nearEnd, inside), end],
+    ]) {
+      for (let sample = start; sample < stop; sample++) {
+        amounts[sample - first] *= Math.max(shareIn(time[sample], length[sample], from, to), 0);
+        total -= all.amounts[sample] - amounts[sample - first];
+      }
     }
-    return { positions: positions.subarray(0, count), amounts, begun, total };
+    const begun = all.counts[firstFrom(time.length, (at) => time[at] < to)] - all.counts[inside];
+    return { first, amounts, begun, total: amounts.some((amount) => amount > 0) ? total : 0 };
   },
 );
 
 /**
  * Adds up the chosen samples by a column of theirs, where that is not negative.
- * @type {(measure: Measure, column: ArrayLike<number>, keys: number) => Float64Array}
+ * @type {(measure: Measure, column: Int32Array, keys: number) => Float64Array}
  */
 export function sumBy(measure, column, keys) {
-  const [{ positions, amounts }, sums] = [chosen(measure), new Float64Array(keys)];
-  for (let at = 0; at < positions.length; at++) {
-    const key = column[positions[at]];
+  const [{ first, amounts }, sums] = [chosen(measure), new Float64Array(keys)];
+  for (let at = 0; at < amounts.length; at++) {
+    const key = column[first + at];
     if (key >= 0) sums[key] += amounts[at];
   }
   return sums;

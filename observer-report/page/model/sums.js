@@ -83,13 +83,13 @@ export function selectedEntry() {
 export const executionSums = memo(
   (/** @type {Tree} */ tree, /** @type {Measure} */ by) => [tree, chosen(by)],
   (tree, by) => {
-    const [{ nodes, samples }, { positions, amounts }] = [by.set, chosen(by)];
+    const [{ nodes, samples }, { first, amounts }] = [by.set, chosen(by)];
     const [own, sums] = [
       new Float64Array(nodes.parent.length),
       new Float32Array(EXECUTIONS.length * tree.parent.length),
     ];
-    for (let at = 0; at < positions.length; at++)
-      if (tree.ofSamples[positions[at]] >= 0) own[samples.node[positions[at]]] += amounts[at];
+    for (let at = 0; at < amounts.length; at++)
+      if (tree.ofSamples[first + at] >= 0) own[samples.node[first + at]] += amounts[at];
     const total = withCallees(own, nodes.parent);
     for (let node = 1; node < total.length; node++) {
       const execution = frames.execution[nodes.word[node] >>> 3];

@@ -1,7 +1,7 @@
 // The overview: the findings, and a chart for each of the first questions.
 
 import { ACTIVITIES, isTime } from "../model/bins.js";
-import { BLOCKED, facts, measureNamed, measures } from "../model/data.js";
+import { facts, measureNamed, measures } from "../model/data.js";
 import { chosenEvents, hasSampledWaits } from "../model/events.js";
 import { origins } from "../model/origins.js";
 import { pools } from "../model/pools.js";
@@ -78,22 +78,17 @@ function barChart(title, by, all, whole = chosen(by).total) {
   return bars.length === 0 ? [] : [section(title, table(bars, columns))];
 }
 
-/** @type {(activity: number, amount: number) => Bar} */
-const activityBar = (activity, amount) => ({ label: ACTIVITIES[activity][1], amount, colour: ACTIVITIES[activity][0] });
-
-function activities() {
-  const [cpu, elapsed] = facts.isSampled ? [measureNamed("cpu"), measureNamed("elapsed")] : [];
-  const kinds = cpu
-    ? Array.from(sumBy(cpu, cpu.set.samples.category, facts.categories.length), (amount, kind) =>
-        activityBar(kind, amount),
-      )
-    : [];
-  if (!cpu || !elapsed) return cpu ? barChart("CPU time by kind", cpu, kinds) : [];
-  const [{ positions, amounts }, { category, reason }] = [chosen(elapsed), elapsed.set.samples];
-  const waits = facts.reasons.map((_, at) => activityBar(facts.categories.length + at, 0));
-  for (let at = 0; at < positions.length; at++)
-    if (category[positions[at]] === BLOCKED) waits[reason[positions[at]]].amount += amounts[at];
-  return [...barChart("CPU time by kind", cpu, kinds), ...barChart("Time off the CPU, by reason", elapsed, waits)];
+/** @type {(name: string, title: string, isWaits: boolean) => HTMLElement[]} */
+function activities(name, title, isWaits) {
+  const by = measureNamed(name);
+  if (!by || !facts.isSampled) return [];
+  const sums = sumBy(by, by.set.samples.activity, ACTIVITIES.length);
+  const bars = ACTIVITIES.map(([colour, label], at) => ({ label, colour, amount: sums[at] }));
+  return barChart(
+    title,
+    by,
+    bars.filter((_, at) => at >= facts.categories.length === isWaits),
+  );
 }
 
 /** @type {(entry: number, amount: number) => Bar} */
@@ -207,7 +202,15 @@ export function overviewView() {
           ),
         ]
       : [];
-  const charts = make("div", { class: "columns" }, ...activities(), ...busiestThreads(), eventTotals(), ...heaviest());
+  const charts = make(
+    "div",
+    { class: "columns" },
+    ...activities("cpu", "CPU time by kind", false),
+    ...activities("elapsed", "Time off the CPU, by reason", true),
+    ...busiestThreads(),
+    eventTotals(),
+    ...heaviest(),
+  );
   return [
     keepScroll(make("div", { class: "sheet" }, findings(), ...warnings, totals(), charts, aboutTheRun()), "overview"),
   ];

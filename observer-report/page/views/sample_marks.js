@@ -1,6 +1,6 @@
 // Single samples on a chart over time: selecting one, and saying what it is.
 
-import { ACTIVITIES, activityOf, isTime } from "../model/bins.js";
+import { ACTIVITIES, isTime } from "../model/bins.js";
 import { facts, measureNamed } from "../model/data.js";
 import { around } from "../model/samples.js";
 import { UNSELECTED, change, entries, range, state } from "../model/state.js";
@@ -23,7 +23,7 @@ export const selectSample = (by, sample, series) =>
 /** @type {(by: Measure, sample: number) => string[]} */
 export function describeSample(by, sample) {
   const [{ thread, time }, { entry, ofSamples }] = [by.set.samples, wholeTree(by.set)];
-  const what = `${withUnit(by.amounts[sample], by)}: ${isTime(by) ? ACTIVITIES[activityOf(by, sample)][1] : by.title}`;
+  const what = `${withUnit(by.amounts[sample], by)}: ${isTime(by) ? ACTIVITIES[by.set.samples.activity[sample]][1] : by.title}`;
   return [
     `${facts.threads[thread[sample]].name} at ${seconds(time[sample])} s`,
     what,

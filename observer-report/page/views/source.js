@@ -4,6 +4,7 @@ import { facts, frames } from "../model/data.js";
 import { byPlace } from "../model/places.js";
 import { measure } from "../model/state.js";
 import { bar, remark } from "../ui/dom.js";
+import { memo } from "../ui/memo.js";
 import { sourceTokens } from "../ui/syntax.js";
 import { whyEmpty } from "./columns.js";
 import { NOT_KEPT, listing, subject } from "./listing.js";
@@ -12,8 +13,10 @@ export function sourceView() {
   const { entry, functionIndex, chooser } = subject(true);
   if (entry < 0) return [whyEmpty("function with lines", false)];
   if (functionIndex < 0) return [bar(chooser), remark("This entry stands for many functions. Expert mode shows them.")];
-  /** @param {import("../model/data.js").Measure} by */
-  const sumsBy = (by) => byPlace(by, functionIndex, false, (frame) => Math.max(frames.line[frame], 0));
+  const sumsBy = memo(
+    (/** @type {import("../model/data.js").Measure} */ by) => [by],
+    (by) => byPlace(by, functionIndex, false, (frame) => Math.max(frames.line[frame], 0)),
+  );
   const source = facts.details[functionIndex]?.source;
   const [first, texts] = [source?.first ?? 0, source?.text ?? []];
   const [tokens, numbers] = [

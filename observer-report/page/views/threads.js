@@ -15,26 +15,44 @@ import { amountColumn, entryName, shareColumn, timeColumn, whyEmpty } from "./co
 
 /** @typedef {{name: string, tid: number, role: string, filter: string, threads: number[]}} Row */
 
-/** The entry in which each row has most of its amount, or -1. A class is no function, so its caller counts. */
-const heaviestOfRows = memo(
-  (/** @type {Row[]} */ rows) => [chosen(measure()), wholeTree(measure().set), rows.length],
-  (rows) => {
-    const [{ positions, amounts }, { entry, parent, ofSamples }, all] = [
-      chosen(measure()),
+/** Numbers each pair of a thread and an innermost entry that some sample has. A class is no function, so its caller counts. */
+const pairs = memo(
+  () => [wholeTree(measure().set)],
+  () => {
+    const [{ entry, parent, ofSamples }, all, { thread }] = [
       wholeTree(measure().set),
       entries(),
+      measure().set.samples,
     ];
-    const [sums, { thread }] = [facts.threads.map(() => new Map()), measure().set.samples];
-    for (const { threads } of rows) for (const at of threads) sums[at] = sums[threads[0]];
     const innermost = entry.map((own, node) => (all[own]?.[1] === "class" ? entry[parent[node]] : own));
-    for (let at = 0; at < positions.length; at++) {
-      const ofThread = sums[thread[positions[at]]];
-      const key = innermost[ofSamples[positions[at]]];
-      if (key >= 0) ofThread.set(key, (ofThread.get(key) ?? 0) + amounts[at]);
+    const [ofThreads, numbers] = [
+      facts.threads.map(() => /** @type {Map<number, number>} */ (new Map())),
+      new Int32Array(thread.length),
+    ];
+    let count = 0;
+    for (let sample = 0; sample < numbers.length; sample++) {
+      const known = ofThreads[thread[sample]];
+      const key = innermost[ofSamples[sample]];
+      if (!known.has(key)) known.set(key, count++);
+      numbers[sample] = known.get(key) ?? -1;
     }
-    return (/** @type {Row} */ row) => [...sums[row.threads[0]]].reduce((a, b) => (b[1] > a[1] ? b : a), [-1, 0])[0];
+    return { ofThreads, numbers, count };
   },
 );
+
+/** Gives a function for the entry in which a row has most of its amount, or -1. */
+function heaviestOfRows() {
+  const { ofThreads, numbers, count } = pairs();
+  const [sums, known] = [sumBy(measure(), numbers, count), /** @type {Map<Row, number>} */ (new Map())];
+  /** @param {Row} row */
+  const find = ({ threads }) => {
+    const amounts = new Map();
+    for (const thread of threads)
+      for (const [entry, pair] of ofThreads[thread]) amounts.set(entry, (amounts.get(entry) ?? 0) + sums[pair]);
+    return [...amounts].reduce((a, b) => (b[0] >= 0 && b[1] > a[1] ? b : a), [-1, 0])[0];
+  };
+  return (/** @type {Row} */ row) => known.get(row) ?? known.set(row, find(row)).get(row) ?? -1;
+}
 
 /** @param {ArrayLike<number>} sums */
 const ofRow = (sums) => (/** @type {Row} */ row) => row.threads.reduce((sum, thread) => sum + sums[thread], 0);
@@ -82,7 +100,7 @@ export function threadsView() {
       ? remark("Choose a thread to see only that one, in every view.")
       : action("All threads", () => change({ thread: "" }));
   if (rows.length === 0) return [bar(hint), whyEmpty("thread")];
-  const heaviest = heaviestOfRows(all);
+  const heaviest = heaviestOfRows();
   /** @type {import("../ui/table.js").Column<Row>[]} */
   const columns = [
     amountColumn(by.name === "cpu" ? "CPU" : "Total", amount),

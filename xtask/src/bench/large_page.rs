@@ -35,13 +35,20 @@ pub fn measure(setup: &Setup) -> Result<Vec<Row>> {
         let writing = started.elapsed().as_secs_f64();
         let mut node = Command::new(tools.join("bin/node"));
         node.env("NODE_PATH", tools.join("node_modules")).arg(workspace::root().join("tests/page/drive.mjs"));
-        let facts = output(node.arg(&page).arg("--time"))?;
-        rounds.push([
-            writing,
-            facts.strip_prefix("OPENED_MS ").with_context(|| facts.clone())?.trim().parse::<f64>()? / 1e3,
-        ]);
+        let facts = output(node.arg(&page).arg("time"))?;
+        let fact = |name: &str| -> Result<Value> {
+            let line = facts.lines().find_map(|line| line.strip_prefix(name));
+            Ok(serde_json::from_str(line.with_context(|| facts.clone())?)?)
+        };
+        let [opening, zoom, search, range] = ["OPENED_MS", "ZOOM_MS", "SEARCH_MS", "RANGE_MS"]
+            .map(|name| fact(name).map(|times| typical(&times)));
+        rounds.push([writing, opening? / 1e3, zoom?, search?, range?]);
     }
-    let [writing, opening] = [0, 1].map(|column| median(rounds.iter().map(|round| round[column])));
+    let [writing, opening, zoom, search, range] =
+        [0, 1, 2, 3, 4].map(|column| median(rounds.iter().map(|round| round[column])));
+    let redraw = |what: &str, ms: f64| {
+        Row::new(format!("Its redraw after {what}"), format!("{ms:.0} ms")).target("under 100 ms", ms < 100.0)
+    };
     let size = page.metadata()?.len() as f64 / 1e6;
     Ok(vec![
         Row::new(
@@ -50,5 +57,17 @@ pub fn measure(setup: &Setup) -> Result<Vec<Row>> {
         )
         .target("a million in under 5 s", millions >= 1.0 && writing < 5.0),
         Row::new("That page opens in Chromium", format!("{opening:.1} s")).target("under 2 s", opening < 2.0),
+        redraw("a zoom of the flame graph", zoom),
+        redraw("a letter of a search", search),
+        redraw("a new range, in the slowest view", range),
     ])
+}
+
+/// Gives the median of a list, or the greatest of those of several.
+fn typical(times: &Value) -> f64 {
+    match times {
+        Value::Object(lists) => lists.values().map(typical).fold(0.0, f64::max),
+        Value::Array(list) => median(list.iter().filter_map(Value::as_f64)),
+        one => one.as_f64().unwrap_or(f64::NAN),
+    }
 }
