@@ -47,7 +47,7 @@ async function assertRelatives(reader, { callers, callees }) {
 /** Hovers over the flame graph's frame at this level, counted from the bottom, and this share of the width. */
 async function flameAt(reader, level, share) {
   const { x, y, width, height } = await reader.find("main canvas");
-  const point = [x + share * width, y + height - 9 - 17 * level];
+  const point = [x + share * width, y + height - 9 - 16 * level];
   return { point, tip: await reader.hover(...point) };
 }
 

@@ -22,7 +22,7 @@ export async function redraws(reader) {
   await reader.tab("Flame graph");
   for (let level = 1; level < 10; level++) {
     const { x, y, height } = await reader.find("main canvas");
-    times.zoom.push(await timed(reader, "pointerup", () => reader.clickAt(x + 9, y + height - 9 - 17 * level)));
+    times.zoom.push(await timed(reader, "pointerup", () => reader.clickAt(x + 9, y + height - 9 - 16 * level)));
     await reader.page.focus("main canvas");
     times.zoom.push(await timed(reader, "keydown", () => reader.press("Escape")));
   }

@@ -2,7 +2,7 @@
 
 import { splitPackage } from "./frames.js";
 
-export const FRAME_HEIGHT = 17;
+export const FRAME_HEIGHT = 16;
 const LETTER_WIDTH = 6.3;
 const FEWEST_LETTERS = 3;
 

@@ -5,6 +5,7 @@ import { asTreeFrame, executionShares, frameMatches, frameTree } from "../model/
 import { ORIGIN_TITLES, origins } from "../model/origins.js";
 import { chosen } from "../model/samples.js";
 import { UNSELECTED, change, clearSearch, entries, measure, state } from "../model/state.js";
+import { entrySums } from "../model/sums.js";
 import { colour } from "../ui/canvas.js";
 import { bar, choice, colourKey, make, percent } from "../ui/dom.js";
 import { flameBar } from "../ui/flame_bar.js";
@@ -43,9 +44,10 @@ function colours() {
     const parts = shares(frame);
     return Math.max(...parts) > 0 ? palette[EXECUTIONS[parts.indexOf(Math.max(...parts))]] : palette.native;
   };
+  const { total } = entrySums(measure());
+  const present = new Set(origin.filter((_, entry) => total[entry] > 0));
   const isInKey = (/** @type {string} */ name) =>
-    EXECUTIONS.includes(name) ||
-    (name !== "other" && origin.includes(name) && !(shares && JAVA_ORIGINS.includes(name)));
+    EXECUTIONS.includes(name) || (name !== "other" && present.has(name) && !(shares && JAVA_ORIGINS.includes(name)));
   return { colourOf, key: colourKey(names.filter(isInKey).map((name) => [name, ORIGIN_TITLES[name] ?? name])) };
 }
 
