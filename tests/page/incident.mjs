@@ -67,6 +67,7 @@ async function followAFinding(reader) {
     [await reader.value("#measure"), await reader.text("aside .subject")],
     ["alloc", "Incident.render()"],
   );
+  assert((await reader.pixels("main canvas", "found")) > 100);
 }
 
 async function switchMeasures(reader) {
@@ -77,6 +78,11 @@ async function switchMeasures(reader) {
   );
   for (const [measure, field] of Object.entries(FIELDS)) {
     await reader.choose("#measure", measure);
+    if (measure === "elapsed") {
+      const idle = json("--view functions").functions.find(({ name }) => name === "<idle>");
+      assertNear((await flameAt(reader, 0, 0.5)).tip[1], json("").elapsed_ns - idle.elapsed_ns);
+      await reader.click("main button", "Idle threads");
+    }
     assertNear(
       (await flameAt(reader, 0, 0.5)).tip[1],
       json(`--by ${measure}`)[field],
@@ -88,7 +94,13 @@ async function switchMeasures(reader) {
 async function searchAndZoom(reader) {
   await reader.tab("Flame graph");
   const [whole, price] = [json("--by cpu").cpu_ns, functionNamed(PRICE)];
-  for (const search of ["Incident::price", "incident/PRICE", "Inc*.price(long)", "\\.pri(ce|ze)\\("]) {
+  for (const search of [
+    "Incident::price",
+    "incident/PRICE",
+    "Inc*.price(long)",
+    "\\.pri(ce|ze)\\(",
+    "Incident::price$|no/such",
+  ]) {
     await reader.fill("#search", search);
     assert(Math.abs(parseFloat(await reader.text("#matched")) - (100 * price.cpu_ns) / whole) < 0.06, search);
     assert((await reader.pixels("main canvas", "found")) > 100, search);
@@ -143,6 +155,7 @@ async function focusHideAndFold(reader) {
   assert.deepEqual([(await rows(WALK)).length, (await rows("Incident.leaf()")).length], [0, 1]);
   await reader.click("#reset");
   await reader.click("aside button", "Drop");
+  assertNear((await reader.texts("#figures div"))[1], 0);
   assertNear((await reader.allRows())[0][2], json("--by cpu").cpu_ns - functionNamed(WALK).cpu_ns);
 }
 
@@ -151,14 +164,14 @@ async function chooseARange(reader) {
   const { x, y, width } = await reader.find("#strip canvas");
   await reader.drag([x + 0.1 * width, y + 30], [x + 0.4 * width, y + 30]);
   const [[from, to], length] = [await range(), json("").duration_ns / 1e9];
-  assert(Math.abs(from - 0.1 * length) < 0.02 && Math.abs(to - 0.4 * length) < 0.02, `${from} to ${to} of ${length}`);
+  assert(Math.abs(from / length - 0.1) < 0.005 && Math.abs(to / length - 0.4) < 0.005, `${from} to ${to} of ${length}`);
   for (const measure of ["alloc", "lock", "cpu"]) {
     await reader.choose("#measure", measure);
     assertNear(await reader.text("#selected"), json(`--by ${measure} --from ${from}s --to ${to}s`)[FIELDS[measure]]);
   }
   for (const typed of [
     ["0.5", "1"],
-    ["1.5", "2"],
+    ["1.2", "1.4"],
     ["0.2", "0.4"],
   ]) {
     await reader.fill("#from", typed[0], "Tab");
@@ -166,6 +179,13 @@ async function chooseARange(reader) {
     await reader.press("Enter");
     assert.deepEqual(await range(), typed);
   }
+  await reader.fill("#from", "1000", "Enter");
+  assert.equal(await reader.value("#to"), "0.4");
+  // The press that ends the typing is a click too.
+  await reader.fill("#from", "0.3");
+  await reader.tab("Tree");
+
+  assert.deepEqual([await reader.text("[aria-selected=true]"), ...(await range())], ["Tree", "0.3", "0.4"]);
 }
 
 async function shareALink(reader) {
@@ -211,10 +231,7 @@ async function findALocksHolder(reader) {
   await reader.fill("#search", "");
   await reader.click("main button", "Lanes");
   await reader.click(".labels button", "exec-*");
-  assert(
-    (await reader.pixels("main canvas", "wait-lock")) > 10_000 &&
-      (await reader.text(".foot")).includes("sleep") === false,
-  );
+  assert((await reader.pixels("main canvas", "wait-lock")) > 10_000);
   const [lane, canvas] = [await reader.find(".labels button", "exec-2"), await reader.find("main canvas")];
   await reader.clickAt(canvas.x + canvas.width / 2, lane.y + 10);
   assert.match(await reader.text("aside"), /exec-2 at .*ms: lock.*Incident\.checkout.*Holder.*auditor/s);
@@ -235,7 +252,10 @@ async function browseThreads(reader) {
     );
   assert(await reader.page.$$eval(".labels bdi", endIsInSight));
   const [lane, canvas] = [await reader.find(".labels button", "exec-1"), await reader.find("main canvas")];
-  await reader.clickAt(canvas.x + canvas.width / 3, lane.y + 10);
+  const [whole, { spans }] = [json(""), json("--view timeline")];
+  const wait = spans.find(({ detail }) => detail === "Incident$Till");
+  const share = (wait.time_ns - whole.time_ns + wait.duration_ns / 2) / whole.duration_ns;
+  await reader.clickAt(canvas.x + share * canvas.width, lane.y + 10);
   await reader.assertInSight("aside h2", "exec-1 at");
   // The thread had not yet started there.
   await reader.clickAt(canvas.x + 1, lane.y + 10);
@@ -276,6 +296,13 @@ async function readTheCode(reader) {
   assert(shown > 0 && ofMachineCode.some((amount) => Math.abs(amount / 1e6 - shown) < 0.11));
 
   await reader.tab("Functions");
+  // A bridge method has the same title as the one that it calls.
+  await reader.fill("#search", "Incident$Quote.get");
+  for (const [at, row] of (await reader.allRows()).entries()) {
+    await reader.click(`main tbody tr:nth-child(${at + 1})`);
+    assert.equal(amountIn((await reader.texts("#figures div"))[0]), Number(row[0]));
+  }
+  assert.equal((await reader.allRows()).length, 2);
   for (const [mode, search] of [
     ["user", "<JVM>"],
     ["machine", "Incident.price"],
@@ -297,9 +324,10 @@ async function useTheKeyboard(reader) {
   await reader.press("ArrowRight", "/");
   assert.equal(await reader.page.evaluate(() => document.activeElement.id), "search");
   await reader.page.focus("main canvas");
-  await reader.press("ArrowUp", "ArrowUp", "Enter");
-  assert.equal((await reader.texts(".crumbs button")).length, 3);
-  assert((await reader.pixels("main canvas", "jdk")) + (await reader.pixels("main canvas", "native")) > 1000);
+  assert((await reader.pixels("main canvas", "other")) > 1000);
+  await reader.press("ArrowUp", "ArrowRight", "ArrowLeft", "Enter");
+  assert.equal((await reader.texts(".crumbs button")).length, 2);
+
   await reader.press("Escape");
   assert.equal(await reader.text(".crumbs"), "All");
 

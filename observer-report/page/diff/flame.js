@@ -49,6 +49,14 @@ function frameMatches() {
   return { search: state.search, has, within: ({ id }) => beyond[id] };
 }
 
+/** @param {Frame} frame */
+const describe = ({ id, title }) => [
+  title,
+  `${figure(nodes[id][2])} ${unit} before, ${figure(nodes[id][3])} after, ${relative(nodes[id][2], nodes[id][3])}`,
+];
+
+export const describeZoomed = () => describe(frameAt(frameTree(), state.zoom));
+
 export function flameView() {
   const tree = frameTree();
   const [grew, shrank, same] = ["grew", "shrank", "other"].map((name) =>
@@ -65,10 +73,7 @@ export function flameView() {
       const [full, strength] = [after > before ? grew : shrank, Math.abs(after - before) / Math.max(before, after, 1)];
       return `rgb(${same.map((value, at) => Math.round(value + strength * (full[at] - value)))})`;
     },
-    describe: ({ id, title }) => [
-      title,
-      `${figure(nodes[id][2])} ${unit} before, ${figure(nodes[id][3])} after, ${relative(nodes[id][2], nodes[id][3])}`,
-    ],
+    describe,
     onZoom: (frame) => change({ zoom: pathOf(frame) }),
     onMove: () => change({}),
   };

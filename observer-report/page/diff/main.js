@@ -5,7 +5,7 @@ import { grid } from "../ui/grid.js";
 import { matching, nothingMatches } from "../ui/search.js";
 import { keepScroll, redraw, start, tabs } from "../ui/shell.js";
 import { change, comparison, figure, onChange, relative, state } from "./data.js";
-import { flameView } from "./flame.js";
+import { describeZoomed, flameView } from "./flame.js";
 
 /** @import { Row } from "./data.js" */
 
@@ -63,10 +63,12 @@ function functionsView() {
 function findings() {
   /** @param {string[]} lines */
   const list = (lines) => make("ol", { class: "findings" }, ...lines.map((line) => make("li", {}, line)));
+  const [title, figures] = describeZoomed();
   const parts = [
+    section(title, make("p", {}, figures)),
+    ...introduction.map((line) => remark(line)),
     section("Findings", summary.findings.length > 0 ? list(summary.findings) : remark(noFindings), summary.note ?? ""),
     ...(summary.warnings.length > 0 ? [section("Warnings", list(summary.warnings))] : []),
-    section("The runs", ...introduction.map((line) => remark(line))),
   ];
   return [keepScroll(make("div", { class: "sheet" }, ...parts), "findings")];
 }

@@ -18,7 +18,7 @@ export const ACTIVITIES = [
   ["amount", "the measure"],
 ];
 
-const IDLE = ACTIVITIES.findIndex(([colour]) => colour === "wait-idle");
+export const IDLE = ACTIVITIES.findIndex(([colour]) => colour === "wait-idle");
 
 /** @param {Measure} by */
 export const isTime = ({ name }) => name === "cpu" || name === "elapsed";

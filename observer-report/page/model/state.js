@@ -18,6 +18,7 @@ export const { state, change, href, onChange } = urlState({
   ...UNSELECTED,
   inverted: "",
   fold: "",
+  idle: "",
   colour: "origin",
   app: "",
   pane: "lanes",
@@ -82,17 +83,40 @@ export const foundEntries = memo(
 export const isSearching = () => state.search.trim() !== "";
 
 /**
- * Gives the entries that a title means. One from another mode means all of that function's.
- * @param {string} title
+ * What the URL calls an entry. A bridge method has the title of the one that it calls, so those get their numbers too.
+ * @param {number} entry
  */
-export function entriesTitled(title) {
-  const exact = title === "" ? -1 : entries().findIndex(([known]) => known === title);
-  if (exact >= 0 || title === "") return exact < 0 ? [] : [exact];
-  const wanted = facts.modes.map((other) => other.entries.find(([known]) => known === title)).find(Boolean)?.[2] ?? -1;
-  return wanted < 0 ? [] : entries().flatMap(([, , functionIndex], entry) => (functionIndex === wanted ? [entry] : []));
+export function nameOf(entry) {
+  const [title, , functionIndex] = entries()[entry] ?? [""];
+  return entries().some(([known], other) => known === title && other !== entry) ? `${title}\t${functionIndex}` : title;
 }
 
-/** @type {(title: string, series?: string) => void} */
-export const selectFunction = (title, series) => change({ ...UNSELECTED, function: title }, series);
+/** @param {string} name */
+export const titleIn = (name) => name.replace(/\t\d+$/, "");
+
+/**
+ * Gives the entries that a name or a title means. One from another mode means all of that function's.
+ * @param {string} name
+ */
+export function entriesNamed(name) {
+  const wanted = titleIn(name);
+  /** @param {import("./data.js").Entry} entry */
+  const isMeant = ([title, , functionIndex]) =>
+    title === wanted && (name === wanted || name === `${title}\t${functionIndex}`);
+  /** @param {typeof isMeant} isWanted */
+  const where = (isWanted) => [...entries().keys()].filter((entry) => isWanted(entries()[entry]));
+  const exact = name === "" ? [] : where(isMeant);
+  if (exact.length > 0 || name === "") return exact;
+  const functions = facts.modes
+    .flatMap((other) => other.entries.filter(isMeant))
+    .map(([, , functionIndex]) => functionIndex);
+  return where(([, , functionIndex]) => functionIndex >= 0 && functions.includes(functionIndex));
+}
+
+/** @type {(name: string, series?: string) => void} */
+export const selectFunction = (name, series) => change({ ...UNSELECTED, function: name }, series);
+
+/** @type {(entry: number, series?: string) => void} */
+export const selectEntry = (entry, series) => selectFunction(nameOf(entry), series);
 
 export const clearSearch = () => change({ search: "" });

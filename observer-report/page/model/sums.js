@@ -3,8 +3,8 @@
 import { memo } from "../ui/memo.js";
 import { EXECUTIONS, frames } from "./data.js";
 import { chosen, sumBy } from "./samples.js";
-import { entries, entriesTitled, foundEntries, measure, state } from "./state.js";
-import { wholeTree } from "./tree.js";
+import { entries, entriesNamed, foundEntries, measure, state } from "./state.js";
+import { treeInView } from "./tree.js";
 
 /** @import { Measure } from "./data.js" */
 /** @import { Tree } from "./tree.js" */
@@ -26,11 +26,11 @@ export const nodeSums = memo(
 );
 
 /**
- * Adds up the whole tree's nodes by a key, which is -1 for a node to leave out. A key that is in a stack twice counts once in its total.
+ * Adds up the tree's nodes by a key, which is -1 for a node to leave out. A key that is in a stack twice counts once in its total.
  * @type {(by: Measure, keys: number, keyOf: (node: number, tree: Tree) => number) => Sums}
  */
 export function sumByKey(by, keys, keyOf) {
-  const tree = wholeTree(by.set);
+  const tree = treeInView(by.set);
   const [{ own, total }, sums, countedTo] = [
     nodeSums(tree, by),
     { own: new Float64Array(keys), total: new Float64Array(keys) },
@@ -48,7 +48,7 @@ export function sumByKey(by, keys, keyOf) {
 }
 
 export const entrySums = memo(
-  (/** @type {Measure} */ by) => [wholeTree(by.set), chosen(by)],
+  (/** @type {Measure} */ by) => [treeInView(by.set), chosen(by)],
   (by) => sumByKey(by, entries().length, (node, tree) => tree.entry[node]),
 );
 
@@ -73,7 +73,7 @@ export const heaviestEntries = memo(
 
 /** Gives the selected entry, or -1. Of a function's several versions, it is the heaviest. */
 export function selectedEntry() {
-  const all = entriesTitled(state.function);
+  const all = entriesNamed(state.function);
   return all.length < 2
     ? (all[0] ?? -1)
     : all.sort((a, b) => entrySums(measure()).total[b] - entrySums(measure()).total[a])[0];

@@ -1,8 +1,8 @@
 // All stacks merged, as the mode shows them, and after focusing, hiding and folding. The range changes none of this.
 
 import { memo } from "../ui/memo.js";
-import { BLOCKED } from "./data.js";
-import { entries, entriesTitled, isUserMode, listIn, mode, state } from "./state.js";
+import { BLOCKED, facts } from "./data.js";
+import { entries, entriesNamed, isUserMode, listIn, mode, state } from "./state.js";
 
 /** @import { SampleSet } from "./data.js" */
 
@@ -95,19 +95,24 @@ export const wholeTree = memo(
 /** @param {string} titles */
 function marked(titles) {
   const marks = new Uint8Array(entries().length);
-  for (const entry of listIn(titles).flatMap(entriesTitled)) marks[entry] = 1;
+  for (const entry of listIn(titles).flatMap(entriesNamed)) marks[entry] = 1;
   return marks;
 }
 
+export const hasIdle = facts.modes[0].entries.some(([, kind]) => kind === "idle");
+
+/** Idle threads are left out unless they are asked for, since they would fill most of a server's flame graph. */
 export const transformedTree = memo(
-  (/** @type {SampleSet} */ set) => [wholeTree(set), state.focus, state.hide, state.drop, state.fold],
+  (/** @type {SampleSet} */ set) => [wholeTree(set), state.focus, state.hide, state.drop, state.fold, state.idle],
   (set) => {
     const whole = wholeTree(set);
-    if (!(state.focus || state.hide || state.drop || state.fold)) return whole;
+    const dropsIdle = hasIdle && !state.idle;
+    if (!(state.focus || state.hide || state.drop || state.fold || dropsIdle)) return whole;
     const [builder, [isFocus, isHidden, isDropped]] = [
       new TreeBuilder(whole.parent.length),
       [state.focus, state.hide, state.drop].map(marked),
     ];
+    if (dropsIdle) entries().forEach(([, kind], entry) => (isDropped[entry] |= Number(kind === "idle")));
     const [reached, shownAs] = [-1, -1].map((value) => new Int32Array(whole.parent.length).fill(value));
     reached[0] = state.focus ? -1 : 0;
     for (let node = 1; node < reached.length; node = isDropped[whole.entry[node]] ? whole.end[node] : node + 1) {
@@ -125,3 +130,9 @@ export const transformedTree = memo(
     );
   },
 );
+
+/**
+ * The panel's figures are those of the view beside it.
+ * @param {SampleSet} set
+ */
+export const treeInView = (set) => (["flame", "tree"].includes(state.view) ? transformedTree(set) : wholeTree(set));

@@ -93,10 +93,18 @@ export function squeezed(title) {
 }
 
 /**
- * A thread's name, which keeps its end, since that tells a pool's threads apart.
+ * A thread's name, which keeps its JVM's pid and its end, since those tell threads apart.
  * @param {string} name
  */
-export const threadName = (name) => make("span", { class: "tail", title: name }, make("bdi", { dir: "ltr" }, name));
+export function threadName(name) {
+  const pid = /^\d+\//.exec(name)?.[0] ?? "";
+  return make(
+    "span",
+    { class: "squeezed", title: name },
+    pid,
+    make("span", { class: "tail" }, make("bdi", { dir: "ltr" }, name.slice(pid.length))),
+  );
+}
 
 /** @param {number} fraction */
 export const percent = (fraction) =>

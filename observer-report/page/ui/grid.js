@@ -17,6 +17,7 @@ const cursors = new Map();
  * @property {string} [contents] with other contents, the cursor and the scroll bar start again
  * @property {Row[]} rows
  * @property {import("./table.js").Column<Row>[]} columns
+ * @property {number} [letters] the last column has room for this much code, even if the table must then scroll sideways
  * @property {boolean} [sorts]
  * @property {(row: Row) => boolean} [isFirst] whether the cursor starts on this row
  * @property {(row: Row) => string} [rowClass]
@@ -35,6 +36,7 @@ export function grid({
   contents = "",
   rows: unsorted,
   columns,
+  letters,
   sorts,
   isFirst,
   rowClass,
@@ -64,6 +66,7 @@ export function grid({
     "data-key": name,
   };
   const holder = make("div", attributes, content);
+  if (letters) content.style.minWidth = `calc(${columns.length * 82}px + ${letters} * 7.3px)`;
   const inSight = () => Math.max(Math.floor(holder.clientHeight / ROW_HEIGHT) - 1, 1);
 
   function fill() {
@@ -118,8 +121,8 @@ export function grid({
     PageUp: () => move(-inSight()),
     Home: () => move(-rows.length),
     End: () => move(rows.length),
-    ArrowLeft: () => sideways(false),
-    ArrowRight: () => sideways(true),
+    ArrowLeft: onSideways && (() => sideways(false)),
+    ArrowRight: onSideways && (() => sideways(true)),
     Enter: ({ target }) => (target instanceof HTMLButtonElement ? target.click() : onChoose?.(rows[cursor])),
   });
   holder.addEventListener("scroll", fill);

@@ -6,28 +6,35 @@ import { action, remark } from "./dom.js";
 const plainNames = new WeakMap();
 
 /** @param {string} text */
-const plain = (text) => text.toLowerCase().replace(/::|[/$]/g, ".");
+const plain = (text) => text.toLowerCase().replace(/::|\//g, ".");
 
 /** @param {string} search */
 function asExpression(search) {
-  // A star or a dot alone is far more often a wildcard or a package's.
-  if (!/[|^$\\[(+?{]|\.\*|^\/.+\/$/.test(search)) return undefined;
+  const pattern = search.replace(/^\/(.+)\/$/, "$1").replace(/\\.|\[[^\]]*\]|::|\/|\$(?=[\w$])/g, (part) => {
+    if (part === "::" || part === "/") return "(?:::|[./])";
+    return part === "$" ? "\\$" : part;
+  });
   try {
-    return new RegExp(search.replace(/^\/(.+)\/$/, "$1"), "i");
+    return new RegExp(pattern, "i");
   } catch {
     return undefined;
   }
 }
 
-/**
- * Gives 1 for each name that matches. A star stands for any text.
- * @type {(search: string, names: string[]) => Uint8Array}
- */
-export function matching(search, names) {
-  const [parts, known] = [plain(search.trim()).split("*"), plainNames.get(names) ?? names.map(plain)];
+/** @type {(search: string, names: string[]) => Uint8Array} */
+function byExpression(search, names) {
+  const expression = asExpression(search);
+  // The end of a method's name is before its parameters too.
+  return Uint8Array.from(names, (name) =>
+    Number(expression !== undefined && (expression.test(name) || expression.test(name.split("(")[0]))),
+  );
+}
+
+/** @type {(search: string, names: string[]) => Uint8Array} */
+function byParts(search, names) {
+  const [parts, known] = [plain(search).split("*"), plainNames.get(names) ?? names.map(plain)];
   plainNames.set(names, known);
-  /** @param {string} name */
-  const hasParts = (name) => {
+  return Uint8Array.from(known, (name) => {
     let from = 0;
     for (const part of parts) {
       const at = name.indexOf(part, from);
@@ -35,10 +42,17 @@ export function matching(search, names) {
       from = at + part.length;
     }
     return 1;
-  };
-  const found = Uint8Array.from(known, hasParts);
-  const expression = found.includes(1) ? undefined : asExpression(search.trim());
-  return expression ? Uint8Array.from(names, (name) => Number(expression.test(name))) : found;
+  });
+}
+
+/**
+ * Gives 1 for each name that matches. A star stands for any text.
+ * @type {(search: string, names: string[]) => Uint8Array}
+ */
+export function matching(text, names) {
+  const [search, found] = [text.trim(), byParts(text.trim(), names)];
+  // A star or a dot alone is far more often a wildcard or a package's.
+  return found.includes(1) || !/[|^$\\[(+?{]|\.\*|^\/.+\/$/.test(search) ? found : byExpression(search, names);
 }
 
 /** @type {(search: string, noun: string, onClear: () => void) => HTMLElement} */

@@ -7,6 +7,11 @@ import { button, byId, onKeys } from "./dom.js";
 const pending = [];
 /** @type {Map<string, number>} */
 const scrolled = new Map();
+const LONGEST_CLICK_MS = 700;
+
+let [isPressed, isHeld, drawPage] = [false, false, () => {}];
+for (const type of ["pointerdown", "pointerup", "keydown"])
+  addEventListener(type, () => (isPressed = type === "pointerdown"), { capture: true });
 
 /**
  * Runs this once the elements that are being made are in the page, and so have sizes.
@@ -29,9 +34,32 @@ export function keepScroll(element, name, first = () => 0) {
   return element;
 }
 
+/**
+ * A box changes as a press elsewhere takes its focus. A redraw at that moment would replace what is being clicked.
+ * @type {(box: HTMLInputElement, onChange: () => void) => void}
+ */
+export function onTyped(box, onChange) {
+  box.addEventListener("change", async () => {
+    isHeld = true;
+    onChange();
+    isHeld = false;
+    if (isPressed) {
+      await new Promise((done) => {
+        addEventListener("pointerup", done, { once: true });
+        // A list that opens keeps the release to itself.
+        setTimeout(done, LONGEST_CLICK_MS);
+      });
+    }
+    // The click, or after Tab the focus, must first arrive where it is going.
+    setTimeout(drawPage);
+  });
+}
+
 /** @param {Record<string, () => (Node | string)[]>} parts the contents of the elements with these ids */
 export function redraw(parts) {
+  if (isHeld) return;
   const focused = document.activeElement;
+  const part = focused?.closest("aside") ?? null;
   for (const element of document.querySelectorAll("[data-scroll]"))
     scrolled.set(element.getAttribute("data-scroll") ?? "", element.scrollTop);
   hideTip();
@@ -41,7 +69,9 @@ export function redraw(parts) {
     const again = document.querySelector(
       `[data-key="${CSS.escape(focused.getAttribute("data-key") ?? "")}"]:not(:disabled)`,
     );
-    (again instanceof HTMLElement ? again : byId("view", HTMLElement)).focus({ preventScroll: true });
+    (again instanceof HTMLElement ? again : part && !part.hidden ? part : byId("view", HTMLElement)).focus({
+      preventScroll: true,
+    });
   }
 }
 
@@ -91,5 +121,6 @@ export function start(draw, onSearch) {
   });
   prefersDark.addEventListener("change", draw);
   addEventListener("resize", draw);
+  drawPage = draw;
   draw();
 }

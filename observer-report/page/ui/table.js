@@ -93,6 +93,7 @@ export function table(rows, columns, { name = "", rowClass, atOnce = ROWS_AT_ONC
     body.replaceChildren();
     for (const row of sorted(rows, columns, name).slice(0, most))
       body.append(tableRow(row, columns, { class: rowClass?.(row) ?? "" }));
+    if (document.activeElement === more && rows.length <= most) body.lastElementChild?.querySelector("button")?.focus();
     more.hidden = rows.length <= most;
   };
   fill(atOnce);

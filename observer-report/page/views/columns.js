@@ -3,16 +3,7 @@
 import { facts, measureNamed } from "../model/data.js";
 import { origins } from "../model/origins.js";
 import { chosen } from "../model/samples.js";
-import {
-  UNFILTERED,
-  change,
-  clearSearch,
-  entries,
-  isSearching,
-  measure,
-  selectFunction,
-  state,
-} from "../model/state.js";
+import { UNFILTERED, change, clearSearch, entries, isSearching, measure, selectEntry, state } from "../model/state.js";
 import { action, button, make, percent, remark, squeezed, swatch } from "../ui/dom.js";
 import { nothingMatches } from "../ui/search.js";
 
@@ -103,8 +94,7 @@ export const entryName = (entry) =>
   make("span", { class: "name" }, swatch(origins()[entry]), squeezed(entries()[entry][0]));
 
 /** @param {number} entry */
-export const entryLink = (entry) =>
-  button({ class: "link" }, () => selectFunction(entries()[entry][0]), entryName(entry));
+export const entryLink = (entry) => button({ class: "link" }, () => selectEntry(entry), entryName(entry));
 
 /** @type {(title: string, show: (entry: number) => Node) => Column<number>} */
 export const entryColumn = (title, show) => ({ title, value: (entry) => entries()[entry][0], show });

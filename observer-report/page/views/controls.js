@@ -4,7 +4,8 @@ import { facts, measures } from "../model/data.js";
 import { chosen } from "../model/samples.js";
 import { UNFILTERED, change, measure, mode, range, state } from "../model/state.js";
 import { byId, counted } from "../ui/dom.js";
-import { withUnit } from "./columns.js";
+import { onTyped } from "../ui/shell.js";
+import { seconds, withUnit } from "./columns.js";
 
 const [searchBox, fromBox, toBox] = ["search", "from", "to"].map((id) => byId(id, HTMLInputElement));
 const [measureList, modeList, threadList] = ["measure", "mode", "thread"].map((id) => byId(id, HTMLSelectElement));
@@ -14,18 +15,29 @@ const [measureList, modeList, threadList] = ["measure", "mode", "thread"].map((i
  * @param {HTMLInputElement} typed
  */
 function onRange(typed) {
-  const [from, to] = [fromBox.value, toBox.value];
-  if (!(fromBox.valueAsNumber >= toBox.valueAsNumber)) change(typed === fromBox ? { from } : { to });
-  else change(typed === fromBox ? { from, to: "" } : { from: "", to });
-  showRange(true);
+  const [time, [from, to]] = [typed.valueAsNumber * 1e9, range()];
+  const isOutside = typed === fromBox ? time >= facts.to : time <= facts.from;
+  typed.setCustomValidity(isOutside ? `The page covers ${seconds(facts.from)} s to ${seconds(facts.to)} s.` : "");
+  if (!typed.reportValidity()) return;
+  delete typed.dataset.shown;
+  change(
+    typed === fromBox
+      ? { from: typed.value, to: time >= to ? "" : state.to }
+      : { from: time <= from ? "" : state.from, to: typed.value },
+  );
 }
 
-/** @param {boolean} isTyped whether to write even the box that has the focus */
-function showRange(isTyped) {
+/** A box keeps what is being typed in it. */
+function showRange() {
   range().forEach((time, at) => {
     const [box, text] = [[fromBox, toBox][at], String(Number((time / 1e9).toFixed(6)))];
-    if (box.value !== text && (isTyped || box.dataset.shown !== text)) box.value = text;
-    box.dataset.shown = text;
+    const isBeingTyped =
+      box.dataset.shown !== undefined && box.value !== box.dataset.shown && box === document.activeElement;
+    if (isBeingTyped || (box.dataset.shown === text && box.validity.valid)) return;
+    box.value = box.dataset.shown = text;
+    box.setCustomValidity("");
+    // Whoever has just tabbed here is about to replace it.
+    if (box === document.activeElement) box.select();
   });
 }
 
@@ -43,14 +55,14 @@ export function wireControls() {
   measureList.addEventListener("change", () => change({ measure: measureList.value }));
   modeList.addEventListener("change", () => change({ mode: modeList.value, zoom: "" }));
   threadList.addEventListener("change", () => change({ thread: threadList.value }));
-  for (const box of [fromBox, toBox]) box.addEventListener("change", () => onRange(box));
+  for (const box of [fromBox, toBox]) onTyped(box, () => onRange(box));
   byId("reset", HTMLElement).addEventListener("click", () => change(UNFILTERED));
 }
 
 export function updateControls() {
   [measureList.value, modeList.value, threadList.value] = [measure().name, mode().name, state.thread];
   if (searchBox.value !== state.search) searchBox.value = state.search;
-  showRange(false);
+  showRange();
   const [{ begun, total }, { slice, isEstimate }] = [chosen(measure()), measure().set];
   const count = facts.isSampled && slice === 0 ? `${counted(begun, "sample")}, ` : "";
   const steps = slice > 0 ? `; the range moves in steps of ${slice / 1e6} ms` : "";

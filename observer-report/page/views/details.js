@@ -1,7 +1,7 @@
 // The panel beside every view, which shows whatever is selected: an event, a sample or a function.
 
 import { allEvents } from "../model/events.js";
-import { UNSELECTED, change, state } from "../model/state.js";
+import { UNSELECTED, change, state, titleIn } from "../model/state.js";
 import { selectedEntry } from "../model/sums.js";
 import { button, make, remark } from "../ui/dom.js";
 import { keepScroll } from "../ui/shell.js";
@@ -16,7 +16,7 @@ function contents() {
   if (event) return eventDetails(event);
   if (sample) return sampleDetails(sample.by, sample.sample);
   if (selectedEntry() >= 0) return functionDetails(selectedEntry());
-  if (state.function !== "") return [make("h2", {}, state.function), remark("This mode does not show it.")];
+  if (state.function !== "") return [make("h2", {}, titleIn(state.function)), remark("This mode does not show it.")];
   return [
     remark("Choose a function, a frame, a sample or a pause, and its details appear here."),
     remark("Drag in the strip above to see a part of the run. The address of this page keeps all that you choose."),

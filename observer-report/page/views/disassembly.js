@@ -8,7 +8,7 @@ import { action, bar, button, make, remark, squeezed } from "../ui/dom.js";
 import { keepScroll } from "../ui/shell.js";
 import { instructionTokens } from "../ui/syntax.js";
 import { table } from "../ui/table.js";
-import { amountColumn, whyEmpty } from "./columns.js";
+import { amountColumn, whyEmpty, withUnit } from "./columns.js";
 import { NOT_KEPT, listing, subject } from "./listing.js";
 
 /** @import { Measure, Section } from "../model/data.js" */
@@ -19,7 +19,7 @@ const titleOf = (functionIndex) => facts.modes[1].entries.find((entry) => entry[
 
 /**
  * Gives the listings in which a function ran, hottest first. Its bytecode counts with the time that it was interpreted.
- * @type {(functionIndex: number) => Version[]}
+ * @type {(functionIndex: number) => {versions: Version[], unlisted: number}}
  */
 function versionsOf(functionIndex) {
   const interpreted = facts.frameCount;
@@ -40,7 +40,9 @@ function versionsOf(functionIndex) {
       total,
     };
   });
-  return versions.sort((a, b) => b.own - a.own || b.total - a.total);
+  const listed = new Set(versions.map(({ section }) => section.version ?? interpreted));
+  const unlisted = [...sums].reduce((sum, [version, { own }]) => sum + (listed.has(version) ? 0 : own), 0);
+  return { versions: versions.sort((a, b) => b.own - a.own || b.total - a.total), unlisted };
 }
 
 /** @type {(versions: Version[], current: Version) => HTMLElement} */
@@ -97,7 +99,7 @@ export function disassemblyView() {
   const { entry, functionIndex, chooser } = subject(false);
   if (entry < 0) return [whyEmpty("function with code", false)];
   if (functionIndex < 0) return [bar(chooser), remark("This entry stands for many functions. Expert mode shows them.")];
-  const versions = versionsOf(functionIndex);
+  const { versions, unlisted } = versionsOf(functionIndex);
   if (versions.length === 0)
     return [
       bar(chooser),
@@ -112,9 +114,13 @@ export function disassemblyView() {
   const wanted =
     state.code || (ofEntry < 0 ? "" : String(frames.version[ofEntry] < 0 ? "bytecode" : frames.version[ofEntry]));
   const current = versions.find(({ name }) => name === wanted) ?? versions[0];
+  const lack =
+    unlisted > 0
+      ? [remark(`Another ${withUnit(unlisted)} of its own was in code that the page has no listing of.`)]
+      : [];
   const { host } = current;
   const toHost = host
     ? [remark("Only the inlined samples count here."), action("Go to its host", () => selectFunction(host))]
     : [];
-  return [bar(chooser, ...toHost), index(versions, current), ...instructions(functionIndex, current)];
+  return [bar(chooser, ...toHost), index(versions, current), ...lack, ...instructions(functionIndex, current)];
 }

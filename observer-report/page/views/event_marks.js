@@ -25,19 +25,32 @@ export const describeEvent = ({ kind, label, duration, time, thread }) => [
  * @type {(context: CanvasRenderingContext2D, events: TimedEvent[], scale: Scale, bandOf: (event: TimedEvent) => number[] | undefined) => void}
  */
 export function drawEvents(context, events, { xOf }, bandOf) {
-  // There may be a thousand short events to a pixel.
-  const drawn = new Set();
   // A collection is drawn over its safepoint.
   for (const kind of ["safepoint", "call", "compile", "lock", "gc"]) {
     context.fillStyle = colour(`event-${kind}`);
-    drawn.clear();
+    /** @type {Map<number, {left: number, band: number[], covered: number}>} */
+    const cells = new Map();
     for (const event of events) {
       const band = event.kind === kind ? bandOf(event) : undefined;
       if (!band) continue;
-      const left = Math.floor(xOf(event.time));
-      const width = Math.max(xOf(event.time + event.duration) - left, NARROWEST);
-      if (width > NARROWEST || drawn.size < drawn.add(band[0] * 1e5 + left).size)
-        context.fillRect(left, band[0], width, band[1]);
+      const start = xOf(event.time);
+      const width = xOf(event.time + event.duration) - start;
+      if (width >= NARROWEST) {
+        context.fillRect(start, band[0], width, band[1]);
+      } else {
+        const left = Math.floor(start / NARROWEST) * NARROWEST;
+        const cell = cells.get(band[0] * 1e5 + left) ?? { left, band, covered: 0 };
+        cell.covered += width / NARROWEST;
+        cells.set(band[0] * 1e5 + left, cell);
+      }
+    }
+    // Shorter events share a mark, which is as tall as the part of its time that they cover.
+    for (const { left, band, covered } of cells.values()) {
+      const height = Math.max(band[1] * Math.min(covered, 1), 1);
+      context.globalAlpha = 0.3;
+      context.fillRect(left, band[0], NARROWEST, band[1]);
+      context.globalAlpha = 1;
+      context.fillRect(left, band[0] + band[1] - height, NARROWEST, height);
     }
   }
   const selected = state.event === "" ? undefined : events.find(({ id }) => id === Number(state.event));

@@ -4,13 +4,14 @@ import { EXECUTIONS, facts } from "../model/data.js";
 import { asTreeFrame, executionShares, frameMatches, frameTree } from "../model/frame_tree.js";
 import { ORIGIN_TITLES, origins } from "../model/origins.js";
 import { chosen } from "../model/samples.js";
-import { UNSELECTED, change, clearSearch, entries, measure, state } from "../model/state.js";
+import { UNSELECTED, change, clearSearch, entries, measure, nameOf, state } from "../model/state.js";
 import { entrySums } from "../model/sums.js";
 import { colour } from "../ui/canvas.js";
 import { bar, choice, colourKey, make, percent } from "../ui/dom.js";
 import { flameBar } from "../ui/flame_bar.js";
 import { flameCanvas } from "../ui/flames.js";
 import { frameAt, pathOf } from "../ui/frames.js";
+import { onTyped } from "../ui/shell.js";
 import { whyEmpty, withUnit } from "./columns.js";
 import { transformControls } from "./transforms.js";
 
@@ -59,8 +60,7 @@ function colourControls() {
     "aria-label": "The application's packages",
     value: state.app,
   });
-  // The change comes as the box loses the focus, which must first arrive where it is going.
-  packages.addEventListener("change", () => setTimeout(() => change({ app: packages.value })));
+  onTyped(packages, () => change({ app: packages.value }));
   /** @type {[string, string][]} */
   const schemes = [
     ["origin", "origin"],
@@ -76,7 +76,7 @@ function colourControls() {
 }
 
 /** @param {Frame} frame */
-const selecting = (frame) => ({ ...UNSELECTED, function: frame.parent ? frame.title : "" });
+const selecting = (frame) => ({ ...UNSELECTED, function: nameOf(frame.id) });
 
 export function flameView() {
   const [tree, { colourOf, key }] = [frameTree(), colours()];

@@ -3,9 +3,9 @@
 import { facts } from "../model/data.js";
 import { ORIGIN_TITLES, origins } from "../model/origins.js";
 import { chosen } from "../model/samples.js";
-import { change, entries, listIn, measure, state, toggled } from "../model/state.js";
+import { change, entries, listIn, measure, nameOf, state, toggled } from "../model/state.js";
 import { entrySums, ranked, sumByKey } from "../model/sums.js";
-import { wholeTree } from "../model/tree.js";
+import { treeInView } from "../model/tree.js";
 import { bar, button, make, percent, remark, section, swatch } from "../ui/dom.js";
 import { memo } from "../ui/memo.js";
 import { table } from "../ui/table.js";
@@ -14,7 +14,7 @@ import { amountColumn, entryColumn, entryLink, shareColumn, withUnit } from "./c
 const RELATIVES_AT_ONCE = 7;
 
 const relatives = memo(
-  (/** @type {number} */ subject) => [subject, wholeTree(measure().set), chosen(measure())],
+  (/** @type {number} */ subject) => [subject, treeInView(measure().set), chosen(measure())],
   (subject) => ({
     Callers: sumByKey(measure(), entries().length, (node, { entry, parent }) =>
       entry[node] === subject ? entry[parent[node]] : -1,
@@ -27,7 +27,7 @@ const relatives = memo(
 
 /** @param {number} entry */
 function actions(entry) {
-  const [title, , functionIndex] = entries()[entry];
+  const [title, [, , functionIndex]] = [nameOf(entry), entries()[entry]];
   const view = state.view === "tree" ? "tree" : "flame";
   /** @type {(label: string, meaning: string, isOn: boolean, changes: Partial<typeof state>) => HTMLElement} */
   const offer = (label, meaning, isOn, changes) =>
@@ -46,7 +46,16 @@ function actions(entry) {
     offer("Hide", "Count it as its callers", ...listed("hide")),
     offer("Drop", "Leave out every stack that has it", ...listed("drop")),
   ];
-  if (!facts.isSampled || functionIndex < 0 || origins()[entry] === "class") return all;
+  if (functionIndex < 0)
+    return [
+      ...all,
+      offer("Expert mode", "Show the functions that this stands for", false, {
+        mode: "expert",
+        zoom: "",
+        function: "",
+      }),
+    ];
+  if (!facts.isSampled || origins()[entry] === "class") return all;
   return [
     ...all,
     offer("Source", "Its lines", state.view === "source", { view: "source" }),

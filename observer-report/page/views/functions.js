@@ -1,7 +1,7 @@
 // Each function's self and total amount.
 
 import { chosen } from "../model/samples.js";
-import { entries, isSearching, measure, selectFunction, state } from "../model/state.js";
+import { isSearching, measure, selectEntry, state } from "../model/state.js";
 import { entrySums, heaviestEntries, selectedEntry } from "../model/sums.js";
 import { grid } from "../ui/grid.js";
 import { entryColumn, entryName, selfAndTotal, whyEmpty } from "./columns.js";
@@ -22,8 +22,8 @@ export function functionsView() {
       sorts: true,
       isFirst: (entry) => entry === selected,
       rowClass: (entry) => (entry === selected ? "chosen" : ""),
-      onChoose: (entry) => selectFunction(entries()[entry][0]),
-      onMove: (entry) => selectFunction(entries()[entry][0], "functions"),
+      onChoose: (entry) => selectEntry(entry),
+      onMove: (entry) => selectEntry(entry, "functions"),
     }),
   ];
 }

@@ -1,5 +1,6 @@
 // The whole run as a heat map. Time runs down each column and then on to the next, so that brief and repeating work stands out.
 
+import { IDLE } from "../model/bins.js";
 import { facts } from "../model/data.js";
 import { matchingStacks } from "../model/frame_tree.js";
 import { foundEntries, isSearching, measure, range, shownThreads } from "../model/state.js";
@@ -25,10 +26,10 @@ const cells = memo(
   () => [measure(), shownThreads(), foundEntries()],
   () => {
     const [{ set, amounts }, shown, sums] = [measure(), shownThreads(), new Float64Array(ROWS * COLUMNS)];
-    const [{ time, length, thread }, tree] = [set.samples, wholeTree(set)];
+    const [{ time, length, thread, activity }, tree] = [set.samples, wholeTree(set)];
     const found = isSearching() ? matchingStacks(tree) : null;
     for (let sample = 0; sample < time.length; sample++) {
-      if (!shown[thread[sample]] || found?.[tree.ofSamples[sample]] === 0) continue;
+      if (!shown[thread[sample]] || activity[sample] === IDLE || found?.[tree.ofSamples[sample]] === 0) continue;
       const left = (time[sample] - START) / CELL_NS;
       const right = left + Math.max(length[sample] / CELL_NS, 1e-6);
       for (let cell = Math.max(Math.floor(left), 0); cell < Math.min(right, sums.length); cell++) {
@@ -103,6 +104,6 @@ export function heatMap() {
       describe: (point) => [`${seconds(START + cellAt(point) * CELL_NS)} s: ${withUnit(sums[cellAt(point)])}`],
     });
   });
-  const key = `A column is ${COLUMN_NS / 1e9} s and a cell ${CELL_NS / 1e6} ms. The strongest has ${withUnit(peak)}${isSearching() ? " that match" : ""}. Drag to choose a range.`;
+  const key = `A column is ${COLUMN_NS / 1e9} s and a cell ${CELL_NS / 1e6} ms. The strongest has ${withUnit(peak)}${isSearching() ? " that match" : ""}. ${measure().name === "elapsed" ? "Idle time is left out. " : ""}Drag to choose a range.`;
   return { controls: [make("span", { class: "quiet" }, key)], body: [holder] };
 }

@@ -1,7 +1,7 @@
 // What the source and the disassembly share: their function, and their table of lines.
 
 import { facts, frames } from "../model/data.js";
-import { entries, isSearching, measure, selectFunction, state } from "../model/state.js";
+import { entries, isSearching, measure, selectEntry, state } from "../model/state.js";
 import { entrySums, ranked, selectedEntry } from "../model/sums.js";
 import { choice, make } from "../ui/dom.js";
 import { grid } from "../ui/grid.js";
@@ -32,12 +32,12 @@ export function subject(needsLines) {
     selectedEntry() >= 0
       ? selectedEntry()
       : (offered.find((entry) => !needsLines || facts.details[all[entry][2]]?.source?.text) ?? offered[0] ?? -1);
-  const titles = [...new Set([entry, ...offered])].flatMap((at) => (at < 0 ? [] : [all[at][0]]));
+  const options = [...new Set([entry, ...offered])].filter((at) => at >= 0);
   const chooser = choice(
     "Function",
-    titles.map((title) => [title, title]),
-    titles[0],
-    selectFunction,
+    options.map((at) => [String(at), all[at][0]]),
+    String(entry),
+    (at) => selectEntry(Number(at)),
   );
   return { functionIndex: all[entry]?.[2] ?? -1, entry, chooser };
 }
@@ -75,6 +75,7 @@ export function listing(name, contents, lines, [placeTitle, textTitle], sumsBy) 
     name,
     contents: [contents, state.measure, state.search].join(),
     rows: lines,
+    letters: lines.reduce((most, { text }) => Math.max(most, text.length + 4), 0),
     columns,
     isFirst: (line) => (matches.size > 0 ? matches.has(line) : line.place === hottest),
     rowClass: (line) => (matches.has(line) ? "found" : line.place === hottest ? "hottest" : ""),

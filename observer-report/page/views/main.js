@@ -33,8 +33,8 @@ const views = VIEWS.filter(([, , , isOffered]) => isOffered ?? true);
 
 function draw() {
   const [name, title, view] = views.find(([name]) => name === state.view) ?? views[0];
-  // The flame graph fills the window until something is selected.
-  const hasDetails = name !== "flame" || hasSelection();
+  // The widest views fill the window until something is selected.
+  const hasDetails = !["flame", "source", "disassembly"].includes(name) || hasSelection();
   byId("details", HTMLElement).hidden = !hasDetails;
   byId("view", HTMLElement).setAttribute("aria-label", title);
   updateControls();

@@ -12,7 +12,7 @@ import { wholeTree } from "../model/tree.js";
 import { button, counted, make, percent, remark, section, swatch, threadName } from "../ui/dom.js";
 import { keepScroll } from "../ui/shell.js";
 import { table } from "../ui/table.js";
-import { entryLink, figure, timeColumn, whyEmpty, withUnit } from "./columns.js";
+import { entryLink, figure, shareColumn, timeColumn, whyEmpty, withUnit } from "./columns.js";
 
 /** @import { Measure } from "../model/data.js" */
 /** @typedef {{label: Node | string, amount: number, colour: string}} Bar */
@@ -71,7 +71,7 @@ function barChart(title, by, all, whole = chosen(by).total) {
   /** @type {import("../ui/table.js").Column<Bar>[]} */
   const columns = [
     { title: by.unit, kind: "number", value: ({ amount }) => figure(amount, by) },
-    { title: "Share", kind: "number", value: ({ amount }) => percent(amount / whole) },
+    shareColumn("Share", ({ amount }) => amount / whole),
     { title: "", kind: "short", value: () => "", show: draw },
     { title: "", value: () => "", show: ({ label }) => label },
   ];

@@ -2,7 +2,7 @@
 
 import { BLOCKED, facts, frames, measureNamed, timeMeasure } from "../model/data.js";
 import { SAMPLED, allEvents, holdersDuring, samplesDuring } from "../model/events.js";
-import { UNFILTERED, change, entriesTitled } from "../model/state.js";
+import { UNFILTERED, change, entriesNamed } from "../model/state.js";
 import { wholeTree } from "../model/tree.js";
 import { action, bar, counted, make, remark, section } from "../ui/dom.js";
 import { entryLink } from "./columns.js";
@@ -80,7 +80,7 @@ function eventStack({ kind, thread, time, duration, stack, sample }) {
   if (stack.length > 0) {
     const items = stack.map(([title, line]) =>
       frameItem(
-        entriesTitled(title)
+        entriesNamed(title)
           .map(entryLink)
           .find((link) => link.textContent === title) ?? make("span", { class: "name" }, title),
         line ?? -1,

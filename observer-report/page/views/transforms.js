@@ -1,6 +1,7 @@
 // The controls that the flame graph and the tree share: inverting, folding, and the functions that are focused on or hidden.
 
-import { change, listIn, state, toggled } from "../model/state.js";
+import { change, listIn, measure, state, titleIn, toggled } from "../model/state.js";
+import { hasIdle } from "../model/tree.js";
 import { button, squeezed, toggle } from "../ui/dom.js";
 import { splitPackage } from "../ui/frames.js";
 
@@ -16,10 +17,10 @@ export function transformControls() {
     listIn(state[name]).map((title) => {
       const remove = () => change({ [name]: toggled(state[name], title), zoom: "" });
       return button(
-        { class: "chip", "aria-label": `${word}: ${title}. Undo` },
+        { class: "chip", "aria-label": `${word}: ${titleIn(title)}. Undo` },
         remove,
         `${word}:`,
-        squeezed(splitPackage(title)[1]),
+        squeezed(splitPackage(titleIn(title))[1]),
         "✕",
       );
     }),
@@ -27,6 +28,9 @@ export function transformControls() {
   return [
     toggle("Invert", state.inverted !== "", () => change({ inverted: state.inverted ? "" : "1", zoom: "" })),
     toggle("Fold recursion", state.fold !== "", () => change({ fold: state.fold ? "" : "1", zoom: "" })),
+    ...(measure().name === "elapsed" && hasIdle
+      ? [toggle("Idle threads", state.idle !== "", () => change({ idle: state.idle ? "" : "1" }))]
+      : []),
     ...chips,
   ];
 }

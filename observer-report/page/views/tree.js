@@ -1,7 +1,7 @@
 // All stacks merged, as a tree that opens.
 
 import { asTreeFrame, frameMatches, frameTree } from "../model/frame_tree.js";
-import { change, measure, selectFunction, state } from "../model/state.js";
+import { change, measure, selectEntry, state } from "../model/state.js";
 import { nodeSums } from "../model/sums.js";
 import { transformedTree } from "../model/tree.js";
 import { action, bar, button, make, percent } from "../ui/dom.js";
@@ -52,7 +52,7 @@ function open({ frame }, isOpen) {
 }
 
 /** @type {(row: Row, series?: string) => void} */
-const select = ({ frame }, series) => selectFunction(frame.parent ? frame.title : "", series);
+const select = ({ frame }, series) => selectEntry(frame.id, series);
 
 export function treeView() {
   const [top, matches] = [frameAt(frameTree(), state.zoom), frameMatches()];

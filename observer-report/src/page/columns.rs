@@ -4,7 +4,7 @@ use observer_events::event::wait::WaitKind;
 
 use super::sets::SampleSet;
 use crate::cost::Measure;
-use crate::model::{Profile, Reason, Sample, StackId, Visibility};
+use crate::model::{Category, Profile, Reason, Sample, Source, StackId, Visibility};
 
 type Column<'a> = Box<dyn Iterator<Item = u32> + 'a>;
 
@@ -39,12 +39,16 @@ pub fn of_set<'a>(set: &'a SampleSet<'_>) -> Vec<Column<'a>> {
             | u32::from(is_hidden)
     };
     let labels = |sample: &Sample| {
-        let reason =
-            sample.reason.and_then(|reason| reasons().position(|known| known == reason)).unwrap_or(0);
+        // The time of a recording's events is all waiting.
+        let (category, reason) = match *source == Source::Events && measure.is_time() {
+            true => (Category::Blocked, Some(Reason::Other)),
+            false => (sample.category, sample.reason),
+        };
+        let reason = reason.and_then(|reason| reasons().position(|known| known == reason)).unwrap_or(0);
         set.threads[sample.thread as usize] << 10
             | u32::from(sample.is_estimate) << 9
             | (reason as u32) << 4
-            | sample.category as u32
+            | category as u32
     };
     let microseconds = || {
         samples.iter().map(|sample| {

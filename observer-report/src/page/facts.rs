@@ -141,7 +141,8 @@ fn link(evidence: Evidence) -> Value {
     match evidence {
         Evidence::Function(title) => json!({ "view": "functions", "measure": "cpu", "function": title }),
         Evidence::Stacks(measure, title) => {
-            json!({ "view": "flame", "measure": measure.name(), "function": title.unwrap_or_default() })
+            let title = title.unwrap_or_default();
+            json!({ "view": "flame", "measure": measure.name(), "function": title, "search": title })
         }
         Evidence::Spans(kind) => json!({ "view": "timeline", "pane": "events", "kind": kind.describe().0 }),
         Evidence::Category(Category::Interpreted) => {
@@ -151,10 +152,10 @@ fn link(evidence: Evidence) -> Value {
             json!({ "view": "flame", "measure": "cpu", "mode": "expert", "thread": "jvm" })
         }
         Evidence::Category(_) => json!({ "view": "flame", "measure": "cpu", "mode": "expert" }),
-        Evidence::Threads => json!({ "view": "timeline" }),
+        Evidence::Threads => json!({ "view": "timeline", "measure": "elapsed" }),
         Evidence::CutStacks => {
             json!({ "view": "flame", "measure": "cpu", "search": "<truncated|frames frozen" })
         }
-        Evidence::Lines => json!({ "view": "source" }),
+        Evidence::Lines => json!({ "view": "source", "measure": "cpu" }),
     }
 }
