@@ -48,7 +48,7 @@ export function around({ set }, from, to) {
   return [firstFrom(time.length, (at) => time[at] + longest < from), firstFrom(time.length, (at) => time[at] <= to)];
 }
 
-/** Each sample's amount, or 0 if its thread is not chosen. Before each sample, the sum and the number of those that are. */
+/** Each sample's amount, or 0 if its thread is not chosen. Before each sample, the sum and the number of those that count. */
 const ofChosenThreads = memo(
   (/** @type {Measure} */ measure) => [measure, shownThreads()],
   (measure) => {
@@ -56,7 +56,7 @@ const ofChosenThreads = memo(
     const [sums, counts] = [new Float64Array(amounts.length + 1), new Int32Array(amounts.length + 1)];
     for (let sample = 0; sample < amounts.length; sample++) {
       sums[sample + 1] = sums[sample] + (amounts[sample] *= shown[thread[sample]]);
-      counts[sample + 1] = counts[sample] + shown[thread[sample]];
+      counts[sample + 1] = counts[sample] + Number(amounts[sample] > 0);
     }
     return { amounts, sums, counts };
   },

@@ -47,7 +47,7 @@ export function drawEvents(context, events, { xOf }, bandOf) {
     // Shorter events share a mark, which is as tall as the part of its time that they cover.
     for (const { left, band, covered } of cells.values()) {
       const height = Math.max(band[1] * Math.min(covered, 1), 1);
-      context.globalAlpha = 0.3;
+      context.globalAlpha = 0.45;
       context.fillRect(left, band[0], NARROWEST, band[1]);
       context.globalAlpha = 1;
       context.fillRect(left, band[0] + band[1] - height, NARROWEST, height);

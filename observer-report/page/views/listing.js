@@ -2,7 +2,7 @@
 
 import { facts, frames } from "../model/data.js";
 import { entries, isSearching, measure, selectEntry, state } from "../model/state.js";
-import { entrySums, ranked, selectedEntry } from "../model/sums.js";
+import { entrySums, ranked, selectedEntry, sumByKey } from "../model/sums.js";
 import { choice, make } from "../ui/dom.js";
 import { grid } from "../ui/grid.js";
 import { matching } from "../ui/search.js";
@@ -27,7 +27,13 @@ export function subject(needsLines) {
   const hasCode = (/** @type {number} */ entry) =>
     facts.details[all[entry][2]] &&
     (needsLines ? withLines.has(all[entry][2]) : facts.details[all[entry][2]]?.sections.length);
-  const offered = ranked(entrySums(measure())).filter(hasCode);
+  // A class has no code, so its amount counts for the function that allocates, waits or throws.
+  const { own } = sumByKey(
+    measure(),
+    all.length,
+    (node, { entry, parent }) => entry[all[entry[node]][1] === "class" ? parent[node] : node],
+  );
+  const offered = ranked({ own, total: entrySums(measure()).total }).filter(hasCode);
   const entry =
     selectedEntry() >= 0
       ? selectedEntry()
