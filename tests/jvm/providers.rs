@@ -18,16 +18,14 @@ const ENDS: [&str; 6] = [
 ];
 
 /// Counts each distinct event, with its kernel thread and its stack.
-fn tally(trace: &Trace) -> BTreeMap<String, usize> {
+fn tally(trace: &Trace, is_zgc: bool) -> BTreeMap<String, usize> {
     let mut tally = BTreeMap::new();
     let began_earlier = |event: &Event| ENDS.contains(&event.probe()) && event.0["duration_ns"].is_null();
     for event in trace.events.iter().filter(|event| !began_earlier(event)) {
         let mut fields = event.0.as_object().unwrap().clone();
         fields.retain(|name, _| !["time_ns", "duration_ns", "thread"].contains(&name.as_str()));
-        // Under ZGC, a lock's class is read after the event, and a thread's monitor may be gone by then.
-        if event.probe().starts_with("monitor")
-            && fields["class"].as_str().is_none_or(|class| class == "java/lang/Thread")
-        {
+        // Under ZGC, a lock's class is read after the event, and its monitor may be gone by then.
+        if is_zgc && event.probe().starts_with("monitor") {
             fields.remove("class");
         }
         *tally.entry(serde_json::Value::from(fields).to_string()).or_default() += 1;
@@ -58,7 +56,8 @@ fn assert_same_events(jdk: Jdk, options: &str) -> Trace {
         "-XX:+UnlockExperimentalVMOptions {options} -XX:+DTraceMonitorProbes -Xbatch {limits} Providers"
     );
     let [by_marks, by_functions] = trace_both_ways(jdk.java(&java).start_ready());
-    let (expected, seen) = (tally(&by_marks), tally(&by_functions));
+    let [expected, seen] = [&by_marks, &by_functions].map(|trace| tally(trace, options.contains("ZGC")));
+    assert!(!by_functions.matching("monitor_wait", "class", "Providers$Lock").is_empty(), "{options}");
     let differs = |event: &&String| expected.get(*event) != seen.get(*event);
     let describe =
         |event: &String| format!("{:?} and {:?} of {event:.600}", expected.get(event), seen.get(event));

@@ -34,7 +34,9 @@ fn check_measures(jvm: &Finished, profiled: &Profiled) {
     let (lock, reentrant) = (profiled.folded("--by lock"), "java.util.concurrent.locks.ReentrantLock");
     assert_within(5, ending_in(&lock, "Costs.enter", "Costs$Ledger"), jvm, "MONITOR_NS");
     assert_within(5, ending_in(&lock, "Costs.acquire", reentrant), jvm, "LOCK_NS");
-    assert_eq!(lock.time_in("Costs.nap") + lock.time_in("java.lang.Thread.join"), 0, "{lock:?}");
+    assert_eq!(lock.time_in("Costs.nap"), 0, "{lock:?}");
+    // A join lasts seconds. Only its end is a lock wait, while the exiting thread still holds its own monitor.
+    assert!(lock.time_in("java.lang.Thread.join") < lock.time_in("Costs.enter") / 5, "{lock:?}");
 
     // The holder is seen only in what it does with the lock held. That is sampled, and so less exact.
     let holder = profiled.folded("--by holder");
