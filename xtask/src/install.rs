@@ -40,6 +40,8 @@ pub fn test(sh: &Shell) -> Result<()> {
 
     // It takes what is committed. The shared folder of builds and `--debug` save minutes of compiling and linking.
     let (by_cargo, checkout) = (folder.join("cargo"), workspace::root());
+    // Cargo does not look for changes in its own checkouts, so it would reuse the crates of an earlier commit.
+    cmd!(sh, "cargo clean --quiet --locked --workspace").run()?;
     cmd!(sh, "cargo install --debug --quiet --locked --git file://{checkout} jvmscope --root {by_cargo} --target-dir target").run()?;
 
     for prefix in [unpacked, system.join("usr"), by_cargo] {
