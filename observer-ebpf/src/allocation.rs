@@ -26,6 +26,8 @@ pub mod register {
     /// This has the object's `Klass`. The step writes what its [spot check](crate::spot_check) has found here and in the next.
     pub const FOUND_CLASS: u8 = SIZE + 9;
     pub const FOUND_SIZE: u8 = SIZE + 10;
+    /// The step then writes the tags of the objects before the sample here, and above them those before the one that it found.
+    pub const CONTEXTS: u8 = FORMAT;
 }
 
 /// The values of that step's operand.

@@ -4,21 +4,35 @@
 //! step with its TLABs, and always ends them at the same few objects. A random byte has no stack, but shows when that is so.
 //!
 //! Walking a TLAB from its start would take a millisecond, so the search goes back from the byte to the nearest header.
+//! That is slow in a large object, where it takes turns with a walk from the start, which is quick among large objects.
+//!
+//! The objects just before it are found too, since they tell apart the places in a loop that make the same kind of object.
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::native::mix;
 use crate::walk::Memory;
 
-/// The search goes back this far. Objects of this size or more are not told apart.
-pub const LARGE_BYTES: u64 = 32 << 10;
 pub const CHUNK_WORDS: usize = 32;
 const CHUNK_BYTES: u64 = 8 * CHUNK_WORDS as u64;
-/// Each word that only looks like a header takes a step too.
-pub const MAX_STEPS: u32 = (LARGE_BYTES / CHUNK_BYTES) as u32 + 32;
+/// The walk from the start begins after this many steps back.
+const STEPS_ONLY_BACK: u64 = 16;
+/// This reaches 4 MB back, or 16,000 objects from the start. Each word that only looks like a header takes a step too.
+pub const MAX_STEPS: u32 = 1 << 15;
+
+/// An object's context has a tag for each of this many objects before it.
+pub const CONTEXT_OBJECTS: usize = 4;
+
+/// Arrays of one class are told apart by their sizes, to within a quarter.
+#[inline(always)]
+pub fn size_class(size: u64) -> u64 {
+    let low_bits = (size | 4).ilog2() - 2;
+    size >> low_bits << low_bits
+}
 
 /// The size that stands for a check that was not made, since a collection has emptied the TLAB.
 pub const NOT_CHECKED: u64 = 0;
-/// The size that stands for an object whose header was not recognised, as that of a locked one is not.
+/// The size that stands for an object whose header was not found.
 pub const NOT_FOUND: u64 = 1;
 /// The size that stands for no check, since the sample is of its own bytes alone.
 pub const EXACT: u64 = 2;
@@ -55,33 +69,69 @@ pub struct SpotCheck {
     /// The `Klass` and the size of the object that was found. The class stays as it was if none was read.
     pub class: u64,
     pub size: u64,
+    /// A byte for that object's class and size, and higher ones for the objects before it. A byte is 0 if there was none.
+    pub tags: u64,
+    tag_bits: u64,
+    start: u64,
     /// The `Klass` of `Object`, which is the first superclass of every class.
     root_class: u64,
     /// An object begins at `floor`. The words from `cursor` up to the one at `spot` have no header.
     floor: u64,
     cursor: u64,
     spot: u64,
+    steps: u64,
     chunk: [u64; CHUNK_WORDS],
 }
 
 impl SpotCheck {
     /// `class` must be that of any object.
     #[inline(always)]
-    pub fn begin(&mut self, memory: &impl Memory, floor: u64, spot: u64) {
+    pub fn begin(&mut self, memory: &impl Memory, start: u64, spot: u64) {
         self.root_class = memory.get(self.class, self.format.primary_supers.into());
-        (self.floor, self.spot, self.cursor, self.size) =
-            (floor, spot, (spot & !7).wrapping_add(8), NOT_FOUND);
+        (self.start, self.size, self.tags, self.tag_bits) = (start, NOT_FOUND, 0, 0);
+        self.look_for(spot);
+    }
+
+    #[inline(always)]
+    fn look_for(&mut self, spot: u64) {
+        (self.floor, self.spot, self.cursor, self.steps) = (self.start, spot, (spot & !7).wrapping_add(8), 0);
     }
 
     /// Returns false once the search is over.
     #[inline(always)]
     pub fn step(&mut self, memory: &impl Memory) -> bool {
-        if self.cursor.wrapping_add(LARGE_BYTES) <= self.spot {
-            self.size = LARGE_BYTES;
-            return false;
+        self.steps = self.steps.wrapping_add(1);
+        let have_met = self.cursor <= self.floor;
+        let is_forward = have_met || self.steps > STEPS_ONLY_BACK && self.steps & 1 == 0;
+        if !is_forward && !self.step_back(memory) {
+            return true;
         }
+        let address = if is_forward { self.floor } else { self.cursor };
+        let Some((class, size, may_be_larger)) = self.read_header(memory, address) else { return !have_met };
+        let distance = self.spot.wrapping_sub(address);
+        // The mark of a locked object is not recognised, so the walk goes on from the end of the one before it.
+        if distance >= size && !may_be_larger {
+            self.floor = address.wrapping_add(size);
+            return true;
+        }
+        if distance >= size && self.cursor > address {
+            return true;
+        }
+        if self.tag_bits == 0 {
+            (self.class, self.size) = (class, size);
+        }
+        self.tags |= (mix(class ^ size_class(size) << 32) % 255 + 1) << (self.tag_bits & 63);
+        self.tag_bits = self.tag_bits.wrapping_add(8);
+        self.look_for(address.wrapping_sub(1));
+        address > self.start && self.tag_bits <= 8 * CONTEXT_OBJECTS as u64
+    }
+
+    /// Returns whether the cursor has come to a word that looks like a mark.
+    #[inline(always)]
+    fn step_back(&mut self, memory: &impl Memory) -> bool {
         let start = self.cursor.saturating_sub(CHUNK_BYTES).max(self.floor);
-        if self.cursor <= start || !memory.read(bytemuck::bytes_of_mut(&mut self.chunk), start) {
+        if !memory.read(bytemuck::bytes_of_mut(&mut self.chunk), start) {
+            self.cursor = self.floor;
             return false;
         }
         // This uses arithmetic, because each branch would add to the verifier's work.
@@ -89,37 +139,29 @@ impl SpotCheck {
         let mask = AGE_AND_LOCK_BITS | HIGH_BITS & unless_compact | BIAS_BIT & !unless_compact;
         let is_mark = |word: &u64| (word & mask ^ UNLOCKED).wrapping_sub(1) >> 63;
         let marks = self.chunk.iter().rev().fold(0, |bits, word| bits << 1 | is_mark(word));
-        let marks = marks & (1u64 << ((self.cursor - start) / 8 % 64)).wrapping_sub(1);
+        let marks = marks & (1u64 << (self.cursor.wrapping_sub(start) / 8 % 64)).wrapping_sub(1);
         self.cursor = start.wrapping_add(8 * u64::from((marks | 1).ilog2()));
-        marks == 0 || !self.read_header(memory)
+        marks != 0
     }
 
-    /// Returns whether an object begins at the cursor.
+    /// Gives the object's class and size, and whether it may be larger, as a `Class` or a virtual thread's stack is.
     #[inline(always)]
-    fn read_header(&mut self, memory: &impl Memory) -> bool {
+    fn read_header(&self, memory: &impl Memory, address: u64) -> Option<(u64, u64, bool)> {
         let Format { class_offset, class_high_bits, class_low_bits, class_shift, .. } = self.format;
-        let word = memory.get::<u64>(self.cursor, class_offset.into()) & u64::MAX >> (class_high_bits & 63);
+        let word = memory.get::<u64>(address, class_offset.into()) & u64::MAX >> (class_high_bits & 63);
         let class = self.class_base.wrapping_add(word >> (class_low_bits & 63) << (class_shift & 63));
         if self.root_class == 0
             || memory.get::<u64>(class, self.format.primary_supers.into()) != self.root_class
         {
-            return false;
+            return None;
         }
         let layout: i32 = memory.get(class, self.format.layout_helper.into());
-        let distance = self.spot.wrapping_sub(self.cursor);
-        let size = if layout < 0 {
-            let [log2_element_bytes, _, header_bytes, _] = layout.to_le_bytes();
-            let length: u32 = memory.get(self.cursor, self.format.array_length.into());
-            ((u64::from(length) << (log2_element_bytes & 7)) + u64::from(header_bytes) + 7) & !7
-        } else if layout & 1 != 0 {
-            // A `Class` or a virtual thread's stack is larger than its class says.
-            (layout as u64 & !7).max(distance.wrapping_add(8))
-        } else {
-            layout as u64
-        };
-        if distance < size {
-            (self.class, self.size) = (class, size);
+        if layout >= 0 {
+            return Some((class, layout as u64 & !7, layout & 1 != 0));
         }
-        true
+        let [log2_element_bytes, _, header_bytes, _] = layout.to_le_bytes();
+        let length: u32 = memory.get(address, self.format.array_length.into());
+        let size = (u64::from(length) << (log2_element_bytes & 7)) + u64::from(header_bytes);
+        Some((class, (size + 7) & !7, false))
     }
 }

@@ -1,7 +1,7 @@
 //! The search for the object at a byte of a TLAB, in a heap that the test lays out.
 
 use bytemuck::Zeroable;
-use observer_ebpf::spot_check::{Format, LARGE_BYTES, MAX_STEPS, NOT_FOUND, SpotCheck};
+use observer_ebpf::spot_check::{Format, MAX_STEPS, NOT_FOUND, SpotCheck};
 use observer_ebpf::walk::{Layout, Memory};
 
 /// The classes lie at the start of memory: `Object`, a class of 40 bytes, and `long[]`.
@@ -40,6 +40,11 @@ impl Heap {
     }
 
     fn find(&self, spot: u64) -> (u64, u64) {
+        let check = self.check(spot);
+        (check.class, check.size)
+    }
+
+    fn check(&self, spot: u64) -> SpotCheck {
         let mut check = SpotCheck::zeroed();
         check.class = CLASSES[0];
         check.format = Format {
@@ -52,7 +57,7 @@ impl Heap {
         };
         check.begin(self, TLAB, spot);
         _ = (0..MAX_STEPS).all(|_| check.step(self));
-        (check.class, check.size)
+        check
     }
 }
 
@@ -75,13 +80,37 @@ fn each_byte_leads_to_its_own_object_past_fields_that_look_like_headers() {
 }
 
 #[test]
-fn a_large_object_is_known_as_such_and_a_locked_one_is_not_taken_for_its_neighbour() {
+fn large_and_locked_objects_are_found_and_so_are_those_full_of_false_headers() {
     let mut heap = Heap::new();
-    let (_, large, size) = heap.allocate(1, CLASSES[2], &[0; 10_000]);
-    heap.allocate(1, CLASSES[1], &[0; 3]);
-    let (_, locked, _) = heap.allocate(0x7000, CLASSES[1], &[0; 3]);
-    let (_, ones, _) = heap.allocate(1, CLASSES[2], &[1; 1000]);
+    let objects = [
+        heap.allocate(1, CLASSES[2], &vec![0; 1 << 20]),
+        heap.allocate(1, CLASSES[1], &[0; 3]),
+        heap.allocate(0x7000, CLASSES[1], &[0; 3]),
+        heap.allocate(1, CLASSES[2], &vec![1; 1 << 17]),
+    ];
     heap.0.extend([0; 32]);
-    assert_eq!([heap.find(large + 100).1, heap.find(large + size - 1).1], [size, LARGE_BYTES]);
-    assert_eq!([heap.find(locked + 20).1, heap.find(ones + 7000).1], [NOT_FOUND; 2]);
+    for (class, address, size) in objects {
+        assert_eq!([heap.find(address + 20), heap.find(address + size - 1)], [(class, size); 2]);
+    }
+}
+
+#[test]
+fn an_object_has_the_tags_of_the_four_before_it_as_far_as_the_tlab_goes() {
+    let mut heap = Heap::new();
+    let objects = [1, 9, 1, 5000, 20, 9, 1].map(|length| heap.allocate(1, CLASSES[2], &vec![0; length]));
+    heap.0.extend([0; 32]);
+    let tags = objects.map(|(_, address, size)| heap.check(address + size / 2).tags);
+    assert!((1..256).contains(&tags[0]), "{tags:x?}");
+    assert!(tags.windows(2).all(|pair| pair[1] >> 8 == pair[0] & 0xffff_ffff), "{tags:x?}");
+    assert!(tags[0] == tags[2] & 0xff && tags[0] != tags[1] & 0xff, "{tags:x?}");
+}
+
+#[test]
+fn only_a_byte_that_is_out_of_reach_from_both_sides_is_not_found() {
+    let mut heap = Heap::new();
+    (0..MAX_STEPS).for_each(|_| _ = heap.allocate(1, CLASSES[0], &[]));
+    let (class, address, size) = heap.allocate(1, CLASSES[2], &vec![0; 1 << 20]);
+    heap.0.extend([0; 32]);
+    assert_eq!(heap.find(address + 4_000_000), (class, size));
+    assert_eq!(heap.find(address + size - 1).1, NOT_FOUND);
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::harness::{Event, Finished, Jdk, Trace, print_figure, run_until_done};
+use rustix::process::Signal;
+
+use crate::harness::{Event, Finished, Jdk, Launch, Trace, attach_to, print_figure, run_until_done};
 
 const CONTENDERS: usize = 12;
 
@@ -48,6 +50,26 @@ fn contention_is_the_same_without_the_flag(jdk: Jdk) {
 on_jdks!(contention_under_zgc: jdk17, jdk21, jdk25, jdk25_without_probes);
 fn contention_under_zgc(jdk: Jdk) {
     assert_every_wait_is_seen(jdk, "-XX:+UseZGC");
+}
+
+on_jdks!(a_freed_monitor_does_not_get_the_class_of_its_next_object: jdk11, jdk17, jdk25);
+fn a_freed_monitor_does_not_get_the_class_of_its_next_object(jdk: Jdk) {
+    let flags = "-XX:+UnlockExperimentalVMOptions -XX:+UnlockDiagnosticVMOptions -XX:+IgnoreUnrecognizedVMOptions \
+                 -XX:+UseZGC -XX:GuaranteedAsyncDeflationInterval=500 -XX:AsyncDeflationInterval=500";
+    let mut jvm = jdk.java(&format!("{flags} ReusedMonitors")).start_ready();
+    let tracer = attach_to(&jvm, "--json --events monitor").start_tracing();
+    tracer.stop();
+    jvm.send_line("");
+    jvm.await_output("DONE\n");
+    [Signal::INT, Signal::CONT].into_iter().for_each(|signal| tracer.signal(signal));
+    let trace = tracer.wait().succeeded().trace();
+    let classes = |millis: u64| {
+        let waits = trace.matching("monitor_wait", "timeout", millis);
+        assert_eq!(waits.len(), 200);
+        BTreeSet::from_iter(waits.iter().filter_map(|wait| wait.0["class"].as_str()))
+    };
+    assert!(classes(1).is_subset(&["ReusedMonitors$First"].into()), "{:?}", classes(1));
+    assert_eq!(classes(2), ["ReusedMonitors$Second"].into());
 }
 
 #[test]

@@ -24,9 +24,6 @@ pub fn weigh(place: u64, jvm: &JvmState, thread: &mut ThreadState) -> u64 {
 
 #[inline(never)]
 fn check_spot(thread: &mut ThreadState) {
-    extern "C" fn step(_: u64, check: &mut &mut SpotCheck) -> u64 {
-        if check.step(&ResidentMemory) { sys::CONTINUE } else { sys::BREAK }
-    }
     let read = |number| hit::register(thread, number);
     if opaque(&thread.allocation_weight) == 0 || read(register::IS_UNSAMPLED) != 0 {
         return;
@@ -35,7 +32,13 @@ fn check_spot(thread: &mut ThreadState) {
     let (format, class_base, class) =
         (read(register::FORMAT), read(register::CLASS_BASE), read(register::FOUND_CLASS));
     let check = &mut thread.spot_check;
-    (check.format, check.class_base, check.class) = (bytemuck::cast(format), class_base, class);
+    (check.format, check.class_base, check.class, check.tags) =
+        (bytemuck::cast(format), class_base, class, 0);
+    if start != 0 && bytes != 0 {
+        search(check, start, bytes - 1);
+    }
+    let own_context = opaque(&check.tags) & u64::from(u32::MAX);
+    (check.class, check.tags) = (class, own_context << 8);
     // Thinning draws from the clock too.
     let offset = (mix(!sys::now_ns()) >> 16).checked_rem(bytes.wrapping_add(size)).unwrap_or(0);
     if bytes == 0 {
@@ -45,11 +48,20 @@ fn check_spot(thread: &mut ThreadState) {
     } else if start == 0 {
         check.size = NOT_CHECKED;
     } else {
-        check.begin(&ResidentMemory, start, start.wrapping_add(offset));
-        sys::bpf_loop(MAX_STEPS, step, &mut &mut *check);
+        search(check, start, offset);
     }
     thread.registers[usize::from(register::FOUND_CLASS)] = opaque(&check.class);
     thread.registers[usize::from(register::FOUND_SIZE)] = opaque(&check.size);
+    thread.registers[usize::from(register::CONTEXTS)] = opaque(&check.tags) >> 8 << 32 | own_context;
+}
+
+#[inline(always)]
+fn search(check: &mut SpotCheck, start: u64, offset: u64) {
+    extern "C" fn step(_: u64, check: &mut &mut SpotCheck) -> u64 {
+        if check.step(&ResidentMemory) { sys::CONTINUE } else { sys::BREAK }
+    }
+    check.begin(&ResidentMemory, start, start.wrapping_add(offset));
+    sys::bpf_loop(MAX_STEPS, step, &mut &mut *check);
 }
 
 /// The weight goes through the thread's state, so that the verifier checks what follows once, and not for each path.

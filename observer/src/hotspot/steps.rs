@@ -210,11 +210,14 @@ impl Steps {
 
     /// The object that a field of one of the VM's own structures refers to.
     pub fn held_by(&mut self, vm: &Vm, heap: &Heap, owner: u8, field: &str) -> Result<Object> {
-        let mut root = value(owner, vm.offset(&[field])?, 8);
-        if vm.holds_objects_by_handle()? {
-            root = value(self.push(root), 0, 8);
-        }
+        let root = self.root_in(vm, owner, field)?;
         Ok(self.follow(root, heap.root_format()))
+    }
+
+    /// Such a field's reference, as it is stored.
+    pub fn root_in(&mut self, vm: &Vm, owner: u8, field: &str) -> Result<Operand> {
+        let slot = value(owner, vm.offset(&[field])?, 8);
+        Ok(if vm.holds_objects_by_handle()? { value(self.push(slot), 0, 8) } else { slot })
     }
 
     pub fn reference(&mut self, heap: &Heap, object: Object, offset: u64) -> Object {

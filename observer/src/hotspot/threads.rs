@@ -113,8 +113,14 @@ impl ThreadDirectory {
     }
 
     /// The class of the object that the `ObjectMonitor` at this address locks.
-    pub fn lock_class(&self, vm: &Vm, monitor: u64) -> Option<Rc<str>> {
-        let read = || self.heap.class(vm, self.heap.held_by(vm, Address(monitor), "ObjectMonitor::_object")?);
+    /// A monitor is freed and used again once it is idle. So if a probe has read its reference, it must still lead there.
+    pub fn lock_class(&self, vm: &Vm, monitor: u64, reference: Option<u64>) -> Option<Rc<str>> {
+        let read = || {
+            let object = self.heap.held_by(vm, Address(monitor), "ObjectMonitor::_object")?;
+            let then = reference.map_or(Ok(object), |reference| self.heap.decode(vm, reference))?;
+            ensure!(then == object, "the monitor has another object now");
+            self.heap.class(vm, object)
+        };
         let class = self.stable_reader.confirm(&*vm.memory, &LastValue::default(), read)?;
         vm.symbol(vm.field(class, "Klass::_name").ok()?).ok()
     }

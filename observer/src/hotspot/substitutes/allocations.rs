@@ -35,7 +35,8 @@ pub mod argument {
     pub const IS_UNSAMPLED: u8 = 5;
     /// What the [spot check](observer_ebpf::spot_check) has found. A class is the address of a name, and its length.
     pub const FOUND_SIZE: u8 = 6;
-    pub const FOUND_CLASS: [u8; 2] = [7, 8];
+    pub const CONTEXTS: u8 = 7;
+    pub const FOUND_CLASS: [u8; 2] = [8, 9];
 }
 
 pub fn sample(context: Context<'_>) -> Result<Vec<Site>> {
@@ -62,8 +63,14 @@ pub fn sample(context: Context<'_>) -> Result<Vec<Site>> {
             place::AT_EXIT => [[Argument::Unknown, Argument::OfKey]; 2],
             _ => [steps.class_name(vm, FIRST, 0)?, steps.class_name(vm, input::FOUND_CLASS, 0)?],
         };
-        let facts = [size, register(weight), register(input::IS_UNSAMPLED), register(input::FOUND_SIZE)];
-        Ok(steps.event(context.library, site, &[&class[..], &facts.map(Argument::Value), &found].concat()))
+        let facts = [weight, input::IS_UNSAMPLED, input::FOUND_SIZE, input::CONTEXTS]
+            .map(register)
+            .map(Argument::Value);
+        Ok(steps.event(
+            context.library,
+            site,
+            &[&class[..], &[Argument::Value(size)], &facts, &found].concat(),
+        ))
     };
     Ok(vec![
         event(in_new_tlab, register(FOURTH), place::IN_NEW_TLAB, FIFTH_ARGUMENT_REGISTER)?,

@@ -9,7 +9,7 @@ mod compiles;
 mod context;
 pub mod deoptimizations;
 pub mod exceptions;
-mod monitors;
+pub mod monitors;
 mod operations;
 mod pinning;
 mod stripped;

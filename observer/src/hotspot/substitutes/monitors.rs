@@ -34,6 +34,14 @@ const C2_NOTIFY: [&str; 2] =
 /// Until JDK 25, [`QUICK_NOTIFY`] calls this for each waiter that it wakes.
 const NOTIFY_WAITER: &[&str] = &["_ZN13ObjectMonitor7INotifyEP"];
 
+/// Arguments of HotSpot's monitor probes.
+pub mod argument {
+    pub const THREAD_ID: u8 = 1;
+    pub const MONITOR: u8 = 2;
+    /// Under ZGC its key is the monitor's reference to its object.
+    pub const CLASS: u8 = 3;
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notify {
     One,
@@ -142,7 +150,8 @@ fn events(context: Context<'_>, mut steps: Steps, sites: Vec<Site>) -> Result<Ve
 fn arguments(context: Context<'_>, steps: &mut Steps, thread: u8) -> Result<[Argument; 4]> {
     let ((vm, heap), monitor) = (context.heap()?, Argument::Value(register(FIRST)));
     if heap.has_stale_references() {
-        return Ok([Argument::Unknown, monitor, monitor, Argument::OfKey]);
+        let reference = steps.root_in(vm, FIRST, "ObjectMonitor::_object")?;
+        return Ok([Argument::Unknown, monitor, Argument::Value(reference), Argument::OfKey]);
     }
     let java_id =
         steps.held_by(vm, &heap, thread, "JavaThread::_threadObj")?.field(ThreadFields::read(vm)?.id, 8);

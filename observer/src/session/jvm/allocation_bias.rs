@@ -2,11 +2,12 @@
 //!
 //! Each sample comes with the object at a random byte of what it stands for. While the two kinds of object are equally
 //! common, samples stay as they are. Where they are not, the spot check says what the bytes were for, and the thread's latest
-//! sample of that kind of object gives the stack.
+//! sample of that kind of object gives the stack. A loop may make one kind in several places, so kinds are also told
+//! apart by the objects before them, as far back as a sample has matched.
 
 use std::rc::Rc;
 
-use observer_ebpf::spot_check::{EXACT, LARGE_BYTES, NOT_CHECKED, NOT_FOUND};
+use observer_ebpf::spot_check::{CONTEXT_OBJECTS, EXACT, NOT_CHECKED, NOT_FOUND, size_class};
 use observer_events::event::{Thread, pool_of};
 use rustc_hash::FxHashMap;
 
@@ -23,6 +24,8 @@ const MAX_KINDS: usize = 1 << 13;
 pub struct HeapObject {
     pub class: Rc<str>,
     pub size: u64,
+    /// The [tags](observer_ebpf::spot_check::SpotCheck::tags) of the objects before it, the nearest in the lowest byte.
+    pub context: u32,
 }
 
 /// The object at the end of a TLAB, and the one that the spot check found in it.
@@ -31,31 +34,28 @@ pub struct CheckedSample {
     pub found: HeapObject,
 }
 
-/// Arrays of one class are told apart by their sizes, to within a quarter.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Kind {
-    Small { class: Rc<str>, size: u64 },
-    Large,
+struct Kind {
+    class: Rc<str>,
+    size: u64,
+    context: u32,
 }
 
-impl Kind {
-    fn of(HeapObject { class, size }: &HeapObject) -> Self {
-        let low_bits = size.checked_ilog2().unwrap_or(0).saturating_sub(2);
-        match *size {
-            LARGE_BYTES.. => Self::Large,
-            _ if class.starts_with('[') => {
-                Self::Small { class: class.clone(), size: size >> low_bits << low_bits }
-            }
-            _ => Self::Small { class: class.clone(), size: 0 },
-        }
+impl HeapObject {
+    /// The first has no context, and each of the others has one more object of it.
+    fn kinds(&self) -> Vec<Kind> {
+        let size = if self.class.starts_with('[') { size_class(self.size) } else { 0 };
+        let known = CONTEXT_OBJECTS as u32 - self.context.leading_zeros() / 8;
+        let contexts = (0..=known).map(|objects| self.context & !u32::MAX.unbounded_shl(8 * objects));
+        contexts.map(|context| Kind { class: self.class.clone(), size, context }).collect()
     }
 }
 
 /// What a sample's bytes count for instead.
 pub enum Correction<S> {
     Like(HeapObject, S),
-    /// No sample has had such an object. The class of a large one is not known either.
-    Unsampled(Option<HeapObject>),
+    /// No sample has had such an object.
+    Unsampled(HeapObject),
 }
 
 #[derive(Default)]
@@ -80,7 +80,7 @@ pub struct AllocationBias<S> {
     pools: FxHashMap<String, Pool>,
     kinds: usize,
     /// A thread is given only stacks of its own, since a pool's threads may do different work. A number is a [`Thread::key`].
-    latest: FxHashMap<(i64, Kind), (HeapObject, S)>,
+    latest: FxHashMap<(i64, Kind), Rc<(HeapObject, S)>>,
 }
 
 impl<S> Default for AllocationBias<S> {
@@ -108,46 +108,59 @@ impl<S: Clone> AllocationBias<S> {
         if self.latest.len() >= MAX_KINDS {
             self.latest.clear();
         }
-        let (key, own) = (thread.key(), Kind::of(&sampled));
-        let is_own_known =
-            stack.is_none_or(|stack| self.latest.insert((key, own.clone()), (sampled, stack)).is_some());
+        let (key, own) = (thread.key(), sampled.kinds());
+        let known_own = stack.map_or(own.len(), |stack| {
+            let sample = Rc::new((sampled, stack));
+            own.iter().filter_map(|kind| self.latest.insert((key, kind.clone()), sample.clone())).count()
+        });
         let pool = self.pools.entry(pool_of(thread.name())).or_default();
         let known = pool.kinds.len();
         let found = pool.count(key, &own, found, weight as f64);
         self.kinds += pool.kinds.len() - known;
 
         let found = found?;
-        let other = Kind::of(&found);
-        let latest = self.latest.get(&(key, other.clone()));
+        let other = found.kinds();
+        let like = Vec::from_iter(other.iter().map_while(|kind| self.latest.get(&(key, kind.clone()))));
         // The test is the same in both directions, so that needless corrections cancel out.
-        let deviations = if is_own_known && latest.is_some() { DEVIATIONS } else { DEVIATIONS_FOR_NEW_KINDS };
-        if other == own || !(pool.is_biased(&own, deviations) || pool.is_biased(&other, deviations)) {
+        let is_biased = |(depth, (own, other)): (usize, (&Kind, &Kind))| {
+            let deviations =
+                if depth < known_own.min(like.len()) { DEVIATIONS } else { DEVIATIONS_FOR_NEW_KINDS };
+            pool.is_biased(own, deviations) || pool.is_biased(other, deviations)
+        };
+        let pairs = || own.iter().zip(&other);
+        if pairs().all(|(own, other)| own == other) || !pairs().enumerate().any(is_biased) {
             return None;
         }
-        Some(match latest.cloned() {
-            Some((object, stack)) => Correction::Like(object, stack),
-            None => Correction::Unsampled((other != Kind::Large).then_some(found)),
+        // Where samples keep missing an object after this neighbour, it is likely to come from another place.
+        let is_elsewhere = like.len() == 1
+            && other.get(1).is_some_and(|kind| pool.is_biased(kind, DEVIATIONS_FOR_NEW_KINDS));
+        Some(match like.last().filter(|_| !is_elsewhere) {
+            Some(sample) => Correction::Like(sample.0.clone(), sample.1.clone()),
+            None => Correction::Unsampled(found),
         })
     }
 }
 
 impl Pool {
     /// Gives the object that stands for the sample's bytes, if there is one.
-    fn count(&mut self, thread: i64, own: &Kind, found: HeapObject, weight: f64) -> Option<HeapObject> {
+    fn count(&mut self, thread: i64, own: &[Kind], found: HeapObject, weight: f64) -> Option<HeapObject> {
         // Collections come whatever a TLAB holds, so the thread's last check is as good as one of this TLAB.
         if found.size == NOT_CHECKED {
             return self.last_found.clone().filter(|(last, _)| *last == thread).map(|(_, found)| found);
         }
         let found = Some(found).filter(|found| found.size != NOT_FOUND);
-        let other = found.as_ref().map(Kind::of);
-        if other.as_ref() != Some(own) {
-            self.unknown += if other.is_none() { weight } else { 0.0 };
-            for (kind, surplus) in
-                [(own.clone(), weight)].into_iter().chain(other.map(|kind| (kind, -weight)))
-            {
-                let sums = self.kinds.entry(kind).or_default();
-                (sums.surplus, sums.variance) = (sums.surplus + surplus, sums.variance + weight * weight);
+        let mut add = |kind: Kind, surplus: f64| {
+            let sums = self.kinds.entry(kind).or_default();
+            (sums.surplus, sums.variance) = (sums.surplus + surplus, sums.variance + weight * weight);
+        };
+        if let Some(found) = &found {
+            for (own, other) in own.iter().zip(found.kinds()).filter(|(own, other)| *own != other) {
+                add(own.clone(), weight);
+                add(other, -weight);
             }
+        } else {
+            own.iter().for_each(|kind| add(kind.clone(), weight));
+            self.unknown += weight;
         }
         self.checks += 1;
         if self.checks == HALF_LIFE_CHECKS {
@@ -175,35 +188,38 @@ mod tests {
     const SAMPLES: u64 = 5000;
 
     /// Gives the thousandths of the samples that each stack has, and that have none. Object 3 is never found.
-    fn shares(mut draw: impl FnMut(&mut fastrand::Rng) -> [usize; 2]) -> ([u64; 5], u64) {
-        let objects = [("A", 24), ("[B", 1024), ("[B", 3072), ("Locked", 16)];
+    fn shares(mut draw: impl FnMut(&mut fastrand::Rng) -> [usize; 2]) -> ([u64; 6], u64) {
+        let objects = [("A", 24, 1), ("[B", 1024, 1), ("[B", 3072, 1), ("Locked", 16, 1), ("A", 24, 2)];
         let (mut bias, mut random) = (AllocationBias::default(), fastrand::Rng::with_seed(1));
-        let (mut counts, mut corrected) = ([0; 5], 0);
+        let (mut counts, mut corrected) = ([0; 6], 0);
         let thread = Thread::exited(observer_events::event::Pid(1));
         for _ in 0..SAMPLES {
             let [own, other] = draw(&mut random);
-            let [sampled, mut found] =
-                [own, other].map(|at| HeapObject { class: objects[at].0.into(), size: objects[at].1 });
+            let [sampled, mut found] = [own, other].map(|at| HeapObject {
+                class: objects[at].0.into(),
+                size: objects[at].1,
+                context: objects[at].2,
+            });
             found.size = if other == 3 { NOT_FOUND } else { found.size };
             let correction = bias.correct(&thread, CheckedSample { sampled, found }, 1 << 20, Some(own));
             corrected += u64::from(correction.is_some());
             counts[match correction {
                 None => own,
                 Some(Correction::Like(_, stack)) => stack,
-                Some(Correction::Unsampled(_)) => 4,
+                Some(Correction::Unsampled(_)) => 5,
             }] += 1;
         }
         (counts.map(|count| count * 1000 / SAMPLES), corrected)
     }
 
-    fn assert_near(seen: [u64; 5], truth: [u64; 5]) {
+    fn assert_near(seen: [u64; 6], truth: [u64; 6]) {
         assert!(seen.iter().zip(truth).all(|(seen, truth)| seen.abs_diff(truth) < 25), "{seen:?}");
     }
 
     #[test]
     fn fair_samples_keep_their_shares_even_if_a_kind_is_never_found() {
         let (seen, corrected) = shares(|random| [random.usize(..4), random.usize(..4)]);
-        assert_near(seen, [250, 250, 250, 250, 0]);
+        assert_near(seen, [250, 250, 250, 250, 0, 0]);
         assert_eq!(corrected, 0);
     }
 
@@ -211,11 +227,18 @@ mod tests {
     fn samples_in_step_with_a_loop_get_the_shares_of_the_spot_checks() {
         let seen =
             shares(|random| [1 + usize::from(random.u8(..10) == 0), 1 + usize::from(random.u8(..4) > 0)]).0;
-        assert_near(seen, [0, 250, 750, 0, 0]);
+        assert_near(seen, [0, 250, 750, 0, 0, 0]);
     }
 
     #[test]
     fn bytes_of_a_kind_that_no_sample_has_are_given_to_no_stack() {
-        assert_near(shares(|random| [0, usize::from(random.u8(..10) > 2)]).0, [300, 0, 0, 0, 700]);
+        assert_near(shares(|random| [0, usize::from(random.u8(..10) > 2)]).0, [300, 0, 0, 0, 0, 700]);
+    }
+
+    #[test]
+    fn places_that_make_the_same_object_are_told_apart_by_the_one_before_it() {
+        let either = |random: &mut fastrand::Rng, one_in| 4 * usize::from(random.u8(..one_in) == 0);
+        assert_near(shares(|random| [either(random, 20), either(random, 2)]).0, [500, 0, 0, 0, 500, 0]);
+        assert_near(shares(|random| [0, either(random, 2)]).0, [500, 0, 0, 0, 0, 500]);
     }
 }

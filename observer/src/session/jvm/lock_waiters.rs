@@ -277,7 +277,7 @@ impl LockWaiters {
             kernel_name: kernel.name.as_str().into(),
         };
         let lock_class = match &observed.lock {
-            Lock::Monitor { address, .. } => reader.lock_class(*address),
+            Lock::Monitor { address, .. } => reader.lock_class(*address, None),
             Lock::Blocker(class) => Some(class.clone()),
         };
         let stack = stacks.of_blocked_thread(&reader.vm, java_thread)?;

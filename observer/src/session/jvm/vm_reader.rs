@@ -90,8 +90,8 @@ impl VmReader {
         self.daemons_at_attach.get(&inner_tid).copied()
     }
 
-    pub fn lock_class(&self, monitor: u64) -> Option<Rc<str>> {
-        self.directory.as_ref()?.lock_class(&self.vm, monitor)
+    pub fn lock_class(&self, monitor: u64, reference: Option<u64>) -> Option<Rc<str>> {
+        self.directory.as_ref()?.lock_class(&self.vm, monitor, reference)
     }
 
     pub fn blocker_class(&self, inner_tid: u32) -> Option<Rc<str>> {

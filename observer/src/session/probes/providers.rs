@@ -6,7 +6,7 @@
 use observer_events::probe::{Mark, Plan, Read};
 
 use crate::capture::IO_NUMBER;
-use crate::hotspot::substitutes::{Edge, Notify, Substitute, allocations, exceptions};
+use crate::hotspot::substitutes::{Edge, Notify, Substitute, allocations, exceptions, monitors};
 
 /// A mechanism that can deliver a probe's events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,12 +90,18 @@ pub fn add_needs(plan: &mut Plan) {
         plan.capture(id, Read::Int { arg: IO_NUMBER });
     }
     if let Some(id) = plan.find(&Mark::new("jvmscope", "object__alloc__sample")) {
-        for arg in allocations::argument::SIZE..=allocations::argument::FOUND_SIZE {
+        for arg in allocations::argument::SIZE..=allocations::argument::CONTEXTS {
             plan.capture(id, Read::Int { arg });
         }
         for [pointer, length] in [allocations::argument::CLASS, allocations::argument::FOUND_CLASS] {
             plan.capture(id, Read::Text { pointer, length });
         }
+    }
+    let of_monitors =
+        plan.iter().filter(|(_, probe)| substitute_for(&probe.mark.name).is_some_and(Substitute::is_monitor));
+    for id in Vec::from_iter(of_monitors.filter(|(_, probe)| probe.mark.library.is_none()).map(|(id, _)| id))
+    {
+        plan.capture(id, Read::Int { arg: monitors::argument::MONITOR });
     }
     for mark in [Mark::new("jvmscope", "deoptimize"), Mark::new("jvmscope", "exception")] {
         let Some(id) = plan.find(&mark) else { continue };

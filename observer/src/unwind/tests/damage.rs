@@ -42,7 +42,7 @@ fn read_everything(jvm: &Jvm<'_>, random: &mut fastrand::Rng) {
         for tid in jvm.snapshot.samples.keys().copied() {
             let Some(thread) = threads.address(tid) else { continue };
             let _ = (threads.name(vm, tid), threads.java_id(vm, tid), threads.blocker_class(vm, tid));
-            let _ = vm.pending_monitor(thread).map(|(monitor, _)| threads.lock_class(vm, monitor));
+            let _ = vm.pending_monitor(thread).map(|(monitor, _)| threads.lock_class(vm, monitor, None));
             assert!(names.of_blocked(vm, thread).frames.len() <= Stack::DEFAULT_DEPTH.into());
         }
     }

@@ -29,7 +29,8 @@ pub fn blocked_threads_have_their_locks(jvm: &Jvm<'_>) {
     let (threads, vm) = (jvm.threads().unwrap(), &jvm.vm);
     for truth in jvm.snapshot.blocked_threads() {
         let thread = threads.address(truth.tid).unwrap();
-        let monitor = vm.pending_monitor(thread).map(|(monitor, _)| threads.lock_class(vm, monitor).unwrap());
+        let monitor =
+            vm.pending_monitor(thread).map(|(monitor, _)| threads.lock_class(vm, monitor, None).unwrap());
         let (blocker, lock) = (threads.blocker_class(vm, truth.tid), Some(truth.lock_class));
         let expected = if truth.name == "contended" { (lock, None) } else { (None, lock) };
         assert_eq!((monitor.as_deref(), blocker.as_deref()), expected, "{}", truth.name);

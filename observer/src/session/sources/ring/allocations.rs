@@ -20,18 +20,19 @@ pub fn complete(probe: &Probe, values: &mut [Value], jvm: &mut Jvm) {
 
 /// `None` for any other event, and for bytes that have no sample.
 pub fn checked(probe: &Probe, values: &[Value]) -> Option<CheckedSample> {
-    let object = |class, size| {
+    let object = |class, size, context_shift: u32| {
         Some(HeapObject {
             class: probe.text(values, class)?.clone(),
             size: probe.number(values, size)? as u64,
+            context: (probe.number(values, argument::CONTEXTS)? >> context_shift) as u32,
         })
     };
     if !probe.samples_allocations() || probe.number(values, argument::IS_UNSAMPLED) != Some(0) {
         return None;
     }
     Some(CheckedSample {
-        sampled: object(argument::CLASS, argument::SIZE)?,
-        found: object(argument::FOUND_CLASS, argument::FOUND_SIZE)?,
+        sampled: object(argument::CLASS, argument::SIZE, 0)?,
+        found: object(argument::FOUND_CLASS, argument::FOUND_SIZE, u32::BITS)?,
     })
 }
 
@@ -43,7 +44,10 @@ pub fn correct(
     thread: &Thread,
     jvm: &mut Jvm,
 ) {
-    let Some(checked) = checked(probe, values).filter(|_| probe.sampled.is_none()) else { return };
+    if probe.sampled.is_some() {
+        return;
+    }
+    let Some(checked) = checked(probe, values) else { return };
     match jvm.event_bias.correct(thread, checked, weight(probe, values), Some(stack.clone())) {
         None => {}
         Some(Correction::Like(object, its_stack)) => {
@@ -51,7 +55,7 @@ pub fn correct(
             *stack = its_stack;
         }
         Some(Correction::Unsampled(object)) => {
-            replace(probe, values, object);
+            replace(probe, values, Some(object));
             if let Some(stack) = stack {
                 *stack = Rc::new(Stack {
                     frames: Vec::new(),
@@ -68,8 +72,8 @@ fn weight(probe: &Probe, values: &[Value]) -> u64 {
 
 /// With no object, nothing says what the bytes were for.
 fn replace(probe: &Probe, values: &mut [Value], object: Option<HeapObject>) {
-    let HeapObject { class, size } =
-        object.unwrap_or_else(|| HeapObject { class: UNSAMPLED.into(), size: weight(probe, values) });
+    let (class, size) = object
+        .map_or_else(|| (UNSAMPLED.into(), weight(probe, values)), |object| (object.class, object.size));
     for (read, value) in probe.reads.iter().zip(values) {
         match read {
             Read::Int { arg: argument::SIZE } => *value = Value::Int(size as i64),

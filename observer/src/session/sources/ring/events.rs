@@ -259,9 +259,7 @@ impl RingSource {
             correction
                 .apply(values, jvm.allocation_sizes, || thread.java_id_for_allocation(jvm, header.time_ns));
         }
-        if probe.samples_allocations() {
-            allocations::correct(probe, values, &mut stack, &thread.state.thread, jvm);
-        }
+        allocations::correct(probe, values, &mut stack, &thread.state.thread, jvm);
         self.unreadable_events += u64::from(values.contains(&Value::Unreadable));
         self.sampled = SampledEvent::of(probe, values, &stack).filter(|_| is_sampled);
         thread.state.stack = stack.filter(|_| probe.shown_frames > 0);

@@ -7,14 +7,11 @@ use observer_events::event::stack::Stack;
 use observer_events::probe::Read;
 
 use super::{allocations, exceptions};
-use crate::hotspot::substitutes::{Edge, Substitute, deoptimizations};
+use crate::hotspot::substitutes::{Edge, Substitute, deoptimizations, monitors};
 use crate::session::jvm::{Jvm, LiveThread};
 use crate::session::probes::Probe;
 
-/// Arguments of HotSpot's monitor probes.
-const MONITOR_THREAD_ID: u8 = 1;
-const MONITOR_CLASS: u8 = 3;
-/// Arguments of its thread probes.
+/// Arguments of HotSpot's thread probes.
 const THREAD_NAME: u8 = 1;
 const THREAD_ID: u8 = 3;
 const THREAD_IS_DAEMON: u8 = 5;
@@ -81,12 +78,13 @@ fn read_from_heap(
     event_ns: u64,
 ) {
     let (is_monitor, is_stop) = (substitute.is_monitor(), substitute == Substitute::ThreadStop);
+    let monitor = probe.number(values, monitors::argument::MONITOR);
     for (read, value) in probe.reads.iter().zip(values) {
         let found = match (*read, &*value) {
-            (Read::Text { pointer: MONITOR_CLASS, .. }, &Value::Int(monitor)) if is_monitor => {
-                lock_class(substitute, monitor, thread, jvm)
+            (Read::Text { pointer: monitors::argument::CLASS, .. }, &Value::Int(reference)) if is_monitor => {
+                monitor.and_then(|monitor| lock_class(substitute, monitor, reference, thread, jvm))
             }
-            (Read::Int { arg: MONITOR_THREAD_ID }, Value::Unreadable) if is_monitor => {
+            (Read::Int { arg: monitors::argument::THREAD_ID }, Value::Unreadable) if is_monitor => {
                 thread.java_id(jvm, event_ns).map(Value::Int)
             }
             (Read::Int { arg: THREAD_ID }, Value::Unreadable) if is_stop => {
@@ -107,12 +105,17 @@ fn read_from_heap(
 }
 
 /// A monitor may be freed soon after a wait for it, so the wait's end has the class that was read at its beginning.
-fn lock_class(substitute: Substitute, monitor: i64, thread: &mut LiveThread, jvm: &Jvm) -> Option<Value> {
+fn lock_class(
+    substitute: Substitute,
+    monitor: i64,
+    reference: i64,
+    thread: &mut LiveThread,
+    jvm: &Jvm,
+) -> Option<Value> {
     let is_end = matches!(substitute, Substitute::Contention(Edge::End) | Substitute::ObjectWait(Edge::End));
-    let class = match &thread.last_monitor {
-        Some((last, class)) if is_end && *last == monitor => class.clone(),
-        _ => jvm.reader.as_ref()?.lock_class(monitor as u64)?,
-    };
-    thread.last_monitor = Some((monitor, class.clone()));
-    Some(Value::Text(class))
+    let begun = thread.last_monitor.take().filter(|(last, _)| is_end && *last == monitor);
+    thread.last_monitor = begun.or_else(|| {
+        Some((monitor, jvm.reader.as_ref()?.lock_class(monitor as u64, Some(reference as u64))?))
+    });
+    thread.last_monitor.clone().map(|(_, class)| Value::Text(class))
 }

@@ -12,10 +12,9 @@ pub fn correct(sample: &mut Sample, checked: CheckedSample, tid: u32, registry: 
         (!matches!(sample.end, StackEnd::Broken(_))).then(|| (sample.frames.clone(), sample.end.clone()));
     let (class, stack) = match bias.correct(&thread.state.thread, checked, value.amount, stack)? {
         Correction::Like(object, stack) => (object.class, stack),
-        Correction::Unsampled(Some(object)) => {
+        Correction::Unsampled(object) => {
             (object.class, (vec![Frame::named(FunctionKind::Unknown, UNSAMPLED)], StackEnd::Complete))
         }
-        Correction::Unsampled(None) => (UNSAMPLED.into(), Default::default()),
     };
     (value.class, (sample.frames, sample.end)) = (Some(class), stack);
     Some(())

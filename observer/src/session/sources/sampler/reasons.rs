@@ -87,7 +87,7 @@ fn in_jvm(inner_tid: u32, sample: &Sample, reader: &mut VmReader) -> Option<Endp
     let is_paused = matches!(reader.vm.safepoint_state(), Some(SafepointState::InProgress { .. }));
     // Reading the heap would have to wait for a collection to end.
     if let Some((monitor, _)) = reader.vm.pending_monitor(java_thread) {
-        return Some((WaitKind::Lock, (!is_paused).then(|| reader.lock_class(monitor)).flatten()));
+        return Some((WaitKind::Lock, (!is_paused).then(|| reader.lock_class(monitor, None)).flatten()));
     }
     let top = sample.frames.iter().map(|frame| &frame.function.names).find(|names| names.kind.is_java());
     Some(match top.map(|FunctionName { owner, name, .. }| (&**owner, &**name)) {

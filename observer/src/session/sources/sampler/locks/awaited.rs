@@ -24,7 +24,7 @@ impl Awaited {
         if lock.monitor != 0 {
             return Some(Self {
                 family: Some(Family::Locks),
-                class: reader.lock_class(lock.monitor),
+                class: reader.lock_class(lock.monitor, None),
                 owner: Owner::of(lock, jvm),
             });
         }
