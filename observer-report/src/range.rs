@@ -5,7 +5,15 @@
 
 use std::time::Duration;
 
+use observer_events::event::Start;
+
 use crate::cost::Cost;
+
+/// Gives a Unix time as RFC 3339, in the local zone.
+pub fn local_time(unix_ns: u64) -> String {
+    let time = jiff::Timestamp::from_nanosecond(unix_ns.into()).unwrap_or_default();
+    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%dT%H:%M:%S%:z").to_string()
+}
 
 /// Unix times. The start is included and the end is not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +88,17 @@ pub enum Bound {
     UnixNs(u64),
 }
 
+impl Bound {
+    pub fn unix_ns(self, began_unix_ns: u64) -> u64 {
+        match self {
+            Self::Offset(offset) => {
+                began_unix_ns.saturating_add(offset.as_nanos().try_into().unwrap_or(u64::MAX))
+            }
+            Self::UnixNs(unix_ns) => unix_ns,
+        }
+    }
+}
+
 /// `--from` and `--to`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Bounds {
@@ -88,17 +107,20 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    pub fn resolve(self, began_unix_ns: u64) -> Interval {
-        let unix_ns = |bound| match bound {
-            Bound::Offset(offset) => {
-                began_unix_ns.saturating_add(offset.as_nanos().try_into().unwrap_or(u64::MAX))
-            }
-            Bound::UnixNs(unix_ns) => unix_ns.max(began_unix_ns),
-        };
+    pub fn is_given(self) -> bool {
+        self.from.is_some() || self.to.is_some()
+    }
+
+    pub fn resolve(self, start: &Start) -> Interval {
+        let began_unix_ns = start.origin_ns();
+        let last_ns = start.range.map_or(u64::MAX, |[_, to_ns]| to_ns);
+        let unix_ns = |bound: Bound| bound.unix_ns(began_unix_ns).max(began_unix_ns);
         match (self.from, self.to) {
             // A call that began before a wrapped recording's start keeps all its time.
-            (None, None) => Interval::ALL,
-            (from, to) => Interval::new(from.map_or(began_unix_ns, unix_ns), to.map_or(u64::MAX, unix_ns)),
+            (None, None) if start.range.is_none() => Interval::ALL,
+            (from, to) => {
+                Interval::new(from.map_or(began_unix_ns, unix_ns), to.map_or(u64::MAX, unix_ns).min(last_ns))
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use observer_events::event::sample::SampleType;
-use observer_events::event::{Event, Flow, Pid, Sink, Time, Update};
+use observer_events::event::{Event, Flow, Pid, Sink, Start, Time, Update};
 use observer_events::notice;
 use observer_events::probe::Alias;
 
@@ -10,7 +10,7 @@ use crate::calltree::{Aggregate, Flags, Options};
 use crate::export::perfetto::{self, EventTrace};
 use crate::export::{folded, jfr, pprof};
 use crate::model::{Collector, Input, MAX_SAMPLES, MAX_STACKS, Needs, Profile, Projection, Source};
-use crate::range::Interval;
+use crate::range::{Bounds, Interval, local_time};
 use crate::request::{Output, Request, View};
 use crate::{page, views};
 
@@ -20,7 +20,7 @@ const MOST_LISTED_PIDS: usize = 20;
 pub struct Report {
     request: Request,
     consumer: Consumer,
-    began_unix_ns: u64,
+    start: Start,
     /// The first of the recording's JVMs, and all that `--pid` names.
     pids: Vec<u32>,
 }
@@ -67,7 +67,7 @@ impl Report {
             }
             (_, input) => Consumer::Profiles(vec![Collector::new(input, aliases, needs, request.bounds)]),
         };
-        Self { request, consumer, began_unix_ns: 0, pids: Vec::new() }
+        Self { request, consumer, start: Start::default(), pids: Vec::new() }
     }
 
     /// A loss in a damaged recording may belong to no known JVM, and has the pid 0.
@@ -81,23 +81,20 @@ impl Report {
             let pids = Vec::from_iter(self.pids.iter().map(u32::to_string)).join(", ");
             anyhow::bail!("the recording has no JVM with pid {missing}; it has {pids}");
         }
-        let (run, range) =
-            (Interval::new(self.began_unix_ns, now.unix_ns), self.request.bounds.resolve(self.began_unix_ns));
-        if range == Interval::ALL {
+        if !self.request.bounds.is_given() {
             return Ok(());
         }
+        let (whole, range) =
+            (Bounds::default().resolve(&self.start), self.request.bounds.resolve(&self.start));
+        let run = Interval::new(self.start.origin_ns(), now.unix_ns.min(whole.end_ns));
         let seconds = |unix_ns: u64| unix_ns.saturating_sub(run.start_ns) as f64 / 1e9;
-        let local = |unix_ns: u64| {
-            let time = jiff::Timestamp::from_nanosecond(unix_ns.into()).unwrap_or_default();
-            time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%dT%H:%M:%S%:z").to_string()
-        };
         let part = Interval::new(range.start_ns, range.end_ns.min(run.end_ns));
         ensure!(
             part.length_ns() > 0,
             "the time range is empty or outside the recording, which covers {:.3} s, from {} to {}; change --from or --to",
             seconds(run.end_ns),
-            local(run.start_ns),
-            local(run.end_ns)
+            local_time(run.start_ns),
+            local_time(run.end_ns)
         );
         let [from, to, length] = [part.start_ns, part.end_ns, run.end_ns].map(seconds);
         notice::say(format_args!("showing {from:.3} s to {to:.3} s of the recording's {length:.3} s"));
@@ -129,7 +126,7 @@ impl Sink for Report {
 
     fn update(&mut self, update: Update<'_>, _: &mut Vec<u8>) -> Flow {
         match update {
-            Update::Begin(start) => self.began_unix_ns = start.time.unix_ns,
+            Update::Begin(start) => self.start = start,
             Update::JvmBegan(jvm)
                 if self.pids.len() < MOST_LISTED_PIDS || self.request.pids.contains(&jvm.pid.0) =>
             {
@@ -169,6 +166,7 @@ fn pid_of(update: Update<'_>) -> Option<Pid> {
     Some(match update {
         Update::Loss(loss) => loss.pid,
         Update::Coverage(coverage) => coverage.pid,
+        Update::Unrecorded(gap) => Pid(gap.pid?),
         Update::Unhooking(unhooking) => unhooking.pid,
         Update::Rewriting(rewriting) => rewriting.pid,
         Update::UnendedWait(thread, _)
@@ -231,6 +229,9 @@ fn warn_of_gaps(profile: &Profile, request: &Request, pruned_stacks: usize) {
             notice::warn(message)
         }
     };
+    for sentence in profile.gaps.describe() {
+        notice::warn(sentence);
+    }
     let (lost, dropped) = (profile.lost, profile.samples.dropped);
     warn(
         is_traced && lost > 0,

@@ -8,6 +8,8 @@ use std::sync::LazyLock;
 use nix::time::{ClockId, clock_gettime};
 use observer_events::event::Time;
 
+const SMALLEST_STEP_NS: u64 = 500_000_000;
+
 fn read(clock: ClockId) -> u64 {
     clock_gettime(clock).map_or(0, |time| Duration::from(time).as_nanos() as u64)
 }
@@ -46,6 +48,17 @@ pub struct Clock {
 impl Clock {
     pub fn new() -> Self {
         Self { unix_offset_ns: read(ClockId::CLOCK_REALTIME).wrapping_sub(monotonic_ns()), latest_ns: 0 }
+    }
+
+    /// Follows a step of the system's clock, as when NTP first sets it, or the host resumes.
+    pub fn follow_system_time(&mut self) {
+        let (before_ns, offset_ns, after_ns) = (monotonic_ns(), Self::new().unix_offset_ns, monotonic_ns());
+        // A thread that is preempted between two readings finds a false step.
+        if (offset_ns.wrapping_sub(self.unix_offset_ns) as i64).unsigned_abs()
+            > SMALLEST_STEP_NS + (after_ns - before_ns)
+        {
+            self.unix_offset_ns = offset_ns;
+        }
     }
 
     /// A thread reads the time and then takes its place in the ring, so a record can follow one with a

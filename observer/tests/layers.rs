@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 const LAYERS: &[&[&str]] = &[
-    &["arch", "clock", "expiring_cache", "sudo", "user"],
+    &["arch", "clock", "expiring_cache", "shared_table", "sudo", "user"],
     &["fleet", "target", "writer"],
     &["capture", "hotspot"],
     &["agent", "unwind"],
     &["dump", "jar"],
     &["session"],
+    &["flight"],
 ];
 
 fn files(path: &Path) -> Vec<PathBuf> {

@@ -22,6 +22,7 @@ mod dumps;
 mod exceptions;
 mod filters;
 mod flagless;
+mod flight;
 mod groups;
 mod harm;
 mod heap;

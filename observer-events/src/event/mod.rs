@@ -116,6 +116,11 @@ impl Thread {
         Self::without_tid(pid, None, "<exited threads>".into())
     }
 
+    /// Stands for a JVM in what concerns all of its threads.
+    pub fn whole_jvm(pid: Pid) -> Self {
+        Self::without_tid(pid, None, "<JVM>".into())
+    }
+
     fn without_tid(pid: Pid, virtual_id: Option<u64>, name: Rc<str>) -> Self {
         let (java_name, kernel_name) = (Some(name.clone()), name);
         Self { pid, tid: Tid::NONE, uid: 0, gid: 0, virtual_id, java_name, kernel_name }
@@ -255,6 +260,30 @@ pub struct Start {
     pub has_cpu: bool,
     /// What a probe hit costs its thread, if the plan times calls.
     pub hit_ns: u64,
+    /// See [`Sampling::wall_period_ns`](crate::probe::Sampling::wall_period_ns).
+    pub wall_period_ns: u64,
+    /// The Unix times that were chosen from a flight recorder's folder. The stream has a margin around them, since a
+    /// sample or an estimate may stand for an earlier time than its own.
+    pub range: Option<[u64; 2]>,
+}
+
+impl Start {
+    /// The Unix time from which offsets count.
+    pub fn origin_ns(&self) -> u64 {
+        self.range.map_or(self.time.unix_ns, |[from_ns, _]| from_ns)
+    }
+
+    pub fn is_flight(&self) -> bool {
+        self.wall_period_ns > 0
+    }
+}
+
+/// Unix times between which a flight recorder has nothing of a JVM, or without a pid of any JVM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Unrecorded {
+    pub pid: Option<u32>,
+    pub from_ns: u64,
+    pub to_ns: u64,
 }
 
 /// How an event relates to what the JVM fired. Only method events are ever not `Fired`.
@@ -300,6 +329,30 @@ pub struct Event<'a> {
     pub in_call_ns: u64,
     /// Set for an end event whose begin event was seen.
     pub duration_ns: Option<u64>,
+}
+
+impl<'a> Event<'a> {
+    /// `probe` is the sampling timer's.
+    pub fn of_sample(time: Time, thread: &'a Thread, probe: ProbeId, sample: &'a sample::Sample) -> Self {
+        Self {
+            time,
+            thread,
+            java_id: 0,
+            cpu: 0,
+            probe,
+            values: &[],
+            method: None,
+            captured: None,
+            captured_at_entry: None,
+            stack: None,
+            sample: Some(sample),
+            counters: ThreadCounters::default(),
+            origin: Origin::Fired,
+            depth: 0,
+            in_call_ns: 0,
+            duration_ns: None,
+        }
+    }
 }
 
 /// Events that fired and could not be delivered.

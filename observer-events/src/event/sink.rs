@@ -3,7 +3,7 @@
 use super::coverage::Coverage;
 use super::jvm::{JvmInfo, JvmStats};
 use super::wait::{Deadlock, OffCpu, PolledWaits, UnendedWait, Wakeup};
-use super::{Event, Loss, Pid, Rewriting, Start, Thread, ThreadCounters, Time, Unhooking};
+use super::{Event, Loss, Pid, Rewriting, Start, Thread, ThreadCounters, Time, Unhooking, Unrecorded};
 
 /// Whether a sink wants more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +22,8 @@ pub enum Update<'a> {
     Loss(&'a Loss<'a>),
     /// Probes have been detached or attached, to stay within the overhead budget.
     Coverage(&'a Coverage),
+    /// Sent as the gap ends.
+    Unrecorded(Unrecorded),
     Unhooking(Unhooking<'a>),
     Rewriting(Rewriting),
     /// Sent just before `ThreadLeaving`, if the plan asks for unended waits.

@@ -61,11 +61,13 @@ pub struct Sampling {
     pub depth: u16,
     /// The samples of other things than time, which come through the same probe.
     pub types: SampleTypes,
+    /// The flight recorder looks at blocked threads only this often. It is 0 where that is done in every period.
+    pub wall_period_ns: u64,
 }
 
 impl Default for Sampling {
     fn default() -> Self {
-        Self { hertz: 99, wall: false, depth: 512, types: SampleTypes::NONE }
+        Self { hertz: 99, wall: false, depth: 512, types: SampleTypes::NONE, wall_period_ns: 0 }
     }
 }
 
@@ -76,6 +78,10 @@ impl Sampling {
             .value
             .as_ref()
             .map_or(self.wall || !sample.is_blocked, |value| self.types.contains(value.sample_type))
+    }
+
+    pub fn is_flight(self) -> bool {
+        self.wall_period_ns > 0
     }
 
     pub fn period_ns(self) -> u64 {

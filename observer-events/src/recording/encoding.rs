@@ -72,8 +72,8 @@ pub fn take_record(input: &mut &[u8]) -> Decoded<Option<Record>> {
     let length = take(input)?;
     let mut body = input.split_off(..length).ok_or(Malformed)?;
     match take::<u32>(&mut { body })? {
-        // A zero stands for an optional last field that the writer did not have yet.
-        Record::OPENING => take(&mut &[body, &[0]].concat()[..]).map(Some),
+        // Zeros stand for the last fields, which the writer may not have had yet.
+        Record::OPENING => take(&mut &[body, &[0; 2]].concat()[..]).map(Some),
         Record::KINDS.. => Ok(None),
         _ => take(&mut body).map(Some),
     }

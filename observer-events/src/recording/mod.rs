@@ -3,6 +3,7 @@
 
 pub mod chunk;
 pub mod encoding;
+mod joined;
 mod open_chunk;
 mod output;
 mod player;
@@ -19,6 +20,7 @@ mod scanner;
 mod tables;
 mod writer;
 
+pub use joined::MARGIN_NS;
 pub use output::{RecordingOutput, ReplayOutput};
 pub use reader::Recording;
 pub use recorder::Recorder;

@@ -1,5 +1,6 @@
 //! Decodes a chunk's records and feeds them to the pipeline.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -17,7 +18,9 @@ use crate::event::coverage::Coverage;
 use crate::event::jvm::JvmInfo;
 use crate::event::sample::SampleValue;
 use crate::event::wait::{OffCpu, PolledWaits, UnendedWait, Wakeup};
-use crate::event::{Flow, Method, Origin, Pid, Rewriting, Thread, Tid, Time, Unhooking, Update, Value};
+use crate::event::{
+    Flow, Method, Origin, Pid, Rewriting, Thread, Tid, Time, Unhooking, Unrecorded, Update, Value,
+};
 use crate::stream::{EventPipeline, Gap, ProbeHit, Role, Spans, ThreadState};
 
 /// The stream ticks this often in recorded time, as it does live.
@@ -27,13 +30,14 @@ const MAX_SHARED_METHODS: usize = 1 << 17;
 
 pub struct Player {
     pub pipeline: EventPipeline,
-    routes: Vec<Option<Route>>,
+    /// These two belong to the file whose chunk is being played.
+    pub routes: Vec<Option<Route>>,
+    pub samples: samples::Reader,
     probes: MethodProbes,
     /// The stack depths for a method entry and for a method return.
     method_stack_depths: [usize; 2],
     codec: HeaderCodec,
     tables: ReadTables,
-    samples: samples::Reader,
     /// A method is the same object in every chunk, so that it is compared by its address.
     methods: FxHashSet<Rc<Method>>,
     /// The unhooked methods of each pid, which a size-limited file repeats.
@@ -47,6 +51,8 @@ pub struct Player {
     values: [Vec<Value>; 2],
     /// The time of the last tick.
     pub now: Time,
+    /// Events and waits outside these Unix times are left out.
+    pub wanted: Range<u64>,
     /// The stream stops at this Unix time.
     deadline_ns: u64,
     next_tick_ns: u64,
@@ -82,6 +88,7 @@ impl Player {
             jvms: Vec::new(),
             values: Default::default(),
             now,
+            wanted: 0..u64::MAX,
             deadline_ns,
             next_tick_ns: 0,
             closing: None,
@@ -103,9 +110,12 @@ impl Player {
     }
 
     /// An end event in missing records would leave its begin event to pair with a later end.
-    pub fn forget_waits(&mut self) {
-        self.spans.clear();
-        self.threads.values_mut().for_each(|replayed| replayed.state.java_thread.forget_waits());
+    pub fn forget_waits(&mut self, is_affected: impl Fn(Pid) -> bool) {
+        self.store_current();
+        self.spans.retain(|pid, _| !is_affected(*pid));
+        for (_, replayed) in self.threads.iter_mut().filter(|((pid, _), _)| is_affected(*pid)) {
+            replayed.state.java_thread.forget_waits();
+        }
     }
 
     /// Plays one record.
@@ -172,6 +182,9 @@ impl Player {
                 }
                 let sample = self.samples.pending.take();
                 let Some(route) = self.routes.get(probe).ok_or(Malformed)? else { return Ok(()) };
+                if !self.wanted.contains(&time.unix_ns) {
+                    return Ok(());
+                }
                 if let Some(sample) = sample {
                     self.pipeline.sample(
                         state,
@@ -324,6 +337,7 @@ impl Player {
                     self.pipeline.update(Update::Deadlock(time.into(), Pid(pid), &deadlock));
                 }
             }
+            Record::Unrecorded(gap) => self.pass_over(gap),
             Record::Loss { pid, time, count } => self.pipeline.unplaced_loss(Pid(pid), time.into(), count),
         }
         Ok(())
@@ -343,7 +357,8 @@ impl Player {
         time: Time,
         deliver: impl FnOnce(&mut EventPipeline, &ThreadState),
     ) -> Decoded<()> {
-        if time.unix_ns < self.next_tick_ns || self.advance_to(time.unix_ns) == Flow::Continue {
+        let goes_on = time.unix_ns < self.next_tick_ns || self.advance_to(time.unix_ns) == Flow::Continue;
+        if goes_on && self.wanted.contains(&time.unix_ns) {
             deliver(&mut self.pipeline, &self.current.as_ref().ok_or(Malformed)?.state);
         }
         Ok(())
@@ -375,6 +390,11 @@ impl Player {
         (replayed.state.thread, replayed.state.java_id) = (thread, java_id);
         self.pipeline.rename(&mut replayed.state, java_name);
         Ok(())
+    }
+
+    pub fn pass_over(&mut self, gap: Unrecorded) {
+        self.forget_waits(|pid| gap.pid.is_none_or(|own| own == pid.0));
+        self.pipeline.update(Update::Unrecorded(gap));
     }
 
     pub fn begin_jvm(&mut self, jvm: records::Jvm) {

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use flate2::bufread::DeflateDecoder;
@@ -13,9 +13,11 @@ use super::encoding::{kind, take_record};
 use super::records::{Opening, Record, Selection};
 use super::scanner::Scanner;
 use crate::event::Time;
+use crate::event::jvm::JvmInfo;
 use crate::event::sample::SampleTypes;
 use crate::probe::Sampling;
 
+const MAX_CLOSING_BYTES: usize = 64 << 10;
 const OTHER_FORMATS: [(&[u8], &str); 10] = [
     (b"FLR\0", "a Java Flight Recorder file"),
     (b"JAVA PROFILE", "a heap dump"),
@@ -44,6 +46,8 @@ pub struct Recording {
     /// The oldest part of the recording has been overwritten.
     pub(super) wrapped: bool,
     pub(super) chunks: Chunks,
+    /// This is set for windows that have been [joined](Recording::join).
+    pub(super) later_windows: Option<Vec<(u64, PathBuf)>>,
 }
 
 pub(super) struct Chunks {
@@ -100,7 +104,7 @@ impl Recording {
         } else {
             first
         };
-        Ok(Self { name, bytes, first, wrapped, chunks })
+        Ok(Self { name, bytes, first, wrapped, chunks, later_windows: None })
     }
 
     pub fn selection(&self) -> &Selection {
@@ -118,16 +122,29 @@ impl Recording {
 
     /// The time of the oldest part that it still has.
     pub fn first_unix_ns(&self) -> u64 {
-        self.first.opening.before.unix_ns.max(Time::from(self.first.opening.run.began).unix_ns)
+        let Opening { run, before, range, .. } = &self.first.opening;
+        range.map_or(before.unix_ns.max(Time::from(run.began).unix_ns), |[from_ns, _]| from_ns)
     }
 
-    /// Reads on to the last chunk, and gives the time at which that begins.
-    pub fn last_chunk_unix_ns(mut self) -> Result<u64> {
-        let (mut last_ns, mut records) = (self.first_unix_ns(), Vec::new());
-        while let Some(chunk) = self.chunks.next(records)? {
-            (last_ns, records) = (last_ns.max(chunk.opening.before.unix_ns), chunk.records);
+    /// The first of the JVMs that were running as its oldest part began.
+    pub fn first_jvm(&self) -> Option<JvmInfo> {
+        self.first.opening.jvms.first().cloned().map(Into::into)
+    }
+
+    /// Reads on to the last chunk, and gives the time at which that ends.
+    pub fn last_unix_ns(mut self) -> Result<u64> {
+        let mut last = self.first;
+        while let Some(chunk) = self.chunks.next(Vec::new())? {
+            last = chunk;
         }
-        Ok(last_ns)
+        // A record of an event has no length, so only the chunk's end can say where its last record begins.
+        let closing = (0..last.records.len()).rev().take(MAX_CLOSING_BYTES).find_map(|at| {
+            let mut rest = last.records[at..].strip_prefix(&[kind::LENGTH_PREFIXED])?;
+            let Record::Closing(closing) = take_record(&mut rest).ok()?? else { return None };
+            (rest.is_empty() && closing.after.unix_ns >= last.opening.before.unix_ns).then_some(closing)
+        });
+        let unix_ns = closing.map_or(last.opening.before.unix_ns, |closing| closing.after.unix_ns);
+        Ok(last.opening.range.map_or(unix_ns, |[_, to_ns]| to_ns))
     }
 
     pub fn has_cpu(&self) -> bool {

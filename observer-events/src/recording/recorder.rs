@@ -22,11 +22,13 @@ use crate::event::{
     Unhooking, Update,
 };
 use crate::notice;
-use crate::probe::{Alias, Meaning, Sampling};
+use crate::probe::{Alias, Meaning, Plan, Sampling};
 
 const FLUSH_NS: u64 = 500_000_000;
 /// Each chunk declares the stacks of pauses again, which would be a fifth of a long profile's cost.
 const PROFILE_FLUSH_NS: u64 = 2_000_000_000;
+/// A killed flight recorder loses this much. Each chunk repeats its opening and its threads.
+const WINDOW_FLUSH_NS: u64 = 4_000_000_000;
 /// A chunk with no events only records that time has passed. In a size-limited file it would displace older chunks.
 const IDLE_FLUSH_NS: u64 = 5_000_000_000;
 const LIMITED_IDLE_FLUSH_NS: u64 = 600_000_000_000;
@@ -50,6 +52,8 @@ pub struct Recorder {
     samples: samples::Writer,
     /// The bytes written before the first sample of what was left in memory at the end.
     census_began_at: Option<u64>,
+    /// For a flight recorder's window: its JVM, and how many of the run's warnings it has considered.
+    window: Option<(Pid, usize)>,
     failure: Option<anyhow::Error>,
 }
 
@@ -85,19 +89,49 @@ impl Recorder {
             events: 0,
             events_by_pid: FxHashMap::default(),
             census_began_at: None,
+            window: None,
             failure: None,
         }
     }
 
-    /// Sets a stack depth for each probe id, for a plan in which they differ.
-    pub fn with_stack_depths(mut self, depths: impl Iterator<Item = u16>) -> Self {
-        self.opening.run.probes.iter_mut().zip(depths).for_each(|(probe, depth)| probe.stack_depth = depth);
+    /// `aliases` are the first probes of `plan`, and begin with the timer. Older recordings have no `sampling`.
+    pub fn of_profile(
+        file: ChunkWriter,
+        aliases: &[&Alias],
+        plan: &Plan,
+        sampling: Option<Sampling>,
+        selection: Selection,
+    ) -> Self {
+        let mut recorder = Self::new(file, aliases, 0, selection);
+        for (probe, (id, planned)) in recorder.opening.run.probes.iter_mut().zip(plan.iter()) {
+            probe.stack_depth = if id.index() == 0 { plan.sampling.depth } else { planned.stack_depth };
+        }
+        recorder.opening.sampling = sampling;
+        recorder
+    }
+
+    /// Makes it a flight recorder's window of one JVM, which begins at `start`.
+    pub fn into_window(mut self, start: Start, jvm: &JvmInfo) -> Self {
+        self.on_begin(Start { target: Some(jvm.pid), ..start });
+        self.note_jvm(jvm);
+        (self.opening.jvms, self.window) = (self.jvms.clone(), Some((jvm.pid, 0)));
+        self.samples = samples::Writer::for_window(&self.file);
         self
     }
 
-    pub fn with_sampling(mut self, sampling: Option<Sampling>) -> Self {
-        self.opening.sampling = sampling;
-        self
+    pub fn written_bytes(&self) -> u64 {
+        self.file.written_bytes
+    }
+
+    /// A window has only those about its own JVM, and only in one chunk.
+    fn warnings(&mut self) -> Vec<String> {
+        let all = notice::first_warnings();
+        let Some((pid, considered)) = &mut self.window else { return all.clone() };
+        let is_own = |warning: &&String| {
+            let mut rests = warning.split("pid ").skip(1);
+            rests.any(|rest| rest.split(|c: char| !c.is_ascii_digit()).next() == Some(&pid.to_string()))
+        };
+        all.iter().skip(std::mem::replace(considered, all.len())).filter(is_own).cloned().collect()
     }
 
     fn put(&mut self, record: Record) {
@@ -120,6 +154,9 @@ impl Recorder {
         let is_full = bytes - checkpoint_bytes >= self.file.chunk_bytes().max(checkpoint_bytes)
             || bytes >= MAX_BYTES / 4;
         let wait_ns = match (bytes, self.file.max_bytes) {
+            // Blocked threads are looked at often enough to show that time has passed.
+            (0, _) if self.window.is_some() => LIMITED_IDLE_FLUSH_NS,
+            _ if self.window.is_some() => WINDOW_FLUSH_NS,
             (0, None) => IDLE_FLUSH_NS,
             (0, Some(_)) => LIMITED_IDLE_FLUSH_NS,
             _ if self.opening.sampling.is_some() && self.written_ns() >= PROFILE_FLUSH_NS => PROFILE_FLUSH_NS,
@@ -175,11 +212,7 @@ impl Recorder {
         let mut by_pid = Vec::from_iter(self.events_by_pid.iter().map(|(pid, events)| (*pid, *events)));
         by_pid.sort_unstable();
         let after = EventCounts { unix_ns, events: self.events, by_pid };
-        let closing = Closing {
-            after: after.clone(),
-            warnings: notice::first_warnings().clone(),
-            end: end.map(Into::into),
-        };
+        let closing = Closing { after: after.clone(), warnings: self.warnings(), end: end.map(Into::into) };
         self.put(Record::Closing(closing));
         let mut opening = Vec::new();
         put_record(&mut opening, &Record::Opening(Box::new(self.opening.clone())));
@@ -222,7 +255,8 @@ impl Recorder {
         state
     }
 
-    fn on_begin(&mut self, Start { time, target, has_cpu, hit_ns, .. }: Start) {
+    fn on_begin(&mut self, Start { time, target, has_cpu, hit_ns, range, .. }: Start) {
+        self.opening.range = range;
         let run = &mut self.opening.run;
         (run.began, run.target, run.has_cpu, run.hit_ns) =
             (time.into(), target.map(|pid| pid.0), has_cpu, hit_ns);
@@ -263,7 +297,7 @@ impl Recorder {
         }
     }
 
-    fn on_jvm_began(&mut self, info: &JvmInfo) {
+    fn note_jvm(&mut self, info: &JvmInfo) {
         self.has_seen_jvm = true;
         self.opening
             .run
@@ -271,7 +305,6 @@ impl Recorder {
             .iter_mut()
             .for_each(|probe| probe.silent &= info.unavailable_probes.contains(&probe.name));
         self.jvms.push(info.clone().into());
-        self.put(Record::JvmBegan(info.clone().into()));
     }
 
     fn on_jvm_ended(&mut self, now: Time, pid: Pid) {
@@ -381,7 +414,11 @@ impl Sink for Recorder {
                     state.count_events(&mut self.events_by_pid);
                 }
             }
-            Update::JvmBegan(info) => self.on_jvm_began(info),
+            Update::JvmBegan(info) => {
+                self.note_jvm(info);
+                self.put(Record::JvmBegan(info.clone().into()));
+            }
+            Update::Unrecorded(gap) => self.put(Record::Unrecorded(gap)),
             Update::JvmEnded(now, pid) => self.on_jvm_ended(now, pid),
             Update::Stats(_) | Update::Untraceable(_) => {}
         }
@@ -389,7 +426,7 @@ impl Sink for Recorder {
     }
 
     fn end(&mut self, now: Time, _: &mut Vec<u8>) -> Result<()> {
-        if self.samples.lacks_listings {
+        if self.samples.lacks_listings && self.window.is_none() {
             notice::warn("--max-size left no room for some functions' code, so they have no disassembly");
         }
         // A reader may have to pass over the older half of a file.

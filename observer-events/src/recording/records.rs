@@ -11,7 +11,7 @@ use crate::event::coverage::{Change, Family};
 use crate::event::jvm::{Container, JvmInfo, without_secrets};
 use crate::event::sample::{Code, Function, Listing, SampleType, ThreadRole};
 use crate::event::wait::{Deadlock, WaitKind};
-use crate::event::{Pid, Time};
+use crate::event::{Pid, Time, Unrecorded};
 use crate::probe::Sampling;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -99,6 +99,7 @@ pub enum Record {
         age_ns: u64,
         is_estimate: bool,
     },
+    Unrecorded(Unrecorded),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -112,7 +113,7 @@ pub struct Wait {
 
 impl Record {
     pub const OPENING: u32 = 0;
-    pub const KINDS: u32 = 23;
+    pub const KINDS: u32 = 24;
 }
 
 /// Unix time, then running time.
@@ -140,6 +141,8 @@ pub struct Opening {
     pub jvms: Vec<Jvm>,
     /// How a profile was taken. The first releases end the record before this.
     pub sampling: Option<Sampling>,
+    /// See [`Start::range`](crate::event::Start::range).
+    pub range: Option<[u64; 2]>,
 }
 
 /// A chunk's last record.
@@ -193,7 +196,7 @@ pub struct EventCounts {
     pub by_pid: Vec<(u32, u64)>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Jvm {
     pub pid: u32,
     uid: u32,

@@ -22,6 +22,8 @@ const RESETS_PER_ROUND: u64 = 4;
 const LISTINGS_SHARE: u64 = 2;
 /// Code may use all of that room once it has this many frames, and less until then. So the room goes to hot code.
 const HOT_FRAMES: u64 = 8;
+/// A flight recorder's window has this many bytes for listings, and none of them for bytecode.
+const WINDOW_LISTING_BYTES: u64 = 48 << 10;
 const LISTED: u64 = u64::MAX;
 
 enum Table {
@@ -39,6 +41,8 @@ pub struct Writer {
     /// The bytes of listings since the reset, and how many there may be.
     listed_bytes: u64,
     listing_room: u64,
+    /// A window is short, and its declarations are most of its bytes, so its tables are reset only when they are full.
+    is_window: bool,
     /// A listing has been left out for lack of room.
     pub lacks_listings: bool,
     declared: u32,
@@ -56,6 +60,7 @@ impl Writer {
             began_at: file.written_bytes,
             listed_bytes: 0,
             listing_room: file.max_bytes.map_or(u64::MAX, |max| max / RESETS_PER_ROUND / LISTINGS_SHARE),
+            is_window: false,
             lacks_listings: false,
             declared: 0,
             counts: [0; 3],
@@ -63,14 +68,19 @@ impl Writer {
         }
     }
 
+    pub fn for_window(file: &ChunkWriter) -> Self {
+        Self { is_window: true, listing_room: WINDOW_LISTING_BYTES, ..Self::new(0, file) }
+    }
+
     pub fn begin_chunk(&mut self, now_ns: u64, file: &mut ChunkWriter) {
         self.last = None;
         let is_due = match file.max_bytes {
             Some(max_bytes) => file.written_bytes - self.began_at >= max_bytes / RESETS_PER_ROUND,
-            None => self.began_ns + RESET_INTERVAL_NS <= now_ns,
+            None => !self.is_window && self.began_ns + RESET_INTERVAL_NS <= now_ns,
         };
         if is_due || self.declared > MAX_DECLARED / 2 {
-            *self = Self { lacks_listings: self.lacks_listings, ..Self::new(now_ns, file) };
+            let Self { is_window, listing_room, lacks_listings, .. } = *self;
+            *self = Self { is_window, listing_room, lacks_listings, ..Self::new(now_ns, file) };
         }
         file.set_continues(self.declared > 0);
     }
@@ -81,7 +91,8 @@ impl Writer {
         let texts = notes.chain(listing.lines.iter().map(|(_, file, _)| file.len()));
         // The same few names recur, and take about an eighth of their length once compressed.
         let bytes = self.listed_bytes + (listing.bytes.len() + texts.sum::<usize>() / 8) as u64;
-        let fits = bytes <= self.listing_room / HOT_FRAMES * frames.min(HOT_FRAMES);
+        let fits = bytes <= self.listing_room / HOT_FRAMES * frames.min(HOT_FRAMES)
+            && (!self.is_window || frames >= HOT_FRAMES);
         if fits {
             self.listed_bytes = bytes;
         }
@@ -92,7 +103,11 @@ impl Writer {
     fn function(&mut self, function: &Rc<Function>, out: &mut Vec<u8>) -> u32 {
         self.known(&function.memo).unwrap_or_else(|| {
             let mut declared = function.clone();
-            if function.bytecode.as_ref().is_some_and(|bytecode| !self.admits(bytecode, HOT_FRAMES / 2)) {
+            if function
+                .bytecode
+                .as_ref()
+                .is_some_and(|bytecode| self.is_window || !self.admits(bytecode, HOT_FRAMES / 2))
+            {
                 let (names, file) = (function.names.clone(), function.file.clone());
                 declared = Rc::new(Function { names, file, bytecode: None, memo: Memo::default() });
             }

@@ -5,9 +5,9 @@ use observer_agent::selection::Selection;
 use wildmatch::WildMatchPattern;
 
 /// Only `*` is special. An argument cannot hold the NUL that stands in for `?`.
-type Glob = WildMatchPattern<'*', '\0'>;
+pub type Glob = WildMatchPattern<'*', '\0'>;
 
-fn class_glob(pattern: &str) -> Glob {
+pub fn class_glob(pattern: &str) -> Glob {
     Glob::new(&pattern.trim().replace('.', "/"))
 }
 

@@ -16,7 +16,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 pub use self::fanout::Consumer;
-pub use self::filter::{Filter, Patterns};
+pub use self::filter::{Filter, Patterns, class_glob};
 pub use self::rules::Role;
 use self::rules::{METHOD_FIELDS, Rule};
 use self::shadow_stack::ShadowStack;

@@ -84,7 +84,13 @@ pub fn run(steps: &[Step], catalog: &Catalog, mut plan: Plan, filter: Filter, si
     let threads = (0..=THREADS).map(|index| (new_thread(&pipeline, index), Vec::new())).collect();
     let mut jvm = Jvm { pipeline, plan, spans: Spans::default(), time, threads };
     jvm.pipeline.update(Update::JvmBegan(&JvmInfo::example(100, "Main")));
-    jvm.pipeline.begin(Start { time, target: Some(Pid(100)), is_replay: false, has_cpu: true, hit_ns: 100 });
+    jvm.pipeline.begin(Start {
+        time,
+        target: Some(Pid(100)),
+        has_cpu: true,
+        hit_ns: 100,
+        ..Start::default()
+    });
     let mut current = 0;
     for step in steps {
         if let Step::Switch(thread) = *step {

@@ -19,6 +19,7 @@ import {
   drawAxis,
   drawBars,
   scaleOf,
+  timeOfDay,
 } from "./time_axis.js";
 
 /** @import { Measure } from "../model/data.js" */
@@ -91,7 +92,8 @@ export function strip() {
         const [pause, by] = [pauseAt(point), allocation && point.y >= PAUSES_TOP + PAUSES_HEIGHT ? allocation : main];
         const { all, totals } = wholeRun(by, width);
         const column = Math.min(Math.floor((point.x / width) * all.columns), all.columns - 1);
-        const sum = `${seconds(scale.timeAt(point.x))} s: ${rate(by, totals[column], (facts.to - facts.from) / all.columns)}`;
+        const time = scale.timeAt(point.x);
+        const sum = `${facts.showsClock ? timeOfDay(time) : `${seconds(time)} s`}: ${rate(by, totals[column], (facts.to - facts.from) / all.columns)}`;
         return pause ? describeEvent(pause) : [sum, ...(by.set.hasCpu ? describeBin(all, 0, column) : [])];
       },
     });

@@ -12,6 +12,9 @@ export const AXIS_HEIGHT = 16;
 export const COLUMN_WIDTH = 2;
 const SHORTEST_RANGE = 1e5;
 const PIXELS_A_TICK = 110;
+const GAP_HEIGHT = 4;
+/** These are in seconds. */
+const CLOCK_STEPS = [2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400];
 
 /** @type {(from: number, to: number, series?: string) => void} */
 export function showRange(from, to, series) {
@@ -51,14 +54,38 @@ export function scaleOf(from, to, width) {
   };
 }
 
+/** @type {(from: number, to: number, width: number) => [time: number, label: string][]} */
+function ticks(from, to, width) {
+  const rough = Math.max(((to - from) * PIXELS_A_TICK) / width, 1);
+  const decimal = [1, 2, 5, 10].map((digit) => digit * 10 ** Math.floor(Math.log10(rough)));
+  const isClock = facts.showsClock && rough > 1e9;
+  const step = (isClock ? CLOCK_STEPS.map((seconds) => seconds * 1e9) : decimal).find((step) => step >= rough) ?? rough;
+  const sinceMidnight = isClock ? (facts.began - new Date(facts.began).setHours(0, 0, 0, 0)) * 1e6 : 0;
+  const first = Math.ceil((from + sinceMidnight) / step) * step - sinceMidnight;
+  return Array.from({ length: Math.max(Math.floor((to - first) / step) + 1, 0) }, (_, index) => {
+    const time = first + index * step;
+    return [time, isClock ? timeOfDay(time) : `${Number((time / 1e9).toFixed(6))} s`];
+  });
+}
+
+/** @param {number} time */
+export const timeOfDay = (time) => new Date(facts.began + Math.round(time / 1e6)).toLocaleTimeString("en-GB");
+
 /** @type {(context: CanvasRenderingContext2D, from: number, to: number, width: number, height: number) => void} */
 export function drawAxis(context, from, to, width, height) {
-  const [rough, { xOf }] = [Math.max(((to - from) * PIXELS_A_TICK) / width, 1), scaleOf(from, to, width)];
-  const step =
-    [1, 2, 5, 10].map((digit) => digit * 10 ** Math.floor(Math.log10(rough))).find((step) => step >= rough) ?? rough;
-  for (let time = Math.ceil(from / step) * step; time <= to; time += step) {
+  const { xOf } = scaleOf(from, to, width);
+  for (const [start, end, pid] of facts.gaps) {
+    const [left, right] = [Math.max(xOf(start), 0), Math.min(xOf(end), width)];
+    if (right < left) continue;
+    context.fillStyle = colour("rule");
+    context.fillRect(left, AXIS_HEIGHT, Math.max(right - left, 1), pid === null ? height : GAP_HEIGHT);
+    context.fillStyle = colour("ink");
+    const label = pid === null ? "not recorded" : `pid ${pid} not recorded`;
+    if (context.measureText(label).width < right - left) context.fillText(label, left + 3, AXIS_HEIGHT * 1.5);
+  }
+  for (const [time, label] of ticks(from, to, width)) {
     context.fillStyle = colour("quiet");
-    context.fillText(`${Number((time / 1e9).toFixed(6))} s`, xOf(time) + 3, AXIS_HEIGHT / 2);
+    context.fillText(label, xOf(time) + 3, AXIS_HEIGHT / 2);
     context.fillStyle = colour("rule");
     context.fillRect(Math.round(xOf(time)), 0, 1, height);
   }

@@ -90,7 +90,7 @@ pub fn common_measure(runs: &[Run; 2], asked: Option<Measure>) -> Result<Measure
 
 impl Run {
     pub fn length_ns(&self) -> u64 {
-        self.profile.covered().length_ns()
+        self.profile.recorded_ns()
     }
 
     /// Says what the run lacks. A replay has told of a cut or damaged file already.
@@ -108,6 +108,10 @@ impl Run {
         };
         let count = profile.total().count;
         warn(profile.lost > 0, &format!("lost {} events, so some of its figures are wrong", profile.lost));
+        warn(
+            !profile.gaps.all().is_empty(),
+            "has gaps in which nothing was recorded; it is scaled by the rest of its time",
+        );
         warn(profile.is_estimate, "had gaps for the overhead budget, so its figures are estimates");
         warn(
             !profile.is_sampled && profile.source == Source::Events && !profile.shed.is_empty(),

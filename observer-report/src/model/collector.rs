@@ -18,6 +18,7 @@ use super::profile::{Profile, Source};
 use super::samples::Sample;
 use super::spans::SpanKind;
 use super::stacks::{MAX_STACKS, Stacks};
+use super::stalls::Stalls;
 use super::threads::Threads;
 use crate::calltree::{self, Aggregate, Builder, Call, Listener, Options, SelfTime, Tree};
 use crate::cost::Measure;
@@ -69,6 +70,7 @@ pub struct Collector {
     /// The role of a thread that fires each probe, where the probe tells it.
     roles: Vec<Option<ThreadRole>>,
     windows: Windows,
+    stalls: Stalls,
 }
 
 /// Adds the calls that the tree builder reports to the profile.
@@ -123,6 +125,7 @@ impl Collector {
             bounds,
             aliases: aliases.collect(),
             windows: Windows::default(),
+            stalls: Stalls::default(),
         }
     }
 
@@ -152,10 +155,16 @@ impl Collector {
 
     fn follow_span(&mut self, event: &Event<'_>) {
         let (profile, alias) = (&mut self.listener.profile, &self.aliases[event.probe.index()]);
+        if let Some(sample) = event.sample.filter(|_| profile.start.is_flight()) {
+            return profile.add_sampled_lock_wait(event.thread, event.time, sample);
+        }
         let Some(kind) = SpanKind::of(alias.meaning) else { return };
         let ends = matches!(alias.meaning, Meaning::Ends(_));
         if kind == SpanKind::Lock && event.thread.virtual_id.is_some() {
             profile.spans.unmeasured_lock_waits += if ends { -1 } else { 1 };
+        }
+        if kind == SpanKind::Safepoint && ends {
+            self.stalls.end(event, profile);
         }
         let Some(duration_ns) = event.duration_ns.filter(|_| ends) else { return };
         self.windows.add(event.thread.pid, kind, event.time, duration_ns);
@@ -205,7 +214,7 @@ impl Collector {
         let profile = &mut self.listener.profile;
         match update {
             Update::Begin(start) => {
-                (profile.start, profile.range) = (start, self.bounds.resolve(start.time.unix_ns));
+                (profile.start, profile.range) = (start, self.bounds.resolve(&start));
                 profile.samples.origin_ns = if self.listener.needs.timeline { start.time.unix_ns } else { 0 };
                 if let SourceState::Calls(builder) = &mut self.source_state {
                     builder.clip_to(profile.range);
@@ -244,13 +253,23 @@ impl Collector {
             Update::Unhooking(unhooking) if unhooking.time.unix_ns < profile.range.end_ns => {
                 profile.calls.unhooked.add(unhooking.method)
             }
+            Update::Unrecorded(gap) => profile.gaps.add(gap, profile.range),
+            Update::UnendedWait(thread, wait)
+                if profile.start.is_flight() && wait.kind == WaitKind::Safepoint =>
+            {
+                self.stalls.note(thread, wait, profile)
+            }
             Update::UnendedWait(thread, wait) => self.add_wait(thread, wait, true),
             Update::PolledWaits(thread, waits) if !thread.is_all_unmounted() => {
                 self.add_wait(thread, &waits.longest, false)
             }
-            Update::Deadlock(time, pid, deadlock) if time.unix_ns < profile.range.end_ns => profile
-                .deadlocks
-                .extend((profile.deadlocks.len() < MAX_DEADLOCKS).then(|| (pid, deadlock.clone()))),
+            Update::Deadlock(time, pid, deadlock) if time.unix_ns < profile.range.end_ns => {
+                // Each of a flight recorder's windows has it again.
+                let found = (pid, deadlock.clone());
+                if profile.deadlocks.len() < MAX_DEADLOCKS && !profile.deadlocks.contains(&found) {
+                    profile.deadlocks.push(found);
+                }
+            }
             Update::ThreadEnded(thread) => profile.threads.end(thread),
             _ => {}
         }
@@ -262,6 +281,7 @@ impl Collector {
     pub fn finish(&mut self, now: Time) -> Profile {
         let CallListener { profile, needs, .. } = &mut self.listener;
         profile.end_unix_ns = now.unix_ns;
+        self.stalls.finish(profile);
         match &mut self.source_state {
             SourceState::Samples(_) => {
                 let run = Interval::new(profile.start.time.unix_ns, now.unix_ns);

@@ -76,7 +76,7 @@ pub fn add(
         *pass
     } else if is_blocked {
         // A blocked sample stands for the time since the thread was last looked at.
-        Interval::ending(time.unix_ns, weight_ns)
+        Interval::ending(time.unix_ns, weight_ns.max(start.wall_period_ns))
     } else {
         Interval::starting(time.unix_ns, weight_ns)
     };
@@ -123,12 +123,15 @@ fn category(sample: &sample::Sample) -> Category {
 pub fn fit_into_run(profile: &mut Profile, run: Interval, moves: bool) {
     let ids = |sample: &Sample| {
         let thread = &profile.threads.all[sample.thread as usize];
-        (thread.pid, thread.tid.map(|tid| tid.0))
+        // A flight recorder's blocked time is spread thinly between two looks, and must not push CPU time aside.
+        let is_spread = profile.start.is_flight() && sample.category == Category::Blocked;
+        (thread.pid, thread.tid.map(|tid| tid.0), is_spread)
     };
     profile.samples.all.sort_by_key(|sample| (ids(sample), sample.interval.start_ns));
     for samples in profile.samples.all.chunk_by_mut(|first, second| ids(first) == ids(second)) {
         // Unmounted virtual threads, and threads that have exited, are many at once.
-        if ids(&samples[0]).1 == Some(Tid::NONE.0) {
+        let (_, tid, is_spread) = ids(&samples[0]);
+        if tid == Some(Tid::NONE.0) || is_spread {
             continue;
         }
         scale_down(samples, run.length_ns());

@@ -6,6 +6,7 @@ mod estimates;
 mod from_events;
 mod from_samples;
 mod from_values;
+mod gaps;
 pub mod generated;
 pub mod names;
 mod profile;
@@ -13,6 +14,7 @@ mod projection;
 mod samples;
 mod spans;
 mod stacks;
+mod stalls;
 mod symbols;
 mod threads;
 

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use observer_events::event::jvm::JvmInfo;
-use observer_events::event::sample::ThreadRole;
+use observer_events::event::sample::{self, SampleType, ThreadRole};
 use observer_events::event::stack::Stack;
 use observer_events::event::wait::Deadlock;
-use observer_events::event::{self, Pid, Start};
+use observer_events::event::{self, Pid, Start, Time};
 use observer_events::probe::Sampling;
 
 use super::calls::{CallTotals, Totals};
+use super::gaps::Gaps;
 use super::samples::{Category, Root, Sample, Samples};
 use super::spans::{Span, SpanKind, Spans};
 use super::stacks::Stacks;
@@ -63,6 +64,7 @@ pub struct Profile {
     pub method_totals: Vec<(u32, Totals)>,
     pub spans: Spans,
     pub deadlocks: Vec<(Pid, Deadlock)>,
+    pub gaps: Gaps,
     pub calls: CallTotals,
     /// Each probe's name and its number of events.
     pub event_counts: Vec<(String, u64)>,
@@ -78,6 +80,11 @@ impl Profile {
             self.start.time.unix_ns.max(self.range.start_ns),
             self.end_unix_ns.min(self.range.end_ns),
         )
+    }
+
+    /// The length of that part, less the times at which nothing was recorded. Rates are over this.
+    pub fn recorded_ns(&self) -> u64 {
+        self.covered().length_ns().saturating_sub(self.gaps.of_all_ns())
     }
 
     pub fn set_sampling(&mut self, sampling: Option<Sampling>) {
@@ -98,7 +105,7 @@ impl Profile {
 
     /// Views show times as offsets from the start of the run, whatever the range.
     pub fn offset_ns(&self, unix_ns: u64) -> i64 {
-        unix_ns.wrapping_sub(self.start.time.unix_ns) as i64
+        unix_ns.wrapping_sub(self.start.origin_ns()) as i64
     }
 
     pub fn total(&self) -> Cost {
@@ -163,6 +170,17 @@ impl Profile {
             stack.filter(|stack| is_open || !stack.frames.is_empty()).map(|stack| Box::new(stack.clone()));
         self.spans
             .add(Span { kind, thread, interval, label, stack, is_open }, self.range.contains(whole.start_ns));
+    }
+
+    /// A flight recorder has no events of lock waits, but only their samples.
+    pub fn add_sampled_lock_wait(&mut self, thread: &event::Thread, time: Time, sample: &sample::Sample) {
+        if let Some(wait) = sample.value.as_ref().filter(|value| value.sample_type == SampleType::Lock)
+            && let waited_ns @ 1.. =
+                self.range.share(wait.amount, Interval::ending(time.unix_ns, wait.age_ns))
+        {
+            let row = self.threads.row(thread, Some(sample.role)).1;
+            row.lock_ns = row.lock_ns.saturating_add(waited_ns);
+        }
     }
 
     /// Keeps the heaviest stacks, and gives the time of the rest to their callers. Returns how many were dropped.

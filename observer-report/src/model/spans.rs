@@ -2,7 +2,7 @@
 
 use observer_events::event::stack::Stack;
 use observer_events::event::wait::WaitKind;
-use observer_events::probe::{Activity, Meaning};
+use observer_events::probe::{Activity, Alias, Meaning};
 
 use crate::range::Interval;
 
@@ -31,6 +31,10 @@ impl SpanKind {
             Activity::Compile => Some(Self::Compile),
             _ => None,
         }
+    }
+
+    pub fn is_ended_by(self, alias: &Alias) -> bool {
+        matches!(alias.meaning, Meaning::Ends(_)) && Self::of(alias.meaning) == Some(self)
     }
 
     /// Gives its name in JSON and its phrase in text.

@@ -38,12 +38,22 @@ struct Overview<'a> {
     jvm_count: u64,
     jvms: Vec<Jvm<'a>>,
     spans: Vec<Spans>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    gaps: Vec<Gap>,
     findings: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     measures: Vec<Measured>,
     /// The heaviest, for a measure that is not a time.
     sites: Option<Vec<Site>>,
     functions: Vec<Function<'a>>,
+}
+
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct Gap {
+    time_ns: u64,
+    duration_ns: u64,
+    pid: Option<u32>,
 }
 
 /// One of the measures that a profile has besides time.
@@ -174,6 +184,11 @@ fn overview<'a>(context: &Context<'a>) -> Overview<'a> {
             .filter(|kind| !(has_locks && *kind == SpanKind::Lock))
             .filter_map(spans)
             .collect(),
+        gaps: Vec::from_iter(profile.gaps.all().iter().map(|&(pid, gap)| Gap {
+            time_ns: gap.start_ns,
+            duration_ns: gap.length_ns(),
+            pid,
+        })),
         findings: findings(context.projection).into_iter().map(|finding| finding.sentence).collect(),
         measures: Vec::from_iter(measured.into_iter().map(|each| Measured {
             of: each.measure,

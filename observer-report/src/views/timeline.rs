@@ -14,7 +14,7 @@ use super::json;
 use super::threads::{Identity, Lane, lanes};
 use crate::cost::{Measure, Unit};
 use crate::model::{Sample, ShownStack, Source, Span, SpanKind};
-use crate::range::Interval;
+use crate::range::{Interval, local_time};
 
 const COLUMNS: u64 = 80;
 const SHADES: [char; 6] = [' ', '.', ':', '+', '*', '#'];
@@ -152,10 +152,14 @@ pub fn push(context: &Context<'_>, out: &mut Vec<u8>) {
         let stretches = profile.spans.of_kind(kind).map(|span| (span.interval, span.duration_ns()));
         vec![draw(stretches, axis, axis.length_ns()), format!("-- {}", kind.describe().1)]
     });
-    let [start, end] =
-        [axis.start_ns, axis.end_ns].map(|unix_ns| format!("{} s", (seconds(unix_ns) * 1e3).round() / 1e3));
+    let gaps = profile.gaps.all().iter().map(|(_, gap)| (*gap, gap.length_ns()));
+    let gaps = (gaps.len() > 0).then(|| vec![draw(gaps, axis, axis.length_ns()), "-- not recorded".into()]);
+    let [start, end] = [axis.start_ns, axis.end_ns].map(|unix_ns| match profile.start.is_flight() {
+        true => local_time(unix_ns),
+        false => format!("{} s", (seconds(unix_ns) * 1e3).round() / 1e3),
+    });
     let titles = [format!("{start:<41}{end:>41}"), format!("{busy}, from . to #")];
-    out.extend(table(&[&titles[0], &titles[1]], threads.chain(spans)).bytes());
+    out.extend(table(&[&titles[0], &titles[1]], threads.chain(spans).chain(gaps)).bytes());
     if lanes.len() > MOST_LANES {
         _ = writeln!(out, "{} quieter threads are left out; --thread chooses them", lanes.len() - MOST_LANES);
     }

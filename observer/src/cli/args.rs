@@ -8,6 +8,7 @@ use anyhow::{anyhow, ensure};
 use clap::Args;
 use observer_agent::capture::{self, Captures};
 use observer_events::event::stack::Stack;
+use observer_events::recording::Selection;
 use observer_events::stream::Filter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -243,6 +244,10 @@ impl Select {
 impl Patterns {
     pub fn filter(&self) -> Filter {
         Filter::new(&self.include, &self.exclude, &self.lock_class, &self.thread)
+    }
+
+    pub fn selection(&self) -> Selection {
+        Selection { groups: Vec::new(), patterns: self.spelt().collect() }
     }
 
     /// Gives each pattern with its option.

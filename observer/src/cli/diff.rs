@@ -157,11 +157,14 @@ fn choose_measure([before, after]: &[Side; 2], by: Option<Measure>) -> Result<Op
             )
         }
     };
-    let mut request = Request::new(Output::Folded);
+    let sampling = [before, after]
+        .iter()
+        .find_map(|side| side.trace.recording()?.sampling().filter(|sampling| sampling.is_flight()));
+    let mut request = Request { sampling, ..Request::new(Output::Folded) };
     for (side, types) in [(before, first), (after, second)] {
         profile::choose_measure(&mut request, by, types)
             .with_context(|| format!("cannot compare {}", side.name))?;
     }
     profile::choose_measure(&mut request, by, first.iter().filter(|each| second.contains(*each)).collect())?;
-    Ok(by.or(Some(request.measure).filter(|measure| !measure.is_time())))
+    Ok(by.or(Some(request.measure).filter(|measure| *measure != Measure::default())))
 }

@@ -18,6 +18,7 @@ mod profile;
 mod ps;
 mod record;
 mod report;
+mod report_folder;
 mod scripting;
 mod serve;
 mod stap;

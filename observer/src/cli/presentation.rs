@@ -61,6 +61,10 @@ impl Presentation {
             || !self.source_path.is_empty()
     }
 
+    pub fn has_subject(&self) -> bool {
+        self.view.is_some() || self.by.is_some()
+    }
+
     /// `json` is `--json`, and `file` is `-o`.
     pub fn request(&self, json: bool, file: Option<&Path>) -> Result<Request> {
         ensure!(

@@ -1,13 +1,11 @@
 //! `jvmscope profile`.
 
-use std::path::Path;
-
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use observer_events::event::sample::{SampleType, SampleTypes};
 use observer_events::event::stack::Stack;
-use observer_events::probe::{Alias, Catalog, Meaning, Plan, Requirement, Sampling};
-use observer_events::recording::{ChunkWriter, Recorder, Recording, Selection};
+use observer_events::probe::{Alias, Catalog, Plan, Requirement, Sampling};
+use observer_events::recording::{ChunkWriter, Recorder, Recording};
 use observer_report::cost::Measure;
 use observer_report::model::{Input, SpanKind};
 use observer_report::report::Report;
@@ -19,7 +17,6 @@ use super::presentation::{Presentation, check_output};
 use super::trace::{Source, Trace};
 use super::{args, budget, record};
 use crate::session::Target;
-use crate::writer::Writer;
 
 const PAUSE_FRAMES: u16 = 64;
 
@@ -94,10 +91,6 @@ impl Measures {
     }
 }
 
-pub fn ends_pause(alias: &Alias) -> bool {
-    matches!(alias.meaning, Meaning::Ends(_)) && SpanKind::of(alias.meaning) == Some(SpanKind::Pause)
-}
-
 /// With one of the options that add a measure, that measure is the default. A path's is that of the whole report.
 pub fn choose_measure(request: &mut Request, by: Option<Measure>, types: SampleTypes) -> Result<()> {
     let only = match Vec::from_iter(types.iter().filter(|each| *each != SampleType::Holder))[..] {
@@ -105,7 +98,9 @@ pub fn choose_measure(request: &mut Request, by: Option<Measure>, types: SampleT
         _ => None,
     };
     let of_path = request.path.map(|path| if path.is_time() { Measure::Elapsed } else { path });
-    request.measure = by.or(of_path).or(only).unwrap_or_default();
+    // A flight recording has the waits of every idle thread, which would bury the rest.
+    let of_flight = request.sampling.is_some_and(Sampling::is_flight).then_some(Measure::Cpu);
+    request.measure = by.or(of_path).or(only).or(of_flight).unwrap_or_default();
     if let Some(missing) = request.measure.sample_type().filter(|wanted| !types.contains(*wanted)) {
         bail!(
             "this profile has no measure {}; take it with `jvmscope profile {}`",
@@ -140,8 +135,10 @@ pub fn plan<'a>(catalog: &'a Catalog, trace: &Trace, types: SampleTypes) -> Resu
     for alias in aliases.iter().filter(|alias| trace.recording().is_none() && is_sampled_at(alias, types)) {
         plan.subscribe(&alias.mark, Requirement::Group);
     }
-    if let Some(pause) =
-        aliases.iter().find(|alias| ends_pause(alias)).and_then(|alias| plan.find(&alias.mark))
+    if let Some(pause) = aliases
+        .iter()
+        .find(|alias| SpanKind::Pause.is_ended_by(alias))
+        .and_then(|alias| plan.find(&alias.mark))
     {
         plan.capture_stack(pause, PAUSE_FRAMES);
     }
@@ -202,7 +199,7 @@ pub fn prepare(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
                 "--frequency has no effect on a recording, which keeps the rate it was taken at",
             );
         }
-        plan.sampling = Sampling { hertz: frequency, wall, depth: stack_depth, types };
+        plan.sampling = Sampling { hertz: frequency, wall, depth: stack_depth, types, ..default };
         request.sampling = match trace.recording() {
             Some(recording) => {
                 recording.sampling().map(|taken| Sampling { wall: wall && taken.wall, types, ..taken })
@@ -219,13 +216,8 @@ pub fn prepare(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
                 writer.for_report(),
             );
         }
-        let selection = Selection { groups: Vec::new(), patterns: patterns.spelt().collect() };
-        let depths =
-            plan.iter().map(|(id, probe)| if id.index() == 0 { stack_depth } else { probe.stack_depth });
-        let recorder = Recorder::new(ChunkWriter::new(writer, max_size)?, &aliases, 0, selection)
-            .with_stack_depths(depths)
-            .with_sampling(request.sampling);
-        // The recorder writes its own file, and has no lines.
-        trace.run(plan, catalog, Box::new(recorder), Writer::open(Some(Path::new("/dev/null")), false)?)
+        let file = ChunkWriter::new(writer, max_size)?;
+        let recorder = Recorder::of_profile(file, &aliases, &plan, request.sampling, patterns.selection());
+        trace.record(plan, catalog, recorder)
     }))
 }

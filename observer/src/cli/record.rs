@@ -1,7 +1,5 @@
 //! `jvmscope record`.
 
-use std::path::Path;
-
 use anyhow::{Result, ensure};
 use clap::Args;
 use observer_events::probe::Catalog;
@@ -12,7 +10,6 @@ use super::file_name::Content;
 use super::groups::{DEFAULT_WITH_WAITS, Groups};
 use super::job::Job;
 use super::trace::{Source, Trace};
-use crate::writer::Writer;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -65,7 +62,6 @@ pub fn prepare(args: RecordArgs, catalog: &Catalog) -> Result<Job<'_>> {
         Content::Recording.check_name(output.file())?;
         let file = ChunkWriter::new(trace.writer(output.file())?, max_size)?;
         let recorder = Recorder::new(file, &aliases, select.frames(), selection);
-        // The recorder writes its own file, and prints nothing.
-        trace.run(plan, catalog, Box::new(recorder), Writer::open(Some(Path::new("/dev/null")), false)?)
+        trace.record(plan, catalog, recorder)
     }))
 }

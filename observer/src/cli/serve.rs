@@ -1,10 +1,12 @@
 //! `jvmscope serve`: the node daemon.
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use observer_events::event::Sink;
 use observer_events::notice;
 use observer_events::probe::Catalog;
 use observer_events::stream::Consumer;
@@ -14,6 +16,10 @@ use super::job::{Job, conclude};
 use super::watch::{Watch, WatchArgs};
 use crate::fleet;
 use crate::fleet::metrics::Server;
+use crate::flight::{FlightPlan, Limits, MIN_MAX_BYTES, Store, Windows};
+
+const DEFAULT_LIMITS: Limits = Limits { retain: Duration::from_secs(24 * 3600), max_bytes: 1 << 30 };
+const SHORTEST_RETAIN: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct ServeArgs {
@@ -23,8 +29,29 @@ pub struct ServeArgs {
     /// How long to keep a JVM's metrics after it exits
     #[arg(long, value_name = "TIME", default_value = "1m", value_parser = args::duration)]
     expire_after: Duration,
+    /// Keep a profile of every JVM in this folder, for `jvmscope report DIR`
+    #[arg(long, value_name = "DIR")]
+    record: Option<PathBuf>,
+    /// How long to keep it [default: 24h]
+    #[arg(long, value_name = "TIME", requires = "record", value_parser = retain)]
+    retain: Option<Duration>,
+    /// The most disk space for it; the oldest goes first [default: 1G]
+    #[arg(long, value_name = "SIZE", requires = "record", value_parser = max_size)]
+    max_size: Option<u64>,
     #[command(flatten)]
     watch: WatchArgs,
+}
+
+fn retain(text: &str) -> Result<Duration, String> {
+    Some(args::duration(text)?)
+        .filter(|time| *time >= SHORTEST_RETAIN)
+        .ok_or(format!("give at least {SHORTEST_RETAIN:?}"))
+}
+
+fn max_size(text: &str) -> Result<u64, String> {
+    Some(args::size(text)?)
+        .filter(|bytes| *bytes >= MIN_MAX_BYTES)
+        .ok_or(format!("give at least {}M", MIN_MAX_BYTES >> 20))
 }
 
 /// An error is a usage error.
@@ -36,8 +63,22 @@ pub fn prepare(args: ServeArgs, catalog: &Catalog) -> Result<Job<'_>> {
     );
     let addresses = addresses(&args.listen)?;
     let options = fleet::Options { describes_events: false, expire_after: args.expire_after };
+    let limits = Limits {
+        retain: args.retain.unwrap_or(DEFAULT_LIMITS.retain),
+        max_bytes: args.max_size.unwrap_or(DEFAULT_LIMITS.max_bytes),
+    };
+    let selection = args.watch.select.patterns.selection();
     let watch = Watch::plan(args.watch, options, catalog)?;
     Ok(Job::run(move || {
+        let (flight, mut sinks) = (FlightPlan::new(catalog)?, Vec::<Box<dyn Sink>>::new());
+        if let Some(folder) = &args.record {
+            sinks.push(Box::new(Windows::new(
+                Store::open(folder, limits, watch.fleet.clone())?,
+                &flight,
+                selection,
+            )?));
+        }
+        let profiles = (!sinks.is_empty()).then(|| flight.consumer(sinks));
         let server = Server::bind(&addresses)?;
         let mut address = Some(server.address()?);
         server.start(watch.fleet.clone())?;
@@ -47,7 +88,7 @@ pub fn prepare(args: ServeArgs, catalog: &Catalog) -> Result<Job<'_>> {
                 notice::say(format_args!("serving http://{address}/metrics"));
             }
         });
-        Ok(conclude(watch.run(catalog, [announcement])?, false))
+        Ok(conclude(watch.run(catalog, profiles.into_iter().chain([announcement]))?, false))
     }))
 }
 

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use clap::Args;
 use observer_events::event::{Pid, escape_controls};
 use observer_events::notice;
@@ -12,7 +11,7 @@ use observer_events::stream::Filter;
 use super::args;
 use super::file_name::Content;
 use super::job::{FAILURE, Job, fail};
-use crate::dump::{Dumper, ThreadDump, write_json, write_text};
+use crate::dump::{ThreadDump, write_json, write_text};
 use crate::session::RunningJvm;
 use crate::writer::Writer;
 
@@ -57,7 +56,7 @@ pub fn job<'a>(args: ThreadsArgs) -> Job<'a> {
         Content::lines(args.json).check_name(file)?;
         let (mut dumpers, mut status) = (Vec::new(), 0);
         for pid in args.pids.iter().chain(&args.pid) {
-            match open(Pid(*pid)) {
+            match RunningJvm::open(Pid(*pid)).and_then(RunningJvm::into_dumper) {
                 Ok(dumper) => dumpers.push(dumper),
                 Err(error) => status = fail(&error, FAILURE),
             }
@@ -102,9 +101,4 @@ pub fn job<'a>(args: ThreadsArgs) -> Job<'a> {
         }
         Ok(status)
     })
-}
-
-fn open(pid: Pid) -> Result<Dumper> {
-    let RunningJvm { process, libjvm, reader, .. } = RunningJvm::open(pid)?;
-    Dumper::new(process, libjvm, reader.vm, &reader.flags)
 }

@@ -68,6 +68,10 @@ fn on_recorded_day(time: civil::Time, recorded: RangeInclusive<u64>, zone: &Time
 }
 
 impl TimeRange {
+    pub fn is_given(&self) -> bool {
+        self.from.is_some() || self.to.is_some()
+    }
+
     pub fn has_time_of_day(&self) -> bool {
         [self.from, self.to].iter().any(|moment| matches!(moment, Some(Moment::TimeOfDay(_))))
     }

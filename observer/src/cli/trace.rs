@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use observer_events::event::{Pid, Sink};
 use observer_events::notice;
 use observer_events::probe::{Catalog, Meaning, Plan};
-use observer_events::recording::{self, Recording, Replay};
+use observer_events::recording::{self, Recorder, Recording, Replay};
 use observer_events::stream::Filter;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -133,6 +133,15 @@ impl Trace {
         Ok(Self { source, filter, duration, kind: budget::Kind::Trace })
     }
 
+    pub fn of_recording(recording: Recording, filter: Filter) -> Self {
+        Self {
+            source: Source::Replay(Box::new(recording)),
+            filter,
+            duration: None,
+            kind: budget::Kind::Trace,
+        }
+    }
+
     pub fn recording(&self) -> Option<&Recording> {
         if let Source::Replay(recording) = &self.source { Some(recording) } else { None }
     }
@@ -147,6 +156,11 @@ impl Trace {
 
     pub fn writer(&self, file: Option<&Path>) -> Result<Writer> {
         Writer::open(file, matches!(self.source, Source::Live { target: Target::Launch { .. }, .. }))
+    }
+
+    /// The recorder writes its own file, and prints nothing.
+    pub fn record(self, plan: Plan, catalog: &Catalog, recorder: Recorder) -> Result<u8> {
+        self.run(plan, catalog, Box::new(recorder), Writer::open(Some(Path::new("/dev/null")), false)?)
     }
 
     /// Gives the exit status.

@@ -74,8 +74,11 @@ impl Watch {
         Content::lines(self.output.json).check_name(self.output.file())?;
         let writer = Writer::open(self.output.file(), matches!(self.request.target, Target::Launch { .. }))?;
         let watcher = Consumer { plan: self.request.plan, sink: Box::new(self.watcher) };
-        let consumers = [watcher].into_iter().chain(others).collect();
-        let Consumer { plan, sink } = Consumer::combine(consumers, catalog, &self.request.filter)?;
+        let consumers = Vec::from_iter([watcher].into_iter().chain(others));
+        // Statistics can wait for a profile's batch.
+        let may_be_batched = consumers.iter().any(|consumer| consumer.plan.may_be_batched);
+        let Consumer { mut plan, sink } = Consumer::combine(consumers, catalog, &self.request.filter)?;
+        plan.may_be_batched = may_be_batched;
         session::run(Request { plan, ..self.request }, catalog, sink, writer)
     }
 }

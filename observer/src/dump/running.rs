@@ -21,8 +21,13 @@ use crate::target::{Process, Task};
 use crate::unwind::{self, KotlinLines, RawSample, Unwinder};
 
 /// The rate is prime, so that it keeps in step with nothing.
-const SAMPLING: Sampling =
-    Sampling { hertz: 997, wall: false, depth: Stack::MAX_DEPTH, types: SampleTypes::NONE };
+const SAMPLING: Sampling = Sampling {
+    hertz: 997,
+    wall: false,
+    depth: Stack::MAX_DEPTH,
+    types: SampleTypes::NONE,
+    wall_period_ns: 0,
+};
 const RING_BYTES: u32 = 16 << 20;
 
 pub struct TopFrames {

@@ -6,16 +6,20 @@ use std::rc::Rc;
 use anyhow::Result;
 use observer_events::event::escape_controls;
 use observer_events::event::stack::{Stack, StackElement};
+use observer_events::recording::ReplayOutput;
 use rustc_hash::FxHashMap;
 
 use super::model::{BlockerKind, Dump, Lock, StalledSafepoint, Status, ThreadDump};
-use crate::writer::Writer;
 
 const PART_BYTES: usize = 1 << 16;
 /// A group of virtual threads names this many of them.
 const NAMED_IN_GROUP: usize = 5;
 
-pub fn write_text(dump: &Dump, is_shown: impl Fn(&ThreadDump) -> bool, writer: &mut Writer) -> Result<()> {
+pub fn write_text(
+    dump: &Dump,
+    is_shown: impl Fn(&ThreadDump) -> bool,
+    writer: &mut impl ReplayOutput,
+) -> Result<()> {
     let mut out = Vec::new();
     push_deadlocks(dump, &mut out);
     if let Some(safepoint) = &dump.safepoint {

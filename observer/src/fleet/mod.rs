@@ -43,6 +43,8 @@ pub struct Fleet {
     pub lost: u64,
     /// Running JVMs that could not be attached to.
     pub untraceable: usize,
+    /// The metrics that the daemon's other parts keep of themselves.
+    pub own: BTreeMap<metrics::Metric, f64>,
     /// Set by a reader: the JVM whose statistics should list its threads.
     pub opened: Option<Pid>,
     /// Set by a reader: the run should end.

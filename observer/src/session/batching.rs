@@ -33,7 +33,7 @@ impl Batching {
     /// `None` for a run whose events are shown as they come, or whose sources must be polled often.
     pub fn new(plan: &Plan, ring_bytes: u32) -> Option<Self> {
         let (_, sampling) = plan.timer().filter(|_| plan.may_be_batched)?;
-        let is_polled = sampling.wall
+        let is_polled = sampling.wall && !sampling.is_flight()
             || [SampleType::Live, SampleType::Nativemem].iter().any(|each| sampling.types.contains(*each));
         let (batch_bytes, now) = (BATCH_BYTES.min(u64::from(ring_bytes) / 8), Instant::now());
         (!is_polled).then_some(Self { batch_bytes, young_since: now, quiet_since: now, sought_at: now })

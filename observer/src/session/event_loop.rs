@@ -282,6 +282,10 @@ impl Session {
     }
 
     fn do_housekeeping(&mut self) {
+        // A daemon runs for months, and its times are looked up by the clock.
+        if self.purpose == Purpose::Watch {
+            self.registry.clock.follow_system_time();
+        }
         if let Some(sampler) = &mut self.sources.sampler {
             sampler.forget_idle_threads(&mut self.registry, &mut self.output.pipeline);
         }

@@ -27,6 +27,8 @@ use crate::writer::Writer;
 const TYPICAL_TRAP_NS: u64 = 1000;
 /// For each percent of the budget, a profile keeps this many samples of a JVM's recent allocation.
 const ALLOCATION_SAMPLES_PER_PERCENT: f64 = 1250.0;
+/// A flight recorder keeps this many, which is four a second in the long run.
+const FLIGHT_ALLOCATION_SAMPLES: u32 = 100;
 
 pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Writer) -> Result<Outcome> {
     capture::Privileges::own()?.check()?;
@@ -117,14 +119,16 @@ pub fn run(request: Request, catalog: &Catalog, sink: Box<dyn Sink>, writer: Wri
             Some(pid)
         }
     };
-    Ok(session.run(Start { time: began, target, is_replay: false, has_cpu: measures_cpu, hit_ns }, duration))
+    let wall_period_ns = timer.map_or(0, |(_, sampling)| sampling.wall_period_ns);
+    let start =
+        Start { time: began, target, has_cpu: measures_cpu, hit_ns, wall_period_ns, ..Start::default() };
+    Ok(session.run(start, duration))
 }
 
 fn capture_settings(
     Request { target, plan, filter, ring_bytes, links, instruments, budget, .. }: &Request,
 ) -> Settings {
     let sampling = plan.timer().map(|(_, sampling)| sampling);
-    let profiles_allocations = sampling.is_some_and(|sampling| sampling.types.contains(SampleType::Alloc));
     Settings {
         timing: plan.timing,
         ring_bytes: *ring_bytes,
@@ -136,8 +140,13 @@ fn capture_settings(
         walks_stacks: false,
         reads_blockers: false,
         weighs_allocations: false,
-        allocation_samples: (budget.share.filter(|_| profiles_allocations))
-            .map(|share| (share * 100.0 * ALLOCATION_SAMPLES_PER_PERCENT).ceil() as u32),
+        allocation_samples: match sampling.filter(|sampling| sampling.types.contains(SampleType::Alloc)) {
+            Some(sampling) if sampling.is_flight() => Some(FLIGHT_ALLOCATION_SAMPLES),
+            Some(_) => {
+                budget.share.map(|share| (share * 100.0 * ALLOCATION_SAMPLES_PER_PERCENT).ceil() as u32)
+            }
+            None => None,
+        },
         sampling,
         probes_returns: plan.iter().any(|(_, probe)| probe.mark.kind == MarkKind::FunctionReturn),
         // Without `--no-cpu`, a script or a recording must also have the right CPU for each of the agent's calls.

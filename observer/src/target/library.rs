@@ -26,6 +26,7 @@ use super::debug_file::{BUILD_ID, DEBUG_LINK, MAX_HEADERS, MAX_NOTE_BYTES};
 use super::root::{find_in_root, open_found, open_mapped};
 use super::{Process, debug_file};
 use crate::arch::Arch;
+use crate::shared_table::SharedTables;
 
 pub const LIBJVM: &str = "libjvm.so";
 const MAX_SECTION_BYTES: u64 = 256 << 20;
@@ -88,6 +89,9 @@ pub enum Argument {
 
 /// A section's linked address and its bytes.
 type Contents = (u64, Vec<u8>);
+type Table = Arc<Vec<u8>>;
+
+static TABLES: SharedTables<u8> = SharedTables::new();
 
 /// Counts and limits the bytes that are read from a file's sections.
 #[derive(Default)]
@@ -118,12 +122,12 @@ pub struct Library {
     pub marks: FxHashMap<Mark, Vec<Site>>,
     pub(super) segments: Vec<ProgramHeader64<LE>>,
     /// Each table's symbols and names, the small dynamic one first.
-    symbol_tables: Vec<(Vec<u8>, Vec<u8>)>,
+    symbol_tables: Vec<(Table, Table)>,
     has_full_symbols: bool,
     /// The sections of call frame information, DWARF, relocations and debug links, by name, each with the file that it is in.
     sections: Vec<(Vec<u8>, SectionHeader64<LE>, Arc<File>)>,
     /// `.eh_frame_hdr` and `.eh_frame`, read only when a stack is wanted.
-    unwind_sections: OnceCell<Option<[Contents; 2]>>,
+    unwind_sections: OnceCell<Option<[(u64, Table); 2]>>,
     read_budget: ReadBudget,
 }
 
@@ -229,8 +233,8 @@ impl Library {
             let name = sections.section_name(LE, section)?;
             if section.sh_type.get(LE) == elf::SHT_SYMTAB && !self.has_full_symbols {
                 let names = sections.section(object::SectionIndex(section.sh_link.get(LE) as usize))?;
-                self.symbol_tables
-                    .push((self.read_budget.read(&file, section)?, self.read_budget.read(&file, names)?));
+                let read = |section| self.read_budget.read(&file, section).map(|bytes| TABLES.share(bytes));
+                self.symbol_tables.push((read(section)?, read(names)?));
                 self.has_full_symbols = true;
             } else if wants_dwarf && name.starts_with(b".debug_") {
                 self.sections.push((name.into(), *section, file.clone()));
@@ -257,7 +261,7 @@ impl Library {
         for kind in [elf::SHT_DYNSYM, elf::SHT_SYMTAB] {
             if let Some(table) = sections.iter().find(|section| section.sh_type.get(LE) == kind) {
                 let names = sections.section(object::SectionIndex(table.sh_link.get(LE) as usize))?;
-                symbol_tables.push((contents(table)?, contents(names)?));
+                symbol_tables.push((TABLES.share(contents(table)?), TABLES.share(contents(names)?)));
             }
         }
         let named = |name: &[u8]| sections.section_by_name(LE, name).map(|(_, section)| section);
@@ -351,14 +355,11 @@ impl Library {
         Some((self.symbol_name((0, symbol.st_name.get(LE))), is_own.then(|| symbol.st_value.get(LE))))
     }
 
-    pub(super) fn unwind_sections(&self) -> Option<&[Contents; 2]> {
-        let both = || {
-            Some([
-                self.section(".eh_frame_hdr", MAX_SECTION_BYTES)?,
-                self.section(".eh_frame", MAX_SECTION_BYTES)?,
-            ])
+    pub(super) fn unwind_sections(&self) -> Option<&[(u64, Table); 2]> {
+        let read = |name| {
+            self.section(name, MAX_SECTION_BYTES).map(|(address, bytes)| (address, TABLES.share(bytes)))
         };
-        self.unwind_sections.get_or_init(both).as_ref()
+        self.unwind_sections.get_or_init(|| Some([read(".eh_frame_hdr")?, read(".eh_frame")?])).as_ref()
     }
 
     /// Returns `None` if the section is missing, or larger than `max_bytes`.

@@ -17,6 +17,7 @@ use crate::arch::x86_64::decode::{self, Call, MAX_CALL_BYTES};
 use crate::arch::x86_64::frame::UnwindRule;
 use crate::arch::x86_64::simulate::{self, Simulation};
 use crate::expiring_cache::ExpiringCache;
+use crate::shared_table::SharedTables;
 use crate::target::{CallFrame, Library, Process};
 
 /// The maps are read again for an unknown pc once they are this old.
@@ -92,10 +93,15 @@ struct Module {
     codes: FxHashMap<u64, Rc<Code>>,
 }
 
+/// A function's addresses, and the key of its name.
+type Symbol = (Range<u64>, (u8, u32));
+
+static SYMBOLS: SharedTables<Symbol> = SharedTables::new();
+
 struct ModuleSymbols {
     library: Library,
     /// In the order of their addresses.
-    symbols: Vec<(Range<u64>, (u8, u32))>,
+    symbols: Arc<Vec<Symbol>>,
     dwarf: Option<Dwarf>,
     /// Demangling is slow, and the same few functions are called from everywhere. The key is the function's start.
     demangled: RefCell<FxHashMap<u64, String>>,
@@ -139,7 +145,7 @@ impl ModuleSymbols {
         Some(Self {
             dwarf: Dwarf::of(&library, dwarf_bytes),
             library,
-            symbols: functions,
+            symbols: SYMBOLS.share(functions),
             demangled: RefCell::default(),
         })
     }

@@ -1,5 +1,6 @@
 //! What `serve` costs a host and its JVMs, and how soon it finds a new one.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -18,17 +19,16 @@ pub const H2_PACKAGE: &str = "libh2-java";
 pub const H2_JAR: &str = "/usr/share/java/h2.jar";
 const SCRAPE_EVERY: Duration = Duration::from_secs(5);
 
-struct Daemon {
-    running: Running,
+pub struct Daemon {
+    pub running: Running,
     address: String,
 }
 
 impl Daemon {
-    fn start(setup: &Setup) -> Result<Daemon> {
+    pub fn start(setup: &Setup, options: &[&OsStr]) -> Result<Daemon> {
         let mut serve = Command::new(&setup.binary);
-        serve.args(["serve", "--listen", "127.0.0.1:0", "--expire-after", "1s"]);
+        serve.args(["serve", "--listen", "127.0.0.1:0", "--expire-after", "1s"]).args(options);
         let mut running = Running::start(&mut serve, Stdio::null())?;
-        running.await_message("tracing every JVM")?;
         running.await_message("/metrics")?;
         let messages = running.messages()?;
         let address = messages.split_once("http://").and_then(|(_, rest)| rest.split('/').next());
@@ -36,7 +36,7 @@ impl Daemon {
     }
 
     /// The sum of a metric's series.
-    fn scrape(&self, metric: &str) -> Result<f64> {
+    pub fn scrape(&self, metric: &str) -> Result<f64> {
         let (mut connection, mut page) = (TcpStream::connect(&self.address)?, String::new());
         connection.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
         connection.read_to_string(&mut page)?;
@@ -69,11 +69,8 @@ pub fn measure(setup: &Setup) -> Result<Vec<Row>> {
 
 fn thirty_jvms(setup: &Setup) -> Result<Vec<Row>> {
     eprintln!("xtask: serve, with 30 JVMs");
-    let mut jvms = Vec::new();
-    for _ in 0..30 {
-        jvms.push(Calls::of(&mut java(setup, &["-Xmx32m", "-Xmn8m", "Service"]), 0)?);
-    }
-    let daemon = Daemon::start(setup)?;
+    let _jvms = (0..30).map(|_| start_service(setup)).collect::<Result<Vec<_>>>()?;
+    let daemon = Daemon::start(setup, &[])?;
     let (started, cpu_before) = (Instant::now(), daemon.cpu_seconds()?);
     let mut collections = 0.0;
     for _ in 0..setup.sized(6, 1) {
@@ -105,7 +102,7 @@ fn slowdown(
     for pair in 0..pairs {
         let mut times = [0.0; 2];
         for watched in [pair % 2 == 0, pair % 2 != 0] {
-            let daemon = watched.then(|| Daemon::start(setup)).transpose()?;
+            let daemon = watched.then(|| Daemon::start(setup, &[])).transpose()?;
             times[usize::from(watched)] = work(daemon.as_ref())?.as_secs_f64();
             if let Some(mut daemon) = daemon {
                 daemon.running.interrupt()?;
@@ -114,6 +111,10 @@ fn slowdown(
         ratios.push(times[1] / times[0]);
     }
     Ok(median(ratios))
+}
+
+pub fn start_service(setup: &Setup) -> Result<Calls> {
+    Calls::of(&mut java(setup, &["-Xmx32m", "-Xmn8m", "Service"]), 0)
 }
 
 pub fn start_h2(setup: &Setup) -> Result<Calls> {
@@ -155,7 +156,7 @@ fn threads(setup: &Setup) -> Result<Vec<Row>> {
 fn churn(setup: &Setup) -> Result<Vec<Row>> {
     let count = setup.sized(500, 10);
     eprintln!("xtask: serve, while {count} JVMs come and go");
-    let mut daemon = Daemon::start(setup)?;
+    let mut daemon = Daemon::start(setup, &[])?;
     let come_and_go = |daemon: &mut Daemon| -> Result<f64> {
         let started = Instant::now();
         let jvm = Running::start(&mut java(setup, &["-Xmx32m", "Service"]), Stdio::null())?;

@@ -7,6 +7,7 @@ mod calls;
 mod cost;
 mod evaluator;
 mod fleet;
+mod flight;
 mod functions;
 mod harm;
 mod hello;
@@ -69,6 +70,8 @@ enum Part {
     Report,
     /// What `serve` costs a host and its JVMs, and how soon it finds a new one
     Fleet,
+    /// What `serve --record` costs a host, a JVM and a disk, beside JFR
+    Flight,
     /// What each command costs a JVM that floods its probes, with the default budget, and afterwards
     Harm,
     /// A thread dump beside jstack, and what the reasons for waits cost a JVM
@@ -144,11 +147,12 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     {
         packages::apt_install(sh, &["bpftrace"])?;
     }
-    if options
-        .parts()
-        .iter()
-        .any(|part| matches!(part, Part::Fleet | Part::Harm | Part::Instrument | Part::Profile | Part::Page))
-    {
+    if options.parts().iter().any(|part| {
+        matches!(
+            part,
+            Part::Fleet | Part::Flight | Part::Harm | Part::Instrument | Part::Profile | Part::Page
+        )
+    }) {
         packages::apt_install(sh, &[fleet::H2_PACKAGE])?;
     }
     let paths = [
@@ -208,6 +212,7 @@ pub fn measure(setup: &Setup) -> Result<()> {
             Part::Page => large_page::measure(setup)?,
             Part::Report => report::measure(setup)?,
             Part::Fleet => fleet::measure(setup)?,
+            Part::Flight => flight::measure(setup)?,
             Part::Harm => harm::measure(setup)?,
             Part::Threads => threads::measure(setup)?,
         });

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::Setup;
-use super::fleet::start_h2;
+use super::fleet::{Daemon, start_h2};
 use super::profile::{keep_busy, output, start};
 use super::running::{Calls, cpu_seconds};
 use super::table::Row;
@@ -17,9 +17,11 @@ use super::table::Row;
 /// With this many samples a second, 64 cores are busy.
 const HIGH_RATE: &str = "6000";
 
-enum Profiler {
+pub enum Profiler {
     Jvmscope(&'static [&'static str]),
-    Jfr,
+    FlightRecorder,
+    /// It has the name of JFR's settings.
+    Jfr(&'static str),
     Asprof(PathBuf, &'static [&'static str]),
 }
 
@@ -42,7 +44,13 @@ impl Profiler {
         };
         let running = match self {
             Self::Jvmscope(options) => Some(start(setup, database, options, &folder.join("own.jvms"))?),
-            Self::Jfr => jcmd(&["JFR.start", "name=bench", "settings=profile"]).map(|_| None)?,
+            Self::FlightRecorder => {
+                let options = ["-p".as_ref(), pid.as_ref(), "--record".as_ref(), folder.as_os_str()];
+                Some(Daemon::start(setup, &options)?.running)
+            }
+            Self::Jfr(settings) => {
+                jcmd(&["JFR.start", "name=bench", &format!("settings={settings}")]).map(|_| None)?
+            }
             Self::Asprof(path, options) => {
                 asprof(path, &[&["start", "-e", "cpu"], *options].concat()).map(|_| None)?
             }
@@ -50,7 +58,7 @@ impl Profiler {
         let result = work(database)?;
         match (self, running) {
             (_, Some(mut running)) => running.interrupt()?,
-            (Self::Jfr, _) => drop(jcmd(&["JFR.stop", "name=bench"])?),
+            (Self::Jfr(_), _) => drop(jcmd(&["JFR.stop", "name=bench"])?),
             (Self::Asprof(path, _), _) => drop(asprof(path, &["stop"])?),
             _ => {}
         }
@@ -69,7 +77,7 @@ fn cpu_ratio(mut twins: [&mut Calls; 2], seconds: u64) -> Result<f64> {
 }
 
 /// The percentage that the profiler adds to a JVM's CPU time. Each twin is profiled in turn, so their own difference cancels.
-fn added_to_jvm(
+pub fn added_to_jvm(
     setup: &Setup,
     [first, second]: [&mut Calls; 2],
     profiler: &Profiler,
@@ -140,7 +148,8 @@ pub fn measure(setup: &Setup, database: &mut Calls, folder: &Path) -> Result<Vec
         (own_cost(setup, database, PLAIN, true, folder)?, own_cost(setup, database, MEASURES, true, folder)?);
 
     eprintln!("xtask: profile, beside its peers");
-    let mut profilers = vec![Profiler::Jvmscope(PLAIN), Profiler::Jvmscope(MEASURES), Profiler::Jfr];
+    let mut profilers =
+        vec![Profiler::Jvmscope(PLAIN), Profiler::Jvmscope(MEASURES), Profiler::Jfr("profile")];
     if let Some(path) = &setup.asprof {
         let options: [&[&str]; 2] = [&[], &["--alloc", "512k", "--lock", "10us"]];
         profilers.extend(options.map(|options| Profiler::Asprof(path.clone(), options)));

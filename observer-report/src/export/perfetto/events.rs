@@ -190,7 +190,7 @@ impl EventTrace {
     pub fn update(&mut self, update: Update<'_>) {
         match update {
             Update::Begin(start) => {
-                (self.has_cpu, self.writer.range) = (start.has_cpu, self.bounds.resolve(start.time.unix_ns))
+                (self.has_cpu, self.writer.range) = (start.has_cpu, self.bounds.resolve(&start))
             }
             Update::JvmBegan(info) => self.writer.jvm(info),
             Update::Loss(loss) => {

@@ -19,7 +19,7 @@ const SERIOUS_LEAK_BYTES_PER_SECOND: f64 = 1e9 / 3600.0;
 
 /// `time` is the run's profile of time, if it has one.
 pub fn findings(time: &Profile, all: &[&Projection<'_>]) -> Vec<Finding> {
-    let (length_ns, cpu_ns) = (time.covered().length_ns().max(1), time.total().cpu_ns);
+    let (length_ns, cpu_ns) = (time.recorded_ns().max(1), time.total().cpu_ns);
     let seconds = length_ns as f64 / 1e9;
     let of = |measure| all.iter().find(|each| each.profile.measure == measure);
     let waited_ns = of(Measure::Lock).map_or(0, |lock| lock.profile.total().elapsed_ns);

@@ -109,7 +109,7 @@ fn starvation(profile: &Profile) -> Option<(u64, String)> {
     let ready_ns = run_queue_ns.saturating_add(throttled_ns);
     let wanted_ns = java_threads().map(|thread| thread.cost.cpu_ns).fold(ready_ns, u64::saturating_add);
     let is_starved = ready_ns / STARVED_PERCENT > wanted_ns / 100
-        && ready_ns / STARVED_PERCENT_OF_RUN > profile.covered().length_ns() / 100;
+        && ready_ns / STARVED_PERCENT_OF_RUN > profile.recorded_ns() / 100;
     let (part_ns, how, remedy) = match throttled_ns > run_queue_ns {
         true => (
             throttled_ns,
@@ -141,12 +141,16 @@ pub fn findings(projection: &Projection<'_>, all: &[&Projection<'_>]) -> Vec<Fin
     {
         add(Evidence::Spans(kind), Finding::HANG, sentence);
     }
+    // The incident may lie in a gap.
+    for sentence in profile.gaps.describe() {
+        add(Evidence::Threads, Finding::HANG - 1, format!("The recording has a gap: {sentence}."));
+    }
     if let Some((effect_ns, sentence)) = starvation(profile) {
         add(Evidence::Threads, effect_ns, sentence);
     }
     let measures_locks = all.iter().any(|each| each.profile.measure == Measure::Lock);
     let (cpu_ns, is_sampled, length_ns) =
-        (profile.total().cpu_ns, profile.source == Source::Samples, profile.covered().length_ns());
+        (profile.total().cpu_ns, profile.source == Source::Samples, profile.recorded_ns());
     let [java_samples, cut_samples, _] = profile.java_samples();
     let own =
         projection.entries.iter().zip(projection.totals()).filter(|(entry, _)| entry.function.is_some());

@@ -4,4 +4,5 @@ mod exposition;
 mod series;
 mod server;
 
+pub use self::exposition::Metric;
 pub use self::server::Server;

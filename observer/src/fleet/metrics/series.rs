@@ -62,6 +62,7 @@ pub fn render(fleet: &Fleet) -> String {
     page.add(UNTRACEABLE, &none, Some(fleet.untraceable));
     page.add(EVENTS, &none, Some(fleet.events));
     page.add(LOST, &none, Some(fleet.lost));
+    fleet.own.iter().for_each(|(metric, value)| page.add(*metric, &none, Some(value)));
     if let Ok(myself) = procfs::process::Process::myself() {
         let stat = myself.stat().ok();
         page.add(OWN_CPU, &none, stat.as_ref().map(|stat| seconds(ticks_to_ns(stat.utime + stat.stime))));

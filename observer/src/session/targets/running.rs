@@ -7,7 +7,7 @@ use observer_events::event::Pid;
 use observer_events::event::jvm::Safepoint;
 use observer_events::event::wait::Deadlock;
 
-use crate::dump::find_deadlocks;
+use crate::dump::{Dumper, find_deadlocks};
 use crate::hotspot::{Exports, Flags, Vm};
 use crate::session::jvm::{SafepointWatch, VmReader};
 use crate::target::{LIBJVM, Library, Process};
@@ -63,6 +63,10 @@ impl RunningJvm {
         let flags =
             Flags::locate(&vm).with_context(|| format!("cannot read the flags of pid {}", process.pid))?;
         Ok(Self { process, libjvm, exports, reader: VmReader::new(vm, flags) })
+    }
+
+    pub fn into_dumper(self) -> Result<Dumper> {
+        Dumper::new(self.process, self.libjvm, self.reader.vm, &self.reader.flags)
     }
 
     pub fn deadlocks(&mut self) -> Result<Vec<Deadlock>> {

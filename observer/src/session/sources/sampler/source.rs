@@ -56,7 +56,7 @@ impl SampleSource {
             threads: SampledThreads::new(probe, sampling),
             spare_frames: Vec::new(),
             event_copies: EventCopies::default(),
-            locks: sampling.types.contains(SampleType::Lock).then(LockSampler::default),
+            locks: sampling.types.contains(SampleType::Lock).then(|| LockSampler::new(sampling.is_flight())),
             awaited_locks: FxHashMap::default(),
             wall_clock: sampling.wall.then(|| WallClock::new(sampling)),
             java_frames: JavaFrames::new(),

@@ -119,7 +119,7 @@ impl SampledThreads {
     }
 
     pub fn forget_idle(&mut self, registry: &mut Registry, pipeline: &mut EventPipeline) {
-        let now_ns = registry.clock.latest_ns();
+        let now_ns = registry.clock.latest_ns().saturating_sub(self.sampling.wall_period_ns);
         for (tid, _) in
             self.threads.extract_if(|_, sampled| sampled.last_sample_ns + FORGET_AFTER_NS < now_ns)
         {

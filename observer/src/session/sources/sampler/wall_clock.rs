@@ -79,9 +79,11 @@ impl WallClock {
         pipeline: &mut EventPipeline,
     ) {
         let period_ns = self.sampling.period_ns();
-        let interval_ns = period_ns.max(self.threads.len() as u64 * 1_000_000_000 / MAX_POLLS_PER_SECOND);
+        let interval_ns = period_ns
+            .max(self.sampling.wall_period_ns)
+            .max(self.threads.len() as u64 * 1_000_000_000 / MAX_POLLS_PER_SECOND);
         if now_ns < self.polled_ns + interval_ns && !is_last {
-            return;
+            return self.add_new_jvms(now_ns, registry);
         }
         self.polled_ns = now_ns;
         if self.relist_at_ns <= now_ns {
@@ -103,12 +105,25 @@ impl WallClock {
         });
     }
 
+    /// Where looks are seldom, a JVM's threads are listed at once, so that their time counts from the attach.
+    fn add_new_jvms(&mut self, now_ns: u64, registry: &mut Registry) {
+        for jvm in registry.jvms.values_mut().filter(|jvm| jvm.stage == Stage::Traced) {
+            if self.sampling.is_flight() && !self.peers.contains_key(&jvm.instance()) {
+                self.peers.insert(jvm.instance(), Peers::default());
+                self.add_new_threads(jvm, now_ns);
+            }
+        }
+    }
+
     /// Corrects the weight of a sample, and keeps its stack for the thread's time in the run queue.
     pub fn on_cpu_sample(&mut self, record: &ThreadRecord, sample: &mut Sample) {
         if let Some(thread) =
             self.threads.get_mut(&(record.instance, record.header.tid)).filter(|thread| thread.is_counted)
         {
-            sample.weight_ns = thread.ledger.weigh(sample.weight_ns, record.runtime_ns);
+            // A flight recorder's samples are far apart, and CPU time must stay near the time at which it was used.
+            if !self.sampling.is_flight() {
+                sample.weight_ns = thread.ledger.weigh(sample.weight_ns, record.runtime_ns);
+            }
             let in_kernel = sample
                 .frames
                 .iter()

@@ -37,6 +37,9 @@ const LEAST_REST_FACTOR: u64 = 40;
 /// The time between passes while nothing has waited lately. Unmounted virtual threads are polled only as the reader wakes.
 const QUIET_NS: u64 = 100_000_000;
 const QUIET_WITH_VIRTUAL_THREADS_NS: u64 = 25_000_000;
+/// A flight recorder watches many JVMs, so it looks this seldom at one in which nothing has waited lately.
+const FLIGHT_QUIET_NS: u64 = 500_000_000;
+const FLIGHT_QUIET_JVM_NS: u64 = 4_000_000_000;
 /// Monitors have the first family's probes, and parks the second's.
 const FAMILIES: [Family; 2] = [Family::Locks, Family::Waits];
 
@@ -49,6 +52,7 @@ pub struct Taking<'a> {
 
 #[derive(Default)]
 pub struct LockSampler {
+    is_flight: bool,
     /// The key is the JVM's instance.
     jvms: FxHashMap<u32, JvmLocks>,
     schedule: Schedule,
@@ -61,6 +65,8 @@ pub struct LockSampler {
 /// Threads are identified by their ids in the JVM's pid namespace.
 #[derive(Default)]
 struct JvmLocks {
+    /// When its threads were last looked at.
+    looked_ns: u64,
     /// The running time that passes have stood for.
     passed_ns: Option<u64>,
     /// When the first pass was made, or a thread was last known to wait.
@@ -105,6 +111,10 @@ fn position_of(family: Family) -> Option<usize> {
 }
 
 impl LockSampler {
+    pub fn new(is_flight: bool) -> Self {
+        Self { is_flight, ..Self::default() }
+    }
+
     /// A probe has seen a thread begin or end a wait of any kind. `lock_wait` is the sample of a lock wait that begins.
     pub fn on_probe(
         &mut self,
@@ -176,7 +186,14 @@ impl LockSampler {
         }
         let began_cpu_ns = thread_cpu_ns();
         for jvm in registry.jvms.values_mut().filter(|jvm| is_running(jvm)) {
-            self.jvms.entry(jvm.instance()).or_default().look(now_ns, jvm);
+            let locks = self.jvms.entry(jvm.instance()).or_default();
+            if !self.is_flight
+                || is_last
+                || locks.looked_ns + FLIGHT_QUIET_JVM_NS <= now_ns
+                || !locks.is_quiet(now_ns)
+            {
+                locks.look(now_ns, jvm);
+            }
         }
         self.looked = Some((now_ns, thread_cpu_ns() - began_cpu_ns));
     }
@@ -192,10 +209,19 @@ impl LockSampler {
         let running = Vec::from_iter(
             running.map(|jvm| (jvm.instance(), jvm.unmounted_waiters.has_seen_virtual_threads)),
         );
-        let (mut quiet_ns, mut factor) = (QUIET_NS, REST_FACTOR);
+        let (mut quiet_ns, mut factor) =
+            (if self.is_flight { FLIGHT_QUIET_NS } else { QUIET_NS }, REST_FACTOR);
+        let mut threads = 0;
         for (instance, has_virtual_threads) in running {
             let locks = self.jvms.entry(instance).or_default();
+            if locks.looked_ns != now_ns {
+                continue;
+            }
             locks.pass(instance, now_ns, ahead_ns, taking);
+            threads += locks.waiters.len() as u64;
+            if self.is_flight {
+                locks.waiters.values_mut().for_each(|waiter| waiter.split_long_wait(now_ns, taking));
+            }
             if *locks.contended_ns.get_or_insert(now_ns) + LATELY_NS > now_ns {
                 quiet_ns = 0;
                 if locks.attached_ns.contains(&u64::MAX)
@@ -203,14 +229,13 @@ impl LockSampler {
                 {
                     factor = SAMPLING_REST_FACTOR;
                 }
-            } else if has_virtual_threads {
+            } else if has_virtual_threads && !self.is_flight {
                 quiet_ns = quiet_ns.min(QUIET_WITH_VIRTUAL_THREADS_NS);
             }
         }
         // The first pass over a JVM reads its libraries, which must not hold up the next for long.
         let (period_ns, cost_ns) =
             (taking.sampled.sampling.period_ns(), looking_ns + thread_cpu_ns() - began_cpu_ns);
-        let threads = self.jvms.values().map(|locks| locks.waiters.len() as u64).sum::<u64>();
         let rest_ns = ((cost_ns * REST_FACTOR).min(period_ns + threads * 1_000_000) * factor / REST_FACTOR)
             .max(period_ns);
         let usual_cost_ns = cost_ns.min(std::mem::replace(&mut self.last_cost_ns, cost_ns));
@@ -232,6 +257,7 @@ impl LockSampler {
 impl JvmLocks {
     /// All threads are read before any stack, and recent waiters first, so that the pass stands for one moment.
     fn look(&mut self, now_ns: u64, jvm: &mut Jvm) {
+        self.looked_ns = now_ns;
         let mut queues = LockQueues::default();
         let recent = self.recent_waiters(now_ns);
         self.waiting.clear();
@@ -245,6 +271,11 @@ impl JvmLocks {
                 self.waiting.extend(Awaited::read(id, jvm, &mut queues).map(|awaited| (id, awaited)));
             }
         }
+    }
+
+    fn is_quiet(&self, now_ns: u64) -> bool {
+        !self.attached_ns.contains(&u64::MAX)
+            && !self.waiters.values().any(|waiter| waiter.has_waited_lately(now_ns))
     }
 
     fn recent_waiters(&self, now_ns: u64) -> Vec<u32> {

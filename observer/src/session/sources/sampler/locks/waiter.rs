@@ -13,6 +13,7 @@ use crate::target::SchedStat;
 
 /// For this long after a wait, the timer looks at the thread's lock. A thread that is not seen for as long has exited.
 pub const LATELY_NS: u64 = 2_000_000_000;
+const LONGEST_PART_NS: u64 = 4_000_000_000;
 const MAX_CLASSES: usize = 64;
 
 #[derive(Default)]
@@ -33,6 +34,7 @@ pub struct Waiter {
     read_with: Option<SchedStat>,
 }
 
+#[derive(Clone, Copy)]
 struct OpenWait {
     family: usize,
     record: ThreadRecord,
@@ -104,6 +106,19 @@ impl Waiter {
             value.age_ns = value.amount;
             taking.emit(&open.record, sample);
         }
+    }
+
+    /// Counts a long wait so far, so that a flight recorder has it at the right time, and before it ends.
+    pub fn split_long_wait(&mut self, time_ns: u64, taking: &mut Taking<'_>) {
+        let Some(open) = self.open.filter(|open| open.record.header.time_ns + LONGEST_PART_NS <= time_ns)
+        else {
+            return;
+        };
+        self.end_wait(time_ns, taking);
+        let mut rest = open;
+        rest.record.header.time_ns = time_ns;
+        self.open =
+            clock_and_losses(&rest.record, taking).map(|(running_ns, _)| OpenWait { running_ns, ..rest });
     }
 
     /// Gives the sample for a pass that has found the thread waiting, and has perhaps `read` its stack.
