@@ -84,6 +84,8 @@ pub struct Config {
     pub weighs_allocations: u32,
     /// That step keeps this many samples of a JVM's [recent bytes](crate::thinning), or all if this is 0.
     pub allocation_samples: u32,
+    /// It keeps at most one for this many bytes.
+    pub least_allocation_interval: u32,
     /// This is always 0, which the verifier knows and the compiler does not.
     pub never: u32,
 }

@@ -15,10 +15,27 @@ use crate::walk::Memory;
 
 pub const CHUNK_WORDS: usize = 32;
 const CHUNK_BYTES: u64 = 8 * CHUNK_WORDS as u64;
-/// The walk from the start begins after this many steps back.
-const STEPS_ONLY_BACK: u64 = 16;
-/// This reaches 4 MB back, or 16,000 objects from the start. Each word that only looks like a header takes a step too.
-pub const MAX_STEPS: u32 = 1 << 15;
+/// The walk from the start begins after this many steps back, and the search for an object of a context ends.
+const NEAR_STEPS: u64 = 32;
+/// The walk from the start is given up after this many, since the TLAB then has many small objects.
+const MOST_STEPS_IN_TURN: u64 = 1024;
+/// This reaches 16 MB back. Each word that only looks like a header takes a step too.
+pub const MAX_STEPS: u32 = 1 << 16;
+/// The tag of an object whose header is too far back for a context.
+const FAR_TAG: u64 = 255;
+
+/// A search of more steps than this must be paid for by a time with no checks, in which it is 1% of a core.
+const FREE_STEPS: u64 = 256;
+const STEP_DEBT_NS: u64 = 12_000;
+const MOST_SAVINGS_NS: u64 = 4_000_000_000;
+
+/// Gives the time before which a JVM can afford no other check, after one of so many steps.
+#[inline(always)]
+pub fn next_check_ns(last_ns: u64, now_ns: u64, steps: u64) -> u64 {
+    last_ns
+        .max(now_ns.saturating_sub(MOST_SAVINGS_NS))
+        .wrapping_add(steps.saturating_sub(FREE_STEPS).wrapping_mul(STEP_DEBT_NS))
+}
 
 /// An object's context has a tag for each of this many objects before it.
 pub const CONTEXT_OBJECTS: usize = 4;
@@ -30,7 +47,7 @@ pub fn size_class(size: u64) -> u64 {
     size >> low_bits << low_bits
 }
 
-/// The size that stands for a check that was not made, since a collection has emptied the TLAB.
+/// The size that stands for a check that was not made, since a collection has emptied the TLAB, or checks have cost too much.
 pub const NOT_CHECKED: u64 = 0;
 /// The size that stands for an object whose header was not found.
 pub const NOT_FOUND: u64 = 1;
@@ -72,6 +89,9 @@ pub struct SpotCheck {
     /// A byte for that object's class and size, and higher ones for the objects before it. A byte is 0 if there was none.
     pub tags: u64,
     tag_bits: u64,
+    /// The steps that the search for that object took, and how many it may take.
+    pub first_steps: u64,
+    most_steps: u64,
     start: u64,
     /// The `Klass` of `Object`, which is the first superclass of every class.
     root_class: u64,
@@ -84,11 +104,12 @@ pub struct SpotCheck {
 }
 
 impl SpotCheck {
-    /// `class` must be that of any object.
+    /// `class` must be that of any object. With `is_for_context`, even the first object is not sought far.
     #[inline(always)]
-    pub fn begin(&mut self, memory: &impl Memory, start: u64, spot: u64) {
+    pub fn begin(&mut self, memory: &impl Memory, start: u64, spot: u64, is_for_context: bool) {
         self.root_class = memory.get(self.class, self.format.primary_supers.into());
         (self.start, self.size, self.tags, self.tag_bits) = (start, NOT_FOUND, 0, 0);
+        (self.first_steps, self.most_steps) = (0, if is_for_context { NEAR_STEPS } else { u64::MAX });
         self.look_for(spot);
     }
 
@@ -101,8 +122,14 @@ impl SpotCheck {
     #[inline(always)]
     pub fn step(&mut self, memory: &impl Memory) -> bool {
         self.steps = self.steps.wrapping_add(1);
+        self.first_steps = self.first_steps.wrapping_add((self.tag_bits == 0).into());
+        if self.steps > self.most_steps {
+            self.tags |= FAR_TAG << (self.tag_bits & 63);
+            return false;
+        }
         let have_met = self.cursor <= self.floor;
-        let is_forward = have_met || self.steps > STEPS_ONLY_BACK && self.steps & 1 == 0;
+        let is_forward =
+            have_met || (NEAR_STEPS + 1..MOST_STEPS_IN_TURN).contains(&self.steps) && self.steps & 1 == 0;
         if !is_forward && !self.step_back(memory) {
             return true;
         }
@@ -120,8 +147,8 @@ impl SpotCheck {
         if self.tag_bits == 0 {
             (self.class, self.size) = (class, size);
         }
-        self.tags |= (mix(class ^ size_class(size) << 32) % 255 + 1) << (self.tag_bits & 63);
-        self.tag_bits = self.tag_bits.wrapping_add(8);
+        self.tags |= (mix(class ^ size_class(size) << 32) % (FAR_TAG - 1) + 1) << (self.tag_bits & 63);
+        (self.tag_bits, self.most_steps) = (self.tag_bits.wrapping_add(8), NEAR_STEPS);
         self.look_for(address.wrapping_sub(1));
         address > self.start && self.tag_bits <= 8 * CONTEXT_OBJECTS as u64
     }

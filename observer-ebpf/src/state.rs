@@ -71,6 +71,8 @@ pub struct JvmState {
     /// The fields of a [`RecentBytes`](crate::thinning::RecentBytes).
     pub recent_bytes: AtomicU64,
     pub recent_bytes_ns: AtomicU64,
+    /// See [`next_check_ns`](crate::spot_check::next_check_ns).
+    pub next_check_ns: AtomicU64,
     pub costs: [Cost; ACCOUNTS],
     /// Counts the times that each account has been muted.
     pub gaps: [AtomicU64; ACCOUNTS],

@@ -1,7 +1,7 @@
 //! The search for the object at a byte of a TLAB, in a heap that the test lays out.
 
 use bytemuck::Zeroable;
-use observer_ebpf::spot_check::{Format, MAX_STEPS, NOT_FOUND, SpotCheck};
+use observer_ebpf::spot_check::{Format, MAX_STEPS, NOT_FOUND, SpotCheck, next_check_ns};
 use observer_ebpf::walk::{Layout, Memory};
 
 /// The classes lie at the start of memory: `Object`, a class of 40 bytes, and `long[]`.
@@ -55,7 +55,7 @@ impl Heap {
             primary_supers: 16,
             ..Format::zeroed()
         };
-        check.begin(self, TLAB, spot);
+        check.begin(self, TLAB, spot, false);
         _ = (0..MAX_STEPS).all(|_| check.step(self));
         check
     }
@@ -97,7 +97,7 @@ fn large_and_locked_objects_are_found_and_so_are_those_full_of_false_headers() {
 #[test]
 fn an_object_has_the_tags_of_the_four_before_it_as_far_as_the_tlab_goes() {
     let mut heap = Heap::new();
-    let objects = [1, 9, 1, 5000, 20, 9, 1].map(|length| heap.allocate(1, CLASSES[2], &vec![0; length]));
+    let objects = [1, 9, 1, 500, 20, 9, 1].map(|length| heap.allocate(1, CLASSES[2], &vec![0; length]));
     heap.0.extend([0; 32]);
     let tags = objects.map(|(_, address, size)| heap.check(address + size / 2).tags);
     assert!((1..256).contains(&tags[0]), "{tags:x?}");
@@ -106,11 +106,26 @@ fn an_object_has_the_tags_of_the_four_before_it_as_far_as_the_tlab_goes() {
 }
 
 #[test]
+fn a_context_ends_at_a_large_object_and_only_long_searches_are_paid_for() {
+    let mut heap = Heap::new();
+    let objects = [1, 5000, 1].map(|length| heap.allocate(1, CLASSES[2], &vec![0; length]));
+    heap.0.extend([0; 32]);
+    let check = heap.check(objects[2].1);
+    assert_eq!((check.tags >> 8, check.first_steps), (255, 1));
+    let now_ns = 100_000_000_000;
+    assert_eq!(next_check_ns(now_ns, now_ns, 200), now_ns);
+    assert!(
+        next_check_ns(0, now_ns, MAX_STEPS.into()) < now_ns
+            && next_check_ns(now_ns, now_ns, MAX_STEPS.into()) > now_ns + 500_000_000
+    );
+}
+
+#[test]
 fn only_a_byte_that_is_out_of_reach_from_both_sides_is_not_found() {
     let mut heap = Heap::new();
-    (0..MAX_STEPS).for_each(|_| _ = heap.allocate(1, CLASSES[0], &[]));
-    let (class, address, size) = heap.allocate(1, CLASSES[2], &vec![0; 1 << 20]);
+    (0..1000).for_each(|_| _ = heap.allocate(1, CLASSES[0], &[]));
+    let (class, address, size) = heap.allocate(1, CLASSES[2], &vec![0; 3 << 20]);
     heap.0.extend([0; 32]);
-    assert_eq!(heap.find(address + 4_000_000), (class, size));
+    assert_eq!(heap.find(address + 16_000_000), (class, size));
     assert_eq!(heap.find(address + size - 1).1, NOT_FOUND);
 }

@@ -3,7 +3,7 @@
 use observer_ebpf::allocation::{Filled, SlowAllocation, Weight, place, register};
 use observer_ebpf::native::mix;
 use observer_ebpf::spec::WINDOW_REGISTER;
-use observer_ebpf::spot_check::{EXACT, MAX_STEPS, NOT_CHECKED, SpotCheck};
+use observer_ebpf::spot_check::{EXACT, MAX_STEPS, NOT_CHECKED, SpotCheck, next_check_ns};
 use observer_ebpf::state::JvmState;
 use observer_ebpf::thinning::RecentBytes;
 
@@ -18,12 +18,12 @@ use crate::thread::ThreadState;
 pub fn weigh(place: u64, jvm: &JvmState, thread: &mut ThreadState) -> u64 {
     note_weight(place, thread);
     thread.allocation_weight = thin(jvm, thread);
-    check_spot(thread);
+    check_spot(jvm, thread);
     opaque(&thread.allocation_weight)
 }
 
 #[inline(never)]
-fn check_spot(thread: &mut ThreadState) {
+fn check_spot(jvm: &JvmState, thread: &mut ThreadState) {
     let read = |number| hit::register(thread, number);
     if opaque(&thread.allocation_weight) == 0 || read(register::IS_UNSAMPLED) != 0 {
         return;
@@ -35,20 +35,24 @@ fn check_spot(thread: &mut ThreadState) {
     (check.format, check.class_base, check.class, check.tags) =
         (bytemuck::cast(format), class_base, class, 0);
     if start != 0 && bytes != 0 {
-        search(check, start, bytes - 1);
+        search(check, start, bytes - 1, true);
     }
     let own_context = opaque(&check.tags) & u64::from(u32::MAX);
     (check.class, check.tags) = (class, own_context << 8);
     // Thinning draws from the clock too.
-    let offset = (mix(!sys::now_ns()) >> 16).checked_rem(bytes.wrapping_add(size)).unwrap_or(0);
+    let now_ns = sys::now_ns();
+    let offset = (mix(!now_ns) >> 16).checked_rem(bytes.wrapping_add(size)).unwrap_or(0);
     if bytes == 0 {
         check.size = EXACT;
+    } else if now_ns < jvm.next_check_ns.get() {
+        check.size = NOT_CHECKED;
     } else if offset >= bytes {
         check.size = size;
     } else if start == 0 {
         check.size = NOT_CHECKED;
     } else {
-        search(check, start, offset);
+        search(check, start, offset, false);
+        jvm.next_check_ns.set(next_check_ns(jvm.next_check_ns.get(), now_ns, opaque(&check.first_steps)));
     }
     thread.registers[usize::from(register::FOUND_CLASS)] = opaque(&check.class);
     thread.registers[usize::from(register::FOUND_SIZE)] = opaque(&check.size);
@@ -56,11 +60,11 @@ fn check_spot(thread: &mut ThreadState) {
 }
 
 #[inline(always)]
-fn search(check: &mut SpotCheck, start: u64, offset: u64) {
+fn search(check: &mut SpotCheck, start: u64, offset: u64, is_for_context: bool) {
     extern "C" fn step(_: u64, check: &mut &mut SpotCheck) -> u64 {
         if check.step(&ResidentMemory) { sys::CONTINUE } else { sys::BREAK }
     }
-    check.begin(&ResidentMemory, start, start.wrapping_add(offset));
+    check.begin(&ResidentMemory, start, start.wrapping_add(offset), is_for_context);
     sys::bpf_loop(MAX_STEPS, step, &mut &mut *check);
 }
 
@@ -101,6 +105,7 @@ fn thin(jvm: &JvmState, thread: &mut ThreadState) -> u64 {
     let now_ns = sys::now_ns();
     let recent = RecentBytes { bytes: jvm.recent_bytes.get(), time_ns: jvm.recent_bytes_ns.get() };
     let interval = recent.at(now_ns).checked_div(config!(allocation_samples).into()).unwrap_or(0);
+    let interval = interval.max(config!(least_allocation_interval).into());
     let weight = thread.stratum.draw(weight, interval, mix(now_ns));
     if weight != 0 {
         // A race loses a little of the sum, which only makes for more samples.

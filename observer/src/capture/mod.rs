@@ -60,6 +60,8 @@ const MIN_LIBJVM_CODE_BYTES: u64 = 2 << 20;
 /// Beyond this many multi-threaded processes, the rest are reported each time that they start a thread.
 const MAX_MEASURED_PROCESSES: u32 = 1 << 15;
 const MAX_THREADS: u32 = 1 << 15;
+/// A flight recorder keeps a sample for every so many bytes at most, since most of its JVMs allocate little.
+const FLIGHT_ALLOCATION_INTERVAL: u32 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum LinkKind {
@@ -227,6 +229,11 @@ impl Capture {
             follows_tail_calls: settings.probes_returns.into(),
             weighs_allocations: settings.weighs_allocations.into(),
             allocation_samples: settings.allocation_samples.unwrap_or(0),
+            least_allocation_interval: if settings.sampling.is_some_and(Sampling::is_flight) {
+                FLIGHT_ALLOCATION_INTERVAL
+            } else {
+                0
+            },
             never: 0,
         };
         let sizes = [

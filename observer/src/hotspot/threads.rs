@@ -1,5 +1,6 @@
 //! The JVM's threads and their full names, by the id that each has in the JVM's own pid namespace.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
@@ -17,6 +18,8 @@ pub(super) const THREAD_IN_JAVA: u32 = 8;
 const THREAD_BLOCKED: u32 = 10;
 
 /// The offsets of fields in a `java.lang.Thread`.
+const MAX_MONITORS: usize = 4096;
+
 pub(super) struct ThreadFields {
     pub name: u64,
     pub id: u64,
@@ -50,6 +53,8 @@ pub struct ThreadDirectory {
     fields: ThreadFields,
     /// The threads at the last refresh, by id. Each is checked before use.
     java_threads: FxHashMap<u32, ListedThread>,
+    /// The class that each monitor's object had when a probe's reference last led to it.
+    lock_classes: RefCell<FxHashMap<u64, Address>>,
 }
 
 struct ListedThread {
@@ -63,7 +68,13 @@ impl ThreadDirectory {
     pub fn open(vm: &Vm, flags: &Flags) -> Result<Self> {
         let (fields, heap, stable_reader) =
             (ThreadFields::read(vm)?, Heap::read(vm, flags)?, StableReader::of(vm)?);
-        Ok(Self { heap, stable_reader, fields, java_threads: FxHashMap::default() })
+        Ok(Self {
+            heap,
+            stable_reader,
+            fields,
+            java_threads: FxHashMap::default(),
+            lock_classes: RefCell::default(),
+        })
     }
 
     /// Reads the VM's list of threads again.
@@ -113,15 +124,25 @@ impl ThreadDirectory {
     }
 
     /// The class of the object that the `ObjectMonitor` at this address locks.
-    /// A monitor is freed and used again once it is idle. So if a probe has read its reference, it must still lead there.
+    /// A monitor is freed and used again once it is idle. So if a probe has read its reference, that must still lead to
+    /// the monitor's object. Later collections make it lead nowhere, and then the class must be what it was before.
     pub fn lock_class(&self, vm: &Vm, monitor: u64, reference: Option<u64>) -> Option<Rc<str>> {
         let read = || {
             let object = self.heap.held_by(vm, Address(monitor), "ObjectMonitor::_object")?;
-            let then = reference.map_or(Ok(object), |reference| self.heap.decode(vm, reference))?;
-            ensure!(then == object, "the monitor has another object now");
-            self.heap.class(vm, object)
+            let is_same =
+                reference.map(|reference| self.heap.decode(vm, reference).is_ok_and(|then| then == object));
+            Ok((self.heap.class(vm, object)?, is_same))
         };
-        let class = self.stable_reader.confirm(&*vm.memory, &LastValue::default(), read)?;
+        let (class, is_same) = self.stable_reader.confirm(&*vm.memory, &LastValue::default(), read)?;
+        let mut known = self.lock_classes.borrow_mut();
+        if known.len() == MAX_MONITORS {
+            known.clear();
+        }
+        match is_same {
+            Some(true) => _ = known.insert(monitor, class),
+            Some(false) if known.get(&monitor) != Some(&class) => return None,
+            _ => {}
+        }
         vm.symbol(vm.field(class, "Klass::_name").ok()?).ok()
     }
 

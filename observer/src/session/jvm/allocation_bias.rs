@@ -5,6 +5,7 @@
 //! sample of that kind of object gives the stack. A loop may make one kind in several places, so kinds are also told
 //! apart by the objects before them, as far back as a sample has matched.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 use observer_ebpf::spot_check::{CONTEXT_OBJECTS, EXACT, NOT_CHECKED, NOT_FOUND, size_class};
@@ -15,6 +16,9 @@ use rustc_hash::FxHashMap;
 const DEVIATIONS: f64 = 2.0;
 /// It takes this many where the thread has had no sample of one of the two kinds.
 const DEVIATIONS_FOR_NEW_KINDS: f64 = 3.5;
+/// And this many for a kind with its context, of which there are so many that some always differ by chance.
+const DEVIATIONS_IN_CONTEXT: f64 = 4.0;
+const RECENT_CHECKS: usize = 256;
 /// Sums are halved after this many checks, since a program's work changes.
 const HALF_LIFE_CHECKS: u32 = 2048;
 /// The sums start again at this many kinds of object in all of a JVM's pools, and the stacks at this many in all its threads.
@@ -71,7 +75,10 @@ struct Pool {
     /// The bytes whose spot checks found no object. They may all be of one kind.
     unknown: f64,
     checks: u32,
-    last_found: Option<(i64, HeapObject)>,
+    /// What the latest checks have found, and on which threads.
+    recent: VecDeque<(i64, HeapObject)>,
+    /// The number of samples with no check of their own.
+    unchecked: usize,
 }
 
 /// `S` is a stack.
@@ -109,9 +116,9 @@ impl<S: Clone> AllocationBias<S> {
             self.latest.clear();
         }
         let (key, own) = (thread.key(), sampled.kinds());
-        let known_own = stack.map_or(own.len(), |stack| {
+        let is_own_known = stack.is_none_or(|stack| {
             let sample = Rc::new((sampled, stack));
-            own.iter().filter_map(|kind| self.latest.insert((key, kind.clone()), sample.clone())).count()
+            own.iter().filter_map(|kind| self.latest.insert((key, kind.clone()), sample.clone())).count() > 0
         });
         let pool = self.pools.entry(pool_of(thread.name())).or_default();
         let known = pool.kinds.len();
@@ -123,8 +130,11 @@ impl<S: Clone> AllocationBias<S> {
         let like = Vec::from_iter(other.iter().map_while(|kind| self.latest.get(&(key, kind.clone()))));
         // The test is the same in both directions, so that needless corrections cancel out.
         let is_biased = |(depth, (own, other)): (usize, (&Kind, &Kind))| {
-            let deviations =
-                if depth < known_own.min(like.len()) { DEVIATIONS } else { DEVIATIONS_FOR_NEW_KINDS };
+            let deviations = match depth {
+                0 if is_own_known && !like.is_empty() => DEVIATIONS,
+                0 => DEVIATIONS_FOR_NEW_KINDS,
+                _ => DEVIATIONS_IN_CONTEXT,
+            };
             pool.is_biased(own, deviations) || pool.is_biased(other, deviations)
         };
         let pairs = || own.iter().zip(&other);
@@ -132,8 +142,8 @@ impl<S: Clone> AllocationBias<S> {
             return None;
         }
         // Where samples keep missing an object after this neighbour, it is likely to come from another place.
-        let is_elsewhere = like.len() == 1
-            && other.get(1).is_some_and(|kind| pool.is_biased(kind, DEVIATIONS_FOR_NEW_KINDS));
+        let is_elsewhere =
+            like.len() == 1 && other.get(1).is_some_and(|kind| pool.is_biased(kind, DEVIATIONS_IN_CONTEXT));
         Some(match like.last().filter(|_| !is_elsewhere) {
             Some(sample) => Correction::Like(sample.0.clone(), sample.1.clone()),
             None => Correction::Unsampled(found),
@@ -144,9 +154,11 @@ impl<S: Clone> AllocationBias<S> {
 impl Pool {
     /// Gives the object that stands for the sample's bytes, if there is one.
     fn count(&mut self, thread: i64, own: &[Kind], found: HeapObject, weight: f64) -> Option<HeapObject> {
-        // Collections come whatever a TLAB holds, so the thread's last check is as good as one of this TLAB.
+        // A check is left out whatever its TLAB holds, so the thread's recent ones take turns to stand in.
         if found.size == NOT_CHECKED {
-            return self.last_found.clone().filter(|(last, _)| *last == thread).map(|(_, found)| found);
+            let own = || self.recent.iter().filter(|(owner, _)| *owner == thread);
+            self.unchecked += 1;
+            return own().nth(self.unchecked.checked_rem(own().count())?).map(|(_, found)| found.clone());
         }
         let found = Some(found).filter(|found| found.size != NOT_FOUND);
         let mut add = |kind: Kind, surplus: f64| {
@@ -169,7 +181,10 @@ impl Pool {
                 (sums.surplus, sums.variance) = (sums.surplus / 2.0, sums.variance / 4.0);
             }
         }
-        self.last_found = found.clone().map(|found| (thread, found));
+        self.recent.truncate(RECENT_CHECKS - 1);
+        if let Some(found) = &found {
+            self.recent.push_front((thread, found.clone()));
+        }
         found
     }
 
