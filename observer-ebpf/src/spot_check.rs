@@ -25,7 +25,7 @@ pub const MAX_STEPS: u32 = 1 << 16;
 const FAR_TAG: u64 = 255;
 
 /// A search of more steps than this must be paid for by a time with no checks, in which it is 1% of a core.
-const FREE_STEPS: u64 = 256;
+const FREE_STEPS: u64 = 128;
 const STEP_DEBT_NS: u64 = 12_000;
 const MOST_SAVINGS_NS: u64 = 4_000_000_000;
 
@@ -37,8 +37,8 @@ pub fn next_check_ns(last_ns: u64, now_ns: u64, steps: u64) -> u64 {
         .wrapping_add(steps.saturating_sub(FREE_STEPS).wrapping_mul(STEP_DEBT_NS))
 }
 
-/// An object's context has a tag for each of this many objects before it.
-pub const CONTEXT_OBJECTS: usize = 4;
+/// An object's context has a tag for each of this many objects before it. Each takes five reads.
+const CONTEXT_OBJECTS: u64 = 2;
 
 /// Arrays of one class are told apart by their sizes, to within a quarter.
 #[inline(always)]
@@ -104,11 +104,12 @@ pub struct SpotCheck {
 }
 
 impl SpotCheck {
-    /// `class` must be that of any object. With `is_for_context`, even the first object is not sought far.
+    /// `class` must be that of any object. With `is_for_context`, the byte is the last before an object that is known.
     #[inline(always)]
     pub fn begin(&mut self, memory: &impl Memory, start: u64, spot: u64, is_for_context: bool) {
         self.root_class = memory.get(self.class, self.format.primary_supers.into());
-        (self.start, self.size, self.tags, self.tag_bits) = (start, NOT_FOUND, 0, 0);
+        (self.start, self.size, self.tags, self.tag_bits) =
+            (start, NOT_FOUND, 0, if is_for_context { 8 } else { 0 });
         (self.first_steps, self.most_steps) = (0, if is_for_context { NEAR_STEPS } else { u64::MAX });
         self.look_for(spot);
     }
@@ -129,7 +130,7 @@ impl SpotCheck {
         }
         let have_met = self.cursor <= self.floor;
         let is_forward =
-            have_met || (NEAR_STEPS + 1..MOST_STEPS_IN_TURN).contains(&self.steps) && self.steps & 1 == 0;
+            have_met || (NEAR_STEPS + 1..MOST_STEPS_IN_TURN).contains(&self.steps) && self.steps & 3 == 0;
         if !is_forward && !self.step_back(memory) {
             return true;
         }
@@ -150,7 +151,7 @@ impl SpotCheck {
         self.tags |= (mix(class ^ size_class(size) << 32) % (FAR_TAG - 1) + 1) << (self.tag_bits & 63);
         (self.tag_bits, self.most_steps) = (self.tag_bits.wrapping_add(8), NEAR_STEPS);
         self.look_for(address.wrapping_sub(1));
-        address > self.start && self.tag_bits <= 8 * CONTEXT_OBJECTS as u64
+        address > self.start && self.tag_bits <= 8 * CONTEXT_OBJECTS
     }
 
     /// Returns whether the cursor has come to a word that looks like a mark.

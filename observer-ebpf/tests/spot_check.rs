@@ -95,13 +95,13 @@ fn large_and_locked_objects_are_found_and_so_are_those_full_of_false_headers() {
 }
 
 #[test]
-fn an_object_has_the_tags_of_the_four_before_it_as_far_as_the_tlab_goes() {
+fn an_object_has_the_tags_of_the_two_before_it_as_far_as_the_tlab_goes() {
     let mut heap = Heap::new();
     let objects = [1, 9, 1, 500, 20, 9, 1].map(|length| heap.allocate(1, CLASSES[2], &vec![0; length]));
     heap.0.extend([0; 32]);
     let tags = objects.map(|(_, address, size)| heap.check(address + size / 2).tags);
     assert!((1..256).contains(&tags[0]), "{tags:x?}");
-    assert!(tags.windows(2).all(|pair| pair[1] >> 8 == pair[0] & 0xffff_ffff), "{tags:x?}");
+    assert!(tags.windows(2).all(|pair| pair[1] >> 8 == pair[0] & 0xffff), "{tags:x?}");
     assert!(tags[0] == tags[2] & 0xff && tags[0] != tags[1] & 0xff, "{tags:x?}");
 }
 
@@ -113,7 +113,7 @@ fn a_context_ends_at_a_large_object_and_only_long_searches_are_paid_for() {
     let check = heap.check(objects[2].1);
     assert_eq!((check.tags >> 8, check.first_steps), (255, 1));
     let now_ns = 100_000_000_000;
-    assert_eq!(next_check_ns(now_ns, now_ns, 200), now_ns);
+    assert_eq!(next_check_ns(now_ns, now_ns, 100), now_ns);
     assert!(
         next_check_ns(0, now_ns, MAX_STEPS.into()) < now_ns
             && next_check_ns(now_ns, now_ns, MAX_STEPS.into()) > now_ns + 500_000_000

@@ -37,8 +37,7 @@ fn check_spot(jvm: &JvmState, thread: &mut ThreadState) {
     if start != 0 && bytes != 0 {
         search(check, start, bytes - 1, true);
     }
-    let own_context = opaque(&check.tags) & u64::from(u32::MAX);
-    (check.class, check.tags) = (class, own_context << 8);
+    let own_context = opaque(&check.tags) >> 8;
     // Thinning draws from the clock too.
     let now_ns = sys::now_ns();
     let offset = (mix(!now_ns) >> 16).checked_rem(bytes.wrapping_add(size)).unwrap_or(0);

@@ -8,12 +8,12 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use observer_ebpf::spot_check::{CONTEXT_OBJECTS, EXACT, NOT_CHECKED, NOT_FOUND, size_class};
+use observer_ebpf::spot_check::{EXACT, NOT_CHECKED, NOT_FOUND, size_class};
 use observer_events::event::{Thread, pool_of};
 use rustc_hash::FxHashMap;
 
-/// A kind is taken to be biased at a difference of this many standard deviations. A needless correction adds no bias.
-const DEVIATIONS: f64 = 2.0;
+/// A kind is taken to be biased at a difference of this many standard deviations. A needless correction adds noise, and no bias.
+const DEVIATIONS: f64 = 3.0;
 /// It takes this many where the thread has had no sample of one of the two kinds.
 const DEVIATIONS_FOR_NEW_KINDS: f64 = 3.5;
 /// And this many for a kind with its context, of which there are so many that some always differ by chance.
@@ -49,7 +49,7 @@ impl HeapObject {
     /// The first has no context, and each of the others has one more object of it.
     fn kinds(&self) -> Vec<Kind> {
         let size = if self.class.starts_with('[') { size_class(self.size) } else { 0 };
-        let known = CONTEXT_OBJECTS as u32 - self.context.leading_zeros() / 8;
+        let known = (u32::BITS - self.context.leading_zeros()).div_ceil(8);
         let contexts = (0..=known).map(|objects| self.context & !u32::MAX.unbounded_shl(8 * objects));
         contexts.map(|context| Kind { class: self.class.clone(), size, context }).collect()
     }
