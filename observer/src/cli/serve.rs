@@ -1,10 +1,9 @@
 //! `jvmscope serve`: the node daemon.
 
-use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 use observer_events::event::Sink;
 use observer_events::notice;
@@ -15,7 +14,7 @@ use super::args;
 use super::job::{Job, conclude};
 use super::watch::{Watch, WatchArgs};
 use crate::fleet;
-use crate::fleet::metrics::Server;
+use crate::fleet::metrics::{ListenAddress, Server};
 use crate::flight::{FlightPlan, Limits, MIN_MAX_BYTES, Store, Windows};
 
 const DEFAULT_LIMITS: Limits = Limits { retain: Duration::from_secs(24 * 3600), max_bytes: 1 << 30 };
@@ -23,7 +22,7 @@ const SHORTEST_RETAIN: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct ServeArgs {
-    /// HOST:PORT, PORT on loopback, or :PORT on all IPv4
+    /// HOST:PORT, PORT on loopback, or :PORT on every address
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9464")]
     listen: String,
     /// How long to keep a JVM's metrics after it exits
@@ -61,7 +60,7 @@ pub fn prepare(args: ServeArgs, catalog: &Catalog) -> Result<Job<'_>> {
         !output.json && output.file().is_none(),
         "serve only answers HTTP requests; leave out --json and -o"
     );
-    let addresses = addresses(&args.listen)?;
+    let listen = ListenAddress::parse(&args.listen)?;
     let options = fleet::Options { describes_events: false, expire_after: args.expire_after };
     let limits = Limits {
         retain: args.retain.unwrap_or(DEFAULT_LIMITS.retain),
@@ -79,7 +78,7 @@ pub fn prepare(args: ServeArgs, catalog: &Catalog) -> Result<Job<'_>> {
             )?));
         }
         let profiles = (!sinks.is_empty()).then(|| flight.consumer(sinks));
-        let server = Server::bind(&addresses)?;
+        let server = Server::bind(&listen)?;
         let mut address = Some(server.address()?);
         server.start(watch.fleet.clone())?;
         // Scrapes succeed from the first tick on.
@@ -90,28 +89,4 @@ pub fn prepare(args: ServeArgs, catalog: &Catalog) -> Result<Job<'_>> {
         });
         Ok(conclude(watch.run(catalog, profiles.into_iter().chain([announcement]))?, false))
     }))
-}
-
-fn addresses(text: &str) -> Result<Vec<SocketAddr>> {
-    let whole = match text.rsplit_once(':') {
-        None => format!("127.0.0.1:{text}"),
-        Some(("", port)) => format!("0.0.0.0:{port}"),
-        Some(_) => text.into(),
-    };
-    let found = whole.to_socket_addrs();
-    Ok(found
-        .with_context(|| format!("--listen takes an address such as 127.0.0.1:9464, and not `{text}`"))?
-        .collect())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_an_address_that_says_so_leaves_loopback() {
-        let first = |text| super::addresses(text).map(|addresses| addresses[0].to_string()).ok();
-        assert_eq!(first("9000").unwrap(), "127.0.0.1:9000");
-        assert_eq!(first(":9000").unwrap(), "0.0.0.0:9000");
-        assert_eq!(first("[::1]:9000").unwrap(), "[::1]:9000");
-        assert_eq!([first("127.0.0.1"), first("70000"), first("")], [None, None, None]);
-    }
 }

@@ -5,4 +5,4 @@ mod series;
 mod server;
 
 pub use self::exposition::Metric;
-pub use self::server::Server;
+pub use self::server::{ListenAddress, Server};

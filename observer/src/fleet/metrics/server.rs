@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::net::{SocketAddr, TcpListener};
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
@@ -11,6 +12,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::TokioIo;
+use socket2::{Domain, Socket, Type};
 use tokio::task::JoinHandle;
 
 use super::series;
@@ -18,17 +20,60 @@ use crate::fleet::SharedFleet;
 
 /// A further connection closes the oldest, so that stalled clients cannot keep a scraper out.
 const MAX_CONNECTIONS: usize = 64;
+const BACKLOG: i32 = 128;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
 /// A stream that has not moved for this long is stuck.
 const STALE_AFTER: Duration = Duration::from_secs(30);
 
+/// What `--listen` names.
+#[derive(Debug, PartialEq, Eq)]
+pub enum ListenAddress {
+    /// This port of every IPv4 and IPv6 address.
+    Wildcard(u16),
+    /// The first of a host's addresses that can be bound.
+    Host(Vec<SocketAddr>),
+}
+
+impl ListenAddress {
+    /// Takes `HOST:PORT`, `PORT` for loopback, or `:PORT` for every address.
+    pub fn parse(text: &str) -> Result<Self> {
+        let host = |whole: &str| anyhow::Ok(Self::Host(whole.to_socket_addrs()?.collect()));
+        match text.rsplit_once(':') {
+            None => host(&format!("127.0.0.1:{text}")),
+            Some(("", port)) => port.parse().map(Self::Wildcard).map_err(Into::into),
+            Some(_) => host(text),
+        }
+        .with_context(|| format!("--listen takes an address such as 127.0.0.1:9464, and not `{text}`"))
+    }
+}
+
+fn bind_wildcard(port: u16) -> io::Result<TcpListener> {
+    // A kernel without IPv6 refuses the socket, and so may a sandbox.
+    let Ok(socket) = Socket::new(Domain::IPV6, Type::STREAM, None) else {
+        return TcpListener::bind((Ipv4Addr::UNSPECIFIED, port));
+    };
+    // The default comes from net.ipv6.bindv6only.
+    socket.set_only_v6(false)?;
+    // A restart must not wait for the last run's connections to leave TIME_WAIT.
+    socket.set_reuse_address(true)?;
+    socket.bind(&SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)).into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
+}
+
 pub struct Server(TcpListener);
 
 impl Server {
-    pub fn bind(addresses: &[SocketAddr]) -> Result<Self> {
-        let wanted = addresses.first().context("the host to listen on has no address")?;
-        let listener = TcpListener::bind(addresses)
+    pub fn bind(address: &ListenAddress) -> Result<Self> {
+        let (bound, wanted) = match address {
+            ListenAddress::Wildcard(port) => (bind_wildcard(*port), format!(":{port}")),
+            ListenAddress::Host(addresses) => {
+                let first = addresses.first().context("the host to listen on has no address")?;
+                (TcpListener::bind(addresses.as_slice()), first.to_string())
+            }
+        };
+        let listener = bound
             .with_context(|| format!("cannot listen on {wanted} (choose another address with --listen)"))?;
         listener.set_nonblocking(true)?;
         Ok(Self(listener))
@@ -109,4 +154,19 @@ fn respond(method: &Method, path: &str, fleet: &SharedFleet) -> Response<String>
         .insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
     response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ListenAddress;
+
+    #[test]
+    fn only_an_address_that_says_so_leaves_loopback() {
+        let parse = |text| ListenAddress::parse(text).ok();
+        let host = |address: &str| Some(ListenAddress::Host(vec![address.parse().unwrap()]));
+        assert_eq!(parse("9000"), host("127.0.0.1:9000"));
+        assert_eq!(parse(":9000"), Some(ListenAddress::Wildcard(9000)));
+        assert_eq!(parse("[::1]:9000"), host("[::1]:9000"));
+        assert_eq!(["127.0.0.1", "70000", ":70000", ":", ""].map(parse), [None, None, None, None, None]);
+    }
 }
