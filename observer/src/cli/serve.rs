@@ -29,7 +29,8 @@ pub struct ServeArgs {
     #[arg(long, value_name = "TIME", default_value = "1m", value_parser = args::duration)]
     expire_after: Duration,
     /// Keep a profile of every JVM in this folder, for `jvmscope report DIR`
-    #[arg(long, value_name = "DIR")]
+    // The last one counts, so that a user's options can follow the unit's.
+    #[arg(long, value_name = "DIR", overrides_with = "record")]
     record: Option<PathBuf>,
     /// How long to keep it [default: 24h]
     #[arg(long, value_name = "TIME", requires = "record", value_parser = retain)]
