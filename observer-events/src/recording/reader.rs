@@ -75,6 +75,10 @@ impl Recording {
     }
 
     fn read(name: String, file: File) -> Result<Self> {
+        ensure!(
+            !file.metadata()?.is_dir(),
+            "it is a folder; save a part of a flight recorder's with `jvmscope report DIR --from TIME --to TIME -o FILE.jvms`"
+        );
         let bytes = Some(file.metadata()?).filter(|file| file.is_file()).map(|file| file.len());
         let mut scanner = Scanner::new(file);
         let start = scanner.peek(2 * HEADER_BYTES)?.to_vec();

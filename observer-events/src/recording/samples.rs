@@ -23,7 +23,10 @@ const LISTINGS_SHARE: u64 = 2;
 /// Code may use all of that room once it has this many frames, and less until then. So the room goes to hot code.
 const HOT_FRAMES: u64 = 8;
 /// A flight recorder's window has this many bytes for listings, and none of them for bytecode.
-const WINDOW_LISTING_BYTES: u64 = 48 << 10;
+const WINDOW_LISTING_BYTES: u64 = 96 << 10;
+/// There, code earns this many bytes with each sample of its own, and needs a few.
+const LISTING_BYTES_A_SAMPLE: u64 = 512;
+const FEWEST_SAMPLES: u64 = 5;
 const LISTED: u64 = u64::MAX;
 
 enum Table {
@@ -85,14 +88,19 @@ impl Writer {
         file.set_continues(self.declared > 0);
     }
 
-    /// Takes room for the listing of code that has this many frames, if there is any.
-    fn admits(&mut self, listing: &Listing, frames: u64) -> bool {
+    /// Takes room for a listing, if there is any. Its code has had this many `uses`: frames, or in a window samples.
+    fn admits(&mut self, listing: &Listing, uses: u64) -> bool {
         let notes = listing.notes.iter().map(|(_, note)| note.len());
         let texts = notes.chain(listing.lines.iter().map(|(_, file, _)| file.len()));
         // The same few names recur, and take about an eighth of their length once compressed.
-        let bytes = self.listed_bytes + (listing.bytes.len() + texts.sum::<usize>() / 8) as u64;
-        let fits = bytes <= self.listing_room / HOT_FRAMES * frames.min(HOT_FRAMES)
-            && (!self.is_window || frames >= HOT_FRAMES);
+        let own_bytes = (listing.bytes.len() + texts.sum::<usize>() / 8) as u64;
+        let bytes = self.listed_bytes + own_bytes;
+        let fits = match self.is_window {
+            true => {
+                bytes <= self.listing_room && uses >= FEWEST_SAMPLES.max(own_bytes / LISTING_BYTES_A_SAMPLE)
+            }
+            false => bytes <= self.listing_room / HOT_FRAMES * uses.min(HOT_FRAMES),
+        };
         if fits {
             self.listed_bytes = bytes;
         }
@@ -128,14 +136,23 @@ impl Writer {
     }
 
     fn code(&mut self, code: &Rc<Code>, out: &mut Vec<u8>) -> u32 {
-        let [memo, listed] = &code.memos;
+        let memo = &code.memos[0];
         let position = self
             .known(memo)
             .unwrap_or_else(|| self.declare(Table::Code, memo, ProfileRecord::Code(code.clone()), out));
-        let frames = listed.lookup(self.memo_key).unwrap_or(0).saturating_add(1);
-        listed.store(self.memo_key, frames);
+        if !self.is_window {
+            self.count_use(code, position, out);
+        }
+        position
+    }
+
+    /// Writes the code's listing once it has earned the room.
+    fn count_use(&mut self, code: &Code, position: u32, out: &mut Vec<u8>) {
+        let listed = &code.memos[1];
+        let uses = listed.lookup(self.memo_key).unwrap_or(0).saturating_add(1);
+        listed.store(self.memo_key, uses);
         if let Some(listing) =
-            code.listing.get().filter(|listing| frames != LISTED && self.admits(listing, frames))
+            code.listing.get().filter(|listing| uses != LISTED && self.admits(listing, uses))
         {
             put_record(
                 out,
@@ -143,7 +160,6 @@ impl Writer {
             );
             listed.store(self.memo_key, LISTED);
         }
-        position
     }
 
     fn frame(&mut self, frame: &Frame, out: &mut Vec<u8>) -> u32 {
@@ -166,6 +182,14 @@ impl Writer {
             put_record(out, &Record::Profile(ProfileRecord::Declared(self.declared)));
         }
         let all = Vec::from_iter(sample.frames.iter().rev().map(|frame| self.frame(frame, out)));
+        if self.is_window
+            && !sample.is_blocked
+            && sample.value.is_none()
+            && let Some((code, _)) = sample.frames.iter().find_map(|frame| frame.code.as_ref())
+            && let Some(position) = self.known(&code.memos[0])
+        {
+            self.count_use(code, position, out);
+        }
         let kept = all.iter().zip(self.last.iter().flatten()).take_while(|(new, old)| new == old).count();
         let end = match &sample.end {
             StackEnd::Complete => (0, String::new()),

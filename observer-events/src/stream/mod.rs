@@ -179,6 +179,10 @@ impl EventPipeline {
             .is_some_and(|rule| rule.role != Role::Other && rule.reads == METHOD_FIELDS.len())
     }
 
+    pub fn is_flight(&self) -> bool {
+        self.sampling.is_flight()
+    }
+
     pub fn selects_threads(&self) -> bool {
         self.filter.selects_threads()
     }

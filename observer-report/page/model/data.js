@@ -24,7 +24,7 @@ import { inflate } from "../ui/packed.js";
  * @typedef {object} Facts
  * @property {string[]} mainClasses
  * @property {number} began in milliseconds of Unix time
- * @property {boolean} showsClock whether the axis has times of day
+ * @property {boolean} isFlight whether it is a flight recording, whose axis has times of day
  * @property {[from: number, to: number, pid: number | null][]} gaps in which nothing was recorded of a JVM, or of any
  * @property {number} from the start of the time that the page covers
  * @property {number} to its end

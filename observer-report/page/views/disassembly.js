@@ -104,9 +104,11 @@ export function disassemblyView() {
     return [
       bar(chooser),
       remark(
-        facts.details[functionIndex]
-          ? "No disassembly: this function has no samples of its own, or is in the kernel."
-          : NOT_KEPT,
+        facts.isFlight
+          ? "No disassembly: a flight recording has the machine code of only the hottest functions."
+          : facts.details[functionIndex]
+            ? "No disassembly: this function has no samples of its own, or is in the kernel."
+            : NOT_KEPT,
       ),
     ];
   // In machine mode, an entry is one version.

@@ -93,7 +93,7 @@ export function strip() {
         const { all, totals } = wholeRun(by, width);
         const column = Math.min(Math.floor((point.x / width) * all.columns), all.columns - 1);
         const time = scale.timeAt(point.x);
-        const sum = `${facts.showsClock ? timeOfDay(time) : `${seconds(time)} s`}: ${rate(by, totals[column], (facts.to - facts.from) / all.columns)}`;
+        const sum = `${facts.isFlight ? timeOfDay(time) : `${seconds(time)} s`}: ${rate(by, totals[column], (facts.to - facts.from) / all.columns)}`;
         return pause ? describeEvent(pause) : [sum, ...(by.set.hasCpu ? describeBin(all, 0, column) : [])];
       },
     });

@@ -58,7 +58,7 @@ export function scaleOf(from, to, width) {
 function ticks(from, to, width) {
   const rough = Math.max(((to - from) * PIXELS_A_TICK) / width, 1);
   const decimal = [1, 2, 5, 10].map((digit) => digit * 10 ** Math.floor(Math.log10(rough)));
-  const isClock = facts.showsClock && rough > 1e9;
+  const isClock = facts.isFlight && rough > 1e9;
   const step = (isClock ? CLOCK_STEPS.map((seconds) => seconds * 1e9) : decimal).find((step) => step >= rough) ?? rough;
   const sinceMidnight = isClock ? (facts.began - new Date(facts.began).setHours(0, 0, 0, 0)) * 1e6 : 0;
   const first = Math.ceil((from + sinceMidnight) / step) * step - sinceMidnight;

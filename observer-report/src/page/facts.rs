@@ -69,7 +69,7 @@ pub fn facts(
     let rest = json!({
         "mainClasses": Vec::from_iter(profile.jvms.iter().map(|jvm| &jvm.main_class)),
         "began": profile.start.origin_ns() / 1_000_000,
-        "showsClock": profile.start.is_flight(),
+        "isFlight": profile.start.is_flight(),
         "gaps": Value::from_iter(profile.gaps.all().iter().map(|(pid, gap)| json!([profile.offset_ns(gap.start_ns), profile.offset_ns(gap.end_ns), pid]))),
         "from": profile.offset_ns(start_ns),
         "to": profile.offset_ns(end_ns),

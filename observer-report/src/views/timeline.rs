@@ -175,8 +175,16 @@ pub fn push(context: &Context<'_>, out: &mut Vec<u8>) {
                 profile.thread_title(&profile.threads.all[span.thread as usize]),
                 span.description()
             );
-            let (ms, at) = (millions(span.duration_ns()), seconds(span.interval.start_ns));
-            _ = writeln!(out, "{ms:>10} ms at {at:.3} s  {}", escape_controls(what.trim_end()));
+            let at = match profile.start.is_flight() {
+                true => local_time(span.interval.start_ns),
+                false => format!("{:.3} s", seconds(span.interval.start_ns)),
+            };
+            _ = writeln!(
+                out,
+                "{:>10} ms at {at}  {}",
+                millions(span.duration_ns()),
+                escape_controls(what.trim_end())
+            );
             if let Some(stack) = &span.stack {
                 stack.push_text(CALLER_FRAMES, out);
             }

@@ -84,9 +84,9 @@ pub enum Command {
     /// Watch every JVM live: CPU, heap, pauses, locks and more
     #[command(after_help = "Examples:\n  sudo jvmscope top\n  sudo jvmscope top --json --interval 10s")]
     Top(Box<TopArgs>),
-    /// Serve Prometheus metrics for every JVM on the host
+    /// Serve Prometheus metrics for every JVM on the host, and keep a flight recording
     #[command(
-        after_help = "Examples:\n  sudo jvmscope serve --listen 9465\n  sudo jvmscope serve --listen 9465 -p 4242 --expire-after 10m"
+        after_help = "Examples:\n  sudo jvmscope serve --listen 9465\n  sudo jvmscope serve --listen 9465 -p 4242 --record recordings --retain 12h"
     )]
     Serve(Box<ServeArgs>),
     /// Write the man pages and the shells' completions

@@ -10,6 +10,8 @@ use observer_report::range::{Bound, Bounds};
 const FORMS: &str =
     "give an offset (90s), a time ago (-15m), a local time (03:00) or RFC 3339 (2026-12-31T03:00:00Z)";
 
+const ALMOST_A_DAY_NS: u64 = 86_399_000_000_000;
+
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
 pub struct TimeRange {
@@ -84,6 +86,14 @@ impl TimeRange {
                 Bound::UnixNs(on_recorded_day(time, *recorded.start()..=last_ns, zone))
             }
         };
+        // Whoever asks at 03:05 for 02:55 to 03:10 means tonight, although only last night has both times.
+        if let (Some(Moment::TimeOfDay(from)), Some(Moment::TimeOfDay(to))) = (self.from, self.to) {
+            let from_ns = on_recorded_day(from, recorded.clone(), zone);
+            if recorded.contains(&from_ns) && from != to {
+                let to_ns = on_recorded_day(to, from_ns..=from_ns + ALMOST_A_DAY_NS, zone);
+                return Bounds { from: Some(Bound::UnixNs(from_ns)), to: Some(Bound::UnixNs(to_ns)) };
+            }
+        }
         let to = self.to.map(|to| bound(to, *recorded.end()));
         let last_ns = match to {
             Some(Bound::UnixNs(to_ns)) => to_ns.min(*recorded.end()),
@@ -117,7 +127,8 @@ mod tests {
     fn a_time_of_day_is_the_latest_in_the_recording_or_else_the_nearest() {
         assert_eq!(resolved(["20T02:58", "20T03:05"], "2:55", "03:10"), ["20T02:55", "20T03:10"]);
         assert_eq!(resolved(["20T23:00", "21T01:00"], "23:50", "00:10:00"), ["20T23:50", "21T00:10"]);
-        assert_eq!(resolved(["20T01:00", "22T03:00"], "02:55", "03:10"), ["21T02:55", "21T03:10"]);
+        assert_eq!(resolved(["20T01:00", "22T03:00"], "02:55", "03:10"), ["22T02:55", "22T03:10"]);
+        assert_eq!(resolved(["20T01:00", "22T02:50"], "02:55", "03:10"), ["21T02:55", "21T03:10"]);
     }
 
     #[test]

@@ -184,7 +184,10 @@ impl Sink for Windows {
             Update::JvmBegan(info) => {
                 let jvm =
                     RecordedJvm { info: info.clone(), window: None, retry_at_ns: 0, deadlocks: Vec::new() };
-                self.jvms.insert(info.pid, jvm);
+                // A JVM that runs another with `exec` keeps its pid.
+                if let Some(window) = self.jvms.insert(info.pid, jvm).and_then(|earlier| earlier.window) {
+                    window.end(self.now);
+                }
             }
             Update::JvmEnded(now, pid) => {
                 self.pass_on(pid, now, update);

@@ -22,8 +22,10 @@ use crate::target::{CallFrame, Library, Process};
 
 /// The maps are read again for an unknown pc once they are this old.
 const MIN_MAPS_AGE_NS: u64 = 10_000_000;
-/// The maps are read again for any pc once they are this old.
+/// The maps are read again for any pc once they are this old, if the size of the libraries' code has changed.
 const MAX_MAPS_AGE_NS: u64 = 5_000_000_000;
+/// One library may have taken the place of another of its size.
+const MAX_UNCHANGED_MAPS_AGE_NS: u64 = 30_000_000_000;
 const MAX_RETURN_ADDRESSES: usize = 4096;
 const MAX_MODULES: usize = 4096;
 /// Once a JVM's libraries hold this much, no more are read.
@@ -75,7 +77,10 @@ pub trait NativeCode {
 pub struct Libraries {
     process: Arc<Process>,
     now_ns: u64,
+    /// When the maps were last known to be current.
     read_ns: u64,
+    /// When they were last read, and the kilobytes of library code then.
+    last_read: (u64, Option<u64>),
     /// In the order of their addresses.
     modules: Vec<Module>,
     /// The return addresses that have been looked up since the maps were read. Most are in every sample.
@@ -277,7 +282,14 @@ impl Module {
 
 impl Libraries {
     pub fn new(process: Arc<Process>) -> Self {
-        Self { process, now_ns: 0, read_ns: 0, modules: Vec::new(), return_addresses: FxHashMap::default() }
+        Self {
+            process,
+            now_ns: 0,
+            read_ns: 0,
+            last_read: (0, None),
+            modules: Vec::new(),
+            return_addresses: FxHashMap::default(),
+        }
     }
 
     fn position(&self, pc: u64) -> Option<usize> {
@@ -295,9 +307,25 @@ impl Libraries {
         (held_bytes < MAX_HELD_BYTES).then(|| ModuleSymbols::read(&self.process, module, dwarf_bytes))?
     }
 
+    fn library_kilobytes(&self) -> Option<u64> {
+        self.process.proc.status().ok()?.vmlib
+    }
+
+    /// The maps of a JVM have a line for each thread, so they take many times as long to read as its status.
+    fn read_maps_if_changed(&mut self) {
+        let (read_ns, kilobytes) = self.last_read;
+        match read_ns + MAX_UNCHANGED_MAPS_AGE_NS > self.now_ns
+            && kilobytes.is_some()
+            && kilobytes == self.library_kilobytes()
+        {
+            true => self.read_ns = self.now_ns,
+            false => self.read_maps(),
+        }
+    }
+
     /// A process that has exited has no maps, and its last samples need the old ones.
     fn read_maps(&mut self) {
-        self.read_ns = self.now_ns;
+        (self.read_ns, self.last_read) = (self.now_ns, (self.now_ns, self.library_kilobytes()));
         self.return_addresses.clear();
         let Some(maps) = self.process.proc.maps().ok().filter(|maps| !maps.is_empty()) else { return };
         let key = |map: &MemoryMap| (map.address, map.offset, map.inode);
@@ -324,9 +352,10 @@ impl NativeCode for Libraries {
         {
             return Some(info.clone());
         }
-        if age_ns >= MAX_MAPS_AGE_NS || !is_guess && age_ns >= MIN_MAPS_AGE_NS && self.position(pc).is_none()
-        {
+        if !is_guess && age_ns >= MIN_MAPS_AGE_NS && self.position(pc).is_none() {
             self.read_maps();
+        } else if age_ns >= MAX_MAPS_AGE_NS {
+            self.read_maps_if_changed();
         }
         let position = self.position(pc)?;
         let module = &self.modules[position];

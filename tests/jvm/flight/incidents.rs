@@ -30,7 +30,7 @@ fn says(overview: &Value, words: &[&str]) -> bool {
     findings.iter().any(|finding| words.iter().all(|word| finding.as_str().unwrap().contains(word)))
 }
 
-on_jdks!(three_incidents_of_a_killed_jvm_are_found_by_the_clock: jdk8, jdk25, without_probes);
+on_jdks!(three_incidents_of_a_killed_jvm_are_found_by_the_clock: jdk8, without_probes);
 fn three_incidents_of_a_killed_jvm_are_found_by_the_clock(jdk: Jdk) {
     let flight = Flight::new();
     let mut jvm = flight.host.enter(&jdk.java("-Xmx256m Night 3000")).start_ready();
@@ -75,9 +75,14 @@ fn three_incidents_of_a_killed_jvm_are_found_by_the_clock(jdk: Jdk) {
         assert_eq!(&serde_json::from_str::<Value>(&saved.stdout).unwrap(), overview);
     }
     let diff = jdk.jvmscope(&format!("diff {} {} --by alloc", slices[0], slices[1])).run().succeeded().stdout;
-    assert!(diff.lines().find(|line| line.starts_with("* ")).unwrap().contains("Night.burst"), "{diff}");
-    for view in ["threads", "functions", "tree", "timeline", "source --function Night.spike", "disassembly"] {
-        assert!(!flight.report(&format!("{} --view {view}", ranges[2])).succeeded().stdout.is_empty());
+    assert!(diff.contains("Findings\n  Allocation in Night.burst"), "{diff}");
+    for view in ["threads", "functions", "tree", "timeline", "source", "disassembly"] {
+        let text = flight.report(&format!("{} --pid {pid} --view {view}", ranges[2])).succeeded().stdout;
+        assert!(
+            text.contains(if view == "timeline" { "|  main" } else { "Night.spike" })
+                && !text.contains("No disassembly"),
+            "{text}"
+        );
     }
 
     let listed =

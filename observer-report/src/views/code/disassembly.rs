@@ -78,6 +78,9 @@ pub fn push(context: &Context<'_>, mut files: SourceFiles, out: &mut Vec<u8>) ->
         return Ok(());
     }
     push_functions(context, &functions, out, |function| match sections(function) {
+        none if none.is_empty() && context.profile.start.is_flight() => {
+            "No disassembly: a flight recording has the machine code of only the hottest functions.\n".into()
+        }
         none if none.is_empty() => {
             "No disassembly: this function has no samples of its own, or is in the kernel.\n".into()
         }

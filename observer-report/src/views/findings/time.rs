@@ -254,6 +254,16 @@ pub fn findings(projection: &Projection<'_>, all: &[&Projection<'_>]) -> Vec<Fin
             },
         );
     }
+    if is_sampled && profile.start.is_flight() {
+        let seconds = profile.start.wall_period_ns / 1_000_000_000;
+        add(
+            Evidence::Threads,
+            Finding::CAVEAT,
+            format!(
+                "Blocked threads were looked at every {seconds} s, so their time is rough, and lacks what came after a thread's last look."
+            ),
+        );
+    }
     if cut_samples > 0 {
         let share = percent(cut_samples, java_samples);
         add(

@@ -14,6 +14,7 @@ use crate::clock::monotonic_ns;
 
 /// A rename by another thread fires no probe, so an active thread's name is read again this often.
 const RECHECK_NS: u64 = 1_000_000_000;
+const FLIGHT_RECHECK_NS: u64 = 30 * RECHECK_NS;
 const FIRST_RETRY_NS: u64 = 1_000_000;
 const LONGEST_RETRY_NS: u64 = 60 * RECHECK_NS;
 
@@ -43,7 +44,7 @@ impl NameTracker {
         event_ns: u64,
     ) {
         pipeline.rename(state, Some(name));
-        self.confirm(event_ns);
+        self.confirm(event_ns, pipeline);
     }
 
     /// Sets a name that the thread got at some unknown earlier time.
@@ -97,10 +98,11 @@ impl NameTracker {
             state.java_id = jvm.reader.as_ref().and_then(|reader| reader.java_id(inner_tid)).unwrap_or(0);
         }
         self.set_late(state, name, pipeline);
-        self.confirm(event_ns);
+        self.confirm(event_ns, pipeline);
     }
 
-    fn confirm(&mut self, at_ns: u64) {
-        (self.due_ns, self.retry_ns) = (at_ns + RECHECK_NS, 0);
+    fn confirm(&mut self, at_ns: u64, pipeline: &EventPipeline) {
+        (self.due_ns, self.retry_ns) =
+            (at_ns + if pipeline.is_flight() { FLIGHT_RECHECK_NS } else { RECHECK_NS }, 0);
     }
 }
