@@ -151,7 +151,7 @@ impl Sink for Report {
                 let mut others = Vec::from_iter(collectors.iter_mut().map(|each| each.finish(now)));
                 others.iter_mut().for_each(|profile| profile.set_sampling(self.request.sampling));
                 let main = others.remove(0);
-                write(Profile { others, ..main }, &self.request, out)
+                write(Profile { others, patterns: self.request.patterns.clone(), ..main }, &self.request, out)
             }
             Consumer::Trace(trace) => {
                 trace.writer.reach(now.unix_ns);

@@ -46,6 +46,8 @@ pub struct Request {
     pub bounds: Bounds,
     /// With none, the report covers every JVM.
     pub pids: Vec<u32>,
+    /// The options, such as `--thread`, that have left out a part of the run, each with its pattern.
+    pub patterns: Vec<(String, String)>,
     /// `--function`.
     pub function: Option<String>,
     pub source_path: Vec<PathBuf>,
@@ -69,6 +71,7 @@ impl Request {
             sampling: None,
             bounds: Bounds::default(),
             pids: Vec::new(),
+            patterns: Vec::new(),
             function: None,
             source_path: Vec::new(),
             path: None,

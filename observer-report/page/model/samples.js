@@ -49,7 +49,7 @@ export function around({ set }, from, to) {
 }
 
 /** Each sample's amount, or 0 if its thread is not chosen. Before each sample, the sum and the number of those that count. */
-const ofChosenThreads = memo(
+export const ofChosenThreads = memo(
   (/** @type {Measure} */ measure) => [measure, shownThreads()],
   (measure) => {
     const [shown, { thread }, amounts] = [shownThreads(), measure.set.samples, measure.amounts.slice()];

@@ -1,12 +1,11 @@
 // The call trees of a recording of calls: all merged, and the slowest ones.
 
 import { facts } from "../model/data.js";
-import { change, isSearching, range, selectFunction, shownThreads, state } from "../model/state.js";
+import { change, range, selectFunction, shownThreads, state } from "../model/state.js";
 import { bar, button, make, remark, section, toggle, threadName } from "../ui/dom.js";
-import { matching } from "../ui/search.js";
 import { keepScroll } from "../ui/shell.js";
 import { table } from "../ui/table.js";
-import { millis, seconds, timeColumn, whyEmpty } from "./columns.js";
+import { millis, searchRows, seconds, timeColumn, whyEmpty } from "./columns.js";
 
 /** @import { CallRow, CallTree } from "../model/data.js" */
 
@@ -21,13 +20,7 @@ const [INDENT, DEEPEST_INDENT] = [12, 240];
 function callRows(tree) {
   const path = PATHS.findIndex(([name]) => name === state.path);
   const rows = (state.cycles ? tree.folded : tree.plain).filter((row) => path < 0 || row.onPath[path]);
-  const found = isSearching()
-    ? matching(
-        state.search,
-        rows.map(({ name }) => name),
-      )
-    : null;
-  const matches = new Set(rows.filter((_, at) => found?.[at]));
+  const { matches, remarks } = searchRows(rows, ({ name }) => name, "call");
   const indent = Math.min(INDENT, DEEPEST_INDENT / rows.reduce((deepest, { level }) => Math.max(deepest, level), 0));
   /** @param {CallRow} row */
   const show = (row) => {
@@ -58,7 +51,7 @@ function callRows(tree) {
     ],
     { rowClass: (row) => (matches.has(row) ? "found" : "") },
   );
-  return found && matches.size === 0 ? [whyEmpty("call"), calls] : [calls];
+  return [...remarks, calls];
 }
 
 export function callsView() {

@@ -5,7 +5,7 @@ import { origins } from "../model/origins.js";
 import { chosen } from "../model/samples.js";
 import { UNFILTERED, change, clearSearch, entries, isSearching, measure, selectEntry, state } from "../model/state.js";
 import { action, button, make, percent, remark, squeezed, swatch } from "../ui/dom.js";
-import { nothingMatches } from "../ui/search.js";
+import { matching, nothingMatches } from "../ui/search.js";
 
 /** @import { Measure } from "../model/data.js" */
 /** @import { Column } from "../ui/table.js" */
@@ -111,4 +111,14 @@ export function whyEmpty(noun, isSearched = isSearching()) {
     `No ${noun} is left in the chosen range, threads and functions. `,
     action("Show all again", () => change(UNFILTERED)),
   );
+}
+
+/**
+ * Gives the rows that the search finds, and a remark if it finds none.
+ * @type {<Row>(rows: Row[], textOf: (row: Row) => string, noun: string) => {matches: Set<Row>, remarks: Node[]}}
+ */
+export function searchRows(rows, textOf, noun) {
+  const found = isSearching() ? matching(state.search, rows.map(textOf)) : null;
+  const matches = new Set(rows.filter((_, at) => found?.[at]));
+  return { matches, remarks: found && matches.size === 0 ? [whyEmpty(noun)] : [] };
 }

@@ -1,13 +1,13 @@
 // What the source and the disassembly share: their function, and their table of lines.
 
 import { facts, frames } from "../model/data.js";
-import { entries, isSearching, measure, selectEntry, state } from "../model/state.js";
+import { entries, measure, selectEntry, state } from "../model/state.js";
 import { entrySums, ranked, selectedEntry, sumByKey } from "../model/sums.js";
 import { choice, make } from "../ui/dom.js";
 import { grid } from "../ui/grid.js";
-import { matching } from "../ui/search.js";
+import { memo } from "../ui/memo.js";
 import { coloured } from "../ui/syntax.js";
-import { selfAndTotal, whyEmpty } from "./columns.js";
+import { searchRows, selfAndTotal } from "./columns.js";
 
 /** @import { Measure } from "../model/data.js" */
 /** @typedef {{place: number, label: string, text: string, tokens: () => import("../ui/syntax.js").Tokens}} Line a comment has the place -1 */
@@ -16,7 +16,10 @@ export const NOT_KEPT =
   "The page has code for the heaviest functions only. `jvmscope report --function` shows any, from a recording.";
 
 /** The functions that have lines in some frame. */
-const withLines = new Set(frames.functionIndex.filter((_, frame) => frames.line[frame] >= 0));
+const withLines = memo(
+  () => [],
+  () => new Set(frames.functionIndex.filter((_, frame) => frames.line[frame] >= 0)),
+);
 
 /**
  * Gives the selected entry, or else the heaviest that has code, and a list to choose another from.
@@ -26,7 +29,7 @@ export function subject(needsLines) {
   const all = entries();
   const hasCode = (/** @type {number} */ entry) =>
     facts.details[all[entry][2]] &&
-    (needsLines ? withLines.has(all[entry][2]) : facts.details[all[entry][2]]?.sections.length);
+    (needsLines ? withLines().has(all[entry][2]) : facts.details[all[entry][2]]?.sections.length);
   // A class has no code, so its amount counts for the function that allocates, waits or throws.
   const { own } = sumByKey(
     measure(),
@@ -55,13 +58,7 @@ export function subject(needsLines) {
 export function listing(name, contents, lines, [placeTitle, textTitle], sumsBy) {
   const sums = sumsBy(measure());
   const [hottest] = [...sums].reduce((a, b) => (b[1].total > a[1].total ? b : a), [NaN, { own: 0, total: 0 }]);
-  const found = isSearching()
-    ? matching(
-        state.search,
-        lines.map(({ text }) => text),
-      )
-    : null;
-  const matches = new Set(lines.filter((_, at) => found?.[at]));
+  const { matches, remarks } = searchRows(lines, ({ text }) => text, "line");
   const amounts = selfAndTotal((by) => {
     const all = by === measure() ? sums : sumsBy(by);
     return (/** @type {Line} */ { place }) => all.get(place);
@@ -86,5 +83,5 @@ export function listing(name, contents, lines, [placeTitle, textTitle], sumsBy) 
     isFirst: (line) => (matches.size > 0 ? matches.has(line) : line.place === hottest),
     rowClass: (line) => (matches.has(line) ? "found" : line.place === hottest ? "hottest" : ""),
   });
-  return found && matches.size === 0 ? [whyEmpty("line"), table] : [table];
+  return [...remarks, table];
 }

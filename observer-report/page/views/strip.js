@@ -3,6 +3,7 @@
 import { bins, columnTotals, peakOf } from "../model/bins.js";
 import { facts, measureNamed, measures } from "../model/data.js";
 import { allEvents, isPause } from "../model/events.js";
+import { ofChosenThreads } from "../model/samples.js";
 import { range, shownThreads } from "../model/state.js";
 import { chart, clear, colour, onPointer } from "../ui/canvas.js";
 import { make, onKeys } from "../ui/dom.js";
@@ -36,8 +37,7 @@ const wholeRun = memo(
   (/** @type {Measure} */ by, /** @type {number} */ width) => [by, width, shownThreads()],
   (by, width) => {
     const [shown, { thread }] = [shownThreads(), by.set.samples];
-    let count = 0;
-    for (let sample = 0; sample < thread.length; sample++) count += by.amounts[sample] > 0 ? shown[thread[sample]] : 0;
+    const count = ofChosenThreads(by).counts[thread.length];
     const columns = Math.ceil(Math.min(width / COLUMN_WIDTH, Math.max(count / SAMPLES_A_COLUMN, FEWEST_COLUMNS)));
     const all = bins(by, { from: facts.from, to: facts.to, columns, rows: 1 }, (sample) => shown[thread[sample]] - 1);
     return { all, totals: columnTotals(all, 0) };

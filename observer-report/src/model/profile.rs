@@ -65,6 +65,8 @@ pub struct Profile {
     pub spans: Spans,
     pub deadlocks: Vec<(Pid, Deadlock)>,
     pub gaps: Gaps,
+    /// See [`Request::patterns`](crate::Request::patterns).
+    pub patterns: Vec<(String, String)>,
     pub calls: CallTotals,
     /// Each probe's name and its number of events.
     pub event_counts: Vec<(String, u64)>,

@@ -206,6 +206,10 @@ pub fn prepare(args: ProfileArgs, catalog: &Catalog) -> Result<Job<'_>> {
             }
             None => Some(plan.sampling),
         };
+        request.patterns = patterns
+            .spelt()
+            .chain(trace.recording().iter().flat_map(|taken| taken.selection().patterns.clone()))
+            .collect();
         let writer = trace.writer(output.file())?;
         if !records {
             check_output(&request, &writer, output.file())?;

@@ -57,7 +57,8 @@ pub struct ReportArgs {
 pub fn prepare(args: ReportArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let ReportArgs { recording: path, json, file, presentation, patterns, range, pids, jvms } = args;
     let file = file.filter(|file| !args::is_stdout(file));
-    let request = presentation.request(json, file.as_deref())?;
+    let request =
+        Request { patterns: patterns.spelt().collect(), ..presentation.request(json, file.as_deref())? };
     let source = Source::replay(&path, file.as_deref())?;
     let report = Reporter { file, by: presentation.by, catalog };
     if !path.is_dir() {
@@ -120,6 +121,7 @@ impl Reporter<'_> {
         let (plan, aliases, input) = if recording.probes().any(|name| name == catalog.profile.name) {
             let types = recording.sample_types();
             request.sampling = recording.sampling();
+            request.patterns.extend_from_slice(&recording.selection().patterns);
             super::profile::choose_measure(&mut request, by, types)?;
             let (plan, aliases) = super::profile::plan(catalog, &trace, types)?;
             (plan, aliases, Input::Samples(types))

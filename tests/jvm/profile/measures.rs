@@ -153,4 +153,6 @@ fn findings_claim_no_more_than_the_samples_show() {
     let profiled = profile(Jdk::jdk17(), "Costs brief", "--alloc").1;
     let findings = profiled.json("")["findings"].to_string();
     assert!(findings.contains("may have allocated more than it shows"), "{findings}");
+    let selected = profiled.json("--thread main")["findings"].to_string();
+    assert!(selected.contains("only of what --thread 'main' selected") && !findings.contains("only of what"));
 }

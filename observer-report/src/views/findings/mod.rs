@@ -42,6 +42,15 @@ pub fn findings(projection: &Projection<'_>) -> Vec<Finding> {
     let of_time = all.iter().find(|each| each.profile.measure.is_time()).unwrap_or(&projection);
     let mut found = time::findings(of_time, &all);
     found.extend(measures::findings(of_time.profile, &all));
+    let patterns = Vec::from_iter(
+        projection.profile.patterns.iter().map(|(option, pattern)| format!("{option} '{pattern}'")),
+    );
+    // Without this, "No exception was seen" would be taken for the whole program.
+    found.extend((projection.profile.is_sampled && !patterns.is_empty()).then(|| Finding {
+        effect_ns: Finding::CAVEAT,
+        sentence: format!("All of this is only of what {} selected.", patterns.join(" ")),
+        evidence: Evidence::Threads,
+    }));
     found.sort_by_key(|finding| !finding.effect_ns);
     found
 }
