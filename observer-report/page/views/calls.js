@@ -5,7 +5,7 @@ import { change, range, selectFunction, shownThreads, state } from "../model/sta
 import { bar, button, make, remark, section, toggle, threadName } from "../ui/dom.js";
 import { keepScroll } from "../ui/shell.js";
 import { table } from "../ui/table.js";
-import { millis, searchRows, seconds, timeColumn, whyEmpty } from "./columns.js";
+import { millis, searchRows, seconds, timeColumn } from "./columns.js";
 
 /** @import { CallRow, CallTree } from "../model/data.js" */
 

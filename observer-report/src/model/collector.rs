@@ -253,7 +253,12 @@ impl Collector {
             Update::Unhooking(unhooking) if unhooking.time.unix_ns < profile.range.end_ns => {
                 profile.calls.unhooked.add(unhooking.method)
             }
-            Update::Unrecorded(gap) => profile.gaps.add(gap, profile.range),
+            Update::Unrecorded(gap) => {
+                profile.gaps.add(gap, profile.range);
+                if let SourceState::Samples(last) = &mut self.source_state {
+                    last.pass_over(gap);
+                }
+            }
             Update::UnendedWait(thread, wait)
                 if profile.start.is_flight() && wait.kind == WaitKind::Safepoint =>
             {

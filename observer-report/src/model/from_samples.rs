@@ -3,7 +3,7 @@
 use observer_events::event::sample::{self, FunctionKind, ThreadRole};
 use observer_events::event::stack::{FrameKind, StackEnd};
 use observer_events::event::wait::WaitKind;
-use observer_events::event::{self, Pid, Tid, Time, java_type};
+use observer_events::event::{self, Pid, Tid, Time, Unrecorded, java_type};
 use rustc_hash::FxHashMap;
 
 use super::generated;
@@ -15,6 +15,7 @@ use crate::range::Interval;
 
 /// No sample is moved this far.
 const MARGIN_NS: u64 = 10_000_000_000;
+const SAME_LOOK_NS: u64 = 100_000_000;
 
 #[derive(Default)]
 pub struct LastSamples {
@@ -22,11 +23,22 @@ pub struct LastSamples {
     stack: Vec<(u32, StackId)>,
     /// For each JVM, the time that the latest pass over its unmounted virtual threads stands for.
     passes: FxHashMap<Pid, Interval>,
+    /// For each JVM, the time from a flight recorder's last look but one at its blocked threads to the last.
+    looks: FxHashMap<Pid, Interval>,
+}
+
+impl LastSamples {
+    /// No later sample stands for a time before a gap.
+    pub fn pass_over(&mut self, gap: Unrecorded) {
+        let is_kept = |pid: &Pid, _: &mut Interval| gap.pid.is_some_and(|own| own != pid.0);
+        self.looks.retain(is_kept);
+        self.passes.retain(is_kept);
+    }
 }
 
 pub fn add(
     profile: &mut Profile,
-    LastSamples { stack: last, passes }: &mut LastSamples,
+    LastSamples { stack: last, passes, looks }: &mut LastSamples,
     time: Time,
     thread: &event::Thread,
     sample: &sample::Sample,
@@ -69,14 +81,24 @@ pub fn add(
     }
     let sample::Sample { weight_ns, is_blocked, role, .. } = *sample;
     let interval = if is_blocked && thread.tid == Tid::NONE {
-        let pass = passes.entry(thread.pid).or_insert(Interval::starting(start.time.unix_ns, 0));
+        let pass = passes.entry(thread.pid).or_insert(match start.is_flight() {
+            true => Interval::ending(time.unix_ns, weight_ns.min(start.wall_period_ns)),
+            false => Interval::starting(start.time.unix_ns, 0),
+        });
         if time.unix_ns > pass.end_ns {
             *pass = Interval::new(pass.end_ns, time.unix_ns);
         }
         *pass
     } else if is_blocked {
         // A blocked sample stands for the time since the thread was last looked at.
-        Interval::ending(time.unix_ns, weight_ns.max(start.wall_period_ns))
+        let look = looks.entry(thread.pid).or_insert(Interval::starting(time.unix_ns, 0));
+        if time.unix_ns > look.end_ns.saturating_add(SAME_LOOK_NS) {
+            *look = Interval::new(look.end_ns, time.unix_ns);
+        }
+        Interval::ending(
+            time.unix_ns,
+            weight_ns.max(look.length_ns().min(start.wall_period_ns.saturating_mul(2))),
+        )
     } else {
         Interval::starting(time.unix_ns, weight_ns)
     };

@@ -155,7 +155,7 @@ pub fn listing(archive: &Archive, json: bool) -> String {
 /// Opens the windows that the range needs, as one recording.
 pub fn join(archive: &Archive, range: &TimeRange) -> Result<Recording> {
     let (name, stretches) = (archive.path.display(), &archive.stretches);
-    let first_ns = stretches.first().map_or(0, |stretch| stretch.at_most().start_ns);
+    let first_ns = stretches.iter().map(|stretch| stretch.at_most().start_ns).min().unwrap_or(0);
     let mut newest_first = Vec::from_iter(stretches);
     newest_first.sort_by_key(|stretch| !stretch.at_most().end_ns);
     let later_end = |end_ns: u64, stretch: &Stretch| match stretch.at_most().end_ns > end_ns {

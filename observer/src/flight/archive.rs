@@ -24,15 +24,15 @@ pub struct Archive {
 /// Windows of one JVM, each of which carries on from the last.
 pub struct Stretch {
     pub jvm: JvmInfo,
+    began_ns: u64,
     windows: Vec<FileName>,
 }
 
 impl Stretch {
     /// The names alone do not say when the last window ends.
     pub fn at_most(&self) -> Interval {
-        let [first, last] =
-            [self.windows.first(), self.windows.last()].map(|name| name.map_or(0, |name| name.unix_ns()));
-        Interval::new(first, last.saturating_add(LONGEST_WINDOW.as_nanos() as u64))
+        let last_ns = self.windows.last().map_or(0, |name| name.unix_ns());
+        Interval::new(self.began_ns, last_ns.saturating_add(LONGEST_WINDOW.as_nanos() as u64))
     }
 }
 
@@ -58,9 +58,11 @@ impl Archive {
         for name in windows {
             let at = match open.remove(&(name.pid, name.number)) {
                 Some(at) => at,
-                None => match Recording::open(&archive.path_of(name)).map(|window| window.first_jvm()) {
-                    Ok(Some(jvm)) => {
-                        archive.stretches.push(Stretch { jvm, windows: Vec::new() });
+                None => match Recording::open(&archive.path_of(name))
+                    .map(|window| window.first_jvm().zip(Some(window.first_unix_ns())))
+                {
+                    Ok(Some((jvm, began_ns))) => {
+                        archive.stretches.push(Stretch { jvm, began_ns, windows: Vec::new() });
                         archive.stretches.len() - 1
                     }
                     Err(error) if cause_is(&error, ErrorKind::PermissionDenied) => {

@@ -16,6 +16,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use anyhow::{Context, Result};
 use observer_events::event::Sink;
+use observer_events::event::coverage::Family;
 use observer_events::event::sample::SampleType;
 use observer_events::probe::{Alias, Catalog, Plan, Requirement, Sampling};
 use observer_events::stream::Consumer;
@@ -57,10 +58,11 @@ impl<'a> FlightPlan<'a> {
         let is_span = |alias: &&Alias| SpanKind::of(alias.meaning).is_some_and(|kind| kind != SpanKind::Lock);
         let aliases =
             Vec::from_iter([&catalog.profile].into_iter().chain(catalog.aliases.iter().filter(is_span)));
-        let sampled = catalog
-            .aliases
-            .iter()
-            .filter(|alias| SampleType::taken_at(alias).is_some_and(|each| sampling.types.contains(each)));
+        // A server's idle threads park all the time, so waits for `java.util.concurrent` locks are only polled.
+        let sampled = catalog.aliases.iter().filter(|alias| {
+            alias.family != Some(Family::Waits)
+                && SampleType::taken_at(alias).is_some_and(|each| sampling.types.contains(each))
+        });
         let mut plan = Plan::of_aliases(aliases.iter().copied().chain(sampled), Requirement::Default, 0)
             .context("too many probes")?;
         for id in Vec::from_iter(

@@ -130,5 +130,8 @@ fn a_deadlock_and_a_long_safepoint_each_get_one_thread_dump_and_show_while_they_
     let [deadlocked, frozen] =
         ["Deadlocks", "Frozen"].map(|class| flight.json(&format!("{range} --main-class {class}")));
     assert!(says(&deadlocked, &["Deadlock in pid", "Deadlocks$Left"]), "{deadlocked}");
+    let waits =
+        flight.report("--from 0s --main-class Deadlocks --by lock --format folded").succeeded().stdout;
+    assert!(["Deadlocks$Left ", "ReentrantLock "].iter().all(|class| waits.contains(class)), "{waits}");
     assert!(says(&frozen, &["A safepoint has lasted 1000.0 ms"]), "{frozen}");
 }

@@ -3,7 +3,7 @@
 use observer_ebpf::spec::Spec;
 use observer_events::event::ProbeId;
 use observer_events::event::sample::SampleType;
-use observer_events::probe::{Catalog, Meaning, Plan, Timing};
+use observer_events::probe::{Catalog, MarkKind, Meaning, Plan, Timing};
 use observer_events::stream::{EventPipeline, Role};
 
 use super::internal::{FunctionProbe, InternalProbes, InternalUse};
@@ -27,6 +27,8 @@ pub fn assemble(
     let wait_edges = waits::plan_edges(&mut plan, catalog);
     let corrections = corrections::plan(&mut plan);
 
+    // Passes over the threads read what they are parked on, even with no probe on parks.
+    let samples_locks = plan.sampling.types.contains(SampleType::Lock);
     let mut probes = Vec::new();
     for (id, probe) in plan.iter() {
         let internal_use = lookup(&internal_uses, id);
@@ -65,7 +67,9 @@ pub fn assemble(
             flag: alias.and_then(|alias| alias.flag.clone()).filter(|_| !is_instrumented),
             since: alias.and_then(|alias| alias.since),
             reads: probe.reads.clone(),
-            reads_blockers: begins_call || probe.reads_blocker(),
+            reads_blockers: begins_call
+                || probe.reads_blocker()
+                || samples_locks && probe.mark.kind == MarkKind::Timer,
             correction: lookup(&corrections, id),
             wait_edge: lookup(&wait_edges, id),
             shown_frames: shown_frames.get(id.index()).copied().unwrap_or(0),
@@ -114,7 +118,15 @@ fn plan_samples(plan: &mut Plan, catalog: &Catalog) -> Vec<(ProbeId, Sampled)> {
             if sample_type == SampleType::Exceptions {
                 plan.capture_stack(id, plan.sampling.depth);
             }
-            probes.push((id, Sampled { sample_type, class_at, weight_at }));
+            probes.push((
+                id,
+                Sampled {
+                    sample_type,
+                    class_at,
+                    weight_at,
+                    ends_wait: matches!(alias.meaning, Meaning::Ends(_)),
+                },
+            ));
         }
     }
     probes

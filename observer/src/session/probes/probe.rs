@@ -58,6 +58,7 @@ pub struct Sampled {
     pub sample_type: SampleType,
     pub class_at: Option<usize>,
     pub weight_at: Option<usize>,
+    pub ends_wait: bool,
 }
 
 impl Probe {

@@ -9,7 +9,7 @@ use observer_events::event::stack::Stack;
 
 use super::allocations;
 use crate::session::jvm::CheckedSample;
-use crate::session::probes::{Probe, Sampled, WaitEdge};
+use crate::session::probes::{Probe, Sampled};
 
 pub struct SampledEvent {
     pub sample_type: SampleType,
@@ -25,12 +25,12 @@ pub struct SampledEvent {
 impl SampledEvent {
     /// `None` unless the probe is sampled.
     pub fn of(probe: &Probe, values: &[Value], stack: &Option<Rc<Stack>>) -> Option<Self> {
-        let Sampled { sample_type, class_at, weight_at } = probe.sampled?;
+        let Sampled { sample_type, class_at, weight_at, ends_wait } = probe.sampled?;
         let [class, weight] = [class_at, weight_at].map(|at| values.get(at?));
         Some(Self {
             sample_type,
             family: probe.declared_family,
-            ends_wait: matches!(probe.wait_edge, Some(WaitEdge::End)),
+            ends_wait,
             class: class.and_then(Value::text).cloned(),
             amount: if let Some(Value::Int(weight)) = weight { *weight as u64 } else { 1 },
             checked: allocations::checked(probe, values),

@@ -39,7 +39,7 @@ const QUIET_NS: u64 = 100_000_000;
 const QUIET_WITH_VIRTUAL_THREADS_NS: u64 = 25_000_000;
 /// A flight recorder watches many JVMs, so it looks this seldom at one in which nothing has waited lately.
 const FLIGHT_QUIET_NS: u64 = 500_000_000;
-const FLIGHT_QUIET_JVM_NS: u64 = 4_000_000_000;
+const FLIGHT_QUIET_JVM_NS: u64 = 2_000_000_000;
 /// Monitors have the first family's probes, and parks the second's.
 const FAMILIES: [Family; 2] = [Family::Locks, Family::Waits];
 
@@ -67,6 +67,8 @@ pub struct LockSampler {
 struct JvmLocks {
     /// When its threads were last looked at.
     looked_ns: u64,
+    /// Under a flight recorder, a quiet JVM sits out most passes.
+    own_schedule: Schedule,
     /// The running time that passes have stood for.
     passed_ns: Option<u64>,
     /// When the first pass was made, or a thread was last known to wait.
@@ -187,11 +189,7 @@ impl LockSampler {
         let began_cpu_ns = thread_cpu_ns();
         for jvm in registry.jvms.values_mut().filter(|jvm| is_running(jvm)) {
             let locks = self.jvms.entry(jvm.instance()).or_default();
-            if !self.is_flight
-                || is_last
-                || locks.looked_ns + FLIGHT_QUIET_JVM_NS <= now_ns
-                || !locks.is_quiet(now_ns)
-            {
+            if is_last || locks.own_schedule.due_ns <= now_ns {
                 locks.look(now_ns, jvm);
             }
         }
@@ -217,6 +215,8 @@ impl LockSampler {
             if locks.looked_ns != now_ns {
                 continue;
             }
+            let own_ahead_ns = locks.own_schedule.ahead_ns(now_ns);
+            let ahead_ns = if is_last { 0 } else { ahead_ns.max(own_ahead_ns) };
             locks.pass(instance, now_ns, ahead_ns, taking);
             threads += locks.waiters.len() as u64;
             if self.is_flight {
@@ -224,12 +224,15 @@ impl LockSampler {
             }
             if *locks.contended_ns.get_or_insert(now_ns) + LATELY_NS > now_ns {
                 quiet_ns = 0;
+                locks.own_schedule.begin_slice(now_ns, 0);
                 if locks.attached_ns.contains(&u64::MAX)
                     || locks.sampled_ns.is_some_and(|sampled_ns| sampled_ns + LATELY_NS > now_ns)
                 {
                     factor = SAMPLING_REST_FACTOR;
                 }
-            } else if has_virtual_threads && !self.is_flight {
+            } else if self.is_flight {
+                locks.own_schedule.begin_slice(now_ns + ahead_ns, FLIGHT_QUIET_JVM_NS);
+            } else if has_virtual_threads {
                 quiet_ns = quiet_ns.min(QUIET_WITH_VIRTUAL_THREADS_NS);
             }
         }
@@ -271,11 +274,6 @@ impl JvmLocks {
                 self.waiting.extend(Awaited::read(id, jvm, &mut queues).map(|awaited| (id, awaited)));
             }
         }
-    }
-
-    fn is_quiet(&self, now_ns: u64) -> bool {
-        !self.attached_ns.contains(&u64::MAX)
-            && !self.waiters.values().any(|waiter| waiter.has_waited_lately(now_ns))
     }
 
     fn recent_waiters(&self, now_ns: u64) -> Vec<u32> {
