@@ -25,7 +25,7 @@ spec:
         - name: jvmscope
           # Build it from deploy/Dockerfile, push it, and name it here.
           image: jvmscope
-          args: [serve, --listen, ":9464"]
+          args: [serve, --listen, ":9464", --record, /var/lib/jvmscope]
           ports:
             - name: metrics
               containerPort: 9464
@@ -35,17 +35,25 @@ spec:
             httpGet: { path: /healthz, port: metrics }
             initialDelaySeconds: 60
           resources:
-            requests: { cpu: 10m, memory: 96Mi }
-            limits: { memory: 256Mi }
+            requests: { cpu: 20m, memory: 160Mi }
+            # This leaves room for a `jvmscope report` in the same container.
+            limits: { memory: 512Mi }
+          volumeMounts:
+            - name: recordings
+              mountPath: /var/lib/jvmscope
           securityContext:
             # Kubernetes gives added capabilities to root alone.
             runAsUser: 0
             readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
             seccompProfile: { type: RuntimeDefault }
             # The default profile forbids reading processes that are outside it. This field needs Kubernetes 1.30.
             appArmorProfile: { type: Unconfined }
             capabilities:
               drop: [ALL]
-              # Before Linux 6.10, add SYS_ADMIN, and allow privilege escalation, which it implies.
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE]
+              # SYS_ADMIN is for kernels before 6.10, and for the sampling timers where kernel.perf_event_paranoid is over 2,
+              # as on Debian. If you can leave it out, also set allowPrivilegeEscalation to false.
+              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SYS_ADMIN]
+      volumes:
+        # The recordings outlive the pod, and take up to 1 GB of the node's disk.
+        - name: recordings
+          hostPath: { path: /var/lib/jvmscope, type: DirectoryOrCreate }

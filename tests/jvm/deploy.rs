@@ -8,7 +8,7 @@ use yaml_rust2::YamlLoader;
 
 use crate::containers::{OVERLAY, OVERLAY_JAVA, container, run_beside};
 use crate::harness::{
-    Daemon, Host, Jdk, Launch, NOBODY, Scratch, get, prometheus_tool, repository, wait_until,
+    Daemon, Host, Jdk, Launch, NOBODY, Scratch, binary, get, prometheus_tool, repository, wait_until,
 };
 use crate::serve::{reported, watch_beans};
 
@@ -76,8 +76,10 @@ fn unit_capabilities(setting: &str) -> Vec<String> {
 
 #[test]
 fn the_units_capabilities_are_enough_and_each_is_needed() {
-    let (host, scratch, all) =
+    let (host, scratch, mut all) =
         (Host::new(), Scratch::for_nobody(), unit_capabilities("AmbientCapabilities="));
+    // It stands in for three of the others. `cargo xtask test-deploy unit` shows where it is needed.
+    all.retain(|name| name != "SYS_ADMIN");
     let mut jvm = host.enter(&container(Jdk::jdk21(), OVERLAY, OVERLAY_JAVA, 4)).start_ready();
     run_beside(&jvm, "rm -r /mnt/jdk/lib/server");
     let serve_without = |left_out: &str| {
@@ -121,4 +123,47 @@ fn the_unit_the_image_and_the_daemonset_agree() {
     assert_eq!(added, unit_capabilities("AmbientCapabilities="));
     assert_eq!(added, unit_capabilities("CapabilityBoundingSet="));
     assert!(read("Dockerfile").contains(&format!("CMD {:?}", words(&pod["containers"][0]["args"]))));
+
+    let folder = pod["containers"][0]["volumeMounts"][0]["mountPath"].as_str().unwrap();
+    assert!(words(&pod["containers"][0]["args"]).ends_with(&["--record".into(), folder.into()]));
+    assert!(read("Dockerfile").contains(&format!("\nVOLUME {folder}\n")));
+    let (unit, state) = (read("jvmscope.service"), folder.strip_prefix("/var/lib/").unwrap());
+    assert!(
+        unit.contains(&format!("--record={folder}\n"))
+            && unit.contains(&format!("\nStateDirectory={state}\n"))
+    );
+}
+
+#[test]
+fn a_port_with_no_host_is_served_over_ipv4_and_ipv6() {
+    let host = Host::new();
+    for (setting, addresses) in
+        [("bindv6only", &["127.0.0.2", "[::1]"][..]), ("conf/all/disable_ipv6", &["127.0.0.2"])]
+    {
+        let script = format!(
+            "ip link set lo up && echo 1 >/proc/sys/net/ipv6/{setting} && exec \"$0\" serve --listen :9464"
+        );
+        let mut unshare = Jdk::jdk17().command("unshare", "--net sh -c");
+        let daemon = Daemon::of(&mut host.enter(unshare.arg(script).arg(binary())));
+        for address in addresses {
+            let curl = format!(
+                "--net --target {} curl --silent --globoff http://{address}:9464/healthz",
+                daemon.process.outer_pid()
+            );
+            assert_eq!(Jdk::jdk17().command("nsenter", &curl).run().succeeded().stdout, "ok\n", "{address}");
+        }
+        daemon.process.interrupt_inside();
+    }
+}
+
+#[test]
+fn a_users_own_record_option_replaces_the_units() {
+    let (host, scratch) = (Host::new(), Scratch::new());
+    let folders = ["the unit's", "the user's"].map(|name| scratch.join(name));
+    let mut serve = Jdk::jdk17().jvmscope("serve --listen 0 --duration 1ms");
+    for folder in &folders {
+        serve.arg("--record").arg(folder);
+    }
+    host.enter(&serve).run().succeeded();
+    assert_eq!(folders.map(|folder| folder.exists()), [false, true]);
 }

@@ -1,14 +1,38 @@
-//! Packages of newer Debian suites. They are unpacked with an apt of their own, so the machine's is left as it is.
+//! Debian's root file systems, and packages of its newer suites. Each comes from an apt of their own, so the machine's is left as it is.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 use xshell::{Cmd, Shell, cmd};
 
-use crate::packages;
+use crate::{cache, packages, root};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+
+/// The mirror that this machine uses.
+fn mirror(sh: &Shell) -> Result<String> {
+    packages::apt_update(sh);
+    let format = "$(REPO_URI)";
+    let mirrors =
+        cmd!(sh, "apt-get indextargets --no-release-info --format {format} 'Release: bookworm'").read()?;
+    Ok(mirrors.lines().next().context("apt has no source for Debian 12")?.into())
+}
+
+/// A tar file of Debian 12's essential packages and `extra`, which is cached as `name`.
+pub fn root_file_system(sh: &Shell, name: &str, extra: &[&str]) -> Result<PathBuf> {
+    let folder = cache::entry(name, |folder| {
+        packages::apt_install(sh, &["mmdebstrap"])?;
+        Ok(root::command(sh, "install Debian in a folder", "mmdebstrap")
+            .args(["--quiet", "--variant=essential"])
+            .args(extra.iter().map(|package| format!("--include={package}")))
+            .arg("bookworm")
+            .arg(sh.create_dir(folder)?.join("root.tar"))
+            .arg(format!("deb [signed-by={KEYRING}] {} bookworm main", mirror(sh)?))
+            .run()?)
+    })?;
+    Ok(folder.join("root.tar"))
+}
 
 pub struct Suite<'a> {
     sh: &'a Shell,
@@ -18,12 +42,7 @@ pub struct Suite<'a> {
 impl<'a> Suite<'a> {
     /// Fetches its lists from the mirror that this machine uses.
     pub fn open(sh: &'a Shell, name: &str) -> Result<Self> {
-        packages::apt_update(sh);
-        let format = "$(REPO_URI)";
-        let mirrors =
-            cmd!(sh, "apt-get indextargets --no-release-info --format {format} 'Release: bookworm'")
-                .read()?;
-        let mirror = mirrors.lines().next().context("apt has no source for Debian 12")?;
+        let mirror = mirror(sh)?;
         let suite = Self { sh, folder: tempfile::tempdir()? };
         let folder = suite.folder.path();
         for empty in ["sources.list.d", "lists/partial", "archives/partial"] {

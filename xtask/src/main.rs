@@ -5,6 +5,7 @@ mod bench;
 mod cache;
 mod debian;
 mod demo;
+mod deploy;
 mod dist;
 mod ebpf;
 mod fuzz;
@@ -57,6 +58,17 @@ enum Task {
         #[arg(long)]
         series: Option<String>,
     },
+    /// Run the image under podman, and the unit under systemd in QEMU
+    TestDeploy {
+        /// Run only this
+        part: Option<deploy::Part>,
+        /// Test this jvmscope [default: a release build of the checkout]
+        #[arg(long)]
+        binary: Option<PathBuf>,
+        /// Boot the unit only on this kernel
+        #[arg(long, value_parser = ["6.1", "6.12"])]
+        series: Option<String>,
+    },
     /// Install the tarball, the package and the committed source outside the checkout, and trace Hello with each
     TestInstall,
     /// Compile jvmscope for arm64
@@ -102,6 +114,10 @@ fn run(task: Task) -> Result<()> {
         Task::TestKernel { binary, series } => {
             let binary = binary.map_or_else(|| workspace::release_binary(&sh), Ok)?;
             guest::test(&sh, &binary, series.as_deref())
+        }
+        Task::TestDeploy { part, binary, series } => {
+            let binary = binary.map_or_else(|| workspace::release_binary(&sh), Ok)?;
+            deploy::test(&sh, &binary, part, series.as_deref())
         }
         Task::TestInstall => install::test(&sh),
         Task::BuildArm64 => arm64::build(&sh),

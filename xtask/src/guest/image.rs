@@ -35,7 +35,14 @@ pub fn build(sh: &Shell, binary: &Path, folder: &Path) -> Result<PathBuf> {
         sh.copy_file(word, copy)?;
     }
 
-    let initramfs = folder.join("initramfs.cpio");
+    drop(in_files);
+    pack(sh, &files)
+}
+
+/// Replaces the folder `files` with an initramfs beside it.
+pub fn pack(sh: &Shell, files: &Path) -> Result<PathBuf> {
+    let initramfs = files.with_file_name("initramfs.cpio");
+    let in_files = sh.push_dir(files);
     let names = cmd!(sh, "find .").read()?;
     cmd!(sh, "busybox cpio -o -H newc -R 0:0 -F {initramfs}").stdin(names).quiet().run()?;
     drop(in_files);

@@ -168,7 +168,7 @@ timers() {
     echo "timers saw the JVM's CPU time: $((sampled * 100 > used * 70 && sampled * 100 < used * 135))"
 }
 
-# With the capabilities that the unit ships, perf events are refused, and so are the probes of perf links.
+# Without CAP_SYS_ADMIN, perf events are refused, and so are the probes of perf links.
 refusals() {
     ifconfig lo up
     sysctl -qw kernel.perf_event_paranoid=3

@@ -24,6 +24,10 @@ pub const ALL: &[Kernel] = &[
     Kernel { series: "7", metapackage: "linux-image-cloud-amd64", suite: Some("trixie-backports") },
 ];
 
+pub fn kernel_image(sh: &Shell, series: &str) -> Result<PathBuf> {
+    ALL.iter().find(|kernel| kernel.series == series).context("there is no such kernel")?.image(sh)
+}
+
 impl Kernel {
     pub fn image(&self, sh: &Shell) -> Result<PathBuf> {
         let folder = cache::entry(&format!("linux-{}", self.series), |folder| {

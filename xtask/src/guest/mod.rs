@@ -2,18 +2,21 @@
 
 mod image;
 mod kernel;
+mod qemu;
 
 use std::path::Path;
 use std::thread;
 
 use anyhow::{Result, bail, ensure};
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
+pub use self::image::pack;
+pub use self::kernel::kernel_image;
+pub use self::qemu::Guest;
+use self::qemu::Logs;
 use crate::{packages, workspace};
 
 pub const PACKAGES: &[&str] = &["busybox-static", "qemu-system-x86"];
-
-const DEADLINE_SECONDS: &str = "900";
 
 /// What `init.sh` must report after the kernel's version.
 const EXPECTED: &str = "\
@@ -85,32 +88,13 @@ pub fn test(sh: &Shell, binary: &Path, series: Option<&str>) -> Result<()> {
 }
 
 fn passes(sh: &Shell, series: &str, image: &Path, initramfs: &Path, folder: &Path) -> Result<bool> {
-    let console = folder.join(format!("console-{series}.log"));
-    let report = folder.join(format!("report-{series}.log"));
-    eprintln!("xtask: booting Linux {series}");
-    // Software emulation needs no privileges, and works where KVM does not nest.
-    let booted = cmd!(sh, "timeout --foreground {DEADLINE_SECONDS} qemu-system-x86_64 -cpu max")
-        // With a thread for each CPU, QEMU crashes a JVM that patches the entry of a method as another CPU calls it.
-        .args(["-accel", "tcg,thread=single"])
-        .args(["-smp", "2", "-m", "2G", "-nodefaults", "-display", "none", "-no-reboot"])
-        .args(["-append", "console=ttyS0 quiet panic=-1"])
-        .args([Path::new("-kernel"), image, Path::new("-initrd"), initramfs])
-        .args(["-serial", &format!("file:{}", console.display())])
-        .args(["-serial", &format!("file:{}", report.display())])
-        .quiet()
-        .run();
-
-    let read =
-        |path| Ok::<_, anyhow::Error>(String::from_utf8_lossy(&sh.read_binary_file(path)?).replace('\r', ""));
-    let reported = read(&report)?;
-    let (version, results) = reported.split_once('\n').unwrap_or_default();
-    if booted.is_ok() && version.starts_with(&format!("kernel: {series}.")) && results == EXPECTED {
+    let Logs { console, report, has_shut_down } =
+        Guest { series, image, initramfs, options: "" }.boot(sh, folder)?;
+    let (version, results) = report.split_once('\n').unwrap_or_default();
+    if has_shut_down && version.starts_with(&format!("kernel: {series}.")) && results == EXPECTED {
         eprintln!("xtask: Linux {series} passed");
         return Ok(true);
     }
-    eprintln!("--- console\n{}--- expected\n{EXPECTED}--- reported\n{reported}", read(&console)?);
-    if let Err(error) = booted {
-        eprintln!("--- QEMU failed, or ran for over {DEADLINE_SECONDS} s: {error}");
-    }
+    eprintln!("--- console\n{console}--- expected\n{EXPECTED}--- reported\n{report}");
     Ok(false)
 }
