@@ -5,7 +5,7 @@
 pub mod calltree;
 pub mod cost;
 pub mod diff;
-mod export;
+pub mod export;
 pub mod model;
 mod page;
 pub mod range;

@@ -11,6 +11,7 @@ mod fleet;
 mod flight;
 mod hotspot;
 mod jar;
+mod otlp;
 mod session;
 mod shared_table;
 mod sudo;

@@ -13,6 +13,7 @@ const LAYERS: &[&[&str]] = &[
     &["dump", "jar"],
     &["session"],
     &["flight"],
+    &["otlp"],
 ];
 
 fn files(path: &Path) -> Vec<PathBuf> {

@@ -40,6 +40,7 @@ mod names;
 mod namespaces;
 mod one_liners;
 mod other_marks;
+mod otlp;
 mod output;
 mod passthrough;
 mod profile;

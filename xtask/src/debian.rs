@@ -76,6 +76,16 @@ impl<'a> Suite<'a> {
         Ok(self.apt("apt-cache").args(["depends", package]).read()?)
     }
 
+    /// Names all that installing the `packages` on an empty system would bring.
+    pub fn with_dependencies(&self, packages: &[&str]) -> Result<Vec<String>> {
+        let install = self.apt("apt-get").args(["install", "--simulate", "--no-install-recommends"]);
+        let steps = install.args(packages).read()?;
+        Ok(steps
+            .lines()
+            .filter_map(|step| Some(step.strip_prefix("Inst ")?.split(' ').next()?.into()))
+            .collect())
+    }
+
     pub fn unpack(&self, packages: &[&str], folder: &Path) -> Result<()> {
         let (sh, download) = (self.sh, tempfile::tempdir()?);
         let _in_download = sh.push_dir(download.path());

@@ -3,6 +3,7 @@
 mod arm64;
 mod bench;
 mod cache;
+mod collector;
 mod debian;
 mod demo;
 mod deploy;
@@ -71,6 +72,12 @@ enum Task {
     },
     /// Install the tarball, the package and the committed source outside the checkout, and trace Hello with each
     TestInstall,
+    /// Send profiles to a real OpenTelemetry Collector, and compare their totals with the recording's
+    TestCollector {
+        /// Test this jvmscope [default: a release build of the checkout]
+        #[arg(long)]
+        binary: Option<PathBuf>,
+    },
     /// Compile jvmscope for arm64
     BuildArm64,
     /// Trace for a long time, at scale, and through faults
@@ -120,6 +127,7 @@ fn run(task: Task) -> Result<()> {
             deploy::test(&sh, &binary, part, series.as_deref())
         }
         Task::TestInstall => install::test(&sh),
+        Task::TestCollector { binary } => collector::test(&sh, binary),
         Task::BuildArm64 => arm64::build(&sh),
         Task::Soak { minutes } => suite::soak(&sh, minutes),
         Task::Fuzz { minutes, seed } => fuzz::run(&sh, minutes, seed),

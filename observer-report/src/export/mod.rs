@@ -1,9 +1,11 @@
 //! Profiles in the formats of other tools.
 
-pub mod folded;
+pub(crate) mod folded;
 mod frames;
-pub mod jfr;
-pub mod perfetto;
-pub mod periods;
+pub(crate) mod jfr;
+pub mod otlp;
+pub(crate) mod perfetto;
+pub(crate) mod periods;
 mod pool;
-pub mod pprof;
+pub(crate) mod pprof;
+mod strings;

@@ -23,6 +23,14 @@ impl<T: Hash + Eq> Pool<T> {
         self.0.len() as u64
     }
 
+    /// Gives each item at the position of its id, with the default value at 0.
+    pub fn into_table(self) -> Vec<T>
+    where
+        T: Default,
+    {
+        [T::default()].into_iter().chain(self.into_items().map(|(_, item)| item)).collect()
+    }
+
     /// Gives the items in the order of their ids.
     pub fn into_items(self) -> impl Iterator<Item = (u64, T)> {
         let mut items = Vec::from_iter(self.0.into_iter().map(|(item, id)| (id, item)));

@@ -12,6 +12,9 @@ use super::stacks::{MAX_STACKS, StackId};
 use crate::cost::{Cost, Unit};
 use crate::range::Interval;
 
+/// Only the heaviest stacks of a window outlast their profile, since a window may never end.
+const MAX_CARRIED: usize = 1000;
+
 pub struct ValueSamples {
     sample_type: SampleType,
     /// For each JVM that is over its budget, what each thread and stack has had in the latest window.
@@ -57,6 +60,33 @@ impl ValueSamples {
             value.is_estimate,
             profile,
         );
+    }
+
+    /// Moves the open windows from a profile that has `ended` to the `next`, which may get their gaps.
+    pub fn carry_over(&mut self, ended: &Profile, next: &mut Profile) {
+        let mut rows = FxHashMap::default();
+        for window in self.windows.values_mut() {
+            let mut amounts = Vec::from_iter(std::mem::take(window));
+            amounts.sort_unstable_by_key(|(key, amount)| (!amount, *key));
+            for (rank, ((thread, stack), amount)) in amounts.into_iter().enumerate() {
+                let (name, frames) = if rank < MAX_CARRIED {
+                    let import =
+                        |frame| next.symbols.import(&ended.symbols.frames[frame as usize], &ended.symbols);
+                    (
+                        &*ended.threads.all[thread as usize].name,
+                        ended.stacks.frames(stack).map(import).collect(),
+                    )
+                } else {
+                    ("<other threads>", vec![next.symbols.placeholder("<other stacks>")])
+                };
+                let row = *rows.entry(name).or_insert_with(|| {
+                    next.threads.all.push(super::Thread::new(None, None, name));
+                    next.threads.all.len() as u32 - 1
+                });
+                let sum = window.entry((row, next.stacks.add(frames.into_iter().rev()))).or_default();
+                *sum = sum.saturating_add(amount);
+            }
+        }
     }
 
     /// Spreads each window's stacks over the gap after it, scaled to what the gap is thought to have held.

@@ -16,6 +16,7 @@ use super::watch::{Watch, WatchArgs};
 use crate::fleet;
 use crate::fleet::metrics::{ListenAddress, Server};
 use crate::flight::{FlightPlan, Limits, MIN_MAX_BYTES, Store, Windows};
+use crate::otlp::{Exporter, Settings};
 
 const DEFAULT_LIMITS: Limits = Limits { retain: Duration::from_secs(24 * 3600), max_bytes: 1 << 30 };
 const SHORTEST_RETAIN: Duration = Duration::from_secs(10);
@@ -38,6 +39,9 @@ pub struct ServeArgs {
     /// The most disk space for it; the oldest goes first [default: 1G]
     #[arg(long, value_name = "SIZE", requires = "record", value_parser = max_size)]
     max_size: Option<u64>,
+    /// Send profiles to this OpenTelemetry collector, over OTLP/HTTP
+    #[arg(long, value_name = "URL")]
+    otlp: Option<Option<String>>,
     #[command(flatten)]
     watch: WatchArgs,
 }
@@ -67,6 +71,7 @@ pub fn prepare(args: ServeArgs, catalog: &Catalog) -> Result<Job<'_>> {
         retain: args.retain.unwrap_or(DEFAULT_LIMITS.retain),
         max_bytes: args.max_size.unwrap_or(DEFAULT_LIMITS.max_bytes),
     };
+    let otlp = args.otlp.map(|url| Settings::from_environment(url.as_deref())).transpose()?;
     let selection = args.watch.select.patterns.selection();
     let watch = Watch::plan(args.watch, options, catalog)?;
     Ok(Job::run(move || {
@@ -77,6 +82,9 @@ pub fn prepare(args: ServeArgs, catalog: &Catalog) -> Result<Job<'_>> {
                 &flight,
                 selection,
             )?));
+        }
+        if let Some(settings) = otlp {
+            sinks.push(Box::new(Exporter::start(settings, flight.plan.sampling, watch.fleet.clone())?));
         }
         let profiles = (!sinks.is_empty()).then(|| flight.consumer(sinks));
         let server = Server::bind(&listen)?;

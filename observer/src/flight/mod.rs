@@ -33,7 +33,7 @@ const HERTZ: u32 = 19;
 const WALL_PERIOD_NS: u64 = 10_000_000_000;
 const PAUSE_FRAMES: u16 = 16;
 
-fn random_number() -> u32 {
+pub fn random_number() -> u32 {
     RandomState::new().hash_one(()) as u32
 }
 

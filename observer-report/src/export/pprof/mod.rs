@@ -8,33 +8,18 @@ use std::io::{BufWriter, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use observer_events::event::escape_controls;
-use observer_events::event::sample::java_source_path;
 use prost::Message;
 
-use self::sample_types::{SampleTypes, Value};
+pub use self::sample_types::SampleTypes;
+use self::sample_types::Value;
+pub use self::schema::ValueType;
 use self::schema::*;
-use super::frames::shown_frames;
+use super::frames::{function_names, shown_frames};
 use super::periods::Periods;
 use super::pool::Pool;
-use crate::calltree::signed_name;
+use super::strings::Strings;
 use crate::cost::{Cost, Measure};
-use crate::model::names::dotted;
-use crate::model::{Entry, Projection, ShownStack, Source, Stacks};
-
-/// The string table, whose first string is the empty one.
-#[derive(Default)]
-struct Strings(Pool<String>);
-
-impl Strings {
-    fn id(&mut self, text: &str) -> u64 {
-        if text.is_empty() { 0 } else { self.0.id(escape_controls(text).into_owned()) }
-    }
-
-    fn value_type(&mut self, kind: &str, unit: &str) -> ValueType {
-        ValueType { kind: self.id(kind), unit: self.id(unit) }
-    }
-}
+use crate::model::{Projection, ShownStack, Source, Stacks};
 
 pub fn push(projection: &Projection<'_>, measure: Measure, out: &mut Vec<u8>) -> std::io::Result<()> {
     let (profile, mut gzip) =
@@ -86,28 +71,13 @@ pub fn push(projection: &Projection<'_>, measure: Measure, out: &mut Vec<u8>) ->
         write(Profile { location: Some(Location { id, mapping_id: 1, line }), ..Profile::default() })?;
     }
     for (id, entry) in functions.into_items() {
-        let entry = &projection.entries[entry as usize];
-        let (method, file) = (entry.method(), source_file(projection, entry).unwrap_or_default());
-        // If both names are the same, pprof takes `<JVM>` for the arguments of a C++ template, and removes it.
-        let signed = if entry.title.starts_with('<') { String::new() } else { signed_name(&method) };
-        let [name, system_name, filename] = [dotted(&method), signed, file].map(|text| strings.id(&text));
+        let [name, system_name, filename] =
+            function_names(projection, &projection.entries[entry as usize]).map(|text| strings.id(&text));
         write(Profile {
             function: Some(Function { id, name, system_name, filename }),
             ..Profile::default()
         })?;
     }
-    let string_table =
-        [String::new()].into_iter().chain(strings.0.into_items().map(|(_, text)| text)).collect();
-    write(Profile { string_table, ..Profile::default() })?;
+    write(Profile { string_table: strings.into_table(), ..Profile::default() })?;
     gzip.into_inner()?.finish().map(drop)
-}
-
-/// A Java file has the folders of its package, so that `pprof -source_path` finds it.
-fn source_file(projection: &Projection<'_>, entry: &Entry) -> Option<String> {
-    let file = projection.profile.symbols.functions[entry.function? as usize].file.as_deref()?;
-    Some(if entry.names.kind.is_java() {
-        java_source_path(&entry.names.owner, file).to_string()
-    } else {
-        file.into()
-    })
 }
