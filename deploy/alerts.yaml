@@ -32,6 +32,24 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.main_class }} (pid {{ $labels.pid }} on {{ $labels.instance }}) keeps {{ $value | humanizePercentage }} of its heap after collecting"
+      - alert: JvmPoolNearlyFull
+        expr: jvm_memory_used_bytes{jvm_memory_type="non_heap"} / jvm_memory_limit_bytes > 0.9
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.main_class }} (pid {{ $labels.pid }} on {{ $labels.instance }}) uses {{ $value | humanizePercentage }} of {{ $labels.jvm_memory_pool_name }}"
+      - alert: JvmDirectMemoryNearlyFull
+        expr: jvm_buffer_memory_limit_bytes / jvm_buffer_memory_max_bytes > 0.9
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.main_class }} (pid {{ $labels.pid }} on {{ $labels.instance }}) uses {{ $value | humanizePercentage }} of its direct memory"
+      - alert: JvmCpuThrottled
+        expr: rate(jvm_cpu_throttled_time_seconds_total[5m]) > 0.25
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.main_class }} (pid {{ $labels.pid }} on {{ $labels.instance }}) is held back by its CPU quota"
       - alert: JvmLockContention
         expr: rate(jvm_lock_wait_duration_seconds_sum[5m]) > 1
         for: 10m
@@ -44,10 +62,16 @@ groups:
         annotations:
           summary: "Events of {{ $labels.main_class }} (pid {{ $labels.pid }} on {{ $labels.instance }}) were lost, so its metrics are too low"
       - alert: JvmscopeShedsProbes
-        expr: increase(jvmscope_shed_total[10m]) > 0
+        expr: increase(jvmscope_shed_total{probes!="exceptions"}[10m]) > 0
         labels: { severity: warning }
         annotations:
           summary: "The probes for {{ $labels.probes }} fire too often in {{ $labels.main_class }} (pid {{ $labels.pid }} on {{ $labels.instance }}), so those metrics are too low"
+      - alert: JvmscopeNotRecording
+        expr: jvmscope_recording == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The flight recorder on {{ $labels.instance }} cannot write; the log says why"
       - alert: JvmscopeMissesJvms
         expr: jvmscope_untraceable_jvms > 0
         for: 10m

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::harness::{Daemon, Jdk, Launch, Process};
 
+const HEAP: &str = "type=\"heap\"";
 /// The fixture allocates a little after it has asked, which may take a buffer or a region more.
 const SLACK_BYTES: f64 = (12 << 20) as f64;
 
@@ -45,8 +46,8 @@ fn serve_has_the_heap_of_every_collector(jdk: Jdk) {
     daemon.await_sum("jvm_info", &[], jvms.len() as f64);
     for (collector, jvm) in &jvms {
         let pid = format!("pid=\"{}\"", jvm.pid());
-        assert_near(daemon.sum("jvm_memory_used_bytes", &[&pid]), jvm, "USED", collector);
-        assert_near(daemon.sum("jvm_memory_committed_bytes", &[&pid]), jvm, "COMMITTED", collector);
+        assert_near(daemon.sum("jvm_memory_used_bytes", &[&pid, HEAP]), jvm, "USED", collector);
+        assert_near(daemon.sum("jvm_memory_committed_bytes", &[&pid, HEAP]), jvm, "COMMITTED", collector);
     }
 }
 

@@ -34,7 +34,7 @@ fn assert_counters_agree(jvm: &Process, daemon: &Daemon) {
     assert!(loaded <= classes + 10.0, "{loaded} classes, and the JVM has {classes}");
     assert_eq!(daemon.sum("jvm_thread_count", &[]), Some(threads));
     assert_eq!(daemon.sum("jvm_thread_count", &["daemon=\"false\""]), Some(1.0));
-    assert_eq!(daemon.sum("jvm_memory_limit_bytes", &[]), Some((128 << 20) as f64));
+    assert_eq!(daemon.sum("jvm_memory_limit_bytes", &["type=\"heap\""]), Some((128 << 20) as f64));
 }
 
 on_jdks!(metrics_agree_with_the_mxbeans);
@@ -142,7 +142,7 @@ fn a_jvm_without_counters_is_served_from_its_probes() {
     let (_jvm, daemon) = watch_beans(&host, Jdk::jdk17(), "-XX:+UseG1GC -XX:-UsePerfData");
     assert_eq!(daemon.await_sum(COLLECTIONS, &["Old"], 3.0), 3.0);
     assert_eq!(daemon.sum("jvm_thread_started_total", &[]), Some(7.0));
-    assert_eq!(daemon.sum("jvm_thread_count", &[]), None);
+    daemon.await_sum("jvm_thread_count", &["daemon=\"false\"", "runnable"], 1.0);
 }
 
 #[test]

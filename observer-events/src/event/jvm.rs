@@ -1,5 +1,6 @@
 //! What the stream reports about a JVM besides its events: its identity and periodic statistics.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::coverage::Family;
@@ -68,6 +69,10 @@ pub struct JvmStats {
     pub cpu_ns: u64,
     pub resident_bytes: u64,
     pub heap: Option<MemoryUsage>,
+    /// Their bytes used and committed add up to the heap's.
+    pub heap_pools: Vec<MemoryPool>,
+    /// This is empty unless the plan asks for it.
+    pub resources: Resources,
     /// `None` if jvmscope cannot tell whether a safepoint is in progress.
     pub safepoint: Option<Safepoint>,
     /// The result of the latest search. `None` if there has been none, or the JVM's threads cannot be read.
@@ -78,6 +83,38 @@ pub struct JvmStats {
     pub families: Vec<(Family, DetachStats)>,
     /// This is empty unless the sink asks for threads.
     pub threads: Vec<ThreadStats>,
+}
+
+/// The figures that are read seldom, at their latest reading. What is unknown is `None` or left out.
+#[derive(Clone, Debug, Default)]
+pub struct Resources {
+    pub non_heap_pools: Vec<MemoryPool>,
+    pub buffers: Vec<BufferPool>,
+    /// The platform threads that are not daemons, and those that are.
+    pub threads: Option<[ThreadsByState; 2]>,
+    pub allocated_bytes: Option<u64>,
+    pub run_queue_ns: Option<u64>,
+    pub throttled_ns: Option<u64>,
+}
+
+/// The key is the name of a `Thread.State`.
+pub type ThreadsByState = BTreeMap<&'static str, u64>;
+
+#[derive(Clone, Debug)]
+pub struct MemoryPool {
+    /// The MXBean's name. It is `None` for a whole heap whose pools cannot be told apart.
+    pub name: Option<String>,
+    pub usage: MemoryUsage,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BufferPool {
+    pub name: &'static str,
+    pub count: u64,
+    pub used: u64,
+    pub capacity: u64,
+    /// The most that the capacity may grow to.
+    pub max: Option<u64>,
 }
 
 /// The JVM's `hsperfdata` counters. A counter that this JDK lacks is `None`.

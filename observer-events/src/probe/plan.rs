@@ -106,6 +106,8 @@ pub struct Plan {
     pub wants_unended_waits: bool,
     /// The sink gets the waits of unmounted virtual threads, which only polling finds.
     pub wants_unmounted_waits: bool,
+    /// A watched JVM's statistics include the figures that are read seldom.
+    pub wants_resources: bool,
     /// A replay of a profile, which keeps only some probes and few stacks, warns of what is missing instead of failing.
     pub accepts_profile: bool,
     /// The sink shows nothing until the end, so its events may come late.
@@ -196,6 +198,7 @@ impl Plan {
         self.needs_cpu |= other.needs_cpu;
         self.wants_unended_waits |= other.wants_unended_waits;
         self.wants_unmounted_waits |= other.wants_unmounted_waits;
+        self.wants_resources |= other.wants_resources;
         let merge_probe = |probe: &PlannedProbe| {
             let id = self.subscribe(&probe.mark, probe.requirement)?;
             self.capture_stack(id, probe.stack_depth);

@@ -66,7 +66,8 @@ pub fn prepare(args: ServeArgs, catalog: &Catalog) -> Result<Job<'_>> {
         "serve only answers HTTP requests; leave out --json and -o"
     );
     let listen = ListenAddress::parse(&args.listen)?;
-    let options = fleet::Options { describes_events: false, expire_after: args.expire_after };
+    let options =
+        fleet::Options { describes_events: false, is_for_metrics: true, expire_after: args.expire_after };
     let limits = Limits {
         retain: args.retain.unwrap_or(DEFAULT_LIMITS.retain),
         max_bytes: args.max_size.unwrap_or(DEFAULT_LIMITS.max_bytes),

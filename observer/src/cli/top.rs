@@ -35,7 +35,8 @@ pub fn prepare(args: TopArgs, catalog: &Catalog) -> Result<Job<'_>> {
     let can_draw =
         std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let is_live = can_draw && !output.json && output.file().is_none();
-    let options = fleet::Options { describes_events: is_live, expire_after: KEEP_EXITED };
+    let options =
+        fleet::Options { describes_events: is_live, is_for_metrics: false, expire_after: KEEP_EXITED };
     let watch = Watch::plan(args.watch, options, catalog)?;
     let snapshots =
         (!is_live).then(|| top::snapshots(watch.fleet.clone(), order, args.interval, watch.output.json));

@@ -70,6 +70,8 @@ pub struct WatchedJvm {
     safepoint_began: Option<Time>,
     /// Waits for `synchronized` locks.
     pub lock_waits: DurationHistogram,
+    /// Those in the gaps of the probe are estimated.
+    pub exceptions: u64,
     /// Totals from events, for a JVM without `hsperfdata` counters.
     event_counts: EventCounts,
     pub lost: u64,
@@ -125,6 +127,7 @@ impl WatchedJvm {
             safepoints,
             safepoint_began: None,
             lock_waits,
+            exceptions: 0,
             event_counts,
             lost: 0,
             latest,
@@ -224,6 +227,8 @@ impl WatchedJvm {
             cpu_ns: 0,
             resident_bytes: 0,
             heap: None,
+            heap_pools: Vec::new(),
+            resources: Default::default(),
             safepoint: None,
             counters: None,
             families: Family::ALL.map(|family| (family, Default::default())).into(),

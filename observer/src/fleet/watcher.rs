@@ -24,6 +24,8 @@ const MAX_EXITED: usize = 256;
 pub struct Options {
     /// Keep each JVM's latest events.
     pub describes_events: bool,
+    /// Also count exceptions, and read the figures that only the metrics show.
+    pub is_for_metrics: bool,
     /// How long a JVM's statistics are kept after it exits.
     pub expire_after: Duration,
 }
@@ -65,13 +67,17 @@ pub struct Watcher {
     counting_pools: BTreeMap<(Pid, String), String>,
     /// The lock waits in each JVM's latest window.
     lock_windows: BTreeMap<Pid, DurationHistogram>,
+    /// The exceptions in each JVM's latest window.
+    exception_windows: BTreeMap<Pid, u64>,
 }
 
 impl Watcher {
     /// `plan` must be empty.
     pub fn new(fleet: SharedFleet, options: Options, catalog: &Catalog, plan: &mut Plan) -> Result<Self> {
         let mut subscriptions = Vec::new();
-        for (meaning, title) in PROBES {
+        plan.wants_resources = options.is_for_metrics;
+        let exceptions = options.is_for_metrics.then_some((Meaning::Exception, None));
+        for (meaning, title) in PROBES.into_iter().chain(exceptions) {
             let alias = catalog.meaning(meaning).with_context(|| format!("no probe means {meaning:?}"))?;
             let probe = plan.subscribe(&alias.mark, Requirement::Default).context("too many probes")?;
             let title = title.filter(|_| options.describes_events);
@@ -94,6 +100,7 @@ impl Watcher {
             expire_after_ns,
             counting_pools: BTreeMap::new(),
             lock_windows: BTreeMap::new(),
+            exception_windows: BTreeMap::new(),
         })
     }
 
@@ -121,6 +128,14 @@ impl Watcher {
         {
             jvm.lock_waits.add_estimate(&window, estimate);
         }
+        if family == Family::Exceptions
+            && change != Change::GapBegins
+            && let Some(window) = self.exception_windows.insert(pid, 0)
+            && let Change::GapEnds(estimate) = change
+            && let Some(jvm) = self.fleet.lock().jvms.get_mut(&pid)
+        {
+            jvm.exceptions = jvm.exceptions.saturating_add(estimate.count(window));
+        }
     }
 
     fn on_tick(&mut self, now: Time) -> Flow {
@@ -133,6 +148,7 @@ impl Watcher {
 
     fn on_jvm_ended(&mut self, now: Time, pid: Pid) {
         self.lock_windows.remove(&pid);
+        self.exception_windows.remove(&pid);
         self.counting_pools.retain(|(owner, _), _| *owner != pid);
         let jvms = &mut self.fleet.lock().jvms;
         if let Some(jvm) = jvms.get_mut(&pid) {
@@ -243,6 +259,10 @@ impl Sink for Watcher {
             Meaning::Ends(Activity::PoolGc) => on_pool(jvm, &mut self.counting_pools, event),
             Meaning::Begins(SAFEPOINT) => jvm.safepoint_began = Some(event.time),
             Meaning::Ends(SAFEPOINT) => jvm.safepoint_began = None,
+            Meaning::Exception => {
+                jvm.exceptions = jvm.exceptions.saturating_add(1);
+                self.exception_windows.entry(event.thread.pid).and_modify(|window| *window += 1);
+            }
             Meaning::ClassLoad => jvm.event_counts.classes_loaded += 1,
             Meaning::ClassUnload => jvm.event_counts.classes_unloaded += 1,
             Meaning::Ends(Activity::Compile) => jvm.event_counts.compiles += 1,

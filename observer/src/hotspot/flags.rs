@@ -46,6 +46,11 @@ impl Flags {
         vm.memory.read(*self.0.get(name)?).ok()
     }
 
+    /// The value of a flag that is a short string.
+    pub(super) fn text(&self, vm: &Vm, name: &str) -> Option<String> {
+        vm.memory.c_string(Address(self.size(vm, name)?), MAX_NAME_BYTES).ok()
+    }
+
     pub fn is_on(&self, vm: &Vm, name: &str) -> bool {
         self.get(vm, name) == Some(true)
     }

@@ -186,7 +186,7 @@ impl Vm {
         (self.get(thread, layout.thread_anchor), self.get(thread, layout.thread_stack_base), virtual_id)
     }
 
-    fn code_heaps(&self) -> Result<Vec<Address>> {
+    pub(super) fn code_heaps(&self) -> Result<Vec<Address>> {
         if let Ok(only) = self.static_value(&["CodeCache::_heap"]) {
             return Ok(vec![only]);
         }

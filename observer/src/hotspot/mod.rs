@@ -3,6 +3,7 @@
 //! The JVM keeps running and may be hostile, so any read can fail and every loop is bounded.
 
 mod breakpoints;
+mod buffer_pools;
 mod bytecode;
 mod class_list;
 mod code_blob;
@@ -22,6 +23,7 @@ mod memory;
 mod method_ids;
 mod methods;
 mod nmethod;
+mod non_heap_usage;
 mod objects;
 mod old_collections;
 mod options;
@@ -33,6 +35,7 @@ mod stable_read;
 mod steps;
 mod stubs;
 pub mod substitutes;
+mod thread_states;
 mod threads;
 mod throwable;
 mod totals;
@@ -40,6 +43,7 @@ mod unsigned5;
 mod vm_structs;
 mod zgc;
 
+pub use buffer_pools::BufferPools;
 pub use bytecode::Instruction;
 pub use code_blob::{Blob, Nmethod};
 pub use corrections::{
@@ -63,9 +67,10 @@ pub use safepoint::{SafepointState, current_operation};
 pub use scope_monitors::LockedAt;
 pub use stubs::Codelet;
 pub use substitutes::Substitute;
+pub use thread_states::{ThreadStates, ThreadStatus};
 pub use threads::ThreadDirectory;
 pub use throwable::MessageReader;
-pub use totals::Totals;
+pub use totals::{AllocatedBytes, Totals};
 pub use vm_structs::{Exports, Vm};
 
 /// The releases that jvmscope is tested on lie in this range.

@@ -110,6 +110,35 @@ impl BootClass {
     pub fn named(name: &'static str) -> Self {
         Self { name, found: Cell::new(None), searched_from: Cell::new(Address(0)) }
     }
+
+    /// Follows a list of classes from its newest. Only a boot class is never unloaded, and so can end a later search.
+    fn search(
+        &self,
+        vm: &Vm,
+        mut class: Address,
+        link: &str,
+        is_boot: impl Fn(Address) -> Result<bool>,
+    ) -> Result<()> {
+        let mut newest = None;
+        for _ in 0..MAX_BOOT_CLASSES {
+            if class.is_null() || class == self.searched_from.get() {
+                break;
+            }
+            if is_boot(class)? {
+                newest.get_or_insert(class);
+                let name = vm.field(class, "Klass::_name")?;
+                if usize::from(vm.field::<u16>(name, "Symbol::_length")?) == self.name.len()
+                    && *vm.symbol(name)? == *self.name
+                {
+                    self.found.set(Some(class));
+                    break;
+                }
+            }
+            class = vm.field(class, link)?;
+        }
+        self.searched_from.update(|last| newest.unwrap_or(last));
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -165,24 +194,25 @@ impl Objects<'_> {
         let vm = self.vm;
         if wanted.found.get().is_none() {
             let loader = vm.field(self.model.object_class, "Klass::_class_loader_data")?;
-            let newest: Address = vm.field(loader, "ClassLoaderData::_klasses")?;
-            let mut class = newest;
-            for _ in 0..MAX_BOOT_CLASSES {
-                if class.is_null() || class == wanted.searched_from.get() {
-                    break;
-                }
-                let name = vm.field(class, "Klass::_name")?;
-                if usize::from(vm.field::<u16>(name, "Symbol::_length")?) == wanted.name.len()
-                    && *vm.symbol(name)? == *wanted.name
-                {
-                    wanted.found.set(Some(class));
-                    break;
-                }
-                class = vm.field(class, "Klass::_next_link")?;
-            }
-            wanted.searched_from.set(newest);
+            let newest = vm.field(loader, "ClassLoaderData::_klasses")?;
+            wanted.search(vm, newest, "Klass::_next_link", |_| Ok(true))?;
         }
         wanted.found.get().map(|address| self.class(address)).transpose()
+    }
+
+    /// The address of the class. On JDK 8 it is found only if it extends `Object` itself.
+    pub(super) fn boot_class_of_any_jdk(self, wanted: &BootClass) -> Result<Option<Address>> {
+        let (vm, root) = (self.vm, self.model.object_class);
+        if vm.has("ClassLoaderData::_klasses") {
+            return Ok(self.boot_class(wanted)?.map(|class| class.address));
+        }
+        if wanted.found.get().is_none() {
+            let names = ["Klass::_class_loader_data", "InstanceKlass::_class_loader_data"];
+            let loader_of = |class: Address| vm.memory.read::<Address>(class.plus(vm.offset(&names)?));
+            let (boot, newest) = (loader_of(root)?, vm.field(root, "Klass::_subklass")?);
+            wanted.search(vm, newest, "Klass::_next_sibling", |class| Ok(loader_of(class)? == boot))?;
+        }
+        Ok(wanted.found.get())
     }
 
     /// `None` for a null address.
@@ -285,7 +315,12 @@ impl Objects<'_> {
 
     pub fn static_field(self, class: &Class, field: &str) -> Result<Option<Object>> {
         let slot = self.statics(class)?.remove(field);
-        slot.map_or(Ok(None), |slot| self.at(self.model.heap.reference(self.vm, slot, 0)?))
+        slot.map_or(Ok(None), |slot| self.referent(slot))
+    }
+
+    /// The object that the field at this address refers to.
+    pub(super) fn referent(self, slot: Address) -> Result<Option<Object>> {
+        self.at(self.model.heap.reference(self.vm, slot, 0)?)
     }
 
     /// The object that a field of one of the VM's own structures refers to.

@@ -1,7 +1,7 @@
 //! The JVM's `hsperfdata` counters. They are read from its memory, so they need no file in its `/tmp`.
 
 use anyhow::{Context, Result, ensure};
-use observer_events::event::jvm::{CollectorCounters, PerfCounters};
+use observer_events::event::jvm::{CollectorCounters, MemoryUsage, PerfCounters};
 use rustc_hash::FxHashMap;
 
 use super::Vm;
@@ -37,7 +37,7 @@ impl Vm {
         Some(start.plus((value.addr() - memory.as_ptr().addr()) as u64))
     }
 
-    pub(super) fn perf_data_heap(&self) -> Result<[u64; 2]> {
+    pub(super) fn perf_data_heap(&self) -> Result<[MemoryUsage; 3]> {
         PerfData::parse(&self.counter_memory()?)
             .and_then(|table| table.heap())
             .context("the JVM does not count its heap")
@@ -112,13 +112,17 @@ impl<'a> PerfData<'a> {
         }
     }
 
-    /// The bytes in use and committed. One of the two survivor spaces is always empty, and is left out.
-    fn heap(&self) -> Option<[u64; 2]> {
-        let spaces = ["0.space.0", "0.space.1", "0.space.2", "1.space.0"];
-        let sum =
-            |counter: &str| self.sum(spaces.map(|space| format!("sun.gc.generation.{space}.{counter}")));
-        let empty = self.number("sun.gc.generation.0.space.2.capacity")?;
-        Some([sum("used")?, sum("capacity")?.saturating_sub(empty)])
+    /// Eden, a survivor space and the old generation. One of the two survivor spaces is always empty.
+    fn heap(&self) -> Option<[MemoryUsage; 3]> {
+        let usage = |spaces: &[&str]| {
+            let named = |space: &str, counter: &str| format!("sun.gc.generation.{space}.{counter}");
+            Some(MemoryUsage {
+                used: self.sum(spaces.iter().map(|space| named(space, "used")))?,
+                committed: self.number(&named(spaces[0], "capacity"))?,
+                max: self.number(&named(spaces[0], "maxCapacity")),
+            })
+        };
+        Some([usage(&["0.space.0"])?, usage(&["0.space.1", "0.space.2"])?, usage(&["1.space.0"])?])
     }
 
     fn collector(&self, index: usize) -> Option<CollectorCounters> {

@@ -19,6 +19,10 @@ const GROWTH_WAIT: Duration = Duration::from_millis(5);
 /// No count is so large, and any address on the C heap is larger.
 const MAX_COUNT: u64 = 1 << 40;
 
+/// JDK 21 added this total, and later updates of 8, 11 and 17 have it too.
+pub(super) const EXITED_BYTES_SYMBOL: &str = "_ZN13ThreadService23_exited_allocated_bytesE";
+const ALLOCATED_FIELD: &[&str] = &["Thread::_allocated_bytes", "JavaThread::_allocated_bytes"];
+
 /// A `ThreadStatistics`: contended enters, waits and sleeps, and then two flags.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
@@ -65,13 +69,27 @@ struct LastCount {
     rate: f64,
 }
 
-impl ThreadSum {
-    fn update(&mut self, vm: &Vm, value_of: impl Fn(Address) -> Option<u64>) -> Option<u64> {
+/// Each thread's count, and the list of threads before and after those were read.
+struct Reading {
+    before: Vec<Address>,
+    counts: Vec<(Address, Count)>,
+    after: Vec<Address>,
+}
+
+impl Reading {
+    fn take(vm: &Vm, value_of: impl Fn(Address) -> Option<u64>) -> Option<Self> {
         let count_of = |thread| Some(Count { tid: thread_id(vm, thread).ok()?, value: value_of(thread)? });
         let before = list(vm).ok()?;
         let counts = Vec::from_iter(before.iter().filter_map(|thread| Some((*thread, count_of(*thread)?))));
-        let after = list(vm).ok()?;
-        Some(self.add(&before, confirmed(counts, count_of), &after, monotonic_ns()))
+        let counts = confirmed(counts, count_of);
+        Some(Self { before, counts, after: list(vm).ok()? })
+    }
+}
+
+impl ThreadSum {
+    fn update(&mut self, vm: &Vm, value_of: impl Fn(Address) -> Option<u64>) -> Option<u64> {
+        let Reading { before, counts, after } = Reading::take(vm, value_of)?;
+        Some(self.add(&before, counts, &after, monotonic_ns()))
     }
 
     /// A thread is unlisted before it is freed, so a count is valid only if its thread is still listed in `after`.
@@ -118,6 +136,39 @@ fn confirmed(
     counts
 }
 
+fn retired_bytes(vm: &Vm, thread: Address) -> Option<u64> {
+    let offset = vm.offset(ALLOCATED_FIELD).ok()?;
+    vm.memory.read(thread.plus(offset)).ok()
+}
+
+/// All that a JVM has allocated in its heap, but for what is in its threads' current TLABs. It never falls.
+#[derive(Default)]
+pub struct AllocatedBytes {
+    estimate: ThreadSum,
+    total: Option<u64>,
+}
+
+impl AllocatedBytes {
+    /// Without the JVM's own total for threads that have exited, their last bytes are estimated.
+    pub fn read(&mut self, vm: &Vm) -> Option<u64> {
+        let total = match vm.private_static(EXITED_BYTES_SYMBOL) {
+            Some(exited) => Self::exact(vm, exited),
+            None => self.estimate.update(vm, |thread| retired_bytes(vm, thread)),
+        };
+        self.total = self.total.max(total.filter(|total| *total > 0));
+        self.total
+    }
+
+    /// The exited threads' total is read first, so a thread that exits meanwhile is missed once, and not counted twice.
+    fn exact(vm: &Vm, exited: Address) -> Option<u64> {
+        let exited: u64 = vm.memory.read(exited).ok()?;
+        let Reading { counts, after, .. } = Reading::take(vm, |thread| retired_bytes(vm, thread))?;
+        let alive = FxHashSet::from_iter(after);
+        let counts = counts.into_iter().filter(|(thread, _)| alive.contains(thread));
+        Some(counts.map(|(_, count)| count.value).fold(exited, u64::saturating_add))
+    }
+}
+
 /// Only the difference between two readings means anything.
 pub struct Totals {
     vm: Vm,
@@ -142,8 +193,8 @@ impl Totals {
     /// A thread's count lags by what it has in its current TLAB. A JVM that has exited keeps its last total.
     pub fn allocated_bytes(&mut self) -> Option<u64> {
         let vm = &self.vm;
-        let offset = vm.offset(&["Thread::_allocated_bytes", "JavaThread::_allocated_bytes"]).ok()?;
-        let total = self.allocated.update(vm, |thread| vm.memory.read(thread.plus(offset)).ok());
+        vm.offset(ALLOCATED_FIELD).ok()?;
+        let total = self.allocated.update(vm, |thread| retired_bytes(vm, thread));
         total.or(Some(self.allocated.total).filter(|total| *total > 0))
     }
 

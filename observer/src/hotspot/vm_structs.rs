@@ -30,6 +30,8 @@ pub struct Vm {
     pub(super) message_offset: Option<Address>,
     /// The addresses of [`SAFEPOINT_SYMBOLS`].
     pub(super) safepoint: [Option<Address>; 3],
+    /// The addresses of all the symbols that were looked for.
+    symbols: FxHashMap<&'static str, Address>,
     /// The bounds of libjvm's code.
     pub(super) code: [u64; 2],
     /// This is 0 until it has been read. Reading a field of an object depends on it.
@@ -84,6 +86,8 @@ impl Exports {
             .chain(TYPE_SYMBOLS)
             .chain(SAFEPOINT_SYMBOLS)
             .chain(MESSAGE_OFFSET_SYMBOLS)
+            .chain(super::non_heap_usage::SYMBOLS.into_iter().flatten())
+            .chain([super::totals::EXITED_BYTES_SYMBOL])
             .chain([VM_THREAD_SYMBOL, GC_CAUSE_SYMBOL, STUB_LIST_SYMBOL]);
         let symbols = names.filter_map(|name| Some((name, Address(address_of(name)?)))).collect();
         Self { symbols, code }
@@ -157,8 +161,19 @@ impl Vm {
             stub_list,
             message_offset: MESSAGE_OFFSET_SYMBOLS.iter().find_map(|name| exports.symbols.get(name).copied()),
             safepoint,
+            symbols: exports.symbols.clone(),
             code: exports.code,
         })
+    }
+
+    /// The address of a variable that the tables leave out, and that a stripped libjvm has no symbol for.
+    pub(super) fn private_static(&self, symbol: &str) -> Option<Address> {
+        self.symbols.get(symbol).copied()
+    }
+
+    /// The distance between the addresses in two fields.
+    pub(super) fn span(&self, object: Address, [start, end]: [&str; 2]) -> Result<u64> {
+        Ok(self.field::<u64>(object, end)?.saturating_sub(self.field(object, start)?))
     }
 
     pub(super) fn has(&self, field: &str) -> bool {

@@ -309,6 +309,7 @@ impl Session {
     /// Looks for deadlocks, and reads a watched JVM's statistics. For a traced JVM it only notes a safepoint, to know its age at the end.
     fn poll_jvm(&mut self, instance: u32) {
         self.sources.polling.find_deadlocks(instance, false, &mut self.registry, &mut self.output.pipeline);
+        self.sources.polling.read_resources(instance, &mut self.registry);
         let Some(jvm) = self.registry.jvms.get_mut(&instance).filter(|jvm| jvm.stage == Stage::Traced) else {
             return;
         };

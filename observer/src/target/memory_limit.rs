@@ -37,12 +37,18 @@ fn read(directory: &Path) -> Option<MemoryLimit> {
 impl Process {
     /// Returns the tightest limit, or `None` if there is none.
     pub fn memory_limit(&self) -> Option<MemoryLimit> {
+        let directories = self.cgroup_directories("memory");
+        directories.iter().filter_map(|directory| read(directory)).min_by_key(|limit| limit.free)
+    }
+
+    /// The places where its cgroup for this controller may be, and those of the groups around that.
+    pub(super) fn cgroup_directories(&self, controller: &str) -> Vec<PathBuf> {
         let mut directories = Vec::new();
-        for group in self.proc.cgroups().ok()? {
+        for group in self.proc.cgroups().into_iter().flatten() {
             let mount = match &group.controllers[..] {
                 [] => PathBuf::from(MOUNT),
-                controllers if controllers.iter().any(|name| name == "memory") => {
-                    Path::new(MOUNT).join("memory")
+                controllers if controllers.iter().any(|name| name == controller) => {
+                    Path::new(MOUNT).join(controller)
                 }
                 _ => continue,
             };
@@ -53,7 +59,7 @@ impl Process {
                 directories.extend(path.ancestors().map(|ancestor| mount.join(ancestor)));
             }
         }
-        directories.iter().filter_map(|directory| read(directory)).min_by_key(|limit| limit.free)
+        directories
     }
 }
 

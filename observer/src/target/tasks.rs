@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use procfs::FromRead;
@@ -24,6 +24,11 @@ impl SchedStat {
     fn parse(line: &str) -> Option<Self> {
         let mut numbers = line.split_whitespace().map(|word| word.parse().ok());
         Some(Self { cpu_ns: numbers.next()??, run_queue_ns: numbers.next()??, timeslices: numbers.next()?? })
+    }
+
+    /// `folder` is the thread's in `/proc`.
+    pub(super) fn of_task(folder: &Path) -> Option<Self> {
+        read_line(&File::open(folder.join("schedstat")).ok()?, Self::parse)
     }
 
     /// A kernel that does not keep these totals gives zeros.
@@ -56,7 +61,7 @@ impl Task {
     pub fn schedstat(&self) -> Option<SchedStat> {
         match &self.schedstat {
             Some(file) => read_line(file, SchedStat::parse),
-            None => read_line(&self.open("schedstat")?, SchedStat::parse),
+            None => SchedStat::of_task(&self.folder),
         }
     }
 

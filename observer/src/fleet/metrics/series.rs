@@ -1,7 +1,7 @@
 //! Every metric. Names are a released interface, and OpenTelemetry's where it has one.
 
 use observer_events::event::coverage::Family;
-use observer_events::event::jvm::{JvmInfo, PerfCounters};
+use observer_events::event::jvm::{JvmInfo, JvmStats, PerfCounters, ThreadsByState};
 
 use super::exposition::{Exposition, Labels, Metric, seconds};
 use crate::clock::ticks_to_ns;
@@ -19,9 +19,18 @@ metrics! {
     INFO: gauge jvm_info "Always 1, for a running JVM.";
     GC: histogram jvm_gc_duration_seconds "Duration of garbage collections, by the name of the collector's MXBean.";
     POOL: gauge jvm_memory_used_after_last_gc_bytes "Memory used in each pool after the last garbage collection.";
-    USED: gauge jvm_memory_used_bytes "Heap memory in use.";
-    COMMITTED: gauge jvm_memory_committed_bytes "Heap memory committed.";
-    LIMIT: gauge jvm_memory_limit_bytes "Maximum size of the heap.";
+    USED: gauge jvm_memory_used_bytes "Memory in use in each pool.";
+    COMMITTED: gauge jvm_memory_committed_bytes "Memory committed for each pool.";
+    LIMIT: gauge jvm_memory_limit_bytes "Maximum size of the whole heap, and of each pool outside it.";
+    POOL_LIMIT: gauge jvm_memory_heap_pool_limit_bytes "Maximum size of each pool of the heap. Pools may share their room.";
+    ALLOCATED: counter jvm_memory_allocated_bytes_total "Memory allocated in the heap.";
+    BUFFERS: untyped jvm_buffer_count "Buffers in the pool.";
+    BUFFER_USED: gauge jvm_buffer_memory_used_bytes "Memory that the pool's buffers use.";
+    BUFFER_CAPACITY: gauge jvm_buffer_memory_limit_bytes "Total capacity of the pool's buffers.";
+    BUFFER_MAX: gauge jvm_buffer_memory_max_bytes "The most capacity that direct buffers may have.";
+    RUN_QUEUE: counter jvm_cpu_run_queue_time_seconds_total "Time that threads have waited for a CPU.";
+    THROTTLED: counter jvm_cpu_throttled_time_seconds_total "Time for which the cgroup was held back by its CPU quota.";
+    EXCEPTIONS: counter jvm_exceptions_total "Exceptions thrown.";
     RESIDENT: gauge jvm_memory_resident_bytes "The process's resident memory.";
     CPU: counter jvm_cpu_time_seconds_total "The process's CPU time.";
     THREADS: untyped jvm_thread_count "Live platform threads.";
@@ -130,6 +139,12 @@ fn add_totals(page: &mut Exposition, jvm: &WatchedJvm, labels: &Labels) {
         page.add_histogram(LOCKS, labels, &jvm.lock_waits);
     }
     page.add(CPU, labels, jvm.stats.as_ref().map(|stats| seconds(stats.cpu_ns)));
+    if let Some(JvmStats { resources, .. }) = &jvm.stats {
+        page.add(ALLOCATED, labels, resources.allocated_bytes);
+        page.add(RUN_QUEUE, labels, resources.run_queue_ns.map(seconds));
+        page.add(THROTTLED, labels, resources.throttled_ns.map(seconds));
+    }
+    page.add(EXCEPTIONS, labels, jvm.has(Family::Exceptions).then_some(jvm.exceptions));
     page.add(STARTED, labels, jvm.threads_started());
     page.add(LOADED, labels, jvm.classes_loaded());
     page.add(UNLOADED, labels, jvm.classes_unloaded());
@@ -155,21 +170,70 @@ fn add_gauges(page: &mut Exposition, jvm: &WatchedJvm, labels: &Labels) {
     }
     page.add(DEADLOCKED, labels, jvm.deadlocked_threads());
     page.add(SAFEPOINT_NOW, labels, jvm.safepoint().map(|safepoint| seconds(safepoint.elapsed_ns)));
-    if let Some(heap) = jvm.heap() {
-        let labels = labels.with("jvm_memory_type", "heap");
-        page.add(USED, &labels, Some(heap.used));
-        page.add(COMMITTED, &labels, Some(heap.committed));
-        page.add(LIMIT, &labels, heap.max);
+    if let Some(counters) = jvm.counters() {
+        page.add(CLASSES, labels, difference(counters.classes_loaded, counters.classes_unloaded));
     }
-    let Some(counters) = jvm.counters() else { return };
-    let difference = |all: Option<u64>, some: Option<u64>| Some(all?.saturating_sub(some?));
-    page.add(THREADS, &labels.with("jvm_thread_daemon", true), counters.daemon_threads);
-    page.add(
-        THREADS,
-        &labels.with("jvm_thread_daemon", false),
-        difference(counters.threads, counters.daemon_threads),
-    );
-    page.add(CLASSES, labels, difference(counters.classes_loaded, counters.classes_unloaded));
+    if let Some(stats) = &jvm.stats {
+        add_memory(page, stats, labels);
+        add_threads(page, stats, labels);
+    }
+}
+
+fn difference(all: Option<u64>, some: Option<u64>) -> Option<u64> {
+    Some(all?.saturating_sub(some?))
+}
+
+fn add_memory(page: &mut Exposition, stats: &JvmStats, labels: &Labels) {
+    // The limits of the heap's pools do not add up to the heap's, so they are another metric.
+    page.add(LIMIT, &labels.with("jvm_memory_type", "heap"), stats.heap.and_then(|heap| heap.max));
+    let kinds =
+        [("heap", &stats.heap_pools, POOL_LIMIT), ("non_heap", &stats.resources.non_heap_pools, LIMIT)];
+    for (kind, pools, limit) in kinds {
+        for pool in pools {
+            let mut labels = labels.with("jvm_memory_type", kind);
+            if let Some(name) = &pool.name {
+                labels = labels.with("jvm_memory_pool_name", name);
+                page.add(limit, &labels, pool.usage.max);
+            }
+            page.add(USED, &labels, Some(pool.usage.used));
+            page.add(COMMITTED, &labels, Some(pool.usage.committed));
+        }
+    }
+    for pool in &stats.resources.buffers {
+        let labels = labels.with("jvm_buffer_pool_name", pool.name);
+        page.add(BUFFERS, &labels, Some(pool.count));
+        page.add(BUFFER_USED, &labels, Some(pool.used));
+        page.add(BUFFER_CAPACITY, &labels, Some(pool.capacity));
+        page.add(BUFFER_MAX, &labels, pool.max);
+    }
+}
+
+fn add_threads(page: &mut Exposition, stats: &JvmStats, labels: &Labels) {
+    let totals = stats.counters.as_ref().map_or([None; 2], |counters| {
+        [difference(counters.threads, counters.daemon_threads), counters.daemon_threads]
+    });
+    let states = stats.resources.threads.clone().unwrap_or_default();
+    for ((is_daemon, total), mut states) in [false, true].into_iter().zip(totals).zip(states) {
+        let labels = labels.with("jvm_thread_daemon", is_daemon);
+        let unknown = total.map(|total| fit(&mut states, total));
+        page.add(THREADS, &labels, unknown.filter(|unknown| *unknown > 0 || states.is_empty()));
+        for (state, count) in states {
+            page.add(THREADS, &labels.with("jvm_thread_state", state.to_lowercase()), Some(count));
+        }
+    }
+}
+
+/// States are read less often than the total. Threads that have exited since are taken from the commonest states.
+/// Returns the number that have started since, whose states are unknown.
+fn fit(states: &mut ThreadsByState, total: u64) -> u64 {
+    let counted: u64 = states.values().sum();
+    let mut exited = counted.saturating_sub(total);
+    while let Some(commonest) = states.values_mut().max().filter(|_| exited > 0) {
+        let taken = exited.min(*commonest);
+        *commonest -= taken;
+        exited -= taken;
+    }
+    total.saturating_sub(counted)
 }
 
 #[cfg(test)]
@@ -201,6 +265,16 @@ mod tests {
             assert!(page.contains(&line), "{line}");
         }
         assert!(!page.contains("jvm_info") && page.contains("\njvmscope_jvms 0\n"));
+    }
+
+    #[test]
+    fn states_add_up_to_the_current_count() {
+        let fitted = |total| {
+            let mut states = ThreadsByState::from([("BLOCKED", 2), ("WAITING", 5)]);
+            let unknown = fit(&mut states, total);
+            (states["BLOCKED"], states["WAITING"], unknown)
+        };
+        assert_eq!([9, 7, 4, 1].map(fitted), [(2, 5, 2), (2, 5, 0), (2, 2, 0), (1, 0, 0)]);
     }
 
     #[test]

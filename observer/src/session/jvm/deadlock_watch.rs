@@ -20,6 +20,12 @@ pub struct Pace {
     pub cost_factor: u32,
 }
 
+impl Pace {
+    pub(super) fn interval(self, cost: Duration) -> Duration {
+        cost.saturating_mul(self.cost_factor).clamp(self.shortest_interval, LONGEST_INTERVAL)
+    }
+}
+
 #[derive(Default)]
 pub struct DeadlockWatch {
     /// `None` until a search has succeeded.
@@ -38,8 +44,7 @@ impl DeadlockWatch {
         let found = reader
             .with_threads()
             .and_then(|(threads, vm)| find_deadlocks(threads, vm, process, READING_TIME).ok());
-        let interval =
-            began.elapsed().saturating_mul(pace.cost_factor).clamp(pace.shortest_interval, LONGEST_INTERVAL);
+        let interval = pace.interval(began.elapsed());
         // A search that a collection has spoilt is soon tried again.
         self.due = Some(Instant::now() + if found.is_some() { interval } else { pace.shortest_interval });
         let Some(found) = found else { return Vec::new() };

@@ -10,6 +10,7 @@ mod lock_waiters;
 mod native_memory;
 mod open_wait;
 mod registry;
+mod resource_watch;
 mod safepoints;
 mod stacks;
 mod stats;

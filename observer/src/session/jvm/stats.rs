@@ -12,12 +12,15 @@ use crate::target::Process;
 pub fn read_stats(jvm: &mut Jvm, time: Time, with_threads: bool) -> Option<JvmStats> {
     let (stat, counters) = (jvm.process.proc.stat().ok()?, jvm.reader.as_ref()?.vm.counters().ok());
     let (safepoint, reader) = (jvm.current_safepoint(), jvm.reader.as_mut()?);
+    let (heap, heap_pools) = reader.vm.heap_and_pools(&reader.flags).ok().unzip();
     let stats = JvmStats {
         time,
         pid: jvm.process.pid,
         cpu_ns: ticks_to_ns(stat.utime + stat.stime),
         resident_bytes: stat.rss * procfs::page_size(),
-        heap: reader.vm.heap_usage(&reader.flags).ok(),
+        heap,
+        heap_pools: heap_pools.unwrap_or_default(),
+        resources: jvm.resources.latest.clone(),
         safepoint,
         deadlocks: jvm.deadlocks.latest.clone(),
         counters,

@@ -28,6 +28,7 @@ use super::deadlock_watch::DeadlockWatch;
 use super::gc::GcTracker;
 use super::lock_waiters::{LockKinds, LockWaiters};
 use super::native_memory::NativeMemory;
+use super::resource_watch::ResourceWatch;
 use super::safepoints::SafepointWatch;
 use super::stacks::Stacks;
 use super::throttling::Throttling;
@@ -71,6 +72,7 @@ pub struct Jvm {
     pub unmounted_waiters: UnmountedWaiters,
     pub unmounted_locks: UnmountedLockWaits,
     pub deadlocks: DeadlockWatch,
+    pub resources: ResourceWatch,
     pub blockers: BlockerNames,
     /// This is known if the run reads what threads park on.
     pub blocker_layout: Option<Layout>,
@@ -121,6 +123,7 @@ impl Jvm {
             unmounted_waiters: UnmountedWaiters::default(),
             unmounted_locks: UnmountedLockWaits::default(),
             deadlocks: DeadlockWatch::default(),
+            resources: ResourceWatch::default(),
             blockers: BlockerNames::default(),
             blocker_layout: None,
             throttling: Throttling::default(),

@@ -16,12 +16,15 @@ const TRACE_PACE: Pace = Pace { shortest_interval: Duration::from_secs(1), cost_
 /// A profile shows its deadlocks only at the end, where there is a last search.
 const BATCHED_PACE: Pace = Pace { shortest_interval: Duration::from_secs(2), cost_factor: 10_000 };
 const WATCH_PACE: Pace = Pace { shortest_interval: Duration::from_secs(5), cost_factor: 1000 };
+/// All JVMs together then take about a thousandth of a core.
+const RESOURCE_PACE: Pace = Pace { shortest_interval: Duration::from_secs(10), cost_factor: 1000 };
 const SCAN_AT_ATTACH: Duration = Duration::from_millis(250);
 
 pub struct Polling {
     purpose: Purpose,
     pace: Pace,
     finds_deadlocks: bool,
+    reads_resources: bool,
     reports_unmounted: bool,
     samples_unmounted: bool,
     measures_locks: bool,
@@ -39,6 +42,7 @@ impl Polling {
                 Purpose::Trace => TRACE_PACE,
             },
             finds_deadlocks: plan.wants_unended_waits || purpose == Purpose::Watch,
+            reads_resources: plan.wants_resources,
             reports_unmounted: plan.wants_unmounted_waits,
             follows_unmounted_locks: plan.wants_unended_waits && !plan.wants_unmounted_waits,
             measures_locks: plan
@@ -78,6 +82,16 @@ impl Polling {
         for deadlock in jvm.deadlocks.search(reader, &jvm.process, pace).iter().filter(|_| !is_watch) {
             notice::warn(format_args!("pid {pid} has a deadlock: {}", escape_controls(&deadlock.describe())));
             pipeline.update(Update::Deadlock(registry.clock.latest(&jvm.pauses), pid, deadlock));
+        }
+    }
+
+    pub fn read_resources(&self, instance: u32, registry: &mut Registry) {
+        let cost_factor = RESOURCE_PACE.cost_factor.saturating_mul(registry.jvms.len() as u32);
+        if self.reads_resources
+            && let Some(jvm) = registry.jvms.get_mut(&instance).filter(|jvm| jvm.stage == Stage::Traced)
+            && let Some(reader) = &jvm.reader
+        {
+            jvm.resources.poll(reader, &jvm.process, Pace { cost_factor, ..RESOURCE_PACE });
         }
     }
 

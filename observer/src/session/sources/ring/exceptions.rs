@@ -58,7 +58,9 @@ pub fn complete(
 
     let own_stack = throws.take_own_stack(identity, &class, depth);
     let is_sampled = own_stack.is_none();
-    jvm.window_tally.add_exception(thread.state.thread.java_name.as_ref().filter(|_| is_sampled));
+    // A profile has tallied the others as they were made.
+    let is_tallied = is_sampled || probe.sampled.is_none();
+    jvm.window_tally.add_exception(thread.state.thread.java_name.as_ref().filter(|_| is_tallied));
     // The stack of an exception in a static field says only where it was made.
     let own_stack = own_stack.filter(|_| *instruction != Instruction::ThrowOfStatic);
     let site = || match own_stack.as_ref().and_then(|stack| stack.frames.first()) {
