@@ -236,3 +236,26 @@ fn an_address_that_is_wrong_or_taken_is_refused() {
     serve("--listen 127.0.0.1").assert_refused(2, &["127.0.0.1:9464"]);
     serve("--listen 0 --json").assert_refused(2, &["--json"]);
 }
+
+on_jdks!(resources_agree_with_the_mxbeans: jdk8, jdk11, jdk17, jdk21, jdk25, jdk27, without_probes);
+fn resources_agree_with_the_mxbeans(jdk: Jdk) {
+    // The fixture loads and compiles a little after it has asked.
+    const SLACK_BYTES: f64 = (1 << 20) as f64;
+    let mut jvm = jdk.java("-XX:+UseG1GC -Xmx256m Resources").start_ready();
+    let daemon = Daemon::of(&mut jdk.jvmscope(&format!("serve --listen 127.0.0.1:0 -p {}", jvm.pid())));
+    daemon.await_sum("jvm_memory_allocated_bytes_total", &[], (8 << 20) as f64);
+    for (name, sizes) in reported(&jvm, "POOL") {
+        let of = |metric| daemon.sum(metric, &[&format!("\"{name}\"")]);
+        assert!((of("jvm_memory_used_bytes").unwrap() - sizes[0]).abs() <= SLACK_BYTES, "{name}");
+        let limit = of("jvm_memory_limit_bytes").or(of("jvm_memory_heap_pool_limit_bytes"));
+        assert_eq!(limit.unwrap_or(-1.0), sizes[2], "{name}");
+    }
+    for (name, sizes) in reported(&jvm, "BUFFERS") {
+        let metrics = ["jvm_buffer_count", "jvm_buffer_memory_used_bytes", "jvm_buffer_memory_limit_bytes"];
+        assert_eq!(metrics.map(|metric| daemon.sum(metric, &[&name]).unwrap())[..], sizes[..], "{name}");
+    }
+    let in_state = |state| daemon.sum("jvm_thread_count", &["\"false\"", &format!("state=\"{state}\"")]);
+    assert_eq!(["blocked", "waiting", "timed_waiting"].map(in_state), [2.0, 3.0, 4.0].map(Some));
+    jvm.send_line("");
+    assert_eq!(daemon.await_sum("jvm_exceptions_total", &[], 50.0), 50.0);
+}

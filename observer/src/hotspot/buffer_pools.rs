@@ -30,7 +30,7 @@ impl Statics {
         if self.offsets.is_empty() {
             self.offsets.extend(fields::declared(objects.vm, class, fields::Kind::Static)?);
         }
-        let mirror = objects.held_by(class, "Klass::_java_mirror")?.context("a class has no mirror")?.address;
+        let mirror = objects.mirror(class)?.address;
         let offsets = &self.offsets;
         Ok(Some(move |names: &[&str]| {
             let offset = names.iter().find_map(|name| offsets.get(*name));

@@ -33,10 +33,6 @@ fn pools<const N: usize>(names: [&str; N], usages: [MemoryUsage; N]) -> Vec<Memo
 }
 
 impl Vm {
-    pub fn heap_usage(&self, flags: &Flags) -> Result<MemoryUsage> {
-        Ok(self.heap_and_pools(flags)?.0)
-    }
-
     pub fn heap_and_pools(&self, flags: &Flags) -> Result<(MemoryUsage, Vec<MemoryPool>)> {
         let max = flags.size(self, "MaxHeapSize");
         let pools = self.heap_pools(flags, max)?;

@@ -306,9 +306,16 @@ impl Objects<'_> {
         bytes.chunks(width as usize).map(|bytes| heap.decode(self.vm, element(bytes))).collect()
     }
 
+    /// A class has had a handle for its mirror since JDK 10, earlier than the VM's other structures.
+    pub(super) fn mirror(self, class: Address) -> Result<Object> {
+        let slot = class.plus(self.vm.offset(&["Klass::_java_mirror"])?);
+        let root = if self.vm.release()? >= 10 { self.vm.memory.read(slot)? } else { slot };
+        self.at(self.model.heap.root(self.vm, root)?)?.context("a class has no mirror")
+    }
+
     /// The address of each static field of a class.
     pub fn statics(self, class: &Class) -> Result<FxHashMap<Rc<str>, Address>> {
-        let mirror = self.held_by(class.address, "Klass::_java_mirror")?.context("a class has no mirror")?;
+        let mirror = self.mirror(class.address)?;
         let fields = fields::declared(self.vm, class.address, fields::Kind::Static)?;
         Ok(fields.into_iter().map(|(name, offset)| (name, mirror.address.plus(offset.into()))).collect())
     }

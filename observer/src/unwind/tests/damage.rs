@@ -37,7 +37,7 @@ fn damage_memory(blocks: &mut BTreeMap<u64, Block>, words: usize, random: &mut f
 
 fn read_everything(jvm: &Jvm<'_>, random: &mut fastrand::Rng) {
     let vm = &jvm.vm;
-    let _ = (vm.heap_usage(&jvm.flags), vm.counters(), vm.gc_causes(), vm.safepoint_state());
+    let _ = (vm.heap_and_pools(&jvm.flags), vm.counters(), vm.gc_causes(), vm.safepoint_state());
     if let (Ok(threads), Ok(mut names)) = (jvm.threads(), jvm.symbolizer()) {
         for tid in jvm.snapshot.samples.keys().copied() {
             let Some(thread) = threads.address(tid) else { continue };

@@ -41,7 +41,7 @@ pub fn blocked_threads_have_their_locks(jvm: &Jvm<'_>) {
 pub fn heap_usage_and_counters_match_the_mxbeans(Jvm { snapshot, vm, flags, .. }: &Jvm<'_>) {
     /// The fixture allocates as it prints, and ZGC counts whole pages of this size.
     const TOLERANCE_BYTES: u64 = 2 << 20;
-    let usage = vm.heap_usage(flags).unwrap();
+    let (usage, _) = vm.heap_and_pools(flags).unwrap();
     assert_eq!(usage.committed, snapshot.number("HEAP_COMMITTED"));
     assert!(
         usage.used > 0 && usage.used.abs_diff(snapshot.number("HEAP_USED")) <= TOLERANCE_BYTES,
