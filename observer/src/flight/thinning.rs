@@ -162,7 +162,9 @@ mod tests {
 
     use super::*;
 
-    struct Amounts(Rc<RefCell<Vec<(Rc<str>, u64)>>>);
+    type Amount = (Rc<str>, u64);
+
+    struct Amounts(Rc<RefCell<Vec<Amount>>>);
 
     impl Sink for Amounts {
         fn event(&mut self, event: &Event<'_>, _: &mut Vec<u8>) -> Flow {
