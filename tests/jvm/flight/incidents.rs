@@ -6,7 +6,8 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::{Flight, now_ns};
-use crate::harness::{Jdk, Launch, Process, print_figure, wait_until};
+use crate::harness::{Jdk, Launch, Process, Scratch, page_driver, print_figure, repository, wait_until};
+use crate::profile::page::drive;
 
 /// As a user in the reports' zone would type it.
 fn time_of_day(unix_ms: u64) -> String {
@@ -98,6 +99,23 @@ fn three_incidents_of_a_killed_jvm_are_found_by_the_clock(jdk: Jdk) {
     flight.report("--from 0s --container abc").assert_refused(1, &["no JVM that matches"]);
     flight.report("--from 2001-01-01T00:00Z --to 2001-01-02T00:00Z").assert_refused(1, &["has nothing"]);
     flight.report("--view tree").assert_refused(2, &["needs a time range"]);
+}
+
+/// The sample is a window of the same fixture, which measured the true sizes.
+#[test]
+fn the_version_1_window_opens_whole() {
+    let sample = repository("tests/recordings/v1-flight.jvms");
+    let run = Jdk::jdk17().jvmscope("report --json").arg(&sample).run().succeeded();
+    let overview = serde_json::from_str::<Value>(&run.stdout).unwrap();
+    assert!(run.stderr.contains("401 events, 0 lost"), "{}", run.stderr);
+    for (measure, truth) in [("lock", 4_604_327_133), ("alloc", 744_238_848)] {
+        assert!(total(&overview, measure).abs_diff(truth) < truth / 50, "{overview}");
+    }
+    assert!(says(&overview, &["Night.spike(long) is the busiest"]), "{overview}");
+    let scratch = Scratch::new();
+    let page = scratch.join("night.html");
+    Jdk::jdk17().jvmscope("report -o").arg(&page).arg(&sample).run().succeeded();
+    drive(page_driver().arg(page).arg("views"));
 }
 
 #[test]

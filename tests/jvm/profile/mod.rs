@@ -11,7 +11,7 @@ mod locks;
 mod measures;
 mod names;
 mod nativemem;
-mod page;
+pub mod page;
 mod programs;
 mod ranges;
 
