@@ -38,12 +38,18 @@ pub fn everything(sh: &Shell) -> Result<()> {
     Jdk::test_set(sh)?;
     let kernel_side = ebpf::Toolchain::get(sh)?;
 
-    check(sh)?;
-    page::lint(sh)?;
-    licences::check(sh)?;
-    kernel_side.clippy()?;
-    kernel_side.check_object()?;
-    let binary = workspace::release_binary(sh)?;
+    // The release binary takes minutes of one core to link, so the checks run beside it.
+    let (checked, binary) = std::thread::scope(|scope| {
+        let own_shell = sh.clone();
+        let build = scope.spawn(move || workspace::release_binary(&own_shell));
+        let checked = check(sh)
+            .and_then(|()| page::lint(sh))
+            .and_then(|()| licences::check(sh))
+            .and_then(|()| kernel_side.clippy())
+            .and_then(|()| kernel_side.check_object());
+        (checked, build.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    let binary = checked.and(binary)?;
     jvm_tests(sh, &binary, &[])?;
     guest::test(sh, &binary, None)?;
     demo::trace(sh)?;

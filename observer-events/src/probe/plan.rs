@@ -108,6 +108,8 @@ pub struct Plan {
     pub wants_unmounted_waits: bool,
     /// A watched JVM's statistics include the figures that are read seldom.
     pub wants_resources: bool,
+    /// The sink clips to a recording's time range by itself, and so gets the events around that too.
+    pub wants_margins: bool,
     /// A replay of a profile, which keeps only some probes and few stacks, warns of what is missing instead of failing.
     pub accepts_profile: bool,
     /// The sink shows nothing until the end, so its events may come late.

@@ -20,6 +20,7 @@ use crate::probe::{Catalog, Plan, Sampling, Timing};
 use crate::stream::{EventPipeline, Filter, Outcome, Summary};
 
 const WRITE_AT_BYTES: usize = 64 << 10;
+const WHEN_RECORDED: &str = "when recorded: ";
 const MAX_WARNINGS: usize = 100;
 
 pub struct Replay {
@@ -103,7 +104,10 @@ pub fn replay(
     }
 
     let began = Time::from(run.began);
-    let wanted = joined::wanted(range.filter(|_| later_windows.is_some()));
+    let wanted = match range {
+        Some([from_ns, to_ns]) if !plan.wants_margins => *from_ns..*to_ns,
+        _ => joined::wanted(range.filter(|_| later_windows.is_some())),
+    };
     let first_ns = wanted.start.max(if wrapped { before.unix_ns } else { 0 });
     let start = Start {
         time: began.later_by(first_ns.saturating_sub(began.unix_ns)),
@@ -202,8 +206,10 @@ impl<Output: ReplayOutput> Replayer<Output> {
         // A chunk without its closing record counts as missing, although its first records were played.
         if let Some(closing) = self.player.closing.take() {
             for warning in closing.warnings {
+                // A saved range has the warnings of the replay that it was made from.
+                let warning = warning.trim_start_matches(WHEN_RECORDED).to_owned();
                 if !self.warnings.contains(&warning) && self.warnings.len() < MAX_WARNINGS {
-                    self.progress.suspend(|| notice::warn(format_args!("when recorded: {warning}")));
+                    self.progress.suspend(|| notice::warn(format_args!("{WHEN_RECORDED}{warning}")));
                     self.warnings.push(warning);
                 }
             }

@@ -143,7 +143,7 @@ pub fn plan<'a>(catalog: &'a Catalog, trace: &Trace, types: SampleTypes) -> Resu
         plan.capture_stack(pause, PAUSE_FRAMES);
     }
     plan.keep_pauses_on_any_thread(catalog);
-    (plan.wants_unended_waits, plan.may_be_batched) = (true, true);
+    (plan.wants_unended_waits, plan.may_be_batched, plan.wants_margins) = (true, true, true);
     (plan.sampling.wall, plan.sampling.types) = (trace.recording().is_some(), types);
     Ok((plan, aliases))
 }

@@ -22,6 +22,7 @@ use super::presentation::{Presentation, check_output};
 use super::report_folder::{self, JvmSelection};
 use super::time_range::TimeRange;
 use super::trace::{Source, Trace};
+use crate::flight::Archive;
 use crate::writer::Writer;
 
 #[derive(Args)]
@@ -78,6 +79,10 @@ pub fn prepare(args: ReportArgs, catalog: &Catalog) -> Result<Job<'_>> {
             )
         }));
     }
+    ensure!(
+        !report.file.as_deref().is_some_and(Archive::would_read),
+        "-o would overwrite a flight recorder's own file; name another file"
+    );
     let saves = Content::implied_by(report.file.as_deref()) == Some(Content::Recording);
     if !range.is_given() {
         ensure!(

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use observer_events::event::jvm::JvmInfo;
 use observer_events::notice;
@@ -13,11 +14,13 @@ use observer_events::stream::class_glob;
 use observer_report::range::{Bounds, Interval, local_time};
 use serde_json::json;
 
-use super::time_range::TimeRange;
+use super::time_range::{TimeRange, unix_ns};
 use crate::flight::{Archive, Stretch};
 
-/// The newest seconds are not on the disk yet, so a range may end this long after the recording without a warning.
+/// The newest seconds are not on the disk yet, and a range may lack those without a warning.
 const UNWRITTEN_NS: u64 = 15_000_000_000;
+/// Times are listed and typed to the second.
+const ROUNDING_NS: u64 = 1_000_000_000;
 /// A dump takes a moment, and may come after the last chunk of a JVM that was then killed.
 const DUMP_DELAY_NS: u64 = 15_000_000_000;
 const MOST_NAMED: usize = 10;
@@ -36,19 +39,19 @@ pub struct JvmSelection {
     pod: Vec<String>,
 }
 
+/// A class may be named without its package. A jar is known without its folder.
+fn is_named(main_class: &str, pattern: &str) -> bool {
+    let file = pattern.rsplit('/').next().filter(|last| last.contains('.'));
+    let (pattern, name) = (file.unwrap_or(pattern).trim(), main_class.replace('.', "/"));
+    [pattern, &format!("*/{pattern}")].iter().any(|each| class_glob(each).matches(&name))
+}
+
 impl JvmSelection {
     pub fn is_given(&self) -> bool {
         !(self.main_class.is_empty() && self.container.is_empty() && self.pod.is_empty())
     }
 
     fn selects(&self, JvmInfo { main_class, container, .. }: &JvmInfo) -> bool {
-        let name = main_class.replace('.', "/");
-        // A class may be named without its package, and a jar without its folder.
-        let is_named = |pattern: &String| {
-            [pattern.clone(), format!("*/{}", pattern.trim())]
-                .iter()
-                .any(|each| class_glob(each).matches(&name))
-        };
         // Kubernetes shows a container's id after the name of its runtime, as in `containerd://`.
         let begins = |id: &Option<String>, typed: &[String]| {
             let begins_with = |typed: &String| {
@@ -57,7 +60,7 @@ impl JvmSelection {
             };
             typed.is_empty() || typed.iter().any(begins_with)
         };
-        (self.main_class.is_empty() || self.main_class.iter().any(is_named))
+        (self.main_class.is_empty() || self.main_class.iter().any(|pattern| is_named(main_class, pattern)))
             && begins(&container.id, &self.container)
             && begins(&container.pod_uid, &self.pod)
     }
@@ -187,16 +190,44 @@ pub fn join(archive: &Archive, range: &TimeRange) -> Result<Recording> {
         }
     }
     let [first, last] = [first_ns, last_ns].map(local_time);
+    ensure!(wanted.length_ns() > 0, "the time range is empty; --to must come after --from");
     let held = held.with_context(|| {
-        format!("the time range is empty, or {name} has nothing of the selected JVMs in it; they have times between {first} and {last}, which `jvmscope report {name}` lists")
+        let reason = match first_ns < wanted.start_ns && wanted.end_ns < last_ns {
+            true => "it lies in a gap".to_owned(),
+            false => format!("their times are between {first} and {last}"),
+        };
+        format!("{name} has nothing of the selected JVMs in this time range: {reason}; `jvmscope report {name}` lists the times")
     })?;
     let [from, to] = [held.start_ns, held.end_ns].map(local_time);
-    let lacks_start = wanted.start_ns > 0 && held.start_ns - wanted.start_ns > UNWRITTEN_NS;
-    match lacks_start || wanted.end_ns < u64::MAX && wanted.end_ns - held.end_ns > UNWRITTEN_NS {
+    let lacks_start = wanted.start_ns > 0 && held.start_ns - wanted.start_ns > ROUNDING_NS;
+    let written_ns = unix_ns(Timestamp::now()).saturating_sub(UNWRITTEN_NS).max(last_ns);
+    let lacks_end =
+        wanted.end_ns < u64::MAX && wanted.end_ns.min(written_ns).saturating_sub(held.end_ns) > ROUNDING_NS;
+    match lacks_start || lacks_end {
         true => notice::warn(format_args!("of this time range, only {from} to {to} was recorded")),
         false => notice::say(format_args!("showing {from} to {to}")),
     }
     Recording::join(name.to_string(), windows, [held.start_ns, held.end_ns]).with_context(|| {
         format!("the windows of {name} in this time range have just been deleted, or are damaged")
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_main_class_or_jar_matches_with_or_without_its_package_or_folder() {
+        assert!(
+            ["com.acme.Shop", "com/acme/Shop", " Shop", "*.acme.*"]
+                .iter()
+                .all(|each| is_named("com.acme.Shop", each))
+        );
+        assert!(
+            ["/opt/my app/shop-1.0.jar", "shop-1.0.jar", "shop*"]
+                .iter()
+                .all(|each| is_named("shop-1.0.jar", each))
+        );
+        assert!(!is_named("com.acme.Shop", "org/other/Shop") && !is_named("com.acme.Shop", "hop"));
+    }
 }

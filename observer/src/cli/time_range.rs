@@ -30,12 +30,15 @@ enum Moment {
     TimeOfDay(civil::Time),
 }
 
-fn unix_ns(time: Timestamp) -> u64 {
+pub fn unix_ns(time: Timestamp) -> u64 {
     time.as_nanosecond().clamp(0, u64::MAX.into()) as u64
 }
 
 fn moment(text: &str) -> Result<Moment, &'static str> {
     let (text, at) = (text.trim(), |time| Moment::Exact(Bound::UnixNs(unix_ns(time))));
+    if text.eq_ignore_ascii_case("now") {
+        return Ok(at(Timestamp::now()));
+    }
     if let Some(ago) = text.strip_prefix('-') {
         let ago = humantime::parse_duration(ago).or(Err(FORMS))?;
         return Ok(at(Timestamp::now().checked_sub(ago).unwrap_or(Timestamp::UNIX_EPOCH)));
@@ -139,6 +142,7 @@ mod tests {
         );
         let Ok(Moment::Exact(Bound::UnixNs(ago))) = moment("-15m") else { panic!() };
         assert_eq!((unix_ns(Timestamp::now()) - ago) / 60_000_000_000, 15);
+        assert!(matches!(moment("now"), Ok(Moment::Exact(Bound::UnixNs(now))) if now > ago));
         assert!(
             ["90", "", "-", "25:00", "03:00+02:00", "2026-13-01T00:00Z", "yesterday"]
                 .into_iter()

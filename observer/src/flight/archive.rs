@@ -82,6 +82,12 @@ impl Archive {
         Ok(archive)
     }
 
+    /// Whether this file, or the one that it links to, has the name of a window or a thread dump.
+    pub fn would_read(file: &Path) -> bool {
+        let file = file.canonicalize().unwrap_or_else(|_| file.into());
+        file.file_name().and_then(|name| FileName::parse(name.to_str()?)).is_some()
+    }
+
     fn path_of(&self, name: FileName) -> PathBuf {
         self.path.join(name.to_string())
     }

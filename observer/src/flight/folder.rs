@@ -60,16 +60,21 @@ fn create(path: &Path) -> std::io::Result<File> {
     File::options().append(true).create_new(true).mode(0o600).open(path)
 }
 
+fn make_and_lock(path: &Path) -> Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    let lock = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path)?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            bail!("another jvmscope is recording there; stop that one, or name another folder")
+        }
+        locked => locked?,
+    }
+    Ok(lock)
+}
+
 impl Folder {
     pub fn open(path: &Path, limits: Limits) -> Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-        let lock = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path)?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => {
-                bail!("another jvmscope is recording there; stop that one, or name another folder")
-            }
-            locked => locked?,
-        }
+        let lock = make_and_lock(path)?;
         let mut folder = Self { name: path.into(), id: 0, lock, limits, files: BTreeMap::new(), bytes: 0 };
         folder.id = folder.find_or_make_id()?;
         folder.rescan()?;
@@ -90,8 +95,24 @@ impl Folder {
             return Ok(id);
         }
         let id = super::random_number();
-        create(&self.path_of(format_args!("{ID_PREFIX}{id:08x}")))?;
+        create(&self.id_file(id))?;
         Ok(id)
+    }
+
+    fn id_file(&self, id: u32) -> PathBuf {
+        self.path_of(format_args!("{ID_PREFIX}{id:08x}"))
+    }
+
+    /// Someone who needs room may delete the folder, or all that is in it.
+    pub fn restore(&mut self) -> Result<()> {
+        if self.id_file(self.id).symlink_metadata().is_ok() {
+            return Ok(());
+        }
+        if self.lock.metadata()?.nlink() == 0 {
+            self.lock = make_and_lock(&self.name).with_context(|| self.failure("make anew"))?;
+        }
+        create(&self.id_file(self.id)).with_context(|| self.failure("write to"))?;
+        self.rescan()
     }
 
     /// Finds the files of earlier runs, and forgets those that someone has deleted or renamed.
@@ -219,6 +240,22 @@ mod tests {
         assert_eq!(folder.append(names[0], &[0; 1], false).unwrap(), Appended::FileIsGone);
         assert_eq!(names.map(|name| exists(&folder, name)), [false, false, true]);
         assert!(exists(&folder, foreign) && folder.bytes == 2 * BLOCK_BYTES);
+    }
+
+    #[test]
+    fn a_deleted_folder_is_made_anew_with_its_id() {
+        let scratch = tempfile::tempdir().unwrap();
+        let path = scratch.path().join("night");
+        let mut folder = Folder::open(&path, LIMITS).unwrap();
+        let names = [1, 2].map(|unix_ms| window(&folder, unix_ms));
+        folder.append(names[0], b"chunk", true).unwrap();
+        std::fs::remove_dir_all(&path).unwrap();
+        folder.restore().unwrap();
+        assert_eq!(folder.append(names[0], b"chunk", false).unwrap(), Appended::FileIsGone);
+        assert_eq!(folder.append(names[1], b"chunk", true).unwrap(), Appended::Written);
+        assert!(exists(&folder, names[1]) && Folder::open(&path, LIMITS).is_err());
+        drop(folder);
+        assert_eq!(Folder::open(&path, LIMITS).unwrap().bytes, BLOCK_BYTES);
     }
 
     #[test]

@@ -113,7 +113,7 @@ impl FileWriter {
                 for (name, _) in self.open.extract_if(.., |_, file| Arc::strong_count(file) == 1) {
                     self.folder.close(name);
                 }
-                done = done.and(self.folder.expire());
+                done = done.and(self.folder.restore()).and(self.folder.expire());
             }
             if is_due(&mut scanned_at, RESCAN_EVERY) {
                 done = done.and(self.folder.rescan());

@@ -75,6 +75,11 @@ fn three_incidents_of_a_killed_jvm_are_found_by_the_clock(jdk: Jdk) {
         let saved = jdk.jvmscope(&format!("report {slice} --json")).run().succeeded();
         assert_eq!(&serde_json::from_str::<Value>(&saved.stdout).unwrap(), overview);
     }
+    // The burst's collections are in the margin of the convoy's file, and not in its range.
+    for (slice, has_pauses) in slices.iter().zip([false, true]) {
+        let pauses = jdk.jvmscope(&format!("tool gc --replay {slice}")).run().succeeded().stdout;
+        assert_eq!(pauses.contains("Allocation") || pauses.contains("Evacuation"), has_pauses, "{pauses}");
+    }
     let diff = jdk.jvmscope(&format!("diff {} {} --by alloc", slices[0], slices[1])).run().succeeded().stdout;
     assert!(diff.contains("Findings\n  Allocation in Night.burst"), "{diff}");
     for view in ["threads", "functions", "tree", "timeline", "source", "disassembly"] {
@@ -98,6 +103,8 @@ fn three_incidents_of_a_killed_jvm_are_found_by_the_clock(jdk: Jdk) {
     );
     flight.report("--from 0s --container abc").assert_refused(1, &["no JVM that matches"]);
     flight.report("--from 2001-01-01T00:00Z --to 2001-01-02T00:00Z").assert_refused(1, &["has nothing"]);
+    let mut overwrite = jdk.jvmscope("report --from 0s -o");
+    overwrite.arg(&flight.files(".jvms")[0]).arg(flight.folder()).run().assert_refused(2, &["overwrite"]);
     flight.report("--view tree").assert_refused(2, &["needs a time range"]);
 }
 
@@ -116,6 +123,16 @@ fn the_version_1_window_opens_whole() {
     let page = scratch.join("night.html");
     Jdk::jdk17().jvmscope("report -o").arg(&page).arg(&sample).run().succeeded();
     drive(page_driver().arg(page).arg("views"));
+}
+
+#[test]
+fn a_long_safepoint_that_has_ended_is_a_finding() {
+    let java = "java -XX:+UseSerialGC -Xbatch -XX:-TieredCompilation Frozen 100000000";
+    let scratch = Scratch::new();
+    let file = scratch.join("overview.json").display().to_string();
+    Jdk::jdk17().jvmscope(&format!("profile --json -o {file} -- {java}")).run().succeeded();
+    let overview = serde_json::from_slice::<Value>(&std::fs::read(file).unwrap()).unwrap();
+    assert!(says(&overview, &["A safepoint stopped the program"]), "{overview}");
 }
 
 #[test]

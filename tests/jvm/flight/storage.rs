@@ -59,6 +59,10 @@ fn all_that_a_killed_daemon_had_written_opens_and_the_next_carries_on_after_a_ga
         "{rate} {overview}"
     );
     assert!(flight.report("--from 0s --view timeline").succeeded().stdout.contains("-- not recorded"));
+    let at =
+        |unix_ns: u64| format!("{}ms", (unix_ns - stretches[0]["time_ns"].as_u64().unwrap()) / 1_000_000);
+    let in_gap = format!("--from {} --to {}", at(ends[0] + 20_000_000), at(ends[0] + 40_000_000));
+    flight.report(&in_gap).assert_refused(1, &["lies in a gap"]);
 }
 
 #[test]

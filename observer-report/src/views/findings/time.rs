@@ -18,6 +18,8 @@ const STARVED_PERCENT_OF_RUN: u64 = 10;
 /// Any busy JVM has some shorter wait under way as the run ends.
 const STUCK_NS: u64 = 250_000_000;
 const MOST_STUCK: usize = 5;
+/// Each of the longest is compared with every pause.
+const MOST_SAFEPOINTS: usize = 100;
 /// With fewer samples, shares are mostly chance.
 const FEW_SAMPLES: u64 = 100;
 
@@ -82,6 +84,28 @@ fn stuck_threads(profile: &Profile) -> Vec<(SpanKind, String)> {
         ));
     }
     sentences
+}
+
+/// The longest time for which a safepoint that has ended stopped a JVM outside a collection, if that is long.
+fn longest_stall_ns(profile: &Profile) -> Option<u64> {
+    let pid = |span: &Span| profile.threads.all[span.thread as usize].pid;
+    let outside_pauses_ns = |safepoint: &Span| {
+        let pauses = profile.spans.of_kind(SpanKind::Pause).filter(|pause| pid(pause) == pid(safepoint));
+        let parts = pauses.filter_map(|pause| pause.interval.overlap(safepoint.interval));
+        parts.fold(safepoint.duration_ns(), |rest_ns, part| rest_ns.saturating_sub(part.length_ns()))
+    };
+    let mut long = Vec::from_iter(
+        profile
+            .spans
+            .of_kind(SpanKind::Safepoint)
+            .filter(|span| !span.is_open && span.duration_ns() >= STUCK_NS),
+    );
+    long.sort_by_key(|span| !span.duration_ns());
+    long.into_iter()
+        .take(MOST_SAFEPOINTS)
+        .map(outside_pauses_ns)
+        .max()
+        .filter(|stall_ns| *stall_ns >= STUCK_NS)
 }
 
 fn deadlocks(profile: &Profile) -> impl Iterator<Item = String> {
@@ -210,6 +234,17 @@ pub fn findings(projection: &Projection<'_>, all: &[&Projection<'_>]) -> Vec<Fin
             format!(
                 "Collections paused {whom} for {share} of the run, and for at most {} ms at once.",
                 millions(pauses.longest_ns)
+            ),
+        );
+    }
+    if let Some(stall_ns) = longest_stall_ns(profile) {
+        add(
+            Evidence::Spans(SpanKind::Safepoint),
+            // The thread that held it up is the busiest meanwhile, and this says why that matters.
+            for_all_threads(stall_ns).saturating_mul(2),
+            format!(
+                "A safepoint stopped the program for {} ms outside any collection: a thread was slow to reach it, or the VM's operation was long.",
+                millions(stall_ns)
             ),
         );
     }
