@@ -51,7 +51,7 @@ allocations under Java code: 1
 timers losses: 0 lost
 timers saw the JVM's CPU time: 1
 doctor blames perf_event_paranoid: 1
-serve without probes: 3
+serve without probes: 10
 runs that left libjvm's code as it was: 10
 ";
 
