@@ -17,12 +17,14 @@ const THREAD_IN_VM: u32 = 6;
 pub(super) const THREAD_IN_JAVA: u32 = 8;
 const THREAD_BLOCKED: u32 = 10;
 
-/// The offsets of fields in a `java.lang.Thread`.
 const MAX_MONITORS: usize = 4096;
 
+/// The offsets of fields in a `java.lang.Thread`.
 pub(super) struct ThreadFields {
     pub name: u64,
     pub id: u64,
+    /// `eetop`, which has the address of the `JavaThread` until the thread exits.
+    java_thread: u64,
     blocker: Option<u64>,
     /// From JDK 19, `daemon` is a field of the object that this one refers to.
     pub holder: Option<u64>,
@@ -40,6 +42,7 @@ impl ThreadFields {
         Ok(Self {
             name: field("Thread", "name")?,
             id: field("Thread", "tid")?,
+            java_thread: field("Thread", "eetop")?,
             blocker: field("Thread", "parkBlocker").ok(),
             holder,
             daemon: field(if holder.is_some() { "Thread_FieldHolder" } else { "Thread" }, "daemon").ok(),
@@ -108,12 +111,6 @@ impl ThreadDirectory {
         })
     }
 
-    /// Whether a thread of the last refresh has left the VM's list since. This costs a reading of the whole list.
-    pub fn has_exited(&self, vm: &Vm, id: u32) -> bool {
-        let known = self.java_threads.get(&id);
-        known.is_some_and(|known| list(vm).is_ok_and(|threads| !threads.contains(&known.address)))
-    }
-
     /// What `Thread.getId` gives.
     pub fn java_id(&self, vm: &Vm, id: u32) -> Option<i64> {
         let last = &self.java_threads.get(&id)?.java_id;
@@ -179,7 +176,14 @@ impl ThreadDirectory {
     ) -> Option<T> {
         let is_live = |thread: &Address| thread_id(vm, *thread).ok() == Some(id);
         let thread = self.address(id).map(Address).filter(is_live)?;
-        let read = || read(self.heap.held_by(vm, thread, "JavaThread::_threadObj")?);
+        let read = || {
+            let object = self.heap.held_by(vm, thread, "JavaThread::_threadObj")?;
+            let value = read(object)?;
+            // A freed `JavaThread` can look alive, and its stale reference can lead to another thread's object.
+            let owner: Address = vm.memory.read(object.plus(self.fields.java_thread))?;
+            ensure!(owner == thread, "the thread has exited");
+            Ok(value)
+        };
         self.stable_reader.confirm(&*vm.memory, last, read).filter(|_| is_live(&thread))
     }
 }

@@ -84,12 +84,7 @@ impl NameTracker {
         pipeline: &mut EventPipeline,
         event_ns: u64,
     ) {
-        // An exited thread's memory can look alive, and after a collection its reference may lead to another thread.
-        let name = jvm.reader.as_mut().and_then(|reader| {
-            let name = reader.thread_name(inner_tid, event_ns);
-            let is_new = |name: &Rc<str>| state.thread.java_name.as_ref().is_some_and(|known| known != name);
-            name.filter(|name| !(is_new(name) && reader.has_exited(inner_tid)))
-        });
+        let name = jvm.reader.as_mut().and_then(|reader| reader.thread_name(inner_tid, event_ns));
         if name.as_deref() == Some(Thread::AFTER_MAIN) {
             // A stripped JDK without USDT probes has no probe for this rename.
             self.after_main_ns.get_or_insert_with(monotonic_ns);

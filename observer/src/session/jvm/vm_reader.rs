@@ -66,10 +66,6 @@ impl VmReader {
         name(self).or_else(|| (self.listed_at_ns < alive_ns && self.list().is_ok()).then(|| name(self))?)
     }
 
-    pub fn has_exited(&self, inner_tid: u32) -> bool {
-        self.directory.as_ref().is_some_and(|directory| directory.has_exited(&self.vm, inner_tid))
-    }
-
     /// The address of the thread's `JavaThread`.
     pub fn java_thread(&mut self, inner_tid: u32, alive_ns: u64) -> Option<u64> {
         let address = |reader: &Self| reader.directory.as_ref()?.address(inner_tid);

@@ -1,6 +1,7 @@
 //! Compares what the HotSpot readers find with what the JVM said of itself.
 
 use super::replay::Jvm;
+use super::snapshot::SAVED;
 
 pub fn the_release_and_flags_match_the_jvms_own(Jvm { snapshot, vm, flags, .. }: &Jvm<'_>) {
     assert_eq!(vm.release().unwrap().to_string(), snapshot.facts("RELEASE")[0][0].trim_start_matches("1."));
@@ -23,6 +24,24 @@ pub fn threads_have_their_names_and_ids(jvm: &Jvm<'_>) {
     }
     assert_eq!(threads.name(vm, jvm.snapshot.number("SPINNER") as u32).as_deref(), Some("spinner"));
     assert_eq!(threads.name(vm, u32::MAX), None);
+}
+
+/// The `JavaThread` stays as it was, as freed memory often does. Its object has exited, or is another thread's.
+#[test]
+fn nothing_is_read_through_the_stale_reference_of_an_exited_thread() {
+    for snapshot in SAVED.iter() {
+        let [exited, other] = [0, 1].map(|index| snapshot.blocked_threads()[index].tid);
+        for is_anothers in [false, true] {
+            let jvm = Jvm::replay(snapshot);
+            let (threads, vm) = (jvm.threads().unwrap(), &jvm.vm);
+            assert!(threads.name(vm, exited).is_some());
+            let owner = if is_anothers { threads.address(other).unwrap() } else { 0 };
+            jvm.memory.replace(&threads.address(exited).unwrap().to_ne_bytes(), &owner.to_ne_bytes());
+            let found = (threads.name(vm, exited), threads.java_id(vm, exited));
+            assert_eq!(found, (None, None), "{}", snapshot.name);
+            assert!(threads.name(vm, other).is_some());
+        }
+    }
 }
 
 pub fn blocked_threads_have_their_locks(jvm: &Jvm<'_>) {
