@@ -169,6 +169,18 @@ fn a_mistyped_command_gets_a_suggestion() {
 }
 
 #[test]
+fn an_unknown_option_of_an_alias_is_not_taken_for_an_unknown_command() {
+    Jdk::jdk17().jvmscope("jstack --bogus").run().assert_refused(2, &["unexpected argument '--bogus'"]);
+}
+
+#[test]
+fn trace_gives_the_version_as_plain_jvmscope_does() {
+    let [plain, trace] =
+        ["-V", "trace -V"].map(|words| Jdk::jdk17().jvmscope(words).run().succeeded().stdout);
+    assert_eq!(trace.split_once(' ').unwrap().1, plain.split_once(' ').unwrap().1);
+}
+
+#[test]
 fn each_message_in_the_troubleshooting_page_exists() {
     let program = fs::read(binary()).unwrap();
     let rows = include_str!("../../docs/troubleshooting.md")
