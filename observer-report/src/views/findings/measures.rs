@@ -4,7 +4,7 @@ use observer_events::event::coverage::Family;
 use observer_events::event::lock_site::LockSite;
 use observer_events::event::sample::UNSAMPLED;
 
-use super::time::cpu_by_category;
+use super::cpu::cpu_by_category;
 use super::{Evidence, Finding};
 use crate::cost::Measure;
 use crate::model::{Category, Profile, Projection, SpanKind};

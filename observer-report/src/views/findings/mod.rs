@@ -1,9 +1,10 @@
 //! What stands out in a profile, in plain sentences and in the order of their likely effect.
 
+mod cpu;
 mod measures;
 mod time;
 
-pub use self::time::cpu_by_category;
+pub use self::cpu::cpu_by_category;
 use crate::cost::Measure;
 use crate::model::{Category, Projection, SpanKind};
 
@@ -45,9 +46,11 @@ pub fn findings(projection: &Projection<'_>) -> Vec<Finding> {
     let all = Vec::from_iter([projection].into_iter().chain(&others));
     let of_time = all.iter().find(|each| each.profile.measure.is_time()).unwrap_or(&projection);
     let shown = projection.profile.measure;
+    let mut found = time::findings(of_time, &all);
     // Whoever hunts a leak in a quiet JVM has no use for the shares of a handful of CPU samples.
-    let tells_of_cpu = shown.is_time() || of_time.profile.total().cpu_ns >= NOTABLE_CPU_NS;
-    let mut found = time::findings(of_time, &all, tells_of_cpu);
+    if shown.is_time() || of_time.profile.total().cpu_ns >= NOTABLE_CPU_NS {
+        found.extend(cpu::findings(of_time));
+    }
     found.extend(measures::findings(of_time.profile, &all, shown).into_iter().map(|finding| {
         match finding.evidence {
             Evidence::Stacks(measure, _) if measure == shown => {

@@ -1,4 +1,4 @@
-//! Findings about time: hangs, CPU time, pauses, and how far to trust the samples.
+//! Findings about time: hangs, waits, pauses, and what the recording lacks.
 
 use observer_events::event::Tid;
 use observer_events::event::idle::is_in_jdk;
@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Evidence, Finding};
 use crate::cost::Measure;
-use crate::model::{Category, Profile, Projection, Reason, Source, Span, SpanKind, time_by_reason};
+use crate::model::{Profile, Projection, Reason, Source, Span, SpanKind, time_by_reason};
 use crate::views::context::{millions, percent};
 use crate::views::sites::sites_where;
 
@@ -22,18 +22,6 @@ const STUCK_NS: u64 = 250_000_000;
 const MOST_STUCK: usize = 5;
 /// Each of the longest is compared with every pause.
 const MOST_SAFEPOINTS: usize = 100;
-/// With fewer samples, shares are mostly chance.
-const FEW_SAMPLES: u64 = 100;
-
-/// Gives the categories that used any CPU time, heaviest first.
-pub fn cpu_by_category(profile: &Profile) -> Vec<(Category, u64)> {
-    let mut all = Category::ALL.map(|category| (category, 0u64));
-    for total in &profile.totals {
-        all[total.category as usize].1 = all[total.category as usize].1.saturating_add(total.cost.cpu_ns);
-    }
-    all.sort_by_key(|(_, cpu_ns)| !cpu_ns);
-    all.into_iter().filter(|(_, cpu_ns)| *cpu_ns > 0).collect()
-}
 
 /// The label with the most time among these, and that time.
 fn heaviest(spans: impl Iterator<Item = (String, u64)>) -> Option<(String, u64)> {
@@ -159,14 +147,14 @@ fn starvation(profile: &Profile) -> Option<(u64, String)> {
 
 /// An effect and a sentence about the commonest kind of wait, in a wall-clock profile. Idle threads are left out.
 fn longest_wait(projection: &Projection<'_>) -> Option<(u64, String)> {
-    let profile = projection.profile;
+    let profile = Some(projection.profile).filter(|profile| profile.measure == Measure::Elapsed)?;
     let mut waits = time_by_reason(&profile.totals);
     let idle_ns = waits.iter().find(|(reason, _)| *reason == Reason::Idle).map_or(0, |(_, ns)| *ns);
     // Waits for a CPU have a finding of their own.
     waits.retain(|(reason, _)| matches!(reason, Reason::Wait(kind) if ![WaitKind::RunQueue, WaitKind::Throttled].contains(kind)));
     let (&(reason, waited_ns), busy_ns) =
         (waits.first()?, profile.total().elapsed_ns.saturating_sub(idle_ns));
-    if profile.measure != Measure::Elapsed || waited_ns < busy_ns / 10 {
+    if waited_ns < busy_ns / 10 {
         return None;
     }
     let site = sites_where(projection, |sample, _| sample.reason == Some(reason)).into_iter().next()?;
@@ -180,8 +168,8 @@ fn longest_wait(projection: &Projection<'_>) -> Option<(u64, String)> {
     ))
 }
 
-/// `all` are the profiles of all the run's measures. Without `tells_of_cpu`, nothing is said of the CPU samples.
-pub fn findings(projection: &Projection<'_>, all: &[&Projection<'_>], tells_of_cpu: bool) -> Vec<Finding> {
+/// `all` are the profiles of all the run's measures.
+pub fn findings(projection: &Projection<'_>, all: &[&Projection<'_>]) -> Vec<Finding> {
     let profile = projection.profile;
     let mut found = Vec::new();
     let mut add = |evidence, effect_ns, sentence| found.push(Finding { effect_ns, sentence, evidence });
@@ -203,44 +191,6 @@ pub fn findings(projection: &Projection<'_>, all: &[&Projection<'_>], tells_of_c
     let measures_locks = all.iter().any(|each| each.profile.measure == Measure::Lock);
     let (cpu_ns, is_sampled, length_ns) =
         (profile.total().cpu_ns, profile.source == Source::Samples, profile.recorded_ns());
-    let [java_samples, cut_samples, _] = profile.java_samples();
-    let own =
-        projection.entries.iter().zip(projection.totals()).filter(|(entry, _)| entry.function.is_some());
-    let own = own.map(|(entry, totals)| (entry, totals.own));
-    if let Some((entry, cost)) =
-        own.max_by_key(|(_, cost)| cost.cpu_ns).filter(|(_, cost)| tells_of_cpu && cost.cpu_ns > 0)
-    {
-        add(
-            Evidence::Function(entry.title.clone()),
-            cost.cpu_ns,
-            format!(
-                "{} is the busiest function, with {} of the CPU time.",
-                entry.title,
-                percent(cost.cpu_ns, cpu_ns)
-            ),
-        );
-    }
-    for (category, part_ns) in cpu_by_category(profile) {
-        let (least_percent, meaning) = match category {
-            Category::Collector => (10, "the program allocates heavily, or its heap is too small"),
-            Category::Compiler => (20, "the JVM is still warming up"),
-            Category::Interpreted => (20, "the JIT has not compiled the busy code, or cannot"),
-            Category::Kernel => (20, "--mode expert shows which system calls"),
-            Category::Vm => (20, "--mode expert shows what it does"),
-            _ => continue,
-        };
-        if tells_of_cpu && part_ns / least_percent >= cpu_ns / 100 {
-            add(
-                Evidence::Category(category),
-                part_ns,
-                format!(
-                    "{} of the CPU time went to {}: {meaning}.",
-                    percent(part_ns, cpu_ns),
-                    category.describe().1
-                ),
-            );
-        }
-    }
     if let (waits @ 1.., false) = (profile.spans.unmeasured_lock_waits, measures_locks) {
         add(
             Evidence::Spans(SpanKind::Lock),
@@ -306,20 +256,6 @@ pub fn findings(projection: &Projection<'_>, all: &[&Projection<'_>], tells_of_c
             ),
         );
     }
-    if tells_of_cpu && is_sampled && java_samples < FEW_SAMPLES {
-        let wall = if profile.has_elapsed() { "" } else { "; --wall shows where they wait" };
-        add(
-            Evidence::Threads,
-            Finding::CAVEAT,
-            match java_samples {
-                0 => format!("None of the chosen Java threads and stacks was seen on a CPU{wall}."),
-                1 => format!("Java threads were seen on a CPU only once, so shares are rough{wall}."),
-                times => {
-                    format!("Java threads were seen on a CPU only {times} times, so shares are rough{wall}.")
-                }
-            },
-        );
-    }
     if is_sampled && profile.start.is_flight() {
         let seconds = profile.start.wall_period_ns / 1_000_000_000;
         add(
@@ -329,22 +265,6 @@ pub fn findings(projection: &Projection<'_>, all: &[&Projection<'_>], tells_of_c
                 "Blocked threads were looked at every {seconds} s, so their time is rough, and lacks what came after a thread's last look."
             ),
         );
-    }
-    if tells_of_cpu && cut_samples > 0 {
-        let share = percent(cut_samples, java_samples);
-        add(
-            Evidence::CutStacks,
-            Finding::CAVEAT,
-            format!(
-                "{share} of Java threads' stacks lack their outermost frames, and gather under a root that says why."
-            ),
-        );
-    }
-    if tells_of_cpu
-        && is_sampled
-        && profile.jvms.iter().any(|jvm| !jvm.flags.iter().any(|flag| flag == "-XX:+DebugNonSafepoints"))
-    {
-        add(Evidence::Lines, Finding::CAVEAT, "Within compiled code, lines and inlined methods are approximate; -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints makes them exact.".into());
     }
     if profile.lost > 0 {
         add(
