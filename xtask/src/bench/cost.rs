@@ -136,21 +136,19 @@ fn rows(rounds: &[Round], fired: u64) -> Vec<Row> {
         Row::new("jvmscope, events lost", lost(jvmscope_lost)).target("none", jvmscope_lost == 0),
         Row::new("jvmscope against bpftrace, events written a second", format!("{lead:.2}×"))
             .target("at least 2.5×", lead >= 2.5),
-        Row::new(
+        Row::beside(
             "Text trace, CPU time of the JVM and the tracer for each event written",
-            format!(
-                "jvmscope {}, bpftrace {}",
+            "bpftrace",
+            [
                 nanos(|round| round.jvmscope.cpu_ns_per_written),
-                nanos(|round| round.bpftrace.cpu_ns_per_written)
-            ),
+                nanos(|round| round.bpftrace.cpu_ns_per_written),
+            ],
         ),
-        Row::new(
+        Row::beside(
             "Text trace, the tracer's peak RSS",
-            format!(
-                "jvmscope {:.0} MB, bpftrace {:.0} MB",
-                typical(|round| round.jvmscope.peak_megabytes),
-                typical(|round| round.bpftrace.peak_megabytes)
-            ),
+            "bpftrace",
+            [typical(|round| round.jvmscope.peak_megabytes), typical(|round| round.bpftrace.peak_megabytes)]
+                .map(|megabytes| format!("{megabytes:.0} MB")),
         ),
     ]
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use rustix::process::Signal;
 
-use super::running::{Running, stat_seconds};
+use super::running::{Running, cpu_seconds};
 use super::table::Row;
 use super::{Setup, median};
 
@@ -56,10 +56,6 @@ impl Load {
 
 fn cost(done: &[f64]) -> f64 {
     done[1] / done[0]
-}
-
-fn cpu_seconds(process: &Running) -> Result<f64> {
-    stat_seconds(&process.pid().to_string(), 14)
 }
 
 pub fn measure(setup: &Setup) -> Result<Vec<Row>> {
@@ -140,9 +136,9 @@ pub fn storm(setup: &Setup, arguments: &str, commands: &[&str], rounds: u32) -> 
     for _ in 0..setup.sized(rounds, 1) {
         for (command, rounds) in &mut all {
             let mut tracer = load.trace(setup, command, &folder.path().join("output"))?;
-            let began = cpu_seconds(&tracer)?;
+            let began = cpu_seconds(tracer.pid())?;
             let traced = cost(&load.run(stretch)?);
-            rounds.own.push((cpu_seconds(&tracer)? - began) / stretch.as_secs_f64());
+            rounds.own.push((cpu_seconds(tracer.pid())? - began) / stretch.as_secs_f64());
             tracer.interrupt()?;
             let later = cost(&load.run(stretch / 2)?);
             rounds.logs.push((traced / f64::midpoint(std::mem::replace(&mut earlier, later), later)).ln());
@@ -168,9 +164,9 @@ fn ledger(setup: &Setup) -> Result<Vec<Row>> {
 
     let trees = tempfile::NamedTempFile::new()?;
     let mut tracer = load.trace(setup, CALLS, trees.path())?;
-    let (began, done) = (cpu_seconds(&tracer)?, load.run(settling)?);
+    let (began, done) = (cpu_seconds(tracer.pid())?, load.run(settling)?);
     let (own, printed) =
-        ((cpu_seconds(&tracer)? - began) / settling.as_secs_f64(), std::fs::read_to_string(&trees)?);
+        ((cpu_seconds(tracer.pid())? - began) / settling.as_secs_f64(), std::fs::read_to_string(&trees)?);
     let during = alternate(&mut load, &mut twin, turns)? / before;
     tracer.interrupt()?;
     let is_whole = tracer.messages()?.contains(" events, 0 lost");

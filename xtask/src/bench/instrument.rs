@@ -27,9 +27,10 @@ struct Cost {
 }
 
 fn cpu_row(measure: &str, own_ns: f64, jfr_ns: f64) -> Row {
-    Row::new(
+    Row::beside(
         format!("{measure}, CPU time of the JVM and the tracer"),
-        format!("jvmscope {own_ns:.0} ns, JFR {jfr_ns:.0} ns"),
+        "JFR",
+        [own_ns, jfr_ns].map(|ns| format!("{ns:.0} ns")),
     )
 }
 

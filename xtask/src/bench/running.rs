@@ -44,14 +44,6 @@ impl CpuMeter {
     }
 }
 
-/// Gives the sum of the user and system times that begin at this field of `/proc/PID/stat`, which count from 1.
-pub fn stat_seconds(pid: &str, field: usize) -> Result<f64> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
-    let ticks = stat.rsplit(") ").next().context("no stat")?.split(' ').skip(field - 3).take(2);
-    Ok(ticks.filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>()
-        / rustix::param::clock_ticks_per_second() as f64)
-}
-
 pub struct Running {
     child: Child,
     name: String,

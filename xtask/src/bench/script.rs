@@ -72,13 +72,10 @@ fn rows(rounds: &[Round], made: u64) -> Vec<Row> {
         Row::new("Counting script, per call", nanos(|round| round.jvmscope.ns_per_call)),
         Row::new("Counting script against the empty uprobe", format!("{overhead:.2}×"))
             .target("at most 1.5×", overhead <= 1.5),
-        Row::new(
+        Row::beside(
             "Counting calls, CPU time of the JVM and the tracer for each",
-            format!(
-                "jvmscope {}, bpftrace {}",
-                nanos(|round| round.jvmscope.cpu_ns_per_call),
-                nanos(|round| round.bpftrace.cpu_ns_per_call)
-            ),
+            "bpftrace",
+            [nanos(|round| round.jvmscope.cpu_ns_per_call), nanos(|round| round.bpftrace.cpu_ns_per_call)],
         ),
         loss_row("Counting script, calls lost on one busy thread", lost, made),
     ]

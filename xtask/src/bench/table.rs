@@ -12,6 +12,11 @@ impl Row {
         Row { measure: measure.into(), result, verdict: None }
     }
 
+    /// A figure of jvmscope's, and the same figure of a peer's.
+    pub fn beside(measure: impl Into<String>, peer: &str, [own, peers]: [String; 2]) -> Row {
+        Row::new(measure, format!("jvmscope {own}, {peer} {peers}"))
+    }
+
     pub fn target(self, target: &'static str, met: bool) -> Row {
         Row { verdict: Some((target, met)), ..self }
     }

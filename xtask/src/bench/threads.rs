@@ -5,9 +5,11 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 
 use super::memory::time_and_peak;
-use super::running::{CpuMeter, Running, stat_seconds};
+use super::running::{CpuMeter, Running};
 use super::table::Row;
 use super::{Setup, harm, median};
 use crate::jdk::Jdk;
@@ -30,7 +32,8 @@ fn stopped_ms(log: &Path) -> Result<f64> {
 
 /// The CPU time of the children that have ended.
 fn children_seconds() -> Result<f64> {
-    stat_seconds("self", 16)
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
 }
 
 /// Gives the medians of the seconds, the peak megabytes, the milliseconds for which the JVM was stopped, and the CPU
@@ -84,9 +87,10 @@ fn dumps(setup: &Setup) -> Result<Vec<Row>> {
             ),
         )
         .target("under 1 s, and no stop", seconds < 1.0 && stopped == 0.0),
-        Row::new(
+        Row::beside(
             "That dump, CPU time of the JVM and the tool",
-            format!("jvmscope {cpu:.2} s, jstack {peer_cpu:.2} s"),
+            "jstack",
+            [cpu, peer_cpu].map(|seconds| format!("{seconds:.2} s")),
         ),
         Row::new(
             format!("`threads` of {many} parked virtual threads"),
