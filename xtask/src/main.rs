@@ -19,6 +19,7 @@ mod licences;
 mod packages;
 mod page;
 mod root;
+mod scripts;
 mod snapshots;
 mod suite;
 mod workspace;

@@ -11,8 +11,8 @@ use crate::guest::arm64::Selection;
 use crate::jdk::Jdk;
 use crate::jobs::Job;
 use crate::{
-    arm64, cache, demo, dist, ebpf, fuzz, guest, install, jobs, licences, packages, page, root, snapshots,
-    workspace,
+    arm64, cache, demo, dist, ebpf, fuzz, guest, install, jobs, licences, packages, page, root, scripts,
+    snapshots, workspace,
 };
 
 /// Programs that the JVM tests launch JVMs behind, build one with, or check jvmscope against.
@@ -53,6 +53,7 @@ pub fn everything(sh: &Shell) -> Result<()> {
     let checks = |sh: &Shell| {
         check(sh)?;
         page::lint(sh)?;
+        scripts::lint(sh)?;
         licences::check(sh)?;
         kernel_side.clippy()?;
         kernel_side.check_object()?;

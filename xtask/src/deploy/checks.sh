@@ -1,5 +1,6 @@
 # What container.sh and unit.sh share. Each defines `report`, which reads the recordings, and `daemon_log`.
 
+# shellcheck disable=SC2034 # Only those two scripts use it.
 JAVA='/jdk/bin/java -Xmx32m -XX:+UseSerialGC -cp /classes Spinner'
 
 # Says that $1 holds once the command after it succeeds, and ends the run if that takes over five minutes.

@@ -11,7 +11,7 @@ machine() {
 
 # Busybox has a dpkg and a tar of its own, which its shell prefers.
 install_release() {
-    if [ -e /release/*.deb ]; then
+    if [ -n "$(find /release -name '*.deb')" ]; then
         prefix=/usr
         /usr/bin/dpkg --force-bad-path --log /dev/null --install /release/*.deb >&2
     else
