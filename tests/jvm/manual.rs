@@ -160,6 +160,9 @@ fn a_mistyped_command_gets_a_suggestion() {
     for (words, advice) in [
         ("profil -p 4242", "`jvmscope profile`?"),
         ("profil -p 4242 --wall", "`jvmscope profile`?"),
+        ("profil --wall -o dump", "`jvmscope profile`?"),
+        ("-v jstack", "`jvmscope threads`?"),
+        ("-o dump profile --wall", "the command comes before its options"),
         ("gc -p 4242", "`jvmscope tool gc`?"),
         ("-p 4242 profile --wall", "the command comes before its options"),
         ("-p 4242 threads", "the command comes before its options"),
@@ -177,7 +180,7 @@ fn an_unknown_option_of_an_alias_is_not_taken_for_an_unknown_command() {
 fn trace_gives_the_version_as_plain_jvmscope_does() {
     let [plain, trace] =
         ["-V", "trace -V"].map(|words| Jdk::jdk17().jvmscope(words).run().succeeded().stdout);
-    assert_eq!(trace.split_once(' ').unwrap().1, plain.split_once(' ').unwrap().1);
+    assert_eq!(trace, plain);
 }
 
 #[test]

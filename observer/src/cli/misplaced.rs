@@ -8,10 +8,12 @@ use observer_events::suggest::nearest;
 use super::{help, tools};
 
 /// Words that people know from other tools, and the command that does that job here.
-const SYNONYMS: [(&str, &str); 12] = [
+const SYNONYMS: [(&str, &str); 15] = [
     ("jps", "ps"),
     ("jstat", "top"),
     ("dashboard", "top"),
+    ("jstack", "threads"),
+    ("dump", "threads"),
     ("stack", "threads"),
     ("deadlock", "threads"),
     ("cpu", "profile"),
@@ -20,6 +22,7 @@ const SYNONYMS: [(&str, &str); 12] = [
     ("heap", "profile --live"),
     ("leak", "profile --live"),
     ("replay", "report"),
+    ("help", "--help"),
     ("version", "--version"),
 ];
 

@@ -70,15 +70,15 @@ pub fn main() -> ExitCode {
 fn parse(words: &[OsString]) -> Result<ArgMatches> {
     stap::refuse_unsupported(words)?;
     let mut command = stap::accept_module_options(help::command()).mut_subcommand("trace", |trace| {
-        stap::accept_module_options(trace).version(env!("CARGO_PKG_VERSION"))
+        stap::accept_module_options(trace).display_name("jvmscope").version(env!("CARGO_PKG_VERSION"))
     });
     command.try_get_matches_from_mut(words).or_else(|error| {
         // The options of a mistyped or misplaced command are unknown too.
         let own = || words.iter().skip(1).take_while(|word| *word != "--");
-        let is_command = |word: &&OsString| command.find_subcommand(word).is_some();
+        let is_command = |word: &&OsString| help::command_names().any(|name| *word == name);
         let suspect = own()
             .next()
-            .filter(|first| !is_command(first))
+            .filter(|first| command.find_subcommand(first).is_none())
             .map(|first| own().find(is_command).unwrap_or(first));
         match suspect
             .filter(|_| error.kind() == ErrorKind::UnknownArgument)
