@@ -320,6 +320,12 @@ fn a_wait_from_before_the_attach_counts_once_it_ends() {
     assert!(locks["longest_ns"].as_u64() >= Some(300_000_000), "{overview}");
 }
 
+/// The short waits of `works` add up to as much as the others' long ones, so another finding may name any of them.
+fn is_stuck(overview: &str, method: &str) -> bool {
+    let place = format!("in EarlyVirtualWait.{method}");
+    overview.lines().any(|line| line.contains("is still waiting") && line.contains(&place))
+}
+
 #[test]
 fn a_virtual_threads_wait_from_before_the_attach_counts() {
     let jdk = Jdk::jdk25();
@@ -344,13 +350,8 @@ fn a_virtual_threads_wait_from_before_the_attach_counts() {
     );
 
     let overview = output("profile --wall").stdout;
-    for place in ["in EarlyVirtualWait.parks", "in EarlyVirtualWait.blocks"] {
-        assert!(
-            overview.lines().any(|line| line.contains("is still waiting") && line.contains(place)),
-            "{overview}"
-        );
-    }
-    assert!(!overview.contains("in EarlyVirtualWait.works"), "{overview}");
+    assert!(is_stuck(&overview, "parks") && is_stuck(&overview, "blocks"), "{overview}");
+    assert!(!is_stuck(&overview, "works"), "{overview}");
 }
 
 #[test]
@@ -358,8 +359,7 @@ fn collections_do_not_join_a_virtual_threads_waits_into_one() {
     let jdk = Jdk::jdk25();
     let mut java = jdk.java("-XX:+UseSerialGC -Xmx64m -Xmn4m EarlyVirtualWait collects");
     let overview = attached(jdk, &mut java, "profile --wall").1.stdout;
-    assert!(overview.contains("in EarlyVirtualWait.parks"), "{overview}");
-    assert!(!overview.contains("in EarlyVirtualWait.works"), "{overview}");
+    assert!(is_stuck(&overview, "parks") && !is_stuck(&overview, "works"), "{overview}");
 }
 
 #[test]
