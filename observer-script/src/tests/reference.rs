@@ -40,7 +40,8 @@ fn groups() -> String {
         // The VM's functions provide every monitor probe where the flag is off.
         let flag = group[0].flag.iter().filter(|_| group[0].group != "monitor");
         text.extend(flag.map(|flag| format!("An attached JVM needs `-XX:+{flag}`.\n\n")));
-        text += "| `hotspot.` | variables | meaning |\n|---|---|---|\n";
+        let heading = if group[0].name.starts_with("hotspot.") { "`hotspot.`" } else { "probe" };
+        text += &format!("| {heading} | variables | meaning |\n|---|---|---|\n");
         text.extend(group.into_iter().map(alias_row));
     }
     text

@@ -166,7 +166,7 @@ impl ThreadDirectory {
         vm.symbol(vm.field(class, "Klass::_name").ok()?).ok()
     }
 
-    /// What `read` finds in the `Thread` object. No collection is waited for on behalf of a thread that has exited.
+    /// What `read` finds in the `Thread` object. No collection is waited for if the thread's id shows that it has exited.
     fn of_live_thread<T: PartialEq>(
         &self,
         vm: &Vm,
