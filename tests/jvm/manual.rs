@@ -126,6 +126,13 @@ fn each_help_fits_a_screen_and_ends_with_examples_that_run() {
     run_all(&commands);
 }
 
+#[test]
+fn each_help_gives_its_own_default_events() {
+    for (command, last) in [("trace", "thread]"), ("calls", "thread,wait]"), ("record", "thread,wait]")] {
+        assert!(help(command).contains(&format!("[default: method,gc,monitor,{last}")), "{command}");
+    }
+}
+
 /// The anchor that GitHub gives a heading.
 fn anchor(heading: &str) -> String {
     let title = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");

@@ -132,8 +132,7 @@ pub struct Target {
 #[command(next_help_heading = "Selection")]
 pub struct Select {
     /// method, gc, heap, monitor, thread, wait, class, init, jit, vm, jni, safepoint,
-    /// alloc, exception, pinned, io
-    /// [default: method,gc,monitor,thread; for calls and record, wait too]
+    /// alloc, exception, pinned, io [default: method,gc,monitor,thread]
     #[arg(long, verbatim_doc_comment, value_name = "LIST", value_delimiter = ',')]
     pub events: Vec<String>,
     #[command(flatten)]

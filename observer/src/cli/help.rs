@@ -9,6 +9,7 @@ use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 
 use super::commands::Cli;
+use super::groups::{DEFAULT, DEFAULT_WITH_WAITS};
 
 /// The commands, by what their user wants to do.
 const GROUPS: [(&str, &[&str]); 4] = [
@@ -26,9 +27,21 @@ fn hide(command: Command, ids: &[&str]) -> Command {
     command.mut_args(|arg| if ids.contains(&arg.get_id().as_str()) { arg.hide(true) } else { arg })
 }
 
+/// `--events` is shared, but call trees and recordings have one more group by default.
+fn with_waits_by_default(command: Command) -> Command {
+    command.mut_args(|arg| {
+        match arg.get_help().filter(|_| arg.get_id() == "events").map(StyledStr::to_string) {
+            Some(help) => arg.help(help.replace(&DEFAULT.join(","), &DEFAULT_WITH_WAITS.join(","))),
+            None => arg,
+        }
+    })
+}
+
 fn whole() -> Command {
     Cli::command()
         .mut_subcommand("profile", |profile| hide(profile, &["instrument", "max_nodes", "min", "lock_class"]))
+        .mut_subcommand("calls", with_waits_by_default)
+        .mut_subcommand("record", with_waits_by_default)
         .mut_subcommand("diff", |diff| hide(diff, &["lock_class"]))
         .mut_subcommand("tool", |tool| hide(tool, &NOT_FOR_SCRIPTS))
         .mut_subcommand("top", |top| hide(top, &NOT_FOR_WATCHING))
