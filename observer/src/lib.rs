@@ -1,6 +1,7 @@
 //! jvmscope traces what a JVM really does, through eBPF. Its interface is the `jvmscope` command.
 
 mod agent;
+mod allocator;
 mod arch;
 mod capture;
 mod cli;

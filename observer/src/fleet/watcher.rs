@@ -142,8 +142,13 @@ impl Watcher {
         let mut fleet = self.fleet.lock();
         fleet.counted_until = Some(now);
         let has_expired = |ended: Time| now.unix_ns.saturating_sub(ended.unix_ns) >= self.expire_after_ns;
-        fleet.jvms.retain(|_, jvm| !jvm.ended.is_some_and(has_expired));
-        if fleet.stop { Flow::Stop } else { Flow::Continue }
+        let expired = fleet.jvms.extract_if(.., |_, jvm| jvm.ended.is_some_and(has_expired)).count();
+        let flow = if fleet.stop { Flow::Stop } else { Flow::Continue };
+        drop(fleet);
+        if expired > 0 {
+            crate::allocator::release_free_pages();
+        }
+        flow
     }
 
     fn on_jvm_ended(&mut self, now: Time, pid: Pid) {
