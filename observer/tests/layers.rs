@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 const LAYERS: &[&[&str]] = &[
-    &["arch", "clock", "expiring_cache", "shared_table", "sudo", "user"],
+    &["allocator", "arch", "clock", "expiring_cache", "shared_table", "sudo", "user"],
     &["fleet", "target", "writer"],
     &["capture", "hotspot"],
     &["agent", "unwind"],
@@ -43,7 +43,7 @@ fn modules_form_no_cycle() {
             let used = &used[1];
             assert!(used == module || layer(used) < layer(module), "{relative} uses {used}");
             assert!(
-                module != "fleet" || matches!(used, "clock" | "fleet" | "user"),
+                module != "fleet" || matches!(used, "allocator" | "clock" | "fleet" | "user"),
                 "{relative} could touch a process"
             );
             uses += 1;
